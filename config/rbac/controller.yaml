@@ -1,0 +1,97 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: decant-controller
+rules:
+  # It never creates or deletes a Machine.
+  - apiGroups: [decant.dev]
+    resources: [machines]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [decant.dev]
+    resources: [nodedrains]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [decant.dev]
+    resources: [machines/status, nodedrains/status]
+    verbs: [update]
+  # To tell an uninstall from a deletion.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [machines.decant.dev, nodedrains.decant.dev]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # delete is for onTimeout: DeletePods alone.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get, list, watch]
+  # To wait for volumes to detach, but not for those of pods that stay.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: decant-controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: decant-controller}
+subjects:
+  - {kind: ServiceAccount, name: decant, namespace: decant-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: decant-leases
+  namespace: decant-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [decant-leader, decant-control-plane]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: decant-leases
+  namespace: decant-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: decant-leases}
+subjects:
+  - {kind: ServiceAccount, name: decant, namespace: decant-system}
+---
+# Events about cluster-scoped objects live in this namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: decant-events
+  namespace: default
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: decant-events
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: decant-events}
+subjects:
+  - {kind: ServiceAccount, name: decant, namespace: decant-system}

@@ -1,0 +1,36 @@
+//! The `decant.dev/v1` kinds, and every annotation, label and reason that decant reads or writes.
+
+mod condition;
+mod duration;
+mod machine;
+pub mod names;
+mod node_drain;
+mod reason;
+mod scalars;
+mod selector;
+
+pub use condition::{Condition, ConditionStatus, ConditionType, Conditions};
+pub use duration::{Duration, ParseDurationError};
+pub use machine::{
+    DeletionStage, DrainSettings, Hook, InfrastructureRef, LifecycleHooks, Machine, MachinePhase, MachineSpec,
+    MachineStatus, NodeRef,
+};
+pub use node_drain::{
+    Blocker, CordonKind, DrainPhase, NodeDrain, NodeDrainSpec, NodeDrainStatus, OnRelease, OnTimeout, PodCounts,
+    PodRef, Purpose, Target,
+};
+pub use reason::{BlockerReason, EventReason, Reason};
+pub use scalars::{Time, Uid};
+pub(crate) use scalars::{now, stamp};
+pub use selector::{LabelOperator, LabelRequirement, LabelSelector};
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+/// The definitions of decant's kinds.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![Machine::crd(), NodeDrain::crd()]
+}
+
+const DNS_LABEL: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";

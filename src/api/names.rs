@@ -1,0 +1,77 @@
+//! Annotations, labels, taints, finalizers and Leases. Where there is a list, the first spelling is decant's own.
+
+/// The API group of decant's kinds.
+pub const GROUP: &str = "decant.dev";
+/// The namespace of the controller and its Leases, unless `--namespace` says otherwise.
+pub const DEFAULT_NAMESPACE: &str = "decant-system";
+/// The Lease of the replica that acts.
+pub const LEADER_LEASE: &str = "decant-leader";
+/// The Lease that names the one control-plane node being held.
+pub const CONTROL_PLANE_LEASE: &str = "decant-control-plane";
+
+/// Finalizer of a NodeDrain.
+pub const DRAIN_FINALIZER: &str = "decant.dev/drain";
+/// Finalizer of a Machine.
+pub const MACHINE_FINALIZER: &str = "decant.dev/machine";
+
+/// Machine annotation prefixes: hold the deletion before the drain.
+pub const PRE_DRAIN_HOOK: &[&str] = &["pre-drain.hook.decant.dev/", "pre-drain.delete.hook.machine.cluster.x-k8s.io/"];
+/// Machine annotation prefixes: hold the deletion before the host is ended.
+pub const PRE_TERMINATE_HOOK: &[&str] =
+    &["pre-terminate.hook.decant.dev/", "pre-terminate.delete.hook.machine.cluster.x-k8s.io/"];
+/// Machine annotations: remove the node without draining it.
+pub const EXCLUDE_DRAINING: &[&str] = &[
+    "decant.dev/exclude-node-draining",
+    "machine.openshift.io/exclude-node-draining",
+    "machine.cluster.x-k8s.io/exclude-node-draining",
+];
+/// Machine annotations: do not wait for volumes.
+pub const EXCLUDE_VOLUME_WAIT: &[&str] =
+    &["decant.dev/exclude-wait-for-node-volume-detach", "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach"];
+/// Machine annotations: hold the Machine where it is.
+pub const PAUSED: &[&str] = &["decant.dev/paused", "cluster.x-k8s.io/paused"];
+/// Machine annotation: let the Machine go and return its Node to service.
+pub const KEEP_NODE: &str = "decant.dev/keep-node";
+
+/// NodeDrain label: the kind of requester that made it.
+pub const REQUESTER: &str = "decant.dev/requester";
+/// NodeDrain label: which request of that requester it serves.
+pub const REQUEST_ID: &str = "decant.dev/request-id";
+/// NodeDrain annotation: the name of the Machine that made it, which may be too long for a label.
+pub const MACHINE: &str = "decant.dev/machine";
+/// NodeDrain annotation: on release, leave the cordon of either kind in place.
+pub const KEEP_CORDON: &str = "decant.dev/keep-cordon";
+
+/// Node annotation: since when decant has held the node.
+pub const HELD_SINCE: &str = "decant.dev/held-since";
+/// Node annotation: what decant added to the node, and so will take off.
+pub const ADDED: &str = "decant.dev/added";
+/// Node annotation: the last control-plane node may be removed.
+pub const ALLOW_LAST_CONTROL_PLANE: &str = "decant.dev/allow-last-control-plane";
+/// Node taint of `cordon: Taint`.
+pub const CORDON_TAINT: &str = "decant.dev/cordoned";
+/// Node taint of a node that waits for its turn.
+pub const QUEUED_TAINT: &str = "decant.dev/queued";
+/// Node taint by which an admin says that the host is powered off.
+pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
+/// Node label that takes it out of load balancers.
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// Node labels of the control plane.
+pub const CONTROL_PLANE: &[&str] = &["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+
+/// Pod labels: `skip`, `wait-completed` or `surge`.
+pub const POD_DRAIN: &[&str] = &["decant.dev/drain", "cluster.x-k8s.io/drain"];
+/// Pod label, as key and value, by which decant knows its own pods in its namespace.
+pub const OWN_POD: (&str, &str) = ("app.kubernetes.io/name", "decant");
+/// Pod annotation of a static pod's mirror.
+pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
+/// Pod label that ties it to one ReplicaSet of a Deployment.
+pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
+
+/// ClusterRole label that adds its rules to decant's, for the kinds that an `infrastructureRef` may name.
+pub const AGGREGATE_TO_INFRASTRUCTURE: &str = "decant.dev/aggregate-to-infrastructure";
+
+/// Whether decant reads this Node annotation. The others are not kept in memory.
+pub(crate) fn is_read_on_nodes(annotation: &str) -> bool {
+    annotation.starts_with("decant.dev/")
+}

@@ -1,0 +1,276 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
+
+use super::{BlockerReason, Condition, ConditionType, Conditions, DNS_SUBDOMAIN, Duration, Time, Uid};
+
+/// What to do with the node.
+#[derive(Clone, Debug, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "decant.dev",
+    version = "v1",
+    kind = "NodeDrain",
+    status = "NodeDrainStatus",
+    category = "decant",
+    derive = "PartialEq",
+    doc = "A NodeDrain keeps a node out of service while it exists. Deleting it cancels the drain or returns the node.",
+    printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Drained", type_ = "string", json_path = ".status.conditions[?(@.type==\"Drained\")].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Drained\")].reason"),
+    printcolumn(name = "Remaining", type_ = "integer", json_path = ".status.pods.remaining"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        priority = "1",
+        json_path = ".status.conditions[?(@.type==\"Drained\")].message"
+    )
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.nodeName == oldSelf.nodeName", "fieldPath": ".nodeName", "message": "is immutable"},
+    {
+        "rule": "has(self.nodeUID) ? has(oldSelf.nodeUID) && self.nodeUID == oldSelf.nodeUID : !has(oldSelf.nodeUID)",
+        "fieldPath": ".nodeUID",
+        "message": "is immutable",
+    },
+    {"rule": "self.purpose == oldSelf.purpose", "fieldPath": ".purpose", "message": "is immutable"},
+    {"rule": "self.cordon == oldSelf.cordon", "fieldPath": ".cordon", "message": "is immutable"},
+    {
+        "rule": "!(self.cordon == 'Taint' && self.onRelease == 'KeepCordoned')",
+        "fieldPath": ".onRelease",
+        "message": "KeepCordoned needs cordon: Unschedulable",
+    },
+]))]
+#[non_exhaustive]
+pub struct NodeDrainSpec {
+    /// The Node to take out of service. Immutable.
+    #[schemars(length(min = 1, max = 253), pattern(DNS_SUBDOMAIN))]
+    pub node_name: String,
+    /// The UID of that Node. If no Node has it, the drain ends as NodeGone. Immutable.
+    #[serde(rename = "nodeUID", skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"), length(max = 36))]
+    pub node_uid: Option<Uid>,
+    /// Why, as free text for whoever finds the node cordoned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub reason: Option<String>,
+    /// The seconds that each pod gets to stop. By default, each pod's own grace period.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub grace_period_seconds: Option<i32>,
+    /// Drained evicts the pods. Cordoned holds the node and evicts nothing. May change either way.
+    #[serde(default)]
+    pub target: Target,
+    /// Maintenance, or Removal if the node will not come back. Immutable.
+    #[serde(default)]
+    pub purpose: Purpose,
+    /// Unschedulable sets the Node's spec.unschedulable. Taint adds decant.dev/cordoned:NoSchedule instead. Immutable.
+    #[serde(default)]
+    pub cordon: CordonKind,
+    /// Uncordon lifts decant's cordon when this is deleted. KeepCordoned leaves it for someone else to lift.
+    #[serde(default)]
+    pub on_release: OnRelease,
+    /// How long evicting may take, from status.startedAt, before onTimeout applies.
+    #[serde(default = "default_timeout")]
+    pub timeout: Duration,
+    /// Wait keeps trying. DeletePods deletes what is left, bypassing disruption budgets. GiveUp stops evicting.
+    #[serde(default)]
+    pub on_timeout: OnTimeout,
+}
+
+fn default_timeout() -> Duration {
+    Duration::minutes(60)
+}
+
+impl NodeDrainSpec {
+    /// A drain of `node_name` with every default.
+    pub fn new(node_name: impl Into<String>) -> Self {
+        Self {
+            node_name: node_name.into(),
+            node_uid: None,
+            reason: None,
+            grace_period_seconds: None,
+            target: Target::default(),
+            purpose: Purpose::default(),
+            cordon: CordonKind::default(),
+            on_release: OnRelease::default(),
+            timeout: default_timeout(),
+            on_timeout: OnTimeout::default(),
+        }
+    }
+}
+
+/// Declares a field's choices. The first is its default.
+macro_rules! choices {
+    ($(#[$doc:meta])* $name:ident { $default:ident $(, $other:ident)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(strum::Display, strum::IntoStaticStr, strum::VariantArray)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[non_exhaustive]
+        pub enum $name {
+            #[default]
+            $default,
+            $($other),*
+        }
+    };
+}
+
+choices! {
+    /// How far to take the node.
+    Target { Drained, Cordoned }
+}
+choices! {
+    /// Whether the node will come back.
+    Purpose { Maintenance, Removal }
+}
+choices! {
+    /// How new pods are kept off the node.
+    CordonKind { Unschedulable, Taint }
+}
+choices! {
+    /// What becomes of the cordon when the NodeDrain is deleted.
+    OnRelease { Uncordon, KeepCordoned }
+}
+choices! {
+    /// What happens when the timeout passes.
+    OnTimeout { Wait, DeletePods, GiveUp }
+}
+
+/// How far a drain has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, IntoStaticStr, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum DrainPhase {
+    Queued,
+    Cordoned,
+    Draining,
+    Drained,
+    GaveUp,
+}
+
+/// What decant has done, and what it waits for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct NodeDrainStatus {
+    /// A summary for display. Programs should read the conditions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<DrainPhase>,
+    /// The UID of the Node that this drain acts on. A later Node of the same name is left alone.
+    #[serde(rename = "nodeUID", skip_serializing_if = "Option::is_none")]
+    pub node_uid: Option<Uid>,
+    /// When this drain's turn came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admitted_at: Option<Time>,
+    /// When evicting began. Cleared while the target is Cordoned, so that a hold does not use up the timeout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Time>,
+    /// When decant began to delete pods after a timeout. Written before the first deletion.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forced_at: Option<Time>,
+    /// When the drain finished.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completed_at: Option<Time>,
+    /// Progress, over the pods that have to go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pods: Option<PodCounts>,
+    /// The pods in the way: those that need action first, at most 20.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 20))]
+    pub blockers: Vec<Blocker>,
+    /// Cordoned and Drained. Drained=True is final.
+    #[serde(default, skip_serializing_if = "Conditions::is_empty")]
+    pub conditions: Conditions,
+}
+
+/// Progress, over the pods that have to go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct PodCounts {
+    /// How many have had to go.
+    pub total: i32,
+    /// How many of them are still there.
+    pub remaining: i32,
+}
+
+/// A pod in the way.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Blocker {
+    /// Which pod.
+    pub pod: PodRef,
+    /// Why, as one word for programs.
+    pub reason: BlockerReason,
+    /// True if the drain is unlikely to finish until a person acts.
+    pub needs_action: bool,
+    /// Since when the pod has been held for this reason.
+    pub since: Time,
+    /// The cause, then the remedy.
+    pub message: String,
+}
+
+/// A pod.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct PodRef {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: Uid,
+}
+
+impl std::fmt::Display for PodRef {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl NodeDrain {
+    /// The `Drained` condition, once the controller has written one.
+    pub fn drained(&self) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.get(ConditionType::Drained)
+    }
+
+    /// Whether `Drained` is true, for any reason.
+    pub fn is_finished(&self) -> bool {
+        self.drained().is_some_and(Condition::is_true)
+    }
+
+    /// The Node that this drain is tied to, if it has been tied to one.
+    pub fn node_uid(&self) -> Option<&Uid> {
+        self.spec.node_uid.as_ref().or(self.status.as_ref()?.node_uid.as_ref())
+    }
+
+    pub(crate) fn is_admitted(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.admitted_at.is_some())
+    }
+
+    pub(crate) fn is_forced(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.forced_at.is_some())
+    }
+
+    pub(crate) fn completed_at(&self) -> Option<Time> {
+        self.status.as_ref()?.completed_at
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Time> {
+        self.status.as_ref()?.started_at?.checked_add_signed(self.spec.timeout.delta())
+    }
+
+    pub(crate) fn is_overdue(&self, now: Time) -> bool {
+        !self.is_finished() && self.deadline().is_some_and(|deadline| now >= deadline)
+    }
+
+    pub(crate) fn blockers(&self) -> &[Blocker] {
+        self.status.as_ref().map_or(&[], |status| &status.blockers)
+    }
+
+    pub(crate) fn is_cordoned(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.conditions.is_true(ConditionType::Cordoned))
+    }
+}

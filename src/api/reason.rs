@@ -1,0 +1,109 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr};
+
+/// The reasons of the conditions that decant writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr)]
+#[non_exhaustive]
+pub enum Reason {
+    /// No such Node has been seen.
+    NodeNotFound,
+    /// Waits for a DrainPolicy.
+    Queued,
+    /// Waits for another control-plane node.
+    ControlPlaneBusy,
+    /// Would remove the last control-plane node.
+    LastControlPlane,
+    /// The node is held, and nothing is evicted.
+    CordonOnly,
+    /// A step failed and is being retried.
+    DrainError,
+    /// Pods remain.
+    Draining,
+    /// Pods remain, and one needs a person to act.
+    Blocked,
+    /// Past the timeout, and still trying.
+    TimedOut,
+    /// Past the timeout, and stopped with the cordon kept.
+    GaveUp,
+    /// Every pod that had to go is gone.
+    Drained,
+    /// Pods were evicted from an unreachable node, so their end is unconfirmed.
+    Unreachable,
+    /// Pods were deleted after the timeout.
+    Forced,
+    /// The Node was deleted, or replaced by another of its name.
+    NodeGone,
+    /// The cordon is in place.
+    Cordoned,
+    /// An annotation excludes this step.
+    Skipped,
+    /// A lifecycle hook holds the Machine.
+    HookPresent,
+    /// No lifecycle hook holds the Machine.
+    NoHooks,
+    /// The paused annotation holds the Machine.
+    Paused,
+    /// The Machine has its Node.
+    Linked,
+    /// The Node belongs to another Machine.
+    NodeClaimed,
+    /// Several Nodes match the Machine, or one matches only in part.
+    NodeAmbiguous,
+    /// No volume of an evicted pod is attached.
+    Detached,
+    /// Volumes are still attached.
+    VolumesAttached,
+    /// An unreachable node with volumes waits for the out-of-service taint.
+    WaitingForOutOfService,
+    /// A pod that was bound after the drain has still to go.
+    LatePods,
+    /// decant may not delete the infrastructure object.
+    InfrastructureForbidden,
+    /// The infrastructure object cannot be found out about or deleted.
+    InfrastructureError,
+    /// The infrastructure object is being deleted.
+    DeletingInfrastructure,
+    /// The Node is being deleted.
+    DeletingNode,
+}
+
+/// Why a pod is still on its node.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Display, IntoStaticStr, Serialize, Deserialize, JsonSchema,
+)]
+#[non_exhaustive]
+pub enum BlockerReason {
+    BudgetExhausted,
+    BudgetUnsatisfiable,
+    PodUnhealthy,
+    MultipleBudgets,
+    ReplacementUnschedulable,
+    WebhookDenied,
+    Forbidden,
+    TerminationOverdue,
+    KeepsReturning,
+    WaitingForCompletion,
+    Surging,
+    Error,
+}
+
+/// The reasons of the Events that decant records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, IntoStaticStr)]
+#[non_exhaustive]
+pub enum EventReason {
+    Cordon,
+    Drain,
+    Uncordon,
+    DrainThresholdExceeded,
+    DrainFailed,
+    DrainSkipped,
+    DrainBlocked,
+    DrainProceeds,
+    DrainRequeued,
+    DrainSucceeded,
+    CordonKept,
+    NodeKept,
+    KeepNodeRefused,
+    Undecodable,
+}

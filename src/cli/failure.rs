@@ -1,0 +1,54 @@
+//! How a command fails: one line that says what to do, and an exit status.
+
+use std::{io::Write, process::ExitCode};
+
+use crate::{
+    cluster::{ConnectError, Error},
+    text,
+};
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+#[derive(Debug)]
+pub enum Failure {
+    NotDone(String),
+    /// Nothing has been changed.
+    BadInput(String),
+}
+
+impl Failure {
+    pub fn report(self) -> ExitCode {
+        let (code, message) = match self {
+            Self::NotDone(message) => (1, message),
+            Self::BadInput(message) => (2, message),
+        };
+        // With standard error closed, the exit status has to do.
+        let _ = writeln!(std::io::stderr(), "error: {}", text::one_line(&message));
+        ExitCode::from(code)
+    }
+}
+
+impl From<ConnectError> for Failure {
+    fn from(error: ConnectError) -> Self {
+        match error {
+            ConnectError::Credentials(_) | ConnectError::InCluster(_) => Self::NotDone(error.to_string()),
+            _ => Self::BadInput(error.to_string()),
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::NotDone(match error.code() {
+            Some(401) => {
+                "the API server does not accept these credentials; log in again, or check the kubeconfig".to_owned()
+            }
+            Some(403) => format!("{error}; ask for that right: the roles in config/rbac/ list what is needed"),
+            Some(404) if error.is_unknown_kind() => {
+                "decant's CustomResourceDefinitions are not installed; run: decant crds | kubectl apply -f -".to_owned()
+            }
+            None if matches!(error, Error::NoAnswer { .. }) => format!("{error}; check the kubeconfig and the network"),
+            _ => error.to_string(),
+        })
+    }
+}

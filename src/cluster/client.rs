@@ -1,0 +1,136 @@
+//! Sending one request: with a deadline, and only while it is safe to write.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use futures::{AsyncBufRead, TryStreamExt};
+use http::{Method, Request, Response, header::RETRY_AFTER};
+use http_body_util::BodyExt;
+use hyper::body::Bytes;
+use kube::client::Body;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::{sync::RwLock, time::timeout};
+
+use super::{Error, Refusal, Result, error::root_cause};
+use crate::telemetry::metrics::METRICS;
+
+/// Longer than a webhook's default of 10 s, so that its own error comes back.
+const DEADLINE: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+    server: Arc<str>,
+    fence: Option<Fence>,
+}
+
+/// Lets writes through only while the leader's Lease is certain to be its own.
+#[derive(Clone, Default)]
+pub struct Fence {
+    open_until: Arc<Mutex<Option<Instant>>>,
+    sealed: Arc<AtomicBool>,
+    /// Each write in flight holds this for reading.
+    writing: Arc<RwLock<()>>,
+}
+
+impl Fence {
+    pub(super) fn open_until(&self, until: Instant) {
+        *self.open_until.lock() = Some(until);
+    }
+
+    pub(super) fn closes_at(&self) -> Option<Instant> {
+        *self.open_until.lock()
+    }
+
+    pub(super) fn close(&self) {
+        *self.open_until.lock() = None;
+    }
+
+    /// Lets no more writes through, whatever becomes of the Lease.
+    pub fn seal(&self) {
+        self.sealed.store(true, Ordering::Relaxed);
+    }
+
+    /// Returns when no write is in flight.
+    pub async fn quiet(&self) {
+        drop(self.writing.write().await);
+    }
+
+    fn is_open(&self) -> bool {
+        !self.sealed.load(Ordering::Relaxed) && self.closes_at().is_some_and(|until| Instant::now() < until)
+    }
+}
+
+impl Cluster {
+    pub(super) fn new(client: kube::Client, server: String) -> Self {
+        Self { client, server: server.into(), fence: None }
+    }
+
+    /// The same cluster, with writes refused whenever `fence` is closed.
+    pub fn behind(&self, fence: Fence) -> Self {
+        Self { fence: Some(fence), ..self.clone() }
+    }
+
+    pub(super) async fn send(&self, request: Request<Vec<u8>>) -> Result<Bytes> {
+        let _writing = match &self.fence {
+            Some(fence) if request.method() != Method::GET => {
+                let writing = fence.writing.try_read().ok().filter(|_| fence.is_open());
+                Some(writing.ok_or(Error::NotLeader)?)
+            }
+            _ => None,
+        };
+        self.within_deadline(async { self.read_body(self.open(request).await?).await }).await
+    }
+
+    pub(super) async fn fetch<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T> {
+        let path = request.uri().path().to_owned();
+        serde_json::from_slice(&self.send(request).await?).map_err(|cause| Error::undecodable(path, &cause))
+    }
+
+    /// `None` if the object does not exist.
+    pub(super) async fn fetch_if_present<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<Option<T>> {
+        match self.fetch(request).await {
+            Err(error) if error.is_gone() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// The body of a watch. The caller bounds how long it reads.
+    pub(super) async fn stream(&self, request: Request<Vec<u8>>) -> Result<impl AsyncBufRead + use<>> {
+        let response = self.within_deadline(self.open(request)).await?;
+        Ok(response.into_body().into_data_stream().map_err(std::io::Error::other).into_async_read())
+    }
+
+    async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>> {
+        let method = request.method().to_string();
+        let response = self.client.send(request.map(Body::from)).await;
+        let code = response.as_ref().map_or("none".to_owned(), |response| response.status().as_str().to_owned());
+        METRICS.api_requests.get_or_create(&[("method", method), ("code", code)]).inc();
+        let response = response.map_err(|error| self.no_answer(root_cause(&error)))?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let code = response.status().as_u16();
+        let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let retry_after = retry_after.map(|seconds: u64| Duration::from_secs(seconds.min(3600)));
+        Err(Refusal::parse(code, &self.read_body(response).await?, retry_after).into())
+    }
+
+    async fn read_body(&self, response: Response<Body>) -> Result<Bytes> {
+        response.into_body().collect_bytes().await.map_err(|error| self.no_answer(root_cause(&error)))
+    }
+
+    async fn within_deadline<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        timeout(DEADLINE, call).await.map_err(|_| self.no_answer(format!("timed out after {DEADLINE:?}")))?
+    }
+
+    pub(super) fn no_answer(&self, cause: String) -> Error {
+        Error::NoAnswer { server: self.server.to_string(), cause }
+    }
+}

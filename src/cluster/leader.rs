@@ -1,0 +1,172 @@
+//! Leader election on a Lease. Only elapsed time on this host is trusted, never another replica's clock.
+
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use serde_json::json;
+use tokio::time::{sleep, sleep_until, timeout};
+use tracing::{info, warn};
+
+use super::{Cluster, Fence, Query, Result, Store, objects::Lease};
+use crate::api::{self, names::LEADER_LEASE};
+
+pub struct Election {
+    lease: Store<Lease>,
+    identity: String,
+    duration: Duration,
+    fence: Fence,
+}
+
+impl Election {
+    pub fn new(cluster: &Cluster, namespace: &str, duration: Duration) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "decant".to_owned());
+        Self {
+            lease: Store::new(cluster, Query::LEASES.within(namespace).named(LEADER_LEASE)),
+            identity: format!("{host}_{:08x}", fastrand::u32(..)),
+            duration,
+            fence: Fence::default(),
+        }
+    }
+
+    /// Open while this replica leads.
+    pub fn fence(&self) -> &Fence {
+        &self.fence
+    }
+
+    /// One try for the Lease, so that a missing namespace or right shows at start-up.
+    pub async fn enter(&self) -> Result<()> {
+        if self.lease.relist().await?.first().is_some_and(|lease| lease.holder().is_some()) {
+            return Ok(());
+        }
+        self.claim().await.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
+    }
+
+    /// Returns when this replica leads.
+    pub async fn win(&self) {
+        tokio::select! {
+            () = self.lease.follow() => {}
+            () = self.await_turn() => {}
+        }
+        info!(identity = self.identity, "leading");
+    }
+
+    async fn await_turn(&self) {
+        let mut notices = self.lease.notices();
+        let (mut seen, mut free_at) = (None, Instant::now());
+        loop {
+            // A Lease that vanishes may still have a leader that believes in it, so the last deadline stands.
+            if let Some(lease) = self.lease.get(LEADER_LEASE).filter(|lease| seen != Some(lease.meta.resource_version))
+            {
+                let other = lease.holder().filter(|holder| *holder != self.identity);
+                if let (None, Some(leader)) = (seen, other) {
+                    info!(leader, "standing by");
+                }
+                seen = Some(lease.meta.resource_version);
+                // Just short of the duration, so that the takeover falls within it. The leader stops well before.
+                free_at = Instant::now() + other.map_or(Duration::ZERO, |_| lease.duration().mul_f64(0.95));
+            }
+            tokio::select! {
+                biased;
+                _ = notices.next() => {}
+                () = sleep_until(free_at.into()) => match self.claim().await {
+                    Ok(()) => return,
+                    Err(error) if error.is_conflict() => free_at = Instant::now() + self.period() / 4,
+                    Err(error) => {
+                        warn!(%error, "cannot take the leader's Lease; retrying");
+                        free_at = Instant::now() + self.period();
+                    }
+                },
+            }
+        }
+    }
+
+    /// Renews the Lease, and returns when that has failed for too long or another replica has it.
+    pub async fn hold(&self) {
+        let renew = async {
+            let mut pause = self.period();
+            loop {
+                sleep(pause).await;
+                pause = match self.claim().await {
+                    Ok(()) => self.period(),
+                    Err(_) if self.is_taken() => return,
+                    Err(error) => {
+                        warn!(%error, "cannot renew the leader's Lease; retrying");
+                        self.period() / 5
+                    }
+                };
+            }
+        };
+        let expire = async {
+            while let Some(closes_at) = self.fence.closes_at().filter(|at| *at > Instant::now()) {
+                sleep_until(closes_at.into()).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = expire => {}
+            () = renew => {}
+        }
+        self.fence.close();
+        warn!("no longer leading");
+    }
+
+    /// Lets another replica take over at once.
+    pub async fn resign(&self) -> Result<()> {
+        self.fence.close();
+        match self.lease.refresh(LEADER_LEASE).await? {
+            Some(lease) if lease.holder() == Some(&self.identity) => {
+                self.lease.set_holder(LEADER_LEASE, Some(&lease), None, json!({})).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn period(&self) -> Duration {
+        self.duration / 5
+    }
+
+    fn is_taken(&self) -> bool {
+        self.lease.get(LEADER_LEASE).is_some_and(|lease| lease.holder() != Some(&self.identity))
+    }
+
+    /// Writes this replica into the Lease as it was last seen. The caller has judged that it may.
+    async fn claim(&self) -> Result<()> {
+        let lease = self.lease.get(LEADER_LEASE);
+        if self.fence.closes_at().is_some() && self.is_taken() {
+            return Err(super::Error::NotLeader);
+        }
+        let asked_at = Instant::now();
+        let seconds = self.duration.as_millis().div_ceil(1000);
+        let terms =
+            json!({"leaseDurationSeconds": u64::try_from(seconds).unwrap_or(u64::MAX), "renewTime": micro_time()});
+        let write = self.lease.set_holder(LEADER_LEASE, lease.as_deref(), Some(&self.identity), terms);
+        timeout(self.duration / 3, write).await.map_err(|_| self.lease.cluster.no_answer("timed out".to_owned()))??;
+        // The last third of the Lease is for writes in flight to land before another replica begins.
+        self.fence.open_until(asked_at + self.duration * 2 / 3);
+        Ok(())
+    }
+}
+
+fn micro_time() -> String {
+    api::now().to_rfc3339_opts(chrono::SecondsFormat::Micros, true)
+}
+
+impl Store<Lease> {
+    /// A compare-and-swap of the holder of the Lease that was `seen`, or its creation if none was.
+    pub async fn set_holder(
+        &self,
+        name: &str,
+        seen: Option<&Lease>,
+        holder: Option<&str>,
+        mut spec: serde_json::Value,
+    ) -> Result<()> {
+        spec["holderIdentity"] = json!(holder);
+        if holder.is_some() && holder != seen.and_then(Lease::holder) {
+            spec["acquireTime"] = micro_time().into();
+        }
+        match seen {
+            Some(lease) => self.patch(lease, json!({"spec": spec})).await,
+            None => self.create(name, &json!({"metadata": {"name": name}, "spec": spec})).await,
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The only code that talks to the API server.
+//!
+//! A [`Store`] mirrors one [`Query`] as slim objects and announces changes. Controllers turn those into keys on a
+//! [`Queue`], whose passes read the stores, decide, and write back through them. Every write that depends on what was
+//! read carries that object's resourceVersion or UID.
+
+mod caches;
+mod client;
+mod connect;
+mod error;
+mod events;
+mod infrastructure;
+mod leader;
+mod mirror;
+pub mod objects;
+mod query;
+mod queue;
+mod store;
+mod watch;
+mod writes;
+
+pub use caches::Caches;
+pub use client::{Cluster, Fence};
+pub use connect::{ConnectError, connect};
+pub use error::{Error, Refusal, Result};
+pub use events::{Event, Recorder};
+pub use leader::Election;
+pub use mirror::{Cached, Identity, IndexKey, Notice, Undecodable, Version};
+pub use query::Query;
+pub use queue::{Controller, Next, Queue, RetryBudget, Waker};
+pub use store::Store;
+pub use watch::{SharedWatches, Watch};
+pub use writes::{Custom, Removal};

@@ -1,0 +1,74 @@
+use serde::Deserialize;
+
+use super::{Labels, Meta, Pod, index};
+use crate::{
+    api::LabelSelector,
+    cluster::{Cached, Identity, IndexKey},
+};
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Budget {
+    #[serde(rename = "metadata")]
+    pub meta: Meta,
+    #[serde(default)]
+    pub spec: BudgetSpec,
+    #[serde(default)]
+    pub status: BudgetStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetSpec {
+    pub selector: Option<LabelSelector>,
+    unhealthy_pod_eviction_policy: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetStatus {
+    observed_generation: i64,
+    disruptions_allowed: i64,
+    pub current_healthy: i64,
+    pub desired_healthy: i64,
+    pub expected_pods: i64,
+}
+
+impl Budget {
+    /// A budget with no selector selects nothing; one with an empty selector, its whole namespace.
+    pub fn selects(&self, pod: &Pod) -> bool {
+        self.meta.namespace == pod.meta.namespace
+            && self.spec.selector.as_ref().is_some_and(|selector| pod.meta.labels.selected_by(selector))
+    }
+
+    /// Whether the status reflects the spec. Until it does, the API server refuses evictions.
+    pub fn is_current(&self) -> bool {
+        self.status.observed_generation >= self.meta.generation
+    }
+
+    /// How many evictions it would allow now.
+    pub fn room(&self) -> usize {
+        if self.is_current() { self.status.disruptions_allowed.try_into().unwrap_or(0) } else { 0 }
+    }
+
+    /// Whether an unready pod passes without using any room.
+    pub fn lets_unready_pods_go(&self) -> bool {
+        let BudgetStatus { current_healthy, desired_healthy, .. } = self.status;
+        self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+            || (current_healthy >= desired_healthy && desired_healthy > 0)
+    }
+}
+
+impl Cached for Budget {
+    fn identity(&self) -> Identity<'_> {
+        self.meta.identity()
+    }
+
+    fn settle(&mut self, _previous: Option<&Self>) {
+        (self.meta.labels, self.meta.annotations) = (Labels::default(), Labels::default());
+    }
+
+    fn index_keys(&self) -> Vec<IndexKey> {
+        vec![index::namespace(&self.meta.namespace)]
+    }
+}

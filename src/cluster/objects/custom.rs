@@ -1,0 +1,69 @@
+//! How decant's own kinds are kept in stores.
+
+use kube::{ResourceExt, api::ObjectMeta};
+
+use super::index;
+use crate::{
+    api::{Machine, NodeDrain, names},
+    cluster::{Cached, Custom, Identity, IndexKey},
+};
+
+fn identity(meta: &ObjectMeta) -> Identity<'_> {
+    Identity {
+        namespace: "",
+        name: meta.name.as_deref().unwrap_or_default(),
+        uid: meta.uid.as_deref().unwrap_or_default(),
+        version: meta.resource_version.as_deref().unwrap_or_default().into(),
+    }
+}
+
+/// Drops the bulky parts. No write sends them back.
+fn slim(meta: &mut ObjectMeta) {
+    meta.managed_fields = None;
+    if let Some(annotations) = &mut meta.annotations {
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    }
+    meta.annotations.take_if(|annotations| annotations.is_empty());
+}
+
+impl Cached for NodeDrain {
+    fn identity(&self) -> Identity<'_> {
+        identity(&self.metadata)
+    }
+
+    fn settle(&mut self, _previous: Option<&Self>) {
+        slim(&mut self.metadata);
+    }
+
+    fn index_keys(&self) -> Vec<IndexKey> {
+        let machine = self.annotations().get(names::MACHINE).map(|name| index::machine(name));
+        machine.into_iter().chain([index::node(&self.spec.node_name)]).collect()
+    }
+}
+
+impl Custom for NodeDrain {
+    const FINALIZER: &str = names::DRAIN_FINALIZER;
+}
+
+impl Cached for Machine {
+    fn identity(&self) -> Identity<'_> {
+        identity(&self.metadata)
+    }
+
+    fn settle(&mut self, _previous: Option<&Self>) {
+        slim(&mut self.metadata);
+        self.metadata.labels = None;
+        if let Some(status) = &mut self.status {
+            status.conditions.0.shrink_to_fit();
+        }
+    }
+
+    fn index_keys(&self) -> Vec<IndexKey> {
+        let names = self.spec.node_name.as_deref().into_iter().chain(self.node_ref().map(|node| node.name.as_str()));
+        names.map(index::node).chain(self.spec.provider_id.as_deref().map(index::provider)).collect()
+    }
+}
+
+impl Custom for Machine {
+    const FINALIZER: &str = names::MACHINE_FINALIZER;
+}

@@ -1,0 +1,46 @@
+//! Slim forms of Kubernetes objects: only the fields that decant reads. The rest is skipped while parsing.
+
+mod budget;
+mod custom;
+mod lease;
+mod meta;
+mod node;
+mod pod;
+mod storage;
+
+pub use budget::Budget;
+pub use lease::Lease;
+pub use meta::{Labels, Meta, Metadata, Owner};
+pub use node::{Node, Readiness, Taint};
+pub use pod::{Pod, PodPhase};
+pub use storage::{Attachment, Claim, Volume};
+
+/// The keys by which stores are searched.
+pub mod index {
+    use crate::cluster::IndexKey;
+
+    /// NodeDrains, Machines and VolumeAttachments that name this Node.
+    pub fn node(name: &str) -> IndexKey {
+        IndexKey::new("node", name)
+    }
+
+    /// Nodes and Machines with this providerID.
+    pub fn provider(id: &str) -> IndexKey {
+        IndexKey::new("provider", id)
+    }
+
+    /// NodeDrains that this Machine made.
+    pub fn machine(name: &str) -> IndexKey {
+        IndexKey::new("machine", name)
+    }
+
+    /// Budgets in this namespace.
+    pub fn namespace(name: &str) -> IndexKey {
+        IndexKey::new("namespace", name)
+    }
+
+    /// Control-plane Nodes.
+    pub fn control_plane() -> IndexKey {
+        IndexKey::new("control-plane", "")
+    }
+}

@@ -1,0 +1,279 @@
+//! A local copy of one query's objects, and the reads that fill it.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::{Stream, StreamExt, channel::mpsc};
+use kube::api::{GetParams, ListParams, VersionMatch};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use super::{
+    Cached, Cluster, Error, IndexKey, Notice, Query, Result, Undecodable, Version,
+    mirror::{Item, Mirror, key},
+    objects::Metadata,
+};
+
+/// A page of Nodes that list their images is about 10 kB an item.
+const PAGE: u32 = 250;
+
+pub struct Store<T> {
+    pub(super) cluster: Cluster,
+    pub(super) query: Query,
+    state: Mutex<State<T>>,
+}
+
+struct State<T> {
+    mirror: Mirror<T>,
+    loaded: bool,
+    problem: Option<Error>,
+    listeners: Vec<mpsc::UnboundedSender<Notice<T>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Freshness {
+    /// As of now.
+    Current,
+    /// From the API server's own cache, which is cheap and may trail.
+    Recent,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: PageMetadata,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PageMetadata {
+    #[serde(default)]
+    resource_version: Version,
+    #[serde(default)]
+    r#continue: String,
+}
+
+impl<T: Cached> Store<T> {
+    /// An empty store. [`Store::follow`] or [`Store::relist`] fills it.
+    pub fn new(cluster: &Cluster, query: Query) -> Self {
+        let state = State { mirror: Mirror::default(), loaded: false, problem: None, listeners: Vec::new() };
+        Self { cluster: cluster.clone(), query, state: Mutex::new(state) }
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<T>> {
+        self.get_in("", name)
+    }
+
+    pub fn get_in(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
+        self.state.lock().mirror.objects.get(&key(self.scope(namespace), name)).cloned()
+    }
+
+    /// In order of namespace and name.
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.state.lock().mirror.objects.values().cloned().collect()
+    }
+
+    pub fn find(&self, key: IndexKey) -> Vec<Arc<T>> {
+        self.state.lock().mirror.find(key)
+    }
+
+    pub fn undecodable(&self) -> Vec<Arc<Undecodable>> {
+        self.state.lock().mirror.undecodable.values().cloned().collect()
+    }
+
+    /// Until it is loaded, a store's emptiness means nothing.
+    pub fn is_loaded(&self) -> bool {
+        self.state.lock().loaded
+    }
+
+    /// Why the store cannot be trusted, if its last list failed.
+    pub fn problem(&self) -> Option<Error> {
+        self.state.lock().problem.clone()
+    }
+
+    pub fn notices(&self) -> impl Stream<Item = Notice<T>> + Unpin + use<T> {
+        let (sender, receiver) = mpsc::unbounded();
+        self.state.lock().listeners.push(sender);
+        receiver
+    }
+
+    /// Calls `on_change` with the versions before and after each change, for as long as it is polled. `on_reset` is
+    /// called at the start, and whenever anything may have changed.
+    pub async fn route(&self, on_reset: impl Fn(), on_change: impl Fn(Option<&T>, Option<&T>)) {
+        let mut notices = self.notices();
+        on_reset();
+        while let Some(notice) = notices.next().await {
+            match notice {
+                Notice::Changed { old, new } => on_change(old.as_deref(), new.as_deref()),
+                Notice::Reset => on_reset(),
+            }
+        }
+    }
+
+    /// Returns once the store has loaded, or failed to.
+    pub async fn loaded(&self) -> Result<()> {
+        let mut notices = self.notices();
+        while !self.is_loaded() {
+            self.problem().map_or(Ok(()), Err)?;
+            notices.next().await;
+        }
+        Ok(())
+    }
+
+    /// Reads everything afresh.
+    pub async fn relist(&self) -> Result<Vec<Arc<T>>> {
+        self.list(Freshness::Current).await?;
+        Ok(self.all())
+    }
+
+    /// Reads one object afresh.
+    pub async fn refresh(&self, name: &str) -> Result<Option<Arc<T>>> {
+        self.refresh_in("", name).await
+    }
+
+    pub async fn refresh_in(&self, namespace: &str, name: &str) -> Result<Option<Arc<T>>> {
+        let key = key(self.scope(namespace), name);
+        let held = self.edit(|mirror| mirror.identity(&key).map(|held| held.uid.to_owned()));
+        match self.cluster.fetch_if_present::<Box<RawValue>>(get::<T>(&self.query, namespace, name)?).await? {
+            Some(json) => self.take_answer(json.get())?,
+            None => self.edit(|mirror| held.map_or((), |uid| mirror.bury(key.clone(), &uid))),
+        }
+        match self.edit(|mirror| mirror.undecodable.get(&key).cloned()) {
+            Some(object) => Err(Error::undecodable(format!("{} {name}", self.query.plural), &object.cause)),
+            None => Ok(self.get_in(namespace, name)),
+        }
+    }
+
+    pub(super) async fn list(&self, freshness: Freshness) -> Result<()> {
+        let complete_to = self.edit(|mirror| mirror.complete_to());
+        let mut params = ListParams {
+            label_selector: self.query.labels.clone(),
+            field_selector: self.query.fields.clone(),
+            ..ListParams::default()
+        };
+        params = match freshness {
+            Freshness::Current => params.limit(PAGE),
+            Freshness::Recent => params.at("0").matching(VersionMatch::NotOlderThan),
+        };
+        let mut present = BTreeSet::new();
+        let mut version = None;
+        loop {
+            let requests = self.query.requests("");
+            let request = if T::METADATA_ONLY { requests.list_metadata(&params) } else { requests.list(&params) };
+            let body = self.cluster.send(request?).await?;
+            let page: Page = serde_json::from_slice(&body).map_err(|cause| self.unreadable(&cause))?;
+            self.check_crd().await?;
+            if version.is_none() && freshness == Freshness::Current && page.metadata.resource_version < complete_to {
+                self.state.lock().loaded = false;
+                self.edit(Mirror::rewind);
+            }
+            let version = *version.get_or_insert(page.metadata.resource_version);
+            for json in page.items.unwrap_or_default() {
+                let item = self.decode(json.get())?;
+                present.insert(key(item.identity().namespace, item.identity().name));
+                self.edit(|mirror| mirror.offer(item));
+            }
+            if page.metadata.r#continue.is_empty() {
+                self.edit(|mirror| mirror.listed(&present, version));
+                self.set_problem(None);
+                return Ok(());
+            }
+            params.continue_token = Some(page.metadata.r#continue);
+        }
+    }
+
+    pub(super) async fn check_crd(&self) -> Result<()> {
+        if T::OUTLIVES_ITS_CRD && self.cluster.crd_is_going(&self.query).await? {
+            return Err(Error::CrdDeleted(self.query.crd_name()));
+        }
+        Ok(())
+    }
+
+    /// `None` marks the store loaded.
+    pub(super) fn set_problem(&self, problem: Option<Error>) {
+        let changed = {
+            let mut state = self.state.lock();
+            let before = (state.loaded, state.problem.is_some());
+            state.loaded |= problem.is_none();
+            state.problem = problem;
+            before != (state.loaded, state.problem.is_some())
+        };
+        if changed {
+            self.edit(|mirror| mirror.notices.push(Notice::Reset));
+        }
+    }
+
+    pub(super) fn take_answer(&self, json: &str) -> Result<()> {
+        let item = self.decode(json)?;
+        self.edit(|mirror| mirror.offer(item));
+        Ok(())
+    }
+
+    /// One bad object of decant's kinds is set aside. Among pods or Nodes it is an error: none may go unseen.
+    pub(super) fn decode(&self, json: &str) -> Result<Item<T>> {
+        let cause = match serde_json::from_str(json) {
+            Ok(object) => return Ok(Item::Object(object)),
+            Err(cause) if self.query.is_decant_kind() => cause,
+            Err(cause) => return Err(self.unreadable(&cause)),
+        };
+        let object: Value = serde_json::from_str(json).map_err(|cause| self.unreadable(&cause))?;
+        let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
+        let position = format!(" at line {} column {}", cause.line(), cause.column());
+        Ok(Item::Undecodable(Box::new(Undecodable {
+            name: text("/metadata/name").unwrap_or_default().to_owned(),
+            uid: text("/metadata/uid").unwrap_or_default().into(),
+            version: text("/metadata/resourceVersion").unwrap_or_default().into(),
+            node_name: text("/spec/nodeName").map(str::to_owned),
+            cause: crate::text::shorten(&crate::text::one_line(&cause.to_string().replace(&position, "")), 300),
+        })))
+    }
+
+    pub(super) fn unreadable(&self, cause: &serde_json::Error) -> Error {
+        Error::undecodable(self.query.plural.clone(), cause)
+    }
+
+    /// Runs `change`, then announces what it did.
+    pub(super) fn edit<R>(&self, change: impl FnOnce(&mut Mirror<T>) -> R) -> R {
+        let state = &mut *self.state.lock();
+        let result = change(&mut state.mirror);
+        for notice in state.mirror.notices.drain(..) {
+            if state.loaded || matches!(notice, Notice::Reset) {
+                state.listeners.retain(|listener| listener.unbounded_send(notice.clone()).is_ok());
+            }
+        }
+        result
+    }
+
+    fn scope<'a>(&'a self, namespace: &'a str) -> &'a str {
+        self.query.namespace.as_deref().unwrap_or(namespace)
+    }
+}
+
+fn get<T: Cached>(query: &Query, namespace: &str, name: &str) -> Result<http::Request<Vec<u8>>> {
+    let (requests, params) = (query.requests(namespace), GetParams::default());
+    Ok(if T::METADATA_ONLY { requests.get_metadata(name, &params) } else { requests.get(name, &params) }?)
+}
+
+/// Fresh reads that keep no copy.
+impl Cluster {
+    pub async fn get<T: Cached>(&self, query: &Query, name: &str) -> Result<Option<T>> {
+        self.fetch_if_present(get::<T>(query, "", name)?).await
+    }
+
+    pub async fn list<T: Cached>(&self, query: Query) -> Result<Vec<Arc<T>>> {
+        Store::new(self, query).relist().await
+    }
+
+    /// Checks that `query` can be listed, without listing it.
+    pub async fn probe(&self, query: &Query) -> Result<()> {
+        let params = ListParams { field_selector: query.fields.clone(), ..ListParams::default() }.limit(1);
+        self.send(query.requests("").list_metadata(&params)?).await.map(drop)
+    }
+
+    /// Whether the definition of one of decant's kinds is being deleted, or has been.
+    pub async fn crd_is_going(&self, kind: &Query) -> Result<bool> {
+        let crd = self.get::<Metadata>(&Query::CRDS, &kind.crd_name()).await?;
+        Ok(crd.is_none_or(|crd| crd.meta.is_deleting()))
+    }
+}

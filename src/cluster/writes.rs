@@ -1,0 +1,186 @@
+//! Writes. Each takes its answer into the store, and after a failure reads the object again, since the write either
+//! lost a race or may have happened after all.
+
+use std::sync::Arc;
+
+use http::Request;
+use kube::{
+    Resource, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    Cached, Cluster, Error, Identity, Query, Result, Store,
+    mirror::key,
+    objects::{Metadata, Pod},
+};
+use crate::api::{Time, Uid};
+
+/// One of decant's own kinds.
+pub trait Custom: Cached + Resource<DynamicType = ()> + Serialize {
+    const FINALIZER: &str;
+
+    fn is_deleting(&self) -> bool {
+        self.meta().deletion_timestamp.is_some()
+    }
+
+    fn has_finalizer(&self) -> bool {
+        self.finalizers().iter().any(|finalizer| finalizer == Self::FINALIZER)
+    }
+
+    fn name(&self) -> &str {
+        self.identity().name
+    }
+
+    fn id(&self) -> Uid {
+        self.identity().uid.into()
+    }
+
+    fn created(&self) -> Time {
+        let seconds = self.meta().creation_timestamp.as_ref().map(|time| time.0.as_second());
+        Time::from_timestamp(seconds.unwrap_or_default(), 0).unwrap_or_default()
+    }
+
+    fn is_annotated(&self, spellings: &[&str]) -> bool {
+        spellings.iter().any(|key| self.annotations().contains_key(*key))
+    }
+}
+
+impl<T: Cached> Store<T> {
+    /// Fails with a conflict if the name is taken.
+    pub async fn create(&self, name: &str, object: &impl Serialize) -> Result<()> {
+        let request = self.query.requests("").create(&PostParams::default(), serde_json::to_vec(object)?)?;
+        self.write("", name, request).await
+    }
+
+    /// A JSON merge patch, if the object is still as it was read.
+    pub async fn patch(&self, object: &T, patch: Value) -> Result<()> {
+        let Identity { namespace, name, .. } = object.identity();
+        let patch = Patch::Merge(with_version(object, patch));
+        self.write(namespace, name, self.query.requests(namespace).patch(name, &PatchParams::default(), &patch)?).await
+    }
+
+    /// A strategic merge patch of a built-in kind's status, if the object is still as it was read.
+    pub async fn patch_status(&self, object: &T, status: Value) -> Result<()> {
+        let Identity { namespace, name, .. } = object.identity();
+        let patch = Patch::Strategic(with_version(object, json!({"status": status})));
+        let request =
+            self.query.requests(namespace).patch_subresource("status", name, &PatchParams::default(), &patch)?;
+        self.write(namespace, name, request).await
+    }
+
+    /// Deletes the object with this UID. That it is gone already is success.
+    pub async fn delete(&self, object: &T) -> Result<()> {
+        self.delete_if(object, None).await
+    }
+
+    /// Deletes the object if it is still as it was read.
+    pub async fn delete_unchanged(&self, object: &T) -> Result<()> {
+        self.delete_if(object, Some(object.identity().version.to_string())).await
+    }
+
+    async fn delete_if(&self, object: &T, resource_version: Option<String>) -> Result<()> {
+        let Identity { namespace, name, uid, .. } = object.identity();
+        let preconditions = Preconditions { uid: Some(uid.to_owned()), resource_version };
+        let params = DeleteParams::default().preconditions(preconditions);
+        match self.cluster.send(self.query.requests(namespace).delete(name, &params)?).await {
+            Ok(answer) => {
+                // An object that finalizers keep comes back marked. Anything else means that it is gone.
+                match serde_json::from_slice::<Metadata>(&answer) {
+                    Ok(kept) if kept.meta.is_deleting() => self.take_answer(&String::from_utf8_lossy(&answer))?,
+                    _ => self.edit(|mirror| mirror.bury(key(namespace, name), uid)),
+                }
+                Ok(())
+            }
+            Err(error) => match self.refresh_in(namespace, name).await {
+                Ok(None) => Ok(()),
+                _ => Err(error),
+            },
+        }
+    }
+
+    async fn write(&self, namespace: &str, name: &str, request: Request<Vec<u8>>) -> Result<()> {
+        match self.cluster.send(request).await {
+            Ok(answer) => self.take_answer(&String::from_utf8_lossy(&answer)),
+            Err(error) => {
+                if error.is_stale() || matches!(error, Error::NoAnswer { .. }) || error.code() >= Some(500) {
+                    // The write's own error is the one to report.
+                    let _ = self.refresh_in(namespace, name).await;
+                }
+                Err(error)
+            }
+        }
+    }
+}
+
+impl<T: Custom> Store<T> {
+    /// Replaces the status, if the object is still as it was read. Returns the object as it now is.
+    pub async fn set_status(&self, object: &T, status: &impl Serialize) -> Result<Option<Arc<T>>> {
+        let name = object.name();
+        let mut body = serde_json::to_value(object)?;
+        body["status"] = serde_json::to_value(status)?;
+        let request = self.query.requests("").replace_subresource(
+            "status",
+            name,
+            &PostParams::default(),
+            serde_json::to_vec(&body)?,
+        )?;
+        self.write("", name, request).await?;
+        Ok(self.get(name).filter(|stored| stored.identity().uid == object.identity().uid))
+    }
+
+    pub async fn add_finalizer(&self, object: &T) -> Result<()> {
+        let finalizers: Vec<&str> = object.finalizers().iter().map(String::as_str).chain([T::FINALIZER]).collect();
+        self.patch(object, json!({"metadata": {"finalizers": finalizers}})).await
+    }
+
+    pub async fn remove_finalizer(&self, object: &T) -> Result<()> {
+        let others: Vec<_> = object.finalizers().iter().filter(|finalizer| *finalizer != T::FINALIZER).collect();
+        self.patch(object, json!({"metadata": {"finalizers": others}})).await?;
+        if others.is_empty() && object.is_deleting() {
+            self.edit(|mirror| mirror.bury(object.name().into(), object.identity().uid));
+        }
+        Ok(())
+    }
+}
+
+fn with_version(object: &impl Cached, mut patch: Value) -> Value {
+    patch["metadata"]["resourceVersion"] = object.identity().version.to_string().into();
+    patch
+}
+
+/// How a pod is made to go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    Evict,
+    /// Bypasses disruption budgets.
+    Delete,
+}
+
+impl Cluster {
+    /// Evicts or deletes the pod with this UID. `grace` is in seconds; `None` is the pod's own.
+    pub async fn remove_pod(&self, pod: &Pod, removal: Removal, grace: Option<i64>) -> Result<()> {
+        let Identity { namespace, name, uid, .. } = pod.identity();
+        let options = DeleteParams {
+            grace_period_seconds: grace.and_then(|grace| grace.try_into().ok()),
+            preconditions: Some(Preconditions { uid: Some(uid.to_owned()), resource_version: None }),
+            ..DeleteParams::default()
+        };
+        let requests = Query::PODS.requests(namespace);
+        let request = match removal {
+            Removal::Delete => requests.delete(name, &options)?,
+            Removal::Evict => {
+                let eviction = json!({
+                    "apiVersion": "policy/v1",
+                    "kind": "Eviction",
+                    "metadata": {"name": name, "namespace": namespace},
+                    "deleteOptions": options,
+                });
+                requests.create_subresource("eviction", name, &PostParams::default(), serde_json::to_vec(&eviction)?)?
+            }
+        };
+        self.send(request).await.map(drop)
+    }
+}

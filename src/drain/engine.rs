@@ -1,0 +1,263 @@
+//! One pass over a node: tie its NodeDrains to it, cordon, evict, report, release.
+
+use std::{collections::HashMap, sync::Arc};
+
+use chrono::TimeDelta;
+
+use super::{
+    admission::Admission,
+    evict::{Evictor, Progress, Rooms, Site},
+    marks::Mark,
+    orders::{Orders, orders},
+    release,
+    reporter::Reporter,
+    roster::Roster,
+    status::{Held, Report},
+};
+use crate::{
+    api::{self, NodeDrain, Reason, Time, Uid},
+    cluster::{Cached, Caches, Controller, Custom, Error, Next, Query, Result, Waker, objects::Node},
+};
+
+/// The scheduler may bind one more pod that it had placed before it saw the cordon.
+const CORDON_SETTLES: TimeDelta = TimeDelta::seconds(1);
+
+pub struct Engine<'a> {
+    caches: &'a Caches,
+    admission: &'a Admission<'a>,
+    evictor: Evictor<'a>,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    site: Option<Site>,
+    reporter: Reporter,
+    /// For each deleted drain that has had its fresh reads, whether its cordon stays.
+    keeps_cordon: HashMap<Uid, bool>,
+}
+
+/// How far a node's evictions are.
+struct Outlook {
+    progress: Progress,
+    confirmed: bool,
+}
+
+impl Controller for Engine<'_> {
+    const NAME: &'static str = "drain";
+    const CONCURRENCY: usize = 48;
+    type Memory = Memory;
+
+    async fn pass(&self, name: &str, memory: &mut Memory) -> Result<Next> {
+        let drains = self.caches.drains_of(name);
+        let node = self.caches.nodes.get(name);
+        memory.reporter.keep_only(&drains);
+        memory.keeps_cordon.retain(|uid, _| drains.iter().any(|drain| drain.identity().uid == uid.as_str()));
+        memory.site.take_if(|site| node.as_ref().is_none_or(|node| node.meta.uid != site.node));
+        let roster = Roster::new(drains, node.as_deref(), |drain| self.admission.verdict(drain));
+
+        // What a deleted or changed drain had queued must not be sent while this pass waits for the server.
+        if let (Some(site), Some(node)) = (&mut memory.site, &node)
+            && orders(node, &roster.holders, api::now()).is_none()
+            && roster.leaving_from(node).any(|drain| !memory.keeps_cordon.contains_key(&drain.id()))
+        {
+            site.halt();
+        }
+        if self.prepare(name, node.as_deref(), &roster, memory).await? {
+            return Ok(Next::Now);
+        }
+        let next = match &node {
+            Some(node) => self.serve(node, &roster, memory).await?,
+            None => Next::Done,
+        };
+        if memory.site.is_none() {
+            self.evictor.leave(name);
+        }
+        let elsewhere =
+            |drain: &&Arc<NodeDrain>| node.as_ref().is_none_or(|node| drain.node_uid() != Some(&node.meta.uid));
+        self.let_go(name, roster.leaving.iter().filter(elsewhere)).await?;
+        Ok(next)
+    }
+}
+
+impl<'a> Engine<'a> {
+    pub fn new(caches: &'a Caches, admission: &'a Admission<'a>, rooms: &'a Rooms, waker: Waker) -> Self {
+        Self { caches, admission, evictor: Evictor::new(caches, rooms, waker) }
+    }
+
+    /// What has to be stored or read before anything is done to the Node. Returns whether the roster is now outdated.
+    async fn prepare(&self, name: &str, node: Option<&Node>, roster: &Roster, memory: &mut Memory) -> Result<bool> {
+        let caches = self.caches;
+        for drain in &roster.without_finalizer {
+            caches.drains.add_finalizer(drain).await?;
+        }
+        let is_reported = |drain: &NodeDrain| {
+            drain.is_finished()
+                || (drain.node_uid().is_none()
+                    && drain.drained().and_then(api::Condition::known_reason) == Some(Reason::NodeNotFound))
+        };
+        if !roster.strays.iter().all(|drain| is_reported(drain)) {
+            let fresh = caches.nodes.refresh(name).await?;
+            if fresh.as_ref().map(|node| &node.meta.uid) != node.map(|node| &node.meta.uid) {
+                return Ok(true);
+            }
+        }
+        for drain in &roster.strays {
+            memory.reporter.report(caches, drain, None, &Report::NoNode, api::now()).await?;
+        }
+        let Some(node) = node else { return Ok(!roster.without_finalizer.is_empty()) };
+        for drain in &roster.untied {
+            memory.reporter.report(caches, drain, Some(node), &Report::Tied(&node.meta.uid), api::now()).await?;
+        }
+
+        let is_unread = |drain: &&Arc<NodeDrain>| !memory.keeps_cordon.contains_key(&drain.id());
+        let unread: Vec<_> = roster.leaving_from(node).filter(is_unread).collect();
+        if !unread.is_empty() {
+            // A cordon whose answer was lost may not be in the cache yet.
+            let (_, crd_is_going) =
+                futures::future::try_join(caches.nodes.refresh(name), caches.cluster.crd_is_going(&Query::DRAINS))
+                    .await?;
+            memory
+                .keeps_cordon
+                .extend(unread.iter().map(|drain| (drain.id(), release::keeps_cordon(drain, crd_is_going))));
+        }
+        Ok(!(roster.without_finalizer.is_empty() && roster.untied.is_empty() && unread.is_empty()))
+    }
+
+    async fn serve(&self, node: &Node, roster: &Roster, memory: &mut Memory) -> Result<Next> {
+        let is_leaving = roster.leaving_from(node).next().is_some();
+        if !roster.holders.is_empty() || (is_leaving && node.is_held()) {
+            // Opened before the cordon, so that the pods are listed meanwhile.
+            memory.site.get_or_insert_with(|| self.evictor.open(node));
+        } else if !roster.undecided && !is_leaving {
+            memory.site = None;
+        }
+
+        let unreadable =
+            self.caches.drains.undecodable().iter().any(|drain| drain.node_name.as_deref() == Some(node.name()));
+        let marked =
+            release::mark(self.caches, node, &roster.wanted_meanwhile(node, unreadable), &roster.holders).await;
+        let now = api::now();
+        let orders = orders(node, &roster.holders, now);
+        let outlook = match (marked, &mut memory.site) {
+            (Ok(true), _) => return Ok(Next::Now),
+            (Ok(false), Some(site)) => self.evict(node, roster, orders.as_ref(), site).await,
+            (Ok(false), None) => Ok(None),
+            (Err(error), _) => Err(error),
+        };
+        if let Err(error) = &outlook {
+            if error.is_stale() {
+                return Err(error.clone());
+            }
+            memory.site.iter_mut().for_each(Site::halt);
+        }
+        let reported = self.report(node, roster, orders.as_ref(), &outlook, memory, now).await;
+        if is_leaving
+            && !roster.undecided
+            && (orders.is_some() || memory.site.as_ref().is_none_or(|site| !site.is_busy()))
+        {
+            return self.release(node, roster, memory, unreadable).await;
+        }
+        let next = outlook?.and_then(|outlook| outlook.progress.next).into_iter().chain(reported?).min();
+        Ok(if memory.site.is_some() || is_leaving { next.into() } else { Next::Done })
+    }
+
+    /// `None` while the node's pods are not known.
+    async fn evict(
+        &self,
+        node: &Node,
+        roster: &Roster,
+        orders: Option<&Orders>,
+        site: &mut Site,
+    ) -> Result<Option<Outlook>> {
+        site.pods.problem().map_or(Ok(()), Err)?;
+        if !site.pods.is_loaded() {
+            return Ok(None);
+        }
+        if orders.is_some() {
+            self.evictor.look_up(site).await?;
+        }
+        let reported: Vec<_> = roster.holders.iter().flat_map(|drain| drain.blockers()).collect();
+        let now = api::now();
+        let mut progress = self.evictor.advance(site, node, orders, &reported, now);
+        if !progress.remaining.is_empty() || orders.is_none_or(|orders| orders.completed.is_some()) {
+            return Ok(Some(Outlook { progress, confirmed: false }));
+        }
+        let cordoned_since =
+            |node: &Node| roster.holders.iter().map(|drain| node.cordoned_since(drain.spec.cordon)).collect::<Vec<_>>();
+        let settled_at = cordoned_since(node).into_iter().flatten().max().unwrap_or(now) + CORDON_SETTLES;
+        if now < settled_at {
+            progress.next = Some(settled_at);
+            return Ok(Some(Outlook { progress, confirmed: false }));
+        }
+
+        let (_, fresh) = tokio::try_join!(site.pods.relist(), self.caches.nodes.refresh(node.name()))?;
+        let unchanged = fresh.is_some_and(|fresh| {
+            fresh.meta.uid == node.meta.uid
+                && cordoned_since(&fresh) == cordoned_since(node)
+                && fresh.readiness() == node.readiness()
+        });
+        // A changed Node wakes this key, and the next pass starts from it.
+        if unchanged {
+            self.evictor.look_up(site).await?;
+            progress = self.evictor.advance(site, node, orders, &reported, api::now());
+        }
+        Ok(Some(Outlook { confirmed: unchanged && progress.remaining.is_empty(), progress }))
+    }
+
+    async fn report(
+        &self,
+        node: &Node,
+        roster: &Roster,
+        orders: Option<&Orders>,
+        outlook: &Result<Option<Outlook>, Error>,
+        memory: &mut Memory,
+        now: Time,
+    ) -> Result<Option<Time>> {
+        let reporter = &mut memory.reporter;
+        for (drain, wait) in &roster.waiting {
+            reporter.report(self.caches, drain, Some(node), &Report::Waiting(wait), now).await?;
+        }
+        let Some(outlook) = outlook.as_ref().map(Option::as_ref).transpose() else { return Ok(None) };
+        let progress = outlook.map(|outlook| &outlook.progress);
+        let mut next = Vec::new();
+        for drain in &roster.holders {
+            let held = Held {
+                cordoned: node.has_cordon(drain.spec.cordon) && node.is_held(),
+                progress,
+                counted: reporter.count(drain, progress.ok()),
+                wants_force: orders.is_some_and(|orders| orders.wants_force),
+                confirmed: outlook.is_ok_and(|outlook| outlook.confirmed),
+            };
+            next.extend(reporter.report(self.caches, drain, Some(node), &Report::Held(held), now).await?);
+        }
+        Ok(next.into_iter().min())
+    }
+
+    /// Restores the Node, then lets the deleted drains go.
+    async fn release(&self, node: &Node, roster: &Roster, memory: &Memory, unreadable: bool) -> Result<Next> {
+        let leaving: Vec<_> = roster.leaving_from(node).cloned().collect();
+        let mut wanted = roster.wanted();
+        if unreadable {
+            wanted.keep_all(node);
+        }
+        // One that never had its turn has no say over the cordon of those that do.
+        let had_a_say = leaving.iter().filter(|drain| drain.is_admitted() || roster.holders.is_empty());
+        let keeping = had_a_say.filter(|drain| memory.keeps_cordon.get(&drain.id()) == Some(&true));
+        wanted.handed_over.extend(keeping.map(|drain| Mark::from(drain.spec.cordon)));
+        let released = release::mark(self.caches, node, &wanted, &leaving).await?
+            || self.let_go(node.name(), leaving.iter()).await?;
+        Ok(if released { Next::Now } else { Next::OnChange })
+    }
+
+    /// For deleted drains that have nothing left on a Node: frees the lock, then removes their finalizers.
+    async fn let_go(&self, node: &str, drains: impl Iterator<Item = &Arc<NodeDrain>> + Clone) -> Result<bool> {
+        drains.clone().for_each(|drain| self.admission.give_back(drain));
+        if self.admission.has_yet_to_unlock(node) {
+            return Ok(false);
+        }
+        for drain in drains {
+            self.caches.drains.remove_finalizer(drain).await?;
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,263 @@
+//! Which of a node's pods to evict now, and what holds the others. No I/O.
+
+use std::collections::HashSet;
+
+use super::{
+    attempts::{Attempts, Terms, Trigger},
+    rooms::Refused,
+};
+use crate::{
+    api::{Blocker, NodeDrain, Time, Uid},
+    cluster::Removal,
+    drain::orders::Orders,
+    pods::{
+        Action, Subject,
+        blocker::{self, Cause, Urgency},
+    },
+};
+
+pub struct Sweep<'a> {
+    pub terms: Terms,
+    /// Pods whose eviction is called for, now or after a wait.
+    pub wanted: HashSet<Uid>,
+    pub due: Vec<(&'a Subject, Trigger)>,
+    pub refused: Vec<Refused<'a>>,
+    remaining: Vec<&'a Subject>,
+    unconfirmed: usize,
+    causes: Vec<(&'a Subject, Cause)>,
+    deadlines: Vec<Time>,
+}
+
+/// How a node's evictions stand.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    /// The pods that hold the drain, and when each was created.
+    pub remaining: Vec<(Uid, Time)>,
+    /// Terminating pods that are no longer waited for.
+    pub unconfirmed: usize,
+    /// Sorted, and not capped.
+    pub blockers: Vec<Blocker>,
+    /// When something changes by time alone.
+    pub next: Option<Time>,
+}
+
+impl Progress {
+    /// Those of the remaining pods that concern `drain`: once it has finished, newer ones do not.
+    pub fn remaining_for(&self, drain: &NodeDrain) -> impl Iterator<Item = &Uid> {
+        let completed = drain.completed_at();
+        self.remaining.iter().filter(move |(_, created)| completed.is_none_or(|at| *created < at)).map(|(pod, _)| pod)
+    }
+}
+
+pub fn sweep<'a>(subjects: &'a [Subject], orders: Option<&Orders>, attempts: &Attempts, now: Time) -> Sweep<'a> {
+    let mut sweep = Sweep {
+        terms: Terms {
+            removal: orders.map_or(Removal::Evict, |orders| orders.removal),
+            grace: orders.and_then(|orders| orders.grace),
+        },
+        wanted: HashSet::new(),
+        due: Vec::new(),
+        refused: Vec::new(),
+        remaining: Vec::new(),
+        unconfirmed: 0,
+        causes: Vec::new(),
+        deadlines: Vec::new(),
+    };
+    let Some(orders) = orders else { return sweep };
+    let going: Vec<_> = subjects.iter().filter(|subject| subject.must_go(orders.completed)).collect();
+    sweep.remaining = going.iter().copied().filter(|subject| orders.patience.waits_for(&subject.pod, now)).collect();
+    sweep.unconfirmed = going.len() - sweep.remaining.len();
+    let wave = sweep.remaining.iter().map(|subject| subject.fate.order).min();
+    for subject in going {
+        if subject.pod.meta.is_deleting() {
+            sweep.await_end(subject, orders, attempts, now);
+        } else if orders.removal == Removal::Delete {
+            sweep.remove(subject, attempts, now);
+        } else if subject.fate.action == Action::WaitCompleted {
+            sweep.causes.push((subject, blocker::waits_for_completion()));
+        } else if Some(subject.fate.order) == wave {
+            sweep.remove(subject, attempts, now);
+        }
+    }
+    sweep
+}
+
+impl<'a> Sweep<'a> {
+    fn remove(&mut self, subject: &'a Subject, attempts: &Attempts, now: Time) {
+        let pod = &subject.pod;
+        let is_due = self.schedule(subject, attempts, now);
+        if attempts.is_held_by_budget(pod) {
+            let waits = !is_due && !attempts.is_in_flight(pod);
+            self.refused.push(Refused { subject, waits, at: attempts.refused_at(pod) });
+        }
+        let refusal = attempts.answer(pod).and_then(|answer| blocker::refused(subject, answer));
+        let cause = refusal.or_else(|| attempts.has_returned(pod).then(|| blocker::keeps_returning(pod)));
+        self.causes.extend(cause.map(|cause| (subject, cause)));
+    }
+
+    fn await_end(&mut self, subject: &'a Subject, orders: &Orders, attempts: &Attempts, now: Time) {
+        let pod = &subject.pod;
+        // Asking again with a shorter grace period brings the end forward, and no budget applies any more.
+        let grace =
+            orders.grace.or(pod.spec.termination_grace_period_seconds.filter(|_| orders.removal == Removal::Delete));
+        if grace.is_some_and(|grace| grace.max(1) < pod.meta.deletion_grace_period_seconds) {
+            self.schedule(subject, attempts, now);
+        }
+        if !orders.patience.waits_for(pod, now) {
+            return;
+        }
+        self.deadlines.extend(orders.patience.ends(pod));
+        self.deadlines.extend(blocker::overdue_at(pod));
+        if blocker::overdue_at(pod).is_some_and(|at| now >= at) {
+            self.causes.push((subject, blocker::overdue(pod)));
+        } else if attempts.has_returned(pod) {
+            self.causes.push((subject, blocker::keeps_returning(pod)));
+        }
+    }
+
+    /// Returns whether its eviction is due now.
+    fn schedule(&mut self, subject: &'a Subject, attempts: &Attempts, now: Time) -> bool {
+        self.wanted.insert(subject.pod.meta.uid.clone());
+        let Some((at, trigger)) = attempts.due(subject, self.terms) else { return false };
+        if at <= now {
+            self.due.push((subject, trigger));
+        }
+        self.deadlines.push(at);
+        at <= now
+    }
+
+    pub fn progress(mut self, attempts: &mut Attempts, reported: &[&Blocker], now: Time) -> Progress {
+        let mut blockers = Vec::new();
+        for (Subject { pod, .. }, cause) in self.causes {
+            let same = reported.iter().filter(|old| old.pod.uid == pod.meta.uid && old.reason == cause.reason);
+            let since = attempts.blocked_since(pod, cause.reason, same.map(|old| old.since).min(), now);
+            self.deadlines.extend((cause.urgency == Urgency::IfItLasts).then(|| since + blocker::PATIENCE));
+            blockers.push(cause.into_blocker(pod, since, now));
+        }
+        blocker::sort(&mut blockers);
+        Progress {
+            remaining: self
+                .remaining
+                .iter()
+                .map(|subject| (subject.pod.meta.uid.clone(), subject.pod.meta.created()))
+                .collect(),
+            unconfirmed: self.unconfirmed,
+            blockers,
+            next: self.deadlines.into_iter().filter(|at| *at > now).min(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::BlockerReason,
+        fixtures::{at, pod, seeded, subject},
+        pods::{Answer, Patience, Stay},
+    };
+
+    fn orders() -> Orders {
+        let seniority = (at(0), String::new());
+        Orders {
+            grace: None,
+            removal: Removal::Evict,
+            wants_force: false,
+            patience: Patience::UntilGone,
+            completed: None,
+            seniority,
+        }
+    }
+
+    /// Deleted at 0 s.
+    fn terminating(grace: i64) -> Subject {
+        subject(pod("p", json!({"metadata": {"deletionTimestamp": at(grace), "deletionGracePeriodSeconds": grace}})))
+    }
+
+    fn run(subjects: &[Subject], orders: &Orders, attempts: &mut Attempts, seconds: i64) -> (Vec<String>, Progress) {
+        attempts.observe(&subjects.iter().map(|subject| subject.pod.clone()).collect::<Vec<_>>(), at(seconds));
+        let sweep = sweep(subjects, Some(orders), attempts, at(seconds));
+        let due = sweep.due.iter().map(|(subject, _)| subject.pod.meta.name.clone()).collect();
+        (due, sweep.progress(attempts, &[], at(seconds)))
+    }
+
+    #[test]
+    fn a_terminating_pod_is_waited_for_as_long_as_is_useful() {
+        const WEEK: i64 = 604_800;
+        for (patience, grace, seconds, remaining, overdue) in [
+            (Patience::UntilGone, 30, 39, 1, false),
+            (Patience::UntilGone, 30, 40, 1, true),
+            (Patience::GracePeriod, 30, 29, 1, false),
+            (Patience::GracePeriod, 30, 30, 0, false),
+            (Patience::OneSecond, WEEK, 0, 1, false),
+            (Patience::OneSecond, WEEK, 1, 0, false),
+        ] {
+            let (due, progress) =
+                run(&[terminating(grace)], &Orders { patience, ..orders() }, &mut Attempts::default(), seconds);
+            let is_overdue =
+                progress.blockers.iter().any(|blocker| blocker.reason == BlockerReason::TerminationOverdue);
+            assert_eq!(
+                (progress.remaining.len(), progress.unconfirmed, is_overdue),
+                (remaining, 1 - remaining, overdue)
+            );
+            assert!(due.is_empty());
+        }
+    }
+
+    #[test]
+    fn a_longer_grace_period_is_shortened() {
+        for (grace, due) in [(29, 1), (30, 0)] {
+            let orders = Orders { grace: Some(grace), ..orders() };
+            assert_eq!(run(&[terminating(30)], &orders, &mut Attempts::default(), 0).0.len(), due);
+        }
+    }
+
+    #[test]
+    fn a_refused_pod_holds_back_no_other_of_its_wave() {
+        let (mut attempts, subjects) = (Attempts::default(), ["a", "b"].map(|name| subject(pod(name, json!({})))));
+        run(&subjects, &orders(), &mut attempts, 0);
+        attempts.send(&subjects[0], Terms { removal: Removal::Evict, grace: None }, Trigger::First);
+        attempts.land(&subjects[0].pod.meta.uid, Some((Answer::Webhook("no".into()), at(0))));
+        let (due, progress) = run(&subjects, &orders(), &mut attempts, 1);
+        assert_eq!((due, progress.blockers.len(), progress.next), (vec!["b".to_owned()], 1, Some(at(5))));
+    }
+
+    #[test]
+    fn after_completion_only_older_pods_go() {
+        let subjects = [9, 10]
+            .map(|second| subject(pod(&second.to_string(), json!({"metadata": {"creationTimestamp": at(second)}}))));
+        assert_eq!(
+            run(&subjects, &Orders { completed: Some(at(10)), ..orders() }, &mut Attempts::default(), 20).0,
+            ["9"]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn exactly_the_lowest_wave_is_evicted(
+            pods in prop::collection::vec((-1..2_i64, 0..3_usize, any::<bool>()), 0..8),
+            force in any::<bool>(),
+        ) {
+            let actions = [Action::Evict, Action::WaitCompleted, Action::Stay(Stay::Skipped)];
+            let subjects: Vec<_> = pods.iter().enumerate().map(|(n, (order, action, deleted))| {
+                let mut subject = subject(pod(&n.to_string(), json!({"metadata": {"deletionTimestamp": deleted.then(|| at(30))}})));
+                (subject.fate.order, subject.fate.action) = (*order, actions[*action]);
+                subject
+            }).collect();
+            let removal = if force { Removal::Delete } else { Removal::Evict };
+            let (due, progress) = run(&subjects, &Orders { removal, ..orders() }, &mut Attempts::default(), 0);
+
+            let going = pods.iter().filter(|(_, action, _)| *action != 2);
+            prop_assert_eq!(progress.remaining.len(), going.clone().count());
+            for (n, (order, action, deleted)) in pods.iter().enumerate() {
+                let its_turn = *action == 0 && going.clone().all(|(other, ..)| other >= order);
+                prop_assert_eq!(due.contains(&n.to_string()), !deleted && *action != 2 && (force || its_turn));
+            }
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! What decant puts on a Node, and the record of it.
+//!
+//! A mark is decant's only if decant added it. That is recorded in the patch that adds it, under a resourceVersion
+//! check, so the record cannot be wrong whenever the process dies.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use strum::{Display, EnumString, VariantArray};
+
+use crate::{
+    api::{ConditionType, CordonKind, Time, names},
+    cluster::objects::{Node, Taint},
+};
+
+/// These names are stored in the annotation [`names::ADDED`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Mark {
+    Unschedulable,
+    CordonTaint,
+    QueuedTaint,
+    LoadBalancerLabel,
+    /// The right to write the Node's drain conditions. They are in its status, so they take a request of their own.
+    Conditions,
+}
+
+pub type Marks = BTreeSet<Mark>;
+
+pub const CORDONS: [Mark; 2] = [Mark::Unschedulable, Mark::CordonTaint];
+
+impl From<CordonKind> for Mark {
+    fn from(kind: CordonKind) -> Self {
+        match kind {
+            CordonKind::Unschedulable => Self::Unschedulable,
+            CordonKind::Taint => Self::CordonTaint,
+        }
+    }
+}
+
+impl Mark {
+    pub fn is_on(self, node: &Node) -> bool {
+        match self {
+            Self::Unschedulable => node.has_cordon(CordonKind::Unschedulable),
+            Self::CordonTaint => node.has_cordon(CordonKind::Taint),
+            Self::QueuedTaint => node.has_taint(names::QUEUED_TAINT),
+            Self::LoadBalancerLabel => node.meta.labels.has(names::EXCLUDE_FROM_LOAD_BALANCERS),
+            Self::Conditions => [ConditionType::Drained, ConditionType::DrainInProgress]
+                .iter()
+                .any(|own| node.condition(own.into()).is_some()),
+        }
+    }
+}
+
+pub fn owned(node: &Node) -> Marks {
+    node.meta
+        .annotations
+        .get(names::ADDED)
+        .unwrap_or_default()
+        .split(',')
+        .filter_map(|mark| mark.parse().ok())
+        .collect()
+}
+
+pub fn has_any(node: &Node) -> bool {
+    node.is_held() || node.meta.annotations.has(names::ADDED)
+}
+
+/// How the Node should be. A mark of decant's that is in none of the sets is taken off.
+#[derive(Clone, Debug, Default)]
+pub struct Wanted {
+    pub held: bool,
+    /// Added if missing.
+    pub present: Marks,
+    /// Left as they are.
+    pub untouched: Marks,
+    /// Left on the Node, and no longer decant's.
+    pub handed_over: Marks,
+}
+
+impl Wanted {
+    pub fn hold(&mut self, cordon: CordonKind) {
+        self.held = true;
+        self.present.extend([cordon.into(), Mark::LoadBalancerLabel, Mark::Conditions]);
+    }
+
+    /// Undoes nothing yet.
+    pub fn keep_all(&mut self, node: &Node) {
+        self.held |= node.is_held();
+        self.untouched.extend(owned(node));
+    }
+}
+
+#[derive(Debug)]
+pub struct Change {
+    pub patch: Value,
+    pub added: Marks,
+    pub removed: Marks,
+    pub handed_over: Marks,
+}
+
+/// The one patch that makes the Node as wanted, if it is not.
+pub fn change(node: &Node, wanted: &Wanted, now: Time) -> Option<Change> {
+    let before = owned(node);
+    let handed_over = &before & &wanted.handed_over;
+    let added: Marks = wanted.present.iter().copied().filter(|mark| !mark.is_on(node)).collect();
+    let removed = &(&(&before - &handed_over) - &wanted.present) - &wanted.untouched;
+    let after = &(&(&before - &handed_over) - &removed) | &added;
+    if after == before && wanted.held == node.is_held() && added.iter().all(|mark| *mark == Mark::Conditions) {
+        return None;
+    }
+
+    let record = after.iter().map(Mark::to_string).reduce(|all, mark| format!("{all},{mark}"));
+    let mut patch = json!({"metadata": {"annotations": {names::ADDED: record}}});
+    if wanted.held != node.is_held() {
+        let since = wanted.held.then(|| now.to_rfc3339_opts(chrono::SecondsFormat::Millis, true));
+        patch["metadata"]["annotations"][names::HELD_SINCE] = json!(since);
+    }
+    let mut taints = node.spec.taints.clone();
+    let mut set_taint = |key: &str, effect: &str, on: bool| {
+        taints.retain(|taint| taint.key != key || taint.effect != effect);
+        taints.extend(on.then(|| Taint {
+            key: key.into(),
+            value: String::new(),
+            effect: effect.into(),
+            time_added: None,
+        }));
+    };
+    for (mark, on) in added.iter().map(|mark| (mark, true)).chain(removed.iter().map(|mark| (mark, false))) {
+        match mark {
+            Mark::Unschedulable => patch["spec"]["unschedulable"] = json!(on.then_some(true)),
+            Mark::CordonTaint => set_taint(names::CORDON_TAINT, "NoSchedule", on),
+            Mark::QueuedTaint => set_taint(names::QUEUED_TAINT, "PreferNoSchedule", on),
+            // Another value means that someone else has since set the label for their own ends.
+            Mark::LoadBalancerLabel
+                if on || node.meta.labels.get(names::EXCLUDE_FROM_LOAD_BALANCERS) == Some("true") =>
+            {
+                patch["metadata"]["labels"][names::EXCLUDE_FROM_LOAD_BALANCERS] = json!(on.then_some("true"));
+            }
+            Mark::LoadBalancerLabel | Mark::Conditions => {}
+        }
+    }
+    if taints != node.spec.taints {
+        patch["spec"]["taints"] = json!(taints);
+    }
+    Some(Change { patch, added, removed, handed_over })
+}
+
+/// The command by which a person lifts a cordon that decant has left.
+pub fn how_to_lift(mark: Mark, node: &str) -> String {
+    match mark {
+        Mark::CordonTaint => format!("kubectl taint node {node} {}-", names::CORDON_TAINT),
+        _ => format!("kubectl uncordon {node}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fixtures::{at, merge, node, seeded};
+
+    /// Applies the change, and checks that nothing is left to do.
+    fn settle(fields: &mut Value, wanted: &Wanted) {
+        if let Some(change) = change(&node("n", fields.clone()), wanted, at(0)) {
+            merge(fields, change.patch);
+        }
+        assert!(change(&node("n", fields.clone()), wanted, at(0)).is_none(), "{fields}");
+    }
+
+    fn holding(kinds: &[CordonKind]) -> Wanted {
+        let mut wanted = Wanted::default();
+        kinds.iter().for_each(|kind| wanted.hold(*kind));
+        wanted
+    }
+
+    #[test]
+    fn the_record_is_stored_in_this_form() {
+        let mut fields = json!({});
+        settle(&mut fields, &holding(CordonKind::VARIANTS));
+        assert_eq!(
+            fields["metadata"]["annotations"],
+            json!({
+                "decant.dev/added": "unschedulable,cordon-taint,load-balancer-label,conditions",
+                "decant.dev/held-since": "2027-01-15T08:00:00.000Z",
+            })
+        );
+    }
+
+    #[test]
+    fn a_cordon_that_is_handed_over_outlasts_the_other_holds() {
+        let (mut fields, mut wanted) = (json!({}), holding(&[CordonKind::Unschedulable]));
+        settle(&mut fields, &wanted);
+        wanted.handed_over.insert(Mark::Unschedulable);
+        settle(&mut fields, &wanted);
+        settle(&mut fields, &Wanted::default());
+        assert_eq!(fields, json!({"metadata": {"annotations": {}, "labels": {}}, "spec": {"unschedulable": true}}));
+    }
+
+    #[test]
+    fn a_label_that_another_has_taken_over_stays() {
+        let mut fields = json!({});
+        settle(&mut fields, &holding(&[CordonKind::Taint]));
+        fields["metadata"]["labels"][names::EXCLUDE_FROM_LOAD_BALANCERS] = json!("karpenter");
+        settle(&mut fields, &Wanted::default());
+        assert!(Mark::LoadBalancerLabel.is_on(&node("n", fields)));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_holds_leave_the_node_as_it_was(
+            before in any::<[bool; 3]>(),
+            holds in prop::collection::vec(prop::sample::subsequence(CordonKind::VARIANTS, 0..=2), 1..6),
+        ) {
+            let mut taints = vec![json!({"key": "gpu", "value": "a", "effect": "NoExecute", "timeAdded": at(0)})];
+            taints.extend(before[1].then(|| json!({"key": names::CORDON_TAINT, "effect": "NoSchedule"})));
+            let mut fields = json!({
+                "metadata": {"labels": {names::EXCLUDE_FROM_LOAD_BALANCERS: before[2].then_some("true")}},
+                "spec": {"unschedulable": before[0], "taints": taints},
+            });
+            let original = node("n", fields.clone());
+            for kinds in &holds {
+                settle(&mut fields, &holding(kinds));
+                let held = node("n", fields.clone());
+                for kind in CordonKind::VARIANTS {
+                    prop_assert_eq!(held.has_cordon(*kind), kinds.contains(kind) || original.has_cordon(*kind));
+                }
+            }
+            settle(&mut fields, &Wanted::default());
+            prop_assert_eq!(node("n", fields), original);
+        }
+    }
+}

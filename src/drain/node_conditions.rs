@@ -1,0 +1,67 @@
+//! The standard conditions `DrainInProgress` and `Drained` on a held Node.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::marks::{self, Mark};
+use crate::{
+    api::{self, ConditionStatus, ConditionType, DrainPhase, NodeDrain, Reason, Time},
+    cluster::{Caches, Controller, Custom, Next, Result, Store, objects::Node},
+};
+
+pub struct NodeConditions<'a>(pub &'a Caches);
+
+impl Controller for NodeConditions<'_> {
+    const NAME: &'static str = "node-conditions";
+    const CONCURRENCY: usize = 8;
+    type Memory = ();
+
+    async fn pass(&self, name: &str, (): &mut ()) -> Result<Next> {
+        let node = self.0.nodes.get(name).filter(|node| marks::owned(node).contains(&Mark::Conditions));
+        if let Some(node) = node
+            && let Some(conditions) = changes(&node, &self.0.drains_of(name), api::now())
+        {
+            self.0.nodes.patch_status(&node, json!({"conditions": conditions})).await?;
+        }
+        Ok(Next::Done)
+    }
+}
+
+/// `None` when the Node is right already, or is about to be released.
+fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Value>> {
+    let holders = drains.iter().filter(|drain| !drain.is_deleting() && drain.node_uid() == Some(&node.meta.uid));
+    let states = holders.filter_map(|drain| Some((drain.status.as_ref()?.phase?, drain.drained()?.known_reason()?)));
+    let (_, phase, reason) = states
+        .filter_map(|(phase, reason)| match phase {
+            DrainPhase::Draining => Some((0, phase, Reason::Draining)),
+            DrainPhase::GaveUp => Some((1, phase, Reason::GaveUp)),
+            DrainPhase::Drained => Some((2, phase, reason)),
+            DrainPhase::Cordoned => Some((3, phase, Reason::CordonOnly)),
+            DrainPhase::Queued => None,
+        })
+        .min_by_key(|(rank, ..)| *rank)?;
+    let wanted =
+        [(ConditionType::DrainInProgress, DrainPhase::Draining), (ConditionType::Drained, DrainPhase::Drained)];
+    let changed = wanted.into_iter().filter_map(|(r#type, when)| {
+        let status = ConditionStatus::from(phase == when);
+        let same_status = node.condition(r#type.into()).filter(|old| old.is(status));
+        same_status.is_none_or(|old| old.reason != reason.to_string()).then(|| {
+            json!({
+                "type": r#type.to_string(),
+                "status": status,
+                "reason": reason.to_string(),
+                "message": "held by decant; see kubectl get nodedrains",
+                "lastTransitionTime": api::stamp(same_status.and_then(|old| old.last_transition_time).unwrap_or(now)),
+                "lastHeartbeatTime": api::stamp(now),
+            })
+        })
+    });
+    Some(changed.collect::<Vec<_>>()).filter(|changed| !changed.is_empty())
+}
+
+pub async fn remove(nodes: &Store<Node>, node: &Node) -> Result<()> {
+    let types = [ConditionType::DrainInProgress, ConditionType::Drained];
+    let deletions = types.map(|r#type| json!({"type": r#type.to_string(), "$patch": "delete"}));
+    nodes.patch_status(node, json!({"conditions": deletions})).await
+}

@@ -1,0 +1,74 @@
+//! Changing a Node's marks, and what a deleted NodeDrain leaves behind.
+
+use std::sync::Arc;
+
+use super::{
+    marks::{self, CORDONS, Change, Mark, Wanted},
+    node_conditions,
+};
+use crate::{
+    api::{self, EventReason, NodeDrain, OnRelease, names},
+    cluster::{Caches, Custom, Event, Result, objects::Node},
+    text,
+};
+
+/// Whether the cordon of `drain` stays on the Node when the drain goes. Uninstalling decant is no sign that a node is
+/// fit for service.
+pub fn keeps_cordon(drain: &NodeDrain, crd_is_going: bool) -> bool {
+    crd_is_going || drain.spec.on_release == OnRelease::KeepCordoned || drain.is_annotated(&[names::KEEP_CORDON])
+}
+
+/// Makes the Node as wanted on behalf of `drains`. Returns whether that took a write.
+pub async fn mark(caches: &Caches, node: &Node, wanted: &Wanted, drains: &[Arc<NodeDrain>]) -> Result<bool> {
+    let Some(change) = marks::change(node, wanted, api::now()) else { return Ok(false) };
+    if change.removed.contains(&Mark::Conditions) && Mark::Conditions.is_on(node) {
+        // They go first, while the record still says that they are decant's.
+        node_conditions::remove(&caches.nodes, node).await?;
+        return Ok(true);
+    }
+    caches.nodes.patch(node, change.patch.clone()).await?;
+    for event in events(node, wanted, &change, drains) {
+        caches.events.on_node(node, &event);
+    }
+    Ok(true)
+}
+
+fn events(node: &Node, wanted: &Wanted, change: &Change, drains: &[Arc<NodeDrain>]) -> Vec<Event> {
+    let names = text::list(drains.iter().map(|drain| drain.name()), 5);
+    let was_lifted = |drain: &Arc<NodeDrain>| drain.is_cordoned() && change.added.contains(&drain.spec.cordon.into());
+    let mut events = Vec::new();
+    if node.is_held() && drains.iter().any(was_lifted) {
+        let message = format!(
+            "the cordon was lifted while NodeDrain {names} holds the node, so decant put it back; to cancel, delete the \
+             NodeDrain or, if a Machine made it, annotate the Machine {}",
+            names::KEEP_NODE,
+        );
+        events.push(Event::warning(EventReason::Cordon, message));
+    } else if wanted.held && (!node.is_held() || CORDONS.iter().any(|mark| change.added.contains(mark))) {
+        let why = drains.iter().find_map(|drain| drain.spec.reason.as_ref()).map(|reason| format!(": {reason}"));
+        events.push(Event::normal(
+            EventReason::Cordon,
+            format!("cordoned for NodeDrain {names}{}", why.unwrap_or_default()),
+        ));
+    }
+    for mark in change.handed_over.iter().filter(|mark| mark.is_on(node)) {
+        let lift = marks::how_to_lift(*mark, node.name());
+        events.push(if drains.is_empty() {
+            Event::warning(
+                EventReason::CordonKept,
+                format!("its NodeDrain vanished without a release, so the cordon stays; to lift it, {lift}"),
+            )
+        } else {
+            Event::normal(
+                EventReason::CordonKept,
+                format!("NodeDrain {names} was released and left its cordon; to lift it, {lift}"),
+            )
+        });
+    }
+    if node.is_held() && !wanted.held && change.handed_over.is_empty() {
+        let stays = CORDONS.iter().any(|mark| mark.is_on(node) && !change.removed.contains(mark));
+        let outcome = if stays { "a cordon that is not decant's stays" } else { "the node is back in service" };
+        events.push(Event::normal(EventReason::Uncordon, format!("NodeDrain {names} was released; {outcome}")));
+    }
+    events
+}

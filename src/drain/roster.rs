@@ -1,0 +1,83 @@
+//! The NodeDrains that name one node, sorted by where each stands. No I/O.
+
+use std::sync::Arc;
+
+use super::{
+    admission::{Verdict, Wait},
+    marks::{self, Mark, Wanted},
+};
+use crate::{
+    api::NodeDrain,
+    cluster::{Custom, objects::Node},
+};
+
+/// Each list is oldest first.
+#[derive(Default)]
+pub struct Roster {
+    /// Not yet safe to act on, since their deletion would go unnoticed.
+    pub without_finalizer: Vec<Arc<NodeDrain>>,
+    /// Their Node does not exist.
+    pub strays: Vec<Arc<NodeDrain>>,
+    /// They name the Node, but have yet to record its UID.
+    pub untied: Vec<Arc<NodeDrain>>,
+    /// Admission has yet to answer for one.
+    pub undecided: bool,
+    pub waiting: Vec<(Arc<NodeDrain>, Wait)>,
+    pub holders: Vec<Arc<NodeDrain>>,
+    /// Deleted, whatever their Node.
+    pub leaving: Vec<Arc<NodeDrain>>,
+}
+
+impl Roster {
+    pub fn new(
+        drains: Vec<Arc<NodeDrain>>,
+        node: Option<&Node>,
+        verdict: impl Fn(&NodeDrain) -> Option<Verdict>,
+    ) -> Self {
+        let mut roster = Self::default();
+        for drain in drains {
+            match (drain.is_deleting(), drain.has_finalizer(), node, drain.node_uid()) {
+                (true, true, ..) => roster.leaving.push(drain),
+                (true, false, ..) => {}
+                (false, false, ..) => roster.without_finalizer.push(drain),
+                (.., Some(_), None) => roster.untied.push(drain),
+                (.., Some(node), Some(uid)) if node.meta.uid == *uid => match verdict(&drain) {
+                    Some(Verdict::Admitted) => roster.holders.push(drain),
+                    Some(Verdict::Wait(wait)) => roster.waiting.push((drain, wait)),
+                    None => roster.undecided = true,
+                },
+                _ => roster.strays.push(drain),
+            }
+        }
+        roster
+    }
+
+    pub fn leaving_from<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Arc<NodeDrain>> {
+        self.leaving.iter().filter(|drain| drain.node_uid() == Some(&node.meta.uid))
+    }
+
+    /// How the Node should be once those that are leaving have left.
+    pub fn wanted(&self) -> Wanted {
+        let mut wanted = Wanted::default();
+        for holder in &self.holders {
+            wanted.hold(holder.spec.cordon);
+        }
+        if self.holders.is_empty() && self.waiting.iter().any(|(_, wait)| wait.is_for_a_turn()) {
+            wanted.present.insert(Mark::QueuedTaint);
+        }
+        wanted
+    }
+
+    /// How the Node should be while nothing is being released. `unreadable` says that a NodeDrain which cannot be read
+    /// names it too.
+    pub fn wanted_meanwhile(&self, node: &Node, unreadable: bool) -> Wanted {
+        let mut wanted = self.wanted();
+        if self.undecided || unreadable || self.leaving_from(node).next().is_some() {
+            wanted.keep_all(node);
+        } else if self.holders.is_empty() {
+            // Someone stripped a finalizer, so nothing says whether the node is fit for service.
+            wanted.handed_over.extend(marks::CORDONS);
+        }
+        wanted
+    }
+}

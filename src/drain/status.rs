@@ -1,0 +1,282 @@
+//! A NodeDrain's next status. No I/O.
+
+use chrono::SubsecRound;
+
+use super::{
+    admission::Wait,
+    evict::Progress,
+    orders::{Mode, mode},
+};
+use crate::{
+    api::{self, ConditionType, DrainPhase, NodeDrain, NodeDrainStatus, OnTimeout, PodCounts, Reason, Time, Uid},
+    cluster::Error,
+    pods::blocker,
+    text,
+};
+
+pub enum Report<'a> {
+    /// The Node exists and has this UID.
+    Tied(&'a Uid),
+    /// A fresh read has shown that the Node does not exist.
+    NoNode,
+    Waiting(&'a Wait),
+    Held(Held<'a>),
+}
+
+pub struct Held<'a> {
+    pub cordoned: bool,
+    pub progress: Result<&'a Progress, &'a Error>,
+    /// How many pods have held this drain, at one time or another.
+    pub counted: usize,
+    pub wants_force: bool,
+    /// A fresh read has shown that nothing remains.
+    pub confirmed: bool,
+}
+
+pub fn next(drain: &NodeDrain, report: &Report, now: Time) -> NodeDrainStatus {
+    let mut draft = Draft { drain, status: drain.status.clone().unwrap_or_default(), now };
+    let node = &drain.spec.node_name;
+    draft.status.node_uid = drain.node_uid().cloned();
+    match report {
+        Report::Tied(uid) => {
+            draft.status.node_uid = Some((*uid).clone());
+            draft.status.phase = Some(DrainPhase::Queued);
+            draft.status.conditions.0.clear();
+        }
+        Report::NoNode if drain.is_finished() => {}
+        Report::NoNode if drain.node_uid().is_some() => {
+            let message = format!("node {node} was deleted, or replaced by another of its name");
+            draft.set(ConditionType::Cordoned, false, Reason::NodeGone, &message);
+            draft.finish(Reason::NodeGone, &message);
+        }
+        Report::NoNode => draft.queue(Reason::NodeNotFound, &format!("there is no node {node}; check spec.nodeName")),
+        Report::Waiting(wait) => draft.queue(wait.reason, &wait.message),
+        Report::Held(held) => draft.hold(held),
+    }
+    draft.status.conditions.observe(drain.metadata.generation);
+    draft.status
+}
+
+struct Draft<'a> {
+    drain: &'a NodeDrain,
+    status: NodeDrainStatus,
+    now: Time,
+}
+
+impl Draft<'_> {
+    fn set(&mut self, r#type: ConditionType, holds: bool, reason: Reason, message: &str) {
+        self.status.conditions.set(r#type, holds, reason, message, self.now);
+    }
+
+    fn unfinished(&mut self, phase: DrainPhase, reason: Reason, message: &str) {
+        self.status.phase = Some(phase);
+        self.set(ConditionType::Drained, false, reason, message);
+    }
+
+    fn queue(&mut self, reason: Reason, message: &str) {
+        self.set(ConditionType::Cordoned, false, reason, message);
+        self.unfinished(DrainPhase::Queued, reason, message);
+    }
+
+    fn finish(&mut self, reason: Reason, message: &str) {
+        self.status.phase = Some(DrainPhase::Drained);
+        self.status.completed_at = Some(self.now.trunc_subsecs(0));
+        self.status.blockers.clear();
+        self.status.pods.iter_mut().for_each(|pods| pods.remaining = 0);
+        self.set(ConditionType::Drained, true, reason, message);
+    }
+
+    fn hold(&mut self, held: &Held) {
+        let mode = mode(self.drain, self.now);
+        self.status.admitted_at.get_or_insert(self.now.trunc_subsecs(0));
+        if held.cordoned {
+            self.set(ConditionType::Cordoned, true, Reason::Cordoned, "the node takes no new pods");
+        }
+        match (mode, held.progress) {
+            (_, Err(error)) if !held.cordoned => self.fail(&format!("cannot cordon the node: {error}"), false),
+            (Mode::CordonOnly, _) => {
+                (self.status.started_at, self.status.pods) = (None, None);
+                self.status.blockers.clear();
+                self.unfinished(
+                    DrainPhase::Cordoned,
+                    Reason::CordonOnly,
+                    "the target is Cordoned, so nothing is evicted",
+                );
+            }
+            (Mode::GaveUp, _) => {
+                let message = format!(
+                    "gave up after {}, and kept the cordon; raise the timeout to go on, or cancel the drain. {}",
+                    self.drain.spec.timeout,
+                    blocker::summary(&self.status.blockers),
+                );
+                self.unfinished(DrainPhase::GaveUp, Reason::GaveUp, message.trim_end());
+            }
+            (Mode::Finished, Err(_)) => {}
+            (Mode::Finished, Ok(progress)) => self.count(progress, held.counted),
+            (Mode::Evicting, Err(error)) => self.fail(&error.to_string(), true),
+            (Mode::Evicting, Ok(progress)) => self.evict(progress, held),
+        }
+    }
+
+    fn fail(&mut self, cause: &str, cordoned: bool) {
+        let message = format!("{cause}; decant keeps retrying");
+        if !cordoned {
+            self.set(ConditionType::Cordoned, false, Reason::DrainError, &message);
+        }
+        if !self.drain.is_finished() {
+            let before_evicting = if cordoned { DrainPhase::Cordoned } else { DrainPhase::Queued };
+            let phase = if self.status.started_at.is_some() { DrainPhase::Draining } else { before_evicting };
+            self.unfinished(phase, Reason::DrainError, &message);
+        }
+    }
+
+    fn count(&mut self, progress: &Progress, counted: usize) {
+        let remaining: Vec<_> = progress.remaining_for(self.drain).collect();
+        let number = |n: usize| i32::try_from(n).unwrap_or(i32::MAX);
+        // The stored total carries the count across a restart.
+        let total = number(counted.max(remaining.len())).max(self.status.pods.unwrap_or_default().total);
+        self.status.pods = Some(PodCounts { total, remaining: number(remaining.len()) });
+        let own = progress.blockers.iter().filter(|blocker| remaining.contains(&&blocker.pod.uid));
+        self.status.blockers = own.take(blocker::MOST_LISTED).cloned().collect();
+    }
+
+    fn evict(&mut self, progress: &Progress, held: &Held) {
+        let (spec, second) = (&self.drain.spec, self.now.trunc_subsecs(0));
+        self.status.started_at.get_or_insert(second);
+        self.count(progress, held.counted.max(progress.unconfirmed));
+        if held.confirmed {
+            return match (self.status.forced_at, progress.unconfirmed) {
+                (Some(_), _) => self.finish(Reason::Forced, "pods were deleted after a timeout"),
+                (None, 0) => self.finish(Reason::Drained, "every pod that had to go is gone"),
+                (None, pods) => {
+                    let message =
+                        format!("the node is unreachable, so the end of {} is unconfirmed", text::count(pods, "pod"));
+                    self.finish(Reason::Unreachable, &message);
+                }
+            };
+        }
+        if held.wants_force && !progress.remaining.is_empty() {
+            self.status.forced_at.get_or_insert(second);
+        }
+        // No count is given here, since a Machine copies this message and would be written as often.
+        let summary = blocker::summary(&progress.blockers);
+        let (reason, message) = if self.drain.is_overdue(self.now) {
+            let now_what =
+                if spec.on_timeout == OnTimeout::DeletePods { "deleting what is left" } else { "still trying" };
+            (Reason::TimedOut, format!("not drained within {}; {now_what}. {summary}", spec.timeout))
+        } else if progress.blockers.iter().any(|blocker| blocker.needs_action) {
+            (Reason::Blocked, summary)
+        } else if summary.is_empty() {
+            (Reason::Draining, "evicting pods".to_owned())
+        } else {
+            (Reason::Draining, summary)
+        };
+        self.unfinished(DrainPhase::Draining, reason, message.trim_end());
+    }
+}
+
+/// Whether the change is only progress, which may be gathered up for a moment before it is written.
+pub fn is_only_progress(old: &NodeDrainStatus, new: &NodeDrainStatus) -> bool {
+    let headline = |status: &NodeDrainStatus| {
+        let mut headline = NodeDrainStatus { pods: None, blockers: Vec::new(), ..status.clone() };
+        for condition in &mut headline.conditions.0 {
+            if matches!(condition.known_reason(), Some(Reason::Draining | Reason::Blocked | Reason::TimedOut)) {
+                condition.message.clear();
+            }
+            if condition.known_reason() == Some(Reason::Blocked) {
+                condition.reason = Reason::Draining.to_string();
+            }
+        }
+        headline
+    };
+    headline(old) == headline(new)
+}
+
+/// What stands in the way, for an event.
+pub fn hold_up(status: &NodeDrainStatus) -> String {
+    let remaining = status.pods.unwrap_or_default().remaining.try_into().unwrap_or_default();
+    let since = status.started_at.map(api::stamp).unwrap_or_default();
+    format!("{} left since {since}. {}", text::count(remaining, "pod"), blocker::summary(&status.blockers))
+        .trim_end()
+        .to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{
+        api::BlockerReason,
+        fixtures::{at, condition, drain, pod},
+        pods::blocker::{Cause, Urgency},
+    };
+
+    fn progress(pods: usize, urgency: Option<Urgency>) -> Progress {
+        let pods: Vec<_> = (0..pods).map(|n| pod(&format!("p{n}"), json!({}))).collect();
+        let blocker = |pod, urgency| Cause::new(BlockerReason::Error, urgency, "no").into_blocker(pod, at(0), at(0));
+        Progress {
+            remaining: pods.iter().map(|pod| (pod.meta.uid.clone(), at(0))).collect(),
+            blockers: pods.iter().filter_map(|pod| Some(blocker(pod, urgency?))).collect(),
+            ..Progress::default()
+        }
+    }
+
+    fn held(fields: &Value, progress: &Progress, confirmed: bool) -> NodeDrainStatus {
+        let held = Held { cordoned: true, progress: Ok(progress), counted: 0, wants_force: false, confirmed };
+        next(&drain("d", fields.clone()), &Report::Held(held), at(100))
+    }
+
+    fn drained(status: &NodeDrainStatus) -> (bool, Reason) {
+        (status.conditions.is_true(ConditionType::Drained), status.conditions.reason(ConditionType::Drained).unwrap())
+    }
+
+    #[test]
+    fn only_a_fresh_read_finishes_a_drain() {
+        let overdue =
+            |on_timeout| json!({"spec": {"timeout": "1m", "onTimeout": on_timeout}, "status": {"startedAt": at(0)}});
+        let unconfirmed = Progress { unconfirmed: 1, ..Progress::default() };
+        let finished = json!({"status": {"completedAt": at(5), "conditions": [condition("Drained", true, "Drained")]}});
+        for (fields, progress, confirmed, expected) in [
+            (json!({}), progress(0, None), false, (false, Reason::Draining)),
+            (json!({}), progress(1, Some(Urgency::Never)), false, (false, Reason::Draining)),
+            (json!({}), progress(1, Some(Urgency::Now)), false, (false, Reason::Blocked)),
+            (json!({}), progress(0, None), true, (true, Reason::Drained)),
+            (json!({}), unconfirmed.clone(), true, (true, Reason::Unreachable)),
+            (json!({"status": {"forcedAt": at(0)}}), unconfirmed, true, (true, Reason::Forced)),
+            (json!({"spec": {"target": "Cordoned"}}), progress(0, None), true, (false, Reason::CordonOnly)),
+            (overdue("Wait"), progress(1, Some(Urgency::Now)), false, (false, Reason::TimedOut)),
+            (overdue("Wait"), progress(0, None), true, (true, Reason::Drained)),
+            (overdue("GiveUp"), progress(0, None), true, (false, Reason::GaveUp)),
+            (finished, progress(1, Some(Urgency::Now)), false, (true, Reason::Drained)),
+        ] {
+            assert_eq!(drained(&held(&fields, &progress, confirmed)), expected, "{fields}");
+        }
+    }
+
+    #[test]
+    fn a_node_that_was_never_seen_is_not_gone() {
+        let status = |fields| next(&drain("d", fields), &Report::NoNode, at(0));
+        assert_eq!(drained(&status(json!({"spec": {"nodeUID": null}}))), (false, Reason::NodeNotFound));
+        assert_eq!(
+            drained(&status(json!({"spec": {"nodeUID": null}, "status": {"nodeUID": "1"}}))),
+            (true, Reason::NodeGone)
+        );
+        assert_eq!(drained(&status(json!({}))), (true, Reason::NodeGone));
+    }
+
+    #[test]
+    fn a_hold_does_not_use_up_the_timeout() {
+        let fields = json!({"spec": {"target": "Cordoned"}, "status": {"startedAt": at(0)}});
+        assert_eq!(held(&fields, &progress(1, None), false).started_at, None);
+    }
+
+    #[test]
+    fn blockers_are_capped_and_count_as_progress() {
+        let (few, many) =
+            (held(&json!({}), &progress(1, None), false), held(&json!({}), &progress(25, Some(Urgency::Now)), false));
+        assert_eq!((many.blockers.len(), many.pods), (20, Some(PodCounts { total: 25, remaining: 25 })));
+        assert!(is_only_progress(&few, &many));
+        assert!(!is_only_progress(&few, &held(&json!({}), &progress(0, None), true)));
+    }
+}

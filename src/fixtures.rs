@@ -1,0 +1,96 @@
+//! Objects for table tests: a plain one of each kind, with the given fields merged in.
+
+use std::sync::Arc;
+
+use proptest::test_runner::{Config, RngSeed};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Machine, NodeDrain, Time, names},
+    cluster::objects::{Budget, Node, Pod},
+    pods::{Action, Fate, Subject},
+};
+
+/// Property tests are repeatable. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` explore further.
+pub fn seeded() -> Config {
+    let config = Config { failure_persistence: None, ..Config::default() };
+    match config.rng_seed {
+        RngSeed::Random => Config { rng_seed: RngSeed::Fixed(1), ..config },
+        RngSeed::Fixed(_) => config,
+    }
+}
+
+/// Seconds after the fixtures were created.
+pub fn at(seconds: i64) -> Time {
+    Time::from_timestamp(1_800_000_000 + seconds, 0).unwrap()
+}
+
+/// A JSON merge patch.
+pub fn merge(base: &mut Value, patch: Value) {
+    match patch {
+        Value::Object(fields) => {
+            if !base.is_object() {
+                *base = json!({});
+            }
+            for (key, value) in fields {
+                if value.is_null() {
+                    base.as_object_mut().unwrap().remove(&key);
+                } else {
+                    merge(&mut base[key], value);
+                }
+            }
+        }
+        other => *base = other,
+    }
+}
+
+pub fn object<T: DeserializeOwned>(name: &str, base: Value, fields: Value) -> T {
+    let metadata =
+        json!({"name": name, "uid": format!("{name}-uid"), "resourceVersion": "1", "creationTimestamp": at(0)});
+    let mut object = json!({"metadata": metadata});
+    merge(&mut object, base);
+    merge(&mut object, fields);
+    serde_json::from_value(object).unwrap()
+}
+
+pub fn ready(status: &str) -> Value {
+    json!({"status": {"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": at(0)}]}})
+}
+
+pub fn pod(name: &str, fields: Value) -> Arc<Pod> {
+    let mut base = ready("True");
+    merge(&mut base, json!({"metadata": {"namespace": "shop"}, "status": {"phase": "Running"}}));
+    object(name, base, fields)
+}
+
+pub fn subject(pod: Arc<Pod>) -> Subject {
+    Subject { pod, fate: Fate { action: Action::Evict, order: 0 }, budgets: Vec::new(), unschedulable: None }
+}
+
+pub fn budget(name: &str, fields: Value) -> Arc<Budget> {
+    object(name, json!({"metadata": {"namespace": "shop"}, "spec": {"selector": {}}}), fields)
+}
+
+pub fn node(name: &str, fields: Value) -> Arc<Node> {
+    let mut node: Node = object(name, ready("True"), fields);
+    node.date_cordons(None, at(0));
+    Arc::new(node)
+}
+
+/// A NodeDrain of the node `n`.
+pub fn drain(name: &str, fields: Value) -> Arc<NodeDrain> {
+    let base =
+        json!({"metadata": {"finalizers": [names::DRAIN_FINALIZER]}, "spec": {"nodeName": "n", "nodeUID": "n-uid"}});
+    object(name, base, fields)
+}
+
+/// A Machine of the node `n`.
+pub fn machine(name: &str, fields: Value) -> Arc<Machine> {
+    object(name, json!({"metadata": {"finalizers": [names::MACHINE_FINALIZER]}, "spec": {"nodeName": "n"}}), fields)
+}
+
+pub fn condition(r#type: &str, holds: bool, reason: &str) -> Value {
+    let status = if holds { "True" } else { "False" };
+    json!({"type": r#type, "status": status, "reason": reason, "message": "", "lastTransitionTime": at(0)})
+}

@@ -1,0 +1,17 @@
+//! decant takes Kubernetes nodes out of service.
+//!
+//! [`api`] has its kinds and names, for programs that ask for drains or own hooks. [`main`] is the `decant` command.
+
+pub mod api;
+mod cli;
+mod cluster;
+mod drain;
+#[cfg(test)]
+mod fixtures;
+mod machine;
+mod pods;
+mod request;
+mod telemetry;
+mod text;
+
+pub use cli::main;

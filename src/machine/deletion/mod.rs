@@ -1,0 +1,158 @@
+//! One pass over a deleted Machine. [`stages`] decides, asking for each fresh fact as it comes to need it; this gathers
+//! them, stores the status, and only then acts.
+
+mod clearance;
+mod infrastructure;
+mod stages;
+mod volumes;
+
+use chrono::TimeDelta;
+
+use self::stages::{Act, Decision, Facts, Need, Snapshot};
+use super::{
+    link::{self, Link},
+    requests::{self, Requests},
+};
+use crate::{
+    api::{self, ConditionType, EventReason, Machine, NodeDrain, Reason, Target},
+    cluster::{Caches, Custom, Error, Event, Next, Query, Result, Waker, objects::Node},
+    request,
+};
+
+#[derive(Default)]
+pub struct Memory {
+    infrastructure: infrastructure::Memory,
+    /// How many times in a row something that cannot be watched has been asked about.
+    polls: u32,
+    /// The last cause that an event was recorded for.
+    cause: String,
+}
+
+pub async fn pass(caches: &Caches, waker: &Waker, machine: &Machine, memory: &mut Memory) -> Result<Next> {
+    let crd = caches.machine_crd.get(&Query::MACHINES.crd_name());
+    let mut facts =
+        Facts { crd_is_going: crd.is_some_and(|crd| crd.meta.is_deleting()).then_some(true), ..Facts::default() };
+    // Each fresh read lands in the caches, so each round decides on all that is known by then.
+    let (link, drain, decision) = loop {
+        let link = link::find(caches, machine);
+        let drain = link.node().and_then(|node| requests::removal(machine, node, Target::Drained).find(&caches.drains));
+        let snapshot = Snapshot { machine, link: &link, drain: drain.as_deref(), facts: &facts, now: api::now() };
+        match stages::decide(&snapshot) {
+            Ok(decision) => break (link, drain, decision),
+            Err(Need::Crd) => facts.crd_is_going = Some(caches.cluster.crd_is_going(&Query::MACHINES).await?),
+            Err(Need::NoNode) => {
+                confirm_no_node(caches, machine).await?;
+                facts.no_node = true;
+            }
+            Err(Need::Volumes(node)) => facts.volumes = Some(volumes::attached(caches, &node, drain.as_deref()).await?),
+            Err(Need::Clearance) => {
+                facts.clearance =
+                    Some(clearance::check(caches, machine, &link, drain.as_deref(), &mut memory.infrastructure).await?);
+                facts.volumes = None;
+            }
+            Err(Need::EndHost) => facts.host = Some(memory.infrastructure.end_host(caches, waker, machine).await),
+        }
+    };
+    let next = if decision.polls {
+        memory.polls += 1;
+        Some(api::now() + TimeDelta::seconds(1 << memory.polls.min(5))).into_iter().chain(decision.next).min()
+    } else {
+        memory.polls = 0;
+        decision.next
+    };
+    carry_out(caches, machine, &link, drain.as_deref(), decision, memory).await?;
+    Ok(next.into())
+}
+
+async fn confirm_no_node(caches: &Caches, machine: &Machine) -> Result<()> {
+    match machine.node_ref().map(|node| &node.name).or(machine.spec.node_name.as_ref()) {
+        Some(name) => caches.nodes.refresh(name).await.map(drop),
+        None => caches.nodes.relist().await.map(drop),
+    }
+}
+
+async fn carry_out(
+    caches: &Caches,
+    machine: &Machine,
+    link: &Link,
+    drain: Option<&NodeDrain>,
+    decision: Decision,
+    memory: &mut Memory,
+) -> Result<()> {
+    let Decision { mut status, act, events, .. } = decision;
+    // Stopping evictions waits for no other write.
+    if let (Act::Suspend, Some(node), Some(drain)) = (act, link.node(), drain) {
+        request::suspend(&caches.drains, drain, node).await?;
+    }
+    // While the request cannot be made, the Machine goes on saying why, rather than flapping with every try.
+    let is_failing =
+        |status: &api::MachineStatus| status.conditions.reason(ConditionType::Drained) == Some(Reason::DrainError);
+    if let Some(old) =
+        machine.status.as_ref().filter(|old| is_failing(old) && drain.is_none() && matches!(act, Act::Request(_)))
+    {
+        status.conditions = old.conditions.clone();
+    }
+    let mut stored = None;
+    if act != Act::LetGo && machine.status.as_ref() != Some(&status) {
+        let Some(written) = caches.machines.set_status(machine, &status).await? else { return Ok(()) };
+        // The store may hold a yet newer version, with a hook that this decision has not seen.
+        if written.metadata.generation != machine.metadata.generation
+            || written.metadata.annotations != machine.metadata.annotations
+        {
+            return Ok(());
+        }
+        stored = Some(written);
+    }
+    let machine = stored.as_deref().unwrap_or(machine);
+    for event in events {
+        let is_repeatable = matches!(event.reason, EventReason::DrainRequeued | EventReason::KeepNodeRefused);
+        if !is_repeatable || std::mem::replace(&mut memory.cause, event.occasion().to_owned()) != event.occasion() {
+            caches.events.on(machine, &event);
+        }
+    }
+
+    match (act, link.node()) {
+        (Act::Request(target), Some(node)) => make_request(caches, machine, node, target).await,
+        (Act::DeleteNode, Some(node)) if !node.meta.is_deleting() => caches.nodes.delete(node).await,
+        (Act::LetGo, _) | (Act::DeleteNode, None) => finish(caches, machine, act).await,
+        _ => Ok(()),
+    }
+}
+
+async fn make_request(caches: &Caches, machine: &Machine, node: &Node, target: Target) -> Result<()> {
+    let request = requests::removal(machine, node, target);
+    let result = request.enforce(&caches.drains).await;
+    if let Err(error) = &result
+        && !error.is_stale()
+        && !matches!(error, Error::NotLeader)
+        && request.find(&caches.drains).is_none()
+        && let Some(mut status) =
+            machine.status.clone().filter(|status| !status.conditions.is_true(ConditionType::Drained))
+    {
+        let message = format!("cannot make the NodeDrain: {error}; decant keeps retrying");
+        status.conditions.set(ConditionType::Drained, false, Reason::DrainError, &message, api::now());
+        status.conditions.observe(machine.metadata.generation);
+        if machine.status.as_ref() != Some(&status) {
+            caches.machines.set_status(machine, &status).await?;
+        }
+    }
+    result
+}
+
+/// Releases the Machine's NodeDrains and, once they are gone, the Machine.
+async fn finish(caches: &Caches, machine: &Machine, act: Act) -> Result<()> {
+    let requests = Requests::of(caches, machine.name());
+    if requests.outstanding().next().is_some() {
+        return requests.release(requests.outstanding()).await;
+    }
+    caches.machines.remove_finalizer(machine).await?;
+    if act == Act::LetGo {
+        caches.events.on(
+            machine,
+            &Event::normal(EventReason::NodeKept, "the Machine is gone, and its node was left in the cluster"),
+        );
+    } else {
+        tracing::info!(machine = machine.name(), "decommissioned");
+    }
+    Ok(())
+}

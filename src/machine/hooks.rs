@@ -1,0 +1,73 @@
+//! Lifecycle hooks, in both spellings.
+
+use kube::ResourceExt;
+
+use crate::{
+    api::{Hook, Machine, names},
+    text,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Point {
+    PreDrain,
+    PreTerminate,
+}
+
+/// Sorted by name.
+pub fn present(machine: &Machine, point: Point) -> Vec<Hook> {
+    let listed = machine.spec.lifecycle_hooks.clone().unwrap_or_default();
+    let (mut hooks, prefixes) = match point {
+        Point::PreDrain => (listed.pre_drain, names::PRE_DRAIN_HOOK),
+        Point::PreTerminate => (listed.pre_terminate, names::PRE_TERMINATE_HOOK),
+    };
+    hooks.extend(machine.annotations().iter().filter_map(|(key, owner)| {
+        let name = prefixes.iter().find_map(|prefix| key.strip_prefix(prefix))?;
+        Some(Hook { name: name.to_owned(), owner: owner.clone() })
+    }));
+    hooks.sort();
+    hooks
+}
+
+/// Who holds the Machine at `point`, if anyone does.
+pub fn holding(machine: &Machine, point: Point) -> Option<String> {
+    let hooks = present(machine, point);
+    let named = hooks.iter().map(|Hook { name, owner }| match text::shorten(&text::one_line(owner), 100).as_str() {
+        "" => format!("{name} (no owner given)"),
+        owner => format!("{name} (owner: {owner})"),
+    });
+    let (noun, remedy) =
+        if hooks.len() == 1 { ("hook", "its owner removes it") } else { ("hooks", "their owners remove them") };
+    (!hooks.is_empty()).then(|| format!("held by {point} {noun} {}; it goes on when {remedy}", text::list(named, 20)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::machine;
+
+    #[test]
+    fn every_spelling_counts_whatever_its_value() {
+        let machine = machine(
+            "m",
+            json!({
+                "metadata": {"annotations": {
+                    "pre-drain.hook.decant.dev/c": "",
+                    "pre-drain.delete.hook.machine.cluster.x-k8s.io/b": "capi",
+                    "pre-terminate.hook.decant.dev/e": "ops",
+                    "pre-terminate.delete.hook.machine.cluster.x-k8s.io/f": "kcp",
+                    "pre-drain.hook.example.com/x": "other",
+                }},
+                "spec": {"lifecycleHooks": {"preDrain": [{"name": "a", "owner": "etcd"}], "preTerminate": [{"name": "d", "owner": "ops"}]}},
+            }),
+        );
+        assert_eq!(
+            holding(&machine, Point::PreDrain).unwrap(),
+            "held by pre-drain hooks a (owner: etcd), b (owner: capi), c (no owner given); it goes on when their owners remove them"
+        );
+        let names: Vec<_> = present(&machine, Point::PreTerminate).into_iter().map(|hook| hook.name).collect();
+        assert_eq!(names, ["d", "e", "f"]);
+    }
+}

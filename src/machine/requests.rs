@@ -1,0 +1,60 @@
+//! The NodeDrains that a Machine makes.
+
+use std::sync::Arc;
+
+use crate::{
+    api::{Machine, NodeDrain, Purpose, Target, names},
+    cluster::{
+        Cached, Caches, Custom, Result,
+        objects::{Node, index},
+    },
+    request::{self, Request, Requester},
+    text,
+};
+
+/// Those made in the name of one Machine, by it or by an earlier one of that name.
+pub struct Requests<'a> {
+    caches: &'a Caches,
+    drains: Vec<Arc<NodeDrain>>,
+}
+
+impl<'a> Requests<'a> {
+    pub fn of(caches: &'a Caches, machine: &str) -> Self {
+        let mut drains = caches.drains.find(index::machine(machine));
+        drains.retain(|drain| Requester::of(drain).is_some_and(Requester::is_a_machine));
+        Self { caches, drains }
+    }
+
+    /// Those that the engine has yet to release.
+    pub fn outstanding(&self) -> impl Iterator<Item = &Arc<NodeDrain>> {
+        self.drains.iter().filter(|drain| drain.has_finalizer() || !drain.is_deleting())
+    }
+
+    pub fn not_made_by<'b>(&'b self, machine: Option<&'b Machine>) -> impl Iterator<Item = &'b Arc<NodeDrain>> {
+        let uid = machine.map(|machine| machine.identity().uid);
+        self.drains.iter().filter(move |drain| !drain.is_deleting() && (uid.is_none() || request::id_of(drain) != uid))
+    }
+
+    pub async fn release(&self, drains: impl Iterator<Item = &Arc<NodeDrain>>) -> Result<()> {
+        for drain in drains {
+            request::release(&self.caches.drains, drain).await?;
+        }
+        Ok(())
+    }
+}
+
+pub fn removal(machine: &Machine, node: &Node, target: Target) -> Request {
+    let mut request = request(Requester::Machine, machine, node, "is being deleted");
+    (request.spec.purpose, request.spec.target) = (Purpose::Removal, target);
+    request
+}
+
+fn request(requester: Requester, machine: &Machine, node: &Node, why: &str) -> Request {
+    let mut request = Request::new(requester, machine.identity().uid, node).annotated(names::MACHINE, machine.name());
+    let (spec, settings) = (&mut request.spec, machine.spec.drain.clone().unwrap_or_default());
+    spec.reason = Some(text::shorten(&format!("Machine {} {why}", machine.name()), 1024));
+    spec.timeout = settings.timeout.unwrap_or(spec.timeout);
+    spec.on_timeout = settings.on_timeout.unwrap_or_default();
+    spec.grace_period_seconds = settings.grace_period_seconds;
+    request
+}

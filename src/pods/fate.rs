@@ -1,0 +1,115 @@
+//! Each pod's action and wave.
+
+use crate::{api::names, cluster::objects::Pod};
+
+const CRITICAL_ORDER: i64 = 1000;
+/// After any order that a rule can give.
+pub const OWN_POD_ORDER: i64 = i64::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Stay(Stay),
+    Evict,
+    WaitCompleted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stay {
+    Mirror,
+    DaemonSet,
+    Skipped,
+    Finished,
+    /// decant's own pod, which no other node could run.
+    LastController,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fate {
+    pub action: Action,
+    /// Waves go in ascending order.
+    pub order: i64,
+}
+
+/// What the rest of the cluster says about a pod.
+#[derive(Clone, Debug, Default)]
+pub struct Setting {
+    pub has_daemon_set: bool,
+    pub own_pod: Option<OwnPod>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OwnPod {
+    Movable,
+    Stuck,
+}
+
+pub fn fate(pod: &Pod, setting: &Setting) -> Fate {
+    let critical = matches!(pod.spec.priority_class_name.as_str(), "system-cluster-critical" | "system-node-critical");
+    let mut fate = Fate { action: Action::Evict, order: if critical { CRITICAL_ORDER } else { 0 } };
+    if pod.meta.annotations.has(names::MIRROR_POD) {
+        fate.action = Action::Stay(Stay::Mirror);
+    } else if setting.has_daemon_set {
+        fate.action = Action::Stay(Stay::DaemonSet);
+    } else if pod.is_finished() {
+        fate.action = Action::Stay(Stay::Finished);
+    } else if setting.own_pod == Some(OwnPod::Stuck) {
+        fate.action = Action::Stay(Stay::LastController);
+    } else if let Some(action) = labelled_action(pod) {
+        fate.action = action;
+    }
+    if setting.own_pod.is_some() {
+        fate.order = OWN_POD_ORDER;
+    }
+    fate
+}
+
+fn labelled_action(pod: &Pod) -> Option<Action> {
+    let mut values = names::POD_DRAIN.iter().filter_map(|label| pod.meta.labels.get(label));
+    values.find_map(|value| match value.to_ascii_lowercase().as_str() {
+        "skip" => Some(Action::Stay(Stay::Skipped)),
+        "wait-completed" => Some(Action::WaitCompleted),
+        _ => None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::pod;
+
+    #[test]
+    fn first_match_wins() {
+        let labelled = |labels| json!({"metadata": {"labels": labels}});
+        let plain = Setting::default;
+        let daemon = || Setting { has_daemon_set: true, ..plain() };
+        let own = |own| Setting { own_pod: Some(own), ..plain() };
+        for (fields, setting, action, order) in [
+            (json!({}), plain(), Action::Evict, 0),
+            (json!({"spec": {"volumes": [{"name": "tmp", "emptyDir": {}}]}}), plain(), Action::Evict, 0),
+            (json!({"metadata": {"annotations": {names::MIRROR_POD: "x"}}}), plain(), Action::Stay(Stay::Mirror), 0),
+            (labelled(json!({"decant.dev/drain": "wait-completed"})), daemon(), Action::Stay(Stay::DaemonSet), 0),
+            (labelled(json!({"decant.dev/drain": "skip"})), plain(), Action::Stay(Stay::Skipped), 0),
+            (labelled(json!({"decant.dev/drain": "Skip"})), plain(), Action::Stay(Stay::Skipped), 0),
+            (labelled(json!({"cluster.x-k8s.io/drain": "skip"})), plain(), Action::Stay(Stay::Skipped), 0),
+            (labelled(json!({"cluster.x-k8s.io/drain": "wait-completed"})), plain(), Action::WaitCompleted, 0),
+            (
+                labelled(json!({"decant.dev/drain": "wait-completed", "cluster.x-k8s.io/drain": "skip"})),
+                plain(),
+                Action::WaitCompleted,
+                0,
+            ),
+            (labelled(json!({"decant.dev/drain": "sometimes"})), plain(), Action::Evict, 0),
+            (json!({"status": {"phase": "Succeeded"}}), plain(), Action::Stay(Stay::Finished), 0),
+            (json!({"status": {"phase": "Failed"}}), plain(), Action::Stay(Stay::Finished), 0),
+            (json!({"spec": {"priorityClassName": "system-node-critical"}}), plain(), Action::Evict, 1000),
+            (json!({"spec": {"priorityClassName": "system-cluster-critical"}}), plain(), Action::Evict, 1000),
+            (json!({}), own(OwnPod::Movable), Action::Evict, OWN_POD_ORDER),
+            (json!({}), own(OwnPod::Stuck), Action::Stay(Stay::LastController), OWN_POD_ORDER),
+        ] {
+            let fate = fate(&pod("p", fields.clone()), &setting);
+            assert_eq!((fate.action, fate.order), (action, order), "{fields}");
+        }
+    }
+}

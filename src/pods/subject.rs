@@ -1,0 +1,86 @@
+//! A pod together with all that bears on its drain.
+
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+
+use super::fate::{Action, Fate, OwnPod, Setting, fate};
+use crate::{
+    api::{Time, names},
+    cluster::{
+        Caches,
+        objects::{Budget, Node, Pod, Readiness, index},
+    },
+};
+
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub pod: Arc<Pod>,
+    pub fate: Fate,
+    pub budgets: Vec<Arc<Budget>>,
+    /// A pod of its budget that no node will take.
+    pub unschedulable: Option<Arc<Pod>>,
+}
+
+impl Subject {
+    pub fn new(pod: Arc<Pod>, node: &Node, caches: &Caches) -> Self {
+        let (own_label, own_value) = names::OWN_POD;
+        let is_own = pod.meta.namespace == caches.namespace && pod.meta.labels.get(own_label) == Some(own_value);
+        let own_pod = is_own.then(|| {
+            let movable = caches.nodes.all().iter().any(|other| other.name() != node.name() && pod.could_run_on(other));
+            if movable { OwnPod::Movable } else { OwnPod::Stuck }
+        });
+        let setting = Setting { has_daemon_set: caches.has_daemon_set(&pod), own_pod };
+        let mut budgets = caches.budgets.find(index::namespace(&pod.meta.namespace));
+        budgets.retain(|budget| budget.selects(&pod));
+        Self { fate: fate(&pod, &setting), budgets, unschedulable: None, pod }
+    }
+
+    /// Its budget, if it has exactly one.
+    pub fn budget(&self) -> Option<&Arc<Budget>> {
+        match self.budgets.as_slice() {
+            [budget] => Some(budget),
+            _ => None,
+        }
+    }
+
+    /// Whether it has to go. After a drain has finished, only pods from before `completed` do.
+    pub fn must_go(&self, completed: Option<Time>) -> bool {
+        // Both times are whole seconds. A pod that the scheduler bound late is older than the cordon, which was at
+        // least a second old at completion, so a tie is a new pod.
+        !matches!(self.fate.action, Action::Stay(_)) && completed.is_none_or(|at| self.pod.meta.created() < at)
+    }
+}
+
+/// How long a terminating pod is waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    UntilGone,
+    /// After a forced deletion.
+    GracePeriod,
+    /// On an unreachable node, where nothing will confirm the end.
+    OneSecond,
+}
+
+impl Patience {
+    pub fn on(node: &Node, forced: bool) -> Self {
+        match node.readiness() {
+            Readiness::Unreachable => Self::OneSecond,
+            _ if forced => Self::GracePeriod,
+            _ => Self::UntilGone,
+        }
+    }
+
+    /// From when `pod` no longer holds the drain, though it still exists.
+    pub fn ends(self, pod: &Pod) -> Option<Time> {
+        match self {
+            Self::UntilGone => None,
+            Self::GracePeriod => pod.meta.deletion_timestamp,
+            Self::OneSecond => pod.terminating_since().map(|since| since + TimeDelta::seconds(1)),
+        }
+    }
+
+    pub fn waits_for(self, pod: &Pod, now: Time) -> bool {
+        self.ends(pod).is_none_or(|ends| now < ends)
+    }
+}

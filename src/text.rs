@@ -1,0 +1,91 @@
+//! Shaping text for messages and names.
+
+use std::fmt::Display;
+
+/// Cuts `text` to at most `limit` bytes, marking the cut.
+pub fn shorten(text: &str, limit: usize) -> String {
+    const MARK: &str = "...";
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    format!("{}{MARK}", &text[..text.floor_char_boundary(limit.saturating_sub(MARK.len()))])
+}
+
+/// Makes text from elsewhere into one line that cannot steer a terminal.
+pub fn one_line(text: &str) -> String {
+    let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut line = String::with_capacity(text.len());
+    for c in text.trim().chars() {
+        match c {
+            '\n' | '\r' | '\t' | '\u{2028}' | '\u{2029}' => line.push(' '),
+            c if c.is_control() || reorders_text(c) => line.extend(c.escape_unicode()),
+            c => line.push(c),
+        }
+    }
+    line
+}
+
+/// Joins the first `most` items, and counts the rest.
+pub fn list<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown = items.by_ref().take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// `1 pod`, `2 pods`.
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+/// A digest for object names. It is stored in the cluster, so it must never change: FNV-1a, which `std` does not offer.
+pub fn digest(parts: &[&str]) -> String {
+    let bytes = parts.iter().flat_map(|part| part.bytes().chain([0]));
+    let hash =
+        bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
+    format!("{:010x}", hash >> 24)
+}
+
+/// A valid object name of `stem`, cut as needed, and `suffix`.
+pub fn object_name(stem: &str, suffix: &str) -> String {
+    let room = 253 - suffix.len() - 1;
+    format!("{}-{suffix}", stem[..stem.floor_char_boundary(room)].trim_end_matches(['.', '-']))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn lists_are_capped() {
+        assert_eq!(list(["a", "b"], 2), "a, b");
+        assert_eq!(list(["a", "b", "c", "d"], 2), "a, b and 2 more");
+    }
+
+    #[test]
+    fn the_digest_is_stable() {
+        assert_eq!(digest(&["worker-3", "a"]), "586387a3d0");
+        assert_ne!(digest(&["ab", "c"]), digest(&["a", "bc"]));
+    }
+
+    #[test]
+    fn a_cut_name_does_not_end_a_label_early() {
+        let stem = format!("{}.{}", "a".repeat(241), "b".repeat(11));
+        assert_eq!(object_name(&stem, "0123456789"), format!("{}-0123456789", "a".repeat(241)));
+    }
+
+    proptest! {
+        #![proptest_config(crate::fixtures::seeded())]
+
+        #[test]
+        fn any_text_fits_and_cannot_steer_a_terminal(text in any::<Vec<char>>(), limit in 3..40_usize) {
+            let text = String::from_iter(text);
+            prop_assert!(shorten(&text, limit).len() <= limit);
+            prop_assert!(!one_line(&text).chars().any(char::is_control));
+        }
+    }
+}
