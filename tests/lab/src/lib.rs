@@ -1,1 +1,48 @@
+//! A real etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback, with simulated kubelets.
+//!
+//! The interface blocks, so that a scenario reads from top to bottom. Watches and servers run on a runtime behind it.
 
+pub mod api;
+pub mod audit;
+pub mod binaries;
+mod control_plane;
+pub mod controller;
+pub mod history;
+mod kubelet;
+pub mod objects;
+pub mod process;
+pub mod proxy;
+mod tls;
+pub mod wait;
+pub mod webhook;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+pub use control_plane::{Lab, Options};
+
+static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("a runtime starts")
+});
+
+/// A task that ends when this is dropped.
+struct Task(tokio::task::JoinHandle<()>);
+
+impl Task {
+    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(RUNTIME.spawn(work))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// The root of the checkout.
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the lab is in tests/lab").to_owned()
+}

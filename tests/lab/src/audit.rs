@@ -1,0 +1,97 @@
+//! The API server's own record of what decant and its peers asked of it.
+
+use std::io::{BufRead, BufReader};
+
+use anyhow::Result;
+use chrono::{DateTime, Utc};
+use serde_json::{Value, json};
+
+use crate::{Lab, objects::Object};
+
+pub const DECANT: &str = "system:serviceaccount:decant-system:decant";
+
+pub(crate) fn policy() -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "omitManagedFields": true,
+        "rules": [{"level": "Request", "users": [DECANT, "operator", "peer"]}, {"level": "None"}],
+    })
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub user: String,
+    pub verb: String,
+    /// With its subresource, as in `pods/eviction`.
+    pub resource: String,
+    pub namespace: String,
+    pub name: String,
+    pub uri: String,
+    pub code: u64,
+    pub received: DateTime<Utc>,
+    pub body: Value,
+}
+
+impl Request {
+    pub fn is_write(&self) -> bool {
+        !matches!(self.verb.as_str(), "get" | "list" | "watch")
+    }
+
+    pub fn is(&self, verb: &str, resource: &str) -> bool {
+        self.verb == verb && self.resource == resource
+    }
+
+    pub fn is_eviction(&self) -> bool {
+        self.is("create", "pods/eviction")
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.code < 300
+    }
+
+    /// Watches and the leader's Lease go on whether or not there is work.
+    pub fn is_upkeep(&self) -> bool {
+        self.verb == "watch" || self.name == "decant-leader"
+    }
+}
+
+impl Lab {
+    /// The requests of `user`, in the order in which they arrived.
+    pub fn audit(&self, user: &str) -> Result<Vec<Request>> {
+        self.audit_mentioning(user, "")
+    }
+
+    /// Those of them whose record has `text` in it, such as the name of a node or namespace.
+    pub fn audit_mentioning(&self, user: &str, text: &str) -> Result<Vec<Request>> {
+        let mut requests = Vec::new();
+        for line in BufReader::new(std::fs::File::open(self.sandbox.path("audit.log"))?).lines() {
+            // The last line may be half written.
+            let Some(mut event) = Some(line?)
+                .filter(|line| line.contains(text))
+                .and_then(|line| serde_json::from_str::<Value>(&line).ok())
+            else {
+                continue;
+            };
+            let stage = if event["verb"] == "watch" { "ResponseStarted" } else { "ResponseComplete" };
+            if event["user"]["username"] != user || event["stage"] != stage {
+                continue;
+            }
+            let resource = [event.text("/objectRef/resource"), event.text("/objectRef/subresource")].join("/");
+            requests.push(Request {
+                user: user.to_owned(),
+                verb: event.text("/verb").to_owned(),
+                resource: resource.trim_end_matches('/').to_owned(),
+                namespace: event.text("/objectRef/namespace").to_owned(),
+                name: event.text("/objectRef/name").to_owned(),
+                uri: event.text("/requestURI").to_owned(),
+                code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
+                received: event.text("/requestReceivedTimestamp").parse()?,
+                body: event["requestObject"].take(),
+            });
+        }
+        requests.sort_by_key(|request| request.received);
+        Ok(requests)
+    }
+}

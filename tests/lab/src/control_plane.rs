@@ -1,0 +1,262 @@
+//! Starting the control plane, and reaching it as one user or another.
+
+use std::{
+    net::TcpListener,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::{
+    Task,
+    api::Api,
+    audit,
+    binaries::Package,
+    kubelet,
+    process::{Process, Sandbox},
+    tls::Tls,
+    wait,
+};
+
+const CONTROLLERS: &str =
+    "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,namespace,clusterrole-aggregation";
+/// Members of `system:masters`. The requests of all but the first are audited.
+const USERS: [&str; 3] = ["admin", "operator", "peer"];
+
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// Apply decant's CRDs and RBAC. The garbage collector then knows its kinds from the start.
+    pub install: bool,
+    /// Leave out the simulated kubelets, and give pods service-account credentials.
+    pub real_kubelet: bool,
+}
+
+pub struct Lab {
+    /// As an admin.
+    pub api: Api,
+    pub kubeconfig: PathBuf,
+    pub server: String,
+    /// The folder of the Kubernetes programs.
+    pub bin: PathBuf,
+    pub sandbox: Arc<Sandbox>,
+    pub(crate) tls: Tls,
+    secret: String,
+    etcd_url: String,
+    kubelets: Option<Task>,
+    api_server: Mutex<(Command, Option<Process>)>,
+    others: Vec<Process>,
+}
+
+/// Outside the range that the kernel hands to outgoing connections, so it stays free until its server starts.
+fn free_port() -> u16 {
+    std::iter::repeat_with(|| fastrand::u16(15_000..32_000))
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap_or(0)
+}
+
+fn go(bin: &Path, program: &str, flags: &[String]) -> Command {
+    let mut command = Command::new(bin.join(program));
+    // Memory is cheaper here than cores. A user's proxy or ETCD_* settings must not reach these.
+    command.args(flags).env_clear().env("GOGC", "300");
+    command
+}
+
+macro_rules! flags {
+    ($($flag:literal),* $(,)?) => { [$(format!($flag)),*] };
+}
+
+impl Lab {
+    pub fn start(options: Options) -> Result<Self> {
+        let bin = Package::control_plane().find()?;
+        // Another process may take a port between the look and the start.
+        let mut lab = Self::start_api(&bin, options).or_else(|_| Self::start_api(&bin, options))?;
+        if options.install {
+            lab.install()?;
+        }
+        let kubeconfig = lab.kubeconfig.display();
+        let common = flags![
+            "--kubeconfig={kubeconfig}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=1000",
+            "--kube-api-burst=2000"
+        ];
+        let mut manager = go(&bin, "kube-controller-manager", &common);
+        if options.real_kubelet {
+            manager.arg(format!("--controllers={CONTROLLERS},serviceaccount,root-ca-cert-publisher"));
+            manager.arg("--root-ca-file").arg(lab.sandbox.path("ca.crt"));
+        } else {
+            manager.arg(format!("--controllers={CONTROLLERS}"));
+            lab.kubelets = Some(Task::spawn(kubelet::simulate(lab.api.clone())));
+        }
+        let manager = lab.sandbox.spawn("kube-controller-manager", &mut manager)?;
+        let scheduler = lab.sandbox.spawn("kube-scheduler", &mut go(&bin, "kube-scheduler", &common))?;
+        lab.others.extend([manager, scheduler]);
+        Ok(lab)
+    }
+
+    fn start_api(bin: &Path, options: Options) -> Result<Self> {
+        let (sandbox, tls) = (Sandbox::new()?, Tls::new()?);
+        let (etcd_url, peer_url) =
+            (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
+        let (port, secret) = (free_port(), format!("{:032x}", fastrand::u128(..)));
+        let folder = sandbox.path("").display().to_string();
+        sandbox.write("ca.crt", &tls.authority)?;
+        sandbox.write("tls.crt", tls.certificate.pem())?;
+        sandbox.write("tls.key", tls.key.serialize_pem())?;
+        sandbox.write("tls.pub", tls.key.public_key_pem())?;
+        sandbox.write("audit.json", audit::policy().to_string())?;
+        sandbox.write(
+            "tokens.csv",
+            USERS.map(|user| format!("{user}-{secret},{user},{user},system:masters\n")).concat(),
+        )?;
+
+        let etcd = flags![
+            "--data-dir={folder}etcd",
+            "--listen-client-urls={etcd_url}",
+            "--advertise-client-urls={etcd_url}",
+            "--listen-peer-urls={peer_url}",
+            "--initial-advertise-peer-urls={peer_url}",
+            "--initial-cluster=default={peer_url}",
+            "--heartbeat-interval=10",
+            "--election-timeout=100",
+        ];
+        let etcd = sandbox.spawn("etcd", &mut go(bin, "etcd", &etcd))?;
+        let disabled =
+            if options.real_kubelet { "TaintNodesByCondition" } else { "ServiceAccount,TaintNodesByCondition" };
+        let api_server = flags![
+            "--etcd-servers={etcd_url}",
+            "--secure-port={port}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=127.77.0.0/16",
+            "--authorization-mode=RBAC",
+            "--token-auth-file={folder}tokens.csv",
+            "--tls-cert-file={folder}tls.crt",
+            "--tls-private-key-file={folder}tls.key",
+            "--service-account-issuer=decant-lab",
+            "--service-account-key-file={folder}tls.pub",
+            "--service-account-signing-key-file={folder}tls.key",
+            "--disable-admission-plugins={disabled}",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            "--audit-policy-file={folder}audit.json",
+            "--audit-log-path={folder}audit.log",
+            "--audit-log-maxsize=100000",
+        ];
+        let server = format!("https://127.0.0.1:{port}");
+        let kubeconfig = write_kubeconfig(&sandbox, &tls, &server, &format!("admin-{secret}"))?;
+        let lab = Self {
+            api: Api::new(&kubeconfig)?,
+            api_server: Mutex::new((go(bin, "kube-apiserver", &api_server), None)),
+            others: vec![etcd],
+            kubelets: None,
+            bin: bin.to_owned(),
+            kubeconfig,
+            server,
+            sandbox,
+            tls,
+            secret,
+            etcd_url,
+        };
+        lab.start_api_server()?;
+        Ok(lab)
+    }
+
+    pub fn stop_api_server(&self) {
+        self.api_server.lock().1 = None;
+    }
+
+    pub fn start_api_server(&self) -> Result<()> {
+        let (command, slot) = &mut *self.api_server.lock();
+        let process = slot.insert(self.sandbox.spawn("kube-apiserver", command)?);
+        wait::until("the API server", || {
+            if let Some(ended) = self.others.iter().chain([&*process]).find(|process| process.exit_status().is_some()) {
+                bail!("a part of the control plane has ended:\n{}", ended.log());
+            }
+            Ok((self.api.is_ready() && self.api.get("/api/v1/namespaces/default").is_ok_and(|found| found.is_some()))
+                .then_some(()))
+        })
+    }
+
+    /// Drops etcd's history, so that no watch can resume from before now.
+    pub fn compact_etcd(&self) -> Result<()> {
+        let revision = self.api.revision()?;
+        ureq::post(format!("{}/v3/kv/compaction", self.etcd_url))
+            .send(json!({"revision": revision, "physical": true}).to_string())?;
+        Ok(())
+    }
+
+    pub fn install(&self) -> Result<()> {
+        self.kubectl(&["apply", "-f", "crds/", "-f", "config/rbac/"])?;
+        self.await_crds()
+    }
+
+    pub fn await_crds(&self) -> Result<()> {
+        for crd in self.api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")? {
+            let text = |pointer| crd.pointer(pointer).and_then(|text| text.as_str()).unwrap_or_default();
+            let path = format!(
+                "/apis/{}/{}/{}",
+                text("/spec/group"),
+                text("/spec/versions/0/name"),
+                text("/spec/names/plural")
+            );
+            wait::until(&path, || Ok(self.api.list(&path).ok()))?;
+        }
+        Ok(())
+    }
+
+    /// `program`, run from the root of the checkout, with nothing of the user's own Kubernetes settings.
+    pub fn command(&self, program: &Path, kubeconfig: &Path) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(crate::repository())
+            .env_clear()
+            .env("KUBECONFIG", kubeconfig)
+            .env("HOME", self.sandbox.path(""));
+        command
+    }
+
+    pub fn kubectl_command(&self) -> Command {
+        self.command(&self.bin.join("kubectl"), &self.kubeconfig)
+    }
+
+    /// Its output, or its error as the error.
+    pub fn kubectl(&self, args: &[&str]) -> Result<String> {
+        let output = self.kubectl_command().args(args).output()?;
+        ensure!(output.status.success(), "kubectl {}: {}", args.join(" "), String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
+    /// The token of `admin`, `operator` or `peer`.
+    pub fn user_token(&self, user: &str) -> String {
+        format!("{user}-{}", self.secret)
+    }
+
+    pub fn account_token(&self, namespace: &str, account: &str) -> Result<String> {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
+        let answer = self.api.call("POST", &path, &json!({"spec": {"expirationSeconds": 86_400}}))?;
+        Ok(answer["status"]["token"].as_str().context("no token")?.to_owned())
+    }
+
+    /// A kubeconfig for `server`, which is the lab's own or a proxy to it.
+    pub fn kubeconfig_for(&self, server: &str, token: &str) -> Result<PathBuf> {
+        write_kubeconfig(&self.sandbox, &self.tls, server, token)
+    }
+}
+
+fn write_kubeconfig(sandbox: &Sandbox, tls: &Tls, server: &str, token: &str) -> Result<PathBuf> {
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "lab",
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        "clusters": [{"name": "lab", "cluster": {"server": server, "certificate-authority-data": tls.authority_base64()}}],
+        "users": [{"name": "lab", "user": {"token": token}}],
+    });
+    sandbox.write(&format!("kubeconfig-{:08x}", fastrand::u32(..)), kubeconfig.to_string())
+}

@@ -1,0 +1,65 @@
+//! `decant run`, as the shipped ServiceAccount, so that a missing RBAC rule shows.
+
+use std::{ops::Deref, path::Path};
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use crate::{Lab, objects::Object, process::Process, wait};
+
+pub struct Controller(Process);
+
+impl Lab {
+    /// Starts a replica that reaches the lab through `server`.
+    pub fn spawn_controller(&self, binary: &Path, server: &str, args: &[&str]) -> Result<Controller> {
+        let kubeconfig = self.kubeconfig_for(server, &self.account_token("decant-system", "decant")?)?;
+        let mut command = self.command(binary, &kubeconfig);
+        command.args(["run", "--listen=127.0.0.1:0", "--log-format=json"]).args(args);
+        self.sandbox.spawn("decant", &mut command).map(Controller)
+    }
+
+    /// Starts a replica, and waits until it leads.
+    pub fn run_controller(&self, binary: &Path, args: &[&str]) -> Result<Controller> {
+        let controller = self.spawn_controller(binary, &self.server, args)?;
+        controller.await_log("watching")?;
+        Ok(controller)
+    }
+}
+
+impl Controller {
+    pub fn entries(&self) -> Vec<Value> {
+        self.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    pub fn await_log(&self, message: &str) -> Result<Value> {
+        let found = wait::until(&format!("decant to log {message:?}"), || {
+            let ended = self.exit_status();
+            match (self.entries().into_iter().find(|entry| entry["message"] == message), ended) {
+                (None, Some(status)) => bail!("decant ended with {status}"),
+                (found, _) => Ok(found),
+            }
+        });
+        found.with_context(|| self.log())
+    }
+
+    /// The status and body of one of its endpoints.
+    pub fn get(&self, path: &str) -> Result<(u16, String)> {
+        let url = format!("http://{}{path}", self.await_log("started")?.text("/listen"));
+        let mut response = ureq::get(url).config().http_status_as_error(false).proxy(None).build().call()?;
+        Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
+    }
+
+    /// The value of a series, written as it is exposed.
+    pub fn metric(&self, series: &str) -> Result<Option<f64>> {
+        let (_, metrics) = self.get("/metrics")?;
+        Ok(metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok()))
+    }
+}
+
+impl Deref for Controller {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.0
+    }
+}

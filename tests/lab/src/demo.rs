@@ -1,0 +1,193 @@
+//! `make demo`: a narrated tour that checks each outcome.
+
+use std::{
+    fs::File,
+    io::{IsTerminal, Read},
+    path::Path,
+    process::Command,
+    time::Instant,
+};
+
+use anyhow::{Result, ensure};
+use decant_lab::{
+    Lab, Options,
+    history::History,
+    objects::{self, MACHINES, NODES, Object, PODS, START_MS, STOP_MS},
+    wait,
+};
+use serde_json::{Value, json};
+
+struct Demo<'a> {
+    lab: Lab,
+    decant: &'a Path,
+}
+
+pub fn run(decant: &Path) -> Result<()> {
+    say("Starting a real etcd, kube-apiserver, kube-controller-manager and kube-scheduler. Kubelets are simulated.");
+    let demo = Demo { lab: Lab::start(Options::default())?, decant };
+    let started = Instant::now();
+    demo.kubectl("apply -f crds/ -f config/rbac/")?;
+    demo.lab.await_crds()?;
+    println!("$ decant run &");
+    let _controller = demo.lab.run_controller(decant, &[])?;
+    let history = History::record(&demo.lab.api, &[NODES, PODS, MACHINES])?;
+    demo.hook_and_budget(&history)?;
+    demo.unreachable(&history)?;
+    demo.excluded(&history)?;
+    demo.control_plane(&history)?;
+    say(&format!(
+        "Every check held, in {:.0?}. The lab is stopping; `make lab` gives you one to keep.",
+        started.elapsed()
+    ));
+    Ok(())
+}
+
+fn say(text: &str) {
+    let is_styled = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    if is_styled { println!("\n\x1b[1m# {text}\x1b[0m") } else { println!("\n# {text}") }
+}
+
+fn check(holds: bool, what: &str) -> Result<()> {
+    ensure!(holds, "this did not hold: {what}");
+    println!("  checked: {what}");
+    Ok(())
+}
+
+/// The reason with which a Machine reported `Drained=True`.
+fn drained_as(history: &History, machine: &str) -> Result<String> {
+    let changes = history.changes()?;
+    let drained = changes
+        .iter()
+        .map(|change| &change.object)
+        .find(|object| object["kind"] == "Machine" && object.name() == machine && object.is("Drained"));
+    Ok(drained.map(|machine| machine.reason("Drained").to_owned()).unwrap_or_default())
+}
+
+impl Demo<'_> {
+    /// Shows a command and its output, and returns its exit status.
+    fn show(&self, name: &str, mut command: Command, args: &str) -> Result<Option<i32>> {
+        println!("$ {name} {args}");
+        let log = self.lab.sandbox.path("output");
+        let output = File::create(&log)?;
+        let status = command.args(args.split(' ')).stdout(output.try_clone()?).stderr(output).status()?;
+        let mut text = String::new();
+        File::open(log)?.read_to_string(&mut text)?;
+        text.lines().for_each(|line| println!("  {line}"));
+        Ok(status.code())
+    }
+
+    fn kubectl(&self, args: &str) -> Result<()> {
+        ensure!(self.show("kubectl", self.lab.kubectl_command(), args)? == Some(0), "kubectl failed");
+        Ok(())
+    }
+
+    fn await_object(&self, path: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
+        wait::until(path, || Ok(self.lab.api.get(path)?.filter(&holds)))
+    }
+
+    fn await_removal(&self, node: &str) -> Result<()> {
+        wait::until("the Machine to go", || {
+            Ok(self.lab.api.get(&format!("{MACHINES}/{node}"))?.is_none().then_some(()))
+        })?;
+        check(
+            self.lab.api.get(&format!("{NODES}/{node}"))?.is_none(),
+            &format!("the Node and the Machine {node} are gone"),
+        )
+    }
+
+    /// A Node with a running pod, and its Machine.
+    fn host(&self, node: &Value, pod: Value) -> Result<()> {
+        let api = &self.lab.api;
+        api.create(node)?;
+        let pod = api.create(&objects::pod("default", &format!("app-{}", node.name()), node.name()).with(pod))?;
+        let machine = api.create(&objects::machine(node.name()))?;
+        self.await_object(&pod.path(), |pod| pod.is("Ready"))?;
+        self.await_object(&machine.path(), |machine| machine.is("NodeLinked")).map(drop)
+    }
+
+    fn deploy(&self, name: &str, replicas: usize, limit: Value) -> Result<()> {
+        let delays = json!({"spec": {"template": {"metadata": {"annotations": {START_MS: "400", STOP_MS: "300"}}}}});
+        self.lab.api.create(&objects::workload("Deployment", "default", name, Some(replicas)).with(delays))?;
+        let budget = self.lab.api.create(&objects::budget("default", name, limit))?;
+        self.await_object(&budget.path(), |budget| budget["status"]["currentHealthy"] == replicas).map(drop)
+    }
+
+    fn hook_and_budget(&self, history: &History) -> Result<()> {
+        say("worker-3 runs three replicas of web, under a budget of one at a time. Its Machine has two hooks.");
+        self.lab.api.create(&objects::node("worker-3"))?;
+        self.deploy("web", 3, json!({"maxUnavailable": 1}))?;
+        self.lab.api.create(&objects::node("worker-1"))?;
+        self.kubectl("apply -f config/samples/machine.yaml")?;
+        let (machine, since) = (format!("{MACHINES}/worker-3"), self.lab.api.revision()?);
+        self.await_object(&machine, |machine| machine.is("NodeLinked"))?;
+
+        say("A pre-drain hook holds the deletion, and the node is untouched.");
+        self.kubectl("delete dmachine worker-3 --wait=false")?;
+        self.await_object(&machine, |machine| machine.reason("Drained") == "HookPresent")?;
+        self.kubectl("get dmachine worker-3 -o wide")?;
+        check(!self.await_object(&format!("{NODES}/worker-3"), |_| true)?.is_cordoned(), "worker-3 is not cordoned")?;
+
+        say("Its owner removes the hook. The Deployment moves under its budget.");
+        self.kubectl("annotate dmachine worker-3 pre-drain.hook.decant.dev/backup-")?;
+        self.await_object(&machine, |machine| machine.is("Drained"))?;
+        self.kubectl("get dmachine worker-3")?;
+        self.kubectl("get pods -o custom-columns=POD:.metadata.name,NODE:.spec.nodeName")?;
+        let mut fewest = usize::MAX;
+        history.replay(|change, world| {
+            let ready = world.all("Pod").filter(|pod| pod.is("Ready") && !pod.is_deleting()).count();
+            fewest = if change.revision > since { fewest.min(ready) } else { fewest };
+            Ok(())
+        })?;
+        check(fewest == 2, "never fewer than two replicas were ready")?;
+
+        say("The disks are wiped, so the pre-terminate hook goes too.");
+        self.kubectl(r#"patch dmachine worker-3 --type=merge -p {"spec":{"lifecycleHooks":null}}"#)?;
+        self.await_removal("worker-3")
+    }
+
+    fn unreachable(&self, history: &History) -> Result<()> {
+        say("worker-4 has stopped answering, and its pod asks for a week to stop. decant does not wait for it.");
+        self.host(&objects::node("worker-4"), json!({"spec": {"terminationGracePeriodSeconds": 604_800}}))?;
+        self.lab.api.patch(
+            &format!("{NODES}/worker-4/status"),
+            &json!({"status": {"conditions": [objects::ready("Unknown")]}}),
+        )?;
+        self.kubectl("delete dmachine worker-4")?;
+        self.await_removal("worker-4")?;
+        check(drained_as(history, "worker-4")? == "Unreachable", "it reported Drained=True with the reason Unreachable")
+    }
+
+    fn excluded(&self, history: &History) -> Result<()> {
+        say("worker-5 is excluded from draining.");
+        self.host(&objects::node("worker-5"), json!({}))?;
+        self.kubectl("annotate dmachine worker-5 decant.dev/exclude-node-draining=")?;
+        self.kubectl("delete dmachine worker-5")?;
+        self.await_removal("worker-5")?;
+        let pod = self.lab.api.get("/api/v1/namespaces/default/pods/app-worker-5")?;
+        check(
+            drained_as(history, "worker-5")? == "Skipped" && pod.is_some_and(|pod| !pod.is_deleting()),
+            "its pod was not evicted",
+        )
+    }
+
+    fn control_plane(&self, history: &History) -> Result<()> {
+        say("Two of three control-plane Machines are deleted at once. They go one after the other.");
+        for name in ["cp-1", "cp-2", "cp-3"] {
+            self.host(&objects::control_plane_node(name), json!({"metadata": {"annotations": {STOP_MS: "2000"}}}))?;
+        }
+        self.kubectl("delete dmachine cp-1 cp-2 --wait=false")?;
+        wait::until("one to wait", || {
+            Ok(self.lab.api.list(MACHINES)?.into_iter().find(|machine| machine.reason("Drained") == "ControlPlaneBusy"))
+        })?;
+        self.kubectl("get dmachine cp-1 cp-2 -o wide")?;
+        self.await_removal("cp-1")?;
+        self.await_removal("cp-2")?;
+        let mut most = 0;
+        history.replay(|_, world| {
+            most =
+                most.max(world.all("Node").filter(|node| node.name().starts_with("cp-") && node.is_cordoned()).count());
+            Ok(())
+        })?;
+        check(most == 1, "at most one control-plane node was cordoned at any moment")
+    }
+}

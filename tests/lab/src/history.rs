@@ -1,0 +1,143 @@
+//! Every version of every object in some collections, from watches. It shows what was ever true, not just what is.
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::{
+    Task,
+    api::{Api, Seen, version},
+    objects::Object,
+    wait,
+};
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// etcd's revision, which orders changes across kinds.
+    pub revision: u64,
+    pub object: Arc<Value>,
+    pub deleted: bool,
+    pub seen_at: Instant,
+}
+
+#[derive(Default)]
+struct Record {
+    changes: Vec<Change>,
+    /// For each collection, its objects by UID.
+    present: HashMap<String, HashMap<String, Arc<Value>>>,
+}
+
+pub struct History {
+    api: Api,
+    collections: Vec<String>,
+    record: Arc<Mutex<Record>>,
+    _watches: Vec<Task>,
+}
+
+impl Record {
+    fn see(&mut self, collection: &str, seen: Seen) {
+        let present = self.present.entry(collection.to_owned()).or_default();
+        let mut note = |revision, object: Arc<Value>, deleted| {
+            self.changes.push(Change { revision, object, deleted, seen_at: Instant::now() })
+        };
+        match seen {
+            Seen::Changed(object) => {
+                let object = Arc::new(object);
+                present.insert(object.uid().to_owned(), object.clone());
+                note(version(&object), object, false);
+            }
+            Seen::Deleted(object) => {
+                present.remove(object.uid());
+                note(version(&object), object.into(), true);
+            }
+            Seen::Listed(objects) => {
+                let mut before = std::mem::take(present);
+                for object in objects.into_iter().map(Arc::new) {
+                    if before.remove(object.uid()).is_none_or(|old| version(&old) != version(&object)) {
+                        note(version(&object), object.clone(), false);
+                    }
+                    present.insert(object.uid().to_owned(), object);
+                }
+                // It went during an outage. When is not known, so it counts as having gone at once.
+                before.into_values().for_each(|object| note(version(&object), object, true));
+            }
+        }
+    }
+}
+
+impl History {
+    pub fn record(api: &Api, collections: &[&str]) -> Result<Self> {
+        let record = Arc::<Mutex<Record>>::default();
+        let watch = |collection: &&str| {
+            let (api, record, collection) = (api.clone(), record.clone(), (*collection).to_owned());
+            Task::spawn(async move { api.follow(&collection, |seen| record.lock().see(&collection, seen)).await })
+        };
+        let watches = collections.iter().map(watch).collect();
+        wait::until("the first lists", || Ok((record.lock().present.len() == collections.len()).then_some(())))?;
+        Ok(Self {
+            api: api.clone(),
+            collections: collections.iter().map(|path| (*path).to_owned()).collect(),
+            record,
+            _watches: watches,
+        })
+    }
+
+    /// What the watches have delivered so far, as it arrived.
+    pub fn so_far(&self) -> Vec<Change> {
+        self.record.lock().changes.clone()
+    }
+
+    /// Everything up to now, in the order in which it happened.
+    pub fn changes(&self) -> Result<Vec<Change>> {
+        let until = self.api.revision()?;
+        for collection in &self.collections {
+            let Ok(listed) = self.api.list(collection) else { continue };
+            let listed: HashMap<_, _> = listed.iter().map(|object| (object.uid(), version(object))).collect();
+            wait::until("the watches to catch up", || {
+                let record = self.record.lock();
+                let newest: HashMap<_, _> =
+                    record.changes.iter().map(|change| (change.object.uid(), change.revision)).collect();
+                let has_all = listed.iter().all(|(uid, version)| newest.get(uid) >= Some(version));
+                let lingers = record.present[collection]
+                    .iter()
+                    .any(|(uid, object)| version(object) <= until && !listed.contains_key(uid.as_str()));
+                Ok((has_all && !lingers).then_some(()))
+            })?;
+        }
+        let mut changes = self.so_far();
+        changes.retain(|change| change.revision <= until);
+        changes.sort_by_key(|change| change.revision);
+        Ok(changes)
+    }
+
+    /// Calls `check` after each change with that change and all objects as they then were.
+    pub fn replay(&self, mut check: impl FnMut(&Change, &World) -> Result<()>) -> Result<()> {
+        let mut world = World::default();
+        for change in self.changes()? {
+            let objects = world.0.entry(change.object.text("/kind").to_owned()).or_default();
+            if change.deleted {
+                objects.remove(change.object.uid());
+            } else {
+                objects.insert(change.object.uid().to_owned(), change.object.clone());
+            }
+            check(&change, &world)?;
+        }
+        Ok(())
+    }
+}
+
+/// The objects that existed at one moment.
+#[derive(Default)]
+pub struct World(HashMap<String, HashMap<String, Arc<Value>>>);
+
+impl World {
+    pub fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.0.get(kind).into_iter().flat_map(|objects| objects.values().map(Arc::as_ref))
+    }
+
+    pub fn get(&self, kind: &str, uid: &str) -> Option<&Value> {
+        self.0.get(kind)?.get(uid).map(Arc::as_ref)
+    }
+}

@@ -1,0 +1,159 @@
+//! Plain objects to start from, and ways to read them.
+
+use serde_json::{Value, json};
+
+pub const NODES: &str = "/api/v1/nodes";
+pub const PODS: &str = "/api/v1/pods";
+pub const MACHINES: &str = "/apis/decant.dev/v1/machines";
+pub const DRAINS: &str = "/apis/decant.dev/v1/nodedrains";
+pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/decant-system/leases";
+
+/// Pod annotations that the simulated kubelets obey: milliseconds to become ready, and to stop.
+pub const START_MS: &str = "lab/start-ms";
+pub const STOP_MS: &str = "lab/stop-ms";
+/// Pod label: the simulated kubelets leave the pod alone, so it never starts or stops.
+pub const INERT: &str = "lab/inert";
+pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
+pub trait Object {
+    /// With `patch` merged in.
+    #[must_use]
+    fn with(self, patch: Value) -> Value;
+    /// The text at a JSON pointer, or nothing.
+    fn text(&self, pointer: &str) -> &str;
+    fn each(&self, pointer: &str) -> &[Value];
+    fn condition(&self, r#type: &str) -> &Value;
+    fn path(&self) -> String;
+
+    fn name(&self) -> &str {
+        self.text("/metadata/name")
+    }
+
+    fn uid(&self) -> &str {
+        self.text("/metadata/uid")
+    }
+
+    fn is_deleting(&self) -> bool {
+        !self.text("/metadata/deletionTimestamp").is_empty()
+    }
+
+    fn is(&self, r#type: &str) -> bool {
+        self.condition(r#type)["status"] == "True"
+    }
+
+    fn reason(&self, r#type: &str) -> &str {
+        self.condition(r#type).text("/reason")
+    }
+
+    fn message(&self, r#type: &str) -> &str {
+        self.condition(r#type).text("/message")
+    }
+
+    fn has_taint(&self, key: &str) -> bool {
+        self.each("/spec/taints").iter().any(|taint| taint["key"] == key)
+    }
+
+    fn is_cordoned(&self) -> bool;
+}
+
+impl Object for Value {
+    fn with(mut self, patch: Value) -> Value {
+        let Value::Object(fields) = patch else { return patch };
+        for (key, value) in fields {
+            match (value, self.as_object_mut()) {
+                (Value::Null, own) => drop(own.map(|own| own.remove(&key))),
+                (value, _) => self[&key] = self[&key].take().with(value),
+            }
+        }
+        if self.is_null() { json!({}) } else { self }
+    }
+
+    fn text(&self, pointer: &str) -> &str {
+        self.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    fn each(&self, pointer: &str) -> &[Value] {
+        self.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    }
+
+    fn condition(&self, r#type: &str) -> &Value {
+        self.each("/status/conditions").iter().find(|condition| condition["type"] == r#type).unwrap_or(&Value::Null)
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}", collection_of(self), self.name())
+    }
+
+    fn is_cordoned(&self) -> bool {
+        self["spec"]["unschedulable"] == true || self.has_taint("decant.dev/cordoned")
+    }
+}
+
+pub fn collection_of(object: &Value) -> String {
+    let (version, kind) = (object.text("/apiVersion"), object.text("/kind").to_lowercase());
+    let plural = kind.strip_suffix('y').map_or(format!("{kind}s"), |stem| format!("{stem}ies"));
+    let root = if version == "v1" { "api" } else { "apis" };
+    match object.text("/metadata/namespace") {
+        "" => format!("/{root}/{version}/{plural}"),
+        namespace => format!("/{root}/{version}/namespaces/{namespace}/{plural}"),
+    }
+}
+
+pub fn object(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {
+    let namespace = Some(namespace).filter(|namespace| !namespace.is_empty());
+    json!({"apiVersion": api_version, "kind": kind}).with(json!({"metadata": {"name": name, "namespace": namespace}}))
+}
+
+pub fn namespace(name: &str) -> Value {
+    object("v1", "Namespace", "", name)
+}
+
+pub fn ready(status: &str) -> Value {
+    let now = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
+    json!({"type": "Ready", "status": status, "lastTransitionTime": now, "lastHeartbeatTime": now})
+}
+
+pub fn node(name: &str) -> Value {
+    let capacity = json!({"cpu": "64", "memory": "256Gi", "pods": "250"});
+    let hostname = name.get(..63).unwrap_or(name).trim_end_matches(['-', '.']);
+    object("v1", "Node", "", name).with(json!({
+        "metadata": {"labels": {"kubernetes.io/hostname": hostname, "kubernetes.io/os": "linux"}},
+        "status": {"capacity": capacity, "allocatable": capacity, "conditions": [ready("True")]},
+    }))
+}
+
+pub fn control_plane_node(name: &str) -> Value {
+    node(name).with(json!({"metadata": {"labels": {CONTROL_PLANE: ""}}}))
+}
+
+fn pod_spec() -> Value {
+    json!({"containers": [{"name": "main", "image": "example.invalid/app"}]})
+}
+
+/// A pod with no controller, bound to `node`.
+pub fn pod(namespace: &str, name: &str, node: &str) -> Value {
+    let spec = pod_spec().with(json!({"nodeName": node}));
+    object("v1", "Pod", namespace, name).with(json!({"metadata": {"labels": {"app": name}}, "spec": spec}))
+}
+
+/// A Deployment, StatefulSet or DaemonSet whose pods have the label `app: name`.
+pub fn workload(kind: &str, namespace: &str, name: &str, replicas: Option<usize>) -> Value {
+    let labels = json!({"app": name});
+    let template = json!({"metadata": {"labels": labels}, "spec": pod_spec()});
+    object("apps/v1", kind, namespace, name)
+        .with(json!({"spec": {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}}))
+}
+
+/// A budget over the pods with the label `app: name`.
+pub fn budget(namespace: &str, name: &str, limit: Value) -> Value {
+    let spec = limit.with(json!({"selector": {"matchLabels": {"app": name}}}));
+    object("policy/v1", "PodDisruptionBudget", namespace, name).with(json!({"spec": spec}))
+}
+
+pub fn machine(node: &str) -> Value {
+    object("decant.dev/v1", "Machine", "", node).with(json!({"spec": {"nodeName": node}}))
+}
+
+pub fn drain(name: &str, node: &str) -> Value {
+    object("decant.dev/v1", "NodeDrain", "", name).with(json!({"spec": {"nodeName": node}}))
+}

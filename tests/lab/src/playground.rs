@@ -1,0 +1,27 @@
+//! `make lab`: a small cluster that stays up until it is interrupted.
+
+use std::path::Path;
+
+use anyhow::Result;
+use decant_lab::{Lab, Options, objects};
+use serde_json::json;
+
+pub fn run(decant: &Path) -> Result<()> {
+    let lab = Lab::start(Options { install: true, ..Options::default() })?;
+    for n in 1..=3 {
+        lab.api.create(&objects::node(&format!("worker-{n}")))?;
+    }
+    lab.api.create(&objects::workload("Deployment", "default", "web", Some(4)))?;
+    lab.api.create(&objects::budget("default", "web", json!({"maxUnavailable": 1})))?;
+    println!(
+        "The lab is up: three nodes, a Deployment with a budget, and decant's CRDs and RBAC. In another terminal:\n"
+    );
+    println!("  export KUBECONFIG={}", lab.kubeconfig.display());
+    println!("  export PATH={}:{}:$PATH", decant.parent().unwrap_or(decant).display(), lab.bin.display());
+    println!("  decant run &");
+    println!("  kubectl get nodes,pods -o wide");
+    println!("\nCtrl-C stops the lab and removes its data.");
+    loop {
+        std::thread::park();
+    }
+}

@@ -1,0 +1,151 @@
+//! A proxy on loopback between decant and the API server, which can fail in the ways that networks and servers do.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use futures::StreamExt;
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use hyper::{
+    body::{Bytes, Frame, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+
+use crate::{Lab, RUNTIME, Task, api::Api};
+
+pub struct Call {
+    pub method: String,
+    pub uri: String,
+}
+
+impl Call {
+    pub fn is_write(&self) -> bool {
+        self.method != "GET"
+    }
+
+    pub fn is_watch(&self) -> bool {
+        self.uri.contains("watch=true")
+    }
+
+    pub fn is_lease(&self) -> bool {
+        self.uri.contains("decant-leader") || self.uri.contains("/leases?")
+    }
+}
+
+pub enum Fault {
+    None,
+    /// Answers with this status, and passes nothing on.
+    Status(u16),
+    /// Closes the connection, and passes nothing on.
+    Refuse,
+    /// Never answers, and passes nothing on.
+    Stall,
+    /// Passes the request on, and closes the connection instead of answering.
+    LoseReply,
+    /// The same, but calls back in between.
+    LoseReplyAfter(Box<dyn FnOnce() + Send>),
+}
+
+type Rule = Box<dyn FnMut(&Call) -> Fault + Send>;
+
+struct Shared {
+    upstream: Api,
+    rule: Mutex<Rule>,
+    /// Watches whose URI has this text in it deliver nothing.
+    stalled: watch::Sender<Option<String>>,
+}
+
+pub struct Proxy {
+    pub url: String,
+    shared: Arc<Shared>,
+    _server: Task,
+}
+
+impl Lab {
+    /// Requests go on as decant's ServiceAccount.
+    pub fn proxy(&self) -> Result<Proxy> {
+        let upstream = Api::new(&self.kubeconfig_for(&self.server, &self.account_token("decant-system", "decant")?)?)?;
+        let shared = Arc::new(Shared {
+            upstream,
+            rule: Mutex::new(Box::new(|_| Fault::None)),
+            stalled: watch::Sender::new(None),
+        });
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
+        let (url, serving) = (format!("http://{}", listener.local_addr()?), shared.clone());
+        let server = Task::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((socket, _)) = listener.accept().await {
+                while connections.try_join_next().is_some() {}
+                let _ = socket.set_nodelay(true);
+                let shared = serving.clone();
+                let service = service_fn(move |request| relay(shared.clone(), request));
+                connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+            }
+        });
+        Ok(Proxy { url, shared, _server: server })
+    }
+}
+
+impl Proxy {
+    pub fn set_rule(&self, rule: impl FnMut(&Call) -> Fault + Send + 'static) {
+        *self.shared.rule.lock() = Box::new(rule);
+    }
+
+    /// Holds back the events of the watches whose URI has `text` in it, until [`Proxy::heal`].
+    pub fn stall_watches(&self, text: &str) {
+        self.shared.stalled.send_replace(Some(text.to_owned()));
+    }
+
+    pub fn heal(&self) {
+        self.set_rule(|_| Fault::None);
+        self.shared.stalled.send_replace(None);
+    }
+}
+
+async fn relay(
+    shared: Arc<Shared>,
+    request: http::Request<Incoming>,
+) -> Result<http::Response<UnsyncBoxBody<Bytes, kube::Error>>> {
+    let call = Call { method: request.method().to_string(), uri: request.uri().to_string() };
+    let (mut head, body) = request.into_parts();
+    let body = body.collect().await?.to_bytes();
+    let fault = (shared.rule.lock())(&call);
+    match fault {
+        Fault::Refuse => bail!("refused"),
+        Fault::Stall => std::future::pending().await,
+        Fault::Status(code) => {
+            let status = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "message": "injected by the proxy"});
+            let body = Full::from(status.to_string()).map_err(|never| match never {}).boxed_unsync();
+            return Ok(http::Response::builder().status(code).header("retry-after", "1").body(body)?);
+        }
+        Fault::None | Fault::LoseReply | Fault::LoseReplyAfter(_) => {}
+    }
+    head.headers.remove("host");
+    head.headers.remove("authorization");
+    let response = shared.upstream.client.send(http::Request::from_parts(head, body.into())).await?;
+    match fault {
+        Fault::LoseReply => bail!("reply lost"),
+        Fault::LoseReplyAfter(callback) => {
+            callback();
+            bail!("reply lost")
+        }
+        _ => {}
+    }
+    let call = Arc::new(call);
+    Ok(response.map(|body| {
+        let frames = body.into_data_stream().then(move |chunk| {
+            let (mut stalled, call) = (shared.stalled.subscribe(), call.clone());
+            async move {
+                let _ = stalled
+                    .wait_for(|text| !call.is_watch() || text.as_ref().is_none_or(|text| !call.uri.contains(text)))
+                    .await;
+                chunk.map(Frame::data)
+            }
+        });
+        StreamBody::new(frames).boxed_unsync()
+    }))
+}

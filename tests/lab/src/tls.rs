@@ -1,0 +1,40 @@
+//! One authority, and one certificate for everything that listens on loopback.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use tokio_rustls::{TlsAcceptor, rustls};
+
+pub struct Tls {
+    pub authority: String,
+    pub certificate: rcgen::Certificate,
+    pub key: KeyPair,
+}
+
+impl Tls {
+    pub fn new() -> Result<Self> {
+        let (authority_key, key) = (KeyPair::generate()?, KeyPair::generate()?);
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "decant lab");
+        let authority = params.self_signed(&authority_key)?.pem();
+        let certificate =
+            CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &Issuer::new(params, authority_key))?;
+        Ok(Self { authority, certificate, key })
+    }
+
+    pub fn authority_base64(&self) -> String {
+        BASE64_STANDARD.encode(&self.authority)
+    }
+
+    pub fn acceptor(&self) -> Result<TlsAcceptor> {
+        let key = rustls::pki_types::PrivatePkcs8KeyDer::from(self.key.serialize_der());
+        let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(vec![self.certificate.der().clone()], key.into())?;
+        Ok(Arc::new(config).into())
+    }
+}

@@ -1,0 +1,85 @@
+//! A real validating admission webhook for evictions, on loopback.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use http_body_util::BodyExt;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, task::JoinSet};
+
+use crate::{
+    Lab, RUNTIME, Task,
+    objects::{self, Object},
+    wait,
+};
+
+const PROBE: &str = "lab-probe";
+
+pub enum Reply {
+    Allow,
+    Deny(u16, String),
+    /// Answers with an HTTP error, as a webhook that is down would.
+    Fail,
+}
+
+/// Serves until it is dropped.
+pub struct Webhook(#[expect(dead_code, reason = "held for its drop")] Task);
+
+impl Lab {
+    /// Puts `judge`, which gets the pod's name, before the evictions of a namespace. Returns once it is in force.
+    pub fn eviction_webhook(
+        &self,
+        namespace: &str,
+        judge: impl Fn(&str) -> Reply + Send + Sync + 'static,
+    ) -> Result<Webhook> {
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
+        let url = format!("https://{}", listener.local_addr()?);
+        let (acceptor, judge) = (self.tls.acceptor()?, Arc::new(judge));
+        let server = Task::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((socket, _)) = listener.accept().await {
+                let (acceptor, judge) = (acceptor.clone(), judge.clone());
+                connections.spawn(async move {
+                    let service = service_fn(|request| review(request, &*judge));
+                    anyhow::Ok(
+                        http1::Builder::new()
+                            .serve_connection(TokioIo::new(acceptor.accept(socket).await?), service)
+                            .await?,
+                    )
+                });
+            }
+        });
+        let configuration =
+            objects::object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", namespace);
+        self.api.create(&configuration.with(json!({"webhooks": [{
+            "name": "guard.example.com",
+            "clientConfig": {"url": url, "caBundle": self.tls.authority_base64()},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/eviction"], "operations": ["CREATE"]}],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        }]})))?;
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{PROBE}/eviction");
+        let probe = objects::object("policy/v1", "Eviction", namespace, PROBE);
+        let is_denied = || {
+            self.api.call("POST", &path, &probe).is_err_and(|error| error.to_string().contains("denied the request"))
+        };
+        wait::until("the webhook to be in force", || Ok(is_denied().then_some(())))?;
+        Ok(Webhook(server))
+    }
+}
+
+async fn review(request: http::Request<Incoming>, judge: &impl Fn(&str) -> Reply) -> Result<http::Response<String>> {
+    let review: Value = serde_json::from_slice(&request.into_body().collect().await?.to_bytes())?;
+    let pod = review.text("/request/name");
+    let verdict = match if pod == PROBE { Reply::Deny(400, String::new()) } else { judge(pod) } {
+        Reply::Allow => json!({"allowed": true}),
+        Reply::Deny(code, message) => json!({"allowed": false, "status": {"code": code, "message": message}}),
+        Reply::Fail => return Ok(http::Response::builder().status(500).body(String::new())?),
+    };
+    let response = verdict.with(json!({"uid": review["request"]["uid"]}));
+    let body = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+    Ok(http::Response::builder().header("content-type", "application/json").body(body.to_string())?)
+}
