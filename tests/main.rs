@@ -1,1 +1,20 @@
+//! Scenarios on a real control plane, a file a topic. They are one program, so that they can share one lab.
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::needless_pass_by_value,
+    clippy::wildcard_imports
+)]
 
+mod control_plane;
+mod cordon;
+mod eviction;
+mod machine_deletion;
+mod machine_ending;
+mod machine_link;
+mod schemas;
+mod startup;
+mod support;
+mod timeouts;
+mod uninstall;

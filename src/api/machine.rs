@@ -122,7 +122,7 @@ pub struct DrainSettings {
     pub on_timeout: Option<OnTimeout>,
     /// The seconds that each pod gets to stop. By default, each pod's own grace period.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 1, max = 315_360_000))]
     pub grace_period_seconds: Option<i32>,
 }
 

@@ -59,7 +59,7 @@ pub struct NodeDrainSpec {
     pub reason: Option<String>,
     /// The seconds that each pod gets to stop. By default, each pod's own grace period.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 1, max = 315_360_000))]
     pub grace_period_seconds: Option<i32>,
     /// Drained evicts the pods. Cordoned holds the node and evicts nothing. May change either way.
     #[serde(default)]
@@ -243,7 +243,7 @@ impl NodeDrain {
 
     /// The Node that this drain is tied to, if it has been tied to one.
     pub fn node_uid(&self) -> Option<&Uid> {
-        self.spec.node_uid.as_ref().or(self.status.as_ref()?.node_uid.as_ref())
+        self.spec.node_uid.as_ref().or_else(|| self.status.as_ref()?.node_uid.as_ref())
     }
 
     pub(crate) fn is_admitted(&self) -> bool {

@@ -46,7 +46,7 @@ impl Link {
 
 /// The host's providerID: the one asked for, or else the one that its Node has had.
 pub fn provider_id(machine: &Machine) -> Option<&str> {
-    machine.spec.provider_id.as_deref().or(machine.status.as_ref()?.provider_id.as_deref())
+    machine.spec.provider_id.as_deref().or_else(|| machine.status.as_ref()?.provider_id.as_deref())
 }
 
 pub fn find(caches: &Caches, machine: &Machine) -> Link {

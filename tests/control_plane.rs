@@ -1,0 +1,88 @@
+//! The control-plane lock.
+
+use crate::support::*;
+
+fn members<const N: usize>(s: &Scene, fields: &Value) -> [Value; N] {
+    std::array::from_fn(|n| s.node_with(&format!("cp{n}"), labelled(objects::CONTROL_PLANE, "").with(fields.clone())))
+}
+
+fn most_held(s: &Scene) -> usize {
+    let is_held = |node: &&Value| {
+        node.name().contains("-cp") && node["metadata"]["annotations"]["decant.dev/held-since"].is_string()
+    };
+    s.most(|world| world.all("Node").filter(is_held).count())
+}
+
+#[test]
+fn nodes_cordoned_beforehand_go_one_at_a_time_and_the_last_stays() {
+    let s = Scene::own();
+    let nodes = members::<3>(&s, &spec(json!({"unschedulable": true})));
+    let machines = nodes.each_ref().map(|node| {
+        s.pod(node.name(), node, annotated(STOP_MS, "300"));
+        s.machine(node, none())
+    });
+    machines.iter().for_each(|machine| s.delete(machine));
+    let last = s.wait("one to be the last", || {
+        s.lab.api.list(MACHINES).unwrap().into_iter().find(|machine| machine.reason("Drained") == "LastControlPlane")
+    });
+    assert_eq!(s.lab.api.list(NODES).unwrap().len(), 1);
+    assert_eq!(most_held(&s), 1);
+
+    // Held for maintenance, it is still not removed, nor when it is excluded from draining.
+    let node = nodes.iter().find(|node| node.name() == last.name()).unwrap();
+    s.reports(&s.drain(node, none()), "Drained");
+    s.patch(&last, annotated(EXCLUDE, ""));
+    s.until(&last, |machine| machine.reason("Terminable") == "LastControlPlane");
+    s.patch(node, annotated("decant.dev/allow-last-control-plane", ""));
+    s.gone(node);
+}
+
+#[test]
+fn the_lock_outlasts_a_restart_and_workers_never_wait_for_it() {
+    let s = Scene::own();
+    let [first, second] = members(&s, &none());
+    let legacy = s.node_with("cp-legacy", labelled("node-role.kubernetes.io/master", ""));
+    let holder = s.drain(&first, json!({"cordon": "Taint"}));
+    s.reports(&holder, "Drained");
+    s.kill_controller();
+    let waiter = s.drain(&legacy, none());
+    s.start_controller(&[]);
+    assert_contains(s.reports(&waiter, "ControlPlaneBusy").message("Drained"), first.name());
+    s.give_it_time();
+    assert!(!s.now(&legacy).is_cordoned());
+
+    // Someone else's cordon is in the way as well.
+    s.patch(&second, spec(json!({"unschedulable": true})));
+    s.remove(&holder);
+    s.until(&waiter, |drain| drain.message("Drained").contains(&format!("{} is cordoned", second.name())));
+    let lock = s.lab.api.get(&format!("{LEASES}/decant-control-plane")).unwrap().unwrap();
+    let (restored, unlocked) =
+        (s.versions(&first).last().unwrap().0, s.first(&lock, |lock| lock["spec"]["holderIdentity"].is_null()));
+    assert!(restored < unlocked && unlocked < s.went(&holder), "release goes Node, lock, finalizer");
+    s.patch(&second, spec(json!({"unschedulable": false})));
+    s.reports(&waiter, "Drained");
+    assert_eq!(most_held(&s), 1);
+}
+
+#[test]
+fn a_dead_member_blocks_the_healthy_but_can_be_removed_itself() {
+    let s = Scene::own();
+    let [healthy, dead, _] = members(&s, &none());
+    let machine = s.machine(&dead, annotated(EXCLUDE, "").with(annotated(PRE_TERMINATE, "etcd")));
+    s.set_ready(&dead, "Unknown");
+    let waiter = s.drain(&healthy, none());
+    assert_contains(
+        s.reports(&waiter, "ControlPlaneBusy").message("Drained"),
+        &format!("{} is not Ready", dead.name()),
+    );
+
+    // Though excluded, it takes the lock before its hook, and keeps it when the hook's owner deletes the Node.
+    s.delete(&machine);
+    s.until(&machine, |machine| machine.reason("Terminable") == "HookPresent");
+    assert_eq!(s.drain_of(&dead)["spec"]["target"], "Cordoned");
+    s.delete(&dead);
+    s.give_it_time();
+    assert_contains(s.now(&waiter).message("Drained"), &format!("{} is held", dead.name()));
+    s.patch(&machine, annotated(PRE_TERMINATE, Value::Null));
+    s.reports(&waiter, "Drained");
+}

@@ -1,0 +1,94 @@
+//! The CRDs: that they are current, explain themselves, and refuse bad values.
+
+use std::process::Command;
+
+use crate::support::*;
+
+#[test]
+fn the_shipped_crds_are_what_the_code_generates() {
+    for crd in decant::api::crds() {
+        let plural = &crd.spec.names.plural;
+        let generated = Ran::from(Command::new(DECANT).args(["crds", plural]).output().unwrap()).ok();
+        let shipped = std::fs::read_to_string(decant_lab::repository().join(format!("crds/{plural}.yaml"))).unwrap();
+        assert!(generated == shipped, "crds/{plural}.yaml has drifted; run make generate");
+    }
+}
+
+#[test]
+fn every_field_has_a_description() {
+    fn check(path: &str, schema: &Value) {
+        for (name, field) in schema.get("items").unwrap_or(schema)["properties"].as_object().into_iter().flatten() {
+            assert!(!field.text("/description").is_empty(), "{path}.{name}");
+            check(&format!("{path}.{name}"), field);
+        }
+    }
+    for crd in decant::api::crds() {
+        check(&crd.spec.names.kind, &json!(crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
+    }
+}
+
+#[test]
+fn a_bad_value_is_refused_naming_its_field() {
+    let s = Scene::shared();
+    let (drain, machine) = (objects::drain(&s.id, &s.id), objects::machine(&s.id));
+    let hook = json!({"name": "a", "owner": "b"});
+    for (object, fields, named) in [
+        (&drain, json!({"nodeName": null}), "spec.nodeName"),
+        (&drain, json!({"nodeName": "Worker 3"}), "spec.nodeName"),
+        (&drain, json!({"nodeUID": ""}), "spec.nodeUID"),
+        (&drain, json!({"gracePeriodSeconds": 0}), "spec.gracePeriodSeconds"),
+        (&drain, json!({"gracePeriodSeconds": 3_000_000_000_u64}), "spec.gracePeriodSeconds"),
+        (&drain, json!({"target": "drained"}), "spec.target"),
+        (&drain, json!({"onTimeout": "Force"}), "spec.onTimeout"),
+        (&drain, json!({"cordon": "Taint", "onRelease": "KeepCordoned"}), "spec.onRelease"),
+        (&drain, json!({"timeout": "1d"}), "spec.timeout"),
+        (&drain, json!({"timeout": "0s"}), "spec.timeout"),
+        (&drain, json!({"timeout": "-5m"}), "spec.timeout"),
+        (&drain, json!({"timeout": "999999999h"}), "spec.timeout"),
+        (&drain, json!({"timeout": 30}), "spec.timeout"),
+        (&machine, json!({"nodeName": null}), "set nodeName, providerID or both"),
+        (&machine, json!({"providerID": ""}), "spec.providerID"),
+        (&machine, json!({"drain": {"timeout": "soon"}}), "spec.drain.timeout"),
+        (&machine, json!({"volumeDetachTimeout": "10"}), "spec.volumeDetachTimeout"),
+        (&machine, json!({"lifecycleHooks": {"preDrain": [hook, hook]}}), "spec.lifecycleHooks.preDrain[1]"),
+        (
+            &machine,
+            json!({"lifecycleHooks": {"preTerminate": [{"name": "a"}]}}),
+            "spec.lifecycleHooks.preTerminate[0].owner",
+        ),
+        (
+            &machine,
+            json!({"infrastructureRef": {"apiGroup": "kubevirt.io/v1", "kind": "VM", "name": "a"}}),
+            "spec.infrastructureRef.apiGroup",
+        ),
+        (&machine, json!({"infrastructureRef": {"kind": "Node", "name": "a"}}), "spec.infrastructureRef.kind"),
+        (&machine, json!({"infrastructureRef": {"kind": "VM", "name": "../nodes/a"}}), "spec.infrastructureRef.name"),
+    ] {
+        let error = s.lab.api.create(&object.clone().with(spec(fields.clone()))).expect_err(&fields.to_string());
+        assert_contains(&error.to_string(), named);
+    }
+    for bare in [drain, machine] {
+        assert_contains(&s.lab.api.create(&bare.with(spec(Value::Null))).unwrap_err().to_string(), "spec");
+    }
+}
+
+#[test]
+fn immutable_fields_cannot_change() {
+    let s = Scene::shared();
+    let drain = s.create(objects::drain(&s.id, &s.id));
+    let machine = s.create(objects::machine(&s.id));
+    s.patch(&machine, spec(json!({"providerID": s.id, "infrastructureRef": {"kind": "VM", "name": "a"}})));
+    for (object, field, value) in [
+        (&drain, "nodeName", json!("b")),
+        (&drain, "nodeUID", json!(drain.uid())),
+        (&drain, "purpose", json!("Removal")),
+        (&drain, "cordon", json!("Taint")),
+        (&machine, "nodeName", json!("b")),
+        (&machine, "providerID", Value::Null),
+        (&machine, "infrastructureRef", json!({"name": "b"})),
+        (&machine, "infrastructureRef", Value::Null),
+    ] {
+        let error = s.lab.api.patch(&object.path(), &spec(json!({field: value}))).unwrap_err().to_string();
+        assert!(error.contains(&format!("spec.{field}")) && error.contains("immutable"), "{error}");
+    }
+}

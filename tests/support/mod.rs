@@ -1,0 +1,92 @@
+//! What scenarios are written with.
+
+mod scene;
+
+use std::process::Output;
+
+pub use decant_lab::{
+    audit::Request,
+    objects::{self, DRAINS, INERT, LEASES, MACHINES, NODES, Object, PODS, START_MS, STOP_MS},
+    process::Signal,
+    proxy::Fault,
+    webhook::Reply,
+};
+pub use scene::{DECANT, Scene};
+pub use serde_json::{Value, json};
+
+pub const PRE_DRAIN: &str = "pre-drain.hook.decant.dev/test";
+pub const PRE_TERMINATE: &str = "pre-terminate.hook.decant.dev/test";
+pub const EXCLUDE: &str = "decant.dev/exclude-node-draining";
+pub const KEEP_NODE: &str = "decant.dev/keep-node";
+pub const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+pub fn none() -> Value {
+    json!({})
+}
+
+pub fn annotated(key: &str, value: impl Into<Value>) -> Value {
+    json!({"metadata": {"annotations": {key: value.into()}}})
+}
+
+pub fn labelled(key: &str, value: impl Into<Value>) -> Value {
+    json!({"metadata": {"labels": {key: value.into()}}})
+}
+
+pub fn spec(fields: Value) -> Value {
+    json!({"spec": fields})
+}
+
+/// For a workload: `fields` go in its pod template.
+pub fn template(fields: Value) -> Value {
+    json!({"spec": {"template": fields}})
+}
+
+pub fn finalizers(names: &[&str]) -> Value {
+    json!({"metadata": {"finalizers": names}})
+}
+
+pub fn minutes_ago(minutes: i64) -> String {
+    (chrono::Utc::now() - chrono::TimeDelta::minutes(minutes)).to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}
+
+/// All of a Node that decant might change.
+pub fn marks(node: &Value) -> Value {
+    let conditions: Vec<_> = node.each("/status/conditions").iter().map(|condition| &condition["type"]).collect();
+    json!([node["spec"], node["metadata"]["labels"], node["metadata"]["annotations"], conditions])
+}
+
+/// How a run of the binary ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+impl Ran {
+    /// Its output, given that it succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{self:?}");
+        self.stdout
+    }
+
+    /// Checks that it failed with `code` and one line that has `cause` in it.
+    #[track_caller]
+    pub fn fails(self, code: i32, cause: &str) {
+        assert_eq!((self.code, self.stderr.lines().count()), (Some(code), 1), "{self:?}");
+        assert_contains(&self.stderr, cause);
+    }
+}

@@ -1,0 +1,73 @@
+//! Slow drains. Time is moved by setting `status.startedAt` back.
+
+use crate::support::*;
+
+fn timed_out(s: &Scene, node: &Value) -> Option<f64> {
+    s.controller().metric(&format!("decant_drain_timed_out{{node=\"{}\"}}", node.name())).unwrap()
+}
+
+#[test]
+fn a_slow_drain_warns_once_then_times_out_and_keeps_trying() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    let (pod, budget) = s.guarded_pod("db", &node);
+    let drain = s.drain(&node, none());
+    s.reports(&drain, "Blocked");
+    s.patch_status(&drain, json!({"startedAt": minutes_ago(11)}));
+    assert_eq!(s.event(&node, "DrainThresholdExceeded", "budget db")["type"], "Warning");
+    assert_eq!(timed_out(&s, &node), None);
+
+    s.patch_status(&drain, json!({"startedAt": minutes_ago(61)}));
+    assert!(!s.reports(&drain, "TimedOut").is("Drained"));
+    assert_eq!(s.event(&node, "DrainFailed", "after 1h")["type"], "Warning");
+    assert_eq!(timed_out(&s, &node), Some(1.));
+    assert!(s.is_untouched(&pod));
+
+    s.delete(&budget);
+    s.reports(&drain, "Drained");
+    assert_eq!(timed_out(&s, &node), None);
+    assert_eq!([s.events(&node, "DrainThresholdExceeded").len(), s.events(&node, "DrainFailed").len()], [1, 1]);
+}
+
+#[test]
+fn giving_up_keeps_the_cordon_and_a_longer_timeout_resumes() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    let (pod, budget) = s.guarded_pod("db", &node);
+    let drain = s.drain(&node, json!({"timeout": "2s", "onTimeout": "GiveUp"}));
+    assert_eq!(s.reports(&drain, "GaveUp")["status"]["phase"], "GaveUp");
+    s.delete(&budget);
+    s.give_it_time();
+    assert!(s.is_untouched(&pod) && s.now(&node).is_cordoned() && !s.now(&drain).is("Drained"));
+
+    s.patch(&drain, spec(json!({"timeout": "1h"})));
+    s.reports(&drain, "Drained");
+}
+
+#[test]
+fn forcing_is_recorded_first_by_every_drain_and_strips_no_finalizer() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    let (guarded, _) = s.guarded_pod("db", &node);
+    let stuck =
+        s.pod("stuck", &node, finalizers(&["example.com/hold"]).with(labelled("decant.dev/drain", "wait-completed")));
+    let (patient, forcing) =
+        (s.drain(&node, json!({"gracePeriodSeconds": 2})), s.drain(&node, json!({"timeout": "1s"})));
+    s.reports(&forcing, "TimedOut");
+    assert!(s.is_untouched(&guarded));
+
+    s.patch(&forcing, spec(json!({"onTimeout": "DeletePods"})));
+    for drain in [&patient, &forcing] {
+        assert!(s.reports(drain, "Forced").is("Drained"));
+        assert!(
+            s.first(drain, |drain| drain["status"]["forcedAt"].is_string()) < s.first(&guarded, Value::is_deleting)
+        );
+    }
+    assert_eq!(s.now(&stuck)["metadata"]["finalizers"], json!(["example.com/hold"]));
+    let deletion =
+        s.requests().into_iter().find(|request| request.is("delete", "pods") && request.name == "db").unwrap();
+    assert_eq!(
+        (&deletion.body["gracePeriodSeconds"], deletion.body.text("/preconditions/uid")),
+        (&json!(2), guarded.uid())
+    );
+}
