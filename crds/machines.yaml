@@ -51,9 +51,20 @@ spec:
                 description: Settings passed on to the Machine's NodeDrain, also mid-drain.
                 nullable: true
                 properties:
+                  defaultAction:
+                    description: >-
+                      Evict (the default), or Surge to start the replacement of a Deployment's pod
+                      first.
+                    enum:
+                    - Evict
+                    - Surge
+                    - null
+                    nullable: true
+                    type: string
                   gracePeriodSeconds:
                     description: The seconds that each pod gets to stop. By default, each pod's own grace period.
                     format: int32
+                    maximum: 315360000.0
                     minimum: 1.0
                     nullable: true
                     type: integer

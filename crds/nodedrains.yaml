@@ -54,9 +54,19 @@ spec:
                 - Unschedulable
                 - Taint
                 type: string
+              defaultAction:
+                default: Evict
+                description: >-
+                  Evict, or Surge to start the replacement of a Deployment's pod first. Pod
+                  labels and DrainPolicy rules override it.
+                enum:
+                - Evict
+                - Surge
+                type: string
               gracePeriodSeconds:
                 description: The seconds that each pod gets to stop. By default, each pod's own grace period.
                 format: int32
+                maximum: 315360000.0
                 minimum: 1.0
                 nullable: true
                 type: integer

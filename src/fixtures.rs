@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{Machine, NodeDrain, Time, names},
     cluster::objects::{Budget, Node, Pod},
-    pods::{Action, Fate, Subject},
+    pods::{Action, Fate, Source, Subject, surge::Situation},
 };
 
 /// Property tests are repeatable. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` explore further.
@@ -65,7 +65,13 @@ pub fn pod(name: &str, fields: Value) -> Arc<Pod> {
 }
 
 pub fn subject(pod: Arc<Pod>) -> Subject {
-    Subject { pod, fate: Fate { action: Action::Evict, order: 0 }, budgets: Vec::new(), unschedulable: None }
+    Subject {
+        pod,
+        fate: Fate { action: Action::Evict, order: 0, source: Source::Default },
+        budgets: Vec::new(),
+        unschedulable: None,
+        surge: Situation::Unstudied,
+    }
 }
 
 pub fn budget(name: &str, fields: Value) -> Arc<Budget> {

@@ -19,6 +19,8 @@ use crate::{
 #[strum(serialize_all = "lowercase")]
 pub enum Requester {
     Machine,
+    /// `decant drain`.
+    Cli,
 }
 
 impl Requester {
@@ -34,6 +36,17 @@ impl Requester {
 /// Which of its requester's requests a NodeDrain serves.
 pub fn id_of(drain: &NodeDrain) -> Option<&str> {
     drain.labels().get(names::REQUEST_ID).map(String::as_str)
+}
+
+/// Who asked for a drain, for people.
+pub fn made_by(drain: &NodeDrain) -> String {
+    match Requester::of(drain) {
+        Some(Requester::Machine) => {
+            format!("Machine {}", drain.annotations().get(names::MACHINE).map_or("", String::as_str))
+        }
+        Some(Requester::Cli) => format!("decant drain --name {}", id_of(drain).unwrap_or_default()),
+        None => format!("NodeDrain {}", drain.name()),
+    }
 }
 
 pub struct Request {
@@ -52,12 +65,20 @@ impl Request {
         // The same request always gets the same name, so that making it twice makes one object.
         let name =
             text::object_name(&format!("{requester}.{}", node.name()), &text::digest(&[id, node.meta.uid.as_str()]));
+        // People type the names of their own requests, so those are plain where they fit.
+        let plain =
+            Some(format!("{id}.{}", node.name())).filter(|plain| requester == Requester::Cli && plain.len() <= 253);
+        let name = plain.unwrap_or(name);
         Self { requester, id: id.to_owned(), name, annotations: BTreeMap::new(), spec }
     }
 
     pub fn annotated(mut self, key: &str, value: &str) -> Self {
         self.annotations.insert(key.to_owned(), value.to_owned());
         self
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     pub fn is_served_by(&self, drain: &NodeDrain) -> bool {
@@ -87,7 +108,10 @@ impl Request {
         let labels = [(names::REQUESTER, self.requester.to_string()), (names::REQUEST_ID, self.id.clone())];
         drain.labels_mut().extend(labels.map(|(key, value)| (key.to_owned(), value)));
         drain.annotations_mut().clone_from(&self.annotations);
-        drain.finalizers_mut().push(NodeDrain::FINALIZER.to_owned());
+        // This saves the controller a write. From the command line it would block deletion if no controller runs.
+        if self.requester != Requester::Cli {
+            drain.finalizers_mut().push(NodeDrain::FINALIZER.to_owned());
+        }
         drains.create(&self.name, &drain).await
     }
 

@@ -7,6 +7,8 @@
     clippy::wildcard_imports
 )]
 
+mod blockers;
+mod commands;
 mod control_plane;
 mod cordon;
 mod eviction;
@@ -16,5 +18,6 @@ mod machine_link;
 mod schemas;
 mod startup;
 mod support;
+mod surge;
 mod timeouts;
 mod uninstall;

@@ -22,6 +22,10 @@ impl Duration {
         Self(TimeDelta::minutes(minutes))
     }
 
+    pub fn std(self) -> std::time::Duration {
+        self.0.to_std().unwrap_or_default()
+    }
+
     pub fn delta(self) -> TimeDelta {
         self.0
     }

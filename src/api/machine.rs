@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
-use super::{Conditions, DNS_LABEL, DNS_SUBDOMAIN, Duration, OnTimeout, Uid};
+use super::{Conditions, DNS_LABEL, DNS_SUBDOMAIN, DefaultAction, Duration, OnTimeout, Uid};
 
 /// Which host this is, and how to decommission it.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -124,6 +124,9 @@ pub struct DrainSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 315_360_000))]
     pub grace_period_seconds: Option<i32>,
+    /// Evict (the default), or Surge to start the replacement of a Deployment's pod first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_action: Option<DefaultAction>,
 }
 
 /// An object whose deletion ends the host.

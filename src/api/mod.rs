@@ -1,4 +1,5 @@
 //! The `decant.dev/v1` kinds, and every annotation, label and reason that decant reads or writes.
+#![expect(clippy::duplicated_attributes, reason = "clippy takes two printer columns of one type for a repeat")]
 
 mod condition;
 mod duration;
@@ -16,8 +17,8 @@ pub use machine::{
     MachineStatus, NodeRef,
 };
 pub use node_drain::{
-    Blocker, CordonKind, DrainPhase, NodeDrain, NodeDrainSpec, NodeDrainStatus, OnRelease, OnTimeout, PodCounts,
-    PodRef, Purpose, Target,
+    Blocker, CordonKind, DefaultAction, DrainPhase, NodeDrain, NodeDrainSpec, NodeDrainStatus, OnRelease, OnTimeout,
+    PodCounts, PodRef, Purpose, Target,
 };
 pub use reason::{BlockerReason, EventReason, Reason};
 pub use scalars::{Time, Uid};

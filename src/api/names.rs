@@ -48,6 +48,8 @@ pub const HELD_SINCE: &str = "decant.dev/held-since";
 pub const ADDED: &str = "decant.dev/added";
 /// Node annotation: the last control-plane node may be removed.
 pub const ALLOW_LAST_CONTROL_PLANE: &str = "decant.dev/allow-last-control-plane";
+/// Node annotations by which Cluster API and OpenShift name the Machine of theirs that owns it.
+pub const FOREIGN_MACHINE: &[&str] = &["cluster.x-k8s.io/machine", "machine.openshift.io/machine"];
 /// Node taint of `cordon: Taint`.
 pub const CORDON_TAINT: &str = "decant.dev/cordoned";
 /// Node taint of a node that waits for its turn.
@@ -65,6 +67,8 @@ pub const POD_DRAIN: &[&str] = &["decant.dev/drain", "cluster.x-k8s.io/drain"];
 pub const OWN_POD: (&str, &str) = ("app.kubernetes.io/name", "decant");
 /// Pod annotation of a static pod's mirror.
 pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
+/// Pod annotation: the label and owner that Surge took from it.
+pub const SURGED: &str = "decant.dev/surged";
 /// Pod label that ties it to one ReplicaSet of a Deployment.
 pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 
@@ -73,5 +77,5 @@ pub const AGGREGATE_TO_INFRASTRUCTURE: &str = "decant.dev/aggregate-to-infrastru
 
 /// Whether decant reads this Node annotation. The others are not kept in memory.
 pub(crate) fn is_read_on_nodes(annotation: &str) -> bool {
-    annotation.starts_with("decant.dev/")
+    annotation.starts_with("decant.dev/") || FOREIGN_MACHINE.contains(&annotation)
 }

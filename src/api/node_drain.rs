@@ -79,6 +79,9 @@ pub struct NodeDrainSpec {
     /// Wait keeps trying. DeletePods deletes what is left, bypassing disruption budgets. GiveUp stops evicting.
     #[serde(default)]
     pub on_timeout: OnTimeout,
+    /// Evict, or Surge to start the replacement of a Deployment's pod first. Pod labels and DrainPolicy rules override it.
+    #[serde(default)]
+    pub default_action: DefaultAction,
 }
 
 fn default_timeout() -> Duration {
@@ -99,6 +102,7 @@ impl NodeDrainSpec {
             on_release: OnRelease::default(),
             timeout: default_timeout(),
             on_timeout: OnTimeout::default(),
+            default_action: DefaultAction::default(),
         }
     }
 }
@@ -138,6 +142,10 @@ choices! {
 choices! {
     /// What happens when the timeout passes.
     OnTimeout { Wait, DeletePods, GiveUp }
+}
+choices! {
+    /// How a pod goes when nothing else says.
+    DefaultAction { Evict, Surge }
 }
 
 /// How far a drain has come.

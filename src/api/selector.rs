@@ -57,6 +57,10 @@ pub enum LabelOperator {
 }
 
 impl LabelSelector {
+    pub(crate) fn mentions(&self, key: &str) -> bool {
+        self.match_labels.contains_key(key) || self.match_expressions.iter().any(|requirement| requirement.key == key)
+    }
+
     /// Whether the object whose labels `label` looks up is selected.
     pub(crate) fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.match_labels.iter().all(|(key, value)| label(key) == Some(value))

@@ -1,11 +1,8 @@
 //! How a command fails: one line that says what to do, and an exit status.
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
-use crate::{
-    cluster::{ConnectError, Error},
-    text,
-};
+use crate::cluster::{ConnectError, Error};
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
@@ -22,8 +19,7 @@ impl Failure {
             Self::NotDone(message) => (1, message),
             Self::BadInput(message) => (2, message),
         };
-        // With standard error closed, the exit status has to do.
-        let _ = writeln!(std::io::stderr(), "error: {}", text::one_line(&message));
+        super::output::note(&format!("error: {message}"));
         ExitCode::from(code)
     }
 }

@@ -47,9 +47,7 @@ pub fn survey(caches: &Caches, gauges: &Gauges) {
             }
         }
     }
-    for (kind, count) in
-        [("NodeDrain", caches.drains.undecodable().len()), ("Machine", caches.machines.undecodable().len())]
-    {
-        gauges.undecodable.get_or_create(&[("kind", kind)]).set(count.try_into().unwrap_or(i64::MAX));
+    for (kind, _) in caches.undecodable() {
+        gauges.undecodable.get_or_create(&[("kind", kind)]).inc();
     }
 }

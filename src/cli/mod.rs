@@ -1,19 +1,28 @@
-//! The command line. Each command has a file; `failure` and `output` are what they share.
+//! The command line. Each command has a file; `failure`, `flags`, `output` and `targets` are what they share.
 
+mod adopt;
+mod completions;
 mod crds;
+mod drain;
 mod failure;
+mod flags;
+mod forget;
 mod gauges;
 mod output;
+mod plan;
+mod release;
 mod run;
+mod status;
+mod targets;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::failure::{Failure, Outcome};
 use crate::{
-    api::names,
-    cluster::{self, Cluster},
+    api::{self, names},
+    cluster::{self, Cached, Caches, Cluster, Query, Store, objects::Lease},
 };
 
 /// Takes Kubernetes nodes out of service.
@@ -30,10 +39,24 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Take nodes out of service, and wait until they are drained
+    Drain(Box<drain::Drain>),
+    /// Return nodes that `drain` took out of service
+    Release(release::Release),
+    /// Show each deletion and drain, and what it waits for
+    Status(status::Status),
+    /// Show what a drain would do, and change nothing
+    Plan(plan::Plan),
+    /// Make a Machine for each node
+    Adopt(adopt::Adopt),
+    /// Drop Machines, and return their nodes to service
+    Forget(forget::Forget),
     /// Run the controller
     Run(run::Run),
     /// Print the CustomResourceDefinitions
     Crds(crds::Crds),
+    /// Print a shell's completion script
+    Completions(completions::Completions),
 }
 
 #[derive(Args)]
@@ -46,7 +69,7 @@ struct Connection {
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
     /// The controller's namespace, which holds its Leases
-    #[arg(long, short, global = true, env = "DECANT_NAMESPACE", default_value = names::DEFAULT_NAMESPACE, value_parser = dns_label, value_name = "NAME")]
+    #[arg(long, short, global = true, env = "DECANT_NAMESPACE", default_value = names::DEFAULT_NAMESPACE, value_parser = flags::dns_label, value_name = "NAME")]
     namespace: String,
 }
 
@@ -54,18 +77,59 @@ impl Connection {
     async fn open(&self) -> Outcome<Cluster> {
         cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await.map_err(Failure::from)
     }
+
+    /// Empty caches, for a command to fill with what it needs.
+    async fn caches(&self) -> Outcome<Caches> {
+        Ok(Caches::new(&self.open().await?, &self.namespace))
+    }
 }
 
-fn dns_label(text: &str) -> Result<String, &'static str> {
-    let is_valid = (1..=63).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-        && text.trim_matches('-') == text;
-    is_valid.then(|| text.to_ascii_lowercase()).ok_or("use at most 63 letters, digits and inner hyphens")
+/// Whether a controller holds the leader's Lease. `None` if that cannot be told, as without the right to read it.
+async fn controller_runs(caches: &Caches) -> Option<bool> {
+    let lease =
+        caches.cluster.get::<Lease>(&Query::LEASES.within(&caches.namespace), names::LEADER_LEASE).await.ok()?;
+    Some(lease.is_some_and(|lease| lease.looks_alive(api::now())))
+}
+
+/// Runs `work` while `store` is kept current.
+async fn watching<T: Cached, R>(store: &Store<T>, work: impl Future<Output = R>) -> R {
+    let follow = async {
+        store.follow().await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        result = work => result,
+        never = follow => never,
+    }
+}
+
+/// Runs a write again when it loses a race. The failed write has read the object afresh.
+async fn retrying<T>(write: impl AsyncFn() -> cluster::Result<T>) -> cluster::Result<T> {
+    for _ in 0..10 {
+        match write().await {
+            Err(error) if error.is_stale() => {}
+            other => return other,
+        }
+    }
+    write().await
+}
+
+fn no_controller(caches: &Caches) -> String {
+    format!("no decant controller is running in namespace {}", caches.namespace)
+}
+
+/// The command line, under the name by which it was called.
+fn command_line() -> clap::Command {
+    let program = std::env::args_os().next().map(PathBuf::from);
+    let is_plugin = program.is_some_and(|program| program.file_name().is_some_and(|name| name == "kubectl-decant"));
+    Cli::command().bin_name(if is_plugin { "kubectl decant" } else { "decant" })
 }
 
 /// Runs the `decant` command on this process's arguments.
 pub fn main() -> ExitCode {
-    let Cli { command, connection } = Cli::parse();
+    let Cli { command, connection } =
+        Cli::from_arg_matches(&command_line().get_matches()).unwrap_or_else(|error| error.exit());
     // One thread is plenty for work that is all waiting, and it keeps memory low.
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
@@ -83,5 +147,12 @@ async fn dispatch(command: Command, connection: &Connection) -> Outcome {
     match command {
         Command::Run(command) => command.run(connection).await,
         Command::Crds(command) => command.run(),
+        Command::Completions(command) => command.run(),
+        Command::Drain(command) => command.run(connection).await,
+        Command::Release(command) => command.run(connection).await,
+        Command::Status(command) => command.run(connection).await,
+        Command::Plan(command) => command.run(connection).await,
+        Command::Adopt(command) => command.run(connection).await,
+        Command::Forget(command) => command.run(connection).await,
     }
 }

@@ -1,10 +1,35 @@
-//! Printing.
+//! Printing. Text from the cluster passes through [`text::one_line`] here, so no command has to remember to.
 
-use std::io::{ErrorKind, Write};
+use std::{
+    fmt::Write as _,
+    io::{ErrorKind, Write},
+};
 
 use serde::Serialize;
 
 use super::failure::{Failure, Outcome};
+use crate::{api::Blocker, pods::blocker, text};
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+impl Format {
+    pub fn print(self, value: &impl Serialize) -> Outcome {
+        match self {
+            Self::Json => {
+                let json = serde_json::to_string_pretty(value).map_err(|error| Failure::NotDone(error.to_string()))?;
+                // JSON escapes only the first block of control characters, and some terminals obey the second.
+                let escape =
+                    |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+                print(&json.chars().map(escape).chain(["\n".to_owned()]).collect::<String>())
+            }
+            Self::Yaml => print(&yaml(value)?),
+        }
+    }
+}
 
 /// A reader that has left is no failure: the job goes on, and the exit status still tells how it went.
 pub fn print(text: &str) -> Outcome {
@@ -17,6 +42,58 @@ pub fn print(text: &str) -> Outcome {
     }
 }
 
+pub fn line(text: &str) -> Outcome {
+    print(&format!("{}\n", text::one_line(text)))
+}
+
+/// A line on standard error. If that is closed, the exit status has to do.
+pub fn note(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", text::one_line(text));
+}
+
 pub fn yaml(value: &impl Serialize) -> Outcome<String> {
     serde_saphyr::to_string(value).map_err(|error| Failure::NotDone(format!("cannot write YAML: {error}")))
+}
+
+/// The terminal's width, or `None` in a pipe.
+pub fn width() -> Option<u16> {
+    console::Term::stdout().size_checked().map(|(_, columns)| columns)
+}
+
+/// One line of text, wrapped on a terminal.
+pub fn paragraph(indent: usize, text: &str) -> String {
+    let (first, rest) = (" ".repeat(indent), " ".repeat(indent + 2));
+    let options = textwrap::Options::new(width().map_or(usize::MAX, |width| usize::from(width).max(40) - 1))
+        .initial_indent(&first)
+        .subsequent_indent(&rest)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&text::one_line(text), options) + "\n"
+}
+
+/// Columns as kubectl prints them.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| text::one_line(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    if let Some(width) = width() {
+        table.set_content_arrangement(comfy_table::ContentArrangement::Dynamic).set_width(width);
+    }
+    table.trim_fmt() + "\n"
+}
+
+/// Sorted blockers: for each cause its pods, then its message.
+pub fn blockers(indent: usize, blockers: &[Blocker]) -> String {
+    let mut listing = String::new();
+    for group in blocker::grouped(blockers) {
+        let (first, pods) = (group[0], text::list(group.iter().map(|blocker| &blocker.pod), 3));
+        let urgency = if first.needs_action { ", needs action" } else { "" };
+        let heading = paragraph(indent, &format!("{pods}: {}{urgency}", first.reason));
+        let style = if first.needs_action { console::Style::new().red() } else { console::Style::new().yellow() };
+        for line in heading.lines() {
+            let _ = writeln!(listing, "{}", style.apply_to(line));
+        }
+        listing += &paragraph(indent + 2, &first.message);
+    }
+    listing
 }

@@ -15,7 +15,6 @@ use super::{
     gauges,
 };
 use crate::{
-    api,
     cluster::{Caches, Cluster, Election},
     drain, machine,
     telemetry::{
@@ -45,14 +44,9 @@ pub struct Run {
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {
-    let duration = text.to_ascii_lowercase().parse::<api::Duration>().map_err(|error| error.to_string())?;
+    let duration = super::flags::duration(text).map_err(|error| error.to_string())?;
     let allowed = Duration::from_secs(2)..=Duration::from_hours(1);
-    duration
-        .delta()
-        .to_std()
-        .ok()
-        .filter(|duration| allowed.contains(duration))
-        .ok_or_else(|| "use from 2s to 1h".to_owned())
+    Some(duration.std()).filter(|duration| allowed.contains(duration)).ok_or_else(|| "use from 2s to 1h".to_owned())
 }
 
 impl Run {

@@ -7,7 +7,7 @@ use futures::{
 };
 
 use super::{
-    Cached, Cluster, Custom, Event, Notice, Query, Recorder, Result, RetryBudget, Store,
+    Cached, Cluster, Custom, Event, Notice, Query, Recorder, Result, RetryBudget, Store, Undecodable,
     objects::{Attachment, Budget, Lease, Metadata, Node, Pod, index},
 };
 use crate::api::{EventReason, Machine, NodeDrain, names::CONTROL_PLANE_LEASE};
@@ -125,6 +125,17 @@ impl Caches {
         let mut drains = self.drains.find(index::node(node));
         drains.sort_by_key(|drain| drain.created());
         drains
+    }
+
+    /// The stored objects that cannot be read, with their kinds.
+    pub fn undecodable(&self) -> Vec<(&'static str, Arc<Undecodable>)> {
+        let kinds = [("Machine", self.machines.undecodable()), ("NodeDrain", self.drains.undecodable())];
+        kinds.into_iter().flat_map(|(kind, objects)| objects.into_iter().map(move |object| (kind, object))).collect()
+    }
+
+    /// Whether a NodeDrain that cannot be read names this node. It may be holding it.
+    pub fn has_unreadable_drain(&self, node: &str) -> bool {
+        self.drains.undecodable().iter().any(|drain| drain.object["spec"]["nodeName"] == node)
     }
 
     /// Whether the pod belongs to a DaemonSet that exists, as far as the store knows.

@@ -94,8 +94,8 @@ pub struct Undecodable {
     pub name: String,
     pub uid: Uid,
     pub version: Version,
-    /// Its `spec.nodeName`, if that much can be read.
-    pub node_name: Option<String>,
+    /// As it is stored, for what can still be made of it.
+    pub object: serde_json::Value,
     pub cause: String,
 }
 

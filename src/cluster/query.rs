@@ -25,6 +25,9 @@ impl Query {
     pub const EVENTS: Self = Self::of(CORE, "events");
     pub const CLAIMS: Self = Self::of(CORE, "persistentvolumeclaims");
     pub const VOLUMES: Self = Self::of(CORE, "persistentvolumes");
+    pub const SERVICES: Self = Self::of(CORE, "services");
+    pub const DEPLOYMENTS: Self = Self::of(APPS, "deployments");
+    pub const REPLICA_SETS: Self = Self::of(APPS, "replicasets");
     pub const DAEMON_SETS: Self = Self::of(APPS, "daemonsets");
     pub const BUDGETS: Self = Self::of("/apis/policy/v1", "poddisruptionbudgets");
     pub const ATTACHMENTS: Self = Self::of("/apis/storage.k8s.io/v1", "volumeattachments");

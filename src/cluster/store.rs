@@ -111,14 +111,12 @@ impl<T: Cached> Store<T> {
         }
     }
 
-    /// Returns once the store has loaded, or failed to.
-    pub async fn loaded(&self) -> Result<()> {
+    /// Returns once `holds` does. It is asked again after each change.
+    pub async fn until(&self, holds: impl Fn() -> bool) {
         let mut notices = self.notices();
-        while !self.is_loaded() {
-            self.problem().map_or(Ok(()), Err)?;
+        while !holds() {
             notices.next().await;
         }
-        Ok(())
     }
 
     /// Reads everything afresh.
@@ -224,8 +222,8 @@ impl<T: Cached> Store<T> {
             name: text("/metadata/name").unwrap_or_default().to_owned(),
             uid: text("/metadata/uid").unwrap_or_default().into(),
             version: text("/metadata/resourceVersion").unwrap_or_default().into(),
-            node_name: text("/spec/nodeName").map(str::to_owned),
             cause: crate::text::shorten(&crate::text::one_line(&cause.to_string().replace(&position, "")), 300),
+            object,
         })))
     }
 

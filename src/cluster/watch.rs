@@ -155,7 +155,10 @@ impl<T: Cached> Watch<T> {
 
 fn call_on_change<T: Cached>(store: &Store<T>, on_change: impl Fn() + Send + 'static) -> JoinSet<()> {
     let mut tasks = JoinSet::new();
-    tasks.spawn(store.notices().for_each(move |_| std::future::ready(on_change())));
+    tasks.spawn(store.notices().for_each(move |_| {
+        on_change();
+        std::future::ready(())
+    }));
     tasks
 }
 

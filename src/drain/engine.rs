@@ -7,7 +7,6 @@ use chrono::TimeDelta;
 use super::{
     admission::Admission,
     evict::{Evictor, Progress, Rooms, Site},
-    marks::Mark,
     orders::{Orders, orders},
     release,
     reporter::Reporter,
@@ -112,7 +111,10 @@ impl<'a> Engine<'a> {
         let is_unread = |drain: &&Arc<NodeDrain>| !memory.keeps_cordon.contains_key(&drain.id());
         let unread: Vec<_> = roster.leaving_from(node).filter(is_unread).collect();
         if !unread.is_empty() {
-            // A cordon whose answer was lost may not be in the cache yet.
+            // A cordon or a surge whose answer was lost may not be in the caches yet.
+            if let Some(site) = &memory.site {
+                site.pods.relist().await?;
+            }
             let (_, crd_is_going) =
                 futures::future::try_join(caches.nodes.refresh(name), caches.cluster.crd_is_going(&Query::DRAINS))
                     .await?;
@@ -132,10 +134,8 @@ impl<'a> Engine<'a> {
             memory.site = None;
         }
 
-        let unreadable =
-            self.caches.drains.undecodable().iter().any(|drain| drain.node_name.as_deref() == Some(node.name()));
         let marked =
-            release::mark(self.caches, node, &roster.wanted_meanwhile(node, unreadable), &roster.holders).await;
+            release::mark(self.caches, node, &roster.wanted_meanwhile(node, self.caches), &roster.holders).await;
         let now = api::now();
         let orders = orders(node, &roster.holders, now);
         let outlook = match (marked, &mut memory.site) {
@@ -151,17 +151,14 @@ impl<'a> Engine<'a> {
             memory.site.iter_mut().for_each(Site::halt);
         }
         let reported = self.report(node, roster, orders.as_ref(), &outlook, memory, now).await;
-        if is_leaving
-            && !roster.undecided
-            && (orders.is_some() || memory.site.as_ref().is_none_or(|site| !site.is_busy()))
-        {
-            return self.release(node, roster, memory, unreadable).await;
+        if is_leaving && !roster.undecided && (orders.is_some() || memory.site.as_ref().is_none_or(Site::is_settled)) {
+            return self.release(node, roster, memory).await;
         }
         let next = outlook?.and_then(|outlook| outlook.progress.next).into_iter().chain(reported?).min();
         Ok(if memory.site.is_some() || is_leaving { next.into() } else { Next::Done })
     }
 
-    /// `None` while the node's pods are not known.
+    /// `None` while there is nothing to report yet. Whatever is awaited wakes the node.
     async fn evict(
         &self,
         node: &Node,
@@ -179,6 +176,9 @@ impl<'a> Engine<'a> {
         let reported: Vec<_> = roster.holders.iter().flat_map(|drain| drain.blockers()).collect();
         let now = api::now();
         let mut progress = self.evictor.advance(site, node, orders, &reported, now);
+        if self.evictor.do_chores(site, node).await {
+            return Ok(None);
+        }
         if !progress.remaining.is_empty() || orders.is_none_or(|orders| orders.completed.is_some()) {
             return Ok(Some(Outlook { progress, confirmed: false }));
         }
@@ -230,20 +230,19 @@ impl<'a> Engine<'a> {
             };
             next.extend(reporter.report(self.caches, drain, Some(node), &Report::Held(held), now).await?);
         }
+        if let (Ok(progress), None) = (progress, orders) {
+            for drain in roster.leaving_from(node).filter(|_| !progress.blockers.is_empty()) {
+                next.extend(reporter.report(self.caches, drain, Some(node), &Report::Releasing(progress), now).await?);
+            }
+        }
         Ok(next.into_iter().min())
     }
 
     /// Restores the Node, then lets the deleted drains go.
-    async fn release(&self, node: &Node, roster: &Roster, memory: &Memory, unreadable: bool) -> Result<Next> {
+    async fn release(&self, node: &Node, roster: &Roster, memory: &Memory) -> Result<Next> {
         let leaving: Vec<_> = roster.leaving_from(node).cloned().collect();
-        let mut wanted = roster.wanted();
-        if unreadable {
-            wanted.keep_all(node);
-        }
-        // One that never had its turn has no say over the cordon of those that do.
-        let had_a_say = leaving.iter().filter(|drain| drain.is_admitted() || roster.holders.is_empty());
-        let keeping = had_a_say.filter(|drain| memory.keeps_cordon.get(&drain.id()) == Some(&true));
-        wanted.handed_over.extend(keeping.map(|drain| Mark::from(drain.spec.cordon)));
+        let wanted =
+            roster.wanted_after(node, self.caches, |drain| memory.keeps_cordon.get(&drain.id()) == Some(&true));
         let released = release::mark(self.caches, node, &wanted, &leaving).await?
             || self.let_go(node.name(), leaving.iter()).await?;
         Ok(if released { Next::Now } else { Next::OnChange })

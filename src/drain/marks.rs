@@ -147,8 +147,8 @@ pub fn change(node: &Node, wanted: &Wanted, now: Time) -> Option<Change> {
 }
 
 /// The command by which a person lifts a cordon that decant has left.
-pub fn how_to_lift(mark: Mark, node: &str) -> String {
-    match mark {
+pub fn how_to_lift(cordon: impl Into<Mark>, node: &str) -> String {
+    match cordon.into() {
         Mark::CordonTaint => format!("kubectl taint node {node} {}-", names::CORDON_TAINT),
         _ => format!("kubectl uncordon {node}"),
     }

@@ -13,8 +13,10 @@ mod release;
 mod reporter;
 mod roster;
 mod status;
+mod unattended;
 
 use self::{admission::Admission, engine::Engine, evict::Rooms, node_conditions::NodeConditions};
+pub use self::{admission::foresee_admission, evict::surges, marks::how_to_lift, unattended::release_unattended};
 use crate::cluster::{Caches, Queue, objects::Node};
 
 /// Runs for as long as it is polled.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{NodeDrain, OnTimeout, Target, Time},
+    api::{DefaultAction, NodeDrain, OnTimeout, Target, Time},
     cluster::{Custom, Removal, objects::Node},
     pods::Patience,
 };
@@ -32,6 +32,7 @@ pub fn mode(drain: &NodeDrain, now: Time) -> Mode {
 pub struct Orders {
     /// In seconds. `None` is each pod's own.
     pub grace: Option<i64>,
+    pub default_action: DefaultAction,
     pub removal: Removal,
     /// A timeout calls for deleting pods. `removal` follows once every drain has recorded that.
     pub wants_force: bool,
@@ -59,6 +60,7 @@ pub fn orders(node: &Node, holders: &[Arc<NodeDrain>], now: Time) -> Option<Orde
         } else {
             Removal::Evict
         },
+        default_action: oldest.spec.default_action,
         wants_force,
         patience,
         completed: evicting

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api::NodeDrain,
-    cluster::{Custom, objects::Node},
+    cluster::{Caches, Custom, objects::Node},
 };
 
 /// Each list is oldest first.
@@ -56,27 +56,39 @@ impl Roster {
         self.leaving.iter().filter(|drain| drain.node_uid() == Some(&node.meta.uid))
     }
 
+    /// How the Node should be while nothing is being released.
+    pub fn wanted_meanwhile(&self, node: &Node, caches: &Caches) -> Wanted {
+        let mut wanted = self.wanted();
+        if self.undecided || caches.has_unreadable_drain(node.name()) || self.leaving_from(node).next().is_some() {
+            wanted.keep_all(node);
+        } else if self.holders.is_empty() {
+            // Someone stripped a finalizer, so nothing says whether the node is fit for service.
+            wanted.handed_over.extend(marks::CORDONS);
+        }
+        wanted
+    }
+
     /// How the Node should be once those that are leaving have left.
-    pub fn wanted(&self) -> Wanted {
+    pub fn wanted_after(&self, node: &Node, caches: &Caches, keeps_cordon: impl Fn(&NodeDrain) -> bool) -> Wanted {
+        let mut wanted = self.wanted();
+        if caches.has_unreadable_drain(node.name()) {
+            wanted.keep_all(node);
+        }
+        // One that never had its turn has no say over the cordon of those that do.
+        let had_a_say = self.leaving_from(node).filter(|drain| drain.is_admitted() || self.holders.is_empty());
+        wanted
+            .handed_over
+            .extend(had_a_say.filter(|drain| keeps_cordon(drain)).map(|drain| Mark::from(drain.spec.cordon)));
+        wanted
+    }
+
+    fn wanted(&self) -> Wanted {
         let mut wanted = Wanted::default();
         for holder in &self.holders {
             wanted.hold(holder.spec.cordon);
         }
         if self.holders.is_empty() && self.waiting.iter().any(|(_, wait)| wait.is_for_a_turn()) {
             wanted.present.insert(Mark::QueuedTaint);
-        }
-        wanted
-    }
-
-    /// How the Node should be while nothing is being released. `unreadable` says that a NodeDrain which cannot be read
-    /// names it too.
-    pub fn wanted_meanwhile(&self, node: &Node, unreadable: bool) -> Wanted {
-        let mut wanted = self.wanted();
-        if self.undecided || unreadable || self.leaving_from(node).next().is_some() {
-            wanted.keep_all(node);
-        } else if self.holders.is_empty() {
-            // Someone stripped a finalizer, so nothing says whether the node is fit for service.
-            wanted.handed_over.extend(marks::CORDONS);
         }
         wanted
     }

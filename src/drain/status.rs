@@ -21,6 +21,8 @@ pub enum Report<'a> {
     NoNode,
     Waiting(&'a Wait),
     Held(Held<'a>),
+    /// The drain is deleted, and its release waits for a surged pod.
+    Releasing(&'a Progress),
 }
 
 pub struct Held<'a> {
@@ -52,6 +54,9 @@ pub fn next(drain: &NodeDrain, report: &Report, now: Time) -> NodeDrainStatus {
         Report::NoNode => draft.queue(Reason::NodeNotFound, &format!("there is no node {node}; check spec.nodeName")),
         Report::Waiting(wait) => draft.queue(wait.reason, &wait.message),
         Report::Held(held) => draft.hold(held),
+        Report::Releasing(progress) => {
+            draft.status.blockers = progress.blockers.iter().take(blocker::MOST_LISTED).cloned().collect();
+        }
     }
     draft.status.conditions.observe(drain.metadata.generation);
     draft.status

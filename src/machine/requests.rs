@@ -56,5 +56,6 @@ fn request(requester: Requester, machine: &Machine, node: &Node, why: &str) -> R
     spec.timeout = settings.timeout.unwrap_or(spec.timeout);
     spec.on_timeout = settings.on_timeout.unwrap_or_default();
     spec.grace_period_seconds = settings.grace_period_seconds;
+    spec.default_action = settings.default_action.unwrap_or_default();
     request
 }

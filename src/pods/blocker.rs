@@ -5,7 +5,10 @@
 
 use chrono::TimeDelta;
 
-use super::{Answer, Subject};
+use super::{
+    Answer, Subject,
+    surge::{self, Situation},
+};
 use crate::{
     api::{self, Blocker, BlockerReason, Time, names},
     cluster::objects::{Budget, Pod, PodPhase},
@@ -48,6 +51,17 @@ impl Cause {
 
 /// Why the eviction of `subject` got `answer`, if that holds the drain up.
 pub fn refused(subject: &Subject, answer: &Answer) -> Option<Cause> {
+    by_answer(subject, answer).map(|cause| with_surge_note(subject, cause))
+}
+
+fn with_surge_note(subject: &Subject, mut cause: Cause) -> Cause {
+    if let Situation::Ordinary(why) = &subject.surge {
+        cause.message = format!("{} (it cannot be surged, since {why})", cause.message);
+    }
+    cause
+}
+
+fn by_answer(subject: &Subject, answer: &Answer) -> Option<Cause> {
     let error =
         |what: &str| Cause::new(BlockerReason::Error, Urgency::IfItLasts, format!("{what}; decant keeps retrying"));
     Some(match answer {
@@ -87,7 +101,7 @@ pub fn expected(subject: &Subject) -> Option<Cause> {
         [budget] => budget.room() > 0 || (!pod.is_ready() && budget.lets_unready_pods_go()),
         _ => false,
     };
-    by_budgets(subject).filter(|_| !passes)
+    by_budgets(subject).filter(|_| !passes).map(|cause| with_surge_note(subject, cause))
 }
 
 fn by_budgets(subject: &Subject) -> Option<Cause> {
@@ -131,6 +145,8 @@ fn by_budget(subject: &Subject, budget: &Budget) -> Cause {
                  fix the pod, or set unhealthyPodEvictionPolicy: AlwaysAllow on the budget"
             ),
         )
+    } else if let Some(pending) = subject.unschedulable.as_ref().filter(|_| subject.is_surged()) {
+        unschedulable(name, pending)
     } else if status.expected_pods == 0 {
         urgent(
             BlockerReason::BudgetUnsatisfiable,
@@ -139,15 +155,18 @@ fn by_budget(subject: &Subject, budget: &Budget) -> Cause {
                  give it a whole number as minAvailable, or delete it"
             ),
         )
-    } else if status.desired_healthy >= status.expected_pods {
+    } else if status.desired_healthy >= status.expected_pods && !subject.is_surged() {
+        let could_surge =
+            surge::replica_set(&subject.pod).is_some() && !matches!(subject.surge, Situation::Ordinary(_));
+        let surge = if could_surge { "use Surge (decant drain --surge, or defaultAction: Surge), " } else { "" };
         urgent(
             BlockerReason::BudgetUnsatisfiable,
             format!(
-                "budget {name} allows no eviction even with every pod healthy ({counts}); add a replica or relax the budget"
+                "budget {name} allows no eviction even with every pod healthy ({counts}); {surge}add a replica or relax the budget"
             ),
         )
     } else if let Some(pending) = &subject.unschedulable {
-        unschedulable(&format!("budget {name}"), pending)
+        unschedulable(name, pending)
     } else {
         let message =
             format!("budget {name} has no room ({counts}); decant evicts as soon as another of its pods is ready");
@@ -155,12 +174,12 @@ fn by_budget(subject: &Subject, budget: &Budget) -> Cause {
     }
 }
 
-fn unschedulable(waiter: &str, pending: &Pod) -> Cause {
+fn unschedulable(budget: &str, pending: &Pod) -> Cause {
     // The scheduler's account of preemption repeats the first part and is rarely the cause.
     let words = pending.unschedulable().unwrap_or_default().split(" preemption:").next().unwrap_or_default();
     let words = text::shorten(words.trim_end_matches(['.', ',']), 500);
     let message = format!(
-        "{waiter} waits for pod {}, which no node will take ({words}); add or free a node that fits it",
+        "budget {budget} waits for pod {}, which no node will take ({words}); add or free a node that fits it",
         pending.meta.name
     );
     Cause::new(BlockerReason::ReplacementUnschedulable, Urgency::Now, message)

@@ -10,6 +10,7 @@ pub const OWN_POD_ORDER: i64 = i64::MAX;
 pub enum Action {
     Stay(Stay),
     Evict,
+    Surge,
     WaitCompleted,
 }
 
@@ -28,6 +29,14 @@ pub struct Fate {
     pub action: Action,
     /// Waves go in ascending order.
     pub order: i64,
+    pub source: Source,
+}
+
+/// What chose the action.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Default,
+    Label,
 }
 
 /// What the rest of the cluster says about a pod.
@@ -45,7 +54,8 @@ pub enum OwnPod {
 
 pub fn fate(pod: &Pod, setting: &Setting) -> Fate {
     let critical = matches!(pod.spec.priority_class_name.as_str(), "system-cluster-critical" | "system-node-critical");
-    let mut fate = Fate { action: Action::Evict, order: if critical { CRITICAL_ORDER } else { 0 } };
+    let mut fate =
+        Fate { action: Action::Evict, order: if critical { CRITICAL_ORDER } else { 0 }, source: Source::Default };
     if pod.meta.annotations.has(names::MIRROR_POD) {
         fate.action = Action::Stay(Stay::Mirror);
     } else if setting.has_daemon_set {
@@ -55,7 +65,7 @@ pub fn fate(pod: &Pod, setting: &Setting) -> Fate {
     } else if setting.own_pod == Some(OwnPod::Stuck) {
         fate.action = Action::Stay(Stay::LastController);
     } else if let Some(action) = labelled_action(pod) {
-        fate.action = action;
+        (fate.action, fate.source) = (action, Source::Label);
     }
     if setting.own_pod.is_some() {
         fate.order = OWN_POD_ORDER;
@@ -68,6 +78,7 @@ fn labelled_action(pod: &Pod) -> Option<Action> {
     values.find_map(|value| match value.to_ascii_lowercase().as_str() {
         "skip" => Some(Action::Stay(Stay::Skipped)),
         "wait-completed" => Some(Action::WaitCompleted),
+        "surge" => Some(Action::Surge),
         _ => None,
     })
 }
@@ -100,6 +111,7 @@ mod tests {
                 Action::WaitCompleted,
                 0,
             ),
+            (labelled(json!({"decant.dev/drain": "surge"})), plain(), Action::Surge, 0),
             (labelled(json!({"decant.dev/drain": "sometimes"})), plain(), Action::Evict, 0),
             (json!({"status": {"phase": "Succeeded"}}), plain(), Action::Stay(Stay::Finished), 0),
             (json!({"status": {"phase": "Failed"}}), plain(), Action::Stay(Stay::Finished), 0),

@@ -5,9 +5,10 @@ mod answer;
 pub mod blocker;
 mod fate;
 mod subject;
+pub mod surge;
 
 pub use answer::Answer;
-pub use fate::Action;
 #[cfg(test)]
-pub use fate::{Fate, Stay};
+pub use fate::Fate;
+pub use fate::{Action, OWN_POD_ORDER, Source, Stay};
 pub use subject::{Patience, Subject};

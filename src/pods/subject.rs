@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-use super::fate::{Action, Fate, OwnPod, Setting, fate};
+use super::{
+    fate::{Action, Fate, OwnPod, Setting, Source, fate},
+    surge::{self, Situation},
+};
 use crate::{
-    api::{Time, names},
+    api::{DefaultAction, Time, names},
     cluster::{
         Caches,
         objects::{Budget, Node, Pod, Readiness, index},
@@ -20,6 +23,7 @@ pub struct Subject {
     pub budgets: Vec<Arc<Budget>>,
     /// A pod of its budget that no node will take.
     pub unschedulable: Option<Arc<Pod>>,
+    pub surge: Situation,
 }
 
 impl Subject {
@@ -33,7 +37,19 @@ impl Subject {
         let setting = Setting { has_daemon_set: caches.has_daemon_set(&pod), own_pod };
         let mut budgets = caches.budgets.find(index::namespace(&pod.meta.namespace));
         budgets.retain(|budget| budget.selects(&pod));
-        Self { fate: fate(&pod, &setting), budgets, unschedulable: None, pod }
+        Self { fate: fate(&pod, &setting), budgets, unschedulable: None, surge: Situation::Unstudied, pod }
+    }
+
+    pub fn with_default(mut self, action: DefaultAction) -> Self {
+        let is_open = self.fate.action == Action::Evict && self.fate.source == Source::Default;
+        if is_open && action == DefaultAction::Surge && surge::replica_set(&self.pod).is_some() {
+            self.fate.action = Action::Surge;
+        }
+        self
+    }
+
+    pub fn is_surged(&self) -> bool {
+        surge::Origin::of(&self.pod).is_some()
     }
 
     /// Its budget, if it has exactly one.

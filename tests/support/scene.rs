@@ -28,7 +28,11 @@ pub struct Scene {
     controller: Mutex<Option<Arc<Controller>>>,
 }
 
-static SHARED: LazyLock<Scene> = LazyLock::new(Scene::own);
+static SHARED: LazyLock<Scene> = LazyLock::new(|| {
+    let scene = Scene::own();
+    scene.allow_surge();
+    scene
+});
 
 impl Scene {
     /// On the lab and controller that most scenarios share.
@@ -67,6 +71,10 @@ impl Scene {
         let id = format!("scene{}", NEXT.fetch_add(1, Ordering::Relaxed));
         lab.api.create(&objects::namespace(&id)).unwrap();
         Self { id, lab, history, controller: Mutex::new(controller) }
+    }
+
+    pub fn allow_surge(&self) {
+        self.lab.kubectl(&["apply", "-k", "config/surge/"]).unwrap();
     }
 
     pub fn controller(&self) -> Arc<Controller> {
@@ -264,6 +272,7 @@ impl Scene {
     }
 
     #[track_caller]
+    #[expect(clippy::unused_self, reason = "it reads like the other waits")]
     pub fn wait<T>(&self, what: &str, mut check: impl FnMut() -> Option<T>) -> T {
         wait::until(what, || Ok(check())).unwrap()
     }
@@ -342,21 +351,8 @@ impl Scene {
         most
     }
 
-    /// The fewest pods of `app` that were ready at any moment after the revision `since`.
     pub fn fewest_ready(&self, app: &str, since: u64) -> usize {
-        let serves = |pod: &&Value| {
-            pod["metadata"]["namespace"] == self.id
-                && pod["metadata"]["labels"]["app"] == app
-                && pod.is("Ready")
-                && !pod.is_deleting()
-        };
-        let mut counts = Vec::new();
-        let count = |change: &Change, world: &World| {
-            counts.extend((change.revision > since).then(|| world.all("Pod").filter(serves).count()));
-            Ok(())
-        };
-        self.history.replay(count).unwrap();
-        counts.into_iter().min().unwrap()
+        self.history.fewest_ready(&self.id, app, since).unwrap()
     }
 
     /// decant's requests that concern this scene.

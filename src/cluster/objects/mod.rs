@@ -7,6 +7,7 @@ mod meta;
 mod node;
 mod pod;
 mod storage;
+mod workload;
 
 pub use budget::Budget;
 pub use lease::Lease;
@@ -14,6 +15,7 @@ pub use meta::{Labels, Meta, Metadata, Owner};
 pub use node::{Node, Readiness, Taint};
 pub use pod::{Pod, PodPhase};
 pub use storage::{Attachment, Claim, Volume};
+pub use workload::{Service, Workload};
 
 /// The keys by which stores are searched.
 pub mod index {

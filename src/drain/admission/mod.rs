@@ -46,6 +46,17 @@ impl Wait {
     }
 }
 
+/// Why a maintenance drain of `node` would not start now, going by the Nodes alone.
+pub fn foresee_admission(caches: &Caches, node: &Node, _now: Time) -> Option<String> {
+    let drain = NodeDrain::new("", api::NodeDrainSpec::new(node.name()));
+    let requests = [Request { drain: drain.into(), node: node.clone().into() }];
+    let fleet = Fleet { members: &caches.nodes.find(index::control_plane()), held: &HashSet::new(), holder: None };
+    match decide::decide(&requests, &fleet, |_| None).pop() {
+        Some((_, Decision::Wait(wait))) => Some(wait.message),
+        _ => None,
+    }
+}
+
 pub struct Admission<'a> {
     caches: &'a Caches,
     waker: Waker,
@@ -114,7 +125,7 @@ impl<'a> Admission<'a> {
         let state = self.state.lock();
         self.caches.drains_of(node).iter().any(|drain| state.holds(drain))
             || self.caches.nodes.get(node).is_some_and(|node| node.is_held())
-            || self.caches.drains.undecodable().iter().any(|drain| drain.node_name.as_deref() == Some(node))
+            || self.caches.has_unreadable_drain(node)
     }
 
     /// The requests that want a turn, oldest first, and the Nodes that drains hold or are about to.

@@ -18,6 +18,10 @@ fn doubling(times: u32, longest: i64) -> TimeDelta {
     TimeDelta::seconds((FIRST_RETRY << times.saturating_sub(1).min(16)).min(longest))
 }
 
+pub fn retry_delay(failures: u32) -> TimeDelta {
+    doubling(failures, LONGEST_RETRY)
+}
+
 /// How pods are to be removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Terms {
@@ -147,7 +151,7 @@ impl Attempts {
             let delay = if waits { doubling(record.returns, LONGEST_RETURN_DELAY) } else { TimeDelta::zero() };
             return Some((record.first_seen + delay, Trigger::First));
         };
-        let backoff = doubling(record.answers, LONGEST_RETRY);
+        let backoff = retry_delay(record.answers);
         if let Answer::Throttled(Some(asked)) = answer {
             let asked = TimeDelta::from_std(*asked).unwrap_or(backoff).max(TimeDelta::seconds(1));
             return Some((*at + if record.answers > 1 { asked.max(backoff) } else { asked }, Trigger::Timer));

@@ -159,6 +159,7 @@ impl Flights {
             if withdrawn {
                 flight.task.abort();
                 attempts.land(pod, None);
+                self.waker.wake(&self.node);
             }
             !withdrawn
         });

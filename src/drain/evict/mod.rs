@@ -6,6 +6,7 @@
 mod attempts;
 mod flights;
 mod rooms;
+pub mod surges;
 mod sweep;
 
 use std::{
@@ -16,16 +17,20 @@ use std::{
 use self::{
     attempts::{Attempts, Trigger},
     flights::{Airspace, Flights},
+    surges::{Cases, Surger},
 };
 pub use self::{rooms::Rooms, sweep::Progress};
 use super::orders::Orders;
 use crate::{
-    api::{Blocker, Time, Uid},
+    api::{Blocker, DefaultAction, Time, Uid},
     cluster::{
         Caches, Query, Result, SharedWatches, Waker, Watch,
         objects::{Node, Pod},
     },
-    pods::Subject,
+    pods::{
+        Action, Subject,
+        surge::{Chore, Origin},
+    },
 };
 
 /// What the evictions of all nodes share.
@@ -35,6 +40,7 @@ pub struct Evictor<'a> {
     waker: Waker,
     airspace: Arc<Airspace>,
     pods_elsewhere: SharedWatches<Pod>,
+    surger: Surger,
 }
 
 /// The work on one held Node.
@@ -47,12 +53,15 @@ pub struct Site {
     looked_up: HashSet<Uid>,
     /// For each budget that has refused a pod, its Pending pods.
     pending: HashMap<Query, Watch<Pod>>,
+    surges: Cases,
+    chores: Vec<(Subject, Chore)>,
 }
 
 impl Site {
-    /// Whether an eviction may still land.
-    pub fn is_busy(&self) -> bool {
-        !self.flights.is_empty()
+    /// Whether the node can be released: no eviction may still land, and no pod is left surged.
+    pub fn is_settled(&self) -> bool {
+        let is_surged = |pod: &Arc<Pod>| Origin::of(pod).is_some() && !pod.meta.is_deleting();
+        self.flights.is_empty() && self.pods.is_loaded() && !self.pods.all().iter().any(is_surged)
     }
 
     /// Takes back the evictions that have not been sent yet.
@@ -65,7 +74,8 @@ impl Site {
 impl<'a> Evictor<'a> {
     pub fn new(caches: &'a Caches, rooms: &'a Rooms, waker: Waker) -> Self {
         let airspace = Arc::new(Airspace::new(&caches.cluster, &caches.retries));
-        Self { caches, rooms, waker, airspace, pods_elsewhere: SharedWatches::new(&caches.cluster) }
+        let surger = Surger::new(&caches.cluster, waker.clone());
+        Self { caches, rooms, waker, airspace, surger, pods_elsewhere: SharedWatches::new(&caches.cluster) }
     }
 
     pub fn open(&self, node: &Node) -> Site {
@@ -76,6 +86,8 @@ impl<'a> Evictor<'a> {
             flights: Flights::new(self.airspace.clone(), self.waker.clone(), node.name()),
             looked_up: HashSet::new(),
             pending: HashMap::new(),
+            surges: Cases::default(),
+            chores: Vec::new(),
         }
     }
 
@@ -112,7 +124,17 @@ impl<'a> Evictor<'a> {
         site.flights.land(&mut site.attempts);
         let pods = site.pods.all();
         site.attempts.observe(&pods, now);
-        let mut subjects: Vec<_> = pods.into_iter().map(|pod| Subject::new(pod, node, self.caches)).collect();
+        let default_action = orders.map_or(DefaultAction::Evict, |orders| orders.default_action);
+        let mut subjects: Vec<_> =
+            pods.into_iter().map(|pod| Subject::new(pod, node, self.caches).with_default(default_action)).collect();
+        let mut surging = HashSet::new();
+        let is_surging =
+            |subject: &Subject| subject.is_surged() || (orders.is_some() && subject.fate.action == Action::Surge);
+        for subject in subjects.iter_mut().filter(|subject| is_surging(subject) && !subject.pod.meta.is_deleting()) {
+            subject.surge = site.surges.situation(&subject.pod, now);
+            surging.insert(subject.pod.meta.uid.clone());
+        }
+        site.surges.keep_only(|pod| surging.contains(pod));
         self.find_unschedulable(site, node, &mut subjects, orders.is_some());
 
         let sweep = sweep::sweep(&subjects, orders, &site.attempts, now);
@@ -125,7 +147,17 @@ impl<'a> Evictor<'a> {
             let sent = site.attempts.send(subject, sweep.terms, trigger);
             site.flights.launch(subject, sent);
         }
+        site.chores = sweep.chores.iter().map(|(subject, chore)| ((*subject).clone(), *chore)).collect();
         sweep.progress(&mut site.attempts, reported, now)
+    }
+
+    /// Does the reads and patches that the last [`Evictor::advance`] called for. Returns whether there were any.
+    pub async fn do_chores(&self, site: &mut Site, node: &Node) -> bool {
+        let chores = std::mem::take(&mut site.chores);
+        for (subject, chore) in &chores {
+            self.surger.carry_out(&mut site.surges, node.name(), &subject.pod, &subject.budgets, *chore).await;
+        }
+        !chores.is_empty()
     }
 
     fn find_unschedulable(&self, site: &mut Site, node: &Node, subjects: &mut [Subject], evicting: bool) {

@@ -11,8 +11,9 @@ use crate::{
     cluster::Removal,
     drain::orders::Orders,
     pods::{
-        Action, Subject,
+        Action, Answer, Subject,
         blocker::{self, Cause, Urgency},
+        surge::{self, Chore, Eviction, Step},
     },
 };
 
@@ -22,6 +23,7 @@ pub struct Sweep<'a> {
     pub wanted: HashSet<Uid>,
     pub due: Vec<(&'a Subject, Trigger)>,
     pub refused: Vec<Refused<'a>>,
+    pub chores: Vec<(&'a Subject, Chore)>,
     remaining: Vec<&'a Subject>,
     unconfirmed: usize,
     causes: Vec<(&'a Subject, Cause)>,
@@ -58,11 +60,23 @@ pub fn sweep<'a>(subjects: &'a [Subject], orders: Option<&Orders>, attempts: &At
         wanted: HashSet::new(),
         due: Vec::new(),
         refused: Vec::new(),
+        chores: Vec::new(),
         remaining: Vec::new(),
         unconfirmed: 0,
         causes: Vec::new(),
         deadlines: Vec::new(),
     };
+    let is_wanted = |subject: &Subject| orders.is_some_and(|orders| subject.must_go(orders.completed));
+    for subject in
+        subjects.iter().filter(|subject| subject.is_surged() && !subject.pod.meta.is_deleting() && !is_wanted(subject))
+    {
+        let eviction = match attempts.answer(&subject.pod) {
+            _ if attempts.is_in_flight(&subject.pod) => Eviction::InFlight,
+            Some(Answer::Accepted | Answer::Unknown(_)) => Eviction::InDoubt,
+            _ => Eviction::Off,
+        };
+        sweep.surge(subject, eviction, attempts, now);
+    }
     let Some(orders) = orders else { return sweep };
     let going: Vec<_> = subjects.iter().filter(|subject| subject.must_go(orders.completed)).collect();
     sweep.remaining = going.iter().copied().filter(|subject| orders.patience.waits_for(&subject.pod, now)).collect();
@@ -73,8 +87,10 @@ pub fn sweep<'a>(subjects: &'a [Subject], orders: Option<&Orders>, attempts: &At
             sweep.await_end(subject, orders, attempts, now);
         } else if orders.removal == Removal::Delete {
             sweep.remove(subject, attempts, now);
-        } else if subject.fate.action == Action::WaitCompleted {
+        } else if subject.fate.action == Action::WaitCompleted && !subject.is_surged() {
             sweep.causes.push((subject, blocker::waits_for_completion()));
+        } else if subject.is_surged() || (subject.fate.action == Action::Surge && Some(subject.fate.order) == wave) {
+            sweep.surge(subject, Eviction::Wanted, attempts, now);
         } else if Some(subject.fate.order) == wave {
             sweep.remove(subject, attempts, now);
         }
@@ -93,6 +109,25 @@ impl<'a> Sweep<'a> {
         let refusal = attempts.answer(pod).and_then(|answer| blocker::refused(subject, answer));
         let cause = refusal.or_else(|| attempts.has_returned(pod).then(|| blocker::keeps_returning(pod)));
         self.causes.extend(cause.map(|cause| (subject, cause)));
+    }
+
+    fn surge(&mut self, subject: &'a Subject, eviction: Eviction, attempts: &Attempts, now: Time) {
+        match surge::step(&subject.pod, &subject.surge, eviction, now) {
+            Step::Evict => self.remove(subject, attempts, now),
+            // An ordinary eviction that was sent before Surge was asked for has to land first.
+            Step::Chore(Chore::Detach) if attempts.is_in_flight(&subject.pod) => {}
+            Step::Chore(chore) => self.chores.push((subject, chore)),
+            Step::Wait(cause, next) => {
+                // An eviction that finishes an unwanted surge is still to be sent, unless the surge can be undone.
+                if eviction == Eviction::InFlight
+                    && surge::step(&subject.pod, &subject.surge, Eviction::Off, now) == Step::Evict
+                {
+                    self.wanted.insert(subject.pod.meta.uid.clone());
+                }
+                self.causes.extend(cause.map(|cause| (subject, cause)));
+                self.deadlines.extend(next);
+            }
+        }
     }
 
     fn await_end(&mut self, subject: &'a Subject, orders: &Orders, attempts: &Attempts, now: Time) {
@@ -164,6 +199,7 @@ mod tests {
         let seniority = (at(0), String::new());
         Orders {
             grace: None,
+            default_action: crate::api::DefaultAction::Evict,
             removal: Removal::Evict,
             wants_force: false,
             patience: Patience::UntilGone,

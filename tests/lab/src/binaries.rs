@@ -116,7 +116,7 @@ impl Package {
     pub fn download(&self, releases: &Releases, folder: &Path) -> Result<()> {
         let platform = platform()?;
         // Fails only if there is one already.
-        let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
+        let _ = crate::tls::provider().install_default();
         let Releases { kubernetes, github } = releases;
         match self {
             Self::ControlPlane(minor) => {

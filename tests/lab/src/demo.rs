@@ -35,6 +35,7 @@ pub fn run(decant: &Path) -> Result<()> {
     demo.unreachable(&history)?;
     demo.excluded(&history)?;
     demo.control_plane(&history)?;
+    demo.surge(&history)?;
     say(&format!(
         "Every check held, in {:.0?}. The lab is stopping; `make lab` gives you one to keep.",
         started.elapsed()
@@ -81,6 +82,10 @@ impl Demo<'_> {
         Ok(())
     }
 
+    fn decant(&self, args: &str) -> Result<Option<i32>> {
+        self.show("decant", self.lab.command(self.decant, &self.lab.kubeconfig), args)
+    }
+
     fn await_object(&self, path: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
         wait::until(path, || Ok(self.lab.api.get(path)?.filter(&holds)))
     }
@@ -105,8 +110,8 @@ impl Demo<'_> {
         self.await_object(&machine.path(), |machine| machine.is("NodeLinked")).map(drop)
     }
 
-    fn deploy(&self, name: &str, replicas: usize, limit: Value) -> Result<()> {
-        let delays = json!({"spec": {"template": {"metadata": {"annotations": {START_MS: "400", STOP_MS: "300"}}}}});
+    fn deploy(&self, name: &str, replicas: usize, limit: Value, pool: Value) -> Result<()> {
+        let delays = json!({"spec": {"template": {"spec": {"nodeSelector": pool}, "metadata": {"annotations": {START_MS: "400", STOP_MS: "300"}}}}});
         self.lab.api.create(&objects::workload("Deployment", "default", name, Some(replicas)).with(delays))?;
         let budget = self.lab.api.create(&objects::budget("default", name, limit))?;
         self.await_object(&budget.path(), |budget| budget["status"]["currentHealthy"] == replicas).map(drop)
@@ -115,7 +120,7 @@ impl Demo<'_> {
     fn hook_and_budget(&self, history: &History) -> Result<()> {
         say("worker-3 runs three replicas of web, under a budget of one at a time. Its Machine has two hooks.");
         self.lab.api.create(&objects::node("worker-3"))?;
-        self.deploy("web", 3, json!({"maxUnavailable": 1}))?;
+        self.deploy("web", 3, json!({"maxUnavailable": 1}), json!({}))?;
         self.lab.api.create(&objects::node("worker-1"))?;
         self.kubectl("apply -f config/samples/machine.yaml")?;
         let (machine, since) = (format!("{MACHINES}/worker-3"), self.lab.api.revision()?);
@@ -132,17 +137,30 @@ impl Demo<'_> {
         self.await_object(&machine, |machine| machine.is("Drained"))?;
         self.kubectl("get dmachine worker-3")?;
         self.kubectl("get pods -o custom-columns=POD:.metadata.name,NODE:.spec.nodeName")?;
-        let mut fewest = usize::MAX;
-        history.replay(|change, world| {
-            let ready = world.all("Pod").filter(|pod| pod.is("Ready") && !pod.is_deleting()).count();
-            fewest = if change.revision > since { fewest.min(ready) } else { fewest };
-            Ok(())
-        })?;
-        check(fewest == 2, "never fewer than two replicas were ready")?;
+        check(history.fewest_ready("default", "web", since)? == 2, "never fewer than two replicas were ready")?;
 
         say("The disks are wiped, so the pre-terminate hook goes too.");
         self.kubectl(r#"patch dmachine worker-3 --type=merge -p {"spec":{"lifecycleHooks":null}}"#)?;
         self.await_removal("worker-3")
+    }
+
+    fn surge(&self, history: &History) -> Result<()> {
+        say("shop has one replica, and a budget that needs it. The drain sticks, and says why.");
+        self.lab.api.create(&objects::node("worker-6").with(json!({"metadata": {"labels": {"pool": "shop"}}})))?;
+        self.deploy("shop", 1, json!({"minAvailable": 1}), json!({"pool": "shop"}))?;
+        self.lab.api.create(&objects::node("worker-7").with(json!({"metadata": {"labels": {"pool": "shop"}}})))?;
+        let since = self.lab.api.revision()?;
+        self.decant("drain worker-6 --no-wait")?;
+        self.await_object(&format!("{}/manual.worker-6", objects::DRAINS), |drain| {
+            drain.reason("Drained") == "Blocked"
+        })?;
+        self.decant("status")?;
+
+        say("Surge starts the replacement first.");
+        self.kubectl("apply -k config/surge/")?;
+        check(self.decant("drain worker-6 --surge")? == Some(0), "it exited with 0, so a reboot is safe")?;
+        check(history.fewest_ready("default", "shop", since)? == 1, "shop had a ready replica at every moment")?;
+        check(self.decant("release worker-6")? == Some(0), "the node was released")
     }
 
     fn unreachable(&self, history: &History) -> Result<()> {

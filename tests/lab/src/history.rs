@@ -112,6 +112,20 @@ impl History {
         Ok(changes)
     }
 
+    /// The fewest pods of `app` that were ready at any moment after the revision `since`.
+    pub fn fewest_ready(&self, namespace: &str, app: &str, since: u64) -> Result<usize> {
+        let is_own = |pod: &Value| pod["metadata"]["namespace"] == namespace && pod["metadata"]["labels"]["app"] == app;
+        let mut counts = Vec::new();
+        self.replay(|change, world| {
+            if change.revision > since && is_own(&change.object) {
+                counts
+                    .push(world.all("Pod").filter(|pod| is_own(pod) && pod.is("Ready") && !pod.is_deleting()).count());
+            }
+            Ok(())
+        })?;
+        counts.into_iter().min().ok_or_else(|| anyhow::anyhow!("no pod of {app} changed"))
+    }
+
     /// Calls `check` after each change with that change and all objects as they then were.
     pub fn replay(&self, mut check: impl FnMut(&Change, &World) -> Result<()>) -> Result<()> {
         let mut world = World::default();

@@ -7,6 +7,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use tokio_rustls::{TlsAcceptor, rustls};
 
+#[expect(deprecated, reason = "ring is what kube builds with, and rustls cannot choose between two")]
+pub fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 pub struct Tls {
     pub authority: String,
     pub certificate: rcgen::Certificate,
@@ -31,7 +36,7 @@ impl Tls {
 
     pub fn acceptor(&self) -> Result<TlsAcceptor> {
         let key = rustls::pki_types::PrivatePkcs8KeyDer::from(self.key.serialize_der());
-        let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        let config = rustls::ServerConfig::builder_with_provider(provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![self.certificate.der().clone()], key.into())?;

@@ -45,7 +45,7 @@ impl World {
             "control-plane" => change_node(json!({"metadata": {"labels": {names::CONTROL_PLANE[1]: ""}}})),
             "unreachable" => change_node(ready("Unknown")),
             "fenced" => {
-                change_node(json!({"spec": {"taints": [{"key": names::OUT_OF_SERVICE_TAINT, "effect": "NoExecute"}]}}))
+                change_node(json!({"spec": {"taints": [{"key": names::OUT_OF_SERVICE_TAINT, "effect": "NoExecute"}]}}));
             }
             "gone" => (self.node, self.drain) = (None, None),
             "infrastructure" => {

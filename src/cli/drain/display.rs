@@ -1,0 +1,138 @@
+//! Progress: a live bar for each node on a terminal, and a line for each change in a pipe.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use console::style;
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::{
+    api::{NodeDrain, PodCounts, Reason},
+    cli::{failure::Outcome, output},
+    text,
+};
+
+pub enum Display {
+    Live { screen: MultiProgress, bars: HashMap<String, ProgressBar>, name_width: usize },
+    Plain { said: HashMap<String, String> },
+}
+
+fn counts(drain: &NodeDrain) -> Option<(u64, u64)> {
+    let PodCounts { total, remaining } = drain.status.as_ref()?.pods?;
+    Some((u64::try_from(total - remaining).ok()?, u64::try_from(total).ok()?))
+}
+
+fn reason(drain: &NodeDrain) -> &str {
+    drain.drained().map_or("Requested", |drained| &drained.reason)
+}
+
+/// The condition's message, where it says more than the reason and the counts do.
+fn explanation(drain: &NodeDrain) -> Option<&str> {
+    let drained = drain.drained()?;
+    let is_routine =
+        drained.known_reason() == Some(Reason::Draining) && drain.blockers().is_empty() && counts(drain).is_some();
+    (!is_routine && drained.known_reason() != Some(Reason::Drained)).then_some(&drained.message)
+}
+
+fn summary(drain: &NodeDrain) -> String {
+    let progress = counts(drain).map(|(gone, total)| format!(", {gone} of {total} pods gone"));
+    let explanation = explanation(drain).map(|message| format!(": {message}"));
+    format!(
+        "{}: {}{}{}",
+        drain.spec.node_name,
+        reason(drain),
+        progress.unwrap_or_default(),
+        explanation.unwrap_or_default()
+    )
+}
+
+impl Display {
+    pub fn new(drains: &[Arc<NodeDrain>]) -> Self {
+        let target = ProgressDrawTarget::stdout();
+        if target.is_hidden() {
+            return Self::Plain { said: HashMap::new() };
+        }
+        let name_width = drains.iter().map(|drain| drain.spec.node_name.len()).max().unwrap_or(0);
+        Self::Live { screen: MultiProgress::with_draw_target(target), bars: HashMap::new(), name_width }
+    }
+
+    pub fn update(&mut self, drain: &NodeDrain) -> Outcome {
+        let node = &drain.spec.node_name;
+        match self {
+            Self::Plain { said } => {
+                let line = summary(drain);
+                // Until the controller answers there is nothing to say.
+                if drain.drained().is_some() && said.insert(node.clone(), line.clone()).as_ref() != Some(&line) {
+                    output::line(&line)?;
+                }
+            }
+            Self::Live { screen, bars, name_width } => {
+                let columns = usize::from(output::width().unwrap_or(80));
+                let name_width = (*name_width).min(columns.saturating_sub(52).max(12));
+                let bar = bars
+                    .entry(node.clone())
+                    .or_insert_with(|| screen.add(new_bar(columns.saturating_sub(name_width + 42).clamp(10, 40))));
+                let (gone, total) = counts(drain).unwrap_or((0, 0));
+                // Those under way go on top, where they stay in view above a long queue.
+                if total > 0 && bar.length() == Some(1) && bar.position() == 0 {
+                    screen.remove(bar);
+                    screen.insert(0, bar.clone());
+                }
+                bar.set_length(total.max(1));
+                bar.set_position(gone);
+                bar.set_prefix(format!("{:name_width$}", text::shorten(node, name_width)));
+                let details = match (drain.blockers(), explanation(drain)) {
+                    ([], Some(message)) => output::paragraph(4, message),
+                    (blockers, _) => output::blockers(4, blockers),
+                };
+                let pods = counts(drain).map(|_| format!("{gone}/{total} pods  ")).unwrap_or_default();
+                bar.set_message(format!("{pods}{}\n{details}", text::one_line(reason(drain))).trim_end().to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self, drain: &NodeDrain, failure: Option<&String>) -> Outcome {
+        let node = &drain.spec.node_name;
+        let line = match failure {
+            Some(why) if !drain.is_finished() => format!("{node} {why}"),
+            _ => summary(drain),
+        };
+        match self {
+            Self::Plain { .. } => output::line(&line),
+            Self::Live { screen, bars, .. } => {
+                bars.remove(node).inspect(ProgressBar::finish_and_clear);
+                let mark = if failure.is_some() { style("✗").red() } else { style("✓").green() };
+                screen.suspend(|| output::print(&format!("{mark} {}", output::paragraph(2, &line).trim_start())))
+            }
+        }
+    }
+
+    pub fn warn(&self, text: &str) {
+        match self {
+            Self::Plain { .. } => output::note(text),
+            Self::Live { screen, .. } => screen.suspend(|| output::note(text)),
+        }
+    }
+}
+
+/// What is unfinished stays on the screen, since it says why.
+impl Drop for Display {
+    fn drop(&mut self) {
+        if let Self::Live { bars, .. } = self
+            && !bars.is_empty()
+        {
+            bars.values().for_each(ProgressBar::abandon);
+            bars.clear();
+            let _ = output::print("\n");
+        }
+    }
+}
+
+fn new_bar(width: usize) -> ProgressBar {
+    let template = format!("{{spinner}} {{prefix:.bold}} {{elapsed:>3}} [{{bar:{width}.cyan}}] {{msg}}");
+    let style =
+        ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
+    let bar = ProgressBar::with_draw_target(Some(1), ProgressDrawTarget::hidden()).with_style(style);
+    bar.enable_steady_tick(Duration::from_millis(120));
+    bar
+}

@@ -1,0 +1,119 @@
+//! Waiting for drains, and judging how each ended.
+
+use std::{pin::pin, sync::Arc};
+
+use futures::StreamExt;
+use tokio::time::{interval, sleep};
+
+use super::display::Display;
+use crate::{
+    api::{Duration, NodeDrain, Reason, Target},
+    cli::{
+        controller_runs,
+        failure::{Failure, Outcome},
+        no_controller,
+    },
+    cluster::{Caches, Custom},
+    text,
+};
+
+const CONTROLLER_CHECK: std::time::Duration = std::time::Duration::from_secs(10);
+
+/// How a drain has ended, if it has. The error says why the node is not safe to reboot.
+fn ending(drain: &NodeDrain) -> Option<Result<(), String>> {
+    let drained = drain.drained().filter(|drained| drained.observed_generation == drain.metadata.generation)?;
+    let has_late_pods = drain.status.as_ref().and_then(|status| status.pods).is_some_and(|pods| pods.remaining > 0);
+    match drained.known_reason()? {
+        Reason::NodeGone => Some(Err("is gone".to_owned())),
+        _ if drain.spec.target == Target::Cordoned => drain.is_cordoned().then_some(Ok(())),
+        Reason::Drained | Reason::Forced => (!has_late_pods).then_some(Ok(())),
+        Reason::Unreachable => Some(Err("is unreachable, so its pods may still be running".to_owned())),
+        Reason::GaveUp => Some(Err("was given up on, and stays cordoned".to_owned())),
+        _ => None,
+    }
+}
+
+pub async fn until_done(
+    caches: &Caches,
+    mut waiting: Vec<Arc<NodeDrain>>,
+    limit: Duration,
+    hold: &str,
+    mut has_warned: bool,
+) -> Outcome {
+    let mut display = Display::new(&waiting);
+    let mut failures = Vec::new();
+    let (mut notices, mut checks) = (caches.drains.notices().ready_chunks(1024), interval(CONTROLLER_CHECK));
+    let (mut deadline, mut interrupt) = (pin!(sleep(limit.std())), pin!(tokio::signal::ctrl_c()));
+    let release = if hold == "manual" { "decant release".to_owned() } else { format!("decant release --name {hold}") };
+    checks.tick().await;
+    loop {
+        for seen in std::mem::take(&mut waiting) {
+            let current =
+                caches.drains.get(seen.name()).filter(|drain| drain.id() == seen.id() && !drain.is_deleting());
+            let ended = match current.as_deref().map(|drain| (drain, ending(drain))) {
+                None => Err("was released by someone else".to_owned()),
+                Some((drain, None)) => {
+                    display.update(drain)?;
+                    waiting.extend(current);
+                    continue;
+                }
+                Some((drain, Some(Ok(())))) => confirm(caches, drain).await?,
+                Some((_, Some(failed))) => failed,
+            };
+            display.finish(current.as_ref().unwrap_or(&seen), ended.as_ref().err())?;
+            failures.extend(ended.err().map(|why| format!("{} {why}", seen.spec.node_name)));
+        }
+        if waiting.is_empty() {
+            break;
+        }
+        tokio::select! {
+            _ = notices.next() => {}
+            _ = checks.tick(), if !has_warned => {
+                let is_silent = waiting.iter().all(|drain| drain.status.is_none());
+                has_warned = !controller_runs(caches).await.unwrap_or(!is_silent);
+                if has_warned {
+                    display.warn(&format!("warning: {}; nothing happens until one is", no_controller(caches)));
+                }
+            }
+            _ = &mut interrupt => {
+                let nodes = text::list(waiting.iter().map(|drain| &drain.spec.node_name), 5);
+                return Err(Failure::NotDone(format!("detached from {nodes}, and the drain goes on; run this again to follow it, or {release} to cancel")));
+            }
+            () = &mut deadline => {
+                for drain in &waiting {
+                    let what_now = if withdraw(caches, drain).await? { "its request was withdrawn".to_owned() } else { format!("it goes on until {release}") };
+                    failures.push(format!("{} is not drained after {limit}; {what_now}", drain.spec.node_name));
+                }
+                break;
+            }
+        }
+    }
+    if failures.is_empty() {
+        Ok(())
+    } else {
+        Err(Failure::NotDone(text::list(failures.iter().map(|failure| format!("node {failure}")), 5)))
+    }
+}
+
+/// `Drained=True` is final, so a request that finished long ago says nothing about the Node as it is now.
+async fn confirm(caches: &Caches, drain: &NodeDrain) -> Outcome<Result<(), String>> {
+    let node =
+        caches.nodes.refresh(&drain.spec.node_name).await?.filter(|node| Some(&node.meta.uid) == drain.node_uid());
+    Ok(match node {
+        None => Err("is gone".to_owned()),
+        Some(node) if !node.has_cordon(drain.spec.cordon) => {
+            Err("has been uncordoned; release it, and drain it again".to_owned())
+        }
+        Some(_) => Ok(()),
+    })
+}
+
+/// A request that has not had its turn must not get it later, when nobody is watching.
+async fn withdraw(caches: &Caches, drain: &NodeDrain) -> Outcome<bool> {
+    let withdrawn =
+        crate::cli::retrying(async || match caches.drains.get(drain.name()).filter(|drain| !drain.is_admitted()) {
+            Some(queued) => caches.drains.delete_unchanged(&queued).await.map(|()| true),
+            None => Ok(false),
+        });
+    Ok(withdrawn.await?)
+}

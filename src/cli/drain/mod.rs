@@ -1,0 +1,170 @@
+//! `decant drain`: make or attach to a NodeDrain for each node, and follow them to their end.
+
+mod display;
+mod follow;
+
+use std::sync::Arc;
+
+use super::{
+    Connection, controller_runs,
+    failure::{Failure, Outcome},
+    flags::{self, choice},
+    no_controller, output,
+    targets::Targets,
+};
+use crate::{
+    api::{CordonKind, DefaultAction, Duration, NodeDrain, NodeDrainSpec, OnRelease, OnTimeout, Purpose, Target},
+    cluster::{Caches, Custom, objects::Node},
+    request::{self, Request, Requester},
+};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exit status 0 means that every node is Drained or Forced, so `decant drain NODE && reboot` is safe. \
+                        Run again, it attaches to the same request and applies the flags given. Ctrl-C detaches."
+)]
+pub struct Drain {
+    #[command(flatten)]
+    targets: Targets,
+    /// Whose hold this is. `release` takes the same name
+    #[arg(long, default_value = "manual", value_parser = flags::dns_label)]
+    name: String,
+    /// Make the requests and return. The nodes are not yet drained
+    #[arg(long)]
+    no_wait: bool,
+    /// How long to wait. A request that is still queued then is withdrawn
+    #[arg(long, default_value = "1h", value_parser = flags::duration, value_name = "DURATION")]
+    wait_timeout: Duration,
+    /// On a cluster of one node, succeed without draining it
+    #[arg(long)]
+    skip_single_node: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The request")]
+#[group(id = "settings")]
+struct Settings {
+    /// Why, for whoever finds the node cordoned
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Start the replacement of each Deployment pod before evicting it
+    #[arg(long, conflicts_with = "default_action")]
+    surge: bool,
+    /// How pods go, unless a label or a DrainPolicy says otherwise [default: Evict]
+    #[arg(long, value_parser = choice::<DefaultAction>(), ignore_case = true, value_name = "ACTION")]
+    default_action: Option<DefaultAction>,
+    /// The seconds that each pod gets to stop [default: its own]
+    #[arg(long, alias = "grace-period-seconds", value_parser = clap::value_parser!(i32).range(1..=315_360_000), value_name = "SECONDS", allow_negative_numbers = true)]
+    grace_period: Option<i32>,
+    /// How long evicting may take before --on-timeout applies [default: 1h]
+    #[arg(long, value_parser = flags::duration, value_name = "DURATION")]
+    timeout: Option<Duration>,
+    /// What happens then. DeletePods bypasses disruption budgets [default: Wait]
+    #[arg(long, value_parser = choice::<OnTimeout>(), ignore_case = true, value_name = "ACTION")]
+    on_timeout: Option<OnTimeout>,
+    /// Cordoned holds the node and evicts nothing, and succeeds once it is cordoned [default: Drained]
+    #[arg(long, value_parser = choice::<Target>(), ignore_case = true)]
+    target: Option<Target>,
+    /// Removal if the node will not come back [default: Maintenance]
+    #[arg(long, value_parser = choice::<Purpose>(), ignore_case = true)]
+    purpose: Option<Purpose>,
+    /// How new pods are kept off [default: Unschedulable]
+    #[arg(long, value_parser = choice::<CordonKind>(), ignore_case = true, value_name = "KIND")]
+    cordon: Option<CordonKind>,
+    /// Whether `release` lifts the cordon [default: Uncordon]
+    #[arg(long, value_parser = choice::<OnRelease>(), ignore_case = true, value_name = "ACTION")]
+    on_release: Option<OnRelease>,
+}
+
+impl Settings {
+    fn over(&self, base: &NodeDrainSpec) -> Outcome<NodeDrainSpec> {
+        let mut spec = base.clone();
+        spec.reason = self.reason.clone().or(spec.reason);
+        spec.default_action =
+            self.surge.then_some(DefaultAction::Surge).or(self.default_action).unwrap_or(spec.default_action);
+        spec.grace_period_seconds = self.grace_period.or(spec.grace_period_seconds);
+        spec.timeout = self.timeout.unwrap_or(spec.timeout);
+        spec.on_timeout = self.on_timeout.unwrap_or(spec.on_timeout);
+        // Never inherited: a plain `decant drain` that attached to a mere cordon would succeed with the pods still there.
+        spec.target = self.target.unwrap_or(Target::Drained);
+        spec.purpose = self.purpose.unwrap_or(spec.purpose);
+        spec.cordon = self.cordon.unwrap_or(spec.cordon);
+        spec.on_release = self.on_release.unwrap_or(spec.on_release);
+        if (spec.cordon, spec.on_release) == (CordonKind::Taint, OnRelease::KeepCordoned) {
+            return Err(Failure::BadInput("--on-release KeepCordoned needs --cordon Unschedulable".to_owned()));
+        }
+        if spec.reason.as_ref().is_some_and(|reason| reason.chars().count() > 1024) {
+            return Err(Failure::BadInput("--reason is longer than 1024 characters".to_owned()));
+        }
+        Ok(spec)
+    }
+}
+
+impl Drain {
+    pub async fn run(self, connection: &Connection) -> Outcome {
+        self.settings.over(&NodeDrainSpec::new(""))?;
+        let caches = connection.caches().await?;
+        let nodes = self.targets.resolve(&caches).await?;
+        if self.skip_single_node && caches.nodes.relist().await?.len() == 1 {
+            return output::line("the cluster has one node, so it is not drained (--skip-single-node)");
+        }
+        caches.drains.relist().await?;
+        let requests = nodes.iter().map(|node| self.request(&caches, node)).collect::<Outcome<Vec<_>>>()?;
+        let is_unattended = controller_runs(&caches).await == Some(false);
+        if is_unattended {
+            output::note(&format!("warning: {}; nothing happens until one is", no_controller(&caches)));
+        }
+        let work = async {
+            let mut drains = Vec::new();
+            for request in &requests {
+                drains.push(self.place(&caches, request).await?);
+            }
+            if self.no_wait {
+                return drains.iter().try_for_each(|drain| {
+                    output::line(&format!("{}: requested, as NodeDrain {}", drain.spec.node_name, drain.name()))
+                });
+            }
+            follow::until_done(&caches, drains, self.wait_timeout, &self.name, is_unattended).await
+        };
+        super::watching(&caches.drains, work).await
+    }
+
+    /// What to ask for, checked against what has been asked for already.
+    fn request(&self, caches: &Caches, node: &Node) -> Outcome<Request> {
+        let mut request = Request::new(Requester::Cli, &self.name, node);
+        let name = request.name().to_owned();
+        if caches.drains.get(&name).is_some_and(|drain| Requester::of(&drain) != Some(Requester::Cli)) {
+            return Err(Failure::BadInput(format!(
+                "NodeDrain {name} was not made by decant drain; choose another --name"
+            )));
+        }
+        let existing = request.find(&caches.drains);
+        request.spec = self.settings.over(existing.as_ref().map_or(&request.spec, |drain| &drain.spec))?;
+        if existing
+            .is_some_and(|drain| (drain.spec.purpose, drain.spec.cordon) != (request.spec.purpose, request.spec.cordon))
+        {
+            let message = format!(
+                "the --purpose and --cordon of NodeDrain {name} cannot change; release it first, or choose another --name"
+            );
+            return Err(Failure::BadInput(message));
+        }
+        Ok(request)
+    }
+
+    async fn place(&self, caches: &Caches, request: &Request) -> Outcome<Arc<NodeDrain>> {
+        let drains = &caches.drains;
+        // One for an earlier Node of this name, or one that is being released, has to go first.
+        if let Some(old) = drains.get(request.name()).filter(|_| request.find(drains).is_none()) {
+            request::release(drains, &old).await?;
+            let is_gone = drains.until(|| drains.get(request.name()).is_none_or(|drain| drain.id() != old.id()));
+            let late = format!("an earlier NodeDrain {} is still being released; see decant status", request.name());
+            tokio::time::timeout(self.wait_timeout.std(), is_gone).await.map_err(|_| Failure::NotDone(late))?;
+        }
+        super::retrying(async || request.enforce(drains).await).await?;
+        request
+            .find(drains)
+            .ok_or_else(|| Failure::NotDone(format!("NodeDrain {} was deleted as soon as it was made", request.name())))
+    }
+}

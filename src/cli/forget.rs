@@ -1,0 +1,149 @@
+//! `decant forget`: drop Machines and return their nodes to service, with or without a controller.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use kube::ResourceExt;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::{
+    Connection, controller_runs,
+    failure::{Failure, Outcome},
+    output, release, retrying, targets,
+};
+use crate::{
+    api::{Machine, NodeDrain, names},
+    cluster::{Caches, Custom, Result, Store},
+    drain,
+    pods::blocker,
+    request::{self, Requester},
+    text,
+};
+
+/// How long the release of a node may take. Only a surged pod that waits for its replacement needs any of it.
+const PATIENCE: Duration = Duration::from_mins(2);
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Forget {
+    /// The Machines
+    #[arg(value_name = "MACHINE")]
+    machines: Vec<String>,
+    /// Every Machine, and every other NodeDrain too, whose cordons are kept. This is the way to uninstall
+    #[arg(long)]
+    all: bool,
+}
+
+impl Forget {
+    pub async fn run(self, connection: &Connection) -> Outcome {
+        let caches = connection.caches().await?;
+        // Part of an uninstall may have happened already.
+        for listed in [caches.machines.relist().await.map(drop), caches.drains.relist().await.map(drop)] {
+            listed.or_else(|error| if self.all && error.is_unknown_kind() { Ok(()) } else { Err(error) })?;
+        }
+        let mut machines = caches.machines.all();
+        if !self.all {
+            let names = targets::plain_names(&self.machines, &["machine.decant.dev", "dmachine"]);
+            targets::refuse_unknown(
+                "Machine",
+                &names.iter().filter(|name| caches.machines.get(name).is_none()).cloned().collect::<Vec<_>>(),
+            )?;
+            machines.retain(|machine| names.iter().any(|name| name == machine.name()));
+        }
+
+        let (mut kept, mut too_late) = (Vec::new(), Vec::new());
+        for machine in machines {
+            if retrying(async || let_go(&caches.machines, &machine).await).await? {
+                kept.push(machine);
+            } else {
+                too_late.push(machine);
+            }
+        }
+        let nodes = self.release_drains(&caches, &kept, &too_late).await?;
+        for machine in &kept {
+            retrying(async || match current(&caches.machines, machine).filter(|machine| machine.has_finalizer()) {
+                Some(machine) => caches.machines.remove_finalizer(&machine).await,
+                None => Ok(()),
+            })
+            .await?;
+            output::line(&format!("Machine {}: forgotten", machine.name()))?;
+        }
+        for node in &nodes {
+            output::line(&format!("Node {node}: released; {}", release::standing(&caches, node).await?))?;
+        }
+        let unreadable = caches
+            .undecodable()
+            .into_iter()
+            .filter(|_| self.all)
+            .map(|(kind, object)| format!("{kind} {} cannot be read; correct it", object.name));
+        let ending = too_late
+            .iter()
+            .map(|machine| format!("Machine {} has begun to end its host; let the controller finish", machine.name()));
+        let left: Vec<_> = ending.chain(unreadable).collect();
+        if left.is_empty() { Ok(()) } else { Err(Failure::NotDone(text::list(left, 5))) }
+    }
+
+    /// Returns the nodes that they were on.
+    async fn release_drains(
+        &self,
+        caches: &Caches,
+        kept: &[Arc<Machine>],
+        too_late: &[Arc<Machine>],
+    ) -> Outcome<BTreeSet<String>> {
+        let is_of = |machines: &[Arc<Machine>], drain: &NodeDrain| {
+            machines.iter().any(|machine| request::id_of(drain) == Some(machine.id().as_str()))
+        };
+        let mut drains = if caches.drains.is_loaded() { caches.drains.relist().await? } else { Vec::new() };
+        drains.retain(|drain| is_of(kept, drain) || (self.all && !is_of(too_late, drain)));
+        for drain in &drains {
+            retrying(async || {
+                let Some(drain) = current(&caches.drains, drain) else { return Ok(()) };
+                if !Requester::of(&drain).is_some_and(Requester::is_a_machine) && !drain.is_deleting() {
+                    caches.drains.patch(&drain, json!({"metadata": {"annotations": {names::KEEP_CORDON: ""}}})).await?;
+                }
+                request::release(&caches.drains, &drain).await
+            })
+            .await?;
+        }
+
+        let nodes: BTreeSet<_> = drains.iter().map(|drain| drain.spec.node_name.clone()).collect();
+        let lingering =
+            || drains.iter().filter(|drain| current(&caches.drains, drain).is_some_and(|drain| drain.has_finalizer()));
+        let mut waits_for = "see decant status".to_owned();
+        let is_attended = controller_runs(caches).await == Some(true);
+        let released = timeout(PATIENCE, async {
+            // A running controller may have an eviction in flight, which only it knows of.
+            if is_attended {
+                super::watching(&caches.drains, caches.drains.until(|| lingering().next().is_none())).await;
+                return Ok(());
+            }
+            for node in &nodes {
+                drain::release_unattended(caches, node, |blockers| waits_for = blocker::summary(blockers)).await?;
+            }
+            caches.events.flush().await;
+            Ok::<_, crate::cluster::Error>(())
+        });
+        let Ok(released) = released.await else {
+            let nodes = text::list(lingering().map(|drain| &drain.spec.node_name), 5);
+            return Err(Failure::NotDone(format!(
+                "the release of {nodes} has not finished, so run this again: {waits_for}"
+            )));
+        };
+        Ok(released.map(|()| nodes)?)
+    }
+}
+
+fn current<T: Custom>(store: &Store<T>, object: &Arc<T>) -> Option<Arc<T>> {
+    store.get(object.name()).filter(|current| current.uid() == object.uid())
+}
+
+/// Marks the Machine as one to keep the node of, then deletes it. `false` if it is too late for that.
+async fn let_go(machines: &Store<Machine>, machine: &Arc<Machine>) -> Result<bool> {
+    let Some(machine) = current(machines, machine) else { return Ok(true) };
+    if machine.is_past_undo() {
+        return Ok(false);
+    }
+    // The patch carries a resourceVersion, so the controller cannot pass the point of no return unseen.
+    machines.patch(&machine, json!({"metadata": {"annotations": {names::KEEP_NODE: "decant forget"}}})).await?;
+    machines.delete(&machine).await.map(|()| true)
+}

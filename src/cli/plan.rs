@@ -1,0 +1,219 @@
+//! `decant plan`: what the engine would do with each pod, by its own decision code. It only reads.
+
+use serde::Serialize;
+
+use super::{
+    Connection,
+    failure::{Failure, Outcome},
+    output::{self, Format},
+    targets::Targets,
+};
+use crate::{
+    api::{self, Blocker, DefaultAction, PodRef},
+    cluster::{
+        Caches, Query,
+        objects::{Node, Pod, Readiness},
+    },
+    drain::{
+        self,
+        surges::{self, Finding},
+    },
+    pods::{
+        Action, OWN_POD_ORDER, Source, Stay, Subject,
+        blocker::{self, Cause},
+        surge::Situation,
+    },
+    text,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit status 1 means that a pod would need someone to act. It needs no controller and no CRDs.")]
+pub struct Plan {
+    #[command(flatten)]
+    targets: Targets,
+    /// Plan as for `drain --surge`
+    #[arg(long)]
+    surge: bool,
+    /// Print for programs
+    #[arg(long, short, ignore_case = true, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    nodes: Vec<NodePlan>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct NodePlan {
+    node: String,
+    unreachable: bool,
+    /// Why a drain would not start now.
+    waits_for: Option<String>,
+    pods: Vec<PodPlan>,
+    blockers: Vec<Blocker>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PodPlan {
+    pod: PodRef,
+    action: &'static str,
+    /// From 1. Null for a pod that stays.
+    wave: Option<usize>,
+    why: Option<String>,
+    /// Nothing will start it again elsewhere.
+    unmanaged: bool,
+    /// Volumes whose contents go with it.
+    lost_volumes: Vec<String>,
+}
+
+impl Plan {
+    pub async fn run(self, connection: &Connection) -> Outcome {
+        let caches = connection.caches().await?;
+        let nodes = self.targets.resolve(&caches).await?;
+        tokio::try_join!(caches.nodes.relist(), caches.daemon_sets.relist(), caches.budgets.relist())?;
+        let mut report = Report { nodes: Vec::new() };
+        for node in &nodes {
+            report.nodes.push(self.plan(&caches, node).await?);
+        }
+        match self.output {
+            Some(format) => format.print(&report)?,
+            None => output::print(&report.nodes.iter().map(NodePlan::render).collect::<Vec<_>>().join("\n"))?,
+        }
+        match report.nodes.iter().flat_map(|plan| &plan.blockers).filter(|blocker| blocker.needs_action).count() {
+            0 => Ok(()),
+            pods => {
+                Err(Failure::NotDone(format!("{} would block the drain until someone acts", text::count(pods, "pod"))))
+            }
+        }
+    }
+
+    async fn plan(&self, caches: &Caches, node: &Node) -> Outcome<NodePlan> {
+        let default_action = if self.surge { DefaultAction::Surge } else { DefaultAction::Evict };
+        let (mut subjects, mut blockers, now) = (Vec::new(), Vec::new(), api::now());
+        for pod in caches.cluster.list::<Pod>(Query::pods_on(node.name())).await? {
+            let mut subject = Subject::new(pod, node, caches).with_default(default_action);
+            let cause = foresee(caches, node, &mut subject).await?;
+            blockers.extend(
+                cause.map(|cause| cause.into_blocker(&subject.pod, chrono::SubsecRound::trunc_subsecs(now, 0), now)),
+            );
+            subjects.push(subject);
+        }
+        blocker::sort(&mut blockers);
+        subjects.sort_by_key(|subject| (!subject.must_go(None), subject.fate.order));
+        let mut orders: Vec<_> =
+            subjects.iter().filter(|subject| subject.must_go(None)).map(|subject| subject.fate.order).collect();
+        orders.dedup();
+        Ok(NodePlan {
+            node: node.name().to_owned(),
+            unreachable: node.readiness() == Readiness::Unreachable,
+            waits_for: drain::foresee_admission(caches, node, now),
+            pods: subjects.iter().map(|subject| PodPlan::new(subject, &orders)).collect(),
+            blockers,
+        })
+    }
+}
+
+/// Makes the reads that the engine would, and says what would hold the pod.
+async fn foresee(caches: &Caches, node: &Node, subject: &mut Subject) -> Outcome<Option<Cause>> {
+    let pod = subject.pod.clone();
+    match subject.fate.action {
+        Action::Stay(_) => return Ok(None),
+        _ if pod.meta.is_deleting() => {
+            let is_overdue = node.readiness() != Readiness::Unreachable
+                && blocker::overdue_at(&pod).is_some_and(|at| api::now() >= at);
+            return Ok(is_overdue.then(|| blocker::overdue(&pod)));
+        }
+        Action::WaitCompleted => return Ok(Some(blocker::waits_for_completion())),
+        Action::Surge => match surges::study(&caches.cluster, &pod, &subject.budgets).await? {
+            Finding::Ordinary(why) => subject.surge = Situation::Ordinary(why),
+            Finding::Surge(..) if subject.budgets.len() <= 1 => return Ok(None),
+            Finding::Surge(..) => {}
+        },
+        Action::Evict => {}
+    }
+    if let Some(selector) =
+        subject.budget().filter(|budget| budget.room() == 0).and_then(|budget| budget.spec.selector.as_ref())
+    {
+        let pending = caches.cluster.list::<Pod>(Query::pending_pods(&pod.meta.namespace, selector)).await?;
+        subject.unschedulable = pending.into_iter().find(|pod| pod.unschedulable().is_some());
+    }
+    Ok(blocker::expected(subject))
+}
+
+impl PodPlan {
+    fn new(subject: &Subject, orders: &[i64]) -> Self {
+        let Subject { pod, fate, surge, .. } = subject;
+        let goes = subject.must_go(None);
+        let action = match (fate.action, surge) {
+            (Action::Stay(_), _) => "Stay",
+            (Action::Evict, _) | (_, Situation::Ordinary(_)) => "Evict",
+            (Action::Surge, _) => "Surge",
+            (Action::WaitCompleted, _) => "WaitCompleted",
+        };
+        let why = match (fate.action, surge, &fate.source) {
+            (Action::Stay(Stay::Mirror), ..) => Some("static pod".to_owned()),
+            (Action::Stay(Stay::DaemonSet), ..) => Some("DaemonSet".to_owned()),
+            (Action::Stay(Stay::Finished), ..) => Some("finished".to_owned()),
+            (Action::Stay(Stay::LastController), ..) => Some("decant's own, with nowhere to go".to_owned()),
+            (_, Situation::Ordinary(why), _) => Some(format!("not surged, since {why}")),
+            (.., Source::Label) => Some("its label".to_owned()),
+            _ if fate.order == OWN_POD_ORDER => Some("decant's own".to_owned()),
+            (.., Source::Default) => (fate.order != 0).then(|| "critical".to_owned()),
+        };
+        Self {
+            pod: pod.reference(),
+            action,
+            wave: orders.iter().position(|order| *order == fate.order).filter(|_| goes).map(|index| index + 1),
+            why,
+            unmanaged: goes
+                && pod.meta.controller().is_none()
+                && !subject.is_surged()
+                && fate.action != Action::WaitCompleted,
+            lost_volumes: pod.scratch_volumes().filter(|_| goes).map(str::to_owned).collect(),
+        }
+    }
+
+    fn notes(&self) -> String {
+        let unmanaged = self.unmanaged.then(|| "no controller will replace it".to_owned());
+        let lost =
+            (!self.lost_volumes.is_empty()).then(|| format!("loses the data in {}", text::list(&self.lost_volumes, 3)));
+        [self.why.clone(), unmanaged, lost].into_iter().flatten().collect::<Vec<_>>().join("; ")
+    }
+}
+
+impl NodePlan {
+    fn render(&self) -> String {
+        let going = self.pods.iter().filter(|pod| pod.wave.is_some()).count();
+        let mut text = output::paragraph(
+            0,
+            &format!("Node {}: {} to go, {} to stay", self.node, text::count(going, "pod"), self.pods.len() - going),
+        );
+        if self.unreachable {
+            text +=
+                &output::paragraph(0, "It is unreachable: pods get 1 s to stop, and their end will be unconfirmed.");
+        }
+        if let Some(wait) = &self.waits_for {
+            text += &output::paragraph(0, &format!("It would be queued: {wait}"));
+        }
+        if !self.pods.is_empty() {
+            let row = |plan: &PodPlan| {
+                [
+                    plan.wave.map_or("-".to_owned(), |wave| wave.to_string()),
+                    plan.pod.to_string(),
+                    plan.action.to_owned(),
+                    plan.notes(),
+                ]
+            };
+            text += "\n";
+            text += &output::table(["WAVE", "POD", "ACTION", "NOTES"], self.pods.iter().map(row));
+        }
+        if !self.blockers.is_empty() {
+            text += "\nBlockers to expect:\n";
+            text += &output::blockers(2, &self.blockers);
+        }
+        text
+    }
+}

@@ -1,0 +1,90 @@
+//! `decant release`: end the holds that `decant drain` made.
+
+use kube::ResourceExt;
+
+use super::{
+    Connection, controller_runs,
+    failure::{Failure, Outcome},
+    flags, no_controller, output,
+    targets::{self, Targets},
+};
+use crate::{
+    api::{CordonKind, Duration, NodeDrain},
+    cluster::{Caches, Custom},
+    drain,
+    request::{self, Requester},
+    text,
+};
+
+#[derive(clap::Args)]
+pub struct Release {
+    #[command(flatten)]
+    targets: Targets,
+    /// Whose hold to release, as given to `drain`
+    #[arg(long, default_value = "manual", value_parser = flags::dns_label)]
+    name: String,
+    /// How long to wait for the nodes to be restored
+    #[arg(long, default_value = "5m", value_parser = flags::duration, value_name = "DURATION")]
+    wait_timeout: Duration,
+}
+
+impl Release {
+    pub async fn run(self, connection: &Connection) -> Outcome {
+        let caches = connection.caches().await?;
+        let (nodes, absent) = self.targets.look_up(&caches).await?;
+        caches.drains.relist().await?;
+        let is_own = |drain: &NodeDrain| {
+            Requester::of(drain) == Some(Requester::Cli) && request::id_of(drain) == Some(&self.name)
+        };
+        let holds = |node: &str| caches.drains_of(node).into_iter().filter(|drain| is_own(drain));
+        // A hold may have outlived its Node.
+        let (gone, unknown): (Vec<_>, Vec<_>) = absent.into_iter().partition(|name| holds(name).next().is_some());
+        targets::refuse_unknown("node", &unknown)?;
+
+        let names: Vec<_> = nodes.iter().map(|node| node.name().to_owned()).chain(gone).collect();
+        let released: Vec<_> = names.iter().flat_map(|name| holds(name)).collect();
+        for drain in &released {
+            request::release(&caches.drains, drain).await?;
+        }
+        let lingering = || {
+            released.iter().filter(|old| {
+                caches.drains.get(old.name()).is_some_and(|drain| drain.uid() == old.uid() && drain.has_finalizer())
+            })
+        };
+        if lingering().next().is_some() && controller_runs(&caches).await == Some(false) {
+            return Err(Failure::NotDone(format!("{}; the nodes are restored once one is", no_controller(&caches))));
+        }
+        let restored =
+            tokio::time::timeout(self.wait_timeout.std(), caches.drains.until(|| lingering().next().is_none()));
+        super::watching(&caches.drains, restored).await.map_err(|_| {
+            let nodes = text::list(lingering().map(|drain| &drain.spec.node_name), 5);
+            Failure::NotDone(format!(
+                "{nodes} not restored after {}, and the release goes on; see decant status",
+                self.wait_timeout
+            ))
+        })?;
+        for name in &names {
+            let what = if released.iter().any(|drain| drain.spec.node_name == *name) {
+                "released".to_owned()
+            } else {
+                format!("no hold named {}", self.name)
+            };
+            output::line(&format!("{name}: {what}; {}", standing(&caches, name).await?))?;
+        }
+        Ok(())
+    }
+}
+
+/// Who else holds the node, or whether it is in service.
+pub async fn standing(caches: &Caches, name: &str) -> Outcome<String> {
+    let Some(node) = caches.nodes.refresh(name).await? else { return Ok("the node is gone".to_owned()) };
+    let mut others = caches.drains_of(name);
+    others.retain(|drain| !drain.is_deleting() && drain.node_uid().is_none_or(|uid| *uid == node.meta.uid));
+    let cordons = [CordonKind::Unschedulable, CordonKind::Taint].into_iter().filter(|kind| node.has_cordon(*kind));
+    let commands: Vec<_> = cordons.map(|kind| drain::how_to_lift(kind, name)).collect();
+    Ok(match (others.is_empty(), commands.is_empty()) {
+        (false, _) => format!("still held by {}", text::list(others.iter().map(|drain| request::made_by(drain)), 5)),
+        (true, false) => format!("still cordoned; to lift that: {}", commands.join(" && ")),
+        (true, true) => "in service".to_owned(),
+    })
+}

@@ -1,0 +1,266 @@
+//! `decant status`: each deletion and drain, and what it waits for.
+
+use std::fmt::Write;
+
+use serde::Serialize;
+
+use super::{
+    Connection, controller_runs,
+    failure::Outcome,
+    flags, no_controller,
+    output::{self, Format},
+    targets,
+};
+use crate::{
+    api::{
+        self, Blocker, ConditionType, DeletionStage, DrainPhase, Machine, MachinePhase, NodeDrain, PodCounts, Reason,
+        Time,
+    },
+    cluster::{Caches, Custom},
+    request,
+};
+
+#[derive(clap::Args)]
+pub struct Status {
+    /// Only this node, Machine or NodeDrain
+    name: Option<String>,
+    /// Print for programs
+    #[arg(long, short, ignore_case = true, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    /// Null if the leader's Lease cannot be read.
+    controller_running: Option<bool>,
+    machines: Vec<MachineView>,
+    drains: Vec<DrainView>,
+    unreadable: Vec<Unreadable>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MachineView {
+    name: String,
+    node: Option<String>,
+    phase: Option<MachinePhase>,
+    stage: Option<DeletionStage>,
+    reason: Option<String>,
+    message: Option<String>,
+    since: Option<Time>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct DrainView {
+    name: String,
+    node: String,
+    requested_by: String,
+    phase: Option<DrainPhase>,
+    releasing: bool,
+    drained: bool,
+    reason: Option<String>,
+    message: Option<String>,
+    /// From 1, among all queued drains.
+    queue_position: Option<usize>,
+    pods: Option<PodCounts>,
+    blockers: Vec<Blocker>,
+    created_at: Time,
+}
+
+#[derive(Serialize)]
+struct Unreadable {
+    kind: &'static str,
+    name: String,
+    cause: String,
+}
+
+impl MachineView {
+    fn new(machine: &Machine) -> Self {
+        use ConditionType::{Drained, NodeLinked, Terminable, VolumesDetached};
+        let status = machine.status.clone().unwrap_or_default();
+        let types: &[_] = if machine.is_deleting() { &[Drained, VolumesDetached, Terminable] } else { &[NodeLinked] };
+        let conditions = || types.iter().filter_map(|r#type| status.conditions.get(*r#type));
+        let telling = conditions().find(|condition| !condition.is_true()).or(conditions().next_back());
+        Self {
+            name: machine.name().to_owned(),
+            node: machine.node_ref().map(|node| node.name.clone()).or(machine.spec.node_name.clone()),
+            phase: machine.is_deleting().then_some(MachinePhase::Deleting).or(status.phase),
+            stage: status.deletion_stage,
+            reason: telling.map(|condition| condition.reason.clone()),
+            message: telling.map(|condition| condition.message.clone()),
+            since: telling.map(|condition| condition.last_transition_time),
+        }
+    }
+}
+
+impl DrainView {
+    fn new(drain: &NodeDrain, queue_position: Option<usize>) -> Self {
+        let status = drain.status.clone().unwrap_or_default();
+        Self {
+            name: drain.name().to_owned(),
+            node: drain.spec.node_name.clone(),
+            requested_by: request::made_by(drain),
+            phase: status.phase,
+            releasing: drain.is_deleting(),
+            drained: drain.is_finished(),
+            reason: drain.drained().map(|drained| drained.reason.clone()),
+            message: drain.drained().map(|drained| drained.message.clone()),
+            queue_position,
+            pods: status.pods,
+            blockers: status.blockers,
+            created_at: drain.created(),
+        }
+    }
+}
+
+impl Status {
+    pub async fn run(self, connection: &Connection) -> Outcome {
+        let caches = connection.caches().await?;
+        let mut report = gather(&caches).await?;
+        match &self.name {
+            Some(name) => {
+                let kinds = ["node", "machine.decant.dev", "nodedrain.decant.dev"];
+                let name = targets::plain_names(std::slice::from_ref(name), &kinds).concat();
+                report.machines.retain(|machine| machine.name == name || machine.node.as_ref() == Some(&name));
+                let nodes: Vec<_> =
+                    report.machines.iter().filter_map(|machine| machine.node.as_ref()).chain([&name]).collect();
+                report.drains.retain(|drain| drain.name == name || nodes.contains(&&drain.node));
+                report.unreadable.retain(|object| object.name == name);
+                if report.is_empty() && (!flags::is_object_name(&name) || caches.nodes.refresh(&name).await?.is_none())
+                {
+                    targets::refuse_unknown("node, Machine or NodeDrain", &[name])?;
+                }
+            }
+            None => report
+                .machines
+                .retain(|machine| matches!(machine.phase, Some(MachinePhase::Deleting | MachinePhase::Failed))),
+        }
+        if report.controller_running == Some(false) {
+            output::note(&format!("warning: {}, so this may be out of date", no_controller(&caches)));
+        }
+        match self.output {
+            Some(format) => format.print(&report),
+            None => output::print(&report.render(api::now())),
+        }
+    }
+}
+
+async fn gather(caches: &Caches) -> Outcome<Report> {
+    let (machines, mut drains) = tokio::try_join!(caches.machines.relist(), caches.drains.relist())?;
+    let is_queued = |drain: &NodeDrain| {
+        let reason = drain.drained().and_then(api::Condition::known_reason);
+        !drain.is_deleting() && matches!(reason, Some(Reason::Queued | Reason::ControlPlaneBusy))
+    };
+    // Those under way first, then the queue in the order in which admission considers it.
+    drains.sort_by_key(|drain| (is_queued(drain), drain.created()));
+    let mut positions = 1..;
+    let unreadable = |kind, object: &crate::cluster::Undecodable| Unreadable {
+        kind,
+        name: object.name.clone(),
+        cause: object.cause.clone(),
+    };
+    Ok(Report {
+        controller_running: controller_runs(caches).await,
+        machines: machines.iter().map(|machine| MachineView::new(machine)).collect(),
+        drains: drains
+            .iter()
+            .map(|drain| DrainView::new(drain, is_queued(drain).then(|| positions.next()).flatten()))
+            .collect(),
+        unreadable: caches.undecodable().iter().map(|(kind, object)| unreadable(kind, object)).collect(),
+    })
+}
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+fn age(since: Time, now: Time) -> String {
+    match (now - since).num_seconds().max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+impl Report {
+    fn is_empty(&self) -> bool {
+        self.machines.is_empty() && self.drains.is_empty() && self.unreadable.is_empty()
+    }
+
+    fn render(&self, now: Time) -> String {
+        if self.is_empty() {
+            return "No deletion or drain is under way.\n".to_owned();
+        }
+        let mut sections = Vec::new();
+        if !self.machines.is_empty() {
+            let rows = self.machines.iter().map(|machine| {
+                let MachineView { name, node, phase, stage, reason, since, .. } = machine;
+                let stage = stage.map_or_else(|| or_dash(*phase), |stage| stage.to_string());
+                [
+                    name.clone(),
+                    or_dash(node.as_ref()),
+                    stage,
+                    or_dash(reason.as_ref()),
+                    or_dash(since.map(|since| age(since, now))),
+                ]
+            });
+            sections.push(output::table(["MACHINE", "NODE", "STAGE", "REASON", "SINCE"], rows));
+        }
+        if !self.drains.is_empty() {
+            let rows = self.drains.iter().map(|drain| {
+                let state = match (drain.releasing, drain.queue_position) {
+                    (true, _) => "Releasing".to_owned(),
+                    (_, Some(position)) => format!("Queued #{position}"),
+                    _ => or_dash(drain.reason.as_ref()),
+                };
+                let pods =
+                    drain.pods.map(|pods| format!("{}/{}", pods.total.saturating_sub(pods.remaining), pods.total));
+                [drain.node.clone(), drain.requested_by.clone(), state, or_dash(pods), age(drain.created_at, now)]
+            });
+            sections.push(output::table(["NODE", "REQUESTED BY", "STATE", "GONE", "AGE"], rows));
+        }
+        sections.extend(self.explanations());
+        sections.join("\n")
+    }
+
+    /// What each one waits for. Drains that wait for the same thing share a paragraph.
+    fn explanations(&self) -> Vec<String> {
+        let mut sections = Vec::new();
+        for machine in self.machines.iter().filter(|machine| machine.reason != Some(Reason::Linked.to_string())) {
+            let is_mirrored = self
+                .drains
+                .iter()
+                .any(|drain| drain.message == machine.message && Some(&drain.node) == machine.node.as_ref());
+            let message = machine.message.as_ref().filter(|_| !is_mirrored);
+            sections
+                .extend(message.map(|message| output::paragraph(0, &format!("Machine {}: {message}", machine.name))));
+        }
+        let mut shared: Vec<(&String, Vec<&String>)> = Vec::new();
+        for drain in &self.drains {
+            let is_routine = drain.releasing || drain.reason == Some(Reason::Drained.to_string());
+            if !drain.blockers.is_empty() {
+                let mut section = output::paragraph(0, &format!("Node {} waits for:", drain.node));
+                let _ = write!(section, "{}", output::blockers(2, &drain.blockers));
+                sections.extend(Some(section).filter(|section| !sections.contains(section)));
+            } else if let Some(message) = drain.message.as_ref().filter(|_| !is_routine) {
+                match shared.iter_mut().find(|(same, _)| *same == message) {
+                    Some((_, nodes)) => nodes.push(&drain.node),
+                    None => shared.push((message, vec![&drain.node])),
+                }
+            }
+        }
+        sections.extend(
+            shared.into_iter().map(|(message, nodes)| {
+                output::paragraph(0, &format!("Node {}: {message}", crate::text::list(nodes, 3)))
+            }),
+        );
+        let unreadable = self.unreadable.iter();
+        sections.extend(unreadable.map(|Unreadable { kind, name, cause }| {
+            output::paragraph(0, &format!("{kind} {name} cannot be read: {cause}"))
+        }));
+        sections
+    }
+}

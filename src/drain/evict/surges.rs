@@ -1,0 +1,247 @@
+//! The reads, watches and patches of Surge. The rules are in [`crate::pods::surge`].
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use chrono::TimeDelta;
+use parking_lot::Mutex;
+use tracing::info;
+
+use super::attempts::retry_delay;
+use crate::{
+    api::{self, BlockerReason, LabelSelector, Time, Uid, names},
+    cluster::{
+        Cluster, Error, Query, Result, SharedWatches, Waker, Watch,
+        objects::{Budget, Claim, Pod, Service, Workload},
+    },
+    pods::{
+        blocker::{Cause, Urgency},
+        surge::{self, Chore, Family, Origin, Reference, Situation},
+    },
+};
+
+/// How long a finding that a pod cannot be surged stands. Someone may be changing the reason.
+const RESTUDY: TimeDelta = TimeDelta::minutes(2);
+
+pub enum Finding {
+    /// The pod cannot be surged, for this reason.
+    Ordinary(String),
+    /// With the selector of the Deployment's pods, unless nothing is left of it.
+    Surge(Origin, Option<LabelSelector>),
+}
+
+/// Finds out whether a pod can be surged or, if it has been, what is left of its family.
+pub async fn study(cluster: &Cluster, pod: &Pod, budgets: &[Arc<Budget>]) -> Result<Finding> {
+    let namespace = &pod.meta.namespace;
+    let read = async |kind: Query, wanted: &Reference| {
+        let found = cluster.get::<Workload>(&kind.within(namespace), &wanted.name).await?;
+        Ok::<_, Error>(found.filter(|found| found.meta.uid == wanted.uid))
+    };
+    if let Some(origin) = Origin::of(pod) {
+        let workload = match read(Query::DEPLOYMENTS, &origin.deployment).await? {
+            None => read(Query::REPLICA_SETS, &origin.replica_set).await?,
+            deployment => deployment,
+        };
+        return Ok(Finding::Surge(origin, workload.map(|workload| workload.spec.selector)));
+    }
+
+    let ordinary = || Ok(Finding::Ordinary("it is not a Deployment's pod".to_owned()));
+    let (Some(owner), Some(hash)) = (surge::replica_set(pod), pod.meta.labels.get(names::POD_TEMPLATE_HASH)) else {
+        return ordinary();
+    };
+    let replica_set = Reference { name: owner.name.clone(), uid: owner.uid.clone() };
+    let set = read(Query::REPLICA_SETS, &replica_set).await?;
+    let Some(owner) = set.as_ref().and_then(|set| set.meta.controller()).filter(|owner| owner.is_apps("Deployment"))
+    else {
+        return ordinary();
+    };
+    let origin = Origin {
+        pod_template_hash: hash.to_owned(),
+        replica_set,
+        deployment: Reference { name: owner.name.clone(), uid: owner.uid.clone() },
+    };
+    let Some(deployment) = read(Query::DEPLOYMENTS, &origin.deployment).await? else { return ordinary() };
+    let services = cluster.list::<Service>(Query::SERVICES.within(namespace)).await?;
+    let mut claims = Vec::new();
+    for name in pod.lasting_claims() {
+        claims.extend(cluster.get::<Claim>(&Query::CLAIMS.within(namespace), &name).await?);
+    }
+    let objection = surge::objection(pod, &deployment, budgets, &services, &claims);
+    Ok(objection.map_or(Finding::Surge(origin, Some(deployment.spec.selector)), Finding::Ordinary))
+}
+
+pub fn failure(error: &Error) -> Cause {
+    if error.is_forbidden() && error.to_string().contains(" cannot ") {
+        let message = format!(
+            "Surge needs a right that decant lacks ({error}); apply the overlay config/surge/, or drain without Surge"
+        );
+        Cause::new(BlockerReason::Forbidden, Urgency::Now, message)
+    } else {
+        Cause::new(
+            BlockerReason::Error,
+            Urgency::IfItLasts,
+            format!("a step of its surge failed: {error}; decant keeps retrying"),
+        )
+    }
+}
+
+/// What the surges of all nodes share.
+pub struct Surger {
+    cluster: Cluster,
+    waker: Waker,
+    pods: SharedWatches<Pod>,
+    workloads: SharedWatches<Workload>,
+    /// Deployments with a patch on its way, and the nodes that wait to hear how it went.
+    patching: Mutex<HashMap<Uid, HashSet<String>>>,
+}
+
+enum Knowledge {
+    Ordinary(String, Time),
+    Followed(Box<Followed>),
+}
+
+struct Followed {
+    origin: Origin,
+    deployment: Watch<Workload>,
+    replica_set: Watch<Workload>,
+    pods: Watch<Pod>,
+}
+
+#[derive(Default)]
+struct Case {
+    knowledge: Option<Knowledge>,
+    failed: Option<(Cause, Time)>,
+    failures: u32,
+}
+
+/// One node's surges.
+#[derive(Default)]
+pub struct Cases(HashMap<Uid, Case>);
+
+impl Cases {
+    pub fn keep_only(&mut self, is_of_interest: impl Fn(&Uid) -> bool) {
+        self.0.retain(|pod, _| is_of_interest(pod));
+    }
+
+    pub fn situation(&self, pod: &Pod, now: Time) -> Situation {
+        let Some(case) = self.0.get(&pod.meta.uid) else { return Situation::Unstudied };
+        if let Some((cause, retry_at)) = case.failed.clone().filter(|(_, retry_at)| now < *retry_at) {
+            return Situation::Failed(cause, retry_at);
+        }
+        match &case.knowledge {
+            Some(Knowledge::Followed(followed)) => followed.situation(now),
+            Some(Knowledge::Ordinary(why, until)) if now < *until && Origin::of(pod).is_none() => {
+                Situation::Ordinary(why.clone())
+            }
+            _ => Situation::Unstudied,
+        }
+    }
+}
+
+impl Followed {
+    fn situation(&self, now: Time) -> Situation {
+        let Self { origin, deployment, replica_set, pods } = self;
+        if let Some(error) = deployment.problem().or(replica_set.problem()).or(pods.problem()) {
+            return Situation::Failed(failure(&error), now + RESTUDY);
+        }
+        if !(deployment.is_loaded() && replica_set.is_loaded() && pods.is_loaded()) {
+            return Situation::Loading;
+        }
+        let living = |watch: &Watch<Workload>, wanted: &Reference| {
+            watch.get(&wanted.name).filter(|found| found.meta.uid == wanted.uid && !found.meta.is_deleting())
+        };
+        Situation::Known(Family {
+            deployment: living(deployment, &origin.deployment),
+            replica_set: living(replica_set, &origin.replica_set),
+            pods: pods.all(),
+            origin: origin.clone(),
+        })
+    }
+}
+
+impl Surger {
+    pub fn new(cluster: &Cluster, waker: Waker) -> Self {
+        let (pods, workloads) = (SharedWatches::new(cluster), SharedWatches::new(cluster));
+        Self { cluster: cluster.clone(), waker, pods, workloads, patching: Mutex::default() }
+    }
+
+    /// Does one chore. The node is woken when there is something new to decide on.
+    pub async fn carry_out(&self, cases: &mut Cases, node: &str, pod: &Pod, budgets: &[Arc<Budget>], chore: Chore) {
+        let case = cases.0.entry(pod.meta.uid.clone()).or_default();
+        let result = match (chore, &case.knowledge) {
+            (Chore::Detach | Chore::Restore, Some(Knowledge::Followed(followed))) => {
+                match self.patch(followed, node, pod, chore).await {
+                    Some(result) => result,
+                    None => return,
+                }
+            }
+            _ => study(&self.cluster, pod, budgets)
+                .await
+                .map(|finding| case.knowledge = Some(self.follow(finding, node, pod))),
+        };
+        match result {
+            Err(error) if !error.is_stale() || case.failures >= 5 => {
+                case.failures += 1;
+                case.failed = Some((failure(&error), api::now() + retry_delay(case.failures)));
+            }
+            Err(_) => case.failures += 1,
+            Ok(()) => (case.failed, case.failures) = (None, 0),
+        }
+        self.waker.wake(node);
+    }
+
+    fn follow(&self, finding: Finding, node: &str, pod: &Pod) -> Knowledge {
+        let (origin, selector) = match finding {
+            Finding::Ordinary(why) => return Knowledge::Ordinary(why, api::now() + RESTUDY),
+            Finding::Surge(origin, selector) => (origin, selector),
+        };
+        let namespace = &pod.meta.namespace;
+        let workload =
+            |kind: Query, name| self.workloads.join(kind.within(namespace).named(name), self.waker.callback(node));
+        // The Deployment's status is stale just after a pod is let go, so its pods are counted from a watch.
+        let pods = Query::PODS.within(namespace);
+        let pods = selector.map_or(pods.clone().named(&pod.meta.name), |selector| pods.selected_by(&selector));
+        Knowledge::Followed(Box::new(Followed {
+            deployment: workload(Query::DEPLOYMENTS, &origin.deployment.name),
+            replica_set: workload(Query::REPLICA_SETS, &origin.replica_set.name),
+            pods: self.pods.join(pods, self.waker.callback(node)),
+            origin,
+        }))
+    }
+
+    /// `None` if another node is patching a pod of the same Deployment, and will wake this one.
+    async fn patch(&self, followed: &Followed, node: &str, pod: &Pod, chore: Chore) -> Option<Result<()>> {
+        let Followed { origin, pods, .. } = followed;
+        let deployment = &origin.deployment.uid;
+        // An earlier chore of this pass may have changed what is due.
+        let eviction = if chore == Chore::Detach { surge::Eviction::Wanted } else { surge::Eviction::Off };
+        if surge::step(pod, &followed.situation(api::now()), eviction, api::now()) != surge::Step::Chore(chore) {
+            return Some(Ok(()));
+        }
+        {
+            let mut patching = self.patching.lock();
+            if let Some(waiting) = patching.get_mut(deployment) {
+                waiting.insert(node.to_owned());
+                return None;
+            }
+            patching.insert(deployment.clone(), HashSet::new());
+        }
+        let copy = pods
+            .get(&pod.meta.name)
+            .filter(|copy| copy.meta.uid == pod.meta.uid && copy.meta.resource_version > pod.meta.resource_version);
+        let pod = copy.as_deref().unwrap_or(pod);
+        let (patch, what) = if chore == Chore::Detach {
+            (origin.detach(pod), "surging")
+        } else {
+            (origin.restore(pod), "surge undone")
+        };
+        let result = pods.patch(pod, patch).await;
+        if result.is_ok() {
+            info!(node, pod = %pod.reference(), deployment = origin.deployment.name, "{what}");
+        }
+        self.patching.lock().remove(deployment).into_iter().flatten().for_each(|other| self.waker.wake(&other));
+        Some(result)
+    }
+}
