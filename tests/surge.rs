@@ -36,7 +36,8 @@ impl MidSurge {
 
     /// The application never went down, and its one pod has a controller.
     fn ends_well(&self) -> Value {
-        let pod = self.s.ready_pods("web", 1).remove(0);
+        let staying = || self.s.pods("web").into_iter().filter(|pod| !pod.is_deleting()).collect::<Vec<_>>();
+        let [pod] = self.s.wait("one pod", || <[Value; 1]>::try_from(staying()).ok());
         let owners: Vec<_> = pod
             .each("/metadata/ownerReferences")
             .iter()
