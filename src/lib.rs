@@ -10,6 +10,7 @@ mod drain;
 mod fixtures;
 mod machine;
 mod pods;
+mod protocols;
 mod request;
 mod telemetry;
 mod text;

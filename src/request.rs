@@ -19,6 +19,9 @@ use crate::{
 #[strum(serialize_all = "lowercase")]
 pub enum Requester {
     Machine,
+    Preservation,
+    Openshift,
+    Deckhouse,
     /// `decant drain`.
     Cli,
 }
@@ -29,7 +32,7 @@ impl Requester {
     }
 
     pub fn is_a_machine(self) -> bool {
-        matches!(self, Self::Machine)
+        matches!(self, Self::Machine | Self::Preservation)
     }
 }
 
@@ -38,10 +41,18 @@ pub fn id_of(drain: &NodeDrain) -> Option<&str> {
     drain.labels().get(names::REQUEST_ID).map(String::as_str)
 }
 
+/// Whether its requester has finished with it, though it is not yet released. Deckhouse lifts the cordon itself as soon
+/// as it has its answer, and decant must not put that back.
+pub fn has_lapsed(drain: &NodeDrain, node: &Node) -> bool {
+    Requester::of(drain) == Some(Requester::Deckhouse) && !node.meta.annotations.has(names::DECKHOUSE_DRAINING)
+}
+
 /// Who asked for a drain, for people.
 pub fn made_by(drain: &NodeDrain) -> String {
     match Requester::of(drain) {
-        Some(Requester::Machine) => {
+        Some(Requester::Openshift) => "OpenShift".to_owned(),
+        Some(Requester::Deckhouse) => "Deckhouse".to_owned(),
+        Some(Requester::Machine | Requester::Preservation) => {
             format!("Machine {}", drain.annotations().get(names::MACHINE).map_or("", String::as_str))
         }
         Some(Requester::Cli) => format!("decant drain --name {}", id_of(drain).unwrap_or_default()),

@@ -15,6 +15,8 @@ mod eviction;
 mod machine_deletion;
 mod machine_ending;
 mod machine_link;
+mod preservation;
+mod protocols;
 mod schemas;
 mod startup;
 mod support;

@@ -23,6 +23,8 @@ pub enum ConditionType {
     VolumesDetached,
     /// On a Machine.
     Terminable,
+    /// On a failed Machine that asks to be preserved.
+    Preserved,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
-use super::{Conditions, DNS_LABEL, DNS_SUBDOMAIN, DefaultAction, Duration, OnTimeout, Uid};
+use super::{
+    ConditionType, Conditions, DNS_LABEL, DNS_SUBDOMAIN, DefaultAction, Duration, OnTimeout, Reason, Time, Uid,
+};
 
 /// Which host this is, and how to decommission it.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -74,6 +76,9 @@ pub struct MachineSpec {
     /// How long the Node may be not Ready before the Machine is Failed.
     #[serde(default = "default_failure_timeout", skip_serializing_if = "Option::is_none")]
     pub failure_timeout: Option<Duration>,
+    /// How long to keep a failed host for debugging: drained, and safe from the cluster autoscaler. By default, off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preserve_on_failure: Option<Duration>,
 }
 
 pub(crate) const DEFAULT_FAILURE_TIMEOUT: Duration = Duration::minutes(10);
@@ -209,7 +214,10 @@ pub struct MachineStatus {
     /// The UID of the infrastructure object being deleted. A later object of the same name is left alone.
     #[serde(rename = "infrastructureUID", skip_serializing_if = "Option::is_none")]
     pub infrastructure_uid: Option<Uid>,
-    /// NodeLinked and, during deletion, Drainable, Drained, VolumesDetached and Terminable.
+    /// When the preservation of the failed host ends, or ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preserved_until: Option<Time>,
+    /// NodeLinked, Preserved and, during deletion, Drainable, Drained, VolumesDetached and Terminable.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }
@@ -234,6 +242,15 @@ impl Machine {
 
     pub(crate) fn stage(&self) -> Option<DeletionStage> {
         self.status.as_ref()?.deletion_stage
+    }
+
+    /// The reason of the `Preserved` condition, which deletion ends.
+    pub(crate) fn preservation(&self) -> Option<Reason> {
+        self.status
+            .as_ref()
+            .filter(|_| self.metadata.deletion_timestamp.is_none())?
+            .conditions
+            .reason(ConditionType::Preserved)
     }
 
     /// Whether the host may already have been ended, so that the deletion can only go on.

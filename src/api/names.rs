@@ -39,6 +39,10 @@ pub const REQUESTER: &str = "decant.dev/requester";
 pub const REQUEST_ID: &str = "decant.dev/request-id";
 /// NodeDrain annotation: the name of the Machine that made it, which may be too long for a label.
 pub const MACHINE: &str = "decant.dev/machine";
+/// NodeDrain annotation: a digest of the annotation value that asked for it.
+pub const ASKED: &str = "decant.dev/asked";
+/// NodeDrain annotation: keep the cluster autoscaler from removing the node.
+pub const PREVENT_SCALE_DOWN: &str = "decant.dev/prevent-scale-down";
 /// NodeDrain annotation: on release, leave the cordon of either kind in place.
 pub const KEEP_CORDON: &str = "decant.dev/keep-cordon";
 
@@ -50,6 +54,18 @@ pub const ADDED: &str = "decant.dev/added";
 pub const ALLOW_LAST_CONTROL_PLANE: &str = "decant.dev/allow-last-control-plane";
 /// Node annotations by which Cluster API and OpenShift name the Machine of theirs that owns it.
 pub const FOREIGN_MACHINE: &[&str] = &["cluster.x-k8s.io/machine", "machine.openshift.io/machine"];
+/// Node annotation that the cluster autoscaler obeys.
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+/// Node annotation: OpenShift's request.
+pub const OPENSHIFT_DESIRED: &str = "machineconfiguration.openshift.io/desiredDrain";
+/// Node annotation: the answer to OpenShift's request.
+pub const OPENSHIFT_APPLIED: &str = "machineconfiguration.openshift.io/lastAppliedDrain";
+/// Node annotation: Deckhouse's request.
+pub const DECKHOUSE_DRAINING: &str = "update.node.deckhouse.io/draining";
+/// Node annotation: the answer to Deckhouse's request.
+pub const DECKHOUSE_DRAINED: &str = "update.node.deckhouse.io/drained";
+/// Node label without which Deckhouse's request does not count.
+pub const DECKHOUSE_GROUP: &str = "node.deckhouse.io/group";
 /// Node taint of `cordon: Taint`.
 pub const CORDON_TAINT: &str = "decant.dev/cordoned";
 /// Node taint of a node that waits for its turn.
@@ -77,5 +93,8 @@ pub const AGGREGATE_TO_INFRASTRUCTURE: &str = "decant.dev/aggregate-to-infrastru
 
 /// Whether decant reads this Node annotation. The others are not kept in memory.
 pub(crate) fn is_read_on_nodes(annotation: &str) -> bool {
-    annotation.starts_with("decant.dev/") || FOREIGN_MACHINE.contains(&annotation)
+    annotation.starts_with("decant.dev/")
+        || [SCALE_DOWN_DISABLED, OPENSHIFT_DESIRED, OPENSHIFT_APPLIED, DECKHOUSE_DRAINING, DECKHOUSE_DRAINED]
+            .contains(&annotation)
+        || FOREIGN_MACHINE.contains(&annotation)
 }

@@ -66,6 +66,14 @@ pub enum Reason {
     DeletingInfrastructure,
     /// The Node is being deleted.
     DeletingNode,
+    /// The failed host is kept for debugging.
+    Preserved,
+    /// Preservation has run out.
+    Expired,
+    /// As many hosts are preserved as may be.
+    TooManyPreserved,
+    /// Control-plane hosts are never preserved.
+    ControlPlane,
 }
 
 /// Why a pod is still on its node.
@@ -106,4 +114,6 @@ pub enum EventReason {
     NodeKept,
     KeepNodeRefused,
     Undecodable,
+    UnknownRequest,
+    FailedToDrain,
 }

@@ -15,12 +15,14 @@ pub enum Failure {
 
 impl Failure {
     pub fn report(self) -> ExitCode {
-        let (code, message) = match self {
-            Self::NotDone(message) => (1, message),
-            Self::BadInput(message) => (2, message),
-        };
-        super::output::note(&format!("error: {message}"));
+        let code = if matches!(self, Self::BadInput(_)) { 2 } else { 1 };
+        super::output::note(&format!("error: {}", self.into_message()));
         ExitCode::from(code)
+    }
+
+    pub fn into_message(self) -> String {
+        let (Self::NotDone(message) | Self::BadInput(message)) = self;
+        message
     }
 }
 

@@ -14,6 +14,7 @@ mod release;
 mod run;
 mod status;
 mod targets;
+mod via;
 
 use std::{path::PathBuf, process::ExitCode};
 

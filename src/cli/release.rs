@@ -7,6 +7,7 @@ use super::{
     failure::{Failure, Outcome},
     flags, no_controller, output,
     targets::{self, Targets},
+    via::{Verb, Via},
 };
 use crate::{
     api::{CordonKind, Duration, NodeDrain},
@@ -26,12 +27,20 @@ pub struct Release {
     /// How long to wait for the nodes to be restored
     #[arg(long, default_value = "5m", value_parser = flags::duration, value_name = "DURATION")]
     wait_timeout: Duration,
+    #[command(flatten)]
+    via: Via,
 }
 
 impl Release {
     pub async fn run(self, connection: &Connection) -> Outcome {
         let caches = connection.caches().await?;
         let (nodes, absent) = self.targets.look_up(&caches).await?;
+        if self.via.is_asked_for() {
+            targets::refuse_unknown("node", &absent)?;
+        }
+        if let Some(outcome) = self.via.ask(&caches, &nodes, Verb::Uncordon, Some(self.wait_timeout)).await {
+            return outcome;
+        }
         caches.drains.relist().await?;
         let is_own = |drain: &NodeDrain| {
             Requester::of(drain) == Some(Requester::Cli) && request::id_of(drain) == Some(&self.name)

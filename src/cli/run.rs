@@ -17,6 +17,7 @@ use super::{
 use crate::{
     cluster::{Caches, Cluster, Election},
     drain, machine,
+    protocols::{self, Protocol},
     telemetry::{
         logs,
         metrics::METRICS,
@@ -35,6 +36,18 @@ pub struct Run {
     /// How soon another replica takes over from a leader that has died
     #[arg(long, env = "DECANT_LEASE_DURATION", default_value = "15s", value_parser = lease_duration, value_name = "DURATION")]
     lease_duration: Duration,
+    /// The Node annotations to serve drain requests from [default: none]
+    #[arg(
+        long,
+        env = "DECANT_ANNOTATION_PROTOCOLS",
+        value_delimiter = ',',
+        ignore_case = true,
+        value_name = "PROTOCOLS"
+    )]
+    annotation_protocols: Vec<Protocol>,
+    /// How many failed hosts may be preserved at once
+    #[arg(long, env = "DECANT_MAX_PRESERVED", default_value_t = 3, value_name = "COUNT")]
+    max_preserved: usize,
     /// The form of the log, which goes to standard error
     #[arg(long, env = "DECANT_LOG_FORMAT", default_value = "text", ignore_case = true, value_name = "FORMAT")]
     log_format: logs::Format,
@@ -100,7 +113,11 @@ impl Run {
         let controllers = async {
             caches.loaded().await;
             info!(nodes = caches.nodes.all().len(), machines = caches.machines.all().len(), "watching");
-            tokio::join!(drain::run(&caches), machine::run(&caches));
+            let served = <Protocol as clap::ValueEnum>::value_variants()
+                .iter()
+                .filter(|protocol| self.annotation_protocols.contains(protocol));
+            let protocols = futures::future::join_all(served.map(|protocol| protocols::run(&caches, *protocol)));
+            tokio::join!(drain::run(&caches), machine::run(&caches, self.max_preserved), protocols);
         };
         let report_readiness = async {
             loop {

@@ -78,9 +78,10 @@ struct Unreadable {
 
 impl MachineView {
     fn new(machine: &Machine) -> Self {
-        use ConditionType::{Drained, NodeLinked, Terminable, VolumesDetached};
+        use ConditionType::{Drained, NodeLinked, Preserved, Terminable, VolumesDetached};
         let status = machine.status.clone().unwrap_or_default();
-        let types: &[_] = if machine.is_deleting() { &[Drained, VolumesDetached, Terminable] } else { &[NodeLinked] };
+        let types: &[_] =
+            if machine.is_deleting() { &[Drained, VolumesDetached, Terminable] } else { &[NodeLinked, Preserved] };
         let conditions = || types.iter().filter_map(|r#type| status.conditions.get(*r#type));
         let telling = conditions().find(|condition| !condition.is_true()).or(conditions().next_back());
         Self {

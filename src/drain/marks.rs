@@ -21,6 +21,7 @@ pub enum Mark {
     CordonTaint,
     QueuedTaint,
     LoadBalancerLabel,
+    ScaleDownDisabled,
     /// The right to write the Node's drain conditions. They are in its status, so they take a request of their own.
     Conditions,
 }
@@ -45,6 +46,7 @@ impl Mark {
             Self::CordonTaint => node.has_cordon(CordonKind::Taint),
             Self::QueuedTaint => node.has_taint(names::QUEUED_TAINT),
             Self::LoadBalancerLabel => node.meta.labels.has(names::EXCLUDE_FROM_LOAD_BALANCERS),
+            Self::ScaleDownDisabled => node.meta.annotations.has(names::SCALE_DOWN_DISABLED),
             Self::Conditions => [ConditionType::Drained, ConditionType::DrainInProgress]
                 .iter()
                 .any(|own| node.condition(own.into()).is_some()),
@@ -137,7 +139,10 @@ pub fn change(node: &Node, wanted: &Wanted, now: Time) -> Option<Change> {
             {
                 patch["metadata"]["labels"][names::EXCLUDE_FROM_LOAD_BALANCERS] = json!(on.then_some("true"));
             }
-            Mark::LoadBalancerLabel | Mark::Conditions => {}
+            Mark::ScaleDownDisabled if on || node.meta.annotations.get(names::SCALE_DOWN_DISABLED) == Some("true") => {
+                patch["metadata"]["annotations"][names::SCALE_DOWN_DISABLED] = json!(on.then_some("true"));
+            }
+            Mark::LoadBalancerLabel | Mark::ScaleDownDisabled | Mark::Conditions => {}
         }
     }
     if taints != node.spec.taints {

@@ -7,8 +7,9 @@ use super::{
     marks::{self, Mark, Wanted},
 };
 use crate::{
-    api::NodeDrain,
+    api::{NodeDrain, names},
     cluster::{Caches, Custom, objects::Node},
+    request,
 };
 
 /// Each list is oldest first.
@@ -22,6 +23,8 @@ pub struct Roster {
     pub untied: Vec<Arc<NodeDrain>>,
     /// Admission has yet to answer for one.
     pub undecided: bool,
+    /// One is about to be released by its requester, and until then changes nothing.
+    has_lapsed: bool,
     pub waiting: Vec<(Arc<NodeDrain>, Wait)>,
     pub holders: Vec<Arc<NodeDrain>>,
     /// Deleted, whatever their Node.
@@ -41,6 +44,9 @@ impl Roster {
                 (true, false, ..) => {}
                 (false, false, ..) => roster.without_finalizer.push(drain),
                 (.., Some(_), None) => roster.untied.push(drain),
+                (.., Some(node), Some(uid)) if node.meta.uid == *uid && request::has_lapsed(&drain, node) => {
+                    roster.has_lapsed = true;
+                }
                 (.., Some(node), Some(uid)) if node.meta.uid == *uid => match verdict(&drain) {
                     Some(Verdict::Admitted) => roster.holders.push(drain),
                     Some(Verdict::Wait(wait)) => roster.waiting.push((drain, wait)),
@@ -59,7 +65,11 @@ impl Roster {
     /// How the Node should be while nothing is being released.
     pub fn wanted_meanwhile(&self, node: &Node, caches: &Caches) -> Wanted {
         let mut wanted = self.wanted();
-        if self.undecided || caches.has_unreadable_drain(node.name()) || self.leaving_from(node).next().is_some() {
+        if self.undecided
+            || self.has_lapsed
+            || caches.has_unreadable_drain(node.name())
+            || self.leaving_from(node).next().is_some()
+        {
             wanted.keep_all(node);
         } else if self.holders.is_empty() {
             // Someone stripped a finalizer, so nothing says whether the node is fit for service.
@@ -71,7 +81,7 @@ impl Roster {
     /// How the Node should be once those that are leaving have left.
     pub fn wanted_after(&self, node: &Node, caches: &Caches, keeps_cordon: impl Fn(&NodeDrain) -> bool) -> Wanted {
         let mut wanted = self.wanted();
-        if caches.has_unreadable_drain(node.name()) {
+        if self.has_lapsed || caches.has_unreadable_drain(node.name()) {
             wanted.keep_all(node);
         }
         // One that never had its turn has no say over the cordon of those that do.
@@ -89,6 +99,14 @@ impl Roster {
         }
         if self.holders.is_empty() && self.waiting.iter().any(|(_, wait)| wait.is_for_a_turn()) {
             wanted.present.insert(Mark::QueuedTaint);
+        }
+        if self
+            .holders
+            .iter()
+            .chain(self.waiting.iter().map(|(drain, _)| drain))
+            .any(|drain| drain.is_annotated(&[names::PREVENT_SCALE_DOWN]))
+        {
+            wanted.present.insert(Mark::ScaleDownDisabled);
         }
         wanted
     }

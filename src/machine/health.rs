@@ -19,7 +19,6 @@ pub fn assess(machine: &Machine, link: &Link, now: Time) -> (MachineStatus, Opti
         Link::None | Link::InDoubt(..) => (MachinePhase::Pending, None),
     };
     status.phase = Some(phase);
-    status.conditions.observe(machine.metadata.generation);
     (status, next)
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{Machine, NodeDrain, Purpose, Target, names},
+    api::{CordonKind, Machine, NodeDrain, Purpose, Target, names},
     cluster::{
         Cached, Caches, Custom, Result,
         objects::{Node, index},
@@ -30,6 +30,10 @@ impl<'a> Requests<'a> {
         self.drains.iter().filter(|drain| drain.has_finalizer() || !drain.is_deleting())
     }
 
+    pub fn preserving(&self) -> impl Iterator<Item = &Arc<NodeDrain>> {
+        self.drains.iter().filter(|drain| Requester::of(drain) == Some(Requester::Preservation))
+    }
+
     pub fn not_made_by<'b>(&'b self, machine: Option<&'b Machine>) -> impl Iterator<Item = &'b Arc<NodeDrain>> {
         let uid = machine.map(|machine| machine.identity().uid);
         self.drains.iter().filter(move |drain| !drain.is_deleting() && (uid.is_none() || request::id_of(drain) != uid))
@@ -46,6 +50,14 @@ impl<'a> Requests<'a> {
 pub fn removal(machine: &Machine, node: &Node, target: Target) -> Request {
     let mut request = request(Requester::Machine, machine, node, "is being deleted");
     (request.spec.purpose, request.spec.target) = (Purpose::Removal, target);
+    request
+}
+
+/// A taint, since that is the only cordon under which a `kubectl cordon` typed meanwhile survives.
+pub fn preservation(machine: &Machine, node: &Node) -> Request {
+    let mut request = request(Requester::Preservation, machine, node, "has failed, and is preserved")
+        .annotated(names::PREVENT_SCALE_DOWN, "");
+    request.spec.cordon = CordonKind::Taint;
     request
 }
 

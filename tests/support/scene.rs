@@ -18,7 +18,6 @@ use parking_lot::Mutex;
 use super::*;
 
 pub const DECANT: &str = env!("CARGO_BIN_EXE_decant");
-const FLAGS: &[&str] = &[];
 
 /// One scenario's corner of a lab: a namespace, and Nodes whose names and label begin with its id.
 pub struct Scene {
@@ -29,8 +28,9 @@ pub struct Scene {
 }
 
 static SHARED: LazyLock<Scene> = LazyLock::new(|| {
-    let scene = Scene::own();
+    let scene = Scene::without_controller();
     scene.allow_surge();
+    scene.start_controller(&["--annotation-protocols=openshift,deckhouse"]);
     scene
 });
 
@@ -83,7 +83,7 @@ impl Scene {
 
     /// A replica that reaches the lab through `server`. It need not become the leader.
     pub fn spawn_replica(&self, server: &str, flags: &[&str]) -> Arc<Controller> {
-        let replica = Arc::new(self.lab.spawn_controller(Path::new(DECANT), server, &[FLAGS, flags].concat()).unwrap());
+        let replica = Arc::new(self.lab.spawn_controller(Path::new(DECANT), server, flags).unwrap());
         *self.controller.lock() = Some(replica.clone());
         replica
     }

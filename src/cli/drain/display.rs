@@ -60,8 +60,10 @@ impl Display {
         match self {
             Self::Plain { said } => {
                 let line = summary(drain);
-                // Until the controller answers there is nothing to say.
-                if drain.drained().is_some() && said.insert(node.clone(), line.clone()).as_ref() != Some(&line) {
+                // Until the controller has seen the request as it now is, there is nothing to say.
+                if drain.drained().is_some_and(|drained| drained.observed_generation == drain.metadata.generation)
+                    && said.insert(node.clone(), line.clone()).as_ref() != Some(&line)
+                {
                     output::line(&line)?;
                 }
             }

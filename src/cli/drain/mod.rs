@@ -11,6 +11,7 @@ use super::{
     flags::{self, choice},
     no_controller, output,
     targets::Targets,
+    via::{Verb, Via},
 };
 use crate::{
     api::{CordonKind, DefaultAction, Duration, NodeDrain, NodeDrainSpec, OnRelease, OnTimeout, Purpose, Target},
@@ -39,12 +40,14 @@ pub struct Drain {
     #[arg(long)]
     skip_single_node: bool,
     #[command(flatten)]
+    via: Via,
+    #[command(flatten)]
     settings: Settings,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The request")]
-#[group(id = "settings")]
+#[group(id = "settings", conflicts_with = "via")]
 struct Settings {
     /// Why, for whoever finds the node cordoned
     #[arg(long, value_name = "TEXT")]
@@ -109,6 +112,11 @@ impl Drain {
         let nodes = self.targets.resolve(&caches).await?;
         if self.skip_single_node && caches.nodes.relist().await?.len() == 1 {
             return output::line("the cluster has one node, so it is not drained (--skip-single-node)");
+        }
+        if let Some(outcome) =
+            self.via.ask(&caches, &nodes, Verb::Drain, (!self.no_wait).then_some(self.wait_timeout)).await
+        {
+            return outcome;
         }
         caches.drains.relist().await?;
         let requests = nodes.iter().map(|node| self.request(&caches, node)).collect::<Outcome<Vec<_>>>()?;

@@ -60,7 +60,8 @@ impl Cached for Machine {
 
     fn index_keys(&self) -> Vec<IndexKey> {
         let names = self.spec.node_name.as_deref().into_iter().chain(self.node_ref().map(|node| node.name.as_str()));
-        names.map(index::node).chain(self.spec.provider_id.as_deref().map(index::provider)).collect()
+        let provider = self.spec.provider_id.as_deref().map(index::provider);
+        names.map(index::node).chain(provider).chain(self.preservation().map(index::preservation)).collect()
     }
 }
 

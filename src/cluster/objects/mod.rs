@@ -41,6 +41,11 @@ pub mod index {
         IndexKey::new("namespace", name)
     }
 
+    /// Machines that are not being deleted, by the reason of their `Preserved` condition.
+    pub fn preservation(reason: crate::api::Reason) -> IndexKey {
+        IndexKey::new("preservation", reason.into())
+    }
+
     /// Control-plane Nodes.
     pub fn control_plane() -> IndexKey {
         IndexKey::new("control-plane", "")

@@ -60,7 +60,14 @@ pub async fn pass(caches: &Caches, waker: &Waker, machine: &Machine, memory: &mu
         memory.polls = 0;
         decision.next
     };
+    // If a drain is to follow, preservation ends once that has the node, which leaves no gap in the cordon.
+    let ends_preservation =
+        !matches!(decision.act, Act::Request(_)) || drain.as_ref().is_some_and(|drain| drain.is_cordoned());
     carry_out(caches, machine, &link, drain.as_deref(), decision, memory).await?;
+    if ends_preservation {
+        let requests = Requests::of(caches, machine.name());
+        requests.release(requests.preserving()).await?;
+    }
     Ok(next.into())
 }
 

@@ -111,6 +111,8 @@ impl Walk<'_> {
         let Snapshot { machine, link, facts, now, .. } = *self.seen;
         self.decision.status.phase = Some(MachinePhase::Deleting);
         self.reach(Stage::FindingNode);
+        self.decision.status.preserved_until = None;
+        self.decision.status.conditions.remove(ConditionType::Preserved);
         let keep = machine.is_annotated(&[names::KEEP_NODE]) || facts.crd_is_going == Some(true);
         if machine.is_past_undo() {
             return self.end(keep);

@@ -1,0 +1,118 @@
+//! Asking through OpenShift's annotations, as a node agent would, instead of with a NodeDrain.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use serde_json::json;
+
+use super::{
+    controller_runs,
+    failure::{Failure, Outcome},
+    no_controller, output, retrying, watching,
+};
+use crate::{
+    api::{Duration, EventReason, names},
+    cluster::{
+        Caches, Event, Query, Store,
+        objects::{Node, Readiness},
+    },
+};
+
+#[derive(clap::Args)]
+#[group(id = "protocol")]
+pub struct Via {
+    /// Ask through this protocol's Node annotations, instead of with a NodeDrain
+    #[arg(long, ignore_case = true, requires = "id", conflicts_with = "name", value_name = "PROTOCOL")]
+    via: Option<Protocol>,
+    /// What tells this request from earlier ones, such as the configuration being applied
+    #[arg(long, requires = "via", value_parser = request_id)]
+    id: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Protocol {
+    Openshift,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Verb {
+    Drain,
+    Uncordon,
+}
+
+fn request_id(text: &str) -> Result<String, &'static str> {
+    let is_valid = (1..=253).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic());
+    is_valid.then(|| text.to_owned()).ok_or("use 1 to 253 ASCII characters, without spaces")
+}
+
+impl Via {
+    pub fn is_asked_for(&self) -> bool {
+        self.via.is_some()
+    }
+
+    /// `None` unless the flags ask for a protocol. With no `limit`, it does not wait for the answer.
+    pub async fn ask(
+        &self,
+        caches: &Caches,
+        nodes: &[Arc<Node>],
+        verb: Verb,
+        limit: Option<Duration>,
+    ) -> Option<Outcome> {
+        let value = format!("{verb}-{}", self.via.and(self.id.as_ref())?);
+        if controller_runs(caches).await == Some(false) {
+            output::note(&format!("warning: {}; nothing happens until one is", no_controller(caches)));
+        }
+        let outcomes = join_all(nodes.iter().map(|node| ask(caches, node, verb, &value, limit))).await;
+        caches.events.flush().await;
+        let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).map(Failure::into_message).collect();
+        Some(if failures.is_empty() { Ok(()) } else { Err(Failure::NotDone(crate::text::list(failures, 5))) })
+    }
+}
+
+async fn ask(caches: &Caches, asked: &Node, verb: Verb, value: &str, limit: Option<Duration>) -> Outcome {
+    let name = asked.name();
+    let not_done = |why: &str| Failure::NotDone(format!("node {name} {why}"));
+    let store = Store::<Node>::new(&caches.cluster, Query::NODES.named(name));
+    store.relist().await?;
+    let current = || store.get(name).filter(|node| node.meta.uid == asked.meta.uid);
+    let says = |node: &Node, key| node.meta.annotations.get(key) == Some(value);
+    let is_answered = |node: &Node| says(node, names::OPENSHIFT_APPLIED);
+    let is_asked = |node: &Node| says(node, names::OPENSHIFT_DESIRED);
+
+    if current().is_some_and(|node| {
+        is_answered(&node) && !is_asked(&node) && node.meta.annotations.has(names::OPENSHIFT_DESIRED)
+    }) {
+        return Err(not_done(&format!(
+            "has had another request since {value}, so that answer no longer holds; use a new --id"
+        )));
+    }
+    retrying(async || match current().filter(|node| !is_asked(node)) {
+        Some(node) => store.patch(&node, json!({"metadata": {"annotations": {names::OPENSHIFT_DESIRED: value}}})).await,
+        None => Ok(()),
+    })
+    .await?;
+    let Some(limit) = limit else { return output::line(&format!("{name}: requested {value}")) };
+
+    let is_settled = store.until(|| current().is_none_or(|node| is_answered(&node) || !is_asked(&node)));
+    if watching(&store, tokio::time::timeout(limit.std(), is_settled)).await.is_err() {
+        let why = format!(
+            "has no answer to {value} after {limit}; see decant status, and check that the controller has --annotation-protocols openshift"
+        );
+        if verb == Verb::Drain {
+            caches.events.on_node(asked, &Event::warning(EventReason::FailedToDrain, format!("node {name} {why}")));
+        }
+        return Err(not_done(&why));
+    }
+    match current() {
+        None => Err(not_done("is gone")),
+        Some(node) if !is_asked(&node) => Err(not_done(&format!("no longer has the request {value}"))),
+        Some(node) if verb == Verb::Drain && node.readiness() == Readiness::Unreachable => {
+            Err(not_done("is unreachable, so its pods may still be running"))
+        }
+        Some(node) if verb == Verb::Drain && !node.is_cordoned() => {
+            Err(not_done(&format!("has been uncordoned since {value}; use a new --id")))
+        }
+        Some(_) => output::line(&format!("{name}: applied {value}")),
+    }
+}

@@ -1,0 +1,69 @@
+//! Deckhouse's protocol: `draining` becomes `drained`, and the requester lifts the cordon itself. No I/O.
+
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::{Snapshot, Step};
+use crate::{
+    api::{NodeDrain, OnRelease, names},
+    cluster::{Cached, Custom},
+    request::{Request, Requester},
+    text,
+};
+
+pub(super) fn step(seen: &Snapshot) -> Step {
+    let serves =
+        |drain: &NodeDrain, value: &str| drain.annotations().get(names::ASKED) == Some(&text::digest(&[value]));
+    let Some(value) =
+        seen.annotation(names::DECKHOUSE_DRAINING).filter(|_| seen.node.meta.labels.has(names::DECKHOUSE_GROUP))
+    else {
+        let Some(drain) = seen.own.last() else { return Step::Rest };
+        let was_answered =
+            drain.is_finished() && seen.annotation(names::DECKHOUSE_DRAINED).is_some_and(|value| serves(drain, value));
+        return Step::Release(drain.clone(), if was_answered { OnRelease::KeepCordoned } else { OnRelease::Uncordon });
+    };
+    // Requesters use the same value every time. A drain found finished at start-up may have served an earlier request,
+    // since when the node has been back in service, so it does not count.
+    match seen.own.iter().find(|drain| serves(drain, value) && seen.witnessed.contains(&drain.id())) {
+        None => {
+            let parts: Vec<_> = [value].into_iter().chain(seen.own.iter().map(|drain| drain.identity().uid)).collect();
+            let mut request = Request::new(Requester::Deckhouse, &text::digest(&parts), seen.node)
+                .annotated(names::ASKED, &text::digest(&[value]));
+            request.spec.reason = Some(format!("draining is {}", text::shorten(value, 200)));
+            Step::Make(request.into())
+        }
+        Some(drain) => match seen.retire(drain, |_| false) {
+            Some(step) => step,
+            None if seen.is_done(drain) => {
+                Step::Answer(json!({names::DECKHOUSE_DRAINING: null, names::DECKHOUSE_DRAINED: value}), None)
+            }
+            None => Step::Rest,
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::tests::step_of, *};
+
+    #[test]
+    fn each_request_leads_to_its_step() {
+        for (draining, drained, drains, expected) in [
+            (None, Some("a"), &[][..], "rest"),
+            (Some("a"), Some("a"), &[], "make"),
+            (Some(""), None, &[], "make"),
+            (Some("a"), None, &[("a", "draining")], "rest"),
+            (Some("a"), None, &[("a", "done")], "answer"),
+            (Some("a"), None, &[("a", "stale")], "make"),
+            (Some("a"), None, &[("a", "stale"), ("a", "draining")], "Uncordon a stale"),
+            (Some("b"), None, &[("a", "draining")], "make"),
+            (None, Some("a"), &[("a", "stale")], "KeepCordoned a stale"),
+            (None, Some("a"), &[("a", "draining")], "Uncordon a draining"),
+            (None, Some("b"), &[("a", "done")], "Uncordon a done"),
+            (None, None, &[("a", "done")], "Uncordon a done"),
+        ] {
+            let annotations = json!({names::DECKHOUSE_DRAINING: draining, names::DECKHOUSE_DRAINED: drained});
+            assert_eq!(step_of(step, &annotations, drains), expected, "{annotations} {drains:?}");
+        }
+    }
+}
