@@ -8,6 +8,7 @@ mod cluster;
 mod drain;
 #[cfg(test)]
 mod fixtures;
+mod host_config;
 mod machine;
 mod pods;
 mod protocols;

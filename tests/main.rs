@@ -15,6 +15,7 @@ mod eviction;
 mod machine_deletion;
 mod machine_ending;
 mod machine_link;
+mod needs_drain;
 mod preservation;
 mod protocols;
 mod schemas;

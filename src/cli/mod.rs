@@ -8,6 +8,7 @@ mod failure;
 mod flags;
 mod forget;
 mod gauges;
+mod needs_drain;
 mod output;
 mod plan;
 mod release;
@@ -54,6 +55,8 @@ enum Command {
     Forget(forget::Forget),
     /// Run the controller
     Run(run::Run),
+    /// Say whether a host configuration change needs a drain
+    NeedsDrain(needs_drain::NeedsDrain),
     /// Print the CustomResourceDefinitions
     Crds(crds::Crds),
     /// Print a shell's completion script
@@ -147,6 +150,7 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command, connection: &Connection) -> Outcome {
     match command {
         Command::Run(command) => command.run(connection).await,
+        Command::NeedsDrain(command) => command.run(),
         Command::Crds(command) => command.run(),
         Command::Completions(command) => command.run(),
         Command::Drain(command) => command.run(connection).await,

@@ -1,0 +1,94 @@
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use serde::Serialize;
+
+use super::{
+    failure::{Failure, Outcome},
+    output,
+};
+use crate::{
+    host_config::{self, Action, Change, OnHazard, Verdict},
+    text,
+};
+
+#[derive(clap::Args)]
+pub struct NeedsDrain {
+    /// What the host does to apply the change: reboot, drain, reload-crio, restart-crio, special, reload, restart,
+    /// daemon-reload or none. Any other, or no action at all, needs a drain
+    #[arg(long = "action", num_args = 0.., value_delimiter = ',', value_name = "ACTION")]
+    actions: Vec<Action>,
+    /// The registries.conf, Ignition config or MachineConfig before the change
+    #[arg(long, value_name = "FILE")]
+    old: Option<PathBuf>,
+    /// The same after the change
+    #[arg(long, value_name = "FILE")]
+    new: Option<PathBuf>,
+    /// Answer no-drain, with a warning, for a change to the registries that is not safe
+    #[arg(long)]
+    allow_registry_change: bool,
+    /// How to print the answer
+    #[arg(long, short, value_enum, default_value = "text", ignore_case = true, value_name = "FORMAT")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Yaml,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    drain_required: bool,
+    reason: String,
+}
+
+impl NeedsDrain {
+    pub fn run(self) -> Outcome {
+        // Read even when the actions settle it, so that a wrong path shows up before the day it matters.
+        let read = |path: &Path| {
+            host_config::read(path).map_err(|error| Failure::BadInput(format!("{}: {error}", path.display())))
+        };
+        let old = self.old.as_deref().map(read).transpose()?;
+        let new = self.new.as_deref().map(read).transpose()?;
+        let change = old.zip(new).map(|(old, new)| Change { old, new });
+        let on_hazard = if self.allow_registry_change { OnHazard::Allow } else { OnHazard::Drain };
+        let verdict = host_config::decide(&self.actions, change.as_ref(), on_hazard)
+            .map_err(|error| Failure::BadInput(format!("{error}; give both --old and --new")))?;
+        if let Verdict::Waived(hazards) = &verdict {
+            // With standard error closed, the reason still says it.
+            let _ = writeln!(std::io::stderr(), "warning: skipping a drain although {}", text::one_line(hazards));
+        }
+        output::print(&Answer::from(verdict).render(self.output)?)
+    }
+}
+
+impl From<Verdict> for Answer {
+    fn from(verdict: Verdict) -> Self {
+        let (drain_required, reason) = match verdict {
+            Verdict::Drain(reason) => (true, reason),
+            Verdict::NoDrain(reason) => (false, reason),
+            Verdict::Waived(hazards) => (false, format!("--allow-registry-change allows it: {hazards}")),
+        };
+        Self { drain_required, reason: text::one_line(&reason) }
+    }
+}
+
+impl Answer {
+    fn render(&self, format: Format) -> Outcome<String> {
+        match format {
+            Format::Text => {
+                Ok(format!("{}\n{}\n", if self.drain_required { "drain" } else { "no-drain" }, self.reason))
+            }
+            Format::Json => serde_json::to_string(self)
+                .map(|json| json + "\n")
+                .map_err(|error| Failure::NotDone(format!("cannot write JSON: {error}"))),
+            Format::Yaml => output::yaml(self),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Why a file cannot be understood.
+
+use super::{file::LIMIT_MIB, ignition::REGISTRIES_PATH};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Each message reads on from the file's name and a colon.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read it: {0}")]
+    Io(#[from] std::io::Error),
+    #[error("it is larger than {LIMIT_MIB} MiB")]
+    TooLarge,
+    #[error("it is not text in UTF-8, or in UTF-16 with a byte-order mark")]
+    NotText,
+    #[error("invalid {language}: {cause}")]
+    Syntax { language: &'static str, cause: String },
+    #[error("{field} must be {expected}")]
+    Expected { field: String, expected: &'static str },
+    #[error("{0} is given more than once")]
+    Duplicate(String),
+    #[error("it is not a registries.conf, an Ignition config or a MachineConfig")]
+    Unrelated,
+    #[error("it holds {0} objects; give exactly one, such as the pool's rendered MachineConfig")]
+    NotOne(usize),
+    #[error("it is in the v1 registries format; convert it to [[registry]] tables")]
+    RegistriesV1,
+    #[error("Ignition version {0:?} is not supported; convert it to version 3")]
+    IgnitionVersion(String),
+    #[error("{0} brings in contents from elsewhere; give a config that has the whole file in it")]
+    Incomplete(String),
+    #[error("its source is not a data URL, and nothing is fetched")]
+    Remote,
+    #[error("its data URL {0}")]
+    DataUrl(&'static str),
+    #[error("invalid gzip: {0}")]
+    Gzip(std::io::Error),
+    #[error("{REGISTRIES_PATH} in it: {0}")]
+    Embedded(Box<Self>),
+}
