@@ -25,4 +25,4 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 
 generate: build
-	for kind in machines nodedrains; do $(TARGET)/debug/decant crds $$kind > crds/$$kind.yaml; done
+	for kind in drainpolicies machines nodedrains; do $(TARGET)/debug/decant crds $$kind > crds/$$kind.yaml; done

@@ -206,6 +206,16 @@ spec:
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
+              preserveOnFailure:
+                description: "How long to keep a failed host for debugging: drained, and safe from the cluster autoscaler. By default, off."
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 1ms to 87600h, written like 90s or 1h30m
+                  rule: >-
+                    self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
+                    duration('1ms') && duration(self) <= duration('87600h')
               providerID:
                 description: The spec.providerID of the host's Node. Immutable once set.
                 maxLength: 1024
@@ -244,8 +254,8 @@ spec:
             properties:
               conditions:
                 description: >-
-                  NodeLinked and, during deletion, Drainable, Drained, VolumesDetached and
-                  Terminable.
+                  NodeLinked, Preserved and, during deletion, Drainable, Drained, VolumesDetached
+                  and Terminable.
                 items:
                   description: A standard Kubernetes condition.
                   properties:
@@ -332,6 +342,11 @@ spec:
                 - Failed
                 - Deleting
                 - null
+                nullable: true
+                type: string
+              preservedUntil:
+                description: When the preservation of the failed host ends, or ended.
+                format: date-time
                 nullable: true
                 type: string
               providerID:

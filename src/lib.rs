@@ -11,6 +11,7 @@ mod fixtures;
 mod host_config;
 mod machine;
 mod pods;
+mod policy;
 mod protocols;
 mod request;
 mod telemetry;

@@ -121,7 +121,7 @@ impl Request {
         drain.annotations_mut().clone_from(&self.annotations);
         // This saves the controller a write. From the command line it would block deletion if no controller runs.
         if self.requester != Requester::Cli {
-            drain.finalizers_mut().push(NodeDrain::FINALIZER.to_owned());
+            drain.finalizers_mut().push(names::DRAIN_FINALIZER.to_owned());
         }
         drains.create(&self.name, &drain).await
     }

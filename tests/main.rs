@@ -16,6 +16,7 @@ mod machine_deletion;
 mod machine_ending;
 mod machine_link;
 mod needs_drain;
+mod policies;
 mod preservation;
 mod protocols;
 mod schemas;

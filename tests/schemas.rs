@@ -32,6 +32,9 @@ fn a_bad_value_is_refused_naming_its_field() {
     let s = Scene::shared();
     let (drain, machine) = (objects::drain(&s.id, &s.id), objects::machine(&s.id));
     let hook = json!({"name": "a", "owner": "b"});
+    let policy = objects::object("decant.dev/v1", "DrainPolicy", "", &s.id);
+    let window = |fields| json!({"windows": [json!({"start": "01:00", "duration": "4h"}).with(fields)]});
+    let requirement = |fields| json!({"nodeSelector": {"matchExpressions": [json!({"key": "pool"}).with(fields)]}});
     for (object, fields, named) in [
         (&drain, json!({"nodeName": null}), "spec.nodeName"),
         (&drain, json!({"nodeName": "Worker 3"}), "spec.nodeName"),
@@ -46,6 +49,20 @@ fn a_bad_value_is_refused_naming_its_field() {
         (&drain, json!({"timeout": "-5m"}), "spec.timeout"),
         (&drain, json!({"timeout": "999999999h"}), "spec.timeout"),
         (&drain, json!({"timeout": 30}), "spec.timeout"),
+        (&policy, json!({"maxUnavailable": "110%"}), "spec.maxUnavailable"),
+        (&policy, json!({"maxUnavailable": "10"}), "spec.maxUnavailable"),
+        (&policy, json!({"minAvailable": -1}), "spec.minAvailable"),
+        (&policy, json!({"topologyKey": "a zone"}), "spec.topologyKey"),
+        (&policy, json!({"windows": []}), "spec.windows"),
+        (&policy, window(json!({"days": ["Saturday"]})), "spec.windows[0].days[0]"),
+        (&policy, window(json!({"start": "24:00"})), "spec.windows[0].start"),
+        (&policy, window(json!({"duration": "169h"})), "duration"),
+        (&policy, json!({"nodeSelector": {"matchLabels": {"a pool": "x"}}}), "spec.nodeSelector.matchLabels"),
+        (&policy, json!({"nodeSelector": {"matchLabels": {"pool": "a b"}}}), "spec.nodeSelector.matchLabels"),
+        (&policy, requirement(json!({"operator": "Equals"})), "matchExpressions[0].operator"),
+        (&policy, requirement(json!({"operator": "In"})), "matchExpressions[0].values"),
+        (&policy, json!({"rules": [{"action": "Delete"}]}), "spec.rules[0].action"),
+        (&policy, json!({"rules": [{"action": "Skip", "order": 1}]}), "spec.rules[0].order"),
         (&machine, json!({"nodeName": null}), "set nodeName, providerID or both"),
         (&machine, json!({"providerID": ""}), "spec.providerID"),
         (&machine, json!({"drain": {"timeout": "soon"}}), "spec.drain.timeout"),

@@ -11,12 +11,15 @@ rules:
     resources: [nodedrains]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [decant.dev]
-    resources: [machines/status, nodedrains/status]
+    resources: [drainpolicies]
+    verbs: [get, list, watch]
+  - apiGroups: [decant.dev]
+    resources: [drainpolicies/status, machines/status, nodedrains/status]
     verbs: [update]
   # To tell an uninstall from a deletion.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [machines.decant.dev, nodedrains.decant.dev]
+    resourceNames: [drainpolicies.decant.dev, machines.decant.dev, nodedrains.decant.dev]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [nodes]
@@ -36,6 +39,10 @@ rules:
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [daemonsets]
+    verbs: [get, list, watch]
+  # For the namespaceSelector of a policy's rules.
+  - apiGroups: [""]
+    resources: [namespaces]
     verbs: [get, list, watch]
   # To wait for volumes to detach, but not for those of pods that stay.
   - apiGroups: [storage.k8s.io]

@@ -25,6 +25,8 @@ pub enum ConditionType {
     Terminable,
     /// On a failed Machine that asks to be preserved.
     Preserved,
+    /// On a DrainPolicy.
+    Valid,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize, JsonSchema)]

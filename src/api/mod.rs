@@ -2,6 +2,7 @@
 #![expect(clippy::duplicated_attributes, reason = "clippy takes two printer columns of one type for a repeat")]
 
 mod condition;
+mod drain_policy;
 mod duration;
 mod machine;
 pub mod names;
@@ -11,6 +12,7 @@ mod scalars;
 mod selector;
 
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions};
+pub use drain_policy::{Day, DrainPolicy, DrainPolicySpec, DrainPolicyStatus, NodeCount, PodRule, RuleAction, Window};
 pub use duration::{Duration, ParseDurationError};
 pub use machine::{
     DeletionStage, DrainSettings, Hook, InfrastructureRef, LifecycleHooks, Machine, MachinePhase, MachineSpec,
@@ -30,7 +32,7 @@ use kube::CustomResourceExt;
 
 /// The definitions of decant's kinds.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![Machine::crd(), NodeDrain::crd()]
+    vec![DrainPolicy::crd(), Machine::crd(), NodeDrain::crd()]
 }
 
 const DNS_LABEL: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";

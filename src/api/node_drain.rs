@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
-use super::{BlockerReason, Condition, ConditionType, Conditions, DNS_SUBDOMAIN, Duration, Time, Uid};
+use super::{BlockerReason, Condition, ConditionType, Conditions, DNS_SUBDOMAIN, Duration, Reason, Time, Uid};
 
 /// What to do with the node.
 #[derive(Clone, Debug, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -256,6 +256,16 @@ impl NodeDrain {
 
     pub(crate) fn is_admitted(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.admitted_at.is_some())
+    }
+
+    /// Whether it waits for its turn.
+    pub(crate) fn is_queued(&self) -> bool {
+        let reason = self.drained().and_then(Condition::known_reason);
+        self.metadata.deletion_timestamp.is_none() && matches!(reason, Some(Reason::Queued | Reason::ControlPlaneBusy))
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.started_at.is_some())
     }
 
     pub(crate) fn is_forced(&self) -> bool {

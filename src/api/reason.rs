@@ -74,6 +74,10 @@ pub enum Reason {
     TooManyPreserved,
     /// Control-plane hosts are never preserved.
     ControlPlane,
+    /// The DrainPolicy is in force.
+    Valid,
+    /// The DrainPolicy has a flaw that its schema cannot catch.
+    Invalid,
 }
 
 /// Why a pod is still on its node.

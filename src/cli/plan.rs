@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::{self, Blocker, DefaultAction, PodRef},
     cluster::{
-        Caches, Query,
+        Caches, Custom, Query,
         objects::{Node, Pod, Readiness},
     },
     drain::{
@@ -23,6 +23,7 @@ use crate::{
         blocker::{self, Cause},
         surge::Situation,
     },
+    policy::Policies,
     text,
 };
 
@@ -49,6 +50,8 @@ struct Report {
 struct NodePlan {
     node: String,
     unreachable: bool,
+    /// The DrainPolicies that select it.
+    policies: Vec<String>,
     /// Why a drain would not start now.
     waits_for: Option<String>,
     pods: Vec<PodPlan>,
@@ -74,6 +77,11 @@ impl Plan {
         let caches = connection.caches().await?;
         let nodes = self.targets.resolve(&caches).await?;
         tokio::try_join!(caches.nodes.relist(), caches.daemon_sets.relist(), caches.budgets.relist())?;
+        match caches.policies.relist().await {
+            Ok(policies) if !policies.is_empty() => drop(caches.namespaces.relist().await?),
+            Err(error) if !error.is_unknown_kind() => return Err(error.into()),
+            _ => {}
+        }
         let mut report = Report { nodes: Vec::new() };
         for node in &nodes {
             report.nodes.push(self.plan(&caches, node).await?);
@@ -109,6 +117,7 @@ impl Plan {
         Ok(NodePlan {
             node: node.name().to_owned(),
             unreachable: node.readiness() == Readiness::Unreachable,
+            policies: Policies::new(caches).selecting(node).map(|policy| policy.name().to_owned()).collect(),
             waits_for: drain::foresee_admission(caches, node, now),
             pods: subjects.iter().map(|subject| PodPlan::new(subject, &orders)).collect(),
             blockers,
@@ -160,6 +169,7 @@ impl PodPlan {
             (Action::Stay(Stay::LastController), ..) => Some("decant's own, with nowhere to go".to_owned()),
             (_, Situation::Ordinary(why), _) => Some(format!("not surged, since {why}")),
             (.., Source::Label) => Some("its label".to_owned()),
+            (.., Source::Rule(policy, index)) => Some(format!("DrainPolicy {policy} rule {}", index + 1)),
             _ if fate.order == OWN_POD_ORDER => Some("decant's own".to_owned()),
             (.., Source::Default) => (fate.order != 0).then(|| "critical".to_owned()),
         };
@@ -194,6 +204,9 @@ impl NodePlan {
         if self.unreachable {
             text +=
                 &output::paragraph(0, "It is unreachable: pods get 1 s to stop, and their end will be unconfirmed.");
+        }
+        if !self.policies.is_empty() {
+            text += &output::paragraph(0, &format!("Policies: {}", self.policies.join(", ")));
         }
         if let Some(wait) = &self.waits_for {
             text += &output::paragraph(0, &format!("It would be queued: {wait}"));

@@ -150,12 +150,10 @@ impl Status {
 
 async fn gather(caches: &Caches) -> Outcome<Report> {
     let (machines, mut drains) = tokio::try_join!(caches.machines.relist(), caches.drains.relist())?;
-    let is_queued = |drain: &NodeDrain| {
-        let reason = drain.drained().and_then(api::Condition::known_reason);
-        !drain.is_deleting() && matches!(reason, Some(Reason::Queued | Reason::ControlPlaneBusy))
-    };
+    // Only to list those that cannot be read, so a viewer without the right still gets the rest.
+    let _ = caches.policies.relist().await;
     // Those under way first, then the queue in the order in which admission considers it.
-    drains.sort_by_key(|drain| (is_queued(drain), drain.created()));
+    drains.sort_by_key(|drain| (drain.is_queued(), drain.created()));
     let mut positions = 1..;
     let unreadable = |kind, object: &crate::cluster::Undecodable| Unreadable {
         kind,
@@ -167,7 +165,7 @@ async fn gather(caches: &Caches) -> Outcome<Report> {
         machines: machines.iter().map(|machine| MachineView::new(machine)).collect(),
         drains: drains
             .iter()
-            .map(|drain| DrainView::new(drain, is_queued(drain).then(|| positions.next()).flatten()))
+            .map(|drain| DrainView::new(drain, drain.is_queued().then(|| positions.next()).flatten()))
             .collect(),
         unreadable: caches.undecodable().iter().map(|(kind, object)| unreadable(kind, object)).collect(),
     })

@@ -10,7 +10,7 @@ use super::{
     Cached, Cluster, Custom, Event, Notice, Query, Recorder, Result, RetryBudget, Store, Undecodable,
     objects::{Attachment, Budget, Lease, Metadata, Node, Pod, index},
 };
-use crate::api::{EventReason, Machine, NodeDrain, names::CONTROL_PLANE_LEASE};
+use crate::api::{DrainPolicy, EventReason, Machine, NodeDrain, names::CONTROL_PLANE_LEASE};
 
 /// The cluster-wide stores that the controllers share. Pods are not among them: they are watched per held node.
 pub struct Caches {
@@ -22,6 +22,8 @@ pub struct Caches {
     pub nodes: Store<Node>,
     pub drains: Store<NodeDrain>,
     pub machines: Store<Machine>,
+    pub policies: Store<DrainPolicy>,
+    pub namespaces: Store<Metadata>,
     pub budgets: Store<Budget>,
     pub daemon_sets: Store<Metadata>,
     pub attachments: Store<Attachment>,
@@ -70,6 +72,8 @@ impl Caches {
             nodes: Store::new(cluster, Query::NODES),
             drains: Store::new(cluster, Query::DRAINS),
             machines: Store::new(cluster, Query::MACHINES),
+            policies: Store::new(cluster, Query::POLICIES),
+            namespaces: Store::new(cluster, Query::NAMESPACES),
             budgets: Store::new(cluster, Query::BUDGETS),
             daemon_sets: Store::new(cluster, Query::DAEMON_SETS),
             attachments: Store::new(cluster, Query::ATTACHMENTS),
@@ -78,9 +82,21 @@ impl Caches {
         }
     }
 
-    fn stores(&self) -> [&dyn AnyStore; 8] {
-        let Self { nodes, drains, machines, budgets, daemon_sets, attachments, lock, machine_crd, .. } = self;
-        [drains, machines, nodes, budgets, daemon_sets, attachments, lock, machine_crd]
+    fn stores(&self) -> [&dyn AnyStore; 10] {
+        let Self {
+            nodes,
+            drains,
+            machines,
+            policies,
+            namespaces,
+            budgets,
+            daemon_sets,
+            attachments,
+            lock,
+            machine_crd,
+            ..
+        } = self;
+        [drains, machines, policies, nodes, namespaces, budgets, daemon_sets, attachments, lock, machine_crd]
     }
 
     /// Checks that everything can be read.
@@ -129,7 +145,11 @@ impl Caches {
 
     /// The stored objects that cannot be read, with their kinds.
     pub fn undecodable(&self) -> Vec<(&'static str, Arc<Undecodable>)> {
-        let kinds = [("Machine", self.machines.undecodable()), ("NodeDrain", self.drains.undecodable())];
+        let kinds = [
+            ("Machine", self.machines.undecodable()),
+            ("NodeDrain", self.drains.undecodable()),
+            ("DrainPolicy", self.policies.undecodable()),
+        ];
         kinds.into_iter().flat_map(|(kind, objects)| objects.into_iter().map(move |object| (kind, object))).collect()
     }
 
@@ -145,10 +165,13 @@ impl Caches {
         })
     }
 
-    /// Reads the DaemonSet that `pod` names, if the store lacks it: it may just be new.
+    /// Reads the DaemonSet and the namespace of `pod`, if the stores lack them: they may just be new.
     pub async fn look_up_context(&self, pod: &Pod) -> Result<()> {
         if let Some(owner) = pod.daemon_set().filter(|_| !self.has_daemon_set(pod)) {
             self.daemon_sets.refresh_in(&pod.meta.namespace, &owner.name).await?;
+        }
+        if self.namespaces.get(&pod.meta.namespace).is_none() {
+            self.namespaces.refresh(&pod.meta.namespace).await?;
         }
         Ok(())
     }

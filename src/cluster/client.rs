@@ -77,6 +77,11 @@ impl Cluster {
         Self { fence: Some(fence), ..self.clone() }
     }
 
+    /// Whether this is the controller's client, rather than a command's.
+    pub(super) fn writes_as_leader(&self) -> bool {
+        self.fence.is_some()
+    }
+
     pub(super) async fn send(&self, request: Request<Vec<u8>>) -> Result<Bytes> {
         let _writing = match &self.fence {
             Some(fence) if request.method() != Method::GET => {

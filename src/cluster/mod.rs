@@ -30,4 +30,4 @@ pub use query::Query;
 pub use queue::{Controller, Next, Queue, RetryBudget, Waker};
 pub use store::Store;
 pub use watch::{SharedWatches, Watch};
-pub use writes::{Custom, Removal};
+pub use writes::{Custom, Finalized, Removal};

@@ -25,6 +25,7 @@ impl Query {
     pub const EVENTS: Self = Self::of(CORE, "events");
     pub const CLAIMS: Self = Self::of(CORE, "persistentvolumeclaims");
     pub const VOLUMES: Self = Self::of(CORE, "persistentvolumes");
+    pub const NAMESPACES: Self = Self::of(CORE, "namespaces");
     pub const SERVICES: Self = Self::of(CORE, "services");
     pub const DEPLOYMENTS: Self = Self::of(APPS, "deployments");
     pub const REPLICA_SETS: Self = Self::of(APPS, "replicasets");
@@ -34,6 +35,7 @@ impl Query {
     pub const LEASES: Self = Self::of("/apis/coordination.k8s.io/v1", "leases");
     pub const CRDS: Self = Self::of("/apis/apiextensions.k8s.io/v1", "customresourcedefinitions");
     pub const MACHINES: Self = Self::of(DECANT, "machines");
+    pub const POLICIES: Self = Self::of(DECANT, "drainpolicies");
     pub const DRAINS: Self = Self::of(DECANT, "nodedrains");
 
     const fn of(api: &'static str, plural: &'static str) -> Self {

@@ -182,7 +182,7 @@ impl<T: Cached> Store<T> {
     }
 
     pub(super) async fn check_crd(&self) -> Result<()> {
-        if T::OUTLIVES_ITS_CRD && self.cluster.crd_is_going(&self.query).await? {
+        if T::OUTLIVES_ITS_CRD && self.cluster.writes_as_leader() && self.cluster.crd_is_going(&self.query).await? {
             return Err(Error::CrdDeleted(self.query.crd_name()));
         }
         Ok(())

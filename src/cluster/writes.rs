@@ -20,13 +20,15 @@ use crate::api::{Time, Uid};
 
 /// One of decant's own kinds.
 pub trait Custom: Cached + Resource<DynamicType = ()> + Serialize {
-    const FINALIZER: &str;
-
     fn is_deleting(&self) -> bool {
         self.meta().deletion_timestamp.is_some()
     }
 
-    fn has_finalizer(&self) -> bool {
+    /// Whether it has decant's finalizer for its kind.
+    fn has_finalizer(&self) -> bool
+    where
+        Self: Finalized,
+    {
         self.finalizers().iter().any(|finalizer| finalizer == Self::FINALIZER)
     }
 
@@ -46,6 +48,11 @@ pub trait Custom: Cached + Resource<DynamicType = ()> + Serialize {
     fn is_annotated(&self, spellings: &[&str]) -> bool {
         spellings.iter().any(|key| self.annotations().contains_key(*key))
     }
+}
+
+/// One of decant's kinds whose deletion it has to see.
+pub trait Finalized: Custom {
+    const FINALIZER: &str;
 }
 
 impl<T: Cached> Store<T> {
@@ -118,19 +125,20 @@ impl<T: Cached> Store<T> {
 impl<T: Custom> Store<T> {
     /// Replaces the status, if the object is still as it was read. Returns the object as it now is.
     pub async fn set_status(&self, object: &T, status: &impl Serialize) -> Result<Option<Arc<T>>> {
-        let name = object.name();
-        let mut body = serde_json::to_value(object)?;
-        body["status"] = serde_json::to_value(status)?;
-        let request = self.query.requests("").replace_subresource(
-            "status",
-            name,
-            &PostParams::default(),
-            serde_json::to_vec(&body)?,
-        )?;
-        self.write("", name, request).await?;
-        Ok(self.get(name).filter(|stored| stored.identity().uid == object.identity().uid))
+        self.replace_status(object.name(), serde_json::to_value(object)?, status).await?;
+        Ok(self.get(object.name()).filter(|stored| stored.identity().uid == object.identity().uid))
     }
 
+    /// The same for an object as it is stored, which need not be readable.
+    pub async fn replace_status(&self, name: &str, mut object: Value, status: &impl Serialize) -> Result<()> {
+        object["status"] = serde_json::to_value(status)?;
+        let body = serde_json::to_vec(&object)?;
+        self.write("", name, self.query.requests("").replace_subresource("status", name, &PostParams::default(), body)?)
+            .await
+    }
+}
+
+impl<T: Finalized> Store<T> {
     pub async fn add_finalizer(&self, object: &T) -> Result<()> {
         let finalizers: Vec<&str> = object.finalizers().iter().map(String::as_str).chain([T::FINALIZER]).collect();
         self.patch(object, json!({"metadata": {"finalizers": finalizers}})).await

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     api::{self, NodeDrain, Reason, Time, Uid},
     cluster::{Cached, Caches, Controller, Custom, Error, Next, Query, Result, Waker, objects::Node},
+    policy::Policies,
 };
 
 /// The scheduler may bind one more pod that it had placed before it saw the cordon.
@@ -39,6 +40,15 @@ pub struct Memory {
 struct Outlook {
     progress: Progress,
     confirmed: bool,
+}
+
+/// What a pass has found, for the drains' status.
+struct Standing<'a> {
+    orders: Option<&'a Orders>,
+    /// Until when, and for how long, a policy delays the first eviction.
+    delay: Option<(Time, api::Duration)>,
+    outlook: &'a Result<Option<Outlook>, Error>,
+    now: Time,
 }
 
 impl Controller for Engine<'_> {
@@ -137,7 +147,13 @@ impl<'a> Engine<'a> {
         let marked =
             release::mark(self.caches, node, &roster.wanted_meanwhile(node, self.caches), &roster.holders).await;
         let now = api::now();
-        let orders = orders(node, &roster.holders, now);
+        let policies = Policies::new(self.caches);
+        let delay = policies.first_eviction(node).filter(|(at, _)| now < *at);
+        let mut started = roster.holders.clone();
+        started.retain(|drain| delay.is_none() || drain.has_started());
+        let orders = orders(node, &started, now);
+        let marked =
+            marked.and_then(|wrote| policies.doubt(node).filter(|_| !wrote && orders.is_some()).map_or(Ok(wrote), Err));
         let outlook = match (marked, &mut memory.site) {
             (Ok(true), _) => return Ok(Next::Now),
             (Ok(false), Some(site)) => self.evict(node, roster, orders.as_ref(), site).await,
@@ -150,7 +166,9 @@ impl<'a> Engine<'a> {
             }
             memory.site.iter_mut().for_each(Site::halt);
         }
-        let reported = self.report(node, roster, orders.as_ref(), &outlook, memory, now).await;
+        let reported = self
+            .report(node, roster, &Standing { orders: orders.as_ref(), delay, outlook: &outlook, now }, memory)
+            .await;
         if is_leaving && !roster.undecided && (orders.is_some() || memory.site.as_ref().is_none_or(Site::is_settled)) {
             return self.release(node, roster, memory).await;
         }
@@ -208,22 +226,22 @@ impl<'a> Engine<'a> {
         &self,
         node: &Node,
         roster: &Roster,
-        orders: Option<&Orders>,
-        outlook: &Result<Option<Outlook>, Error>,
+        standing: &Standing<'_>,
         memory: &mut Memory,
-        now: Time,
     ) -> Result<Option<Time>> {
+        let Standing { orders, delay, outlook, now } = *standing;
         let reporter = &mut memory.reporter;
         for (drain, wait) in &roster.waiting {
             reporter.report(self.caches, drain, Some(node), &Report::Waiting(wait), now).await?;
         }
         let Some(outlook) = outlook.as_ref().map(Option::as_ref).transpose() else { return Ok(None) };
         let progress = outlook.map(|outlook| &outlook.progress);
-        let mut next = Vec::new();
+        let mut next = Vec::from_iter(delay.map(|(until, _)| until));
         for drain in &roster.holders {
             let held = Held {
                 cordoned: node.has_cordon(drain.spec.cordon) && node.is_held(),
                 progress,
+                delay: delay.filter(|_| !drain.has_started()).map(|(_, delay)| delay),
                 counted: reporter.count(drain, progress.ok()),
                 wants_force: orders.is_some_and(|orders| orders.wants_force),
                 confirmed: outlook.is_ok_and(|outlook| outlook.confirmed),

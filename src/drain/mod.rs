@@ -1,7 +1,8 @@
 //! The drain engine. It serves every NodeDrain, whoever made it.
 //!
-//! Three queues run here. [`admission`] makes one serial decision on whose turn it is. [`engine`], keyed by node,
-//! cordons, evicts, reports and releases. [`node_conditions`] copies the outcome to the Node, off the engine's path.
+//! Four queues run here. [`admission`] makes one serial decision on whose turn it is. [`engine`], keyed by node,
+//! cordons, evicts, reports and releases. [`node_conditions`] copies the outcome to the Node, off the engine's path,
+//! and [`policy_status`] keeps the counts of each DrainPolicy.
 
 mod admission;
 mod engine;
@@ -9,15 +10,18 @@ mod evict;
 mod marks;
 mod node_conditions;
 mod orders;
+mod policy_status;
 mod release;
 mod reporter;
 mod roster;
 mod status;
 mod unattended;
 
-use self::{admission::Admission, engine::Engine, evict::Rooms, node_conditions::NodeConditions};
+use self::{
+    admission::Admission, engine::Engine, evict::Rooms, node_conditions::NodeConditions, policy_status::PolicyStatus,
+};
 pub use self::{admission::foresee_admission, evict::surges, marks::how_to_lift, unattended::release_unattended};
-use crate::cluster::{Caches, Queue, objects::Node};
+use crate::cluster::{Caches, Custom, Queue, objects::Node};
 
 /// Runs for as long as it is polled.
 pub async fn run(caches: &Caches) {
@@ -31,7 +35,14 @@ pub async fn run(caches: &Caches) {
         nodes.wake(node);
         conditions.wake(node);
     };
+    let (policy_queue, policy_status) = (Queue::default(), PolicyStatus(caches));
+    let policies = policy_queue.waker();
+    let recount = || {
+        caches.policies.all().iter().for_each(|policy| policies.wake(policy.name()));
+        caches.policies.undecodable().iter().for_each(|policy| policies.wake(&policy.name));
+    };
     let wake_all = || {
+        recount();
         caches.drains.all().iter().for_each(|drain| wake(&drain.spec.node_name));
         caches.nodes.all().iter().filter(|node| marks::has_any(node)).for_each(|node| wake(node.name()));
         admission.wake();
@@ -42,16 +53,29 @@ pub async fn run(caches: &Caches) {
         caches.drains.route(wake_all, |old, new| {
             old.iter().chain(&new).for_each(|drain| wake(&drain.spec.node_name));
             admission.drain_changed(old, new);
+            recount();
         }),
         caches.nodes.route(wake_all, |old, new| {
             old.iter().chain(&new).filter(|node| is_of_interest(node)).for_each(|node| wake(node.name()));
             admission.node_changed(old, new);
+            recount();
         }),
         caches.budgets.route(wake_all, |old, new| {
             new.or(old).inspect(|budget| rooms.budget_changed(&budget.meta.namespace));
         }),
         caches.daemon_sets.route(wake_all, |old, new| {
             if old.map(|old| &old.meta.uid) != new.map(|new| &new.meta.uid) {
+                wake_all();
+            }
+        }),
+        caches.policies.route(wake_all, |old, new| {
+            old.or(new).inspect(|policy| policies.wake(policy.name()));
+            if old.map(|old| &old.spec) != new.map(|new| &new.spec) {
+                wake_all();
+            }
+        }),
+        caches.namespaces.route(wake_all, |old, new| {
+            if old.zip(new).is_some_and(|(old, new)| old.meta.labels != new.meta.labels) {
                 wake_all();
             }
         }),
@@ -62,5 +86,6 @@ pub async fn run(caches: &Caches) {
         admission_queue.run(&admission, caches),
         engine_queue.run(&engine, caches),
         conditions_queue.run(&node_conditions, caches),
+        policy_queue.run(&policy_status, caches),
     );
 }

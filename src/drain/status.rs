@@ -28,6 +28,8 @@ pub enum Report<'a> {
 pub struct Held<'a> {
     pub cordoned: bool,
     pub progress: Result<&'a Progress, &'a Error>,
+    /// The `evictionDelay` that it is waiting out.
+    pub delay: Option<api::Duration>,
     /// How many pods have held this drain, at one time or another.
     pub counted: usize,
     pub wants_force: bool,
@@ -119,7 +121,13 @@ impl Draft<'_> {
             (Mode::Finished, Err(_)) => {}
             (Mode::Finished, Ok(progress)) => self.count(progress, held.counted),
             (Mode::Evicting, Err(error)) => self.fail(&error.to_string(), true),
-            (Mode::Evicting, Ok(progress)) => self.evict(progress, held),
+            (Mode::Evicting, Ok(progress)) => match held.delay {
+                Some(delay) => {
+                    let message = format!("waiting out an evictionDelay of {delay} before the first eviction");
+                    self.unfinished(DrainPhase::Cordoned, Reason::Draining, &message);
+                }
+                None => self.evict(progress, held),
+            },
         }
     }
 
@@ -228,7 +236,8 @@ mod tests {
     }
 
     fn held(fields: &Value, progress: &Progress, confirmed: bool) -> NodeDrainStatus {
-        let held = Held { cordoned: true, progress: Ok(progress), counted: 0, wants_force: false, confirmed };
+        let held =
+            Held { cordoned: true, progress: Ok(progress), delay: None, counted: 0, wants_force: false, confirmed };
         next(&drain("d", fields.clone()), &Report::Held(held), at(100))
     }
 

@@ -1,6 +1,9 @@
 //! Each pod's action and wave.
 
-use crate::{api::names, cluster::objects::Pod};
+use crate::{
+    api::{PodRule, RuleAction, names},
+    cluster::objects::Pod,
+};
 
 const CRITICAL_ORDER: i64 = 1000;
 /// After any order that a rule can give.
@@ -37,13 +40,17 @@ pub struct Fate {
 pub enum Source {
     Default,
     Label,
+    /// A DrainPolicy, and the index of its rule.
+    Rule(String, usize),
 }
 
 /// What the rest of the cluster says about a pod.
 #[derive(Clone, Debug, Default)]
-pub struct Setting {
+pub struct Setting<'a> {
     pub has_daemon_set: bool,
     pub own_pod: Option<OwnPod>,
+    /// The first rule that matches, with its policy's name and its index.
+    pub rule: Option<(&'a str, usize, &'a PodRule)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +73,14 @@ pub fn fate(pod: &Pod, setting: &Setting) -> Fate {
         fate.action = Action::Stay(Stay::LastController);
     } else if let Some(action) = labelled_action(pod) {
         (fate.action, fate.source) = (action, Source::Label);
+    } else if let Some((policy, index, rule)) = setting.rule {
+        fate.action = match rule.action {
+            RuleAction::Evict => Action::Evict,
+            RuleAction::Skip => Action::Stay(Stay::Skipped),
+            RuleAction::WaitCompleted => Action::WaitCompleted,
+            RuleAction::Surge => Action::Surge,
+        };
+        (fate.order, fate.source) = (rule.order.map_or(fate.order, i64::from), Source::Rule(policy.to_owned(), index));
     }
     if setting.own_pod.is_some() {
         fate.order = OWN_POD_ORDER;

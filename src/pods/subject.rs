@@ -12,8 +12,9 @@ use crate::{
     api::{DefaultAction, Time, names},
     cluster::{
         Caches,
-        objects::{Budget, Node, Pod, Readiness, index},
+        objects::{Budget, Labels, Node, Pod, Readiness, index},
     },
+    policy::Policies,
 };
 
 #[derive(Clone, Debug)]
@@ -28,13 +29,20 @@ pub struct Subject {
 
 impl Subject {
     pub fn new(pod: Arc<Pod>, node: &Node, caches: &Caches) -> Self {
+        let policies = Policies::new(caches);
         let (own_label, own_value) = names::OWN_POD;
         let is_own = pod.meta.namespace == caches.namespace && pod.meta.labels.get(own_label) == Some(own_value);
         let own_pod = is_own.then(|| {
             let movable = caches.nodes.all().iter().any(|other| other.name() != node.name() && pod.could_run_on(other));
             if movable { OwnPod::Movable } else { OwnPod::Stuck }
         });
-        let setting = Setting { has_daemon_set: caches.has_daemon_set(&pod), own_pod };
+        let namespace = caches.namespaces.get(&pod.meta.namespace);
+        let rule = policies.rule_for(
+            node,
+            &pod,
+            namespace.as_ref().map_or(&Labels::default(), |namespace| &namespace.meta.labels),
+        );
+        let setting = Setting { has_daemon_set: caches.has_daemon_set(&pod), own_pod, rule };
         let mut budgets = caches.budgets.find(index::namespace(&pod.meta.namespace));
         budgets.retain(|budget| budget.selects(&pod));
         Self { fate: fate(&pod, &setting), budgets, unschedulable: None, surge: Situation::Unstudied, pod }

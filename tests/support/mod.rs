@@ -6,7 +6,7 @@ use std::process::Output;
 
 pub use decant_lab::{
     audit::Request,
-    objects::{self, DRAINS, INERT, LEASES, MACHINES, NODES, Object, PODS, START_MS, STOP_MS},
+    objects::{self, DRAINS, INERT, LEASES, MACHINES, NODES, Object, PODS, POLICIES, START_MS, STOP_MS},
     process::Signal,
     proxy::Fault,
     webhook::Reply,

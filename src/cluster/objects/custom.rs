@@ -4,8 +4,8 @@ use kube::{ResourceExt, api::ObjectMeta};
 
 use super::index;
 use crate::{
-    api::{Machine, NodeDrain, names},
-    cluster::{Cached, Custom, Identity, IndexKey},
+    api::{DrainPolicy, Machine, NodeDrain, names},
+    cluster::{Cached, Custom, Finalized, Identity, IndexKey},
 };
 
 fn identity(meta: &ObjectMeta) -> Identity<'_> {
@@ -41,7 +41,9 @@ impl Cached for NodeDrain {
     }
 }
 
-impl Custom for NodeDrain {
+impl Custom for NodeDrain {}
+
+impl Finalized for NodeDrain {
     const FINALIZER: &str = names::DRAIN_FINALIZER;
 }
 
@@ -65,6 +67,23 @@ impl Cached for Machine {
     }
 }
 
-impl Custom for Machine {
+impl Custom for Machine {}
+
+impl Finalized for Machine {
     const FINALIZER: &str = names::MACHINE_FINALIZER;
 }
+
+impl Cached for DrainPolicy {
+    /// An uninstall that took the policies first would otherwise let every queued drain start at once.
+    const OUTLIVES_ITS_CRD: bool = true;
+
+    fn identity(&self) -> Identity<'_> {
+        identity(&self.metadata)
+    }
+
+    fn settle(&mut self, _previous: Option<&Self>) {
+        slim(&mut self.metadata);
+    }
+}
+
+impl Custom for DrainPolicy {}

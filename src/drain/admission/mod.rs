@@ -5,6 +5,9 @@
 
 mod control_plane;
 mod decide;
+mod ledger;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,13 +18,17 @@ use chrono::TimeDelta;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use self::decide::{Decision, Fleet, Request};
+use self::{
+    decide::{Decision, Fleet, Request},
+    ledger::Ledger,
+};
 use crate::{
     api::{self, NodeDrain, Reason, Time, Uid, names},
     cluster::{
         Caches, Controller, Custom, Next, Query, Result, Waker,
         objects::{Node, index},
     },
+    policy::Policies,
 };
 
 /// How long a refusal by a fresh read, or a failure to take the lock, stands before the next try.
@@ -46,12 +53,15 @@ impl Wait {
     }
 }
 
-/// Why a maintenance drain of `node` would not start now, going by the Nodes alone.
-pub fn foresee_admission(caches: &Caches, node: &Node, _now: Time) -> Option<String> {
+/// Why a maintenance drain of `node` would not start now, going by the Nodes and the policies.
+pub fn foresee_admission(caches: &Caches, node: &Node, now: Time) -> Option<String> {
     let drain = NodeDrain::new("", api::NodeDrainSpec::new(node.name()));
     let requests = [Request { drain: drain.into(), node: node.clone().into() }];
-    let fleet = Fleet { members: &caches.nodes.find(index::control_plane()), held: &HashSet::new(), holder: None };
-    match decide::decide(&requests, &fleet, |_| None).pop() {
+    let (policies, nodes, members) =
+        (Policies::new(caches), caches.nodes.all(), caches.nodes.find(index::control_plane()));
+    let fleet =
+        Fleet { policies: &policies, nodes: &nodes, members: &members, held: &HashSet::new(), holder: None, now };
+    match decide::decide(&requests, &fleet, |_| None).0.pop() {
         Some((_, Decision::Wait(wait))) => Some(wait.message),
         _ => None,
     }
@@ -61,35 +71,24 @@ pub struct Admission<'a> {
     caches: &'a Caches,
     waker: Waker,
     engine: Waker,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    /// For drains whose status does not show them admitted.
-    verdicts: HashMap<Uid, Verdict>,
-    /// Deleted drains that the engine has taken off their Node.
-    given_back: HashSet<Uid>,
-}
-
-impl State {
-    fn holds(&self, drain: &NodeDrain) -> bool {
-        let is_released = drain.is_deleting() && (!drain.has_finalizer() || self.given_back.contains(&drain.id()));
-        !is_released && (drain.is_admitted() || self.verdicts.get(&drain.id()) == Some(&Verdict::Admitted))
-    }
+    ledger: Mutex<Ledger>,
 }
 
 impl<'a> Admission<'a> {
     pub fn new(caches: &'a Caches, waker: Waker, engine: Waker) -> Self {
-        Self { caches, waker, engine, state: Mutex::default() }
+        Self { caches, waker, engine, ledger: Mutex::default() }
     }
 
     pub fn verdict(&self, drain: &NodeDrain) -> Option<Verdict> {
-        if drain.is_admitted() { Some(Verdict::Admitted) } else { self.state.lock().verdicts.get(&drain.id()).cloned() }
+        if drain.is_admitted() {
+            Some(Verdict::Admitted)
+        } else {
+            self.ledger.lock().verdicts.get(&drain.id()).cloned()
+        }
     }
 
     pub fn give_back(&self, drain: &NodeDrain) {
-        if self.state.lock().given_back.insert(drain.id()) {
+        if self.ledger.lock().given_back.insert(drain.id()) {
             self.wake();
         }
     }
@@ -113,7 +112,7 @@ impl<'a> Admission<'a> {
     }
 
     pub fn node_changed(&self, old: Option<&Node>, new: Option<&Node>) {
-        let is_waiting = self.state.lock().verdicts.values().any(|verdict| *verdict != Verdict::Admitted);
+        let is_waiting = self.ledger.lock().verdicts.values().any(|verdict| *verdict != Verdict::Admitted);
         let identity = |node: &Node| (node.meta.uid.clone(), node.is_control_plane() && node.is_held());
         if is_waiting || old.map(identity) != new.map(identity) {
             self.wake();
@@ -122,43 +121,14 @@ impl<'a> Admission<'a> {
 
     /// A drain keeps the lock even when its Node has gone: its Machine may still be taking the member out of etcd.
     fn needs_lock(&self, node: &str) -> bool {
-        let state = self.state.lock();
-        self.caches.drains_of(node).iter().any(|drain| state.holds(drain))
+        let ledger = self.ledger.lock();
+        self.caches.drains_of(node).iter().any(|drain| ledger.holds(drain))
             || self.caches.nodes.get(node).is_some_and(|node| node.is_held())
             || self.caches.has_unreadable_drain(node)
     }
 
-    /// The requests that want a turn, oldest first, and the Nodes that drains hold or are about to.
-    fn survey(&self) -> (Vec<Request>, HashSet<Uid>) {
-        let drains = self.caches.drains.all();
-        let state = &mut *self.state.lock();
-        let by_id: HashMap<_, _> = drains.iter().map(|drain| (drain.id(), drain)).collect();
-        state.given_back.retain(|uid| by_id.contains_key(uid));
-        let held =
-            drains.iter().filter(|drain| state.holds(drain)).filter_map(|drain| drain.node_uid().cloned()).collect();
-        let waiting =
-            drains.iter().filter(|drain| !drain.is_deleting() && drain.has_finalizer() && !state.holds(drain));
-        let mut requests: Vec<_> = waiting
-            .filter_map(|drain| {
-                let node = self
-                    .caches
-                    .nodes
-                    .get(&drain.spec.node_name)
-                    .filter(|node| drain.node_uid() == Some(&node.meta.uid))?;
-                Some(Request { drain: drain.clone(), node })
-            })
-            .collect();
-        requests.sort_by_key(|request| request.drain.created());
-        let asking: HashSet<_> = requests.iter().map(|request| request.drain.id()).collect();
-        state.verdicts.retain(|uid, verdict| match verdict {
-            Verdict::Admitted => by_id.get(uid).is_some_and(|drain| !drain.is_admitted()),
-            Verdict::Wait(_) => asking.contains(uid),
-        });
-        (requests, held)
-    }
-
     fn publish(&self, drain: &NodeDrain, verdict: Verdict) {
-        if self.state.lock().verdicts.insert(drain.id(), verdict.clone()) != Some(verdict) {
+        if self.ledger.lock().verdicts.insert(drain.id(), verdict.clone()) != Some(verdict) {
             self.engine.wake(&drain.spec.node_name);
         }
     }
@@ -200,18 +170,20 @@ impl Controller for Admission<'_> {
     async fn pass(&self, _: &str, refused: &mut Refused) -> Result<Next> {
         let (caches, now) = (self.caches, api::now());
         refused.retain(|_, (_, until)| now < *until);
-        let (requests, held) = self.survey();
+        let (requests, held) = self.ledger.lock().survey(&caches.drains.all(), |name| caches.nodes.get(name));
         let lock = caches.lock.get(names::CONTROL_PLANE_LEASE);
         let named = lock.as_ref().and_then(|lock| lock.holder());
         let holder = named.filter(|holder| self.needs_lock(holder));
         let members: Vec<Arc<Node>> = caches.nodes.find(index::control_plane());
-        let fleet = Fleet { members: &members, held: &held, holder };
+        let policies = Policies::new(caches);
+        let nodes = if policies.readable.is_empty() || requests.is_empty() { Vec::new() } else { caches.nodes.all() };
+        let fleet = Fleet { policies: &policies, nodes: &nodes, members: &members, held: &held, holder, now };
+        let (decisions, window_opens) =
+            decide::decide(&requests, &fleet, |request| refused.get(&request.drain.id()).map(|(wait, _)| wait.clone()));
 
         // Workers get their answers before anything is asked of the server on behalf of the control plane.
         let mut claimant = None;
-        for (request, decision) in
-            decide::decide(&requests, &fleet, |request| refused.get(&request.drain.id()).map(|(wait, _)| wait.clone()))
-        {
+        for (request, decision) in decisions {
             match decision {
                 Decision::Admit => self.publish(&request.drain, Verdict::Admitted),
                 Decision::Wait(wait) => self.publish(&request.drain, Verdict::Wait(wait)),
@@ -236,6 +208,6 @@ impl Controller for Admission<'_> {
         if named.is_some() && holder.is_none() {
             caches.lock.set_holder(names::CONTROL_PLANE_LEASE, lock.as_deref(), None, json!({})).await?;
         }
-        Ok(refused.values().map(|(_, until)| *until).min().into())
+        Ok(refused.values().map(|(_, until)| *until).chain(window_opens).min().into())
     }
 }

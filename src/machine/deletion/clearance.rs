@@ -9,6 +9,7 @@ use crate::{
     },
     machine::link::Link,
     pods::{Patience, Subject},
+    policy::Policies,
     text,
 };
 
@@ -49,6 +50,7 @@ async fn on_the_node(caches: &Caches, node: &Node, drain: &NodeDrain) -> Result<
             "the cordon was lifted; waiting for it to be put back".to_owned(),
         )));
     }
+    Policies::new(caches).doubt(&node).map_or(Ok(()), Err)?;
     let patience = Patience::on(&node, drain.is_forced());
     let mut late = Vec::new();
     for pod in pods.into_iter().filter(|pod| patience.waits_for(pod, api::now())) {

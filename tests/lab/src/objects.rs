@@ -6,6 +6,7 @@ pub const NODES: &str = "/api/v1/nodes";
 pub const PODS: &str = "/api/v1/pods";
 pub const MACHINES: &str = "/apis/decant.dev/v1/machines";
 pub const DRAINS: &str = "/apis/decant.dev/v1/nodedrains";
+pub const POLICIES: &str = "/apis/decant.dev/v1/drainpolicies";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/decant-system/leases";
 
 /// Pod annotations that the simulated kubelets obey: milliseconds to become ready, and to stop.
