@@ -5,7 +5,7 @@ export K8S
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 LAB := $(TARGET)/debug/lab --decant $(TARGET)/debug/decant
 
-.PHONY: build demo lab test lint generate
+.PHONY: build demo lab test chaos bench lint generate
 
 build:
 	cargo build --locked
@@ -19,6 +19,15 @@ lab: build
 # Scenarios spend their time waiting, so more of them run at once than there are cores. ONLY=name runs some.
 test:
 	cargo test --locked -- --test-threads=8 $(ONLY)
+
+# SEED=n repeats a run's choices.
+chaos: build
+	@$(LAB) chaos $(if $(SEED),--seed $(SEED))
+
+# ONLY='fleet floor' runs some parts and contenders.
+bench: build
+	cargo build --locked --release -p kube-decant
+	@$(TARGET)/debug/lab --decant $(TARGET)/release/decant bench --chart docs/performance.svg $(ONLY)
 
 lint:
 	cargo fmt --all --check

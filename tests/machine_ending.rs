@@ -109,9 +109,7 @@ fn the_infrastructure_goes_once_it_is_granted_and_then_there_is_no_undo() {
     );
     assert_eq!(s.now(&machine)["status"]["deletionStage"], "PreTerminateHooks", "it can still be kept");
 
-    let rules = json!({"rules": [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch", "delete"]}]});
-    let role = objects::object("rbac.authorization.k8s.io/v1", "ClusterRole", "", &s.id);
-    s.create(role.with(labelled("decant.dev/aggregate-to-infrastructure", "true")).with(rules));
+    s.allow_infrastructure();
     s.until(&vm, Value::is_deleting);
     s.patch(&machine, annotated(KEEP_NODE, ""));
     assert_eq!(s.event(&machine, "KeepNodeRefused", "too late")["type"], "Warning");

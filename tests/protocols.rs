@@ -125,7 +125,7 @@ fn deckhouse_nodes_drain_side_by_side_and_the_cordon_is_handed_over() {
         let answered = s.until(&node, |node| annotation(node, DRAINED) == Some(value));
         assert!(annotation(&answered, DRAINING).is_none() && answered.is_cordoned() && s.find(&pod).is_none());
         // The requester lifts the cordon as soon as it likes.
-        s.patch(&node, spec(json!({"unschedulable": null})).with(annotated(DRAINED, Value::Null)));
+        s.patch(&node, annotated(DRAINED, Value::Null).with(spec(json!({"unschedulable": false}))));
         assert_eq!(marks(&released(&s, &node)), marks(&node));
     }
     s.patch(&node, annotated(DRAINING, "user"));

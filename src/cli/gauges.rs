@@ -47,6 +47,9 @@ pub fn survey(caches: &Caches, gauges: &Gauges) {
             }
         }
     }
+    for kind in ["DrainPolicy", "Machine", "NodeDrain"] {
+        gauges.undecodable.get_or_create(&[("kind", kind)]).set(0);
+    }
     for (kind, _) in caches.undecodable() {
         gauges.undecodable.get_or_create(&[("kind", kind)]).inc();
     }

@@ -125,6 +125,8 @@ impl Queue {
         let mut schedule =
             Schedule::<C::Memory> { slots: HashMap::new(), ready: VecDeque::new(), timers: BTreeSet::new() };
         let mut running = FuturesUnordered::new();
+        // A series that exists before its first error lets `rate` see that error.
+        drop(METRICS.reconcile_errors.get_or_create(&[("controller", C::NAME), ("category", "server")]));
         loop {
             while let Ok(key) = self.woken.try_recv() {
                 schedule.wake(key);

@@ -6,7 +6,7 @@ use std::process::Output;
 
 pub use decant_lab::{
     audit::Request,
-    objects::{self, DRAINS, INERT, LEASES, MACHINES, NODES, Object, PODS, POLICIES, START_MS, STOP_MS},
+    objects::{self, DRAINS, INERT, LEASES, MACHINES, NODES, Object, PODS, POLICIES, START_MS, STOP_MS, marks},
     process::Signal,
     proxy::Fault,
     webhook::Reply,
@@ -52,12 +52,6 @@ pub fn minutes_ago(minutes: i64) -> String {
 #[track_caller]
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in {text:?}");
-}
-
-/// All of a Node that decant might change.
-pub fn marks(node: &Value) -> Value {
-    let conditions: Vec<_> = node.each("/status/conditions").iter().map(|condition| &condition["type"]).collect();
-    json!([node["spec"], node["metadata"]["labels"], node["metadata"]["annotations"], conditions])
 }
 
 /// How a run of the binary ended.

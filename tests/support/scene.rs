@@ -77,6 +77,13 @@ impl Scene {
         self.lab.kubectl(&["apply", "-k", "config/surge/"]).unwrap();
     }
 
+    /// Lets ConfigMaps stand for hosts.
+    pub fn allow_infrastructure(&self) {
+        let rules = json!({"rules": [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch", "delete"]}]});
+        let role = objects::object("rbac.authorization.k8s.io/v1", "ClusterRole", "", &self.id);
+        self.create(role.with(labelled("decant.dev/aggregate-to-infrastructure", "true")).with(rules));
+    }
+
     pub fn controller(&self) -> Arc<Controller> {
         self.controller.lock().clone().expect("a controller runs")
     }

@@ -65,12 +65,23 @@ impl Lab {
 
     /// Those of them whose record has `text` in it, such as the name of a node or namespace.
     pub fn audit_mentioning(&self, user: &str, text: &str) -> Result<Vec<Request>> {
+        self.read_audit(user, |line| line.contains(text))
+    }
+
+    pub fn audit_since(&self, user: &str, since: DateTime<Utc>) -> Result<Vec<Request>> {
+        let since = since.to_rfc3339_opts(chrono::SecondsFormat::Micros, true);
+        self.read_audit(user, |line| {
+            line.rsplit_once(r#""requestReceivedTimestamp":""#).is_some_and(|(_, time)| time >= since.as_str())
+        })
+    }
+
+    /// `wanted` looks at the raw line, since parsing is most of the cost.
+    fn read_audit(&self, user: &str, wanted: impl Fn(&str) -> bool) -> Result<Vec<Request>> {
         let mut requests = Vec::new();
         for line in BufReader::new(std::fs::File::open(self.sandbox.path("audit.log"))?).lines() {
             // The last line may be half written.
-            let Some(mut event) = Some(line?)
-                .filter(|line| line.contains(text))
-                .and_then(|line| serde_json::from_str::<Value>(&line).ok())
+            let Some(mut event) =
+                Some(line?).filter(|line| wanted(line)).and_then(|line| serde_json::from_str::<Value>(&line).ok())
             else {
                 continue;
             };

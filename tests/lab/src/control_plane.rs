@@ -33,6 +33,8 @@ pub struct Options {
     pub install: bool,
     /// Leave out the simulated kubelets, and give pods service-account credentials.
     pub real_kubelet: bool,
+    /// Leave out kube-controller-manager and kube-scheduler, where they would only take the cores.
+    pub bare: bool,
 }
 
 pub struct Lab {
@@ -92,6 +94,9 @@ impl Lab {
         } else {
             manager.arg(format!("--controllers={CONTROLLERS}"));
             lab.kubelets = Some(Task::spawn(kubelet::simulate(lab.api.clone())));
+        }
+        if options.bare {
+            return Ok(lab);
         }
         let manager = lab.sandbox.spawn("kube-controller-manager", &mut manager)?;
         let scheduler = lab.sandbox.spawn("kube-scheduler", &mut go(&bin, "kube-scheduler", &common))?;

@@ -5,12 +5,14 @@
 pub mod api;
 pub mod audit;
 pub mod binaries;
+pub mod chaos;
 mod control_plane;
 pub mod controller;
 pub mod history;
 mod kubelet;
 pub mod objects;
 pub mod process;
+pub mod promises;
 pub mod proxy;
 mod tls;
 pub mod wait;

@@ -1,11 +1,13 @@
 //! The lab's commands. The Makefile runs them.
 
+mod bench;
 mod demo;
 mod playground;
 
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
+use decant_lab::chaos;
 
 #[derive(Parser)]
 struct Cli {
@@ -22,6 +24,19 @@ enum Command {
     Up,
     /// Show decant at work
     Demo,
+    /// Measure decant against the floor and kubectl drain
+    Bench(bench::Bench),
+    /// Delete Machines under random faults, and check the promises
+    Chaos {
+        /// By default, a random one
+        #[arg(long)]
+        seed: Option<u64>,
+        #[arg(long, default_value_t = 500)]
+        deletions: usize,
+        /// No round starts after this many minutes
+        #[arg(long, default_value_t = 30)]
+        minutes: u64,
+    },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -30,5 +45,14 @@ fn main() -> anyhow::Result<()> {
     match cli.command {
         Command::Up => playground::run(&decant),
         Command::Demo => demo::run(&decant),
+        Command::Bench(bench) => bench.run(&decant),
+        Command::Chaos { seed, deletions, minutes } => {
+            let (seed, time_limit) =
+                (seed.unwrap_or_else(|| fastrand::u32(..).into()), std::time::Duration::from_secs(minutes * 60));
+            let (removed, faults) =
+                chaos::run(&decant, &chaos::Plan { seed, deletions, hosts_per_round: 80, time_limit })?;
+            println!("chaos: {removed} Machine deletions and {faults} faults broke no promise (seed {seed})");
+            Ok(())
+        }
     }
 }

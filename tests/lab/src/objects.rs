@@ -158,3 +158,9 @@ pub fn machine(node: &str) -> Value {
 pub fn drain(name: &str, node: &str) -> Value {
     object("decant.dev/v1", "NodeDrain", "", name).with(json!({"spec": {"nodeName": node}}))
 }
+
+/// All of a Node that decant might change.
+pub fn marks(node: &Value) -> Value {
+    let conditions: Vec<_> = node.each("/status/conditions").iter().map(|condition| &condition["type"]).collect();
+    json!([node["spec"], node["metadata"]["labels"], node["metadata"]["annotations"], conditions])
+}

@@ -1,6 +1,6 @@
 //! A proxy on loopback between decant and the API server, which can fail in the ways that networks and servers do.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use anyhow::{Result, bail};
 use futures::StreamExt;
@@ -31,8 +31,8 @@ impl Call {
         self.uri.contains("watch=true")
     }
 
-    pub fn is_lease(&self) -> bool {
-        self.uri.contains("decant-leader") || self.uri.contains("/leases?")
+    pub fn is_leader_lease(&self) -> bool {
+        self.uri.contains("decant-leader")
     }
 }
 
@@ -52,11 +52,17 @@ pub enum Fault {
 
 type Rule = Box<dyn FnMut(&Call) -> Fault + Send>;
 
+/// Which watches deliver nothing.
+enum Stalled {
+    None,
+    Mentioning(String),
+    OpenedBefore(Instant),
+}
+
 struct Shared {
     upstream: Api,
     rule: Mutex<Rule>,
-    /// Watches whose URI has this text in it deliver nothing.
-    stalled: watch::Sender<Option<String>>,
+    stalled: watch::Sender<Stalled>,
 }
 
 pub struct Proxy {
@@ -72,7 +78,7 @@ impl Lab {
         let shared = Arc::new(Shared {
             upstream,
             rule: Mutex::new(Box::new(|_| Fault::None)),
-            stalled: watch::Sender::new(None),
+            stalled: watch::Sender::new(Stalled::None),
         });
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
         let (url, serving) = (format!("http://{}", listener.local_addr()?), shared.clone());
@@ -97,12 +103,17 @@ impl Proxy {
 
     /// Holds back the events of the watches whose URI has `text` in it, until [`Proxy::heal`].
     pub fn stall_watches(&self, text: &str) {
-        self.shared.stalled.send_replace(Some(text.to_owned()));
+        self.shared.stalled.send_replace(Stalled::Mentioning(text.to_owned()));
+    }
+
+    /// The same for the watches that are open now, but not for their successors.
+    pub fn stall_open_watches(&self) {
+        self.shared.stalled.send_replace(Stalled::OpenedBefore(Instant::now()));
     }
 
     pub fn heal(&self) {
         self.set_rule(|_| Fault::None);
-        self.shared.stalled.send_replace(None);
+        self.shared.stalled.send_replace(Stalled::None);
     }
 }
 
@@ -135,14 +146,17 @@ async fn relay(
         }
         _ => {}
     }
-    let call = Arc::new(call);
+    let opened = Instant::now();
+    let flows = Arc::new(move |stalled: &Stalled| match stalled {
+        Stalled::Mentioning(text) if call.is_watch() => !call.uri.contains(text),
+        Stalled::OpenedBefore(instant) if call.is_watch() => opened > *instant,
+        _ => true,
+    });
     Ok(response.map(|body| {
         let frames = body.into_data_stream().then(move |chunk| {
-            let (mut stalled, call) = (shared.stalled.subscribe(), call.clone());
+            let (mut stalled, flows) = (shared.stalled.subscribe(), flows.clone());
             async move {
-                let _ = stalled
-                    .wait_for(|text| !call.is_watch() || text.as_ref().is_none_or(|text| !call.uri.contains(text)))
-                    .await;
+                let _ = stalled.wait_for(&*flows).await;
                 chunk.map(Frame::data)
             }
         });

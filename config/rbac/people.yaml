@@ -1,0 +1,57 @@
+# Bound to nobody. Bind them with ClusterRoleBindings.
+#
+# decant status and decant plan.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: decant-viewer
+  labels:
+    decant.dev/aggregate-to-operator: "true"
+rules:
+  - apiGroups: [decant.dev]
+    resources: [drainpolicies, machines, nodedrains]
+    verbs: [get, list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [decant-leader]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [nodes, pods, namespaces, services, persistentvolumeclaims]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets]
+    verbs: [get, list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+---
+# Adding and removing hooks. RBAC cannot limit a patch to them, so this also allows any other edit of a Machine.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: decant-hook-owner
+rules:
+  - apiGroups: [decant.dev]
+    resources: [machines]
+    verbs: [get, list, watch, patch]
+---
+# All that a viewer may do, and draining and removing any node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: decant-operator
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels:
+        decant.dev/aggregate-to-operator: "true"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: decant-operator-writes
+  labels:
+    decant.dev/aggregate-to-operator: "true"
+rules:
+  - apiGroups: [decant.dev]
+    resources: [drainpolicies, machines, nodedrains]
+    verbs: [create, update, patch, delete]

@@ -1,0 +1,53 @@
+//! The races as an SVG: bars for time on the left, and for requests on the right.
+
+use super::{Figure, Row, contenders::Contender};
+
+const LINE: usize = 20;
+const BAR: f64 = 230.;
+
+/// Where its bars start, what they show, and to how many decimals.
+type Measure = (f64, fn(&Figure) -> f64, usize);
+
+fn colour(contender: Contender) -> &'static str {
+    match contender {
+        Contender::Floor => "#9aa0a6",
+        Contender::Kubectl => "#d98b3a",
+        Contender::NodeDrain => "#2a6fb0",
+        Contender::Machine => "#6aa5d8",
+    }
+}
+
+/// Each scenario is drawn to its own scale.
+pub fn draw(rows: &[Row]) -> String {
+    let text = |x: f64, y: usize, weight: &str, words: &str| {
+        format!(r#"<text x="{x:.0}" y="{y}" font-weight="{weight}">{words}</text>"#)
+    };
+    let mut parts =
+        vec![text(150., LINE, "bold", "seconds until drained"), text(460., LINE, "bold", "requests to the API server")];
+    let mut y = LINE;
+    for (scenario, figures) in rows {
+        y += LINE + 6;
+        parts.push(text(12., y, "bold", scenario.name()));
+        let measures: [Measure; 2] = [(150., |figure| figure.seconds, 2), (460., |figure| figure.requests as f64, 0)];
+        for (contender, figure) in figures {
+            y += LINE;
+            parts.push(text(24., y, "normal", contender.name()));
+            for (x, measure, decimals) in measures {
+                let longest = figures.iter().map(|(_, figure)| measure(figure)).fold(f64::MIN_POSITIVE, f64::max);
+                let width = measure(figure) / longest * BAR;
+                parts.push(format!(
+                    r#"<rect x="{x}" y="{}" width="{width:.1}" height="14" fill="{}"/>"#,
+                    y - 12,
+                    colour(*contender)
+                ));
+                parts.push(text(x + width + 6., y, "normal", &format!("{:.decimals$}", measure(figure))));
+            }
+        }
+    }
+    let frame = format!(r#"width="750" height="{}""#, y + LINE);
+    let style = r##"font-family="sans-serif" font-size="13" fill="#202124""##;
+    format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" {frame} {style}>\n<rect {frame} fill=\"white\"/>\n{}\n</svg>\n",
+        parts.join("\n")
+    )
+}

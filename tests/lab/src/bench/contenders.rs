@@ -1,0 +1,181 @@
+//! The ways to drain a stage. Time runs from the first request to the last timed node being reported drained.
+
+use std::{collections::HashSet, time::Instant};
+
+use anyhow::{Result, bail, ensure};
+use decant_lab::{
+    api::{Api, Seen, block_on},
+    audit,
+    objects::{self, DRAINS, MACHINES, Object},
+    wait::PATIENCE,
+};
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::{
+    Figure,
+    stage::{Scenario, Stage, wait_for_quiet},
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Contender {
+    /// Cordons, evicts the instant a budget has room, and stops at the last pod's deletion. No status, no safety.
+    Floor,
+    Kubectl,
+    NodeDrain,
+    Machine,
+}
+
+impl Contender {
+    pub const ALL: [Self; 4] = [Self::Floor, Self::Kubectl, Self::NodeDrain, Self::Machine];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Floor => "floor",
+            Self::Kubectl => "kubectl drain",
+            Self::NodeDrain => "NodeDrain",
+            Self::Machine => "Machine deletion",
+        }
+    }
+
+    pub fn race(self, stage: &Stage) -> Result<Figure> {
+        if self == Self::Machine {
+            stage.adopt()?;
+        }
+        wait_for_quiet(stage.lab)?;
+        let since = chrono::Utc::now();
+        let (seconds, user) = match self {
+            Self::Floor => (floor(stage)?, "peer"),
+            Self::Kubectl => (kubectl(stage)?, "operator"),
+            Self::NodeDrain | Self::Machine => (decant(stage, self)?, audit::DECANT),
+        };
+        wait_for_quiet(stage.lab)?;
+        // Discovery is left out, as watches and Lease renewals are.
+        let counts = |request: &&audit::Request| !request.is_upkeep() && !request.resource.is_empty();
+        let requests = stage.lab.audit_since(user, since)?;
+        Ok(Figure { seconds, requests: requests.iter().filter(counts).count() })
+    }
+}
+
+/// Starts `work` once a watch on `collection` is up, and times it until `is_done` has held for each of `names`.
+fn time(
+    api: &Api,
+    collection: &str,
+    mut names: HashSet<String>,
+    is_done: fn(&Seen) -> Option<&Value>,
+    work: impl Future<Output = Result<()>>,
+) -> Result<f64> {
+    let (sender, mut news) = mpsc::unbounded_channel();
+    let timed = async {
+        news.recv().await;
+        // The watch follows its list. This gives it time to connect.
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        let started = Instant::now();
+        let finish = async {
+            while !names.is_empty()
+                && let Some(seen) = news.recv().await
+            {
+                is_done(&seen).map(|object| names.remove(object.name()));
+            }
+        };
+        tokio::select! {
+            Err(error) = work => Err(error),
+            () = finish => Ok(started.elapsed().as_secs_f64()),
+        }
+    };
+    block_on(async {
+        tokio::select! {
+            () = api.follow(collection, |seen| drop(sender.send(seen))) => bail!("the watch ended"),
+            seconds = tokio::time::timeout(PATIENCE * 3, timed) => seconds?,
+        }
+    })
+}
+
+fn decant(stage: &Stage, contender: Contender) -> Result<f64> {
+    let api = &stage.lab.api;
+    let ask = async |node: &Value| match contender {
+        Contender::Machine => api.send("DELETE", &format!("{MACHINES}/{}", node.name()), &Value::Null).await,
+        _ => {
+            api.send(
+                "POST",
+                DRAINS,
+                &objects::drain(node.name(), node.name()).with(json!({"spec": {"nodeUID": node.uid()}})),
+            )
+            .await
+        }
+    };
+    let work = async {
+        try_join_all(stage.blocked.iter().map(ask)).await?;
+        for batch in stage.timed.chunks(50) {
+            try_join_all(batch.iter().map(ask)).await?;
+        }
+        Ok(())
+    };
+    let names = stage.timed.iter().map(|node| node.name().to_owned()).collect();
+    let collection = if contender == Contender::Machine { MACHINES } else { DRAINS };
+    time(
+        api,
+        collection,
+        names,
+        |seen| if let Seen::Changed(object) = seen { Some(object).filter(|object| object.is("Drained")) } else { None },
+        work,
+    )
+}
+
+fn floor(stage: &Stage) -> Result<f64> {
+    let lab = stage.lab;
+    let peer = Api::new(&lab.kubeconfig_for(&lab.server, &lab.user_token("peer"))?)?;
+    let pods = lab.api.list(&stage.pods())?;
+    let on = |node: &Value| pods.iter().filter(|pod| pod["spec"]["nodeName"] == node.name()).collect::<Vec<_>>();
+    let evict = async |pod: &Value| {
+        let eviction = objects::object("policy/v1", "Eviction", &stage.namespace, pod.name());
+        peer.send("POST", &format!("{}/eviction", pod.path()), &eviction).await.is_ok()
+    };
+    let drain = async |node: &Value| {
+        peer.send("PATCH", &node.path(), &json!({"spec": {"unschedulable": true}})).await?;
+        if stage.scenario != Scenario::Budget {
+            futures::future::join_all(on(node).into_iter().map(evict)).await;
+            return Ok(());
+        }
+        let (room, mut has_room) = tokio::sync::watch::channel(true);
+        let in_turn = async {
+            for pod in on(node) {
+                while has_room.wait_for(|room| *room).await.is_ok() && room.send_replace(false) && !evict(pod).await {}
+            }
+        };
+        let see = |seen| {
+            if let Seen::Changed(budget) = seen {
+                room.send_replace(budget["status"]["disruptionsAllowed"] != 0);
+            }
+        };
+        let budgets = stage.budgets();
+        tokio::select! { () = lab.api.follow(&budgets, see) => {}, () = in_turn => {} }
+        anyhow::Ok(())
+    };
+    let work = async {
+        try_join_all(stage.blocked.iter().map(drain)).await?;
+        try_join_all(stage.timed.iter().map(drain)).await.map(drop)
+    };
+    let names = stage.timed.iter().flat_map(on).map(|pod| pod.name().to_owned()).collect();
+    time(&lab.api, &stage.pods(), names, |seen| if let Seen::Deleted(pod) = seen { Some(pod) } else { None }, work)
+}
+
+/// One process for each node, all at once.
+fn kubectl(stage: &Stage) -> Result<f64> {
+    let lab = stage.lab;
+    let kubeconfig = lab.kubeconfig_for(&lab.server, &lab.user_token("operator"))?;
+    let start = |node: &Value| {
+        let mut command = lab.command(&lab.bin.join("kubectl"), &kubeconfig);
+        lab.sandbox.spawn("kubectl", command.args(["drain", node.name(), "--force", "--ignore-daemonsets"]))
+    };
+    let started = Instant::now();
+    let _blocked = stage.blocked.iter().map(start).collect::<Result<Vec<_>>>()?;
+    for process in stage.timed.iter().map(start).collect::<Result<Vec<_>>>()? {
+        while process.exit_status().is_none() && started.elapsed() < PATIENCE {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        ensure!(process.wait()?.success(), "kubectl drain failed: {}", process.log());
+    }
+    Ok(started.elapsed().as_secs_f64())
+}

@@ -1,0 +1,169 @@
+//! `make bench`: decant, the floor and `kubectl drain` on the same scenarios, then decant at scale.
+
+mod chart;
+mod contenders;
+mod scale;
+mod stage;
+
+use std::{path::Path, time::Duration};
+
+use anyhow::Result;
+use decant_lab::{Lab, Options, audit, objects::CONTROL_PLANE};
+
+use self::{
+    contenders::Contender,
+    stage::{Scenario, Stage},
+};
+
+#[derive(clap::Args)]
+pub struct Bench {
+    /// How many runs each median is of
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+    /// Where to draw the chart of a full run
+    #[arg(long)]
+    chart: std::path::PathBuf,
+    /// Only the parts and contenders with these names
+    only: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Figure {
+    pub seconds: f64,
+    pub requests: usize,
+}
+
+pub type Row = (Scenario, Vec<(Contender, Figure)>);
+
+const RACES: [Scenario; 4] = [Scenario::Plain, Scenario::Budget, Scenario::Fleet(50), Scenario::BehindBlocked];
+const PARTS: [&str; 9] = ["plain", "budget", "fleet", "behind", "control", "blocked", "takeover", "growth", "memory"];
+
+fn start_lab(options: Options) -> Result<Lab> {
+    Lab::start(Options { install: true, ..options })
+}
+
+impl Bench {
+    fn wants(&self, name: &str, among: &[&str]) -> bool {
+        let mut chosen = self.only.iter().filter(|word| among.contains(&word.as_str())).peekable();
+        chosen.peek().is_none() || chosen.any(|word| name.to_lowercase().starts_with(word))
+    }
+
+    pub fn run(&self, decant: &Path) -> Result<()> {
+        let cores = std::thread::available_parallelism()?;
+        println!("{cores} cores; medians of {} runs, as seconds (ratio to the floor) / requests\n", self.runs);
+        // It is all waiting, on an idle control plane, so it runs beside the races.
+        std::thread::scope(|scope| {
+            let blocked = self.wants("blocked", &PARTS).then(|| Blocked::prepare(decant)).transpose()?;
+            let blocked = blocked.map(|blocked| scope.spawn(|| blocked.measure()));
+            self.races(decant)?;
+            blocked.map_or(Ok(()), |blocked| blocked.join().expect("it does not panic").map(|line| println!("{line}")))
+        })?;
+        for (name, part) in [
+            ("takeover", scale::takeover as fn(&Path) -> Result<()>),
+            ("growth", scale::growth),
+            ("memory", scale::memory),
+        ] {
+            if self.wants(name, &PARTS) {
+                part(decant)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn races(&self, decant: &Path) -> Result<()> {
+        let lab = start_lab(Options::default())?;
+        let _controller = lab.run_controller(decant, &[])?;
+        let names = ["floor", "kubectl", "nodedrain", "machine"];
+        let contenders: Vec<_> =
+            Contender::ALL.into_iter().filter(|contender| self.wants(contender.name(), &names)).collect();
+        println!(
+            "| scenario | {} |",
+            contenders.iter().map(|contender| contender.name()).collect::<Vec<_>>().join(" | ")
+        );
+        println!("|---|{}", "---|".repeat(contenders.len()));
+        let mut rows = Vec::new();
+        for scenario in RACES.into_iter().filter(|scenario| self.wants(scenario.name(), &PARTS)) {
+            let figures = self.medians(&lab, scenario, &contenders)?;
+            let floor =
+                figures.iter().find(|(contender, _)| *contender == Contender::Floor).map(|(_, floor)| floor.seconds);
+            let cells = figures.iter().map(|(contender, Figure { seconds, requests })| {
+                let ratio =
+                    floor.filter(|_| *contender != Contender::Floor).map(|floor| format!(" ({:.2}×)", seconds / floor));
+                format!("{seconds:.2}{} / {requests}", ratio.unwrap_or_default())
+            });
+            println!("| {} | {} |", scenario.name(), cells.collect::<Vec<_>>().join(" | "));
+            rows.push((scenario, figures));
+        }
+        if self.only.is_empty() {
+            std::fs::write(&self.chart, chart::draw(&rows))?;
+        }
+        if self.wants("control", &PARTS) {
+            lab.api.create(&decant_lab::objects::control_plane_node("stays"))?;
+            let (_, Figure { seconds, requests }) =
+                self.medians(&lab, Scenario::ControlPlane, &[Contender::Machine])?[0];
+            println!(
+                "\ncontrol plane: 3 of 4 nodes labelled {CONTROL_PLANE} in {seconds:.2} s, with {requests} requests"
+            );
+        }
+        Ok(())
+    }
+
+    /// Contenders take turns within each round, so that a drift in the machine's speed falls on all of them.
+    fn medians(&self, lab: &Lab, scenario: Scenario, contenders: &[Contender]) -> Result<Vec<(Contender, Figure)>> {
+        let mut figures = vec![Vec::new(); contenders.len()];
+        for _ in 0..self.runs {
+            for (contender, figures) in contenders.iter().zip(&mut figures) {
+                let stage = Stage::set(lab, scenario)?;
+                figures.push(contender.race(&stage)?);
+                stage.clear()?;
+            }
+        }
+        let median = |figures: Vec<Figure>| {
+            let (mut seconds, mut requests): (Vec<_>, Vec<_>) =
+                figures.iter().map(|figure| (figure.seconds, figure.requests)).unzip();
+            seconds.sort_by(f64::total_cmp);
+            requests.sort_unstable();
+            Figure { seconds: seconds[seconds.len() / 2], requests: requests[requests.len() / 2] }
+        };
+        Ok(contenders.iter().copied().zip(figures.into_iter().map(median)).collect())
+    }
+}
+
+/// A Machine whose node has three pods that are held for good.
+struct Blocked {
+    lab: Lab,
+    _controller: decant_lab::controller::Controller,
+    since: chrono::DateTime<chrono::Utc>,
+}
+
+impl Blocked {
+    fn prepare(decant: &Path) -> Result<Self> {
+        let lab = start_lab(Options::default())?;
+        let controller = lab.run_controller(decant, &[])?;
+        let stage = Stage::set(&lab, Scenario::Blocked)?;
+        stage.adopt()?;
+        let since = chrono::Utc::now();
+        lab.api.delete(decant_lab::objects::MACHINES)?;
+        Ok(Self { lab, _controller: controller, since })
+    }
+
+    fn measure(self) -> Result<String> {
+        // Retries reach their longest interval at 75 s.
+        std::thread::sleep(Duration::from_secs(200));
+        let requests = self.lab.audit(audit::DECANT)?;
+        let between = |from: i64, to: i64| {
+            let window = from * 1000..to * 1000;
+            requests
+                .iter()
+                .filter(|request| {
+                    !request.is_upkeep() && window.contains(&(request.received - self.since).num_milliseconds())
+                })
+                .count()
+        };
+        Ok(format!(
+            "blocked: {} requests in the first 30 s, and {} in the 2 minutes from 80 s",
+            between(0, 30),
+            between(80, 200)
+        ))
+    }
+}

@@ -1,0 +1,190 @@
+//! decant alone: failover, cost per node, and memory.
+
+use std::{
+    fs,
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use decant_lab::{
+    Lab, Options, audit,
+    controller::Controller,
+    objects::{self, INERT, LEASES, MACHINES, NODES, Object},
+    process::Signal,
+    wait,
+};
+use serde_json::{Value, json};
+
+use super::{
+    contenders::Contender,
+    stage::{Scenario, Stage},
+    start_lab,
+};
+
+const FLEET: usize = 5000;
+/// A kubelet writes its Node's status every five minutes.
+const HEARTBEAT: Duration = Duration::from_millis(300_000 / FLEET as u64);
+
+fn cpu_seconds(controller: &Controller) -> Result<f64> {
+    let mut nanoseconds = 0.;
+    for thread in fs::read_dir(format!("/proc/{}/task", controller.id()))? {
+        nanoseconds +=
+            fs::read_to_string(thread?.path().join("schedstat"))?.split(' ').next().context("empty")?.parse::<f64>()?;
+    }
+    Ok(nanoseconds / 1e9)
+}
+
+fn peak_mib(controller: &Controller) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", controller.id()))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+    Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.)
+}
+
+pub fn takeover(decant: &Path) -> Result<()> {
+    let lab = start_lab(Options { bare: true, ..Options::default() })?;
+    let mut leader = lab.run_controller(decant, &[])?;
+    for (signal, name) in [(Signal::TERM, "SIGTERM"), (Signal::KILL, "SIGKILL")] {
+        let standby = lab.spawn_controller(decant, &lab.server, &[])?;
+        standby.await_log("standing by")?;
+        // Just after a renewal is the worst moment to die.
+        let lease = || lab.api.get(&format!("{LEASES}/decant-leader"));
+        let before = lease()?;
+        while lease()? == before {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let signalled = chrono::Utc::now();
+        leader.signal(signal);
+        let led: chrono::DateTime<chrono::Utc> = standby.await_log("leading")?.text("/timestamp").parse()?;
+        println!("takeover: {:.2} s after {name}, with a Lease of 15 s", (led - signalled).as_seconds_f64());
+        leader = standby;
+    }
+    Ok(())
+}
+
+pub fn growth(decant: &Path) -> Result<()> {
+    let lab = start_lab(Options { bare: true, ..Options::default() })?;
+    for nodes in [50, 500] {
+        let (stage, controller) = (Stage::set(&lab, Scenario::Fleet(nodes))?, lab.run_controller(decant, &[])?);
+        let (before, is_racing) = (cpu_seconds(&controller)?, AtomicBool::new(true));
+        let (figure, files) = std::thread::scope(|scope| {
+            let count_files = || {
+                std::thread::sleep(Duration::from_millis(50));
+                is_racing
+                    .load(Ordering::Relaxed)
+                    .then(|| fs::read_dir(format!("/proc/{}/fd", controller.id())).map_or(0, Iterator::count))
+            };
+            let files = scope.spawn(move || std::iter::from_fn(count_files).max());
+            let figure = Contender::NodeDrain.race(&stage);
+            is_racing.store(false, Ordering::Relaxed);
+            (figure, files.join().ok().flatten().unwrap_or(0))
+        });
+        let (figure, cpu) = (figure?, cpu_seconds(&controller)? - before);
+        println!(
+            "growth: {nodes} nodes in {:.1} s; for each node {:.2} ms of CPU and {:.1} requests; at most {files} open files and {:.1} MiB",
+            figure.seconds,
+            cpu * 1000. / nodes as f64,
+            figure.requests as f64 / nodes as f64,
+            peak_mib(&controller)?,
+        );
+        stage.clear()?;
+        stop(&controller)?;
+    }
+    Ok(())
+}
+
+fn stop(controller: &Controller) -> Result<()> {
+    controller.signal(Signal::TERM);
+    controller.wait().map(drop)
+}
+
+/// A Node with the labels, conditions and images of one in a cloud.
+fn cloud_node(n: usize) -> Value {
+    let image = |i| json!({"names": [format!("registry.example.com/team/app-{i}@sha256:{i:064x}"), format!("registry.example.com/team/app-{i}:v1.2.{i}")], "sizeBytes": 123_456_789});
+    let labels = json!({
+        "beta.kubernetes.io/arch": "amd64", "beta.kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64", "pool": "workers",
+        "node.kubernetes.io/instance-type": "standard-16", "topology.kubernetes.io/region": "north", "topology.kubernetes.io/zone": format!("north-{}", n % 3),
+    });
+    let status = json!({"images": (0..30).map(image).collect::<Vec<_>>()});
+    objects::node(&format!("node-{n:04}")).with(json!({"metadata": {"labels": labels}, "spec": {"providerID": format!("cloud://north/{n:012}")}, "status": status}))
+}
+
+pub fn memory(decant: &Path) -> Result<()> {
+    let lab = start_lab(Options { bare: true, ..Options::default() })?;
+    lab.api.create_all((0..FLEET).map(cloud_node))?;
+    lab.api.create_all((0..FLEET).map(|n| objects::machine(&format!("node-{n:04}"))))?;
+    let controller = lab.run_controller(decant, &[])?;
+    let started = Instant::now();
+    while controller.metric("decant_machines{phase=\"Running\"}")? != Some(FLEET as f64)
+        && started.elapsed() < wait::PATIENCE * 4
+    {
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    println!(
+        "memory: {:.1} MiB at peak while linking {FLEET} new Machines, in {:.0?}",
+        peak_mib(&controller)?,
+        started.elapsed()
+    );
+    stop(&controller)?;
+
+    let since = chrono::Utc::now();
+    let controller = lab.run_controller(decant, &[])?;
+    let cpu = idle(&lab, &controller)?;
+    let writes = lab
+        .audit_since(audit::DECANT, since)?
+        .iter()
+        .filter(|request| request.is_write() && !request.is_upkeep())
+        .count();
+    println!(
+        "idle: {:.2}% of a core with heartbeats running; {writes} writes but the Lease's since a restart",
+        cpu * 100.
+    );
+    let without_pods = relist_and_delete(&lab, &controller, 0)?;
+    println!("memory: {without_pods:.1} MiB at peak over a start, a relist and a deletion");
+
+    let pod = |n: usize| {
+        objects::pod("default", &format!("pod-{n}"), &format!("node-{:04}", 10 + n % (FLEET - 10)))
+            .with(json!({"metadata": {"labels": {INERT: ""}}}))
+    };
+    lab.api.create_all((0..20_000).map(pod))?;
+    let with_pods = relist_and_delete(&lab, &lab.run_controller(decant, &[])?, 1)?;
+    println!(
+        "memory: {with_pods:.1} MiB ({:+.1}%) for the same with 20,000 pods on other nodes",
+        (with_pods / without_pods - 1.) * 100.
+    );
+    Ok(())
+}
+
+/// The share of a core that it uses over 30 s.
+fn idle(lab: &Lab, controller: &Controller) -> Result<f64> {
+    let beat = |n: u32| -> Result<()> {
+        let path = format!("{NODES}/node-{n:04}");
+        let ready = lab.api.get(&path)?.context("no Node")?.condition("Ready").clone();
+        let ready = ready.with(json!({"lastHeartbeatTime": objects::ready("True")["lastHeartbeatTime"]}));
+        lab.api.patch(&format!("{path}/status"), &json!({"status": {"conditions": [ready]}})).map(drop)
+    };
+    // Its first pass over every Machine is start-up, not idling.
+    std::thread::sleep(Duration::from_secs(2));
+    let (started, before) = (Instant::now(), cpu_seconds(controller)?);
+    for n in 1..=500 {
+        beat(n)?;
+        std::thread::sleep((HEARTBEAT * n).saturating_sub(started.elapsed()));
+    }
+    Ok((cpu_seconds(controller)? - before) / started.elapsed().as_secs_f64())
+}
+
+/// Returns its peak memory, and stops it.
+fn relist_and_delete(lab: &Lab, controller: &Controller, n: usize) -> Result<f64> {
+    let (name, since) = (format!("node-{n:04}"), chrono::Utc::now());
+    // After a restart, the API server can resume no watch from before it.
+    lab.stop_api_server();
+    lab.start_api_server()?;
+    let is_relist = |request: &audit::Request| request.is("list", "nodes") && request.succeeded();
+    wait::until("a relist", || Ok(lab.audit_since(audit::DECANT, since)?.iter().any(is_relist).then_some(())))?;
+    lab.api.create(&objects::pod("default", &format!("on-{name}"), &name))?;
+    lab.api.delete(&format!("{MACHINES}/{name}"))?;
+    wait::until("the deletion", || Ok(lab.api.get(&format!("{MACHINES}/{name}"))?.is_none().then_some(())))?;
+    let peak = peak_mib(controller)?;
+    stop(controller).map(|()| peak)
+}

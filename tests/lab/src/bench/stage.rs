@@ -1,0 +1,147 @@
+//! The cluster that each scenario starts from.
+
+use anyhow::Result;
+use decant_lab::{
+    Lab,
+    objects::{self, DRAINS, MACHINES, NODES, Object, START_MS, STOP_MS},
+    wait,
+};
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scenario {
+    Plain,
+    Budget,
+    /// Of this many nodes.
+    Fleet(usize),
+    BehindBlocked,
+    Blocked,
+    ControlPlane,
+}
+
+impl Scenario {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "plain",
+            Self::Budget => "budget",
+            Self::Fleet(_) => "fleet",
+            Self::BehindBlocked => "behind blocked",
+            Self::Blocked => "blocked",
+            Self::ControlPlane => "control plane",
+        }
+    }
+}
+
+pub struct Stage<'a> {
+    pub lab: &'a Lab,
+    pub scenario: Scenario,
+    pub namespace: String,
+    /// Asked for first, and never drained.
+    pub blocked: Vec<Value>,
+    pub timed: Vec<Value>,
+}
+
+impl<'a> Stage<'a> {
+    pub fn set(lab: &'a Lab, scenario: Scenario) -> Result<Self> {
+        let namespace = format!("run-{:08x}", fastrand::u32(..));
+        lab.api.create(&objects::namespace(&namespace))?;
+        let mut stage = Self { lab, scenario, namespace, blocked: Vec::new(), timed: Vec::new() };
+        match scenario {
+            Scenario::Plain => stage.timed = stage.nodes("plain", 1, 30)?,
+            Scenario::Fleet(nodes) => stage.timed = stage.nodes("fleet", nodes, 10)?,
+            Scenario::ControlPlane => stage.timed = stage.nodes("control", 3, 1)?,
+            Scenario::Blocked | Scenario::BehindBlocked => {
+                let (nodes, pods) = if scenario == Scenario::Blocked { (1, 3) } else { (3, 1) };
+                stage.blocked = stage.nodes("held", nodes, pods)?;
+                stage.guard("held", json!({"minAvailable": 3}), 3)?;
+                stage.timed = if scenario == Scenario::Blocked { Vec::new() } else { stage.nodes("plain", 1, 30)? };
+            }
+            Scenario::Budget => {
+                stage.timed = stage.nodes("web", 1, 0)?;
+                let template = json!({"metadata": {"annotations": {START_MS: "500", STOP_MS: "500"}}, "spec": {"nodeSelector": {"run": stage.namespace}}});
+                lab.api.create(
+                    &objects::workload("Deployment", &stage.namespace, "web", Some(6))
+                        .with(json!({"spec": {"template": template}})),
+                )?;
+                stage.guard("web", json!({"maxUnavailable": 1}), 6)?;
+                stage.nodes("spare", 1, 0)?;
+            }
+        }
+        wait::until("the pods to run", || {
+            Ok(lab.api.list(&format!("{}?fieldSelector=status.phase=Pending", stage.pods()))?.is_empty().then_some(()))
+        })?;
+        Ok(stage)
+    }
+
+    pub fn pods(&self) -> String {
+        format!("/api/v1/namespaces/{}/pods", self.namespace)
+    }
+
+    pub fn budgets(&self) -> String {
+        format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", self.namespace)
+    }
+
+    fn nodes(&self, app: &str, count: usize, pods_each: usize) -> Result<Vec<Value>> {
+        let names: Vec<_> = (0..count).map(|n| format!("{}-{app}-{n}", self.namespace)).collect();
+        let node = if self.scenario == Scenario::ControlPlane { objects::control_plane_node } else { objects::node };
+        self.lab.api.create_all(
+            names
+                .iter()
+                .map(|name| node(name).with(json!({"metadata": {"labels": {"run": self.namespace, "app": app}}}))),
+        )?;
+        let pod = |node: &String, n| {
+            let metadata = json!({"labels": {"app": app}, "annotations": {STOP_MS: "1200"}});
+            objects::pod(&self.namespace, &format!("{node}-{n}"), node).with(json!({"metadata": metadata}))
+        };
+        self.lab.api.create_all(names.iter().flat_map(|node| (0..pods_each).map(|n| pod(node, n))))?;
+        self.lab.api.list(&format!("{NODES}?labelSelector=run={},app={app}", self.namespace))
+    }
+
+    fn guard(&self, app: &str, limit: Value, healthy: usize) -> Result<()> {
+        let budget = self.lab.api.create(&objects::budget(&self.namespace, app, limit))?;
+        wait::until("the budget", || {
+            Ok(self.lab.api.get(&budget.path())?.filter(|budget| budget["status"]["currentHealthy"] == healthy))
+        })
+        .map(drop)
+    }
+
+    /// Gives each node a Machine. A hook stops its deletion after the drain, except where the next has to follow.
+    pub fn adopt(&self) -> Result<()> {
+        let hook = (self.scenario != Scenario::ControlPlane).then_some("bench");
+        let machine = |node: &Value| {
+            objects::machine(node.name())
+                .with(json!({"metadata": {"annotations": {"pre-terminate.hook.decant.dev/stop": hook}}}))
+        };
+        self.lab.api.create_all(self.blocked.iter().chain(&self.timed).map(machine))?;
+        wait::until("the Machines", || {
+            Ok(self.lab.api.list(MACHINES)?.iter().all(|machine| machine.is("NodeLinked")).then_some(()))
+        })
+    }
+
+    pub fn clear(self) -> Result<()> {
+        let api = &self.lab.api;
+        api.delete(&format!("/apis/apps/v1/namespaces/{}/deployments", self.namespace))?;
+        api.delete(&self.budgets())?;
+        api.delete(&format!("{NODES}?labelSelector=run={}", self.namespace))?;
+        api.call("DELETE", &self.pods(), &json!({"gracePeriodSeconds": 0}))?;
+        for machine in api.list(MACHINES)? {
+            api.patch(&machine.path(), &json!({"metadata": {"annotations": null}})).ok();
+        }
+        api.delete(DRAINS)?;
+        wait::until("decant to clear up", || {
+            Ok((api.list(DRAINS)?.is_empty() && api.list(MACHINES)?.is_empty()).then_some(()))
+        })?;
+        wait_for_quiet(self.lab).map(drop)
+    }
+}
+
+/// Waits until decant has sent nothing for a moment, which lets its queue of events empty.
+pub fn wait_for_quiet(lab: &Lab) -> Result<()> {
+    let size = || Ok::<_, anyhow::Error>(std::fs::metadata(lab.sandbox.path("audit.log"))?.len());
+    wait::until("quiet", || {
+        let before = size()?;
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        // A renewal of a Lease or a watch is under a few kilobytes.
+        Ok((size()? - before < 2500).then_some(()))
+    })
+}

@@ -1,0 +1,65 @@
+//! Metrics, alerts and the dashboard.
+
+use std::{fs, process::Command};
+
+use decant_lab::{binaries::Package, repository};
+
+use crate::support::*;
+
+fn shipped(file: &str) -> String {
+    fs::read_to_string(repository().join(file)).unwrap()
+}
+
+#[test]
+fn the_alerts_fire_when_they_should() {
+    let folder = tempfile::tempdir().unwrap();
+    let rule: Value = serde_saphyr::from_str(&shipped("config/monitoring/alerts.yaml")).unwrap();
+    fs::write(folder.path().join("rules.yaml"), rule["spec"].to_string()).unwrap();
+    fs::write(folder.path().join("tests.yaml"), shipped("tests/monitoring/alerts.yaml")).unwrap();
+    let promtool = Package::Promtool.find().unwrap().join("promtool");
+    Ran::from(Command::new(promtool).current_dir(&folder).args(["test", "rules", "tests.yaml"]).output().unwrap()).ok();
+}
+
+#[test]
+fn every_metric_that_is_named_exists_and_a_series_goes_with_its_object() {
+    let s = Scene::own();
+    s.lab.kubectl(&["kustomize", "config/monitoring/"]).unwrap();
+    let (stuck, hooked) = (s.node("a"), s.node("b"));
+    s.guarded_pod("db", &stuck);
+    let machine = s.machine(&hooked, annotated(PRE_DRAIN, ""));
+    s.delete(&machine);
+    let (drain, typo) = (s.drain(&stuck, json!({"timeout": "1s"})), s.drain(&objects::node("typo"), none()));
+    s.give_it_time();
+    s.until(&drain, |drain| drain.reason("Drained") == "TimedOut" && !drain.each("/status/blockers").is_empty());
+
+    let metrics = || s.controller().get("/metrics").unwrap().1;
+    let exposed = s.wait("the last write to reach the gauges", || {
+        Some(metrics()).filter(|text| text.contains("decant_blockers{"))
+    });
+    let named = ["config/monitoring/alerts.yaml", "config/monitoring/dashboard.json", "docs/monitoring.md"]
+        .map(shipped)
+        .concat();
+    let names: Vec<_> =
+        named.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("decant_")).collect();
+    assert!(names.len() > 20);
+    for name in names {
+        let is_series = |line: &str| {
+            line.split(['{', ' ']).next().is_some_and(|series| series == name || series == format!("{name}_count"))
+        };
+        assert!(exposed.lines().any(is_series), "{name} is not in:\n{exposed}");
+    }
+    for series in [
+        "decant_drains{phase=\"Draining\"} 1",
+        "decant_blockers{reason=\"BudgetUnsatisfiable\",needs_action=\"true\"} 1",
+        "decant_queue_length{reason=\"NodeNotFound\"} 1",
+        "decant_drains_finished_total{result=\"Drained\"} 1",
+        &format!("decant_hook_held_seconds{{machine=\"{}\",hook=\"pre-drain\"}}", machine.name()),
+    ] {
+        assert_contains(&exposed, series);
+    }
+
+    s.patch(&machine, annotated(KEEP_NODE, ""));
+    s.remove(&drain);
+    s.remove(&typo);
+    s.wait("their series to go", || (!metrics().contains(&s.id)).then_some(()));
+}

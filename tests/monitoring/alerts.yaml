@@ -1,0 +1,49 @@
+# For `promtool test rules`. rules.yaml is the spec of config/monitoring/alerts.yaml.
+rule_files: [rules.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'decant_drain_timed_out{node="a", pod="decant-1"}', values: "_ _ 1 1 stale"}
+      - {series: 'decant_drain_needs_action{node="b", pod="decant-1"}', values: "1x10"}
+      - {series: 'decant_drain_needs_action{node="brief", pod="decant-1"}', values: "1 1 stale"}
+      - {series: 'decant_hook_held_seconds{machine="c", hook="pre-drain"}', values: "7000+60x10"}
+      - {series: 'decant_leader{pod="decant-1"}', values: "1 1 0x10"}
+      - {series: 'decant_leader{pod="decant-2"}', values: "0x12"}
+      - {series: 'decant_undecodable_objects{kind="Machine"}', values: "1x10"}
+      - {series: 'decant_undecodable_objects{kind="NodeDrain"}', values: "0x10"}
+    alert_rule_test:
+      - {alertname: DecantDrainTimedOut, eval_time: 1m}
+      - alertname: DecantDrainTimedOut
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {node: a, severity: warning}
+            exp_annotations: {summary: "The drain of a is past its timeout. Run: decant status a"}
+      - {alertname: DecantDrainTimedOut, eval_time: 5m}
+      - {alertname: DecantDrainNeedsAction, eval_time: 4m}
+      - alertname: DecantDrainNeedsAction
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {node: b, severity: warning}
+            exp_annotations: {summary: "A pod blocks the drain of b until someone acts. Run: decant status b"}
+      - {alertname: DecantHookHeldLong, eval_time: 3m}
+      - alertname: DecantHookHeldLong
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {machine: c, hook: pre-drain, severity: warning}
+            exp_annotations: {summary: "A pre-drain hook has held c for over 2 hours. Run: decant status c"}
+      - {alertname: DecantNoLeader, eval_time: 6m}
+      - alertname: DecantNoLeader
+        eval_time: 8m
+        exp_alerts: &no-leader
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "No decant replica leads, so no drain moves. Run: kubectl -n decant-system logs -l app.kubernetes.io/name=decant"
+      - alertname: DecantObjectUnreadable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {kind: Machine, severity: warning}
+            exp_annotations: {summary: "decant cannot read a Machine, and leaves it alone. Run: decant status"}
+  # With no replica at all, there is no series.
+  - interval: 1m
+    alert_rule_test:
+      - {alertname: DecantNoLeader, eval_time: 6m, exp_alerts: *no-leader}
