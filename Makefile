@@ -35,3 +35,23 @@ lint:
 
 generate: build
 	for kind in drainpolicies machines nodedrains; do $(TARGET)/debug/decant crds $$kind > crds/$$kind.yaml; done
+	for kind in machines nodedrains; do $(TARGET)/debug/decant crds $$kind > crds/$$kind.yaml; done
+
+IMAGE ?= localhost/decant:dev
+TRIPLE ?= $(shell uname -m)-unknown-linux-gnu
+# Being installed is not enough: a docker client may have no engine behind it.
+BUILDER ?= $(or $(shell for tool in podman buildah docker; do $$tool info >/dev/null 2>&1 && echo $$tool && break; done), \
+	$(error none of podman, buildah and docker works here; install one, or start its engine))
+
+.PHONY: image push
+
+# Naming the target keeps crt-static away from procedural macros, which cannot be static.
+image:
+	RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --release --package kube-decant --target $(TRIPLE)
+	mkdir -p $(TARGET)/image
+	install -m 755 $(TARGET)/$(TRIPLE)/release/decant $(TARGET)/image/
+	install -m 644 LICENSE $(TARGET)/image/
+	$(BUILDER) build -f config/image/Dockerfile -t $(IMAGE) $(TARGET)/image
+
+push: image
+	$(BUILDER) push $(IMAGE)

@@ -4,7 +4,7 @@ resources:
   - ../crds
   - controller
   - rbac
-# No image is published. Build and push one with `make image`, and name it here.
+# No image is published. Build and push one with `make push IMAGE=...`, and name it here.
 images:
   - name: decant
     newName: localhost/decant

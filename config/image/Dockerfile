@@ -1,0 +1,8 @@
+# `make image` builds the static binary, and puts it and the licence in the context.
+FROM scratch
+LABEL org.opencontainers.image.title=decant org.opencontainers.image.licenses=Apache-2.0
+COPY decant LICENSE /
+# A number, because a kubelet cannot check runAsNonRoot against a name.
+USER 65532:65532
+ENTRYPOINT ["/decant"]
+CMD ["run"]
