@@ -42,8 +42,9 @@ TRIPLE ?= $(shell uname -m)-unknown-linux-gnu
 # Being installed is not enough: a docker client may have no engine behind it.
 BUILDER ?= $(or $(shell for tool in podman buildah docker; do $$tool info >/dev/null 2>&1 && echo $$tool && break; done), \
 	$(error none of podman, buildah and docker works here; install one, or start its engine))
+ARCHIVE := $(TARGET)/image.tar
 
-.PHONY: image push
+.PHONY: image push e2e
 
 # Naming the target keeps crt-static away from procedural macros, which cannot be static.
 image:
@@ -55,3 +56,11 @@ image:
 
 push: image
 	$(BUILDER) push $(IMAGE)
+
+# The check comes first, so that a missing program does not cost a release build.
+e2e: build
+	@$(LAB) e2e --check
+	$(MAKE) image
+	rm -f $(ARCHIVE)
+	$(BUILDER) $(if $(filter %buildah,$(BUILDER)),push $(IMAGE) docker-archive:$(ARCHIVE):$(IMAGE),save -o $(ARCHIVE) $(IMAGE))
+	@$(LAB) e2e --archive $(ARCHIVE)

@@ -20,6 +20,7 @@ const PROMETHEUS: &str = "2.53.4";
 pub enum Package {
     /// Of this minor version of Kubernetes.
     ControlPlane(String),
+    Kubelet(String),
     Promtool,
 }
 
@@ -38,14 +39,17 @@ impl Default for Releases {
 impl Package {
     /// The version that `K8S` names.
     pub fn control_plane() -> Self {
-        Self::ControlPlane(
-            env::var("K8S").ok().filter(|version| !version.is_empty()).unwrap_or(DEFAULT_KUBERNETES.into()),
-        )
+        Self::ControlPlane(chosen_minor())
+    }
+
+    pub fn kubelet() -> Self {
+        Self::Kubelet(chosen_minor())
     }
 
     fn programs(&self) -> Vec<&'static str> {
         match self {
             Self::ControlPlane(_) => ["etcd"].into_iter().chain(KUBERNETES_PROGRAMS).collect(),
+            Self::Kubelet(_) => vec!["kubelet"],
             Self::Promtool => vec!["promtool"],
         }
     }
@@ -65,6 +69,7 @@ impl Package {
             env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home).context("set HOME")?.join("decant-lab");
         let name = match self {
             Self::ControlPlane(version) => format!("kubernetes-{version}"),
+            Self::Kubelet(version) => format!("kubelet-{version}"),
             Self::Promtool => "promtool".into(),
         };
         fs::create_dir_all(&cache)?;
@@ -97,6 +102,7 @@ impl Package {
             Self::ControlPlane(version) => {
                 vec!["etcd".into(), format!("kubernetes-server={version}"), format!("kubernetes-client={version}")]
             }
+            Self::Kubelet(version) => vec![format!("kubernetes-node={version}")],
             Self::Promtool => vec!["prometheus".to_owned()],
         };
         let prefix = folder.join("environment");
@@ -118,13 +124,17 @@ impl Package {
         // Fails only if there is one already.
         let _ = crate::tls::provider().install_default();
         let Releases { kubernetes, github } = releases;
+        let from_kubernetes = |minor: &str, programs: &[&str]| {
+            let version = String::from_utf8(get(&format!("{kubernetes}/release/stable-{minor}.txt"))?)?;
+            programs.iter().try_for_each(|program| {
+                let url = format!("{kubernetes}/release/{}/bin/linux/{platform}/{program}", version.trim());
+                save(folder, program, &get_verified(&url, &format!("{url}.sha256"))?)
+            })
+        };
         match self {
+            Self::Kubelet(minor) => from_kubernetes(minor, &self.programs()),
             Self::ControlPlane(minor) => {
-                let version = String::from_utf8(get(&format!("{kubernetes}/release/stable-{minor}.txt"))?)?;
-                for program in KUBERNETES_PROGRAMS {
-                    let url = format!("{kubernetes}/release/{}/bin/linux/{platform}/{program}", version.trim());
-                    save(folder, program, &get_verified(&url, &format!("{url}.sha256"))?)?;
-                }
+                from_kubernetes(minor, &KUBERNETES_PROGRAMS)?;
                 let release = format!("{github}/etcd-io/etcd/releases/download/{ETCD}");
                 let archive = get_verified(
                     &format!("{release}/etcd-{ETCD}-linux-{platform}.tar.gz"),
@@ -139,6 +149,10 @@ impl Package {
             }
         }
     }
+}
+
+fn chosen_minor() -> String {
+    env::var("K8S").ok().filter(|version| !version.is_empty()).unwrap_or(DEFAULT_KUBERNETES.into())
 }
 
 fn platform() -> Result<&'static str> {
@@ -237,6 +251,8 @@ mod tests {
         for program in package.programs() {
             assert_eq!(fs::read_to_string(folder.path().join(program)).unwrap(), program);
         }
+        Package::Kubelet("1.34".into()).download(&releases, folder.path()).unwrap();
+        assert_eq!(fs::read_to_string(folder.path().join("kubelet")).unwrap(), "kubelet");
 
         let (releases, _server) = mirror("kube-scheduler");
         let error = package.download(&releases, folder.path()).unwrap_err().to_string();

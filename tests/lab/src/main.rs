@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod e2e;
 mod playground;
 
 use std::path::PathBuf;
@@ -37,6 +38,8 @@ enum Command {
         #[arg(long, default_value_t = 30)]
         minutes: u64,
     },
+    /// Run the image under a real kubelet. Needs root
+    E2e(e2e::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -54,5 +57,6 @@ fn main() -> anyhow::Result<()> {
             println!("chaos: {removed} Machine deletions and {faults} faults broke no promise (seed {seed})");
             Ok(())
         }
+        Command::E2e(args) => e2e::run(&args),
     }
 }

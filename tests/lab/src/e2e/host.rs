@@ -1,0 +1,95 @@
+//! What the test needs from this machine, and the namespaces that keep it from changing anything there.
+
+use std::{env, path::PathBuf, process::Command};
+
+use anyhow::{Result, bail, ensure};
+use decant_lab::{api::block_on, binaries::Package};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{cgroups, node, output};
+
+const NAMESPACES: [&str; 8] = ["--net", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child", "--mount-proc"];
+/// The kubelet, containerd and the lab write here, so each is covered with an empty one.
+const PRIVATE_FOLDERS: [&str; 4] = ["/run", "/var/log", "/var/lib", "/dev/shm"];
+/// Each with its Debian package.
+const PROGRAMS: [(&str, &str); 8] = [
+    ("unshare", "util-linux"),
+    ("mount", "mount"),
+    ("ip", "iproute2"),
+    ("containerd", "containerd"),
+    ("containerd-shim-runc-v2", "containerd"),
+    ("ctr", "containerd"),
+    ("runc", "runc"),
+    ("busybox", "busybox-static"),
+];
+/// All that gets in. A user's proxy settings, for one, must not.
+const VARIABLES: [&str; 5] = ["PATH", "HOME", "XDG_CACHE_HOME", "K8S", "DECANT_LAB_BIN"];
+
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
+/// Names everything that is missing at once. It also fetches Kubernetes, since there is no network inside.
+pub fn check() -> Result<()> {
+    let mut missing = Vec::new();
+    if !rustix::process::geteuid().is_root() {
+        missing.push("root, to run a kubelet".to_owned());
+    } else if find_program("unshare").is_some()
+        && let Err(error) = output(Command::new("unshare").args(NAMESPACES).arg("true"))
+    {
+        missing.push(format!("the right to make namespaces, which a container has only if privileged ({error})"));
+    }
+    for (program, package) in PROGRAMS.into_iter().filter(|(program, _)| find_program(program).is_none()) {
+        missing.push(format!("{program} on PATH (Debian's package is {package})"));
+    }
+    let libraries = find_program("busybox").and_then(|busybox| output(Command::new("ldd").arg(busybox)).ok());
+    if libraries.is_some_and(|libraries| libraries.contains("=>")) {
+        missing.push("a busybox that is static (Debian's package is busybox-static)".to_owned());
+    }
+    if cgroups::are_in_use() {
+        missing.push(format!("the cgroup {} to itself, but other containers are running in it", cgroups::PARENT));
+    }
+    ensure!(missing.is_empty(), "the end-to-end test needs:\n  {}", missing.join("\n  "));
+
+    for path in
+        [decant_lab::repository(), env::current_exe()?, Package::control_plane().find()?, Package::kubelet().find()?]
+    {
+        if let Some(folder) = PRIVATE_FOLDERS.iter().find(|folder| path.starts_with(folder)) {
+            bail!("the end-to-end test hides {folder} from itself; move {} out of it", path.display());
+        }
+    }
+    Ok(())
+}
+
+/// Runs this same command again as the first process of new namespaces. When that ends, the kernel ends every other
+/// process in them and drops their mounts. Only cgroups outlast it.
+pub fn run_isolated() -> Result<()> {
+    let mut command = tokio::process::Command::new("unshare");
+    command
+        .args(NAMESPACES)
+        .args(["sh", "-c", include_str!("isolate.sh"), "isolate"])
+        .arg(env::current_exe()?)
+        .args(env::args_os().skip(1))
+        .arg("--isolated")
+        .env_clear()
+        .envs(VARIABLES.iter().filter_map(|name| Some((name, env::var_os(name)?))))
+        .env("NODE_ADDRESS", node::ADDRESS)
+        .env("PRIVATE_FOLDERS", PRIVATE_FOLDERS.join(" "));
+    let status = block_on(async {
+        let (mut interrupt, mut terminate, mut hangup) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+        let mut child = command.spawn()?;
+        tokio::select! {
+            status = child.wait() => return status,
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+        // The first process of a namespace ignores gentler signals.
+        child.kill().await?;
+        child.wait().await
+    })?;
+    cgroups::remove()?;
+    ensure!(status.success(), "the end-to-end test did not pass ({status})");
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! `make e2e`: the real image, from the shipped manifests, drains real containers under a real kubelet.
+
+mod busybox;
+mod cgroups;
+mod host;
+mod install;
+mod node;
+mod scenario;
+mod task;
+
+use std::{path::PathBuf, process::Command};
+
+use anyhow::{Context, Result, ensure};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// decant's image, as `docker save` writes it
+    #[arg(long, required_unless_present = "check")]
+    archive: Option<PathBuf>,
+    /// Only say whether this machine has what the test needs
+    #[arg(long, conflicts_with = "archive")]
+    check: bool,
+    /// Passed to the copy of this program that runs inside the namespaces
+    #[arg(long, hide = true)]
+    isolated: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let Some(archive) = &args.archive else { return host::check() };
+    if !args.isolated {
+        host::check()?;
+        ensure!(archive.is_file(), "there is no {}; `make e2e` builds it", archive.display());
+        return host::run_isolated();
+    }
+    ensure!(std::process::id() == 1, "refusing to start a kubelet outside the test's own namespaces");
+    scenario::run(archive)
+}
+
+/// Its output, or its error as the error.
+fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn check(holds: bool, what: &str) -> Result<()> {
+    ensure!(holds, "this did not hold: {what}");
+    println!("  checked: {what}");
+    Ok(())
+}
