@@ -105,7 +105,12 @@ fn ctrl_c_detaches_and_a_closed_pipe_changes_nothing() {
     Ran::from(child.wait_with_output().unwrap()).fails(1, "detached from");
     assert!(s.is_untouched(&s.drain_of(&node)));
 
-    let (child, _) = attach();
+    // Someone else's pause is no success for a command that asked for a drain.
+    let (mut child, _) = attach();
+    s.decant(&["drain", node.name(), "--target=Cordoned"]).ok();
+    s.give_it_time();
+    assert!(child.try_wait().unwrap().is_none());
+    s.decant(&["drain", node.name(), "--no-wait"]).ok();
     s.delete(&budget);
     assert_eq!(Ran::from(child.wait_with_output().unwrap()).ok(), "");
 }

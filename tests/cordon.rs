@@ -179,3 +179,17 @@ fn a_cordon_that_fails_is_reported_and_nothing_is_evicted() {
     s.event(&node, "CordonKept", "kubectl uncordon");
     assert_eq!(marks(&s.now(&node)), marks(&node.with(spec(json!({"unschedulable": true})))));
 }
+
+#[test]
+fn an_error_that_reads_differently_each_time_cannot_spin() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    let tries = std::sync::atomic::AtomicU32::new(0);
+    let refuse =
+        move |_: &str| Reply::Deny(400, format!("request {}", tries.fetch_add(1, std::sync::atomic::Ordering::SeqCst)));
+    let _webhook = s.lab.node_webhook(&s.id, refuse).unwrap();
+    let drain = s.drain(&node, none());
+    s.reports(&drain, "DrainError");
+    s.give_it_time();
+    assert!(s.versions(&drain).iter().filter(|(_, drain)| drain.reason("Drained") == "DrainError").count() <= 2);
+}

@@ -80,6 +80,8 @@ fn decants_own_pod_goes_last_and_stays_if_no_other_node_could_run_it() {
     assert!(s.went(&critical) < s.first(&moves, Value::is_deleting));
     s.reports(&s.drain(&last, none()), "Drained");
     assert!(s.is_untouched(&stays));
+    s.node("c");
+    s.gone(&stays);
 }
 
 #[test]

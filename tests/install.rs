@@ -50,6 +50,8 @@ fn uninstalling_mid_drain_deletes_nothing_and_forget_clears_up() {
     s.machine(&idle, annotated(EXCLUDE, ""));
     s.delete(&machine);
     s.reports(&machine, "Blocked");
+    let held = s.node("c");
+    s.decant(&["drain", held.name()]).ok();
 
     s.lab.kubectl(&["delete", "-k", "config/", "--wait=false"]).unwrap();
     s.controller().await_log("no longer leading").unwrap();
@@ -61,7 +63,7 @@ fn uninstalling_mid_drain_deletes_nothing_and_forget_clears_up() {
     s.decant(&["forget", "--all"]).ok();
     s.wait("the CRDs to go", || s.lab.kubectl(&["get", "crds", "-o=name"]).unwrap().is_empty().then_some(()));
     assert!(s.is_untouched(&pod) && s.versions(&idle).len() == 1);
-    assert!(s.now(&draining)["metadata"]["annotations"].is_null());
+    assert!(s.now(&draining)["metadata"]["annotations"].is_null() && s.now(&held).is_cordoned());
 }
 
 #[test]

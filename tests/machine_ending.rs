@@ -114,6 +114,8 @@ fn the_infrastructure_goes_once_it_is_granted_and_then_there_is_no_undo() {
     s.patch(&machine, annotated(KEEP_NODE, ""));
     assert_eq!(s.event(&machine, "KeepNodeRefused", "too late")["type"], "Warning");
     assert!(s.is_untouched(&node));
+    s.remove(&s.drain_of(&node));
+    s.reports(&s.drain_of(&node), "Drained");
 
     s.patch(&vm, finalizers(&[]));
     let successor = s.create(host());

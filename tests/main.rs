@@ -11,6 +11,7 @@ mod blockers;
 mod commands;
 mod control_plane;
 mod cordon;
+mod docs;
 mod eviction;
 mod faults;
 mod install;

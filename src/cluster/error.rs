@@ -17,6 +17,8 @@ pub enum Error {
     Undecodable { what: String, cause: String },
     #[error("the CustomResourceDefinition {0} is being deleted")]
     CrdDeleted(String),
+    #[error("something, such as a mutating webhook, undoes decant's change to the Node ({0})")]
+    Undone(String),
     #[error("cannot build a request: {0}")]
     BadRequest(String),
 }
@@ -107,7 +109,7 @@ impl Error {
             Self::NotLeader => "not_leader",
             Self::Undecodable { .. } => "undecodable",
             Self::CrdDeleted(_) => "not_found",
-            Self::BadRequest(_) => "invalid",
+            Self::BadRequest(_) | Self::Undone(_) => "invalid",
         }
     }
 }

@@ -52,13 +52,14 @@ impl Election {
 
     async fn await_turn(&self) {
         let mut notices = self.lease.notices();
-        let (mut seen, mut free_at) = (None, Instant::now());
+        let (mut seen, mut free_at, mut has_said) = (None, Instant::now(), false);
         loop {
             // A Lease that vanishes may still have a leader that believes in it, so the last deadline stands.
             if let Some(lease) = self.lease.get(LEADER_LEASE).filter(|lease| seen != Some(lease.meta.resource_version))
             {
                 let other = lease.holder().filter(|holder| *holder != self.identity);
-                if let (None, Some(leader)) = (seen, other) {
+                if let Some(leader) = other.filter(|_| !has_said) {
+                    has_said = true;
                     info!(leader, "standing by");
                 }
                 seen = Some(lease.meta.resource_version);

@@ -140,7 +140,7 @@ impl<'a> Engine<'a> {
         if !roster.holders.is_empty() || (is_leaving && node.is_held()) {
             // Opened before the cordon, so that the pods are listed meanwhile.
             memory.site.get_or_insert_with(|| self.evictor.open(node));
-        } else if !roster.undecided && !is_leaving {
+        } else if !roster.undecided && !roster.has_lapsed && !is_leaving {
             memory.site = None;
         }
 

@@ -52,7 +52,8 @@ pub fn orders(node: &Node, holders: &[Arc<NodeDrain>], now: Time) -> Option<Orde
     let oldest = active.first()?;
     let wants_force =
         evicting.iter().any(|drain| drain.is_overdue(now) && drain.spec.on_timeout == OnTimeout::DeletePods);
-    let patience = Patience::on(node, active.iter().any(|drain| drain.is_forced()));
+    let patience =
+        Patience::on(node, (wants_force || evicting.is_empty()) && active.iter().any(|drain| drain.is_forced()));
     Some(Orders {
         grace: if patience == Patience::OneSecond { Some(1) } else { oldest.spec.grace_period_seconds.map(i64::from) },
         removal: if wants_force && evicting.iter().all(|drain| drain.is_forced()) {
@@ -117,6 +118,12 @@ mod tests {
         ] {
             assert_eq!(orders_at(seconds, &drains).unwrap().removal, removal, "{seconds} {drains:?}");
         }
+    }
+
+    #[test]
+    fn a_drain_that_no_longer_forces_waits_for_its_pods_again() {
+        assert_eq!(orders_at(60, &[timing_out("DeletePods", true)]).unwrap().patience, Patience::GracePeriod);
+        assert_eq!(orders_at(60, &[timing_out("Wait", true)]).unwrap().patience, Patience::UntilGone);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     api::{self, EventReason, NodeDrain, OnRelease, names},
-    cluster::{Caches, Custom, Event, Result, objects::Node},
+    cluster::{Caches, Custom, Error, Event, Result, objects::Node},
     text,
 };
 
@@ -27,6 +27,16 @@ pub async fn mark(caches: &Caches, node: &Node, wanted: &Wanted, drains: &[Arc<N
         return Ok(true);
     }
     caches.nodes.patch(node, change.patch.clone()).await?;
+    let stored = caches.nodes.get(node.name()).filter(|stored| stored.meta.uid == node.meta.uid);
+    if let Some(left) = stored.and_then(|stored| marks::change(&stored, wanted, api::now())).filter(|left| {
+        left.added.iter().any(|mark| *mark != Mark::Conditions && change.added.contains(mark))
+            || !left.removed.is_empty()
+    }) {
+        return Err(Error::Undone(text::list(
+            left.added.iter().chain(&left.removed).filter(|mark| **mark != Mark::Conditions),
+            5,
+        )));
+    }
     for event in events(node, wanted, &change, drains) {
         caches.events.on_node(node, &event);
     }

@@ -21,6 +21,9 @@ const PROGRESS_INTERVAL: TimeDelta = TimeDelta::seconds(1);
 /// Pods tend to go in bursts. Waiting out the burst saves a write, often the last one before `Drained`.
 const BURST: TimeDelta = TimeDelta::milliseconds(300);
 
+/// An error's text may differ at every try, and each write wakes the node for another.
+const ERROR_INTERVAL: TimeDelta = TimeDelta::seconds(30);
+
 #[derive(Default)]
 pub struct Reporter {
     drains: HashMap<Uid, Notes>,
@@ -73,7 +76,13 @@ impl Reporter {
         }
 
         let mut write_at = None;
-        if new == old {
+        let is_failing = |status: &NodeDrainStatus| {
+            status.conditions.0.iter().any(|condition| condition.known_reason() == Some(Reason::DrainError))
+        };
+        let is_the_same_failure = is_failing(&old)
+            && is_failing(&new)
+            && old.conditions.is_true(ConditionType::Cordoned) == new.conditions.is_true(ConditionType::Cordoned);
+        if new == old || (is_the_same_failure && now < notes.written_at + ERROR_INTERVAL) {
             notes.unwritten_since = None;
         } else {
             let due = (*notes.unwritten_since.get_or_insert(now) + BURST).max(notes.written_at + PROGRESS_INTERVAL);

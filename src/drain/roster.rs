@@ -24,7 +24,7 @@ pub struct Roster {
     /// Admission has yet to answer for one.
     pub undecided: bool,
     /// One is about to be released by its requester, and until then changes nothing.
-    has_lapsed: bool,
+    pub has_lapsed: bool,
     pub waiting: Vec<(Arc<NodeDrain>, Wait)>,
     pub holders: Vec<Arc<NodeDrain>>,
     /// Deleted, whatever their Node.
@@ -65,11 +65,9 @@ impl Roster {
     /// How the Node should be while nothing is being released.
     pub fn wanted_meanwhile(&self, node: &Node, caches: &Caches) -> Wanted {
         let mut wanted = self.wanted();
-        if self.undecided
-            || self.has_lapsed
-            || caches.has_unreadable_drain(node.name())
-            || self.leaving_from(node).next().is_some()
-        {
+        // A drain that waits on a held node may be the one that cordoned it, just before a restart.
+        let may_be_theirs = self.undecided || self.has_lapsed || (node.is_held() && !self.waiting.is_empty());
+        if may_be_theirs || caches.has_unreadable_drain(node.name()) || self.leaving_from(node).next().is_some() {
             wanted.keep_all(node);
         } else if self.holders.is_empty() {
             // Someone stripped a finalizer, so nothing says whether the node is fit for service.

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     api::{self, Blocker},
-    cluster::{Caches, Error, Queue, Result},
+    cluster::{Caches, Error, Query, Queue, Result},
+    request::Requester,
 };
 
 /// Releases the deleted drains of a node, as `caches.drains` has them. `on_wait` hears what a surged pod waits for.
@@ -19,6 +20,8 @@ pub async fn release_unattended(caches: &Caches, name: &str, mut on_wait: impl F
     let rooms = Rooms::new(queue.waker());
     let evictor = Evictor::new(caches, &rooms, queue.waker());
     let mut site = None;
+    // The node of a Machine that is being forgotten returns to service all the same.
+    let crd_is_going = caches.cluster.crd_is_going(&Query::DRAINS).await?;
     loop {
         let node = caches.nodes.refresh(name).await?;
         let roster = Roster::new(caches.drains_of(name), node.as_deref(), |drain| {
@@ -38,7 +41,12 @@ pub async fn release_unattended(caches: &Caches, name: &str, mut on_wait: impl F
                     }
                 }
                 let leaving: Vec<_> = roster.leaving_from(node).cloned().collect();
-                let wanted = roster.wanted_after(node, caches, |drain| release::keeps_cordon(drain, false));
+                let wanted = roster.wanted_after(node, caches, |drain| {
+                    release::keeps_cordon(
+                        drain,
+                        crd_is_going && !Requester::of(drain).is_some_and(Requester::is_a_machine),
+                    )
+                });
                 if release::mark(caches, node, &wanted, &leaving).await? {
                     return Ok(false);
                 }

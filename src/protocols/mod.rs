@@ -159,7 +159,8 @@ impl Controller for Server<'_> {
             }
             Step::Answer(annotations, event) => {
                 let answered = nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await;
-                if !answered.as_ref().is_err_and(crate::cluster::Error::is_conflict) {
+                // Unless it was refused outright, the answer may have been seen and acted on.
+                if !answered.as_ref().is_err_and(|error| matches!(error.code(), Some(400..500))) {
                     memory.witnessed.clear();
                 }
                 answered?;

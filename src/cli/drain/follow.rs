@@ -20,12 +20,13 @@ use crate::{
 const CONTROLLER_CHECK: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// How a drain has ended, if it has. The error says why the node is not safe to reboot.
-fn ending(drain: &NodeDrain) -> Option<Result<(), String>> {
+/// `asked` is this command's target: someone else may change the drain's while it waits.
+fn ending(drain: &NodeDrain, asked: Target) -> Option<Result<(), String>> {
     let drained = drain.drained().filter(|drained| drained.observed_generation == drain.metadata.generation)?;
     let has_late_pods = drain.status.as_ref().and_then(|status| status.pods).is_some_and(|pods| pods.remaining > 0);
     match drained.known_reason()? {
         Reason::NodeGone => Some(Err("is gone".to_owned())),
-        _ if drain.spec.target == Target::Cordoned => drain.is_cordoned().then_some(Ok(())),
+        _ if asked == Target::Cordoned => drain.is_cordoned().then_some(Ok(())),
         Reason::Drained | Reason::Forced => (!has_late_pods).then_some(Ok(())),
         Reason::Unreachable => Some(Err("is unreachable, so its pods may still be running".to_owned())),
         Reason::GaveUp => Some(Err("was given up on, and stays cordoned".to_owned())),
@@ -36,6 +37,7 @@ fn ending(drain: &NodeDrain) -> Option<Result<(), String>> {
 pub async fn until_done(
     caches: &Caches,
     mut waiting: Vec<Arc<NodeDrain>>,
+    asked: Target,
     limit: Duration,
     hold: &str,
     mut has_warned: bool,
@@ -50,7 +52,7 @@ pub async fn until_done(
         for seen in std::mem::take(&mut waiting) {
             let current =
                 caches.drains.get(seen.name()).filter(|drain| drain.id() == seen.id() && !drain.is_deleting());
-            let ended = match current.as_deref().map(|drain| (drain, ending(drain))) {
+            let ended = match current.as_deref().map(|drain| (drain, ending(drain, asked))) {
                 None => Err("was released by someone else".to_owned()),
                 Some((drain, None)) => {
                     display.update(drain)?;

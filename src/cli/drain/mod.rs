@@ -134,7 +134,15 @@ impl Drain {
                     output::line(&format!("{}: requested, as NodeDrain {}", drain.spec.node_name, drain.name()))
                 });
             }
-            follow::until_done(&caches, drains, self.wait_timeout, &self.name, is_unattended).await
+            follow::until_done(
+                &caches,
+                drains,
+                self.settings.target.unwrap_or_default(),
+                self.wait_timeout,
+                &self.name,
+                is_unattended,
+            )
+            .await
         };
         super::watching(&caches.drains, work).await
     }

@@ -76,6 +76,7 @@ struct Flight {
     /// Set by whichever comes first: the task about to send, or a withdrawal.
     decided: Arc<AtomicBool>,
     task: AbortHandle,
+    removal: Removal,
 }
 
 pub struct Flights {
@@ -140,7 +141,7 @@ impl Flights {
             let _ = report.send((pod.meta.uid.clone(), answer, api::now()));
             waker.wake(&node);
         });
-        self.aloft.insert(subject.pod.meta.uid.clone(), Flight { decided, task });
+        self.aloft.insert(subject.pod.meta.uid.clone(), Flight { decided, task, removal: terms.removal });
     }
 
     /// Records the answers that have come.
@@ -153,9 +154,9 @@ impl Flights {
     }
 
     /// Takes back the evictions of `unwanted` pods, where they have not been sent yet.
-    pub fn withdraw(&mut self, unwanted: impl Fn(&Uid) -> bool, attempts: &mut Attempts) {
+    pub fn withdraw(&mut self, unwanted: impl Fn(&Uid, Removal) -> bool, attempts: &mut Attempts) {
         self.aloft.retain(|pod, flight| {
-            let withdrawn = unwanted(pod) && !flight.decided.swap(true, Ordering::AcqRel);
+            let withdrawn = unwanted(pod, flight.removal) && !flight.decided.swap(true, Ordering::AcqRel);
             if withdrawn {
                 flight.task.abort();
                 attempts.land(pod, None);

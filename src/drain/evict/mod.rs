@@ -67,7 +67,7 @@ impl Site {
     /// Takes back the evictions that have not been sent yet.
     pub fn halt(&mut self) {
         self.flights.land(&mut self.attempts);
-        self.flights.withdraw(|_| true, &mut self.attempts);
+        self.flights.withdraw(|_, _| true, &mut self.attempts);
     }
 }
 
@@ -138,7 +138,8 @@ impl<'a> Evictor<'a> {
         self.find_unschedulable(site, node, &mut subjects, orders.is_some());
 
         let sweep = sweep::sweep(&subjects, orders, &site.attempts, now);
-        site.flights.withdraw(|pod| !sweep.wanted.contains(pod), &mut site.attempts);
+        site.flights
+            .withdraw(|pod, removal| !sweep.wanted.contains(pod) || removal != sweep.terms.removal, &mut site.attempts);
         let seniority = orders.map(|orders| orders.seniority.clone()).unwrap_or_default();
         let given_room = self.rooms.line_up(node.name(), &seniority, &sweep.refused);
         for (subject, trigger) in

@@ -11,7 +11,7 @@ use crate::{
     cluster::Removal,
     drain::orders::Orders,
     pods::{
-        Action, Answer, Subject,
+        Action, Answer, Stay, Subject,
         blocker::{self, Cause, Urgency},
         surge::{self, Chore, Eviction, Step},
     },
@@ -78,6 +78,9 @@ pub fn sweep<'a>(subjects: &'a [Subject], orders: Option<&Orders>, attempts: &At
         sweep.surge(subject, eviction, attempts, now);
     }
     let Some(orders) = orders else { return sweep };
+    // Whether decant's own pod has somewhere to go depends on every other Node, and those do not wake this one.
+    let is_stranded = subjects.iter().any(|subject| subject.fate.action == Action::Stay(Stay::LastController));
+    sweep.deadlines.extend(is_stranded.then(|| now + chrono::TimeDelta::seconds(10)));
     let going: Vec<_> = subjects.iter().filter(|subject| subject.must_go(orders.completed)).collect();
     sweep.remaining = going.iter().copied().filter(|subject| orders.patience.waits_for(&subject.pod, now)).collect();
     sweep.unconfirmed = going.len() - sweep.remaining.len();
@@ -192,7 +195,7 @@ mod tests {
     use crate::{
         api::BlockerReason,
         fixtures::{at, pod, seeded, subject},
-        pods::{Answer, Patience, Stay},
+        pods::Patience,
     };
 
     fn orders() -> Orders {

@@ -26,6 +26,7 @@ pub struct Memory {
     polls: u32,
     /// The last cause that an event was recorded for.
     cause: String,
+    written_at: api::Time,
 }
 
 pub async fn pass(caches: &Caches, waker: &Waker, machine: &Machine, memory: &mut Memory) -> Result<Next> {
@@ -99,8 +100,15 @@ async fn carry_out(
     {
         status.conditions = old.conditions.clone();
     }
+    // An error's text may differ at every try, and each write wakes the Machine for another.
+    let cannot_end = |status: &api::MachineStatus| {
+        status.conditions.reason(ConditionType::Terminable) == Some(Reason::InfrastructureError)
+    };
+    let is_repeat = cannot_end(&status)
+        && machine.status.as_ref().is_some_and(cannot_end)
+        && api::now() < memory.written_at + TimeDelta::seconds(30);
     let mut stored = None;
-    if act != Act::LetGo && machine.status.as_ref() != Some(&status) {
+    if act != Act::LetGo && !is_repeat && machine.status.as_ref() != Some(&status) {
         let Some(written) = caches.machines.set_status(machine, &status).await? else { return Ok(()) };
         // The store may hold a yet newer version, with a hook that this decision has not seen.
         if written.metadata.generation != machine.metadata.generation
@@ -108,7 +116,7 @@ async fn carry_out(
         {
             return Ok(());
         }
-        stored = Some(written);
+        (stored, memory.written_at) = (Some(written), api::now());
     }
     let machine = stored.as_deref().unwrap_or(machine);
     for event in events {
@@ -135,13 +143,12 @@ async fn make_request(caches: &Caches, machine: &Machine, node: &Node, target: T
         && request.find(&caches.drains).is_none()
         && let Some(mut status) =
             machine.status.clone().filter(|status| !status.conditions.is_true(ConditionType::Drained))
+        && status.conditions.reason(ConditionType::Drained) != Some(Reason::DrainError)
     {
         let message = format!("cannot make the NodeDrain: {error}; decant keeps retrying");
         status.conditions.set(ConditionType::Drained, false, Reason::DrainError, &message, api::now());
         status.conditions.observe(machine.metadata.generation);
-        if machine.status.as_ref() != Some(&status) {
-            caches.machines.set_status(machine, &status).await?;
-        }
+        caches.machines.set_status(machine, &status).await?;
     }
     result
 }

@@ -358,7 +358,17 @@ impl Walk<'_> {
             let message = "it is too late to keep the node: decant has begun to end the host, and will finish";
             self.decision.events.push(Event::warning(EventReason::KeepNodeRefused, message).once_per("keep-node"));
         }
+        let is_held = self.keep_holding();
         self.unless_paused(Terminable)?;
+        if !is_held {
+            self.set(
+                Terminable,
+                true,
+                Reason::Draining,
+                "its NodeDrain was deleted, so the node is taken out of service again first",
+            );
+            return WAIT;
+        }
         if self.seen.machine.stage() == Some(Stage::DeletingNode) {
             self.decision.act = Act::DeleteNode;
         } else if let Err(Obstacle(reason, message)) = known(self.seen.facts.host.clone(), || Need::EndHost)? {
@@ -369,6 +379,22 @@ impl Walk<'_> {
         self.reach(Stage::DeletingNode);
         self.report_ending();
         WAIT
+    }
+
+    /// Ending a host can take long, and its node must not return to service meanwhile. Returns whether it is held.
+    fn keep_holding(&mut self) -> bool {
+        let Snapshot { machine, link, drain, facts, .. } = *self.seen;
+        let is_ending_host = machine.stage() == Some(Stage::DeletingInfrastructure) && facts.crd_is_going != Some(true);
+        let Some(node) = link.node().filter(|_| is_ending_host) else { return true };
+        if !self.is_skipped() && !machine.is_annotated(names::EXCLUDE_DRAINING) {
+            self.decision.act = Act::Request(Target::Drained);
+            drain.is_some_and(NodeDrain::is_finished)
+        } else if node.is_control_plane() {
+            self.decision.act = Act::Request(Target::Cordoned);
+            drain.is_some_and(NodeDrain::is_cordoned)
+        } else {
+            true
+        }
     }
 
     fn report_ending(&mut self) {

@@ -80,31 +80,32 @@ impl Package {
             eprintln!("fetching {name} into {}", cache.display());
             // The folder appears whole or not at all.
             let staging = tempfile::tempdir_in(&cache)?;
-            match ["micromamba", "mamba", "conda"]
-                .into_iter()
-                .find(|tool| Command::new(tool).arg("--version").output().is_ok())
-            {
-                Some(tool) => self.install_with(tool, staging.path()),
-                None => self.download(&Releases::default(), staging.path()),
-            }
-            .with_context(|| {
-                format!(
-                    "cannot fetch {name}; install micromamba, or put the programs in a folder named by DECANT_LAB_BIN"
-                )
+            self.fetch(staging.path()).with_context(|| {
+                format!("cannot fetch {name}; put its programs in a folder named by DECANT_LAB_BIN")
             })?;
             fs::rename(staging.keep(), &folder)?;
         }
         Ok(folder)
     }
 
-    fn install_with(&self, tool: &str, folder: &Path) -> Result<()> {
+    fn fetch(&self, folder: &Path) -> Result<()> {
+        let download = || self.download(&Releases::default(), folder);
         let specs = match self {
             Self::ControlPlane(version) => {
                 vec!["etcd".into(), format!("kubernetes-server={version}"), format!("kubernetes-client={version}")]
             }
             Self::Kubelet(version) => vec![format!("kubernetes-node={version}")],
-            Self::Promtool => vec!["prometheus".to_owned()],
+            // conda-forge has none.
+            Self::Promtool => return unpack_promtool_from_apt(folder).or_else(|_| download()),
         };
+        let is_installed = |tool: &&str| Command::new(tool).arg("--version").output().is_ok();
+        ["micromamba", "mamba", "conda"]
+            .into_iter()
+            .find(is_installed)
+            .map_or_else(download, |tool| self.install_with(tool, &specs, folder))
+    }
+
+    fn install_with(&self, tool: &str, specs: &[String], folder: &Path) -> Result<()> {
         let prefix = folder.join("environment");
         let output = Command::new(tool)
             .args(["create", "-y", "--override-channels", "-c", "conda-forge", "-p"])
@@ -153,6 +154,23 @@ impl Package {
 
 fn chosen_minor() -> String {
     env::var("K8S").ok().filter(|version| !version.is_empty()).unwrap_or(DEFAULT_KUBERNETES.into())
+}
+
+/// With package lists of its own, so that it needs no root, installs nothing and starts no service.
+fn unpack_promtool_from_apt(folder: &Path) -> Result<()> {
+    const SCRIPT: &str = r#"
+set -e
+mkdir -p lists/partial cache
+apt="apt-get -qq -o Dir::State::Lists=$PWD/lists -o Dir::Cache=$PWD/cache"
+$apt update || true
+$apt download promtool || $apt download prometheus
+dpkg-deb -x ./*.deb root
+cp root/usr/bin/promtool "$1"
+"#;
+    let scratch = tempfile::tempdir_in(folder)?;
+    let output = Command::new("sh").current_dir(&scratch).args(["-c", SCRIPT, "sh"]).arg(folder).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
 }
 
 fn platform() -> Result<&'static str> {

@@ -14,6 +14,7 @@ pub mod objects;
 pub mod process;
 pub mod promises;
 pub mod proxy;
+pub mod reference;
 mod tls;
 pub mod wait;
 pub mod webhook;

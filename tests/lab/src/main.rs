@@ -23,6 +23,8 @@ struct Cli {
 enum Command {
     /// Keep a lab running to try things on
     Up,
+    /// Write the reference pages
+    Reference,
     /// Show decant at work
     Demo,
     /// Measure decant against the floor and kubectl drain
@@ -47,6 +49,12 @@ fn main() -> anyhow::Result<()> {
     let decant = std::path::absolute(cli.decant)?;
     match cli.command {
         Command::Up => playground::run(&decant),
+        Command::Reference => {
+            let pages = decant_lab::reference::pages(&decant)?;
+            Ok(pages
+                .into_iter()
+                .try_for_each(|(path, page)| std::fs::write(decant_lab::repository().join(path), page))?)
+        }
         Command::Demo => demo::run(&decant),
         Command::Bench(bench) => bench.run(&decant),
         Command::Chaos { seed, deletions, minutes } => {

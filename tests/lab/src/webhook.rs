@@ -1,4 +1,4 @@
-//! A real validating admission webhook for evictions, on loopback.
+//! A real validating admission webhook, on loopback.
 
 use std::sync::Arc;
 
@@ -24,16 +24,35 @@ pub enum Reply {
     Fail,
 }
 
+pub trait Judge: Fn(&str) -> Reply + Send + Sync + 'static {}
+
+impl<F: Fn(&str) -> Reply + Send + Sync + 'static> Judge for F {}
+
 /// Serves until it is dropped.
 pub struct Webhook(#[expect(dead_code, reason = "held for its drop")] Task);
 
 impl Lab {
     /// Puts `judge`, which gets the pod's name, before the evictions of a namespace. Returns once it is in force.
-    pub fn eviction_webhook(
-        &self,
-        namespace: &str,
-        judge: impl Fn(&str) -> Reply + Send + Sync + 'static,
-    ) -> Result<Webhook> {
+    pub fn eviction_webhook(&self, namespace: &str, judge: impl Judge) -> Result<Webhook> {
+        let scope = json!({
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/eviction"], "operations": ["CREATE"]}],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+        });
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{PROBE}/eviction");
+        self.webhook(namespace, scope, &path, &objects::object("policy/v1", "Eviction", namespace, PROBE), judge)
+    }
+
+    /// The same for writes to the Nodes that have the label `scene` with this value.
+    pub fn node_webhook(&self, scene: &str, judge: impl Judge) -> Result<Webhook> {
+        let scope = json!({
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes"], "operations": ["CREATE", "UPDATE"]}],
+            "objectSelector": {"matchLabels": {"scene": scene}},
+        });
+        let probe = objects::node(PROBE).with(json!({"metadata": {"labels": {"scene": scene}}}));
+        self.webhook(scene, scope, &format!("{}?dryRun=All", objects::NODES), &probe, judge)
+    }
+
+    fn webhook(&self, name: &str, scope: Value, probe_path: &str, probe: &Value, judge: impl Judge) -> Result<Webhook> {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
         let url = format!("https://{}", listener.local_addr()?);
         let (acceptor, judge) = (self.tls.acceptor()?, Arc::new(judge));
@@ -52,19 +71,18 @@ impl Lab {
             }
         });
         let configuration =
-            objects::object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", namespace);
-        self.api.create(&configuration.with(json!({"webhooks": [{
+            objects::object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", name);
+        let webhook = scope.with(json!({
             "name": "guard.example.com",
             "clientConfig": {"url": url, "caBundle": self.tls.authority_base64()},
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/eviction"], "operations": ["CREATE"]}],
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
-        }]})))?;
-        let path = format!("/api/v1/namespaces/{namespace}/pods/{PROBE}/eviction");
-        let probe = objects::object("policy/v1", "Eviction", namespace, PROBE);
+        }));
+        self.api.create(&configuration.with(json!({"webhooks": [webhook]})))?;
         let is_denied = || {
-            self.api.call("POST", &path, &probe).is_err_and(|error| error.to_string().contains("denied the request"))
+            self.api
+                .call("POST", probe_path, probe)
+                .is_err_and(|error| error.to_string().contains("denied the request"))
         };
         wait::until("the webhook to be in force", || Ok(is_denied().then_some(())))?;
         Ok(Webhook(server))

@@ -133,7 +133,7 @@ fn each_gate_holds_what_it_should() {
         ("drained unreachable", DONE),
         ("drained unreachable volumes", (DetachingVolumes, Some(Reason::WaitingForOutOfService), DRAIN)),
         ("drained unreachable volumes fenced", DONE),
-        ("drained unreachable volumes infrastructure", (DeletingInfrastructure, None, Act::Nothing)),
+        ("drained unreachable volumes infrastructure", (DeletingInfrastructure, None, DRAIN)),
         ("drained late-pods", (PreTerminateHooks, Some(Reason::LatePods), DRAIN)),
         ("drained infrastructure host-ended", DONE),
         ("keep paused pre-drain", (FindingNode, None, Act::LetGo)),
@@ -154,8 +154,10 @@ fn what_arrives_on_the_way_is_heeded() {
         ("drained pre-terminate", "released", (PreTerminateHooks, Some(Reason::Draining), DRAIN)),
         ("drained pre-terminate", "volumes", (PreTerminateHooks, Some(Reason::VolumesAttached), DRAIN)),
         ("drained pre-terminate", "keep", (PreTerminateHooks, Some(Reason::HookPresent), Act::LetGo)),
-        ("drained infrastructure", "keep", (DeletingInfrastructure, None, Act::Nothing)),
-        ("drained infrastructure", "paused host-ended", (DeletingInfrastructure, Some(Reason::Paused), Act::Nothing)),
+        ("drained infrastructure", "keep", (DeletingInfrastructure, None, DRAIN)),
+        ("drained infrastructure", "paused host-ended", (DeletingInfrastructure, Some(Reason::Paused), DRAIN)),
+        ("drained infrastructure", "released host-ended", (DeletingInfrastructure, None, DRAIN)),
+        ("drained infrastructure", "released excluded host-ended", DONE),
         ("drained infrastructure", "pre-terminate host-ended", DONE),
     ] {
         let mut world = world(before);

@@ -42,7 +42,7 @@ impl Container {
 pub fn run(archive: &Path) -> Result<()> {
     let started = Instant::now();
     println!("# Starting a control plane, and installing with kubectl apply -k config/");
-    let lab = Lab::start(Options { install: false, real_kubelet: true })?;
+    let lab = Lab::start(Options { install: false, real_kubelet: true, ..Options::default() })?;
     let image = install::apply(&lab)?;
     println!("# Starting containerd and a kubelet");
     let node = Node::start(&lab, archive)?;
