@@ -35,7 +35,7 @@ lint:
 
 generate: build
 	for kind in drainpolicies machines nodedrains; do $(TARGET)/debug/decant crds $$kind > crds/$$kind.yaml; done
-	for kind in machines nodedrains; do $(TARGET)/debug/decant crds $$kind > crds/$$kind.yaml; done
+	$(LAB) reference
 
 IMAGE ?= localhost/decant:dev
 TRIPLE ?= $(shell uname -m)-unknown-linux-gnu
