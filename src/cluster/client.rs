@@ -15,7 +15,10 @@ use hyper::body::Bytes;
 use kube::client::Body;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::{sync::RwLock, time::timeout};
+use tokio::{
+    sync::{RwLock, watch},
+    time::timeout,
+};
 
 use super::{Error, Refusal, Result, error::root_cause};
 use crate::telemetry::metrics::METRICS;
@@ -23,11 +26,16 @@ use crate::telemetry::metrics::METRICS;
 /// Longer than a webhook's default of 10 s, so that its own error comes back.
 const DEADLINE: Duration = Duration::from_secs(15);
 
+/// With more requests than this in flight, writes that nothing waits for give way.
+const BUSY: usize = 8;
+const LONGEST_GIVING_WAY: Duration = Duration::from_secs(3);
+
 #[derive(Clone)]
 pub struct Cluster {
     client: kube::Client,
     server: Arc<str>,
     fence: Option<Fence>,
+    in_flight: watch::Sender<usize>,
 }
 
 /// Lets writes through only while the leader's Lease is certain to be its own.
@@ -67,14 +75,39 @@ impl Fence {
     }
 }
 
+/// Counts a request as in flight until it is dropped.
+struct InFlight<'a>(&'a watch::Sender<usize>);
+
+impl<'a> InFlight<'a> {
+    fn new(count: &'a watch::Sender<usize>) -> Self {
+        count.send_modify(|count| *count += 1);
+        Self(count)
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}
+
 impl Cluster {
     pub(super) fn new(client: kube::Client, server: String) -> Self {
-        Self { client, server: server.into(), fence: None }
+        Self { client, server: server.into(), fence: None, in_flight: watch::Sender::new(0) }
     }
 
     /// The same cluster, with writes refused whenever `fence` is closed.
     pub fn behind(&self, fence: Fence) -> Self {
         Self { fence: Some(fence), ..self.clone() }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        *self.in_flight.borrow() > BUSY
+    }
+
+    /// Waits, for a while, until few requests are in flight. When a fleet drains, the API server is what is scarce.
+    pub(super) async fn give_way(&self) {
+        let _ = timeout(LONGEST_GIVING_WAY, self.in_flight.subscribe().wait_for(|count| *count <= BUSY)).await;
     }
 
     /// Whether this is the controller's client, rather than a command's.
@@ -90,6 +123,7 @@ impl Cluster {
             }
             _ => None,
         };
+        let _in_flight = InFlight::new(&self.in_flight);
         self.within_deadline(async { self.read_body(self.open(request).await?).await }).await
     }
 

@@ -106,6 +106,10 @@ impl Recorder {
         let mut backlog = self.backlog.lock().await;
         while let Some(event) = backlog.recv().await {
             limit.until_ready().await;
+            // Past half full, the backlog goes out whatever else is under way.
+            if backlog.len() < BACKLOG / 2 {
+                self.cluster.give_way().await;
+            }
             self.deliver(&event).await;
         }
     }

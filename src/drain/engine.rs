@@ -53,7 +53,7 @@ struct Standing<'a> {
 
 impl Controller for Engine<'_> {
     const NAME: &'static str = "drain";
-    const CONCURRENCY: usize = 48;
+    const CONCURRENCY: usize = 16;
     type Memory = Memory;
 
     async fn pass(&self, name: &str, memory: &mut Memory) -> Result<Next> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use chrono::TimeDelta;
 use serde_json::{Value, json};
 
 use super::marks::{self, Mark};
@@ -10,18 +11,25 @@ use crate::{
     cluster::{Caches, Controller, Custom, Next, Result, Store, objects::Node},
 };
 
+const LONGEST_PUT_OFF: TimeDelta = TimeDelta::seconds(5);
+
 pub struct NodeConditions<'a>(pub &'a Caches);
 
 impl Controller for NodeConditions<'_> {
     const NAME: &'static str = "node-conditions";
-    const CONCURRENCY: usize = 8;
-    type Memory = ();
+    const CONCURRENCY: usize = 2;
+    /// Since when a write has given way to more pressing ones.
+    type Memory = Option<Time>;
 
-    async fn pass(&self, name: &str, (): &mut ()) -> Result<Next> {
+    async fn pass(&self, name: &str, put_off_since: &mut Option<Time>) -> Result<Next> {
         let node = self.0.nodes.get(name).filter(|node| marks::owned(node).contains(&Mark::Conditions));
         if let Some(node) = node
             && let Some(conditions) = changes(&node, &self.0.drains_of(name), api::now())
         {
+            let now = api::now();
+            if self.0.cluster.is_busy() && now < *put_off_since.get_or_insert(now) + LONGEST_PUT_OFF {
+                return Ok(Next::At(now + TimeDelta::milliseconds(500)));
+            }
             self.0.nodes.patch_status(&node, json!({"conditions": conditions})).await?;
         }
         Ok(Next::Done)

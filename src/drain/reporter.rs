@@ -21,6 +21,8 @@ const PROGRESS_INTERVAL: TimeDelta = TimeDelta::seconds(1);
 /// Pods tend to go in bursts. Waiting out the burst saves a write, often the last one before `Drained`.
 const BURST: TimeDelta = TimeDelta::milliseconds(300);
 
+/// When a fleet drains, the API server is what is scarce, and progress can wait.
+const BUSY_BURST: TimeDelta = TimeDelta::seconds(3);
 /// An error's text may differ at every try, and each write wakes the node for another.
 const ERROR_INTERVAL: TimeDelta = TimeDelta::seconds(30);
 
@@ -85,9 +87,10 @@ impl Reporter {
         if new == old || (is_the_same_failure && now < notes.written_at + ERROR_INTERVAL) {
             notes.unwritten_since = None;
         } else {
-            let due = (*notes.unwritten_since.get_or_insert(now) + BURST).max(notes.written_at + PROGRESS_INTERVAL);
+            let gathering = if caches.cluster.is_busy() { BUSY_BURST } else { BURST };
+            let due = (*notes.unwritten_since.get_or_insert(now) + gathering).max(notes.written_at + PROGRESS_INTERVAL);
             if now < due && status::is_only_progress(&old, &new) {
-                write_at = Some(due);
+                write_at = Some(due.min(now + PROGRESS_INTERVAL));
             } else {
                 caches.drains.set_status(drain, &new).await?;
                 (notes.written_at, notes.unwritten_since) = (now, None);

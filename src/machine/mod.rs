@@ -80,7 +80,7 @@ pub async fn run(caches: &Caches, max_preserved: usize) {
 
 impl Controller for Machines<'_> {
     const NAME: &'static str = "machine";
-    const CONCURRENCY: usize = 24;
+    const CONCURRENCY: usize = 12;
     type Memory = deletion::Memory;
 
     async fn pass(&self, name: &str, memory: &mut deletion::Memory) -> Result<Next> {

@@ -25,9 +25,11 @@ use crate::{
     telemetry::metrics::METRICS,
 };
 
-/// Each request in flight is a connection. The limit for one node keeps a slow webhook from using them all.
-const MOST_IN_FLIGHT: usize = 96;
-const MOST_PER_NODE: usize = 32;
+/// Each request in flight is a connection, and more of them only make the API server slower.
+const MOST_IN_FLIGHT: usize = 24;
+const MOST_PER_NODE: usize = 16;
+/// A request that takes longer is waiting for a webhook, and gives up its slot so that it delays no other node.
+const LONGEST_SLOT: Duration = Duration::from_secs(2);
 /// The API server sleeps 500 ms when two evictions race to charge one budget, so they take turns. This bounds a turn.
 const LONGEST_TURN: Duration = Duration::from_millis(100);
 
@@ -126,14 +128,18 @@ impl Flights {
                 Some(turn) => Some(turn.lock().await),
                 None => None,
             };
-            let _slot = airspace.slots.acquire().await;
+            let slot = airspace.slots.acquire().await;
             if withdrawn.swap(true, Ordering::AcqRel) {
                 return;
             }
             let mut request = Box::pin(airspace.remove(&pod, &node, terms));
-            let early = timeout(LONGEST_TURN, &mut request).await;
+            let mut answer = timeout(LONGEST_TURN, &mut request).await;
             drop(turn);
-            let answer = match early {
+            if answer.is_err() {
+                answer = timeout(LONGEST_SLOT, &mut request).await;
+            }
+            drop(slot);
+            let answer = match answer {
                 Ok(answer) => answer,
                 Err(_) => request.await,
             };

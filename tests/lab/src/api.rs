@@ -1,16 +1,21 @@
 //! The API server as paths and JSON. It shares no code with decant, whose work it is there to check.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use crate::{RUNTIME, objects};
+
+/// More requests at once would each cost a new connection, whose handshakes would then be what is measured.
+pub const CONNECTIONS: usize = 16;
 
 #[derive(Clone)]
 pub struct Api {
     pub(crate) client: kube::Client,
+    slots: Arc<Semaphore>,
 }
 
 pub enum Seen {
@@ -46,7 +51,7 @@ impl Api {
             let kubeconfig = kube::config::Kubeconfig::read_from(kubeconfig)?;
             let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
             (config.default_retry, config.proxy_url) = (false, None);
-            Ok(Self { client: config.try_into()? })
+            Ok(Self { client: config.try_into()?, slots: Arc::new(Semaphore::new(CONNECTIONS)) })
         })
     }
 
@@ -56,6 +61,7 @@ impl Api {
         let body = if body.is_null() { Vec::new() } else { serde_json::to_vec(body)? };
         let request =
             http::Request::builder().method(method).uri(path).header("content-type", content_type).body(body)?;
+        let _slot = self.slots.acquire().await?;
         Ok(tokio::time::timeout(Duration::from_secs(60), self.client.request(request)).await??)
     }
 
@@ -86,7 +92,7 @@ impl Api {
     pub fn call_all(&self, calls: impl IntoIterator<Item = (&'static str, String, Value)>) -> Result<()> {
         let calls = futures::stream::iter(calls)
             .map(|(method, path, body)| async move { self.send(method, &path, &body).await.map(drop) });
-        block_on(calls.buffer_unordered(16).try_collect())
+        block_on(calls.buffer_unordered(CONNECTIONS).try_collect())
     }
 
     pub fn patch(&self, path: &str, patch: &Value) -> Result<Value> {

@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Instant};
 
 use anyhow::{Result, bail, ensure};
 use decant_lab::{
-    api::{Api, Seen, block_on},
+    api::{Api, CONNECTIONS, Seen, block_on},
     audit,
     objects::{self, DRAINS, MACHINES, Object},
     wait::PATIENCE,
@@ -126,6 +126,8 @@ fn decant(stage: &Stage, contender: Contender) -> Result<f64> {
 fn floor(stage: &Stage) -> Result<f64> {
     let lab = stage.lab;
     let peer = Api::new(&lab.kubeconfig_for(&lab.server, &lab.user_token("peer"))?)?;
+    // Like decant, it has its connections open beforehand.
+    peer.call_all((0..CONNECTIONS).map(|_| ("GET", "/version".to_owned(), Value::Null)))?;
     let pods = lab.api.list(&stage.pods())?;
     let on = |node: &Value| pods.iter().filter(|pod| pod["spec"]["nodeName"] == node.name()).collect::<Vec<_>>();
     let evict = async |pod: &Value| {
