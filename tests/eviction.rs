@@ -4,10 +4,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::support::*;
 
-fn tolerant() -> Value {
-    template(spec(json!({"tolerations": [{"operator": "Exists"}]})))
-}
-
 #[test]
 fn daemon_mirror_skipped_and_finished_pods_stay_and_all_others_go() {
     let s = Scene::shared();
@@ -212,7 +208,10 @@ fn a_webhook_that_fails_once_only_delays_the_drain() {
 fn a_pod_that_keeps_returning_is_not_churned() {
     let s = Scene::shared();
     let node = s.node("a");
-    let deployment = s.workload("Deployment", "sticky", 1, tolerant().with(template(annotated(STOP_MS, "1500"))));
+    let deployment =
+        s.workload("Deployment", "sticky", 1, template(spec(json!({"tolerations": [{"operator": "Exists"}]}))));
+    // The first pod lingers, so that the node is not empty for a moment before the second comes.
+    let first = s.patch(&s.pods("sticky")[0], finalizers(&["example.com/hold"]));
     let drain = s.drain(&node, none());
     let blocker = s.blocker(&drain, "KeepsReturning");
     assert_eq!(blocker["needsAction"], true);
@@ -223,6 +222,7 @@ fn a_pod_that_keeps_returning_is_not_churned() {
     });
     assert!((evictions[1].received - evictions[0].received).num_seconds() >= 5);
 
+    s.patch(&first, finalizers(&[]));
     s.patch(&deployment, template(labelled("decant.dev/drain", "skip")));
     s.reports(&drain, "Drained");
 }

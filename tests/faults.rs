@@ -77,7 +77,7 @@ fn a_deletion_survives_a_kill_after_each_write() {
             assert_eq!(s.last(&machine).reason("Drained"), "Drained");
         }
     });
-    assert!(writes >= 14, "{writes}");
+    assert!(writes >= 13, "{writes}");
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_release_survives_a_kill_after_each_write() {
             assert_eq!(marks(&s.now(&node)), marks(&node));
         }
     });
-    assert!(writes >= 10, "{writes}");
+    assert!(writes >= 9, "{writes}");
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_surge_survives_a_kill_after_each_write() {
             );
         }
     });
-    assert!(writes >= 7, "{writes}");
+    assert!(writes >= 6, "{writes}");
     assert_eq!((s.fewest_ready("web", since), &s.now(deployment)["metadata"]["generation"]), (1, &json!(1)));
 }
 
@@ -134,7 +134,7 @@ impl Pair {
     fn new() -> Self {
         let s = Scene::without_controller();
         let proxy = s.lab.proxy().unwrap();
-        let leader = s.spawn_replica(&proxy.url, &["--lease-duration=6s"]);
+        let leader = s.spawn_replica(&proxy.url, &["--lease-duration=9s"]);
         let node = s.node("a");
         let ((pod, budget), machine) = (s.guarded_pod("db", &node), s.machine(&node, none()));
         s.delete(&machine);

@@ -130,7 +130,7 @@ fn a_window_that_opens_wakes_its_queue() {
     // A lab of its own has no other event to do the waking.
     let s = Scene::own();
     let node = s.node("a");
-    let opens = (chrono::Utc::now() + chrono::TimeDelta::seconds(68)).with_second(0).unwrap();
+    let opens = (chrono::Utc::now() + chrono::TimeDelta::seconds(72)).with_second(0).unwrap();
     let local = opens + chrono::TimeDelta::minutes(330);
     policy(
         &s,
@@ -154,7 +154,7 @@ fn rules_set_each_pods_action_and_wave_after_the_eviction_delay() {
         {"selector": app("web"), "action": "Surge"},
         {"action": "Skip"},
     ]);
-    let policy = policy(&s, json!({"rules": rules, "evictionDelay": "2s"}));
+    let policy = policy(&s, json!({"rules": rules, "evictionDelay": "1h"}));
     let node = s.node("a");
     s.workload("Deployment", "web", 1, none());
     s.budget("web", json!({"minAvailable": 1}), 1);
@@ -169,6 +169,7 @@ fn rules_set_each_pods_action_and_wave_after_the_eviction_delay() {
 
     let drain = s.drain(&node, none());
     s.until(&drain, |drain| drain.message("Drained").contains("evictionDelay"));
+    s.patch(&policy, spec(json!({"evictionDelay": "2s"})));
     s.gone(&web);
     s.patch_status(&job, json!({"phase": "Succeeded"}));
     s.reports(&drain, "Drained");

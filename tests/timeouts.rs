@@ -25,7 +25,7 @@ fn a_slow_drain_warns_once_then_times_out_and_keeps_trying() {
 
     s.delete(&budget);
     s.reports(&drain, "Drained");
-    assert_eq!(timed_out(&s, &node), None);
+    s.wait("the gauge to go", || timed_out(&s, &node).is_none().then_some(()));
     assert_eq!([s.events(&node, "DrainThresholdExceeded").len(), s.events(&node, "DrainFailed").len()], [1, 1]);
 }
 

@@ -1,7 +1,4 @@
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
@@ -61,8 +58,7 @@ impl NeedsDrain {
         let verdict = host_config::decide(&self.actions, change.as_ref(), on_hazard)
             .map_err(|error| Failure::BadInput(format!("{error}; give both --old and --new")))?;
         if let Verdict::Waived(hazards) = &verdict {
-            // With standard error closed, the reason still says it.
-            let _ = writeln!(std::io::stderr(), "warning: skipping a drain although {}", text::one_line(hazards));
+            output::note(&format!("warning: skipping a drain although {hazards}"));
         }
         output::print(&Answer::from(verdict).render(self.output)?)
     }

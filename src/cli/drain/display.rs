@@ -120,10 +120,11 @@ impl Display {
 /// What is unfinished stays on the screen, since it says why.
 impl Drop for Display {
     fn drop(&mut self) {
-        if let Self::Live { bars, .. } = self
+        if let Self::Live { screen, bars, .. } = self
             && !bars.is_empty()
         {
-            bars.values().for_each(ProgressBar::abandon);
+            // The echo of Ctrl-C has moved the cursor, so one more drawing would land a line too low.
+            screen.set_draw_target(ProgressDrawTarget::hidden());
             bars.clear();
             let _ = output::print("\n");
         }

@@ -89,7 +89,9 @@ impl Attempts {
             let leaving = present.get(uid).is_none_or(|pod| pod.meta.is_deleting());
             if leaving && !record.has_left && (record.in_flight.is_some() || record.last.is_some()) {
                 record.has_left = true;
-                self.evicted.extend(record.kin.iter().map(|kin| (kin.clone(), (now, record.returns))));
+                // The server's own time, where the pod still shows it, does not depend on how late the watch is.
+                let at = present.get(uid).and_then(|pod| pod.terminating_since()).unwrap_or(now);
+                self.evicted.extend(record.kin.iter().map(|kin| (kin.clone(), (at, record.returns))));
             }
             present.contains_key(uid)
         });

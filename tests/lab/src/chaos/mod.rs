@@ -164,7 +164,7 @@ impl<'a> Round<'a> {
     fn play(&self, replicas: &mut Replicas, rng: &mut Rng) -> Result<Vec<&'static str>> {
         let (api, mut met) = (&self.lab.api, Vec::new());
         let since = api.revision()?;
-        // Its scheduler has no node controller to keep replacements off a dead node.
+        // The lab has no node controller to keep replacements off a dead node.
         for host in self.hosts.iter().filter(|host| host.story == Story::Unreachable) {
             let taints = [host.node["spec"]["taints"][0].clone(), json!({"key": "dead", "effect": "NoSchedule"})];
             api.patch(&host.node.path(), &json!({"spec": {"taints": taints}}))?;
