@@ -63,6 +63,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
+          # From docs/performance.md. The limit leaves room for hundreds of drains at once.
           resources:
             requests: {cpu: 10m, memory: 64Mi}
             limits: {memory: 512Mi}

@@ -177,7 +177,8 @@ fn idle(lab: &Lab, controller: &Controller) -> Result<f64> {
 /// Returns its peak memory, and stops it.
 fn relist_and_delete(lab: &Lab, controller: &Controller, n: usize) -> Result<f64> {
     let (name, since) = (format!("node-{n:04}"), chrono::Utc::now());
-    // After a restart, the API server can resume no watch from before it.
+    // After a restart, the API server can resume no watch from before the last write.
+    lab.api.create(&objects::namespace(&name))?;
     lab.stop_api_server();
     lab.start_api_server()?;
     let is_relist = |request: &audit::Request| request.is("list", "nodes") && request.succeeded();
