@@ -28,21 +28,7 @@ pub fn at(seconds: i64) -> Time {
 
 /// A JSON merge patch.
 pub fn merge(base: &mut Value, patch: Value) {
-    match patch {
-        Value::Object(fields) => {
-            if !base.is_object() {
-                *base = json!({});
-            }
-            for (key, value) in fields {
-                if value.is_null() {
-                    base.as_object_mut().unwrap().remove(&key);
-                } else {
-                    merge(&mut base[key], value);
-                }
-            }
-        }
-        other => *base = other,
-    }
+    json_patch::merge(base, &patch);
 }
 
 pub fn object<T: DeserializeOwned>(name: &str, base: Value, fields: Value) -> T {

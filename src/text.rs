@@ -1,6 +1,8 @@
 //! Shaping text for messages and names.
 
-use std::fmt::Display;
+use std::{fmt::Display, hash::Hasher};
+
+use fnv::FnvHasher;
 
 /// Cuts `text` to at most `limit` bytes, marking the cut.
 pub fn shorten(text: &str, limit: usize) -> String {
@@ -40,12 +42,14 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
-/// A digest for object names. It is stored in the cluster, so it must never change: FNV-1a, which `std` does not offer.
+/// A digest for object names. It is stored in the cluster, so it must never change, as `std`'s hasher may.
 pub fn digest(parts: &[&str]) -> String {
-    let bytes = parts.iter().flat_map(|part| part.bytes().chain([0]));
-    let hash =
-        bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
-    format!("{:010x}", hash >> 24)
+    let mut hasher = FnvHasher::default();
+    for part in parts {
+        hasher.write(part.as_bytes());
+        hasher.write_u8(0);
+    }
+    format!("{:010x}", hasher.finish() >> 24)
 }
 
 /// A valid object name of `stem`, cut as needed, and `suffix`.

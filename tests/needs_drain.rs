@@ -1,5 +1,4 @@
 //! `decant needs-drain`, through the binary. No cluster is involved.
-#![cfg(test)]
 
 use std::process::Command;
 

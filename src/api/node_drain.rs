@@ -204,6 +204,12 @@ pub struct PodCounts {
     pub remaining: i32,
 }
 
+impl PodCounts {
+    pub(crate) fn gone(self) -> u32 {
+        self.total.saturating_sub(self.remaining).try_into().unwrap_or_default()
+    }
+}
+
 /// A pod in the way.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -282,6 +288,11 @@ impl NodeDrain {
 
     pub(crate) fn is_overdue(&self, now: Time) -> bool {
         !self.is_finished() && self.deadline().is_some_and(|deadline| now >= deadline)
+    }
+
+    /// Whether pods that were bound after it finished have still to go.
+    pub(crate) fn has_late_pods(&self) -> bool {
+        self.is_finished() && self.status.as_ref().and_then(|status| status.pods).is_some_and(|pods| pods.remaining > 0)
     }
 
     pub(crate) fn blockers(&self) -> &[Blocker] {

@@ -10,10 +10,7 @@ use super::{
 };
 use crate::{
     api::{Machine, MachineSpec, names},
-    cluster::{
-        Caches, Custom,
-        objects::{Node, index},
-    },
+    cluster::{Caches, Custom, objects::Node},
 };
 
 #[derive(clap::Args)]
@@ -90,8 +87,7 @@ fn reason_to_skip(caches: &Caches, node: &Node) -> Outcome<Option<String>> {
     {
         return Ok(Some(format!("another Machine owns it ({key}: {owner})")));
     }
-    let keys = [index::node(node.name())].into_iter().chain(node.spec.provider_id.as_deref().map(index::provider));
-    if let Some(machine) = keys.flat_map(|key| caches.machines.find(key)).next() {
+    if let Some(machine) = caches.machines_naming(Some(node.name()), node.spec.provider_id.as_deref()).first() {
         return Ok(Some(format!("Machine {} already names it", machine.name())));
     }
     match caches.machines.get(node.name()) {

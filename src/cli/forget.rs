@@ -7,13 +7,14 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::{
-    Connection, controller_runs,
+    Connection,
+    attendance::Attendance,
     failure::{Failure, Outcome},
-    output, release, retrying, targets,
+    output, release, targets,
 };
 use crate::{
     api::{Machine, NodeDrain, names},
-    cluster::{Caches, Custom, Result, Store},
+    cluster::{Caches, Custom, Result, Store, retrying},
     drain,
     pods::blocker,
     request::{self, Requester},
@@ -110,11 +111,11 @@ impl Forget {
         let lingering =
             || drains.iter().filter(|drain| current(&caches.drains, drain).is_some_and(|drain| drain.has_finalizer()));
         let mut waits_for = "see decant status".to_owned();
-        let is_attended = controller_runs(caches).await == Some(true);
+        let is_attended = Attendance::check(caches).await == Attendance::Running;
         let released = timeout(PATIENCE, async {
             // A running controller may have an eviction in flight, which only it knows of.
             if is_attended {
-                super::watching(&caches.drains, caches.drains.until(|| lingering().next().is_none())).await;
+                caches.drains.follow_during(caches.drains.until(|| lingering().next().is_none())).await;
                 return Ok(());
             }
             for node in &nodes {

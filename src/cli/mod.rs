@@ -1,13 +1,14 @@
-//! The command line. Each command has a file; `failure`, `flags`, `output` and `targets` are what they share.
+//! The command line. Each command has a module; `attendance`, `failure`, `flags`, `output`, `targets` and `via` are what
+//! they share.
 
 mod adopt;
+mod attendance;
 mod completions;
 mod crds;
 mod drain;
 mod failure;
 mod flags;
 mod forget;
-mod gauges;
 mod needs_drain;
 mod output;
 mod plan;
@@ -23,8 +24,8 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::failure::{Failure, Outcome};
 use crate::{
-    api::{self, names},
-    cluster::{self, Cached, Caches, Cluster, Query, Store, objects::Lease},
+    api::names,
+    cluster::{self, Caches, Cluster},
 };
 
 /// Takes Kubernetes nodes out of service.
@@ -86,41 +87,6 @@ impl Connection {
     async fn caches(&self) -> Outcome<Caches> {
         Ok(Caches::new(&self.open().await?, &self.namespace))
     }
-}
-
-/// Whether a controller holds the leader's Lease. `None` if that cannot be told, as without the right to read it.
-async fn controller_runs(caches: &Caches) -> Option<bool> {
-    let lease =
-        caches.cluster.get::<Lease>(&Query::LEASES.within(&caches.namespace), names::LEADER_LEASE).await.ok()?;
-    Some(lease.is_some_and(|lease| lease.looks_alive(api::now())))
-}
-
-/// Runs `work` while `store` is kept current.
-async fn watching<T: Cached, R>(store: &Store<T>, work: impl Future<Output = R>) -> R {
-    let follow = async {
-        store.follow().await;
-        std::future::pending().await
-    };
-    tokio::select! {
-        biased;
-        result = work => result,
-        never = follow => never,
-    }
-}
-
-/// Runs a write again when it loses a race. The failed write has read the object afresh.
-async fn retrying<T>(write: impl AsyncFn() -> cluster::Result<T>) -> cluster::Result<T> {
-    for _ in 0..10 {
-        match write().await {
-            Err(error) if error.is_stale() => {}
-            other => return other,
-        }
-    }
-    write().await
-}
-
-fn no_controller(caches: &Caches) -> String {
-    format!("no decant controller is running in namespace {}", caches.namespace)
 }
 
 /// The command line, under the name by which it was called.

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{
     failure::{Failure, Outcome},
-    output,
+    output::{self, Format},
 };
 use crate::{
     host_config::{self, Action, Change, OnHazard, Verdict},
@@ -26,16 +26,9 @@ pub struct NeedsDrain {
     /// Answer no-drain, with a warning, for a change to the registries that is not safe
     #[arg(long)]
     allow_registry_change: bool,
-    /// How to print the answer
-    #[arg(long, short, value_enum, default_value = "text", ignore_case = true, value_name = "FORMAT")]
-    output: Format,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Yaml,
+    /// Print for programs
+    #[arg(long, short, ignore_case = true, value_name = "FORMAT")]
+    output: Option<Format>,
 }
 
 #[derive(Serialize)]
@@ -60,7 +53,15 @@ impl NeedsDrain {
         if let Verdict::Waived(hazards) = &verdict {
             output::note(&format!("warning: skipping a drain although {hazards}"));
         }
-        output::print(&Answer::from(verdict).render(self.output)?)
+        let answer = Answer::from(verdict);
+        match self.output {
+            Some(format) => format.print(&answer),
+            None => output::print(&format!(
+                "{}\n{}\n",
+                if answer.drain_required { "drain" } else { "no-drain" },
+                answer.reason
+            )),
+        }
     }
 }
 
@@ -72,19 +73,5 @@ impl From<Verdict> for Answer {
             Verdict::Waived(hazards) => (false, format!("--allow-registry-change allows it: {hazards}")),
         };
         Self { drain_required, reason: text::one_line(&reason) }
-    }
-}
-
-impl Answer {
-    fn render(&self, format: Format) -> Outcome<String> {
-        match format {
-            Format::Text => {
-                Ok(format!("{}\n{}\n", if self.drain_required { "drain" } else { "no-drain" }, self.reason))
-            }
-            Format::Json => serde_json::to_string(self)
-                .map(|json| json + "\n")
-                .map_err(|error| Failure::NotDone(format!("cannot write JSON: {error}"))),
-            Format::Yaml => output::yaml(self),
-        }
     }
 }

@@ -3,9 +3,10 @@
 use kube::ResourceExt;
 
 use super::{
-    Connection, controller_runs,
+    Connection,
+    attendance::{self, Attendance},
     failure::{Failure, Outcome},
-    flags, no_controller, output,
+    flags, output,
     targets::{self, Targets},
     via::{Verb, Via},
 };
@@ -60,12 +61,15 @@ impl Release {
                 caches.drains.get(old.name()).is_some_and(|drain| drain.uid() == old.uid() && drain.has_finalizer())
             })
         };
-        if lingering().next().is_some() && controller_runs(&caches).await == Some(false) {
-            return Err(Failure::NotDone(format!("{}; the nodes are restored once one is", no_controller(&caches))));
+        if lingering().next().is_some() && Attendance::check(&caches).await == Attendance::Absent {
+            return Err(Failure::NotDone(format!(
+                "{}; the nodes are restored once one is",
+                attendance::absence(&caches)
+            )));
         }
         let restored =
             tokio::time::timeout(self.wait_timeout.std(), caches.drains.until(|| lingering().next().is_none()));
-        super::watching(&caches.drains, restored).await.map_err(|_| {
+        caches.drains.follow_during(restored).await.map_err(|_| {
             let nodes = text::list(lingering().map(|drain| &drain.spec.node_name), 5);
             Failure::NotDone(format!(
                 "{nodes} not restored after {}, and the release goes on; see decant status",

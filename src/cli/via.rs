@@ -6,15 +6,16 @@ use futures::future::join_all;
 use serde_json::json;
 
 use super::{
-    controller_runs,
+    attendance::Attendance,
     failure::{Failure, Outcome},
-    no_controller, output, retrying, watching,
+    output,
 };
 use crate::{
     api::{Duration, EventReason, names},
     cluster::{
         Caches, Event, Query, Store,
         objects::{Node, Readiness},
+        retrying,
     },
 };
 
@@ -60,9 +61,7 @@ impl Via {
         limit: Option<Duration>,
     ) -> Option<Outcome> {
         let value = format!("{verb}-{}", self.via.and(self.id.as_ref())?);
-        if controller_runs(caches).await == Some(false) {
-            output::note(&format!("warning: {}; nothing happens until one is", no_controller(caches)));
-        }
+        Attendance::check_and_warn(caches).await;
         let outcomes = join_all(nodes.iter().map(|node| ask(caches, node, verb, &value, limit))).await;
         caches.events.flush().await;
         let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).map(Failure::into_message).collect();
@@ -95,7 +94,7 @@ async fn ask(caches: &Caches, asked: &Node, verb: Verb, value: &str, limit: Opti
     let Some(limit) = limit else { return output::line(&format!("{name}: requested {value}")) };
 
     let is_settled = store.until(|| current().is_none_or(|node| is_answered(&node) || !is_asked(&node)));
-    if watching(&store, tokio::time::timeout(limit.std(), is_settled)).await.is_err() {
+    if store.follow_during(tokio::time::timeout(limit.std(), is_settled)).await.is_err() {
         let why = format!(
             "has no answer to {value} after {limit}; see decant status, and check that the controller has --annotation-protocols openshift"
         );

@@ -143,6 +143,12 @@ impl Caches {
         drains
     }
 
+    /// The Machines that name a Node, by its name or by its providerID. One that does both comes twice.
+    pub fn machines_naming(&self, node: Option<&str>, provider_id: Option<&str>) -> Vec<Arc<Machine>> {
+        let keys = node.map(index::node).into_iter().chain(provider_id.map(index::provider));
+        keys.flat_map(|key| self.machines.find(key)).collect()
+    }
+
     /// The stored objects that cannot be read, with their kinds.
     pub fn undecodable(&self) -> Vec<(&'static str, Arc<Undecodable>)> {
         let kinds = [

@@ -1,26 +1,16 @@
 //! Sending one request: with a deadline, and only while it is safe to write.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use futures::{AsyncBufRead, TryStreamExt};
 use http::{Method, Request, Response, header::RETRY_AFTER};
 use http_body_util::BodyExt;
 use hyper::body::Bytes;
 use kube::client::Body;
-use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::{
-    sync::{RwLock, watch},
-    time::timeout,
-};
+use tokio::{sync::watch, time::timeout};
 
-use super::{Error, Refusal, Result, error::root_cause};
+use super::{Error, Fence, Refusal, Result, error::root_cause};
 use crate::telemetry::metrics::METRICS;
 
 /// Longer than a webhook's default of 10 s, so that its own error comes back.
@@ -36,43 +26,6 @@ pub struct Cluster {
     server: Arc<str>,
     fence: Option<Fence>,
     in_flight: watch::Sender<usize>,
-}
-
-/// Lets writes through only while the leader's Lease is certain to be its own.
-#[derive(Clone, Default)]
-pub struct Fence {
-    open_until: Arc<Mutex<Option<Instant>>>,
-    sealed: Arc<AtomicBool>,
-    /// Each write in flight holds this for reading.
-    writing: Arc<RwLock<()>>,
-}
-
-impl Fence {
-    pub(super) fn open_until(&self, until: Instant) {
-        *self.open_until.lock() = Some(until);
-    }
-
-    pub(super) fn closes_at(&self) -> Option<Instant> {
-        *self.open_until.lock()
-    }
-
-    pub(super) fn close(&self) {
-        *self.open_until.lock() = None;
-    }
-
-    /// Lets no more writes through, whatever becomes of the Lease.
-    pub fn seal(&self) {
-        self.sealed.store(true, Ordering::Relaxed);
-    }
-
-    /// Returns when no write is in flight.
-    pub async fn quiet(&self) {
-        drop(self.writing.write().await);
-    }
-
-    fn is_open(&self) -> bool {
-        !self.sealed.load(Ordering::Relaxed) && self.closes_at().is_some_and(|until| Instant::now() < until)
-    }
 }
 
 /// Counts a request as in flight until it is dropped.
@@ -117,10 +70,7 @@ impl Cluster {
 
     pub(super) async fn send(&self, request: Request<Vec<u8>>) -> Result<Bytes> {
         let _writing = match &self.fence {
-            Some(fence) if request.method() != Method::GET => {
-                let writing = fence.writing.try_read().ok().filter(|_| fence.is_open());
-                Some(writing.ok_or(Error::NotLeader)?)
-            }
+            Some(fence) if request.method() != Method::GET => Some(fence.pass().ok_or(Error::NotLeader)?),
             _ => None,
         };
         let _in_flight = InFlight::new(&self.in_flight);

@@ -79,6 +79,11 @@ impl Error {
         self.code() == Some(403)
     }
 
+    /// RBAC refused. A webhook may answer 403 as well, and granting rights would not help with that.
+    pub fn is_missing_right(&self) -> bool {
+        self.refusal().is_some_and(|refusal| refusal.code == 403 && refusal.message.contains(" is forbidden: User "))
+    }
+
     /// The server says that the named object does not exist. A bare 404 says nothing of the sort: it comes from a
     /// missing kind, or a load balancer that has lost its way.
     pub fn is_gone(&self) -> bool {

@@ -27,6 +27,9 @@ const LONGEST_RETRY: Duration = Duration::from_mins(1);
 const FREE_CONFLICTS: u32 = 5;
 /// Deadlines are wall-clock times. Looking again this often bounds the harm of a clock that is stepped.
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);
+/// How often a status that reports an error may be written again. The error's text may differ at every try, and each
+/// write wakes its key past the backoff.
+pub const ERROR_REWRITE_INTERVAL: chrono::TimeDelta = chrono::TimeDelta::seconds(30);
 
 pub trait Controller {
     const NAME: &'static str;

@@ -49,6 +49,19 @@ impl<T: Cached> Store<T> {
         self.follow_from(Freshness::Current).await;
     }
 
+    /// Runs `work`, and keeps the store current meanwhile.
+    pub async fn follow_during<R>(&self, work: impl Future<Output = R>) -> R {
+        let follow = async {
+            self.follow().await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            result = work => result,
+            never = follow => never,
+        }
+    }
+
     async fn follow_from(&self, mut freshness: Freshness) {
         let mut must_list = !self.is_loaded();
         let mut pause = FIRST_PAUSE;

@@ -5,55 +5,13 @@ use std::sync::Arc;
 
 use http::Request;
 use kube::{
-    Resource, ResourceExt,
+    ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{
-    Cached, Cluster, Error, Identity, Query, Result, Store,
-    mirror::key,
-    objects::{Metadata, Pod},
-};
-use crate::api::{Time, Uid};
-
-/// One of decant's own kinds.
-pub trait Custom: Cached + Resource<DynamicType = ()> + Serialize {
-    fn is_deleting(&self) -> bool {
-        self.meta().deletion_timestamp.is_some()
-    }
-
-    /// Whether it has decant's finalizer for its kind.
-    fn has_finalizer(&self) -> bool
-    where
-        Self: Finalized,
-    {
-        self.finalizers().iter().any(|finalizer| finalizer == Self::FINALIZER)
-    }
-
-    fn name(&self) -> &str {
-        self.identity().name
-    }
-
-    fn id(&self) -> Uid {
-        self.identity().uid.into()
-    }
-
-    fn created(&self) -> Time {
-        let seconds = self.meta().creation_timestamp.as_ref().map(|time| time.0.as_second());
-        Time::from_timestamp(seconds.unwrap_or_default(), 0).unwrap_or_default()
-    }
-
-    fn is_annotated(&self, spellings: &[&str]) -> bool {
-        spellings.iter().any(|key| self.annotations().contains_key(*key))
-    }
-}
-
-/// One of decant's kinds whose deletion it has to see.
-pub trait Finalized: Custom {
-    const FINALIZER: &str;
-}
+use super::{Cached, Custom, Error, Finalized, Identity, Result, Store, mirror::key, objects::Metadata};
 
 impl<T: Cached> Store<T> {
     /// Fails with a conflict if the name is taken.
@@ -159,36 +117,14 @@ fn with_version(object: &impl Cached, mut patch: Value) -> Value {
     patch
 }
 
-/// How a pod is made to go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Removal {
-    Evict,
-    /// Bypasses disruption budgets.
-    Delete,
-}
-
-impl Cluster {
-    /// Evicts or deletes the pod with this UID. `grace` is in seconds; `None` is the pod's own.
-    pub async fn remove_pod(&self, pod: &Pod, removal: Removal, grace: Option<i64>) -> Result<()> {
-        let Identity { namespace, name, uid, .. } = pod.identity();
-        let options = DeleteParams {
-            grace_period_seconds: grace.and_then(|grace| grace.try_into().ok()),
-            preconditions: Some(Preconditions { uid: Some(uid.to_owned()), resource_version: None }),
-            ..DeleteParams::default()
-        };
-        let requests = Query::PODS.requests(namespace);
-        let request = match removal {
-            Removal::Delete => requests.delete(name, &options)?,
-            Removal::Evict => {
-                let eviction = json!({
-                    "apiVersion": "policy/v1",
-                    "kind": "Eviction",
-                    "metadata": {"name": name, "namespace": namespace},
-                    "deleteOptions": options,
-                });
-                requests.create_subresource("eviction", name, &PostParams::default(), serde_json::to_vec(&eviction)?)?
-            }
-        };
-        self.send(request).await.map(drop)
+/// Runs a write again when it loses a race. The failed write has read the object afresh. For commands: a
+/// controller's queue does this for it.
+pub async fn retrying<T>(write: impl AsyncFn() -> Result<T>) -> Result<T> {
+    for _ in 0..10 {
+        match write().await {
+            Err(error) if error.is_stale() => {}
+            other => return other,
+        }
     }
+    write().await
 }

@@ -7,10 +7,10 @@ use chrono::TimeDelta;
 use super::{
     admission::Admission,
     evict::{Evictor, Progress, Rooms, Site},
+    marking,
     orders::{Orders, orders},
-    release,
     reporter::Reporter,
-    roster::Roster,
+    roster::{self, Roster},
     status::{Held, Report},
 };
 use crate::{
@@ -130,7 +130,7 @@ impl<'a> Engine<'a> {
                     .await?;
             memory
                 .keeps_cordon
-                .extend(unread.iter().map(|drain| (drain.id(), release::keeps_cordon(drain, crd_is_going))));
+                .extend(unread.iter().map(|drain| (drain.id(), roster::keeps_cordon(drain, crd_is_going))));
         }
         Ok(!(roster.without_finalizer.is_empty() && roster.untied.is_empty() && unread.is_empty()))
     }
@@ -145,7 +145,7 @@ impl<'a> Engine<'a> {
         }
 
         let marked =
-            release::mark(self.caches, node, &roster.wanted_meanwhile(node, self.caches), &roster.holders).await;
+            marking::mark(self.caches, node, &roster.wanted_meanwhile(node, self.caches), &roster.holders).await;
         let now = api::now();
         let policies = Policies::new(self.caches);
         let delay = policies.first_eviction(node).filter(|(at, _)| now < *at);
@@ -261,7 +261,7 @@ impl<'a> Engine<'a> {
         let leaving: Vec<_> = roster.leaving_from(node).cloned().collect();
         let wanted =
             roster.wanted_after(node, self.caches, |drain| memory.keeps_cordon.get(&drain.id()) == Some(&true));
-        let released = release::mark(self.caches, node, &wanted, &leaving).await?
+        let released = marking::mark(self.caches, node, &wanted, &leaving).await?
             || self.let_go(node.name(), leaving.iter()).await?;
         Ok(if released { Next::Now } else { Next::OnChange })
     }

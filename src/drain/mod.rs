@@ -7,11 +7,12 @@
 mod admission;
 mod engine;
 mod evict;
+mod marking;
 mod marks;
 mod node_conditions;
 mod orders;
 mod policy_status;
-mod release;
+
 mod reporter;
 mod roster;
 mod status;
@@ -20,7 +21,12 @@ mod unattended;
 use self::{
     admission::Admission, engine::Engine, evict::Rooms, node_conditions::NodeConditions, policy_status::PolicyStatus,
 };
-pub use self::{admission::foresee_admission, evict::surges, marks::how_to_lift, unattended::release_unattended};
+pub use self::{
+    admission::foresee_admission,
+    evict::{Finding, study_surge},
+    marks::how_to_lift,
+    unattended::release_unattended,
+};
 use crate::cluster::{Caches, Custom, Queue, objects::Node};
 
 /// Runs for as long as it is polled.

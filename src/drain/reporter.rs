@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{self, ConditionType, EventReason, NodeDrain, NodeDrainStatus, Reason, Time, Uid},
-    cluster::{Cached, Caches, Custom, Event, Result, objects::Node},
+    cluster::{Cached, Caches, Custom, ERROR_REWRITE_INTERVAL, Event, Result, objects::Node},
     pods::blocker::PATIENCE,
     telemetry::metrics::METRICS,
 };
@@ -23,8 +23,6 @@ const BURST: TimeDelta = TimeDelta::milliseconds(300);
 
 /// When a fleet drains, the API server is what is scarce, and progress can wait.
 const BUSY_BURST: TimeDelta = TimeDelta::seconds(3);
-/// An error's text may differ at every try, and each write wakes the node for another.
-const ERROR_INTERVAL: TimeDelta = TimeDelta::seconds(30);
 
 #[derive(Default)]
 pub struct Reporter {
@@ -84,7 +82,7 @@ impl Reporter {
         let is_the_same_failure = is_failing(&old)
             && is_failing(&new)
             && old.conditions.is_true(ConditionType::Cordoned) == new.conditions.is_true(ConditionType::Cordoned);
-        if new == old || (is_the_same_failure && now < notes.written_at + ERROR_INTERVAL) {
+        if new == old || (is_the_same_failure && now < notes.written_at + ERROR_REWRITE_INTERVAL) {
             notes.unwritten_since = None;
         } else {
             let gathering = if caches.cluster.is_busy() { BUSY_BURST } else { BURST };

@@ -7,7 +7,7 @@ use super::{
     marks::{self, Mark, Wanted},
 };
 use crate::{
-    api::{NodeDrain, names},
+    api::{NodeDrain, OnRelease, names},
     cluster::{Caches, Custom, objects::Node},
     request,
 };
@@ -108,4 +108,10 @@ impl Roster {
         }
         wanted
     }
+}
+
+/// Whether the cordon of `drain` stays on the Node when the drain goes. Uninstalling decant is no sign that a node is
+/// fit for service.
+pub fn keeps_cordon(drain: &NodeDrain, crd_is_going: bool) -> bool {
+    crd_is_going || drain.spec.on_release == OnRelease::KeepCordoned || drain.is_annotated(&[names::KEEP_CORDON])
 }

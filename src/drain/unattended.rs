@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{
     admission::Verdict,
     evict::{Evictor, Rooms},
-    release,
-    roster::Roster,
+    marking,
+    roster::{self, Roster},
 };
 use crate::{
     api::{self, Blocker},
@@ -42,12 +42,12 @@ pub async fn release_unattended(caches: &Caches, name: &str, mut on_wait: impl F
                 }
                 let leaving: Vec<_> = roster.leaving_from(node).cloned().collect();
                 let wanted = roster.wanted_after(node, caches, |drain| {
-                    release::keeps_cordon(
+                    roster::keeps_cordon(
                         drain,
                         crd_is_going && !Requester::of(drain).is_some_and(Requester::is_a_machine),
                     )
                 });
-                if release::mark(caches, node, &wanted, &leaving).await? {
+                if marking::mark(caches, node, &wanted, &leaving).await? {
                     return Ok(false);
                 }
             }

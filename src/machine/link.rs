@@ -55,10 +55,7 @@ pub fn find(caches: &Caches, machine: &Machine) -> Link {
     let mut candidates: Vec<_> = names.filter_map(|name| caches.nodes.get(name)).chain(by_provider).collect();
     candidates.sort_by(|a, b| a.name().cmp(b.name()));
     candidates.dedup_by(|a, b| a.name() == b.name());
-    link(machine, &candidates, |node| {
-        let keys = [index::node(node.name())].into_iter().chain(node.spec.provider_id.as_deref().map(index::provider));
-        keys.flat_map(|key| caches.machines.find(key)).collect()
-    })
+    link(machine, &candidates, |node| caches.machines_naming(Some(node.name()), node.spec.provider_id.as_deref()))
 }
 
 fn matches(machine: &Machine, node: &Node) -> bool {

@@ -37,8 +37,7 @@ pub async fn run(caches: &Caches, max_preserved: usize) {
     let controller = Machines { caches, waker: queue.waker(), max_preserved, reserved: Mutex::default() };
     let wake = |name: &str| controller.waker.wake(name);
     let wake_naming = |node: Option<&str>, provider: Option<&str>| {
-        let keys = node.map(index::node).into_iter().chain(provider.map(index::provider));
-        keys.flat_map(|key| caches.machines.find(key)).for_each(|machine| wake(machine.name()));
+        caches.machines_naming(node, provider).iter().for_each(|machine| wake(machine.name()));
     };
     let wake_requester = |drain: &api::NodeDrain| {
         drain.metadata.annotations.as_ref().and_then(|all| all.get(names::MACHINE)).inspect(|name| wake(name));

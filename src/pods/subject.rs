@@ -28,8 +28,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn new(pod: Arc<Pod>, node: &Node, caches: &Caches) -> Self {
-        let policies = Policies::new(caches);
+    pub fn new(pod: Arc<Pod>, node: &Node, caches: &Caches, policies: &Policies) -> Self {
         let (own_label, own_value) = names::OWN_POD;
         let is_own = pod.meta.namespace == caches.namespace && pod.meta.labels.get(own_label) == Some(own_value);
         let own_pod = is_own.then(|| {

@@ -47,11 +47,10 @@ impl Snapshot<'_> {
     }
 
     fn is_done(&self, drain: &NodeDrain) -> bool {
-        let has_late_pods = drain.status.as_ref().and_then(|status| status.pods).is_some_and(|pods| pods.remaining > 0);
         let is_drained = drain
             .drained()
             .is_some_and(|drained| drained.is_true() && drained.known_reason() != Some(Reason::NodeGone));
-        is_drained && !has_late_pods && self.node.has_cordon(drain.spec.cordon)
+        is_drained && !drain.has_late_pods() && self.node.has_cordon(drain.spec.cordon)
     }
 
     /// Releases a drain that `current` has replaced, once that leaves no gap in the cordon.

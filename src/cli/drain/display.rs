@@ -6,7 +6,7 @@ use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::{
-    api::{NodeDrain, PodCounts, Reason},
+    api::{NodeDrain, Reason},
     cli::{failure::Outcome, output},
     text,
 };
@@ -17,8 +17,8 @@ pub enum Display {
 }
 
 fn counts(drain: &NodeDrain) -> Option<(u64, u64)> {
-    let PodCounts { total, remaining } = drain.status.as_ref()?.pods?;
-    Some((u64::try_from(total - remaining).ok()?, u64::try_from(total).ok()?))
+    let pods = drain.status.as_ref()?.pods?;
+    Some((pods.gone().into(), pods.total.try_into().ok()?))
 }
 
 fn reason(drain: &NodeDrain) -> &str {

@@ -9,11 +9,10 @@ use super::display::Display;
 use crate::{
     api::{Duration, NodeDrain, Reason, Target},
     cli::{
-        controller_runs,
+        attendance::{self, Attendance},
         failure::{Failure, Outcome},
-        no_controller,
     },
-    cluster::{Caches, Custom},
+    cluster::{Caches, Custom, retrying},
     text,
 };
 
@@ -23,11 +22,10 @@ const CONTROLLER_CHECK: std::time::Duration = std::time::Duration::from_secs(10)
 /// `asked` is this command's target: someone else may change the drain's while it waits.
 fn ending(drain: &NodeDrain, asked: Target) -> Option<Result<(), String>> {
     let drained = drain.drained().filter(|drained| drained.observed_generation == drain.metadata.generation)?;
-    let has_late_pods = drain.status.as_ref().and_then(|status| status.pods).is_some_and(|pods| pods.remaining > 0);
     match drained.known_reason()? {
         Reason::NodeGone => Some(Err("is gone".to_owned())),
         _ if asked == Target::Cordoned => drain.is_cordoned().then_some(Ok(())),
-        Reason::Drained | Reason::Forced => (!has_late_pods).then_some(Ok(())),
+        Reason::Drained | Reason::Forced => (!drain.has_late_pods()).then_some(Ok(())),
         Reason::Unreachable => Some(Err("is unreachable, so its pods may still be running".to_owned())),
         Reason::GaveUp => Some(Err("was given up on, and stays cordoned".to_owned())),
         _ => None,
@@ -40,7 +38,7 @@ pub async fn until_done(
     asked: Target,
     limit: Duration,
     hold: &str,
-    mut has_warned: bool,
+    mut attendance: Attendance,
 ) -> Outcome {
     let mut display = Display::new(&waiting);
     let mut failures = Vec::new();
@@ -70,11 +68,13 @@ pub async fn until_done(
         }
         tokio::select! {
             _ = notices.next() => {}
-            _ = checks.tick(), if !has_warned => {
-                let is_silent = waiting.iter().all(|drain| drain.status.is_none());
-                has_warned = !controller_runs(caches).await.unwrap_or(!is_silent);
-                if has_warned {
-                    display.warn(&format!("warning: {}; nothing happens until one is", no_controller(caches)));
+            _ = checks.tick(), if attendance != Attendance::Absent => {
+                attendance = match Attendance::check(caches).await {
+                    Attendance::Unknown if waiting.iter().all(|drain| drain.status.is_none()) => Attendance::Absent,
+                    seen => seen,
+                };
+                if attendance == Attendance::Absent {
+                    display.warn(&attendance::warning(caches));
                 }
             }
             _ = &mut interrupt => {
@@ -112,10 +112,9 @@ async fn confirm(caches: &Caches, drain: &NodeDrain) -> Outcome<Result<(), Strin
 
 /// A request that has not had its turn must not get it later, when nobody is watching.
 async fn withdraw(caches: &Caches, drain: &NodeDrain) -> Outcome<bool> {
-    let withdrawn =
-        crate::cli::retrying(async || match caches.drains.get(drain.name()).filter(|drain| !drain.is_admitted()) {
-            Some(queued) => caches.drains.delete_unchanged(&queued).await.map(|()| true),
-            None => Ok(false),
-        });
+    let withdrawn = retrying(async || match caches.drains.get(drain.name()).filter(|drain| !drain.is_admitted()) {
+        Some(queued) => caches.drains.delete_unchanged(&queued).await.map(|()| true),
+        None => Ok(false),
+    });
     Ok(withdrawn.await?)
 }

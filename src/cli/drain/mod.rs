@@ -6,16 +6,17 @@ mod follow;
 use std::sync::Arc;
 
 use super::{
-    Connection, controller_runs,
+    Connection,
+    attendance::Attendance,
     failure::{Failure, Outcome},
     flags::{self, choice},
-    no_controller, output,
+    output,
     targets::Targets,
     via::{Verb, Via},
 };
 use crate::{
     api::{CordonKind, DefaultAction, Duration, NodeDrain, NodeDrainSpec, OnRelease, OnTimeout, Purpose, Target},
-    cluster::{Caches, Custom, objects::Node},
+    cluster::{Caches, Custom, objects::Node, retrying},
     request::{self, Request, Requester},
 };
 
@@ -120,10 +121,7 @@ impl Drain {
         }
         caches.drains.relist().await?;
         let requests = nodes.iter().map(|node| self.request(&caches, node)).collect::<Outcome<Vec<_>>>()?;
-        let is_unattended = controller_runs(&caches).await == Some(false);
-        if is_unattended {
-            output::note(&format!("warning: {}; nothing happens until one is", no_controller(&caches)));
-        }
+        let attendance = Attendance::check_and_warn(&caches).await;
         let work = async {
             let mut drains = Vec::new();
             for request in &requests {
@@ -140,11 +138,11 @@ impl Drain {
                 self.settings.target.unwrap_or_default(),
                 self.wait_timeout,
                 &self.name,
-                is_unattended,
+                attendance,
             )
             .await
         };
-        super::watching(&caches.drains, work).await
+        caches.drains.follow_during(work).await
     }
 
     /// What to ask for, checked against what has been asked for already.
@@ -178,7 +176,7 @@ impl Drain {
             let late = format!("an earlier NodeDrain {} is still being released; see decant status", request.name());
             tokio::time::timeout(self.wait_timeout.std(), is_gone).await.map_err(|_| Failure::NotDone(late))?;
         }
-        super::retrying(async || request.enforce(drains).await).await?;
+        retrying(async || request.enforce(drains).await).await?;
         request
             .find(drains)
             .ok_or_else(|| Failure::NotDone(format!("NodeDrain {} was deleted as soon as it was made", request.name())))

@@ -1,12 +1,50 @@
-//! How decant's own kinds are kept in stores.
+//! decant's own kinds, as stores keep them.
 
-use kube::{ResourceExt, api::ObjectMeta};
+use kube::{Resource, ResourceExt, api::ObjectMeta};
+use serde::Serialize;
 
 use super::index;
 use crate::{
-    api::{DrainPolicy, Machine, NodeDrain, names},
-    cluster::{Cached, Custom, Finalized, Identity, IndexKey},
+    api::{DrainPolicy, Machine, NodeDrain, Time, Uid, names},
+    cluster::{Cached, Identity, IndexKey},
 };
+
+/// One of decant's own kinds.
+pub trait Custom: Cached + Resource<DynamicType = ()> + Serialize {
+    fn is_deleting(&self) -> bool {
+        self.meta().deletion_timestamp.is_some()
+    }
+
+    /// Whether it has decant's finalizer for its kind.
+    fn has_finalizer(&self) -> bool
+    where
+        Self: Finalized,
+    {
+        self.finalizers().iter().any(|finalizer| finalizer == Self::FINALIZER)
+    }
+
+    fn name(&self) -> &str {
+        self.identity().name
+    }
+
+    fn id(&self) -> Uid {
+        self.identity().uid.into()
+    }
+
+    fn created(&self) -> Time {
+        let seconds = self.meta().creation_timestamp.as_ref().map(|time| time.0.as_second());
+        Time::from_timestamp(seconds.unwrap_or_default(), 0).unwrap_or_default()
+    }
+
+    fn is_annotated(&self, spellings: &[&str]) -> bool {
+        spellings.iter().any(|key| self.annotations().contains_key(*key))
+    }
+}
+
+/// One of decant's kinds whose deletion it has to see.
+pub trait Finalized: Custom {
+    const FINALIZER: &str;
+}
 
 fn identity(meta: &ObjectMeta) -> Identity<'_> {
     Identity {

@@ -5,11 +5,13 @@ mod custom;
 mod lease;
 mod meta;
 mod node;
+mod placement;
 mod pod;
 mod storage;
 mod workload;
 
 pub use budget::Budget;
+pub use custom::{Custom, Finalized};
 pub use lease::Lease;
 pub use meta::{Labels, Meta, Metadata, Owner};
 pub use node::{Node, Readiness, Taint};

@@ -3,7 +3,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use chrono::TimeDelta;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Labels, Meta, Node, Owner};
+use super::{
+    Labels, Meta, Owner,
+    placement::{Affinity, Toleration},
+};
 use crate::{
     api::{PodRef, Time},
     cluster::{Cached, Identity},
@@ -24,77 +27,10 @@ pub struct Pod {
 pub struct PodSpec {
     pub priority_class_name: String,
     pub termination_grace_period_seconds: Option<i64>,
-    node_selector: Labels,
-    affinity: Affinity,
-    tolerations: Vec<Toleration>,
+    pub(super) node_selector: Labels,
+    pub(super) affinity: Affinity,
+    pub(super) tolerations: Vec<Toleration>,
     volumes: Vec<PodVolume>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Affinity {
-    node_affinity: NodeAffinity,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct NodeAffinity {
-    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-    required: Option<NodeTerms>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct NodeTerms {
-    node_selector_terms: Vec<NodeTerm>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct NodeTerm {
-    match_expressions: Vec<NodeRequirement>,
-    match_fields: Vec<NodeRequirement>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct NodeRequirement {
-    key: String,
-    operator: String,
-    values: Vec<String>,
-}
-
-impl NodeRequirement {
-    fn allows(&self, value: Option<&str>) -> bool {
-        let listed = self.values.iter().any(|listed| Some(listed.as_str()) == value);
-        let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
-        match self.operator.as_str() {
-            "In" => listed,
-            "NotIn" => !listed,
-            "Exists" => value.is_some(),
-            "DoesNotExist" => value.is_none(),
-            "Gt" => numbers().is_some_and(|(value, bound)| value > bound),
-            "Lt" => numbers().is_some_and(|(value, bound)| value < bound),
-            _ => false,
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Toleration {
-    key: String,
-    operator: String,
-    value: String,
-    effect: String,
-}
-
-impl Toleration {
-    fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {
-        (self.effect.is_empty() || self.effect == effect)
-            && (self.key.is_empty() || self.key == key)
-            && (self.operator == "Exists" || self.value == value)
-    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -191,25 +127,6 @@ impl Pod {
         let scratch =
             self.spec.volumes.iter().filter(|volume| volume.empty_dir.is_some() || volume.ephemeral.is_some());
         scratch.map(|volume| volume.name.as_str())
-    }
-
-    pub fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {
-        self.spec.tolerations.iter().any(|toleration| toleration.tolerates(key, value, effect))
-    }
-
-    /// Whether the node's state, labels and taints would let a copy of this pod run there. Capacity is not considered.
-    pub fn could_run_on(&self, node: &Node) -> bool {
-        let allows = |term: &NodeTerm| {
-            term.match_expressions.iter().all(|wanted| wanted.allows(node.meta.labels.get(&wanted.key)))
-                && term.match_fields.iter().all(|wanted| wanted.allows(Some(node.name())))
-        };
-        let required = self.spec.affinity.node_affinity.required.as_ref();
-        let mut taints = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
-        node.is_ready()
-            && !node.is_cordoned()
-            && node.meta.labels.includes(&self.spec.node_selector)
-            && required.is_none_or(|required| required.node_selector_terms.iter().any(allows))
-            && taints.all(|taint| self.tolerates(&taint.key, &taint.value, &taint.effect))
     }
 
     /// Changes when something changes that a budget or a webhook might judge the pod by.

@@ -6,7 +6,8 @@
 mod attempts;
 mod flights;
 mod rooms;
-pub mod surges;
+mod study;
+mod surges;
 mod sweep;
 
 use std::{
@@ -19,7 +20,11 @@ use self::{
     flights::{Airspace, Flights},
     surges::{Cases, Surger},
 };
-pub use self::{rooms::Rooms, sweep::Progress};
+pub use self::{
+    rooms::Rooms,
+    study::{Finding, study_surge},
+    sweep::Progress,
+};
 use super::orders::Orders;
 use crate::{
     api::{Blocker, DefaultAction, Time, Uid},
@@ -31,6 +36,7 @@ use crate::{
         Action, Subject,
         surge::{Chore, Origin},
     },
+    policy::Policies,
 };
 
 /// What the evictions of all nodes share.
@@ -125,8 +131,11 @@ impl<'a> Evictor<'a> {
         let pods = site.pods.all();
         site.attempts.observe(&pods, now);
         let default_action = orders.map_or(DefaultAction::Evict, |orders| orders.default_action);
-        let mut subjects: Vec<_> =
-            pods.into_iter().map(|pod| Subject::new(pod, node, self.caches).with_default(default_action)).collect();
+        let policies = Policies::new(self.caches);
+        let mut subjects: Vec<_> = pods
+            .into_iter()
+            .map(|pod| Subject::new(pod, node, self.caches, &policies).with_default(default_action))
+            .collect();
         let mut surging = HashSet::new();
         let is_surging =
             |subject: &Subject| subject.is_surged() || (orders.is_some() && subject.fate.action == Action::Surge);

@@ -1,4 +1,4 @@
-//! The reads, watches and patches of Surge. The rules are in [`crate::pods::surge`].
+//! The watches and patches of Surge. The rules are in [`crate::pods::surge`].
 
 use std::{
     collections::{HashMap, HashSet},
@@ -9,12 +9,15 @@ use chrono::TimeDelta;
 use parking_lot::Mutex;
 use tracing::info;
 
-use super::attempts::retry_delay;
+use super::{
+    attempts::retry_delay,
+    study::{Finding, study_surge},
+};
 use crate::{
-    api::{self, BlockerReason, LabelSelector, Time, Uid, names},
+    api::{self, BlockerReason, Time, Uid},
     cluster::{
         Cluster, Error, Query, Result, SharedWatches, Waker, Watch,
-        objects::{Budget, Claim, Pod, Service, Workload},
+        objects::{Budget, Pod, Workload},
     },
     pods::{
         blocker::{Cause, Urgency},
@@ -25,55 +28,8 @@ use crate::{
 /// How long a finding that a pod cannot be surged stands. Someone may be changing the reason.
 const RESTUDY: TimeDelta = TimeDelta::minutes(2);
 
-pub enum Finding {
-    /// The pod cannot be surged, for this reason.
-    Ordinary(String),
-    /// With the selector of the Deployment's pods, unless nothing is left of it.
-    Surge(Origin, Option<LabelSelector>),
-}
-
-/// Finds out whether a pod can be surged or, if it has been, what is left of its family.
-pub async fn study(cluster: &Cluster, pod: &Pod, budgets: &[Arc<Budget>]) -> Result<Finding> {
-    let namespace = &pod.meta.namespace;
-    let read = async |kind: Query, wanted: &Reference| {
-        let found = cluster.get::<Workload>(&kind.within(namespace), &wanted.name).await?;
-        Ok::<_, Error>(found.filter(|found| found.meta.uid == wanted.uid))
-    };
-    if let Some(origin) = Origin::of(pod) {
-        let workload = match read(Query::DEPLOYMENTS, &origin.deployment).await? {
-            None => read(Query::REPLICA_SETS, &origin.replica_set).await?,
-            deployment => deployment,
-        };
-        return Ok(Finding::Surge(origin, workload.map(|workload| workload.spec.selector)));
-    }
-
-    let ordinary = || Ok(Finding::Ordinary("it is not a Deployment's pod".to_owned()));
-    let (Some(owner), Some(hash)) = (surge::replica_set(pod), pod.meta.labels.get(names::POD_TEMPLATE_HASH)) else {
-        return ordinary();
-    };
-    let replica_set = Reference { name: owner.name.clone(), uid: owner.uid.clone() };
-    let set = read(Query::REPLICA_SETS, &replica_set).await?;
-    let Some(owner) = set.as_ref().and_then(|set| set.meta.controller()).filter(|owner| owner.is_apps("Deployment"))
-    else {
-        return ordinary();
-    };
-    let origin = Origin {
-        pod_template_hash: hash.to_owned(),
-        replica_set,
-        deployment: Reference { name: owner.name.clone(), uid: owner.uid.clone() },
-    };
-    let Some(deployment) = read(Query::DEPLOYMENTS, &origin.deployment).await? else { return ordinary() };
-    let services = cluster.list::<Service>(Query::SERVICES.within(namespace)).await?;
-    let mut claims = Vec::new();
-    for name in pod.lasting_claims() {
-        claims.extend(cluster.get::<Claim>(&Query::CLAIMS.within(namespace), &name).await?);
-    }
-    let objection = surge::objection(pod, &deployment, budgets, &services, &claims);
-    Ok(objection.map_or(Finding::Surge(origin, Some(deployment.spec.selector)), Finding::Ordinary))
-}
-
-pub fn failure(error: &Error) -> Cause {
-    if error.is_forbidden() && error.to_string().contains(" cannot ") {
+fn failure(error: &Error) -> Cause {
+    if error.is_missing_right() {
         let message = format!(
             "Surge needs a right that decant lacks ({error}); apply the overlay config/surge/, or drain without Surge"
         );
@@ -177,7 +133,7 @@ impl Surger {
                     None => return,
                 }
             }
-            _ => study(&self.cluster, pod, budgets)
+            _ => study_surge(&self.cluster, pod, budgets)
                 .await
                 .map(|finding| case.knowledge = Some(self.follow(finding, node, pod))),
         };

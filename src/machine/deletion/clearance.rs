@@ -50,12 +50,13 @@ async fn on_the_node(caches: &Caches, node: &Node, drain: &NodeDrain) -> Result<
             "the cordon was lifted; waiting for it to be put back".to_owned(),
         )));
     }
-    Policies::new(caches).doubt(&node).map_or(Ok(()), Err)?;
+    let policies = Policies::new(caches);
+    policies.doubt(&node).map_or(Ok(()), Err)?;
     let patience = Patience::on(&node, drain.is_forced());
     let mut late = Vec::new();
     for pod in pods.into_iter().filter(|pod| patience.waits_for(pod, api::now())) {
         caches.look_up_context(&pod).await?;
-        if Subject::new(pod.clone(), &node, caches).must_go(drain.completed_at()) {
+        if Subject::new(pod.clone(), &node, caches, &policies).must_go(drain.completed_at()) {
             late.push(pod.reference());
         }
     }

@@ -87,9 +87,7 @@ impl Memory {
     }
 
     fn obstacle(&mut self, reference: &InfrastructureRef, error: &Error) -> Obstacle {
-        // A webhook that protects the object answers 403 as well, and granting rights would not help.
-        let is_rbac = error.is_forbidden() && error.to_string().contains(" cannot ");
-        if let Some((_, resource)) = self.kind.as_ref().filter(|_| is_rbac) {
+        if let Some((_, resource)) = self.kind.as_ref().filter(|_| error.is_missing_right()) {
             let message = format!(
                 "decant may not delete {reference}; grant get, list, watch and delete on {resource} in API group {:?} with a \
                  ClusterRole labelled {}=true",

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{self, ConditionType, EventReason, Machine, NodeDrain, Reason, Target},
-    cluster::{Caches, Custom, Error, Event, Next, Query, Result, Waker, objects::Node},
+    cluster::{Caches, Custom, ERROR_REWRITE_INTERVAL, Error, Event, Next, Query, Result, Waker, objects::Node},
     request,
 };
 
@@ -100,13 +100,13 @@ async fn carry_out(
     {
         status.conditions = old.conditions.clone();
     }
-    // An error's text may differ at every try, and each write wakes the Machine for another.
+
     let cannot_end = |status: &api::MachineStatus| {
         status.conditions.reason(ConditionType::Terminable) == Some(Reason::InfrastructureError)
     };
     let is_repeat = cannot_end(&status)
         && machine.status.as_ref().is_some_and(cannot_end)
-        && api::now() < memory.written_at + TimeDelta::seconds(30);
+        && api::now() < memory.written_at + ERROR_REWRITE_INTERVAL;
     let mut stored = None;
     if act != Act::LetGo && !is_repeat && machine.status.as_ref() != Some(&status) {
         let Some(written) = caches.machines.set_status(machine, &status).await? else { return Ok(()) };

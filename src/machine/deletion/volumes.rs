@@ -7,6 +7,7 @@ use crate::{
         objects::{Claim, Node, Pod, Volume, index},
     },
     pods::Subject,
+    policy::Policies,
 };
 
 /// Sorted names. The volumes of pods that stay are left out, since they never will detach.
@@ -16,12 +17,13 @@ pub async fn attached(caches: &Caches, node: &Node, drain: Option<&NodeDrain>) -
     if attachments.is_empty() && reported.is_empty() {
         return Ok(Vec::new());
     }
+    let policies = Policies::new(caches);
     for pod in caches.cluster.list::<Pod>(Query::pods_on(node.name())).await? {
         if pod.is_finished() || pod.meta.is_deleting() || pod.claims().next().is_none() {
             continue;
         }
         caches.look_up_context(&pod).await?;
-        if Subject::new(pod.clone(), node, caches).must_go(drain.and_then(NodeDrain::completed_at)) {
+        if Subject::new(pod.clone(), node, caches, &policies).must_go(drain.and_then(NodeDrain::completed_at)) {
             continue;
         }
         for claim in pod.claims() {

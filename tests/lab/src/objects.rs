@@ -59,14 +59,8 @@ pub trait Object {
 
 impl Object for Value {
     fn with(mut self, patch: Value) -> Value {
-        let Value::Object(fields) = patch else { return patch };
-        for (key, value) in fields {
-            match (value, self.as_object_mut()) {
-                (Value::Null, own) => drop(own.map(|own| own.remove(&key))),
-                (value, _) => self[&key] = self[&key].take().with(value),
-            }
-        }
-        if self.is_null() { json!({}) } else { self }
+        json_patch::merge(&mut self, &patch);
+        self
     }
 
     fn text(&self, pointer: &str) -> &str {

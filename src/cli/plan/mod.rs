@@ -1,5 +1,7 @@
 //! `decant plan`: what the engine would do with each pod, by its own decision code. It only reads.
 
+mod text;
+
 use serde::Serialize;
 
 use super::{
@@ -14,17 +16,14 @@ use crate::{
         Caches, Custom, Query,
         objects::{Node, Pod, Readiness},
     },
-    drain::{
-        self,
-        surges::{self, Finding},
-    },
+    drain::{self, Finding},
     pods::{
         Action, OWN_POD_ORDER, Source, Stay, Subject,
         blocker::{self, Cause},
         surge::Situation,
     },
     policy::Policies,
-    text,
+    text::count,
 };
 
 #[derive(clap::Args)]
@@ -92,17 +91,16 @@ impl Plan {
         }
         match report.nodes.iter().flat_map(|plan| &plan.blockers).filter(|blocker| blocker.needs_action).count() {
             0 => Ok(()),
-            pods => {
-                Err(Failure::NotDone(format!("{} would block the drain until someone acts", text::count(pods, "pod"))))
-            }
+            pods => Err(Failure::NotDone(format!("{} would block the drain until someone acts", count(pods, "pod")))),
         }
     }
 
     async fn plan(&self, caches: &Caches, node: &Node) -> Outcome<NodePlan> {
         let default_action = if self.surge { DefaultAction::Surge } else { DefaultAction::Evict };
         let (mut subjects, mut blockers, now) = (Vec::new(), Vec::new(), api::now());
+        let policies = Policies::new(caches);
         for pod in caches.cluster.list::<Pod>(Query::pods_on(node.name())).await? {
-            let mut subject = Subject::new(pod, node, caches).with_default(default_action);
+            let mut subject = Subject::new(pod, node, caches, &policies).with_default(default_action);
             let cause = foresee(caches, node, &mut subject).await?;
             blockers.extend(
                 cause.map(|cause| cause.into_blocker(&subject.pod, chrono::SubsecRound::trunc_subsecs(now, 0), now)),
@@ -117,7 +115,7 @@ impl Plan {
         Ok(NodePlan {
             node: node.name().to_owned(),
             unreachable: node.readiness() == Readiness::Unreachable,
-            policies: Policies::new(caches).selecting(node).map(|policy| policy.name().to_owned()).collect(),
+            policies: policies.selecting(node).map(|policy| policy.name().to_owned()).collect(),
             waits_for: drain::foresee_admission(caches, node, now),
             pods: subjects.iter().map(|subject| PodPlan::new(subject, &orders)).collect(),
             blockers,
@@ -136,7 +134,7 @@ async fn foresee(caches: &Caches, node: &Node, subject: &mut Subject) -> Outcome
             return Ok(is_overdue.then(|| blocker::overdue(&pod)));
         }
         Action::WaitCompleted => return Ok(Some(blocker::waits_for_completion())),
-        Action::Surge => match surges::study(&caches.cluster, &pod, &subject.budgets).await? {
+        Action::Surge => match drain::study_surge(&caches.cluster, &pod, &subject.budgets).await? {
             Finding::Ordinary(why) => subject.surge = Situation::Ordinary(why),
             Finding::Surge(..) if subject.budgets.len() <= 1 => return Ok(None),
             Finding::Surge(..) => {}
@@ -184,49 +182,5 @@ impl PodPlan {
                 && fate.action != Action::WaitCompleted,
             lost_volumes: pod.scratch_volumes().filter(|_| goes).map(str::to_owned).collect(),
         }
-    }
-
-    fn notes(&self) -> String {
-        let unmanaged = self.unmanaged.then(|| "no controller will replace it".to_owned());
-        let lost =
-            (!self.lost_volumes.is_empty()).then(|| format!("loses the data in {}", text::list(&self.lost_volumes, 3)));
-        [self.why.clone(), unmanaged, lost].into_iter().flatten().collect::<Vec<_>>().join("; ")
-    }
-}
-
-impl NodePlan {
-    fn render(&self) -> String {
-        let going = self.pods.iter().filter(|pod| pod.wave.is_some()).count();
-        let mut text = output::paragraph(
-            0,
-            &format!("Node {}: {} to go, {} to stay", self.node, text::count(going, "pod"), self.pods.len() - going),
-        );
-        if self.unreachable {
-            text +=
-                &output::paragraph(0, "It is unreachable: pods get 1 s to stop, and their end will be unconfirmed.");
-        }
-        if !self.policies.is_empty() {
-            text += &output::paragraph(0, &format!("Policies: {}", self.policies.join(", ")));
-        }
-        if let Some(wait) = &self.waits_for {
-            text += &output::paragraph(0, &format!("It would be queued: {wait}"));
-        }
-        if !self.pods.is_empty() {
-            let row = |plan: &PodPlan| {
-                [
-                    plan.wave.map_or("-".to_owned(), |wave| wave.to_string()),
-                    plan.pod.to_string(),
-                    plan.action.to_owned(),
-                    plan.notes(),
-                ]
-            };
-            text += "\n";
-            text += &output::table(["WAVE", "POD", "ACTION", "NOTES"], self.pods.iter().map(row));
-        }
-        if !self.blockers.is_empty() {
-            text += "\nBlockers to expect:\n";
-            text += &output::blockers(2, &self.blockers);
-        }
-        text
     }
 }

@@ -1,4 +1,4 @@
-//! Changing a Node's marks, and what a deleted NodeDrain leaves behind.
+//! Writing a change of marks to a Node, with the events that go with it.
 
 use std::sync::Arc;
 
@@ -7,16 +7,10 @@ use super::{
     node_conditions,
 };
 use crate::{
-    api::{self, EventReason, NodeDrain, OnRelease, names},
+    api::{self, EventReason, NodeDrain, names},
     cluster::{Caches, Custom, Error, Event, Result, objects::Node},
     text,
 };
-
-/// Whether the cordon of `drain` stays on the Node when the drain goes. Uninstalling decant is no sign that a node is
-/// fit for service.
-pub fn keeps_cordon(drain: &NodeDrain, crd_is_going: bool) -> bool {
-    crd_is_going || drain.spec.on_release == OnRelease::KeepCordoned || drain.is_annotated(&[names::KEEP_CORDON])
-}
 
 /// Makes the Node as wanted on behalf of `drains`. Returns whether that took a write.
 pub async fn mark(caches: &Caches, node: &Node, wanted: &Wanted, drains: &[Arc<NodeDrain>]) -> Result<bool> {

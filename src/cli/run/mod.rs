@@ -1,5 +1,7 @@
 //! `decant run`: check the install, stand for leader, and run the controllers while leading.
 
+mod gauges;
+
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::{
@@ -12,7 +14,6 @@ use tracing::{info, warn};
 use super::{
     Connection,
     failure::{Failure, Outcome},
-    gauges,
 };
 use crate::{
     cluster::{Caches, Cluster, Election},
