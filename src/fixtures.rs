@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+pub use json_patch::merge;
 use proptest::test_runner::{Config, RngSeed};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -26,17 +27,12 @@ pub fn at(seconds: i64) -> Time {
     Time::from_timestamp(1_800_000_000 + seconds, 0).unwrap()
 }
 
-/// A JSON merge patch.
-pub fn merge(base: &mut Value, patch: Value) {
-    json_patch::merge(base, &patch);
-}
-
 pub fn object<T: DeserializeOwned>(name: &str, base: Value, fields: Value) -> T {
     let metadata =
         json!({"name": name, "uid": format!("{name}-uid"), "resourceVersion": "1", "creationTimestamp": at(0)});
     let mut object = json!({"metadata": metadata});
-    merge(&mut object, base);
-    merge(&mut object, fields);
+    merge(&mut object, &base);
+    merge(&mut object, &fields);
     serde_json::from_value(object).unwrap()
 }
 
@@ -46,7 +42,7 @@ pub fn ready(status: &str) -> Value {
 
 pub fn pod(name: &str, fields: Value) -> Arc<Pod> {
     let mut base = ready("True");
-    merge(&mut base, json!({"metadata": {"namespace": "shop"}, "status": {"phase": "Running"}}));
+    merge(&mut base, &json!({"metadata": {"namespace": "shop"}, "status": {"phase": "Running"}}));
     object(name, base, fields)
 }
 
@@ -66,7 +62,7 @@ pub fn budget(name: &str, fields: Value) -> Arc<Budget> {
 
 pub fn node(name: &str, fields: Value) -> Arc<Node> {
     let mut node: Node = object(name, ready("True"), fields);
-    node.date_cordons(None, at(0));
+    node.date(None, at(0));
     Arc::new(node)
 }
 

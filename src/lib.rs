@@ -2,6 +2,8 @@
 //!
 //! [`api`] has its kinds and names, for programs that ask for drains or own hooks. [`main`] is the `decant` command.
 
+#![cfg_attr(test, allow(clippy::needless_pass_by_value, reason = "fixtures read better without borrows"))]
+
 pub mod api;
 mod cli;
 mod cluster;

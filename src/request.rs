@@ -165,3 +165,23 @@ pub async fn suspend(drains: &Store<NodeDrain>, drain: &NodeDrain, node: &Node) 
 pub async fn release(drains: &Store<NodeDrain>, drain: &NodeDrain) -> Result<()> {
     if drain.is_deleting() { Ok(()) } else { drains.delete(drain).await }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A later version finds the requests of this one by these names.
+    #[test]
+    fn the_names_of_requests_are_stable() {
+        let node = crate::fixtures::node("n", json!({}));
+        for (requester, name) in [
+            (Requester::Machine, "machine.n-c58d1a5147"),
+            (Requester::Preservation, "preservation.n-c58d1a5147"),
+            (Requester::Openshift, "openshift.n-c58d1a5147"),
+            (Requester::Deckhouse, "deckhouse.n-c58d1a5147"),
+            (Requester::Cli, "id.n"),
+        ] {
+            assert_eq!(Request::new(requester, "id", &node).name(), name);
+        }
+    }
+}

@@ -41,6 +41,7 @@ fn drain_waits_attaches_and_release_says_who_else_holds_the_node() {
             "-l",
             &selector,
             "--reason=kernel",
+            "--skip-single-node",
             "--on-timeout=giveup",
             "--timeout=30M",
             "--grace-period=9",
@@ -74,6 +75,7 @@ fn drain_succeeds_only_when_a_reboot_is_safe() {
     s.pod("web", &dead, labelled(INERT, ""));
     s.set_ready(&dead, "Unknown");
     s.decant(&["drain", dead.name()]).fails(1, "is unreachable, so its pods may still be running");
+    s.decant(&["drain", dead.name(), "--via=openshift", "--id=1"]).fails(1, "is unreachable");
 
     s.decant(&["drain", blocked.name(), "--target=Cordoned"]).ok();
     s.decant(&["drain", blocked.name(), "--wait-timeout=2s"])
@@ -269,6 +271,8 @@ fn forget_returns_nodes_to_service_with_or_without_a_controller() {
         s.reports(&machine, "Blocked");
     }
     s.machine(&idle, annotated(EXCLUDE, ""));
+    let unadopted = s.decant(&["adopt", "--all", "--dry-run", "-o=json"]).ok();
+    assert_eq!(serde_json::from_str::<Value>(&unadopted).unwrap().each("/items").len(), 2);
     s.decant(&["drain", held.name()]).ok();
     s.reports(&s.drain(&tainted, json!({"cordon": "Taint"})), "Drained");
 

@@ -86,3 +86,26 @@ fn a_dead_member_blocks_the_healthy_but_can_be_removed_itself() {
     s.patch(&machine, annotated(PRE_TERMINATE, Value::Null));
     s.reports(&waiter, "Drained");
 }
+
+#[test]
+fn the_rules_go_by_a_fresh_read_and_the_last_is_checked_again_at_the_end() {
+    let s = Scene::without_controller();
+    let [first, second] = members(&s, &none());
+    let proxy = s.lab.proxy().unwrap();
+    s.spawn_replica(&proxy.url, &[]);
+    let machine = s.machine(&first, annotated(PRE_TERMINATE, ""));
+    proxy.stall_watches("/nodes?");
+    s.patch(&second, spec(json!({"unschedulable": true})));
+    s.delete(&machine);
+    assert_contains(s.reports(&machine, "ControlPlaneBusy").message("Drained"), "is cordoned");
+    assert!(!s.now(&first).is_cordoned());
+
+    proxy.heal();
+    s.patch(&second, spec(json!({"unschedulable": false})));
+    s.reports(&machine, "Drained");
+    s.delete(&second);
+    s.give_it_time();
+    s.patch(&machine, annotated(PRE_TERMINATE, Value::Null));
+    s.until(&machine, |machine| machine.reason("Terminable") == "LastControlPlane");
+    assert!(s.is_untouched(&first));
+}

@@ -1,5 +1,10 @@
 //! Owned cordons, several requests on one node, and release.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU32, Ordering},
+};
+
 use crate::support::*;
 
 #[test]
@@ -184,12 +189,36 @@ fn a_cordon_that_fails_is_reported_and_nothing_is_evicted() {
 fn an_error_that_reads_differently_each_time_cannot_spin() {
     let s = Scene::shared();
     let node = s.node("a");
-    let tries = std::sync::atomic::AtomicU32::new(0);
-    let refuse =
-        move |_: &str| Reply::Deny(400, format!("request {}", tries.fetch_add(1, std::sync::atomic::Ordering::SeqCst)));
-    let _webhook = s.lab.node_webhook(&s.id, refuse).unwrap();
+    let tries = AtomicU32::new(0);
+    let refuse = move |_: &str| Reply::Deny(400, format!("request {}", tries.fetch_add(1, Ordering::SeqCst)));
+    let _webhook = s.lab.write_webhook(&objects::node(""), &s.id, refuse).unwrap();
     let drain = s.drain(&node, none());
     s.reports(&drain, "DrainError");
     s.give_it_time();
     assert!(s.versions(&drain).iter().filter(|(_, drain)| drain.reason("Drained") == "DrainError").count() <= 2);
+}
+
+#[test]
+fn a_write_that_a_webhook_undoes_is_reported_and_nothing_is_evicted() {
+    for (example, field, value, undone) in [
+        (objects::node(""), "/spec/unschedulable", json!(false), "(unschedulable)"),
+        (objects::drain("", "n"), "/metadata/finalizers", json!([]), "(decant.dev/drain)"),
+    ] {
+        let s = Scene::shared();
+        let node = s.node("a");
+        let pod = s.pod("web", &node, none());
+        let is_on = Arc::new(AtomicBool::new(true));
+        let undoes = is_on.clone();
+        let undo =
+            move |_: &str| if undoes.load(Ordering::SeqCst) { Reply::Set(field, value.clone()) } else { Reply::Allow };
+        let _webhook = s.lab.write_webhook(&example, &s.id, undo).unwrap();
+        let drain = s.create(objects::drain(node.name(), node.name()).with(labelled("scene", &*s.id)));
+        assert_contains(
+            s.reports(&drain, "DrainError").message("Drained"),
+            &format!("undoes decant's change {undone}"),
+        );
+        assert!(s.is_untouched(&pod));
+        is_on.store(false, Ordering::SeqCst);
+        s.reports(&drain, "Drained");
+    }
 }

@@ -104,10 +104,15 @@ fn a_refused_pod_is_tried_at_once_names_its_budget_and_holds_back_no_other() {
     assert_eq!(s.evictions(&db, 1)[0].code, 429);
     assert_contains(s.reports(&drain, "Blocked").message("Drained"), "/db (BudgetUnsatisfiable): budget db ");
 
+    s.evictions(&db, 3);
     s.patch(&budget, spec(json!({"minAvailable": 0})));
     s.reports(&drain, "Drained");
-    let retries: Vec<_> = s.controller().entries().into_iter().filter(|entry| entry["uid"] == db.uid()).collect();
-    assert_eq!(retries.last().unwrap()["outcome"], "evicted");
+    let last = s.controller().entries().into_iter().rfind(|entry| entry["uid"] == db.uid()).unwrap();
+    assert_eq!(
+        (last.text("/outcome"), last.text("/trigger")),
+        ("evicted", "Room"),
+        "the budget, not a timer, brings it"
+    );
 }
 
 #[test]
@@ -170,6 +175,32 @@ fn drained_follows_a_fresh_list_on_a_cordon_a_second_old() {
     let cordon = requests.iter().find(|request| request.is("patch", "nodes")).unwrap();
     let list = requests.iter().rfind(|request| request.is("list", "pods")).unwrap();
     assert!(!list.uri.contains("resourceVersion") && (list.received - cordon.received).num_milliseconds() >= 1000);
+}
+
+#[test]
+fn a_stale_view_of_nodes_makes_no_drain_finish() {
+    let s = Scene::without_controller();
+    let proxy = s.lab.proxy().unwrap();
+    s.spawn_replica(&proxy.url, &[]);
+    let node = s.node("a");
+    let pod = s.pod("web", &node, finalizers(&["example.com/hold"]));
+    let drain = s.drain(&node, none());
+    s.until(&node, |node| node.is("DrainInProgress"));
+
+    proxy.stall_watches("/nodes?");
+    s.patch(&node, spec(json!({"unschedulable": false})));
+    s.until(&pod, Value::is_deleting);
+    s.patch(&pod, finalizers(&[]));
+    s.reports(&drain, "Drained");
+    let recordoned = s.first(&node, |node| node["metadata"]["annotations"]["decant.dev/recordoned-at"].is_string());
+    assert!(recordoned < s.first(&drain, |drain| drain.is("Drained")));
+
+    // Neither Node has reached decant's cache, and neither is gone.
+    let (held, doomed) = (s.node("b"), s.node("c"));
+    s.reports(&s.drain(&held, json!({"nodeUID": held.uid()})), "Drained");
+    let machine = s.create(objects::machine(doomed.name()).with(finalizers(&["decant.dev/machine"])));
+    s.remove(&machine);
+    assert_eq!(s.last(&machine).reason("Drained"), "Drained");
 }
 
 #[test]

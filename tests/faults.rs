@@ -261,3 +261,44 @@ fn a_short_seeded_run_of_chaos_breaks_no_promise() {
     let (removed, faults) = chaos::run(Path::new(DECANT), &plan).unwrap();
     assert!(removed >= 8 && faults == 6, "{removed} deletions, {faults} faults");
 }
+
+#[test]
+fn what_was_sent_is_awaited_and_what_was_not_is_taken_back_when_a_request_changes() {
+    let s = Scene::without_controller();
+    let proxy = s.lab.proxy().unwrap();
+    let stalled = Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let seen = stalled.clone();
+    proxy.set_rule(move |call| {
+        let stalls = (call.method == "DELETE" && call.uri.contains("/pods/")) || call.uri.contains("/slow/eviction");
+        seen.lock().extend(stalls.then(|| call.method.clone()));
+        if stalls { Fault::Stall } else { Fault::None }
+    });
+    let await_stalled =
+        |method: &str| s.wait("a stalled request", || stalled.lock().iter().any(|own| own == method).then_some(()));
+    let controller = s.spawn_replica(&proxy.url, &["--annotation-protocols=deckhouse"]);
+
+    // More pods than decant sends requests for at once, so that some deletions are still queued.
+    let forced = s.node("a");
+    let pods: Vec<_> = (0..20).map(|n| s.pod(&format!("db-{n}"), &forced, labelled("app", "db"))).collect();
+    s.budget("db", json!({"minAvailable": 20}), 20);
+    let drain = s.reports(&s.drain(&forced, json!({"timeout": "1s"})), "TimedOut");
+    let withdrawn = s.node_with("b", labelled("node.deckhouse.io/group", "worker"));
+    s.pod("slow", &withdrawn, none());
+    let quick = s.pod("then-quick", &withdrawn, none());
+    s.patch(&withdrawn, annotated("update.node.deckhouse.io/draining", "a"));
+    await_stalled("POST");
+    s.gone(&quick);
+    s.patch(&withdrawn, annotated("update.node.deckhouse.io/draining", Value::Null));
+    s.patch(&drain, spec(json!({"onTimeout": "DeletePods"})));
+    await_stalled("DELETE");
+    let before: Vec<_> = pods.iter().map(|pod| s.evictions(pod, 1).len()).collect();
+    s.patch(&drain, spec(json!({"onTimeout": "Wait"})));
+
+    s.event(&withdrawn, "Uncordon", "back in service");
+    let log = controller.entries();
+    let answered = log.iter().position(|entry| entry.text("/pod").ends_with("/slow")).unwrap();
+    assert!(log.iter().position(|entry| entry["uid"] == quick.uid()).unwrap() < answered, "it held back no other pod");
+    assert!(answered < log.iter().position(|entry| entry["reason"] == "Uncordon").unwrap());
+    pods.iter().zip(before).for_each(|(pod, before)| drop(s.evictions(pod, before + 1)));
+    assert!(stalled.lock().iter().filter(|method| *method == "DELETE").count() < pods.len());
+}

@@ -115,8 +115,14 @@ fn drain_settings_are_passed_on_mid_drain_and_giving_up_holds_the_machine() {
     let machine = s.machine(&node, spec(json!({"drain": {"timeout": "1s", "onTimeout": "GiveUp"}})));
     s.delete(&machine);
     assert!(!s.reports(&machine, "GaveUp").is("Drained") && s.is_untouched(&node));
-    s.patch(&machine, spec(json!({"drain": {"onTimeout": "DeletePods", "gracePeriodSeconds": 3}})));
+    let drain = s.drain_of(&node);
+    s.patch(
+        &machine,
+        spec(json!({"drain": {"onTimeout": "DeletePods", "gracePeriodSeconds": 3, "defaultAction": "Surge"}})),
+    );
     assert_eq!(s.last(&machine).reason("Drained"), "Forced");
+    let passed_on = &s.last(&drain)["spec"];
+    assert_eq!(json!([passed_on["gracePeriodSeconds"], passed_on["defaultAction"]]), json!([3, "Surge"]));
 }
 
 #[test]

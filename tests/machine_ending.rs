@@ -114,11 +114,16 @@ fn the_infrastructure_goes_once_it_is_granted_and_then_there_is_no_undo() {
     s.patch(&machine, annotated(KEEP_NODE, ""));
     assert_eq!(s.event(&machine, "KeepNodeRefused", "too late")["type"], "Warning");
     assert!(s.is_untouched(&node));
+    s.decant(&["forget", machine.name()]).fails(1, "has begun to end its host");
     s.remove(&s.drain_of(&node));
     s.reports(&s.drain_of(&node), "Drained");
 
+    // Paused, so that decant cannot look between the one object and the next.
+    s.patch(&machine, annotated("decant.dev/paused", ""));
+    waits(&s, &machine, "Terminable", "Paused");
     s.patch(&vm, finalizers(&[]));
     let successor = s.create(host());
+    s.patch(&machine, annotated("decant.dev/paused", Value::Null));
     s.until(&node, Value::is_deleting);
     s.until(&machine, |machine| machine.message("Terminable").contains("example.com/node"));
     s.patch(&node, finalizers(&[]));
@@ -137,4 +142,44 @@ fn an_infrastructure_kind_that_the_cluster_lacks_is_not_taken_for_gone() {
     s.patch(&machine, annotated(KEEP_NODE, ""));
     s.gone(&machine);
     assert_eq!(marks(&s.now(&node)), marks(&node));
+}
+
+#[test]
+fn pods_that_came_while_the_cordon_was_lifted_go_before_the_end() {
+    let s = Scene::own();
+    let node = s.node("a");
+    let machine = s.machine(&node, annotated(PRE_TERMINATE, ""));
+    s.delete(&machine);
+    s.reports(&machine, "Drained");
+    s.kill_controller();
+    s.lab.kubectl(&["uncordon", node.name()]).unwrap();
+    let (pod, budget) = s.guarded_pod("db", &node);
+    s.patch(&machine, annotated(PRE_TERMINATE, Value::Null));
+    s.start_controller(&[]);
+    assert_contains(&waits(&s, &machine, "Terminable", "LatePods"), "/db");
+    s.blocker(&s.drain_of(&node), "BudgetUnsatisfiable");
+    s.delete(&budget);
+    assert!(s.went(&pod) < s.went(&node));
+}
+
+#[test]
+fn a_host_whose_node_registers_again_is_not_ended_and_a_missing_one_is_reported() {
+    let s = Scene::own();
+    s.allow_infrastructure();
+    let (node, vm) = (s.node("a"), s.create(objects::object("v1", "ConfigMap", &s.id, "vm")));
+    let reference = spec(json!({"infrastructureRef": {"kind": "ConfigMap", "namespace": s.id, "name": "vm"}}));
+    let machine = s.machine(&node, reference.with(annotated(PRE_TERMINATE, "")));
+    s.delete(&machine);
+    s.reports(&machine, "Drained");
+    s.delete(&node);
+    let again = s.node("a");
+    s.patch(&machine, annotated(PRE_TERMINATE, Value::Null));
+    assert_contains(&waits(&s, &machine, "Terminable", "NodeAmbiguous"), "has registered anew");
+    assert!(s.is_untouched(&vm));
+
+    s.delete(&vm);
+    s.patch(&machine, annotated(EXCLUDE, ""));
+    s.gone(&machine);
+    assert_eq!(s.event(&machine, "InfrastructureNotFound", "did not end the host")["type"], "Warning");
+    assert_eq!(s.versions(&again).len(), 1);
 }

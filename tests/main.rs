@@ -15,6 +15,7 @@ mod docs;
 mod eviction;
 mod faults;
 mod install;
+mod layout;
 mod machine_deletion;
 mod machine_ending;
 mod machine_link;

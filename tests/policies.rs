@@ -194,6 +194,12 @@ fn rules_set_each_pods_action_and_wave_after_the_eviction_delay() {
 fn a_policy_that_is_not_valid_or_is_being_uninstalled_lets_nothing_through() {
     let s = Scene::own();
     let window = |zone, start| json!({"windows": [{"start": start, "duration": "24h", "timeZone": zone}]});
+    let (draining, ending) = (s.node("b"), s.node("c"));
+    let (db, budget) = s.guarded_pod("db", &draining);
+    let under_way = s.reports(&s.drain(&draining, none()), "Blocked");
+    let machine = s.machine(&ending, annotated(PRE_TERMINATE, ""));
+    s.delete(&machine);
+    s.reports(&machine, "Drained");
     let policy = policy(&s, window("Europe/Atlantis", "00:00"));
     assert!(!policy.is("Valid"));
     assert_contains(policy.message("Valid"), "spec.windows[0].timeZone \"Europe/Atlantis\"");
@@ -217,7 +223,16 @@ fn a_policy_that_is_not_valid_or_is_being_uninstalled_lets_nothing_through() {
     s.wait("the wider schema", || s.lab.api.patch(&policy.path(), &spec(window("UTC", "dawn"))).ok());
     s.until(&policy, |policy| policy.message("Valid").contains("dawn"));
     queued(&s, &drain, "cannot read DrainPolicy");
+    // It may have a rule that spares pods, so what is under way stops too. Nodes that it does not select go on.
+    s.reports(&under_way, "DrainError");
+    s.delete(&budget);
+    s.patch(&machine, annotated(PRE_TERMINATE, Value::Null));
+    assert_contains(
+        s.until(&machine, |machine| machine.reason("Terminable") == "CheckFailed").message("Terminable"),
+        "dawn",
+    );
     s.give_it_time();
+    assert!(s.is_untouched(&db) && s.is_untouched(&ending));
 
     s.patch(&policy, spec(window("UTC", "00:00").with(json!({"paused": true}))));
     queued(&s, &drain, "is paused");
@@ -225,4 +240,22 @@ fn a_policy_that_is_not_valid_or_is_being_uninstalled_lets_nothing_through() {
     queued(&s, &drain, "the policies are not known");
     s.remove(&drain);
     assert!(s.versions(&node).iter().all(|(_, node)| !node.is_cordoned()));
+}
+
+#[test]
+fn policies_go_by_name_and_a_pause_stops_no_drain_under_way() {
+    let s = Scene::shared();
+    let rule = |app, action| json!({"selector": {"matchLabels": {"app": app}}, "action": action});
+    let selector =
+        json!({"nodeSelector": {"matchLabels": {"scene": s.id}}, "rules": [rule("db", "Skip"), rule("cache", "Skip")]});
+    s.create(objects::object("decant.dev/v1", "DrainPolicy", "", &s.name("later")).with(spec(selector)));
+    let policy = policy(&s, json!({"rules": [rule("db", "Evict")]}));
+    let node = s.node("a");
+    let ((db, budget), cache) = (s.guarded_pod("db", &node), s.pod("cache", &node, none()));
+    let drain = s.reports(&s.drain(&node, none()), "Blocked");
+    s.patch(&policy, spec(json!({"paused": true})));
+    queued(&s, &s.drain(&s.node("b"), none()), "is paused");
+    s.delete(&budget);
+    s.reports(&drain, "Drained");
+    assert!(s.find(&db).is_none() && s.is_untouched(&cache));
 }

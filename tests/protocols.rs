@@ -1,5 +1,7 @@
 //! OpenShift's and Deckhouse's annotations.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use crate::support::*;
 
 const DESIRED: &str = "machineconfiguration.openshift.io/desiredDrain";
@@ -82,13 +84,13 @@ fn a_slow_request_gets_its_warnings() {
         let s = Scene::shared();
         let node = grouped(&s, "a");
         s.guarded_pod("db", &node);
-        if ask == DESIRED {
-            s.decant(&["drain", node.name(), "--via=openshift", "--id=1", "--wait-timeout=1s"])
-                .fails(1, "has no answer to drain-1 after 1s");
-            assert_eq!(s.event(&node, "FailedToDrain", "drain-1")["type"], "Warning");
-        }
         s.patch(&node, annotated(ask, "drain-1"));
         let drain = s.reports(&s.drain_of(&node), "Blocked");
+        if ask == DESIRED {
+            s.decant(&["drain", node.name(), "--via=openshift", "--id=1", "--wait-timeout=1s"])
+                .fails(1, "has no answer to drain-1 after 1s; it goes on");
+            assert_eq!(s.event(&node, "FailedToDrain", "drain-1")["type"], "Warning");
+        }
         s.patch_status(&drain, json!({"startedAt": minutes_ago(61)}));
         s.event(&node, "DrainThresholdExceeded", "budget db");
         s.event(&node, "DrainFailed", "budget db");
@@ -132,14 +134,38 @@ fn deckhouse_nodes_drain_side_by_side_and_the_cordon_is_handed_over() {
     s.until(&node, |node| annotation(node, DRAINED) == Some("user"));
     assert_eq!(
         marks(&released(&s, &node)),
-        marks(&node.with(annotated(DRAINED, "user")).with(spec(json!({"unschedulable": true}))))
+        marks(&node.clone().with(annotated(DRAINED, "user")).with(spec(json!({"unschedulable": true}))))
     );
+    // Left on a node in service, that answer would let a later update reboot it undrained.
+    s.lab.kubectl(&["uncordon", node.name()]).unwrap();
+    s.until(&node, |now| marks(now) == marks(&node));
 
     s.guarded_pod("kv", &manual);
     s.patch(&manual, annotated(DRAINING, "a").with(spec(json!({"unschedulable": true}))));
     s.reports(&s.drain_of(&manual), "Blocked");
     s.patch(&manual, annotated(DRAINING, Value::Null));
     assert!(released(&s, &manual).is_cordoned());
+}
+
+#[test]
+fn an_answer_that_is_refused_is_tried_again_without_draining_again() {
+    let s = Scene::shared();
+    let node = grouped(&s, "a");
+    let (_, budget) = s.guarded_pod("db", &node);
+    s.patch(&node, annotated(DRAINING, "a"));
+    let drain = s.reports(&s.drain_of(&node), "Blocked");
+    s.until(&node, |node| node.is("DrainInProgress"));
+    let refusals = AtomicU32::new(0);
+    let replies = move |_: &str| match refusals.fetch_add(1, Ordering::SeqCst) {
+        0 | 1 => Reply::Deny(400, "no".into()),
+        2 | 3 => Reply::Fail,
+        _ => Reply::Allow,
+    };
+    let _webhook = s.lab.write_webhook(&objects::node(""), &s.id, replies).unwrap();
+    s.delete(&budget);
+    s.until(&node, |node| annotation(node, DRAINED) == Some("a"));
+    s.gone(&drain);
+    assert_eq!(s.requests().iter().filter(|request| request.is("create", "nodedrains")).count(), 1);
 }
 
 #[test]
@@ -150,6 +176,11 @@ fn requests_outlast_a_restart_and_are_off_by_default() {
     s.patch(&second, annotated(DRAINING, "a"));
     s.give_it_time();
     assert!(s.drains_of(&first).is_empty() && s.drains_of(&second).is_empty());
+
+    let unheard = s.node("c");
+    s.decant(&["drain", unheard.name(), "--via=openshift", "--id=1", "--wait-timeout=1s"])
+        .fails(1, "so it was withdrawn");
+    assert_eq!(annotation(&s.now(&unheard), DESIRED), None);
 
     for _ in 0..2 {
         s.kill_controller();
@@ -162,4 +193,12 @@ fn requests_outlast_a_restart_and_are_off_by_default() {
     s.until(&second, |node| annotation(node, DRAINED) == Some("a"));
     s.delete(&first);
     s.wait("the drain of a vanished Node to be released", || s.drains_of(&first).is_empty().then_some(()));
+
+    // Switched off, a protocol still lets go of what it holds.
+    via(&s, "drain", &unheard, "2").ok();
+    s.kill_controller();
+    s.start_controller(&[]);
+    s.patch(&unheard, annotated(DESIRED, "uncordon-2"));
+    assert!(!released(&s, &unheard).is_cordoned());
+    assert_eq!(annotation(&s.now(&unheard), APPLIED), Some("drain-2"));
 }

@@ -12,6 +12,10 @@ fn what_is_missing_is_named_in_one_line() {
     s.lab.kubectl(&["apply", "-f", "crds/"]).unwrap();
     s.lab.await_crds().unwrap();
     s.decant(&run).fails(1, "there is no namespace decant-system; create it");
+    Ran::from(
+        s.command(&["run"]).envs([("DECANT_LISTEN", "127.0.0.1:0"), ("DECANT_NAMESPACE", "ops")]).output().unwrap(),
+    )
+    .fails(1, "there is no namespace ops");
 
     s.lab.kubectl(&["apply", "-f", "config/rbac/account.yaml"]).unwrap();
     let with = |server: &str, token: &str| -> Ran {

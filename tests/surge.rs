@@ -229,3 +229,29 @@ fn a_pod_that_must_not_run_twice_is_evicted_as_usual_and_its_blocker_says_why() 
     }
     assert!(s.requests().iter().all(|request| !request.is("patch", "pods")));
 }
+
+#[test]
+fn a_surged_pod_is_given_back_when_its_drain_vanishes() {
+    let s = Scene::own();
+    s.allow_surge();
+    let surge = MidSurge::new(s, none());
+    let MidSurge { s, node, old, drain, .. } = &surge;
+    s.kill_controller();
+    s.patch(drain, finalizers(&[]));
+    s.remove(drain);
+    s.start_controller(&[]);
+    s.event(node, "CordonKept", "vanished");
+    assert_eq!(surge.ends_well().uid(), old.uid());
+}
+
+#[test]
+fn a_surged_pod_is_given_back_when_its_node_registers_again() {
+    let surge = MidSurge::new(Scene::shared(), none());
+    let MidSurge { s, node, old, drain, .. } = &surge;
+    s.delete(node);
+    let again = s.node("a");
+    s.until(old, |pod| !is_surged(pod));
+    s.remove(drain);
+    assert_eq!(surge.ends_well().uid(), old.uid());
+    assert_eq!(s.versions(&again).len(), 1);
+}

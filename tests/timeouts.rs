@@ -53,6 +53,7 @@ fn forcing_is_recorded_first_by_every_drain_and_strips_no_finalizer() {
         s.pod("stuck", &node, finalizers(&["example.com/hold"]).with(labelled("decant.dev/drain", "wait-completed")));
     let (patient, forcing) =
         (s.drain(&node, json!({"gracePeriodSeconds": 2})), s.drain(&node, json!({"timeout": "1s"})));
+    let resigned = s.reports(&s.drain(&node, json!({"timeout": "1s", "onTimeout": "GiveUp"})), "GaveUp");
     s.reports(&forcing, "TimedOut");
     assert!(s.is_untouched(&guarded));
 
@@ -63,6 +64,7 @@ fn forcing_is_recorded_first_by_every_drain_and_strips_no_finalizer() {
             s.first(drain, |drain| drain["status"]["forcedAt"].is_string()) < s.first(&guarded, Value::is_deleting)
         );
     }
+    s.reports(&resigned, "Forced");
     assert_eq!(s.now(&stuck)["metadata"]["finalizers"], json!(["example.com/hold"]));
     let deletion =
         s.requests().into_iter().find(|request| request.is("delete", "pods") && request.name == "db").unwrap();

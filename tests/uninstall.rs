@@ -53,3 +53,26 @@ fn a_crd_deletion_that_the_watch_has_not_shown_is_caught_by_a_fresh_read() {
     delete_crd(&s, "machines");
     assert_eq!([s.versions(&plain).len(), s.versions(&excluded).len()], [1, 1]);
 }
+
+#[test]
+fn objects_that_outlive_a_forced_uninstall_do_no_harm_after_a_reinstall() {
+    let s = Scene::own();
+    let (idle, drained) = (s.node("a"), s.node("b"));
+    let objects = [s.machine(&idle, none()), s.reports(&s.drain(&drained, none()), "Drained")];
+    s.kill_controller();
+    for (object, plural) in objects.iter().zip(["machines", "nodedrains"]) {
+        let crd = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{plural}.decant.dev");
+        s.lab.api.delete(&crd).unwrap();
+        let deleted = s.until(object, Value::is_deleting).text("/metadata/deletionTimestamp").to_owned();
+        s.lab.api.patch(&crd, &finalizers(&[])).unwrap();
+        s.wait("the CRD to go, and a new second", || {
+            (s.lab.api.get(&crd).unwrap().is_none() && minutes_ago(0) > deleted).then_some(())
+        });
+    }
+    s.lab.install().unwrap();
+    objects.iter().for_each(|object| drop(s.until(object, Value::is_deleting)));
+    s.start_controller(&[]);
+    objects.iter().for_each(|object| s.gone(object));
+    assert_eq!(marks(&s.now(&idle)), marks(&idle));
+    assert!(s.now(&drained).is_cordoned());
+}

@@ -50,6 +50,8 @@ pub const KEEP_CORDON: &str = "decant.dev/keep-cordon";
 pub const HELD_SINCE: &str = "decant.dev/held-since";
 /// Node annotation: what decant added to the node, and so will take off.
 pub const ADDED: &str = "decant.dev/added";
+/// Node annotation: when decant last found the held node open to new pods, and cordoned it again.
+pub const RECORDONED_AT: &str = "decant.dev/recordoned-at";
 /// Node annotation: the last control-plane node may be removed.
 pub const ALLOW_LAST_CONTROL_PLANE: &str = "decant.dev/allow-last-control-plane";
 /// Node annotations by which Cluster API and OpenShift name the Machine of theirs that owns it.

@@ -58,6 +58,8 @@ pub enum Reason {
     WaitingForOutOfService,
     /// A pod that was bound after the drain has still to go.
     LatePods,
+    /// A read that the next step depends on failed, and is being retried.
+    CheckFailed,
     /// decant may not delete the infrastructure object.
     InfrastructureForbidden,
     /// The infrastructure object cannot be found out about or deleted.
@@ -117,6 +119,7 @@ pub enum EventReason {
     CordonKept,
     NodeKept,
     KeepNodeRefused,
+    InfrastructureNotFound,
     Undecodable,
     UnknownRequest,
     FailedToDrain,

@@ -87,7 +87,7 @@ async fn ask(caches: &Caches, asked: &Node, verb: Verb, value: &str, limit: Opti
         )));
     }
     retrying(async || match current().filter(|node| !is_asked(node)) {
-        Some(node) => store.patch(&node, json!({"metadata": {"annotations": {names::OPENSHIFT_DESIRED: value}}})).await,
+        Some(node) => set_desired(&store, &node, Some(value)).await,
         None => Ok(()),
     })
     .await?;
@@ -95,9 +95,21 @@ async fn ask(caches: &Caches, asked: &Node, verb: Verb, value: &str, limit: Opti
 
     let is_settled = store.until(|| current().is_none_or(|node| is_answered(&node) || !is_asked(&node)));
     if store.follow_during(tokio::time::timeout(limit.std(), is_settled)).await.is_err() {
-        let why = format!(
-            "has no answer to {value} after {limit}; see decant status, and check that the controller has --annotation-protocols openshift"
-        );
+        // A request that has not had its turn must not get it later, when nobody is watching.
+        let withdraw = async || match current()
+            .filter(|node| verb == Verb::Drain && is_asked(node) && !is_answered(node) && !node.is_held())
+        {
+            Some(node) => {
+                set_desired(&store, &node, node.meta.annotations.get(names::OPENSHIFT_APPLIED)).await.map(|()| true)
+            }
+            None => Ok(false),
+        };
+        let what_now = if retrying(withdraw).await? {
+            "it had not started, so it was withdrawn; look for a DrainPolicy, and check that the controller has --annotation-protocols openshift"
+        } else {
+            "it goes on; see decant status"
+        };
+        let why = format!("has no answer to {value} after {limit}; {what_now}");
         if verb == Verb::Drain {
             caches.events.on_node(asked, &Event::warning(EventReason::FailedToDrain, format!("node {name} {why}")));
         }
@@ -114,4 +126,8 @@ async fn ask(caches: &Caches, asked: &Node, verb: Verb, value: &str, limit: Opti
         }
         Some(_) => output::line(&format!("{name}: applied {value}")),
     }
+}
+
+async fn set_desired(store: &Store<Node>, node: &Node, value: Option<&str>) -> crate::cluster::Result<()> {
+    store.patch(node, json!({"metadata": {"annotations": {names::OPENSHIFT_DESIRED: value}}})).await
 }

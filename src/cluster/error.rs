@@ -17,7 +17,7 @@ pub enum Error {
     Undecodable { what: String, cause: String },
     #[error("the CustomResourceDefinition {0} is being deleted")]
     CrdDeleted(String),
-    #[error("something, such as a mutating webhook, undoes decant's change to the Node ({0})")]
+    #[error("something, such as a mutating webhook, undoes decant's change ({0})")]
     Undone(String),
     #[error("cannot build a request: {0}")]
     BadRequest(String),

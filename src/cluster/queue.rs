@@ -25,6 +25,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_mins(1);
 /// Lost races are expected, and are run again at once this many times in a row.
 const FREE_CONFLICTS: u32 = 5;
+/// No work takes this many passes in a row. Past that, something is undoing the writes, and the passes back off.
+const FREE_REPEATS: u32 = 20;
 /// Deadlines are wall-clock times. Looking again this often bounds the harm of a clock that is stepped.
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);
 /// How often a status that reports an error may be written again. The error's text may differ at every try, and each
@@ -103,8 +105,11 @@ struct Slot<M> {
     woken: bool,
     timer: Option<Instant>,
     failures: u32,
+    /// How many passes in a row have asked for another at once.
+    repeats: u32,
 }
 
+#[derive(Default)]
 struct Schedule<M> {
     slots: HashMap<Arc<str>, Slot<M>>,
     ready: VecDeque<Arc<str>>,
@@ -125,8 +130,7 @@ impl Queue {
 
     /// Runs passes for as long as it is polled.
     pub async fn run<C: Controller>(mut self, controller: &C, caches: &Caches) {
-        let mut schedule =
-            Schedule::<C::Memory> { slots: HashMap::new(), ready: VecDeque::new(), timers: BTreeSet::new() };
+        let mut schedule = Schedule::<C::Memory>::default();
         let mut running = FuturesUnordered::new();
         // A series that exists before its first error lets `rate` see that error.
         drop(METRICS.reconcile_errors.get_or_create(&[("controller", C::NAME), ("category", "server")]));
@@ -157,7 +161,7 @@ impl Queue {
 
 impl<M: Default> Schedule<M> {
     fn wake(&mut self, key: Arc<str>) {
-        let idle = Slot { memory: None, running: false, woken: false, timer: None, failures: 0 };
+        let idle = Slot { memory: None, running: false, woken: false, timer: None, failures: 0, repeats: 0 };
         let slot = self.slots.entry(key.clone()).or_insert(idle);
         if let Some(at) = slot.timer.take() {
             self.timers.remove(&(at, key.clone()));
@@ -194,8 +198,13 @@ impl<M: Default> Schedule<M> {
         let Some(slot) = self.slots.get_mut(&key) else { return };
         slot.running = false;
         slot.failures = if outcome.is_ok() { 0 } else { slot.failures + 1 };
+        slot.repeats = if matches!(outcome, Ok(Next::Now)) { slot.repeats.saturating_add(1) } else { 0 };
         slot.memory = (!matches!(outcome, Ok(Next::Done))).then_some(memory);
         let delay = match outcome {
+            Ok(Next::Now) if slot.repeats > FREE_REPEATS => {
+                warn!(controller, %key, "writes have no effect; check for a mutating webhook, and that the CRDs are current");
+                Some(backoff(slot.repeats - FREE_REPEATS))
+            }
             Ok(Next::Now) => Some(Duration::ZERO),
             Ok(Next::At(at)) => Some((at - api::now()).to_std().unwrap_or_default().min(LONGEST_SLEEP)),
             Ok(Next::OnChange | Next::Done) => None,
@@ -207,8 +216,10 @@ impl<M: Default> Schedule<M> {
                     .reconcile_errors
                     .get_or_create(&[("controller", controller), ("category", error.category())])
                     .inc();
-                let backoff = (FIRST_RETRY * 2_u32.pow((slot.failures - 1).min(10))).min(LONGEST_RETRY);
-                Some(backoff.max(error.refusal().and_then(|refusal| refusal.retry_after).unwrap_or_default()))
+                Some(
+                    backoff(slot.failures)
+                        .max(error.refusal().and_then(|refusal| refusal.retry_after).unwrap_or_default()),
+                )
             }
         };
         if slot.woken || delay == Some(Duration::ZERO) {
@@ -218,6 +229,33 @@ impl<M: Default> Schedule<M> {
             self.set_timer(key, delay);
         } else if slot.memory.is_none() {
             self.slots.remove(&key);
+        }
+    }
+}
+
+fn backoff(tries: u32) -> Duration {
+    (FIRST_RETRY * 2_u32.pow(tries.saturating_sub(1).min(10))).min(LONGEST_RETRY)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::Refusal;
+
+    #[test]
+    fn no_outcome_repeats_for_ever_without_a_pause() {
+        let conflict = Error::from(Refusal { code: 409, ..Refusal::default() });
+        for (outcome, expected) in
+            [(Ok(Next::Now), FREE_REPEATS + 1), (Err(conflict), FREE_CONFLICTS + 1), (Err(Error::NotLeader), 1)]
+        {
+            let mut schedule = Schedule::<()>::default();
+            schedule.wake("key".into());
+            let mut passes = 0;
+            while let Some((key, memory)) = schedule.start().filter(|_| passes < 1000) {
+                schedule.finish("test", key, memory, outcome.clone());
+                passes += 1;
+            }
+            assert_eq!((passes, schedule.timers.len()), (expected, 1), "{outcome:?}");
         }
     }
 }

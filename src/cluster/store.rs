@@ -11,7 +11,7 @@ use serde_json::{Value, value::RawValue};
 use super::{
     Cached, Cluster, Error, IndexKey, Notice, Query, Result, Undecodable, Version,
     mirror::{Item, Mirror, key},
-    objects::Metadata,
+    objects::Crd,
 };
 
 /// A page of Nodes that list their images is about 10 kB an item.
@@ -182,7 +182,7 @@ impl<T: Cached> Store<T> {
     }
 
     pub(super) async fn check_crd(&self) -> Result<()> {
-        if T::OUTLIVES_ITS_CRD && self.cluster.writes_as_leader() && self.cluster.crd_is_going(&self.query).await? {
+        if T::OUTLIVES_ITS_CRD && self.cluster.writes_as_leader() && self.cluster.crd(&self.query).await?.is_going() {
             return Err(Error::CrdDeleted(self.query.crd_name()));
         }
         Ok(())
@@ -269,9 +269,8 @@ impl Cluster {
         self.send(query.requests("").list_metadata(&params)?).await.map(drop)
     }
 
-    /// Whether the definition of one of decant's kinds is being deleted, or has been.
-    pub async fn crd_is_going(&self, kind: &Query) -> Result<bool> {
-        let crd = self.get::<Metadata>(&Query::CRDS, &kind.crd_name()).await?;
-        Ok(crd.is_none_or(|crd| crd.meta.is_deleting()))
+    /// The definition of one of decant's kinds.
+    pub async fn crd(&self, kind: &Query) -> Result<Crd> {
+        Ok(Crd(self.get(&Query::CRDS, &kind.crd_name()).await?.map(Arc::new)))
     }
 }

@@ -99,7 +99,13 @@ impl<T: Custom> Store<T> {
 impl<T: Finalized> Store<T> {
     pub async fn add_finalizer(&self, object: &T) -> Result<()> {
         let finalizers: Vec<&str> = object.finalizers().iter().map(String::as_str).chain([T::FINALIZER]).collect();
-        self.patch(object, json!({"metadata": {"finalizers": finalizers}})).await
+        self.patch(object, json!({"metadata": {"finalizers": finalizers}})).await?;
+        match self.get(object.name()) {
+            Some(stored) if stored.identity().version == object.identity().version => {
+                Err(Error::Undone(T::FINALIZER.to_owned()))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub async fn remove_finalizer(&self, object: &T) -> Result<()> {

@@ -2,10 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use chrono::TimeDelta;
-
 use super::{
-    admission::Admission,
+    admission::{Admission, Wait},
     evict::{Evictor, Progress, Rooms, Site},
     marking,
     orders::{Orders, orders},
@@ -15,12 +13,13 @@ use super::{
 };
 use crate::{
     api::{self, NodeDrain, Reason, Time, Uid},
-    cluster::{Cached, Caches, Controller, Custom, Error, Next, Query, Result, Waker, objects::Node},
+    cluster::{
+        Cached, Caches, Controller, Custom, Error, Next, Query, Result, Waker,
+        objects::{CORDON_SETTLES, Node},
+    },
+    pods,
     policy::Policies,
 };
-
-/// The scheduler may bind one more pod that it had placed before it saw the cordon.
-const CORDON_SETTLES: TimeDelta = TimeDelta::seconds(1);
 
 pub struct Engine<'a> {
     caches: &'a Caches,
@@ -62,11 +61,11 @@ impl Controller for Engine<'_> {
         memory.reporter.keep_only(&drains);
         memory.keeps_cordon.retain(|uid, _| drains.iter().any(|drain| drain.identity().uid == uid.as_str()));
         memory.site.take_if(|site| node.as_ref().is_none_or(|node| node.meta.uid != site.node));
-        let roster = Roster::new(drains, node.as_deref(), |drain| self.admission.verdict(drain));
+        let mut roster = Roster::new(drains, node.as_deref(), |drain| self.admission.verdict(drain));
+        roster.has_unreadable = self.caches.has_unreadable_drain(name);
 
         // What a deleted or changed drain had queued must not be sent while this pass waits for the server.
         if let (Some(site), Some(node)) = (&mut memory.site, &node)
-            && orders(node, &roster.holders, api::now()).is_none()
             && roster.leaving_from(node).any(|drain| !memory.keeps_cordon.contains_key(&drain.id()))
         {
             site.halt();
@@ -81,9 +80,14 @@ impl Controller for Engine<'_> {
         if memory.site.is_none() {
             self.evictor.leave(name);
         }
-        let elsewhere =
-            |drain: &&Arc<NodeDrain>| node.as_ref().is_none_or(|node| drain.node_uid() != Some(&node.meta.uid));
-        self.let_go(name, roster.leaving.iter().filter(elsewhere)).await?;
+        // A pod that was surged on an earlier Node of this name is still bound to the name.
+        let may_go = |drain: &&Arc<NodeDrain>| {
+            node.as_ref().is_none_or(|node| {
+                drain.node_uid() != Some(&node.meta.uid)
+                    && (!drain.has_started() || memory.site.as_ref().is_none_or(Site::has_no_surge))
+            })
+        };
+        self.let_go(name, roster.leaving.iter().filter(may_go)).await?;
         Ok(next)
     }
 }
@@ -97,7 +101,17 @@ impl<'a> Engine<'a> {
     async fn prepare(&self, name: &str, node: Option<&Node>, roster: &Roster, memory: &mut Memory) -> Result<bool> {
         let caches = self.caches;
         for drain in &roster.without_finalizer {
-            caches.drains.add_finalizer(drain).await?;
+            let added = caches.drains.add_finalizer(drain).await;
+            if let Err(error) = &added
+                && !error.is_stale()
+                && !drain.is_admitted()
+                && !drain.is_finished()
+            {
+                let message = format!("cannot add the NodeDrain's finalizer: {error}; decant keeps retrying");
+                let wait = Wait { reason: Reason::DrainError, message };
+                memory.reporter.report(caches, drain, node, &Report::Waiting(&wait), api::now()).await?;
+            }
+            added?;
         }
         let is_reported = |drain: &NodeDrain| {
             drain.is_finished()
@@ -125,27 +139,29 @@ impl<'a> Engine<'a> {
             if let Some(site) = &memory.site {
                 site.pods.relist().await?;
             }
-            let (_, crd_is_going) =
-                futures::future::try_join(caches.nodes.refresh(name), caches.cluster.crd_is_going(&Query::DRAINS))
-                    .await?;
-            memory
-                .keeps_cordon
-                .extend(unread.iter().map(|drain| (drain.id(), roster::keeps_cordon(drain, crd_is_going))));
+            let (_, crd) =
+                futures::future::try_join(caches.nodes.refresh(name), caches.cluster.crd(&Query::DRAINS)).await?;
+            memory.keeps_cordon.extend(unread.iter().map(|drain| (drain.id(), roster::keeps_cordon(drain, &crd))));
         }
         Ok(!(roster.without_finalizer.is_empty() && roster.untied.is_empty() && unread.is_empty()))
     }
 
     async fn serve(&self, node: &Node, roster: &Roster, memory: &mut Memory) -> Result<Next> {
         let is_leaving = roster.leaving_from(node).next().is_some();
-        if !roster.holders.is_empty() || (is_leaving && node.is_held()) {
+        if !roster.holders.is_empty() || node.is_held() || roster.has_started_on_another(node) {
             // Opened before the cordon, so that the pods are listed meanwhile.
             memory.site.get_or_insert_with(|| self.evictor.open(node));
         } else if !roster.undecided && !roster.has_lapsed && !is_leaving {
             memory.site = None;
         }
 
-        let marked =
-            marking::mark(self.caches, node, &roster.wanted_meanwhile(node, self.caches), &roster.holders).await;
+        let mut wanted = roster.wanted_meanwhile(node);
+        if roster.holders.is_empty() && node.is_held() && !memory.site.as_ref().is_none_or(Site::is_settled) {
+            // Even where the drain has vanished, the hold is all that would lead back to a surged pod.
+            wanted.handed_over.clear();
+            wanted.keep_all(node);
+        }
+        let marked = marking::mark(self.caches, node, &wanted, &roster.holders).await;
         let now = api::now();
         let policies = Policies::new(self.caches);
         let delay = policies.first_eviction(node).filter(|(at, _)| now < *at);
@@ -197,7 +213,7 @@ impl<'a> Engine<'a> {
         if self.evictor.do_chores(site, node).await {
             return Ok(None);
         }
-        if !progress.remaining.is_empty() || orders.is_none_or(|orders| orders.completed.is_some()) {
+        if !progress.remaining.is_empty() || orders.is_none_or(|orders| orders.cutoff.is_some()) {
             return Ok(Some(Outlook { progress, confirmed: false }));
         }
         let cordoned_since =
@@ -238,11 +254,14 @@ impl<'a> Engine<'a> {
         let progress = outlook.map(|outlook| &outlook.progress);
         let mut next = Vec::from_iter(delay.map(|(until, _)| until));
         for drain in &roster.holders {
+            let cutoff = pods::cutoff(drain, node);
             let held = Held {
                 cordoned: node.has_cordon(drain.spec.cordon) && node.is_held(),
                 progress,
                 delay: delay.filter(|_| !drain.has_started()).map(|(_, delay)| delay),
-                counted: reporter.count(drain, progress.ok()),
+                counted: reporter
+                    .count(drain, progress.map(|progress| progress.remaining_for(cutoff)).unwrap_or_default()),
+                cutoff,
                 wants_force: orders.is_some_and(|orders| orders.wants_force),
                 confirmed: outlook.is_ok_and(|outlook| outlook.confirmed),
             };
@@ -259,8 +278,7 @@ impl<'a> Engine<'a> {
     /// Restores the Node, then lets the deleted drains go.
     async fn release(&self, node: &Node, roster: &Roster, memory: &Memory) -> Result<Next> {
         let leaving: Vec<_> = roster.leaving_from(node).cloned().collect();
-        let wanted =
-            roster.wanted_after(node, self.caches, |drain| memory.keeps_cordon.get(&drain.id()) == Some(&true));
+        let wanted = roster.wanted_after(node, |drain| memory.keeps_cordon.get(&drain.id()) == Some(&true));
         let released = marking::mark(self.caches, node, &wanted, &leaving).await?
             || self.let_go(node.name(), leaving.iter()).await?;
         Ok(if released { Next::Now } else { Next::OnChange })

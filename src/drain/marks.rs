@@ -114,9 +114,14 @@ pub fn change(node: &Node, wanted: &Wanted, now: Time) -> Option<Change> {
 
     let record = after.iter().map(Mark::to_string).reduce(|all, mark| format!("{all},{mark}"));
     let mut patch = json!({"metadata": {"annotations": {names::ADDED: record}}});
+    let now = now.to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
     if wanted.held != node.is_held() {
-        let since = wanted.held.then(|| now.to_rfc3339_opts(chrono::SecondsFormat::Millis, true));
-        patch["metadata"]["annotations"][names::HELD_SINCE] = json!(since);
+        patch["metadata"]["annotations"][names::HELD_SINCE] = json!(wanted.held.then_some(&now));
+        if node.meta.annotations.has(names::RECORDONED_AT) {
+            patch["metadata"]["annotations"][names::RECORDONED_AT] = Value::Null;
+        }
+    } else if node.is_held() && !node.is_cordoned() && CORDONS.iter().any(|mark| added.contains(mark)) {
+        patch["metadata"]["annotations"][names::RECORDONED_AT] = json!(now);
     }
     let mut taints = node.spec.taints.clone();
     let mut set_taint = |key: &str, effect: &str, on: bool| {
@@ -169,7 +174,7 @@ mod tests {
     /// Applies the change, and checks that nothing is left to do.
     fn settle(fields: &mut Value, wanted: &Wanted) {
         if let Some(change) = change(&node("n", fields.clone()), wanted, at(0)) {
-            merge(fields, change.patch);
+            merge(fields, &change.patch);
         }
         assert!(change(&node("n", fields.clone()), wanted, at(0)).is_none(), "{fields}");
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     api::{DefaultAction, NodeDrain, OnTimeout, Target, Time},
     cluster::{Custom, Removal, objects::Node},
-    pods::Patience,
+    pods::{Patience, cutoff},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub struct Orders {
     pub wants_force: bool,
     pub patience: Patience,
     /// Set when every drain has finished, so that only pods from before this time have to go.
-    pub completed: Option<Time>,
+    pub cutoff: Option<Time>,
     /// A budget's room goes to the lowest.
     pub seniority: (Time, String),
 }
@@ -64,9 +64,9 @@ pub fn orders(node: &Node, holders: &[Arc<NodeDrain>], now: Time) -> Option<Orde
         default_action: oldest.spec.default_action,
         wants_force,
         patience,
-        completed: evicting
+        cutoff: evicting
             .is_empty()
-            .then(|| active.iter().filter_map(|drain| drain.completed_at()).max().unwrap_or_default()),
+            .then(|| active.iter().filter_map(|drain| cutoff(drain, node)).max().unwrap_or_default()),
         seniority: (oldest.created(), oldest.name().to_owned()),
     })
 }
@@ -88,12 +88,10 @@ mod tests {
     }
 
     #[test]
-    fn the_oldest_that_is_evicting_sets_the_grace_period() {
-        let with = |target, grace| json!({"spec": {"target": target, "gracePeriodSeconds": grace}});
-        assert_eq!(
-            orders_at(0, &[with("Cordoned", 5), with("Drained", 6), with("Drained", 7)]).unwrap().grace,
-            Some(6)
-        );
+    fn the_oldest_that_is_evicting_sets_the_terms() {
+        let with = |target, grace| json!({"metadata": {"creationTimestamp": at(grace)}, "spec": {"target": target, "gracePeriodSeconds": grace, "defaultAction": if grace == 6 { "Surge" } else { "Evict" }}});
+        let orders = orders_at(0, &[with("Cordoned", 5), with("Drained", 6), with("Drained", 7)]).unwrap();
+        assert_eq!((orders.grace, orders.default_action, orders.seniority.0), (Some(6), DefaultAction::Surge, at(6)));
         assert_eq!(orders_at(0, &[with("Cordoned", 5)]), None);
     }
 
@@ -139,7 +137,7 @@ mod tests {
         finished["status"]["completedAt"] = json!(at(70));
         finished["status"]["conditions"] = json!([condition("Drained", true, "Forced")]);
         let orders = orders_at(100, &[finished.clone()]).unwrap();
-        assert_eq!((orders.completed, orders.removal), (Some(at(70)), Removal::Evict));
-        assert_eq!(orders_at(100, &[finished, json!({})]).unwrap().completed, None);
+        assert_eq!((orders.cutoff, orders.removal), (Some(at(70)), Removal::Evict));
+        assert_eq!(orders_at(100, &[finished, json!({})]).unwrap().cutoff, None);
     }
 }

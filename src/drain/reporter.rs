@@ -6,7 +6,6 @@ use chrono::TimeDelta;
 use tracing::info;
 
 use super::{
-    evict::Progress,
     orders::{Mode, mode},
     status::{self, Report},
 };
@@ -43,9 +42,9 @@ impl Reporter {
     }
 
     /// How many pods have held `drain` so far.
-    pub fn count(&mut self, drain: &NodeDrain, progress: Option<&Progress>) -> usize {
+    pub fn count(&mut self, drain: &NodeDrain, remaining: Vec<&Uid>) -> usize {
         let pods = &mut self.notes(drain).pods;
-        pods.extend(progress.into_iter().flat_map(|progress| progress.remaining_for(drain)).cloned());
+        pods.extend(remaining.into_iter().cloned());
         pods.len()
     }
 

@@ -8,7 +8,10 @@ use super::{
 };
 use crate::{
     api::{NodeDrain, OnRelease, names},
-    cluster::{Caches, Custom, objects::Node},
+    cluster::{
+        Custom,
+        objects::{Crd, Node},
+    },
     request,
 };
 
@@ -25,6 +28,8 @@ pub struct Roster {
     pub undecided: bool,
     /// One is about to be released by its requester, and until then changes nothing.
     pub has_lapsed: bool,
+    /// One cannot be read, and may be holding the node.
+    pub has_unreadable: bool,
     pub waiting: Vec<(Arc<NodeDrain>, Wait)>,
     pub holders: Vec<Arc<NodeDrain>>,
     /// Deleted, whatever their Node.
@@ -62,12 +67,20 @@ impl Roster {
         self.leaving.iter().filter(|drain| drain.node_uid() == Some(&node.meta.uid))
     }
 
+    /// Whether one had begun to evict from an earlier Node of this name.
+    pub fn has_started_on_another(&self, node: &Node) -> bool {
+        self.strays
+            .iter()
+            .chain(&self.leaving)
+            .any(|drain| drain.has_started() && drain.node_uid() != Some(&node.meta.uid))
+    }
+
     /// How the Node should be while nothing is being released.
-    pub fn wanted_meanwhile(&self, node: &Node, caches: &Caches) -> Wanted {
+    pub fn wanted_meanwhile(&self, node: &Node) -> Wanted {
         let mut wanted = self.wanted();
         // A drain that waits on a held node may be the one that cordoned it, just before a restart.
         let may_be_theirs = self.undecided || self.has_lapsed || (node.is_held() && !self.waiting.is_empty());
-        if may_be_theirs || caches.has_unreadable_drain(node.name()) || self.leaving_from(node).next().is_some() {
+        if may_be_theirs || self.has_unreadable || self.leaving_from(node).next().is_some() {
             wanted.keep_all(node);
         } else if self.holders.is_empty() {
             // Someone stripped a finalizer, so nothing says whether the node is fit for service.
@@ -77,9 +90,9 @@ impl Roster {
     }
 
     /// How the Node should be once those that are leaving have left.
-    pub fn wanted_after(&self, node: &Node, caches: &Caches, keeps_cordon: impl Fn(&NodeDrain) -> bool) -> Wanted {
+    pub fn wanted_after(&self, node: &Node, keeps_cordon: impl Fn(&NodeDrain) -> bool) -> Wanted {
         let mut wanted = self.wanted();
-        if self.has_lapsed || caches.has_unreadable_drain(node.name()) {
+        if self.has_lapsed || self.has_unreadable {
             wanted.keep_all(node);
         }
         // One that never had its turn has no say over the cordon of those that do.
@@ -112,6 +125,39 @@ impl Roster {
 
 /// Whether the cordon of `drain` stays on the Node when the drain goes. Uninstalling decant is no sign that a node is
 /// fit for service.
-pub fn keeps_cordon(drain: &NodeDrain, crd_is_going: bool) -> bool {
-    crd_is_going || drain.spec.on_release == OnRelease::KeepCordoned || drain.is_annotated(&[names::KEEP_CORDON])
+pub fn keeps_cordon(drain: &NodeDrain, crd: &Crd) -> bool {
+    crd.may_have_deleted(drain)
+        || drain.spec.on_release == OnRelease::KeepCordoned
+        || drain.is_annotated(&[names::KEEP_CORDON])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::Reason,
+        fixtures::{at, drain, node},
+    };
+
+    #[test]
+    fn a_cordon_is_handed_over_only_when_no_drain_could_be_its_owner() {
+        let annotations = json!({names::HELD_SINCE: at(0), names::ADDED: "unschedulable"});
+        let held = node("n", json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": true}}));
+        let queued = Verdict::Wait(Wait { reason: Reason::Queued, message: String::new() });
+        for (drains, verdict, has_unreadable, handed_over) in [
+            (0, None, false, true),
+            (0, None, true, false),
+            (1, None, false, false),
+            (1, Some(queued), false, false),
+            (1, Some(Verdict::Admitted), false, false),
+        ] {
+            let roster = Roster::new(vec![drain("d", json!({})); drains], Some(&held), |_| verdict.clone());
+            let wanted = Roster { has_unreadable, ..roster }.wanted_meanwhile(&held);
+            let change = marks::change(&held, &wanted, at(1));
+            assert!(change.as_ref().is_none_or(|change| change.removed.is_empty()), "{verdict:?}");
+            assert_eq!(change.is_some_and(|change| !change.handed_over.is_empty()), handed_over, "{verdict:?}");
+        }
+    }
 }

@@ -8,7 +8,7 @@ use super::{
     orders::{Mode, mode},
 };
 use crate::{
-    api::{self, ConditionType, DrainPhase, NodeDrain, NodeDrainStatus, OnTimeout, PodCounts, Reason, Time, Uid},
+    api::{self, ConditionType, DrainPhase, NodeDrain, NodeDrainStatus, PodCounts, Reason, Time, Uid},
     cluster::Error,
     pods::blocker,
     text,
@@ -32,6 +32,8 @@ pub struct Held<'a> {
     pub delay: Option<api::Duration>,
     /// How many pods have held this drain, at one time or another.
     pub counted: usize,
+    /// Once it has finished, pods from this time on do not concern it.
+    pub cutoff: Option<Time>,
     pub wants_force: bool,
     /// A fresh read has shown that nothing remains.
     pub confirmed: bool,
@@ -110,6 +112,8 @@ impl Draft<'_> {
                     "the target is Cordoned, so nothing is evicted",
                 );
             }
+            // Another drain is forcing the node empty, which ends this one too.
+            (Mode::GaveUp, Ok(progress)) if held.wants_force => self.evict(progress, held),
             (Mode::GaveUp, _) => {
                 let message = format!(
                     "gave up after {}, and kept the cordon; raise the timeout to go on, or cancel the drain. {}",
@@ -119,7 +123,7 @@ impl Draft<'_> {
                 self.unfinished(DrainPhase::GaveUp, Reason::GaveUp, message.trim_end());
             }
             (Mode::Finished, Err(_)) => {}
-            (Mode::Finished, Ok(progress)) => self.count(progress, held.counted),
+            (Mode::Finished, Ok(progress)) => self.count(progress, held),
             (Mode::Evicting, Err(error)) => self.fail(&error.to_string(), true),
             (Mode::Evicting, Ok(progress)) => match held.delay {
                 Some(delay) => {
@@ -143,8 +147,9 @@ impl Draft<'_> {
         }
     }
 
-    fn count(&mut self, progress: &Progress, counted: usize) {
-        let remaining: Vec<_> = progress.remaining_for(self.drain).collect();
+    fn count(&mut self, progress: &Progress, held: &Held) {
+        let remaining = progress.remaining_for(held.cutoff);
+        let counted = if self.drain.is_finished() { held.counted } else { held.counted.max(progress.unconfirmed) };
         let number = |n: usize| i32::try_from(n).unwrap_or(i32::MAX);
         // The stored total carries the count across a restart.
         let total = number(counted.max(remaining.len())).max(self.status.pods.unwrap_or_default().total);
@@ -156,7 +161,7 @@ impl Draft<'_> {
     fn evict(&mut self, progress: &Progress, held: &Held) {
         let (spec, second) = (&self.drain.spec, self.now.trunc_subsecs(0));
         self.status.started_at.get_or_insert(second);
-        self.count(progress, held.counted.max(progress.unconfirmed));
+        self.count(progress, held);
         if held.confirmed {
             return match (self.status.forced_at, progress.unconfirmed) {
                 (Some(_), _) => self.finish(Reason::Forced, "pods were deleted after a timeout"),
@@ -174,8 +179,7 @@ impl Draft<'_> {
         // No count is given here, since a Machine copies this message and would be written as often.
         let summary = blocker::summary(&progress.blockers);
         let (reason, message) = if self.drain.is_overdue(self.now) {
-            let now_what =
-                if spec.on_timeout == OnTimeout::DeletePods { "deleting what is left" } else { "still trying" };
+            let now_what = if held.wants_force { "deleting what is left" } else { "still trying" };
             (Reason::TimedOut, format!("not drained within {}; {now_what}. {summary}", spec.timeout))
         } else if progress.blockers.iter().any(|blocker| blocker.needs_action) {
             (Reason::Blocked, summary)
@@ -236,8 +240,15 @@ mod tests {
     }
 
     fn held(fields: &Value, progress: &Progress, confirmed: bool) -> NodeDrainStatus {
-        let held =
-            Held { cordoned: true, progress: Ok(progress), delay: None, counted: 0, wants_force: false, confirmed };
+        let held = Held {
+            cordoned: true,
+            progress: Ok(progress),
+            delay: None,
+            counted: 0,
+            cutoff: None,
+            wants_force: false,
+            confirmed,
+        };
         next(&drain("d", fields.clone()), &Report::Held(held), at(100))
     }
 

@@ -9,7 +9,7 @@ use super::{
     roster::{self, Roster},
 };
 use crate::{
-    api::{self, Blocker},
+    api::{self, Blocker, NodeDrain},
     cluster::{Caches, Error, Query, Queue, Result},
     request::Requester,
 };
@@ -20,13 +20,13 @@ pub async fn release_unattended(caches: &Caches, name: &str, mut on_wait: impl F
     let rooms = Rooms::new(queue.waker());
     let evictor = Evictor::new(caches, &rooms, queue.waker());
     let mut site = None;
-    // The node of a Machine that is being forgotten returns to service all the same.
-    let crd_is_going = caches.cluster.crd_is_going(&Query::DRAINS).await?;
+    let crd = caches.cluster.crd(&Query::DRAINS).await?;
     loop {
         let node = caches.nodes.refresh(name).await?;
-        let roster = Roster::new(caches.drains_of(name), node.as_deref(), |drain| {
+        let mut roster = Roster::new(caches.drains_of(name), node.as_deref(), |drain| {
             drain.is_admitted().then_some(Verdict::Admitted)
         });
+        roster.has_unreadable = caches.has_unreadable_drain(name);
         let step = async {
             if let Some(node) = node.as_deref().filter(|node| roster.leaving_from(node).next().is_some()) {
                 if node.is_held() && roster.holders.is_empty() {
@@ -41,12 +41,10 @@ pub async fn release_unattended(caches: &Caches, name: &str, mut on_wait: impl F
                     }
                 }
                 let leaving: Vec<_> = roster.leaving_from(node).cloned().collect();
-                let wanted = roster.wanted_after(node, caches, |drain| {
-                    roster::keeps_cordon(
-                        drain,
-                        crd_is_going && !Requester::of(drain).is_some_and(Requester::is_a_machine),
-                    )
-                });
+                // The node of a Machine that is being forgotten returns to service all the same.
+                let is_of_a_machine = |drain: &NodeDrain| Requester::of(drain).is_some_and(Requester::is_a_machine);
+                let wanted =
+                    roster.wanted_after(node, |drain| !is_of_a_machine(drain) && roster::keeps_cordon(drain, &crd));
                 if marking::mark(caches, node, &wanted, &leaving).await? {
                     return Ok(false);
                 }

@@ -9,10 +9,10 @@ pub fn assess(machine: &Machine, link: &Link, now: Time) -> (MachineStatus, Opti
     link.record(&mut status, now);
     let before = status.phase.unwrap_or(MachinePhase::Pending);
     let (phase, next) = match link {
-        Link::Node(node) if node.is_ready() => (MachinePhase::Running, None),
-        Link::Node(node) => match node.readiness_since() + machine.failure_timeout().delta() {
-            fails_at if now >= fails_at => (MachinePhase::Failed, None),
-            fails_at => (before, Some(fails_at)),
+        Link::Node(node) => match node.unready_since().map(|since| since + machine.failure_timeout().delta()) {
+            None => (MachinePhase::Running, None),
+            Some(fails_at) if now >= fails_at => (MachinePhase::Failed, None),
+            fails_at => (before, fails_at),
         },
         Link::None if status.node_ref.is_some() => (MachinePhase::Failed, None),
         Link::InDoubt(..) if status.node_ref.is_some() => (before, None),
@@ -28,6 +28,15 @@ mod tests {
 
     use super::{MachinePhase::*, *};
     use crate::fixtures::{at, machine, node, ready};
+
+    #[test]
+    fn going_between_not_ready_and_unreachable_does_not_restart_the_clock() {
+        let mut fields = ready("Unknown");
+        fields["status"]["conditions"][0]["lastTransitionTime"] = json!(at(500));
+        let mut flapped = (*node("n", fields)).clone();
+        flapped.date(Some(&node("n", ready("False"))), at(500));
+        assert_eq!(assess(&machine("m", json!({})), &Link::Node(flapped.into()), at(600)).0.phase, Some(Failed));
+    }
 
     #[test]
     fn a_machine_fails_with_its_node_and_recovers_only_when_it_is_ready() {

@@ -75,10 +75,21 @@ fn is_committed(machine: &Machine) -> bool {
 /// `candidates` share a name or providerID with the Machine; `rivals` gives the Machines that share one with a Node.
 fn link(machine: &Machine, candidates: &[Arc<Node>], rivals: impl Fn(&Node) -> Vec<Arc<Machine>>) -> Link {
     let current = candidates.iter().find(|node| is_linked_to(machine, node));
-    if is_committed(machine) || (machine.is_deleting() && machine.node_ref().is_some() && current.is_none()) {
-        return current.cloned().map_or(Link::None, Link::Node);
-    }
     let in_doubt = |message| Link::InDoubt(Reason::NodeAmbiguous, message);
+    // Another providerID is another host. Short of that, the Node may well be this one's.
+    let may_be_it = candidates
+        .iter()
+        .find(|node| node.spec.provider_id.is_none() || node.spec.provider_id.as_deref() == provider_id(machine));
+    if is_committed(machine) || (machine.is_deleting() && machine.node_ref().is_some() && current.is_none()) {
+        let is_at_stake = machine.spec.infrastructure_ref.is_some() && !machine.is_past_undo();
+        return match (current, may_be_it) {
+            (Some(node), _) => Link::Node(node.clone()),
+            (None, Some(node)) if is_at_stake => {
+                in_doubt(format!("node {} has registered anew, too late to be linked", node.name()))
+            }
+            (None, _) => Link::None,
+        };
+    }
     let matching: Vec<_> = candidates.iter().filter(|node| matches(machine, node)).collect();
     let node = match (current, matching.as_slice()) {
         (Some(node), _) if matches(machine, node) => node,
@@ -90,11 +101,7 @@ fn link(machine: &Machine, candidates: &[Arc<Node>], rivals: impl Fn(&Node) -> V
         }
         (None, [node]) => node,
         (None, []) => {
-            // Another providerID is another host. Short of that, the Node may well be this one's.
-            let may_be_it = |node: &&Arc<Node>| {
-                node.spec.provider_id.is_none() || node.spec.provider_id.as_deref() == provider_id(machine)
-            };
-            return candidates.iter().find(may_be_it).map_or(Link::None, |node| {
+            return may_be_it.map_or(Link::None, |node| {
                 in_doubt(format!("node {} matches the Machine's nodeName or its providerID, but not both", node.name()))
             });
         }
@@ -144,7 +151,7 @@ mod tests {
 
     fn linked(uid: &str, more: Value) -> Value {
         let mut fields = json!({"status": {"nodeRef": {"name": "n", "uid": uid}}});
-        merge(&mut fields, more);
+        merge(&mut fields, &more);
         fields
     }
 
@@ -153,6 +160,7 @@ mod tests {
         let by_id = json!({"spec": {"nodeName": null, "providerID": "a"}});
         let by_both = json!({"spec": {"providerID": "a"}});
         let deleting = json!({"metadata": {"deletionTimestamp": at(0)}});
+        let ends_host = json!({"metadata": {"deletionTimestamp": at(0)}, "spec": {"providerID": "a", "infrastructureRef": {"kind": "VM", "name": "vm"}}});
         let had_id = json!({"status": {"providerID": "a"}});
         for (fields, nodes, expected) in [
             (json!({}), vec![], "none"),
@@ -168,6 +176,8 @@ mod tests {
             (linked("old", had_id.clone()), vec![("n", Some("a"))], "n"),
             (linked("old", had_id), vec![("n", Some("b"))], "none"),
             (linked("old", deleting.clone()), vec![("n", None)], "none"),
+            (linked("old", ends_host.clone()), vec![("n", Some("a"))], "NodeAmbiguous"),
+            (linked("old", ends_host), vec![("n", Some("b"))], "none"),
             (deleting, vec![("n", None)], "n"),
             (json!({"status": {"deletionStage": "PreTerminateHooks"}}), vec![("n", None)], "none"),
         ] {

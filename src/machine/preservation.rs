@@ -85,6 +85,18 @@ mod tests {
     }
 
     #[test]
+    fn a_pause_neither_starts_nor_ends_it() {
+        let paused = machine(
+            "m",
+            json!({"metadata": {"annotations": {names::PAUSED[0]: ""}}, "spec": {"preserveOnFailure": "1h"}}),
+        );
+        for phase in [MachinePhase::Failed, MachinePhase::Running] {
+            let mut status = MachineStatus { phase: Some(phase), ..MachineStatus::default() };
+            assert_eq!(decide(&paused, &Link::Node(node("n", json!({}))), &mut status, true, at(0)), Wish::Suspend);
+        }
+    }
+
+    #[test]
     fn some_hosts_are_never_kept() {
         let asks = json!({"spec": {"preserveOnFailure": "1h"}});
         let control_plane = node("n", json!({"metadata": {"labels": {names::CONTROL_PLANE[0]: ""}}}));

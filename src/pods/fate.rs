@@ -90,9 +90,10 @@ pub fn fate(pod: &Pod, setting: &Setting) -> Fate {
 
 fn labelled_action(pod: &Pod) -> Option<Action> {
     let mut values = names::POD_DRAIN.iter().filter_map(|label| pod.meta.labels.get(label));
-    values.find_map(|value| match value.to_ascii_lowercase().as_str() {
+    // Cluster API takes WaitCompleted as well.
+    values.find_map(|value| match value.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
         "skip" => Some(Action::Stay(Stay::Skipped)),
-        "wait-completed" => Some(Action::WaitCompleted),
+        "waitcompleted" => Some(Action::WaitCompleted),
         "surge" => Some(Action::Surge),
         _ => None,
     })
@@ -126,6 +127,7 @@ mod tests {
                 Action::WaitCompleted,
                 0,
             ),
+            (labelled(json!({"cluster.x-k8s.io/drain": "WaitCompleted"})), plain(), Action::WaitCompleted, 0),
             (labelled(json!({"decant.dev/drain": "surge"})), plain(), Action::Surge, 0),
             (labelled(json!({"decant.dev/drain": "sometimes"})), plain(), Action::Evict, 0),
             (json!({"status": {"phase": "Succeeded"}}), plain(), Action::Stay(Stay::Finished), 0),

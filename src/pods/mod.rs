@@ -11,4 +11,4 @@ pub use answer::Answer;
 #[cfg(test)]
 pub use fate::Fate;
 pub use fate::{Action, OWN_POD_ORDER, Source, Stay};
-pub use subject::{Patience, Subject};
+pub use subject::{Patience, Subject, cutoff};

@@ -9,7 +9,7 @@ use super::{
     surge::{self, Situation},
 };
 use crate::{
-    api::{DefaultAction, Time, names},
+    api::{DefaultAction, NodeDrain, Time, names},
     cluster::{
         Caches,
         objects::{Budget, Labels, Node, Pod, Readiness, index},
@@ -67,12 +67,18 @@ impl Subject {
         }
     }
 
-    /// Whether it has to go. After a drain has finished, only pods from before `completed` do.
-    pub fn must_go(&self, completed: Option<Time>) -> bool {
+    /// Whether it has to go. After a drain has finished, only pods from before its [`cutoff`] do.
+    pub fn must_go(&self, cutoff: Option<Time>) -> bool {
         // Both times are whole seconds. A pod that the scheduler bound late is older than the cordon, which was at
         // least a second old at completion, so a tie is a new pod.
-        !matches!(self.fate.action, Action::Stay(_)) && completed.is_none_or(|at| self.pod.meta.created() < at)
+        !matches!(self.fate.action, Action::Stay(_)) && cutoff.is_none_or(|at| self.pod.meta.created() < at)
     }
+}
+
+/// For a finished drain, how new a pod must be to stay. Those that came while the cordon was lifted were not put there
+/// on purpose, as a debug shell is, and still have to go.
+pub fn cutoff(drain: &NodeDrain, node: &Node) -> Option<Time> {
+    drain.completed_at().map(|completed| node.open_until().map_or(completed, |open| open.max(completed)))
 }
 
 /// How long a terminating pod is waited for.

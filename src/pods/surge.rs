@@ -163,7 +163,7 @@ pub fn step(pod: &Pod, situation: &Situation, eviction: Eviction, now: Time) -> 
 }
 
 fn surging(message: String, next: Option<Time>) -> Step {
-    Step::Wait(Some(Cause::new(BlockerReason::Surging, Urgency::Never, message)), next)
+    Step::Wait(Some(Cause::new(BlockerReason::Surging, Urgency::IfItLasts, message)), next)
 }
 
 impl Family {
@@ -180,6 +180,8 @@ impl Family {
             return Step::Evict;
         }
         match self.others(pod).find(|other| Origin::of(other).is_some()) {
+            // The surged one waits for this one to be available, so this one must not wait for it.
+            Some(_) if !pod.is_ready() => Step::Evict,
             Some(other) => {
                 let (deployment, other) = (&deployment.meta.name, &other.meta.name);
                 surging(
@@ -226,7 +228,8 @@ impl Family {
         }
         let name = &self.origin.deployment.name;
         let message = format!(
-            "Deployment {name} has {available} of {wanted} other pods available; it is evicted once its replacement is"
+            "Deployment {name} has {available} of {wanted} other pods available; it is evicted once all are, and if that lasts, see why with kubectl -n {} describe deployment {name}",
+            pod.meta.namespace
         );
         surging(message, others.filter_map(|other| available_at(other)).filter(|at| *at > now).min())
     }
@@ -253,7 +256,7 @@ mod tests {
             "terminating" => json!({"metadata": {"deletionTimestamp": at(0)}}),
             _ => json!({}),
         };
-        merge(&mut fields, more);
+        merge(&mut fields, &more);
         pod(name, fields)
     }
 
@@ -285,6 +288,8 @@ mod tests {
         for (own, others, replicas, eviction, expected) in [
             ("ready", &[][..], ONE, Wanted, "detach"),
             ("ready", &["surged"], TWO, Wanted, "wait"),
+            ("starting", &["surged"], TWO, Wanted, "evict"),
+            ("starting", &[], ONE, Wanted, "detach"),
             ("ready", &[], [Some(0), Some(0)], Wanted, "evict"),
             ("surged", &[], ONE, Wanted, "wait"),
             ("surged", &["starting", "terminating"], ONE, Wanted, "wait"),

@@ -6,22 +6,36 @@ use serde_json::json;
 use super::{Snapshot, Step};
 use crate::{
     api::{NodeDrain, OnRelease, names},
-    cluster::{Cached, Custom},
+    cluster::{Cached, Custom, objects::Node},
     request::{Request, Requester},
     text,
 };
 
+/// The value with which a person asks. Deckhouse's agents remove their own answers, but nobody removes this one.
+const BY_HAND: &str = "user";
+
+/// Whether the Node has an answer that no longer holds. Deckhouse takes any answer as leave to reboot.
+pub(super) fn has_stale_answer(node: &Node) -> bool {
+    node.meta.labels.has(names::DECKHOUSE_GROUP)
+        && node.meta.annotations.get(names::DECKHOUSE_DRAINED) == Some(BY_HAND)
+        && (!node.spec.unschedulable || node.meta.annotations.has(names::DECKHOUSE_DRAINING))
+}
+
 pub(super) fn step(seen: &Snapshot) -> Step {
+    let retraction = has_stale_answer(seen.node).then_some(Step::Retract(names::DECKHOUSE_DRAINED));
     let serves =
         |drain: &NodeDrain, value: &str| drain.annotations().get(names::ASKED) == Some(&text::digest(&[value]));
     let Some(value) =
         seen.annotation(names::DECKHOUSE_DRAINING).filter(|_| seen.node.meta.labels.has(names::DECKHOUSE_GROUP))
     else {
-        let Some(drain) = seen.own.last() else { return Step::Rest };
+        let Some(drain) = seen.own.last() else { return retraction.unwrap_or(Step::Rest) };
         let was_answered =
             drain.is_finished() && seen.annotation(names::DECKHOUSE_DRAINED).is_some_and(|value| serves(drain, value));
         return Step::Release(drain.clone(), if was_answered { OnRelease::KeepCordoned } else { OnRelease::Uncordon });
     };
+    if let Some(retraction) = retraction {
+        return retraction;
+    }
     // Requesters use the same value every time. A drain found finished at start-up may have served an earlier request,
     // since when the node has been back in service, so it does not count.
     match seen.own.iter().find(|drain| serves(drain, value) && seen.witnessed.contains(&drain.id())) {
@@ -54,12 +68,18 @@ mod tests {
             (Some(""), None, &[], "make"),
             (Some("a"), None, &[("a", "draining")], "rest"),
             (Some("a"), None, &[("a", "done")], "answer"),
+            (Some("a"), None, &[("a", "late")], "rest"),
+            (Some("a"), None, &[("a", "lifted")], "rest"),
+            (Some("a"), None, &[("a", "gone")], "rest"),
             (Some("a"), None, &[("a", "stale")], "make"),
             (Some("a"), None, &[("a", "stale"), ("a", "draining")], "Uncordon a stale"),
             (Some("b"), None, &[("a", "draining")], "make"),
             (None, Some("a"), &[("a", "stale")], "KeepCordoned a stale"),
             (None, Some("a"), &[("a", "draining")], "Uncordon a draining"),
             (None, Some("b"), &[("a", "done")], "Uncordon a done"),
+            (None, Some("user"), &[], "retract"),
+            (Some("a"), Some("user"), &[("a", "draining")], "retract"),
+            (None, Some("user"), &[("user", "done")], "KeepCordoned user done"),
             (None, None, &[("a", "done")], "Uncordon a done"),
         ] {
             let annotations = json!({names::DECKHOUSE_DRAINING: draining, names::DECKHOUSE_DRAINED: drained});

@@ -26,6 +26,8 @@ enum Step {
     Release(Arc<NodeDrain>, OnRelease),
     /// Writes these annotations.
     Answer(Value, Option<Event>),
+    /// Removes this annotation.
+    Retract(&'static str),
     Warn(Event),
 }
 
@@ -61,9 +63,11 @@ impl Snapshot<'_> {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Server<'a> {
     caches: &'a Caches,
     protocol: Protocol,
+    is_enabled: bool,
 }
 
 #[derive(Default)]
@@ -80,25 +84,33 @@ impl Protocol {
         }
     }
 
-    fn asks_with(self) -> &'static str {
+    fn has_work_on(self, node: &Node) -> bool {
         match self {
-            Self::Openshift => names::OPENSHIFT_DESIRED,
-            Self::Deckhouse => names::DECKHOUSE_DRAINING,
+            Self::Openshift => node.meta.annotations.has(names::OPENSHIFT_DESIRED),
+            Self::Deckhouse => {
+                node.meta.annotations.has(names::DECKHOUSE_DRAINING) || deckhouse::has_stale_answer(node)
+            }
         }
     }
 }
 
-/// Serves one protocol for as long as it is polled.
-pub async fn run(caches: &Caches, protocol: Protocol) {
+/// Serves the `enabled` protocols for as long as it is polled. The others start and answer nothing, but still release
+/// what they held when they were on.
+pub async fn run(caches: &Caches, enabled: &[Protocol]) {
+    let server = |protocol| Server { caches, protocol, is_enabled: enabled.contains(&protocol) };
+    tokio::join!(serve(server(Protocol::Openshift)), serve(server(Protocol::Deckhouse)));
+}
+
+async fn serve(server: Server<'_>) {
     let queue = Queue::default();
-    let (waker, server) = (queue.waker(), Server { caches, protocol });
+    let (waker, Server { caches, protocol, is_enabled }) = (queue.waker(), server);
     let wake_for_drain = |drain: &NodeDrain| {
         if Requester::of(drain) == Some(protocol.requester()) {
             waker.wake(&drain.spec.node_name);
         }
     };
     let wake_for_node = |node: &Node| {
-        if node.meta.annotations.has(protocol.asks_with()) || !caches.drains_of(node.name()).is_empty() {
+        if (is_enabled && protocol.has_work_on(node)) || !caches.drains_of(node.name()).is_empty() {
             waker.wake(node.name());
         }
     };
@@ -140,13 +152,14 @@ impl Controller for Server<'_> {
             Protocol::Openshift => openshift::step(&snapshot),
             Protocol::Deckhouse => deckhouse::step(&snapshot),
         };
-        match step {
+        match if self.is_enabled || matches!(step, Step::Release(..)) { step } else { Step::Rest } {
             Step::Rest => return Ok(if own.is_empty() { Next::Done } else { Next::OnChange }),
             Step::Warn(event) => {
                 if memory.warned.replace(event.clone()).as_ref() != Some(&event) {
                     events.on_node(&node, &event);
                 }
             }
+            Step::Retract(key) => nodes.patch(&node, json!({"metadata": {"annotations": {key: null}}})).await?,
             Step::Make(request) => request.make(drains).await?,
             Step::Release(drain, on_release) => {
                 if on_release == OnRelease::KeepCordoned {
@@ -158,8 +171,10 @@ impl Controller for Server<'_> {
             }
             Step::Answer(annotations, event) => {
                 let answered = nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await;
-                // Unless it was refused outright, the answer may have been seen and acted on.
-                if !answered.as_ref().is_err_and(|error| matches!(error.code(), Some(400..500))) {
+                // Unless it is known not to have landed, the answer may have been seen and acted on.
+                let is_unchanged =
+                    nodes.get(name).is_some_and(|now| now.meta.resource_version == node.meta.resource_version);
+                if !answered.as_ref().is_err_and(|error| is_unchanged || matches!(error.code(), Some(400..500))) {
                     memory.witnessed.clear();
                 }
                 answered?;
@@ -176,19 +191,23 @@ mod tests {
     use super::*;
     use crate::fixtures::{at, condition, drain, merge, node};
 
-    /// The step for a Node with these annotations. Each drain is its request's value and `queued`, `draining`, `done`
-    /// or `stale`, which is done without this process having seen it happen.
+    /// The step for a Node with these annotations. Each drain is its request's value and `queued`, `draining`, `done`,
+    /// or done with a catch: `late` pods, a `lifted` cordon, its node `gone`, or `stale`, which this process did not see.
     pub fn step_of(step: fn(&Snapshot) -> Step, annotations: &Value, drains: &[(&str, &str)]) -> String {
         let metadata = json!({"annotations": annotations, "labels": {names::DECKHOUSE_GROUP: "worker"}});
-        let node = node("n", json!({"metadata": metadata, "spec": {"unschedulable": !drains.is_empty()}}));
+        let node = node(
+            "n",
+            json!({"metadata": metadata, "spec": {"unschedulable": drains.iter().any(|(_, state)| *state != "lifted")}}),
+        );
         let own: Vec<_> = drains
             .iter()
             .map(|(value, state)| {
                 let digest = crate::text::digest(&[value]);
                 let mut fields = json!({"metadata": {"labels": {names::REQUEST_ID: digest}, "annotations": {names::ASKED: digest}}});
-                let finished = matches!(*state, "done" | "stale");
-                let status = json!({"admittedAt": (*state != "queued").then(|| at(0)), "conditions": [condition("Drained", finished, "Drained")]});
-                merge(&mut fields, json!({"status": status}));
+                let finished = !matches!(*state, "queued" | "draining");
+let reason = if *state == "gone" { "NodeGone" } else { "Drained" };
+                let status = json!({"admittedAt": (*state != "queued").then(|| at(0)), "pods": {"total": 1, "remaining": i32::from(*state == "late")}, "conditions": [condition("Drained", finished, reason)]});
+                merge(&mut fields, &json!({"status": status}));
                 drain(&format!("{value} {state}"), fields)
             })
             .collect();
@@ -198,6 +217,7 @@ mod tests {
             Step::Make(_) => "make".into(),
             Step::Release(drain, on_release) => format!("{on_release} {}", drain.name()),
             Step::Answer(..) => "answer".into(),
+            Step::Retract(_) => "retract".into(),
             Step::Warn(_) => "warn".into(),
         }
     }

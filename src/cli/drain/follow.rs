@@ -118,3 +118,30 @@ async fn withdraw(caches: &Caches, drain: &NodeDrain) -> Outcome<bool> {
     });
     Ok(withdrawn.await?)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{condition, drain};
+
+    #[test]
+    fn only_an_empty_node_is_a_success() {
+        for (holds, reason, remaining, generation, succeeded) in [
+            (true, "Drained", 0, None, Some(true)),
+            (true, "Forced", 0, None, Some(true)),
+            (true, "Drained", 1, None, None),
+            (true, "Drained", 0, Some(2), None),
+            (true, "Unreachable", 0, None, Some(false)),
+            (true, "NodeGone", 0, None, Some(false)),
+            (true, "SomeLaterReason", 0, None, None),
+            (false, "GaveUp", 1, None, Some(false)),
+            (false, "TimedOut", 0, None, None),
+        ] {
+            let status = json!({"pods": {"total": 1, "remaining": remaining}, "conditions": [condition("Drained", holds, reason)]});
+            let drain = drain("d", json!({"metadata": {"generation": generation}, "status": status}));
+            assert_eq!(ending(&drain, Target::Drained).map(|ending| ending.is_ok()), succeeded, "{reason} {remaining}");
+        }
+    }
+}

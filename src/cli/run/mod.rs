@@ -114,10 +114,7 @@ impl Run {
         let controllers = async {
             caches.loaded().await;
             info!(nodes = caches.nodes.all().len(), machines = caches.machines.all().len(), "watching");
-            let served = <Protocol as clap::ValueEnum>::value_variants()
-                .iter()
-                .filter(|protocol| self.annotation_protocols.contains(protocol));
-            let protocols = futures::future::join_all(served.map(|protocol| protocols::run(&caches, *protocol)));
+            let protocols = protocols::run(&caches, &self.annotation_protocols);
             tokio::join!(drain::run(&caches), machine::run(&caches, self.max_preserved), protocols);
         };
         let report_readiness = async {

@@ -32,8 +32,11 @@ pub trait Custom: Cached + Resource<DynamicType = ()> + Serialize {
     }
 
     fn created(&self) -> Time {
-        let seconds = self.meta().creation_timestamp.as_ref().map(|time| time.0.as_second());
-        Time::from_timestamp(seconds.unwrap_or_default(), 0).unwrap_or_default()
+        self.meta().creation_timestamp.as_ref().and_then(from_api).unwrap_or_default()
+    }
+
+    fn deleted(&self) -> Option<Time> {
+        self.meta().deletion_timestamp.as_ref().and_then(from_api)
     }
 
     fn is_annotated(&self, spellings: &[&str]) -> bool {
@@ -44,6 +47,10 @@ pub trait Custom: Cached + Resource<DynamicType = ()> + Serialize {
 /// One of decant's kinds whose deletion it has to see.
 pub trait Finalized: Custom {
     const FINALIZER: &str;
+}
+
+fn from_api(time: &k8s_openapi::apimachinery::pkg::apis::meta::v1::Time) -> Option<Time> {
+    Time::from_timestamp(time.0.as_second(), 0)
 }
 
 fn identity(meta: &ObjectMeta) -> Identity<'_> {

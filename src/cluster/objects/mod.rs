@@ -1,6 +1,7 @@
 //! Slim forms of Kubernetes objects: only the fields that decant reads. The rest is skipped while parsing.
 
 mod budget;
+mod crd;
 mod custom;
 mod lease;
 mod meta;
@@ -11,10 +12,11 @@ mod storage;
 mod workload;
 
 pub use budget::Budget;
+pub use crd::Crd;
 pub use custom::{Custom, Finalized};
 pub use lease::Lease;
 pub use meta::{Labels, Meta, Metadata, Owner};
-pub use node::{Node, Readiness, Taint};
+pub use node::{CORDON_SETTLES, Node, Readiness, Taint};
 pub use pod::{Pod, PodPhase};
 pub use storage::{Attachment, Claim, Volume};
 pub use workload::{Service, Workload};

@@ -6,6 +6,9 @@ use crate::{
     cluster::{Cached, Identity, IndexKey},
 };
 
+/// The scheduler may bind one more pod that it had placed before it saw the cordon.
+pub const CORDON_SETTLES: chrono::TimeDelta = chrono::TimeDelta::seconds(1);
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Node {
     #[serde(rename = "metadata")]
@@ -19,6 +22,9 @@ pub struct Node {
     unschedulable_since: Option<Time>,
     #[serde(skip)]
     tainted_since: Option<Time>,
+    /// The condition's own time starts again whenever it goes between False and Unknown.
+    #[serde(skip)]
+    unready_since: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -107,8 +113,8 @@ impl Node {
         self.readiness() == Readiness::Ready
     }
 
-    pub fn readiness_since(&self) -> Time {
-        self.condition("Ready").and_then(|ready| ready.last_transition_time).unwrap_or(self.meta.created())
+    pub fn unready_since(&self) -> Option<Time> {
+        self.unready_since
     }
 
     pub fn is_control_plane(&self) -> bool {
@@ -157,8 +163,17 @@ impl Node {
         self.meta.annotations.get(names::HELD_SINCE)?.parse().ok()
     }
 
-    /// Works out the age of each cordon from the version before.
-    pub fn date_cordons(&mut self, previous: Option<&Self>, now: Time) {
+    /// Until when new pods may have been scheduled here during the hold, if someone lifted the cordon.
+    pub fn open_until(&self) -> Option<Time> {
+        self.meta.annotations.get(names::RECORDONED_AT)?.parse::<Time>().ok()?.checked_add_signed(CORDON_SETTLES)
+    }
+
+    /// Works out how long each cordon, and any unreadiness, has lasted from the version before.
+    pub fn date(&mut self, previous: Option<&Self>, now: Time) {
+        let changed =
+            self.condition("Ready").and_then(|ready| ready.last_transition_time).unwrap_or(self.meta.created());
+        let earlier = previous.and_then(Self::unready_since).unwrap_or(changed);
+        self.unready_since = (!self.is_ready()).then_some(earlier.min(changed));
         let since =
             |kind| self.has_cordon(kind).then(|| previous.and_then(|old| old.cordoned_since(kind)).unwrap_or(now));
         (self.unschedulable_since, self.tainted_since) = (since(CordonKind::Unschedulable), since(CordonKind::Taint));
@@ -171,7 +186,7 @@ impl Cached for Node {
     }
 
     fn settle(&mut self, previous: Option<&Self>) {
-        self.date_cordons(previous, api::now());
+        self.date(previous, api::now());
         self.meta.annotations.keep(names::is_read_on_nodes);
     }
 

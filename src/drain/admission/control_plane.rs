@@ -25,13 +25,14 @@ impl ControlPlane<'_> {
 
         let holder = self.holder.filter(|holder| *holder != node.name());
         if let Some(other) = holder.or_else(|| others().find(|other| is_held(other)).map(|other| other.name())) {
-            return busy(other, "held by decant", "released or removed");
+            return busy(other, "held by decant", &format!("released; see decant status {other}"));
         }
         if let Some(message) = node.is_needed_as_last_of(self.members).filter(|_| purpose == Purpose::Removal) {
             return Some(Wait { reason: Reason::LastControlPlane, message });
         }
         // Taking out a node that serves nobody costs nothing, and a dead member must stay removable.
-        if is_held(node) || !node.is_ready() {
+        // One that is held for maintenance was meant to come back, so its removal is judged afresh.
+        if (is_held(node) && purpose != Purpose::Removal) || !node.is_ready() {
             return None;
         }
         if let Some(other) = others().find(|other| other.is_cordoned() && !node.is_cordoned()) {
@@ -63,7 +64,7 @@ mod tests {
                 "dead" => ready("Unknown"),
                 _ => json!({}),
             };
-            merge(&mut fields, more);
+            merge(&mut fields, &more);
         }
         node(name, fields)
     }
@@ -86,6 +87,8 @@ mod tests {
             ("cordoned", Some("dead"), None, Maintenance, busy),
             ("dead", Some("dead"), None, Removal, None),
             ("held cordoned", Some("dead"), Some("own"), Maintenance, None),
+            ("held cordoned", Some("dead"), Some("own"), Removal, busy),
+            ("held cordoned", Some("cordoned"), Some("own"), Removal, None),
             ("fine", None, None, Maintenance, None),
             ("fine", None, None, Removal, last),
             ("dead", None, None, Removal, last),

@@ -94,7 +94,7 @@ fn cached_node(n: usize, host: Host, state: State) -> Arc<Node> {
     let labels = json!({"pool": host.pool.to_string(), "zone": host.zone.to_string(), names::CONTROL_PLANE[0]: host.control_plane.then_some("")});
     let mut fields = ready(if host.dead { "Unknown" } else { "True" });
     let metadata = json!({"labels": labels, "annotations": {names::HELD_SINCE: state.node_shows.then_some("")}});
-    merge(&mut fields, json!({"metadata": metadata, "spec": {"unschedulable": host.cordoned || state.node_shows}}));
+    merge(&mut fields, &json!({"metadata": metadata, "spec": {"unschedulable": host.cordoned || state.node_shows}}));
     node(&format!("n{n}"), fields)
 }
 

@@ -59,7 +59,7 @@ impl Airspace {
         turn
     }
 
-    async fn remove(&self, pod: &Pod, node: &str, Terms { removal, grace }: Terms) -> Answer {
+    async fn remove(&self, pod: &Pod, node: &str, Terms { removal, grace }: Terms, trigger: Trigger) -> Answer {
         // With no grace period given, deleting a terminating pod would leave its old one in force.
         let own =
             pod.spec.termination_grace_period_seconds.filter(|_| pod.meta.is_deleting()).map(|grace| grace.max(1));
@@ -69,7 +69,7 @@ impl Airspace {
         let outcome =
             if removal == Removal::Delete && answer == Answer::Accepted { "deleted" } else { answer.outcome() };
         METRICS.evictions.get_or_create(&[("outcome", outcome)]).inc();
-        info!(node, pod = %pod.reference(), uid = %pod.meta.uid, outcome, error, "eviction");
+        info!(node, pod = %pod.reference(), uid = %pod.meta.uid, ?trigger, outcome, error, "eviction");
         answer
     }
 }
@@ -132,7 +132,7 @@ impl Flights {
             if withdrawn.swap(true, Ordering::AcqRel) {
                 return;
             }
-            let mut request = Box::pin(airspace.remove(&pod, &node, terms));
+            let mut request = Box::pin(airspace.remove(&pod, &node, terms, trigger));
             let mut answer = timeout(LONGEST_TURN, &mut request).await;
             drop(turn);
             if answer.is_err() {

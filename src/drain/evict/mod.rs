@@ -66,8 +66,12 @@ pub struct Site {
 impl Site {
     /// Whether the node can be released: no eviction may still land, and no pod is left surged.
     pub fn is_settled(&self) -> bool {
+        self.flights.is_empty() && self.has_no_surge()
+    }
+
+    pub fn has_no_surge(&self) -> bool {
         let is_surged = |pod: &Arc<Pod>| Origin::of(pod).is_some() && !pod.meta.is_deleting();
-        self.flights.is_empty() && self.pods.is_loaded() && !self.pods.all().iter().any(is_surged)
+        self.pods.is_loaded() && !self.pods.all().iter().any(is_surged)
     }
 
     /// Takes back the evictions that have not been sent yet.

@@ -7,7 +7,7 @@ use super::{
     rooms::Refused,
 };
 use crate::{
-    api::{Blocker, NodeDrain, Time, Uid},
+    api::{Blocker, Time, Uid},
     cluster::Removal,
     drain::orders::Orders,
     pods::{
@@ -44,10 +44,9 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Those of the remaining pods that concern `drain`: once it has finished, newer ones do not.
-    pub fn remaining_for(&self, drain: &NodeDrain) -> impl Iterator<Item = &Uid> {
-        let completed = drain.completed_at();
-        self.remaining.iter().filter(move |(_, created)| completed.is_none_or(|at| *created < at)).map(|(pod, _)| pod)
+    /// Those of the remaining pods that concern a drain with this cutoff.
+    pub fn remaining_for(&self, cutoff: Option<Time>) -> Vec<&Uid> {
+        self.remaining.iter().filter(|(_, created)| cutoff.is_none_or(|at| *created < at)).map(|(pod, _)| pod).collect()
     }
 }
 
@@ -66,7 +65,7 @@ pub fn sweep<'a>(subjects: &'a [Subject], orders: Option<&Orders>, attempts: &At
         causes: Vec::new(),
         deadlines: Vec::new(),
     };
-    let is_wanted = |subject: &Subject| orders.is_some_and(|orders| subject.must_go(orders.completed));
+    let is_wanted = |subject: &Subject| orders.is_some_and(|orders| subject.must_go(orders.cutoff));
     for subject in
         subjects.iter().filter(|subject| subject.is_surged() && !subject.pod.meta.is_deleting() && !is_wanted(subject))
     {
@@ -81,7 +80,7 @@ pub fn sweep<'a>(subjects: &'a [Subject], orders: Option<&Orders>, attempts: &At
     // Whether decant's own pod has somewhere to go depends on every other Node, and those do not wake this one.
     let is_stranded = subjects.iter().any(|subject| subject.fate.action == Action::Stay(Stay::LastController));
     sweep.deadlines.extend(is_stranded.then(|| now + chrono::TimeDelta::seconds(10)));
-    let going: Vec<_> = subjects.iter().filter(|subject| subject.must_go(orders.completed)).collect();
+    let going: Vec<_> = subjects.iter().filter(|subject| subject.must_go(orders.cutoff)).collect();
     sweep.remaining = going.iter().copied().filter(|subject| orders.patience.waits_for(&subject.pod, now)).collect();
     sweep.unconfirmed = going.len() - sweep.remaining.len();
     let wave = sweep.remaining.iter().map(|subject| subject.fate.order).min();
@@ -206,7 +205,7 @@ mod tests {
             removal: Removal::Evict,
             wants_force: false,
             patience: Patience::UntilGone,
-            completed: None,
+            cutoff: None,
             seniority,
         }
     }
@@ -265,13 +264,36 @@ mod tests {
     }
 
     #[test]
+    fn an_unwanted_surge_is_undone_only_if_no_eviction_may_yet_land() {
+        let reference = |name: &str| surge::Reference { name: name.into(), uid: name.into() };
+        let origin = surge::Origin {
+            pod_template_hash: "1".into(),
+            replica_set: reference("set"),
+            deployment: reference("web"),
+        };
+        let workload: std::sync::Arc<crate::cluster::objects::Workload> =
+            crate::fixtures::object("web", json!({}), json!({"spec": {"replicas": 1}}));
+        let mut surged = [subject(pod("p", origin.detach(&pod("p", json!({})))))];
+        let family =
+            surge::Family { origin, deployment: Some(workload.clone()), replica_set: Some(workload), pods: Vec::new() };
+        surged[0].surge = surge::Situation::Known(family);
+        for (answer, restores) in
+            [(None, false), (Some(Answer::Unknown(String::new())), false), (Some(Answer::Budget), true)]
+        {
+            let mut attempts = Attempts::default();
+            attempts.observe(&[surged[0].pod.clone()], at(0));
+            attempts.send(&surged[0], Terms { removal: Removal::Evict, grace: None }, Trigger::First);
+            answer.iter().for_each(|answer| attempts.land(&surged[0].pod.meta.uid, Some((answer.clone(), at(0)))));
+            let chores = sweep(&surged, None, &attempts, at(1)).chores;
+            assert_eq!(chores.iter().any(|(_, chore)| *chore == Chore::Restore), restores, "{answer:?}");
+        }
+    }
+
+    #[test]
     fn after_completion_only_older_pods_go() {
         let subjects = [9, 10]
             .map(|second| subject(pod(&second.to_string(), json!({"metadata": {"creationTimestamp": at(second)}}))));
-        assert_eq!(
-            run(&subjects, &Orders { completed: Some(at(10)), ..orders() }, &mut Attempts::default(), 20).0,
-            ["9"]
-        );
+        assert_eq!(run(&subjects, &Orders { cutoff: Some(at(10)), ..orders() }, &mut Attempts::default(), 20).0, ["9"]);
     }
 
     proptest! {

@@ -25,7 +25,7 @@ fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
 
 fn ignition(patch: Value) -> String {
     let mut config = json!({"ignition": {"version": "3.4.0"}});
-    crate::fixtures::merge(&mut config, patch);
+    crate::fixtures::merge(&mut config, &patch);
     config.to_string()
 }
 

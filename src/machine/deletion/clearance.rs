@@ -8,7 +8,7 @@ use crate::{
         objects::{Node, Pod, index},
     },
     machine::link::Link,
-    pods::{Patience, Subject},
+    pods::{Patience, Subject, cutoff},
     policy::Policies,
     text,
 };
@@ -44,7 +44,7 @@ async fn on_the_node(caches: &Caches, node: &Node, drain: &NodeDrain) -> Result<
     if drain.spec.target == api::Target::Cordoned {
         return Ok(None);
     }
-    if !node.has_cordon(drain.spec.cordon) {
+    if !node.has_cordon(drain.spec.cordon) || node.open_until().is_some_and(|open| api::now() < open) {
         return Ok(Some(Obstacle(
             Reason::DrainError,
             "the cordon was lifted; waiting for it to be put back".to_owned(),
@@ -56,7 +56,7 @@ async fn on_the_node(caches: &Caches, node: &Node, drain: &NodeDrain) -> Result<
     let mut late = Vec::new();
     for pod in pods.into_iter().filter(|pod| patience.waits_for(pod, api::now())) {
         caches.look_up_context(&pod).await?;
-        if Subject::new(pod.clone(), &node, caches, &policies).must_go(drain.completed_at()) {
+        if Subject::new(pod.clone(), &node, caches, &policies).must_go(cutoff(drain, &node)) {
             late.push(pod.reference());
         }
     }

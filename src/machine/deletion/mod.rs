@@ -15,7 +15,10 @@ use super::{
 };
 use crate::{
     api::{self, ConditionType, EventReason, Machine, NodeDrain, Reason, Target},
-    cluster::{Caches, Custom, ERROR_REWRITE_INTERVAL, Error, Event, Next, Query, Result, Waker, objects::Node},
+    cluster::{
+        Caches, Custom, ERROR_REWRITE_INTERVAL, Error, Event, Next, Query, Result, Waker,
+        objects::{Crd, Node},
+    },
     request,
 };
 
@@ -30,9 +33,9 @@ pub struct Memory {
 }
 
 pub async fn pass(caches: &Caches, waker: &Waker, machine: &Machine, memory: &mut Memory) -> Result<Next> {
-    let crd = caches.machine_crd.get(&Query::MACHINES.crd_name());
-    let mut facts =
-        Facts { crd_is_going: crd.is_some_and(|crd| crd.meta.is_deleting()).then_some(true), ..Facts::default() };
+    let is_uninstalled =
+        caches.machine_crd.get(&Query::MACHINES.crd_name()).is_some_and(|crd| Crd(Some(crd)).may_have_deleted(machine));
+    let mut facts = Facts { is_uninstalled: is_uninstalled.then_some(true), ..Facts::default() };
     // Each fresh read lands in the caches, so each round decides on all that is known by then.
     let (link, drain, decision) = loop {
         let link = link::find(caches, machine);
@@ -40,18 +43,10 @@ pub async fn pass(caches: &Caches, waker: &Waker, machine: &Machine, memory: &mu
         let snapshot = Snapshot { machine, link: &link, drain: drain.as_deref(), facts: &facts, now: api::now() };
         match stages::decide(&snapshot) {
             Ok(decision) => break (link, drain, decision),
-            Err(Need::Crd) => facts.crd_is_going = Some(caches.cluster.crd_is_going(&Query::MACHINES).await?),
-            Err(Need::NoNode) => {
-                confirm_no_node(caches, machine).await?;
-                facts.no_node = true;
-            }
-            Err(Need::Volumes(node)) => facts.volumes = Some(volumes::attached(caches, &node, drain.as_deref()).await?),
-            Err(Need::Clearance) => {
-                facts.clearance =
-                    Some(clearance::check(caches, machine, &link, drain.as_deref(), &mut memory.infrastructure).await?);
-                facts.volumes = None;
-            }
-            Err(Need::EndHost) => facts.host = Some(memory.infrastructure.end_host(caches, waker, machine).await),
+            Err(need) => match find_out(caches, waker, need, &snapshot, &mut memory.infrastructure).await {
+                Ok(more) => facts = more,
+                Err(error) => facts.failure = Some(error),
+            },
         }
     };
     let next = if decision.polls {
@@ -69,7 +64,33 @@ pub async fn pass(caches: &Caches, waker: &Waker, machine: &Machine, memory: &mu
         let requests = Requests::of(caches, machine.name());
         requests.release(requests.preserving()).await?;
     }
-    Ok(next.into())
+    facts.failure.map_or(Ok(next.into()), Err)
+}
+
+/// What is known once `need` has been met.
+async fn find_out(
+    caches: &Caches,
+    waker: &Waker,
+    need: Need,
+    seen: &Snapshot<'_>,
+    host: &mut infrastructure::Memory,
+) -> Result<Facts> {
+    let Snapshot { machine, link, drain, .. } = *seen;
+    let mut facts = seen.facts.clone();
+    match need {
+        Need::Crd => facts.is_uninstalled = Some(caches.cluster.crd(&Query::MACHINES).await?.may_have_deleted(machine)),
+        Need::NoNode => {
+            confirm_no_node(caches, machine).await?;
+            facts.no_node = true;
+        }
+        Need::Volumes(node) => facts.volumes = Some(volumes::attached(caches, &node, drain).await?),
+        Need::Clearance => {
+            facts.clearance = Some(clearance::check(caches, machine, link, drain, host).await?);
+            facts.volumes = None;
+        }
+        Need::EndHost => facts.host = Some(host.end_host(caches, waker, machine).await),
+    }
+    Ok(facts)
 }
 
 async fn confirm_no_node(caches: &Caches, machine: &Machine) -> Result<()> {
@@ -101,11 +122,7 @@ async fn carry_out(
         status.conditions = old.conditions.clone();
     }
 
-    let cannot_end = |status: &api::MachineStatus| {
-        status.conditions.reason(ConditionType::Terminable) == Some(Reason::InfrastructureError)
-    };
-    let is_repeat = cannot_end(&status)
-        && machine.status.as_ref().is_some_and(cannot_end)
+    let is_repeat = machine.status.as_ref().is_some_and(|old| without_error_text(old) == without_error_text(&status))
         && api::now() < memory.written_at + ERROR_REWRITE_INTERVAL;
     let mut stored = None;
     if act != Act::LetGo && !is_repeat && machine.status.as_ref() != Some(&status) {
@@ -132,6 +149,16 @@ async fn carry_out(
         (Act::LetGo, _) | (Act::DeleteNode, None) => finish(caches, machine, act).await,
         _ => Ok(()),
     }
+}
+
+fn without_error_text(status: &api::MachineStatus) -> api::MachineStatus {
+    let mut status = status.clone();
+    for condition in &mut status.conditions.0 {
+        if matches!(condition.known_reason(), Some(Reason::CheckFailed | Reason::InfrastructureError)) {
+            condition.message.clear();
+        }
+    }
+    status
 }
 
 async fn make_request(caches: &Caches, machine: &Machine, node: &Node, target: Target) -> Result<()> {

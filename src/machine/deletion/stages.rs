@@ -12,7 +12,7 @@ use crate::{
         Uid, names,
     },
     cluster::{
-        Custom, Event,
+        Custom, Error, Event,
         objects::{Node, Readiness},
     },
     machine::{
@@ -34,7 +34,8 @@ pub struct Snapshot<'a> {
 /// What has been found out in this pass.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
-    pub crd_is_going: Option<bool>,
+    /// The Machine's deletion may be no more than its CRD's.
+    pub is_uninstalled: Option<bool>,
     /// A fresh read has looked for the Node.
     pub no_node: bool,
     /// The attached volumes that matter.
@@ -43,6 +44,8 @@ pub struct Facts {
     pub clearance: Option<Result<Option<Uid>, Obstacle>>,
     /// `Ok` once the infrastructure object is gone.
     pub host: Option<Result<(), Obstacle>>,
+    /// Why the next fact that is needed cannot be had.
+    pub failure: Option<Error>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,7 +98,10 @@ pub fn decide(snapshot: &Snapshot) -> Result<Decision, Need> {
     let decision = Decision { status, act: Act::Nothing, events: Vec::new(), next: None, polls: false };
     let mut walk = Walk { seen: snapshot, decision };
     if let ControlFlow::Break(Some(need)) = walk.gates() {
-        return Err(need);
+        match &snapshot.facts.failure {
+            Some(error) => walk.report_failure(&need, error),
+            None => return Err(need),
+        }
     }
     walk.decision.status.conditions.observe(snapshot.machine.metadata.generation);
     Ok(walk.decision)
@@ -113,7 +119,7 @@ impl Walk<'_> {
         self.reach(Stage::FindingNode);
         self.decision.status.preserved_until = None;
         self.decision.status.conditions.remove(ConditionType::Preserved);
-        let keep = machine.is_annotated(&[names::KEEP_NODE]) || facts.crd_is_going == Some(true);
+        let keep = machine.is_annotated(&[names::KEEP_NODE]) || facts.is_uninstalled == Some(true);
         if machine.is_past_undo() {
             return self.end(keep);
         }
@@ -140,6 +146,17 @@ impl Walk<'_> {
         old.is_none_or(|old| old.known_reason() != Some(reason) || old.message != message)
     }
 
+    fn report_failure(&mut self, need: &Need, error: &Error) {
+        let (r#type, what) = match need {
+            Need::Crd => (Terminable, "that decant is not being uninstalled"),
+            Need::NoNode => (Terminable, "that the node is gone"),
+            Need::Volumes(_) => (VolumesDetached, "the node's volumes"),
+            Need::Clearance | Need::EndHost => (Terminable, "that the host may be ended"),
+        };
+        let r#type = if self.decision.status.conditions.is_true(Drained) { r#type } else { Drained };
+        self.set(r#type, false, Reason::CheckFailed, &format!("cannot check {what}: {error}; decant keeps retrying"));
+    }
+
     fn is_skipped(&self) -> bool {
         matches!(self.decision.status.conditions.reason(Drained), Some(Reason::Skipped | Reason::NodeGone))
     }
@@ -152,10 +169,24 @@ impl Walk<'_> {
         WAIT
     }
 
+    /// Holds the Machine if its infrastructure may be behind a Node that it cannot drain.
+    fn unless_in_doubt(&mut self, reported_in: ConditionType) -> Gate {
+        let Snapshot { machine, link, .. } = *self.seen;
+        let would_end_it = machine.spec.infrastructure_ref.is_some() && !machine.is_annotated(names::EXCLUDE_DRAINING);
+        let (Link::InDoubt(reason, doubt), true) = (link, would_end_it) else { return PASS };
+        let (keep, exclude) = (names::KEEP_NODE, names::EXCLUDE_DRAINING[0]);
+        let message = format!(
+            "{doubt}, so deleting the infrastructure could end a host that was not drained; annotate the Machine \
+             {keep} to leave the host, or {exclude} to end it"
+        );
+        self.set(reported_in, false, *reason, &message);
+        WAIT
+    }
+
     /// Asks for the NodeDrain. Before it starts anything, a fresh read must show that this is no uninstall.
     fn request(&mut self, target: Target) -> Gate {
         if self.seen.drain.is_none_or(|drain| drain.spec.target != target) {
-            known(self.seen.facts.crd_is_going, || Need::Crd)?;
+            known(self.seen.facts.is_uninstalled, || Need::Crd)?;
         }
         self.decision.act = Act::Request(target);
         PASS
@@ -176,18 +207,8 @@ impl Walk<'_> {
             self.decision.status.conditions.remove(Terminable);
         }
         self.unless_paused(Drained)?;
-
-        let excluded = machine.is_annotated(names::EXCLUDE_DRAINING);
+        self.unless_in_doubt(Drained)?;
         match link {
-            Link::InDoubt(reason, doubt) if machine.spec.infrastructure_ref.is_some() && !excluded => {
-                let (keep, exclude) = (names::KEEP_NODE, names::EXCLUDE_DRAINING[0]);
-                let message = format!(
-                    "{doubt}, so deleting the infrastructure could end a host that was not drained; annotate the Machine \
-                     {keep} to leave the host, or {exclude} to end it"
-                );
-                self.set(Drained, false, *reason, &message);
-                return WAIT;
-            }
             Link::None | Link::InDoubt(..) => {
                 known(facts.no_node.then_some(()), || Need::NoNode)?;
                 if *link != Link::None {
@@ -195,7 +216,7 @@ impl Walk<'_> {
                 }
                 return self.skip(Reason::NodeGone, "the Machine has no node to drain");
             }
-            Link::Node(_) if excluded => {
+            Link::Node(_) if machine.is_annotated(names::EXCLUDE_DRAINING) => {
                 return self.skip(Reason::Skipped, "an annotation excludes the node from draining");
             }
             Link::Node(_) => {}
@@ -269,9 +290,11 @@ impl Walk<'_> {
                 let unreachable = node.readiness() == Readiness::Unreachable;
                 let since = waited.filter(|waited| !waited.is_true()).map_or(now, |waited| waited.last_transition_time);
                 let deadline = machine.spec.volume_detach_timeout.map(|timeout| since + timeout.delta());
+                // An object that does not exist ends no host, and its name may just be mistyped.
+                let ends_host = machine.spec.infrastructure_ref.is_some() && facts.clearance != Some(Ok(None));
                 if volumes.is_empty() {
                     (Reason::Detached, "no volume of an evicted pod is attached")
-                } else if unreachable && machine.spec.infrastructure_ref.is_some() {
+                } else if unreachable && ends_host {
                     (Reason::Unreachable, "the node is unreachable; deleting its infrastructure will end the host")
                 } else if unreachable && node.has_taint(names::OUT_OF_SERVICE_TAINT) {
                     (Reason::Unreachable, "the node is unreachable, and marked out of service")
@@ -330,7 +353,7 @@ impl Walk<'_> {
     }
 
     fn cross_the_line(&mut self) -> Gate {
-        let Snapshot { machine, facts, .. } = *self.seen;
+        let Snapshot { machine, link, facts, .. } = *self.seen;
         // `Drained` is reported in a write of its own, and a request that is still changing is seen through first.
         let is_reported = machine.status.as_ref().is_some_and(|status| status.conditions.is_true(Drained));
         if !is_reported
@@ -338,7 +361,11 @@ impl Walk<'_> {
         {
             return WAIT;
         }
-        known(facts.crd_is_going, || Need::Crd)?;
+        known(facts.is_uninstalled, || Need::Crd)?;
+        if link.node().is_none() && machine.spec.infrastructure_ref.is_some() {
+            known(facts.no_node.then_some(()), || Need::NoNode)?;
+            self.unless_in_doubt(Terminable)?;
+        }
         match known(facts.clearance.clone(), || Need::Clearance)? {
             Err(Obstacle(reason, message)) => {
                 self.set(Terminable, false, reason, &message);
@@ -346,6 +373,13 @@ impl Walk<'_> {
             }
             Ok(infrastructure) => {
                 self.reach(if infrastructure.is_some() { Stage::DeletingInfrastructure } else { Stage::DeletingNode });
+                if let (Some(object), None) = (&machine.spec.infrastructure_ref, &infrastructure) {
+                    let message =
+                        format!("{object} does not exist, so decant did not end the host; check that it is off");
+                    self.decision
+                        .events
+                        .push(Event::warning(EventReason::InfrastructureNotFound, message).once_per("infrastructure"));
+                }
                 self.decision.status.infrastructure_uid = infrastructure;
                 self.report_ending();
             }
@@ -384,7 +418,8 @@ impl Walk<'_> {
     /// Ending a host can take long, and its node must not return to service meanwhile. Returns whether it is held.
     fn keep_holding(&mut self) -> bool {
         let Snapshot { machine, link, drain, facts, .. } = *self.seen;
-        let is_ending_host = machine.stage() == Some(Stage::DeletingInfrastructure) && facts.crd_is_going != Some(true);
+        let is_ending_host =
+            machine.stage() == Some(Stage::DeletingInfrastructure) && facts.is_uninstalled != Some(true);
         let Some(node) = link.node().filter(|_| is_ending_host) else { return true };
         if !self.is_skipped() && !machine.is_annotated(names::EXCLUDE_DRAINING) {
             self.decision.act = Act::Request(Target::Drained);

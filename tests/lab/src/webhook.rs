@@ -1,8 +1,9 @@
-//! A real validating admission webhook, on loopback.
+//! A real admission webhook, on loopback.
 
 use std::sync::Arc;
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -20,6 +21,8 @@ const PROBE: &str = "lab-probe";
 pub enum Reply {
     Allow,
     Deny(u16, String),
+    /// Sets the field at this JSON pointer. For writes, not evictions.
+    Set(&'static str, Value),
     /// Answers with an HTTP error, as a webhook that is down would.
     Fail,
 }
@@ -39,20 +42,36 @@ impl Lab {
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
         });
         let path = format!("/api/v1/namespaces/{namespace}/pods/{PROBE}/eviction");
-        self.webhook(namespace, scope, &path, &objects::object("policy/v1", "Eviction", namespace, PROBE), judge)
+        self.webhook(
+            "Validating",
+            namespace,
+            scope,
+            &path,
+            &objects::object("policy/v1", "Eviction", namespace, PROBE),
+            judge,
+        )
     }
 
-    /// The same for writes to the Nodes that have the label `scene` with this value.
-    pub fn node_webhook(&self, scene: &str, judge: impl Judge) -> Result<Webhook> {
+    /// The same for writes to objects of the kind of `example` that have the label `scene` with this value.
+    pub fn write_webhook(&self, example: &Value, scene: &str, judge: impl Judge) -> Result<Webhook> {
+        let collection = objects::collection_of(example);
         let scope = json!({
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes"], "operations": ["CREATE", "UPDATE"]}],
+            "rules": [{"apiGroups": ["*"], "apiVersions": ["v1"], "resources": [collection.rsplit('/').next()], "operations": ["CREATE", "UPDATE"]}],
             "objectSelector": {"matchLabels": {"scene": scene}},
         });
-        let probe = objects::node(PROBE).with(json!({"metadata": {"labels": {"scene": scene}}}));
-        self.webhook(scene, scope, &format!("{}?dryRun=All", objects::NODES), &probe, judge)
+        let probe = example.clone().with(json!({"metadata": {"name": PROBE, "labels": {"scene": scene}}}));
+        self.webhook("Mutating", scene, scope, &format!("{collection}?dryRun=All"), &probe, judge)
     }
 
-    fn webhook(&self, name: &str, scope: Value, probe_path: &str, probe: &Value, judge: impl Judge) -> Result<Webhook> {
+    fn webhook(
+        &self,
+        kind: &str,
+        name: &str,
+        scope: Value,
+        probe_path: &str,
+        probe: &Value,
+        judge: impl Judge,
+    ) -> Result<Webhook> {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
         let url = format!("https://{}", listener.local_addr()?);
         let (acceptor, judge) = (self.tls.acceptor()?, Arc::new(judge));
@@ -71,7 +90,7 @@ impl Lab {
             }
         });
         let configuration =
-            objects::object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", name);
+            objects::object("admissionregistration.k8s.io/v1", &format!("{kind}WebhookConfiguration"), "", name);
         let webhook = scope.with(json!({
             "name": "guard.example.com",
             "clientConfig": {"url": url, "caBundle": self.tls.authority_base64()},
@@ -95,6 +114,10 @@ async fn review(request: http::Request<Incoming>, judge: &impl Fn(&str) -> Reply
     let verdict = match if pod == PROBE { Reply::Deny(400, String::new()) } else { judge(pod) } {
         Reply::Allow => json!({"allowed": true}),
         Reply::Deny(code, message) => json!({"allowed": false, "status": {"code": code, "message": message}}),
+        Reply::Set(path, value) => {
+            let patch = json!([{"op": "add", "path": path, "value": value}]).to_string();
+            json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch)})
+        }
         Reply::Fail => return Ok(http::Response::builder().status(500).body(String::new())?),
     };
     let response = verdict.with(json!({"uid": review["request"]["uid"]}));

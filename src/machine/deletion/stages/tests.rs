@@ -9,6 +9,8 @@ use crate::fixtures::{at, condition, drain, machine, merge, node, ready, seeded}
 struct World {
     machine: Value,
     node: Option<Value>,
+    /// What it is linked to without a Node.
+    unlinked: Link,
     drain: Option<Value>,
     facts: Facts,
 }
@@ -17,13 +19,15 @@ fn world(words: &str) -> World {
     let mut world = World {
         machine: json!({"metadata": {"deletionTimestamp": at(0)}, "status": {"nodeRef": {"name": "n", "uid": "n-uid"}}}),
         node: Some(json!({})),
+        unlinked: Link::None,
         drain: None,
         facts: Facts {
-            crd_is_going: Some(false),
+            is_uninstalled: Some(false),
             no_node: true,
             volumes: Some(Vec::new()),
             clearance: Some(Ok(None)),
             host: Some(Err(Obstacle(Reason::DeletingInfrastructure, String::new()))),
+            failure: None,
         },
     };
     words.split_whitespace().for_each(|word| world.add(word));
@@ -32,8 +36,8 @@ fn world(words: &str) -> World {
 
 impl World {
     fn add(&mut self, word: &str) {
-        let mut annotate = |key: &str| merge(&mut self.machine, json!({"metadata": {"annotations": {key: ""}}}));
-        let mut change_node = |fields| self.node.iter_mut().for_each(|node| merge(node, Value::clone(&fields)));
+        let mut annotate = |key: &str| merge(&mut self.machine, &json!({"metadata": {"annotations": {key: ""}}}));
+        let mut change_node = |fields| self.node.iter_mut().for_each(|node| merge(node, &fields));
         let reporting = |r#type, holds, reason| json!({"status": {"conditions": [condition(r#type, holds, reason)]}});
         match word {
             "pre-drain" => annotate("pre-drain.hook.decant.dev/a"),
@@ -52,6 +56,10 @@ impl World {
                 self.machine["spec"]["infrastructureRef"] = json!({"kind": "VM", "name": "vm"});
                 self.facts.clearance = Some(Ok(Some("vm".into())));
             }
+            "mistyped" => self.facts.clearance = Some(Ok(None)),
+            "reregistered" => self.unlinked = Link::InDoubt(Reason::NodeAmbiguous, String::new()),
+            "unreadable-volumes" => (self.facts.volumes, self.facts.failure) = (None, Some(Error::NotLeader)),
+            "unreadable-crd" => (self.facts.is_uninstalled, self.facts.failure) = (None, Some(Error::NotLeader)),
             "timeout" => self.machine["spec"]["volumeDetachTimeout"] = json!("10s"),
             "drained" => self.drain = Some(reporting("Drained", true, "Drained")),
             "gave-up" => self.drain = Some(reporting("Drained", false, "GaveUp")),
@@ -64,13 +72,13 @@ impl World {
             "volumes" => self.facts.volumes = Some(vec!["pv".into()]),
             "late-pods" => self.facts.clearance = Some(Err(Obstacle(Reason::LatePods, String::new()))),
             "host-ended" => self.facts.host = Some(Ok(())),
-            "uninstall" => self.facts.crd_is_going = Some(true),
+            "uninstall" => self.facts.is_uninstalled = Some(true),
             _ => panic!("unknown word {word}"),
         }
     }
 
     fn decide(&self, seconds: i64) -> Result<Decision, Need> {
-        let link = self.node.clone().map_or(Link::None, |fields| Link::Node(node("n", fields)));
+        let link = self.node.clone().map_or(self.unlinked.clone(), |fields| Link::Node(node("n", fields)));
         let (machine, drain) =
             (machine("m", self.machine.clone()), self.drain.clone().map(|fields| drain("d", fields)));
         decide(&Snapshot {
@@ -134,6 +142,17 @@ fn each_gate_holds_what_it_should() {
         ("drained unreachable volumes", (DetachingVolumes, Some(Reason::WaitingForOutOfService), DRAIN)),
         ("drained unreachable volumes fenced", DONE),
         ("drained unreachable volumes infrastructure", (DeletingInfrastructure, None, DRAIN)),
+        (
+            "drained unreachable volumes infrastructure mistyped",
+            (DetachingVolumes, Some(Reason::WaitingForOutOfService), DRAIN),
+        ),
+        ("drained infrastructure mistyped", DONE),
+        ("gone reregistered", DONE),
+        ("gone reregistered infrastructure", (FindingNode, Some(Reason::NodeAmbiguous), Act::Suspend)),
+        ("gone reregistered infrastructure excluded host-ended", DONE),
+        ("unreadable-crd", (Draining, Some(Reason::CheckFailed), Act::Suspend)),
+        ("drained unreadable-volumes", (DetachingVolumes, Some(Reason::CheckFailed), DRAIN)),
+        ("drained unreadable-crd", (PreTerminateHooks, Some(Reason::CheckFailed), DRAIN)),
         ("drained late-pods", (PreTerminateHooks, Some(Reason::LatePods), DRAIN)),
         ("drained infrastructure host-ended", DONE),
         ("keep paused pre-drain", (FindingNode, None, Act::LetGo)),
@@ -154,6 +173,11 @@ fn what_arrives_on_the_way_is_heeded() {
         ("drained pre-terminate", "released", (PreTerminateHooks, Some(Reason::Draining), DRAIN)),
         ("drained pre-terminate", "volumes", (PreTerminateHooks, Some(Reason::VolumesAttached), DRAIN)),
         ("drained pre-terminate", "keep", (PreTerminateHooks, Some(Reason::HookPresent), Act::LetGo)),
+        (
+            "drained infrastructure late-pods",
+            "gone reregistered",
+            (PreTerminateHooks, Some(Reason::NodeAmbiguous), Act::Suspend),
+        ),
         ("drained infrastructure", "keep", (DeletingInfrastructure, None, DRAIN)),
         ("drained infrastructure", "paused host-ended", (DeletingInfrastructure, Some(Reason::Paused), DRAIN)),
         ("drained infrastructure", "released host-ended", (DeletingInfrastructure, None, DRAIN)),
@@ -186,7 +210,7 @@ fn fresh_reads_come_before_the_drain_the_skip_and_the_end() {
     assert_eq!(unread("").decide(0).err(), Some(Need::Crd));
     let mut drained = unread("drained");
     assert_eq!(drained.decide(0).err(), Some(Need::Crd));
-    drained.facts.crd_is_going = Some(false);
+    drained.facts.is_uninstalled = Some(false);
     assert_eq!(drained.decide(0).err(), Some(Need::Clearance));
     assert_eq!(World { facts: Facts::default(), ..world("gone") }.decide(0).err(), Some(Need::NoNode));
 }
