@@ -44,7 +44,7 @@ BUILDER ?= $(or $(shell for tool in podman buildah docker; do $$tool info >/dev/
 	$(error none of podman, buildah and docker works here; install one, or start its engine))
 ARCHIVE := $(TARGET)/image.tar
 
-.PHONY: image push e2e
+.PHONY: image push deploy e2e
 
 # Naming the target keeps crt-static away from procedural macros, which cannot be static.
 image:
@@ -56,6 +56,10 @@ image:
 
 push: image
 	$(BUILDER) push $(IMAGE)
+
+# Installs or upgrades decant in kubectl's current context.
+deploy:
+	kubectl kustomize config/ | sed 's|image: localhost/decant:dev$$|image: $(IMAGE)|' | kubectl apply -f -
 
 # The check comes first, so that a missing program does not cost a release build.
 e2e: build

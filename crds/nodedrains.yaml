@@ -31,6 +31,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.reason
+      name: For
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Drained")].message
       name: Message
       priority: 1

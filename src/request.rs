@@ -1,4 +1,4 @@
-//! How a requester makes, finds and releases its NodeDrain.
+//! How a requester makes, finds, checks and releases its NodeDrain.
 //!
 //! The tie is a pair of labels. With an ownerReference, a foreground deletion of the requester would have the garbage
 //! collector cancel the very drain that the deletion waits for.
@@ -10,8 +10,13 @@ use serde_json::{Value, json};
 use strum::{Display, EnumString};
 
 use crate::{
-    api::{NodeDrain, NodeDrainSpec, Target, names},
-    cluster::{Custom, Error, Result, Store, objects::Node},
+    api::{self, NodeDrain, NodeDrainSpec, PodRef, Target, names},
+    cluster::{
+        Caches, Custom, Error, Result, Store,
+        objects::{Node, Pod},
+    },
+    pods::{Patience, Subject, cutoff},
+    policy::Policies,
     text,
 };
 
@@ -164,6 +169,21 @@ pub async fn suspend(drains: &Store<NodeDrain>, drain: &NodeDrain, node: &Node) 
 
 pub async fn release(drains: &Store<NodeDrain>, drain: &NodeDrain) -> Result<()> {
     if drain.is_deleting() { Ok(()) } else { drains.delete(drain).await }
+}
+
+/// Those of a node's `pods` that its finished `drain` has still to see off. Its status shows them only a moment later.
+pub async fn late_pods(caches: &Caches, node: &Node, drain: &NodeDrain, pods: Vec<Arc<Pod>>) -> Result<Vec<PodRef>> {
+    let policies = Policies::new(caches);
+    policies.doubt(node).map_or(Ok(()), Err)?;
+    let patience = Patience::on(node, drain.is_forced());
+    let mut late = Vec::new();
+    for pod in pods.into_iter().filter(|pod| patience.waits_for(pod, api::now())) {
+        caches.look_up_context(&pod).await?;
+        if Subject::new(pod.clone(), node, caches, &policies).must_go(cutoff(drain, node)) {
+            late.push(pod.reference());
+        }
+    }
+    Ok(late)
 }
 
 #[cfg(test)]

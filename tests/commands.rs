@@ -74,7 +74,7 @@ fn drain_succeeds_only_when_a_reboot_is_safe() {
     s.guarded_pod("db", &blocked);
     s.pod("web", &dead, labelled(INERT, ""));
     s.set_ready(&dead, "Unknown");
-    s.decant(&["drain", dead.name()]).fails(1, "is unreachable, so its pods may still be running");
+    s.decant(&["drain", dead.name()]).fails(1, "was unreachable, so its pods may still be running");
     s.decant(&["drain", dead.name(), "--via=openshift", "--id=1"]).fails(1, "is unreachable");
 
     s.decant(&["drain", blocked.name(), "--target=Cordoned"]).ok();
@@ -85,6 +85,28 @@ fn drain_succeeds_only_when_a_reboot_is_safe() {
         &s.decant(&["drain", blocked.name(), "--on-timeout=DeletePods"]).ok(),
         ": Forced, 1 of 1 pods gone",
     );
+}
+
+#[test]
+fn drain_waits_for_pods_that_came_while_the_cordon_was_lifted() {
+    let s = Scene::own();
+    let node = s.node("a");
+    s.decant(&["drain", node.name()]).ok();
+    s.kill_controller();
+    s.lab.kubectl(&["uncordon", node.name()]).unwrap();
+    let (pod, budget) = s.guarded_pod("db", &node);
+    // This controller puts the cordon back, but its status goes on saying that no pod remains.
+    let proxy = s.lab.proxy().unwrap();
+    proxy.set_rule(
+        |call| if call.uri.contains("/nodedrains/") && call.is_write() { Fault::Status(500) } else { Fault::None },
+    );
+    s.spawn_replica(&proxy.url, &[]);
+    s.until(&node, Value::is_cordoned);
+    s.decant(&["drain", node.name(), "--wait-timeout=3s"]).fails(1, "is not drained after 3s");
+    proxy.heal();
+    s.delete(&budget);
+    s.decant(&["drain", node.name()]).ok();
+    assert!(s.find(&pod).is_none());
 }
 
 #[test]
@@ -208,6 +230,7 @@ fn plan_needs_no_crds_and_foresees_what_the_engine_then_does() {
     s.pod("cache", &node, spec(json!({"volumes": [{"name": "tmp", "emptyDir": {}}]})));
     s.pod("dns", &node, spec(json!({"priorityClassName": "system-cluster-critical"})));
     s.pod("keep", &node, labelled("decant.dev/drain", "skip"));
+    s.pod("typo", &node, labelled("decant.dev/drain", "skipp"));
     s.decant(&["plan", node.name()]).ok();
     let (_, budget) = s.guarded_pod("db", &node);
     let blocked = s.decant(&["plan", node.name()]);
@@ -266,7 +289,7 @@ fn forget_returns_nodes_to_service_with_or_without_a_controller() {
     let [first, second, idle, held, tainted] = ["a", "b", "c", "d", "e"].map(|short| s.node(short));
     for node in [&first, &second] {
         s.guarded_pod(node.name(), node);
-        let machine = s.machine(node, none());
+        let machine = s.machine(node, json!({"metadata": {"name": format!("host-{}", node.name())}}));
         s.delete(&machine);
         s.reports(&machine, "Blocked");
     }

@@ -1,4 +1,4 @@
-//! The manual: that its references are current, its manifests apply and its example runs.
+//! The manual: that its references are current, its manifests apply and its examples run.
 
 use std::{fs, path::Path};
 
@@ -44,12 +44,43 @@ fn the_example_hook_owner_does_its_work_before_the_drain() {
     let s = Scene::shared();
     let node = s.node("a");
     let machine = s.machine(&node, annotated(&format!("pre-drain.hook.decant.dev/{}", s.id), ""));
-    let script = s.lab.sandbox.write(&s.id, "kubectl label node \"$1\" backed-up=yes").unwrap();
-    let mut command = s.lab.command(&repository().join("docs/examples/hook-owner.sh"), &s.lab.kubeconfig);
-    command.env("PATH", format!("{}:/usr/bin:/bin", s.lab.bin.display())).args([&s.id, "sh"]).arg(script);
+    let backup = "sh -c 'kubectl label node $0 backed-up=yes'";
+    let mut command = s.shell(&format!("exec docs/examples/hook-owner.sh {} {backup}", s.id));
     let _owner = s.lab.sandbox.spawn("hook-owner", &mut command).unwrap();
     s.remove(&machine);
     assert!(
         s.first(&node, |node| node["metadata"]["labels"]["backed-up"] == "yes") < s.first(&node, Value::is_cordoned)
     );
+}
+
+#[test]
+fn the_example_rolling_reboot_takes_one_node_at_a_time_and_waits_for_each() {
+    let s = Scene::shared();
+    let nodes = ["a", "b"].map(|short| s.node_with(short, json!({"status": {"nodeInfo": {"bootID": "old"}}})));
+    s.workload("Deployment", "web", 2, none());
+    s.budget("web", json!({"maxUnavailable": 1}), 2);
+    let since = s.lab.api.revision().unwrap();
+    let reboot = "sh -c 'kubectl label node $0 rebooting=yes'";
+    let mut command = s.shell(&format!("exec docs/examples/rolling-reboot.sh scene={} {reboot}", s.id));
+    let script = s.lab.sandbox.spawn("rolling-reboot", &mut command).unwrap();
+    for node in &nodes {
+        s.until(node, |node| node["metadata"]["labels"]["rebooting"] == "yes");
+        s.give_it_time();
+        assert!(s.now(node).is_cordoned() && s.pods("web").iter().all(|pod| pod["spec"]["nodeName"] != node.name()));
+        s.patch_status(node, json!({"nodeInfo": {"bootID": "new"}}));
+    }
+    assert!(script.wait().unwrap().success(), "{}", script.log());
+    assert_eq!(
+        s.most(|world| world.all("Node").filter(|node| node.name().starts_with(&s.id) && node.is_cordoned()).count()),
+        1
+    );
+    assert!(s.fewest_ready("web", since) >= 1 && nodes.iter().all(|node| !s.now(node).is_cordoned()));
+}
+
+#[test]
+fn make_deploy_installs_the_image_that_it_is_given() {
+    let s = Scene::without_install();
+    Ran::from(s.shell("make deploy IMAGE=registry.example.com/decant:v1").output().unwrap()).ok();
+    let deployment = s.lab.api.get("/apis/apps/v1/namespaces/decant-system/deployments/decant").unwrap().unwrap();
+    assert_eq!(deployment.text("/spec/template/spec/containers/0/image"), "registry.example.com/decant:v1");
 }

@@ -247,7 +247,10 @@ fn a_pod_that_keeps_returning_is_not_churned() {
     let blocker = s.blocker(&drain, "KeepsReturning");
     assert_eq!(blocker["needsAction"], true);
     assert_contains(blocker.text("/message"), "ReplicaSet sticky-");
-    assert_contains(blocker.text("/message"), "it tolerates the cordon; label it decant.dev/drain=skip");
+    assert_contains(
+        blocker.text("/message"),
+        "it tolerates the cordon; to leave it, put the label decant.dev/drain=skip",
+    );
     let evictions = s.wait("a second eviction", || {
         Some(s.requests().into_iter().filter(Request::is_eviction).collect::<Vec<_>>()).filter(|all| all.len() > 1)
     });

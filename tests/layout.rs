@@ -3,10 +3,11 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// A module may import those in later rows.
-const LAYERS: [&[&str]; 8] = [
+const LAYERS: [&[&str]; 9] = [
     &["cli"],
     &["drain", "machine", "protocols", "host_config"],
-    &["request", "pods"],
+    &["request"],
+    &["pods"],
     &["policy"],
     &["cluster"],
     &["api", "telemetry"],

@@ -24,6 +24,7 @@ mod needs_drain;
 mod policies;
 mod preservation;
 mod protocols;
+mod remedies;
 mod requests;
 mod schemas;
 mod startup;

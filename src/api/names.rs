@@ -16,6 +16,8 @@ pub const MACHINE_FINALIZER: &str = "decant.dev/machine";
 
 /// Machine annotation prefixes: hold the deletion before the drain.
 pub const PRE_DRAIN_HOOK: &[&str] = &["pre-drain.hook.decant.dev/", "pre-drain.delete.hook.machine.cluster.x-k8s.io/"];
+/// Machine annotation: the hook that `decant adopt --protect` adds, for a person to remove.
+pub const CONFIRM_HOOK: &str = "pre-drain.hook.decant.dev/confirm";
 /// Machine annotation prefixes: hold the deletion before the host is ended.
 pub const PRE_TERMINATE_HOOK: &[&str] =
     &["pre-terminate.hook.decant.dev/", "pre-terminate.delete.hook.machine.cluster.x-k8s.io/"];
@@ -92,6 +94,14 @@ pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 
 /// ClusterRole label that adds its rules to decant's, for the kinds that an `infrastructureRef` may name.
 pub const AGGREGATE_TO_INFRASTRUCTURE: &str = "decant.dev/aggregate-to-infrastructure";
+
+/// Whether a Machine annotation looks meant for decant, and yet is none that it reads.
+pub(crate) fn is_misspelt_on_machines(annotation: &str) -> bool {
+    let known =
+        [PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK, EXCLUDE_DRAINING, EXCLUDE_VOLUME_WAIT, PAUSED, &[KEEP_NODE]].concat();
+    let is_known = known.iter().any(|key| *key == annotation || (key.ends_with('/') && annotation.starts_with(key)));
+    !is_known && annotation.split('/').next().is_some_and(|domain| domain.ends_with(GROUP))
+}
 
 /// Whether decant reads this Node annotation. The others are not kept in memory.
 pub(crate) fn is_read_on_nodes(annotation: &str) -> bool {

@@ -21,6 +21,7 @@ use super::{BlockerReason, Condition, ConditionType, Conditions, DNS_SUBDOMAIN, 
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Drained\")].reason"),
     printcolumn(name = "Remaining", type_ = "integer", json_path = ".status.pods.remaining"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "For", type_ = "string", priority = "1", json_path = ".spec.reason"),
     printcolumn(
         name = "Message",
         type_ = "string",

@@ -122,5 +122,6 @@ pub enum EventReason {
     InfrastructureNotFound,
     Undecodable,
     UnknownRequest,
+    UnknownAnnotation,
     FailedToDrain,
 }

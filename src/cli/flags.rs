@@ -5,6 +5,24 @@ use strum::VariantArray;
 
 use crate::api::{Duration, ParseDurationError};
 
+/// The `--name` of a hold, unless one is given.
+pub const DEFAULT_HOLD: &str = "manual";
+
+/// How long each pod gets to stop.
+#[derive(Clone, Copy)]
+pub enum Grace {
+    Own,
+    Seconds(i32),
+}
+
+pub fn grace(text: &str) -> Result<Grace, &'static str> {
+    match text.parse() {
+        Ok(-1) => Ok(Grace::Own),
+        Ok(seconds @ 1..=315_360_000) => Ok(Grace::Seconds(seconds)),
+        _ => Err("use a number of seconds from 1 to 315360000, or -1 for each pod's own"),
+    }
+}
+
 pub fn dns_label(text: &str) -> Result<String, &'static str> {
     is_dns_label(&text.to_ascii_lowercase(), 63)
         .then(|| text.to_ascii_lowercase())

@@ -16,6 +16,7 @@ use crate::{
     api::{Machine, NodeDrain, names},
     cluster::{Caches, Custom, Result, Store, retrying},
     drain,
+    machine::hooks,
     pods::blocker,
     request::{self, Requester},
     text,
@@ -27,7 +28,7 @@ const PATIENCE: Duration = Duration::from_mins(2);
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub struct Forget {
-    /// The Machines
+    /// The Machines, by their own names or their nodes'
     #[arg(value_name = "MACHINE")]
     machines: Vec<String>,
     /// Every Machine, and every other NodeDrain too, whose cordons are kept. This is the way to uninstall
@@ -44,12 +45,8 @@ impl Forget {
         }
         let mut machines = caches.machines.all();
         if !self.all {
-            let names = targets::plain_names(&self.machines, &["machine.decant.dev", "dmachine"]);
-            targets::refuse_unknown(
-                "Machine",
-                &names.iter().filter(|name| caches.machines.get(name).is_none()).cloned().collect::<Vec<_>>(),
-            )?;
-            machines.retain(|machine| names.iter().any(|name| name == machine.name()));
+            machines =
+                named(&caches, &targets::plain_names(&self.machines, &["machine.decant.dev", "dmachine", "node"]))?;
         }
 
         let (mut kept, mut too_late) = (Vec::new(), Vec::new());
@@ -67,7 +64,9 @@ impl Forget {
                 None => Ok(()),
             })
             .await?;
-            output::line(&format!("Machine {}: forgotten", machine.name()))?;
+            let hooks = text::list(hooks::names(machine), 5);
+            let lost = if hooks.is_empty() { hooks } else { format!(", and its hooks with it: {hooks}") };
+            output::line(&format!("Machine {}: forgotten{lost}", machine.name()))?;
         }
         for node in &nodes {
             output::line(&format!("Node {node}: released; {}", release::standing(&caches, node).await?))?;
@@ -132,6 +131,18 @@ impl Forget {
         };
         Ok(released.map(|()| nodes)?)
     }
+}
+
+fn named(caches: &Caches, names: &[String]) -> Outcome<Vec<Arc<Machine>>> {
+    let find = |name: &String| {
+        let is_linked = |machine: &Arc<Machine>| machine.node_ref().is_some_and(|node| node.name == *name);
+        caches.machines.get(name).or_else(|| caches.machines_naming(Some(name), None).into_iter().find(is_linked))
+    };
+    targets::refuse_unknown("Machine", &names.iter().filter(|name| find(name).is_none()).cloned().collect::<Vec<_>>())?;
+    let mut machines: Vec<_> = names.iter().filter_map(find).collect();
+    machines.sort_by(|a, b| a.name().cmp(b.name()));
+    machines.dedup_by(|a, b| a.name() == b.name());
+    Ok(machines)
 }
 
 fn current<T: Custom>(store: &Store<T>, object: &Arc<T>) -> Option<Arc<T>> {

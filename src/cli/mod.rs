@@ -1,5 +1,4 @@
-//! The command line. Each command has a module; `attendance`, `failure`, `flags`, `output`, `targets` and `via` are what
-//! they share.
+//! The command line. Each command has a module of its name, and the other modules are what they share.
 
 mod adopt;
 mod attendance;
@@ -9,10 +8,12 @@ mod drain;
 mod failure;
 mod flags;
 mod forget;
+mod habits;
 mod needs_drain;
 mod output;
 mod plan;
 mod release;
+mod remedy;
 mod run;
 mod status;
 mod targets;
@@ -52,7 +53,7 @@ enum Command {
     Plan(plan::Plan),
     /// Make a Machine for each node
     Adopt(adopt::Adopt),
-    /// Drop Machines, and return their nodes to service
+    /// Undo a deletion: drop Machines, and return their nodes to service
     Forget(forget::Forget),
     /// Run the controller
     Run(run::Run),
@@ -99,7 +100,14 @@ fn command_line() -> clap::Command {
 /// Runs the `decant` command on this process's arguments.
 pub fn main() -> ExitCode {
     let Cli { command, connection } =
-        Cli::from_arg_matches(&command_line().get_matches()).unwrap_or_else(|error| error.exit());
+        match command_line().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
+            Ok(cli) => cli,
+            Err(error) => {
+                return habits::advice(&error)
+                    .map_or_else(|| error.exit(), |advice| Failure::BadInput(advice).report());
+            }
+        };
+    remedy::remember(&connection);
     // One thread is plenty for work that is all waiting, and it keeps memory low.
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {

@@ -8,7 +8,11 @@ use std::{
 use serde::Serialize;
 
 use super::failure::{Failure, Outcome};
-use crate::{api::Blocker, pods::blocker, text};
+use crate::{
+    api::{Blocker, Time},
+    pods::blocker,
+    text,
+};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {
@@ -46,7 +50,8 @@ pub fn line(text: &str) -> Outcome {
     print(&format!("{}\n", text::one_line(text)))
 }
 
-/// A line on standard error. If that is closed, the exit status has to do.
+/// A line on standard error, left for the terminal to wrap since it may end in a command to paste.
+/// If that is closed, the exit status has to do.
 pub fn note(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", text::one_line(text));
 }
@@ -60,14 +65,35 @@ pub fn width() -> Option<u16> {
     console::Term::stdout().size_checked().map(|(_, columns)| columns)
 }
 
+pub fn height() -> Option<usize> {
+    console::Term::stdout().size_checked().map(|(rows, _)| rows.into())
+}
+
+/// A line that ends in a command. It is never wrapped, so that it can be pasted.
+pub fn remedy(indent: usize, purpose: &str, command: &str) -> String {
+    format!("{:indent$}{}\n", "", text::one_line(&format!("To {purpose}: {command}")))
+}
+
 /// One line of text, wrapped on a terminal.
 pub fn paragraph(indent: usize, text: &str) -> String {
     let (first, rest) = (" ".repeat(indent), " ".repeat(indent + 2));
     let options = textwrap::Options::new(width().map_or(usize::MAX, |width| usize::from(width).max(40) - 1))
         .initial_indent(&first)
         .subsequent_indent(&rest)
+        .break_words(false)
+        .word_separator(textwrap::WordSeparator::AsciiSpace)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
     textwrap::fill(&text::one_line(text), options) + "\n"
+}
+
+/// The time between two, in one unit as kubectl gives it.
+pub fn age(since: Time, now: Time) -> String {
+    match (now - since).num_seconds().max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
 }
 
 /// Columns as kubectl prints them.
@@ -76,6 +102,11 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     table.load_style(comfy_table::presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| text::one_line(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    // Only the last column wraps, so that names stay whole.
+    table
+        .column_iter_mut()
+        .take(N - 1)
+        .for_each(|column| _ = column.set_constraint(comfy_table::ColumnConstraint::ContentWidth));
     if let Some(width) = width() {
         table.set_content_arrangement(comfy_table::ContentArrangement::Dynamic).set_width(width);
     }

@@ -6,7 +6,7 @@ use super::{
     Connection,
     attendance::{self, Attendance},
     failure::{Failure, Outcome},
-    flags, output,
+    flags, output, remedy,
     targets::{self, Targets},
     via::{Verb, Via},
 };
@@ -23,7 +23,7 @@ pub struct Release {
     #[command(flatten)]
     targets: Targets,
     /// Whose hold to release, as given to `drain`
-    #[arg(long, default_value = "manual", value_parser = flags::dns_label)]
+    #[arg(long, default_value = flags::DEFAULT_HOLD, value_parser = flags::dns_label)]
     name: String,
     /// How long to wait for the nodes to be restored
     #[arg(long, default_value = "5m", value_parser = flags::duration, value_name = "DURATION")]
@@ -76,11 +76,13 @@ impl Release {
                 self.wait_timeout
             ))
         })?;
+        // Only to mention a deletion, so a missing right costs nothing else.
+        let _ = caches.machines.relist().await;
         for name in &names {
             let what = if released.iter().any(|drain| drain.spec.node_name == *name) {
                 "released".to_owned()
             } else {
-                format!("no hold named {}", self.name)
+                format!("decant drain made no hold named {}", self.name)
             };
             output::line(&format!("{name}: {what}; {}", standing(&caches, name).await?))?;
         }
@@ -93,11 +95,20 @@ pub async fn standing(caches: &Caches, name: &str) -> Outcome<String> {
     let Some(node) = caches.nodes.refresh(name).await? else { return Ok("the node is gone".to_owned()) };
     let mut others = caches.drains_of(name);
     others.retain(|drain| !drain.is_deleting() && drain.node_uid().is_none_or(|uid| *uid == node.meta.uid));
+    if !others.is_empty() {
+        let holders =
+            others.iter().map(|drain| format!("{} (to end that: {})", request::made_by(drain), remedy::cancel(drain)));
+        return Ok(format!("still held by {}", text::list(holders, 5)));
+    }
     let cordons = [CordonKind::Unschedulable, CordonKind::Taint].into_iter().filter(|kind| node.has_cordon(*kind));
-    let commands: Vec<_> = cordons.map(|kind| drain::how_to_lift(kind, name)).collect();
-    Ok(match (others.is_empty(), commands.is_empty()) {
-        (false, _) => format!("still held by {}", text::list(others.iter().map(|drain| request::made_by(drain)), 5)),
-        (true, false) => format!("still cordoned; to lift that: {}", commands.join(" && ")),
-        (true, true) => "in service".to_owned(),
+    let commands: Vec<_> = cordons.map(|kind| remedy::aimed(&drain::how_to_lift(kind, name))).collect();
+    let machines = caches.machines_naming(Some(name), None);
+    Ok(match machines.iter().find(|machine| machine.is_deleting() && machine.has_finalizer()) {
+        Some(machine) => {
+            format!("Machine {} is being deleted (to undo that: {})", machine.name(), remedy::undo(machine.name()))
+        }
+        None if !commands.is_empty() => format!("still cordoned; to lift that: {}", commands.join(" && ")),
+        None if !node.is_ready() => "uncordoned, but not Ready".to_owned(),
+        None => "in service".to_owned(),
     })
 }

@@ -10,7 +10,7 @@ use super::{
     status::{self, Report},
 };
 use crate::{
-    api::{self, ConditionType, EventReason, NodeDrain, NodeDrainStatus, Reason, Time, Uid},
+    api::{self, ConditionType, EventReason, NodeDrain, NodeDrainStatus, OnTimeout, Reason, Time, Uid},
     cluster::{Cached, Caches, Custom, ERROR_REWRITE_INTERVAL, Event, Result, objects::Node},
     pods::blocker::PATIENCE,
     telemetry::metrics::METRICS,
@@ -86,7 +86,9 @@ impl Reporter {
         } else {
             let gathering = if caches.cluster.is_busy() { BUSY_BURST } else { BURST };
             let due = (*notes.unwritten_since.get_or_insert(now) + gathering).max(notes.written_at + PROGRESS_INTERVAL);
-            if now < due && status::is_only_progress(&old, &new) {
+            // A drain that gives up keeps the blockers that it had written by then.
+            let gives_up_first = drain.spec.on_timeout == OnTimeout::GiveUp && drain.is_overdue(due);
+            if now < due && !gives_up_first && status::is_only_progress(&old, &new) {
                 write_at = Some(due.min(now + PROGRESS_INTERVAL));
             } else {
                 caches.drains.set_status(drain, &new).await?;

@@ -41,6 +41,23 @@ pub fn holding(machine: &Machine, point: Point) -> Option<String> {
     (!hooks.is_empty()).then(|| format!("held by {point} {noun} {}; it goes on when {remedy}", text::list(named, 20)))
 }
 
+/// The names of its hooks of both kinds.
+pub fn names(machine: &Machine) -> Vec<String> {
+    [Point::PreDrain, Point::PreTerminate]
+        .into_iter()
+        .flat_map(|point| present(machine, point))
+        .map(|hook| hook.name)
+        .collect()
+}
+
+/// A mistyped hook holds nothing, and nothing else would tell.
+pub fn misspelling(machine: &Machine) -> Option<String> {
+    let keys = text::list(machine.annotations().keys().filter(|key| names::is_misspelt_on_machines(key)), 3);
+    let [drain, terminate] = [names::PRE_DRAIN_HOOK[0], names::PRE_TERMINATE_HOOK[0]];
+    (!keys.is_empty())
+        .then(|| format!("decant ignores the annotation {keys}; a hook is {drain}NAME or {terminate}NAME"))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -15,9 +15,9 @@ use parking_lot::Mutex;
 
 use self::{preservation::Wish, requests::Requests};
 use crate::{
-    api::{self, ConditionType, Machine, Reason, names},
+    api::{self, ConditionType, EventReason, Machine, Reason, names},
     cluster::{
-        Caches, Controller, Custom, Next, Queue, Result, Waker,
+        Caches, Controller, Custom, Event, Next, Queue, Result, Waker,
         objects::{Node, index},
     },
     request,
@@ -112,6 +112,9 @@ impl Controller for Machines<'_> {
 impl Machines<'_> {
     async fn keep_up(&self, machine: &Machine, requests: &Requests<'_>) -> Result<Next> {
         let (Caches { machines, drains, .. }, now) = (self.caches, api::now());
+        if let Some(message) = hooks::misspelling(machine) {
+            self.caches.events.on(machine, &Event::warning(EventReason::UnknownAnnotation, &message).once_per(message));
+        }
         let link = link::find(self.caches, machine);
         let (mut status, next) = health::assess(machine, &link, now);
         let wish = preservation::decide(machine, &link, &mut status, self.has_room_to_preserve(), now);

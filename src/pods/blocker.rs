@@ -20,6 +20,7 @@ pub const PATIENCE: TimeDelta = TimeDelta::minutes(10);
 /// A kubelet needs a moment after the grace period to kill a pod and report it.
 const OVERDUE_AFTER: TimeDelta = TimeDelta::seconds(10);
 pub const MOST_LISTED: usize = 20;
+const USE_SURGE: &str = "use Surge (defaultAction: Surge), ";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cause {
@@ -158,7 +159,7 @@ fn by_budget(subject: &Subject, budget: &Budget) -> Cause {
     } else if status.desired_healthy >= status.expected_pods && !subject.is_surged() {
         let could_surge =
             surge::replica_set(&subject.pod).is_some() && !matches!(subject.surge, Situation::Ordinary(_));
-        let surge = if could_surge { "use Surge (decant drain --surge, or defaultAction: Surge), " } else { "" };
+        let surge = if could_surge { USE_SURGE } else { "" };
         urgent(
             BlockerReason::BudgetUnsatisfiable,
             format!(
@@ -172,6 +173,10 @@ fn by_budget(subject: &Subject, budget: &Budget) -> Cause {
             format!("budget {name} has no room ({counts}); decant evicts as soon as another of its pods is ready");
         Cause::new(BlockerReason::BudgetExhausted, Urgency::Never, message)
     }
+}
+
+pub fn suggests_surge(blocker: &Blocker) -> bool {
+    blocker.reason == BlockerReason::BudgetUnsatisfiable && blocker.message.contains(USE_SURGE)
 }
 
 fn unschedulable(budget: &str, pending: &Pod) -> Cause {
@@ -204,15 +209,11 @@ pub fn overdue(pod: &Pod) -> Cause {
 }
 
 pub fn keeps_returning(pod: &Pod) -> Cause {
-    let owner = pod.meta.controller().map_or("something".to_owned(), ToString::to_string);
-    let cordons = ["node.kubernetes.io/unschedulable", names::CORDON_TAINT];
-    let how = if cordons.iter().any(|taint| pod.tolerates(taint, "", "NoSchedule")) {
-        "it tolerates the cordon"
-    } else {
-        "it names the node in spec.nodeName"
-    };
+    let deployment = surge::Origin::of(pod).map(|origin| format!("Deployment {}", origin.deployment.name));
+    let owner = pod.meta.controller().map(ToString::to_string).or(deployment).unwrap_or("something".to_owned());
+    let how = if pod.tolerates_a_cordon() { "it tolerates the cordon" } else { "it names the node in spec.nodeName" };
     let message = format!(
-        "{owner} put it back after its eviction, since {how}; label it {}=skip to leave it",
+        "{owner} put it back after its eviction, since {how}; to leave it, put the label {}=skip in its pod template, or add a DrainPolicy rule with action: Skip",
         names::POD_DRAIN[0]
     );
     Cause::new(BlockerReason::KeepsReturning, Urgency::Now, message)

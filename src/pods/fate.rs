@@ -89,14 +89,24 @@ pub fn fate(pod: &Pod, setting: &Setting) -> Fate {
 }
 
 fn labelled_action(pod: &Pod) -> Option<Action> {
-    let mut values = names::POD_DRAIN.iter().filter_map(|label| pod.meta.labels.get(label));
+    names::POD_DRAIN.iter().filter_map(|label| pod.meta.labels.get(label)).find_map(action_named)
+}
+
+/// A drain label whose value means nothing, as `key=value`.
+pub fn unknown_label(pod: &Pod) -> Option<String> {
+    names::POD_DRAIN.iter().find_map(|key| {
+        Some(format!("{key}={}", pod.meta.labels.get(key).filter(|value| action_named(value).is_none())?))
+    })
+}
+
+fn action_named(value: &str) -> Option<Action> {
     // Cluster API takes WaitCompleted as well.
-    values.find_map(|value| match value.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
+    match value.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
         "skip" => Some(Action::Stay(Stay::Skipped)),
         "waitcompleted" => Some(Action::WaitCompleted),
         "surge" => Some(Action::Surge),
         _ => None,
-    })
+    }
 }
 
 #[cfg(test)]

@@ -10,5 +10,5 @@ pub mod surge;
 pub use answer::Answer;
 #[cfg(test)]
 pub use fate::Fate;
-pub use fate::{Action, OWN_POD_ORDER, Source, Stay};
+pub use fate::{Action, OWN_POD_ORDER, Source, Stay, unknown_label};
 pub use subject::{Patience, Subject, cutoff};

@@ -118,11 +118,18 @@ pub fn closure(policy: &DrainPolicy, now: Time) -> Option<Objection> {
     } else if windows.is_empty() || windows.iter().any(|window| window::is_open(window, now)) {
         None
     } else {
-        let opens = windows
-            .iter()
-            .filter_map(|window| window::next_opening(window, now))
-            .min()
-            .unwrap_or(now + TimeDelta::days(7));
-        objection(format!("has no window open; the next opens at {}", api::stamp(opens)), Some(opens))
+        let openings = windows.iter().filter_map(|window| Some((window::next_opening(window, now)?, window)));
+        match openings.min_by_key(|(opens, _)| *opens) {
+            Some((opens, window)) => {
+                let local = window::zone(window)
+                    .filter(|_| window.time_zone != "UTC")
+                    .map(|zone| opens.with_timezone(&zone).format(" (%a %H:%M %Z)").to_string());
+                objection(
+                    format!("has no window open; the next opens at {}{}", api::stamp(opens), local.unwrap_or_default()),
+                    Some(opens),
+                )
+            }
+            None => objection("has no window open".to_owned(), Some(now + TimeDelta::days(1))),
+        }
     }
 }

@@ -118,6 +118,24 @@ impl Scene {
         self.command(args).output().unwrap().into()
     }
 
+    /// A shell script, run in the checkout with decant and kubectl on its path.
+    pub fn shell(&self, script: &str) -> Command {
+        let mut command = self.lab.command(Path::new("/bin/sh"), &self.lab.kubeconfig);
+        let own = Path::new(DECANT).parent().unwrap().display();
+        let path = format!("{own}:{}:{}", self.lab.bin.display(), std::env::var("PATH").unwrap());
+        command.env("PATH", path).current_dir(decant_lab::repository()).args(["-c", script]);
+        command
+    }
+
+    /// Runs the command that `output` offers for `purpose`, as if it were pasted.
+    #[track_caller]
+    pub fn paste(&self, output: &str, purpose: &str) {
+        let offered =
+            output.lines().find_map(|line| line.trim().strip_prefix(&format!("To {purpose}: ")).map(str::to_owned));
+        let Some(command) = offered else { panic!("no way to {purpose} in {output}") };
+        Ran::from(self.shell(&command).output().unwrap()).ok();
+    }
+
     pub fn name(&self, short: &str) -> String {
         format!("{}-{short}", self.id)
     }

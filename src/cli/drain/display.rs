@@ -6,10 +6,13 @@ use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::{
-    api::{NodeDrain, Reason},
-    cli::{failure::Outcome, output},
+    api::{self, NodeDrain, Reason},
+    cli::{failure::Outcome, output, remedy},
     text,
 };
+
+/// For the details of one node, however many nodes there are.
+const FEWEST_ROWS: usize = 5;
 
 pub enum Display {
     Live { screen: MultiProgress, bars: HashMap<String, ProgressBar>, name_width: usize },
@@ -31,6 +34,15 @@ fn explanation(drain: &NodeDrain) -> Option<&str> {
     let is_routine =
         drained.known_reason() == Some(Reason::Draining) && drain.blockers().is_empty() && counts(drain).is_some();
     (!is_routine && drained.known_reason() != Some(Reason::Drained)).then_some(&drained.message)
+}
+
+/// What is taller than the terminal would be cut off without a word.
+fn fit(details: String, rows: usize, node: &str) -> String {
+    if details.lines().count() <= rows {
+        return details;
+    }
+    let shown: Vec<_> = details.lines().take(rows - 1).collect();
+    format!("{}\n    ... decant status {node} has the rest", shown.join("\n"))
 }
 
 fn summary(drain: &NodeDrain) -> String {
@@ -69,6 +81,7 @@ impl Display {
             }
             Self::Live { screen, bars, name_width } => {
                 let columns = usize::from(output::width().unwrap_or(80));
+                let rows = (output::height().unwrap_or(24).saturating_sub(2) / bars.len().max(1)).saturating_sub(1);
                 let name_width = (*name_width).min(columns.saturating_sub(52).max(12));
                 let bar = bars
                     .entry(node.clone())
@@ -84,8 +97,9 @@ impl Display {
                 bar.set_prefix(format!("{:name_width$}", text::shorten(node, name_width)));
                 let details = match (drain.blockers(), explanation(drain)) {
                     ([], Some(message)) => output::paragraph(4, message),
-                    (blockers, _) => output::blockers(4, blockers),
+                    (blockers, _) => output::blockers(4, blockers) + &remedy::ways_out(4, drain, api::now()),
                 };
+                let details = fit(details, rows.max(FEWEST_ROWS), node);
                 let pods = counts(drain).map(|_| format!("{gone}/{total} pods  ")).unwrap_or_default();
                 bar.set_message(format!("{pods}{}\n{details}", text::one_line(reason(drain))).trim_end().to_owned());
             }

@@ -7,16 +7,18 @@ use tokio::time::{interval, sleep};
 
 use super::display::Display;
 use crate::{
-    api::{Duration, NodeDrain, Reason, Target},
+    api::{self, Duration, NodeDrain, Reason, Target},
     cli::{
         attendance::{self, Attendance},
         failure::{Failure, Outcome},
+        remedy::{self, Change},
     },
-    cluster::{Caches, Custom, retrying},
-    text,
+    cluster::{Caches, Custom, Query, retrying},
+    request, text,
 };
 
 const CONTROLLER_CHECK: std::time::Duration = std::time::Duration::from_secs(10);
+const SECOND_LOOK: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// How a drain has ended, if it has. The error says why the node is not safe to reboot.
 /// `asked` is this command's target: someone else may change the drain's while it waits.
@@ -26,8 +28,14 @@ fn ending(drain: &NodeDrain, asked: Target) -> Option<Result<(), String>> {
         Reason::NodeGone => Some(Err("is gone".to_owned())),
         _ if asked == Target::Cordoned => drain.is_cordoned().then_some(Ok(())),
         Reason::Drained | Reason::Forced => (!drain.has_late_pods()).then_some(Ok(())),
-        Reason::Unreachable => Some(Err("is unreachable, so its pods may still be running".to_owned())),
-        Reason::GaveUp => Some(Err("was given up on, and stays cordoned".to_owned())),
+        Reason::Unreachable => Some(Err(
+            "was unreachable, so its pods may still be running; once it is back, release it and drain it again"
+                .to_owned(),
+        )),
+        Reason::GaveUp => Some(Err(format!(
+            "was given up on, and stays cordoned; to go on: {}",
+            remedy::change(drain, Change::Resume)
+        ))),
         _ => None,
     }
 }
@@ -37,28 +45,32 @@ pub async fn until_done(
     mut waiting: Vec<Arc<NodeDrain>>,
     asked: Target,
     limit: Duration,
-    hold: &str,
+
     mut attendance: Attendance,
 ) -> Outcome {
     let mut display = Display::new(&waiting);
     let mut failures = Vec::new();
     let (mut notices, mut checks) = (caches.drains.notices().ready_chunks(1024), interval(CONTROLLER_CHECK));
     let (mut deadline, mut interrupt) = (pin!(sleep(limit.std())), pin!(tokio::signal::ctrl_c()));
-    let release = if hold == "manual" { "decant release".to_owned() } else { format!("decant release --name {hold}") };
     checks.tick().await;
     loop {
+        let mut is_in_doubt = false;
         for seen in std::mem::take(&mut waiting) {
             let current =
                 caches.drains.get(seen.name()).filter(|drain| drain.id() == seen.id() && !drain.is_deleting());
             let ended = match current.as_deref().map(|drain| (drain, ending(drain, asked))) {
-                None => Err("was released by someone else".to_owned()),
-                Some((drain, None)) => {
-                    display.update(drain)?;
-                    waiting.extend(current);
-                    continue;
+                None => Some(Err("was released by someone else".to_owned())),
+                Some((drain, Some(Ok(())))) => {
+                    let confirmed = confirm(caches, drain, asked).await?;
+                    is_in_doubt |= confirmed.is_none();
+                    confirmed
                 }
-                Some((drain, Some(Ok(())))) => confirm(caches, drain).await?,
-                Some((_, Some(failed))) => failed,
+                Some((_, ended)) => ended,
+            };
+            let Some(ended) = ended else {
+                display.update(current.as_ref().unwrap_or(&seen))?;
+                waiting.extend(current);
+                continue;
             };
             display.finish(current.as_ref().unwrap_or(&seen), ended.as_ref().err())?;
             failures.extend(ended.err().map(|why| format!("{} {why}", seen.spec.node_name)));
@@ -68,6 +80,7 @@ pub async fn until_done(
         }
         tokio::select! {
             _ = notices.next() => {}
+            () = sleep(SECOND_LOOK), if is_in_doubt => {}
             _ = checks.tick(), if attendance != Attendance::Absent => {
                 attendance = match Attendance::check(caches).await {
                     Attendance::Unknown if waiting.iter().all(|drain| drain.status.is_none()) => Attendance::Absent,
@@ -79,11 +92,12 @@ pub async fn until_done(
             }
             _ = &mut interrupt => {
                 let nodes = text::list(waiting.iter().map(|drain| &drain.spec.node_name), 5);
-                return Err(Failure::NotDone(format!("detached from {nodes}, and the drain goes on; run this again to follow it, or {release} to cancel")));
+                let cancel = text::list(waiting.iter().map(|drain| remedy::cancel(drain)), 1);
+                return Err(Failure::NotDone(format!("detached from {nodes}, and the drain goes on; run this again to follow it, or to cancel: {cancel}")));
             }
             () = &mut deadline => {
                 for drain in &waiting {
-                    let what_now = if withdraw(caches, drain).await? { "its request was withdrawn".to_owned() } else { format!("it goes on until {release}") };
+                    let what_now = if withdraw(caches, drain).await? { "its request was withdrawn".to_owned() } else { format!("it goes on until {}", remedy::cancel(drain)) };
                     failures.push(format!("{} is not drained after {limit}; {what_now}", drain.spec.node_name));
                 }
                 break;
@@ -98,16 +112,20 @@ pub async fn until_done(
 }
 
 /// `Drained=True` is final, so a request that finished long ago says nothing about the Node as it is now.
-async fn confirm(caches: &Caches, drain: &NodeDrain) -> Outcome<Result<(), String>> {
+/// `None` while pods that came through a lifted cordon have still to go.
+async fn confirm(caches: &Caches, drain: &NodeDrain, asked: Target) -> Outcome<Option<Result<(), String>>> {
     let node =
         caches.nodes.refresh(&drain.spec.node_name).await?.filter(|node| Some(&node.meta.uid) == drain.node_uid());
-    Ok(match node {
-        None => Err("is gone".to_owned()),
-        Some(node) if !node.has_cordon(drain.spec.cordon) => {
-            Err("has been uncordoned; release it, and drain it again".to_owned())
-        }
-        Some(_) => Ok(()),
-    })
+    let Some(node) = node else { return Ok(Some(Err("is gone".to_owned()))) };
+    if !node.has_cordon(drain.spec.cordon) {
+        return Ok(Some(Err("has been uncordoned; release it, and drain it again".to_owned())));
+    }
+    let Some(open_until) = node.open_until().filter(|_| asked == Target::Drained) else { return Ok(Some(Ok(()))) };
+    if api::now() < open_until {
+        return Ok(None);
+    }
+    let (pods, _) = tokio::try_join!(caches.cluster.list(Query::pods_on(node.name())), caches.policies.relist())?;
+    Ok(request::late_pods(caches, &node, drain, pods).await?.is_empty().then_some(Ok(())))
 }
 
 /// A request that has not had its turn must not get it later, when nobody is watching.

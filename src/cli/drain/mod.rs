@@ -1,5 +1,6 @@
 //! `decant drain`: make or attach to a NodeDrain for each node, and follow them to their end.
 
+mod advice;
 mod display;
 mod follow;
 
@@ -9,7 +10,8 @@ use super::{
     Connection,
     attendance::Attendance,
     failure::{Failure, Outcome},
-    flags::{self, choice},
+    flags::{self, Grace, choice},
+    habits::KubectlFlags,
     output,
     targets::Targets,
     via::{Verb, Via},
@@ -29,7 +31,7 @@ pub struct Drain {
     #[command(flatten)]
     targets: Targets,
     /// Whose hold this is. `release` takes the same name
-    #[arg(long, default_value = "manual", value_parser = flags::dns_label)]
+    #[arg(long, default_value = flags::DEFAULT_HOLD, value_parser = flags::dns_label)]
     name: String,
     /// Make the requests and return. The nodes are not yet drained
     #[arg(long)]
@@ -44,6 +46,8 @@ pub struct Drain {
     via: Via,
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    kubectl: KubectlFlags,
 }
 
 #[derive(clap::Args)]
@@ -60,8 +64,8 @@ struct Settings {
     #[arg(long, value_parser = choice::<DefaultAction>(), ignore_case = true, value_name = "ACTION")]
     default_action: Option<DefaultAction>,
     /// The seconds that each pod gets to stop [default: its own]
-    #[arg(long, alias = "grace-period-seconds", value_parser = clap::value_parser!(i32).range(1..=315_360_000), value_name = "SECONDS", allow_negative_numbers = true)]
-    grace_period: Option<i32>,
+    #[arg(long, alias = "grace-period-seconds", value_parser = flags::grace, value_name = "SECONDS", allow_negative_numbers = true)]
+    grace_period: Option<Grace>,
     /// How long evicting may take before --on-timeout applies [default: 1h]
     #[arg(long, value_parser = flags::duration, value_name = "DURATION")]
     timeout: Option<Duration>,
@@ -88,7 +92,11 @@ impl Settings {
         spec.reason = self.reason.clone().or(spec.reason);
         spec.default_action =
             self.surge.then_some(DefaultAction::Surge).or(self.default_action).unwrap_or(spec.default_action);
-        spec.grace_period_seconds = self.grace_period.or(spec.grace_period_seconds);
+        spec.grace_period_seconds = match self.grace_period {
+            Some(Grace::Seconds(seconds)) => Some(seconds),
+            Some(Grace::Own) => None,
+            None => spec.grace_period_seconds,
+        };
         spec.timeout = self.timeout.unwrap_or(spec.timeout);
         spec.on_timeout = self.on_timeout.unwrap_or(spec.on_timeout);
         // Never inherited: a plain `decant drain` that attached to a mere cordon would succeed with the pods still there.
@@ -122,6 +130,11 @@ impl Drain {
         caches.drains.relist().await?;
         let requests = nodes.iter().map(|node| self.request(&caches, node)).collect::<Outcome<Vec<_>>>()?;
         let attendance = Attendance::check_and_warn(&caches).await;
+        self.kubectl.explain();
+        for request in &requests {
+            advice::about_request(&caches, request, self.settings.on_timeout)?;
+        }
+        advice::about_limits(&caches, &nodes).await;
         let work = async {
             let mut drains = Vec::new();
             for request in &requests {
@@ -132,15 +145,8 @@ impl Drain {
                     output::line(&format!("{}: requested, as NodeDrain {}", drain.spec.node_name, drain.name()))
                 });
             }
-            follow::until_done(
-                &caches,
-                drains,
-                self.settings.target.unwrap_or_default(),
-                self.wait_timeout,
-                &self.name,
-                attendance,
-            )
-            .await
+            follow::until_done(&caches, drains, self.settings.target.unwrap_or_default(), self.wait_timeout, attendance)
+                .await
         };
         caches.drains.follow_during(work).await
     }

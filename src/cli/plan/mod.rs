@@ -21,6 +21,7 @@ use crate::{
         Action, OWN_POD_ORDER, Source, Stay, Subject,
         blocker::{self, Cause},
         surge::Situation,
+        unknown_label,
     },
     policy::Policies,
     text::count,
@@ -69,6 +70,8 @@ struct PodPlan {
     unmanaged: bool,
     /// Volumes whose contents go with it.
     lost_volumes: Vec<String>,
+    /// What may not go as its owner expects.
+    warnings: Vec<String>,
 }
 
 impl Plan {
@@ -181,6 +184,14 @@ impl PodPlan {
                 && !subject.is_surged()
                 && fate.action != Action::WaitCompleted,
             lost_volumes: pod.scratch_volumes().filter(|_| goes).map(str::to_owned).collect(),
+            warnings: [
+                unknown_label(pod).map(|label| format!("its label {label} is not skip, wait-completed or surge")),
+                (goes && pod.meta.controller().is_some() && pod.tolerates_a_cordon())
+                    .then(|| "it tolerates the cordon, and may be put back".to_owned()),
+            ]
+            .into_iter()
+            .flatten()
+            .collect(),
         }
     }
 }

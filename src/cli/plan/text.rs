@@ -1,14 +1,23 @@
 //! A node's plan as a table and paragraphs.
 
 use super::{NodePlan, PodPlan};
-use crate::{cli::output, text};
+use crate::{
+    cli::{output, remedy},
+    pods::blocker,
+    text,
+};
 
 impl PodPlan {
     fn notes(&self) -> String {
         let unmanaged = self.unmanaged.then(|| "no controller will replace it".to_owned());
-        let lost =
-            (!self.lost_volumes.is_empty()).then(|| format!("loses the data in {}", text::list(&self.lost_volumes, 3)));
-        [self.why.clone(), unmanaged, lost].into_iter().flatten().collect::<Vec<_>>().join("; ")
+        let lost = (!self.lost_volumes.is_empty())
+            .then(|| format!("loses the data in its volume {}", text::list(&self.lost_volumes, 3)));
+        [self.why.clone(), unmanaged, lost]
+            .into_iter()
+            .flatten()
+            .chain(self.warnings.iter().cloned())
+            .collect::<Vec<_>>()
+            .join("; ")
     }
 }
 
@@ -29,6 +38,9 @@ impl NodePlan {
         if let Some(wait) = &self.waits_for {
             text += &output::paragraph(0, &format!("It would be queued: {wait}"));
         }
+        if self.pods.iter().any(|pod| pod.action == "Surge") {
+            text += &output::paragraph(0, "Surge needs the controller to have the overlay config/surge/.");
+        }
         if !self.pods.is_empty() {
             let row = |plan: &PodPlan| {
                 [
@@ -44,6 +56,13 @@ impl NodePlan {
         if !self.blockers.is_empty() {
             text += "\nBlockers to expect:\n";
             text += &output::blockers(2, &self.blockers);
+        }
+        if self.blockers.iter().any(blocker::suggests_surge) {
+            text += &output::remedy(
+                2,
+                "see how Surge would go",
+                &remedy::aimed(&format!("decant plan {} --surge", self.node)),
+            );
         }
         text
     }

@@ -1,13 +1,16 @@
 //! `decant status`: each deletion and drain, and what it waits for.
 
+mod remarks;
 mod text;
+
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::{
     Connection,
     attendance::{self, Attendance},
-    failure::Outcome,
+    failure::{Failure, Outcome},
     flags,
     output::{self, Format},
     targets,
@@ -15,6 +18,7 @@ use super::{
 use crate::{
     api::{self, Blocker, ConditionType, DeletionStage, DrainPhase, Machine, MachinePhase, NodeDrain, PodCounts, Time},
     cluster::{Caches, Custom},
+    machine::hooks,
     request,
 };
 
@@ -35,6 +39,8 @@ struct Report {
     machines: Vec<MachineView>,
     drains: Vec<DrainView>,
     unreadable: Vec<Unreadable>,
+    /// Whatever else a person should know, in no fixed form.
+    remarks: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -47,6 +53,9 @@ struct MachineView {
     reason: Option<String>,
     message: Option<String>,
     since: Option<Time>,
+    hooks: Vec<String>,
+    #[serde(skip)]
+    object: Arc<Machine>,
 }
 
 #[derive(Serialize)]
@@ -55,6 +64,8 @@ struct DrainView {
     name: String,
     node: String,
     requested_by: String,
+    /// Its `spec.reason`.
+    requested_for: Option<String>,
     phase: Option<DrainPhase>,
     releasing: bool,
     drained: bool,
@@ -65,6 +76,8 @@ struct DrainView {
     pods: Option<PodCounts>,
     blockers: Vec<Blocker>,
     created_at: Time,
+    #[serde(skip)]
+    object: Arc<NodeDrain>,
 }
 
 #[derive(Serialize)]
@@ -81,7 +94,7 @@ impl Report {
 }
 
 impl MachineView {
-    fn new(machine: &Machine) -> Self {
+    fn new(machine: &Arc<Machine>) -> Self {
         use ConditionType::{Drained, NodeLinked, Preserved, Terminable, VolumesDetached};
         let status = machine.status.clone().unwrap_or_default();
         let types: &[_] =
@@ -96,17 +109,20 @@ impl MachineView {
             reason: telling.map(|condition| condition.reason.clone()),
             message: telling.map(|condition| condition.message.clone()),
             since: telling.map(|condition| condition.last_transition_time),
+            hooks: hooks::names(machine),
+            object: machine.clone(),
         }
     }
 }
 
 impl DrainView {
-    fn new(drain: &NodeDrain, queue_position: Option<usize>) -> Self {
+    fn new(drain: &Arc<NodeDrain>, queue_position: Option<usize>) -> Self {
         let status = drain.status.clone().unwrap_or_default();
         Self {
             name: drain.name().to_owned(),
             node: drain.spec.node_name.clone(),
             requested_by: request::made_by(drain),
+            requested_for: drain.spec.reason.clone(),
             phase: status.phase,
             releasing: drain.is_deleting(),
             drained: drain.is_finished(),
@@ -116,6 +132,7 @@ impl DrainView {
             pods: status.pods,
             blockers: status.blockers,
             created_at: drain.created(),
+            object: drain.clone(),
         }
     }
 }
@@ -124,23 +141,26 @@ impl Status {
     pub async fn run(self, connection: &Connection) -> Outcome {
         let caches = connection.caches().await?;
         let mut report = gather(&caches).await?;
-        match &self.name {
-            Some(name) => {
-                let kinds = ["node", "machine.decant.dev", "nodedrain.decant.dev"];
-                let name = targets::plain_names(std::slice::from_ref(name), &kinds).concat();
-                report.machines.retain(|machine| machine.name == name || machine.node.as_ref() == Some(&name));
-                let nodes: Vec<_> =
-                    report.machines.iter().filter_map(|machine| machine.node.as_ref()).chain([&name]).collect();
-                report.drains.retain(|drain| drain.name == name || nodes.contains(&&drain.node));
-                report.unreadable.retain(|object| object.name == name);
-                if report.is_empty() && (!flags::is_object_name(&name) || caches.nodes.refresh(&name).await?.is_none())
-                {
-                    targets::refuse_unknown("node, Machine or NodeDrain", &[name])?;
-                }
+        if let Some(name) = &self.name {
+            let kinds = ["node", "machine.decant.dev", "nodedrain.decant.dev"];
+            let name = targets::plain_names(std::slice::from_ref(name), &kinds).concat();
+            report.machines.retain(|machine| machine.name == name || machine.node.as_ref() == Some(&name));
+            let nodes: Vec<_> =
+                report.machines.iter().filter_map(|machine| machine.node.as_ref()).chain([&name]).collect();
+            report.drains.retain(|drain| drain.name == name || nodes.contains(&&drain.node));
+            report.unreadable.retain(|object| object.name == name);
+            if report.is_empty() && (!flags::is_object_name(&name) || caches.nodes.refresh(&name).await?.is_none()) {
+                return Err(Failure::BadInput(format!(
+                    "there is no node, Machine or NodeDrain {:?}; a decommissioned host leaves none behind",
+                    crate::text::shorten(&name, 260)
+                )));
             }
-            None => report
+        }
+        report.remarks = remarks::gather(&caches, &report).await;
+        if self.name.is_none() {
+            report
                 .machines
-                .retain(|machine| matches!(machine.phase, Some(MachinePhase::Deleting | MachinePhase::Failed))),
+                .retain(|machine| matches!(machine.phase, Some(MachinePhase::Deleting | MachinePhase::Failed)));
         }
         if report.controller_running == Some(false) {
             output::note(&format!("warning: {}, so this may be out of date", attendance::absence(&caches)));
@@ -154,7 +174,7 @@ impl Status {
 
 async fn gather(caches: &Caches) -> Outcome<Report> {
     let (machines, mut drains) = tokio::try_join!(caches.machines.relist(), caches.drains.relist())?;
-    // Only to list those that cannot be read, so a viewer without the right still gets the rest.
+    // Only for remarks, so a viewer without the right still gets the rest.
     let _ = caches.policies.relist().await;
     // Those under way first, then the queue in the order in which admission considers it.
     drains.sort_by_key(|drain| (drain.is_queued(), drain.created()));
@@ -169,11 +189,12 @@ async fn gather(caches: &Caches) -> Outcome<Report> {
             Attendance::Unknown => None,
             known => Some(known == Attendance::Running),
         },
-        machines: machines.iter().map(|machine| MachineView::new(machine)).collect(),
+        machines: machines.iter().map(MachineView::new).collect(),
         drains: drains
             .iter()
             .map(|drain| DrainView::new(drain, drain.is_queued().then(|| positions.next()).flatten()))
             .collect(),
         unreadable: caches.undecodable().iter().map(|(kind, object)| unreadable(kind, object)).collect(),
+        remarks: Vec::new(),
     })
 }

@@ -1,32 +1,26 @@
 //! The report as tables and paragraphs.
 
-use std::fmt::Write;
+use std::collections::HashSet;
 
 use super::{MachineView, Report, Unreadable};
 use crate::{
-    api::{Reason, Time},
-    cli::output,
+    api::{DeletionStage, Reason, Time, names},
+    cli::{
+        output::{self, age},
+        remedy,
+    },
+    cluster::Custom,
+    request::Requester,
+    text,
 };
 
 fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), |value| value.to_string())
 }
 
-fn age(since: Time, now: Time) -> String {
-    match (now - since).num_seconds().max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
-}
-
 impl Report {
     pub fn render(&self, now: Time) -> String {
-        if self.is_empty() {
-            return "No deletion or drain is under way.\n".to_owned();
-        }
-        let mut sections = Vec::new();
+        let mut sections = Vec::from_iter(self.is_empty().then(|| "No deletion or drain is under way.\n".to_owned()));
         if !self.machines.is_empty() {
             let rows = self.machines.iter().map(|machine| {
                 let MachineView { name, node, phase, stage, reason, since, .. } = machine;
@@ -53,44 +47,81 @@ impl Report {
             });
             sections.push(output::table(["NODE", "REQUESTED BY", "STATE", "GONE", "AGE"], rows));
         }
-        sections.extend(self.explanations());
+        sections.extend(self.machine_notes());
+        sections.extend(self.drain_notes(now));
+        let unreadable = self
+            .unreadable
+            .iter()
+            .map(|Unreadable { kind, name, cause }| format!("{kind} {name} cannot be read: {cause}"));
+        sections.extend(unreadable.chain(self.remarks.iter().cloned()).map(|remark| output::paragraph(0, &remark)));
         sections.join("\n")
     }
 
-    /// What each one waits for. Drains that wait for the same thing share a paragraph.
-    fn explanations(&self) -> Vec<String> {
+    /// What each Machine waits for, unless its drain says so too.
+    fn machine_notes(&self) -> Vec<String> {
         let mut sections = Vec::new();
-        for machine in self.machines.iter().filter(|machine| machine.reason != Some(Reason::Linked.to_string())) {
-            let is_mirrored = self
-                .drains
-                .iter()
-                .any(|drain| drain.message == machine.message && Some(&drain.node) == machine.node.as_ref());
-            let message = machine.message.as_ref().filter(|_| !is_mirrored);
-            sections
-                .extend(message.map(|message| output::paragraph(0, &format!("Machine {}: {message}", machine.name))));
+        for MachineView { name, node, reason, message, hooks, object, .. } in &self.machines {
+            let is_mirrored =
+                self.drains.iter().any(|drain| drain.message == *message && Some(&drain.node) == node.as_ref());
+            let message = match message.as_ref().filter(|_| !is_mirrored) {
+                _ if *reason == Some(Reason::Linked.to_string()) => format!(
+                    "its hooks are: {}",
+                    if hooks.is_empty() { "none".to_owned() } else { text::list(hooks, 20) }
+                ),
+                Some(message) => message.clone(),
+                None => continue,
+            };
+            let mut section = output::paragraph(0, &format!("Machine {name}: {message}"));
+            if object.stage() == Some(DeletionStage::PreDrainHooks) && object.is_annotated(&[names::CONFIRM_HOOK]) {
+                section += &output::remedy(2, "confirm", &remedy::confirm(name));
+            }
+            sections.push(section);
         }
-        let mut shared: Vec<(&String, Vec<&String>)> = Vec::new();
+        let undoable: Vec<_> = self
+            .machines
+            .iter()
+            .filter(|machine| machine.object.is_deleting() && !machine.object.is_past_undo())
+            .collect();
+        match undoable.as_slice() {
+            [] => {}
+            [machine] => sections.push(output::remedy(0, "undo the deletion", &remedy::undo(&machine.name))),
+            _ => sections.push(output::remedy(0, "undo a deletion", &remedy::undo("MACHINE"))),
+        }
+        sections
+    }
+
+    /// What each drain is for, and waits for. Drains with the same to say share a paragraph.
+    fn drain_notes(&self, now: Time) -> Vec<String> {
+        let mut sections = Vec::new();
+        let mut shared: Vec<(String, Vec<&String>)> = Vec::new();
+        let mut share = |message: String, node| match shared.iter_mut().find(|(same, _)| *same == message) {
+            Some((_, nodes)) => nodes.push(node),
+            None => shared.push((message, vec![node])),
+        };
+        let mut explained = HashSet::new();
         for drain in &self.drains {
+            let is_by_a_person = matches!(Requester::of(&drain.object), Some(Requester::Cli) | None);
+            if let Some(why) = drain.requested_for.as_ref().filter(|_| is_by_a_person) {
+                share(format!("held for: {why}"), &drain.node);
+            }
             let is_routine = drain.releasing || drain.reason == Some(Reason::Drained.to_string());
-            if !drain.blockers.is_empty() {
-                let mut section = output::paragraph(0, &format!("Node {} waits for:", drain.node));
-                let _ = write!(section, "{}", output::blockers(2, &drain.blockers));
-                sections.extend(Some(section).filter(|section| !sections.contains(section)));
-            } else if let Some(message) = drain.message.as_ref().filter(|_| !is_routine) {
-                match shared.iter_mut().find(|(same, _)| *same == message) {
-                    Some((_, nodes)) => nodes.push(&drain.node),
-                    None => shared.push((message, vec![&drain.node])),
+            if !drain.blockers.is_empty() || (drain.object.is_overdue(now) && !drain.releasing) {
+                // The first is the oldest, which sets the terms.
+                if explained.insert(&drain.node) {
+                    let what = drain.message.as_ref().filter(|_| drain.blockers.is_empty());
+                    let what = what.map_or(" waits for:".to_owned(), |message| format!(": {message}"));
+                    let heading = output::paragraph(0, &format!("Node {}{what}", drain.node));
+                    sections.push(
+                        heading + &output::blockers(2, &drain.blockers) + &remedy::ways_out(2, &drain.object, now),
+                    );
                 }
+            } else if let Some(message) = drain.message.as_ref().filter(|_| !is_routine) {
+                share(message.clone(), &drain.node);
             }
         }
-        sections.extend(
-            shared.into_iter().map(|(message, nodes)| {
-                output::paragraph(0, &format!("Node {}: {message}", crate::text::list(nodes, 3)))
-            }),
-        );
-        let unreadable = self.unreadable.iter();
-        sections.extend(unreadable.map(|Unreadable { kind, name, cause }| {
-            output::paragraph(0, &format!("{kind} {name} cannot be read: {cause}"))
+        sections.extend(shared.into_iter().map(|(message, nodes)| {
+            let noun = if nodes.len() == 1 { "Node" } else { "Nodes" };
+            output::paragraph(0, &format!("{noun} {}: {message}", text::list(nodes, 3)))
         }));
         sections
     }

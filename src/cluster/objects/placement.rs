@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::{Node, Pod};
+use crate::api::names;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -72,7 +73,13 @@ impl Toleration {
 }
 
 impl Pod {
-    pub fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {
+    pub fn tolerates_a_cordon(&self) -> bool {
+        ["node.kubernetes.io/unschedulable", names::CORDON_TAINT]
+            .iter()
+            .any(|taint| self.tolerates(taint, "", "NoSchedule"))
+    }
+
+    fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {
         self.spec.tolerations.iter().any(|toleration| toleration.tolerates(key, value, effect))
     }
 

@@ -8,9 +8,7 @@ use crate::{
         objects::{Node, Pod, index},
     },
     machine::link::Link,
-    pods::{Patience, Subject, cutoff},
-    policy::Policies,
-    text,
+    request, text,
 };
 
 /// What stands in the way or, if nothing does, the UID of the infrastructure object to delete.
@@ -50,16 +48,7 @@ async fn on_the_node(caches: &Caches, node: &Node, drain: &NodeDrain) -> Result<
             "the cordon was lifted; waiting for it to be put back".to_owned(),
         )));
     }
-    let policies = Policies::new(caches);
-    policies.doubt(&node).map_or(Ok(()), Err)?;
-    let patience = Patience::on(&node, drain.is_forced());
-    let mut late = Vec::new();
-    for pod in pods.into_iter().filter(|pod| patience.waits_for(pod, api::now())) {
-        caches.look_up_context(&pod).await?;
-        if Subject::new(pod.clone(), &node, caches, &policies).must_go(cutoff(drain, &node)) {
-            late.push(pod.reference());
-        }
-    }
+    let late = request::late_pods(caches, &node, drain, pods).await?;
     let message = format!(
         "waiting for {} to go, which the drain did not see; NodeDrain {} has the details",
         text::list(&late, 5),

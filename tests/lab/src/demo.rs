@@ -67,7 +67,8 @@ fn drained_as(history: &History, machine: &str) -> Result<String> {
 impl Demo<'_> {
     /// Shows a command and its output, and returns its exit status.
     fn show(&self, name: &str, mut command: Command, args: &str) -> Result<Option<i32>> {
-        println!("$ {name} {args}");
+        let quoted = |arg: &'_ str| if arg.contains('"') { format!("'{arg}'") } else { arg.to_owned() };
+        println!("$ {name} {}", args.split(' ').map(quoted).collect::<Vec<_>>().join(" "));
         let log = self.lab.sandbox.path("output");
         let output = File::create(&log)?;
         let status = command.args(args.split(' ')).stdout(output.try_clone()?).stderr(output).status()?;

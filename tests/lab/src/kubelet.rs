@@ -96,22 +96,27 @@ impl Known {
         if job == self.job.as_ref().map(|(job, _)| *job) {
             return;
         }
-        let (api, path, uid) = (api.clone(), self.pod.path(), self.pod.uid().to_owned());
+        let (api, pod) = (api.clone(), self.pod.clone());
         self.job = job.map(|job| {
             let at = match job {
                 Job::Start => Instant::now() + self.delay(START_MS),
                 Job::Stop(after) => *self.terminating_since.get_or_insert_with(Instant::now) + after,
             };
-            (job, Task::spawn(carry_out(api, job, at, path, uid)))
+            (job, Task::spawn(carry_out(api, job, at, pod)))
         });
     }
 }
 
-async fn carry_out(api: Api, job: Job, at: Instant, path: String, uid: String) {
+async fn carry_out(api: Api, job: Job, at: Instant, pod: Value) {
+    let (path, uid) = (pod.path(), pod.uid());
     tokio::time::sleep_until(at).await;
     let (method, path, body) = match job {
         Job::Start => {
-            let status = json!({"phase": "Running", "conditions": [objects::ready("True")]});
+            let running =
+                |container: &Value| json!({"name": container["name"], "ready": true, "state": {"running": {}}});
+            let containers: Vec<_> = pod.each("/spec/containers").iter().map(running).collect();
+            let status =
+                json!({"phase": "Running", "conditions": [objects::ready("True")], "containerStatuses": containers});
             ("PATCH", format!("{path}/status"), json!({"metadata": {"uid": uid}, "status": status}))
         }
         Job::Stop(_) => ("DELETE", path, json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})),

@@ -18,9 +18,10 @@ pub fn run(decant: &Path) -> Result<()> {
     );
     println!("  export KUBECONFIG={}", lab.kubeconfig.display());
     println!("  export PATH={}:{}:$PATH", decant.parent().unwrap_or(decant).display(), lab.bin.display());
-    println!("  decant run &");
+    let account = lab.kubeconfig_for(&lab.server, &lab.account_token("decant-system", "decant")?)?;
+    println!("  decant run --kubeconfig {} &", account.display());
     println!("  kubectl get nodes,pods -o wide");
-    println!("\nCtrl-C stops the lab and removes its data.");
+    println!("\nThe kubelets are simulated, so pods run nothing. Ctrl-C stops the lab and removes its data.");
     loop {
         std::thread::park();
     }

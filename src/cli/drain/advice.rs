@@ -1,0 +1,70 @@
+//! What to say before a drain, where it will not do what its flags suggest.
+
+use std::sync::Arc;
+
+use crate::{
+    api::{self, DefaultAction, OnTimeout, Target},
+    cli::{
+        failure::Outcome,
+        output,
+        remedy::{self, Change},
+    },
+    cluster::{Caches, Custom, objects::Node},
+    policy::{self, Tally},
+    request::{self, Request},
+};
+
+/// `on_timeout` is the flag, if it was given.
+pub fn about_request(caches: &Caches, request: &Request, on_timeout: Option<OnTimeout>) -> Outcome {
+    let (node, existing) = (&request.spec.node_name, request.find(&caches.drains));
+    // It may be someone else's, under the same name, and either one's release ends it.
+    if let Some(drain) = &existing {
+        let why = drain.spec.reason.as_ref().map(|reason| format!(" for: {reason}")).unwrap_or_default();
+        output::line(&format!("{node}: attached to the hold made at {}{why}", api::stamp(drain.created())))?;
+    }
+    let oldest = caches
+        .drains_of(node)
+        .into_iter()
+        .find(|drain| !drain.is_deleting() && !drain.is_finished() && drain.spec.target == Target::Drained);
+    if let Some(oldest) =
+        oldest.filter(|oldest| oldest.name() != request.name() && oldest.spec.default_action != DefaultAction::Surge)
+        && request.spec.default_action == DefaultAction::Surge
+    {
+        output::note(&format!(
+            "warning: {} has an older drain of {node}, which decides how pods go; to surge: {}",
+            request::made_by(&oldest),
+            remedy::change(&oldest, Change::Surge)
+        ));
+    }
+    let timeout = request.spec.timeout;
+    let started = existing.and_then(|drain| drain.status.as_ref()?.started_at).unwrap_or_else(api::now);
+    if on_timeout == Some(OnTimeout::DeletePods)
+        && started + timeout.delta() > api::now() + chrono::TimeDelta::minutes(1)
+    {
+        output::line(&format!(
+            "{node}: pods are deleted only once it has been evicting for {timeout}; --timeout sets that"
+        ))?;
+    }
+    Ok(())
+}
+
+/// A drained node keeps its slot until it is released, so one command cannot take more nodes than a policy allows.
+pub async fn about_limits(caches: &Caches, nodes: &[Arc<Node>]) {
+    // This is only advice, so a missing right costs nothing else.
+    let policies = if nodes.len() > 1 { caches.policies.relist().await.unwrap_or_default() } else { Vec::new() };
+    let fleet = if policies.is_empty() { Vec::new() } else { caches.nodes.relist().await.unwrap_or_default() };
+    for policy in policies.iter().filter(|_| !fleet.is_empty()) {
+        let mut tally = Tally::new(policy, &fleet, |_| false);
+        let does_not_fit = nodes.iter().filter(|node| policy::selects(policy, node)).any(|node| {
+            let is_refused = tally.objection(node).is_some();
+            tally.hold(node);
+            is_refused
+        });
+        if does_not_fit {
+            output::note(&format!(
+                "warning: DrainPolicy {} does not let all of these be out at once; the rest wait until others are released",
+                policy.name()
+            ));
+        }
+    }
+}

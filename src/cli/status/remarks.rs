@@ -1,0 +1,53 @@
+//! What is amiss, or in the way, besides the deletions and drains themselves.
+
+use super::Report;
+use crate::{
+    api::{ConditionType, DrainPolicy, MachinePhase, Reason},
+    cluster::{Caches, Custom, objects::Node},
+    machine::hooks,
+    policy, text,
+};
+
+pub async fn gather(caches: &Caches, report: &Report) -> Vec<String> {
+    let machines = || report.machines.iter().map(|machine| &machine.object);
+    let mut remarks: Vec<_> = machines()
+        .filter_map(|machine| Some(format!("Machine {}: {}", machine.name(), hooks::misspelling(machine)?)))
+        .take(5)
+        .collect();
+    let unlinked = machines().filter(|machine| {
+        machine.status.as_ref().is_some_and(|status| {
+            status.phase == Some(MachinePhase::Pending) && !status.conditions.is_true(ConditionType::NodeLinked)
+        })
+    });
+    let unlinked = text::list(unlinked.map(|machine| machine.name()), 5);
+    remarks.extend((!unlinked.is_empty()).then(|| format!("No node is linked to Machine {unlinked}")));
+
+    let policies = caches.policies.all();
+    remarks.extend(policies.iter().filter_map(|policy| {
+        Some(format!("DrainPolicy {} is not valid, and lets no drain start: {}", policy.name(), policy::flaw(policy)?))
+    }));
+    let queued: Vec<_> =
+        report.drains.iter().filter(|drain| drain.reason == Some(Reason::Queued.to_string())).collect();
+    // A queued drain's own message names no nodes, since every one would be written again whenever they changed.
+    let nodes = if queued.is_empty() { Vec::new() } else { caches.nodes.relist().await.unwrap_or_default() };
+    for policy in &policies {
+        let selected: Vec<_> = nodes.iter().map(AsRef::as_ref).filter(|node| policy::selects(policy, node)).collect();
+        if selected.iter().any(|node| queued.iter().any(|drain| drain.node == node.name())) {
+            remarks.extend(unavailable(policy, &selected));
+        }
+    }
+    remarks
+}
+
+fn unavailable(policy: &DrainPolicy, selected: &[&Node]) -> Option<String> {
+    let state = |node: &Node| match (node.is_held(), node.is_cordoned(), node.is_ready()) {
+        (true, ..) => Some("held"),
+        (_, true, _) => Some("cordoned"),
+        (.., is_ready) => (!is_ready).then_some("not Ready"),
+    };
+    let out: Vec<_> = selected.iter().filter_map(|node| Some(format!("{} ({})", node.name(), state(node)?))).collect();
+    let most =
+        policy.spec.max_unavailable.map(|most| format!(", and allows {}", most.of(selected.len()))).unwrap_or_default();
+    let counts = format!("{} of {} unavailable{most}", out.len(), text::count(selected.len(), "node"));
+    (!out.is_empty()).then(|| format!("DrainPolicy {} has {counts}: {}", policy.name(), text::list(&out, 10)))
+}

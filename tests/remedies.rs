@@ -1,0 +1,127 @@
+//! What the commands advise, followed to the letter.
+
+use crate::support::*;
+
+fn status(s: &Scene, node: &Value) -> String {
+    s.decant(&["status", node.name()]).ok()
+}
+
+/// Asks for a drain in one of the ways, and returns its NodeDrain.
+fn ask(s: &Scene, node: &Value, way: &str) -> Value {
+    match way {
+        "command" => drop(s.decant(&["drain", node.name(), "--no-wait", "--name=firmware"]).ok()),
+        "machine" => s.delete(&s.machine(node, annotated(PRE_TERMINATE, ""))),
+        "openshift" => drop(s.decant(&["drain", node.name(), "--no-wait", "--via=openshift", "--id=1"]).ok()),
+        "deckhouse" => drop(s.patch(
+            node,
+            annotated("update.node.deckhouse.io/draining", "a").with(labelled("node.deckhouse.io/group", "a")),
+        )),
+        _ => drop(s.drain(node, none())),
+    }
+    s.reports(&s.drain_of(node), "Blocked")
+}
+
+#[test]
+fn the_way_to_surge_works_whoever_asked() {
+    for way in ["command", "machine", "manifest"] {
+        let s = Scene::shared();
+        let node = s.node("a");
+        s.workload("Deployment", "web", 1, none());
+        s.budget("web", json!({"minAvailable": 1}), 1);
+        s.node("b");
+        let drain = ask(&s, &node, way);
+        let overruled = s.decant(&["drain", node.name(), "--surge", "--no-wait", "--name=later"]);
+        assert_contains(&overruled.stderr, "has an older drain");
+        s.decant(&["release", node.name(), "--name=later"]).ok();
+        s.paste(&status(&s, &node), "use Surge");
+        s.reports(&drain, "Drained");
+    }
+}
+
+#[test]
+fn the_way_to_cancel_works_whoever_asked() {
+    for way in ["command", "machine", "openshift", "deckhouse", "manifest"] {
+        let s = Scene::shared();
+        let node = s.node("a");
+        let (pod, _) = s.guarded_pod("db", &node);
+        let drain = ask(&s, &node, way);
+        assert!(!status(&s, &node).contains("DeletePods"));
+        let elsewhere =
+            s.lab.sandbox.write(&format!("{} it's", s.id), std::fs::read(&s.lab.kubeconfig).unwrap()).unwrap();
+        let advice = s.decant(&["status", node.name(), "--kubeconfig", elsewhere.to_str().unwrap()]).ok();
+        assert_contains(&advice, " --kubeconfig ");
+        s.paste(&advice, "cancel");
+        s.gone(&drain);
+        assert!(s.is_untouched(&pod) && !s.now(&node).is_cordoned(), "{way}");
+    }
+}
+
+#[test]
+fn a_protected_machine_is_confirmed_resumed_and_forced_as_status_says() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    s.guarded_pod("db", &node);
+    let settings = spec(json!({"drain": {"timeout": "1s", "onTimeout": "GiveUp"}}));
+    let machine = s.machine(&node, settings.with(annotated("pre-drain.hooks.decant.dev/backup", "")));
+    s.event(&machine, "UnknownAnnotation", "pre-drain.hooks.decant.dev/backup");
+    assert_contains(&status(&s, &node), "its hooks are: none");
+    assert_contains(&status(&s, &node), "decant ignores the annotation");
+    assert_contains(&s.decant(&["adopt", node.name(), "--protect"]).ok(), "is now protected");
+
+    s.delete(&machine);
+    s.reports(&machine, "HookPresent");
+    for command in ["release", "adopt"] {
+        assert_contains(
+            &s.decant(&[command, node.name()]).ok(),
+            &format!("to undo that: decant forget {}", machine.name()),
+        );
+    }
+    s.paste(&status(&s, &node), "confirm");
+    s.reports(&machine, "GaveUp");
+    s.paste(&status(&s, &node), "go on");
+    s.reports(&machine, "TimedOut");
+    s.paste(&status(&s, &node), "delete them regardless of budgets");
+    s.gone(&node);
+}
+
+#[test]
+fn a_queue_is_explained_by_the_nodes_that_fill_the_slots() {
+    let s = Scene::shared();
+    let [first, second, dead] = ["a", "b", "c"].map(|short| s.node(short));
+    s.set_ready(&dead, "Unknown");
+    let limit = json!({"nodeSelector": {"matchLabels": {"scene": s.id}}, "maxUnavailable": "10%"});
+    let policy = s.create(objects::object("decant.dev/v1", "DrainPolicy", "", &s.id).with(spec(limit)));
+    s.until(&policy, |policy| policy["status"]["unavailable"] == 1);
+    assert_contains(
+        &s.decant(&["drain", first.name(), second.name(), "--no-wait"]).stderr,
+        "does not let all of these be out",
+    );
+    s.reports(&s.drain_of(&first), "Queued");
+    assert_contains(
+        &status(&s, &first),
+        &format!("has 1 of 3 nodes unavailable, and allows 1: {} (not Ready)", dead.name()),
+    );
+    assert_contains(&s.decant(&["release", dead.name()]).ok(), "but not Ready");
+}
+
+#[test]
+fn kubectls_habits_work_or_are_pointed_the_right_way() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    let habit = ["--ignore-daemonsets", "--delete-emptydir-data=true", "--force", "--grace-period=-1"];
+    let ran = s.decant(&[&["drain", node.name()][..], &habit].concat());
+    assert_contains(&ran.stderr, "--force changes nothing");
+    ran.ok();
+    assert!(s.drain_of(&node)["spec"]["gracePeriodSeconds"].is_null());
+    for (args, advice) in [
+        (&["drain", node.name(), "--dry-run=client"][..], "decant plan"),
+        (&["drain", node.name(), "--pod-selector", "app=web"], "decant.dev/drain=skip"),
+        (&["drain", node.name(), "--disable-eviction"], "--on-timeout DeletePods"),
+        (&["cordon", node.name()], "--target Cordoned"),
+        (&["uncordon", node.name()], "decant release"),
+        (&["undo"], "decant forget"),
+    ] {
+        s.decant(args).fails(2, advice);
+    }
+    assert_eq!(s.decant(&["drain", node.name(), "--ignore-daemonsets=false"]).code, Some(2));
+}
