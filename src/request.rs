@@ -12,10 +12,10 @@ use strum::{Display, EnumString};
 use crate::{
     api::{self, NodeDrain, NodeDrainSpec, PodRef, Target, names},
     cluster::{
-        Caches, Custom, Error, Result, Store,
+        Caches, Custom, Error, Query, Result, Store,
         objects::{Node, Pod},
     },
-    pods::{Patience, Subject, cutoff},
+    pods::{Cutoff, Patience, Subject},
     policy::Policies,
     text,
 };
@@ -179,11 +179,21 @@ pub async fn late_pods(caches: &Caches, node: &Node, drain: &NodeDrain, pods: Ve
     let mut late = Vec::new();
     for pod in pods.into_iter().filter(|pod| patience.waits_for(pod, api::now())) {
         caches.look_up_context(&pod).await?;
-        if Subject::new(pod.clone(), node, caches, &policies).must_go(cutoff(drain, node)) {
+        if Subject::new(pod.clone(), node, caches, &policies).must_go(Cutoff::of(drain, node)) {
             late.push(pod.reference());
         }
     }
     Ok(late)
+}
+
+/// Whether the cordon has been lifted, and pods that came in may have still to go.
+pub async fn has_let_pods_in(caches: &Caches, node: &Node, drain: &NodeDrain) -> Result<bool> {
+    let Some(open_until) = node.open_until() else { return Ok(false) };
+    if api::now() < open_until {
+        return Ok(true);
+    }
+    let pods = caches.cluster.list(Query::pods_on(node.name())).await?;
+    Ok(!late_pods(caches, node, drain, pods).await?.is_empty())
 }
 
 #[cfg(test)]

@@ -217,7 +217,14 @@ fn a_write_that_a_webhook_undoes_is_reported_and_nothing_is_evicted() {
             s.reports(&drain, "DrainError").message("Drained"),
             &format!("undoes decant's change {undone}"),
         );
+        s.give_it_time();
         assert!(s.is_untouched(&pod));
+        let patches = s
+            .requests()
+            .into_iter()
+            .filter(|request| request.verb == "patch" && !request.resource.contains('/'))
+            .count();
+        assert!(patches < 40, "it backs off, but sent {patches} patches");
         is_on.store(false, Ordering::SeqCst);
         s.reports(&drain, "Drained");
     }

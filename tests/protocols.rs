@@ -41,6 +41,10 @@ fn openshift_drains_again_with_no_gap_in_the_cordon_and_then_releases() {
     assert!(s.is_untouched(&drain) && s.is_untouched(&debug));
     assert!(s.versions(&node).iter().map(|(_, node)| node.is_cordoned()).is_sorted());
 
+    s.lab.kubectl(&["uncordon", node.name()]).unwrap();
+    s.until(&node, Value::is_cordoned);
+    via(&s, "drain", &node, "two").fails(1, "has had its cordon lifted");
+
     via(&s, "release", &node, "two").ok();
     assert!(!s.now(&node).is_cordoned());
     assert!(s.went(&drain) < s.first(&node, |node| annotation(node, APPLIED) == Some("uncordon-two")));

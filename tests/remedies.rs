@@ -40,7 +40,7 @@ fn the_way_to_surge_works_whoever_asked() {
 
 #[test]
 fn the_way_to_cancel_works_whoever_asked() {
-    for way in ["command", "machine", "openshift", "deckhouse", "manifest"] {
+    for way in ["command", "machine", "deckhouse", "manifest"] {
         let s = Scene::shared();
         let node = s.node("a");
         let (pod, _) = s.guarded_pod("db", &node);
@@ -54,6 +54,16 @@ fn the_way_to_cancel_works_whoever_asked() {
         s.gone(&drain);
         assert!(s.is_untouched(&pod) && !s.now(&node).is_cordoned(), "{way}");
     }
+}
+
+#[test]
+fn no_way_to_cancel_is_offered_that_openshifts_agent_would_take_for_an_answer() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    s.guarded_pod("db", &node);
+    ask(&s, &node, "openshift");
+    let advice = status(&s, &node) + &s.decant(&["release", node.name()]).ok();
+    assert!(advice.contains("still held by OpenShift\n") && !advice.contains("To cancel"), "{advice}");
 }
 
 #[test]

@@ -246,12 +246,16 @@ fn a_surged_pod_is_given_back_when_its_drain_vanishes() {
 
 #[test]
 fn a_surged_pod_is_given_back_when_its_node_registers_again() {
-    let surge = MidSurge::new(Scene::shared(), none());
+    let s = Scene::own();
+    s.allow_surge();
+    let surge = MidSurge::new(s, none());
     let MidSurge { s, node, old, drain, .. } = &surge;
+    s.kill_controller();
     s.delete(node);
     let again = s.node("a");
-    s.until(old, |pod| !is_surged(pod));
-    s.remove(drain);
+    s.delete(drain);
+    s.start_controller(&[]);
+    s.gone(drain);
     assert_eq!(surge.ends_well().uid(), old.uid());
     assert_eq!(s.versions(&again).len(), 1);
 }

@@ -96,8 +96,10 @@ pub async fn standing(caches: &Caches, name: &str) -> Outcome<String> {
     let mut others = caches.drains_of(name);
     others.retain(|drain| !drain.is_deleting() && drain.node_uid().is_none_or(|uid| *uid == node.meta.uid));
     if !others.is_empty() {
-        let holders =
-            others.iter().map(|drain| format!("{} (to end that: {})", request::made_by(drain), remedy::cancel(drain)));
+        let holders = others.iter().map(|drain| {
+            request::made_by(drain)
+                + &remedy::cancel(drain).map(|command| format!(" (to end that: {command})")).unwrap_or_default()
+        });
         return Ok(format!("still held by {}", text::list(holders, 5)));
     }
     let cordons = [CordonKind::Unschedulable, CordonKind::Taint].into_iter().filter(|kind| node.has_cordon(*kind));

@@ -22,7 +22,10 @@ static CLUSTER_FLAGS: OnceLock<String> = OnceLock::new();
 
 pub fn remember(connection: &Connection) {
     let kubeconfig = connection.kubeconfig.as_ref().map(|path| ("--kubeconfig", path.to_string_lossy()));
-    let flags = kubeconfig.into_iter().chain(connection.context.as_ref().map(|context| ("--context", context.into())));
+    let context = connection.context.as_ref().map(|context| ("--context", context.into()));
+    let namespace = (connection.namespace != names::DEFAULT_NAMESPACE)
+        .then(|| ("--namespace", connection.namespace.as_str().into()));
+    let flags = [kubeconfig, context, namespace].into_iter().flatten();
     let quoted = flags.map(|(flag, value)| [" ", flag, " ", &shlex::try_quote(&value).unwrap_or_default()].concat());
     CLUSTER_FLAGS.get_or_init(|| quoted.collect());
 }
@@ -76,15 +79,16 @@ pub fn change(drain: &NodeDrain, change: Change) -> String {
     })
 }
 
-pub fn cancel(drain: &NodeDrain) -> String {
+pub fn cancel(drain: &NodeDrain) -> Option<String> {
     let node = &drain.spec.node_name;
-    aimed(&match Requester::of(drain) {
-        Some(Requester::Cli) => format!("decant release {}", hold(drain)),
-        Some(Requester::Machine) => return undo(machine(drain)),
-        Some(Requester::Preservation) => patch("dmachine", machine(drain), &json!({"preserveOnFailure": null})),
-        Some(Requester::Openshift) => format!("decant release {node} --via openshift --id cancelled"),
-        Some(Requester::Deckhouse) => format!("kubectl annotate node {node} {}-", names::DECKHOUSE_DRAINING),
-        None => format!("kubectl delete nodedrain {}", drain.name()),
+    Some(match Requester::of(drain) {
+        Some(Requester::Cli) => aimed(&format!("decant release {}", hold(drain))),
+        Some(Requester::Machine) => undo(machine(drain)),
+        Some(Requester::Preservation) => aimed(&patch("dmachine", machine(drain), &json!({"preserveOnFailure": null}))),
+        // Its agent reboots once the two annotations agree, whatever they say. Only the agent may withdraw.
+        Some(Requester::Openshift) => return None,
+        Some(Requester::Deckhouse) => aimed(&format!("kubectl annotate node {node} {}-", names::DECKHOUSE_DRAINING)),
+        None => aimed(&format!("kubectl delete nodedrain {}", drain.name())),
     })
 }
 
@@ -105,16 +109,24 @@ pub fn ways_out(indent: usize, drain: &NodeDrain, now: Time) -> String {
     }
     let could_surge =
         spec.default_action != DefaultAction::Surge && drain.blockers().iter().any(blocker::suggests_surge);
+    // The setting would outlast a preservation, and apply to the Machine's deletion too.
+    let may_force = Requester::of(drain) != Some(Requester::Preservation);
     let changes = [
         (could_surge, "use Surge", Change::Surge),
         (is_overdue && spec.on_timeout == OnTimeout::GiveUp, "go on", Change::Resume),
-        (is_overdue && spec.on_timeout != OnTimeout::DeletePods, "delete them regardless of budgets", Change::Force),
+        (
+            is_overdue && may_force && spec.on_timeout != OnTimeout::DeletePods,
+            "delete them regardless of budgets",
+            Change::Force,
+        ),
     ];
     let offered = changes.into_iter().filter(|(applies, ..)| *applies);
     let mut text: String =
         offered.map(|(_, purpose, way)| output::remedy(indent, purpose, &change(drain, way))).collect();
-    text += &output::remedy(indent, "cancel", &cancel(drain));
-    if let Some(deadline) = drain.deadline().filter(|_| !is_overdue && spec.on_timeout != OnTimeout::Wait) {
+    text.extend(cancel(drain).map(|command| output::remedy(indent, "cancel", &command)));
+    if let Some(deadline) =
+        drain.deadline().filter(|_| !is_overdue && !drain.is_finished() && spec.on_timeout != OnTimeout::Wait)
+    {
         text += &output::paragraph(
             indent,
             &format!("In {}, onTimeout applies: {}", output::age(now, deadline), spec.on_timeout),

@@ -86,6 +86,12 @@ async fn ask(caches: &Caches, asked: &Node, verb: Verb, value: &str, limit: Opti
             "has had another request since {value}, so that answer no longer holds; use a new --id"
         )));
     }
+    if verb == Verb::Drain && current().is_some_and(|node| is_answered(&node) && node.open_until().is_some()) {
+        return Err(not_done(&format!(
+            "has had its cordon lifted, so pods may have come since {value}; use a new --id"
+        )));
+    }
+    let earlier = current().and_then(|node| node.meta.annotations.get(names::OPENSHIFT_DESIRED).map(str::to_owned));
     retrying(async || match current().filter(|node| !is_asked(node)) {
         Some(node) => set_desired(&store, &node, Some(value)).await,
         None => Ok(()),
@@ -95,19 +101,18 @@ async fn ask(caches: &Caches, asked: &Node, verb: Verb, value: &str, limit: Opti
 
     let is_settled = store.until(|| current().is_none_or(|node| is_answered(&node) || !is_asked(&node)));
     if store.follow_during(tokio::time::timeout(limit.std(), is_settled)).await.is_err() {
-        // A request that has not had its turn must not get it later, when nobody is watching.
-        let withdraw = async || match current()
-            .filter(|node| verb == Verb::Drain && is_asked(node) && !is_answered(node) && !node.is_held())
-        {
-            Some(node) => {
-                set_desired(&store, &node, node.meta.annotations.get(names::OPENSHIFT_APPLIED)).await.map(|()| true)
-            }
-            None => Ok(false),
-        };
+        // A request that has not had its turn must not get it later, when nobody is watching. One that was
+        // there already is not this command's to take back.
+        let is_own = verb == Verb::Drain && earlier.as_deref() != Some(value);
+        let withdraw =
+            async || match current().filter(|node| is_own && is_asked(node) && !is_answered(node) && !node.is_held()) {
+                Some(node) => set_desired(&store, &node, earlier.as_deref()).await.map(|()| true),
+                None => Ok(false),
+            };
         let what_now = if retrying(withdraw).await? {
             "it had not started, so it was withdrawn; look for a DrainPolicy, and check that the controller has --annotation-protocols openshift"
         } else {
-            "it goes on; see decant status"
+            "it goes on; see decant status, and check that the controller has --annotation-protocols openshift"
         };
         let why = format!("has no answer to {value} after {limit}; {what_now}");
         if verb == Verb::Drain {

@@ -101,7 +101,7 @@ impl<T: Finalized> Store<T> {
         let finalizers: Vec<&str> = object.finalizers().iter().map(String::as_str).chain([T::FINALIZER]).collect();
         self.patch(object, json!({"metadata": {"finalizers": finalizers}})).await?;
         match self.get(object.name()) {
-            Some(stored) if stored.identity().version == object.identity().version => {
+            Some(stored) if stored.identity().uid == object.identity().uid && !stored.has_finalizer() => {
                 Err(Error::Undone(T::FINALIZER.to_owned()))
             }
             _ => Ok(()),

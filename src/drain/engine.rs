@@ -17,7 +17,7 @@ use crate::{
         Cached, Caches, Controller, Custom, Error, Next, Query, Result, Waker,
         objects::{CORDON_SETTLES, Node},
     },
-    pods,
+    pods::Cutoff,
     policy::Policies,
 };
 
@@ -104,12 +104,12 @@ impl<'a> Engine<'a> {
             let added = caches.drains.add_finalizer(drain).await;
             if let Err(error) = &added
                 && !error.is_stale()
-                && !drain.is_admitted()
-                && !drain.is_finished()
+                && let Some(drain) =
+                    caches.drains.get(drain.name()).filter(|drain| !drain.is_admitted() && !drain.is_finished())
             {
                 let message = format!("cannot add the NodeDrain's finalizer: {error}; decant keeps retrying");
                 let wait = Wait { reason: Reason::DrainError, message };
-                memory.reporter.report(caches, drain, node, &Report::Waiting(&wait), api::now()).await?;
+                memory.reporter.report(caches, &drain, node, &Report::Waiting(&wait), api::now()).await?;
             }
             added?;
         }
@@ -155,6 +155,7 @@ impl<'a> Engine<'a> {
             memory.site = None;
         }
 
+        memory.site.iter_mut().for_each(Site::take_answers);
         let mut wanted = roster.wanted_meanwhile(node);
         if roster.holders.is_empty() && node.is_held() && !memory.site.as_ref().is_none_or(Site::is_settled) {
             // Even where the drain has vanished, the hold is all that would lead back to a surged pod.
@@ -254,7 +255,7 @@ impl<'a> Engine<'a> {
         let progress = outlook.map(|outlook| &outlook.progress);
         let mut next = Vec::from_iter(delay.map(|(until, _)| until));
         for drain in &roster.holders {
-            let cutoff = pods::cutoff(drain, node);
+            let cutoff = Cutoff::of(drain, node);
             let held = Held {
                 cordoned: node.has_cordon(drain.spec.cordon) && node.is_held(),
                 progress,

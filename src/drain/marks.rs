@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use strum::{Display, EnumString, VariantArray};
 
 use crate::{
-    api::{ConditionType, CordonKind, Time, names},
+    api::{self, ConditionType, CordonKind, Time, names},
     cluster::objects::{Node, Taint},
 };
 
@@ -114,14 +114,16 @@ pub fn change(node: &Node, wanted: &Wanted, now: Time) -> Option<Change> {
 
     let record = after.iter().map(Mark::to_string).reduce(|all, mark| format!("{all},{mark}"));
     let mut patch = json!({"metadata": {"annotations": {names::ADDED: record}}});
-    let now = now.to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
+
     if wanted.held != node.is_held() {
-        patch["metadata"]["annotations"][names::HELD_SINCE] = json!(wanted.held.then_some(&now));
+        patch["metadata"]["annotations"][names::HELD_SINCE] =
+            json!(wanted.held.then(|| now.to_rfc3339_opts(chrono::SecondsFormat::Millis, true)));
         if node.meta.annotations.has(names::RECORDONED_AT) {
             patch["metadata"]["annotations"][names::RECORDONED_AT] = Value::Null;
         }
     } else if node.is_held() && !node.is_cordoned() && CORDONS.iter().any(|mark| added.contains(mark)) {
-        patch["metadata"]["annotations"][names::RECORDONED_AT] = json!(now);
+        // In whole seconds, so that trying again at once changes nothing, and wakes nothing, if a webhook undoes the cordon.
+        patch["metadata"]["annotations"][names::RECORDONED_AT] = json!(api::stamp(now + chrono::TimeDelta::seconds(1)));
     }
     let mut taints = node.spec.taints.clone();
     let mut set_taint = |key: &str, effect: &str, on: bool| {

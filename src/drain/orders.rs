@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     api::{DefaultAction, NodeDrain, OnTimeout, Target, Time},
     cluster::{Custom, Removal, objects::Node},
-    pods::{Patience, cutoff},
+    pods::{Cutoff, Patience},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,8 +37,8 @@ pub struct Orders {
     /// A timeout calls for deleting pods. `removal` follows once every drain has recorded that.
     pub wants_force: bool,
     pub patience: Patience,
-    /// Set when every drain has finished, so that only pods from before this time have to go.
-    pub cutoff: Option<Time>,
+    /// Set when every drain has finished, so that only older pods have to go.
+    pub cutoff: Option<Cutoff>,
     /// A budget's room goes to the lowest.
     pub seniority: (Time, String),
 }
@@ -66,7 +66,7 @@ pub fn orders(node: &Node, holders: &[Arc<NodeDrain>], now: Time) -> Option<Orde
         patience,
         cutoff: evicting
             .is_empty()
-            .then(|| active.iter().filter_map(|drain| cutoff(drain, node)).max().unwrap_or_default()),
+            .then(|| active.iter().filter_map(|drain| Cutoff::of(drain, node)).max().unwrap_or_default()),
         seniority: (oldest.created(), oldest.name().to_owned()),
     })
 }
@@ -137,7 +137,7 @@ mod tests {
         finished["status"]["completedAt"] = json!(at(70));
         finished["status"]["conditions"] = json!([condition("Drained", true, "Forced")]);
         let orders = orders_at(100, &[finished.clone()]).unwrap();
-        assert_eq!((orders.cutoff, orders.removal), (Some(at(70)), Removal::Evict));
+        assert_eq!((orders.cutoff.map(|cutoff| cutoff.completed), orders.removal), (Some(at(70)), Removal::Evict));
         assert_eq!(orders_at(100, &[finished, json!({})]).unwrap().cutoff, None);
     }
 }

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     api::{self, ConditionType, DrainPhase, NodeDrain, NodeDrainStatus, PodCounts, Reason, Time, Uid},
     cluster::Error,
-    pods::blocker,
+    pods::{Cutoff, blocker},
     text,
 };
 
@@ -32,8 +32,8 @@ pub struct Held<'a> {
     pub delay: Option<api::Duration>,
     /// How many pods have held this drain, at one time or another.
     pub counted: usize,
-    /// Once it has finished, pods from this time on do not concern it.
-    pub cutoff: Option<Time>,
+    /// Once it has finished, the pods that still concern it.
+    pub cutoff: Option<Cutoff>,
     pub wants_force: bool,
     /// A fresh read has shown that nothing remains.
     pub confirmed: bool,
@@ -233,7 +233,7 @@ mod tests {
         let pods: Vec<_> = (0..pods).map(|n| pod(&format!("p{n}"), json!({}))).collect();
         let blocker = |pod, urgency| Cause::new(BlockerReason::Error, urgency, "no").into_blocker(pod, at(0), at(0));
         Progress {
-            remaining: pods.iter().map(|pod| (pod.meta.uid.clone(), at(0))).collect(),
+            remaining: pods.clone(),
             blockers: pods.iter().filter_map(|pod| Some(blocker(pod, urgency?))).collect(),
             ..Progress::default()
         }

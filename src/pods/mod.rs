@@ -11,4 +11,4 @@ pub use answer::Answer;
 #[cfg(test)]
 pub use fate::Fate;
 pub use fate::{Action, OWN_POD_ORDER, Source, Stay, unknown_label};
-pub use subject::{Patience, Subject, cutoff};
+pub use subject::{Cutoff, Patience, Subject};

@@ -67,18 +67,33 @@ impl Subject {
         }
     }
 
-    /// Whether it has to go. After a drain has finished, only pods from before its [`cutoff`] do.
-    pub fn must_go(&self, cutoff: Option<Time>) -> bool {
-        // Both times are whole seconds. A pod that the scheduler bound late is older than the cordon, which was at
-        // least a second old at completion, so a tie is a new pod.
-        !matches!(self.fate.action, Action::Stay(_)) && cutoff.is_none_or(|at| self.pod.meta.created() < at)
+    /// Whether it has to go. After a drain has finished, only pods within its `cutoff` do.
+    pub fn must_go(&self, cutoff: Option<Cutoff>) -> bool {
+        !matches!(self.fate.action, Action::Stay(_)) && cutoff.is_none_or(|cutoff| cutoff.includes(&self.pod))
     }
 }
 
-/// For a finished drain, how new a pod must be to stay. Those that came while the cordon was lifted were not put there
-/// on purpose, as a debug shell is, and still have to go.
-pub fn cutoff(drain: &NodeDrain, node: &Node) -> Option<Time> {
-    drain.completed_at().map(|completed| node.open_until().map_or(completed, |open| open.max(completed)))
+/// Which pods a finished drain still wants gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cutoff {
+    pub completed: Time,
+    pub open_until: Option<Time>,
+}
+
+impl Cutoff {
+    /// `None` until the drain has finished.
+    pub fn of(drain: &NodeDrain, node: &Node) -> Option<Self> {
+        Some(Self { completed: drain.completed_at()?, open_until: node.open_until() })
+    }
+
+    pub fn includes(self, pod: &Pod) -> bool {
+        // Times are whole seconds. A pod that the scheduler bound late is older than the cordon, which was at least a
+        // second old at completion, so a tie is a new pod.
+        let was_bound_late = pod.meta.created() < self.completed;
+        // One that tolerates the cordon, as a debug shell does, did not need it lifted.
+        let came_in = self.open_until.is_some_and(|open| pod.meta.created() < open) && !pod.tolerates_a_cordon();
+        was_bound_late || came_in
+    }
 }
 
 /// How long a terminating pod is waited for.

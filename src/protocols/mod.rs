@@ -5,10 +5,11 @@ mod openshift;
 
 use std::{collections::HashSet, sync::Arc};
 
+use chrono::TimeDelta;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{NodeDrain, OnRelease, Reason, Uid, names},
+    api::{self, NodeDrain, OnRelease, Reason, Uid, names},
     cluster::{Caches, Controller, Custom, Event, Next, Queue, Result, objects::Node},
     request::{self, Request, Requester},
 };
@@ -170,6 +171,11 @@ impl Controller for Server<'_> {
                 request::release(drains, &drain).await?;
             }
             Step::Answer(annotations, event) => {
+                if let Some(drain) = own.last().filter(|drain| drain.is_finished())
+                    && request::has_let_pods_in(self.caches, &node, drain).await?
+                {
+                    return Ok(Next::At(api::now() + TimeDelta::seconds(2)));
+                }
                 let answered = nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await;
                 // Unless it is known not to have landed, the answer may have been seen and acted on.
                 let is_unchanged =

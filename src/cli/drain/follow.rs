@@ -7,13 +7,13 @@ use tokio::time::{interval, sleep};
 
 use super::display::Display;
 use crate::{
-    api::{self, Duration, NodeDrain, Reason, Target},
+    api::{Duration, NodeDrain, Reason, Target},
     cli::{
         attendance::{self, Attendance},
         failure::{Failure, Outcome},
         remedy::{self, Change},
     },
-    cluster::{Caches, Custom, Query, retrying},
+    cluster::{Caches, Custom, retrying},
     request, text,
 };
 
@@ -92,12 +92,15 @@ pub async fn until_done(
             }
             _ = &mut interrupt => {
                 let nodes = text::list(waiting.iter().map(|drain| &drain.spec.node_name), 5);
-                let cancel = text::list(waiting.iter().map(|drain| remedy::cancel(drain)), 1);
+                let cancel = match waiting.as_slice() {
+                    [drain] => remedy::cancel(drain).unwrap_or_default(),
+                    _ => "decant release, with the same nodes and --name".to_owned(),
+                };
                 return Err(Failure::NotDone(format!("detached from {nodes}, and the drain goes on; run this again to follow it, or to cancel: {cancel}")));
             }
             () = &mut deadline => {
                 for drain in &waiting {
-                    let what_now = if withdraw(caches, drain).await? { "its request was withdrawn".to_owned() } else { format!("it goes on until {}", remedy::cancel(drain)) };
+                    let what_now = if withdraw(caches, drain).await? { "its request was withdrawn".to_owned() } else { format!("it goes on until {}", remedy::cancel(drain).unwrap_or_default()) };
                     failures.push(format!("{} is not drained after {limit}; {what_now}", drain.spec.node_name));
                 }
                 break;
@@ -120,12 +123,11 @@ async fn confirm(caches: &Caches, drain: &NodeDrain, asked: Target) -> Outcome<O
     if !node.has_cordon(drain.spec.cordon) {
         return Ok(Some(Err("has been uncordoned; release it, and drain it again".to_owned())));
     }
-    let Some(open_until) = node.open_until().filter(|_| asked == Target::Drained) else { return Ok(Some(Ok(()))) };
-    if api::now() < open_until {
-        return Ok(None);
+    if asked != Target::Drained || node.open_until().is_none() {
+        return Ok(Some(Ok(())));
     }
-    let (pods, _) = tokio::try_join!(caches.cluster.list(Query::pods_on(node.name())), caches.policies.relist())?;
-    Ok(request::late_pods(caches, &node, drain, pods).await?.is_empty().then_some(Ok(())))
+    caches.policies.relist().await?;
+    Ok((!request::has_let_pods_in(caches, &node, drain).await?).then_some(Ok(())))
 }
 
 /// A request that has not had its turn must not get it later, when nobody is watching.

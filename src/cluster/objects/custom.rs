@@ -71,6 +71,13 @@ fn slim(meta: &mut ObjectMeta) {
     meta.annotations.take_if(|annotations| annotations.is_empty());
 }
 
+/// A write that a webhook undoes can still change the resourceVersion, and must not wake its writer to try again.
+fn differs<T: Custom + Clone + PartialEq>(new: &T, previous: &T) -> bool {
+    let mut previous = previous.clone();
+    previous.meta_mut().resource_version.clone_from(&new.meta().resource_version);
+    *new != previous
+}
+
 impl Cached for NodeDrain {
     fn identity(&self) -> Identity<'_> {
         identity(&self.metadata)
@@ -78,6 +85,10 @@ impl Cached for NodeDrain {
 
     fn settle(&mut self, _previous: Option<&Self>) {
         slim(&mut self.metadata);
+    }
+
+    fn is_news(&self, previous: &Self) -> bool {
+        differs(self, previous)
     }
 
     fn index_keys(&self) -> Vec<IndexKey> {
@@ -103,6 +114,10 @@ impl Cached for Machine {
         if let Some(status) = &mut self.status {
             status.conditions.0.shrink_to_fit();
         }
+    }
+
+    fn is_news(&self, previous: &Self) -> bool {
+        differs(self, previous)
     }
 
     fn index_keys(&self) -> Vec<IndexKey> {

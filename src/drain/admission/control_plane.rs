@@ -31,8 +31,9 @@ impl ControlPlane<'_> {
             return Some(Wait { reason: Reason::LastControlPlane, message });
         }
         // Taking out a node that serves nobody costs nothing, and a dead member must stay removable.
-        // One that is held for maintenance was meant to come back, so its removal is judged afresh.
-        if (is_held(node) && purpose != Purpose::Removal) || !node.is_ready() {
+        // One that another drain holds was meant to come back, so its removal is judged afresh.
+        let is_new_removal = purpose == Purpose::Removal && self.held.contains(&node.meta.uid);
+        if (is_held(node) && !is_new_removal) || !node.is_ready() {
             return None;
         }
         if let Some(other) = others().find(|other| other.is_cordoned() && !node.is_cordoned()) {
@@ -87,8 +88,9 @@ mod tests {
             ("cordoned", Some("dead"), None, Maintenance, busy),
             ("dead", Some("dead"), None, Removal, None),
             ("held cordoned", Some("dead"), Some("own"), Maintenance, None),
-            ("held cordoned", Some("dead"), Some("own"), Removal, busy),
-            ("held cordoned", Some("cordoned"), Some("own"), Removal, None),
+            ("held cordoned", Some("dead"), Some("own"), Removal, None),
+            ("held cordoned shared", Some("dead"), Some("own"), Removal, busy),
+            ("held cordoned shared", Some("cordoned"), Some("own"), Removal, None),
             ("fine", None, None, Maintenance, None),
             ("fine", None, None, Removal, last),
             ("dead", None, None, Removal, last),
@@ -98,8 +100,8 @@ mod tests {
         ] {
             let members: Vec<_> =
                 [member("own", own)].into_iter().chain(other.map(|state| member("other", state))).collect();
-            let objection =
-                ControlPlane { members: &members, held: &HashSet::new(), holder }.objection(&members[0], purpose);
+            let held = own.contains("shared").then(|| members[0].meta.uid.clone()).into_iter().collect();
+            let objection = ControlPlane { members: &members, held: &held, holder }.objection(&members[0], purpose);
             assert_eq!(
                 objection.as_ref().map(|wait| wait.reason),
                 expected,

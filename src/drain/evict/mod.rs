@@ -74,9 +74,13 @@ impl Site {
         self.pods.is_loaded() && !self.pods.all().iter().any(is_surged)
     }
 
+    pub fn take_answers(&mut self) {
+        self.flights.land(&mut self.attempts);
+    }
+
     /// Takes back the evictions that have not been sent yet.
     pub fn halt(&mut self) {
-        self.flights.land(&mut self.attempts);
+        self.take_answers();
         self.flights.withdraw(|_, _| true, &mut self.attempts);
     }
 }
@@ -131,7 +135,7 @@ impl<'a> Evictor<'a> {
         reported: &[&Blocker],
         now: Time,
     ) -> Progress {
-        site.flights.land(&mut site.attempts);
+        site.take_answers();
         let pods = site.pods.all();
         site.attempts.observe(&pods, now);
         let default_action = orders.map_or(DefaultAction::Evict, |orders| orders.default_action);

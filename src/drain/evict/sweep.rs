@@ -1,6 +1,6 @@
 //! Which of a node's pods to evict now, and what holds the others. No I/O.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use super::{
     attempts::{Attempts, Terms, Trigger},
@@ -8,10 +8,10 @@ use super::{
 };
 use crate::{
     api::{Blocker, Time, Uid},
-    cluster::Removal,
+    cluster::{Removal, objects::Pod},
     drain::orders::Orders,
     pods::{
-        Action, Answer, Stay, Subject,
+        Action, Answer, Cutoff, Stay, Subject,
         blocker::{self, Cause, Urgency},
         surge::{self, Chore, Eviction, Step},
     },
@@ -33,8 +33,8 @@ pub struct Sweep<'a> {
 /// How a node's evictions stand.
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
-    /// The pods that hold the drain, and when each was created.
-    pub remaining: Vec<(Uid, Time)>,
+    /// The pods that hold the drain.
+    pub remaining: Vec<Arc<Pod>>,
     /// Terminating pods that are no longer waited for.
     pub unconfirmed: usize,
     /// Sorted, and not capped.
@@ -45,8 +45,12 @@ pub struct Progress {
 
 impl Progress {
     /// Those of the remaining pods that concern a drain with this cutoff.
-    pub fn remaining_for(&self, cutoff: Option<Time>) -> Vec<&Uid> {
-        self.remaining.iter().filter(|(_, created)| cutoff.is_none_or(|at| *created < at)).map(|(pod, _)| pod).collect()
+    pub fn remaining_for(&self, cutoff: Option<Cutoff>) -> Vec<&Uid> {
+        self.remaining
+            .iter()
+            .filter(|pod| cutoff.is_none_or(|cutoff| cutoff.includes(pod)))
+            .map(|pod| &pod.meta.uid)
+            .collect()
     }
 }
 
@@ -173,11 +177,7 @@ impl<'a> Sweep<'a> {
         }
         blocker::sort(&mut blockers);
         Progress {
-            remaining: self
-                .remaining
-                .iter()
-                .map(|subject| (subject.pod.meta.uid.clone(), subject.pod.meta.created()))
-                .collect(),
+            remaining: self.remaining.iter().map(|subject| subject.pod.clone()).collect(),
             unconfirmed: self.unconfirmed,
             blockers,
             next: self.deadlines.into_iter().filter(|at| *at > now).min(),
@@ -271,7 +271,7 @@ mod tests {
             replica_set: reference("set"),
             deployment: reference("web"),
         };
-        let workload: std::sync::Arc<crate::cluster::objects::Workload> =
+        let workload: Arc<crate::cluster::objects::Workload> =
             crate::fixtures::object("web", json!({}), json!({"spec": {"replicas": 1}}));
         let mut surged = [subject(pod("p", origin.detach(&pod("p", json!({})))))];
         let family =
@@ -291,9 +291,21 @@ mod tests {
 
     #[test]
     fn after_completion_only_older_pods_go() {
-        let subjects = [9, 10]
-            .map(|second| subject(pod(&second.to_string(), json!({"metadata": {"creationTimestamp": at(second)}}))));
-        assert_eq!(run(&subjects, &Orders { cutoff: Some(at(10)), ..orders() }, &mut Attempts::default(), 20).0, ["9"]);
+        for (created, tolerates, open_until, goes) in [
+            (9, false, None, true),
+            (9, true, Some(15), true),
+            (10, false, None, false),
+            (14, false, Some(15), true),
+            (14, true, Some(15), false),
+            (15, false, Some(15), false),
+        ] {
+            let tolerations = tolerates.then(|| json!([{"operator": "Exists"}]));
+            let fields = json!({"metadata": {"creationTimestamp": at(created)}, "spec": {"tolerations": tolerations}});
+            let cutoff = Some(Cutoff { completed: at(10), open_until: open_until.map(at) });
+            let (due, _) =
+                run(&[subject(pod("p", fields))], &Orders { cutoff, ..orders() }, &mut Attempts::default(), 20);
+            assert_eq!(due.len(), usize::from(goes), "{created} {tolerates} {open_until:?}");
+        }
     }
 
     proptest! {

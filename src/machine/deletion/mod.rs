@@ -60,7 +60,7 @@ pub async fn pass(caches: &Caches, waker: &Waker, machine: &Machine, memory: &mu
     let ends_preservation =
         !matches!(decision.act, Act::Request(_)) || drain.as_ref().is_some_and(|drain| drain.is_cordoned());
     carry_out(caches, machine, &link, drain.as_deref(), decision, memory).await?;
-    if ends_preservation {
+    if ends_preservation && facts.failure.is_none() {
         let requests = Requests::of(caches, machine.name());
         requests.release(requests.preserving()).await?;
     }

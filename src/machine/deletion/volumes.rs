@@ -6,7 +6,7 @@ use crate::{
         Caches, Query, Result,
         objects::{Claim, Node, Pod, Volume, index},
     },
-    pods::{Subject, cutoff},
+    pods::{Cutoff, Subject},
     policy::Policies,
 };
 
@@ -23,7 +23,7 @@ pub async fn attached(caches: &Caches, node: &Node, drain: Option<&NodeDrain>) -
             continue;
         }
         caches.look_up_context(&pod).await?;
-        if Subject::new(pod.clone(), node, caches, &policies).must_go(drain.and_then(|drain| cutoff(drain, node))) {
+        if Subject::new(pod.clone(), node, caches, &policies).must_go(drain.and_then(|drain| Cutoff::of(drain, node))) {
             continue;
         }
         for claim in pod.claims() {

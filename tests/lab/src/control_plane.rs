@@ -50,7 +50,9 @@ pub struct Lab {
     etcd_url: String,
     kubelets: Option<Task>,
     api_server: Mutex<(Command, Option<Process>)>,
-    others: Vec<Process>,
+    /// kube-controller-manager and kube-scheduler, by name.
+    controllers: Mutex<Vec<(&'static str, Command, Option<Process>)>>,
+    etcd: Process,
 }
 
 /// Outside the range that the kernel hands to outgoing connections, so it stays free until its server starts.
@@ -98,10 +100,20 @@ impl Lab {
         if options.bare {
             return Ok(lab);
         }
-        let manager = lab.sandbox.spawn("kube-controller-manager", &mut manager)?;
-        let scheduler = lab.sandbox.spawn("kube-scheduler", &mut go(&bin, "kube-scheduler", &common))?;
-        lab.others.extend([manager, scheduler]);
+        let scheduler = go(&bin, "kube-scheduler", &common);
+        lab.controllers
+            .get_mut()
+            .extend([("kube-controller-manager", manager, None), ("kube-scheduler", scheduler, None)]);
+        lab.restart_controllers()?;
         Ok(lab)
+    }
+
+    fn restart_controllers(&self) -> Result<()> {
+        for (name, command, process) in &mut *self.controllers.lock() {
+            *process = None;
+            *process = Some(self.sandbox.spawn(name, command)?);
+        }
+        Ok(())
     }
 
     fn start_api(bin: &Path, options: Options) -> Result<Self> {
@@ -158,7 +170,8 @@ impl Lab {
         let lab = Self {
             api: Api::new(&kubeconfig)?,
             api_server: Mutex::new((go(bin, "kube-apiserver", &api_server), None)),
-            others: vec![etcd],
+            controllers: Mutex::default(),
+            etcd,
             kubelets: None,
             bin: bin.to_owned(),
             kubeconfig,
@@ -180,12 +193,14 @@ impl Lab {
         let (command, slot) = &mut *self.api_server.lock();
         let process = slot.insert(self.sandbox.spawn("kube-apiserver", command)?);
         wait::until("the API server", || {
-            if let Some(ended) = self.others.iter().chain([&*process]).find(|process| process.exit_status().is_some()) {
+            if let Some(ended) = [&self.etcd, &*process].into_iter().find(|process| process.exit_status().is_some()) {
                 bail!("a part of the control plane has ended:\n{}", ended.log());
             }
             Ok((self.api.is_ready() && self.api.get("/api/v1/namespaces/default").is_ok_and(|found| found.is_some()))
                 .then_some(()))
-        })
+        })?;
+        // Left running, their watches back off for a minute or more, and nothing is scheduled or counted meanwhile.
+        self.restart_controllers()
     }
 
     /// Drops etcd's history, so that no watch can resume from before now.

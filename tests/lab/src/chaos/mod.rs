@@ -181,16 +181,17 @@ impl<'a> Round<'a> {
         let is_left = |path: &str| api.get(path).map(|found| found.is_some());
         for host in &self.hosts {
             let path = if matches!(host.story, Story::Maintained(_)) { host.drain() } else { host.machine() };
-            wait::until(&path, || Ok((!is_left(&path)?).then_some(()))).with_context(|| {
-                format!(
-                    "{:?}",
-                    api.list(DRAINS).map(|all| all.iter().map(|drain| drain["status"].to_string()).collect::<Vec<_>>())
-                )
-            })?;
+            wait::until(&path, || Ok((!is_left(&path)?).then_some(()))).with_context(|| self.what_is_left())?;
         }
         self.judge(since)?;
         self.clear()?;
         Ok(met)
+    }
+
+    fn what_is_left(&self) -> String {
+        let show = |args: &[&str]| self.lab.kubectl(args).unwrap_or_else(|error| error.to_string());
+        let drains = show(&["get", "dmachines,nodedrains", "-o=wide"]);
+        drains + &show(&["get", "pods,replicasets,poddisruptionbudgets", "-o=wide", "--show-labels", "-n", &self.name])
     }
 
     fn begin(&self, host: &Host) -> Result<()> {
