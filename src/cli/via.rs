@@ -110,7 +110,8 @@ async fn ask(caches: &Caches, asked: &Node, verb: Verb, value: &str, limit: Opti
                 None => Ok(false),
             };
         let what_now = if retrying(withdraw).await? {
-            "it had not started, so it was withdrawn; look for a DrainPolicy, and check that the controller has --annotation-protocols openshift"
+            "it had not started, so it was withdrawn; look for a DrainPolicy, \
+             and check that the controller has --annotation-protocols openshift"
         } else {
             "it goes on; see decant status, and check that the controller has --annotation-protocols openshift"
         };

@@ -64,7 +64,7 @@ impl Controller for Engine<'_> {
         let mut roster = Roster::new(drains, node.as_deref(), |drain| self.admission.verdict(drain));
         roster.has_unreadable = self.caches.has_unreadable_drain(name);
 
-        // What a deleted or changed drain had queued must not be sent while this pass waits for the server.
+        // What a deleted drain had queued must not be sent while this pass waits for the server.
         if let (Some(site), Some(node)) = (&mut memory.site, &node)
             && roster.leaving_from(node).any(|drain| !memory.keeps_cordon.contains_key(&drain.id()))
         {
@@ -101,17 +101,7 @@ impl<'a> Engine<'a> {
     async fn prepare(&self, name: &str, node: Option<&Node>, roster: &Roster, memory: &mut Memory) -> Result<bool> {
         let caches = self.caches;
         for drain in &roster.without_finalizer {
-            let added = caches.drains.add_finalizer(drain).await;
-            if let Err(error) = &added
-                && !error.is_stale()
-                && let Some(drain) =
-                    caches.drains.get(drain.name()).filter(|drain| !drain.is_admitted() && !drain.is_finished())
-            {
-                let message = format!("cannot add the NodeDrain's finalizer: {error}; decant keeps retrying");
-                let wait = Wait { reason: Reason::DrainError, message };
-                memory.reporter.report(caches, &drain, node, &Report::Waiting(&wait), api::now()).await?;
-            }
-            added?;
+            self.add_finalizer(drain, node, &mut memory.reporter).await?;
         }
         let is_reported = |drain: &NodeDrain| {
             drain.is_finished()
@@ -144,6 +134,21 @@ impl<'a> Engine<'a> {
             memory.keeps_cordon.extend(unread.iter().map(|drain| (drain.id(), roster::keeps_cordon(drain, &crd))));
         }
         Ok(!(roster.without_finalizer.is_empty() && roster.untied.is_empty() && unread.is_empty()))
+    }
+
+    async fn add_finalizer(&self, drain: &NodeDrain, node: Option<&Node>, reporter: &mut Reporter) -> Result<()> {
+        let caches = self.caches;
+        let added = caches.drains.add_finalizer(drain).await;
+        if let Err(error) = &added
+            && !error.is_stale()
+            && let Some(drain) =
+                caches.drains.get(drain.name()).filter(|drain| !drain.is_admitted() && !drain.is_finished())
+        {
+            let message = format!("cannot add the NodeDrain's finalizer: {error}; decant keeps retrying");
+            let wait = Wait { reason: Reason::DrainError, message };
+            reporter.report(caches, &drain, node, &Report::Waiting(&wait), api::now()).await?;
+        }
+        added
     }
 
     async fn serve(&self, node: &Node, roster: &Roster, memory: &mut Memory) -> Result<Next> {

@@ -213,7 +213,8 @@ pub fn keeps_returning(pod: &Pod) -> Cause {
     let owner = pod.meta.controller().map(ToString::to_string).or(deployment).unwrap_or("something".to_owned());
     let how = if pod.tolerates_a_cordon() { "it tolerates the cordon" } else { "it names the node in spec.nodeName" };
     let message = format!(
-        "{owner} put it back after its eviction, since {how}; to leave it, put the label {}=skip in its pod template, or add a DrainPolicy rule with action: Skip",
+        "{owner} put it back after its eviction, since {how}; to leave it, put the label {}=skip in its pod \
+         template, or add a DrainPolicy rule with action: Skip",
         names::POD_DRAIN[0]
     );
     Cause::new(BlockerReason::KeepsReturning, Urgency::Now, message)

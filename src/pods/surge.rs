@@ -228,7 +228,8 @@ impl Family {
         }
         let name = &self.origin.deployment.name;
         let message = format!(
-            "Deployment {name} has {available} of {wanted} other pods available; it is evicted once all are, and if that lasts, see why with kubectl -n {} describe deployment {name}",
+            "Deployment {name} has {available} of {wanted} other pods available; it is evicted once all are, \
+             and if that lasts, see why with kubectl -n {} describe deployment {name}",
             pod.meta.namespace
         );
         surging(message, others.filter_map(|other| available_at(other)).filter(|at| *at > now).min())

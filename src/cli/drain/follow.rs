@@ -90,18 +90,10 @@ pub async fn until_done(
                     display.warn(&attendance::warning(caches));
                 }
             }
-            _ = &mut interrupt => {
-                let nodes = text::list(waiting.iter().map(|drain| &drain.spec.node_name), 5);
-                let cancel = match waiting.as_slice() {
-                    [drain] => remedy::cancel(drain).unwrap_or_default(),
-                    _ => "decant release, with the same nodes and --name".to_owned(),
-                };
-                return Err(Failure::NotDone(format!("detached from {nodes}, and the drain goes on; run this again to follow it, or to cancel: {cancel}")));
-            }
+            _ = &mut interrupt => return Err(detached(&waiting)),
             () = &mut deadline => {
                 for drain in &waiting {
-                    let what_now = if withdraw(caches, drain).await? { "its request was withdrawn".to_owned() } else { format!("it goes on until {}", remedy::cancel(drain).unwrap_or_default()) };
-                    failures.push(format!("{} is not drained after {limit}; {what_now}", drain.spec.node_name));
+                    failures.push(run_out(caches, drain, limit).await?);
                 }
                 break;
             }
@@ -130,13 +122,29 @@ async fn confirm(caches: &Caches, drain: &NodeDrain, asked: Target) -> Outcome<O
     Ok((!request::has_let_pods_in(caches, &node, drain).await?).then_some(Ok(())))
 }
 
+fn detached(waiting: &[Arc<NodeDrain>]) -> Failure {
+    let nodes = text::list(waiting.iter().map(|drain| &drain.spec.node_name), 5);
+    let cancel = match waiting {
+        [drain] => remedy::cancel(drain).unwrap_or_default(),
+        _ => "decant release, with the same nodes and --name".to_owned(),
+    };
+    Failure::NotDone(format!(
+        "detached from {nodes}, and the drain goes on; run this again to follow it, or to cancel: {cancel}"
+    ))
+}
+
 /// A request that has not had its turn must not get it later, when nobody is watching.
-async fn withdraw(caches: &Caches, drain: &NodeDrain) -> Outcome<bool> {
+async fn run_out(caches: &Caches, drain: &NodeDrain, limit: Duration) -> Outcome<String> {
     let withdrawn = retrying(async || match caches.drains.get(drain.name()).filter(|drain| !drain.is_admitted()) {
         Some(queued) => caches.drains.delete_unchanged(&queued).await.map(|()| true),
         None => Ok(false),
     });
-    Ok(withdrawn.await?)
+    let what_now = if withdrawn.await? {
+        "its request was withdrawn".to_owned()
+    } else {
+        format!("it goes on until {}", remedy::cancel(drain).unwrap_or_default())
+    };
+    Ok(format!("{} is not drained after {limit}; {what_now}", drain.spec.node_name))
 }
 
 #[cfg(test)]

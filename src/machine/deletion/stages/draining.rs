@@ -1,0 +1,94 @@
+//! The gates up to `Drained`: skipping, pre-drain hooks, and the drain.
+
+use super::{Act, Gate, Need, PASS, Snapshot, WAIT, Walk, known};
+use crate::{
+    api::{
+        ConditionType::{Drainable, Drained, Terminable, VolumesDetached},
+        DeletionStage as Stage, EventReason, NodeDrain, Reason, Target, names,
+    },
+    cluster::{Custom, Event},
+    machine::{
+        hooks::{self, Point},
+        link::Link,
+    },
+};
+
+impl Walk<'_> {
+    pub(super) fn drain(&mut self) -> Gate {
+        let Snapshot { machine, link, drain, facts, .. } = *self.seen;
+        self.decision.act = Act::Suspend;
+        if self.decision.status.conditions.is_true(Drained) {
+            if self.is_skipped() || link.node().is_none() {
+                return PASS;
+            }
+            // If someone deleted the NodeDrain, the node has been back in service, and is drained again.
+            if drain.is_some_and(NodeDrain::is_finished) {
+                return self.request(Target::Drained);
+            }
+            self.decision.status.conditions.remove(VolumesDetached);
+            self.decision.status.conditions.remove(Terminable);
+        }
+        self.unless_paused(Drained)?;
+        self.unless_in_doubt(Drained)?;
+        match link {
+            Link::None | Link::InDoubt(..) => {
+                known(facts.no_node.then_some(()), || Need::NoNode)?;
+                if *link != Link::None {
+                    self.decision.status.node_ref = None;
+                }
+                return self.skip(Reason::NodeGone, "the Machine has no node to drain");
+            }
+            Link::Node(_) if machine.is_annotated(names::EXCLUDE_DRAINING) => {
+                return self.skip(Reason::Skipped, "an annotation excludes the node from draining");
+            }
+            Link::Node(_) => {}
+        }
+
+        self.reach(Stage::PreDrainHooks);
+        if let Some(message) = hooks::holding(machine, Point::PreDrain) {
+            self.set(Drained, false, Reason::HookPresent, &message);
+            if self.set(Drainable, false, Reason::HookPresent, &message) {
+                self.decision.events.push(Event::normal(EventReason::DrainBlocked, message));
+            }
+            return WAIT;
+        }
+        self.reach(Stage::Draining);
+        self.request(Target::Drained)?;
+        if self.set(Drainable, true, Reason::NoHooks, "no pre-drain hook is present") {
+            self.decision
+                .events
+                .push(Event::normal(EventReason::DrainProceeds, "no pre-drain hook holds the Machine; draining"));
+        }
+        self.mirror()
+    }
+
+    fn skip(&mut self, reason: Reason, message: &str) -> Gate {
+        self.set(Drainable, true, reason, message);
+        self.set(Drained, true, reason, message);
+        self.decision.events.push(Event::normal(EventReason::DrainSkipped, message));
+        self.reach(Stage::DetachingVolumes);
+        PASS
+    }
+
+    fn mirror(&mut self) -> Gate {
+        let drain = self.seen.drain.filter(|drain| drain.spec.target == Target::Drained || drain.is_finished());
+        let reported = drain.and_then(NodeDrain::drained).and_then(|drained| Some((drained, drained.known_reason()?)));
+        let Some((drained, reason)) = reported.filter(|(_, reason)| *reason != Reason::CordonOnly) else {
+            self.set(Drained, false, Reason::Draining, "evicting pods");
+            return WAIT;
+        };
+        self.set(Drained, drained.is_true(), reason, &drained.message);
+        if drained.is_true() {
+            self.decision.events.push(Event::normal(EventReason::DrainSucceeded, &drained.message));
+            return PASS;
+        }
+        let mut causes: Vec<_> =
+            drain.iter().flat_map(|drain| drain.blockers()).map(|blocker| blocker.reason).collect();
+        causes.dedup();
+        if reason != Reason::Draining || !causes.is_empty() {
+            let event = Event::normal(EventReason::DrainRequeued, format!("{reason}: {}", drained.message));
+            self.decision.events.push(event.once_per(format!("{reason} {causes:?}")));
+        }
+        WAIT
+    }
+}
