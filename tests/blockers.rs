@@ -44,6 +44,26 @@ fn a_budget_that_waits_for_a_replacement_needs_action_only_if_that_has_no_node()
 }
 
 #[test]
+fn room_that_an_unfinished_eviction_took_is_explained_and_used_once_it_is_back() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    s.workload("Deployment", "web", 1, none());
+    let (pod, budget) = (s.pods("web").remove(0), s.budget("web", json!({"maxUnavailable": 1}), 1));
+    // The wrong UID stops it where a lost connection can: after the budget is charged.
+    let eviction = json!({
+        "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name()},
+        "deleteOptions": {"preconditions": {"uid": "another"}},
+    });
+    s.lab.api.call("POST", &format!("{}/eviction", pod.path()), &eviction).unwrap_err();
+
+    let drain = s.drain(&node, none());
+    s.until(&drain, |drain| drain.message("Drained").contains("0 of 1 pods healthy"));
+    expect(&s, &drain, "BudgetExhausted", false, &["an unfinished eviction of this pod", "within 2 minutes"]);
+    s.patch_status(&budget, json!({"disruptedPods": {pod.name(): minutes_ago(3)}}));
+    s.reports(&drain, "Drained");
+}
+
+#[test]
 fn budgets_that_can_never_agree_say_what_to_change() {
     let s = Scene::shared();
     let node = s.node("a");

@@ -166,6 +166,13 @@ fn by_budget(subject: &Subject, budget: &Budget) -> Cause {
                 "budget {name} allows no eviction even with every pod healthy ({counts}); {surge}add a replica or relax the budget"
             ),
         )
+    } else if budget.is_charged_for(&subject.pod) {
+        // The API server charges the budget first, and does not take that back if the request then fails or is cut off.
+        let message = format!(
+            "budget {name} has no room ({counts}), since it counts an unfinished eviction of this pod; \
+             Kubernetes gives that room back within 2 minutes, and decant then evicts"
+        );
+        Cause::new(BlockerReason::BudgetExhausted, Urgency::Never, message)
     } else if let Some(pending) = &subject.unschedulable {
         unschedulable(name, pending)
     } else {
@@ -294,6 +301,17 @@ mod tests {
             let mut subject = subject(pod("p", fields.clone()));
             subject.budgets = budgets.iter().map(|fields| budget("b", fields.clone())).collect();
             assert_eq!(expected(&subject).map(|cause| cause.reason), reason, "{fields} {budgets:?}");
+        }
+    }
+
+    #[test]
+    fn an_unfinished_eviction_is_blamed_only_for_its_own_pod() {
+        for (charged, words) in [("p", "an unfinished eviction"), ("other", "another of its pods is ready")] {
+            let (mut subject, mut fields) = (subject(pod("p", json!({}))), counts(2, 2, 3));
+            fields["status"]["disruptedPods"] = json!({charged: at(0)});
+            subject.budgets = vec![budget("b", fields)];
+            let cause = expected(&subject).unwrap();
+            assert!(cause.message.contains(words), "{cause:?}");
         }
     }
 

@@ -1,8 +1,10 @@
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use super::{Labels, Meta, Pod, index};
 use crate::{
-    api::LabelSelector,
+    api::{LabelSelector, Time},
     cluster::{Cached, Identity, IndexKey},
 };
 
@@ -29,6 +31,7 @@ pub struct BudgetSpec {
 pub struct BudgetStatus {
     observed_generation: i64,
     disruptions_allowed: i64,
+    disrupted_pods: BTreeMap<String, Time>,
     pub current_healthy: i64,
     pub desired_healthy: i64,
     pub expected_pods: i64,
@@ -49,6 +52,11 @@ impl Budget {
     /// How many evictions it would allow now.
     pub fn room(&self) -> usize {
         if self.is_current() { self.status.disruptions_allowed.try_into().unwrap_or(0) } else { 0 }
+    }
+
+    /// Whether an eviction of `pod` has taken room, and the pod has yet to be deleted.
+    pub fn is_charged_for(&self, pod: &Pod) -> bool {
+        self.status.disrupted_pods.contains_key(&pod.meta.name)
     }
 
     /// Whether an unready pod passes without using any room.

@@ -21,6 +21,8 @@ use crate::{
 };
 
 const REPLICAS: usize = 6;
+/// How long Kubernetes holds a budget's room for an eviction that was charged and then cut off.
+const CHARGE_LASTS: Duration = Duration::from_secs(120);
 const HOOKS: [&str; 2] = ["pre-drain.hook.decant.dev/chaos", "pre-terminate.hook.decant.dev/chaos"];
 
 pub struct Plan {
@@ -178,20 +180,33 @@ impl<'a> Round<'a> {
                 met.push(replicas.afflict(rng, &self.history, || batch.iter().try_for_each(|host| act(self, host)))?);
             }
         }
-        let is_left = |path: &str| api.get(path).map(|found| found.is_some());
-        for host in &self.hosts {
-            let path = if matches!(host.story, Story::Maintained(_)) { host.drain() } else { host.machine() };
-            wait::until(&path, || Ok((!is_left(&path)?).then_some(()))).with_context(|| self.what_is_left())?;
-        }
+        self.await_end().with_context(|| format!("after {}\n{}", met.join(", "), self.what_is_left()))?;
         self.judge(since)?;
         self.clear()?;
         Ok(met)
     }
 
+    fn await_end(&self) -> Result<()> {
+        let api = &self.lab.api;
+        let budgets = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", self.name);
+        wait::until_after(CHARGE_LASTS, "the budgets to count no unfinished eviction", || {
+            Ok(api.list(&budgets)?.iter().all(|budget| budget["status"]["disruptedPods"].is_null()).then_some(()))
+        })?;
+        for host in &self.hosts {
+            let path = if matches!(host.story, Story::Maintained(_)) { host.drain() } else { host.machine() };
+            wait::until(&path, || Ok(api.get(&path)?.is_none().then_some(())))?;
+        }
+        Ok(())
+    }
+
     fn what_is_left(&self) -> String {
         let show = |args: &[&str]| self.lab.kubectl(args).unwrap_or_else(|error| error.to_string());
-        let drains = show(&["get", "dmachines,nodedrains", "-o=wide"]);
-        drains + &show(&["get", "pods,replicasets,poddisruptionbudgets", "-o=wide", "--show-labels", "-n", &self.name])
+        [
+            show(&["get", "machines.decant.dev,nodedrains", "-o=wide"]),
+            show(&["get", "pods,replicasets", "-o=wide", "--show-labels", "-n", &self.name]),
+            show(&["get", "poddisruptionbudgets", "-o=yaml", "-n", &self.name]),
+        ]
+        .concat()
     }
 
     fn begin(&self, host: &Host) -> Result<()> {
