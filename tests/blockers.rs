@@ -50,10 +50,8 @@ fn room_that_an_unfinished_eviction_took_is_explained_and_used_once_it_is_back()
     s.workload("Deployment", "web", 1, none());
     let (pod, budget) = (s.pods("web").remove(0), s.budget("web", json!({"maxUnavailable": 1}), 1));
     // The wrong UID stops it where a lost connection can: after the budget is charged.
-    let eviction = json!({
-        "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name()},
-        "deleteOptions": {"preconditions": {"uid": "another"}},
-    });
+    let eviction = objects::object("policy/v1", "Eviction", &s.id, pod.name())
+        .with(json!({"deleteOptions": {"preconditions": {"uid": "another"}}}));
     s.lab.api.call("POST", &format!("{}/eviction", pod.path()), &eviction).unwrap_err();
 
     let drain = s.drain(&node, none());

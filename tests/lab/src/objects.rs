@@ -94,6 +94,10 @@ pub fn collection_of(object: &Value) -> String {
     }
 }
 
+pub fn budgets_in(namespace: &str) -> String {
+    format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets")
+}
+
 pub fn object(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {
     let namespace = Some(namespace).filter(|namespace| !namespace.is_empty());
     json!({"apiVersion": api_version, "kind": kind}).with(json!({"metadata": {"name": name, "namespace": namespace}}))

@@ -78,7 +78,7 @@ impl<'a> Stage<'a> {
     }
 
     pub fn budgets(&self) -> String {
-        format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", self.namespace)
+        objects::budgets_in(&self.namespace)
     }
 
     fn nodes(&self, app: &str, count: usize, pods_each: usize) -> Result<Vec<Value>> {

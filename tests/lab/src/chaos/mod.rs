@@ -188,7 +188,7 @@ impl<'a> Round<'a> {
 
     fn await_end(&self) -> Result<()> {
         let api = &self.lab.api;
-        let budgets = format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", self.name);
+        let budgets = objects::budgets_in(&self.name);
         wait::until_after(CHARGE_LASTS, "the budgets to count no unfinished eviction", || {
             Ok(api.list(&budgets)?.iter().all(|budget| budget["status"]["disruptedPods"].is_null()).then_some(()))
         })?;
