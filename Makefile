@@ -5,7 +5,7 @@ export K8S
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 LAB := $(TARGET)/debug/lab --decant $(TARGET)/debug/decant
 
-.PHONY: build demo lab test chaos bench lint generate
+.PHONY: build demo lab test chaos bench lint generate record
 
 build:
 	cargo build --locked
@@ -36,6 +36,10 @@ lint:
 generate: build
 	for kind in drainpolicies machines nodedrains; do $(TARGET)/debug/decant crds $$kind > crds/$$kind.yaml; done
 	$(LAB) reference
+
+# For a release: what it stores and the names that it has, which every later build is tested against.
+record: build
+	$(LAB) record $(shell git rev-parse --short HEAD)
 
 IMAGE ?= localhost/decant:dev
 TRIPLE ?= $(shell uname -m)-unknown-linux-gnu

@@ -43,8 +43,8 @@ spec:
             properties:
               evictionDelay:
                 description: >-
-                  The time between the cordon and the first eviction, for load balancers to
-                  notice.
+                  The time between taking the node out of load balancers and the first eviction,
+                  for connections to drain.
                 maxLength: 32
                 nullable: true
                 type: string

@@ -207,6 +207,7 @@ spec:
                       - WaitingForCompletion
                       - Surging
                       - Error
+                      - AwaitingReplacement
                       type: string
                     since:
                       description: Since when the pod has been held for this reason.
@@ -300,7 +301,7 @@ spec:
                 nullable: true
                 properties:
                   remaining:
-                    description: How many of them are still there.
+                    description: How many of them are still there, or may come back.
                     format: int32
                     type: integer
                   total:
@@ -311,6 +312,28 @@ spec:
                 - remaining
                 - total
                 type: object
+              podsThatMayReturn:
+                description: >-
+                  The pods whose replacements the cordon would not keep off the node, until
+                  decant has seen where those went.
+                items:
+                  description: A pod.
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                    uid:
+                      description: Its UID.
+                      type: string
+                  required:
+                  - name
+                  - namespace
+                  - uid
+                  type: object
+                type: array
               startedAt:
                 description: >-
                   When evicting began. Cleared while the target is Cordoned, so that a hold does

@@ -109,3 +109,82 @@ fn the_rules_go_by_a_fresh_read_and_the_last_is_checked_again_at_the_end() {
     s.until(&machine, |machine| machine.reason("Terminable") == "LastControlPlane");
     assert!(s.is_untouched(&first));
 }
+
+#[test]
+fn every_rule_is_read_afresh_at_the_point_of_no_return() {
+    let s = Scene::without_controller();
+    let [leaving, peer, _] = members(&s, &none());
+    let proxy = s.lab.proxy().unwrap();
+    s.spawn_replica(&proxy.url, &[]);
+    let machine = s.machine(&leaving, annotated(PRE_TERMINATE, ""));
+    s.delete(&machine);
+    s.until(&machine, |machine| machine.reason("Terminable") == "HookPresent");
+    let waits_since = |words: &str| {
+        s.until(&machine, |machine| {
+            machine.reason("Terminable") == "ControlPlaneBusy" && machine.message("Terminable").contains(words)
+        });
+        assert_eq!(s.now(&machine)["status"]["deletionStage"], "PreTerminateHooks");
+    };
+
+    proxy.stall_watches("/nodes?");
+    s.set_ready(&peer, "Unknown");
+    s.patch(&machine, annotated(PRE_TERMINATE, Value::Null));
+    waits_since(&format!("{} is not Ready", peer.name()));
+    kept_its_promises(&s);
+    proxy.heal();
+    s.patch(&peer, spec(json!({"unschedulable": true})));
+    s.set_ready(&peer, "True");
+    waits_since(&format!("{} is cordoned", peer.name()));
+    s.patch(&peer, spec(json!({"unschedulable": false})));
+    s.gone(&leaving);
+}
+
+#[test]
+fn a_peer_that_fails_mid_drain_or_afterwards_withholds_the_all_clear() {
+    let s = Scene::own();
+    let [node, peer, _] = members(&s, &none());
+    let (pod, budget) = s.guarded_pod("db", &node);
+    s.decant(&["drain", node.name(), "--no-wait"]).ok();
+    let drain = s.reports(&s.drain_of(&node), "Blocked");
+    s.set_ready(&peer, "Unknown");
+    s.delete(&budget);
+    s.gone(&pod);
+    let withheld = s.until(&drain, |drain| drain.is("Drained") || drain.reason("Drained") == "ControlPlaneBusy");
+    assert_contains(
+        withheld.message("Drained"),
+        &format!("its pods are gone, but control-plane node {} is not Ready", peer.name()),
+    );
+
+    s.set_ready(&peer, "True");
+    s.decant(&["drain", node.name()]).ok();
+    s.set_ready(&peer, "Unknown");
+    s.decant(&["drain", node.name(), "--wait-timeout=3s"]).fails(1, "is not Ready");
+}
+
+#[test]
+fn a_host_that_a_crash_left_untouched_past_the_point_of_no_return_gets_another_look() {
+    let s = Scene::without_controller();
+    s.allow_infrastructure();
+    let [first, second, peer, _] = members(&s, &none());
+    let vm = s.create(objects::object("v1", "ConfigMap", &s.id, "vm"));
+    let infrastructure = spec(json!({"infrastructureRef": {"kind": "ConfigMap", "namespace": s.id, "name": "vm"}}));
+    for (node, fields, host) in [(&first, none(), &first), (&second, infrastructure, &vm)] {
+        let proxy = s.lab.proxy().unwrap();
+        proxy.set_rule(|call| if call.method == "DELETE" && !call.is_dry_run { Fault::Stall } else { Fault::None });
+        s.spawn_replica(&proxy.url, &[]);
+        let machine = s.machine(node, fields);
+        s.delete(&machine);
+        s.until(&machine, |machine| machine.text("/status/deletionStage").starts_with("Deleting"));
+        s.kill_controller();
+
+        s.set_ready(&peer, "Unknown");
+        s.start_controller(&[]);
+        s.wait("it to wait, or to go", || {
+            s.find(&machine).is_none_or(|machine| machine.reason("Terminable") == "ControlPlaneBusy").then_some(())
+        });
+        assert!(s.is_untouched(host));
+        s.set_ready(&peer, "True");
+        s.gone(&machine);
+        s.kill_controller();
+    }
+}

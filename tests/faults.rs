@@ -10,13 +10,9 @@ use std::{
     time::Duration,
 };
 
-use decant_lab::{audit, chaos, controller::Controller, promises, proxy::Proxy};
+use decant_lab::{chaos, controller::Controller, etcd::Restore, proxy::Proxy};
 
 use crate::support::*;
-
-fn kept_its_promises(s: &Scene) {
-    promises::check(&s.history, &s.lab.audit(audit::DECANT).unwrap()).unwrap();
-}
 
 /// Runs a story once for each write that it takes, killing decant just after that write. `prepare` returns the story.
 fn kill_after_each_write<Story: FnOnce() + Send>(s: &Scene, prepare: impl Fn(usize) -> Story) -> usize {
@@ -257,7 +253,10 @@ fn a_stalled_request_delays_no_other_node_and_stalled_watches_are_replaced() {
 
 #[test]
 fn a_short_seeded_run_of_chaos_breaks_no_promise() {
-    let plan = chaos::Plan { seed: 1, deletions: 1, hosts_per_round: 16, time_limit: Duration::from_mins(5) };
+    use chaos::Affliction::*;
+    let first_faults = vec![LostReplies, EtcdRestored(Restore::Plain), CordonsLifted, PeerDown, Stopped, Errors];
+    let plan =
+        chaos::Plan { seed: 1, deletions: 1, hosts_per_round: 16, time_limit: Duration::from_mins(5), first_faults };
     let (removed, faults) = chaos::run(Path::new(DECANT), &plan).unwrap();
     assert!(removed >= 8 && faults == 6, "{removed} deletions, {faults} faults");
 }

@@ -156,3 +156,48 @@ fn a_drain_is_made_again_if_it_is_deleted_and_released_if_its_machine_vanishes()
     s.gone(&drain);
     assert_eq!(marks(&s.now(&node)), marks(&node));
 }
+
+#[test]
+fn a_hook_without_a_name_holds_as_it_does_in_cluster_api() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    let hooks = ["pre-drain", "pre-terminate"].map(|point| format!("{point}.delete.hook.machine.cluster.x-k8s.io"));
+    let machine = s.machine(&node, annotated(&hooks[0], "backup").with(annotated(&hooks[1], "wipe")));
+    s.delete(&machine);
+    for (hook, condition, owner) in [(&hooks[0], "Drainable", "backup"), (&hooks[1], "Terminable", "wipe")] {
+        assert_contains(
+            s.until(&machine, |machine| machine.reason(condition) == "HookPresent").message(condition),
+            owner,
+        );
+        assert_eq!(s.now(&node).is_cordoned(), condition == "Terminable");
+        s.patch(&machine, annotated(hook, Value::Null));
+    }
+    s.gone(&node);
+}
+
+#[test]
+fn until_a_deletion_is_confirmed_no_other_hook_has_its_turn_and_nothing_lets_it_through() {
+    const CONFIRM: &str = "pre-drain.hook.decant.dev/confirm";
+    let s = Scene::shared();
+    let [hooked, excluded, lost] = ["a", "b", "c"].map(|short| s.node(short));
+    let protected = |fields: Value| fields.with(annotated(CONFIRM, "a person"));
+    let never_linked = s.create(objects::machine(&s.name("d")).with(protected(none())));
+    let machines = [
+        s.machine(&hooked, protected(annotated(PRE_DRAIN, "purges disks"))),
+        s.machine(&excluded, protected(annotated(EXCLUDE, ""))),
+        s.machine(&lost, protected(annotated(PRE_TERMINATE, "purges disks"))),
+        s.until(&never_linked, |machine| machine["status"]["phase"] == "Pending"),
+    ];
+    s.delete(&lost);
+    machines.iter().for_each(|machine| s.delete(machine));
+    for machine in &machines {
+        let held = s.reports(machine, "HookPresent");
+        assert_eq!((held.text("/status/deletionStage"), held.reason("Terminable")), ("FindingNode", ""));
+    }
+    assert!([&hooked, &excluded].iter().all(|node| s.versions(node).len() == 1));
+
+    machines.iter().for_each(|machine| drop(s.patch(machine, annotated(CONFIRM, Value::Null))));
+    s.until(&machines[0], |machine| machine["status"]["deletionStage"] == "PreDrainHooks");
+    s.until(&machines[2], |machine| machine.reason("Terminable") == "HookPresent");
+    [&excluded, &never_linked].into_iter().for_each(|object| s.gone(object));
+}

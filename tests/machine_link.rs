@@ -63,12 +63,23 @@ fn a_second_machine_gets_no_node_and_removes_none() {
 }
 
 #[test]
-fn without_a_node_the_drain_and_its_hooks_are_skipped() {
+fn a_machine_that_never_had_a_node_skips_the_drain_and_its_hooks() {
+    let s = Scene::shared();
+    let machine = s.create(objects::machine(&s.name("a")).with(annotated(PRE_DRAIN, "")));
+    s.remove(&s.until(&machine, |machine| machine["status"]["phase"] == "Pending"));
+    assert_eq!(s.last(&machine).reason("Drained"), "NodeGone");
+}
+
+#[test]
+fn once_its_node_is_gone_the_drain_is_skipped_but_its_hooks_are_not() {
     let s = Scene::shared();
     let node = s.node("a");
     let machine = s.machine(&node, annotated(PRE_DRAIN, "").with(annotated(PRE_TERMINATE, "ops")));
     s.delete(&node);
+    s.until(&machine, |machine| !machine.is("NodeLinked"));
     s.delete(&machine);
+    assert_eq!(s.reports(&machine, "HookPresent")["status"]["deletionStage"], "PreDrainHooks");
+    s.patch(&machine, annotated(PRE_DRAIN, Value::Null));
     assert_eq!(
         s.until(&machine, |machine| machine.reason("Terminable") == "HookPresent").reason("Drained"),
         "NodeGone"

@@ -21,7 +21,7 @@ fn a_plain_drain_takes_one_eviction_a_pod_and_few_reads() {
             count(&requests, "list", "pods"),
             count(&requests, "patch", "nodes")
         ],
-        [30, 2, 1]
+        [30, 2, 2]
     );
     assert!(requests.iter().filter(|request| !request.is_upkeep()).count() <= 55);
 }

@@ -73,3 +73,24 @@ fn forcing_is_recorded_first_by_every_drain_and_strips_no_finalizer() {
         (&json!(2), guarded.uid())
     );
 }
+
+#[test]
+fn deleting_pods_is_no_success_unless_their_kubelet_confirms_their_end() {
+    let s = Scene::shared();
+    let force = ["--timeout=1s", "--on-timeout=DeletePods", "--grace-period=1"];
+    let (dead, dying) = (s.node("a"), s.node("b"));
+    s.guarded_pod("db", &dead);
+    s.set_ready(&dead, "Unknown");
+    s.give_it_time();
+    s.decant(&[&["drain", dead.name()], &force[..]].concat()).fails(1, "was unreachable");
+    let drain = s.drain_of(&dead);
+    assert!(drain.reason("Drained") == "Unreachable" && drain["status"]["forcedAt"].is_string());
+
+    // Its kubelet is dead too, but the Node does not show that yet.
+    let (pod, _) = s.guarded_pod("kv", &dying);
+    s.patch(&pod, labelled(INERT, ""));
+    s.decant(&[&["drain", dying.name(), "--no-wait"], &force[..]].concat()).ok();
+    let drain = s.drain_of(&dying);
+    let ended = s.until(&drain, |drain| drain.is("Drained") || drain.message("Drained").contains("TerminationOverdue"));
+    assert!(!ended.is("Drained") && ended["status"]["forcedAt"].is_string());
+}

@@ -48,7 +48,7 @@ pub struct DrainPolicySpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 32))]
     pub windows: Vec<Window>,
-    /// The time between the cordon and the first eviction, for load balancers to notice.
+    /// The time between taking the node out of load balancers and the first eviction, for connections to drain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction_delay: Option<Duration>,
     /// What becomes of pods. The first rule that matches wins, with policies taken in order of name.

@@ -35,6 +35,9 @@ pub const PAUSED: &[&str] = &["decant.dev/paused", "cluster.x-k8s.io/paused"];
 /// Machine annotation: let the Machine go and return its Node to service.
 pub const KEEP_NODE: &str = "decant.dev/keep-node";
 
+/// NodeDrain and Machine annotation: why the API server refuses its status, which is therefore out of date.
+pub const STATUS_REFUSED: &str = "decant.dev/status-refused";
+
 /// NodeDrain label: the kind of requester that made it.
 pub const REQUESTER: &str = "decant.dev/requester";
 /// NodeDrain label: which request of that requester it serves.
@@ -54,6 +57,8 @@ pub const HELD_SINCE: &str = "decant.dev/held-since";
 pub const ADDED: &str = "decant.dev/added";
 /// Node annotation: when decant last found the held node open to new pods, and cordoned it again.
 pub const RECORDONED_AT: &str = "decant.dev/recordoned-at";
+/// Node annotation: when an `evictionDelay` began, if that was later than the hold.
+pub const DELAY_SINCE: &str = "decant.dev/delay-since";
 /// Node annotation: the last control-plane node may be removed.
 pub const ALLOW_LAST_CONTROL_PLANE: &str = "decant.dev/allow-last-control-plane";
 /// Node annotations by which Cluster API and OpenShift name the Machine of theirs that owns it.
@@ -95,11 +100,17 @@ pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 /// ClusterRole label that adds its rules to decant's, for the kinds that an `infrastructureRef` may name.
 pub const AGGREGATE_TO_INFRASTRUCTURE: &str = "decant.dev/aggregate-to-infrastructure";
 
+/// The name of the hook that `annotation` is, if it has one of these prefixes. As in Cluster API, it needs no `/NAME`.
+pub(crate) fn hook_name<'a>(annotation: &'a str, prefixes: &[&str]) -> Option<&'a str> {
+    let rest = prefixes.iter().find_map(|prefix| annotation.strip_prefix(prefix.trim_end_matches('/')))?;
+    Some(rest.strip_prefix('/').unwrap_or(annotation))
+}
+
 /// Whether a Machine annotation looks meant for decant, and yet is none that it reads.
 pub(crate) fn is_misspelt_on_machines(annotation: &str) -> bool {
-    let known =
-        [PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK, EXCLUDE_DRAINING, EXCLUDE_VOLUME_WAIT, PAUSED, &[KEEP_NODE]].concat();
-    let is_known = known.iter().any(|key| *key == annotation || (key.ends_with('/') && annotation.starts_with(key)));
+    let is_known =
+        [EXCLUDE_DRAINING, EXCLUDE_VOLUME_WAIT, PAUSED, &[KEEP_NODE, STATUS_REFUSED]].concat().contains(&annotation)
+            || hook_name(annotation, &[PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK].concat()).is_some();
     !is_known && annotation.split('/').next().is_some_and(|domain| domain.ends_with(GROUP))
 }
 

@@ -190,6 +190,9 @@ pub struct NodeDrainStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20))]
     pub blockers: Vec<Blocker>,
+    /// The pods whose replacements the cordon would not keep off the node, until decant has seen where those went.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pods_that_may_return: Vec<PodRef>,
     /// Cordoned and Drained. Drained=True is final.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
@@ -201,7 +204,7 @@ pub struct NodeDrainStatus {
 pub struct PodCounts {
     /// How many have had to go.
     pub total: i32,
-    /// How many of them are still there.
+    /// How many of them are still there, or may come back.
     pub remaining: i32,
 }
 
@@ -268,7 +271,8 @@ impl NodeDrain {
     /// Whether it waits for its turn.
     pub(crate) fn is_queued(&self) -> bool {
         let reason = self.drained().and_then(Condition::known_reason);
-        self.metadata.deletion_timestamp.is_none() && matches!(reason, Some(Reason::Queued | Reason::ControlPlaneBusy))
+        let is_waiting = matches!(reason, Some(Reason::Queued | Reason::ControlPlaneBusy));
+        self.metadata.deletion_timestamp.is_none() && !self.is_admitted() && is_waiting
     }
 
     pub(crate) fn has_started(&self) -> bool {
@@ -291,9 +295,18 @@ impl NodeDrain {
         !self.is_finished() && self.deadline().is_some_and(|deadline| now >= deadline)
     }
 
-    /// Whether pods that were bound after it finished have still to go.
+    pub(crate) fn remaining_pods(&self) -> usize {
+        let pods = self.status.as_ref().and_then(|status| status.pods).unwrap_or_default();
+        pods.remaining.try_into().unwrap_or_default()
+    }
+
+    /// Whether pods that came after it finished have still to go.
     pub(crate) fn has_late_pods(&self) -> bool {
-        self.is_finished() && self.status.as_ref().and_then(|status| status.pods).is_some_and(|pods| pods.remaining > 0)
+        self.is_finished() && self.remaining_pods() > 0
+    }
+
+    pub(crate) fn pods_that_may_return(&self) -> &[PodRef] {
+        self.status.as_ref().map_or(&[], |status| &status.pods_that_may_return)
     }
 
     pub(crate) fn blockers(&self) -> &[Blocker] {

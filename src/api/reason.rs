@@ -56,7 +56,7 @@ pub enum Reason {
     VolumesAttached,
     /// An unreachable node with volumes waits for the out-of-service taint.
     WaitingForOutOfService,
-    /// A pod that was bound after the drain has still to go.
+    /// A pod that came after the drain has still to go.
     LatePods,
     /// A read that the next step depends on failed, and is being retried.
     CheckFailed,
@@ -100,6 +100,7 @@ pub enum BlockerReason {
     WaitingForCompletion,
     Surging,
     Error,
+    AwaitingReplacement,
 }
 
 /// The reasons of the Events that decant records.
@@ -124,4 +125,5 @@ pub enum EventReason {
     UnknownRequest,
     UnknownAnnotation,
     FailedToDrain,
+    StatusRefused,
 }

@@ -11,7 +11,7 @@ use super::{
     output,
 };
 use crate::{
-    api::{Duration, EventReason, names},
+    api::{ConditionType, Duration, EventReason, Reason, names},
     cluster::{
         Caches, Event, Query, Store,
         objects::{Node, Readiness},
@@ -99,8 +99,19 @@ async fn ask(caches: &Caches, asked: &Node, verb: Verb, value: &str, limit: Opti
     .await?;
     let Some(limit) = limit else { return output::line(&format!("{name}: requested {value}")) };
 
-    let is_settled = store.until(|| current().is_none_or(|node| is_answered(&node) || !is_asked(&node)));
+    // An answer from earlier says nothing of the pods that came since, but the Node's condition does.
+    let has_late_pods = |node: &Node| {
+        verb == Verb::Drain
+            && node
+                .condition(ConditionType::Drained.into())
+                .is_some_and(|drained| drained.reason == Reason::LatePods.to_string())
+    };
+    let is_settled =
+        store.until(|| current().is_none_or(|node| (is_answered(&node) && !has_late_pods(&node)) || !is_asked(&node)));
     if store.follow_during(tokio::time::timeout(limit.std(), is_settled)).await.is_err() {
+        if current().is_some_and(|node| is_answered(&node)) {
+            return Err(not_done(&format!("has pods that came after its drain; see decant status {name}")));
+        }
         // A request that has not had its turn must not get it later, when nobody is watching. One that was
         // there already is not this command's to take back.
         let is_own = verb == Verb::Drain && earlier.as_deref() != Some(value);

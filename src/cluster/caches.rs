@@ -35,7 +35,7 @@ pub struct Caches {
 trait AnyStore {
     fn query(&self) -> &Query;
     fn is_loaded(&self) -> bool;
-    fn is_failing(&self) -> bool;
+    fn check_current(&self) -> Result<()>;
     fn follow(&self) -> LocalBoxFuture<'_, ()>;
     fn changes(&self) -> LocalBoxStream<'static, ()>;
 }
@@ -49,8 +49,8 @@ impl<T: Cached> AnyStore for Store<T> {
         self.is_loaded()
     }
 
-    fn is_failing(&self) -> bool {
-        self.problem().is_some()
+    fn check_current(&self) -> Result<()> {
+        self.check_current()
     }
 
     fn follow(&self) -> LocalBoxFuture<'_, ()> {
@@ -121,8 +121,9 @@ impl Caches {
         self.stores().into_iter().all(AnyStore::is_loaded)
     }
 
-    pub fn are_sound(&self) -> bool {
-        self.are_loaded() && !self.stores().into_iter().any(AnyStore::is_failing)
+    /// Fails while any store may be out of date.
+    pub fn check_current(&self) -> Result<()> {
+        self.stores().into_iter().try_for_each(AnyStore::check_current)
     }
 
     /// Returns when every store has loaded, however many tries that takes.

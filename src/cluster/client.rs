@@ -8,9 +8,12 @@ use http_body_util::BodyExt;
 use hyper::body::Bytes;
 use kube::client::Body;
 use serde::de::DeserializeOwned;
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, timeout},
+};
 
-use super::{Error, Fence, Refusal, Result, error::root_cause};
+use super::{Error, Fence, Refusal, Result, connections::Connections, error::root_cause};
 use crate::telemetry::metrics::METRICS;
 
 /// Longer than a webhook's default of 10 s, so that its own error comes back.
@@ -22,7 +25,8 @@ const LONGEST_GIVING_WAY: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Cluster {
-    client: kube::Client,
+    pub(super) connections: Arc<Connections>,
+    restored: Arc<Notify>,
     server: Arc<str>,
     fence: Option<Fence>,
     in_flight: watch::Sender<usize>,
@@ -45,8 +49,23 @@ impl Drop for InFlight<'_> {
 }
 
 impl Cluster {
-    pub(super) fn new(client: kube::Client, server: String) -> Self {
-        Self { client, server: server.into(), fence: None, in_flight: watch::Sender::new(0) }
+    pub(super) fn new(connections: Connections, server: String) -> Self {
+        Self {
+            connections: connections.into(),
+            restored: Arc::default(),
+            server: server.into(),
+            fence: None,
+            in_flight: watch::Sender::new(0),
+        }
+    }
+
+    /// Returns when a store next finds that etcd has gone back to a backup.
+    pub async fn restored(&self) {
+        self.restored.notified().await;
+    }
+
+    pub(super) fn announce_restore(&self) {
+        self.restored.notify_waiters();
     }
 
     /// The same cluster, with writes refused whenever `fence` is closed.
@@ -74,7 +93,7 @@ impl Cluster {
             _ => None,
         };
         let _in_flight = InFlight::new(&self.in_flight);
-        self.within_deadline(async { self.read_body(self.open(request).await?).await }).await
+        self.within(DEADLINE, async { self.read_body(self.open(request).await?).await }).await
     }
 
     pub(super) async fn fetch<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T> {
@@ -90,15 +109,15 @@ impl Cluster {
         }
     }
 
-    /// The body of a watch. The caller bounds how long it reads.
+    /// The body of a watch. The caller bounds how long it waits.
     pub(super) async fn stream(&self, request: Request<Vec<u8>>) -> Result<impl AsyncBufRead + use<>> {
-        let response = self.within_deadline(self.open(request)).await?;
+        let response = self.open(request).await?;
         Ok(response.into_body().into_data_stream().map_err(std::io::Error::other).into_async_read())
     }
 
     async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>> {
         let method = request.method().to_string();
-        let response = self.client.send(request.map(Body::from)).await;
+        let response = self.connections.client().send(request.map(Body::from)).await;
         let code = response.as_ref().map_or("none".to_owned(), |response| response.status().as_str().to_owned());
         METRICS.api_requests.get_or_create(&[("method", method), ("code", code)]).inc();
         let response = response.map_err(|error| self.no_answer(root_cause(&error)))?;
@@ -115,8 +134,17 @@ impl Cluster {
         response.into_body().collect_bytes().await.map_err(|error| self.no_answer(root_cause(&error)))
     }
 
-    async fn within_deadline<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        timeout(DEADLINE, call).await.map_err(|_| self.no_answer(format!("timed out after {DEADLINE:?}")))?
+    /// A call that times out may have met a dead connection, and the pool may be full of those.
+    pub(super) async fn within<T>(&self, deadline: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            result = call => result,
+            () = self.connections.abandoned() => Err(self.no_answer("its connections went silent".to_owned())),
+            () = sleep(deadline) => {
+                self.connections.replace();
+                Err(self.no_answer(format!("timed out after {deadline:?}")))
+            }
+        }
     }
 
     pub(super) fn no_answer(&self, cause: String) -> Error {

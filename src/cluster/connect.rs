@@ -1,19 +1,13 @@
 //! Finding the cluster as kubectl does, and building the client.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
-use hyper_util::{
-    client::legacy::{Client as HttpClient, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
 use kube::{
-    Client, Config,
-    client::ConfigExt,
+    Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
-use tower::{BoxError, ServiceBuilder};
 
-use super::{Cluster, error::root_cause};
+use super::{Cluster, connections::Connections, error::root_cause};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -46,8 +40,8 @@ pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result
     let agent = http::HeaderValue::from_static(concat!("decant/", env!("CARGO_PKG_VERSION")));
     config.headers.push((http::header::USER_AGENT, agent));
     let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-    let client = if config.proxy_url.is_some() { Client::try_from(config) } else { direct_client(config) };
-    Ok(Cluster::new(client.map_err(|error| ConnectError::Credentials(root_cause(&error)))?, server))
+    let connections = Connections::new(config).map_err(|error| ConnectError::Credentials(root_cause(&error)))?;
+    Ok(Cluster::new(connections, server))
 }
 
 /// A kubeconfig that is named but broken is an error. Falling back from it could pick another cluster.
@@ -65,23 +59,4 @@ async fn find_config(path: Option<&Path>, context: Option<&str>) -> Result<Confi
     };
     let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
     Ok(Config::from_custom_kubeconfig(kubeconfig, &options).await?)
-}
-
-/// kube's own stack, but with `TCP_NODELAY` and a bounded pool of idle connections.
-fn direct_client(config: Config) -> kube::Result<Client> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(Duration::from_secs(10)));
-    let http = HttpClient::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_max_idle_per_host(128)
-        .build(config.rustls_https_connector_with_connector(tcp)?);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(Client::new(service, config.default_namespace))
 }

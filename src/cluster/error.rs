@@ -11,6 +11,8 @@ pub enum Error {
     /// A write that ends so may or may not have happened.
     #[error("no answer from the API server at {server}: {cause}")]
     NoAnswer { server: String, cause: String },
+    #[error("decant's view of {resource} may be out of date, since it cannot watch them: {cause}")]
+    NotCurrent { resource: String, cause: Box<Error> },
     #[error("this replica is no longer the leader")]
     NotLeader,
     #[error("cannot read {what}: {cause}")]
@@ -99,6 +101,11 @@ impl Error {
         self.is_conflict() || self.is_gone()
     }
 
+    /// The same request may well succeed in a moment.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::NoAnswer { .. }) || matches!(self.code(), Some(429 | 500..))
+    }
+
     /// A word for metrics.
     pub fn category(&self) -> &'static str {
         match self {
@@ -111,6 +118,7 @@ impl Error {
                 _ => "invalid",
             },
             Self::NoAnswer { .. } => "no_answer",
+            Self::NotCurrent { cause, .. } => cause.category(),
             Self::NotLeader => "not_leader",
             Self::Undecodable { .. } => "undecodable",
             Self::CrdDeleted(_) => "not_found",

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::{sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
-use super::{Cluster, Fence, Query, Result, Store, objects::Lease};
+use super::{Cluster, Fence, Query, Result, Store, objects::Lease, store::Freshness};
 use crate::api::{self, names::LEADER_LEASE};
 
 pub struct Election {
@@ -41,10 +41,15 @@ impl Election {
         self.claim().await.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
     }
 
+    /// Fails while a replica that stands by cannot see the Lease, and so could not take over.
+    pub fn check_current(&self) -> Result<()> {
+        self.lease.check_current()
+    }
+
     /// Returns when this replica leads.
     pub async fn win(&self) {
         tokio::select! {
-            () = self.lease.follow() => {}
+            () = self.lease.follow_from(Some(Freshness::Current)) => {}
             () = self.await_turn() => {}
         }
         info!(identity = self.identity, "leading");
@@ -62,9 +67,11 @@ impl Election {
                     has_said = true;
                     info!(leader, "standing by");
                 }
-                seen = Some(lease.meta.resource_version);
+                // A Lease from a backup does not name whoever has led since.
+                let is_restored = seen.replace(lease.meta.resource_version) > Some(lease.meta.resource_version);
                 // Just short of the duration, so that the takeover falls within it. The leader stops well before.
-                free_at = Instant::now() + other.map_or(Duration::ZERO, |_| lease.duration().mul_f64(0.95));
+                let wait = if other.is_some() || is_restored { lease.duration().mul_f64(0.95) } else { Duration::ZERO };
+                free_at = Instant::now() + wait;
             }
             tokio::select! {
                 biased;
@@ -141,7 +148,11 @@ impl Election {
         let terms =
             json!({"leaseDurationSeconds": u64::try_from(seconds).unwrap_or(u64::MAX), "renewTime": micro_time()});
         let write = self.lease.set_holder(LEADER_LEASE, lease.as_deref(), Some(&self.identity), terms);
-        timeout(self.duration / 3, write).await.map_err(|_| self.lease.cluster.no_answer("timed out".to_owned()))??;
+        timeout(self.duration / 3, write).await.map_err(|_| {
+            // No webhook slows this write, so it is the connections that are at fault, the watches' included.
+            self.lease.cluster.connections.abandon();
+            self.lease.cluster.no_answer("timed out".to_owned())
+        })??;
         // The last third of the Lease is for writes in flight to land before another replica begins.
         self.fence.open_until(asked_at + self.duration * 2 / 3);
         Ok(())

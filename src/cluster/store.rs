@@ -11,8 +11,9 @@ use serde_json::{Value, value::RawValue};
 use super::{
     Cached, Cluster, Error, IndexKey, Notice, Query, Result, Undecodable, Version,
     mirror::{Item, Mirror, key},
-    objects::Crd,
+    objects::{Crd, Node},
 };
+use crate::api::names;
 
 /// A page of Nodes that list their images is about 10 kB an item.
 const PAGE: u32 = 250;
@@ -87,9 +88,16 @@ impl<T: Cached> Store<T> {
         self.state.lock().loaded
     }
 
-    /// Why the store cannot be trusted, if its last list failed.
+    /// Why its list or watch failed, until a watch has been seen to work again.
     pub fn problem(&self) -> Option<Error> {
         self.state.lock().problem.clone()
+    }
+
+    /// Fails while the store has a problem, and so may be out of date.
+    pub fn check_current(&self) -> Result<()> {
+        self.problem().map_or(Ok(()), |cause| {
+            Err(Error::NotCurrent { resource: self.query.plural.to_string(), cause: cause.into() })
+        })
     }
 
     pub fn notices(&self) -> impl Stream<Item = Notice<T>> + Unpin + use<T> {
@@ -133,8 +141,14 @@ impl<T: Cached> Store<T> {
     pub async fn refresh_in(&self, namespace: &str, name: &str) -> Result<Option<Arc<T>>> {
         let key = key(self.scope(namespace), name);
         let held = self.edit(|mirror| mirror.identity(&key).map(|held| held.uid.to_owned()));
+        let read = self.edit(Mirror::begin_read);
         match self.cluster.fetch_if_present::<Box<RawValue>>(get::<T>(&self.query, namespace, name)?).await? {
-            Some(json) => self.take_answer(json.get())?,
+            // An object that is read by name may have lost the labels that the store selects by.
+            Some(json) if self.query.labels.is_some() => self.take_answer(json.get())?,
+            Some(json) => {
+                let item = self.decode(json.get())?;
+                self.edit(|mirror| mirror.read(&read, item));
+            }
             None => self.edit(|mirror| held.map_or((), |uid| mirror.bury(key.clone(), &uid))),
         }
         match self.edit(|mirror| mirror.undecodable.get(&key).cloned()) {
@@ -144,7 +158,7 @@ impl<T: Cached> Store<T> {
     }
 
     pub(super) async fn list(&self, freshness: Freshness) -> Result<()> {
-        let complete_to = self.edit(|mirror| mirror.complete_to());
+        let read = (freshness == Freshness::Current).then(|| self.edit(Mirror::begin_read));
         let mut params = ListParams {
             label_selector: self.query.labels.clone(),
             field_selector: self.query.fields.clone(),
@@ -162,19 +176,24 @@ impl<T: Cached> Store<T> {
             let body = self.cluster.send(request?).await?;
             let page: Page = serde_json::from_slice(&body).map_err(|cause| self.unreadable(&cause))?;
             self.check_crd().await?;
-            if version.is_none() && freshness == Freshness::Current && page.metadata.resource_version < complete_to {
-                self.state.lock().loaded = false;
-                self.edit(Mirror::rewind);
-            }
             let version = *version.get_or_insert(page.metadata.resource_version);
             for json in page.items.unwrap_or_default() {
                 let item = self.decode(json.get())?;
                 present.insert(key(item.identity().namespace, item.identity().name));
-                self.edit(|mirror| mirror.offer(item));
+                self.edit(|mirror| match &read {
+                    Some(read) => mirror.read(read, item),
+                    None => mirror.offer(item),
+                });
             }
             if page.metadata.r#continue.is_empty() {
-                self.edit(|mirror| mirror.listed(&present, version));
-                self.set_problem(None);
+                self.edit(|mirror| match &read {
+                    Some(read) => mirror.read_all(read, &present, version),
+                    None => mirror.listed(&present, version),
+                });
+                let was_loaded = std::mem::replace(&mut self.state.lock().loaded, true);
+                if !was_loaded {
+                    self.edit(|mirror| mirror.notices.push(Notice::Reset));
+                }
                 return Ok(());
             }
             params.continue_token = Some(page.metadata.r#continue);
@@ -188,16 +207,10 @@ impl<T: Cached> Store<T> {
         Ok(())
     }
 
-    /// `None` marks the store loaded.
     pub(super) fn set_problem(&self, problem: Option<Error>) {
-        let changed = {
-            let mut state = self.state.lock();
-            let before = (state.loaded, state.problem.is_some());
-            state.loaded |= problem.is_none();
-            state.problem = problem;
-            before != (state.loaded, state.problem.is_some())
-        };
-        if changed {
+        let has_problem = problem.is_some();
+        let had_problem = std::mem::replace(&mut self.state.lock().problem, problem).is_some();
+        if has_problem != had_problem {
             self.edit(|mirror| mirror.notices.push(Notice::Reset));
         }
     }
@@ -235,6 +248,9 @@ impl<T: Cached> Store<T> {
     pub(super) fn edit<R>(&self, change: impl FnOnce(&mut Mirror<T>) -> R) -> R {
         let state = &mut *self.state.lock();
         let result = change(&mut state.mirror);
+        if std::mem::take(&mut state.mirror.went_back) {
+            self.cluster.announce_restore();
+        }
         for notice in state.mirror.notices.drain(..) {
             if state.loaded || matches!(notice, Notice::Reset) {
                 state.listeners.retain(|listener| listener.unbounded_send(notice.clone()).is_ok());
@@ -261,6 +277,12 @@ impl Cluster {
 
     pub async fn list<T: Cached>(&self, query: Query) -> Result<Vec<Arc<T>>> {
         Store::new(self, query).relist().await
+    }
+
+    /// The control-plane Nodes. One that has both labels comes twice.
+    pub async fn control_plane(&self) -> Result<Vec<Arc<Node>>> {
+        let by_label = names::CONTROL_PLANE.iter().map(|label| self.list(Query::NODES.with_labels(*label)));
+        Ok(futures::future::try_join_all(by_label).await?.concat())
     }
 
     /// Checks that `query` can be listed, without listing it.

@@ -1,4 +1,7 @@
-//! Keeping a store current: list, watch, and list again when the watch cannot resume.
+//! Keeping a store current: list, watch, and list again unless the watch ran its full time.
+//!
+//! A watch that broke is never resumed. etcd may have been restored in between, and a watch from a resourceVersion
+//! that is now in the future shows nothing and reports no error.
 
 use std::{
     collections::HashMap,
@@ -12,17 +15,17 @@ use kube::api::WatchParams;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::{
-    task::JoinSet,
-    time::{sleep, timeout},
-};
-use tracing::warn;
+use tokio::{task::JoinSet, time::sleep};
+use tracing::{info, warn};
 
 use super::{Cached, Cluster, Error, Query, Refusal, Result, Store, objects::Metadata, store::Freshness};
 
-/// The server ends each watch after this long. One that outlasts it by `OVERRUN` has stalled, and is replaced.
+/// The server ends each watch after this long.
 const WATCH_SECONDS: u32 = 30;
-const OVERRUN: Duration = Duration::from_secs(5);
+/// After a failure, a watch this short has to run its course before the store counts as current again.
+const TRIAL_SECONDS: u32 = 1;
+/// A watch that is this late to open, or to end, has stalled.
+const STALLED_AFTER: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
@@ -43,10 +46,17 @@ enum LineType {
     Error,
 }
 
+/// How a watch ended without failing.
+enum Ended {
+    OnTime,
+    /// As when the API server stops, or no longer has the history to resume from.
+    Early,
+}
+
 impl<T: Cached> Store<T> {
-    /// Keeps the store current for as long as it is polled.
+    /// Keeps the store current for as long as it is polled. If it is loaded, that must have been a moment ago.
     pub async fn follow(&self) {
-        self.follow_from(Freshness::Current).await;
+        self.follow_from((!self.is_loaded()).then_some(Freshness::Current)).await;
     }
 
     /// Runs `work`, and keeps the store current meanwhile.
@@ -62,36 +72,34 @@ impl<T: Cached> Store<T> {
         }
     }
 
-    async fn follow_from(&self, mut freshness: Freshness) {
-        let mut must_list = !self.is_loaded();
+    /// `list` says how to list before the first watch, if at all.
+    pub(super) async fn follow_from(&self, mut list: Option<Freshness>) {
         let mut pause = FIRST_PAUSE;
         loop {
-            if must_list {
-                match self.list(freshness).await {
-                    Ok(()) => (must_list, freshness) = (false, Freshness::Current),
-                    Err(error) => self.fail(error),
+            let started = Instant::now();
+            let list_and_watch = async {
+                if let Some(freshness) = list {
+                    self.list(freshness).await?;
                 }
-            }
-            if !must_list {
-                let started = Instant::now();
-                match self.watch_once().await {
-                    Ok(()) => {}
-                    Err(error @ Error::CrdDeleted(_)) => {
-                        must_list = true;
-                        self.fail(error);
-                    }
-                    Err(error) => {
-                        // Through an outage the watch can resume; after any other refusal only a list is safe.
-                        must_list = !matches!(error, Error::NoAnswer { .. }) && error.code() != Some(429);
-                        if error.code() != Some(410) && pause == FIRST_PAUSE {
-                            warn!(resource = %self.query.plural, %error, "watch failed; retrying");
-                        }
-                    }
-                }
-                if started.elapsed() > pause.max(Duration::from_secs(1)) {
-                    pause = FIRST_PAUSE;
+                self.watch_once().await
+            };
+            let ended = tokio::select! {
+                ended = list_and_watch => ended,
+                () = self.cluster.restored() => Ok(Ended::Early),
+            };
+            match ended {
+                Ok(Ended::OnTime) => {
+                    self.recover();
+                    (list, pause) = (None, FIRST_PAUSE);
                     continue;
                 }
+                Ok(Ended::Early) if started.elapsed() > STALLED_AFTER => pause = FIRST_PAUSE,
+                Ok(Ended::Early) if pause <= FIRST_PAUSE * 2 => {}
+                Ok(Ended::Early) => self.fail(self.cluster.no_answer("the watch keeps ending early".to_owned())),
+                Err(error) => self.fail(error),
+            }
+            if self.is_loaded() {
+                list = Some(Freshness::Current);
             }
             sleep(pause.mul_f64(0.75 + fastrand::f64() / 2.)).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
@@ -100,29 +108,42 @@ impl<T: Cached> Store<T> {
 
     fn fail(&self, error: Error) {
         if self.problem().is_none() {
-            warn!(resource = %self.query.plural, %error, "cannot list; retrying");
+            warn!(resource = %self.query.plural, %error, "cannot list or watch; retrying");
         }
         self.set_problem(Some(error));
     }
 
-    async fn watch_once(&self) -> Result<()> {
+    fn recover(&self) {
+        if self.problem().is_some() {
+            info!(resource = %self.query.plural, "watching again");
+            self.set_problem(None);
+        }
+    }
+
+    async fn watch_once(&self) -> Result<Ended> {
+        let seconds = if self.problem().is_some() { TRIAL_SECONDS } else { WATCH_SECONDS };
         let params = WatchParams {
             label_selector: self.query.labels.clone(),
             field_selector: self.query.fields.clone(),
-            timeout: Some(WATCH_SECONDS),
+            timeout: Some(seconds),
             ..WatchParams::default()
         };
         let (requests, from) = (self.query.requests(""), self.edit(|mirror| mirror.complete_to()).to_string());
         let request =
             if T::METADATA_ONLY { requests.watch_metadata(&params, &from) } else { requests.watch(&params, &from) };
-        let mut lines = Box::pin(self.cluster.stream(request?).await?.lines());
+        let (sent, length) = (Instant::now(), Duration::from_secs(seconds.into()));
+        let mut lines = Box::pin(self.cluster.within(STALLED_AFTER, self.cluster.stream(request?)).await?.lines());
         let read = async {
             while let Some(line) = lines.next().await {
                 self.take_line(&line.map_err(|error| self.cluster.no_answer(error.to_string()))?).await?;
             }
             Ok(())
         };
-        timeout(Duration::from_secs(WATCH_SECONDS.into()) + OVERRUN, read).await.unwrap_or(Ok(()))
+        match self.cluster.within(length + STALLED_AFTER, read).await {
+            Ok(()) if sent.elapsed() >= length.mul_f64(0.98) => Ok(Ended::OnTime),
+            Err(error) if error.code() != Some(410) => Err(error),
+            _ => Ok(Ended::Early),
+        }
     }
 
     async fn take_line(&self, line: &str) -> Result<()> {
@@ -161,7 +182,7 @@ impl<T: Cached> Watch<T> {
         let mut tasks = call_on_change(&store, on_change);
         let followed = store.clone();
         // A current list of pods by node or label makes the server scan etcd. Decisions that need one ask for it.
-        tasks.spawn(async move { followed.follow_from(Freshness::Recent).await });
+        tasks.spawn(async move { followed.follow_from(Some(Freshness::Recent)).await });
         Self { store, _tasks: tasks, _shared: None }
     }
 }

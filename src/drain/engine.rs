@@ -3,23 +3,24 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
-    admission::{Admission, Wait},
+    admission::Admission,
+    completion,
     evict::{Evictor, Progress, Rooms, Site},
     marking,
     orders::{Orders, orders},
     reporter::Reporter,
     roster::{self, Roster},
-    status::{Held, Report},
+    status::{Completion, Held, Report},
 };
 use crate::{
     api::{self, NodeDrain, Reason, Time, Uid},
-    cluster::{
-        Cached, Caches, Controller, Custom, Error, Next, Query, Result, Waker,
-        objects::{CORDON_SETTLES, Node},
-    },
+    cluster::{Cached, Caches, Controller, Custom, Error, Next, Query, Result, Waker, objects::Node},
     pods::Cutoff,
-    policy::Policies,
+    policy::{Policies, Wait},
 };
+
+/// Other control-plane Nodes do not wake this one, so a drain that waits for them looks again this often.
+const PEER_CHECK: chrono::TimeDelta = chrono::TimeDelta::seconds(2);
 
 pub struct Engine<'a> {
     caches: &'a Caches,
@@ -38,7 +39,7 @@ pub struct Memory {
 /// How far a node's evictions are.
 struct Outlook {
     progress: Progress,
-    confirmed: bool,
+    completion: Completion,
 }
 
 /// What a pass has found, for the drains' status.
@@ -63,6 +64,7 @@ impl Controller for Engine<'_> {
         memory.site.take_if(|site| node.as_ref().is_none_or(|node| node.meta.uid != site.node));
         let mut roster = Roster::new(drains, node.as_deref(), |drain| self.admission.verdict(drain));
         roster.has_unreadable = self.caches.has_unreadable_drain(name);
+        roster.eviction_delay = node.as_ref().and_then(|node| Policies::new(self.caches).eviction_delay(node));
 
         // What a deleted drain had queued must not be sent while this pass waits for the server.
         if let (Some(site), Some(node)) = (&mut memory.site, &node)
@@ -122,6 +124,13 @@ impl<'a> Engine<'a> {
             memory.reporter.report(caches, drain, Some(node), &Report::Tied(&node.meta.uid), api::now()).await?;
         }
 
+        let unrecorded: Vec<_> = roster.holders.iter().filter(|drain| !drain.is_admitted()).collect();
+        for drain in &unrecorded {
+            // Opened now, so that the pods are listed meanwhile.
+            memory.site.get_or_insert_with(|| self.evictor.open(node));
+            memory.reporter.report(caches, drain, Some(node), &Report::Admitted, api::now()).await?;
+        }
+
         let is_unread = |drain: &&Arc<NodeDrain>| !memory.keeps_cordon.contains_key(&drain.id());
         let unread: Vec<_> = roster.leaving_from(node).filter(is_unread).collect();
         if !unread.is_empty() {
@@ -133,7 +142,10 @@ impl<'a> Engine<'a> {
                 futures::future::try_join(caches.nodes.refresh(name), caches.cluster.crd(&Query::DRAINS)).await?;
             memory.keeps_cordon.extend(unread.iter().map(|drain| (drain.id(), roster::keeps_cordon(drain, &crd))));
         }
-        Ok(!(roster.without_finalizer.is_empty() && roster.untied.is_empty() && unread.is_empty()))
+        Ok(!(roster.without_finalizer.is_empty()
+            && roster.untied.is_empty()
+            && unrecorded.is_empty()
+            && unread.is_empty()))
     }
 
     async fn add_finalizer(&self, drain: &NodeDrain, node: Option<&Node>, reporter: &mut Reporter) -> Result<()> {
@@ -154,7 +166,6 @@ impl<'a> Engine<'a> {
     async fn serve(&self, node: &Node, roster: &Roster, memory: &mut Memory) -> Result<Next> {
         let is_leaving = roster.leaving_from(node).next().is_some();
         if !roster.holders.is_empty() || node.is_held() || roster.has_started_on_another(node) {
-            // Opened before the cordon, so that the pods are listed meanwhile.
             memory.site.get_or_insert_with(|| self.evictor.open(node));
         } else if !roster.undecided && !roster.has_lapsed && !is_leaving {
             memory.site = None;
@@ -174,8 +185,10 @@ impl<'a> Engine<'a> {
         let mut started = roster.holders.clone();
         started.retain(|drain| delay.is_none() || drain.has_started());
         let orders = orders(node, &started, now);
-        let marked =
-            marked.and_then(|wrote| policies.doubt(node).filter(|_| !wrote && orders.is_some()).map_or(Ok(wrote), Err));
+        // A view that is out of date may lack a rule that spares a pod, a cancellation, or the node's recovery.
+        let doubt =
+            policies.doubt(node).or(self.caches.drains.check_current().and(self.caches.nodes.check_current()).err());
+        let marked = marked.and_then(|wrote| doubt.filter(|_| !wrote && orders.is_some()).map_or(Ok(wrote), Err));
         let outlook = match (marked, &mut memory.site) {
             (Ok(true), _) => return Ok(Next::Now),
             (Ok(false), Some(site)) => self.evict(node, roster, orders.as_ref(), site).await,
@@ -206,42 +219,41 @@ impl<'a> Engine<'a> {
         orders: Option<&Orders>,
         site: &mut Site,
     ) -> Result<Option<Outlook>> {
-        site.pods.problem().map_or(Ok(()), Err)?;
+        site.pods.check_current()?;
         if !site.pods.is_loaded() {
             return Ok(None);
         }
         if orders.is_some() {
             self.evictor.look_up(site).await?;
         }
-        let reported: Vec<_> = roster.holders.iter().flat_map(|drain| drain.blockers()).collect();
         let now = api::now();
-        let mut progress = self.evictor.advance(site, node, orders, &reported, now);
+        let mut progress = self.evictor.advance(site, node, orders, &roster.holders, now);
         if self.evictor.do_chores(site, node).await {
             return Ok(None);
         }
         if !progress.remaining.is_empty() || orders.is_none_or(|orders| orders.cutoff.is_some()) {
-            return Ok(Some(Outlook { progress, confirmed: false }));
+            return Ok(Some(Outlook { progress, completion: Completion::NotYet }));
         }
-        let cordoned_since =
-            |node: &Node| roster.holders.iter().map(|drain| node.cordoned_since(drain.spec.cordon)).collect::<Vec<_>>();
-        let settled_at = cordoned_since(node).into_iter().flatten().max().unwrap_or(now) + CORDON_SETTLES;
-        if now < settled_at {
-            progress.next = Some(settled_at);
-            return Ok(Some(Outlook { progress, confirmed: false }));
+        let settles_at = completion::settles_at(node, roster).unwrap_or(now + PEER_CHECK);
+        if now < settles_at {
+            progress.next = Some(settles_at);
+            return Ok(Some(Outlook { progress, completion: Completion::NotYet }));
+        }
+        if let Some(wait) = completion::control_plane_objection(self.caches, node, roster).await? {
+            progress.next = Some(now + PEER_CHECK);
+            return Ok(Some(Outlook { progress, completion: Completion::Withheld(wait) }));
         }
 
-        let (_, fresh) = tokio::try_join!(site.pods.relist(), self.caches.nodes.refresh(node.name()))?;
-        let unchanged = fresh.is_some_and(|fresh| {
-            fresh.meta.uid == node.meta.uid
-                && cordoned_since(&fresh) == cordoned_since(node)
-                && fresh.readiness() == node.readiness()
-        });
+        site.pods.relist().await?;
+        self.evictor.look_up(site).await?;
+        progress = self.evictor.advance(site, node, orders, &roster.holders, api::now());
         // A changed Node wakes this key, and the next pass starts from it.
-        if unchanged {
-            self.evictor.look_up(site).await?;
-            progress = self.evictor.advance(site, node, orders, &reported, api::now());
-        }
-        Ok(Some(Outlook { confirmed: unchanged && progress.remaining.is_empty(), progress }))
+        let is_confirmed =
+            progress.remaining.is_empty() && completion::leave_load_balancers(self.caches, node, roster).await?;
+        Ok(Some(Outlook {
+            progress,
+            completion: if is_confirmed { Completion::Confirmed } else { Completion::NotYet },
+        }))
     }
 
     async fn report(
@@ -269,7 +281,7 @@ impl<'a> Engine<'a> {
                     .count(drain, progress.map(|progress| progress.remaining_for(cutoff)).unwrap_or_default()),
                 cutoff,
                 wants_force: orders.is_some_and(|orders| orders.wants_force),
-                confirmed: outlook.is_ok_and(|outlook| outlook.confirmed),
+                completion: outlook.map_or(&Completion::NotYet, |outlook| &outlook.completion),
             };
             next.extend(reporter.report(self.caches, drain, Some(node), &Report::Held(held), now).await?);
         }

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use super::{
-    marks::{self, CORDONS, Change, Mark, Wanted},
+    marks::{self, Change, Wanted},
     node_conditions,
 };
 use crate::{
     api::{self, EventReason, NodeDrain, names},
-    cluster::{Caches, Custom, Error, Event, Result, objects::Node},
+    cluster::{
+        Caches, Custom, Error, Event, Result,
+        objects::{CORDONS, Mark, Node},
+    },
     text,
 };
 

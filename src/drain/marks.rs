@@ -1,68 +1,14 @@
-//! What decant puts on a Node, and the record of it.
+//! The patch that gives a Node the marks that its drains want.
 //!
 //! A mark is decant's only if decant added it. That is recorded in the patch that adds it, under a resourceVersion
 //! check, so the record cannot be wrong whenever the process dies.
 
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
-use strum::{Display, EnumString, VariantArray};
 
 use crate::{
-    api::{self, ConditionType, CordonKind, Time, names},
-    cluster::objects::{Node, Taint},
+    api::{self, CordonKind, Time, names},
+    cluster::objects::{CORDONS, Mark, Marks, Node, Taint},
 };
-
-/// These names are stored in the annotation [`names::ADDED`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Mark {
-    Unschedulable,
-    CordonTaint,
-    QueuedTaint,
-    LoadBalancerLabel,
-    ScaleDownDisabled,
-    /// The right to write the Node's drain conditions. They are in its status, so they take a request of their own.
-    Conditions,
-}
-
-pub type Marks = BTreeSet<Mark>;
-
-pub const CORDONS: [Mark; 2] = [Mark::Unschedulable, Mark::CordonTaint];
-
-impl From<CordonKind> for Mark {
-    fn from(kind: CordonKind) -> Self {
-        match kind {
-            CordonKind::Unschedulable => Self::Unschedulable,
-            CordonKind::Taint => Self::CordonTaint,
-        }
-    }
-}
-
-impl Mark {
-    pub fn is_on(self, node: &Node) -> bool {
-        match self {
-            Self::Unschedulable => node.has_cordon(CordonKind::Unschedulable),
-            Self::CordonTaint => node.has_cordon(CordonKind::Taint),
-            Self::QueuedTaint => node.has_taint(names::QUEUED_TAINT),
-            Self::LoadBalancerLabel => node.meta.labels.has(names::EXCLUDE_FROM_LOAD_BALANCERS),
-            Self::ScaleDownDisabled => node.meta.annotations.has(names::SCALE_DOWN_DISABLED),
-            Self::Conditions => [ConditionType::Drained, ConditionType::DrainInProgress]
-                .iter()
-                .any(|own| node.condition(own.into()).is_some()),
-        }
-    }
-}
-
-pub fn owned(node: &Node) -> Marks {
-    node.meta
-        .annotations
-        .get(names::ADDED)
-        .unwrap_or_default()
-        .split(',')
-        .filter_map(|mark| mark.parse().ok())
-        .collect()
-}
 
 pub fn has_any(node: &Node) -> bool {
     node.is_held() || node.meta.annotations.has(names::ADDED)
@@ -78,18 +24,20 @@ pub struct Wanted {
     pub untouched: Marks,
     /// Left on the Node, and no longer decant's.
     pub handed_over: Marks,
+    /// The load-balancer label is wanted for an `evictionDelay`, which runs from when the label is added.
+    pub delays_evictions: bool,
 }
 
 impl Wanted {
     pub fn hold(&mut self, cordon: CordonKind) {
         self.held = true;
-        self.present.extend([cordon.into(), Mark::LoadBalancerLabel, Mark::Conditions]);
+        self.present.extend([cordon.into(), Mark::Conditions]);
     }
 
     /// Undoes nothing yet.
     pub fn keep_all(&mut self, node: &Node) {
         self.held |= node.is_held();
-        self.untouched.extend(owned(node));
+        self.untouched.extend(node.own_marks());
     }
 }
 
@@ -103,7 +51,7 @@ pub struct Change {
 
 /// The one patch that makes the Node as wanted, if it is not.
 pub fn change(node: &Node, wanted: &Wanted, now: Time) -> Option<Change> {
-    let before = owned(node);
+    let before = node.own_marks();
     let handed_over = &before & &wanted.handed_over;
     let added: Marks = wanted.present.iter().copied().filter(|mark| !mark.is_on(node)).collect();
     let removed = &(&(&before - &handed_over) - &wanted.present) - &wanted.untouched;
@@ -115,11 +63,16 @@ pub fn change(node: &Node, wanted: &Wanted, now: Time) -> Option<Change> {
     let record = after.iter().map(Mark::to_string).reduce(|all, mark| format!("{all},{mark}"));
     let mut patch = json!({"metadata": {"annotations": {names::ADDED: record}}});
 
+    let exactly_now = now.to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
+    if wanted.delays_evictions && node.is_held() && (&after - &before).contains(&Mark::LoadBalancerLabel) {
+        patch["metadata"]["annotations"][names::DELAY_SINCE] = json!(exactly_now);
+    }
     if wanted.held != node.is_held() {
-        patch["metadata"]["annotations"][names::HELD_SINCE] =
-            json!(wanted.held.then(|| now.to_rfc3339_opts(chrono::SecondsFormat::Millis, true)));
-        if node.meta.annotations.has(names::RECORDONED_AT) {
-            patch["metadata"]["annotations"][names::RECORDONED_AT] = Value::Null;
+        patch["metadata"]["annotations"][names::HELD_SINCE] = json!(wanted.held.then_some(exactly_now));
+        for of_the_hold in [names::RECORDONED_AT, names::DELAY_SINCE] {
+            if node.meta.annotations.has(of_the_hold) {
+                patch["metadata"]["annotations"][of_the_hold] = Value::Null;
+            }
         }
     } else if node.is_held() && !node.is_cordoned() && CORDONS.iter().any(|mark| added.contains(mark)) {
         // In whole seconds, so that trying again at once changes nothing, and wakes nothing, if a webhook undoes the cordon.
@@ -169,6 +122,7 @@ pub fn how_to_lift(cordon: impl Into<Mark>, node: &str) -> String {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use strum::VariantArray;
 
     use super::*;
     use crate::fixtures::{at, merge, node, seeded};
@@ -184,6 +138,7 @@ mod tests {
     fn holding(kinds: &[CordonKind]) -> Wanted {
         let mut wanted = Wanted::default();
         kinds.iter().for_each(|kind| wanted.hold(*kind));
+        wanted.present.extend(wanted.held.then_some(Mark::LoadBalancerLabel));
         wanted
     }
 

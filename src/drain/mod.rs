@@ -5,6 +5,7 @@
 //! and [`policy_status`] keeps the counts of each DrainPolicy.
 
 mod admission;
+mod completion;
 mod engine;
 mod evict;
 mod marking;
@@ -12,7 +13,6 @@ mod marks;
 mod node_conditions;
 mod orders;
 mod policy_status;
-
 mod reporter;
 mod roster;
 mod status;

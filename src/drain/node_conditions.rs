@@ -5,10 +5,12 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 
-use super::marks::{self, Mark};
 use crate::{
     api::{self, ConditionStatus, ConditionType, DrainPhase, NodeDrain, Reason, Time},
-    cluster::{Caches, Controller, Custom, Next, Result, Store, objects::Node},
+    cluster::{
+        Caches, Controller, Custom, Next, Result, Store,
+        objects::{Mark, Node},
+    },
 };
 
 const LONGEST_PUT_OFF: TimeDelta = TimeDelta::seconds(5);
@@ -22,7 +24,7 @@ impl Controller for NodeConditions<'_> {
     type Memory = Option<Time>;
 
     async fn pass(&self, name: &str, put_off_since: &mut Option<Time>) -> Result<Next> {
-        let node = self.0.nodes.get(name).filter(|node| marks::owned(node).contains(&Mark::Conditions));
+        let node = self.0.nodes.get(name).filter(|node| node.own_marks().contains(&Mark::Conditions));
         if let Some(node) = node
             && let Some(conditions) = changes(&node, &self.0.drains_of(name), api::now())
         {
@@ -39,13 +41,18 @@ impl Controller for NodeConditions<'_> {
 /// `None` when the Node is right already, or is about to be released.
 fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Value>> {
     let holders = drains.iter().filter(|drain| !drain.is_deleting() && drain.node_uid() == Some(&node.meta.uid));
-    let states = holders.filter_map(|drain| Some((drain.status.as_ref()?.phase?, drain.drained()?.known_reason()?)));
+    // A NodeDrain's `Drained` is final, but the Node's says how things stand now.
+    let states = holders.filter_map(|drain| {
+        let state = (drain.status.as_ref()?.phase?, drain.drained()?.known_reason()?);
+        Some(if drain.has_late_pods() { (DrainPhase::Draining, Reason::LatePods) } else { state })
+    });
     let (_, phase, reason) = states
         .filter_map(|(phase, reason)| match phase {
-            DrainPhase::Draining => Some((0, phase, Reason::Draining)),
-            DrainPhase::GaveUp => Some((1, phase, Reason::GaveUp)),
-            DrainPhase::Drained => Some((2, phase, reason)),
-            DrainPhase::Cordoned => Some((3, phase, Reason::CordonOnly)),
+            DrainPhase::Draining if reason == Reason::LatePods => Some((0, phase, reason)),
+            DrainPhase::Draining => Some((1, phase, Reason::Draining)),
+            DrainPhase::GaveUp => Some((2, phase, Reason::GaveUp)),
+            DrainPhase::Drained => Some((3, phase, reason)),
+            DrainPhase::Cordoned => Some((4, phase, Reason::CordonOnly)),
             DrainPhase::Queued => None,
         })
         .min_by_key(|(rank, ..)| *rank)?;

@@ -37,8 +37,10 @@ pub struct Orders {
     /// A timeout calls for deleting pods. `removal` follows once every drain has recorded that.
     pub wants_force: bool,
     pub patience: Patience,
-    /// Set when every drain has finished, so that only older pods have to go.
+    /// Set when every drain has finished, so that pods which were sent since may stay.
     pub cutoff: Option<Cutoff>,
+    /// A stored status shows that pods have to go. Until one does, no running pod is touched.
+    pub is_recorded: bool,
     /// A budget's room goes to the lowest.
     pub seniority: (Time, String),
 }
@@ -54,6 +56,8 @@ pub fn orders(node: &Node, holders: &[Arc<NodeDrain>], now: Time) -> Option<Orde
         evicting.iter().any(|drain| drain.is_overdue(now) && drain.spec.on_timeout == OnTimeout::DeletePods);
     let patience =
         Patience::on(node, (wants_force || evicting.is_empty()) && active.iter().any(|drain| drain.is_forced()));
+    let cutoffs = || active.iter().filter_map(|drain| Cutoff::of(drain, node));
+    let waits_for_jobs = cutoffs().any(|cutoff| cutoff.waits_for_jobs);
     Some(Orders {
         grace: if patience == Patience::OneSecond { Some(1) } else { oldest.spec.grace_period_seconds.map(i64::from) },
         removal: if wants_force && evicting.iter().all(|drain| drain.is_forced()) {
@@ -64,9 +68,8 @@ pub fn orders(node: &Node, holders: &[Arc<NodeDrain>], now: Time) -> Option<Orde
         default_action: oldest.spec.default_action,
         wants_force,
         patience,
-        cutoff: evicting
-            .is_empty()
-            .then(|| active.iter().filter_map(|drain| Cutoff::of(drain, node)).max().unwrap_or_default()),
+        cutoff: evicting.is_empty().then(|| Cutoff { waits_for_jobs, ..cutoffs().max().unwrap_or_default() }),
+        is_recorded: active.iter().any(|drain| drain.has_started() && drain.remaining_pods() > 0),
         seniority: (oldest.created(), oldest.name().to_owned()),
     })
 }
@@ -120,7 +123,7 @@ mod tests {
 
     #[test]
     fn a_drain_that_no_longer_forces_waits_for_its_pods_again() {
-        assert_eq!(orders_at(60, &[timing_out("DeletePods", true)]).unwrap().patience, Patience::GracePeriod);
+        assert_eq!(orders_at(60, &[timing_out("DeletePods", true)]).unwrap().patience, Patience::UntilStopped);
         assert_eq!(orders_at(60, &[timing_out("Wait", true)]).unwrap().patience, Patience::UntilGone);
     }
 

@@ -91,7 +91,7 @@ impl Reporter {
             if now < due && !gives_up_first && status::is_only_progress(&old, &new) {
                 write_at = Some(due.min(now + PROGRESS_INTERVAL));
             } else {
-                caches.drains.set_status(drain, &new).await?;
+                caches.write_status(&caches.drains, drain, &new).await?;
                 (notes.written_at, notes.unwritten_since) = (now, None);
                 announce(caches, drain, node, &old, &new);
             }

@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{
-    admission::{Verdict, Wait},
-    marks::{self, Mark, Wanted},
-};
+use super::{admission::Verdict, marks::Wanted};
 use crate::{
-    api::{NodeDrain, OnRelease, names},
+    api::{Condition, Duration, NodeDrain, OnRelease, Reason, Target, names},
     cluster::{
         Custom,
-        objects::{Crd, Node},
+        objects::{CORDONS, Crd, Mark, Node},
     },
+    policy::Wait,
     request,
 };
 
@@ -30,6 +28,8 @@ pub struct Roster {
     pub has_lapsed: bool,
     /// One cannot be read, and may be holding the node.
     pub has_unreadable: bool,
+    /// The one that the policies give the node.
+    pub eviction_delay: Option<Duration>,
     pub waiting: Vec<(Arc<NodeDrain>, Wait)>,
     pub holders: Vec<Arc<NodeDrain>>,
     /// Deleted, whatever their Node.
@@ -84,7 +84,7 @@ impl Roster {
             wanted.keep_all(node);
         } else if self.holders.is_empty() {
             // Someone stripped a finalizer, so nothing says whether the node is fit for service.
-            wanted.handed_over.extend(marks::CORDONS);
+            wanted.handed_over.extend(CORDONS);
         }
         wanted
     }
@@ -108,6 +108,7 @@ impl Roster {
         for holder in &self.holders {
             wanted.hold(holder.spec.cordon);
         }
+        self.want_load_balancer_label(&mut wanted);
         if self.holders.is_empty() && self.waiting.iter().any(|(_, wait)| wait.is_for_a_turn()) {
             wanted.present.insert(Mark::QueuedTaint);
         }
@@ -120,6 +121,24 @@ impl Roster {
             wanted.present.insert(Mark::ScaleDownDisabled);
         }
         wanted
+    }
+
+    /// The label takes the traffic from pods that still serve, so it comes only once they are gone, or where a policy
+    /// asks for connections to drain first.
+    fn want_load_balancer_label(&self, wanted: &mut Wanted) {
+        let has_given_up =
+            |drain: &NodeDrain| drain.drained().and_then(Condition::known_reason) == Some(Reason::GaveUp);
+        let is_evicting = self
+            .holders
+            .iter()
+            .any(|drain| drain.spec.target == Target::Drained && !drain.is_finished() && !has_given_up(drain));
+        wanted.delays_evictions = is_evicting && self.eviction_delay.is_some();
+        if wanted.delays_evictions || self.holders.iter().any(|drain| drain.is_finished()) {
+            wanted.present.insert(Mark::LoadBalancerLabel);
+        } else if is_evicting {
+            // The engine adds it just before it reports `Drained`.
+            wanted.untouched.insert(Mark::LoadBalancerLabel);
+        }
     }
 }
 
@@ -137,9 +156,29 @@ mod tests {
 
     use super::*;
     use crate::{
-        api::Reason,
-        fixtures::{at, drain, node},
+        drain::marks,
+        fixtures::{at, condition, drain, node},
     };
+
+    #[test]
+    fn a_node_leaves_its_load_balancers_when_its_pods_are_gone_or_a_delay_asks_for_it() {
+        let reporting = |holds, reason| json!({"status": {"conditions": [condition("Drained", holds, reason)]}});
+        let cordon_only = json!({"spec": {"target": "Cordoned"}});
+        for (fields, has_eviction_delay, is_labelled) in [
+            (json!({}), false, false),
+            (json!({}), true, true),
+            (cordon_only.clone(), false, false),
+            (cordon_only, true, false),
+            (reporting(false, "GaveUp"), true, false),
+            (reporting(true, "Drained"), false, true),
+        ] {
+            let node = node("n", json!({}));
+            let roster = Roster::new(vec![drain("d", fields.clone())], Some(&node), |_| Some(Verdict::Admitted));
+            let wanted = Roster { eviction_delay: has_eviction_delay.then_some(Duration::minutes(1)), ..roster }
+                .wanted_meanwhile(&node);
+            assert_eq!(wanted.present.contains(&Mark::LoadBalancerLabel), is_labelled, "{fields} {has_eviction_delay}");
+        }
+    }
 
     #[test]
     fn a_cordon_is_handed_over_only_when_no_drain_could_be_its_owner() {

@@ -3,7 +3,6 @@
 use chrono::SubsecRound;
 
 use super::{
-    admission::Wait,
     evict::Progress,
     orders::{Mode, mode},
 };
@@ -11,6 +10,7 @@ use crate::{
     api::{self, ConditionType, DrainPhase, NodeDrain, NodeDrainStatus, PodCounts, Reason, Time, Uid},
     cluster::Error,
     pods::{Cutoff, blocker},
+    policy::Wait,
     text,
 };
 
@@ -20,6 +20,8 @@ pub enum Report<'a> {
     /// A fresh read has shown that the Node does not exist.
     NoNode,
     Waiting(&'a Wait),
+    /// Its turn has come, and the Node is not yet touched.
+    Admitted,
     Held(Held<'a>),
     /// The drain is deleted, and its release waits for a surged pod.
     Releasing(&'a Progress),
@@ -35,8 +37,17 @@ pub struct Held<'a> {
     /// Once it has finished, the pods that still concern it.
     pub cutoff: Option<Cutoff>,
     pub wants_force: bool,
+    pub completion: &'a Completion,
+}
+
+/// Whether a drain may be reported as finished.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Completion {
+    NotYet,
+    /// The node is empty, but the rest of the control plane cannot spare it.
+    Withheld(Wait),
     /// A fresh read has shown that nothing remains.
-    pub confirmed: bool,
+    Confirmed,
 }
 
 pub fn next(drain: &NodeDrain, report: &Report, now: Time) -> NodeDrainStatus {
@@ -57,6 +68,10 @@ pub fn next(drain: &NodeDrain, report: &Report, now: Time) -> NodeDrainStatus {
         }
         Report::NoNode => draft.queue(Reason::NodeNotFound, &format!("there is no node {node}; check spec.nodeName")),
         Report::Waiting(wait) => draft.queue(wait.reason, &wait.message),
+        Report::Admitted => {
+            draft.status.phase.get_or_insert(DrainPhase::Queued);
+            draft.status.admitted_at = Some(now.trunc_subsecs(0));
+        }
         Report::Held(held) => draft.hold(held),
         Report::Releasing(progress) => {
             draft.status.blockers = progress.blockers.iter().take(blocker::MOST_LISTED).cloned().collect();
@@ -91,13 +106,13 @@ impl Draft<'_> {
         self.status.phase = Some(DrainPhase::Drained);
         self.status.completed_at = Some(self.now.trunc_subsecs(0));
         self.status.blockers.clear();
+        self.status.pods_that_may_return.clear();
         self.status.pods.iter_mut().for_each(|pods| pods.remaining = 0);
         self.set(ConditionType::Drained, true, reason, message);
     }
 
     fn hold(&mut self, held: &Held) {
         let mode = mode(self.drain, self.now);
-        self.status.admitted_at.get_or_insert(self.now.trunc_subsecs(0));
         if held.cordoned {
             self.set(ConditionType::Cordoned, true, Reason::Cordoned, "the node takes no new pods");
         }
@@ -156,17 +171,18 @@ impl Draft<'_> {
         self.status.pods = Some(PodCounts { total, remaining: number(remaining.len()) });
         let own = progress.blockers.iter().filter(|blocker| remaining.contains(&&blocker.pod.uid));
         self.status.blockers = own.take(blocker::MOST_LISTED).cloned().collect();
+        self.status.pods_that_may_return.clone_from(&progress.may_return);
     }
 
     fn evict(&mut self, progress: &Progress, held: &Held) {
         let (spec, second) = (&self.drain.spec, self.now.trunc_subsecs(0));
         self.status.started_at.get_or_insert(second);
         self.count(progress, held);
-        if held.confirmed {
+        if *held.completion == Completion::Confirmed {
             return match (self.status.forced_at, progress.unconfirmed) {
-                (Some(_), _) => self.finish(Reason::Forced, "pods were deleted after a timeout"),
+                (Some(_), 0) => self.finish(Reason::Forced, "pods were deleted after a timeout"),
                 (None, 0) => self.finish(Reason::Drained, "every pod that had to go is gone"),
-                (None, pods) => {
+                (_, pods) => {
                     let message =
                         format!("the node is unreachable, so the end of {} is unconfirmed", text::count(pods, "pod"));
                     self.finish(Reason::Unreachable, &message);
@@ -177,10 +193,15 @@ impl Draft<'_> {
             self.status.forced_at.get_or_insert(second);
         }
         // No count is given here, since a Machine copies this message and would be written as often.
-        let summary = blocker::summary(&progress.blockers);
+        let summary = match held.completion {
+            Completion::Withheld(wait) => format!("its pods are gone, but {}", wait.message),
+            _ => blocker::summary(&progress.blockers),
+        };
         let (reason, message) = if self.drain.is_overdue(self.now) {
             let now_what = if held.wants_force { "deleting what is left" } else { "still trying" };
             (Reason::TimedOut, format!("not drained within {}; {now_what}. {summary}", spec.timeout))
+        } else if let Completion::Withheld(wait) = held.completion {
+            (wait.reason, summary)
         } else if progress.blockers.iter().any(|blocker| blocker.needs_action) {
             (Reason::Blocked, summary)
         } else if summary.is_empty() {
@@ -195,7 +216,8 @@ impl Draft<'_> {
 /// Whether the change is only progress, which may be gathered up for a moment before it is written.
 pub fn is_only_progress(old: &NodeDrainStatus, new: &NodeDrainStatus) -> bool {
     let headline = |status: &NodeDrainStatus| {
-        let mut headline = NodeDrainStatus { pods: None, blockers: Vec::new(), ..status.clone() };
+        let mut headline =
+            NodeDrainStatus { pods: None, blockers: Vec::new(), pods_that_may_return: Vec::new(), ..status.clone() };
         for condition in &mut headline.conditions.0 {
             if matches!(condition.known_reason(), Some(Reason::Draining | Reason::Blocked | Reason::TimedOut)) {
                 condition.message.clear();
@@ -206,7 +228,11 @@ pub fn is_only_progress(old: &NodeDrainStatus, new: &NodeDrainStatus) -> bool {
         }
         headline
     };
-    headline(old) == headline(new)
+    // No eviction is sent until the status shows work, and the next leader has to know which pods may come back.
+    let has_work = |status: &NodeDrainStatus| status.pods.is_some_and(|pods| pods.remaining > 0);
+    let records_more = (has_work(new) && !has_work(old))
+        || new.pods_that_may_return.iter().any(|pod| !old.pods_that_may_return.contains(pod));
+    !records_more && headline(old) == headline(new)
 }
 
 /// What stands in the way, for an event.
@@ -247,7 +273,7 @@ mod tests {
             counted: 0,
             cutoff: None,
             wants_force: false,
-            confirmed,
+            completion: if confirmed { &Completion::Confirmed } else { &Completion::NotYet },
         };
         next(&drain("d", fields.clone()), &Report::Held(held), at(100))
     }
@@ -268,7 +294,8 @@ mod tests {
             (json!({}), progress(1, Some(Urgency::Now)), false, (false, Reason::Blocked)),
             (json!({}), progress(0, None), true, (true, Reason::Drained)),
             (json!({}), unconfirmed.clone(), true, (true, Reason::Unreachable)),
-            (json!({"status": {"forcedAt": at(0)}}), unconfirmed, true, (true, Reason::Forced)),
+            (json!({"status": {"forcedAt": at(0)}}), progress(0, None), true, (true, Reason::Forced)),
+            (json!({"status": {"forcedAt": at(0)}}), unconfirmed, true, (true, Reason::Unreachable)),
             (json!({"spec": {"target": "Cordoned"}}), progress(0, None), true, (false, Reason::CordonOnly)),
             (overdue("Wait"), progress(1, Some(Urgency::Now)), false, (false, Reason::TimedOut)),
             (overdue("Wait"), progress(0, None), true, (true, Reason::Drained)),

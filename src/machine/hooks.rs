@@ -22,7 +22,7 @@ pub fn present(machine: &Machine, point: Point) -> Vec<Hook> {
         Point::PreTerminate => (listed.pre_terminate, names::PRE_TERMINATE_HOOK),
     };
     hooks.extend(machine.annotations().iter().filter_map(|(key, owner)| {
-        let name = prefixes.iter().find_map(|prefix| key.strip_prefix(prefix))?;
+        let name = names::hook_name(key, prefixes)?;
         Some(Hook { name: name.to_owned(), owner: owner.clone() })
     }));
     hooks.sort();
@@ -31,7 +31,17 @@ pub fn present(machine: &Machine, point: Point) -> Vec<Hook> {
 
 /// Who holds the Machine at `point`, if anyone does.
 pub fn holding(machine: &Machine, point: Point) -> Option<String> {
-    let hooks = present(machine, point);
+    describe(&present(machine, point), point)
+}
+
+/// The same for the hook of `adopt --protect` alone, which comes before all others.
+pub fn awaiting_confirmation(machine: &Machine) -> Option<String> {
+    let owner = machine.annotations().get(names::CONFIRM_HOOK)?.clone();
+    let name = names::hook_name(names::CONFIRM_HOOK, names::PRE_DRAIN_HOOK)?.to_owned();
+    describe(&[Hook { name, owner }], Point::PreDrain)
+}
+
+fn describe(hooks: &[Hook], point: Point) -> Option<String> {
     let named = hooks.iter().map(|Hook { name, owner }| match text::shorten(&text::one_line(owner), 100).as_str() {
         "" => format!("{name} (no owner given)"),
         owner => format!("{name} (owner: {owner})"),
@@ -86,5 +96,20 @@ mod tests {
         );
         let names: Vec<_> = present(&machine, Point::PreTerminate).into_iter().map(|hook| hook.name).collect();
         assert_eq!(names, ["d", "e", "f"]);
+    }
+
+    #[test]
+    fn a_hook_needs_no_name() {
+        for (point, prefixes) in
+            [(Point::PreDrain, names::PRE_DRAIN_HOOK), (Point::PreTerminate, names::PRE_TERMINATE_HOOK)]
+        {
+            for key in
+                prefixes.iter().flat_map(|prefix| ["", "-backup", ".example.com/a"].map(|end| prefix.replace('/', end)))
+            {
+                let machine = machine("m", json!({"metadata": {"annotations": {&key: "ops"}}}));
+                assert_eq!(present(&machine, point), [Hook { name: key, owner: "ops".into() }]);
+                assert_eq!(misspelling(&machine), None);
+            }
+        }
     }
 }

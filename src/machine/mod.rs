@@ -123,7 +123,7 @@ impl Machines<'_> {
             if status.conditions.is_true(ConditionType::Preserved) {
                 self.reserved.lock().insert(machine.name().to_owned());
             }
-            machines.set_status(machine, &status).await?;
+            self.caches.write_status(machines, machine, &status).await?;
             self.reserved.lock().remove(machine.name());
         }
 

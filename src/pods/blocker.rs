@@ -6,7 +6,7 @@
 use chrono::TimeDelta;
 
 use super::{
-    Answer, Subject,
+    Answer, Source, Subject,
     surge::{self, Situation},
 };
 use crate::{
@@ -227,8 +227,21 @@ pub fn keeps_returning(pod: &Pod) -> Cause {
     Cause::new(BlockerReason::KeepsReturning, Urgency::Now, message)
 }
 
-pub fn waits_for_completion() -> Cause {
-    let message = "it is marked to run to completion; wait for it to finish, or delete it";
+pub fn awaiting_replacement(longest: TimeDelta) -> Cause {
+    let message = format!(
+        "it is gone, but the cordon would not keep its replacement off the node; decant waits up to {}s to see where \
+         that goes",
+        longest.num_seconds()
+    );
+    Cause::new(BlockerReason::AwaitingReplacement, Urgency::Never, message)
+}
+
+pub fn waits_for_completion(subject: &Subject) -> Cause {
+    let message = if subject.fate.source == Source::Maintenance {
+        "its Job was sent to the drained node, and may be maintaining it; wait for it to finish, or delete the Job"
+    } else {
+        "it is marked to run to completion; wait for it to finish, or delete it"
+    };
     Cause::new(BlockerReason::WaitingForCompletion, Urgency::Never, message)
 }
 

@@ -1,7 +1,7 @@
 //! Each pod's action and wave.
 
 use crate::{
-    api::{PodRule, RuleAction, names},
+    api::{PodRule, RuleAction, Time, names},
     cluster::objects::Pod,
 };
 
@@ -42,6 +42,8 @@ pub enum Source {
     Label,
     /// A DrainPolicy, and the index of its rule.
     Rule(String, usize),
+    /// It is of a Job that was sent to the drained node, which is what the node was drained for.
+    Maintenance,
 }
 
 /// What the rest of the cluster says about a pod.
@@ -51,6 +53,8 @@ pub struct Setting<'a> {
     pub own_pod: Option<OwnPod>,
     /// The first rule that matches, with its policy's name and its index.
     pub rule: Option<(&'a str, usize, &'a PodRule)>,
+    /// When the first of the drains that hold its node finished.
+    pub drained_at: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +85,11 @@ pub fn fate(pod: &Pod, setting: &Setting) -> Fate {
             RuleAction::Surge => Action::Surge,
         };
         (fate.order, fate.source) = (rule.order.map_or(fate.order, i64::from), Source::Rule(policy.to_owned(), index));
+    }
+    let came_after_the_drain = setting.drained_at.is_some_and(|at| pod.meta.created() >= at);
+    let is_maintenance = came_after_the_drain && pod.is_of_a_job() && pod.gets_past_a_cordon();
+    if is_maintenance && !matches!(fate.action, Action::Stay(_)) {
+        (fate.action, fate.source) = (Action::WaitCompleted, Source::Maintenance);
     }
     if setting.own_pod.is_some() {
         fate.order = OWN_POD_ORDER;

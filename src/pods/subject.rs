@@ -9,7 +9,7 @@ use super::{
     surge::{self, Situation},
 };
 use crate::{
-    api::{DefaultAction, NodeDrain, Time, names},
+    api::{DefaultAction, NodeDrain, Purpose, Time, names},
     cluster::{
         Caches,
         objects::{Budget, Labels, Node, Pod, Readiness, index},
@@ -41,7 +41,10 @@ impl Subject {
             &pod,
             namespace.as_ref().map_or(&Labels::default(), |namespace| &namespace.meta.labels),
         );
-        let setting = Setting { has_daemon_set: caches.has_daemon_set(&pod), own_pod, rule };
+        let drains = if pod.is_of_a_job() { caches.drains_of(node.name()) } else { Vec::new() };
+        let holders = drains.iter().filter(|drain| drain.node_uid() == Some(&node.meta.uid));
+        let drained_at = holders.filter_map(|drain| drain.completed_at()).min();
+        let setting = Setting { has_daemon_set: caches.has_daemon_set(&pod), own_pod, rule, drained_at };
         let mut budgets = caches.budgets.find(index::namespace(&pod.meta.namespace));
         budgets.retain(|budget| budget.selects(&pod));
         Self { fate: fate(&pod, &setting), budgets, unschedulable: None, surge: Situation::Unstudied, pod }
@@ -78,21 +81,31 @@ impl Subject {
 pub struct Cutoff {
     pub completed: Time,
     pub open_until: Option<Time>,
+    /// A Job that is sent to the node has to finish before the node is removed.
+    pub waits_for_jobs: bool,
 }
 
 impl Cutoff {
     /// `None` until the drain has finished.
     pub fn of(drain: &NodeDrain, node: &Node) -> Option<Self> {
-        Some(Self { completed: drain.completed_at()?, open_until: node.open_until() })
+        let waits_for_jobs = drain.spec.purpose == Purpose::Removal;
+        Some(Self { completed: drain.completed_at()?, open_until: node.open_until(), waits_for_jobs })
     }
 
+    /// Every pod but those that someone sent to the drained node on purpose: a debug shell, or a Job.
     pub fn includes(self, pod: &Pod) -> bool {
         // Times are whole seconds. A pod that the scheduler bound late is older than the cordon, which was at least a
         // second old at completion, so a tie is a new pod.
-        let was_bound_late = pod.meta.created() < self.completed;
-        // One that tolerates the cordon, as a debug shell does, did not need it lifted.
-        let came_in = self.open_until.is_some_and(|open| pod.meta.created() < open) && !pod.tolerates_a_cordon();
-        was_bound_late || came_in
+        let was_sent = pod.meta.created() >= self.completed && pod.gets_past_a_cordon();
+        if !was_sent {
+            true
+        } else if pod.is_of_a_job() {
+            self.waits_for_jobs
+        } else {
+            // Whoever named the node while its cordon was lifted took it to be in service.
+            let came_in = self.open_until.is_some_and(|open| pod.meta.created() < open) && !pod.tolerates_a_cordon();
+            surge::controller(pod).is_some() || came_in
+        }
     }
 }
 
@@ -100,8 +113,8 @@ impl Cutoff {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Patience {
     UntilGone,
-    /// After a forced deletion.
-    GracePeriod,
+    /// After a forced deletion, which does not wait for finalizers.
+    UntilStopped,
     /// On an unreachable node, where nothing will confirm the end.
     OneSecond,
 }
@@ -110,7 +123,7 @@ impl Patience {
     pub fn on(node: &Node, forced: bool) -> Self {
         match node.readiness() {
             Readiness::Unreachable => Self::OneSecond,
-            _ if forced => Self::GracePeriod,
+            _ if forced => Self::UntilStopped,
             _ => Self::UntilGone,
         }
     }
@@ -119,7 +132,7 @@ impl Patience {
     pub fn ends(self, pod: &Pod) -> Option<Time> {
         match self {
             Self::UntilGone => None,
-            Self::GracePeriod => pod.meta.deletion_timestamp,
+            Self::UntilStopped => pod.has_stopped().then(Time::default),
             Self::OneSecond => pod.terminating_since().map(|since| since + TimeDelta::seconds(1)),
         }
     }

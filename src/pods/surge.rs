@@ -71,6 +71,11 @@ pub fn replica_set(pod: &Pod) -> Option<&Owner> {
     pod.meta.controller().filter(|owner| owner.is_apps("ReplicaSet") && pod.meta.labels.has(names::POD_TEMPLATE_HASH))
 }
 
+/// The UID of what replaces the pod: its controller, or the ReplicaSet that Surge took it from.
+pub fn controller(pod: &Pod) -> Option<Uid> {
+    pod.meta.controller().map(|owner| owner.uid.clone()).or_else(|| Some(Origin::of(pod)?.replica_set.uid))
+}
+
 /// Why the pod must be evicted in the ordinary way, if it must.
 pub fn objection(
     pod: &Pod,

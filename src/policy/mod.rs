@@ -1,5 +1,6 @@
-//! What DrainPolicies say about a node. No I/O and no clock.
+//! What DrainPolicies and the rules of the control plane say about a node. No I/O and no clock.
 
+mod control_plane;
 mod limits;
 mod window;
 
@@ -7,9 +8,9 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 
-pub use self::limits::Tally;
+pub use self::{control_plane::ControlPlane, limits::Tally};
 use crate::{
-    api::{self, DrainPolicy, Duration, LabelSelector, PodRule, Time},
+    api::{self, DrainPolicy, Duration, LabelSelector, PodRule, Reason, Time},
     cluster::{
         Caches, Custom, Error, Undecodable,
         objects::{Labels, Node, Pod},
@@ -23,6 +24,20 @@ pub struct Policies {
     unreadable: Vec<Arc<Undecodable>>,
     /// Why the policies as a whole are not known.
     problem: Option<Error>,
+}
+
+/// Why a drain or a deletion does not go on, as a condition gives it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Wait {
+    /// Whether the node will be drained in due course, so that new pods had better go elsewhere.
+    pub fn is_for_a_turn(&self) -> bool {
+        matches!(self.reason, Reason::Queued | Reason::ControlPlaneBusy)
+    }
 }
 
 /// A policy's reason for not letting a drain start.
@@ -53,7 +68,7 @@ impl Policies {
         Self {
             readable: caches.policies.all(),
             unreadable: caches.policies.undecodable(),
-            problem: caches.policies.problem(),
+            problem: caches.policies.check_current().err(),
         }
     }
 
@@ -80,10 +95,14 @@ impl Policies {
         self.problem.clone().or(unreadable)
     }
 
+    pub fn eviction_delay(&self, node: &Node) -> Option<Duration> {
+        self.selecting(node).filter_map(|policy| policy.spec.eviction_delay).max()
+    }
+
     /// When the first eviction on a held node may be sent, and the delay that says so.
     pub fn first_eviction(&self, node: &Node) -> Option<(Time, Duration)> {
-        let delay = self.selecting(node).filter_map(|policy| policy.spec.eviction_delay).max()?;
-        Some((node.held_since()?.checked_add_signed(delay.delta())?, delay))
+        let delay = self.eviction_delay(node)?;
+        Some((node.delay_since()?.checked_add_signed(delay.delta())?, delay))
     }
 
     /// The first rule that matches, with its policy's name and its index.

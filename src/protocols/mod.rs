@@ -11,7 +11,10 @@ use serde_json::{Value, json};
 use crate::{
     api::{self, NodeDrain, OnRelease, Reason, Uid, names},
     cluster::{Caches, Controller, Custom, Event, Next, Queue, Result, objects::Node},
-    request::{self, Request, Requester},
+    request::{
+        self, Request, Requester,
+        recheck::{self, Occupancy},
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -126,6 +129,15 @@ async fn serve(server: Server<'_>) {
     );
 }
 
+impl Server<'_> {
+    /// An unreachable node counts, since its agent cannot act on the answer before the node is back.
+    async fn is_safe_to_reboot(&self, node: &Node, drain: &NodeDrain) -> Result<bool> {
+        let is_empty =
+            matches!(recheck::occupancy(self.caches, drain).await?, Occupancy::Empty | Occupancy::Unconfirmed);
+        Ok(is_empty && recheck::control_plane(self.caches, node, drain.spec.purpose, None).await?.is_none())
+    }
+}
+
 impl Controller for Server<'_> {
     const NAME: &'static str = "protocol";
     const CONCURRENCY: usize = 16;
@@ -171,8 +183,8 @@ impl Controller for Server<'_> {
                 request::release(drains, &drain).await?;
             }
             Step::Answer(annotations, event) => {
-                if let Some(drain) = own.last().filter(|drain| drain.is_finished())
-                    && request::has_let_pods_in(self.caches, &node, drain).await?
+                if let Some(drain) = own.iter().rfind(|drain| drain.is_finished())
+                    && !self.is_safe_to_reboot(&node, drain).await?
                 {
                     return Ok(Next::At(api::now() + TimeDelta::seconds(2)));
                 }

@@ -20,6 +20,12 @@ pub const EXCLUDE: &str = "decant.dev/exclude-node-draining";
 pub const KEEP_NODE: &str = "decant.dev/keep-node";
 pub const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
+/// For a scene with a lab of its own.
+#[track_caller]
+pub fn kept_its_promises(s: &Scene) {
+    decant_lab::promises::check(&s.history, &s.lab.audit(decant_lab::audit::DECANT).unwrap()).unwrap();
+}
+
 pub fn none() -> Value {
     json!({})
 }

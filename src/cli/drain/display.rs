@@ -8,6 +8,8 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use crate::{
     api::{self, NodeDrain, Reason},
     cli::{failure::Outcome, output, remedy},
+    cluster::Custom,
+    pods::blocker,
     text,
 };
 
@@ -25,15 +27,27 @@ fn counts(drain: &NodeDrain) -> Option<(u64, u64)> {
 }
 
 fn reason(drain: &NodeDrain) -> &str {
-    drain.drained().map_or("Requested", |drained| &drained.reason)
+    if drain.status_refusal().is_some() {
+        Reason::DrainError.into()
+    } else if drain.has_late_pods() {
+        Reason::LatePods.into()
+    } else {
+        drain.drained().map_or("Requested", |drained| &drained.reason)
+    }
 }
 
 /// The condition's message, where it says more than the reason and the counts do.
-fn explanation(drain: &NodeDrain) -> Option<&str> {
+fn explanation(drain: &NodeDrain) -> Option<String> {
+    if let Some(refusal) = drain.status_refusal() {
+        return Some(refusal.to_owned());
+    }
+    if drain.has_late_pods() {
+        return Some(format!("pods came after the drain. {}", blocker::summary(drain.blockers())));
+    }
     let drained = drain.drained()?;
     let is_routine =
         drained.known_reason() == Some(Reason::Draining) && drain.blockers().is_empty() && counts(drain).is_some();
-    (!is_routine && drained.known_reason() != Some(Reason::Drained)).then_some(&drained.message)
+    (!is_routine && drained.known_reason() != Some(Reason::Drained)).then(|| drained.message.clone())
 }
 
 /// What is taller than the terminal would be cut off without a word.
@@ -73,7 +87,9 @@ impl Display {
             Self::Plain { said } => {
                 let line = summary(drain);
                 // Until the controller has seen the request as it now is, there is nothing to say.
-                if drain.drained().is_some_and(|drained| drained.observed_generation == drain.metadata.generation)
+                let is_current =
+                    drain.drained().is_some_and(|drained| drained.observed_generation == drain.metadata.generation);
+                if (is_current || drain.status_refusal().is_some())
                     && said.insert(node.clone(), line.clone()).as_ref() != Some(&line)
                 {
                     output::line(&line)?;
@@ -96,7 +112,7 @@ impl Display {
                 bar.set_position(gone);
                 bar.set_prefix(format!("{:name_width$}", text::shorten(node, name_width)));
                 let details = match (drain.blockers(), explanation(drain)) {
-                    ([], Some(message)) => output::paragraph(4, message),
+                    ([], Some(message)) => output::paragraph(4, &message),
                     (blockers, _) => output::blockers(4, blockers) + &remedy::ways_out(4, drain, api::now()),
                 };
                 let details = fit(details, rows.max(FEWEST_ROWS), node);
@@ -120,6 +136,13 @@ impl Display {
                 let mark = if failure.is_some() { style("✗").red() } else { style("✓").green() };
                 screen.suspend(|| output::print(&format!("{mark} {}", output::paragraph(2, &line).trim_start())))
             }
+        }
+    }
+
+    pub fn say(&self, text: &str) -> Outcome {
+        match self {
+            Self::Plain { .. } => output::line(text),
+            Self::Live { screen, .. } => screen.suspend(|| output::line(text)),
         }
     }
 

@@ -1,175 +1,171 @@
-//! Waiting for drains, and judging how each ended.
+//! Waiting for drains to end.
 
-use std::{pin::pin, sync::Arc};
+use std::{collections::HashMap, pin::pin, sync::Arc};
 
 use futures::StreamExt;
 use tokio::time::{interval, sleep};
 
-use super::display::Display;
+use super::{
+    display::Display,
+    ending::{self, Ending},
+};
 use crate::{
-    api::{Duration, NodeDrain, Reason, Target},
+    api::{Duration, NodeDrain, Target, Uid},
     cli::{
         attendance::{self, Attendance},
         failure::{Failure, Outcome},
-        remedy::{self, Change},
+        remedy,
     },
     cluster::{Caches, Custom, retrying},
-    request, text,
+    text,
 };
 
 const CONTROLLER_CHECK: std::time::Duration = std::time::Duration::from_secs(10);
 const SECOND_LOOK: std::time::Duration = std::time::Duration::from_secs(1);
 
-/// How a drain has ended, if it has. The error says why the node is not safe to reboot.
-/// `asked` is this command's target: someone else may change the drain's while it waits.
-fn ending(drain: &NodeDrain, asked: Target) -> Option<Result<(), String>> {
-    let drained = drain.drained().filter(|drained| drained.observed_generation == drain.metadata.generation)?;
-    match drained.known_reason()? {
-        Reason::NodeGone => Some(Err("is gone".to_owned())),
-        _ if asked == Target::Cordoned => drain.is_cordoned().then_some(Ok(())),
-        Reason::Drained | Reason::Forced => (!drain.has_late_pods()).then_some(Ok(())),
-        Reason::Unreachable => Some(Err(
-            "was unreachable, so its pods may still be running; once it is back, release it and drain it again"
-                .to_owned(),
-        )),
-        Reason::GaveUp => Some(Err(format!(
-            "was given up on, and stays cordoned; to go on: {}",
-            remedy::change(drain, Change::Resume)
-        ))),
-        _ => None,
-    }
-}
-
-pub async fn until_done(
-    caches: &Caches,
-    mut waiting: Vec<Arc<NodeDrain>>,
+/// The drains of one command, by how they stand.
+pub struct Followed<'a> {
+    caches: &'a Caches,
     asked: Target,
-    limit: Duration,
+    display: Display,
+    waiting: Vec<Arc<NodeDrain>>,
+    /// For finished drains that are still waited for, what a fresh look found in the way.
+    doubts: HashMap<Uid, String>,
+    succeeded: Vec<Arc<NodeDrain>>,
+    failures: Vec<String>,
+}
 
-    mut attendance: Attendance,
-) -> Outcome {
-    let mut display = Display::new(&waiting);
-    let mut failures = Vec::new();
-    let (mut notices, mut checks) = (caches.drains.notices().ready_chunks(1024), interval(CONTROLLER_CHECK));
-    let (mut deadline, mut interrupt) = (pin!(sleep(limit.std())), pin!(tokio::signal::ctrl_c()));
-    checks.tick().await;
-    loop {
-        let mut is_in_doubt = false;
-        for seen in std::mem::take(&mut waiting) {
-            let current =
-                caches.drains.get(seen.name()).filter(|drain| drain.id() == seen.id() && !drain.is_deleting());
-            let ended = match current.as_deref().map(|drain| (drain, ending(drain, asked))) {
-                None => Some(Err("was released by someone else".to_owned())),
-                Some((drain, Some(Ok(())))) => {
-                    let confirmed = confirm(caches, drain, asked).await?;
-                    is_in_doubt |= confirmed.is_none();
-                    confirmed
-                }
-                Some((_, ended)) => ended,
-            };
-            let Some(ended) = ended else {
-                display.update(current.as_ref().unwrap_or(&seen))?;
-                waiting.extend(current);
-                continue;
-            };
-            display.finish(current.as_ref().unwrap_or(&seen), ended.as_ref().err())?;
-            failures.extend(ended.err().map(|why| format!("{} {why}", seen.spec.node_name)));
+impl<'a> Followed<'a> {
+    pub fn new(caches: &'a Caches, drains: Vec<Arc<NodeDrain>>, asked: Target) -> Self {
+        let display = Display::new(&drains);
+        Self {
+            caches,
+            asked,
+            display,
+            waiting: drains,
+            doubts: HashMap::new(),
+            succeeded: Vec::new(),
+            failures: Vec::new(),
         }
-        if waiting.is_empty() {
-            break;
-        }
+    }
+
+    pub async fn until_done(mut self, limit: Duration, attendance: Attendance) -> Outcome {
+        let (deadline, interrupt) = (sleep(limit.std()), pin!(tokio::signal::ctrl_c()));
+        // A look at a node can hang on a silent connection, so these two end it from outside.
         tokio::select! {
-            _ = notices.next() => {}
-            () = sleep(SECOND_LOOK), if is_in_doubt => {}
-            _ = checks.tick(), if attendance != Attendance::Absent => {
-                attendance = match Attendance::check(caches).await {
-                    Attendance::Unknown if waiting.iter().all(|drain| drain.status.is_none()) => Attendance::Absent,
-                    seen => seen,
-                };
-                if attendance == Attendance::Absent {
-                    display.warn(&attendance::warning(caches));
+            biased;
+            _ = interrupt => return Err(self.detached()),
+            followed = self.follow(attendance) => followed?,
+            () = deadline => {
+                for drain in std::mem::take(&mut self.waiting) {
+                    let failure = self.run_out(&drain, limit).await?;
+                    self.failures.push(failure);
                 }
             }
-            _ = &mut interrupt => return Err(detached(&waiting)),
-            () = &mut deadline => {
-                for drain in &waiting {
-                    failures.push(run_out(caches, drain, limit).await?);
+        }
+        if self.failures.is_empty() {
+            Ok(())
+        } else {
+            Err(Failure::NotDone(text::list(self.failures.iter().map(|failure| format!("node {failure}")), 5)))
+        }
+    }
+
+    async fn follow(&mut self, mut attendance: Attendance) -> Outcome {
+        let (mut notices, mut checks) = (self.caches.drains.notices().ready_chunks(1024), interval(CONTROLLER_CHECK));
+        checks.tick().await;
+        loop {
+            self.look().await?;
+            if self.waiting.is_empty() {
+                return Ok(());
+            }
+            tokio::select! {
+                _ = notices.next() => {}
+                () = sleep(SECOND_LOOK), if !self.doubts.is_empty() => {}
+                _ = checks.tick(), if attendance != Attendance::Absent => {
+                    let is_unseen = |seen: &Arc<NodeDrain>| self.current(seen).is_none_or(|drain| drain.status.is_none());
+                    attendance = match Attendance::check(self.caches).await {
+                        Attendance::Unknown if self.waiting.iter().all(is_unseen) => Attendance::Absent,
+                        seen => seen,
+                    };
+                    if attendance == Attendance::Absent {
+                        self.display.warn(&attendance::warning(self.caches));
+                    }
                 }
-                break;
             }
         }
     }
-    if failures.is_empty() {
+
+    fn current(&self, seen: &NodeDrain) -> Option<Arc<NodeDrain>> {
+        self.caches.drains.get(seen.name()).filter(|drain| drain.id() == seen.id() && !drain.is_deleting())
+    }
+
+    async fn look(&mut self) -> Outcome {
+        // A pod may have come to a node that finished while others were still draining.
+        let has_late_pods = |seen: &Arc<NodeDrain>| {
+            self.asked == Target::Drained && self.current(seen).is_some_and(|drain| drain.has_late_pods())
+        };
+        let (occupied, succeeded): (Vec<_>, Vec<_>) = self.succeeded.iter().cloned().partition(has_late_pods);
+        self.succeeded = succeeded;
+        self.waiting.extend(occupied);
+
+        for seen in self.waiting.clone() {
+            let current = self.current(&seen);
+            let ending = match &current {
+                Some(drain) => ending::of(self.caches, drain, self.asked).await?,
+                None => Ending::Failed("was released by someone else".to_owned()),
+            };
+            let drain = current.unwrap_or(seen);
+            let earlier_doubt = self.doubts.remove(&drain.id());
+            match ending {
+                Ending::NotYet => {
+                    self.display.update(&drain)?;
+                    continue;
+                }
+                Ending::InDoubt(why) => {
+                    if earlier_doubt.as_ref() != Some(&why) {
+                        self.display.say(&format!("{}: {why}", drain.spec.node_name))?;
+                    }
+                    self.doubts.insert(drain.id(), why);
+                    continue;
+                }
+                Ending::Succeeded => {
+                    self.display.finish(&drain, None)?;
+                    self.succeeded.push(drain.clone());
+                }
+                Ending::Failed(why) => {
+                    self.display.finish(&drain, Some(&why))?;
+                    self.failures.push(format!("{} {why}", drain.spec.node_name));
+                }
+            }
+            self.waiting.retain(|waiting| waiting.id() != drain.id());
+        }
         Ok(())
-    } else {
-        Err(Failure::NotDone(text::list(failures.iter().map(|failure| format!("node {failure}")), 5)))
     }
-}
 
-/// `Drained=True` is final, so a request that finished long ago says nothing about the Node as it is now.
-/// `None` while pods that came through a lifted cordon have still to go.
-async fn confirm(caches: &Caches, drain: &NodeDrain, asked: Target) -> Outcome<Option<Result<(), String>>> {
-    let node =
-        caches.nodes.refresh(&drain.spec.node_name).await?.filter(|node| Some(&node.meta.uid) == drain.node_uid());
-    let Some(node) = node else { return Ok(Some(Err("is gone".to_owned()))) };
-    if !node.has_cordon(drain.spec.cordon) {
-        return Ok(Some(Err("has been uncordoned; release it, and drain it again".to_owned())));
+    fn detached(&self) -> Failure {
+        let nodes = text::list(self.waiting.iter().map(|drain| &drain.spec.node_name), 5);
+        let cancel = match self.waiting.as_slice() {
+            [drain] => remedy::cancel(drain).unwrap_or_default(),
+            _ => "decant release, with the same nodes and --name".to_owned(),
+        };
+        Failure::NotDone(format!(
+            "detached from {nodes}, and the drain goes on; run this again to follow it, or to cancel: {cancel}"
+        ))
     }
-    if asked != Target::Drained || node.open_until().is_none() {
-        return Ok(Some(Ok(())));
-    }
-    caches.policies.relist().await?;
-    Ok((!request::has_let_pods_in(caches, &node, drain).await?).then_some(Ok(())))
-}
 
-fn detached(waiting: &[Arc<NodeDrain>]) -> Failure {
-    let nodes = text::list(waiting.iter().map(|drain| &drain.spec.node_name), 5);
-    let cancel = match waiting {
-        [drain] => remedy::cancel(drain).unwrap_or_default(),
-        _ => "decant release, with the same nodes and --name".to_owned(),
-    };
-    Failure::NotDone(format!(
-        "detached from {nodes}, and the drain goes on; run this again to follow it, or to cancel: {cancel}"
-    ))
-}
-
-/// A request that has not had its turn must not get it later, when nobody is watching.
-async fn run_out(caches: &Caches, drain: &NodeDrain, limit: Duration) -> Outcome<String> {
-    let withdrawn = retrying(async || match caches.drains.get(drain.name()).filter(|drain| !drain.is_admitted()) {
-        Some(queued) => caches.drains.delete_unchanged(&queued).await.map(|()| true),
-        None => Ok(false),
-    });
-    let what_now = if withdrawn.await? {
-        "its request was withdrawn".to_owned()
-    } else {
-        format!("it goes on until {}", remedy::cancel(drain).unwrap_or_default())
-    };
-    Ok(format!("{} is not drained after {limit}; {what_now}", drain.spec.node_name))
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::fixtures::{condition, drain};
-
-    #[test]
-    fn only_an_empty_node_is_a_success() {
-        for (holds, reason, remaining, generation, succeeded) in [
-            (true, "Drained", 0, None, Some(true)),
-            (true, "Forced", 0, None, Some(true)),
-            (true, "Drained", 1, None, None),
-            (true, "Drained", 0, Some(2), None),
-            (true, "Unreachable", 0, None, Some(false)),
-            (true, "NodeGone", 0, None, Some(false)),
-            (true, "SomeLaterReason", 0, None, None),
-            (false, "GaveUp", 1, None, Some(false)),
-            (false, "TimedOut", 0, None, None),
-        ] {
-            let status = json!({"pods": {"total": 1, "remaining": remaining}, "conditions": [condition("Drained", holds, reason)]});
-            let drain = drain("d", json!({"metadata": {"generation": generation}, "status": status}));
-            assert_eq!(ending(&drain, Target::Drained).map(|ending| ending.is_ok()), succeeded, "{reason} {remaining}");
-        }
+    /// A request that has not had its turn must not get it later, when nobody is watching.
+    async fn run_out(&self, drain: &NodeDrain, limit: Duration) -> Outcome<String> {
+        let refusal = self.current(drain).and_then(|drain| drain.status_refusal().map(str::to_owned));
+        let why = refusal.as_ref().or(self.doubts.get(&drain.id())).map(|why| format!(" ({why})")).unwrap_or_default();
+        let withdrawn = retrying(async || match self.current(drain).filter(|drain| !drain.is_admitted()) {
+            Some(queued) => self.caches.drains.delete_unchanged(&queued).await.map(|()| true),
+            None => Ok(false),
+        });
+        let what_now = if withdrawn.await? {
+            "its request was withdrawn".to_owned()
+        } else {
+            format!("it goes on until {}", remedy::cancel(drain).unwrap_or_default())
+        };
+        Ok(format!("{} is not drained after {limit}{why}; {what_now}", drain.spec.node_name))
     }
 }

@@ -2,6 +2,7 @@
 
 mod advice;
 mod display;
+mod ending;
 mod follow;
 
 use std::sync::Arc;
@@ -145,8 +146,8 @@ impl Drain {
                     output::line(&format!("{}: requested, as NodeDrain {}", drain.spec.node_name, drain.name()))
                 });
             }
-            follow::until_done(&caches, drains, self.settings.target.unwrap_or_default(), self.wait_timeout, attendance)
-                .await
+            let followed = follow::Followed::new(&caches, drains, self.settings.target.unwrap_or_default());
+            followed.until_done(self.wait_timeout, attendance).await
         };
         caches.drains.follow_during(work).await
     }

@@ -84,6 +84,8 @@ impl Plan {
             Err(error) if !error.is_unknown_kind() => return Err(error.into()),
             _ => {}
         }
+        // Only to tell which Jobs came after a drain, so the plan is made without them if need be.
+        let _ = caches.drains.relist().await;
         let mut report = Report { nodes: Vec::new() };
         for node in &nodes {
             report.nodes.push(self.plan(&caches, node).await?);
@@ -136,7 +138,7 @@ async fn foresee(caches: &Caches, node: &Node, subject: &mut Subject) -> Outcome
                 && blocker::overdue_at(&pod).is_some_and(|at| api::now() >= at);
             return Ok(is_overdue.then(|| blocker::overdue(&pod)));
         }
-        Action::WaitCompleted => return Ok(Some(blocker::waits_for_completion())),
+        Action::WaitCompleted => return Ok(Some(blocker::waits_for_completion(subject))),
         Action::Surge => match drain::study_surge(&caches.cluster, &pod, &subject.budgets).await? {
             Finding::Ordinary(why) => subject.surge = Situation::Ordinary(why),
             Finding::Surge(..) if subject.budgets.len() <= 1 => return Ok(None),
@@ -170,6 +172,7 @@ impl PodPlan {
             (Action::Stay(Stay::LastController), ..) => Some("decant's own, with nowhere to go".to_owned()),
             (_, Situation::Ordinary(why), _) => Some(format!("not surged, since {why}")),
             (.., Source::Label) => Some("its label".to_owned()),
+            (.., Source::Maintenance) => Some("a Job sent to the drained node".to_owned()),
             (.., Source::Rule(policy, index)) => Some(format!("DrainPolicy {policy} rule {}", index + 1)),
             _ if fate.order == OWN_POD_ORDER => Some("decant's own".to_owned()),
             (.., Source::Default) => (fate.order != 0).then(|| "critical".to_owned()),

@@ -28,6 +28,7 @@ use crate::{
 
 /// How long a shutdown waits for writes in flight. Past that, the Lease is left to run out, which gives them time.
 const LAST_WRITES: Duration = Duration::from_secs(3);
+const READINESS_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -81,8 +82,11 @@ impl Run {
             check_install(&cluster, &election, &connection.namespace).await?;
             info!(version = env!("CARGO_PKG_VERSION"), listen = %address, "started");
             loop {
-                readiness.set(true);
-                election.win().await;
+                tokio::select! {
+                    biased;
+                    () = report_readiness(&readiness, || election.check_current().is_ok()) => {}
+                    () = election.win() => {}
+                }
                 self.lead(&cluster, &election, &connection.namespace, &readiness).await;
             }
         });
@@ -105,31 +109,57 @@ impl Run {
         Ok(())
     }
 
-    /// Returns when the Lease is lost. Each term starts from empty caches, so nothing from an earlier one is trusted.
+    /// Returns when the Lease is lost.
     async fn lead(&self, cluster: &Cluster, election: &Election, namespace: &str, readiness: &Readiness) {
-        let caches = Arc::new(Caches::new(&cluster.behind(election.fence().clone()), namespace));
+        let cluster = cluster.behind(election.fence().clone());
+        let control = async {
+            loop {
+                tokio::select! {
+                    biased;
+                    () = cluster.restored() => {}
+                    () = self.control(&cluster, namespace, readiness) => {}
+                }
+                warn!(
+                    "the cluster has gone back to an earlier state, as after a restore of etcd; reading it all again"
+                );
+                readiness.set(false);
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
+        METRICS.leader.set(1);
+        tokio::select! {
+            biased;
+            () = election.hold() => {}
+            () = control => {}
+        }
+        METRICS.leader.set(0);
+        METRICS.set_survey(None);
+    }
+
+    /// Runs the controllers from empty caches, so that nothing is trusted from an earlier term or from before a restore.
+    async fn control(&self, cluster: &Cluster, namespace: &str, readiness: &Readiness) {
+        let caches = Arc::new(Caches::new(cluster, namespace));
         let surveyed = caches.clone();
         METRICS.set_survey(Some(Box::new(move |gauges| gauges::survey(&surveyed, gauges))));
-        METRICS.leader.set(1);
         let controllers = async {
             caches.loaded().await;
             info!(nodes = caches.nodes.all().len(), machines = caches.machines.all().len(), "watching");
             let protocols = protocols::run(&caches, &self.annotation_protocols);
             tokio::join!(drain::run(&caches), machine::run(&caches, self.max_preserved), protocols);
         };
-        let report_readiness = async {
-            loop {
-                sleep(Duration::from_secs(1)).await;
-                readiness.set(caches.are_sound());
-            }
+        let readiness = async {
+            // A takeover that loads in a moment should not show as unready.
+            sleep(READINESS_INTERVAL).await;
+            report_readiness(readiness, || caches.are_loaded() && caches.check_current().is_ok()).await;
         };
-        tokio::select! {
-            biased;
-            () = election.hold() => {}
-            _ = async { tokio::join!(caches.follow(), caches.events.run(), controllers, report_readiness) } => {}
-        }
-        METRICS.leader.set(0);
-        METRICS.set_survey(None);
+        tokio::join!(caches.follow(), caches.events.run(), controllers, readiness);
+    }
+}
+
+async fn report_readiness(readiness: &Readiness, is_ready: impl Fn() -> bool) {
+    loop {
+        readiness.set(is_ready());
+        sleep(READINESS_INTERVAL).await;
     }
 }
 

@@ -14,6 +14,13 @@ pub async fn gather(caches: &Caches, report: &Report) -> Vec<String> {
         .filter_map(|machine| Some(format!("Machine {}: {}", machine.name(), hooks::misspelling(machine)?)))
         .take(5)
         .collect();
+    let refusals =
+        machines().filter_map(|machine| Some(format!("Machine {}: {}", machine.name(), machine.status_refusal()?)));
+    let of_drains = report
+        .drains
+        .iter()
+        .filter_map(|drain| Some(format!("NodeDrain {}: {}", drain.name, drain.object.status_refusal()?)));
+    remarks.extend(refusals.chain(of_drains).take(5));
     let unlinked = machines().filter(|machine| {
         machine.status.as_ref().is_some_and(|status| {
             status.phase == Some(MachinePhase::Pending) && !status.conditions.is_true(ConditionType::NodeLinked)

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{MachineView, Report, Unreadable};
 use crate::{
-    api::{DeletionStage, Reason, Time, names},
+    api::{Reason, Time, names},
     cli::{
         output::{self, age},
         remedy,
@@ -72,7 +72,7 @@ impl Report {
                 None => continue,
             };
             let mut section = output::paragraph(0, &format!("Machine {name}: {message}"));
-            if object.stage() == Some(DeletionStage::PreDrainHooks) && object.is_annotated(&[names::CONFIRM_HOOK]) {
+            if object.is_deleting() && !object.is_past_undo() && object.is_annotated(&[names::CONFIRM_HOOK]) {
                 section += &output::remedy(2, "confirm", &remedy::confirm(name));
             }
             sections.push(section);

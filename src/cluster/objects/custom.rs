@@ -39,6 +39,11 @@ pub trait Custom: Cached + Resource<DynamicType = ()> + Serialize {
         self.meta().deletion_timestamp.as_ref().and_then(from_api)
     }
 
+    /// Why its status is out of date, if the API server refuses it.
+    fn status_refusal(&self) -> Option<&str> {
+        self.meta().annotations.as_ref()?.get(names::STATUS_REFUSED).map(String::as_str)
+    }
+
     fn is_annotated(&self, spellings: &[&str]) -> bool {
         spellings.iter().any(|key| self.annotations().contains_key(*key))
     }

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 
 use crate::{
     api::{LabelSelector, Time, Uid},
@@ -31,6 +31,10 @@ impl Labels {
         other.0.iter().all(|(key, value)| self.get(key) == Some(value))
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (&**key, &**value))
+    }
+
     pub fn selected_by(&self, selector: &LabelSelector) -> bool {
         selector.matches(|key| self.get(key))
     }
@@ -56,6 +60,29 @@ pub struct Meta {
     pub annotations: Labels,
     pub finalizers: Vec<String>,
     pub owner_references: Vec<Owner>,
+    /// Whether a client wrote `spec.nodeName`. The scheduler's binding leaves no entry in managedFields.
+    #[serde(rename = "managedFields", deserialize_with = "manages_node_name")]
+    pub(super) has_written_node_name: bool,
+}
+
+fn manages_node_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    #[derive(Deserialize)]
+    struct Entry {
+        #[serde(rename = "fieldsV1")]
+        fields: Option<Fields>,
+    }
+    #[derive(Deserialize)]
+    struct Fields {
+        #[serde(rename = "f:spec")]
+        spec: Option<Spec>,
+    }
+    #[derive(Deserialize)]
+    struct Spec {
+        #[serde(rename = "f:nodeName")]
+        node_name: Option<IgnoredAny>,
+    }
+    let entries = Vec::<Entry>::deserialize(deserializer)?;
+    Ok(entries.into_iter().any(|entry| entry.fields.and_then(|fields| fields.spec?.node_name).is_some()))
 }
 
 impl Meta {

@@ -121,15 +121,6 @@ impl Node {
         names::CONTROL_PLANE.iter().any(|label| self.meta.labels.has(label))
     }
 
-    /// Why it must not be removed, if it is the last of the control plane's `members`.
-    pub fn is_needed_as_last_of(&self, members: &[std::sync::Arc<Self>]) -> Option<String> {
-        let has_peer = members.iter().any(|other| other.meta.uid != self.meta.uid && !other.meta.is_deleting());
-        let allowed = names::ALLOW_LAST_CONTROL_PLANE;
-        (self.is_control_plane() && !has_peer && !self.meta.annotations.has(allowed)).then(|| {
-            format!("{} is the last control-plane node; add another, or annotate the Node {allowed}", self.name())
-        })
-    }
-
     pub fn has_taint(&self, key: &str) -> bool {
         self.spec.taints.iter().any(|taint| taint.key == key)
     }
@@ -161,6 +152,11 @@ impl Node {
 
     pub fn held_since(&self) -> Option<Time> {
         self.meta.annotations.get(names::HELD_SINCE)?.parse().ok()
+    }
+
+    /// When an `evictionDelay` began.
+    pub fn delay_since(&self) -> Option<Time> {
+        self.meta.annotations.get(names::DELAY_SINCE).and_then(|since| since.parse().ok()).max(self.held_since())
     }
 
     /// Until when new pods may have been scheduled here during the hold, if someone lifted the cordon.

@@ -79,6 +79,11 @@ impl Pod {
             .any(|taint| self.tolerates(taint, "", "NoSchedule"))
     }
 
+    /// Whether a pod like this one can come to a cordoned node: by a toleration, or by naming the node in its spec.
+    pub fn gets_past_a_cordon(&self) -> bool {
+        self.tolerates_a_cordon() || self.meta.has_written_node_name
+    }
+
     fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {
         self.spec.tolerations.iter().any(|toleration| toleration.tolerates(key, value, effect))
     }

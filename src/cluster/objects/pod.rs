@@ -12,7 +12,7 @@ use crate::{
     cluster::{Cached, Identity},
 };
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Pod {
     #[serde(rename = "metadata")]
     pub meta: Meta,
@@ -25,6 +25,8 @@ pub struct Pod {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
+    /// Empty until it is bound.
+    pub node_name: String,
     pub priority_class_name: String,
     pub termination_grace_period_seconds: Option<i64>,
     pub(super) node_selector: Labels,
@@ -76,6 +78,15 @@ struct PodCondition {
     last_transition_time: Option<Time>,
 }
 
+/// A pod of which nothing else is known any more.
+impl From<PodRef> for Pod {
+    fn from(PodRef { namespace, name, uid }: PodRef) -> Self {
+        let mut pod = Self::default();
+        (pod.meta.namespace, pod.meta.name, pod.meta.uid) = (namespace, name, uid);
+        pod
+    }
+}
+
 impl Pod {
     pub fn reference(&self) -> PodRef {
         PodRef { namespace: self.meta.namespace.clone(), name: self.meta.name.clone(), uid: self.meta.uid.clone() }
@@ -105,6 +116,15 @@ impl Pod {
         let ends = self.meta.deletion_timestamp?;
         let grace = TimeDelta::try_seconds(self.meta.deletion_grace_period_seconds);
         Some(grace.and_then(|grace| ends.checked_sub_signed(grace)).unwrap_or_default())
+    }
+
+    /// Whether its kubelet has confirmed its end, so that only finalizers keep the object.
+    pub fn has_stopped(&self) -> bool {
+        self.meta.is_deleting() && self.meta.deletion_grace_period_seconds == 0
+    }
+
+    pub fn is_of_a_job(&self) -> bool {
+        self.meta.controller().is_some_and(|owner| owner.api_version == "batch/v1" && owner.kind == "Job")
     }
 
     pub fn daemon_set(&self) -> Option<&Owner> {

@@ -2,11 +2,10 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::{Wait, control_plane::ControlPlane};
 use crate::{
     api::{NodeDrain, Reason, Time, Uid},
-    cluster::objects::Node,
-    policy::{self, Objection, Policies, Tally},
+    cluster::{Error, objects::Node},
+    policy::{self, ControlPlane, Objection, Policies, Tally, Wait},
 };
 
 #[derive(Clone, Debug)]
@@ -25,6 +24,8 @@ pub struct Fleet<'a> {
     pub held: &'a HashSet<Uid>,
     /// The node that has the control-plane lock, and still needs it.
     pub holder: Option<&'a str>,
+    /// Why any of this may be out of date.
+    pub doubt: Option<&'a Error>,
     pub now: Time,
 }
 
@@ -56,11 +57,8 @@ pub fn decide<'a>(
         let mut governing: Vec<_> =
             tallies.iter_mut().filter(|(tally, _)| is_a_start && policy::selects(tally.policy, node)).collect();
         let timeless = |message| Objection { message, until: None };
-        let doubt = fleet
-            .policies
-            .doubt(node)
-            .filter(|_| is_a_start)
-            .map(|doubt| timeless(format!("the policies are not known: {doubt}")));
+        let unknown = fleet.policies.doubt(node).map(|doubt| format!("the policies are not known: {doubt}"));
+        let doubt = unknown.or(fleet.doubt.map(Error::to_string)).filter(|_| is_a_start).map(timeless);
         let objections = governing
             .iter()
             .filter_map(|(tally, closure)| closure.clone().or_else(|| tally.objection(node).map(timeless)));

@@ -1,9 +1,8 @@
 //! Whose turn it is: one serial decision over all requests.
 //!
 //! A grant is remembered here from the moment it is made until the drain's status shows it, so the next decision
-//! counts it whatever the caches say. After a restart, the hold recorded on the Node stands for it.
+//! counts it whatever the caches say.
 
-mod control_plane;
 mod decide;
 mod ledger;
 #[cfg(test)]
@@ -25,10 +24,10 @@ use self::{
 use crate::{
     api::{self, NodeDrain, Reason, Time, Uid, names},
     cluster::{
-        Caches, Controller, Custom, Next, Query, Result, Waker,
+        Caches, Controller, Custom, Error, Next, Result, Waker,
         objects::{Node, index},
     },
-    policy::Policies,
+    policy::{ControlPlane, Policies, Wait},
 };
 
 /// How long a refusal by a fresh read, or a failure to take the lock, stands before the next try.
@@ -40,27 +39,21 @@ pub enum Verdict {
     Wait(Wait),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Wait {
-    pub reason: Reason,
-    pub message: String,
-}
-
-impl Wait {
-    /// Whether the node will be drained in due course, so that new pods had better go elsewhere.
-    pub fn is_for_a_turn(&self) -> bool {
-        matches!(self.reason, Reason::Queued | Reason::ControlPlaneBusy)
-    }
-}
-
 /// Why a maintenance drain of `node` would not start now, going by the Nodes and the policies.
 pub fn foresee_admission(caches: &Caches, node: &Node, now: Time) -> Option<String> {
     let drain = NodeDrain::new("", api::NodeDrainSpec::new(node.name()));
     let requests = [Request { drain: drain.into(), node: node.clone().into() }];
     let (policies, nodes, members) =
         (Policies::new(caches), caches.nodes.all(), caches.nodes.find(index::control_plane()));
-    let fleet =
-        Fleet { policies: &policies, nodes: &nodes, members: &members, held: &HashSet::new(), holder: None, now };
+    let fleet = Fleet {
+        policies: &policies,
+        nodes: &nodes,
+        members: &members,
+        held: &HashSet::new(),
+        holder: None,
+        doubt: None,
+        now,
+    };
     match decide::decide(&requests, &fleet, |_| None).0.pop() {
         Some((_, Decision::Wait(wait))) => Some(wait.message),
         _ => None,
@@ -133,24 +126,43 @@ impl<'a> Admission<'a> {
         }
     }
 
+    /// Decides on the caches as they are. `doubt` is a reason beyond their own for which they may be out of date.
+    fn decide(&self, refused: &Refused, doubt: Option<&Error>) -> Round {
+        let caches = self.caches;
+        let (requests, held) = self.ledger.lock().survey(&caches.drains.all(), |name| caches.nodes.get(name));
+        let lock = caches.lock.get(names::CONTROL_PLANE_LEASE);
+        let holder = lock.as_ref().and_then(|lock| lock.holder()).filter(|holder| self.needs_lock(holder));
+        let members: Vec<Arc<Node>> = caches.nodes.find(index::control_plane());
+        let policies = Policies::new(caches);
+        let nodes = if policies.readable.is_empty() || requests.is_empty() { Vec::new() } else { caches.nodes.all() };
+        let stale = caches.nodes.check_current().and(caches.drains.check_current()).err();
+        let doubt = doubt.or(stale.as_ref());
+        let fleet = Fleet {
+            policies: &policies,
+            nodes: &nodes,
+            members: &members,
+            held: &held,
+            holder,
+            doubt,
+            now: api::now(),
+        };
+        let (decisions, window_opens) =
+            decide::decide(&requests, &fleet, |request| refused.get(&request.drain.id()).map(|(wait, _)| wait.clone()));
+        let decisions = decisions.into_iter().map(|(request, decision)| (request.clone(), decision)).collect();
+        Round { decisions, held, window_opens }
+    }
+
     /// Checks the rules again on a fresh read, then claims the lock. Returns the objection, if there is one.
     async fn take_lock(&self, request: &Request, held: &HashSet<Uid>) -> Result<Option<Wait>> {
         let caches = self.caches;
-        let by_label =
-            names::CONTROL_PLANE.iter().map(|label| caches.cluster.list::<Node>(Query::NODES.with_labels(*label)));
         let (members, lock) =
-            tokio::try_join!(futures::future::try_join_all(by_label), caches.lock.refresh(names::CONTROL_PLANE_LEASE))?;
-        let members = members.concat();
+            tokio::try_join!(caches.cluster.control_plane(), caches.lock.refresh(names::CONTROL_PLANE_LEASE))?;
         let Some(node) = members.iter().find(|member| member.meta.uid == request.node.meta.uid) else {
             let message = format!("node {} has just changed; decant looks again in a moment", request.node.name());
             return Ok(Some(Wait { reason: Reason::ControlPlaneBusy, message }));
         };
         let holder = lock.as_ref().and_then(|lock| lock.holder());
-        let plane = control_plane::ControlPlane {
-            members: &members,
-            held,
-            holder: holder.filter(|holder| self.needs_lock(holder)),
-        };
+        let plane = ControlPlane { members: &members, held, holder: holder.filter(|holder| self.needs_lock(holder)) };
         let objection = plane.objection(node, request.drain.spec.purpose);
         if objection.is_none() && holder != Some(node.name()) {
             caches.lock.set_holder(names::CONTROL_PLANE_LEASE, lock.as_deref(), Some(node.name()), json!({})).await?;
@@ -162,6 +174,13 @@ impl<'a> Admission<'a> {
 /// Requests that were refused the lock a moment ago, and until when that stands.
 type Refused = HashMap<Uid, (Wait, Time)>;
 
+struct Round {
+    decisions: Vec<(Request, Decision)>,
+    /// The Nodes that were held before these decisions.
+    held: HashSet<Uid>,
+    window_opens: Option<Time>,
+}
+
 impl Controller for Admission<'_> {
     const NAME: &'static str = "admission";
     const CONCURRENCY: usize = 1;
@@ -170,16 +189,17 @@ impl Controller for Admission<'_> {
     async fn pass(&self, _: &str, refused: &mut Refused) -> Result<Next> {
         let (caches, now) = (self.caches, api::now());
         refused.retain(|_, (_, until)| now < *until);
-        let (requests, held) = self.ledger.lock().survey(&caches.drains.all(), |name| caches.nodes.get(name));
-        let lock = caches.lock.get(names::CONTROL_PLANE_LEASE);
-        let named = lock.as_ref().and_then(|lock| lock.holder());
-        let holder = named.filter(|holder| self.needs_lock(holder));
-        let members: Vec<Arc<Node>> = caches.nodes.find(index::control_plane());
-        let policies = Policies::new(caches);
-        let nodes = if policies.readable.is_empty() || requests.is_empty() { Vec::new() } else { caches.nodes.all() };
-        let fleet = Fleet { policies: &policies, nodes: &nodes, members: &members, held: &held, holder, now };
-        let (decisions, window_opens) =
-            decide::decide(&requests, &fleet, |request| refused.get(&request.drain.id()).map(|(wait, _)| wait.clone()));
+        let mut round = self.decide(refused, None);
+        let mut policies_read = Ok(());
+        if round.decisions.iter().any(|(_, decision)| !matches!(decision, Decision::Wait(_))) {
+            // A watch can be silent for a while before that shows, and a pause must hold every request made after it.
+            let asked_before: HashSet<_> = caches.drains.all().iter().map(|drain| drain.id()).collect();
+            policies_read = caches.policies.relist().await.map(drop);
+            round = self.decide(refused, policies_read.as_ref().err());
+            // Those that came during the read have woken the next pass.
+            round.decisions.retain(|(request, _)| asked_before.contains(&request.drain.id()));
+        }
+        let Round { decisions, held, window_opens } = round;
 
         // Workers get their answers before anything is asked of the server on behalf of the control plane.
         let mut claimant = None;
@@ -191,7 +211,7 @@ impl Controller for Admission<'_> {
             }
         }
         if let Some(request) = claimant {
-            let objection = match self.take_lock(request, &held).await {
+            let objection = match self.take_lock(&request, &held).await {
                 Err(error) if error.is_stale() => return Err(error),
                 Err(error) => Some(Wait {
                     reason: Reason::DrainError,
@@ -205,9 +225,10 @@ impl Controller for Admission<'_> {
             }
             return Ok(Next::Now);
         }
-        if named.is_some() && holder.is_none() {
+        let lock = caches.lock.get(names::CONTROL_PLANE_LEASE);
+        if lock.as_ref().and_then(|lock| lock.holder()).is_some_and(|holder| !self.needs_lock(holder)) {
             caches.lock.set_holder(names::CONTROL_PLANE_LEASE, lock.as_deref(), None, json!({})).await?;
         }
-        Ok(refused.values().map(|(_, until)| *until).chain(window_opens).min().into())
+        policies_read.map(|()| refused.values().map(|(_, until)| *until).chain(window_opens).min().into())
     }
 }

@@ -153,7 +153,7 @@ proptest! {
             // As the controller does, it decides again after each claim of the lock.
             for _ in 0..2 {
                 let (requests, held) = ledger.survey(&drains, |name| nodes.iter().find(|node| node.name() == name).cloned());
-                let fleet = Fleet { policies: &policies, nodes: &nodes, members: &members, held: &held, holder: None, now: at(0) };
+                let fleet = Fleet { policies: &policies, nodes: &nodes, members: &members, held: &held, holder: None, doubt: None, now: at(0) };
                 for (request, decision) in decide::decide(&requests, &fleet, |_| None).0 {
                     let n: usize = request.node.name()[1..].parse().unwrap();
                     if !matches!(decision, Decision::Wait(_)) {

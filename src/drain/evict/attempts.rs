@@ -149,8 +149,8 @@ impl Attempts {
     pub fn due(&self, subject: &Subject, terms: Terms) -> Option<(Time, Trigger)> {
         let record = self.pods.get(&subject.pod.meta.uid).filter(|record| record.in_flight.is_none())?;
         let Some(Answered { sent, answer, at }) = &record.last else {
-            let waits = record.returns > 0 && terms.removal == Removal::Evict;
-            let delay = if waits { doubling(record.returns, LONGEST_RETURN_DELAY) } else { TimeDelta::zero() };
+            let delay =
+                if record.returns > 0 { doubling(record.returns, LONGEST_RETURN_DELAY) } else { TimeDelta::zero() };
             return Some((record.first_seen + delay, Trigger::First));
         };
         let backoff = retry_delay(record.answers);
@@ -200,7 +200,7 @@ impl Attempts {
 
     /// Notes why the pod is blocked, and returns since when it has been for that reason.
     pub fn blocked_since(&mut self, pod: &Pod, reason: BlockerReason, reported: Option<Time>, now: Time) -> Time {
-        let Some(record) = self.pods.get_mut(&pod.meta.uid) else { return now };
+        let Some(record) = self.pods.get_mut(&pod.meta.uid) else { return reported.unwrap_or(now.trunc_subsecs(0)) };
         let noted = record.blocked.filter(|(noted, _)| *noted == reason).map(|(_, since)| since);
         let since = noted.into_iter().chain(reported).min().unwrap_or(now.trunc_subsecs(0));
         record.blocked = Some((reason, since));

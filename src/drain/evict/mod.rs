@@ -2,9 +2,11 @@
 //!
 //! The node's pods come from a watch of their own. [`sweep`] decides which to evict from those and the [`attempts`]
 //! so far, [`rooms`] shares each budget among nodes, and [`flights`] sends the requests without making a pass wait.
+//! [`replacements`] follows the pods that can come back.
 
 mod attempts;
 mod flights;
+mod replacements;
 mod rooms;
 mod study;
 mod surges;
@@ -18,6 +20,7 @@ use std::{
 use self::{
     attempts::{Attempts, Trigger},
     flights::{Airspace, Flights},
+    replacements::Replacements,
     surges::{Cases, Surger},
 };
 pub use self::{
@@ -27,13 +30,13 @@ pub use self::{
 };
 use super::orders::Orders;
 use crate::{
-    api::{Blocker, DefaultAction, Time, Uid},
+    api::{DefaultAction, NodeDrain, Time, Uid},
     cluster::{
         Caches, Query, Result, SharedWatches, Waker, Watch,
         objects::{Node, Pod},
     },
     pods::{
-        Action, Subject,
+        Action, Patience, Source, Subject,
         surge::{Chore, Origin},
     },
     policy::Policies,
@@ -59,6 +62,9 @@ pub struct Site {
     looked_up: HashSet<Uid>,
     /// For each budget that has refused a pod, its Pending pods.
     pending: HashMap<Query, Watch<Pod>>,
+    replacements: Replacements,
+    /// The pods among which those replacements will be.
+    siblings: HashMap<Query, Watch<Pod>>,
     surges: Cases,
     chores: Vec<(Subject, Chore)>,
 }
@@ -100,6 +106,8 @@ impl<'a> Evictor<'a> {
             flights: Flights::new(self.airspace.clone(), self.waker.clone(), node.name()),
             looked_up: HashSet::new(),
             pending: HashMap::new(),
+            replacements: Replacements::default(),
+            siblings: HashMap::new(),
             surges: Cases::default(),
             chores: Vec::new(),
         }
@@ -126,13 +134,13 @@ impl<'a> Evictor<'a> {
         }
     }
 
-    /// Starts the evictions that are due, and says how things stand. `reported` are the blockers in the drains' status.
+    /// Starts the evictions that are due, and says how things stand. `holders` have what was reported so far.
     pub fn advance(
         &self,
         site: &mut Site,
         node: &Node,
         orders: Option<&Orders>,
-        reported: &[&Blocker],
+        holders: &[Arc<NodeDrain>],
         now: Time,
     ) -> Progress {
         site.take_answers();
@@ -154,6 +162,8 @@ impl<'a> Evictor<'a> {
         site.surges.keep_only(|pod| surging.contains(pod));
         self.find_unschedulable(site, node, &mut subjects, orders.is_some());
 
+        self.follow_replacements(site, node, &subjects, orders, holders, now);
+
         let sweep = sweep::sweep(&subjects, orders, &site.attempts, now);
         site.flights
             .withdraw(|pod, removal| !sweep.wanted.contains(pod) || removal != sweep.terms.removal, &mut site.attempts);
@@ -166,7 +176,40 @@ impl<'a> Evictor<'a> {
             site.flights.launch(subject, sent);
         }
         site.chores = sweep.chores.iter().map(|(subject, chore)| ((*subject).clone(), *chore)).collect();
-        sweep.progress(&mut site.attempts, reported, now)
+        let reported: Vec<_> = holders.iter().flat_map(|drain| drain.blockers()).collect();
+        let awaited = if orders.is_some() { site.replacements.awaited() } else { Vec::new() };
+        let progress = sweep.progress(&mut site.attempts, awaited, &reported, now);
+        Progress { may_return: site.replacements.that_may_return(), ..progress }
+    }
+
+    fn follow_replacements(
+        &self,
+        site: &mut Site,
+        node: &Node,
+        subjects: &[Subject],
+        orders: Option<&Orders>,
+        holders: &[Arc<NodeDrain>],
+        now: Time,
+    ) {
+        let must_go = |subject: &&Subject| {
+            orders.is_some_and(|orders| subject.must_go(orders.cutoff)) && subject.fate.source != Source::Maintenance
+        };
+        let going: Vec<_> = subjects.iter().filter(must_go).map(|subject| subject.pod.clone()).collect();
+        site.replacements.inherit(holders.iter().flat_map(|drain| drain.pods_that_may_return()), &going, now);
+        // Nothing starts on an unreachable node, and its drain promises nothing about what still runs there.
+        if orders.is_some_and(|orders| orders.patience == Patience::OneSecond) {
+            site.replacements.clear();
+            site.siblings.clear();
+            return;
+        }
+        let mut unused = std::mem::take(&mut site.siblings);
+        let list = |query: &Query| {
+            let join = || self.pods_elsewhere.join(query.clone(), self.waker.callback(node.name()));
+            let watch = site.siblings.entry(query.clone()).or_insert_with(|| unused.remove(query).unwrap_or_else(join));
+            watch.is_loaded().then(|| watch.all())
+        };
+        let on_node: Vec<_> = subjects.iter().map(|subject| subject.pod.clone()).collect();
+        site.replacements.observe(&on_node, &going, list, now);
     }
 
     /// Does the reads and patches that the last [`Evictor::advance`] called for. Returns whether there were any.

@@ -4,14 +4,15 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::{
     attempts::{Attempts, Terms, Trigger},
+    replacements::Awaited,
     rooms::Refused,
 };
 use crate::{
-    api::{Blocker, Time, Uid},
+    api::{Blocker, PodRef, Time, Uid},
     cluster::{Removal, objects::Pod},
     drain::orders::Orders,
     pods::{
-        Action, Answer, Cutoff, Stay, Subject,
+        Action, Answer, Cutoff, Patience, Stay, Subject,
         blocker::{self, Cause, Urgency},
         surge::{self, Chore, Eviction, Step},
     },
@@ -33,9 +34,11 @@ pub struct Sweep<'a> {
 /// How a node's evictions stand.
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
-    /// The pods that hold the drain.
+    /// The pods that hold the drain, with those that are gone and whose replacements are awaited.
     pub remaining: Vec<Arc<Pod>>,
-    /// Terminating pods that are no longer waited for.
+    /// Those of them that the cordon would not keep from coming back.
+    pub may_return: Vec<PodRef>,
+    /// Terminating pods that are no longer waited for, since the node is unreachable.
     pub unconfirmed: usize,
     /// Sorted, and not capped.
     pub blockers: Vec<Blocker>,
@@ -86,15 +89,22 @@ pub fn sweep<'a>(subjects: &'a [Subject], orders: Option<&Orders>, attempts: &At
     sweep.deadlines.extend(is_stranded.then(|| now + chrono::TimeDelta::seconds(10)));
     let going: Vec<_> = subjects.iter().filter(|subject| subject.must_go(orders.cutoff)).collect();
     sweep.remaining = going.iter().copied().filter(|subject| orders.patience.waits_for(&subject.pod, now)).collect();
-    sweep.unconfirmed = going.len() - sweep.remaining.len();
+    if orders.patience == Patience::OneSecond {
+        sweep.unconfirmed = going.len() - sweep.remaining.len();
+    }
     let wave = sweep.remaining.iter().map(|subject| subject.fate.order).min();
     for subject in going {
         if subject.pod.meta.is_deleting() {
             sweep.await_end(subject, orders, attempts, now);
+        } else if orders.removal == Removal::Evict
+            && subject.fate.action == Action::WaitCompleted
+            && !subject.is_surged()
+        {
+            sweep.causes.push((subject, blocker::waits_for_completion(subject)));
+        } else if !orders.is_recorded {
+            // The write of the status wakes the node again.
         } else if orders.removal == Removal::Delete {
             sweep.remove(subject, attempts, now);
-        } else if subject.fate.action == Action::WaitCompleted && !subject.is_surged() {
-            sweep.causes.push((subject, blocker::waits_for_completion()));
         } else if subject.is_surged() || (subject.fate.action == Action::Surge && Some(subject.fate.order) == wave) {
             sweep.surge(subject, Eviction::Wanted, attempts, now);
         } else if Some(subject.fate.order) == wave {
@@ -167,9 +177,20 @@ impl<'a> Sweep<'a> {
         at <= now
     }
 
-    pub fn progress(mut self, attempts: &mut Attempts, reported: &[&Blocker], now: Time) -> Progress {
+    pub fn progress(
+        mut self,
+        attempts: &mut Attempts,
+        mut awaited: Vec<Awaited>,
+        reported: &[&Blocker],
+        now: Time,
+    ) -> Progress {
+        let mut remaining: Vec<_> = self.remaining.iter().map(|subject| subject.pod.clone()).collect();
+        awaited.retain(|awaited| remaining.iter().all(|pod| pod.meta.uid != awaited.pod.meta.uid));
+        remaining.extend(awaited.iter().map(|awaited| awaited.pod.clone()));
+        self.deadlines.extend(awaited.iter().map(|awaited| awaited.until));
+        let causes = self.causes.into_iter().map(|(subject, cause)| (&subject.pod, cause));
         let mut blockers = Vec::new();
-        for (Subject { pod, .. }, cause) in self.causes {
+        for (pod, cause) in causes.chain(awaited.iter().map(|awaited| (&awaited.pod, awaited.cause.clone()))) {
             let same = reported.iter().filter(|old| old.pod.uid == pod.meta.uid && old.reason == cause.reason);
             let since = attempts.blocked_since(pod, cause.reason, same.map(|old| old.since).min(), now);
             self.deadlines.extend((cause.urgency == Urgency::IfItLasts).then(|| since + blocker::PATIENCE));
@@ -177,7 +198,8 @@ impl<'a> Sweep<'a> {
         }
         blocker::sort(&mut blockers);
         Progress {
-            remaining: self.remaining.iter().map(|subject| subject.pod.clone()).collect(),
+            remaining,
+            may_return: Vec::new(),
             unconfirmed: self.unconfirmed,
             blockers,
             next: self.deadlines.into_iter().filter(|at| *at > now).min(),
@@ -194,7 +216,6 @@ mod tests {
     use crate::{
         api::BlockerReason,
         fixtures::{at, pod, seeded, subject},
-        pods::Patience,
     };
 
     fn orders() -> Orders {
@@ -206,6 +227,7 @@ mod tests {
             wants_force: false,
             patience: Patience::UntilGone,
             cutoff: None,
+            is_recorded: true,
             seniority,
         }
     }
@@ -219,28 +241,26 @@ mod tests {
         attempts.observe(&subjects.iter().map(|subject| subject.pod.clone()).collect::<Vec<_>>(), at(seconds));
         let sweep = sweep(subjects, Some(orders), attempts, at(seconds));
         let due = sweep.due.iter().map(|(subject, _)| subject.pod.meta.name.clone()).collect();
-        (due, sweep.progress(attempts, &[], at(seconds)))
+        (due, sweep.progress(attempts, Vec::new(), &[], at(seconds)))
     }
 
     #[test]
     fn a_terminating_pod_is_waited_for_as_long_as_is_useful() {
         const WEEK: i64 = 604_800;
-        for (patience, grace, seconds, remaining, overdue) in [
-            (Patience::UntilGone, 30, 39, 1, false),
-            (Patience::UntilGone, 30, 40, 1, true),
-            (Patience::GracePeriod, 30, 29, 1, false),
-            (Patience::GracePeriod, 30, 30, 0, false),
-            (Patience::OneSecond, WEEK, 0, 1, false),
-            (Patience::OneSecond, WEEK, 1, 0, false),
+        for (patience, grace, seconds, remaining, unconfirmed, overdue) in [
+            (Patience::UntilGone, 30, 39, 1, 0, false),
+            (Patience::UntilGone, 30, 40, 1, 0, true),
+            (Patience::UntilGone, 0, 1, 1, 0, false),
+            (Patience::UntilStopped, 30, 40, 1, 0, true),
+            (Patience::UntilStopped, 0, 1, 0, 0, false),
+            (Patience::OneSecond, WEEK, 0, 1, 0, false),
+            (Patience::OneSecond, WEEK, 1, 0, 1, false),
         ] {
             let (due, progress) =
                 run(&[terminating(grace)], &Orders { patience, ..orders() }, &mut Attempts::default(), seconds);
             let is_overdue =
                 progress.blockers.iter().any(|blocker| blocker.reason == BlockerReason::TerminationOverdue);
-            assert_eq!(
-                (progress.remaining.len(), progress.unconfirmed, is_overdue),
-                (remaining, 1 - remaining, overdue)
-            );
+            assert_eq!((progress.remaining.len(), progress.unconfirmed, is_overdue), (remaining, unconfirmed, overdue));
             assert!(due.is_empty());
         }
     }
@@ -290,21 +310,39 @@ mod tests {
     }
 
     #[test]
-    fn after_completion_only_older_pods_go() {
-        for (created, tolerates, open_until, goes) in [
-            (9, false, None, true),
-            (9, true, Some(15), true),
-            (10, false, None, false),
-            (14, false, Some(15), true),
-            (14, true, Some(15), false),
-            (15, false, Some(15), false),
+    fn nothing_is_evicted_until_the_status_shows_that_it_will_be() {
+        let orders = Orders { is_recorded: false, ..orders() };
+        let (due, progress) = run(&[subject(pod("p", json!({})))], &orders, &mut Attempts::default(), 0);
+        assert_eq!((due.len(), progress.remaining.len()), (0, 1));
+    }
+
+    #[test]
+    fn after_completion_only_pods_that_were_sent_on_purpose_stay() {
+        for (created, came_by, owner, open_until, waits_for_jobs, holds) in [
+            (9, "name", None, None, false, true),
+            (9, "toleration", Some("Job"), Some(15), false, true),
+            (10, "name", None, None, true, false),
+            (10, "scheduler", None, None, false, true),
+            (14, "name", None, Some(15), false, true),
+            (14, "toleration", None, Some(15), false, false),
+            (15, "name", None, Some(15), false, false),
+            (15, "toleration", Some("StatefulSet"), None, false, true),
+            (15, "name", Some("Anything"), None, false, true),
+            (15, "scheduler", Some("Job"), None, false, true),
+            (15, "toleration", Some("Job"), None, false, false),
+            (14, "name", Some("Job"), Some(15), false, false),
+            (15, "toleration", Some("Job"), None, true, true),
         ] {
-            let tolerations = tolerates.then(|| json!([{"operator": "Exists"}]));
-            let fields = json!({"metadata": {"creationTimestamp": at(created)}, "spec": {"tolerations": tolerations}});
-            let cutoff = Some(Cutoff { completed: at(10), open_until: open_until.map(at) });
-            let (due, _) =
-                run(&[subject(pod("p", fields))], &Orders { cutoff, ..orders() }, &mut Attempts::default(), 20);
-            assert_eq!(due.len(), usize::from(goes), "{created} {tolerates} {open_until:?}");
+            let metadata = json!({
+                "creationTimestamp": at(created),
+                "ownerReferences": owner.map(|kind| json!([{"apiVersion": "batch/v1", "kind": kind, "name": "a", "uid": "a", "controller": true}])),
+                "managedFields": (came_by == "name").then(|| json!([{"fieldsV1": {"f:spec": {"f:nodeName": {}}}}])),
+            });
+            let tolerations = (came_by == "toleration").then(|| json!([{"operator": "Exists"}]));
+            let subjects = [subject(pod("p", json!({"metadata": metadata, "spec": {"tolerations": tolerations}})))];
+            let cutoff = Some(Cutoff { completed: at(10), open_until: open_until.map(at), waits_for_jobs });
+            let (_, progress) = run(&subjects, &Orders { cutoff, ..orders() }, &mut Attempts::default(), 20);
+            assert_eq!(progress.remaining.len(), usize::from(holds), "{created} {came_by} {owner:?} {open_until:?}");
         }
     }
 

@@ -1,58 +1,46 @@
-//! The last look, on fresh reads, before the point of no return.
+//! The last look, on fresh reads, before a host is ended.
 
-use super::{infrastructure, stages::Obstacle};
+use super::stages::Obstacle;
 use crate::{
-    api::{self, Machine, NodeDrain, Reason, Uid},
-    cluster::{
-        Caches, Custom, Query, Result,
-        objects::{Node, Pod, index},
-    },
+    api::{Machine, NodeDrain, Purpose, Reason, Target, names},
+    cluster::{Caches, Custom, Result, objects::Node},
     machine::link::Link,
-    request, text,
+    request::recheck::{self, Occupancy},
 };
 
-/// What stands in the way or, if nothing does, the UID of the infrastructure object to delete.
-pub async fn check(
+/// What stands in the way, if anything does. The Node and the NodeDrain land in the caches, where the stages see
+/// whether they have come undone.
+pub async fn obstacle(
     caches: &Caches,
     machine: &Machine,
     link: &Link,
     drain: Option<&NodeDrain>,
-    infrastructure: &mut infrastructure::Memory,
-) -> Result<Result<Option<Uid>, Obstacle>> {
-    if let (Some(node), Some(drain)) = (link.node(), drain)
-        && let Some(obstacle) = on_the_node(caches, node, drain).await?
-    {
-        return Ok(Err(obstacle));
+) -> Result<Option<Obstacle>> {
+    caches.check_current()?;
+    let Some(node) = link.node() else { return Ok(None) };
+    let is_excluded = machine.is_annotated(names::EXCLUDE_DRAINING);
+    let occupancy = match drain.filter(|drain| drain.spec.target == Target::Drained && !is_excluded) {
+        Some(drain) => recheck::occupancy(caches, drain).await?,
+        None => caches.nodes.refresh(node.name()).await.map(|_| Occupancy::Empty)?,
+    };
+    let Some(node) = caches.nodes.get(node.name()).filter(|fresh| fresh.meta.uid == node.meta.uid) else {
+        return Ok(None);
+    };
+    match occupancy {
+        Occupancy::Empty | Occupancy::Unconfirmed => in_the_control_plane(caches, &node).await,
+        Occupancy::Occupied(wait) => Ok(Some(wait.into())),
+        Occupancy::Open | Occupancy::Over => {
+            Ok(Some(Obstacle(Reason::DrainError, "the cordon was lifted; waiting for it to be put back".to_owned())))
+        }
     }
-    Ok(infrastructure.rehearse(caches, machine).await)
 }
 
-async fn on_the_node(caches: &Caches, node: &Node, drain: &NodeDrain) -> Result<Option<Obstacle>> {
-    // The Node and the NodeDrain land in the caches, where the stages see whether they have come undone.
-    let (pods, fresh, _) = tokio::try_join!(
-        caches.cluster.list::<Pod>(Query::pods_on(node.name())),
-        caches.nodes.refresh(node.name()),
-        caches.drains.refresh(drain.name()),
-    )?;
-    let Some(node) = fresh.filter(|fresh| fresh.meta.uid == node.meta.uid) else { return Ok(None) };
-    // Hooks can take hours, in which the rest of the control plane may have gone.
-    if let Some(message) = node.is_needed_as_last_of(&caches.nodes.find(index::control_plane())) {
-        return Ok(Some(Obstacle(Reason::LastControlPlane, message)));
-    }
-    if drain.spec.target == api::Target::Cordoned {
+/// Hooks can take hours, in which the rest of the control plane may have changed.
+async fn in_the_control_plane(caches: &Caches, node: &Node) -> Result<Option<Obstacle>> {
+    if !node.is_control_plane() {
         return Ok(None);
     }
-    if !node.has_cordon(drain.spec.cordon) || node.open_until().is_some_and(|open| api::now() < open) {
-        return Ok(Some(Obstacle(
-            Reason::DrainError,
-            "the cordon was lifted; waiting for it to be put back".to_owned(),
-        )));
-    }
-    let late = request::late_pods(caches, &node, drain, pods).await?;
-    let message = format!(
-        "waiting for {} to go, which the drain did not see; NodeDrain {} has the details",
-        text::list(&late, 5),
-        drain.name()
-    );
-    Ok((!late.is_empty()).then_some(Obstacle(Reason::LatePods, message)))
+    let lock = caches.lock.refresh(names::CONTROL_PLANE_LEASE).await?;
+    let holder = lock.as_ref().and_then(|lock| lock.holder());
+    Ok(recheck::control_plane(caches, node, Purpose::Removal, holder).await?.map(Obstacle::from))
 }

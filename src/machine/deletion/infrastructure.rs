@@ -24,6 +24,14 @@ impl Memory {
         Ok(Some(object.meta.uid))
     }
 
+    /// Whether the object that the status names is still there, and nobody has asked for its deletion.
+    pub async fn is_untouched(&mut self, caches: &Caches, machine: &Machine) -> bool {
+        let Some(reference) = &machine.spec.infrastructure_ref else { return false };
+        let uid = machine.status.as_ref().and_then(|status| status.infrastructure_uid.as_ref());
+        let is_going = |object: &Metadata| Some(&object.meta.uid) != uid || object.meta.is_deleting();
+        !self.read(caches, reference).await.is_ok_and(|(_, object)| object.as_ref().is_none_or(is_going))
+    }
+
     /// Deletes the object that the status names. `Ok` once it is gone.
     pub async fn end_host(&mut self, caches: &Caches, waker: &Waker, machine: &Machine) -> Result<(), Obstacle> {
         let Some(reference) = &machine.spec.infrastructure_ref else { return Ok(()) };

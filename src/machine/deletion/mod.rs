@@ -14,7 +14,7 @@ use super::{
     requests::{self, Requests},
 };
 use crate::{
-    api::{self, ConditionType, EventReason, Machine, NodeDrain, Reason, Target},
+    api::{self, ConditionType, DeletionStage, EventReason, Machine, NodeDrain, Reason, Target},
     cluster::{
         Caches, Custom, ERROR_REWRITE_INTERVAL, Error, Event, Next, Query, Result, Waker,
         objects::{Crd, Node},
@@ -22,8 +22,13 @@ use crate::{
     request,
 };
 
+/// How long the last look holds. A host that is still untouched after that, as after a restart, gets another.
+const CLEARANCE_LASTS: TimeDelta = TimeDelta::seconds(5);
+
 #[derive(Default)]
 pub struct Memory {
+    /// When the last look last found nothing in the way.
+    cleared_at: api::Time,
     infrastructure: infrastructure::Memory,
     /// How many times in a row something that cannot be watched has been asked about.
     polls: u32,
@@ -43,7 +48,7 @@ pub async fn pass(caches: &Caches, waker: &Waker, machine: &Machine, memory: &mu
         let snapshot = Snapshot { machine, link: &link, drain: drain.as_deref(), facts: &facts, now: api::now() };
         match stages::decide(&snapshot) {
             Ok(decision) => break (link, drain, decision),
-            Err(need) => match find_out(caches, waker, need, &snapshot, &mut memory.infrastructure).await {
+            Err(need) => match find_out(caches, waker, need, &snapshot, memory).await {
                 Ok(more) => facts = more,
                 Err(error) => facts.failure = Some(error),
             },
@@ -73,10 +78,10 @@ async fn find_out(
     waker: &Waker,
     need: Need,
     seen: &Snapshot<'_>,
-    host: &mut infrastructure::Memory,
+    memory: &mut Memory,
 ) -> Result<Facts> {
     let Snapshot { machine, link, drain, .. } = *seen;
-    let mut facts = seen.facts.clone();
+    let (mut facts, host) = (seen.facts.clone(), &mut memory.infrastructure);
     match need {
         Need::Crd => facts.is_uninstalled = Some(caches.cluster.crd(&Query::MACHINES).await?.may_have_deleted(machine)),
         Need::NoNode => {
@@ -85,8 +90,20 @@ async fn find_out(
         }
         Need::Volumes(node) => facts.volumes = Some(volumes::attached(caches, &node, drain).await?),
         Need::Clearance => {
-            facts.clearance = Some(clearance::check(caches, machine, link, drain, host).await?);
+            facts.clearance = Some(if let Some(obstacle) = clearance::obstacle(caches, machine, link, drain).await? {
+                Err(obstacle)
+            } else {
+                memory.cleared_at = api::now();
+                host.rehearse(caches, machine).await
+            });
             facts.volumes = None;
+        }
+        Need::StillClear => {
+            let is_recent = api::now() < memory.cleared_at + CLEARANCE_LASTS;
+            let needs_a_look = !is_recent
+                && (machine.stage() == Some(DeletionStage::DeletingNode) || host.is_untouched(caches, machine).await);
+            let obstacle = if needs_a_look { clearance::obstacle(caches, machine, link, drain).await? } else { None };
+            facts.still_clear = Some(obstacle.map_or(Ok(()), Err));
         }
         Need::EndHost => facts.host = Some(host.end_host(caches, waker, machine).await),
     }
@@ -126,7 +143,7 @@ async fn carry_out(
         && api::now() < memory.written_at + ERROR_REWRITE_INTERVAL;
     let mut stored = None;
     if act != Act::LetGo && !is_repeat && machine.status.as_ref() != Some(&status) {
-        let Some(written) = caches.machines.set_status(machine, &status).await? else { return Ok(()) };
+        let Some(written) = caches.write_status(&caches.machines, machine, &status).await? else { return Ok(()) };
         // The store may hold a yet newer version, with a hook that this decision has not seen.
         if written.metadata.generation != machine.metadata.generation
             || written.metadata.annotations != machine.metadata.annotations
@@ -175,7 +192,7 @@ async fn make_request(caches: &Caches, machine: &Machine, node: &Node, target: T
         let message = format!("cannot make the NodeDrain: {error}; decant keeps retrying");
         status.conditions.set(ConditionType::Drained, false, Reason::DrainError, &message, api::now());
         status.conditions.observe(machine.metadata.generation);
-        caches.machines.set_status(machine, &status).await?;
+        caches.write_status(&caches.machines, machine, &status).await?;
     }
     result
 }

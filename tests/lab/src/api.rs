@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use crate::{RUNTIME, objects};
 
@@ -16,6 +16,8 @@ pub const CONNECTIONS: usize = 16;
 pub struct Api {
     pub(crate) client: kube::Client,
     slots: Arc<Semaphore>,
+    /// The revision that etcd was last restored to.
+    pub(crate) restored_to: watch::Sender<u64>,
 }
 
 pub enum Seen {
@@ -23,6 +25,8 @@ pub enum Seen {
     Listed(Vec<Value>),
     Changed(Value),
     Deleted(Value),
+    /// etcd went back to this revision. A list follows.
+    Restored(u64),
 }
 
 pub fn status_code(error: &anyhow::Error) -> Option<u16> {
@@ -51,7 +55,11 @@ impl Api {
             let kubeconfig = kube::config::Kubeconfig::read_from(kubeconfig)?;
             let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
             (config.default_retry, config.proxy_url) = (false, None);
-            Ok(Self { client: config.try_into()?, slots: Arc::new(Semaphore::new(CONNECTIONS)) })
+            Ok(Self {
+                client: config.try_into()?,
+                slots: Arc::new(Semaphore::new(CONNECTIONS)),
+                restored_to: watch::Sender::new(0),
+            })
         })
     }
 
@@ -116,10 +124,17 @@ impl Api {
 
     /// Reports every change to a collection, through any outage, for as long as it is polled.
     pub async fn follow(&self, path: &str, mut see: impl FnMut(Seen)) {
-        let mut from = None;
+        let (mut from, mut restored_to) = (None, self.restored_to.subscribe());
         loop {
-            if self.watch(path, &mut from, &mut see).await.is_err() {
-                tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::select! {
+                biased;
+                _ = restored_to.changed() => {
+                    from = None;
+                    see(Seen::Restored(*restored_to.borrow()));
+                }
+                watched = self.watch(path, &mut from, &mut see) => if watched.is_err() {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                },
             }
         }
     }

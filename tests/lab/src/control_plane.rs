@@ -16,8 +16,9 @@ use crate::{
     api::Api,
     audit,
     binaries::Package,
+    etcd::Etcd,
     kubelet,
-    process::{Process, Sandbox},
+    process::{Process, Sandbox, Signal},
     tls::Tls,
     wait,
 };
@@ -47,12 +48,11 @@ pub struct Lab {
     pub sandbox: Arc<Sandbox>,
     pub(crate) tls: Tls,
     secret: String,
-    etcd_url: String,
     kubelets: Option<Task>,
     api_server: Mutex<(Command, Option<Process>)>,
     /// kube-controller-manager and kube-scheduler, by name.
     controllers: Mutex<Vec<(&'static str, Command, Option<Process>)>>,
-    etcd: Process,
+    pub(crate) etcd: Etcd,
 }
 
 /// Outside the range that the kernel hands to outgoing connections, so it stays free until its server starts.
@@ -142,7 +142,7 @@ impl Lab {
             "--heartbeat-interval=10",
             "--election-timeout=100",
         ];
-        let etcd = sandbox.spawn("etcd", &mut go(bin, "etcd", &etcd))?;
+        let etcd = Etcd::start(&sandbox, go(bin, "etcd", &etcd), etcd_url.clone(), sandbox.path("etcd"))?;
         let disabled =
             if options.real_kubelet { "TaintNodesByCondition" } else { "ServiceAccount,TaintNodesByCondition" };
         let api_server = flags![
@@ -179,13 +179,14 @@ impl Lab {
             sandbox,
             tls,
             secret,
-            etcd_url,
         };
         lab.start_api_server()?;
         Ok(lab)
     }
 
+    /// With the controller manager and the scheduler, whose caches may be wrong by the time that it is back.
     pub fn stop_api_server(&self) {
+        self.controllers.lock().iter_mut().for_each(|(.., process)| *process = None);
         self.api_server.lock().1 = None;
     }
 
@@ -193,8 +194,8 @@ impl Lab {
         let (command, slot) = &mut *self.api_server.lock();
         let process = slot.insert(self.sandbox.spawn("kube-apiserver", command)?);
         wait::until("the API server", || {
-            if let Some(ended) = [&self.etcd, &*process].into_iter().find(|process| process.exit_status().is_some()) {
-                bail!("a part of the control plane has ended:\n{}", ended.log());
+            if let Some(log) = self.etcd.log_if_ended().or_else(|| process.exit_status().map(|_| process.log())) {
+                bail!("a part of the control plane has ended:\n{log}");
             }
             Ok((self.api.is_ready() && self.api.get("/api/v1/namespaces/default").is_ok_and(|found| found.is_some()))
                 .then_some(()))
@@ -203,12 +204,11 @@ impl Lab {
         self.restart_controllers()
     }
 
-    /// Drops etcd's history, so that no watch can resume from before now.
-    pub fn compact_etcd(&self) -> Result<()> {
-        let revision = self.api.revision()?;
-        ureq::post(format!("{}/v3/kv/compaction", self.etcd_url))
-            .send(json!({"revision": revision, "physical": true}).to_string())?;
-        Ok(())
+    /// Stops or resumes kube-controller-manager, so that nothing is replaced or counted meanwhile.
+    pub fn signal_controller_manager(&self, signal: Signal) {
+        if let Some((.., Some(manager))) = self.controllers.lock().first() {
+            manager.signal(signal);
+        }
     }
 
     pub fn install(&self) -> Result<()> {

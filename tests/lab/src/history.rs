@@ -20,6 +20,7 @@ pub struct Change {
     pub object: Arc<Value>,
     pub deleted: bool,
     pub seen_at: Instant,
+    collection: Arc<str>,
 }
 
 #[derive(Default)]
@@ -40,7 +41,13 @@ impl Record {
     fn see(&mut self, collection: &str, seen: Seen) {
         let present = self.present.entry(collection.to_owned()).or_default();
         let mut note = |revision, object: Arc<Value>, deleted| {
-            self.changes.push(Change { revision, object, deleted, seen_at: Instant::now() })
+            self.changes.push(Change {
+                revision,
+                object,
+                deleted,
+                seen_at: Instant::now(),
+                collection: collection.into(),
+            })
         };
         match seen {
             Seen::Changed(object) => {
@@ -51,6 +58,17 @@ impl Record {
             Seen::Deleted(object) => {
                 present.remove(object.uid());
                 note(version(&object), object.into(), true);
+            }
+            // What came after the backup has never happened.
+            Seen::Restored(revision) => {
+                self.changes.retain(|change| &*change.collection != collection || change.revision <= revision);
+                present.clear();
+                for change in self.changes.iter().filter(|change| &*change.collection == collection) {
+                    match change.deleted {
+                        true => present.remove(change.object.uid()),
+                        false => present.insert(change.object.uid().to_owned(), change.object.clone()),
+                    };
+                }
             }
             Seen::Listed(objects) => {
                 let mut before = std::mem::take(present);

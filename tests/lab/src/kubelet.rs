@@ -44,6 +44,8 @@ pub async fn simulate(api: Api) {
                 News::Pod(Seen::Listed(pods)) => pods.into_iter().for_each(|pod| kubelets.see_pod(pod)),
                 News::Pod(Seen::Changed(pod)) => kubelets.see_pod(pod),
                 News::Pod(Seen::Deleted(pod)) => drop(kubelets.pods.remove(pod.uid())),
+                News::Pod(Seen::Restored(_)) => kubelets.pods.clear(),
+                News::Node(Seen::Restored(_)) => {}
             }
         }
     };

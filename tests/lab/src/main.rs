@@ -25,6 +25,11 @@ enum Command {
     Up,
     /// Write the reference pages
     Reference,
+    /// Record what this build stores and the names that it has, for later builds to be tested against
+    Record {
+        /// The folder under tests/releases
+        release: String,
+    },
     /// Show decant at work
     Demo,
     /// Measure decant against the floor and kubectl drain
@@ -55,13 +60,16 @@ fn main() -> anyhow::Result<()> {
                 .into_iter()
                 .try_for_each(|(path, page)| std::fs::write(decant_lab::repository().join(path), page))?)
         }
+        Command::Record { release } => decant_lab::release::record(&decant, &release),
         Command::Demo => demo::run(&decant),
         Command::Bench(bench) => bench.run(&decant),
         Command::Chaos { seed, deletions, minutes } => {
             let (seed, time_limit) =
                 (seed.unwrap_or_else(|| fastrand::u32(..).into()), std::time::Duration::from_secs(minutes * 60));
-            let (removed, faults) =
-                chaos::run(&decant, &chaos::Plan { seed, deletions, hosts_per_round: 80, time_limit })?;
+            let (removed, faults) = chaos::run(
+                &decant,
+                &chaos::Plan { seed, deletions, hosts_per_round: 80, time_limit, first_faults: Vec::new() },
+            )?;
             println!("chaos: {removed} Machine deletions and {faults} faults broke no promise (seed {seed})");
             Ok(())
         }

@@ -149,6 +149,13 @@ pub fn budget(namespace: &str, name: &str, limit: Value) -> Value {
     object("policy/v1", "PodDisruptionBudget", namespace, name).with(json!({"spec": spec}))
 }
 
+/// For a pod's spec: it gets past both kinds of cordon, and no other taint.
+pub fn tolerating_cordons() -> Value {
+    let tolerations = ["node.kubernetes.io/unschedulable", "decant.dev/cordoned"]
+        .map(|key| json!({"key": key, "operator": "Exists"}));
+    json!({"tolerations": tolerations})
+}
+
 pub fn machine(node: &str) -> Value {
     object("decant.dev/v1", "Machine", "", node).with(json!({"spec": {"nodeName": node}}))
 }

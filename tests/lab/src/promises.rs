@@ -1,4 +1,7 @@
 //! decant's promises, checked against the watches and the audit log rather than taken from its own status.
+//!
+//! What changes between decant's last read and its write is late, not overlooked. The object's version before that
+//! write bounds when the read was.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,54 +10,118 @@ use serde_json::Value;
 
 use crate::{
     audit::Request,
-    history::{History, World},
-    objects::Object,
+    history::{Change, History, World},
+    objects::{CONTROL_PLANE, Object},
 };
 
-/// `history` has Nodes, pods, NodeDrains and Machines. Nobody but decant may have cordoned, uncordoned or deleted a
-/// Node while it was recorded, and no request may have asked for pods to be deleted.
+/// `history` has Nodes, pods, NodeDrains and Machines. While it was recorded, nobody but decant may have cordoned or
+/// deleted a Node, no request may have asked for pods to be deleted, and every pod that tolerates a cordon must have had
+/// a controller that replaces it.
 pub fn check(history: &History, requests: &[Request]) -> Result<()> {
     let mut witness = Witness::default();
     history.replay(|change, world| {
         let object = &*change.object;
         match object.text("/kind") {
-            "Pod" if object["spec"]["nodeName"].is_string() => {
-                witness.bound_at.entry(object.uid().to_owned()).or_insert(change.revision);
-            }
-            "NodeDrain" => witness.see_drain(object, change.revision, world)?,
+            "Pod" if object["spec"]["nodeName"].is_string() => witness.see_pod(change),
+            "NodeDrain" => witness.see_drain(object, world)?,
+            "Machine" => witness.see_machine(object, world)?,
             // A Node without a Machine is one that a test removes itself.
             "Node" if change.deleted && object.name().starts_with("bystander") => {}
             "Node" if change.deleted => witness.see_removal(object, world)?,
-            "Node" => witness.see_node(object, world)?,
+            "Node" => witness.see_node(change, world)?,
             _ => {}
         }
+        witness.previous.insert(object.uid().to_owned(), change.clone());
         Ok(())
     })?;
     requests.iter().try_for_each(check_request)
 }
 
+/// Objects are known by UID, and moments by etcd's revision.
 #[derive(Default)]
 struct Witness {
+    previous: HashMap<String, Change>,
+    first_nodes: HashMap<String, Value>,
     bound_at: HashMap<String, u64>,
-    /// For each NodeDrain, the revision of its version before the current one.
-    previous: HashMap<String, u64>,
+    unready_since: HashMap<String, u64>,
     finished: HashSet<String>,
-    first_versions: HashMap<String, Value>,
+    /// For each Machine past the point of no return, its version before that.
+    cleared_after: HashMap<String, u64>,
+    /// Pods that tolerate a cordon and have left, whose controllers have not had another bound since.
+    unreplaced: Vec<Value>,
+}
+
+fn annotations(object: &Value) -> impl Iterator<Item = &String> {
+    object["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys())
+}
+
+fn is_excluded(machine: &Value) -> bool {
+    annotations(machine).any(|key| key.ends_with("/exclude-node-draining"))
+}
+
+fn is_unreachable(node: &Value) -> bool {
+    node.condition("Ready")["status"] == "Unknown"
+}
+
+fn is_control_plane(node: &Value) -> bool {
+    !node["metadata"]["labels"][CONTROL_PLANE].is_null()
+}
+
+fn stays(pod: &Value) -> bool {
+    pod.text("/metadata/ownerReferences/0/kind") == "DaemonSet"
+        || pod["metadata"]["labels"]["decant.dev/drain"] == "skip"
+}
+
+fn tolerates_cordons(pod: &Value) -> bool {
+    pod.each("/spec/tolerations")
+        .iter()
+        .any(|toleration| ["", "node.kubernetes.io/unschedulable"].contains(&toleration.text("/key")))
 }
 
 /// Those that hold up the drain of `node`.
 fn pods_in_the_way<'a>(node: &'a Value, world: &'a World) -> impl Iterator<Item = &'a Value> {
-    let is_unreachable = node.condition("Ready")["status"] == "Unknown";
-    world.all("Pod").filter(move |pod| {
-        let stays = pod.text("/metadata/ownerReferences/0/kind") == "DaemonSet"
-            || pod["metadata"]["labels"]["decant.dev/drain"] == "skip";
-        pod["spec"]["nodeName"] == node.name() && !stays && !(is_unreachable && pod.is_deleting())
+    world.all("Pod").filter(|pod| {
+        pod["spec"]["nodeName"] == node.name() && !stays(pod) && !(is_unreachable(node) && pod.is_deleting())
     })
 }
 
 impl Witness {
-    fn see_drain(&mut self, drain: &Value, revision: u64, world: &World) -> Result<()> {
-        let previous = self.previous.insert(drain.uid().to_owned(), revision).unwrap_or(revision);
+    fn revision_before(&self, object: &Value) -> u64 {
+        self.previous.get(object.uid()).map_or(0, |change| change.revision)
+    }
+
+    fn see_pod(&mut self, change: &Change) {
+        let pod = &*change.object;
+        let controller = |pod: &Value| pod["metadata"]["ownerReferences"][0]["uid"].clone();
+        if !self.bound_at.contains_key(pod.uid()) {
+            self.bound_at.insert(pod.uid().to_owned(), change.revision);
+            if let Some(replaced) = self.unreplaced.iter().position(|left| controller(left) == controller(pod)) {
+                self.unreplaced.remove(replaced);
+            }
+        }
+        let had_left = self.previous.get(pod.uid()).is_some_and(|previous| previous.object.is_deleting());
+        if (change.deleted || pod.is_deleting()) && !had_left && tolerates_cordons(pod) && !stays(pod) {
+            self.unreplaced.push(pod.clone());
+        }
+    }
+
+    /// `read_after` is a revision that decant's last look at the control plane came after.
+    fn check_all_clear(&self, node: &Value, read_after: u64, world: &World) -> Result<()> {
+        let is_down = |peer: &&Value| {
+            is_control_plane(peer) && self.unready_since.get(peer.uid()).is_some_and(|since| *since < read_after)
+        };
+        if let Some(peer) = world.all("Node").find(is_down).filter(|_| is_control_plane(node) && node.is("Ready")) {
+            bail!("control-plane node {} was let go while {} was not Ready", node.name(), peer.name());
+        }
+        if let Some(pod) =
+            self.unreplaced.iter().find(|pod| pod["spec"]["nodeName"] == node.name() && !is_unreachable(node))
+        {
+            bail!("node {} was let go before it was known whether pod {} comes back", node.name(), pod.name());
+        }
+        Ok(())
+    }
+
+    fn see_drain(&mut self, drain: &Value, world: &World) -> Result<()> {
         if !drain.is("Drained") {
             ensure!(!self.finished.contains(drain.uid()), "NodeDrain {} took back Drained=True", drain.name());
         } else if self.finished.insert(drain.uid().to_owned()) {
@@ -67,9 +134,33 @@ impl Witness {
                 return Ok(());
             };
             ensure!(node.is_cordoned(), "NodeDrain {} finished on a node that is not cordoned", drain.name());
-            // One that is bound between decant's last read and its write is late, not overlooked.
-            if let Some(pod) = pods_in_the_way(node, world).find(|pod| self.bound_at[pod.uid()] < previous) {
+            let read_after = self.revision_before(drain);
+            if let Some(pod) = pods_in_the_way(node, world).find(|pod| self.bound_at[pod.uid()] < read_after) {
                 bail!("NodeDrain {} finished while pod {} was still there", drain.name(), pod.name());
+            }
+            self.check_all_clear(node, read_after, world)?;
+        }
+        Ok(())
+    }
+
+    fn see_machine(&mut self, machine: &Value, world: &World) -> Result<()> {
+        let Some(previous) = self.previous.get(machine.uid()).cloned() else { return Ok(()) };
+        let (name, stage) = (machine.name(), machine.text("/status/deletionStage"));
+        let has_moved_on = stage != previous.object.text("/status/deletionStage") && stage != "FindingNode";
+        let is_unconfirmed = annotations(machine).any(|key| key == "pre-drain.hook.decant.dev/confirm");
+        ensure!(!(has_moved_on && is_unconfirmed), "Machine {name} reached {stage} without being confirmed");
+
+        let is_hooked = annotations(machine).any(|key| key.starts_with("pre-drain.") && key.contains(".hook."));
+        let must_wait = is_hooked && !previous.object["status"]["nodeRef"].is_null() && !is_excluded(machine);
+        ensure!(
+            !(must_wait && has_moved_on && stage != "PreDrainHooks"),
+            "Machine {name} reached {stage} past a pre-drain hook"
+        );
+
+        if stage.starts_with("Deleting") && !self.cleared_after.contains_key(machine.uid()) {
+            self.cleared_after.insert(machine.uid().to_owned(), previous.revision);
+            if let Some(node) = world.get("Node", machine.text("/status/nodeRef/uid")) {
+                self.check_all_clear(node, previous.revision, world)?;
             }
         }
         Ok(())
@@ -82,24 +173,28 @@ impl Witness {
         else {
             bail!("node {} was deleted, though its Machine was not", node.name());
         };
-        let annotations: Vec<_> =
-            machine["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys()).collect();
-        ensure!(
-            !annotations.iter().any(|key| key.contains(".hook.") || key.ends_with("/keep-node")),
-            "node {} was deleted past {annotations:?}",
-            node.name()
-        );
-        let is_excluded = annotations.iter().any(|key| key.ends_with("/exclude-node-draining"));
-        ensure!(
-            is_excluded || pods_in_the_way(node, world).next().is_none(),
-            "node {} was deleted with pods on it",
-            node.name()
-        );
+        if let Some(key) = annotations(machine).find(|key| key.contains(".hook.") || key.ends_with("/keep-node")) {
+            bail!("node {} was deleted past {key}", node.name());
+        }
+        let is_late = |pod: &Value| {
+            tolerates_cordons(pod)
+                && self.cleared_after.get(machine.uid()).is_some_and(|after| self.bound_at[pod.uid()] > *after)
+        };
+        if let Some(pod) = pods_in_the_way(node, world).find(|pod| !is_excluded(machine) && !is_late(pod)) {
+            bail!("node {} was deleted with pod {} on it", node.name(), pod.name());
+        }
         Ok(())
     }
 
-    fn see_node(&mut self, node: &Value, world: &World) -> Result<()> {
-        let first = self.first_versions.entry(node.uid().to_owned()).or_insert_with(|| node.clone());
+    fn see_node(&mut self, change: &Change, world: &World) -> Result<()> {
+        let node = &*change.object;
+        if node.is("Ready") {
+            self.unready_since.remove(node.uid());
+        } else {
+            self.unready_since.entry(node.uid().to_owned()).or_insert(change.revision);
+        }
+
+        let first = self.first_nodes.entry(node.uid().to_owned()).or_insert_with(|| node.clone());
         let mut labels = first["metadata"]["labels"].as_object().into_iter().flatten();
         let is_intact = (first["spec"]["unschedulable"] != true || node["spec"]["unschedulable"] == true)
             && first.each("/spec/taints").iter().all(|taint| node.each("/spec/taints").contains(taint))
@@ -107,7 +202,7 @@ impl Witness {
         ensure!(is_intact, "node {} lost a cordon, taint or label that was not decant's", node.name());
 
         let is_held = |node: &&Value| {
-            !node["metadata"]["labels"][crate::objects::CONTROL_PLANE].is_null()
+            is_control_plane(node)
                 && (node["metadata"]["annotations"]["decant.dev/held-since"].is_string() || node.is_cordoned())
         };
         let held: Vec<_> = world.all("Node").filter(is_held).map(Object::name).collect();

@@ -13,13 +13,18 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+use tokio::{
+    net::TcpListener,
+    sync::{Notify, watch},
+    task::JoinSet,
+};
 
 use crate::{Lab, RUNTIME, Task, api::Api};
 
 pub struct Call {
     pub method: String,
     pub uri: String,
+    pub is_dry_run: bool,
 }
 
 impl Call {
@@ -63,6 +68,7 @@ struct Shared {
     upstream: Api,
     rule: Mutex<Rule>,
     stalled: watch::Sender<Stalled>,
+    silence: Notify,
 }
 
 pub struct Proxy {
@@ -74,11 +80,17 @@ pub struct Proxy {
 impl Lab {
     /// Requests go on as decant's ServiceAccount.
     pub fn proxy(&self) -> Result<Proxy> {
-        let upstream = Api::new(&self.kubeconfig_for(&self.server, &self.account_token("decant-system", "decant")?)?)?;
+        self.proxy_as(&self.account_token("decant-system", "decant")?)
+    }
+
+    /// Requests go on with this token.
+    pub fn proxy_as(&self, token: &str) -> Result<Proxy> {
+        let upstream = Api::new(&self.kubeconfig_for(&self.server, token)?)?;
         let shared = Arc::new(Shared {
             upstream,
             rule: Mutex::new(Box::new(|_| Fault::None)),
             stalled: watch::Sender::new(Stalled::None),
+            silence: Notify::new(),
         });
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
         let (url, serving) = (format!("http://{}", listener.local_addr()?), shared.clone());
@@ -88,8 +100,15 @@ impl Lab {
                 while connections.try_join_next().is_some() {}
                 let _ = socket.set_nodelay(true);
                 let shared = serving.clone();
-                let service = service_fn(move |request| relay(shared.clone(), request));
-                connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+                connections.spawn(async move {
+                    let service = service_fn(|request| relay(shared.clone(), request));
+                    let mut connection =
+                        std::pin::pin!(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+                    tokio::select! {
+                        _ = &mut connection => {}
+                        () = shared.silence.notified() => std::future::pending().await,
+                    }
+                });
             }
         });
         Ok(Proxy { url, shared, _server: server })
@@ -111,6 +130,11 @@ impl Proxy {
         self.shared.stalled.send_replace(Stalled::OpenedBefore(Instant::now()));
     }
 
+    /// Leaves every connection that is open now open and silent for good, as a load balancer that lost its state does.
+    pub fn silence_open_connections(&self) {
+        self.shared.silence.notify_waiters();
+    }
+
     pub fn heal(&self) {
         self.set_rule(|_| Fault::None);
         self.shared.stalled.send_replace(Stalled::None);
@@ -121,9 +145,10 @@ async fn relay(
     shared: Arc<Shared>,
     request: http::Request<Incoming>,
 ) -> Result<http::Response<UnsyncBoxBody<Bytes, kube::Error>>> {
-    let call = Call { method: request.method().to_string(), uri: request.uri().to_string() };
     let (mut head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
+    let is_dry_run = String::from_utf8_lossy(&body).contains("\"dryRun\"");
+    let call = Call { method: head.method.to_string(), uri: head.uri.to_string(), is_dry_run };
     let fault = (shared.rule.lock())(&call);
     match fault {
         Fault::Refuse => bail!("refused"),

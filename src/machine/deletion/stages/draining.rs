@@ -1,4 +1,4 @@
-//! The gates up to `Drained`: skipping, pre-drain hooks, and the drain.
+//! The gates up to `Drained`: confirmation, skipping, pre-drain hooks, and the drain.
 
 use super::{Act, Gate, Need, PASS, Snapshot, WAIT, Walk, known};
 use crate::{
@@ -14,6 +14,15 @@ use crate::{
 };
 
 impl Walk<'_> {
+    /// The deletion may be a stray one, so nothing else happens, and no other hook's owner sees that its turn has come.
+    pub(super) fn confirmation(&mut self) -> Gate {
+        let Some(message) = hooks::awaiting_confirmation(self.seen.machine) else { return PASS };
+        self.decision.act = Act::Suspend;
+        self.decision.status.conditions.remove(VolumesDetached);
+        self.decision.status.conditions.remove(Terminable);
+        self.wait_for_hooks(message)
+    }
+
     pub(super) fn drain(&mut self) -> Gate {
         let Snapshot { machine, link, drain, facts, .. } = *self.seen;
         self.decision.act = Act::Suspend;
@@ -30,28 +39,26 @@ impl Walk<'_> {
         }
         self.unless_paused(Drained)?;
         self.unless_in_doubt(Drained)?;
+        let is_excluded = machine.is_annotated(names::EXCLUDE_DRAINING);
         match link {
             Link::None | Link::InDoubt(..) => {
+                // The hooks' work, such as taking a member out of etcd, is about the host and outlasts its Node.
+                if self.decision.status.node_ref.is_some() && !is_excluded {
+                    self.pre_drain_hooks()?;
+                }
                 known(facts.no_node.then_some(()), || Need::NoNode)?;
                 if *link != Link::None {
                     self.decision.status.node_ref = None;
                 }
                 return self.skip(Reason::NodeGone, "the Machine has no node to drain");
             }
-            Link::Node(_) if machine.is_annotated(names::EXCLUDE_DRAINING) => {
+            Link::Node(_) if is_excluded => {
                 return self.skip(Reason::Skipped, "an annotation excludes the node from draining");
             }
             Link::Node(_) => {}
         }
 
-        self.reach(Stage::PreDrainHooks);
-        if let Some(message) = hooks::holding(machine, Point::PreDrain) {
-            self.set(Drained, false, Reason::HookPresent, &message);
-            if self.set(Drainable, false, Reason::HookPresent, &message) {
-                self.decision.events.push(Event::normal(EventReason::DrainBlocked, message));
-            }
-            return WAIT;
-        }
+        self.pre_drain_hooks()?;
         self.reach(Stage::Draining);
         self.request(Target::Drained)?;
         if self.set(Drainable, true, Reason::NoHooks, "no pre-drain hook is present") {
@@ -60,6 +67,19 @@ impl Walk<'_> {
                 .push(Event::normal(EventReason::DrainProceeds, "no pre-drain hook holds the Machine; draining"));
         }
         self.mirror()
+    }
+
+    fn pre_drain_hooks(&mut self) -> Gate {
+        self.reach(Stage::PreDrainHooks);
+        hooks::holding(self.seen.machine, Point::PreDrain).map_or(PASS, |message| self.wait_for_hooks(message))
+    }
+
+    fn wait_for_hooks(&mut self, message: String) -> Gate {
+        self.set(Drained, false, Reason::HookPresent, &message);
+        if self.set(Drainable, false, Reason::HookPresent, &message) {
+            self.decision.events.push(Event::normal(EventReason::DrainBlocked, message));
+        }
+        WAIT
     }
 
     fn skip(&mut self, reason: Reason, message: &str) -> Gate {

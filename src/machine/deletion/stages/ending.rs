@@ -3,6 +3,7 @@
 use super::{Act, Gate, Need, Obstacle, PASS, Snapshot, WAIT, Walk, known};
 use crate::{
     api::{
+        BlockerReason,
         ConditionType::{self, Drained, Terminable},
         DeletionStage as Stage, EventReason, NodeDrain, Reason, Target, names,
     },
@@ -32,7 +33,18 @@ impl Walk<'_> {
     pub(super) fn pre_terminate_hooks(&mut self) -> Gate {
         self.reach(Stage::PreTerminateHooks);
         let Some(message) = hooks::holding(self.seen.machine, Point::PreTerminate) else { return PASS };
-        self.set(Terminable, false, Reason::HookPresent, &message);
+        // A hook may wipe the disks, so it is not its turn while a workload is there. A Job may be the hook's own.
+        let has_workload = |drain: &&NodeDrain| {
+            let jobs = drain.blockers().iter().filter(|blocker| blocker.reason == BlockerReason::WaitingForCompletion);
+            drain.remaining_pods() > jobs.count() && !self.seen.machine.is_annotated(names::EXCLUDE_DRAINING)
+        };
+        if let Some(drain) = self.seen.drain.filter(has_workload) {
+            let message =
+                format!("waiting for pods that came after the drain; NodeDrain {} has the details", drain.name());
+            self.set(Terminable, false, Reason::LatePods, &message);
+        } else {
+            self.set(Terminable, false, Reason::HookPresent, &message);
+        }
         WAIT
     }
 
@@ -87,6 +99,7 @@ impl Walk<'_> {
             );
             return WAIT;
         }
+        self.unless_no_longer_clear()?;
         if self.seen.machine.stage() == Some(Stage::DeletingNode) {
             self.decision.act = Act::DeleteNode;
         } else if let Err(Obstacle(reason, message)) = known(self.seen.facts.host.clone(), || Need::EndHost)? {
@@ -96,6 +109,25 @@ impl Walk<'_> {
         }
         self.reach(Stage::DeletingNode);
         self.report_ending();
+        WAIT
+    }
+
+    /// The stage is stored before the host is touched, and a crash or a pause can put hours between the two.
+    fn unless_no_longer_clear(&mut self) -> Gate {
+        let Snapshot { machine, link, facts, .. } = *self.seen;
+        let has_ended_infrastructure =
+            machine.stage() == Some(Stage::DeletingNode) && self.decision.status.infrastructure_uid.is_some();
+        if has_ended_infrastructure
+            || facts.is_uninstalled == Some(true)
+            || link.node().is_none_or(|node| node.meta.is_deleting())
+        {
+            return PASS;
+        }
+        let Err(Obstacle(reason, message)) = known(facts.still_clear.clone(), || Need::StillClear)? else {
+            return PASS;
+        };
+        self.set(Terminable, false, reason, &message);
+        self.decision.polls = true;
         WAIT
     }
 

@@ -18,6 +18,7 @@ use crate::{
     },
     cluster::{Custom, Error, Event, objects::Node},
     machine::link::Link,
+    policy::Wait,
 };
 
 pub struct Snapshot<'a> {
@@ -40,6 +41,8 @@ pub struct Facts {
     pub volumes: Option<Vec<String>>,
     /// If nothing stands in the way of the point of no return, the infrastructure object that there is to delete.
     pub clearance: Option<Result<Option<Uid>, Obstacle>>,
+    /// Past the point of no return: `Ok` unless the host is still untouched, and something has come in the way.
+    pub still_clear: Option<Result<(), Obstacle>>,
     /// `Ok` once the infrastructure object is gone.
     pub host: Option<Result<(), Obstacle>>,
     /// Why the next fact that is needed cannot be had.
@@ -49,6 +52,12 @@ pub struct Facts {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Obstacle(pub Reason, pub String);
 
+impl From<Wait> for Obstacle {
+    fn from(Wait { reason, message }: Wait) -> Self {
+        Self(reason, message)
+    }
+}
+
 /// A fact that the decision depends on.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Need {
@@ -56,6 +65,7 @@ pub enum Need {
     NoNode,
     Volumes(Arc<Node>),
     Clearance,
+    StillClear,
     EndHost,
 }
 
@@ -126,6 +136,7 @@ impl Walk<'_> {
             return WAIT;
         }
         link.record(&mut self.decision.status, now);
+        self.confirmation()?;
         self.drain()?;
         self.volumes()?;
         self.lock()?;
@@ -149,7 +160,7 @@ impl Walk<'_> {
             Need::Crd => (Terminable, "that decant is not being uninstalled"),
             Need::NoNode => (Terminable, "that the node is gone"),
             Need::Volumes(_) => (VolumesDetached, "the node's volumes"),
-            Need::Clearance | Need::EndHost => (Terminable, "that the host may be ended"),
+            Need::Clearance | Need::StillClear | Need::EndHost => (Terminable, "that the host may be ended"),
         };
         let r#type = if self.decision.status.conditions.is_true(Drained) { r#type } else { Drained };
         self.set(r#type, false, Reason::CheckFailed, &format!("cannot check {what}: {error}; decant keeps retrying"));

@@ -26,6 +26,7 @@ fn world(words: &str) -> World {
             no_node: true,
             volumes: Some(Vec::new()),
             clearance: Some(Ok(None)),
+            still_clear: Some(Ok(())),
             host: Some(Err(Obstacle(Reason::DeletingInfrastructure, String::new()))),
             failure: None,
         },
@@ -42,6 +43,7 @@ impl World {
         match word {
             "pre-drain" => annotate("pre-drain.hook.decant.dev/a"),
             "pre-terminate" => annotate("pre-terminate.hook.decant.dev/a"),
+            "confirm" => annotate(names::CONFIRM_HOOK),
             "excluded" => annotate(names::EXCLUDE_DRAINING[0]),
             "paused" => annotate(names::PAUSED[0]),
             "keep" => annotate(names::KEEP_NODE),
@@ -71,6 +73,11 @@ impl World {
             }
             "volumes" => self.facts.volumes = Some(vec!["pv".into()]),
             "late-pods" => self.facts.clearance = Some(Err(Obstacle(Reason::LatePods, String::new()))),
+            "peer-died" => self.facts.still_clear = Some(Err(Obstacle(Reason::ControlPlaneBusy, String::new()))),
+            "never-linked" => self.machine["status"] = json!({}),
+            "workload-came" => {
+                self.drain.iter_mut().for_each(|drain| drain["status"]["pods"] = json!({"total": 1, "remaining": 1}));
+            }
             "host-ended" => self.facts.host = Some(Ok(())),
             "uninstall" => self.facts.is_uninstalled = Some(true),
             _ => panic!("unknown word {word}"),
@@ -128,7 +135,19 @@ fn each_gate_holds_what_it_should() {
         ("excluded pre-drain volumes", DONE),
         ("machine.openshift.io/exclude-node-draining", DONE),
         ("machine.cluster.x-k8s.io/exclude-node-draining", DONE),
-        ("gone pre-drain", DONE),
+        ("gone pre-drain", (PreDrainHooks, Some(Reason::HookPresent), Act::Suspend)),
+        ("gone reregistered pre-drain", (PreDrainHooks, Some(Reason::HookPresent), Act::Suspend)),
+        ("gone pre-drain excluded", DONE),
+        ("gone never-linked pre-drain", DONE),
+        ("confirm pre-drain", (FindingNode, Some(Reason::HookPresent), Act::Suspend)),
+        ("confirm excluded", (FindingNode, Some(Reason::HookPresent), Act::Suspend)),
+        ("confirm gone never-linked", (FindingNode, Some(Reason::HookPresent), Act::Suspend)),
+        ("confirm keep", (FindingNode, None, Act::LetGo)),
+        ("drained peer-died", (DeletingNode, Some(Reason::ControlPlaneBusy), Act::Nothing)),
+        (
+            "drained infrastructure peer-died host-ended",
+            (DeletingInfrastructure, Some(Reason::ControlPlaneBusy), DRAIN),
+        ),
         ("gone pre-terminate", (PreTerminateHooks, Some(Reason::HookPresent), Act::Suspend)),
         ("excluded pre-terminate", (PreTerminateHooks, Some(Reason::HookPresent), Act::Suspend)),
         ("excluded control-plane pre-terminate", (DetachingVolumes, Some(Reason::Queued), LOCK)),
@@ -170,6 +189,8 @@ fn what_arrives_on_the_way_is_heeded() {
         ("", "paused", (Draining, Some(Reason::Paused), Act::Suspend)),
         ("gave-up pre-terminate", "excluded", (PreTerminateHooks, Some(Reason::HookPresent), Act::Suspend)),
         ("drained pre-terminate", "pre-drain", (PreTerminateHooks, Some(Reason::HookPresent), DRAIN)),
+        ("drained pre-terminate", "workload-came", (PreTerminateHooks, Some(Reason::LatePods), DRAIN)),
+        ("excluded pre-terminate", "confirm", (PreTerminateHooks, Some(Reason::HookPresent), Act::Suspend)),
         ("drained pre-terminate", "released", (PreTerminateHooks, Some(Reason::Draining), DRAIN)),
         ("drained pre-terminate", "volumes", (PreTerminateHooks, Some(Reason::VolumesAttached), DRAIN)),
         ("drained pre-terminate", "keep", (PreTerminateHooks, Some(Reason::HookPresent), Act::LetGo)),
@@ -220,7 +241,7 @@ proptest! {
 
     #[test]
     fn stages_never_go_back_and_nothing_is_ended_past_a_guard(words in prop::collection::vec(prop::sample::select(vec![
-        "pre-drain", "pre-terminate", "excluded", "paused", "keep", "control-plane", "unreachable", "gone", "infrastructure",
+        "confirm", "pre-drain", "pre-terminate", "excluded", "paused", "keep", "control-plane", "unreachable", "gone", "infrastructure",
         "drained", "drained", "drained", "gave-up", "released", "locked", "volumes", "host-ended", "uninstall",
     ]), 1..8)) {
         let (mut world, mut stage) = (world(""), None);
@@ -231,7 +252,7 @@ proptest! {
                 prop_assert!(status.deletion_stage >= stage);
                 if stage < Some(Stage::DeletingInfrastructure) && status.deletion_stage >= Some(Stage::DeletingInfrastructure) {
                     let said = |word| words[..=step].contains(&word);
-                    prop_assert!(!["pre-terminate", "paused", "keep", "uninstall"].into_iter().any(said));
+                    prop_assert!(!["confirm", "pre-terminate", "paused", "keep", "uninstall"].into_iter().any(said));
                     prop_assert!(said("excluded") || said("gone") || world.drain.as_ref().is_some_and(|fields| drain("d", fields.clone()).is_finished()));
                 }
                 prop_assert!(act != Act::DeleteNode || stage == Some(Stage::DeletingNode), "acted before the stage was stored");

@@ -1,19 +1,66 @@
 //! Two replicas of decant, each behind a proxy, and what can befall them.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, thread::sleep, time::Duration};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
+use serde_json::json;
 
 use crate::{
     Lab,
     controller::Controller,
+    etcd::Restore,
     history::History,
+    objects::{self, NODES, Object},
     process::Signal,
+    promises,
     proxy::{Call, Fault, Proxy},
 };
 
 const LEASE: Duration = Duration::from_secs(3);
+
+/// The control-plane Node that outlasts every round.
+pub const ANCHOR: &str = "anchor";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Affliction {
+    Errors,
+    LostReplies,
+    StalledRequests,
+    StalledWatches,
+    SilentConnections,
+    Killed,
+    Stopped,
+    Frozen,
+    CutOff,
+    ApiServerRestarted,
+    EtcdRestored(Restore),
+    /// While no controller runs.
+    CordonsLifted,
+    /// A control-plane peer.
+    PeerDown,
+}
+
+impl Affliction {
+    pub fn draw(rng: &mut Rng) -> Self {
+        match rng.u8(..28) {
+            0..=2 => Self::Errors,
+            3..=5 => Self::LostReplies,
+            6 => Self::StalledRequests,
+            7..=8 => Self::StalledWatches,
+            9 => Self::SilentConnections,
+            10..=12 => Self::Killed,
+            13..=14 => Self::Stopped,
+            15..=16 => Self::Frozen,
+            17..=18 => Self::CutOff,
+            19 => Self::ApiServerRestarted,
+            20 => Self::EtcdRestored(Restore::Plain),
+            21 => Self::EtcdRestored(Restore::Bumped),
+            22..=24 => Self::CordonsLifted,
+            _ => Self::PeerDown,
+        }
+    }
+}
 
 pub struct Replicas<'a> {
     lab: &'a Lab,
@@ -39,73 +86,117 @@ impl<'a> Replicas<'a> {
         Ok(controller)
     }
 
-    /// Runs `work`, which gives decant something to do, with one fault before or after it. Returns the fault's name.
+    /// Runs `work`, which gives decant something to do, with `affliction` before or after it. `crowd` starts more pods.
     pub fn afflict(
         &mut self,
+        affliction: Affliction,
         rng: &mut Rng,
         history: &History,
-        work: impl FnOnce() -> Result<()>,
-    ) -> Result<&'static str> {
+        work: impl Fn() -> Result<()>,
+        crowd: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        use Affliction::*;
         let leads = |(_, controller): &(Proxy, Controller)| {
             controller.metric("decant_leader").is_ok_and(|leads| leads == Some(1.))
         };
         let leader = self.all.iter().position(leads).unwrap_or(0);
         let (proxy, controller) = &self.all[leader];
-        let (kind, mut dice) = (rng.u8(..20), rng.fork());
+        let mut dice = rng.fork();
         // The length of a fault is the one thing here that is a sleep: it is the experiment, not a wait for a result.
         let (moment, spell) = (Duration::from_millis(rng.u64(..400)), Duration::from_millis(rng.u64(500..2000)));
         let mut sometimes = |one_in: u8, fault: fn(&mut Rng) -> Fault| {
             let mut dice = dice.fork();
             proxy.set_rule(move |_: &Call| if dice.u8(..one_in) == 0 { fault(&mut dice) } else { Fault::None });
         };
-        match kind {
-            0..=2 => sometimes(5, |dice| Fault::Status([429, 500, 503][dice.usize(..3)])),
-            3..=5 => sometimes(4, |_| Fault::LoseReply),
-            6 => sometimes(40, |_| Fault::Stall),
-            7..=9 => proxy.stall_watches(["/nodes?", "/pods?", "/nodedrains?", "/machines?", "watch"][rng.usize(..5)]),
+        let mut backup = None;
+        match affliction {
+            Errors => sometimes(5, |dice| Fault::Status([429, 500, 503][dice.usize(..3)])),
+            LostReplies => sometimes(4, |_| Fault::LoseReply),
+            StalledRequests => sometimes(40, |_| Fault::Stall),
+            StalledWatches => {
+                proxy.stall_watches(["/nodes?", "/pods?", "/nodedrains?", "/machines?", "watch"][rng.usize(..5)])
+            }
+            EtcdRestored(how) => backup = Some((self.lab.back_up_etcd()?, how)),
+            PeerDown => self.set_anchor("Unknown")?,
             _ => {}
         }
         work()?;
-        std::thread::sleep(if kind <= 9 { spell } else { moment });
-        let name = match kind {
-            0..=2 => "errors",
-            3..=5 => "lost replies",
-            6 => "stalled requests",
-            7..=9 => "stalled watches",
-            10..=14 => {
-                controller.signal(if kind <= 12 { Signal::KILL } else { Signal::TERM });
+        let comes_midway =
+            matches!(affliction, SilentConnections | Killed | Stopped | Frozen | CutOff | ApiServerRestarted);
+        sleep(if comes_midway { moment } else { spell });
+        match affliction {
+            Errors | LostReplies | StalledRequests | StalledWatches => {}
+            SilentConnections => proxy.silence_open_connections(),
+            Killed | Stopped => {
+                controller.signal(if affliction == Killed { Signal::KILL } else { Signal::TERM });
                 controller.wait()?;
                 self.all[leader].1 = self.spawn(proxy)?;
-                if kind <= 12 { "killed" } else { "stopped" }
             }
-            15 | 16 => {
+            Frozen => {
                 controller.signal(Signal::STOP);
-                std::thread::sleep(LEASE + spell);
+                sleep(LEASE + spell);
                 controller.signal(Signal::CONT);
-                "frozen"
             }
-            17 | 18 => {
+            CutOff => {
                 proxy.set_rule(|_| Fault::Refuse);
                 proxy.stall_watches("");
-                std::thread::sleep(LEASE + spell);
-                "cut off"
+                sleep(LEASE + spell);
             }
-            _ => {
+            ApiServerRestarted | EtcdRestored(_) => {
                 // decant is let back in only once the witnesses are watching again.
                 self.all.iter().for_each(|(proxy, _)| proxy.set_rule(|_| Fault::Refuse));
+                // A restore takes part of the history with it.
+                promises::check(history, &[])?;
+                if let Some((backup, how)) = backup {
+                    self.lab.restore_etcd(backup, how)?;
+                    history.changes()?;
+                    work()?;
+                } else {
+                    self.lab.compact_etcd()?;
+                    self.lab.stop_api_server();
+                    self.lab.start_api_server()?;
+                }
                 history.changes()?;
-                self.lab.compact_etcd()?;
-                self.lab.stop_api_server();
-                self.lab.start_api_server()?;
-                history.changes()?;
-                "API server restarted"
             }
-        };
+            CordonsLifted => self.lift_cordons_unseen(crowd, spell)?,
+            PeerDown => {
+                sleep(LEASE);
+                self.set_anchor("True")?;
+            }
+        }
         for (proxy, controller) in &self.all {
             proxy.heal();
             ensure!(controller.exit_status().is_none(), "a replica ended by itself:\n{}", controller.log());
         }
-        Ok(name)
+        Ok(())
+    }
+
+    fn set_anchor(&self, ready: &str) -> Result<()> {
+        let status = json!({"status": {"conditions": [objects::ready(ready)]}});
+        self.lab.api.patch(&format!("{NODES}/{ANCHOR}/status"), &status).map(drop)
+    }
+
+    fn lift_cordons_unseen(&mut self, crowd: impl Fn() -> Result<()>, spell: Duration) -> Result<()> {
+        for (_, controller) in &self.all {
+            controller.signal(Signal::TERM);
+            controller.wait()?;
+        }
+        for node in self.lab.api.list(NODES)? {
+            let added = node["metadata"]["annotations"]["decant.dev/added"].as_str().unwrap_or_default();
+            let taints: Vec<_> =
+                node.each("/spec/taints").iter().filter(|taint| taint["key"] != "decant.dev/cordoned").collect();
+            if added.contains("unschedulable") {
+                self.lab.api.patch(&node.path(), &json!({"spec": {"unschedulable": false}}))?;
+            } else if added.contains("cordon-taint") {
+                self.lab.api.patch(&node.path(), &json!({"spec": {"taints": taints}}))?;
+            }
+        }
+        crowd()?;
+        sleep(spell);
+        for replica in 0..self.all.len() {
+            self.all[replica].1 = self.spawn(&self.all[replica].0)?;
+        }
+        Ok(())
     }
 
     pub fn last_words(&self) -> String {

@@ -2,11 +2,16 @@
 //!
 //! kube's reflector cannot take in a write's answer, so a pass that follows a write would decide on the state from
 //! before it. Here lists, watch events and answers are merged by resourceVersion, in whatever order they arrive.
+//!
+//! A fresh read is the exception. It replaces whatever was held when it was sent, even with a lower resourceVersion,
+//! which is what it has after etcd was restored from a backup.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::{Arc, Weak},
 };
+
+use parking_lot::Mutex;
 
 use super::{Cached, Identity, IndexKey, Version};
 use crate::api::Uid;
@@ -63,6 +68,28 @@ impl<T> Clone for Notice<T> {
     }
 }
 
+/// A fresh read that is on its way.
+pub(super) struct FreshRead {
+    /// How far the mirror was complete when the read was sent.
+    complete_to: Version,
+    changed_since: Arc<Mutex<Changed>>,
+}
+
+/// What the mirror has learnt since a read was sent, and may therefore know better than that read.
+#[derive(Default)]
+struct Changed {
+    keys: HashSet<Arc<str>>,
+    /// A whole list came.
+    everything: bool,
+}
+
+impl FreshRead {
+    fn is_the_latest_on(&self, key: &str) -> bool {
+        let changed = self.changed_since.lock();
+        !changed.everything && !changed.keys.contains(key)
+    }
+}
+
 pub(super) struct Mirror<T> {
     pub objects: BTreeMap<Arc<str>, Arc<T>>,
     pub undecodable: BTreeMap<Arc<str>, Arc<Undecodable>>,
@@ -71,6 +98,9 @@ pub(super) struct Mirror<T> {
     buried: HashMap<Arc<str>, Uid>,
     /// Everything up to this version has been seen.
     complete_to: Version,
+    reads: Vec<Weak<Mutex<Changed>>>,
+    /// A fresh read has shown an earlier state than the mirror had, and that has not been announced.
+    pub went_back: bool,
     /// Changes that have not been announced.
     pub notices: Vec<Notice<T>>,
 }
@@ -83,6 +113,8 @@ impl<T> Default for Mirror<T> {
             index: BTreeSet::new(),
             buried: HashMap::new(),
             complete_to: Version::default(),
+            reads: Vec::new(),
+            went_back: false,
             notices: Vec::new(),
         }
     }
@@ -113,6 +145,50 @@ impl<T: Cached> Mirror<T> {
         if !outdated {
             self.put(key, Some(item));
         }
+    }
+
+    /// To be called before the request is sent.
+    pub fn begin_read(&mut self) -> FreshRead {
+        let changed_since = Arc::default();
+        self.reads.retain(|read| read.strong_count() > 0);
+        self.reads.push(Arc::downgrade(&changed_since));
+        FreshRead { complete_to: self.complete_to, changed_since }
+    }
+
+    /// Takes in an object from a fresh read.
+    pub fn read(&mut self, read: &FreshRead, item: Item<T>) {
+        let new = item.identity();
+        let key = key(new.namespace, new.name);
+        if !read.is_the_latest_on(&key) {
+            return self.offer(item);
+        }
+        let was_buried = self.buried.get(&key).is_some_and(|uid| uid.as_str() == new.uid);
+        let is_earlier = match self.identity(&key) {
+            Some(held) if (held.uid, held.version) == (new.uid, new.version) => return,
+            Some(held) => new.version < held.version,
+            None => new.version <= read.complete_to && !was_buried,
+        };
+        if is_earlier {
+            self.go_back();
+        }
+        if was_buried {
+            self.buried.remove(&key);
+        }
+        self.put(key, Some(item));
+    }
+
+    /// Ends a fresh list at `version` whose items have been read: what it did not have is gone.
+    pub fn read_all(&mut self, read: &FreshRead, present: &BTreeSet<Arc<str>>, version: Version) {
+        let mut gone = self.absent_from(present);
+        gone.retain(|key| read.is_the_latest_on(key));
+        let is_later_than_the_list = |key: &Arc<str>| self.identity(key).is_some_and(|held| held.version > version);
+        if version < read.complete_to || gone.iter().any(is_later_than_the_list) {
+            self.go_back();
+        }
+        for key in gone {
+            self.put(key, None);
+        }
+        self.listed(present, version);
     }
 
     pub fn watched(&mut self, item: Item<T>) {
@@ -149,20 +225,32 @@ impl<T: Cached> Mirror<T> {
         if version < self.complete_to {
             return;
         }
-        let absent = self.objects.keys().chain(self.undecodable.keys()).filter(|key| !present.contains(*key));
-        let gone = absent.filter(|key| self.identity(key).is_some_and(|held| held.version <= version));
-        for key in gone.cloned().collect::<Vec<_>>() {
-            self.put(key, None);
+        for key in self.absent_from(present) {
+            if self.identity(&key).is_some_and(|held| held.version <= version) {
+                self.put(key, None);
+            }
         }
         self.advance(version);
+        for read in self.reads.iter().filter_map(Weak::upgrade) {
+            read.lock().everything = true;
+        }
     }
 
-    /// Forgets which versions have been seen, after etcd went back to a backup.
-    pub fn rewind(&mut self) {
-        *self = Self { notices: vec![Notice::Reset], ..Self::default() };
+    fn absent_from(&self, present: &BTreeSet<Arc<str>>) -> Vec<Arc<str>> {
+        self.objects.keys().chain(self.undecodable.keys()).filter(|key| !present.contains(*key)).cloned().collect()
+    }
+
+    /// Forgets which versions have been seen, since etcd will use those numbers again.
+    fn go_back(&mut self) {
+        self.complete_to = Version::default();
+        self.buried.clear();
+        self.went_back = true;
     }
 
     fn put(&mut self, key: Arc<str>, item: Option<Item<T>>) {
+        for read in self.reads.iter().filter_map(Weak::upgrade) {
+            read.lock().keys.insert(key.clone());
+        }
         let was_undecodable = self.undecodable.remove(&key).is_some();
         let old = self.objects.remove(&key);
         for index_key in old.iter().flat_map(|old| old.index_keys()) {
@@ -195,75 +283,4 @@ impl<T: Cached> Mirror<T> {
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use serde_json::json;
-
-    use super::{super::objects::Metadata, *};
-
-    fn object(uid: u64, version: u64) -> Item<Metadata> {
-        let metadata = json!({"name": "a", "uid": uid.to_string(), "resourceVersion": version.to_string()});
-        Item::Object(serde_json::from_value(json!({"metadata": metadata})).unwrap())
-    }
-
-    fn held(mirror: &Mirror<Metadata>) -> Option<Version> {
-        mirror.identity("a").map(|held| held.version)
-    }
-
-    #[test]
-    fn a_late_answer_does_not_bring_back_a_deleted_object() {
-        let mut mirror = Mirror::default();
-        mirror.watched(object(1, 1));
-        mirror.watched_deletion(object(1, 3).identity());
-        mirror.offer(object(1, 2));
-        assert_eq!(held(&mirror), None);
-    }
-
-    #[test]
-    fn a_late_event_does_not_bring_back_a_buried_object() {
-        let mut mirror = Mirror::default();
-        mirror.offer(object(1, 1));
-        mirror.bury("a".into(), "1");
-        mirror.watched(object(1, 2));
-        assert_eq!(held(&mirror), None);
-        mirror.watched(object(2, 4));
-        assert_eq!(held(&mirror), Some(Version(4)));
-    }
-
-    #[test]
-    fn a_list_removes_what_it_lacks_but_not_what_came_after_it() {
-        let mut mirror = Mirror::default();
-        mirror.offer(object(1, 5));
-        mirror.listed(&BTreeSet::new(), Version(4));
-        assert_eq!(held(&mirror), Some(Version(5)));
-        mirror.listed(&BTreeSet::new(), Version(6));
-        assert_eq!(held(&mirror), None);
-    }
-
-    proptest! {
-        #![proptest_config(crate::fixtures::seeded())]
-
-        /// One name is created, changed and deleted. Answers from any point of that history arrive between events.
-        #[test]
-        fn ends_at_the_truth_and_never_goes_back(history in prop::collection::vec(any::<(bool, Option<usize>)>(), 1..30)) {
-            let (mut uid, mut exists) = (0, false);
-            let mut states = Vec::new();
-            for (version, (delete, _)) in (1..).zip(&history) {
-                uid += u64::from(!exists);
-                exists = !(exists && *delete);
-                states.push((uid, version, exists));
-            }
-            let mut mirror = Mirror::default();
-            let mut newest = None;
-            for (&(uid, version, exists), (_, answer)) in states.iter().zip(&history) {
-                if let Some((uid, version, true)) = answer.map(|at| states[at % states.len()]) {
-                    mirror.offer(object(uid, version));
-                }
-                if exists { mirror.watched(object(uid, version)) } else { mirror.watched_deletion(object(uid, version).identity()) }
-                prop_assert!(held(&mirror).is_none() || held(&mirror) >= newest);
-                newest = newest.max(held(&mirror));
-            }
-            prop_assert_eq!(held(&mirror), exists.then_some(Version(states.len() as u64)));
-        }
-    }
-}
+mod tests;

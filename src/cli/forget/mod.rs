@@ -1,11 +1,14 @@
 //! `decant forget`: drop Machines and return their nodes to service, with or without a controller.
 
+mod takeover;
+
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::timeout;
 
+use self::takeover::Takeover;
 use super::{
     Connection,
     attendance::Attendance,
@@ -22,7 +25,7 @@ use crate::{
     text,
 };
 
-/// How long the release of a node may take. Only a surged pod that waits for its replacement needs any of it.
+/// How long the release may take. A dead leader's Lease has to run out, and a surged pod may wait for its replacement.
 const PATIENCE: Duration = Duration::from_mins(2);
 
 #[derive(clap::Args)]
@@ -106,31 +109,59 @@ impl Forget {
             .await?;
         }
 
-        let nodes: BTreeSet<_> = drains.iter().map(|drain| drain.spec.node_name.clone()).collect();
-        let lingering =
-            || drains.iter().filter(|drain| current(&caches.drains, drain).is_some_and(|drain| drain.has_finalizer()));
-        let mut waits_for = "see decant status".to_owned();
-        let is_attended = Attendance::check(caches).await == Attendance::Running;
-        let released = timeout(PATIENCE, async {
-            // A running controller may have an eviction in flight, which only it knows of.
-            if is_attended {
-                caches.drains.follow_during(caches.drains.until(|| lingering().next().is_none())).await;
-                return Ok(());
-            }
-            for node in &nodes {
-                drain::release_unattended(caches, node, |blockers| waits_for = blocker::summary(blockers)).await?;
-            }
-            caches.events.flush().await;
-            Ok::<_, crate::cluster::Error>(())
-        });
-        let Ok(released) = released.await else {
-            let nodes = text::list(lingering().map(|drain| &drain.spec.node_name), 5);
-            return Err(Failure::NotDone(format!(
-                "the release of {nodes} has not finished, so run this again: {waits_for}"
-            )));
-        };
-        Ok(released.map(|()| nodes)?)
+        await_release(caches, &drains).await?;
+        Ok(drains.iter().map(|drain| drain.spec.node_name.clone()).collect())
     }
+}
+
+/// Leaves the release of deleted `drains` to the controller, or does it in its place if none has the Lease.
+async fn await_release(caches: &Caches, drains: &[Arc<NodeDrain>]) -> Outcome {
+    let lingering = || {
+        let unreleased =
+            drains.iter().filter(|drain| current(&caches.drains, drain).is_some_and(|drain| drain.has_finalizer()));
+        unreleased.map(|drain| &drain.spec.node_name).collect::<BTreeSet<_>>()
+    };
+    if lingering().is_empty() {
+        return Ok(());
+    }
+    let takeover = Takeover::new(caches).await;
+    let mut waits_for = "see decant status".to_owned();
+    let release = async {
+        let turn = tokio::select! {
+            () = caches.drains.follow_during(caches.drains.until(|| lingering().is_empty())) => return Ok(()),
+            turn = takeover.await_turn() => turn,
+            never = explain_the_wait(caches, &takeover) => match never {},
+        };
+        let release_each = async |leader: &Caches| {
+            leader.drains.relist().await?;
+            for node in lingering() {
+                drain::release_unattended(leader, node, |blockers| waits_for = blocker::summary(blockers)).await?;
+            }
+            leader.events.flush().await;
+            Ok(())
+        };
+        takeover.run(turn, release_each).await
+    };
+    let released = timeout(PATIENCE, release).await;
+    if let Some(error) = takeover.obstacle.take() {
+        waits_for = format!("no controller did it, and the leader's Lease cannot be taken: {error}");
+    }
+    takeover.end().await;
+    let nodes = text::list(lingering(), 5);
+    Ok(released.map_err(|_| {
+        Failure::NotDone(format!("the release of {nodes} has not finished, so run this again: {waits_for}"))
+    })??)
+}
+
+/// With a controller, or without one but with its rights, there is little to wait for. This speaks up otherwise.
+async fn explain_the_wait(caches: &Caches, takeover: &Takeover) -> std::convert::Infallible {
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    if Attendance::check(caches).await != Attendance::Running
+        && let Some(error) = takeover.obstacle.borrow().as_ref()
+    {
+        output::note(&format!("waiting for a controller, since the leader's Lease cannot be taken: {error}"));
+    }
+    std::future::pending().await
 }
 
 fn named(caches: &Caches, names: &[String]) -> Outcome<Vec<Arc<Machine>>> {

@@ -3,6 +3,8 @@
 //! The tie is a pair of labels. With an ownerReference, a foreground deletion of the requester would have the garbage
 //! collector cancel the very drain that the deletion waits for.
 
+pub mod recheck;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube::ResourceExt;
@@ -10,13 +12,8 @@ use serde_json::{Value, json};
 use strum::{Display, EnumString};
 
 use crate::{
-    api::{self, NodeDrain, NodeDrainSpec, PodRef, Target, names},
-    cluster::{
-        Caches, Custom, Error, Query, Result, Store,
-        objects::{Node, Pod},
-    },
-    pods::{Cutoff, Patience, Subject},
-    policy::Policies,
+    api::{NodeDrain, NodeDrainSpec, Target, names},
+    cluster::{Custom, Error, Result, Store, objects::Node},
     text,
 };
 
@@ -169,31 +166,6 @@ pub async fn suspend(drains: &Store<NodeDrain>, drain: &NodeDrain, node: &Node) 
 
 pub async fn release(drains: &Store<NodeDrain>, drain: &NodeDrain) -> Result<()> {
     if drain.is_deleting() { Ok(()) } else { drains.delete(drain).await }
-}
-
-/// Those of a node's `pods` that its finished `drain` has still to see off. Its status shows them only a moment later.
-pub async fn late_pods(caches: &Caches, node: &Node, drain: &NodeDrain, pods: Vec<Arc<Pod>>) -> Result<Vec<PodRef>> {
-    let policies = Policies::new(caches);
-    policies.doubt(node).map_or(Ok(()), Err)?;
-    let patience = Patience::on(node, drain.is_forced());
-    let mut late = Vec::new();
-    for pod in pods.into_iter().filter(|pod| patience.waits_for(pod, api::now())) {
-        caches.look_up_context(&pod).await?;
-        if Subject::new(pod.clone(), node, caches, &policies).must_go(Cutoff::of(drain, node)) {
-            late.push(pod.reference());
-        }
-    }
-    Ok(late)
-}
-
-/// Whether the cordon has been lifted, and pods that came in may have still to go.
-pub async fn has_let_pods_in(caches: &Caches, node: &Node, drain: &NodeDrain) -> Result<bool> {
-    let Some(open_until) = node.open_until() else { return Ok(false) };
-    if api::now() < open_until {
-        return Ok(true);
-    }
-    let pods = caches.cluster.list(Query::pods_on(node.name())).await?;
-    Ok(!late_pods(caches, node, drain, pods).await?.is_empty())
 }
 
 #[cfg(test)]

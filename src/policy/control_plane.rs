@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::Wait;
 use crate::{
-    api::{Purpose, Reason, Uid},
+    api::{Purpose, Reason, Uid, names},
     cluster::objects::Node,
 };
 
@@ -14,32 +14,60 @@ pub struct ControlPlane<'a> {
     pub holder: Option<&'a str>,
 }
 
-impl ControlPlane<'_> {
-    pub fn objection(&self, node: &Node, purpose: Purpose) -> Option<Wait> {
-        let is_held = |node: &Node| node.is_held() || self.held.contains(&node.meta.uid);
-        let others = || self.members.iter().filter(|member| member.meta.uid != node.meta.uid);
-        let busy = |other: &str, state: &str, remedy: &str| {
-            let message = format!("control-plane node {other} is {state}; this drain starts when it is {remedy}");
-            Some(Wait { reason: Reason::ControlPlaneBusy, message })
-        };
+fn busy(other: &str, state: &str, remedy: &str) -> Wait {
+    let message = format!("control-plane node {other} is {state}; waiting until it is {remedy}");
+    Wait { reason: Reason::ControlPlaneBusy, message }
+}
 
-        let holder = self.holder.filter(|holder| *holder != node.name());
-        if let Some(other) = holder.or_else(|| others().find(|other| is_held(other)).map(|other| other.name())) {
-            return busy(other, "held by decant", &format!("released; see decant status {other}"));
-        }
-        if let Some(message) = node.is_needed_as_last_of(self.members).filter(|_| purpose == Purpose::Removal) {
-            return Some(Wait { reason: Reason::LastControlPlane, message });
-        }
-        // Taking out a node that serves nobody costs nothing, and a dead member must stay removable.
-        // One that another drain holds was meant to come back, so its removal is judged afresh.
+impl ControlPlane<'_> {
+    /// Why a drain of `node` may not start.
+    pub fn objection(&self, node: &Node, purpose: Purpose) -> Option<Wait> {
+        // A node that another drain holds was meant to come back, so its removal is judged afresh.
         let is_new_removal = purpose == Purpose::Removal && self.held.contains(&node.meta.uid);
-        if (is_held(node) && !is_new_removal) || !node.is_ready() {
+        let shares_a_turn = self.is_held(node) && !is_new_removal;
+        self.about_the_lock(node, purpose)
+            .or_else(|| self.about_peers(node, node.is_cordoned()).filter(|_| !shares_a_turn))
+    }
+
+    /// Why `node`, which decant holds, may not be rebooted or ended now. decant's own cordon excuses nothing.
+    pub fn final_objection(&self, node: &Node, purpose: Purpose) -> Option<Wait> {
+        self.about_the_lock(node, purpose).or_else(|| self.about_peers(node, node.is_cordoned_by_another()))
+    }
+
+    fn is_held(&self, node: &Node) -> bool {
+        node.is_held() || self.held.contains(&node.meta.uid)
+    }
+
+    fn peers(&self, node: &Node) -> impl Iterator<Item = &Arc<Node>> {
+        self.members.iter().filter(|member| member.meta.uid != node.meta.uid)
+    }
+
+    fn about_the_lock(&self, node: &Node, purpose: Purpose) -> Option<Wait> {
+        let holder = self.holder.filter(|holder| *holder != node.name());
+        if let Some(other) = holder.or_else(|| self.peers(node).find(|peer| self.is_held(peer)).map(|peer| peer.name()))
+        {
+            return Some(busy(other, "held by decant", &format!("released; see decant status {other}")));
+        }
+        let (is_last, allowed) =
+            (self.peers(node).all(|peer| peer.meta.is_deleting()), names::ALLOW_LAST_CONTROL_PLANE);
+        (is_last && purpose == Purpose::Removal && !node.meta.annotations.has(allowed)).then(|| Wait {
+            reason: Reason::LastControlPlane,
+            message: format!(
+                "{} is the last control-plane node; add another, or annotate the Node {allowed}",
+                node.name()
+            ),
+        })
+    }
+
+    fn about_peers(&self, node: &Node, was_cordoned: bool) -> Option<Wait> {
+        // Taking out a node that serves nobody costs nothing, and a dead member must stay removable.
+        if !node.is_ready() {
             return None;
         }
-        if let Some(other) = others().find(|other| other.is_cordoned() && !node.is_cordoned()) {
-            return busy(other.name(), "cordoned", "uncordoned");
+        if let Some(peer) = self.peers(node).find(|peer| peer.is_cordoned() && !was_cordoned) {
+            return Some(busy(peer.name(), "cordoned", "uncordoned"));
         }
-        others().find(|other| !other.is_ready()).and_then(|other| busy(other.name(), "not Ready", "Ready or removed"))
+        self.peers(node).find(|peer| !peer.is_ready()).map(|peer| busy(peer.name(), "not Ready", "Ready or removed"))
     }
 }
 
@@ -48,10 +76,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{
-        api::names,
-        fixtures::{merge, node, ready},
-    };
+    use crate::fixtures::{merge, node, ready};
 
     fn member(name: &str, state: &str) -> Arc<Node> {
         let mut fields = json!({"metadata": {"labels": {names::CONTROL_PLANE[0]: ""}}});
@@ -60,6 +85,7 @@ mod tests {
                 "cordoned" => json!({"spec": {"unschedulable": true}}),
                 "tainted" => json!({"spec": {"taints": [{"key": names::CORDON_TAINT, "effect": "NoSchedule"}]}}),
                 "held" => json!({"metadata": {"annotations": {names::HELD_SINCE: ""}}}),
+                "by-decant" => json!({"metadata": {"annotations": {names::ADDED: "unschedulable"}}}),
                 "allowed" => json!({"metadata": {"annotations": {names::ALLOW_LAST_CONTROL_PLANE: ""}}}),
                 "deleted" => json!({"metadata": {"deletionTimestamp": crate::fixtures::at(0)}}),
                 "dead" => ready("Unknown"),
@@ -68,6 +94,27 @@ mod tests {
             merge(&mut fields, &more);
         }
         node(name, fields)
+    }
+
+    #[test]
+    fn at_the_end_every_rule_holds_again() {
+        let (busy, last) = (Some(Reason::ControlPlaneBusy), Some(Reason::LastControlPlane));
+        for (own, other, holder, expected) in [
+            ("by-decant", "fine", "own", None),
+            ("by-decant", "fine", "other", busy),
+            ("by-decant", "held", "own", busy),
+            ("by-decant", "cordoned", "own", busy),
+            ("beforehand", "cordoned", "own", None),
+            ("by-decant", "dead", "own", busy),
+            ("beforehand", "dead", "own", busy),
+            ("by-decant dead", "dead", "own", None),
+            ("by-decant", "deleted", "own", last),
+        ] {
+            let members = [member("own", &format!("held cordoned {own}")), member("other", other)];
+            let plane = ControlPlane { members: &members, held: &HashSet::new(), holder: Some(holder) };
+            let objection = plane.final_objection(&members[0], Purpose::Removal);
+            assert_eq!(objection.map(|wait| wait.reason), expected, "{own}, beside {other}, lock {holder}");
+        }
     }
 
     #[test]

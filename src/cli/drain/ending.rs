@@ -1,0 +1,107 @@
+//! Judging how a drain has ended. Success means that the node is safe to reboot.
+
+use crate::{
+    api::{NodeDrain, Reason, Target},
+    cli::{
+        failure::Outcome,
+        remedy::{self, Change},
+    },
+    cluster::{Caches, Result},
+    request::recheck::{self, Occupancy},
+};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Ending {
+    NotYet,
+    /// The status says that it has succeeded, but a fresh look finds this in the way.
+    InDoubt(String),
+    Succeeded,
+    /// The words follow the node's name.
+    Failed(String),
+}
+
+const UNREACHABLE: &str =
+    "was unreachable, so its pods may still be running; once it is back, release it and drain it again";
+
+/// `asked` is this command's target: someone else may change the drain's while it waits.
+pub async fn of(caches: &Caches, drain: &NodeDrain, asked: Target) -> Outcome<Ending> {
+    Ok(match reported(drain, asked) {
+        Ending::Succeeded => match confirm(caches, drain, asked).await {
+            Err(error) if error.is_transient() => Ending::InDoubt(format!("cannot check the node: {error}")),
+            confirmed => confirmed?,
+        },
+        other => other,
+    })
+}
+
+fn reported(drain: &NodeDrain, asked: Target) -> Ending {
+    let drained = drain.drained().filter(|drained| drained.observed_generation == drain.metadata.generation);
+    match drained.and_then(crate::api::Condition::known_reason) {
+        Some(Reason::NodeGone) => Ending::Failed("is gone".to_owned()),
+        Some(_) if asked == Target::Cordoned && drain.is_cordoned() => Ending::Succeeded,
+        Some(_) if asked == Target::Cordoned => Ending::NotYet,
+        Some(Reason::Drained | Reason::Forced) if !drain.has_late_pods() => Ending::Succeeded,
+        Some(Reason::Unreachable) => Ending::Failed(UNREACHABLE.to_owned()),
+        Some(Reason::GaveUp) => Ending::Failed(format!(
+            "was given up on, and stays cordoned; to go on: {}",
+            remedy::change(drain, Change::Resume)
+        )),
+        _ => Ending::NotYet,
+    }
+}
+
+/// `Drained=True` is final, so a request that finished long ago says nothing about the Node as it is now.
+async fn confirm(caches: &Caches, drain: &NodeDrain, asked: Target) -> Result<Ending> {
+    let node = caches.nodes.refresh(&drain.spec.node_name).await?;
+    let Some(node) = node.filter(|node| Some(&node.meta.uid) == drain.node_uid()) else {
+        return Ok(Ending::Failed("is gone".to_owned()));
+    };
+    if !node.has_cordon(drain.spec.cordon) {
+        return Ok(Ending::Failed("has been uncordoned; release it, and drain it again".to_owned()));
+    }
+    if asked != Target::Drained {
+        return Ok(Ending::Succeeded);
+    }
+    let occupancy = match recheck::occupancy(caches, drain).await {
+        // Without the right to read pods the controller's word has to do, unless the cordon has been lifted.
+        Err(error) if error.is_missing_right() && node.open_until().is_none() => return Ok(Ending::Succeeded),
+        other => other?,
+    };
+    Ok(match occupancy {
+        Occupancy::Empty => match recheck::control_plane(caches, &node, drain.spec.purpose, None).await? {
+            Some(wait) => Ending::InDoubt(wait.message),
+            None => Ending::Succeeded,
+        },
+        Occupancy::Unconfirmed => Ending::Failed(UNREACHABLE.to_owned()),
+        Occupancy::Occupied(wait) => Ending::InDoubt(wait.message),
+        Occupancy::Open | Occupancy::Over => Ending::InDoubt("its cordon has just changed".to_owned()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{condition, drain};
+
+    #[test]
+    fn only_an_empty_node_is_a_success() {
+        for (holds, reason, remaining, generation, succeeded) in [
+            (true, "Drained", 0, None, Some(true)),
+            (true, "Forced", 0, None, Some(true)),
+            (true, "Drained", 1, None, None),
+            (true, "Drained", 0, Some(2), None),
+            (true, "Unreachable", 0, None, Some(false)),
+            (true, "NodeGone", 0, None, Some(false)),
+            (true, "SomeLaterReason", 0, None, None),
+            (false, "GaveUp", 1, None, Some(false)),
+            (false, "TimedOut", 0, None, None),
+        ] {
+            let status = json!({"pods": {"total": 1, "remaining": remaining}, "conditions": [condition("Drained", holds, reason)]});
+            let drain = drain("d", json!({"metadata": {"generation": generation}, "status": status}));
+            let ending = Some(reported(&drain, Target::Drained)).filter(|ending| *ending != Ending::NotYet);
+            assert_eq!(ending.map(|ending| ending == Ending::Succeeded), succeeded, "{reason} {remaining}");
+        }
+    }
+}

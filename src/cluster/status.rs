@@ -1,0 +1,43 @@
+//! Writing a status, and saying so elsewhere when the API server refuses that.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Caches, Event, Finalized, Result, Store};
+use crate::{
+    api::{EventReason, names},
+    text,
+};
+
+impl Caches {
+    /// Replaces the status, if the object is still as it was read. Returns the object as it now is.
+    ///
+    /// A refusal cannot be reported in the status, so it goes in an event and an annotation, which commands show.
+    pub async fn write_status<T: Finalized>(
+        &self,
+        store: &Store<T>,
+        object: &T,
+        status: &impl Serialize,
+    ) -> Result<Option<Arc<T>>> {
+        let annotation = |value: Option<&str>| json!({"metadata": {"annotations": {names::STATUS_REFUSED: value}}});
+        let is_annotated = |object: &T| object.is_annotated(&[names::STATUS_REFUSED]);
+        let written = store.set_status(object, status).await;
+        // The annotation is only for people, so a failure to patch it is left to the next write.
+        match &written {
+            Ok(Some(stored)) if is_annotated(stored) => drop(store.patch(stored, annotation(None)).await),
+            Err(error)
+                if !error.is_stale() && error.code().is_some_and(|code| code != 429) && !is_annotated(object) =>
+            {
+                let cause = text::shorten(&error.to_string(), 500);
+                let message =
+                    format!("decant cannot write the status, and starts nothing that it cannot record: {cause}");
+                self.events.on(object, &Event::warning(EventReason::StatusRefused, &message).once_per("status"));
+                drop(store.patch(object, annotation(Some(&message))).await);
+            }
+            _ => {}
+        }
+        written
+    }
+}

@@ -1,0 +1,108 @@
+//! The lab's etcd, and what can be done to it behind the API server's back.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::{
+    Lab,
+    objects::Object,
+    process::{Process, Sandbox, Signal},
+    wait,
+};
+
+pub(crate) struct Etcd {
+    url: String,
+    data: PathBuf,
+    command: Mutex<Command>,
+    process: Mutex<Option<Process>>,
+}
+
+/// A copy of etcd's data.
+pub struct Backup(PathBuf);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restore {
+    /// The revision goes back to the backup's.
+    Plain,
+    /// The revision goes past any that was used, and the history is compacted, as with `--bump-revision`.
+    Bumped,
+}
+
+impl Etcd {
+    /// `command` serves `url` from the folder `data`.
+    pub fn start(sandbox: &Arc<Sandbox>, mut command: Command, url: String, data: PathBuf) -> Result<Self> {
+        let process = Some(sandbox.spawn("etcd", &mut command)?).into();
+        Ok(Self { url, data, command: command.into(), process })
+    }
+
+    pub fn log_if_ended(&self) -> Option<String> {
+        self.process.lock().as_ref().filter(|process| process.exit_status().is_some()).map(Process::log)
+    }
+
+    fn call(&self, method: &str, body: &Value) -> Result<Value> {
+        let request = ureq::post(format!("{}/v3/kv/{method}", self.url)).config().proxy(None).build();
+        Ok(serde_json::from_str(&request.send(body.to_string())?.body_mut().read_to_string()?)?)
+    }
+
+    fn revision(&self) -> Result<u64> {
+        Ok(self.call("range", &json!({"key": BASE64_STANDARD.encode("/")}))?.text("/header/revision").parse()?)
+    }
+
+    /// Returns the new revision.
+    pub fn put(&self, key: &str, value: &str) -> Result<u64> {
+        let body = json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)});
+        Ok(self.call("put", &body)?.text("/header/revision").parse()?)
+    }
+
+    fn compact(&self) -> Result<()> {
+        self.call("compaction", &json!({"revision": self.revision()?, "physical": true})).map(drop)
+    }
+
+    fn copy_data(&self, to: &Path) -> Result<()> {
+        let process = self.process.lock();
+        let process = process.as_ref().context("etcd is not running")?;
+        process.signal(Signal::STOP);
+        let copied = Command::new("cp").arg("-a").arg(&self.data).arg(to).status();
+        process.signal(Signal::CONT);
+        ensure!(copied?.success(), "cannot copy etcd's data");
+        Ok(())
+    }
+}
+
+impl Lab {
+    /// Drops etcd's history, so that no watch can resume from before now.
+    pub fn compact_etcd(&self) -> Result<()> {
+        self.etcd.compact()
+    }
+
+    pub fn back_up_etcd(&self) -> Result<Backup> {
+        let path = self.sandbox.path(&format!("backup-{:08x}", fastrand::u32(..)));
+        self.etcd.copy_data(&path).map(|()| Backup(path))
+    }
+
+    /// Restarts the control plane on the backup. Whatever else is running is not told.
+    pub fn restore_etcd(&self, backup: Backup, how: Restore) -> Result<()> {
+        let etcd = &self.etcd;
+        self.stop_api_server();
+        let latest = etcd.revision()?;
+        *etcd.process.lock() = None;
+        std::fs::remove_dir_all(&etcd.data)?;
+        std::fs::rename(backup.0, &etcd.data)?;
+        *etcd.process.lock() = Some(self.sandbox.spawn("etcd", &mut etcd.command.lock())?);
+        let restored = wait::until("etcd", || Ok(etcd.revision().ok()))?;
+        if how == Restore::Bumped {
+            while etcd.put("/lab/bump", "")? <= latest {}
+            etcd.compact()?;
+        }
+        self.api.restored_to.send_replace(restored);
+        self.start_api_server()
+    }
+}
