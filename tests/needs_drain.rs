@@ -99,3 +99,48 @@ fn a_closed_pipe_is_no_failure() {
     let mut command = needs_drain(&format!("--action special --allow-registry-change {CHANGE}"));
     finish(command.stdout(writer.try_clone().unwrap()).stderr(writer), 0);
 }
+
+#[test]
+fn files_that_would_fill_the_memory_are_refused_under_a_cap_and_a_vast_real_one_is_read() {
+    let ignition = |toml: &str| {
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        std::io::Write::write_all(&mut gzip, toml.as_bytes()).unwrap();
+        let source: Vec<_> = gzip.finish().unwrap().iter().map(|byte| format!("%{byte:02x}")).collect();
+        let contents = json!({"compression": "gzip", "source": format!("data:,{}", source.concat())});
+        let file = json!({"path": "/etc/containers/registries.conf", "contents": contents});
+        json!({"ignition": {"version": "3.4.0"}, "storage": {"files": [file]}}).to_string()
+    };
+    let lines = |count: usize, line: &dyn Fn(usize) -> String| (0..count).map(line).collect::<String>();
+    let dotted = |count| lines(count, &|number| format!("[t{number}{}]\n", ".a".repeat(70)));
+    let real = lines(9_000, &|number| {
+        format!(
+            "[[registry]]\nlocation = \"r{number}.example.com\"\n[[registry.mirror]]\nlocation = \"m.example.com/{number}\"\n"
+        )
+    });
+    let aliases = format!("a: &a {}\nb: [{}]\n", "x".repeat(4 << 20), "*a, ".repeat(5_000));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (contents, code, words) in [
+        (ignition(&dotted(100_000)), 2, "registries.conf in it: it is larger than 1 MiB"),
+        (ignition(&dotted(6_000)), 2, "more than 200000 of the characters"),
+        (dotted(2_800), 2, "it is not a registries.conf"),
+        (format!("{{\"a\": [{}0]}}", "[0],".repeat(4_000_000)), 2, "more than 200000 of the characters"),
+        (format!("a: [{}0]", "[0],".repeat(4_000_000)), 2, "invalid YAML"),
+        (aliases, 2, "invalid YAML"),
+        (real, 0, ""),
+    ] {
+        std::fs::write(&file, contents).unwrap();
+        let mut capped = Command::new("/bin/sh");
+        capped.args(["-c", r#"ulimit -v 524288; exec "$0" needs-drain --action special --old "$1" --new "$1""#]);
+        let (_, stderr) = finish(capped.arg(env!("CARGO_BIN_EXE_decant")).arg(file.path()), code);
+        assert!(stderr.contains(words), "{words}: {stderr}");
+    }
+}
+
+#[test]
+fn an_empty_file_has_no_registries_and_a_warning() {
+    let (stdout, stderr) = finish(&mut needs_drain("--action special --old registries.conf --new /dev/null"), 0);
+    assert!(
+        stdout.starts_with("drain\n") && stderr.contains("/dev/null is empty") && stderr.contains("failed export"),
+        "{stdout}{stderr}"
+    );
+}

@@ -42,7 +42,14 @@ impl NeedsDrain {
     pub fn run(self) -> Outcome {
         // Read even when the actions settle it, so that a wrong path shows up before the day it matters.
         let read = |path: &Path| {
-            host_config::read(path).map_err(|error| Failure::BadInput(format!("{}: {error}", path.display())))
+            let name = path.display();
+            let contents = host_config::read(path).map_err(|error| Failure::BadInput(format!("{name}: {error}")))?;
+            if contents.is_none() {
+                output::note(&format!(
+                    "warning: {name} is empty, and counts as having no registries; it may be a failed export"
+                ));
+            }
+            Ok::<_, Failure>(contents.unwrap_or_default())
         };
         let old = self.old.as_deref().map(read).transpose()?;
         let new = self.new.as_deref().map(read).transpose()?;

@@ -12,6 +12,11 @@ use super::{
     excerpt,
 };
 
+const TOML_LIMIT_MIB: u64 = 1;
+/// Two bytes of TOML can make a table that takes a thousand, so a limit on size alone does not bound memory.
+/// The YAML parser has a limit of its own.
+pub const MOST_SEPARATORS: usize = 200_000;
+
 pub enum Node {
     Null,
     Number,
@@ -24,6 +29,10 @@ pub enum Node {
 
 impl Node {
     pub fn from_toml(text: &str) -> Result<Self> {
+        if text.len() as u64 > TOML_LIMIT_MIB << 20 {
+            return Err(Error::TooLarge(TOML_LIMIT_MIB));
+        }
+        limit_values(text, ".,[{")?;
         toml::from_str(text).map_err(|error| {
             let start = error.span().map_or(0, |span| span.start);
             let line = 1 + text.bytes().take(start).filter(|&byte| byte == b'\n').count();
@@ -32,6 +41,7 @@ impl Node {
     }
 
     pub fn from_json(text: &str) -> Result<Self> {
+        limit_values(text, ",[{")?;
         serde_json::from_str(text).map_err(|error| syntax("JSON", error))
     }
 
@@ -47,6 +57,11 @@ impl Node {
     pub fn root(&self) -> Field<'_> {
         Field { path: String::new(), node: self }
     }
+}
+
+fn limit_values(text: &str, separators: &'static str) -> Result<()> {
+    let mut found = text.bytes().filter(|byte| separators.as_bytes().contains(byte));
+    found.nth(MOST_SEPARATORS).map_or(Ok(()), |_| Err(Error::TooManyValues(separators)))
 }
 
 pub fn only<T>(items: Vec<T>) -> Result<T> {

@@ -1,6 +1,6 @@
 //! Why a file cannot be understood.
 
-use super::{file::LIMIT_MIB, ignition::REGISTRIES_PATH};
+use super::{document::MOST_SEPARATORS, ignition::REGISTRIES_PATH};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -9,8 +9,10 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error("cannot read it: {0}")]
     Io(#[from] std::io::Error),
-    #[error("it is larger than {LIMIT_MIB} MiB")]
-    TooLarge,
+    #[error("it is larger than {0} MiB")]
+    TooLarge(u64),
+    #[error("it has more than {MOST_SEPARATORS} of the characters {0}, far more than any real file")]
+    TooManyValues(&'static str),
     #[error("it is not text in UTF-8, or in UTF-16 with a byte-order mark")]
     NotText,
     #[error("invalid {language}: {cause}")]

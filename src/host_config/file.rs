@@ -13,10 +13,12 @@ use super::{
     registries::Registries,
 };
 
-pub const LIMIT_MIB: u64 = 16;
+const LIMIT_MIB: u64 = 16;
 
-pub fn read(path: &Path) -> Result<Registries> {
-    parse(&read_text(File::open(path)?, Error::Io)?)
+/// `None` for a file that has nothing but white space in it.
+pub fn read(path: &Path) -> Result<Option<Registries>> {
+    let text = read_text(File::open(path)?, Error::Io)?;
+    (!text.trim().is_empty()).then(|| parse(&text)).transpose()
 }
 
 /// Counts bytes as they come, since pipes, devices and gzip streams have no size to ask for.
@@ -25,7 +27,7 @@ pub fn read_text(source: impl Read, on_error: fn(io::Error) -> Error) -> Result<
     let mut source = source.take((LIMIT_MIB << 20) + 1);
     source.read_to_end(&mut bytes).map_err(on_error)?;
     if source.limit() == 0 {
-        return Err(Error::TooLarge);
+        return Err(Error::TooLarge(LIMIT_MIB));
     }
     let text = match bytes.as_slice() {
         // Windows PowerShell redirects output as UTF-16.
