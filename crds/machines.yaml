@@ -27,13 +27,13 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Drained")].status
       name: Drained
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Drained")].reason
+    - jsonPath: .status.reason
       name: Reason
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
-    - jsonPath: .status.conditions[?(@.type=="Drained")].message
+    - jsonPath: .status.message
       name: Message
       priority: 1
       type: string
@@ -320,6 +320,10 @@ spec:
                   name is left alone.
                 nullable: true
                 type: string
+              message:
+                description: That condition's message.
+                nullable: true
+                type: string
               nodeRef:
                 description: The Node that this Machine was last linked to.
                 nullable: true
@@ -351,6 +355,10 @@ spec:
                 type: string
               providerID:
                 description: That Node's providerID. A later Node with another one is another host.
+                nullable: true
+                type: string
+              reason:
+                description: "What the deletion waits for, for display: the reason of the first of its conditions that is not true."
                 nullable: true
                 type: string
             type: object

@@ -208,7 +208,25 @@ spec:
                       - Surging
                       - Error
                       - AwaitingReplacement
+                      - Terminating
+                      - HeldBack
                       type: string
+                    remedies:
+                      description: Commands that would clear it, or help to.
+                      items:
+                        description: A command to paste.
+                        properties:
+                          command:
+                            description: A kubectl command, quoted for a shell.
+                            type: string
+                          purpose:
+                            description: What it does, as words that follow "To".
+                            type: string
+                        required:
+                        - command
+                        - purpose
+                        type: object
+                      type: array
                     since:
                       description: Since when the pod has been held for this reason.
                       format: date-time

@@ -49,9 +49,9 @@ pub fn pod(name: &str, fields: Value) -> Arc<Pod> {
 pub fn subject(pod: Arc<Pod>) -> Subject {
     Subject {
         pod,
-        fate: Fate { action: Action::Evict, order: 0, source: Source::Default },
+        fate: Fate { action: Action::Evict, order: 0, is_ordered_by_rule: false, source: Source::Default },
         budgets: Vec::new(),
-        unschedulable: None,
+        budget_pods: Vec::new(),
         surge: Situation::Unstudied,
     }
 }

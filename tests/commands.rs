@@ -59,11 +59,10 @@ fn drain_waits_attaches_and_release_says_who_else_holds_the_node() {
     );
 
     s.decant(&["drain", node.name(), "--name=Firmware", "--target=cordoned", "--cordon=TAINT"]).ok();
-    let release = |args: &[&str]| s.decant(&[&["release"], args].concat()).ok();
-    snapshot!(
-        "release",
-        [release(&["-l", &selector]), release(&[node.name()]), release(&[node.name(), "--name=firmware"])].join("--\n")
-    );
+    let release = |args: &[&str]| s.decant(&[&["release"], args].concat());
+    let runs = [release(&["-l", &selector]), release(&[node.name()]), release(&[node.name(), "--name=firmware"])];
+    assert_eq!(runs.each_ref().map(|ran| ran.code), [0, 1, 0].map(Some));
+    snapshot!("release", runs.map(|ran| ran.stdout).join("--\n"));
     assert_eq!(marks(&s.now(&node)), marks(&node));
 }
 

@@ -39,48 +39,6 @@ fn daemon_mirror_skipped_and_finished_pods_stay_and_all_others_go() {
 }
 
 #[test]
-fn a_wave_starts_when_the_one_before_is_gone() {
-    let s = Scene::shared();
-    let node = s.node("a");
-    let slow = s.pod("slow", &node, annotated(STOP_MS, "500"));
-    let job = s.pod("job", &node, labelled("decant.dev/drain", "wait-completed"));
-    let critical = s.pod("dns", &node, spec(json!({"priorityClassName": "system-cluster-critical"})));
-    let drain = s.drain(&node, none());
-    s.gone(&slow);
-    assert_eq!(s.blocker(&drain, "WaitingForCompletion")["pod"]["name"], "job");
-    assert!(s.is_untouched(&critical));
-
-    s.patch_status(&job, json!({"phase": "Succeeded"}));
-    s.reports(&drain, "Drained");
-    assert!(s.is_untouched(&job) && s.went(&slow) < s.first(&critical, Value::is_deleting));
-    assert!(s.went(&critical) < s.first(&drain, |drain| drain.is("Drained")));
-}
-
-#[test]
-fn decants_own_pod_goes_last_and_stays_if_no_other_node_could_run_it() {
-    let s = Scene::shared();
-    let own_pod = |node: &Value| {
-        let restricted = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
-        let containers = json!([{"name": "decant", "image": "decant", "securityContext": restricted}]);
-        let fields = json!({"metadata": {"namespace": "decant-system"}, "spec": {"nodeSelector": {"scene": s.id}, "containers": containers}});
-        s.pod(node.name(), node, fields.with(labelled("app.kubernetes.io/name", "decant")))
-    };
-    let (first, last) = (s.node("a"), s.node("b"));
-    let (moves, stays) = (own_pod(&first), own_pod(&last));
-    let critical = s.pod(
-        "dns",
-        &first,
-        spec(json!({"priorityClassName": "system-node-critical"})).with(annotated(STOP_MS, "300")),
-    );
-    s.reports(&s.drain(&first, none()), "Drained");
-    assert!(s.went(&critical) < s.first(&moves, Value::is_deleting));
-    s.reports(&s.drain(&last, none()), "Drained");
-    assert!(s.is_untouched(&stays));
-    s.node("c");
-    s.gone(&stays);
-}
-
-#[test]
 fn a_deployment_moves_under_its_budget() {
     let s = Scene::shared();
     let node = s.node("a");

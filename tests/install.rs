@@ -13,7 +13,7 @@ fn own_pods(s: &Scene) -> Vec<Value> {
 
 #[test]
 fn it_installs_spread_out_and_drains_the_node_that_it_runs_on() {
-    let s = Scene::without_install();
+    let s = Scene::without_install_on(decant_lab::Options { limit_critical_pods: true, ..Default::default() });
     let nodes = [s.node("a"), s.node("b")];
     // The namespace enforces the restricted level, so a pod that breaks it is never made.
     let installed = Ran::from(s.lab.kubectl_command().args(["apply", "-k", "config/"]).output().unwrap());
@@ -21,6 +21,8 @@ fn it_installs_spread_out_and_drains_the_node_that_it_runs_on() {
     s.lab.await_crds().unwrap();
     let pods = own_pods(&s);
     assert_ne!(pods[0]["spec"]["nodeName"], pods[1]["spec"]["nodeName"]);
+
+    assert!(!pods[0].to_string().contains("runAsUser"), "OpenShift admits no user of a pod's own choosing");
 
     // These two processes stand for those pods.
     s.start_controller(&[]);
@@ -127,4 +129,28 @@ fn each_role_for_people_allows_its_commands() {
     .ok();
     run(&kubectl, &hook_owner, &["delete", "machines.decant.dev"]).fails(1, "cannot delete");
     run(decant, &operator, &["forget"]).ok();
+}
+
+#[test]
+fn an_overlay_can_set_the_namespace_and_the_image_and_events_still_arrive() {
+    let s = Scene::without_install();
+    let overlay = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let depth = overlay.path().canonicalize().unwrap().components().count() - 1;
+    let base = format!("{}{}/config", "../".repeat(depth), decant_lab::repository().display());
+    let image = json!({"name": "localhost/decant", "newName": "registry.example.com/decant", "newTag": "1"});
+    let kustomization = json!({"namespace": "ops", "resources": [base], "images": [image]});
+    std::fs::write(overlay.path().join("kustomization.yaml"), kustomization.to_string()).unwrap();
+    s.lab.kubectl(&["apply", "-k", overlay.path().to_str().unwrap()]).unwrap();
+    s.lab.await_crds().unwrap();
+    assert_contains(
+        &s.lab.kubectl(&["-n", "ops", "get", "deployment", "-o=wide"]).unwrap(),
+        "registry.example.com/decant:1",
+    );
+
+    let kubeconfig = s.lab.kubeconfig_for(&s.lab.server, &s.lab.account_token("ops", "decant").unwrap()).unwrap();
+    let mut run = s.lab.command(Path::new(DECANT), &kubeconfig);
+    let _controller = s.lab.sandbox.spawn("decant", run.args(["run", "-n", "ops", "--listen=127.0.0.1:0"])).unwrap();
+    let node = s.node("a");
+    s.reports(&s.drain(&node, none()), "Drained");
+    s.event(&node, "Cordon", "");
 }

@@ -34,7 +34,7 @@ fn hooks_hold_each_stage_and_everything_goes_in_order() {
     let table = s.lab.kubectl(&["get", "dmachine", machine.name(), "--no-headers"]).unwrap();
     assert_eq!(
         table.split_whitespace().collect::<Vec<_>>()[1..6],
-        [node.name(), "Deleting", "PreTerminateHooks", "True", "Drained"]
+        [node.name(), "Deleting", "PreTerminateHooks", "True", "HookPresent"]
     );
 
     s.patch(&machine, spec(json!({"lifecycleHooks": null})));

@@ -183,3 +183,37 @@ fn a_host_whose_node_registers_again_is_not_ended_and_a_missing_one_is_reported(
     assert_eq!(s.event(&machine, "InfrastructureNotFound", "did not end the host")["type"], "Warning");
     assert_eq!(s.versions(&again).len(), 1);
 }
+
+#[test]
+fn a_kind_that_is_removed_past_the_point_of_no_return_has_a_way_out_that_works() {
+    let s = Scene::own();
+    let version =
+        json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let definition = json!({"group": "example.com", "scope": "Cluster", "names": {"kind": "Host", "plural": "hosts"}, "versions": [version]});
+    let crd = s.create(
+        objects::object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "hosts.example.com")
+            .with(spec(definition)),
+    );
+    s.lab.await_crds().unwrap();
+    let rules = json!({"rules": [{"apiGroups": ["example.com"], "resources": ["hosts"], "verbs": ["get", "list", "watch", "delete"]}]});
+    let role = objects::object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "hosts");
+    s.create(role.with(labelled("decant.dev/aggregate-to-infrastructure", "true")).with(rules));
+    let (node, host) = (
+        s.node("a"),
+        s.create(objects::object("example.com/v1", "Host", "", "a").with(finalizers(&["example.com/a"]))),
+    );
+    let machine =
+        s.machine(&node, spec(json!({"infrastructureRef": {"apiGroup": "example.com", "kind": "Host", "name": "a"}})));
+    s.delete(&machine);
+    s.until(&host, Value::is_deleting);
+    s.delete(&crd);
+    s.edit(&crd, "", |_| finalizers(&[]));
+    s.gone(&crd);
+
+    let message = waits(&s, &machine, "Terminable", "InfrastructureError");
+    let advice =
+        s.status(&node) + &s.decant(&["release", node.name()]).stdout + &s.decant(&["adopt", node.name()]).stdout;
+    assert!(!advice.contains("keep-node") && !advice.contains("decant forget"), "{advice}");
+    Ran::from(s.shell(message.rsplit_once("then: ").unwrap().1).output().unwrap()).ok();
+    s.gone(&machine);
+}

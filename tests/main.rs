@@ -9,6 +9,7 @@
 
 mod blockers;
 mod commands;
+mod contested_marks;
 mod control_plane;
 mod cordon;
 mod docs;
@@ -16,6 +17,8 @@ mod eviction;
 mod faults;
 mod forget;
 mod install;
+mod kubeconfigs;
+mod kubectl_parity;
 mod layout;
 mod load_balancers;
 mod machine_deletion;
@@ -33,7 +36,9 @@ mod returning_pods;
 mod schemas;
 mod stale_views;
 mod startup;
+mod stuck_pods;
 mod support;
 mod surge;
 mod timeouts;
 mod uninstall;
+mod waves;

@@ -2,10 +2,6 @@
 
 use crate::support::*;
 
-fn status(s: &Scene, node: &Value) -> String {
-    s.decant(&["status", node.name()]).ok()
-}
-
 /// Asks for a drain in one of the ways, and returns its NodeDrain.
 fn ask(s: &Scene, node: &Value, way: &str) -> Value {
     match way {
@@ -33,7 +29,7 @@ fn the_way_to_surge_works_whoever_asked() {
         let overruled = s.decant(&["drain", node.name(), "--surge", "--no-wait", "--name=later"]);
         assert_contains(&overruled.stderr, "has an older drain");
         s.decant(&["release", node.name(), "--name=later"]).ok();
-        s.paste(&status(&s, &node), "use Surge");
+        s.paste(&s.status(&node), "use Surge");
         s.reports(&drain, "Drained");
     }
 }
@@ -45,7 +41,7 @@ fn the_way_to_cancel_works_whoever_asked() {
         let node = s.node("a");
         let (pod, _) = s.guarded_pod("db", &node);
         let drain = ask(&s, &node, way);
-        assert!(!status(&s, &node).contains("DeletePods"));
+        assert!(!s.status(&node).contains("DeletePods"));
         let elsewhere =
             s.lab.sandbox.write(&format!("{} it's", s.id), std::fs::read(&s.lab.kubeconfig).unwrap()).unwrap();
         let advice = s.decant(&["status", node.name(), "--kubeconfig", elsewhere.to_str().unwrap()]).ok();
@@ -62,7 +58,7 @@ fn no_way_to_cancel_is_offered_that_openshifts_agent_would_take_for_an_answer() 
     let node = s.node("a");
     s.guarded_pod("db", &node);
     ask(&s, &node, "openshift");
-    let advice = status(&s, &node) + &s.decant(&["release", node.name()]).ok();
+    let advice = s.status(&node) + &s.decant(&["release", node.name()]).stdout;
     assert!(advice.contains("still held by OpenShift\n") && !advice.contains("To cancel"), "{advice}");
 }
 
@@ -74,8 +70,8 @@ fn a_protected_machine_is_confirmed_resumed_and_forced_as_status_says() {
     let settings = spec(json!({"drain": {"timeout": "1s", "onTimeout": "GiveUp"}}));
     let machine = s.machine(&node, settings.with(annotated("pre-drain.hooks.decant.dev/backup", "")));
     s.event(&machine, "UnknownAnnotation", "pre-drain.hooks.decant.dev/backup");
-    assert_contains(&status(&s, &node), "its hooks are: none");
-    assert_contains(&status(&s, &node), "decant ignores the annotation");
+    assert_contains(&s.status(&node), "its hooks are: none");
+    assert_contains(&s.status(&node), "decant ignores the annotation");
     assert_contains(&s.decant(&["adopt", node.name(), "--protect"]).ok(), "is now protected");
 
     s.delete(&machine);
@@ -86,11 +82,11 @@ fn a_protected_machine_is_confirmed_resumed_and_forced_as_status_says() {
             &format!("to undo that: decant forget {}", machine.name()),
         );
     }
-    s.paste(&status(&s, &node), "confirm");
+    s.paste(&s.status(&node), "confirm");
     s.reports(&machine, "GaveUp");
-    s.paste(&status(&s, &node), "go on");
+    s.paste(&s.status(&node), "go on");
     s.reports(&machine, "TimedOut");
-    s.paste(&status(&s, &node), "delete them regardless of budgets");
+    s.paste(&s.status(&node), "delete them regardless of budgets");
     s.gone(&node);
 }
 
@@ -108,7 +104,7 @@ fn a_queue_is_explained_by_the_nodes_that_fill_the_slots() {
     );
     s.reports(&s.drain_of(&first), "Queued");
     assert_contains(
-        &status(&s, &first),
+        &s.status(&first),
         &format!("has 1 of 3 nodes unavailable, and allows 1: {} (not Ready)", dead.name()),
     );
     assert_contains(&s.decant(&["release", dead.name()]).ok(), "but not Ready");
@@ -134,4 +130,60 @@ fn kubectls_habits_work_or_are_pointed_the_right_way() {
         s.decant(args).fails(2, advice);
     }
     assert_eq!(s.decant(&["drain", node.name(), "--ignore-daemonsets=false"]).code, Some(2));
+}
+
+#[test]
+fn on_a_default_install_surge_is_offered_with_the_command_that_grants_its_rights() {
+    let s = Scene::own();
+    let node = s.node("a");
+    s.workload("Deployment", "web", 1, none());
+    s.budget("web", json!({"minAvailable": 1}), 1);
+    let spare = s.node("b");
+    let drain = ask(&s, &node, "command");
+    let grant = "kubectl create clusterrolebinding decant-surge";
+    assert_contains(&s.decant(&["plan", node.name(), "--surge"]).ok(), grant);
+    assert_contains(&s.decant(&["drain", spare.name(), "--surge"]).stderr, grant);
+    s.decant(&["release", spare.name()]).ok();
+    let advice = s.status(&node);
+    assert_contains(advice.lines().find(|line| line.trim().starts_with("To ")).unwrap(), grant);
+    s.paste(&advice, "let decant patch pods");
+    assert!(!s.status(&node).contains(grant));
+    s.paste(&advice, "use Surge, which starts each replacement before the eviction");
+    s.reports(&drain, "Drained");
+}
+
+#[test]
+fn releasing_nothing_fails_only_if_the_node_is_held_under_another_name() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    s.decant(&["release", node.name()]).ok();
+    for name in ["firmware", "kernel"] {
+        s.decant(&["drain", node.name(), "--name", name, "--reason=upgrade"]).ok();
+    }
+    assert_contains(&s.status(&node), &format!("Node {}: held for: upgrade", node.name()));
+    s.decant(&["release", node.name()]).fails(1, "nothing was released");
+    s.decant(&["release", node.name(), "--name=kernel"]).ok();
+}
+
+#[test]
+fn a_queued_node_is_not_said_to_be_held_or_a_cordon_to_be_a_drain() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    let limit = spec(json!({"nodeSelector": {"matchLabels": {"scene": s.id}}, "maxUnavailable": 0}));
+    s.until(&s.create(objects::object("decant.dev/v1", "DrainPolicy", "", &s.id).with(limit)), |policy| {
+        policy.is("Valid")
+    });
+    s.decant(&["drain", node.name(), "--target=Cordoned", "--wait-timeout=5s"]).fails(1, "is not cordoned after 5s");
+    s.decant(&["drain", node.name(), "--no-wait", "--name=later", "--reason=upgrade"]).ok();
+    let status = s.wait("the queue", || Some(s.status(&node)).filter(|status| status.contains("Queued")));
+    assert!(status.contains("requested for: upgrade") && !status.contains("held for"), "{status}");
+}
+
+#[test]
+fn a_refused_argument_is_echoed_without_its_control_characters() {
+    for args in [&["drain", "a", "--name", "x\u{1b}[2J\u{7}\r"][..], &["drain", "a", "--x\u{7}\r"], &["x\u{7}\r"]] {
+        let ran = Ran::from(std::process::Command::new(DECANT).env("CLICOLOR_FORCE", "1").args(args).output().unwrap());
+        assert_eq!(ran.code, Some(2));
+        assert!(!ran.stderr.contains(['\u{7}', '\r']) && !ran.stderr.contains("\u{1b}[2J"), "{ran:?}");
+    }
 }

@@ -34,10 +34,9 @@ spec:
                 labelSelector:
                   matchLabels:
                     app.kubernetes.io/name: decant
+      # No runAsUser: the image has one, and OpenShift insists on choosing its own.
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:

@@ -51,6 +51,11 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
+  # Events about cluster-scoped objects live in the namespace default. A Role there would be moved by kustomize's
+  # namespace field.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -80,25 +85,5 @@ metadata:
   name: decant-leases
   namespace: decant-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: decant-leases}
-subjects:
-  - {kind: ServiceAccount, name: decant, namespace: decant-system}
----
-# Events about cluster-scoped objects live in this namespace.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: decant-events
-  namespace: default
-rules:
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: decant-events
-  namespace: default
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: decant-events}
 subjects:
   - {kind: ServiceAccount, name: decant, namespace: decant-system}

@@ -15,6 +15,11 @@ rules:
     resources: [leases]
     resourceNames: [decant-leader]
     verbs: [get]
+  # To tell whether Surge is enabled.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [decant-surge]
+    verbs: [get]
   - apiGroups: [""]
     resources: [nodes, pods, namespaces, services, persistentvolumeclaims]
     verbs: [get, list]

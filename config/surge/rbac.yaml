@@ -1,20 +1,4 @@
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: decant-surge
-rules:
-  # A strong right: it also allows changing any pod's image. decant changes one label, one annotation and the owners.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, patch]
-  - apiGroups: [apps]
-    resources: [deployments, replicasets]
-    verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [services]
-    verbs: [list]
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: decant-surge

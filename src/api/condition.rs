@@ -101,6 +101,12 @@ impl Conditions {
         self.0.is_empty()
     }
 
+    /// The first of these that is not true or, if all are, the last.
+    pub(crate) fn first_unmet(&self, types: &[ConditionType]) -> Option<&Condition> {
+        let present = || types.iter().filter_map(|type_| self.get(*type_));
+        present().find(|condition| !condition.is_true()).or(present().next_back())
+    }
+
     pub(crate) fn remove(&mut self, type_: ConditionType) {
         self.0.retain(|condition| condition.type_ != <&str>::from(type_));
     }

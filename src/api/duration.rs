@@ -22,6 +22,11 @@ impl Duration {
         Self(TimeDelta::minutes(minutes))
     }
 
+    /// In whole minutes, rounded up.
+    pub(crate) fn at_least(delta: TimeDelta) -> Self {
+        Self(TimeDelta::minutes((delta.num_seconds() + 59) / 60).clamp(TimeDelta::minutes(1), LONGEST))
+    }
+
     pub fn std(self) -> std::time::Duration {
         self.0.to_std().unwrap_or_default()
     }

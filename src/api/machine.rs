@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
 use super::{
-    ConditionType, Conditions, DNS_LABEL, DNS_SUBDOMAIN, DefaultAction, Duration, OnTimeout, Reason, Time, Uid,
+    Condition, ConditionType, Conditions, DNS_LABEL, DNS_SUBDOMAIN, DefaultAction, Duration, OnTimeout, Reason, Time,
+    Uid,
 };
 
 /// Which host this is, and how to decommission it.
@@ -22,14 +23,9 @@ use super::{
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
     printcolumn(name = "Stage", type_ = "string", json_path = ".status.deletionStage"),
     printcolumn(name = "Drained", type_ = "string", json_path = ".status.conditions[?(@.type==\"Drained\")].status"),
-    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Drained\")].reason"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
-    printcolumn(
-        name = "Message",
-        type_ = "string",
-        priority = "1",
-        json_path = ".status.conditions[?(@.type==\"Drained\")].message"
-    )
+    printcolumn(name = "Message", type_ = "string", priority = "1", json_path = ".status.message")
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -211,6 +207,12 @@ pub struct MachineStatus {
     /// How far the deletion has come. It never goes back, and cannot be undone from DeletingInfrastructure on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_stage: Option<DeletionStage>,
+    /// What the deletion waits for, for display: the reason of the first of its conditions that is not true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// That condition's message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
     /// The UID of the infrastructure object being deleted. A later object of the same name is left alone.
     #[serde(rename = "infrastructureUID", skip_serializing_if = "Option::is_none")]
     pub infrastructure_uid: Option<Uid>,
@@ -229,6 +231,23 @@ pub struct NodeRef {
     pub name: String,
     /// Its UID.
     pub uid: Uid,
+}
+
+impl MachineStatus {
+    /// The condition that says what a deletion waits for, or else how far it has come.
+    pub(crate) fn deletion_condition(&self) -> Option<&Condition> {
+        self.conditions.first_unmet(&[
+            ConditionType::Drained,
+            ConditionType::VolumesDetached,
+            ConditionType::Terminable,
+        ])
+    }
+
+    /// Copies that condition to where a printer column can find it.
+    pub(crate) fn summarise_deletion(&mut self) {
+        (self.reason, self.message) =
+            self.deletion_condition().map(|shown| (shown.reason.clone(), shown.message.clone())).unzip();
+    }
 }
 
 impl Machine {

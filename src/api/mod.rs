@@ -20,7 +20,7 @@ pub use machine::{
 };
 pub use node_drain::{
     Blocker, CordonKind, DefaultAction, DrainPhase, NodeDrain, NodeDrainSpec, NodeDrainStatus, OnRelease, OnTimeout,
-    PodCounts, PodRef, Purpose, Target,
+    PodCounts, PodRef, Purpose, Remedy, Target,
 };
 pub use reason::{BlockerReason, EventReason, Reason};
 pub use scalars::{Time, Uid};

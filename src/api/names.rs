@@ -30,6 +30,8 @@ pub const EXCLUDE_DRAINING: &[&str] = &[
 /// Machine annotations: do not wait for volumes.
 pub const EXCLUDE_VOLUME_WAIT: &[&str] =
     &["decant.dev/exclude-wait-for-node-volume-detach", "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach"];
+/// Machine annotation: past the point of no return, go on though the infrastructure object is not known to be gone.
+pub const EXCLUDE_INFRASTRUCTURE_WAIT: &str = "decant.dev/exclude-wait-for-infrastructure";
 /// Machine annotations: hold the Machine where it is.
 pub const PAUSED: &[&str] = &["decant.dev/paused", "cluster.x-k8s.io/paused"];
 /// Machine annotation: let the Machine go and return its Node to service.
@@ -97,6 +99,8 @@ pub const SURGED: &str = "decant.dev/surged";
 /// Pod label that ties it to one ReplicaSet of a Deployment.
 pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 
+/// The ClusterRole that has the rights of Surge, and the ClusterRoleBinding that gives them to decant.
+pub const SURGE_ROLE: &str = "decant-surge";
 /// ClusterRole label that adds its rules to decant's, for the kinds that an `infrastructureRef` may name.
 pub const AGGREGATE_TO_INFRASTRUCTURE: &str = "decant.dev/aggregate-to-infrastructure";
 
@@ -109,7 +113,9 @@ pub(crate) fn hook_name<'a>(annotation: &'a str, prefixes: &[&str]) -> Option<&'
 /// Whether a Machine annotation looks meant for decant, and yet is none that it reads.
 pub(crate) fn is_misspelt_on_machines(annotation: &str) -> bool {
     let is_known =
-        [EXCLUDE_DRAINING, EXCLUDE_VOLUME_WAIT, PAUSED, &[KEEP_NODE, STATUS_REFUSED]].concat().contains(&annotation)
+        [EXCLUDE_DRAINING, EXCLUDE_VOLUME_WAIT, PAUSED, &[KEEP_NODE, STATUS_REFUSED, EXCLUDE_INFRASTRUCTURE_WAIT]]
+            .concat()
+            .contains(&annotation)
             || hook_name(annotation, &[PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK].concat()).is_some();
     !is_known && annotation.split('/').next().is_some_and(|domain| domain.ends_with(GROUP))
 }

@@ -229,6 +229,19 @@ pub struct Blocker {
     pub since: Time,
     /// The cause, then the remedy.
     pub message: String,
+    /// Commands that would clear it, or help to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remedies: Vec<Remedy>,
+}
+
+/// A command to paste.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Remedy {
+    /// What it does, as words that follow "To".
+    pub purpose: String,
+    /// A kubectl command, quoted for a shell.
+    pub command: String,
 }
 
 /// A pod.
@@ -293,6 +306,11 @@ impl NodeDrain {
 
     pub(crate) fn is_overdue(&self, now: Time) -> bool {
         !self.is_finished() && self.deadline().is_some_and(|deadline| now >= deadline)
+    }
+
+    /// Past its timeout, and not merely waiting for pods that are meant to run to completion.
+    pub(crate) fn has_timed_out(&self, now: Time) -> bool {
+        self.is_overdue(now) && self.drained().and_then(Condition::known_reason) != Some(Reason::Draining)
     }
 
     pub(crate) fn remaining_pods(&self) -> usize {

@@ -101,6 +101,8 @@ pub enum BlockerReason {
     Surging,
     Error,
     AwaitingReplacement,
+    Terminating,
+    HeldBack,
 }
 
 /// The reasons of the Events that decant records.
@@ -126,4 +128,5 @@ pub enum EventReason {
     UnknownAnnotation,
     FailedToDrain,
     StatusRefused,
+    MarkContested,
 }

@@ -46,7 +46,7 @@ enum Verdict {
 
 impl Adopt {
     pub async fn run(self, connection: &Connection) -> Outcome {
-        let caches = connection.caches().await?;
+        let caches = connection.caches()?;
         let nodes = if self.all { caches.nodes.relist().await? } else { self.targets.resolve(&caches).await? };
         match caches.machines.relist().await {
             Err(error) if !(self.dry_run && error.is_unknown_kind()) => return Err(error.into()),
@@ -106,7 +106,8 @@ impl Adopt {
         if let Some(machine) = caches.machines_naming(Some(node.name()), node.spec.provider_id.as_deref()).first() {
             let name = machine.name();
             return Ok(if machine.is_deleting() {
-                Verdict::Skip(format!("Machine {name} is being deleted; to undo that: {}", remedy::undo(name)))
+                let undo = remedy::undo_if_possible(machine).map(|command| format!("; to undo that: {command}"));
+                Verdict::Skip(format!("Machine {name} is being deleted{}", undo.unwrap_or_default()))
             } else if self.protect && !machine.is_annotated(&[names::CONFIRM_HOOK]) {
                 Verdict::Protect(name.to_owned())
             } else {

@@ -16,17 +16,19 @@ mod release;
 mod remedy;
 mod run;
 mod status;
+mod surge_rights;
 mod targets;
 mod via;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, error::ContextValue};
 
 use self::failure::{Failure, Outcome};
 use crate::{
     api::names,
     cluster::{self, Caches, Cluster},
+    text,
 };
 
 /// Takes Kubernetes nodes out of service.
@@ -80,13 +82,13 @@ struct Connection {
 }
 
 impl Connection {
-    async fn open(&self) -> Outcome<Cluster> {
-        cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await.map_err(Failure::from)
+    fn open(&self) -> Outcome<Cluster> {
+        Ok(cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref())?)
     }
 
     /// Empty caches, for a command to fill with what it needs.
-    async fn caches(&self) -> Outcome<Caches> {
-        Ok(Caches::new(&self.open().await?, &self.namespace))
+    fn caches(&self) -> Outcome<Caches> {
+        Ok(Caches::new(&self.open()?.retrying_when_throttled(), &self.namespace))
     }
 }
 
@@ -97,16 +99,36 @@ fn command_line() -> clap::Command {
     Cli::command().bin_name(if is_plugin { "kubectl decant" } else { "decant" })
 }
 
+/// clap quotes what it refuses, and a terminal would obey any escape sequence in that.
+fn without_control_characters(mut error: clap::Error) -> clap::Error {
+    let quoted: Vec<_> = error.context().map(|(kind, value)| (kind, value.clone())).collect();
+    for (kind, value) in quoted {
+        match value {
+            ContextValue::String(text) => drop(error.insert(kind, ContextValue::String(text::one_line(&text)))),
+            // Tips repeat the argument.
+            ContextValue::StyledStrs(_)
+                if std::env::args_os().any(|word| word.to_string_lossy().contains(char::is_control)) =>
+            {
+                drop(error.remove(kind));
+            }
+            _ => {}
+        }
+    }
+    error
+}
+
 /// Runs the `decant` command on this process's arguments.
 pub fn main() -> ExitCode {
-    let Cli { command, connection } =
-        match command_line().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
-            Ok(cli) => cli,
-            Err(error) => {
-                return habits::advice(&error)
-                    .map_or_else(|| error.exit(), |advice| Failure::BadInput(advice).report());
-            }
-        };
+    let Cli { command, connection } = match command_line()
+        .try_get_matches()
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+    {
+        Ok(cli) => cli,
+        Err(error) => {
+            return habits::advice(&error)
+                .map_or_else(|| without_control_characters(error).exit(), |advice| Failure::BadInput(advice).report());
+        }
+    };
     remedy::remember(&connection);
     // One thread is plenty for work that is all waiting, and it keeps memory low.
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {

@@ -1,5 +1,7 @@
 //! `decant release`: end the holds that `decant drain` made.
 
+use std::sync::Arc;
+
 use kube::ResourceExt;
 
 use super::{
@@ -34,7 +36,7 @@ pub struct Release {
 
 impl Release {
     pub async fn run(self, connection: &Connection) -> Outcome {
-        let caches = connection.caches().await?;
+        let caches = connection.caches()?;
         let (nodes, absent) = self.targets.look_up(&caches).await?;
         if self.via.is_asked_for() {
             targets::refuse_unknown("node", &absent)?;
@@ -78,36 +80,56 @@ impl Release {
         })?;
         // Only to mention a deletion, so a missing right costs nothing else.
         let _ = caches.machines.relist().await;
+        let mut held_by_others = Vec::new();
         for name in &names {
-            let what = if released.iter().any(|drain| drain.spec.node_name == *name) {
+            let is_released = released.iter().any(|drain| drain.spec.node_name == *name);
+            let what = if is_released {
                 "released".to_owned()
             } else {
                 format!("decant drain made no hold named {}", self.name)
             };
             output::line(&format!("{name}: {what}; {}", standing(&caches, name).await?))?;
+            if !is_released && !holders(&caches, name).is_empty() {
+                held_by_others.push(name);
+            }
         }
-        Ok(())
+        if held_by_others.is_empty() {
+            return Ok(());
+        }
+        Err(Failure::NotDone(format!(
+            "nothing was released from {}, which another request holds",
+            text::list(held_by_others, 5)
+        )))
     }
+}
+
+fn holders(caches: &Caches, name: &str) -> Vec<Arc<NodeDrain>> {
+    let Some(node) = caches.nodes.get(name) else { return Vec::new() };
+    let mut drains = caches.drains_of(name);
+    drains.retain(|drain| !drain.is_deleting() && drain.node_uid().is_none_or(|uid| *uid == node.meta.uid));
+    drains
 }
 
 /// Who else holds the node, or whether it is in service.
 pub async fn standing(caches: &Caches, name: &str) -> Outcome<String> {
     let Some(node) = caches.nodes.refresh(name).await? else { return Ok("the node is gone".to_owned()) };
-    let mut others = caches.drains_of(name);
-    others.retain(|drain| !drain.is_deleting() && drain.node_uid().is_none_or(|uid| *uid == node.meta.uid));
+    let machines = caches.machines_naming(Some(name), None);
+    let is_final = machines.iter().any(|machine| machine.is_deleting() && machine.is_past_undo());
+    let others = holders(caches, name);
     if !others.is_empty() {
         let holders = others.iter().map(|drain| {
-            request::made_by(drain)
-                + &remedy::cancel(drain).map(|command| format!(" (to end that: {command})")).unwrap_or_default()
+            let cancel =
+                remedy::cancel(drain).filter(|_| !is_final || Requester::of(drain) != Some(Requester::Machine));
+            request::made_by(drain) + &cancel.map(|command| format!(" (to end that: {command})")).unwrap_or_default()
         });
         return Ok(format!("still held by {}", text::list(holders, 5)));
     }
     let cordons = [CordonKind::Unschedulable, CordonKind::Taint].into_iter().filter(|kind| node.has_cordon(*kind));
     let commands: Vec<_> = cordons.map(|kind| remedy::aimed(&drain::how_to_lift(kind, name))).collect();
-    let machines = caches.machines_naming(Some(name), None);
     Ok(match machines.iter().find(|machine| machine.is_deleting() && machine.has_finalizer()) {
         Some(machine) => {
-            format!("Machine {} is being deleted (to undo that: {})", machine.name(), remedy::undo(machine.name()))
+            let undo = remedy::undo_if_possible(machine).map(|command| format!(" (to undo that: {command})"));
+            format!("Machine {} is being deleted{}", machine.name(), undo.unwrap_or_default())
         }
         None if !commands.is_empty() => format!("still cordoned; to lift that: {}", commands.join(" && ")),
         None if !node.is_ready() => "uncordoned, but not Ready".to_owned(),

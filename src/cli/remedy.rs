@@ -1,6 +1,8 @@
 //! Commands for a person to paste. How a drain is changed or cancelled depends on who asked for it.
 
-use std::sync::OnceLock;
+use std::{collections::HashSet, sync::OnceLock};
+
+use chrono::TimeDelta;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -9,13 +11,20 @@ use super::{
     Connection,
     flags::{self, DEFAULT_HOLD},
     output,
+    surge_rights::SurgeRights,
 };
 use crate::{
-    api::{DefaultAction, NodeDrain, OnTimeout, Time, names},
+    api::{Blocker, BlockerReason, DefaultAction, Duration, Machine, NodeDrain, OnTimeout, Remedy, Time, names},
     cluster::Custom,
     pods::blocker,
     request::{self, Requester},
+    text,
 };
+
+/// Kubernetes' own default.
+const SHORT_GRACE_SECONDS: i32 = 30;
+const MOST_FROM_BLOCKERS: usize = 4;
+pub const WHAT_SURGE_DOES: &str = "which starts each replacement before the eviction";
 
 /// The flags by which this process was pointed at its cluster, quoted for a shell.
 static CLUSTER_FLAGS: OnceLock<String> = OnceLock::new();
@@ -42,14 +51,20 @@ pub enum Change {
     Resume,
     /// After its timeout.
     Force,
+    Timeout(Duration),
+    ShortGrace,
 }
 
 impl Change {
-    fn flag_and_spec(self) -> (&'static str, Value) {
+    fn flag_and_spec(self) -> (String, Value) {
         match self {
-            Self::Surge => ("--surge", json!({"defaultAction": DefaultAction::Surge})),
-            Self::Resume => ("--on-timeout Wait", json!({"onTimeout": OnTimeout::Wait})),
-            Self::Force => ("--on-timeout DeletePods", json!({"onTimeout": OnTimeout::DeletePods})),
+            Self::Surge => ("--surge".to_owned(), json!({"defaultAction": DefaultAction::Surge})),
+            Self::Resume => ("--on-timeout Wait".to_owned(), json!({"onTimeout": OnTimeout::Wait})),
+            Self::Force => ("--on-timeout DeletePods".to_owned(), json!({"onTimeout": OnTimeout::DeletePods})),
+            Self::Timeout(timeout) => (format!("--timeout {timeout}"), json!({"timeout": timeout})),
+            Self::ShortGrace => {
+                (format!("--grace-period {SHORT_GRACE_SECONDS}"), json!({"gracePeriodSeconds": SHORT_GRACE_SECONDS}))
+            }
         }
     }
 }
@@ -96,33 +111,76 @@ pub fn undo(machine: &str) -> String {
     aimed(&format!("decant forget {machine}"))
 }
 
+/// `None` past the point of no return, where `forget` is refused.
+pub fn undo_if_possible(machine: &Machine) -> Option<String> {
+    (!machine.is_past_undo()).then(|| undo(machine.name()))
+}
+
 pub fn confirm(machine: &str) -> String {
     aimed(&format!("kubectl annotate dmachine {machine} {}-", names::CONFIRM_HOOK))
 }
 
-/// For a drain that is stuck. Deleting pods is offered only past the timeout, so that it is nobody's first thought.
-pub fn ways_out(indent: usize, drain: &NodeDrain, now: Time) -> String {
-    let (spec, is_overdue) = (&drain.spec, drain.is_overdue(now));
-    let is_stuck = is_overdue || drain.blockers().iter().any(|blocker| blocker.needs_action);
-    if !is_stuck || drain.is_deleting() {
+/// Whoever can write a status chooses the command, so it is quoted anew and can be nothing but one call of kubectl.
+pub fn offer(indent: usize, remedy: &Remedy) -> String {
+    let words = shlex::split(&remedy.command).filter(|words| words.first().is_some_and(|program| program == "kubectl"));
+    let command = words.and_then(|words| shlex::try_join(words.iter().map(String::as_str)).ok());
+    command.map(|command| output::remedy(indent, &remedy.purpose, &aimed(&command))).unwrap_or_default()
+}
+
+/// The commands that blockers bring, each once.
+pub fn of_blockers(indent: usize, blockers: &[Blocker]) -> String {
+    let mut seen = HashSet::new();
+    let remedies = blockers.iter().flat_map(|blocker| &blocker.remedies).filter(|remedy| seen.insert(&remedy.command));
+    remedies.take(MOST_FROM_BLOCKERS).map(|remedy| offer(indent, remedy)).collect()
+}
+
+/// What `onTimeout: DeletePods` would do to the pods that hold the drain.
+fn casualties(drain: &NodeDrain) -> String {
+    let pods =
+        |pick: fn(&&Blocker) -> bool| text::list(drain.blockers().iter().filter(pick).map(|blocker| &blocker.pod), 5);
+    let unfinished = pods(|blocker| blocker.reason == BlockerReason::WaitingForCompletion);
+    match pods(|blocker| blocker.reason != BlockerReason::AwaitingReplacement) {
+        all if all.is_empty() => "That kills every pod that has yet to go.".to_owned(),
+        all if unfinished.is_empty() => format!("That kills {all}."),
+        all if unfinished == all => format!("That kills {all}, whose work is not done."),
+        all => format!("That kills {all}; the work of {unfinished} is not done."),
+    }
+}
+
+/// For a drain that is stuck or slow, the gentlest first. Deleting pods is offered only past the timeout, so that it is
+/// nobody's first thought.
+pub fn ways_out(indent: usize, drain: &NodeDrain, surge_rights: &SurgeRights, now: Time) -> String {
+    let (spec, blockers, is_overdue) = (&drain.spec, drain.blockers(), drain.is_overdue(now));
+    // A Machine's settings would outlast a preservation, and apply to its deletion too.
+    let may_force = Requester::of(drain) != Some(Requester::Preservation);
+    let could_shorten = may_force
+        && spec.grace_period_seconds.is_none_or(|seconds| seconds > SHORT_GRACE_SECONDS)
+        && blockers.iter().any(|blocker| blocker.reason == BlockerReason::Terminating);
+    let is_stuck = is_overdue || blockers.iter().any(|blocker| blocker.needs_action);
+    if !(is_stuck || could_shorten) || drain.is_deleting() {
         return String::new();
     }
-    let could_surge =
-        spec.default_action != DefaultAction::Surge && drain.blockers().iter().any(blocker::suggests_surge);
-    // The setting would outlast a preservation, and apply to the Machine's deletion too.
-    let may_force = Requester::of(drain) != Some(Requester::Preservation);
-    let changes = [
-        (could_surge, "use Surge", Change::Surge),
-        (is_overdue && spec.on_timeout == OnTimeout::GiveUp, "go on", Change::Resume),
-        (
-            is_overdue && may_force && spec.on_timeout != OnTimeout::DeletePods,
-            "delete them regardless of budgets",
-            Change::Force,
-        ),
-    ];
-    let offered = changes.into_iter().filter(|(applies, ..)| *applies);
-    let mut text: String =
-        offered.map(|(_, purpose, way)| output::remedy(indent, purpose, &change(drain, way))).collect();
+    let way = |purpose: &str, way| output::remedy(indent, purpose, &change(drain, way));
+    let mut text = String::new();
+    if let Some(deadline) = drain.deadline().filter(|_| is_overdue && spec.on_timeout == OnTimeout::Wait) {
+        let twice_so_far = (now - deadline + spec.timeout.delta()) * 2;
+        text += &way("give it longer", Change::Timeout(Duration::at_least(twice_so_far.max(TimeDelta::hours(1)))));
+    }
+    if is_overdue && spec.on_timeout == OnTimeout::GiveUp {
+        text += &way("go on", Change::Resume);
+    }
+    if spec.default_action != DefaultAction::Surge && blockers.iter().any(blocker::suggests_surge) {
+        text.extend(surge_rights.grant().map(|grant| offer(indent, grant)));
+        text += &way(&format!("use Surge, {WHAT_SURGE_DOES}"), Change::Surge);
+    }
+    text += &of_blockers(indent, blockers);
+    if could_shorten {
+        text += &way(&format!("kill pods that take over {SHORT_GRACE_SECONDS}s to stop"), Change::ShortGrace);
+    }
+    if is_overdue && may_force && spec.on_timeout != OnTimeout::DeletePods {
+        text += &way("delete them regardless of budgets", Change::Force);
+        text += &output::paragraph(indent + 2, &casualties(drain));
+    }
     text.extend(cancel(drain).map(|command| output::remedy(indent, "cancel", &command)));
     if let Some(deadline) =
         drain.deadline().filter(|_| !is_overdue && !drain.is_finished() && spec.on_timeout != OnTimeout::Wait)

@@ -165,11 +165,15 @@ impl Caches {
         self.drains.undecodable().iter().any(|drain| drain.object["spec"]["nodeName"] == node)
     }
 
-    /// Whether the pod belongs to a DaemonSet that exists, as far as the store knows.
+    /// Whether the pod belongs to a DaemonSet that exists, as far as the store knows. One of another API group cannot
+    /// be read, and is taken to exist.
     pub fn has_daemon_set(&self, pod: &Pod) -> bool {
-        pod.daemon_set().is_some_and(|owner| {
-            self.daemon_sets.get_in(&pod.meta.namespace, &owner.name).is_some_and(|found| found.meta.uid == owner.uid)
-        })
+        pod.is_of_a_foreign_daemon_set()
+            || pod.daemon_set().is_some_and(|owner| {
+                self.daemon_sets
+                    .get_in(&pod.meta.namespace, &owner.name)
+                    .is_some_and(|found| found.meta.uid == owner.uid)
+            })
     }
 
     /// Reads the DaemonSet and the namespace of `pod`, if the stores lack them: they may just be new.

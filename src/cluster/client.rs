@@ -1,6 +1,9 @@
 //! Sending one request: with a deadline, and only while it is safe to write.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{AsyncBufRead, TryStreamExt};
 use http::{Method, Request, Response, header::RETRY_AFTER};
@@ -16,8 +19,11 @@ use tokio::{
 use super::{Error, Fence, Refusal, Result, connections::Connections, error::root_cause};
 use crate::telemetry::metrics::METRICS;
 
-/// Longer than a webhook's default of 10 s, so that its own error comes back.
-const DEADLINE: Duration = Duration::from_secs(15);
+const READ_DEADLINE: Duration = Duration::from_secs(15);
+/// The API server gives a write 34 s, all of which its webhooks may use.
+const WRITE_DEADLINE: Duration = Duration::from_secs(40);
+/// For how long in all a command's request waits as `Retry-After` asks.
+const LONGEST_THROTTLING: Duration = Duration::from_mins(1);
 
 /// With more requests than this in flight, writes that nothing waits for give way.
 const BUSY: usize = 8;
@@ -29,6 +35,7 @@ pub struct Cluster {
     restored: Arc<Notify>,
     server: Arc<str>,
     fence: Option<Fence>,
+    longest_throttling: Duration,
     in_flight: watch::Sender<usize>,
 }
 
@@ -55,6 +62,7 @@ impl Cluster {
             restored: Arc::default(),
             server: server.into(),
             fence: None,
+            longest_throttling: Duration::ZERO,
             in_flight: watch::Sender::new(0),
         }
     }
@@ -73,6 +81,11 @@ impl Cluster {
         Self { fence: Some(fence), ..self.clone() }
     }
 
+    /// The same cluster, for a caller that has no retries of its own.
+    pub fn retrying_when_throttled(&self) -> Self {
+        Self { longest_throttling: LONGEST_THROTTLING, ..self.clone() }
+    }
+
     pub fn is_busy(&self) -> bool {
         *self.in_flight.borrow() > BUSY
     }
@@ -88,12 +101,26 @@ impl Cluster {
     }
 
     pub(super) async fn send(&self, request: Request<Vec<u8>>) -> Result<Bytes> {
+        let mut left = self.longest_throttling;
+        while !left.is_zero() {
+            let answer = self.send_once(request.clone()).await;
+            let refusal = answer.as_ref().err().and_then(Error::refusal).filter(|refusal| refusal.code == 429);
+            let pause = refusal.and_then(|refusal| refusal.retry_after).map(|pause| pause.max(Duration::from_secs(1)));
+            let Some(pause) = pause.filter(|pause| *pause <= left) else { return answer };
+            left -= pause;
+            sleep(pause).await;
+        }
+        self.send_once(request).await
+    }
+
+    async fn send_once(&self, request: Request<Vec<u8>>) -> Result<Bytes> {
         let _writing = match &self.fence {
             Some(fence) if request.method() != Method::GET => Some(fence.pass().ok_or(Error::NotLeader)?),
             _ => None,
         };
         let _in_flight = InFlight::new(&self.in_flight);
-        self.within(DEADLINE, async { self.read_body(self.open(request).await?).await }).await
+        let deadline = if request.method() == Method::GET { READ_DEADLINE } else { WRITE_DEADLINE };
+        self.within(deadline, async { self.read_body(self.open(request).await?).await }).await
     }
 
     pub(super) async fn fetch<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T> {
@@ -116,6 +143,16 @@ impl Cluster {
     }
 
     async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>> {
+        let sent = Instant::now();
+        match self.open_once(request.clone()).await {
+            Err(error) if error.code() == Some(401) && self.connections.renew_credentials(sent).await => {
+                self.open_once(request).await
+            }
+            answer => answer,
+        }
+    }
+
+    async fn open_once(&self, request: Request<Vec<u8>>) -> Result<Response<Body>> {
         let method = request.method().to_string();
         let response = self.connections.client().send(request.map(Body::from)).await;
         let code = response.as_ref().map_or("none".to_owned(), |response| response.status().as_str().to_owned());

@@ -3,39 +3,77 @@
 //! A load balancer that loses its state leaves every open connection silent, while new ones work. Trying the pool's
 //! connections one by one would cost a timeout each.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hyper_util::{
     client::legacy::{Client as HttpClient, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
-use kube::{Client, Config, client::ConfigExt};
+use kube::{Client, client::ConfigExt};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, service_fn};
+
+use super::credentials::{Credentials, Source};
 
 /// How long a request on an abandoned connection may still take. An eviction that is cut off can leave its budget
 /// charged, so one that is merely slow gets to finish.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
 
+/// Credentials that were refused this soon after their renewal will not be helped by another.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Makes a client with an empty pool.
+type ClientFactory = Box<dyn Fn() -> kube::Result<Client> + Send>;
+
 pub(super) struct Connections {
-    config: Config,
+    source: Source,
+    factory: Mutex<ClientFactory>,
     client: Mutex<Client>,
+    renewed_at: tokio::sync::Mutex<Option<Instant>>,
     abandoned: Notify,
 }
 
 impl Connections {
-    pub fn new(config: Config) -> kube::Result<Self> {
-        Ok(Self { client: Mutex::new(client(config.clone())?), config, abandoned: Notify::new() })
+    pub fn new(source: Source) -> Result<Self, BoxError> {
+        let factory = factory(source.load()?)?;
+        Ok(Self {
+            client: Mutex::new(factory()?),
+            factory: Mutex::new(factory),
+            source,
+            renewed_at: None.into(),
+            abandoned: Notify::new(),
+        })
     }
 
     pub fn client(&self) -> Client {
         self.client.lock().clone()
     }
 
+    /// After a request that was `sent` then got a 401. Returns whether there are newer credentials to try it with.
+    pub async fn renew_credentials(&self, sent: Instant) -> bool {
+        let mut renewed_at = self.renewed_at.lock().await;
+        if renewed_at.is_some_and(|at| at > sent) {
+            return true;
+        }
+        if !self.source.is_renewable() || renewed_at.is_some_and(|at| at.elapsed() < RENEWAL_INTERVAL) {
+            return false;
+        }
+        let source = self.source.clone();
+        let renewed = tokio::task::spawn_blocking(move || Ok(factory(source.load()?)?)).await;
+        let renewed = renewed.unwrap_or_else(|error| Err(BoxError::from(error)));
+        *renewed_at = Some(Instant::now());
+        let Ok(factory) = renewed.inspect_err(|error| tracing::warn!(%error, "cannot renew the credentials")) else {
+            return false;
+        };
+        *self.factory.lock() = factory;
+        self.replace();
+        true
+    }
+
     /// Sends later requests over new connections.
     pub fn replace(&self) {
-        match client(self.config.clone()) {
+        match self.factory.lock()() {
             Ok(client) => *self.client.lock() = client,
             Err(error) => tracing::warn!(%error, "cannot replace the connections to the API server"),
         }
@@ -54,25 +92,42 @@ impl Connections {
     }
 }
 
-fn client(config: Config) -> kube::Result<Client> {
-    if config.proxy_url.is_some() { Client::try_from(config) } else { direct_client(config) }
+fn factory(credentials: Credentials) -> kube::Result<ClientFactory> {
+    if credentials.transport.proxy_url.is_some() { Ok(through_proxy(credentials)) } else { direct(credentials) }
+}
+
+fn through_proxy(Credentials { header, transport }: Credentials) -> ClientFactory {
+    Box::new(move || {
+        let client = Client::try_from(transport.clone())?;
+        let send = service_fn(move |request| {
+            let client = client.clone();
+            async move { client.send(request).await.map_err(BoxError::from) }
+        });
+        Ok(Client::new(
+            ServiceBuilder::new().option_layer(header.as_deref()).service(send),
+            &transport.default_namespace,
+        ))
+    })
 }
 
 /// kube's own stack, but with `TCP_NODELAY` and a bounded pool of idle connections.
-fn direct_client(config: Config) -> kube::Result<Client> {
+fn direct(Credentials { header, transport }: Credentials) -> kube::Result<ClientFactory> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(Duration::from_secs(10)));
-    let http = HttpClient::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_max_idle_per_host(128)
-        .build(config.rustls_https_connector_with_connector(tcp)?);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(Client::new(service, config.default_namespace))
+    let connector = transport.rustls_https_connector_with_connector(tcp)?;
+    Ok(Box::new(move || {
+        let http = HttpClient::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_max_idle_per_host(128)
+            .build(connector.clone());
+        let service = ServiceBuilder::new()
+            .layer(transport.base_uri_layer())
+            .option_layer(header.as_deref())
+            .layer(transport.extra_headers_layer()?)
+            .map_err(BoxError::from)
+            .service(http);
+        Ok(Client::new(service, &transport.default_namespace))
+    }))
 }

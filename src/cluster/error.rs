@@ -2,6 +2,9 @@ use std::time::Duration;
 
 use kube::core::Status;
 
+/// A refusal may quote a webhook, at any length, and is logged at each try.
+const LONGEST_MESSAGE: usize = 2000;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -21,6 +24,8 @@ pub enum Error {
     CrdDeleted(String),
     #[error("something, such as a mutating webhook, undoes decant's change ({0})")]
     Undone(String),
+    #[error("{0}")]
+    Contested(String),
     #[error("cannot build a request: {0}")]
     BadRequest(String),
 }
@@ -49,7 +54,7 @@ impl Refusal {
         let (name, causes) = details.map(|details| (details.name, details.causes)).unwrap_or_default();
         Self {
             code: if code == 200 { own_code } else { code },
-            message: crate::text::one_line(&message),
+            message: crate::text::shorten(&crate::text::one_line(&message), LONGEST_MESSAGE),
             name,
             causes: causes.into_iter().map(|cause| cause.reason).collect(),
             retry_after,
@@ -122,6 +127,7 @@ impl Error {
             Self::NotLeader => "not_leader",
             Self::Undecodable { .. } => "undecodable",
             Self::CrdDeleted(_) => "not_found",
+            Self::Contested(_) => "conflict",
             Self::BadRequest(_) | Self::Undone(_) => "invalid",
         }
     }

@@ -33,6 +33,7 @@ impl Query {
     pub const BUDGETS: Self = Self::of("/apis/policy/v1", "poddisruptionbudgets");
     pub const ATTACHMENTS: Self = Self::of("/apis/storage.k8s.io/v1", "volumeattachments");
     pub const LEASES: Self = Self::of("/apis/coordination.k8s.io/v1", "leases");
+    pub const ROLE_BINDINGS: Self = Self::of("/apis/rbac.authorization.k8s.io/v1", "clusterrolebindings");
     pub const CRDS: Self = Self::of("/apis/apiextensions.k8s.io/v1", "customresourcedefinitions");
     pub const MACHINES: Self = Self::of(DECANT, "machines");
     pub const POLICIES: Self = Self::of(DECANT, "drainpolicies");
@@ -48,10 +49,6 @@ impl Query {
 
     pub fn pods_on(node: &str) -> Self {
         Self::PODS.with_fields(format!("spec.nodeName={node}"))
-    }
-
-    pub fn pending_pods(namespace: &str, selector: &LabelSelector) -> Self {
-        Self::PODS.within(namespace).selected_by(selector).with_fields("status.phase=Pending".to_owned())
     }
 
     pub fn within(self, namespace: &str) -> Self {

@@ -2,13 +2,16 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::{marking, roster::Roster};
+use super::{
+    contests::Contests,
+    marking::{self, Marked},
+    roster::Roster,
+};
 use crate::{
     api::{Purpose, Time},
     cluster::{
         Caches, Result,
         objects::{CORDON_SETTLES, Mark, Node, index},
-        retrying,
     },
     policy::{ControlPlane, Wait},
 };
@@ -39,7 +42,12 @@ pub async fn control_plane_objection(caches: &Caches, node: &Node, roster: &Rost
 
 /// Takes the empty node out of its load balancers, and returns whether it is still as the drain saw it. The patch
 /// carries a resourceVersion, so it stands for a fresh read.
-pub async fn leave_load_balancers(caches: &Caches, node: &Node, roster: &Roster) -> Result<bool> {
+pub async fn leave_load_balancers(
+    caches: &Caches,
+    node: &Node,
+    roster: &Roster,
+    contests: &mut Contests,
+) -> Result<bool> {
     let unchanged = || {
         caches.nodes.get(node.name()).filter(|now| {
             now.meta.uid == node.meta.uid
@@ -47,15 +55,18 @@ pub async fn leave_load_balancers(caches: &Caches, node: &Node, roster: &Roster)
                 && now.readiness() == node.readiness()
         })
     };
-    retrying(async || {
-        let Some(node) = unchanged() else { return Ok(()) };
+    // The Node's conditions are written on the side, and losing a race with that need not cost another list of pods.
+    for tries_left in (0..3).rev() {
+        let Some(node) = unchanged() else { break };
         let mut wanted = roster.wanted_meanwhile(&node);
         wanted.present.insert(Mark::LoadBalancerLabel);
-        if !marking::mark(caches, &node, &wanted, &roster.holders).await? {
-            caches.nodes.refresh(node.name()).await?;
+        match marking::mark_with_backoff(caches, &node, wanted, &roster.holders, contests).await {
+            Err(error) if error.is_stale() && tries_left > 0 => continue,
+            Err(error) => return Err(error),
+            Ok(Marked::Written) => {}
+            Ok(Marked::Unchanged | Marked::Refused) => drop(caches.nodes.refresh(node.name()).await?),
         }
-        Ok(())
-    })
-    .await?;
+        break;
+    }
     Ok(unchanged().is_some())
 }

@@ -5,8 +5,9 @@ use std::{collections::HashMap, sync::Arc};
 use super::{
     admission::Admission,
     completion,
+    contests::Contests,
     evict::{Evictor, Progress, Rooms, Site},
-    marking,
+    marking::{self, Marked},
     orders::{Orders, orders},
     reporter::Reporter,
     roster::{self, Roster},
@@ -32,6 +33,7 @@ pub struct Engine<'a> {
 pub struct Memory {
     site: Option<Site>,
     reporter: Reporter,
+    contests: Contests,
     /// For each deleted drain that has had its fresh reads, whether its cordon stays.
     keeps_cordon: HashMap<Uid, bool>,
 }
@@ -178,7 +180,7 @@ impl<'a> Engine<'a> {
             wanted.handed_over.clear();
             wanted.keep_all(node);
         }
-        let marked = marking::mark(self.caches, node, &wanted, &roster.holders).await;
+        let marked = marking::mark_with_backoff(self.caches, node, wanted, &roster.holders, &mut memory.contests).await;
         let now = api::now();
         let policies = Policies::new(self.caches);
         let delay = policies.first_eviction(node).filter(|(at, _)| now < *at);
@@ -188,12 +190,12 @@ impl<'a> Engine<'a> {
         // A view that is out of date may lack a rule that spares a pod, a cancellation, or the node's recovery.
         let doubt =
             policies.doubt(node).or(self.caches.drains.check_current().and(self.caches.nodes.check_current()).err());
-        let marked = marked.and_then(|wrote| doubt.filter(|_| !wrote && orders.is_some()).map_or(Ok(wrote), Err));
-        let outlook = match (marked, &mut memory.site) {
-            (Ok(true), _) => return Ok(Next::Now),
-            (Ok(false), Some(site)) => self.evict(node, roster, orders.as_ref(), site).await,
-            (Ok(false), None) => Ok(None),
-            (Err(error), _) => Err(error),
+        let contest = memory.contests.about_the_cordon(node, now).map(|cause| Error::Contested(cause.to_owned()));
+        let outlook = match (marked, contest.or(doubt.filter(|_| orders.is_some())), &mut memory.site) {
+            (Ok(Marked::Written | Marked::Refused), ..) => return Ok(Next::Now),
+            (Err(error), ..) | (_, Some(error), _) => Err(error),
+            (_, None, Some(site)) => self.evict(node, roster, orders.as_ref(), site, &mut memory.contests).await,
+            (_, None, None) => Ok(None),
         };
         if let Err(error) = &outlook {
             if error.is_stale() {
@@ -207,8 +209,13 @@ impl<'a> Engine<'a> {
         if is_leaving && !roster.undecided && (orders.is_some() || memory.site.as_ref().is_none_or(Site::is_settled)) {
             return self.release(node, roster, memory).await;
         }
-        let next = outlook?.and_then(|outlook| outlook.progress.next).into_iter().chain(reported?).min();
-        Ok(if memory.site.is_some() || is_leaving { next.into() } else { Next::Done })
+        let progress_at = match outlook {
+            // It has a backoff of its own.
+            Err(Error::Contested(_)) => None,
+            other => other?.and_then(|outlook| outlook.progress.next),
+        };
+        let next = [progress_at, reported?, memory.contests.next(now)].into_iter().flatten().min();
+        Ok(if memory.site.is_some() || is_leaving || !memory.contests.is_empty() { next.into() } else { Next::Done })
     }
 
     /// `None` while there is nothing to report yet. Whatever is awaited wakes the node.
@@ -218,6 +225,7 @@ impl<'a> Engine<'a> {
         roster: &Roster,
         orders: Option<&Orders>,
         site: &mut Site,
+        contests: &mut Contests,
     ) -> Result<Option<Outlook>> {
         site.pods.check_current()?;
         if !site.pods.is_loaded() {
@@ -248,8 +256,8 @@ impl<'a> Engine<'a> {
         self.evictor.look_up(site).await?;
         progress = self.evictor.advance(site, node, orders, &roster.holders, api::now());
         // A changed Node wakes this key, and the next pass starts from it.
-        let is_confirmed =
-            progress.remaining.is_empty() && completion::leave_load_balancers(self.caches, node, roster).await?;
+        let is_confirmed = progress.remaining.is_empty()
+            && completion::leave_load_balancers(self.caches, node, roster, contests).await?;
         Ok(Some(Outlook {
             progress,
             completion: if is_confirmed { Completion::Confirmed } else { Completion::NotYet },
@@ -264,9 +272,11 @@ impl<'a> Engine<'a> {
         memory: &mut Memory,
     ) -> Result<Option<Time>> {
         let Standing { orders, delay, outlook, now } = *standing;
-        let reporter = &mut memory.reporter;
+        let (reporter, contest) = (&mut memory.reporter, memory.contests.about_other_marks(node, now));
         for (drain, wait) in &roster.waiting {
-            reporter.report(self.caches, drain, Some(node), &Report::Waiting(wait), now).await?;
+            let message =
+                contest.map_or(wait.message.clone(), |contest| format!("{}; meanwhile {contest}", wait.message));
+            reporter.report(self.caches, drain, Some(node), &Report::Waiting(&Wait { message, ..*wait }), now).await?;
         }
         let Some(outlook) = outlook.as_ref().map(Option::as_ref).transpose() else { return Ok(None) };
         let progress = outlook.map(|outlook| &outlook.progress);
@@ -274,7 +284,10 @@ impl<'a> Engine<'a> {
         for drain in &roster.holders {
             let cutoff = Cutoff::of(drain, node);
             let held = Held {
-                cordoned: node.has_cordon(drain.spec.cordon) && node.is_held(),
+                cordoned: node.has_cordon(drain.spec.cordon)
+                    && node.is_held()
+                    && !matches!(progress, Err(Error::Contested(_))),
+                contest,
                 progress,
                 delay: delay.filter(|_| !drain.has_started()).map(|(_, delay)| delay),
                 counted: reporter
@@ -294,9 +307,10 @@ impl<'a> Engine<'a> {
     }
 
     /// Restores the Node, then lets the deleted drains go.
-    async fn release(&self, node: &Node, roster: &Roster, memory: &Memory) -> Result<Next> {
+    async fn release(&self, node: &Node, roster: &Roster, memory: &mut Memory) -> Result<Next> {
         let leaving: Vec<_> = roster.leaving_from(node).cloned().collect();
-        let wanted = roster.wanted_after(node, |drain| memory.keeps_cordon.get(&drain.id()) == Some(&true));
+        let mut wanted = roster.wanted_after(node, |drain| memory.keeps_cordon.get(&drain.id()) == Some(&true));
+        memory.contests.withhold(node, &mut wanted, api::now());
         let released = marking::mark(self.caches, node, &wanted, &leaving).await?
             || self.let_go(node.name(), leaving.iter()).await?;
         Ok(if released { Next::Now } else { Next::OnChange })

@@ -3,17 +3,80 @@
 use std::sync::Arc;
 
 use super::{
+    contests::Contests,
     marks::{self, Change, Wanted},
     node_conditions,
 };
 use crate::{
     api::{self, EventReason, NodeDrain, names},
     cluster::{
-        Caches, Custom, Error, Event, Result,
-        objects::{CORDONS, Mark, Node},
+        Caches, Custom, Error, Event, Query, Result,
+        objects::{CORDONS, Mark, Node, Writers},
     },
     text,
 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Marked {
+    Unchanged,
+    Written,
+    /// The patch failed, and is to be tried again at once with fewer marks.
+    Refused,
+}
+
+/// [`mark`], less the marks that something else keeps taking off or refusing.
+pub async fn mark_with_backoff(
+    caches: &Caches,
+    node: &Node,
+    mut wanted: Wanted,
+    drains: &[Arc<NodeDrain>],
+    contests: &mut Contests,
+) -> Result<Marked> {
+    let withheld = contests.withhold(node, &mut wanted, api::now());
+    for mark in &withheld {
+        if let Some(cause) = contests.missing_cause(*mark) {
+            let message = blame(caches, node, *mark).await;
+            caches.events.on_node(node, &Event::warning(EventReason::MarkContested, &message));
+            *cause = Some(message);
+        }
+    }
+    // Whatever takes the cordon off may take decant's record with it, and writing that alone would be the same fight.
+    if CORDONS.iter().any(|cordon| withheld.contains(cordon)) && !node.is_held() {
+        return Ok(Marked::Unchanged);
+    }
+    let mut adding = marks::change(node, &wanted, api::now()).map(|change| change.added).unwrap_or_default();
+    adding.remove(&Mark::Conditions);
+    match mark(caches, node, &wanted, drains).await {
+        Ok(false) => Ok(Marked::Unchanged),
+        Ok(true) => {
+            adding.into_iter().for_each(|mark| contests.note_added(mark, api::now()));
+            Ok(Marked::Written)
+        }
+        Err(error) => {
+            adding.retain(|mark| !CORDONS.contains(mark));
+            let is_objected_to =
+                matches!(error, Error::Undone(_)) || (!error.is_stale() && matches!(error.code(), Some(400..429)));
+            if adding.is_empty() || !is_objected_to {
+                return Err(error);
+            }
+            for mark in adding {
+                contests.note_refused(mark, format!("{} cannot be added: {error}", mark.path_and_name().1), api::now());
+            }
+            Ok(Marked::Refused)
+        }
+    }
+}
+
+async fn blame(caches: &Caches, node: &Node, mark: Mark) -> String {
+    let (path, name) = mark.path_and_name();
+    // The names are only for people, so a read that fails leaves them out.
+    let writers = caches.cluster.get::<Writers>(&Query::NODES, node.name()).await.ok().flatten();
+    let suspects = match writers.as_ref().map(|writers| writers.suspects(path)).unwrap_or_default().as_slice() {
+        [] => "the audit log shows what".to_owned(),
+        managers => format!("the Node's other writers, likeliest first, are {}", text::list(managers, 3)),
+    };
+    format!("something keeps taking {name} off ({suspects}); have it leave this Node alone")
+}
 
 /// Makes the Node as wanted on behalf of `drains`. Returns whether that took a write.
 pub async fn mark(caches: &Caches, node: &Node, wanted: &Wanted, drains: &[Arc<NodeDrain>]) -> Result<bool> {

@@ -6,6 +6,7 @@
 
 mod admission;
 mod completion;
+mod contests;
 mod engine;
 mod evict;
 mod marking;
@@ -25,6 +26,7 @@ pub use self::{
     admission::foresee_admission,
     evict::{Finding, study_surge},
     marks::how_to_lift,
+    status::remark_on_the_cordon,
     unattended::release_unattended,
 };
 use crate::cluster::{Caches, Custom, Queue, objects::Node};

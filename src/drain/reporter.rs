@@ -6,12 +6,13 @@ use chrono::TimeDelta;
 use tracing::info;
 
 use super::{
+    evict::Progress,
     orders::{Mode, mode},
     status::{self, Report},
 };
 use crate::{
     api::{self, ConditionType, EventReason, NodeDrain, NodeDrainStatus, OnTimeout, Reason, Time, Uid},
-    cluster::{Cached, Caches, Custom, ERROR_REWRITE_INTERVAL, Event, Result, objects::Node},
+    cluster::{Cached, Caches, Custom, ERROR_REWRITE_INTERVAL, Error, Event, Result, objects::Node},
     pods::blocker::PATIENCE,
     telemetry::metrics::METRICS,
 };
@@ -61,10 +62,11 @@ impl Reporter {
         let new = status::next(drain, report, now);
         let notes = self.notes(drain);
 
+        let is_intended = matches!(report, Report::Held(held) if held.progress.is_ok_and(Progress::is_intended_wait));
         let threshold = new
             .started_at
             .map(|at| at + PATIENCE)
-            .filter(|_| mode(drain, now) == Mode::Evicting && new.completed_at.is_none());
+            .filter(|_| mode(drain, now) == Mode::Evicting && new.completed_at.is_none() && !is_intended);
         if let Some(node) = node.filter(|_| !notes.has_warned && threshold.is_some_and(|at| now >= at)) {
             notes.has_warned = true;
             let message = format!("NodeDrain {} has taken over 10 minutes: {}", drain.name(), status::hold_up(&new));
@@ -80,7 +82,8 @@ impl Reporter {
         };
         let is_the_same_failure = is_failing(&old)
             && is_failing(&new)
-            && old.conditions.is_true(ConditionType::Cordoned) == new.conditions.is_true(ConditionType::Cordoned);
+            && old.conditions.is_true(ConditionType::Cordoned) == new.conditions.is_true(ConditionType::Cordoned)
+            && !matches!(report, Report::Held(held) if matches!(held.progress, Err(Error::Contested(_))));
         if new == old || (is_the_same_failure && now < notes.written_at + ERROR_REWRITE_INTERVAL) {
             notes.unwritten_since = None;
         } else {

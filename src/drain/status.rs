@@ -7,12 +7,21 @@ use super::{
     orders::{Mode, mode},
 };
 use crate::{
-    api::{self, ConditionType, DrainPhase, NodeDrain, NodeDrainStatus, PodCounts, Reason, Time, Uid},
+    api::{self, ConditionType, DrainPhase, NodeDrain, NodeDrainStatus, OnTimeout, PodCounts, Reason, Time, Uid},
     cluster::Error,
     pods::{Cutoff, blocker},
     policy::Wait,
     text,
 };
+
+const CORDONED: &str = "the node takes no new pods";
+
+/// What a status says besides that the node is cordoned, if anything.
+pub fn remark_on_the_cordon(drain: &NodeDrain) -> Option<&str> {
+    let cordoned = drain.status.as_ref()?.conditions.get(ConditionType::Cordoned)?;
+    let is_said_in_drained = drain.drained().is_some_and(|drained| drained.message == cordoned.message);
+    (cordoned.message != CORDONED && !is_said_in_drained).then_some(&cordoned.message)
+}
 
 pub enum Report<'a> {
     /// The Node exists and has this UID.
@@ -38,6 +47,8 @@ pub struct Held<'a> {
     pub cutoff: Option<Cutoff>,
     pub wants_force: bool,
     pub completion: &'a Completion,
+    /// A mark other than the cordon that something keeps taking off the Node.
+    pub contest: Option<&'a str>,
 }
 
 /// Whether a drain may be reported as finished.
@@ -114,7 +125,8 @@ impl Draft<'_> {
     fn hold(&mut self, held: &Held) {
         let mode = mode(self.drain, self.now);
         if held.cordoned {
-            self.set(ConditionType::Cordoned, true, Reason::Cordoned, "the node takes no new pods");
+            let message = held.contest.map_or(CORDONED.to_owned(), |contest| format!("{CORDONED}, but {contest}"));
+            self.set(ConditionType::Cordoned, true, Reason::Cordoned, &message);
         }
         match (mode, held.progress) {
             (_, Err(error)) if !held.cordoned => self.fail(&format!("cannot cordon the node: {error}"), false),
@@ -192,20 +204,21 @@ impl Draft<'_> {
         if held.wants_force && !progress.remaining.is_empty() {
             self.status.forced_at.get_or_insert(second);
         }
-        // No count is given here, since a Machine copies this message and would be written as often.
         let summary = match held.completion {
             Completion::Withheld(wait) => format!("its pods are gone, but {}", wait.message),
-            _ => blocker::summary(&progress.blockers),
+            _ if !progress.blockers.is_empty() => blocker::summary(&progress.blockers),
+            _ if progress.remaining.is_empty() => "checking that the node is empty".to_owned(),
+            _ => format!("evicting {}", text::list(progress.remaining.iter().map(|pod| pod.reference()), 3)),
         };
-        let (reason, message) = if self.drain.is_overdue(self.now) {
+        let has_timed_out = self.drain.is_overdue(self.now)
+            && (spec.on_timeout != OnTimeout::Wait || held.wants_force || !progress.is_intended_wait());
+        let (reason, message) = if has_timed_out {
             let now_what = if held.wants_force { "deleting what is left" } else { "still trying" };
             (Reason::TimedOut, format!("not drained within {}; {now_what}. {summary}", spec.timeout))
         } else if let Completion::Withheld(wait) = held.completion {
             (wait.reason, summary)
         } else if progress.blockers.iter().any(|blocker| blocker.needs_action) {
             (Reason::Blocked, summary)
-        } else if summary.is_empty() {
-            (Reason::Draining, "evicting pods".to_owned())
         } else {
             (Reason::Draining, summary)
         };
@@ -273,6 +286,7 @@ mod tests {
             counted: 0,
             cutoff: None,
             wants_force: false,
+            contest: None,
             completion: if confirmed { &Completion::Confirmed } else { &Completion::NotYet },
         };
         next(&drain("d", fields.clone()), &Report::Held(held), at(100))
@@ -303,6 +317,22 @@ mod tests {
             (finished, progress(1, Some(Urgency::Now)), false, (true, Reason::Drained)),
         ] {
             assert_eq!(drained(&held(&fields, &progress, confirmed)), expected, "{fields}");
+        }
+    }
+
+    #[test]
+    fn waiting_for_a_pod_to_complete_is_no_timeout_unless_the_timeout_was_to_end_it() {
+        let mut waiting = progress(1, Some(Urgency::Never));
+        waiting.blockers[0].reason = BlockerReason::WaitingForCompletion;
+        let mut mixed = waiting.clone();
+        mixed.remaining.push(pod("slow", json!({})));
+        for (on_timeout, progress, reason) in [
+            ("Wait", &waiting, Reason::Draining),
+            ("Wait", &mixed, Reason::TimedOut),
+            ("DeletePods", &waiting, Reason::TimedOut),
+        ] {
+            let fields = json!({"spec": {"timeout": "1m", "onTimeout": on_timeout}, "status": {"startedAt": at(0)}});
+            assert_eq!(drained(&held(&fields, progress, false)), (false, reason));
         }
     }
 

@@ -32,6 +32,8 @@ pub struct Fate {
     pub action: Action,
     /// Waves go in ascending order.
     pub order: i64,
+    /// A rule set the order, so it is kept. The default order is only a preference.
+    pub is_ordered_by_rule: bool,
     pub source: Source,
 }
 
@@ -65,8 +67,12 @@ pub enum OwnPod {
 
 pub fn fate(pod: &Pod, setting: &Setting) -> Fate {
     let critical = matches!(pod.spec.priority_class_name.as_str(), "system-cluster-critical" | "system-node-critical");
-    let mut fate =
-        Fate { action: Action::Evict, order: if critical { CRITICAL_ORDER } else { 0 }, source: Source::Default };
+    let mut fate = Fate {
+        action: Action::Evict,
+        order: if critical { CRITICAL_ORDER } else { 0 },
+        is_ordered_by_rule: false,
+        source: Source::Default,
+    };
     if pod.meta.annotations.has(names::MIRROR_POD) {
         fate.action = Action::Stay(Stay::Mirror);
     } else if setting.has_daemon_set {
@@ -84,6 +90,7 @@ pub fn fate(pod: &Pod, setting: &Setting) -> Fate {
             RuleAction::WaitCompleted => Action::WaitCompleted,
             RuleAction::Surge => Action::Surge,
         };
+        fate.is_ordered_by_rule = rule.order.is_some();
         (fate.order, fate.source) = (rule.order.map_or(fate.order, i64::from), Source::Rule(policy.to_owned(), index));
     }
     let came_after_the_drain = setting.drained_at.is_some_and(|at| pod.meta.created() >= at);

@@ -4,6 +4,7 @@
 mod answer;
 pub mod blocker;
 mod fate;
+pub mod remedy;
 mod subject;
 pub mod surge;
 

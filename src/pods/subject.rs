@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::{DefaultAction, NodeDrain, Purpose, Time, names},
     cluster::{
-        Caches,
+        Caches, Query,
         objects::{Budget, Labels, Node, Pod, Readiness, index},
     },
     policy::Policies,
@@ -22,8 +22,8 @@ pub struct Subject {
     pub pod: Arc<Pod>,
     pub fate: Fate,
     pub budgets: Vec<Arc<Budget>>,
-    /// A pod of its budget that no node will take.
-    pub unschedulable: Option<Arc<Pod>>,
+    /// All the pods of its budget, once that has refused it.
+    pub budget_pods: Vec<Arc<Pod>>,
     pub surge: Situation,
 }
 
@@ -47,7 +47,7 @@ impl Subject {
         let setting = Setting { has_daemon_set: caches.has_daemon_set(&pod), own_pod, rule, drained_at };
         let mut budgets = caches.budgets.find(index::namespace(&pod.meta.namespace));
         budgets.retain(|budget| budget.selects(&pod));
-        Self { fate: fate(&pod, &setting), budgets, unschedulable: None, surge: Situation::Unstudied, pod }
+        Self { fate: fate(&pod, &setting), budgets, budget_pods: Vec::new(), surge: Situation::Unstudied, pod }
     }
 
     pub fn with_default(mut self, action: DefaultAction) -> Self {
@@ -68,6 +68,11 @@ impl Subject {
             [budget] => Some(budget),
             _ => None,
         }
+    }
+
+    /// The query for [`Self::budget_pods`].
+    pub fn budget_query(&self) -> Option<Query> {
+        Some(Query::PODS.within(&self.pod.meta.namespace).selected_by(self.budget()?.spec.selector.as_ref()?))
     }
 
     /// Whether it has to go. After a drain has finished, only pods within its `cutoff` do.

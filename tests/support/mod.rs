@@ -6,7 +6,9 @@ use std::process::Output;
 
 pub use decant_lab::{
     audit::Request,
-    objects::{self, DRAINS, INERT, LEASES, MACHINES, NODES, Object, PODS, POLICIES, START_MS, STOP_MS, marks},
+    objects::{
+        self, CRASHES, DRAINS, INERT, LEASES, MACHINES, NODES, Object, PODS, POLICIES, START_MS, STOP_MS, marks,
+    },
     process::Signal,
     proxy::Fault,
     webhook::Reply,
@@ -45,6 +47,17 @@ pub fn spec(fields: Value) -> Value {
 /// For a workload: `fields` go in its pod template.
 pub fn template(fields: Value) -> Value {
     json!({"spec": {"template": fields}})
+}
+
+/// For a pod: its controller is of a kind that the cluster knows nothing of.
+pub fn owned_by(api_version: &str, kind: &str) -> Value {
+    let uid = format!("{:032x}", fastrand::u128(..));
+    let owner = json!({"apiVersion": api_version, "kind": kind, "name": "owner", "uid": uid, "controller": true});
+    json!({"metadata": {"ownerReferences": [owner]}})
+}
+
+pub fn critical() -> Value {
+    spec(json!({"priorityClassName": "system-cluster-critical"}))
 }
 
 pub fn finalizers(names: &[&str]) -> Value {

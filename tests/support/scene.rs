@@ -54,7 +54,11 @@ impl Scene {
     }
 
     pub fn without_install() -> Self {
-        let lab = Self::start_lab(Options::default());
+        Self::without_install_on(Options::default())
+    }
+
+    pub fn without_install_on(options: Options) -> Self {
+        let lab = Self::start_lab(options);
         let history = History::record(&lab.api, &[NODES, PODS]).unwrap();
         Self::on(lab.into(), history.into(), None)
     }
@@ -127,13 +131,17 @@ impl Scene {
         command
     }
 
-    /// Runs the command that `output` offers for `purpose`, as if it were pasted.
+    pub fn status(&self, node: &Value) -> String {
+        self.decant(&["status", node.name()]).ok()
+    }
+
+    /// Runs the command that `output` offers for a purpose that begins with `purpose`, as if it were pasted.
     #[track_caller]
     pub fn paste(&self, output: &str, purpose: &str) {
         let offered =
-            output.lines().find_map(|line| line.trim().strip_prefix(&format!("To {purpose}: ")).map(str::to_owned));
-        let Some(command) = offered else { panic!("no way to {purpose} in {output}") };
-        Ran::from(self.shell(&command).output().unwrap()).ok();
+            output.lines().find_map(|line| line.trim().strip_prefix(&format!("To {purpose}"))?.split_once(": "));
+        let Some((_, command)) = offered else { panic!("no way to {purpose} in {output}") };
+        Ran::from(self.shell(command).output().unwrap()).ok();
     }
 
     pub fn name(&self, short: &str) -> String {
@@ -211,6 +219,14 @@ impl Scene {
         let are_ready =
             |pods: &Vec<Value>| pods.len() == count && pods.iter().all(|pod| pod.is("Ready") && !pod.is_deleting());
         self.wait(&format!("{count} ready pods of {app}"), || Some(self.pods(app)).filter(are_ready))
+    }
+
+    /// A Deployment whose pods, and their replacements, are never ready.
+    pub fn crashing_deployment(&self, name: &str, replicas: usize) {
+        let here = template(spec(json!({"nodeSelector": {"scene": self.id}})).with(annotated(CRASHES, "")));
+        self.create(objects::workload("Deployment", &self.id, name, Some(replicas)).with(here));
+        let running = || self.pods(name).iter().filter(|pod| pod["status"]["phase"] == "Running").count();
+        self.wait("crashing pods", || (running() == replicas).then_some(()));
     }
 
     /// A budget over `app`, once it has counted `healthy` pods.

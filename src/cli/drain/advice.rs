@@ -8,6 +8,7 @@ use crate::{
         failure::Outcome,
         output,
         remedy::{self, Change},
+        surge_rights::SurgeRights,
     },
     cluster::{Caches, Custom, objects::Node},
     policy::{self, Tally},
@@ -46,6 +47,14 @@ pub fn about_request(caches: &Caches, request: &Request, on_timeout: Option<OnTi
         ))?;
     }
     Ok(())
+}
+
+pub fn about_surge(requests: &[Request], rights: &SurgeRights) {
+    if let SurgeRights::Missing(grant) = rights
+        && requests.iter().any(|request| request.spec.default_action == DefaultAction::Surge)
+    {
+        output::note(&format!("warning: Surge is not enabled. {}", remedy::offer(0, grant).trim_end()));
+    }
 }
 
 /// A drained node keeps its slot until it is released, so one command cannot take more nodes than a policy allows.

@@ -7,7 +7,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::{
     api::{self, NodeDrain, Reason},
-    cli::{failure::Outcome, output, remedy},
+    cli::{failure::Outcome, output, remedy, surge_rights::SurgeRights},
     cluster::Custom,
     pods::blocker,
     text,
@@ -81,7 +81,7 @@ impl Display {
         Self::Live { screen: MultiProgress::with_draw_target(target), bars: HashMap::new(), name_width }
     }
 
-    pub fn update(&mut self, drain: &NodeDrain) -> Outcome {
+    pub fn update(&mut self, drain: &NodeDrain, surge_rights: &SurgeRights) -> Outcome {
         let node = &drain.spec.node_name;
         match self {
             Self::Plain { said } => {
@@ -93,6 +93,7 @@ impl Display {
                     && said.insert(node.clone(), line.clone()).as_ref() != Some(&line)
                 {
                     output::line(&line)?;
+                    output::print(&remedy::ways_out(2, drain, surge_rights, api::now()))?;
                 }
             }
             Self::Live { screen, bars, name_width } => {
@@ -113,7 +114,9 @@ impl Display {
                 bar.set_prefix(format!("{:name_width$}", text::shorten(node, name_width)));
                 let details = match (drain.blockers(), explanation(drain)) {
                     ([], Some(message)) => output::paragraph(4, &message),
-                    (blockers, _) => output::blockers(4, blockers) + &remedy::ways_out(4, drain, api::now()),
+                    (blockers, _) => {
+                        output::blockers(4, blockers) + &remedy::ways_out(4, drain, surge_rights, api::now())
+                    }
                 };
                 let details = fit(details, rows.max(FEWEST_ROWS), node);
                 let pods = counts(drain).map(|_| format!("{gone}/{total} pods  ")).unwrap_or_default();

@@ -1,9 +1,9 @@
 //! Waiting for drains to end.
 
-use std::{collections::HashMap, pin::pin, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
-use futures::StreamExt;
-use tokio::time::{interval, sleep};
+use futures::{StreamExt, future::join_all};
+use tokio::time::{Instant, interval, sleep, sleep_until, timeout_at};
 
 use super::{
     display::Display,
@@ -15,6 +15,7 @@ use crate::{
         attendance::{self, Attendance},
         failure::{Failure, Outcome},
         remedy,
+        surge_rights::SurgeRights,
     },
     cluster::{Caches, Custom, retrying},
     text,
@@ -23,11 +24,15 @@ use crate::{
 const CONTROLLER_CHECK: std::time::Duration = std::time::Duration::from_secs(10);
 const SECOND_LOOK: std::time::Duration = std::time::Duration::from_secs(1);
 
+/// How long after `--wait-timeout` the withdrawal of queued requests may go without an answer.
+pub const LONGEST_WITHDRAWAL: std::time::Duration = std::time::Duration::from_secs(5);
+
 /// The drains of one command, by how they stand.
 pub struct Followed<'a> {
     caches: &'a Caches,
     asked: Target,
     display: Display,
+    surge_rights: SurgeRights,
     waiting: Vec<Arc<NodeDrain>>,
     /// For finished drains that are still waited for, what a fresh look found in the way.
     doubts: HashMap<Uid, String>,
@@ -36,12 +41,13 @@ pub struct Followed<'a> {
 }
 
 impl<'a> Followed<'a> {
-    pub fn new(caches: &'a Caches, drains: Vec<Arc<NodeDrain>>, asked: Target) -> Self {
+    pub fn new(caches: &'a Caches, drains: Vec<Arc<NodeDrain>>, asked: Target, surge_rights: SurgeRights) -> Self {
         let display = Display::new(&drains);
         Self {
             caches,
             asked,
             display,
+            surge_rights,
             waiting: drains,
             doubts: HashMap::new(),
             succeeded: Vec::new(),
@@ -49,19 +55,19 @@ impl<'a> Followed<'a> {
         }
     }
 
-    pub async fn until_done(mut self, limit: Duration, attendance: Attendance) -> Outcome {
-        let (deadline, interrupt) = (sleep(limit.std()), pin!(tokio::signal::ctrl_c()));
-        // A look at a node can hang on a silent connection, so these two end it from outside.
+    pub async fn until_done(mut self, started: Instant, limit: Duration, attendance: Attendance) -> Outcome {
+        // Any request can hang on a silent connection, so the limit and Ctrl-C end the work from outside.
+        let work = async {
+            tokio::select! {
+                biased;
+                followed = self.follow(attendance) => followed,
+                () = sleep_until(started + limit.std()) => self.run_out(limit).await,
+            }
+        };
         tokio::select! {
             biased;
-            _ = interrupt => return Err(self.detached()),
-            followed = self.follow(attendance) => followed?,
-            () = deadline => {
-                for drain in std::mem::take(&mut self.waiting) {
-                    let failure = self.run_out(&drain, limit).await?;
-                    self.failures.push(failure);
-                }
-            }
+            _ = tokio::signal::ctrl_c() => return Err(self.detached()),
+            outcome = work => outcome?,
         }
         if self.failures.is_empty() {
             Ok(())
@@ -118,7 +124,7 @@ impl<'a> Followed<'a> {
             let earlier_doubt = self.doubts.remove(&drain.id());
             match ending {
                 Ending::NotYet => {
-                    self.display.update(&drain)?;
+                    self.display.update(&drain, &self.surge_rights)?;
                     continue;
                 }
                 Ending::InDoubt(why) => {
@@ -154,18 +160,27 @@ impl<'a> Followed<'a> {
     }
 
     /// A request that has not had its turn must not get it later, when nobody is watching.
-    async fn run_out(&self, drain: &NodeDrain, limit: Duration) -> Outcome<String> {
-        let refusal = self.current(drain).and_then(|drain| drain.status_refusal().map(str::to_owned));
-        let why = refusal.as_ref().or(self.doubts.get(&drain.id())).map(|why| format!(" ({why})")).unwrap_or_default();
-        let withdrawn = retrying(async || match self.current(drain).filter(|drain| !drain.is_admitted()) {
-            Some(queued) => self.caches.drains.delete_unchanged(&queued).await.map(|()| true),
-            None => Ok(false),
+    async fn run_out(&mut self, limit: Duration) -> Outcome {
+        let asked = if self.asked == Target::Cordoned { "cordoned" } else { "drained" };
+        let deadline = Instant::now() + LONGEST_WITHDRAWAL;
+        let failures = self.waiting.iter().map(async |drain| {
+            let refusal = self.current(drain).and_then(|drain| drain.status_refusal().map(str::to_owned));
+            let why =
+                refusal.as_ref().or(self.doubts.get(&drain.id())).map(|why| format!(" ({why})")).unwrap_or_default();
+            let withdrawn = retrying(async || match self.current(drain).filter(|drain| !drain.is_admitted()) {
+                Some(queued) => self.caches.drains.delete_unchanged(&queued).await.map(|()| true),
+                None => Ok(false),
+            });
+            let cancel = remedy::cancel(drain).unwrap_or_default();
+            let what_now = match timeout_at(deadline, withdrawn).await.ok().transpose()? {
+                Some(true) => "its request was withdrawn".to_owned(),
+                Some(false) => format!("it goes on until {cancel}"),
+                None => format!("the API server does not answer, so it may still start until {cancel}"),
+            };
+            Ok::<_, Failure>(format!("{} is not {asked} after {limit}{why}; {what_now}", drain.spec.node_name))
         });
-        let what_now = if withdrawn.await? {
-            "its request was withdrawn".to_owned()
-        } else {
-            format!("it goes on until {}", remedy::cancel(drain).unwrap_or_default())
-        };
-        Ok(format!("{} is not drained after {limit}{why}; {what_now}", drain.spec.node_name))
+        let failures = join_all(failures).await.into_iter().collect::<Outcome<Vec<_>>>()?;
+        self.failures.extend(failures);
+        Ok(())
     }
 }

@@ -7,6 +7,8 @@ mod follow;
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::{
     Connection,
     attendance::Attendance,
@@ -14,6 +16,7 @@ use super::{
     flags::{self, Grace, choice},
     habits::KubectlFlags,
     output,
+    surge_rights::SurgeRights,
     targets::Targets,
     via::{Verb, Via},
 };
@@ -118,36 +121,51 @@ impl Settings {
 impl Drain {
     pub async fn run(self, connection: &Connection) -> Outcome {
         self.settings.over(&NodeDrainSpec::new(""))?;
-        let caches = connection.caches().await?;
-        let nodes = self.targets.resolve(&caches).await?;
+        let caches = connection.caches()?;
+        // The wait for the drains has its own, better informed end. This one is for requests that get no answer.
+        let limit = self.wait_timeout.std() + 2 * follow::LONGEST_WITHDRAWAL;
+        tokio::time::timeout(limit, self.drain(&caches)).await.unwrap_or_else(|_| {
+            Err(Failure::NotDone(format!(
+                "no answer from the API server within {}; see decant status for what was requested",
+                self.wait_timeout
+            )))
+        })
+    }
+
+    async fn drain(&self, caches: &Caches) -> Outcome {
+        let started = Instant::now();
+        let nodes = self.targets.resolve(caches).await?;
         if self.skip_single_node && caches.nodes.relist().await?.len() == 1 {
             return output::line("the cluster has one node, so it is not drained (--skip-single-node)");
         }
         if let Some(outcome) =
-            self.via.ask(&caches, &nodes, Verb::Drain, (!self.no_wait).then_some(self.wait_timeout)).await
+            self.via.ask(caches, &nodes, Verb::Drain, (!self.no_wait).then_some(self.wait_timeout)).await
         {
             return outcome;
         }
         caches.drains.relist().await?;
-        let requests = nodes.iter().map(|node| self.request(&caches, node)).collect::<Outcome<Vec<_>>>()?;
-        let attendance = Attendance::check_and_warn(&caches).await;
+        let requests = nodes.iter().map(|node| self.request(caches, node)).collect::<Outcome<Vec<_>>>()?;
+        let attendance = Attendance::check_and_warn(caches).await;
         self.kubectl.explain();
         for request in &requests {
-            advice::about_request(&caches, request, self.settings.on_timeout)?;
+            advice::about_request(caches, request, self.settings.on_timeout)?;
         }
-        advice::about_limits(&caches, &nodes).await;
+        advice::about_limits(caches, &nodes).await;
+        let surge_rights = SurgeRights::check(caches).await;
+        advice::about_surge(&requests, &surge_rights);
         let work = async {
             let mut drains = Vec::new();
             for request in &requests {
-                drains.push(self.place(&caches, request).await?);
+                drains.push(self.place(caches, request).await?);
             }
             if self.no_wait {
                 return drains.iter().try_for_each(|drain| {
                     output::line(&format!("{}: requested, as NodeDrain {}", drain.spec.node_name, drain.name()))
                 });
             }
-            let followed = follow::Followed::new(&caches, drains, self.settings.target.unwrap_or_default());
-            followed.until_done(self.wait_timeout, attendance).await
+            let followed =
+                follow::Followed::new(caches, drains, self.settings.target.unwrap_or_default(), surge_rights);
+            followed.until_done(started, self.wait_timeout, attendance).await
         };
         caches.drains.follow_during(work).await
     }

@@ -41,7 +41,7 @@ pub struct Forget {
 
 impl Forget {
     pub async fn run(self, connection: &Connection) -> Outcome {
-        let caches = connection.caches().await?;
+        let caches = connection.caches()?;
         // Part of an uninstall may have happened already.
         for listed in [caches.machines.relist().await.map(drop), caches.drains.relist().await.map(drop)] {
             listed.or_else(|error| if self.all && error.is_unknown_kind() { Ok(()) } else { Err(error) })?;

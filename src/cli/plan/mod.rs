@@ -8,6 +8,7 @@ use super::{
     Connection,
     failure::{Failure, Outcome},
     output::{self, Format},
+    surge_rights::SurgeRights,
     targets::Targets,
 };
 use crate::{
@@ -20,7 +21,7 @@ use crate::{
     pods::{
         Action, OWN_POD_ORDER, Source, Stay, Subject,
         blocker::{self, Cause},
-        surge::Situation,
+        surge::{self, Situation},
         unknown_label,
     },
     policy::Policies,
@@ -65,6 +66,8 @@ struct PodPlan {
     action: &'static str,
     /// From 1. Null for a pod that stays.
     wave: Option<usize>,
+    /// As in a DrainPolicy's rules. Null for a pod that stays.
+    order: Option<i64>,
     why: Option<String>,
     /// Nothing will start it again elsewhere.
     unmanaged: bool,
@@ -76,7 +79,7 @@ struct PodPlan {
 
 impl Plan {
     pub async fn run(self, connection: &Connection) -> Outcome {
-        let caches = connection.caches().await?;
+        let caches = connection.caches()?;
         let nodes = self.targets.resolve(&caches).await?;
         tokio::try_join!(caches.nodes.relist(), caches.daemon_sets.relist(), caches.budgets.relist())?;
         match caches.policies.relist().await {
@@ -90,9 +93,11 @@ impl Plan {
         for node in &nodes {
             report.nodes.push(self.plan(&caches, node).await?);
         }
-        match self.output {
-            Some(format) => format.print(&report)?,
-            None => output::print(&report.nodes.iter().map(NodePlan::render).collect::<Vec<_>>().join("\n"))?,
+        if let Some(format) = self.output {
+            format.print(&report)?
+        } else {
+            let rights = SurgeRights::check(&caches).await;
+            output::print(&report.nodes.iter().map(|plan| plan.render(&rights)).collect::<Vec<_>>().join("\n"))?;
         }
         match report.nodes.iter().flat_map(|plan| &plan.blockers).filter(|blocker| blocker.needs_action).count() {
             0 => Ok(()),
@@ -133,26 +138,33 @@ async fn foresee(caches: &Caches, node: &Node, subject: &mut Subject) -> Outcome
     let pod = subject.pod.clone();
     match subject.fate.action {
         Action::Stay(_) => return Ok(None),
-        _ if pod.meta.is_deleting() => {
-            let is_overdue = node.readiness() != Readiness::Unreachable
-                && blocker::overdue_at(&pod).is_some_and(|at| api::now() >= at);
-            return Ok(is_overdue.then(|| blocker::overdue(&pod)));
-        }
+        _ if pod.meta.is_deleting() && node.readiness() == Readiness::Unreachable => return Ok(None),
+        _ if pod.meta.is_deleting() => return Ok(blocker::terminating(&pod, api::now()).0),
         Action::WaitCompleted => return Ok(Some(blocker::waits_for_completion(subject))),
+        Action::Surge if !pod.is_ready() && !subject.is_surged() => {
+            subject.surge = Situation::Ordinary(surge::NOT_READY.to_owned());
+        }
         Action::Surge => match drain::study_surge(&caches.cluster, &pod, &subject.budgets).await? {
             Finding::Ordinary(why) => subject.surge = Situation::Ordinary(why),
-            Finding::Surge(..) if subject.budgets.len() <= 1 => return Ok(None),
-            Finding::Surge(..) => {}
+            Finding::Surge(..) => match subject.budgets.as_slice() {
+                [] => return Ok(None),
+                [budget]
+                    if budget.count_failure().is_none()
+                        && budget.status.current_healthy >= budget.status.desired_healthy =>
+                {
+                    return Ok(None);
+                }
+                [_] => subject.surge = Situation::Ordinary(surge::NOT_ENOUGH.to_owned()),
+                _ => {}
+            },
         },
         Action::Evict => {}
     }
-    if let Some(selector) =
-        subject.budget().filter(|budget| budget.room() == 0).and_then(|budget| budget.spec.selector.as_ref())
-    {
-        let pending = caches.cluster.list::<Pod>(Query::pending_pods(&pod.meta.namespace, selector)).await?;
-        subject.unschedulable = pending.into_iter().find(|pod| pod.unschedulable().is_some());
+    if let Some(query) = subject.budget_query().filter(|_| blocker::expected(subject).is_some()) {
+        subject.budget_pods = caches.cluster.list::<Pod>(query).await?;
     }
-    Ok(blocker::expected(subject))
+    let why_not_surged = if let Situation::Ordinary(why) = &subject.surge { Some(why.as_str()) } else { None };
+    Ok(blocker::expected(subject).map(|cause| cause.despite_surge(why_not_surged)))
 }
 
 impl PodPlan {
@@ -181,6 +193,7 @@ impl PodPlan {
             pod: pod.reference(),
             action,
             wave: orders.iter().position(|order| *order == fate.order).filter(|_| goes).map(|index| index + 1),
+            order: goes.then_some(fate.order),
             why,
             unmanaged: goes
                 && pod.meta.controller().is_none()

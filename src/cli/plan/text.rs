@@ -2,8 +2,8 @@
 
 use super::{NodePlan, PodPlan};
 use crate::{
-    cli::{output, remedy},
-    pods::blocker,
+    cli::{output, remedy, surge_rights::SurgeRights},
+    pods::{OWN_POD_ORDER, blocker},
     text,
 };
 
@@ -22,7 +22,7 @@ impl PodPlan {
 }
 
 impl NodePlan {
-    pub fn render(&self) -> String {
+    pub fn render(&self, surge_rights: &SurgeRights) -> String {
         let going = self.pods.iter().filter(|pod| pod.wave.is_some()).count();
         let mut text = output::paragraph(
             0,
@@ -39,19 +39,23 @@ impl NodePlan {
             text += &output::paragraph(0, &format!("It would be queued: {wait}"));
         }
         if self.pods.iter().any(|pod| pod.action == "Surge") {
-            text += &output::paragraph(0, "Surge needs the controller to have the overlay config/surge/.");
+            text.extend(surge_rights.grant().map(|grant| remedy::offer(0, grant)));
         }
         if !self.pods.is_empty() {
             let row = |plan: &PodPlan| {
                 [
-                    plan.wave.map_or("-".to_owned(), |wave| wave.to_string()),
+                    match plan.order {
+                        None => "-".to_owned(),
+                        Some(OWN_POD_ORDER) => "last".to_owned(),
+                        Some(order) => order.to_string(),
+                    },
                     plan.pod.to_string(),
                     plan.action.to_owned(),
                     plan.notes(),
                 ]
             };
             text += "\n";
-            text += &output::table(["WAVE", "POD", "ACTION", "NOTES"], self.pods.iter().map(row));
+            text += &output::table(["ORDER", "POD", "ACTION", "NOTES"], self.pods.iter().map(row));
         }
         if !self.blockers.is_empty() {
             text += "\nBlockers to expect:\n";
@@ -60,10 +64,11 @@ impl NodePlan {
         if self.blockers.iter().any(blocker::suggests_surge) {
             text += &output::remedy(
                 2,
-                "see how Surge would go",
+                &format!("see a plan with Surge, {}", remedy::WHAT_SURGE_DOES),
                 &remedy::aimed(&format!("decant plan {} --surge", self.node)),
             );
         }
+        text += &remedy::of_blockers(2, &self.blockers);
         text
     }
 }

@@ -17,7 +17,7 @@ pub fn survey(caches: &Caches, gauges: &Gauges) {
             gauges.queue_length.get_or_create(&[("reason", reason.into())]).inc();
         }
         let node = [("node", drain.spec.node_name.clone())];
-        if drain.is_overdue(now) && !drain.is_deleting() {
+        if drain.has_timed_out(now) && !drain.is_deleting() {
             gauges.timed_out.get_or_create(&node).set(1);
         }
         for blocker in drain.blockers() {

@@ -70,7 +70,7 @@ impl Run {
         let listen =
             |kind| signal(kind).map_err(|error| Failure::NotDone(format!("cannot listen for signals: {error}")));
         let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-        let cluster = connection.open().await?;
+        let cluster = connection.open()?;
         let listener = TcpListener::bind(self.listen).await.map_err(|error| {
             Failure::NotDone(format!("cannot listen on {}: {error}; choose another --listen", self.listen))
         })?;
@@ -79,7 +79,7 @@ impl Run {
         let election = Election::new(&cluster, &connection.namespace, self.lease_duration);
         let readiness = Readiness::default();
         let mut work = Box::pin(async {
-            check_install(&cluster, &election, &connection.namespace).await?;
+            check_install(&cluster.retrying_when_throttled(), &election, &connection.namespace).await?;
             info!(version = env!("CARGO_PKG_VERSION"), listen = %address, "started");
             loop {
                 tokio::select! {

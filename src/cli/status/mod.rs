@@ -13,6 +13,7 @@ use super::{
     failure::{Failure, Outcome},
     flags,
     output::{self, Format},
+    surge_rights::SurgeRights,
     targets,
 };
 use crate::{
@@ -95,12 +96,12 @@ impl Report {
 
 impl MachineView {
     fn new(machine: &Arc<Machine>) -> Self {
-        use ConditionType::{Drained, NodeLinked, Preserved, Terminable, VolumesDetached};
         let status = machine.status.clone().unwrap_or_default();
-        let types: &[_] =
-            if machine.is_deleting() { &[Drained, VolumesDetached, Terminable] } else { &[NodeLinked, Preserved] };
-        let conditions = || types.iter().filter_map(|r#type| status.conditions.get(*r#type));
-        let telling = conditions().find(|condition| !condition.is_true()).or(conditions().next_back());
+        let telling = if machine.is_deleting() {
+            status.deletion_condition()
+        } else {
+            status.conditions.first_unmet(&[ConditionType::NodeLinked, ConditionType::Preserved])
+        };
         Self {
             name: machine.name().to_owned(),
             node: machine.node_ref().map(|node| node.name.clone()).or(machine.spec.node_name.clone()),
@@ -139,7 +140,7 @@ impl DrainView {
 
 impl Status {
     pub async fn run(self, connection: &Connection) -> Outcome {
-        let caches = connection.caches().await?;
+        let caches = connection.caches()?;
         let mut report = gather(&caches).await?;
         if let Some(name) = &self.name {
             let kinds = ["node", "machine.decant.dev", "nodedrain.decant.dev"];
@@ -167,7 +168,7 @@ impl Status {
         }
         match self.output {
             Some(format) => format.print(&report),
-            None => output::print(&report.render(api::now())),
+            None => output::print(&report.render(&SurgeRights::check(&caches).await, api::now())),
         }
     }
 }

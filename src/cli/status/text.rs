@@ -8,8 +8,10 @@ use crate::{
     cli::{
         output::{self, age},
         remedy,
+        surge_rights::SurgeRights,
     },
     cluster::Custom,
+    drain::remark_on_the_cordon,
     request::Requester,
     text,
 };
@@ -19,7 +21,7 @@ fn or_dash(value: Option<impl ToString>) -> String {
 }
 
 impl Report {
-    pub fn render(&self, now: Time) -> String {
+    pub fn render(&self, surge_rights: &SurgeRights, now: Time) -> String {
         let mut sections = Vec::from_iter(self.is_empty().then(|| "No deletion or drain is under way.\n".to_owned()));
         if !self.machines.is_empty() {
             let rows = self.machines.iter().map(|machine| {
@@ -48,7 +50,7 @@ impl Report {
             sections.push(output::table(["NODE", "REQUESTED BY", "STATE", "GONE", "AGE"], rows));
         }
         sections.extend(self.machine_notes());
-        sections.extend(self.drain_notes(now));
+        sections.extend(self.drain_notes(surge_rights, now));
         let unreadable = self
             .unreadable
             .iter()
@@ -91,10 +93,11 @@ impl Report {
     }
 
     /// What each drain is for, and waits for. Drains with the same to say share a paragraph.
-    fn drain_notes(&self, now: Time) -> Vec<String> {
+    fn drain_notes(&self, surge_rights: &SurgeRights, now: Time) -> Vec<String> {
         let mut sections = Vec::new();
         let mut shared: Vec<(String, Vec<&String>)> = Vec::new();
         let mut share = |message: String, node| match shared.iter_mut().find(|(same, _)| *same == message) {
+            Some((_, nodes)) if nodes.contains(&node) => {}
             Some((_, nodes)) => nodes.push(node),
             None => shared.push((message, vec![node])),
         };
@@ -102,7 +105,13 @@ impl Report {
         for drain in &self.drains {
             let is_by_a_person = matches!(Requester::of(&drain.object), Some(Requester::Cli) | None);
             if let Some(why) = drain.requested_for.as_ref().filter(|_| is_by_a_person) {
-                share(format!("held for: {why}"), &drain.node);
+                let state = if drain.object.is_admitted() { "held" } else { "requested" };
+                share(format!("{state} for: {why}"), &drain.node);
+            }
+            if let Some(remark) =
+                remark_on_the_cordon(&drain.object).filter(|_| drain.drained || !drain.blockers.is_empty())
+            {
+                share(remark.to_owned(), &drain.node);
             }
             let is_routine = drain.releasing || drain.reason == Some(Reason::Drained.to_string());
             if !drain.blockers.is_empty() || (drain.object.is_overdue(now) && !drain.releasing) {
@@ -112,7 +121,9 @@ impl Report {
                     let what = what.map_or(" waits for:".to_owned(), |message| format!(": {message}"));
                     let heading = output::paragraph(0, &format!("Node {}{what}", drain.node));
                     sections.push(
-                        heading + &output::blockers(2, &drain.blockers) + &remedy::ways_out(2, &drain.object, now),
+                        heading
+                            + &output::blockers(2, &drain.blockers)
+                            + &remedy::ways_out(2, &drain.object, surge_rights, now),
                     );
                 }
             } else if let Some(message) = drain.message.as_ref().filter(|_| !is_routine) {

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Labels, Meta, Pod, index};
+use super::{Condition, Labels, Meta, Pod, index};
 use crate::{
     api::{LabelSelector, Time},
     cluster::{Cached, Identity, IndexKey},
@@ -23,6 +23,7 @@ pub struct Budget {
 #[serde(default, rename_all = "camelCase")]
 pub struct BudgetSpec {
     pub selector: Option<LabelSelector>,
+    min_available: serde_json::Value,
     unhealthy_pod_eviction_policy: String,
 }
 
@@ -35,6 +36,7 @@ pub struct BudgetStatus {
     pub current_healthy: i64,
     pub desired_healthy: i64,
     pub expected_pods: i64,
+    conditions: Vec<Condition>,
 }
 
 impl Budget {
@@ -47,6 +49,17 @@ impl Budget {
     /// Whether the status reflects the spec. Until it does, the API server refuses evictions.
     pub fn is_current(&self) -> bool {
         self.status.observed_generation >= self.meta.generation
+    }
+
+    /// kube-controller-manager's words, if it cannot count the budget's pods.
+    pub fn count_failure(&self) -> Option<&str> {
+        let failed = self.status.conditions.iter().find(|condition| condition.reason == "SyncFailed");
+        failed.map(|failed| failed.message.as_str())
+    }
+
+    /// Whether it asks for a whole number of pods, and so expects the pods that exist rather than their owner's scale.
+    pub fn has_fixed_minimum(&self) -> bool {
+        self.spec.min_available.is_number()
     }
 
     /// How many evictions it would allow now.

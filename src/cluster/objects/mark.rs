@@ -34,6 +34,22 @@ impl From<CordonKind> for Mark {
 }
 
 impl Mark {
+    /// Where it is on a Node, and what people call it.
+    pub fn path_and_name(self) -> (&'static [&'static str], &'static str) {
+        match self {
+            Self::Unschedulable => (&["spec", "unschedulable"], "the cordon"),
+            Self::CordonTaint => (&["spec", "taints"], "the taint decant.dev/cordoned"),
+            Self::QueuedTaint => (&["spec", "taints"], "the taint decant.dev/queued"),
+            Self::LoadBalancerLabel => {
+                (&["metadata", "labels", names::EXCLUDE_FROM_LOAD_BALANCERS], "the load-balancer label")
+            }
+            Self::ScaleDownDisabled => {
+                (&["metadata", "annotations", names::SCALE_DOWN_DISABLED], "the annotation scale-down-disabled")
+            }
+            Self::Conditions => (&["status", "conditions"], "its conditions"),
+        }
+    }
+
     pub fn is_on(self, node: &Node) -> bool {
         match self {
             Self::Unschedulable => node.has_cordon(CordonKind::Unschedulable),

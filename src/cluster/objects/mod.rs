@@ -11,17 +11,20 @@ mod placement;
 mod pod;
 mod storage;
 mod workload;
+mod writers;
 
 pub use budget::Budget;
 pub use crd::Crd;
 pub use custom::{Custom, Finalized};
 pub use lease::Lease;
 pub use mark::{CORDONS, Mark, Marks};
+use meta::Condition;
 pub use meta::{Labels, Meta, Metadata, Owner};
 pub use node::{CORDON_SETTLES, Node, Readiness, Taint};
 pub use pod::{Pod, PodPhase};
 pub use storage::{Attachment, Claim, Volume};
 pub use workload::{Service, Workload};
+pub use writers::Writers;
 
 /// The keys by which stores are searched.
 pub mod index {

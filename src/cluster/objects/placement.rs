@@ -81,7 +81,11 @@ impl Pod {
 
     /// Whether a pod like this one can come to a cordoned node: by a toleration, or by naming the node in its spec.
     pub fn gets_past_a_cordon(&self) -> bool {
-        self.tolerates_a_cordon() || self.meta.has_written_node_name
+        self.tolerates_a_cordon() || self.names_its_node()
+    }
+
+    pub fn names_its_node(&self) -> bool {
+        self.meta.has_written_node_name
     }
 
     fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {

@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    Labels, Meta, Owner,
+    Condition, Labels, Meta, Owner,
     placement::{Affinity, Toleration},
 };
 use crate::{
@@ -51,10 +51,30 @@ struct ClaimSource {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: PodPhase,
-    conditions: Vec<PodCondition>,
+    conditions: Vec<Condition>,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Waiting,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Waiting {
+    reason: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -66,16 +86,6 @@ pub enum PodPhase {
     Failed,
     #[serde(other)]
     Unknown,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodCondition {
-    r#type: String,
-    status: String,
-    reason: String,
-    message: String,
-    last_transition_time: Option<Time>,
 }
 
 /// A pod of which nothing else is known any more.
@@ -105,10 +115,32 @@ impl Pod {
         self.ready_since().is_some()
     }
 
+    /// `None` if it is ready.
+    pub fn unready_since(&self) -> Option<Time> {
+        let changed = self.condition("Ready").and_then(|ready| ready.last_transition_time);
+        (!self.is_ready()).then(|| changed.unwrap_or(self.meta.created()))
+    }
+
+    /// The kubelet's word for why a container does not run, if that is unlikely to mend by itself.
+    pub fn container_failure(&self) -> Option<&str> {
+        const LASTING: [&str; 6] = [
+            "CrashLoopBackOff",
+            "ImagePullBackOff",
+            "InvalidImageName",
+            "ErrImageNeverPull",
+            "CreateContainerConfigError",
+            "CreateContainerError",
+        ];
+        let containers = self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
+        containers.map(|container| container.state.waiting.reason.as_str()).find(|reason| LASTING.contains(reason))
+    }
+
     /// The scheduler's words, if it has found no node for the pod.
     pub fn unschedulable(&self) -> Option<&str> {
         let scheduled = self.condition("PodScheduled").filter(|_| !self.meta.is_deleting())?;
-        (scheduled.status == "False" && scheduled.reason == "Unschedulable").then_some(&scheduled.message)
+        // Its account of preemption repeats the first part, and is rarely the cause.
+        let words = scheduled.message.split(" preemption:").next().unwrap_or_default().trim_end_matches(['.', ',']);
+        (scheduled.status == "False" && scheduled.reason == "Unschedulable").then_some(words)
     }
 
     /// When its deletion was asked for.
@@ -129,6 +161,11 @@ impl Pod {
 
     pub fn daemon_set(&self) -> Option<&Owner> {
         self.meta.controller().filter(|owner| owner.is_apps("DaemonSet"))
+    }
+
+    /// Whether its controller is a DaemonSet of another API group, such as OpenKruise's.
+    pub fn is_of_a_foreign_daemon_set(&self) -> bool {
+        self.meta.controller().is_some_and(|owner| owner.kind == "DaemonSet") && self.daemon_set().is_none()
     }
 
     /// The PersistentVolumeClaims that it mounts, those of ephemeral volumes included.
@@ -156,7 +193,7 @@ impl Pod {
         hasher.finish()
     }
 
-    fn condition(&self, r#type: &str) -> Option<&PodCondition> {
+    fn condition(&self, r#type: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.r#type == r#type)
     }
 }

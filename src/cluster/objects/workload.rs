@@ -1,7 +1,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Labels, Meta};
+use super::{Condition, Labels, Meta};
 use crate::{
     api::LabelSelector,
     cluster::{Cached, Identity},
@@ -13,6 +13,14 @@ pub struct Workload {
     #[serde(rename = "metadata")]
     pub meta: Meta,
     pub spec: WorkloadSpec,
+    #[serde(default)]
+    status: WorkloadStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct WorkloadStatus {
+    conditions: Vec<Condition>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -21,10 +29,19 @@ pub struct WorkloadSpec {
     pub replicas: usize,
     pub selector: LabelSelector,
     pub min_ready_seconds: i32,
+    pub progress_deadline_seconds: Option<i32>,
     strategy: Value,
 }
 
 impl Workload {
+    /// Why a ReplicaSet cannot make its pods, such as for a quota or an admission webhook.
+    pub fn creation_failure(&self) -> Option<&str> {
+        let is_failure = |condition: &&Condition| {
+            condition.r#type == "ReplicaFailure" && condition.status == "True" && condition.reason == "FailedCreate"
+        };
+        self.status.conditions.iter().find(is_failure).map(|failure| failure.message.as_str())
+    }
+
     /// The setting by which a Deployment forbids running more pods than its replicas.
     pub fn forbids_surge(&self) -> Option<&'static str> {
         let max_surge = &self.spec.strategy["rollingUpdate"]["maxSurge"];

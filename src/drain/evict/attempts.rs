@@ -7,7 +7,7 @@ use chrono::{SubsecRound, TimeDelta};
 use crate::{
     api::{BlockerReason, Time, Uid},
     cluster::{Removal, Version, objects::Pod},
-    pods::{Answer, Subject},
+    pods::{Answer, Subject, blocker::Cause},
 };
 
 const FIRST_RETRY: i64 = 5;
@@ -43,6 +43,7 @@ pub enum Trigger {
 pub struct Sent {
     pub terms: Terms,
     pub trigger: Trigger,
+    pub at: Time,
     pod: u64,
     budgets: Vec<(Uid, Version)>,
 }
@@ -58,6 +59,8 @@ struct Answered {
 enum Kin {
     Owner(Uid),
     Name(String, String),
+    /// All that is left for pods with new names and no lasting owner. One such pod may be a debug shell.
+    Node,
 }
 
 struct Record {
@@ -65,17 +68,29 @@ struct Record {
     first_seen: Time,
     /// How many of its kin were evicted before it, one after the other.
     returns: u32,
+    /// The same for any pods of the node.
+    generation: u32,
     in_flight: Option<Sent>,
     last: Option<Answered>,
     answers: u32,
     /// How many retries in a row were for a change of the pod.
     changes: u32,
-    blocked: Option<(BlockerReason, Time)>,
+    blocked: Option<Blocked>,
     has_left: bool,
+}
+
+struct Blocked {
+    reason: BlockerReason,
+    since: Time,
+    awaited: Option<Uid>,
+    /// It has gone on to wait for another pod, so the start that the status shows is an earlier wait's.
+    has_moved_on: bool,
 }
 
 #[derive(Default)]
 pub struct Attempts {
+    /// Since when the default order has kept a pod behind others that are only refused or waiting.
+    pub stalled_since: Option<Time>,
     pods: HashMap<Uid, Record>,
     /// When a pod of each kin was last seen to leave, and how many times they had returned by then.
     evicted: HashMap<Kin, (Time, u32)>,
@@ -92,6 +107,8 @@ impl Attempts {
                 // The server's own time, where the pod still shows it, does not depend on how late the watch is.
                 let at = present.get(uid).and_then(|pod| pod.terminating_since()).unwrap_or(now);
                 self.evicted.extend(record.kin.iter().map(|kin| (kin.clone(), (at, record.returns))));
+                let newest = self.evicted.get(&Kin::Node).map_or(0, |(_, generation)| *generation);
+                self.evicted.insert(Kin::Node, (at, record.generation.max(newest)));
             }
             present.contains_key(uid)
         });
@@ -102,12 +119,16 @@ impl Attempts {
                     owner.into_iter().chain([Kin::Name(pod.meta.namespace.clone(), pod.meta.name.clone())]).collect();
                 // An older pod of the same owner was merely bound late. The second allows for the watch's delay.
                 let is_newer = |at: Time| pod.meta.created() >= at.trunc_subsecs(0) - TimeDelta::seconds(1);
-                let before = kin.iter().filter_map(|kin| self.evicted.get(kin)).filter(|(at, _)| is_newer(*at));
-                let returns = before.map(|(_, returns)| returns + 1).max().unwrap_or(0);
+                let count = |kin: &Kin| {
+                    self.evicted.get(kin).filter(|(at, _)| is_newer(*at)).map_or(0, |(_, before)| before + 1)
+                };
+                let generation = if pod.gets_past_a_cordon() { count(&Kin::Node) } else { 0 };
+                let returns = kin.iter().map(count).max().unwrap_or(0).max(generation.saturating_sub(1));
                 Record {
                     kin,
                     first_seen: now,
                     returns,
+                    generation,
                     in_flight: None,
                     last: None,
                     answers: 0,
@@ -123,8 +144,12 @@ impl Attempts {
         self.pods.get(&pod.meta.uid).is_some_and(|record| record.returns > 0)
     }
 
+    pub fn in_flight_since(&self, pod: &Pod) -> Option<Time> {
+        Some(self.pods.get(&pod.meta.uid)?.in_flight.as_ref()?.at)
+    }
+
     pub fn is_in_flight(&self, pod: &Pod) -> bool {
-        self.pods.get(&pod.meta.uid).is_some_and(|record| record.in_flight.is_some())
+        self.in_flight_since(pod).is_some()
     }
 
     /// The last answer. That the pod is gone is left out the first time, since the watch is about to say so too.
@@ -177,10 +202,10 @@ impl Attempts {
         Some((*at + backoff, Trigger::Timer))
     }
 
-    pub fn send(&mut self, subject: &Subject, terms: Terms, trigger: Trigger) -> Sent {
+    pub fn send(&mut self, subject: &Subject, terms: Terms, trigger: Trigger, now: Time) -> Sent {
         let budgets =
             subject.budgets.iter().map(|budget| (budget.meta.uid.clone(), budget.meta.resource_version)).collect();
-        let sent = Sent { terms, trigger, pod: subject.pod.fingerprint(), budgets };
+        let sent = Sent { terms, trigger, at: now, pod: subject.pod.fingerprint(), budgets };
         if let Some(record) = self.pods.get_mut(&subject.pod.meta.uid) {
             record.in_flight = Some(sent.clone());
         }
@@ -199,12 +224,19 @@ impl Attempts {
     }
 
     /// Notes why the pod is blocked, and returns since when it has been for that reason.
-    pub fn blocked_since(&mut self, pod: &Pod, reason: BlockerReason, reported: Option<Time>, now: Time) -> Time {
+    pub fn blocked_since(&mut self, pod: &Pod, cause: &Cause, reported: Option<Time>, now: Time) -> Time {
         let Some(record) = self.pods.get_mut(&pod.meta.uid) else { return reported.unwrap_or(now.trunc_subsecs(0)) };
-        let noted = record.blocked.filter(|(noted, _)| *noted == reason).map(|(_, since)| since);
-        let since = noted.into_iter().chain(reported).min().unwrap_or(now.trunc_subsecs(0));
-        record.blocked = Some((reason, since));
-        since
+        let fresh =
+            || Blocked { reason: cause.reason, since: now.trunc_subsecs(0), awaited: None, has_moved_on: false };
+        let mut blocked = record.blocked.take().filter(|blocked| blocked.reason == cause.reason).unwrap_or_else(fresh);
+        if blocked.awaited.is_some() && cause.awaited.is_some() && blocked.awaited != cause.awaited {
+            blocked = Blocked { has_moved_on: true, ..fresh() };
+        }
+        blocked.awaited = cause.awaited.clone().or(blocked.awaited);
+        if let Some(reported) = reported.filter(|_| !blocked.has_moved_on) {
+            blocked.since = blocked.since.min(reported);
+        }
+        record.blocked.insert(blocked).since
     }
 }
 
@@ -222,7 +254,7 @@ mod tests {
     fn answer(attempts: &mut Attempts, subject: &Subject, answer: Answer, now: Time) {
         attempts.observe(std::slice::from_ref(&subject.pod), now);
         let (_, trigger) = attempts.due(subject, TERMS).unwrap();
-        attempts.send(subject, TERMS, trigger);
+        attempts.send(subject, TERMS, trigger, now);
         assert_eq!(attempts.due(subject, TERMS), None);
         attempts.land(&subject.pod.meta.uid, Some((answer, now)));
     }
@@ -267,6 +299,34 @@ mod tests {
         answer(&mut attempts, &held, Answer::Budget, at(0));
         assert_eq!(attempts.due(&held, TERMS), Some((at(5), Trigger::Timer)));
         assert_eq!(attempts.due(&touched(0), TERMS), Some((at(0), Trigger::Change)));
+    }
+
+    #[test]
+    fn pods_that_have_nothing_in_common_but_the_node_are_slowed_from_the_second_on() {
+        let mut attempts = Attempts::default();
+        let delay = |round: i64| {
+            let subject =
+                subject(pod(&format!("p{round}"), json!({"spec": {"tolerations": [{"operator": "Exists"}]}})));
+            attempts.observe(std::slice::from_ref(&subject.pod), at(0));
+            let (due, _) = attempts.due(&subject, TERMS).unwrap();
+            answer(&mut attempts, &subject, Answer::Accepted, at(0));
+            (due - at(0)).num_seconds()
+        };
+        assert_eq!((0..5).map(delay).collect::<Vec<_>>(), [0, 0, 5, 10, 20]);
+    }
+
+    #[test]
+    fn a_wait_for_a_budget_starts_again_with_each_pod_that_it_waits_for() {
+        let (mut attempts, pod) = (Attempts::default(), pod("p", json!({})));
+        attempts.observe(std::slice::from_ref(&pod), at(0));
+        let mut since = |awaited: Option<&str>, seconds| {
+            let cause = Cause::new(BlockerReason::BudgetExhausted, crate::pods::blocker::Urgency::IfItLasts, "");
+            attempts.blocked_since(&pod, &Cause { awaited: awaited.map(Uid::from), ..cause }, Some(at(-5)), at(seconds))
+        };
+        assert_eq!(
+            [since(None, 0), since(Some("a"), 1), since(None, 2), since(Some("b"), 3), since(Some("b"), 4)],
+            [-5, -5, -5, 3, 3].map(at)
+        );
     }
 
     #[test]

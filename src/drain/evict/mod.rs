@@ -60,8 +60,8 @@ pub struct Site {
     flights: Flights,
     /// Pods whose DaemonSet and namespace have been read.
     looked_up: HashSet<Uid>,
-    /// For each budget that has refused a pod, its Pending pods.
-    pending: HashMap<Query, Watch<Pod>>,
+    /// For each budget that has refused a pod, its pods.
+    budget_pods: HashMap<Query, Watch<Pod>>,
     replacements: Replacements,
     /// The pods among which those replacements will be.
     siblings: HashMap<Query, Watch<Pod>>,
@@ -105,7 +105,7 @@ impl<'a> Evictor<'a> {
             attempts: Attempts::default(),
             flights: Flights::new(self.airspace.clone(), self.waker.clone(), node.name()),
             looked_up: HashSet::new(),
-            pending: HashMap::new(),
+            budget_pods: HashMap::new(),
             replacements: Replacements::default(),
             siblings: HashMap::new(),
             surges: Cases::default(),
@@ -152,15 +152,16 @@ impl<'a> Evictor<'a> {
             .into_iter()
             .map(|pod| Subject::new(pod, node, self.caches, &policies).with_default(default_action))
             .collect();
+        let reported: Vec<_> = holders.iter().flat_map(|drain| drain.blockers()).collect();
         let mut surging = HashSet::new();
         let is_surging =
             |subject: &Subject| subject.is_surged() || (orders.is_some() && subject.fate.action == Action::Surge);
         for subject in subjects.iter_mut().filter(|subject| is_surging(subject) && !subject.pod.meta.is_deleting()) {
-            subject.surge = site.surges.situation(&subject.pod, now);
+            subject.surge = site.surges.situation(&subject.pod, &reported, &self.caches.namespace, now);
             surging.insert(subject.pod.meta.uid.clone());
         }
         site.surges.keep_only(|pod| surging.contains(pod));
-        self.find_unschedulable(site, node, &mut subjects, orders.is_some());
+        self.follow_budgets(site, node, &mut subjects, orders.is_some());
 
         self.follow_replacements(site, node, &subjects, orders, holders, now);
 
@@ -172,11 +173,10 @@ impl<'a> Evictor<'a> {
         for (subject, trigger) in
             sweep.due.iter().copied().chain(given_room.into_iter().map(|subject| (subject, Trigger::Room)))
         {
-            let sent = site.attempts.send(subject, sweep.terms, trigger);
+            let sent = site.attempts.send(subject, sweep.terms, trigger, now);
             site.flights.launch(subject, sent);
         }
         site.chores = sweep.chores.iter().map(|(subject, chore)| ((*subject).clone(), *chore)).collect();
-        let reported: Vec<_> = holders.iter().flat_map(|drain| drain.blockers()).collect();
         let awaited = if orders.is_some() { site.replacements.awaited() } else { Vec::new() };
         let progress = sweep.progress(&mut site.attempts, awaited, &reported, now);
         Progress { may_return: site.replacements.that_may_return(), ..progress }
@@ -209,7 +209,7 @@ impl<'a> Evictor<'a> {
             watch.is_loaded().then(|| watch.all())
         };
         let on_node: Vec<_> = subjects.iter().map(|subject| subject.pod.clone()).collect();
-        site.replacements.observe(&on_node, &going, list, now);
+        site.replacements.observe(&on_node, &going, |pod| site.attempts.has_returned(pod), list, now);
     }
 
     /// Does the reads and patches that the last [`Evictor::advance`] called for. Returns whether there were any.
@@ -221,18 +221,17 @@ impl<'a> Evictor<'a> {
         !chores.is_empty()
     }
 
-    fn find_unschedulable(&self, site: &mut Site, node: &Node, subjects: &mut [Subject], evicting: bool) {
+    fn follow_budgets(&self, site: &mut Site, node: &Node, subjects: &mut [Subject], evicting: bool) {
         let mut kept = HashMap::new();
         for subject in subjects.iter_mut().filter(|subject| evicting && site.attempts.is_held_by_budget(&subject.pod)) {
-            let Some(selector) = subject.budget().and_then(|budget| budget.spec.selector.as_ref()) else { continue };
-            let query = Query::pending_pods(&subject.pod.meta.namespace, selector);
+            let Some(query) = subject.budget_query() else { continue };
             let watch = kept.entry(query.clone()).or_insert_with(|| {
-                site.pending
+                site.budget_pods
                     .remove(&query)
                     .unwrap_or_else(|| self.pods_elsewhere.join(query, self.waker.callback(node.name())))
             });
-            subject.unschedulable = watch.all().into_iter().find(|pod| pod.unschedulable().is_some());
+            subject.budget_pods = watch.all();
         }
-        site.pending = kept;
+        site.budget_pods = kept;
     }
 }

@@ -27,13 +27,21 @@ const LONGEST_WAIT: TimeDelta = TimeDelta::seconds(30);
 
 #[derive(Default)]
 pub struct Replacements {
-    /// By controller, and by the query that finds their replacements.
-    groups: HashMap<(Uid, Query), Group>,
+    groups: HashMap<Replacer, Group>,
     /// Pods that an earlier leader saw leave, and until when they are waited for. `None` before the first look.
     inherited: Option<Vec<(Arc<Pod>, Time)>>,
 }
 
-/// Pods of one controller that have the same labels.
+/// What makes the replacements of some pods.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Replacer {
+    /// With the query that finds them.
+    Controller(Uid, Query),
+    /// Something that has been seen to put back pods with no controller.
+    Unknown,
+}
+
+/// Pods that have the same replacer.
 #[derive(Default)]
 struct Group {
     /// Those on this node, in the order in which they were seen.
@@ -60,7 +68,7 @@ pub struct Awaited {
 }
 
 /// `None` for a pod that the cordon keeps from coming back.
-fn group_of(pod: &Pod) -> Option<(Uid, Query)> {
+fn controller_of(pod: &Pod) -> Option<Replacer> {
     const REVISION: [&str; 2] = [names::POD_TEMPLATE_HASH, "controller-revision-hash"];
     // A DaemonSet's pod has to go only when its DaemonSet has gone.
     let controller = surge::controller(pod).filter(|_| pod.gets_past_a_cordon() && pod.daemon_set().is_none())?;
@@ -68,10 +76,10 @@ fn group_of(pod: &Pod) -> Option<(Uid, Query)> {
     let lasting = pod.meta.labels.iter().filter(|(key, _)| !REVISION.contains(key));
     let match_labels = lasting.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
     let selector = LabelSelector { match_labels, match_expressions: Vec::new() };
-    Some((controller, Query::PODS.within(&pod.meta.namespace).selected_by(&selector)))
+    Some(Replacer::Controller(controller, Query::PODS.within(&pod.meta.namespace).selected_by(&selector)))
 }
 
-/// Whether its controller makes another in its place. One without a controller has been surged.
+/// Whether its controller makes another in its place. One without a controller has been surged, or may go any time.
 fn is_being_replaced(pod: &Pod) -> bool {
     pod.meta.is_deleting() || pod.status.phase == PodPhase::Failed || pod.meta.controller().is_none()
 }
@@ -95,17 +103,26 @@ impl Replacements {
         &mut self,
         on_node: &[Arc<Pod>],
         going: &[Arc<Pod>],
+        has_returned: impl Fn(&Pod) -> bool,
         mut list: impl FnMut(&Query) -> Option<Vec<Arc<Pod>>>,
         now: Time,
     ) {
         let mut going_by_group: HashMap<_, Vec<_>> = HashMap::new();
-        for (key, pod) in going.iter().filter_map(|pod| Some((group_of(pod)?, pod))) {
+        let replacer = |pod: &Pod| {
+            controller_of(pod).or_else(|| (has_returned(pod) && pod.gets_past_a_cordon()).then_some(Replacer::Unknown))
+        };
+        for (key, pod) in going.iter().filter_map(|pod| Some((replacer(pod)?, pod))) {
             self.groups.entry(key.clone()).or_default();
             going_by_group.entry(key).or_default().push(pod.clone());
         }
-        self.groups.retain(|key @ (controller, query), group| {
-            let is_sibling = |pod: &Arc<Pod>| surge::controller(pod).as_ref() == Some(controller);
-            let siblings = list(query).map(|pods| pods.into_iter().filter(is_sibling).collect::<Vec<_>>());
+        self.groups.retain(|key, group| {
+            let siblings = match key {
+                Replacer::Controller(controller, query) => list(query).map(|mut pods| {
+                    pods.retain(|pod| surge::controller(pod).as_ref() == Some(controller));
+                    pods
+                }),
+                Replacer::Unknown => None,
+            };
             group.observe(on_node, &going_by_group.remove(key).unwrap_or_default(), siblings.as_deref(), now);
             !group.pods.is_empty()
         });
@@ -239,7 +256,7 @@ mod tests {
         for (seconds, pods) in steps {
             let all: Vec<_> = pods.split_whitespace().map(|words| member(words, kind)).collect();
             let here: Vec<_> = all.iter().filter(|pod| pod.spec.node_name == "n").cloned().collect();
-            replacements.observe(&here, &here, |_| Some(all.clone()), at(*seconds));
+            replacements.observe(&here, &here, |_| false, |_| Some(all.clone()), at(*seconds));
         }
         replacements
             .awaited()
@@ -287,7 +304,7 @@ mod tests {
             (Some(&owner), Some(&names_the_node), true),
         ] {
             let pod = pod("p", json!({"metadata": {"ownerReferences": owners, "managedFields": managed}}));
-            assert_eq!(group_of(&pod).is_some(), may_return);
+            assert_eq!(controller_of(&pod).is_some(), may_return);
         }
     }
 }

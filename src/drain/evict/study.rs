@@ -54,6 +54,7 @@ pub async fn study_surge(cluster: &Cluster, pod: &Pod, budgets: &[Arc<Budget>]) 
     for name in pod.lasting_claims() {
         claims.extend(cluster.get::<Claim>(&Query::CLAIMS.within(namespace), &name).await?);
     }
-    let objection = surge::objection(pod, &deployment, budgets, &services, &claims);
+    let objection =
+        surge::objection(pod, &deployment, budgets, &services, &claims).or_else(|| surge::cannot_create(set.as_ref()?));
     Ok(objection.map_or(Finding::Surge(origin, Some(deployment.spec.selector)), Finding::Ordinary))
 }

@@ -14,13 +14,14 @@ use super::{
     study::{Finding, study_surge},
 };
 use crate::{
-    api::{self, BlockerReason, Time, Uid},
+    api::{self, Blocker, BlockerReason, Time, Uid},
     cluster::{
         Cluster, Error, Query, Result, SharedWatches, Waker, Watch,
         objects::{Budget, Pod, Workload},
     },
     pods::{
-        blocker::{Cause, Urgency},
+        blocker::{Cause, PATIENCE, Urgency},
+        remedy,
         surge::{self, Chore, Family, Origin, Reference, Situation},
     },
 };
@@ -28,17 +29,19 @@ use crate::{
 /// How long a finding that a pod cannot be surged stands. Someone may be changing the reason.
 const RESTUDY: TimeDelta = TimeDelta::minutes(2);
 
-fn failure(error: &Error) -> Cause {
+/// `namespace` is the controller's.
+fn failure(error: &Error, namespace: &str) -> Cause {
     if error.is_missing_right() {
         let message = format!(
-            "Surge needs a right that decant lacks ({error}); apply the overlay config/surge/, or drain without Surge"
+            "Surge needs a right that decant lacks ({error}); grant it, as config/surge/ does, or after 10 minutes the \
+             pod is evicted as usual"
         );
-        Cause::new(BlockerReason::Forbidden, Urgency::Now, message)
+        Cause::new(BlockerReason::Forbidden, Urgency::Now, message).offering([remedy::grant_surge(namespace)])
     } else {
         Cause::new(
             BlockerReason::Error,
             Urgency::IfItLasts,
-            format!("a step of its surge failed: {error}; decant keeps retrying"),
+            format!("a step of its surge failed: {error}; decant retries, and after 10 minutes evicts it as usual"),
         )
     }
 }
@@ -65,11 +68,18 @@ struct Followed {
     pods: Watch<Pod>,
 }
 
-#[derive(Default)]
 struct Case {
     knowledge: Option<Knowledge>,
-    failed: Option<(Cause, Time)>,
+    /// The last step's error, and when to try again.
+    failed: Option<(Error, Time)>,
     failures: u32,
+    opened_at: Time,
+    /// The pod whose surge it last saw under way.
+    surged: Option<Uid>,
+    /// Since when it has waited for that one, or for a step to succeed.
+    waiting_since: Time,
+    /// The start of an earlier wait that the status showed, once that has been taken into account.
+    inherited: Option<Time>,
 }
 
 /// One node's surges.
@@ -81,39 +91,89 @@ impl Cases {
         self.0.retain(|pod, _| is_of_interest(pod));
     }
 
-    pub fn situation(&self, pod: &Pod, now: Time) -> Situation {
-        let Some(case) = self.0.get(&pod.meta.uid) else { return Situation::Unstudied };
-        if let Some((cause, retry_at)) = case.failed.clone().filter(|(_, retry_at)| now < *retry_at) {
-            return Situation::Failed(cause, retry_at);
+    /// `reported` are the blockers in the status, and `namespace` is the controller's.
+    pub fn situation(&mut self, pod: &Pod, reported: &[&Blocker], namespace: &str, now: Time) -> Situation {
+        let Some(case) = self.0.get_mut(&pod.meta.uid) else { return Situation::Unstudied };
+        let situation = case.situation(pod, reported, now);
+        situation.unwrap_or_else(|(error, retry_at)| {
+            let gives_up_at = case.waiting_since + PATIENCE;
+            if now < gives_up_at {
+                Situation::Failed(failure(&error, namespace), retry_at.min(gives_up_at))
+            } else {
+                Situation::Ordinary(format!("its steps keep failing: {error}"))
+            }
+        })
+    }
+}
+
+impl Case {
+    fn new(now: Time) -> Self {
+        Self {
+            knowledge: None,
+            failed: None,
+            failures: 0,
+            opened_at: now,
+            surged: None,
+            waiting_since: now,
+            inherited: None,
         }
-        match &case.knowledge {
-            Some(Knowledge::Followed(followed)) => followed.situation(now),
+    }
+
+    /// The error has when to look again.
+    fn situation(&mut self, pod: &Pod, reported: &[&Blocker], now: Time) -> Result<Situation, (Error, Time)> {
+        // A wait that began under an earlier leader counts.
+        let is_of_the_surge = |blocker: &&&Blocker| {
+            blocker.pod.uid == pod.meta.uid
+                && matches!(blocker.reason, BlockerReason::Surging | BlockerReason::Forbidden | BlockerReason::Error)
+        };
+        let earlier = reported.iter().filter(is_of_the_surge).map(|blocker| blocker.since).min();
+        if let Some(since) = earlier.filter(|since| *since < self.opened_at && Some(*since) != self.inherited) {
+            (self.inherited, self.waiting_since) = (Some(since), since);
+        }
+        if let Some(failed) = self.failed.clone().filter(|(_, retry_at)| now < *retry_at) {
+            return Err(failed);
+        }
+        Ok(match &self.knowledge {
+            Some(Knowledge::Followed(followed)) => {
+                let mut situation = followed.situation(self.waiting_since).map_err(|error| (error, now + RESTUDY))?;
+                if let Situation::Known(family) = &mut situation {
+                    // Each pod of a Deployment gets the whole wait, however long those before it took.
+                    let surged = family.surged(pod).cloned();
+                    let has_moved_on = surged != self.surged && (self.surged.is_some() || self.inherited.is_none());
+                    if has_moved_on {
+                        (self.waiting_since, family.waiting_since) = (now, now);
+                    }
+                    self.surged = surged;
+                }
+                situation
+            }
             Some(Knowledge::Ordinary(why, until)) if now < *until && Origin::of(pod).is_none() => {
                 Situation::Ordinary(why.clone())
             }
             _ => Situation::Unstudied,
-        }
+        })
     }
 }
 
 impl Followed {
-    fn situation(&self, now: Time) -> Situation {
+    fn situation(&self, waiting_since: Time) -> Result<Situation> {
         let Self { origin, deployment, replica_set, pods } = self;
         if let Some(error) = deployment.problem().or(replica_set.problem()).or(pods.problem()) {
-            return Situation::Failed(failure(&error), now + RESTUDY);
+            return Err(error);
         }
         if !(deployment.is_loaded() && replica_set.is_loaded() && pods.is_loaded()) {
-            return Situation::Loading;
+            return Ok(Situation::Loading);
         }
         let living = |watch: &Watch<Workload>, wanted: &Reference| {
             watch.get(&wanted.name).filter(|found| found.meta.uid == wanted.uid && !found.meta.is_deleting())
         };
-        Situation::Known(Family {
+        Ok(Situation::Known(Family {
             deployment: living(deployment, &origin.deployment),
             replica_set: living(replica_set, &origin.replica_set),
             pods: pods.all(),
             origin: origin.clone(),
-        })
+            waiting_since,
+        }))
     }
 }
 
@@ -125,7 +185,7 @@ impl Surger {
 
     /// Does one chore. The node is woken when there is something new to decide on.
     pub async fn carry_out(&self, cases: &mut Cases, node: &str, pod: &Pod, budgets: &[Arc<Budget>], chore: Chore) {
-        let case = cases.0.entry(pod.meta.uid.clone()).or_default();
+        let case = cases.0.entry(pod.meta.uid.clone()).or_insert_with(|| Case::new(api::now()));
         let result = match (chore, &case.knowledge) {
             (Chore::Detach | Chore::Restore, Some(Knowledge::Followed(followed))) => {
                 match self.patch(followed, node, pod, chore).await {
@@ -140,7 +200,7 @@ impl Surger {
         match result {
             Err(error) if !error.is_stale() || case.failures >= 5 => {
                 case.failures += 1;
-                case.failed = Some((failure(&error), api::now() + retry_delay(case.failures)));
+                case.failed = Some((error, api::now() + retry_delay(case.failures)));
             }
             Err(_) => case.failures += 1,
             Ok(()) => (case.failed, case.failures) = (None, 0),
@@ -172,8 +232,9 @@ impl Surger {
         let Followed { origin, pods, .. } = followed;
         let deployment = &origin.deployment.uid;
         // An earlier chore of this pass may have changed what is due.
-        let eviction = if chore == Chore::Detach { surge::Eviction::Wanted } else { surge::Eviction::Off };
-        if surge::step(pod, &followed.situation(api::now()), eviction, api::now()) != surge::Step::Chore(chore) {
+        let eviction = if chore == Chore::Detach { surge::Eviction::Refused } else { surge::Eviction::Off };
+        let situation = followed.situation(api::now()).unwrap_or(Situation::Loading);
+        if surge::step(pod, &situation, eviction, api::now()) != surge::Step::Chore(chore) {
             return Some(Ok(()));
         }
         {

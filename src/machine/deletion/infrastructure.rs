@@ -14,11 +14,18 @@ pub struct Memory {
     watch: Option<Watch<Metadata>>,
 }
 
+/// Which way out works depends on the side of the point of no return.
+fn with_way_out(Obstacle(reason, message): Obstacle, way_out: &str) -> Obstacle {
+    Obstacle(reason, if reason == Reason::DeletingInfrastructure { message } else { format!("{message}, {way_out}") })
+}
+
 impl Memory {
     /// Tries the deletion as a dry run, so that a missing right shows while the Machine can still be kept.
     pub async fn rehearse(&mut self, caches: &Caches, machine: &Machine) -> Result<Option<Uid>, Obstacle> {
         let Some(reference) = &machine.spec.infrastructure_ref else { return Ok(None) };
-        let (query, object) = self.read(caches, reference).await?;
+        let way_out = format!("or annotate the Machine {} to leave the host", names::KEEP_NODE);
+        let (query, object) =
+            self.read(caches, reference).await.map_err(|obstacle| with_way_out(obstacle, &way_out))?;
         let Some(object) = object else { return Ok(None) };
         caches.cluster.rehearse_deletion(&query, &object).await.map_err(|error| self.obstacle(reference, &error))?;
         Ok(Some(object.meta.uid))
@@ -34,7 +41,23 @@ impl Memory {
 
     /// Deletes the object that the status names. `Ok` once it is gone.
     pub async fn end_host(&mut self, caches: &Caches, waker: &Waker, machine: &Machine) -> Result<(), Obstacle> {
-        let Some(reference) = &machine.spec.infrastructure_ref else { return Ok(()) };
+        let is_excluded = machine.is_annotated(&[names::EXCLUDE_INFRASTRUCTURE_WAIT]);
+        let Some(reference) = machine.spec.infrastructure_ref.as_ref().filter(|_| !is_excluded) else { return Ok(()) };
+        let way_out = format!(
+            "or make sure that the host is off, then: kubectl annotate dmachine {} {}=",
+            machine.name(),
+            names::EXCLUDE_INFRASTRUCTURE_WAIT
+        );
+        self.delete(caches, waker, machine, reference).await.map_err(|obstacle| with_way_out(obstacle, &way_out))
+    }
+
+    async fn delete(
+        &mut self,
+        caches: &Caches,
+        waker: &Waker,
+        machine: &Machine,
+        reference: &InfrastructureRef,
+    ) -> Result<(), Obstacle> {
         let uid = machine.status.as_ref().and_then(|status| status.infrastructure_uid.as_ref());
         let (query, object) = self.read(caches, reference).await?;
         let Some(object) = object.filter(|object| Some(&object.meta.uid) == uid) else {
@@ -74,12 +97,7 @@ impl Memory {
 
     async fn discover(&mut self, caches: &Caches, reference: &InfrastructureRef) -> Result<Query, Obstacle> {
         let InfrastructureRef { api_group, kind, namespace, .. } = reference;
-        let wrong = |what: String| {
-            Obstacle(
-                Reason::InfrastructureError,
-                format!("{what}, or annotate the Machine {} to leave the host", names::KEEP_NODE),
-            )
-        };
+        let wrong = |what: String| Obstacle(Reason::InfrastructureError, what);
         let found = caches.cluster.discover(api_group, kind).await.map_err(|error| self.obstacle(reference, &error))?;
         let found = found
             .ok_or_else(|| wrong(format!("the cluster has no kind {kind} in API group {api_group:?}; install it")))?;

@@ -139,6 +139,7 @@ async fn carry_out(
         status.conditions = old.conditions.clone();
     }
 
+    status.summarise_deletion();
     let is_repeat = machine.status.as_ref().is_some_and(|old| without_error_text(old) == without_error_text(&status))
         && api::now() < memory.written_at + ERROR_REWRITE_INTERVAL;
     let mut stored = None;
@@ -169,7 +170,7 @@ async fn carry_out(
 }
 
 fn without_error_text(status: &api::MachineStatus) -> api::MachineStatus {
-    let mut status = status.clone();
+    let mut status = api::MachineStatus { message: None, ..status.clone() };
     for condition in &mut status.conditions.0 {
         if matches!(condition.known_reason(), Some(Reason::CheckFailed | Reason::InfrastructureError)) {
             condition.message.clear();
@@ -192,6 +193,7 @@ async fn make_request(caches: &Caches, machine: &Machine, node: &Node, target: T
         let message = format!("cannot make the NodeDrain: {error}; decant keeps retrying");
         status.conditions.set(ConditionType::Drained, false, Reason::DrainError, &message, api::now());
         status.conditions.observe(machine.metadata.generation);
+        status.summarise_deletion();
         caches.write_status(&caches.machines, machine, &status).await?;
     }
     result

@@ -36,6 +36,8 @@ pub struct Options {
     pub real_kubelet: bool,
     /// Leave out kube-controller-manager and kube-scheduler, where they would only take the cores.
     pub bare: bool,
+    /// Admit a pod of a critical priority class only where a ResourceQuota covers that class, as GKE does.
+    pub limit_critical_pods: bool,
 }
 
 pub struct Lab {
@@ -94,7 +96,8 @@ impl Lab {
             manager.arg(format!("--controllers={CONTROLLERS},serviceaccount,root-ca-cert-publisher"));
             manager.arg("--root-ca-file").arg(lab.sandbox.path("ca.crt"));
         } else {
-            manager.arg(format!("--controllers={CONTROLLERS}"));
+            let quotas = if options.limit_critical_pods { ",resourcequota" } else { "" };
+            manager.arg(format!("--controllers={CONTROLLERS}{quotas}"));
             lab.kubelets = Some(Task::spawn(kubelet::simulate(lab.api.clone())));
         }
         if options.bare {
@@ -126,6 +129,7 @@ impl Lab {
         sandbox.write("tls.crt", tls.certificate.pem())?;
         sandbox.write("tls.key", tls.key.serialize_pem())?;
         sandbox.write("tls.pub", tls.key.public_key_pem())?;
+        sandbox.write("admission.json", admission(options).to_string())?;
         sandbox.write("audit.json", audit::policy().to_string())?;
         sandbox.write(
             "tokens.csv",
@@ -161,6 +165,7 @@ impl Lab {
             "--service-account-signing-key-file={folder}tls.key",
             "--disable-admission-plugins={disabled}",
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            "--admission-control-config-file={folder}admission.json",
             "--audit-policy-file={folder}audit.json",
             "--audit-log-path={folder}audit.log",
             "--audit-log-maxsize=100000",
@@ -267,6 +272,15 @@ impl Lab {
     pub fn kubeconfig_for(&self, server: &str, token: &str) -> Result<PathBuf> {
         write_kubeconfig(&self.sandbox, &self.tls, server, token)
     }
+}
+
+fn admission(options: Options) -> serde_json::Value {
+    const VERSION: &str = "apiserver.config.k8s.io/v1";
+    let critical = json!({"scopeName": "PriorityClass", "operator": "In", "values": ["system-cluster-critical"]});
+    let limited =
+        Vec::from_iter(options.limit_critical_pods.then(|| json!({"resource": "pods", "matchScopes": [critical]})));
+    let quotas = json!({"apiVersion": VERSION, "kind": "ResourceQuotaConfiguration", "limitedResources": limited});
+    json!({"apiVersion": VERSION, "kind": "AdmissionConfiguration", "plugins": [{"name": "ResourceQuota", "configuration": quotas}]})
 }
 
 fn write_kubeconfig(sandbox: &Sandbox, tls: &Tls, server: &str, token: &str) -> Result<PathBuf> {

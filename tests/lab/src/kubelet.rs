@@ -9,7 +9,7 @@ use tokio::{sync::mpsc, time::Instant};
 use crate::{
     Task,
     api::{Api, Seen, status_code},
-    objects::{self, INERT, NODES, Object, PODS, START_MS, STOP_MS},
+    objects::{self, CRASHES, INERT, NODES, Object, PODS, START_MS, STOP_MS},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -117,8 +117,11 @@ async fn carry_out(api: Api, job: Job, at: Instant, pod: Value) {
             let running =
                 |container: &Value| json!({"name": container["name"], "ready": true, "state": {"running": {}}});
             let containers: Vec<_> = pod.each("/spec/containers").iter().map(running).collect();
-            let status =
-                json!({"phase": "Running", "conditions": [objects::ready("True")], "containerStatuses": containers});
+            let status = if pod["metadata"]["annotations"][CRASHES].is_null() {
+                json!({"phase": "Running", "conditions": [objects::ready("True")], "containerStatuses": containers})
+            } else {
+                objects::crash_looping()
+            };
             ("PATCH", format!("{path}/status"), json!({"metadata": {"uid": uid}, "status": status}))
         }
         Job::Stop(_) => ("DELETE", path, json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})),

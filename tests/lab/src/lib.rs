@@ -10,6 +10,7 @@ mod control_plane;
 pub mod controller;
 pub mod etcd;
 pub mod history;
+pub mod https;
 mod kubelet;
 pub mod objects;
 pub mod process;

@@ -12,6 +12,8 @@ pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/decant-system/
 /// Pod annotations that the simulated kubelets obey: milliseconds to become ready, and to stop.
 pub const START_MS: &str = "lab/start-ms";
 pub const STOP_MS: &str = "lab/stop-ms";
+/// Pod annotation: it runs, but is in `CrashLoopBackOff` and never ready.
+pub const CRASHES: &str = "lab/crashes";
 /// Pod label: the simulated kubelets leave the pod alone, so it never starts or stops.
 pub const INERT: &str = "lab/inert";
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -110,6 +112,12 @@ pub fn namespace(name: &str) -> Value {
 pub fn ready(status: &str) -> Value {
     let now = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
     json!({"type": "Ready", "status": status, "lastTransitionTime": now, "lastHeartbeatTime": now})
+}
+
+/// The status of a pod whose container keeps failing.
+pub fn crash_looping() -> Value {
+    let container = json!({"name": "main", "ready": false, "state": {"waiting": {"reason": "CrashLoopBackOff"}}});
+    json!({"phase": "Running", "conditions": [ready("False")], "containerStatuses": [container]})
 }
 
 pub fn node(name: &str) -> Value {

@@ -1,17 +1,12 @@
 //! A real admission webhook, on loopback.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http_body_util::BodyExt;
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::{net::TcpListener, task::JoinSet};
 
 use crate::{
-    Lab, RUNTIME, Task,
+    Lab,
+    https::Server,
     objects::{self, Object},
     wait,
 };
@@ -32,7 +27,7 @@ pub trait Judge: Fn(&str) -> Reply + Send + Sync + 'static {}
 impl<F: Fn(&str) -> Reply + Send + Sync + 'static> Judge for F {}
 
 /// Serves until it is dropped.
-pub struct Webhook(#[expect(dead_code, reason = "held for its drop")] Task);
+pub struct Webhook(#[expect(dead_code, reason = "held for its drop")] Server);
 
 impl Lab {
     /// Puts `judge`, which gets the pod's name, before the evictions of a namespace. Returns once it is in force.
@@ -72,28 +67,12 @@ impl Lab {
         probe: &Value,
         judge: impl Judge,
     ) -> Result<Webhook> {
-        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
-        let url = format!("https://{}", listener.local_addr()?);
-        let (acceptor, judge) = (self.tls.acceptor()?, Arc::new(judge));
-        let server = Task::spawn(async move {
-            let mut connections = JoinSet::new();
-            while let Ok((socket, _)) = listener.accept().await {
-                let (acceptor, judge) = (acceptor.clone(), judge.clone());
-                connections.spawn(async move {
-                    let service = service_fn(|request| review(request, &*judge));
-                    anyhow::Ok(
-                        http1::Builder::new()
-                            .serve_connection(TokioIo::new(acceptor.accept(socket).await?), service)
-                            .await?,
-                    )
-                });
-            }
-        });
+        let server = self.serve_https(move |request| review(request.body(), &judge))?;
         let configuration =
             objects::object("admissionregistration.k8s.io/v1", &format!("{kind}WebhookConfiguration"), "", name);
         let webhook = scope.with(json!({
             "name": "guard.example.com",
-            "clientConfig": {"url": url, "caBundle": self.tls.authority_base64()},
+            "clientConfig": {"url": server.url, "caBundle": self.tls.authority_base64()},
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
         }));
@@ -108,8 +87,8 @@ impl Lab {
     }
 }
 
-async fn review(request: http::Request<Incoming>, judge: &impl Fn(&str) -> Reply) -> Result<http::Response<String>> {
-    let review: Value = serde_json::from_slice(&request.into_body().collect().await?.to_bytes())?;
+fn review(body: &[u8], judge: &impl Fn(&str) -> Reply) -> Option<Value> {
+    let review: Value = serde_json::from_slice(body).ok()?;
     let pod = review.text("/request/name");
     let verdict = match if pod == PROBE { Reply::Deny(400, String::new()) } else { judge(pod) } {
         Reply::Allow => json!({"allowed": true}),
@@ -118,9 +97,8 @@ async fn review(request: http::Request<Incoming>, judge: &impl Fn(&str) -> Reply
             let patch = json!([{"op": "add", "path": path, "value": value}]).to_string();
             json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch)})
         }
-        Reply::Fail => return Ok(http::Response::builder().status(500).body(String::new())?),
+        Reply::Fail => return None,
     };
     let response = verdict.with(json!({"uid": review["request"]["uid"]}));
-    let body = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    Ok(http::Response::builder().header("content-type", "application/json").body(body.to_string())?)
+    Some(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
 }

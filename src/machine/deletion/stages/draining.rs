@@ -97,7 +97,10 @@ impl Walk<'_> {
             self.set(Drained, false, Reason::Draining, "evicting pods");
             return WAIT;
         };
-        self.set(Drained, drained.is_true(), reason, &drained.message);
+        // Until a pod is slow, the NodeDrain's message changes with each that goes, and the Machine would be written as often.
+        let is_routine =
+            reason == Reason::Draining && drain.is_some_and(|drain| drain.has_started() && drain.blockers().is_empty());
+        self.set(Drained, drained.is_true(), reason, if is_routine { "evicting pods" } else { &drained.message });
         if drained.is_true() {
             self.decision.events.push(Event::normal(EventReason::DrainSucceeded, &drained.message));
             return PASS;
