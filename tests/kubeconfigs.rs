@@ -25,6 +25,14 @@ fn as_user(s: &Scene, user: Value, args: &[&str]) -> Command {
     command
 }
 
+const PRINT_TOKEN: &str = r#"printf '{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "%s"}}'"#;
+
+/// A user whose exec plugin is this shell script.
+fn plugin(script: &str, arguments: Value) -> Value {
+    let args = [&[json!("-c"), json!(script)], arguments.each("")].concat();
+    json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "interactiveMode": "Never", "command": "/bin/sh", "args": args}})
+}
+
 fn run(command: &mut Command) -> Ran {
     command.output().unwrap().into()
 }
@@ -109,16 +117,14 @@ fn an_exec_plugin_runs_once_for_a_command_and_again_when_its_token_is_refused() 
     let (runs, good) = (s.lab.sandbox.path(&s.name("runs")), s.lab.user_token("operator"));
     for (first, expected) in [(&*good, 1), ("revoked", 2)] {
         fs::write(&runs, "").unwrap();
-        let script = r#"[ -s "$0" ] && shift; echo >> "$0"
-            printf '{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "%s"}}' "$1""#;
-        let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "interactiveMode": "Never", "command": "/bin/sh", "args": ["-c", script, runs, first, good]});
-        run(&mut as_user(&s, json!({"exec": exec}), &["drain", node.name()])).ok();
+        let script = format!(r#"[ -s "$0" ] && shift; echo >> "$0"; {PRINT_TOKEN} "$1""#);
+        run(&mut as_user(&s, plugin(&script, json!([runs, first, good])), &["drain", node.name()])).ok();
         assert_eq!(fs::read_to_string(&runs).unwrap().lines().count(), expected, "{first}");
     }
 }
 
 #[test]
-fn a_token_that_is_revoked_in_the_middle_of_a_drain_is_read_again() {
+fn a_token_that_is_revoked_in_the_middle_of_a_drain_is_replaced_by_one_slow_login() {
     let s = Scene::shared();
     let node = s.node("a");
     let (_, budget) = s.guarded_pod("db", &node);
@@ -135,8 +141,13 @@ fn a_token_that_is_revoked_in_the_middle_of_a_drain_is_read_again() {
     let token = s.lab.account_token(&s.id, "person").unwrap();
     let (file, old) =
         (s.lab.sandbox.write(&s.name("token"), &token).unwrap(), s.lab.kubeconfig_for(&s.lab.server, &token).unwrap());
-    let drain =
-        s.lab.sandbox.spawn("drain", &mut as_user(&s, json!({"tokenFile": file}), &["drain", node.name()])).unwrap();
+    let runs = s.lab.sandbox.write(&s.name("runs"), "").unwrap();
+    let script = format!(r#"[ -s "$0" ] && pause=17; echo >> "$0"; sleep ${{pause:-0}}; {PRINT_TOKEN} "$(cat "$1")""#);
+    let drain = s
+        .lab
+        .sandbox
+        .spawn("drain", &mut as_user(&s, plugin(&script, json!([runs, file])), &["drain", node.name()]))
+        .unwrap();
     s.reports(&s.drain_of(&node), "Blocked");
     fs::write(&file, s.lab.user_token("operator")).unwrap();
     s.delete(&account);
@@ -145,6 +156,7 @@ fn a_token_that_is_revoked_in_the_middle_of_a_drain_is_read_again() {
     });
     s.delete(&budget);
     assert!(drain.wait().unwrap().success(), "{}", drain.log());
+    assert_eq!(fs::read_to_string(&runs).unwrap().lines().count(), 2);
 }
 
 #[test]

@@ -142,9 +142,12 @@ fn an_unhealthy_pod_has_a_command_that_lets_it_go() {
     let node = s.node("a");
     s.crashing_deployment("web", 1);
     s.budget("web", json!({"minAvailable": 1}), 0);
-    let drain = s.drain(&node, none());
+    s.decant(&["drain", node.name(), "--no-wait"]).ok();
+    let drain = s.drain_of(&node);
     s.blocker(&drain, "PodUnhealthy");
-    s.paste(&s.status(&node), "have budget web let unready pods go");
+    let advice = s.decant(&["status", node.name(), "--namespace=ops"]).ok();
+    assert_contains(&advice, "--namespace ops");
+    s.paste(&advice, "have budget web let unready pods go");
     s.reports(&drain, "Drained");
 }
 

@@ -16,32 +16,34 @@ use super::{
 use crate::{
     api::{Blocker, BlockerReason, DefaultAction, Duration, Machine, NodeDrain, OnTimeout, Remedy, Time, names},
     cluster::Custom,
-    pods::blocker,
+    pods::blocker::{self, USUAL_GRACE_SECONDS},
     request::{self, Requester},
     text,
 };
 
-/// Kubernetes' own default.
-const SHORT_GRACE_SECONDS: i32 = 30;
 const MOST_FROM_BLOCKERS: usize = 4;
 pub const WHAT_SURGE_DOES: &str = "which starts each replacement before the eviction";
 
 /// The flags by which this process was pointed at its cluster, quoted for a shell.
 static CLUSTER_FLAGS: OnceLock<String> = OnceLock::new();
+/// The same for the controller's namespace. To kubectl, that flag would mean the namespace of a pod.
+static NAMESPACE_FLAG: OnceLock<String> = OnceLock::new();
 
 pub fn remember(connection: &Connection) {
     let kubeconfig = connection.kubeconfig.as_ref().map(|path| ("--kubeconfig", path.to_string_lossy()));
     let context = connection.context.as_ref().map(|context| ("--context", context.into()));
-    let namespace = (connection.namespace != names::DEFAULT_NAMESPACE)
-        .then(|| ("--namespace", connection.namespace.as_str().into()));
-    let flags = [kubeconfig, context, namespace].into_iter().flatten();
+    if connection.namespace != names::DEFAULT_NAMESPACE {
+        NAMESPACE_FLAG.get_or_init(|| format!(" --namespace {}", connection.namespace));
+    }
+    let flags = [kubeconfig, context].into_iter().flatten();
     let quoted = flags.map(|(flag, value)| [" ", flag, " ", &shlex::try_quote(&value).unwrap_or_default()].concat());
     CLUSTER_FLAGS.get_or_init(|| quoted.collect());
 }
 
 /// The command, for the same cluster as this one. Another may well have a node of the same name.
 pub fn aimed(command: &str) -> String {
-    format!("{command}{}", CLUSTER_FLAGS.get().map_or("", String::as_str))
+    let flags = [CLUSTER_FLAGS.get(), NAMESPACE_FLAG.get().filter(|_| command.starts_with("decant "))];
+    flags.into_iter().flatten().fold(command.to_owned(), |command, flags| command + flags)
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +65,7 @@ impl Change {
             Self::Force => ("--on-timeout DeletePods".to_owned(), json!({"onTimeout": OnTimeout::DeletePods})),
             Self::Timeout(timeout) => (format!("--timeout {timeout}"), json!({"timeout": timeout})),
             Self::ShortGrace => {
-                (format!("--grace-period {SHORT_GRACE_SECONDS}"), json!({"gracePeriodSeconds": SHORT_GRACE_SECONDS}))
+                (format!("--grace-period {USUAL_GRACE_SECONDS}"), json!({"gracePeriodSeconds": USUAL_GRACE_SECONDS}))
             }
         }
     }
@@ -139,11 +141,19 @@ fn casualties(drain: &NodeDrain) -> String {
     let pods =
         |pick: fn(&&Blocker) -> bool| text::list(drain.blockers().iter().filter(pick).map(|blocker| &blocker.pod), 5);
     let unfinished = pods(|blocker| blocker.reason == BlockerReason::WaitingForCompletion);
-    match pods(|blocker| blocker.reason != BlockerReason::AwaitingReplacement) {
-        all if all.is_empty() => "That kills every pod that has yet to go.".to_owned(),
+    let remaining = drain.status.as_ref().and_then(|status| status.pods).unwrap_or_default().remaining;
+    let named = match pods(|blocker| blocker.reason != BlockerReason::AwaitingReplacement) {
+        all if all.is_empty() => return "That kills every pod that has yet to go.".to_owned(),
         all if unfinished.is_empty() => format!("That kills {all}."),
         all if unfinished == all => format!("That kills {all}, whose work is not done."),
         all => format!("That kills {all}; the work of {unfinished} is not done."),
+    };
+    match usize::try_from(remaining).unwrap_or_default().saturating_sub(drain.blockers().len()) {
+        0 => named,
+        unlisted => format!(
+            "{named} It also kills {} not listed here, finished or not; decant plan lists all.",
+            text::count(unlisted, "pod")
+        ),
     }
 }
 
@@ -153,9 +163,7 @@ pub fn ways_out(indent: usize, drain: &NodeDrain, surge_rights: &SurgeRights, no
     let (spec, blockers, is_overdue) = (&drain.spec, drain.blockers(), drain.is_overdue(now));
     // A Machine's settings would outlast a preservation, and apply to its deletion too.
     let may_force = Requester::of(drain) != Some(Requester::Preservation);
-    let could_shorten = may_force
-        && spec.grace_period_seconds.is_none_or(|seconds| seconds > SHORT_GRACE_SECONDS)
-        && blockers.iter().any(|blocker| blocker.reason == BlockerReason::Terminating);
+    let could_shorten = may_force && blockers.iter().any(blocker::suggests_shorter_grace);
     let is_stuck = is_overdue || blockers.iter().any(|blocker| blocker.needs_action);
     if !(is_stuck || could_shorten) || drain.is_deleting() {
         return String::new();
@@ -175,7 +183,7 @@ pub fn ways_out(indent: usize, drain: &NodeDrain, surge_rights: &SurgeRights, no
     }
     text += &of_blockers(indent, blockers);
     if could_shorten {
-        text += &way(&format!("kill pods that take over {SHORT_GRACE_SECONDS}s to stop"), Change::ShortGrace);
+        text += &way(&format!("kill pods that take over {USUAL_GRACE_SECONDS}s to stop"), Change::ShortGrace);
     }
     if is_overdue && may_force && spec.on_timeout != OnTimeout::DeletePods {
         text += &way("delete them regardless of budgets", Change::Force);

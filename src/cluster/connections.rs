@@ -11,7 +11,11 @@ use hyper_util::{
 };
 use kube::{Client, client::ConfigExt};
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::Notify,
+    task::{JoinHandle, spawn_blocking},
+    time::sleep,
+};
 use tower::{BoxError, ServiceBuilder, service_fn};
 
 use super::credentials::{Credentials, Source};
@@ -30,8 +34,15 @@ pub(super) struct Connections {
     source: Source,
     factory: Mutex<ClientFactory>,
     client: Mutex<Client>,
-    renewed_at: tokio::sync::Mutex<Option<Instant>>,
+    renewal: tokio::sync::Mutex<Renewal>,
     abandoned: Notify,
+}
+
+#[derive(Default)]
+struct Renewal {
+    ended_at: Option<Instant>,
+    /// Outlives the request that began it, since a login can take longer than any request may.
+    running: Option<JoinHandle<Result<ClientFactory, BoxError>>>,
 }
 
 impl Connections {
@@ -41,7 +52,7 @@ impl Connections {
             client: Mutex::new(factory()?),
             factory: Mutex::new(factory),
             source,
-            renewed_at: None.into(),
+            renewal: Renewal::default().into(),
             abandoned: Notify::new(),
         })
     }
@@ -52,17 +63,17 @@ impl Connections {
 
     /// After a request that was `sent` then got a 401. Returns whether there are newer credentials to try it with.
     pub async fn renew_credentials(&self, sent: Instant) -> bool {
-        let mut renewed_at = self.renewed_at.lock().await;
-        if renewed_at.is_some_and(|at| at > sent) {
+        let mut renewal = self.renewal.lock().await;
+        if renewal.ended_at.is_some_and(|at| at > sent) {
             return true;
         }
-        if !self.source.is_renewable() || renewed_at.is_some_and(|at| at.elapsed() < RENEWAL_INTERVAL) {
+        if !self.source.is_renewable() || renewal.ended_at.is_some_and(|at| at.elapsed() < RENEWAL_INTERVAL) {
             return false;
         }
         let source = self.source.clone();
-        let renewed = tokio::task::spawn_blocking(move || Ok(factory(source.load()?)?)).await;
-        let renewed = renewed.unwrap_or_else(|error| Err(BoxError::from(error)));
-        *renewed_at = Some(Instant::now());
+        let running = renewal.running.get_or_insert_with(|| spawn_blocking(move || Ok(factory(source.load()?)?)));
+        let renewed = running.await.unwrap_or_else(|error| Err(error.into()));
+        *renewal = Renewal { ended_at: Some(Instant::now()), running: None };
         let Ok(factory) = renewed.inspect_err(|error| tracing::warn!(%error, "cannot renew the credentials")) else {
             return false;
         };

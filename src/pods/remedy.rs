@@ -34,12 +34,16 @@ pub fn relax(budget: &Budget, pods: usize) -> Remedy {
     patch_budget(purpose, budget, &json!({"minAvailable": least, "maxUnavailable": null}))
 }
 
-/// Keeps the one that asks for the most.
+/// Keeps an operator's, which would come back, or else the one that guards the most pods.
 pub fn keep_one_budget(budgets: &[std::sync::Arc<Budget>]) -> Option<Remedy> {
-    let kept = budgets.iter().max_by_key(|budget| budget.status.desired_healthy)?;
+    let kept = budgets.iter().max_by_key(|budget| {
+        (!budget.meta.owner_references.is_empty(), budget.status.expected_pods, budget.status.desired_healthy)
+    })?;
     let others = budgets.iter().map(|budget| budget.meta.name.as_str()).filter(|name| *name != kept.meta.name);
     let arguments = ["-n", &kept.meta.namespace, "delete", "pdb"].into_iter().chain(others);
-    Some(kubectl(format!("keep only budget {}", kept.meta.name), arguments))
+    let select_alike = budgets.iter().all(|budget| budget.spec.selector == kept.spec.selector);
+    let warning = if select_alike { "" } else { ", which leaves any pod that it does not select unguarded" };
+    Some(kubectl(format!("keep only budget {}{warning}", kept.meta.name), arguments))
 }
 
 pub fn describe(pod: &Pod) -> Remedy {

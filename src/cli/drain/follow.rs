@@ -25,7 +25,7 @@ const CONTROLLER_CHECK: std::time::Duration = std::time::Duration::from_secs(10)
 const SECOND_LOOK: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// How long after `--wait-timeout` the withdrawal of queued requests may go without an answer.
-pub const LONGEST_WITHDRAWAL: std::time::Duration = std::time::Duration::from_secs(5);
+const LONGEST_WITHDRAWAL: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// The drains of one command, by how they stand.
 pub struct Followed<'a> {

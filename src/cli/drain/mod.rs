@@ -26,6 +26,11 @@ use crate::{
     request::{self, Request, Requester},
 };
 
+/// How long making the requests may take before it counts against `--wait-timeout`.
+const LONGEST_SETUP: std::time::Duration = std::time::Duration::from_secs(4);
+/// How long a command may outlast `--wait-timeout`: more than the setup and the withdrawal together.
+const LONGEST_OVERRUN: std::time::Duration = std::time::Duration::from_secs(10);
+
 #[derive(clap::Args)]
 #[command(
     after_help = "Exit status 0 means that every node is Drained or Forced, so `decant drain NODE && reboot` is safe. \
@@ -123,7 +128,7 @@ impl Drain {
         self.settings.over(&NodeDrainSpec::new(""))?;
         let caches = connection.caches()?;
         // The wait for the drains has its own, better informed end. This one is for requests that get no answer.
-        let limit = self.wait_timeout.std() + 2 * follow::LONGEST_WITHDRAWAL;
+        let limit = self.wait_timeout.std() + LONGEST_OVERRUN;
         tokio::time::timeout(limit, self.drain(&caches)).await.unwrap_or_else(|_| {
             Err(Failure::NotDone(format!(
                 "no answer from the API server within {}; see decant status for what was requested",
@@ -133,7 +138,7 @@ impl Drain {
     }
 
     async fn drain(&self, caches: &Caches) -> Outcome {
-        let started = Instant::now();
+        let latest_start = Instant::now() + LONGEST_SETUP;
         let nodes = self.targets.resolve(caches).await?;
         if self.skip_single_node && caches.nodes.relist().await?.len() == 1 {
             return output::line("the cluster has one node, so it is not drained (--skip-single-node)");
@@ -165,7 +170,7 @@ impl Drain {
             }
             let followed =
                 follow::Followed::new(caches, drains, self.settings.target.unwrap_or_default(), surge_rights);
-            followed.until_done(started, self.wait_timeout, attendance).await
+            followed.until_done(latest_start.min(Instant::now()), self.wait_timeout, attendance).await
         };
         caches.drains.follow_during(work).await
     }

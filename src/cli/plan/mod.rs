@@ -94,7 +94,7 @@ impl Plan {
             report.nodes.push(self.plan(&caches, node).await?);
         }
         if let Some(format) = self.output {
-            format.print(&report)?
+            format.print(&report)?;
         } else {
             let rights = SurgeRights::check(&caches).await;
             output::print(&report.nodes.iter().map(|plan| plan.render(&rights)).collect::<Vec<_>>().join("\n"))?;
@@ -141,7 +141,10 @@ async fn foresee(caches: &Caches, node: &Node, subject: &mut Subject) -> Outcome
         _ if pod.meta.is_deleting() && node.readiness() == Readiness::Unreachable => return Ok(None),
         _ if pod.meta.is_deleting() => return Ok(blocker::terminating(&pod, api::now()).0),
         Action::WaitCompleted => return Ok(Some(blocker::waits_for_completion(subject))),
-        Action::Surge if !pod.is_ready() && !subject.is_surged() => {
+        // A replacement is taken to be as unready as the pod, unless the node is to blame.
+        Action::Surge
+            if !pod.is_ready() && !subject.is_surged() && (node.is_ready() || blocker::expected(subject).is_none()) =>
+        {
             subject.surge = Situation::Ordinary(surge::NOT_READY.to_owned());
         }
         Action::Surge => match drain::study_surge(&caches.cluster, &pod, &subject.budgets).await? {
@@ -150,7 +153,8 @@ async fn foresee(caches: &Caches, node: &Node, subject: &mut Subject) -> Outcome
                 [] => return Ok(None),
                 [budget]
                     if budget.count_failure().is_none()
-                        && budget.status.current_healthy >= budget.status.desired_healthy =>
+                        && budget.status.current_healthy
+                            >= budget.status.desired_healthy - i64::from(!pod.is_ready()) =>
                 {
                     return Ok(None);
                 }
@@ -164,7 +168,7 @@ async fn foresee(caches: &Caches, node: &Node, subject: &mut Subject) -> Outcome
         subject.budget_pods = caches.cluster.list::<Pod>(query).await?;
     }
     let why_not_surged = if let Situation::Ordinary(why) = &subject.surge { Some(why.as_str()) } else { None };
-    Ok(blocker::expected(subject).map(|cause| cause.despite_surge(why_not_surged)))
+    Ok(blocker::expected(subject).map(|cause| cause.despite_surge(why_not_surged, &subject.surge)))
 }
 
 impl PodPlan {

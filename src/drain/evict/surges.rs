@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use chrono::TimeDelta;
+use chrono::{SubsecRound, TimeDelta};
 use parking_lot::Mutex;
 use tracing::info;
 
@@ -22,7 +22,7 @@ use crate::{
     pods::{
         blocker::{Cause, PATIENCE, Urgency},
         remedy,
-        surge::{self, Chore, Family, Origin, Reference, Situation},
+        surge::{self, Chore, Failure, Family, Origin, Reference, Situation},
     },
 };
 
@@ -73,10 +73,13 @@ struct Case {
     /// The last step's error, and when to try again.
     failed: Option<(Error, Time)>,
     failures: u32,
+    /// Since when its steps or its watches have done nothing but fail.
+    failing_since: Option<Time>,
+    /// In whole seconds, as the times of blockers are.
     opened_at: Time,
     /// The pod whose surge it last saw under way.
     surged: Option<Uid>,
-    /// Since when it has waited for that one, or for a step to succeed.
+    /// Since when it has waited for that one.
     waiting_since: Time,
     /// The start of an earlier wait that the status showed, once that has been taken into account.
     inherited: Option<Time>,
@@ -94,15 +97,28 @@ impl Cases {
     /// `reported` are the blockers in the status, and `namespace` is the controller's.
     pub fn situation(&mut self, pod: &Pod, reported: &[&Blocker], namespace: &str, now: Time) -> Situation {
         let Some(case) = self.0.get_mut(&pod.meta.uid) else { return Situation::Unstudied };
-        let situation = case.situation(pod, reported, now);
-        situation.unwrap_or_else(|(error, retry_at)| {
-            let gives_up_at = case.waiting_since + PATIENCE;
-            if now < gives_up_at {
-                Situation::Failed(failure(&error, namespace), retry_at.min(gives_up_at))
-            } else {
-                Situation::Ordinary(format!("its steps keep failing: {error}"))
+        // A wait that began under an earlier leader counts.
+        let opened_at = case.opened_at;
+        let inherited = |reason| {
+            let own = reported.iter().filter(|blocker| blocker.pod.uid == pod.meta.uid && blocker.reason == reason);
+            own.map(|blocker| blocker.since).filter(|since| *since < opened_at).min()
+        };
+        match case.situation(pod, inherited(BlockerReason::Surging), now) {
+            Ok(situation) => {
+                case.failing_since.take_if(|_| case.failed.is_none());
+                situation
             }
-        })
+            Err((error, retry_at)) => {
+                let since = inherited(BlockerReason::Forbidden).or(case.failing_since).unwrap_or(now);
+                case.failing_since = Some(since);
+                Situation::Failed(Failure {
+                    cause: failure(&error, namespace),
+                    error: error.to_string(),
+                    retry_at,
+                    gives_up_at: since + PATIENCE,
+                })
+            }
+        }
     }
 }
 
@@ -112,7 +128,8 @@ impl Case {
             knowledge: None,
             failed: None,
             failures: 0,
-            opened_at: now,
+            failing_since: None,
+            opened_at: now.trunc_subsecs(0),
             surged: None,
             waiting_since: now,
             inherited: None,
@@ -120,14 +137,8 @@ impl Case {
     }
 
     /// The error has when to look again.
-    fn situation(&mut self, pod: &Pod, reported: &[&Blocker], now: Time) -> Result<Situation, (Error, Time)> {
-        // A wait that began under an earlier leader counts.
-        let is_of_the_surge = |blocker: &&&Blocker| {
-            blocker.pod.uid == pod.meta.uid
-                && matches!(blocker.reason, BlockerReason::Surging | BlockerReason::Forbidden | BlockerReason::Error)
-        };
-        let earlier = reported.iter().filter(is_of_the_surge).map(|blocker| blocker.since).min();
-        if let Some(since) = earlier.filter(|since| *since < self.opened_at && Some(*since) != self.inherited) {
+    fn situation(&mut self, pod: &Pod, inherited: Option<Time>, now: Time) -> Result<Situation, (Error, Time)> {
+        if let Some(since) = inherited.filter(|_| inherited != self.inherited) {
             (self.inherited, self.waiting_since) = (Some(since), since);
         }
         if let Some(failed) = self.failed.clone().filter(|(_, retry_at)| now < *retry_at) {
@@ -203,7 +214,13 @@ impl Surger {
                 case.failed = Some((error, api::now() + retry_delay(case.failures)));
             }
             Err(_) => case.failures += 1,
-            Ok(()) => (case.failed, case.failures) = (None, 0),
+            Ok(()) => {
+                (case.failed, case.failures) = (None, 0);
+                // The replacement gets its whole time, however long it took to ask for it.
+                if chore == Chore::Detach {
+                    case.waiting_since = api::now();
+                }
+            }
         }
         self.waker.wake(node);
     }

@@ -102,11 +102,14 @@ fn by_budget(subject: &Subject, budget: &Budget) -> Cause {
     }
 }
 
-/// Of the budget's other pods that are not ready, the one that is least likely to become so.
+/// Of the budget's other pods that are not ready, the one that is least likely to become so. Failing that, one that is
+/// slow to stop, since a StatefulSet does not replace it until it has.
 fn awaited(subject: &Subject) -> Option<&Arc<Pod>> {
     let others = subject.budget_pods.iter().filter(|pod| pod.meta.uid != subject.pod.meta.uid);
-    let unready = others.filter(|pod| !pod.is_ready() && !pod.meta.is_deleting() && !pod.is_finished());
-    unready.min_by_key(|pod| (pod.unschedulable().is_none(), pod.container_failure().is_none(), pod.unready_since()))
+    let unready = others.clone().filter(|pod| !pod.is_ready() && !pod.meta.is_deleting() && !pod.is_finished());
+    unready
+        .min_by_key(|pod| (pod.unschedulable().is_none(), pod.container_failure().is_none(), pod.unready_since()))
+        .or_else(|| others.filter(|pod| pod.meta.is_deleting()).min_by_key(|pod| pod.meta.deletion_timestamp))
 }
 
 fn unschedulable(budget: &str, pod: &Pod) -> Option<Cause> {
@@ -120,6 +123,13 @@ fn unschedulable(budget: &str, pod: &Pod) -> Option<Cause> {
 
 fn unready(no_room: &str, pod: &Pod) -> Cause {
     let (urgency, state) = match pod.container_failure() {
+        _ if let Some(due) = pod.meta.deletion_timestamp => (
+            Urgency::From(due + PATIENCE),
+            format!(
+                "is terminating, and due to be gone at {}; decant evicts once it is replaced",
+                crate::api::stamp(due)
+            ),
+        ),
         Some(failure) => (Urgency::Now, format!("is in {failure}; fix that pod")),
         None => (
             Urgency::From(pod.unready_since().unwrap_or_default() + PATIENCE),

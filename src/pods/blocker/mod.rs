@@ -21,6 +21,9 @@ const OVERDUE_AFTER: TimeDelta = TimeDelta::seconds(10);
 /// A pod whose eviction or end takes longer than this is named.
 pub const SLOW: TimeDelta = TimeDelta::seconds(10);
 pub const MOST_LISTED: usize = 20;
+/// Kubernetes' default grace period, which is what a longer one is offered to be cut to.
+pub const USUAL_GRACE_SECONDS: i32 = 30;
+const SHORTEN_GRACE: &str = ", or shorten that with --grace-period (gracePeriodSeconds)";
 const USE_SURGE: &str = "use Surge (defaultAction: Surge), ";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,7 +57,10 @@ impl Cause {
     }
 
     /// For a pod that was to be surged, and is evicted as usual.
-    pub fn despite_surge(self, why: Option<&str>) -> Self {
+    pub fn despite_surge(mut self, why: Option<&str>, situation: &surge::Situation) -> Self {
+        if let surge::Situation::Failed(failure) = situation {
+            self.remedies.splice(..0, failure.cause.remedies.iter().cloned());
+        }
         let note = why.map(|why| format!(" (Surge cannot help, since {why})")).unwrap_or_default();
         Self { message: self.message + &note, ..self }
     }
@@ -124,6 +130,10 @@ pub fn suggests_surge(blocker: &Blocker) -> bool {
     blocker.reason == BlockerReason::BudgetUnsatisfiable && blocker.message.contains(USE_SURGE)
 }
 
+pub fn suggests_shorter_grace(blocker: &Blocker) -> bool {
+    blocker.reason == BlockerReason::Terminating && blocker.message.ends_with(SHORTEN_GRACE)
+}
+
 /// Whether the pod is left alone on purpose, so that the wait for it is no failure.
 pub fn is_intended(blocker: &Blocker) -> bool {
     matches!(blocker.reason, BlockerReason::WaitingForCompletion | BlockerReason::HeldBack) && !blocker.needs_action
@@ -149,9 +159,9 @@ pub fn terminating(pod: &Pod, now: Time) -> (Option<Cause>, Option<Time>) {
         (Some(overdue(pod)), None)
     } else if slow_at.is_some_and(|at| now >= at) {
         let deadline = api::stamp(pod.meta.deletion_timestamp.unwrap_or_default());
-        let message = format!(
-            "it is stopping, and its grace period lasts until {deadline}; wait, or shorten that with --grace-period (gracePeriodSeconds)"
-        );
+        let shorten =
+            if pod.meta.deletion_grace_period_seconds > USUAL_GRACE_SECONDS.into() { SHORTEN_GRACE } else { "" };
+        let message = format!("it is stopping, and its grace period lasts until {deadline}; wait{shorten}");
         (Some(Cause::new(BlockerReason::Terminating, Urgency::Never, message)), overdue_at(pod))
     } else {
         (None, slow_at)

@@ -114,3 +114,42 @@ fn the_summary_is_sorted_grouped_and_capped() {
          And 2 pods for other causes."
     );
 }
+
+#[test]
+fn a_budget_that_waits_for_a_terminating_pod_names_it() {
+    let mut subject = subject(pod("p", json!({})));
+    subject.budgets = vec![budget("b", counts(1, 1, 2))];
+    subject.budget_pods = vec![subject.pod.clone(), pod("other", json!({"metadata": {"deletionTimestamp": at(-600)}}))];
+    let blocker = expected(&subject).unwrap().into_blocker(&subject.pod, at(0), at(0));
+    assert!(
+        blocker.message.contains("waits for pod other, which is terminating") && blocker.needs_action,
+        "{blocker:?}"
+    );
+}
+
+#[test]
+fn a_shorter_grace_period_is_suggested_only_where_it_would_be_shorter() {
+    for (grace, suggested) in [(30, false), (31, true)] {
+        let pod = pod("p", json!({"metadata": {"deletionTimestamp": at(grace), "deletionGracePeriodSeconds": grace}}));
+        let blocker = terminating(&pod, at(10)).0.unwrap().into_blocker(&pod, at(10), at(10));
+        assert_eq!(suggests_shorter_grace(&blocker), suggested);
+    }
+}
+
+#[test]
+fn of_several_budgets_the_widest_is_kept_and_what_deleting_another_would_expose_is_said() {
+    let selecting = |key: &str, pods| {
+        let mut fields = counts(pods, 1, pods);
+        fields["spec"] = json!({"selector": {"matchLabels": {key: "a"}}});
+        fields
+    };
+    for (other_key, warns) in [("app", false), ("tier", true)] {
+        let mut subject = subject(pod("p", json!({})));
+        subject.budgets = vec![budget("wide", selecting("app", 9)), budget("narrow", selecting(other_key, 2))];
+        let Remedy { purpose, command } = expected(&subject).unwrap().remedies.remove(0);
+        assert!(
+            command.ends_with("delete pdb narrow") && purpose.contains("unguarded") == warns,
+            "{purpose}: {command}"
+        );
+    }
+}

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::steps::{Chore, Eviction, Family, NOT_ENOUGH, NOT_READY, Situation, Step, cannot_create, step};
+pub use self::steps::{Chore, Eviction, Failure, Family, NOT_ENOUGH, NOT_READY, Situation, Step, cannot_create, step};
 use crate::{
     api::{Uid, names},
     cluster::objects::{Budget, Claim, Owner, Pod, Service, Workload},

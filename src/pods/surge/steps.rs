@@ -24,10 +24,19 @@ pub enum Situation {
     Unstudied,
     /// It cannot be surged, for this reason.
     Ordinary(String),
-    /// A step failed, and is tried again at this time.
-    Failed(Cause, Time),
+    Failed(Failure),
     Loading,
     Known(Family),
+}
+
+/// A step or a watch that has failed.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub cause: Cause,
+    pub error: String,
+    pub retry_at: Time,
+    /// From when a pod that has to go is evicted as usual.
+    pub gives_up_at: Time,
 }
 
 /// The pod's Deployment and ReplicaSet, if they still exist, and all of the Deployment's pods.
@@ -77,10 +86,13 @@ pub fn step(pod: &Pod, situation: &Situation, eviction: Eviction, now: Time) -> 
     match situation {
         Situation::Unstudied => Step::Chore(Chore::Study),
         Situation::Ordinary(why) => Step::Evict(why.clone()),
-        Situation::Failed(cause, _) if !pod.is_ready() && eviction == Eviction::Refused => {
-            Step::Evict(cause.message.clone())
-        }
-        Situation::Failed(cause, retry_at) => Step::Wait(Some(cause.clone()), Some(*retry_at)),
+        Situation::Failed(Failure { cause, error, retry_at, gives_up_at }) => match eviction {
+            Eviction::Refused if !pod.is_ready() => Step::Evict(format!("a step of it failed: {error}")),
+            Eviction::Wanted | Eviction::Refused if now >= *gives_up_at => {
+                Step::Evict(format!("its steps keep failing: {error}"))
+            }
+            _ => Step::Wait(Some(cause.clone()), [*retry_at, *gives_up_at].into_iter().filter(|at| *at > now).min()),
+        },
         Situation::Loading => Step::Wait(None, None),
         Situation::Known(family) => {
             // The family's watch has decant's own patch before the node's watch does.
@@ -125,14 +137,17 @@ impl Family {
     }
 
     /// Waits for as long as the Deployment gives a rollout to make progress.
-    fn wait(&self, message: String, next: Option<Time>, now: Time) -> Step {
+    fn wait(&self, pod: &Pod, message: String, next: Option<Time>, now: Time) -> Step {
         let seconds = self.deployment.as_ref().and_then(|deployment| deployment.spec.progress_deadline_seconds);
         let longest = seconds.map_or(PATIENCE, |seconds| TimeDelta::seconds(seconds.into())).min(LONGEST_WAIT);
         let deadline = self.waiting_since + longest;
         if now >= deadline {
             return Step::Evict(format!("no replacement was available within {}s", longest.num_seconds()));
         }
-        let cause = Cause::new(BlockerReason::Surging, Urgency::IfItLasts, message);
+        let cause = Cause {
+            awaited: self.surged(pod).cloned(),
+            ..Cause::new(BlockerReason::Surging, Urgency::IfItLasts, message)
+        };
         Step::Wait(Some(cause), Some(next.map_or(deadline, |next| next.min(deadline))))
     }
 
@@ -154,6 +169,7 @@ impl Family {
             return Step::Evict(NOT_READY.to_owned());
         }
         self.wait(
+            pod,
             format!("Deployment {deployment} is surged one pod at a time; wait for {other} to be replaced"),
             None,
             now,
@@ -214,6 +230,6 @@ impl Family {
              and if that lasts, see why with kubectl -n {} describe deployment {name}",
             pod.meta.namespace
         );
-        self.wait(message, others.filter_map(|other| available_at(other)).filter(|at| *at > now).min(), now)
+        self.wait(pod, message, others.filter_map(|other| available_at(other)).filter(|at| *at > now).min(), now)
     }
 }

@@ -163,3 +163,16 @@ fn the_record_is_stored_in_this_form() {
         )
     );
 }
+
+#[test]
+fn failing_steps_end_in_an_eviction_only_in_time_and_only_if_one_is_wanted() {
+    use crate::pods::blocker::{Cause, Urgency};
+    let cause = Cause::new(crate::api::BlockerReason::Error, Urgency::IfItLasts, "");
+    let failed = Situation::Failed(Failure { cause, error: String::new(), retry_at: at(900), gives_up_at: at(600) });
+    for (eviction, seconds, evicts) in
+        [(Eviction::Wanted, 599, false), (Eviction::Wanted, 600, true), (Eviction::Off, 600, false)]
+    {
+        let step = step(&member("own", "surged"), &failed, eviction, at(seconds));
+        assert_eq!(matches!(step, Step::Evict(_)), evicts, "{eviction:?} {seconds}");
+    }
+}

@@ -158,7 +158,7 @@ impl<'a> Sweep<'a> {
         let refusal = attempts.answer(pod).and_then(|answer| blocker::refused(subject, answer));
         let returning = || blocker::keeps_returning(pod).offering([remedy::leave_on_the_node(pod)]);
         let cause = refusal
-            .map(|refusal| refusal.despite_surge(not_surged))
+            .map(|refusal| refusal.despite_surge(not_surged, &subject.surge))
             .or_else(|| attempts.has_returned(pod).then(returning))
             .or_else(|| slow_at.filter(|at| now >= *at).map(|_| blocker::unanswered()));
         self.deadlines.extend(slow_at.filter(|_| cause.is_none()));
