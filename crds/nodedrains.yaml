@@ -231,6 +231,14 @@ spec:
                       description: Since when the pod has been held for this reason.
                       format: date-time
                       type: string
+                    suggestion:
+                      description: "A setting of the drain that would help: Surge, or ShorterGracePeriod."
+                      enum:
+                      - Surge
+                      - ShorterGracePeriod
+                      - null
+                      nullable: true
+                      type: string
                   required:
                   - message
                   - needsAction

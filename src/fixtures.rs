@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use decant_lab::{Lab, Options};
 pub use json_patch::merge;
 use proptest::test_runner::{Config, RngSeed};
 use serde::de::DeserializeOwned;
@@ -9,8 +10,10 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Machine, NodeDrain, Time, names},
-    cluster::objects::{Budget, Node, Pod},
-    pods::{Action, Fate, Source, Subject, surge::Situation},
+    model::{Budget, Node, Pod},
+    rules::pods::{ActionSource, PodAction, PodContext, Treatment, surge::SurgeState},
+    runtime::{Client, connect},
+    telemetry::metrics::Registry,
 };
 
 /// Property tests are repeatable. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` explore further.
@@ -46,13 +49,18 @@ pub fn pod(name: &str, fields: Value) -> Arc<Pod> {
     object(name, base, fields)
 }
 
-pub fn subject(pod: Arc<Pod>) -> Subject {
-    Subject {
+pub fn context(pod: Arc<Pod>) -> PodContext {
+    PodContext {
         pod,
-        fate: Fate { action: Action::Evict, order: 0, is_ordered_by_rule: false, source: Source::Default },
+        treatment: Treatment {
+            action: PodAction::Evict,
+            order: 0,
+            is_ordered_by_rule: false,
+            source: ActionSource::Default,
+        },
         budgets: Vec::new(),
         budget_pods: Vec::new(),
-        surge: Situation::Unstudied,
+        surge: SurgeState::Unchecked,
     }
 }
 
@@ -62,7 +70,7 @@ pub fn budget(name: &str, fields: Value) -> Arc<Budget> {
 
 pub fn node(name: &str, fields: Value) -> Arc<Node> {
     let mut node: Node = object(name, ready("True"), fields);
-    node.date(None, at(0));
+    node.track_durations(None, at(0));
     Arc::new(node)
 }
 
@@ -81,4 +89,15 @@ pub fn machine(name: &str, fields: Value) -> Arc<Machine> {
 pub fn condition(r#type: &str, holds: bool, reason: &str) -> Value {
     let status = if holds { "True" } else { "False" };
     json!({"type": r#type, "status": status, "reason": reason, "message": "", "lastTransitionTime": at(0)})
+}
+
+/// A control plane with decant's CRDs, and with no scheduler and no controllers but the simulated kubelets.
+pub fn start_lab() -> Lab {
+    Lab::start(Options { install: true, bare: true, ..Options::default() }).unwrap()
+}
+
+/// An administrator's client of `lab`, through `server`.
+pub fn client_of(lab: &Lab, server: &str, registry: &Registry, name: Option<&str>) -> Client {
+    let kubeconfig = lab.kubeconfig_for(server, &lab.user_token("operator")).unwrap();
+    connect(Some(&kubeconfig), None, registry, name).unwrap()
 }

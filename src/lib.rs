@@ -7,15 +7,15 @@
 pub mod api;
 mod cli;
 mod cluster;
+mod controller;
 mod drain;
 #[cfg(test)]
 mod fixtures;
 mod host_config;
-mod machine;
-mod pods;
-mod policy;
-mod protocols;
-mod request;
+mod model;
+mod requesters;
+mod rules;
+mod runtime;
 mod telemetry;
 mod text;
 

@@ -58,6 +58,17 @@ pub fn object_name(stem: &str, suffix: &str) -> String {
     format!("{}-{suffix}", stem[..stem.floor_char_boundary(room)].trim_end_matches(['.', '-']))
 }
 
+pub fn is_dns_label(text: &str, longest: usize) -> bool {
+    (1..=longest).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+        && text.trim_matches('-') == text
+}
+
+/// Whether a Node or one of decant's objects could have this name. Anything else must not get into a URL.
+pub fn is_object_name(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(|label| is_dns_label(label, 253))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -163,15 +163,38 @@ fn a_stale_view_of_nodes_makes_no_drain_finish() {
 
 #[test]
 fn a_pod_in_a_terminating_namespace_is_waited_for() {
-    let s = Scene::shared();
+    let s = Scene::own();
     let node = s.node("a");
     let pod = s.pod("web", &node, annotated(STOP_MS, "1000"));
+    // Otherwise the namespace's controller would delete the pod before decant could try to evict it.
+    s.lab.signal_controller_manager(Signal::STOP);
     s.delete(&objects::namespace(&s.id));
+    let (probe, namespace) = (objects::object("v1", "ConfigMap", &s.id, "probe"), &s.id);
+    let dry_run = format!("/api/v1/namespaces/{namespace}/configmaps?dryRun=All");
+    s.wait("the API server to see the deletion", || s.lab.api.call("POST", &dry_run, &probe).err());
     let drain = s.drain(&node, none());
+    assert_contains(s.blocker(&drain, "WaitingForCompletion").text("/message"), "is being deleted");
+    assert_eq!(
+        s.controller().metric("decant_evictions_total{outcome=\"namespace_terminating\"}").unwrap().map(|n| n >= 1.),
+        Some(true)
+    );
+    s.lab.signal_controller_manager(Signal::CONT);
     s.reports(&drain, "Drained");
     assert!(s.went(&pod) < s.first(&drain, |drain| drain.is("Drained")));
     assert!(s.versions(&drain).iter().all(|(_, drain)| drain.reason("Drained") != "Blocked"));
     assert!(s.requests().iter().all(|request| !request.is("delete", "pods")));
+}
+
+/// Scenarios that show what decant does not do rest on this.
+#[test]
+fn giving_decant_time_outlasts_the_first_retry_of_an_eviction() {
+    let s = Scene::own();
+    let node = s.node("a");
+    let pod = s.pod("web", &node, none());
+    let _webhook = s.lab.eviction_webhook(&s.id, |_| Reply::Fail).unwrap();
+    s.blocker(&s.drain(&node, none()), "Error");
+    s.give_it_time();
+    assert!(s.evictions(&pod, 1).len() >= 2);
 }
 
 #[test]

@@ -188,6 +188,29 @@ fn a_leader_that_wakes_after_its_lease_writes_nothing() {
     assert!(s.is_untouched(&pod) && writes.load(Ordering::SeqCst) == 0);
 }
 
+/// Its reconcilers go on running until the write in flight has ended, so only the fence keeps them from starting another.
+#[test]
+fn a_leader_that_is_stopping_starts_no_write() {
+    let s = Scene::without_controller();
+    let proxy = s.lab.proxy().unwrap();
+    let leader = s.spawn_replica(&proxy.url, &[]);
+    leader.await_log("watching").unwrap();
+    let (first, second) = (s.node("a"), s.node("b"));
+    let writes = Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let (seen, stalled) = (writes.clone(), format!("/nodes/{}", first.name()));
+    proxy.set_rule(move |call| {
+        seen.lock().extend(call.is_write().then(|| call.uri.clone()));
+        if call.is_write() && call.uri.contains(&stalled) { Fault::Stall } else { Fault::None }
+    });
+    s.drain(&first, none());
+    s.wait("a write in flight", || writes.lock().iter().any(|uri| uri.contains("/nodes/")).then_some(()));
+    leader.signal(Signal::TERM);
+    leader.await_log("stopping").unwrap();
+    let late = s.drain(&second, none());
+    assert!(leader.wait().unwrap().success());
+    assert!(!writes.lock().iter().any(|uri| uri.contains(late.name())), "{:?}", writes.lock());
+}
+
 #[test]
 fn a_drain_outlasts_a_restart_of_the_api_server_and_a_compaction() {
     let s = Scene::own();

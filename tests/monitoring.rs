@@ -63,3 +63,24 @@ fn every_metric_that_is_named_exists_and_a_series_goes_with_its_object() {
     s.remove(&typo);
     s.wait("their series to go", || (!metrics().contains(&s.id)).then_some(()));
 }
+
+#[test]
+fn the_debug_log_follows_one_node_from_its_machines_deletion_to_the_release() {
+    let s = Scene::without_controller();
+    s.start_controller(&["--log-level=debug"]);
+    let (node, other) = (s.node("a"), s.node("b"));
+    let pod = s.pod("web", &node, none());
+    s.pod("elsewhere", &other, none());
+    let machine = s.machine(&node, none());
+    s.reports(&s.drain(&other, none()), "Drained");
+    s.remove(&machine);
+
+    let mut entries = s.controller().entries();
+    entries.retain(|entry| entry.each("/spans").iter().any(|span| span["node"] == node.name()));
+    let story: String = entries.iter().map(Value::to_string).collect();
+    let eviction = format!("/pods/{}/eviction", pod.name());
+    let steps =
+        ["\"machine\"", "WatchPods", "needs Pods", &eviction, "needs FreshPods", "DeletingNode", "RemoveFinalizers"];
+    let places = steps.map(|step| story.find(step).unwrap_or_else(|| panic!("{step} is not in {story}")));
+    assert!(places.is_sorted() && !story.contains(other.name()), "{places:?} in {story}");
+}

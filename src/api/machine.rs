@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
 use super::{
-    Condition, ConditionType, Conditions, DNS_LABEL, DNS_SUBDOMAIN, DefaultAction, Duration, OnTimeout, Reason, Time,
-    Uid,
+    Condition, ConditionType, Conditions, DefaultAction, Duration, OnTimeout, Reason, Time, Uid,
+    scalars::{DNS_LABEL, DNS_SUBDOMAIN},
 };
 
 /// Which host this is, and how to decommission it.

@@ -20,7 +20,7 @@ pub use machine::{
 };
 pub use node_drain::{
     Blocker, CordonKind, DefaultAction, DrainPhase, NodeDrain, NodeDrainSpec, NodeDrainStatus, OnRelease, OnTimeout,
-    PodCounts, PodRef, Purpose, Remedy, Target,
+    PodCounts, PodRef, Purpose, Remedy, Suggestion, Target,
 };
 pub use reason::{BlockerReason, EventReason, Reason};
 pub use scalars::{Time, Uid};
@@ -34,6 +34,3 @@ use kube::CustomResourceExt;
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![DrainPolicy::crd(), Machine::crd(), NodeDrain::crd()]
 }
-
-const DNS_LABEL: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
-const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
-use super::{BlockerReason, Condition, ConditionType, Conditions, DNS_SUBDOMAIN, Duration, Reason, Time, Uid};
+use super::{BlockerReason, Condition, ConditionType, Conditions, Duration, Reason, Time, Uid, scalars::DNS_SUBDOMAIN};
 
 /// What to do with the node.
 #[derive(Clone, Debug, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -232,6 +232,17 @@ pub struct Blocker {
     /// Commands that would clear it, or help to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remedies: Vec<Remedy>,
+    /// A setting of the drain that would help: Surge, or ShorterGracePeriod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suggestion: Option<Suggestion>,
+}
+
+/// A setting of the drain that would help.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Suggestion {
+    Surge,
+    ShorterGracePeriod,
 }
 
 /// A command to paste.
@@ -325,6 +336,11 @@ impl NodeDrain {
 
     pub(crate) fn pods_that_may_return(&self) -> &[PodRef] {
         self.status.as_ref().map_or(&[], |status| &status.pods_that_may_return)
+    }
+
+    /// Why its status is out of date, if the API server refuses it.
+    pub(crate) fn status_refusal(&self) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(super::names::STATUS_REFUSED).map(String::as_str)
     }
 
     pub(crate) fn blockers(&self) -> &[Blocker] {

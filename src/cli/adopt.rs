@@ -4,16 +4,18 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::{
-    Connection,
-    attendance::Attendance,
+    connection::Connection,
     failure::{Failure, Outcome},
-    output::{self, Format},
+    liveness::ControllerLiveness,
+    output::{self, OutputFormat},
     remedy,
     targets::Targets,
 };
 use crate::{
     api::{Machine, MachineSpec, names},
-    cluster::{Caches, Custom, objects::Node, retrying},
+    cluster::Load,
+    model::{Node, kinds},
+    runtime::{Custom, Store, retrying},
 };
 
 #[derive(clap::Args)]
@@ -31,13 +33,13 @@ pub struct Adopt {
     dry_run: bool,
     /// With --dry-run, the form to print [default: yaml]
     #[arg(long, short, ignore_case = true, value_name = "FORMAT", requires = "dry_run")]
-    output: Option<Format>,
+    output: Option<OutputFormat>,
 }
 
 /// The owner of the hook that `--protect` adds.
 const CONFIRMER: &str = "whoever confirms the deletion";
 
-enum Verdict {
+enum Adoption {
     Adopt,
     /// The Machine that it has already.
     Protect(String),
@@ -46,40 +48,40 @@ enum Verdict {
 
 impl Adopt {
     pub async fn run(self, connection: &Connection) -> Outcome {
-        let caches = connection.caches()?;
-        let nodes = if self.all { caches.nodes.relist().await? } else { self.targets.resolve(&caches).await? };
-        match caches.machines.relist().await {
-            Err(error) if !(self.dry_run && error.is_unknown_kind()) => return Err(error.into()),
-            _ => {}
-        }
-        let verdicts =
-            nodes.iter().map(|node| Ok((node, self.verdict(&caches, node)?))).collect::<Outcome<Vec<_>>>()?;
+        let client = &connection.client;
+        let nodes = if self.all { client.list(kinds::nodes()).await? } else { self.targets.resolve(client).await? };
+        let load = if self.dry_run { Load::IfInstalled } else { Load::Required };
+        let existing = load.store(client, kinds::machines()).await?;
+        let adoptions =
+            nodes.iter().map(|node| Ok((node, self.adoption(&existing, node)?))).collect::<Outcome<Vec<_>>>()?;
         if !self.dry_run {
-            Attendance::check_and_warn(&caches).await;
+            ControllerLiveness::check_and_warn(connection).await;
         }
 
         let mut machines = Vec::new();
-        for (node, verdict) in verdicts {
+        for (node, adoption) in adoptions {
             let name = node.name();
-            match (verdict, self.dry_run) {
-                (Verdict::Skip(why), true) => output::note(&format!("{name}: skipped, since {why}")),
-                (Verdict::Skip(why), false) => output::line(&format!("{name}: skipped, since {why}"))?,
-                (Verdict::Protect(machine), true) => {
+            match (adoption, self.dry_run) {
+                (Adoption::Skip(why), true) => output::note(&format!("{name}: skipped, since {why}")),
+                (Adoption::Skip(why), false) => output::line(&format!("{name}: skipped, since {why}"))?,
+                (Adoption::Protect(machine), true) => {
                     output::note(&format!("{name}: Machine {machine} exists, and would be protected"));
                 }
-                (Verdict::Protect(machine), false) => {
-                    protect(&caches, &machine).await?;
+                (Adoption::Protect(machine), false) => {
+                    protect(&existing, &machine).await?;
                     output::line(&format!("{name}: Machine {machine} exists, and is now protected"))?;
                 }
-                (Verdict::Adopt, true) => machines.push(self.machine(node)),
-                (Verdict::Adopt, false) => {
-                    caches.machines.create(name, &self.machine(node)).await?;
+                (Adoption::Adopt, true) => machines.push(self.machine(node)),
+                (Adoption::Adopt, false) => {
+                    existing.create(name, &self.machine(node)).await?;
                     output::line(&format!("{name}: adopted{}", if self.protect { ", and protected" } else { "" }))?;
                 }
             }
         }
         match self.output {
-            Some(Format::Json) => Format::Json.print(&json!({"apiVersion": "v1", "kind": "List", "items": machines})),
+            Some(OutputFormat::Json) => {
+                OutputFormat::Json.print(&json!({"apiVersion": "v1", "kind": "List", "items": machines}))
+            }
             _ => output::print(&machines.iter().map(output::yaml).collect::<Outcome<Vec<_>>>()?.join("---\n")),
         }
     }
@@ -97,38 +99,38 @@ impl Adopt {
         machine
     }
 
-    fn verdict(&self, caches: &Caches, node: &Node) -> Outcome<Verdict> {
+    fn adoption(&self, machines: &Store<Machine>, node: &Node) -> Outcome<Adoption> {
         if let Some((key, owner)) =
             names::FOREIGN_MACHINE.iter().find_map(|key| Some((key, node.meta.annotations.get(key)?)))
         {
-            return Ok(Verdict::Skip(format!("another Machine owns it ({key}: {owner})")));
+            return Ok(Adoption::Skip(format!("another Machine owns it ({key}: {owner})")));
         }
-        if let Some(machine) = caches.machines_naming(Some(node.name()), node.spec.provider_id.as_deref()).first() {
+        if let Some(machine) = machines.naming(Some(node.name()), node.spec.provider_id.as_deref()).first() {
             let name = machine.name();
             return Ok(if machine.is_deleting() {
                 let undo = remedy::undo_if_possible(machine).map(|command| format!("; to undo that: {command}"));
-                Verdict::Skip(format!("Machine {name} is being deleted{}", undo.unwrap_or_default()))
+                Adoption::Skip(format!("Machine {name} is being deleted{}", undo.unwrap_or_default()))
             } else if self.protect && !machine.is_annotated(&[names::CONFIRM_HOOK]) {
-                Verdict::Protect(name.to_owned())
+                Adoption::Protect(name.to_owned())
             } else {
-                Verdict::Skip(format!("Machine {name} already names it"))
+                Adoption::Skip(format!("Machine {name} already names it"))
             });
         }
-        match caches.machines.get(node.name()) {
+        match machines.get(node.name()) {
             Some(_) => Err(Failure::BadInput(format!(
                 "Machine {} exists, but is for another node; nothing was changed",
                 node.name()
             ))),
-            None => Ok(Verdict::Adopt),
+            None => Ok(Adoption::Adopt),
         }
     }
 }
 
-async fn protect(caches: &Caches, name: &str) -> Outcome {
+async fn protect(machines: &Store<Machine>, name: &str) -> Outcome {
     let hook = json!({"metadata": {"annotations": {names::CONFIRM_HOOK: CONFIRMER}}});
-    let is_protected = retrying(async || match caches.machines.get(name).filter(|machine| !machine.is_deleting()) {
-        Some(machine) => caches.machines.patch(&machine, hook.clone()).await.map(|()| true),
-        None => Ok(false),
-    });
-    is_protected.await?.then_some(()).ok_or_else(|| Failure::NotDone(format!("Machine {name} has just been deleted")))
+    retrying(async || match machines.get(name).filter(|machine| !machine.is_deleting()) {
+        Some(machine) => machines.patch(&machine, hook.clone()).await.map(Ok),
+        None => Ok(Err(Failure::NotDone(format!("Machine {name} has just been deleted")))),
+    })
+    .await?
 }

@@ -1,6 +1,6 @@
-use clap::CommandFactory;
+//! `decant completions`.
 
-use super::{Cli, failure::Outcome, output};
+use super::{failure::Outcome, output};
 
 #[derive(clap::Args)]
 pub struct Completions {
@@ -10,10 +10,10 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Outcome {
+    pub fn run(self, mut command_line: clap::Command) -> Outcome {
         // The generator panics on a closed pipe, so it writes to memory.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "decant", &mut script);
+        clap_complete::generate(self.shell, &mut command_line, "decant", &mut script);
         output::print(&String::from_utf8_lossy(&script))
     }
 }

@@ -1,8 +1,6 @@
 //! How a command fails: one line that says what to do, and an exit status.
 
-use std::process::ExitCode;
-
-use crate::cluster::{ConnectError, Error};
+use crate::runtime::{ConnectError, Error, Result};
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
@@ -14,12 +12,6 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub fn report(self) -> ExitCode {
-        let code = if matches!(self, Self::BadInput(_)) { 2 } else { 1 };
-        super::output::note(&format!("error: {}", self.into_message()));
-        ExitCode::from(code)
-    }
-
     pub fn into_message(self) -> String {
         let (Self::NotDone(message) | Self::BadInput(message)) = self;
         message

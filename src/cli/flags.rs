@@ -3,10 +3,11 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantArray;
 
-use crate::api::{Duration, ParseDurationError};
-
-/// The `--name` of a hold, unless one is given.
-pub const DEFAULT_HOLD: &str = "manual";
+use crate::{
+    api::{Duration, ParseDurationError},
+    runtime::Result,
+    text,
+};
 
 /// How long each pod gets to stop.
 #[derive(Clone, Copy)]
@@ -24,20 +25,9 @@ pub fn grace(text: &str) -> Result<Grace, &'static str> {
 }
 
 pub fn dns_label(text: &str) -> Result<String, &'static str> {
-    is_dns_label(&text.to_ascii_lowercase(), 63)
+    text::is_dns_label(&text.to_ascii_lowercase(), 63)
         .then(|| text.to_ascii_lowercase())
         .ok_or("use at most 63 letters, digits and inner hyphens")
-}
-
-fn is_dns_label(text: &str, longest: usize) -> bool {
-    (1..=longest).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-        && text.trim_matches('-') == text
-}
-
-/// Whether a Node or one of decant's objects could have this name. Anything else must not get into a URL.
-pub fn is_object_name(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(|label| is_dns_label(label, 253))
 }
 
 pub fn duration(text: &str) -> Result<Duration, ParseDurationError> {

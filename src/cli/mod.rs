@@ -1,14 +1,15 @@
 //! The command line. Each command has a module of its name, and the other modules are what they share.
 
 mod adopt;
-mod attendance;
 mod completions;
+mod connection;
 mod crds;
 mod drain;
 mod failure;
 mod flags;
 mod forget;
-mod habits;
+mod kubectl_habits;
+mod liveness;
 mod needs_drain;
 mod output;
 mod plan;
@@ -22,14 +23,13 @@ mod via;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, error::ContextValue};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ContextValue};
 
-use self::failure::{Failure, Outcome};
-use crate::{
-    api::names,
-    cluster::{self, Caches, Cluster},
-    text,
+use self::{
+    connection::ClusterFlags,
+    failure::{Failure, Outcome},
 };
+use crate::text;
 
 /// Takes Kubernetes nodes out of service.
 ///
@@ -40,7 +40,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    connection: Connection,
+    flags: ClusterFlags,
 }
 
 #[derive(Subcommand)]
@@ -65,31 +65,6 @@ enum Command {
     Crds(crds::Crds),
     /// Print a shell's completion script
     Completions(completions::Completions),
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Cluster")]
-struct Connection {
-    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
-    #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context
-    #[arg(long, global = true, value_name = "NAME")]
-    context: Option<String>,
-    /// The controller's namespace, which holds its Leases
-    #[arg(long, short, global = true, env = "DECANT_NAMESPACE", default_value = names::DEFAULT_NAMESPACE, value_parser = flags::dns_label, value_name = "NAME")]
-    namespace: String,
-}
-
-impl Connection {
-    fn open(&self) -> Outcome<Cluster> {
-        Ok(cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref())?)
-    }
-
-    /// Empty caches, for a command to fill with what it needs.
-    fn caches(&self) -> Outcome<Caches> {
-        Ok(Caches::new(&self.open()?.retrying_when_throttled(), &self.namespace))
-    }
 }
 
 /// The command line, under the name by which it was called.
@@ -119,41 +94,47 @@ fn without_control_characters(mut error: clap::Error) -> clap::Error {
 
 /// Runs the `decant` command on this process's arguments.
 pub fn main() -> ExitCode {
-    let Cli { command, connection } = match command_line()
+    let Cli { command, flags } = match command_line()
         .try_get_matches()
         .and_then(|matches| Cli::from_arg_matches(&matches))
     {
         Ok(cli) => cli,
         Err(error) => {
-            return habits::advice(&error)
-                .map_or_else(|| without_control_characters(error).exit(), |advice| Failure::BadInput(advice).report());
+            return kubectl_habits::advice(&error)
+                .map_or_else(|| without_control_characters(error).exit(), |advice| report(Failure::BadInput(advice)));
         }
     };
-    remedy::remember(&connection);
+    remedy::remember(&flags);
     // One thread is plenty for work that is all waiting, and it keeps memory low.
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
-            let outcome = runtime.block_on(dispatch(command, &connection));
+            let outcome = runtime.block_on(dispatch(command, &flags));
             // A name lookup that hangs must not keep the process from ending.
             runtime.shutdown_background();
             outcome
         }
         Err(error) => Err(Failure::NotDone(format!("cannot start: {error}"))),
     };
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    outcome.map_or_else(report, |()| ExitCode::SUCCESS)
 }
 
-async fn dispatch(command: Command, connection: &Connection) -> Outcome {
+fn report(failure: Failure) -> ExitCode {
+    let code = if matches!(failure, Failure::BadInput(_)) { 2 } else { 1 };
+    output::note(&format!("error: {}", failure.into_message()));
+    ExitCode::from(code)
+}
+
+async fn dispatch(command: Command, flags: &ClusterFlags) -> Outcome {
     match command {
-        Command::Run(command) => command.run(connection).await,
+        Command::Run(command) => command.run(flags).await,
         Command::NeedsDrain(command) => command.run(),
         Command::Crds(command) => command.run(),
-        Command::Completions(command) => command.run(),
-        Command::Drain(command) => command.run(connection).await,
-        Command::Release(command) => command.run(connection).await,
-        Command::Status(command) => command.run(connection).await,
-        Command::Plan(command) => command.run(connection).await,
-        Command::Adopt(command) => command.run(connection).await,
-        Command::Forget(command) => command.run(connection).await,
+        Command::Completions(command) => command.run(Cli::command()),
+        Command::Drain(command) => command.run(flags).await,
+        Command::Release(command) => command.run(&flags.connect()?).await,
+        Command::Status(command) => command.run(&flags.connect()?).await,
+        Command::Plan(command) => command.run(&flags.connect()?).await,
+        Command::Adopt(command) => command.run(&flags.connect()?).await,
+        Command::Forget(command) => command.run(&flags.connect()?).await,
     }
 }

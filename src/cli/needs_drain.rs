@@ -4,10 +4,10 @@ use serde::Serialize;
 
 use super::{
     failure::{Failure, Outcome},
-    output::{self, Format},
+    output::{self, OutputFormat},
 };
 use crate::{
-    host_config::{self, Action, Change, OnHazard, Verdict},
+    host_config::{self, DrainNeed, HostAction, OnHazard, RegistryChange},
     text,
 };
 
@@ -16,7 +16,7 @@ pub struct NeedsDrain {
     /// What the host does to apply the change: reboot, drain, reload-crio, restart-crio, special, reload, restart,
     /// daemon-reload or none. Any other, or no action at all, needs a drain
     #[arg(long = "action", num_args = 0.., value_delimiter = ',', value_name = "ACTION")]
-    actions: Vec<Action>,
+    actions: Vec<HostAction>,
     /// The registries.conf, Ignition config or MachineConfig before the change
     #[arg(long, value_name = "FILE")]
     old: Option<PathBuf>,
@@ -28,12 +28,12 @@ pub struct NeedsDrain {
     allow_registry_change: bool,
     /// Print for programs
     #[arg(long, short, ignore_case = true, value_name = "FORMAT")]
-    output: Option<Format>,
+    output: Option<OutputFormat>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Answer {
+struct NeedsDrainReport {
     drain_required: bool,
     reason: String,
 }
@@ -53,14 +53,14 @@ impl NeedsDrain {
         };
         let old = self.old.as_deref().map(read).transpose()?;
         let new = self.new.as_deref().map(read).transpose()?;
-        let change = old.zip(new).map(|(old, new)| Change { old, new });
+        let change = old.zip(new).map(|(old, new)| RegistryChange { old, new });
         let on_hazard = if self.allow_registry_change { OnHazard::Allow } else { OnHazard::Drain };
-        let verdict = host_config::decide(&self.actions, change.as_ref(), on_hazard)
+        let need = host_config::decide(&self.actions, change.as_ref(), on_hazard)
             .map_err(|error| Failure::BadInput(format!("{error}; give both --old and --new")))?;
-        if let Verdict::Waived(hazards) = &verdict {
+        if let DrainNeed::Waived(hazards) = &need {
             output::note(&format!("warning: skipping a drain although {hazards}"));
         }
-        let answer = Answer::from(verdict);
+        let answer = NeedsDrainReport::from(need);
         match self.output {
             Some(format) => format.print(&answer),
             None => output::print(&format!(
@@ -72,12 +72,12 @@ impl NeedsDrain {
     }
 }
 
-impl From<Verdict> for Answer {
-    fn from(verdict: Verdict) -> Self {
-        let (drain_required, reason) = match verdict {
-            Verdict::Drain(reason) => (true, reason),
-            Verdict::NoDrain(reason) => (false, reason),
-            Verdict::Waived(hazards) => (false, format!("--allow-registry-change allows it: {hazards}")),
+impl From<DrainNeed> for NeedsDrainReport {
+    fn from(need: DrainNeed) -> Self {
+        let (drain_required, reason) = match need {
+            DrainNeed::Drain(reason) => (true, reason),
+            DrainNeed::NoDrain(reason) => (false, reason),
+            DrainNeed::Waived(hazards) => (false, format!("--allow-registry-change allows it: {hazards}")),
         };
         Self { drain_required, reason: text::one_line(&reason) }
     }

@@ -10,17 +10,17 @@ use serde::Serialize;
 use super::failure::{Failure, Outcome};
 use crate::{
     api::{Blocker, Time},
-    pods::blocker,
+    rules::pods::blocker,
     text,
 };
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     Json,
     Yaml,
 }
 
-impl Format {
+impl OutputFormat {
     pub fn print(self, value: &impl Serialize) -> Outcome {
         match self {
             Self::Json => {

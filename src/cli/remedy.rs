@@ -4,20 +4,14 @@ use std::{collections::HashSet, sync::OnceLock};
 
 use chrono::TimeDelta;
 
-use kube::ResourceExt;
-use serde_json::{Value, json};
-
-use super::{
-    Connection,
-    flags::{self, DEFAULT_HOLD},
-    output,
-    surge_rights::SurgeRights,
-};
+use super::{connection::ClusterFlags, output, surge_rights::SurgeRights};
 use crate::{
-    api::{Blocker, BlockerReason, DefaultAction, Duration, Machine, NodeDrain, OnTimeout, Remedy, Time, names},
-    cluster::Custom,
-    pods::blocker::{self, USUAL_GRACE_SECONDS},
-    request::{self, Requester},
+    api::{
+        Blocker, BlockerReason, DefaultAction, Duration, Machine, NodeDrain, OnTimeout, Remedy, Suggestion, Time, names,
+    },
+    requesters::{self, SettingChange, machine::how_to_undo},
+    rules::pods::blocker::USUAL_GRACE_SECONDS,
+    runtime::Custom,
     text,
 };
 
@@ -29,11 +23,12 @@ static CLUSTER_FLAGS: OnceLock<String> = OnceLock::new();
 /// The same for the controller's namespace. To kubectl, that flag would mean the namespace of a pod.
 static NAMESPACE_FLAG: OnceLock<String> = OnceLock::new();
 
-pub fn remember(connection: &Connection) {
-    let kubeconfig = connection.kubeconfig.as_ref().map(|path| ("--kubeconfig", path.to_string_lossy()));
-    let context = connection.context.as_ref().map(|context| ("--context", context.into()));
-    if connection.namespace != names::DEFAULT_NAMESPACE {
-        NAMESPACE_FLAG.get_or_init(|| format!(" --namespace {}", connection.namespace));
+/// Notes how this process was pointed at its cluster, for [`for_this_cluster`].
+pub fn remember(flags: &ClusterFlags) {
+    let kubeconfig = flags.kubeconfig.as_ref().map(|path| ("--kubeconfig", path.to_string_lossy()));
+    let context = flags.context.as_ref().map(|context| ("--context", context.into()));
+    if flags.namespace != names::DEFAULT_NAMESPACE {
+        NAMESPACE_FLAG.get_or_init(|| format!(" --namespace {}", flags.namespace));
     }
     let flags = [kubeconfig, context].into_iter().flatten();
     let quoted = flags.map(|(flag, value)| [" ", flag, " ", &shlex::try_quote(&value).unwrap_or_default()].concat());
@@ -41,76 +36,21 @@ pub fn remember(connection: &Connection) {
 }
 
 /// The command, for the same cluster as this one. Another may well have a node of the same name.
-pub fn aimed(command: &str) -> String {
+pub fn for_this_cluster(command: &str) -> String {
     let flags = [CLUSTER_FLAGS.get(), NAMESPACE_FLAG.get().filter(|_| command.starts_with("decant "))];
     flags.into_iter().flatten().fold(command.to_owned(), |command, flags| command + flags)
 }
 
-#[derive(Clone, Copy)]
-pub enum Change {
-    Surge,
-    /// After it has given up.
-    Resume,
-    /// After its timeout.
-    Force,
-    Timeout(Duration),
-    ShortGrace,
-}
-
-impl Change {
-    fn flag_and_spec(self) -> (String, Value) {
-        match self {
-            Self::Surge => ("--surge".to_owned(), json!({"defaultAction": DefaultAction::Surge})),
-            Self::Resume => ("--on-timeout Wait".to_owned(), json!({"onTimeout": OnTimeout::Wait})),
-            Self::Force => ("--on-timeout DeletePods".to_owned(), json!({"onTimeout": OnTimeout::DeletePods})),
-            Self::Timeout(timeout) => (format!("--timeout {timeout}"), json!({"timeout": timeout})),
-            Self::ShortGrace => {
-                (format!("--grace-period {USUAL_GRACE_SECONDS}"), json!({"gracePeriodSeconds": USUAL_GRACE_SECONDS}))
-            }
-        }
-    }
-}
-
-/// An annotation can hold anything, and this goes to a shell.
-fn machine(drain: &NodeDrain) -> &str {
-    drain.annotations().get(names::MACHINE).filter(|name| flags::is_object_name(name)).map_or("MACHINE", String::as_str)
-}
-
-fn hold(drain: &NodeDrain) -> String {
-    let name = request::id_of(drain).filter(|name| *name != DEFAULT_HOLD).map(|name| format!(" --name {name}"));
-    format!("{}{}", drain.spec.node_name, name.unwrap_or_default())
-}
-
-fn patch(kind: &str, name: &str, spec: &Value) -> String {
-    format!("kubectl patch {kind} {name} --type=merge -p '{}'", json!({"spec": spec}))
-}
-
-pub fn change(drain: &NodeDrain, change: Change) -> String {
-    let (flag, spec) = change.flag_and_spec();
-    aimed(&match Requester::of(drain) {
-        Some(Requester::Cli) => format!("decant drain {} {flag}", hold(drain)),
-        Some(Requester::Machine | Requester::Preservation) => {
-            patch("dmachine", machine(drain), &json!({"drain": spec}))
-        }
-        Some(Requester::Openshift | Requester::Deckhouse) | None => patch("nodedrain", drain.name(), &spec),
-    })
+pub fn change(drain: &NodeDrain, change: SettingChange) -> String {
+    for_this_cluster(&requesters::of(drain).how_to_change(drain, change))
 }
 
 pub fn cancel(drain: &NodeDrain) -> Option<String> {
-    let node = &drain.spec.node_name;
-    Some(match Requester::of(drain) {
-        Some(Requester::Cli) => aimed(&format!("decant release {}", hold(drain))),
-        Some(Requester::Machine) => undo(machine(drain)),
-        Some(Requester::Preservation) => aimed(&patch("dmachine", machine(drain), &json!({"preserveOnFailure": null}))),
-        // Its agent reboots once the two annotations agree, whatever they say. Only the agent may withdraw.
-        Some(Requester::Openshift) => return None,
-        Some(Requester::Deckhouse) => aimed(&format!("kubectl annotate node {node} {}-", names::DECKHOUSE_DRAINING)),
-        None => aimed(&format!("kubectl delete nodedrain {}", drain.name())),
-    })
+    requesters::of(drain).how_to_cancel(drain).as_deref().map(for_this_cluster)
 }
 
 pub fn undo(machine: &str) -> String {
-    aimed(&format!("decant forget {machine}"))
+    for_this_cluster(&how_to_undo(machine))
 }
 
 /// `None` past the point of no return, where `forget` is refused.
@@ -119,14 +59,14 @@ pub fn undo_if_possible(machine: &Machine) -> Option<String> {
 }
 
 pub fn confirm(machine: &str) -> String {
-    aimed(&format!("kubectl annotate dmachine {machine} {}-", names::CONFIRM_HOOK))
+    for_this_cluster(&format!("kubectl annotate dmachine {machine} {}-", names::CONFIRM_HOOK))
 }
 
 /// Whoever can write a status chooses the command, so it is quoted anew and can be nothing but one call of kubectl.
 pub fn offer(indent: usize, remedy: &Remedy) -> String {
     let words = shlex::split(&remedy.command).filter(|words| words.first().is_some_and(|program| program == "kubectl"));
     let command = words.and_then(|words| shlex::try_join(words.iter().map(String::as_str)).ok());
-    command.map(|command| output::remedy(indent, &remedy.purpose, &aimed(&command))).unwrap_or_default()
+    command.map(|command| output::remedy(indent, &remedy.purpose, &for_this_cluster(&command))).unwrap_or_default()
 }
 
 /// The commands that blockers bring, each once.
@@ -137,7 +77,7 @@ pub fn of_blockers(indent: usize, blockers: &[Blocker]) -> String {
 }
 
 /// What `onTimeout: DeletePods` would do to the pods that hold the drain.
-fn casualties(drain: &NodeDrain) -> String {
+fn what_force_would_kill(drain: &NodeDrain) -> String {
     let pods =
         |pick: fn(&&Blocker) -> bool| text::list(drain.blockers().iter().filter(pick).map(|blocker| &blocker.pod), 5);
     let unfinished = pods(|blocker| blocker.reason == BlockerReason::WaitingForCompletion);
@@ -159,40 +99,45 @@ fn casualties(drain: &NodeDrain) -> String {
 
 /// For a drain that is stuck or slow, the gentlest first. Deleting pods is offered only past the timeout, so that it is
 /// nobody's first thought.
-pub fn ways_out(indent: usize, drain: &NodeDrain, surge_rights: &SurgeRights, now: Time) -> String {
+pub fn for_stuck_drain(indent: usize, drain: &NodeDrain, surge_rights: &SurgeRights, now: Time) -> String {
     let (spec, blockers, is_overdue) = (&drain.spec, drain.blockers(), drain.is_overdue(now));
-    // A Machine's settings would outlast a preservation, and apply to its deletion too.
-    let may_force = Requester::of(drain) != Some(Requester::Preservation);
-    let could_shorten = may_force && blockers.iter().any(blocker::suggests_shorter_grace);
+    let may_force = requesters::of(drain).offers_force();
+    let is_suggested = |suggestion| blockers.iter().any(|blocker| blocker.suggestion == Some(suggestion));
+    let could_shorten = may_force && is_suggested(Suggestion::ShorterGracePeriod);
     let is_stuck = is_overdue || blockers.iter().any(|blocker| blocker.needs_action);
-    if !(is_stuck || could_shorten) || drain.is_deleting() {
+    let has_something_to_offer = is_stuck || could_shorten;
+    if !has_something_to_offer || drain.is_deleting() {
         return String::new();
     }
     let way = |purpose: &str, way| output::remedy(indent, purpose, &change(drain, way));
     let mut text = String::new();
     if let Some(deadline) = drain.deadline().filter(|_| is_overdue && spec.on_timeout == OnTimeout::Wait) {
         let twice_so_far = (now - deadline + spec.timeout.delta()) * 2;
-        text += &way("give it longer", Change::Timeout(Duration::at_least(twice_so_far.max(TimeDelta::hours(1)))));
+        text +=
+            &way("give it longer", SettingChange::Timeout(Duration::at_least(twice_so_far.max(TimeDelta::hours(1)))));
     }
     if is_overdue && spec.on_timeout == OnTimeout::GiveUp {
-        text += &way("go on", Change::Resume);
+        text += &way("go on", SettingChange::Resume);
     }
-    if spec.default_action != DefaultAction::Surge && blockers.iter().any(blocker::suggests_surge) {
+    if spec.default_action != DefaultAction::Surge && is_suggested(Suggestion::Surge) {
         text.extend(surge_rights.grant().map(|grant| offer(indent, grant)));
-        text += &way(&format!("use Surge, {WHAT_SURGE_DOES}"), Change::Surge);
+        text += &way(&format!("use Surge, {WHAT_SURGE_DOES}"), SettingChange::Surge);
     }
     text += &of_blockers(indent, blockers);
     if could_shorten {
-        text += &way(&format!("kill pods that take over {USUAL_GRACE_SECONDS}s to stop"), Change::ShortGrace);
+        text += &way(
+            &format!("kill pods that take over {USUAL_GRACE_SECONDS}s to stop"),
+            SettingChange::GracePeriodSeconds(USUAL_GRACE_SECONDS),
+        );
     }
-    if is_overdue && may_force && spec.on_timeout != OnTimeout::DeletePods {
-        text += &way("delete them regardless of budgets", Change::Force);
-        text += &output::paragraph(indent + 2, &casualties(drain));
+    let could_force = may_force && spec.on_timeout != OnTimeout::DeletePods;
+    if is_overdue && could_force {
+        text += &way("delete them regardless of budgets", SettingChange::Force);
+        text += &output::paragraph(indent + 2, &what_force_would_kill(drain));
     }
     text.extend(cancel(drain).map(|command| output::remedy(indent, "cancel", &command)));
-    if let Some(deadline) =
-        drain.deadline().filter(|_| !is_overdue && !drain.is_finished() && spec.on_timeout != OnTimeout::Wait)
-    {
+    let timeout_is_ahead = !is_overdue && !drain.is_finished();
+    if let Some(deadline) = drain.deadline().filter(|_| timeout_is_ahead && spec.on_timeout != OnTimeout::Wait) {
         text += &output::paragraph(
             indent,
             &format!("In {}, onTimeout applies: {}", output::age(now, deadline), spec.on_timeout),

@@ -1,9 +1,11 @@
 //! Whether the controller has the rights that Surge needs, which a default install leaves out.
 
+use super::connection::Connection;
 use crate::{
     api::{Remedy, names},
-    cluster::{Caches, Query, objects::Metadata},
-    pods::remedy,
+    model::kinds,
+    rules::pods::remedy,
+    runtime::Metadata,
 };
 
 pub enum SurgeRights {
@@ -15,9 +17,9 @@ pub enum SurgeRights {
 }
 
 impl SurgeRights {
-    pub async fn check(caches: &Caches) -> Self {
-        let grant = remedy::grant_surge(&caches.namespace);
-        match caches.cluster.get::<Metadata>(&Query::ROLE_BINDINGS, names::SURGE_ROLE).await {
+    pub async fn check(connection: &Connection) -> Self {
+        let grant = remedy::grant_surge(&connection.namespace);
+        match connection.client.get::<Metadata>(&kinds::role_bindings(), names::SURGE_ROLE).await {
             Ok(Some(_)) => Self::Granted,
             Ok(None) => Self::Missing(grant),
             Err(_) => Self::Unknown(Remedy { purpose: format!("{}, if nobody has yet", grant.purpose), ..grant }),

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{
-    failure::{Failure, Outcome},
-    flags,
-};
+use super::failure::{Failure, Outcome};
 use crate::{
-    cluster::{Caches, Query, objects::Node},
+    model::{Node, kinds},
+    runtime::Client,
     text,
 };
 
@@ -24,26 +22,31 @@ pub struct Targets {
 
 impl Targets {
     /// Each once, in order of name.
-    pub async fn resolve(&self, caches: &Caches) -> Outcome<Vec<Arc<Node>>> {
-        let (nodes, unknown) = self.look_up(caches).await?;
+    pub async fn resolve(&self, client: &Client) -> Outcome<Vec<Arc<Node>>> {
+        let (nodes, unknown) = self.look_up(client).await?;
         refuse_unknown("node", &unknown)?;
         Ok(nodes)
     }
 
     /// The nodes, and the names that no node has.
-    pub async fn look_up(&self, caches: &Caches) -> Outcome<(Vec<Arc<Node>>, Vec<String>)> {
+    pub async fn look_up(&self, client: &Client) -> Outcome<(Vec<Arc<Node>>, Vec<String>)> {
         if let Some(selector) = &self.selector {
-            return Ok((select(caches, selector).await?, Vec::new()));
+            return Ok((select(client, selector).await?, Vec::new()));
         }
         let (mut nodes, mut unknown) = (Vec::new(), Vec::new());
         for name in plain_names(&self.nodes, &["node", "nodes"]) {
-            match if flags::is_object_name(&name) { caches.nodes.refresh(&name).await? } else { None } {
+            match find_node(client, &name).await? {
                 Some(node) => nodes.push(node),
                 None => unknown.push(name),
             }
         }
         Ok((nodes, unknown))
     }
+}
+
+/// A name that no Node could have is not sent to the API server.
+pub async fn find_node(client: &Client, name: &str) -> Outcome<Option<Arc<Node>>> {
+    Ok(if text::is_object_name(name) { client.get(&kinds::nodes(), name).await?.map(Arc::new) } else { None })
 }
 
 /// Sorted and without repeats, or the `kind/` that `kubectl get -o name` puts in front.
@@ -62,13 +65,13 @@ pub fn refuse_unknown(kind: &str, names: &[String]) -> Outcome {
     Err(Failure::BadInput(format!("there is no {kind} {names}; nothing was changed")))
 }
 
-async fn select(caches: &Caches, selector: &str) -> Outcome<Vec<Arc<Node>>> {
+async fn select(client: &Client, selector: &str) -> Outcome<Vec<Arc<Node>>> {
     if selector.trim().is_empty() {
         return Err(Failure::BadInput(
             "the selector is empty, which would mean every node; name the nodes or their labels".to_owned(),
         ));
     }
-    match caches.cluster.list::<Node>(Query::NODES.with_labels(selector)).await {
+    match client.list::<Node>(kinds::nodes().with_labels(selector)).await {
         Ok(nodes) if nodes.is_empty() => Err(Failure::BadInput(format!("no node matches the selector {selector:?}"))),
         Err(error) if error.code() == Some(400) => {
             Err(Failure::BadInput(format!("the selector {selector:?} is not valid: {error}")))

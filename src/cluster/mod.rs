@@ -1,44 +1,16 @@
-//! The only code that talks to the API server.
+//! One cluster as a value: its client, the stores that the engine and the requesters share, and their health.
 //!
-//! A [`Store`] mirrors one [`Query`] as slim objects and announces changes. Controllers turn those into keys on a
-//! [`Queue`], whose passes read the stores, decide, and write back through them. Every write that depends on what was
-//! read carries that object's resourceVersion or UID.
+//! Nothing here is global, so a process can serve several clusters side by side.
 
-mod cached;
-mod caches;
-mod client;
-mod connect;
-mod connections;
-mod credentials;
-mod error;
-mod events;
-mod fence;
-mod infrastructure;
-mod kubeconfig;
-mod leader;
-mod mirror;
-pub mod objects;
-mod query;
-mod queue;
-mod removal;
+mod load;
+mod safety;
+mod snapshots;
 mod status;
-mod store;
-mod watch;
-mod writes;
+mod stores;
+pub mod undecodable;
 
-pub use cached::{Cached, Identity, IndexKey, Version};
-pub use caches::Caches;
-pub use client::Cluster;
-pub use connect::{ConnectError, connect};
-pub use error::{Error, Refusal, Result};
-pub use events::{Event, Recorder};
-pub use fence::Fence;
-pub use leader::Election;
-pub use mirror::{Notice, Undecodable};
-pub use objects::{Custom, Finalized};
-pub use query::Query;
-pub use queue::{Controller, ERROR_REWRITE_INTERVAL, Next, Queue, RetryBudget, Waker};
-pub use removal::Removal;
-pub use store::Store;
-pub use watch::{SharedWatches, Watch};
-pub use writes::retrying;
+pub use self::{
+    load::{Load, Loads},
+    safety::Intent,
+    stores::Cluster,
+};

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Caches, Event, Finalized, Result, Store};
+use super::stores::Cluster;
 use crate::{
     api::{EventReason, names},
+    model::Event,
+    runtime::{Error, Finalized, Result, Store},
     text,
 };
 
-impl Caches {
+impl Cluster {
     /// Replaces the status, if the object is still as it was read. Returns the object as it now is.
     ///
     /// A refusal cannot be reported in the status, so it goes in an event and an annotation, which commands show.
@@ -23,13 +25,12 @@ impl Caches {
     ) -> Result<Option<Arc<T>>> {
         let annotation = |value: Option<&str>| json!({"metadata": {"annotations": {names::STATUS_REFUSED: value}}});
         let is_annotated = |object: &T| object.is_annotated(&[names::STATUS_REFUSED]);
+        let is_refusal = |error: &Error| !error.is_stale() && error.code().is_some_and(|code| code != 429);
         let written = store.set_status(object, status).await;
         // The annotation is only for people, so a failure to patch it is left to the next write.
         match &written {
             Ok(Some(stored)) if is_annotated(stored) => drop(store.patch(stored, annotation(None)).await),
-            Err(error)
-                if !error.is_stale() && error.code().is_some_and(|code| code != 429) && !is_annotated(object) =>
-            {
+            Err(error) if is_refusal(error) && !is_annotated(object) => {
                 let cause = text::shorten(&error.to_string(), 500);
                 let message =
                     format!("decant cannot write the status, and starts nothing that it cannot record: {cause}");

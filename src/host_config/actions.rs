@@ -2,11 +2,11 @@
 
 use std::convert::Infallible;
 
-use super::excerpt;
+use super::error::excerpt;
 
 #[derive(Clone, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
 #[strum(serialize_all = "kebab-case")]
-pub enum Action {
+pub enum HostAction {
     Reboot,
     Drain,
     ReloadCrio,
@@ -29,7 +29,7 @@ pub enum Effect {
     Disrupts,
 }
 
-impl Action {
+impl HostAction {
     pub(super) fn effect(&self) -> Effect {
         match self {
             Self::Reboot | Self::Drain => Effect::Disrupts,
@@ -40,7 +40,7 @@ impl Action {
     }
 }
 
-impl std::str::FromStr for Action {
+impl std::str::FromStr for HostAction {
     type Err = Infallible;
 
     fn from_str(name: &str) -> Result<Self, Infallible> {
@@ -54,19 +54,20 @@ impl std::str::FromStr for Action {
 
 #[cfg(test)]
 mod tests {
+
     use super::*;
 
     #[test]
     fn case_and_separators_do_not_matter() {
         for name in ["reload-crio", "reload crio", "RELOAD_CRIO", "ReloadCrio", " reload - crio "] {
-            assert_eq!(name.parse(), Ok(Action::ReloadCrio), "{name}");
+            assert_eq!(name.parse(), Ok(HostAction::ReloadCrio), "{name}");
         }
     }
 
     #[test]
     fn a_near_miss_is_unknown() {
         for name in ["", "-", "reload.crio", "reloads", "n\u{43e}ne"] {
-            assert_eq!(name.parse(), Ok(Action::Unknown(name.to_owned())));
+            assert_eq!(name.parse(), Ok(HostAction::Unknown(name.to_owned())));
         }
     }
 }

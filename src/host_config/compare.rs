@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    excerpt,
-    registries::{Pull, Registries, Registry},
+    error::excerpt,
+    registries::{Pull, Registries, RegistryEntry},
 };
 use crate::text;
 
@@ -32,7 +32,7 @@ fn in_search(old: &[String], new: &[String]) -> Option<String> {
     Some(format!("registry {} {change} unqualified-search-registries", excerpt(name)))
 }
 
-fn in_kept(old: &Registry, new: &Registry) -> Vec<String> {
+fn in_kept(old: &RegistryEntry, new: &RegistryEntry) -> Vec<String> {
     let mut changes = Vec::new();
     for (key, before, after) in [("prefix", &old.prefix, &new.prefix), ("location", &old.location, &new.location)] {
         if before != after {
@@ -55,7 +55,7 @@ fn in_kept(old: &Registry, new: &Registry) -> Vec<String> {
     changes
 }
 
-fn in_mirror(location: &str, old: &BTreeSet<Pull>, new: &BTreeSet<Pull>, registry: &Registry) -> Option<String> {
+fn in_mirror(location: &str, old: &BTreeSet<Pull>, new: &BTreeSet<Pull>, registry: &RegistryEntry) -> Option<String> {
     let (gone, come) = (old - new, new - old);
     if gone.len() > come.len() {
         Some(format!("loses mirror {location}"))
@@ -69,7 +69,7 @@ fn in_mirror(location: &str, old: &BTreeSet<Pull>, new: &BTreeSet<Pull>, registr
     }
 }
 
-fn in_added(registry: &Registry) -> Vec<String> {
+fn in_added(registry: &RegistryEntry) -> Vec<String> {
     if registry.mirrors.is_empty() && !registry.mirror_by_digest_only {
         return vec!["is added with neither mirrors nor mirror-by-digest-only".to_owned()];
     }

@@ -1,18 +1,18 @@
 //! Why a file cannot be understood.
 
-use super::{document::MOST_SEPARATORS, ignition::REGISTRIES_PATH};
+use crate::text;
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T> = std::result::Result<T, FileError>;
 
 /// Each message reads on from the file's name and a colon.
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum FileError {
     #[error("cannot read it: {0}")]
     Io(#[from] std::io::Error),
     #[error("it is larger than {0} MiB")]
     TooLarge(u64),
-    #[error("it has more than {MOST_SEPARATORS} of the characters {0}, far more than any real file")]
-    TooManyValues(&'static str),
+    #[error("it has more than {most} of the characters {separators}, far more than any real file")]
+    TooManyValues { most: usize, separators: &'static str },
     #[error("it is not text in UTF-8, or in UTF-16 with a byte-order mark")]
     NotText,
     #[error("invalid {language}: {cause}")]
@@ -37,6 +37,11 @@ pub enum Error {
     DataUrl(&'static str),
     #[error("invalid gzip: {0}")]
     Gzip(std::io::Error),
-    #[error("{REGISTRIES_PATH} in it: {0}")]
-    Embedded(Box<Self>),
+    #[error("{path} in it: {cause}")]
+    Embedded { path: &'static str, cause: Box<Self> },
+}
+
+/// A value from outside, cut to fit in a message.
+pub fn excerpt(value: &str) -> String {
+    text::shorten(value, 200)
 }

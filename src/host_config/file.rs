@@ -1,53 +1,26 @@
 //! From a file of any of the three formats to its registries.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
+use std::{fs::File, path::Path};
 
 use super::{
-    document::{Field, Node},
-    error::{Error, Result},
+    document::{Field, Tree},
+    error::{FileError, Result},
     ignition,
+    read_text::read_text,
     registries::Registries,
 };
 
-const LIMIT_MIB: u64 = 16;
-
 /// `None` for a file that has nothing but white space in it.
 pub fn read(path: &Path) -> Result<Option<Registries>> {
-    let text = read_text(File::open(path)?, Error::Io)?;
+    let text = read_text(File::open(path)?, FileError::Io)?;
     (!text.trim().is_empty()).then(|| parse(&text)).transpose()
-}
-
-/// Counts bytes as they come, since pipes, devices and gzip streams have no size to ask for.
-pub fn read_text(source: impl Read, on_error: fn(io::Error) -> Error) -> Result<String> {
-    let mut bytes = Vec::new();
-    let mut source = source.take((LIMIT_MIB << 20) + 1);
-    source.read_to_end(&mut bytes).map_err(on_error)?;
-    if source.limit() == 0 {
-        return Err(Error::TooLarge(LIMIT_MIB));
-    }
-    let text = match bytes.as_slice() {
-        // Windows PowerShell redirects output as UTF-16.
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
-    };
-    text.filter(|text| !text.contains('\0')).ok_or(Error::NotText)
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).map(std::result::Result::ok).collect()
 }
 
 fn parse(text: &str) -> Result<Registries> {
     match Language::of(text) {
-        Language::Json => ignition::registries(&Node::from_json(text)?.root()),
-        Language::Yaml => ignition::registries(&Node::from_yaml(text)?.root()),
-        Language::Toml => bare_registries(&Node::from_toml(text)?.root()),
+        Language::Json => ignition::registries(&Tree::from_json(text)?.root()),
+        Language::Yaml => ignition::registries(&Tree::from_yaml(text)?.root()),
+        Language::Toml => bare_registries(&Tree::from_toml(text)?.root()),
     }
 }
 
@@ -63,7 +36,7 @@ fn bare_registries(root: &Field) -> Result<Registries> {
     ];
     let registries = Registries::from_document(root)?;
     let has_known_key = KEYS.iter().any(|key| root.get(key).is_ok_and(|field| field.is_present()));
-    if has_known_key || root.is_blank() { Ok(registries) } else { Err(Error::Unrelated) }
+    if has_known_key || root.is_blank() { Ok(registries) } else { Err(FileError::Unrelated) }
 }
 
 enum Language {

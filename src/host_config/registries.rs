@@ -1,22 +1,21 @@
-//! The parts of a registries.conf that the verdict rests on.
+//! The parts of a registries.conf that the answer rests on.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    document::{Field, Node},
-    error::{Error, Result},
-    excerpt,
+    document::{Field, Tree},
+    error::{FileError, Result, excerpt},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Registries {
     pub(super) search: Vec<String>,
     /// By prefix, or by location where that is empty.
-    pub(super) by_name: BTreeMap<String, Registry>,
+    pub(super) by_name: BTreeMap<String, RegistryEntry>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Registry {
+pub struct RegistryEntry {
     pub prefix: String,
     pub location: String,
     pub blocked: bool,
@@ -38,24 +37,24 @@ pub enum Pull {
 
 impl Registries {
     pub(super) fn parse(text: &str) -> Result<Self> {
-        Self::from_document(&Node::from_toml(text)?.root())
+        Self::from_document(&Tree::from_toml(text)?.root())
     }
 
     pub(super) fn from_document(root: &Field) -> Result<Self> {
         if root.get("registries")?.is_present() {
-            return Err(Error::RegistriesV1);
+            return Err(FileError::RegistriesV1);
         }
         let search = root.get("unqualified-search-registries")?.items()?;
         let search = search.iter().map(|name| name.text().map(str::to_owned)).collect::<Result<_>>()?;
         let mut by_name = BTreeMap::new();
         for table in root.get("registry")?.items()? {
-            let registry = Registry::from_table(&table)?;
+            let registry = RegistryEntry::from_table(&table)?;
             let name = if registry.prefix.is_empty() { &registry.location } else { &registry.prefix };
             if name.is_empty() {
                 return Err(table.expected("given a prefix or a location"));
             }
             if by_name.contains_key(name) {
-                return Err(Error::Duplicate(format!("registry {}", excerpt(name))));
+                return Err(FileError::Duplicate(format!("registry {}", excerpt(name))));
             }
             by_name.insert(name.clone(), registry);
         }
@@ -63,7 +62,7 @@ impl Registries {
     }
 }
 
-impl Registry {
+impl RegistryEntry {
     fn from_table(table: &Field) -> Result<Self> {
         let mut mirrors = BTreeMap::<_, BTreeSet<_>>::new();
         for mirror in table.get("mirror")?.items()? {
@@ -71,7 +70,7 @@ impl Registry {
             let pull = mirror.get("pull-from-mirror")?;
             let pull = pull.text()?.parse().map_err(|_| pull.expected(r#""all", "digest-only" or "tag-only""#))?;
             if !mirrors.entry(location.to_owned()).or_default().insert(pull) {
-                return Err(Error::Duplicate(format!("mirror {} of {}", excerpt(location), table.path)));
+                return Err(FileError::Duplicate(format!("mirror {} of {}", excerpt(location), table.path)));
             }
         }
         Ok(Self {

@@ -4,20 +4,20 @@ use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Format {
+pub enum LogFormat {
     Text,
     Json,
 }
 
 /// Sends decant's own logs to standard error. Libraries stay quiet: their errors come back as values.
-pub fn init(format: Format, level: Level) {
+pub fn init(format: LogFormat, level: Level) {
     let registry = tracing_subscriber::registry().with(Targets::new().with_target("decant", level));
     let layer =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     // Fails only if a program that embeds decant has its own subscriber, which then gets the logs.
     let _ = match format {
-        Format::Text => registry.with(layer.with_ansi(colour)).try_init(),
-        Format::Json => registry.with(layer.json().flatten_event(true)).try_init(),
+        LogFormat::Text => registry.with(layer.with_ansi(colour)).try_init(),
+        LogFormat::Json => registry.with(layer.json().flatten_event(true).with_current_span(false)).try_init(),
     };
 }

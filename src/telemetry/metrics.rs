@@ -1,108 +1,144 @@
-//! Counters are bumped where things happen. Gauges are worked out from the caches at each scrape, so a series
-//! cannot outlive its object.
+//! One [`Registry`] for the process, and a [`Metrics`] for each cluster that it serves.
+//!
+//! Each module declares its own metrics. Counters are increased where things happen. Gauges of objects are worked out at
+//! each scrape, so that a series cannot outlive its object.
 
-use std::sync::LazyLock;
+use std::{
+    any::Any,
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
 
 use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
-    registry::{Metric, Registry},
+    registry,
 };
 
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+type LabelSet = Vec<(&'static str, String)>;
+type OnScrape = dyn Fn() + Send + Sync;
 
-/// Label values are static, so error text and object names cannot get into them.
-type Fixed<const N: usize> = [(&'static str, &'static str); N];
-type Named<const N: usize> = [(&'static str, String); N];
-type Survey = Box<dyn Fn(&Gauges) + Send>;
+#[derive(Clone, Default)]
+pub struct Registry(Arc<Mutex<Families>>);
 
-pub struct Metrics {
-    registry: Registry,
-    survey: Mutex<Option<Survey>>,
-    gauges: Gauges,
-    pub leader: Gauge,
-    pub drains_finished: Family<Fixed<1>, Counter>,
-    pub drain_duration: Histogram,
-    pub evictions: Family<Fixed<1>, Counter>,
-    pub reconcile_errors: Family<Fixed<2>, Counter>,
-    pub api_requests: Family<Named<2>, Counter>,
+#[derive(Default)]
+struct Families {
+    exposed: registry::Registry,
+    /// Clusters share each family, since a scrape may name a metric only once.
+    by_name: HashMap<&'static str, Box<dyn Any + Send>>,
+    cleared_at_each_scrape: HashMap<&'static str, Family<LabelSet, Gauge>>,
+    on_scrape: Vec<Weak<OnScrape>>,
 }
 
-pub struct Gauges {
-    pub drains: Family<Fixed<1>, Gauge>,
-    pub queue_length: Family<Fixed<1>, Gauge>,
-    pub blockers: Family<Fixed<2>, Gauge>,
-    pub timed_out: Family<Named<1>, Gauge>,
-    pub needs_action: Family<Named<1>, Gauge>,
-    pub machines: Family<Fixed<1>, Gauge>,
-    pub hook_held_seconds: Family<Named<2>, Gauge>,
-    pub undecodable: Family<Fixed<1>, Gauge>,
-}
-
-fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-    let metric = M::default();
-    registry.register(name, help, metric.clone());
-    metric
-}
-
-impl Metrics {
-    fn new() -> Self {
-        let mut registry = Registry::with_prefix("decant");
-        let r = &mut registry;
-        let drain_duration = Histogram::new([1., 5., 15., 30., 60., 120., 300., 600., 1800., 3600., 14400.]);
-        r.register("drain_duration_seconds", "Time from the start of evicting to Drained=True", drain_duration.clone());
-        Self {
-            survey: Mutex::default(),
-            gauges: Gauges {
-                drains: add(r, "drains", "NodeDrains by phase"),
-                queue_length: add(r, "queue_length", "NodeDrains that wait for their turn, by reason"),
-                blockers: add(r, "blockers", "Blockers listed in NodeDrains, by reason"),
-                timed_out: add(r, "drain_timed_out", "1 for a node with an unfinished drain past its timeout"),
-                needs_action: add(r, "drain_needs_action", "1 for a node with a blocker that needs a person to act"),
-                machines: add(r, "machines", "Machines by phase"),
-                hook_held_seconds: add(r, "hook_held_seconds", "How long hooks have held a deleting Machine"),
-                undecodable: add(r, "undecodable_objects", "Stored objects that cannot be read, by kind"),
-            },
-            leader: add(r, "leader", "1 if this replica is the leader"),
-            drains_finished: add(r, "drains_finished", "Drains that ended, by result"),
-            drain_duration,
-            evictions: add(r, "evictions", "Evictions and forced deletions, by outcome"),
-            reconcile_errors: add(r, "reconcile_errors", "Passes that failed, by controller and category"),
-            api_requests: add(r, "api_requests", "Requests to the API server, by method and status code"),
-            registry,
-        }
-    }
-
-    /// Sets what fills the gauges. Only the leader has one.
-    pub fn set_survey(&self, survey: Option<Survey>) {
-        *self.survey.lock() = survey;
+impl Registry {
+    /// The series of a cluster that has a name get the label `cluster`.
+    pub fn for_cluster(&self, name: Option<&str>) -> Metrics {
+        Metrics { registry: self.clone(), cluster: name.map(Arc::from) }
     }
 
     pub fn render(&self) -> String {
-        let survey = self.survey.lock();
-        let Gauges {
-            drains,
-            queue_length,
-            blockers,
-            timed_out,
-            needs_action,
-            machines,
-            hook_held_seconds,
-            undecodable,
-        } = &self.gauges;
-        for family in [drains, queue_length, machines, undecodable] {
-            family.clear();
-        }
-        blockers.clear();
-        timed_out.clear();
-        needs_action.clear();
-        hook_held_seconds.clear();
-        if let Some(survey) = &*survey {
-            survey(&self.gauges);
+        let families = &mut *self.0.lock();
+        families.cleared_at_each_scrape.values().for_each(Family::clear);
+        families.on_scrape.retain(|fill| fill.strong_count() > 0);
+        for fill in families.on_scrape.iter().filter_map(Weak::upgrade) {
+            fill();
         }
         let mut text = String::new();
         // Writing to a String cannot fail.
-        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        let _ = prometheus_client::encoding::text::encode(&mut text, &families.exposed);
         text
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Metrics {
+    registry: Registry,
+    cluster: Option<Arc<str>>,
+}
+
+/// One cluster's series of one metric.
+#[derive(Clone)]
+pub struct Series<M> {
+    family: Family<LabelSet, M>,
+    cluster: Option<Arc<str>>,
+}
+
+/// Keeps a function of [`Metrics::on_scrape`] in use until it is dropped.
+#[must_use]
+pub struct ScrapeGuard(#[expect(dead_code, reason = "held for its drop")] Arc<OnScrape>);
+
+impl Metrics {
+    pub fn counter(&self, name: &'static str, help: &str) -> Series<Counter> {
+        self.series(name, help, Counter::default)
+    }
+
+    pub fn gauge(&self, name: &'static str, help: &str) -> Series<Gauge> {
+        self.series(name, help, Gauge::default)
+    }
+
+    /// A gauge that is empty at the start of each scrape, for a function of [`Metrics::on_scrape`] to fill.
+    pub fn scraped_gauge(&self, name: &'static str, help: &str) -> Series<Gauge> {
+        let series = self.gauge(name, help);
+        self.registry.0.lock().cleared_at_each_scrape.insert(name, series.family.clone());
+        series
+    }
+
+    /// With buckets from a second to four hours.
+    pub fn seconds_histogram(&self, name: &'static str, help: &str) -> Series<Histogram> {
+        self.series(name, help, || Histogram::new([1., 5., 15., 30., 60., 120., 300., 600., 1800., 3600., 14400.]))
+    }
+
+    pub fn on_scrape(&self, fill: impl Fn() + Send + Sync + 'static) -> ScrapeGuard {
+        let fill: Arc<OnScrape> = Arc::new(fill);
+        self.registry.0.lock().on_scrape.push(Arc::downgrade(&fill));
+        ScrapeGuard(fill)
+    }
+
+    fn series<M: 'static>(&self, name: &'static str, help: &str, new: fn() -> M) -> Series<M>
+    where
+        Family<LabelSet, M>: registry::Metric + Clone,
+    {
+        let families = &mut *self.registry.0.lock();
+        let known = families.by_name.get(name).and_then(|family| family.downcast_ref::<Family<LabelSet, M>>());
+        let family = known.cloned().unwrap_or_else(|| {
+            let family = Family::new_with_constructor(new);
+            families.exposed.register(format!("decant_{name}"), help, family.clone());
+            families.by_name.insert(name, Box::new(family.clone()));
+            family
+        });
+        Series { family, cluster: self.cluster.clone() }
+    }
+}
+
+impl<M: Clone> Series<M> {
+    /// The series with these labels, which exists from now on. Error text must not be a label's value.
+    pub fn with(&self, labels: &[(&'static str, &str)]) -> M {
+        let cluster = self.cluster.as_deref().map(|name| ("cluster", name));
+        let labels = cluster.iter().chain(labels).map(|(key, value)| (*key, (*value).to_owned()));
+        self.family.get_or_create(&labels.collect()).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+
+    #[test]
+    fn clusters_share_a_metric_and_a_scraped_series_goes_with_its_guard() {
+        let registry = Registry::default();
+        let [own, other] = [None, Some("east")].map(|cluster| {
+            let metrics = registry.for_cluster(cluster);
+            let things = metrics.scraped_gauge("things", "Things");
+            metrics.on_scrape(move || _ = things.with(&[]).inc())
+        });
+        registry.render();
+        let series = |text: String| text.lines().filter(|line| line.starts_with("decant")).map(str::to_owned).collect();
+        let both: std::collections::BTreeSet<_> = series(registry.render());
+        assert_eq!(Vec::from_iter(both), ["decant_things 1", "decant_things{cluster=\"east\"} 1"]);
+        assert_eq!(registry.render().matches("# TYPE").count(), 1);
+        drop(other);
+        assert_eq!(Vec::from_iter(series(registry.render())), ["decant_things 1"]);
+        drop(own);
     }
 }

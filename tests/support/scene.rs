@@ -5,6 +5,7 @@ use std::{
         Arc, LazyLock,
         atomic::{AtomicU32, Ordering},
     },
+    time::Duration,
 };
 
 use decant_lab::{
@@ -164,6 +165,7 @@ impl Scene {
     /// Sets the `Ready` condition, and taints the Node as the node controller would.
     pub fn set_ready(&self, node: &Value, status: &str) {
         const TAINT: &str = "node.kubernetes.io/not-ready";
+        assert!(["True", "False", "Unknown"].contains(&status), "{status}");
         self.edit(node, "", |node| {
             let mut taints: Vec<_> =
                 node.each("/spec/taints").iter().filter(|taint| taint["key"] != TAINT).cloned().collect();
@@ -345,8 +347,11 @@ impl Scene {
         find(&self.until(drain, |drain| find(drain).is_some())).unwrap()
     }
 
-    /// Gives decant the chance to do what it should not: it serves a whole other drain meanwhile.
+    /// Gives decant the chance to do what it should not. It serves a whole other drain meanwhile, and the first retry of
+    /// an eviction that was refused just now comes due.
     pub fn give_it_time(&self) {
+        const FIRST_RETRY: Duration = Duration::from_secs(5);
+        std::thread::sleep(FIRST_RETRY);
         let node = self.create(objects::node(&format!("bystander-{:08x}", fastrand::u32(..))).with(spec(json!({
             "taints": [{"key": "bystander", "effect": "NoSchedule"}],
         }))));

@@ -4,37 +4,36 @@ use std::sync::Arc;
 
 use crate::{
     api::{self, DefaultAction, OnTimeout, Target},
-    cli::{
-        failure::Outcome,
-        output,
-        remedy::{self, Change},
-        surge_rights::SurgeRights,
-    },
-    cluster::{Caches, Custom, objects::Node},
-    policy::{self, Tally},
-    request::{self, Request},
+    cli::{failure::Outcome, output, remedy, surge_rights::SurgeRights},
+    cluster::Cluster,
+    model::{Node, kinds},
+    requesters::{self, SettingChange, request::Request},
+    rules::policy::{self, PolicyCount},
+    runtime::{Client, Custom},
 };
 
 /// `on_timeout` is the flag, if it was given.
-pub fn about_request(caches: &Caches, request: &Request, on_timeout: Option<OnTimeout>) -> Outcome {
-    let (node, existing) = (&request.spec.node_name, request.find(&caches.drains));
+pub fn about_request(cluster: &Cluster, request: &Request, on_timeout: Option<OnTimeout>) -> Outcome {
+    let (node, existing) = (&request.spec.node_name, request.find(&cluster.drains));
     // It may be someone else's, under the same name, and either one's release ends it.
     if let Some(drain) = &existing {
         let why = drain.spec.reason.as_ref().map(|reason| format!(" for: {reason}")).unwrap_or_default();
         output::line(&format!("{node}: attached to the hold made at {}{why}", api::stamp(drain.created())))?;
     }
-    let oldest = caches
-        .drains_of(node)
+    let oldest = cluster
+        .drains
+        .of_node(node)
         .into_iter()
-        .find(|drain| !drain.is_deleting() && !drain.is_finished() && drain.spec.target == Target::Drained);
+        .filter(|drain| !drain.is_deleting())
+        .find(|drain| !drain.is_finished() && drain.spec.target == Target::Drained);
     if let Some(oldest) =
         oldest.filter(|oldest| oldest.name() != request.name() && oldest.spec.default_action != DefaultAction::Surge)
         && request.spec.default_action == DefaultAction::Surge
     {
         output::note(&format!(
             "warning: {} has an older drain of {node}, which decides how pods go; to surge: {}",
-            request::made_by(&oldest),
-            remedy::change(&oldest, Change::Surge)
+            requesters::made_by(&oldest),
+            remedy::change(&oldest, SettingChange::Surge)
         ));
     }
     let timeout = request.spec.timeout;
@@ -58,15 +57,15 @@ pub fn about_surge(requests: &[Request], rights: &SurgeRights) {
 }
 
 /// A drained node keeps its slot until it is released, so one command cannot take more nodes than a policy allows.
-pub async fn about_limits(caches: &Caches, nodes: &[Arc<Node>]) {
+pub async fn about_limits(client: &Client, nodes: &[Arc<Node>]) {
     // This is only advice, so a missing right costs nothing else.
-    let policies = if nodes.len() > 1 { caches.policies.relist().await.unwrap_or_default() } else { Vec::new() };
-    let fleet = if policies.is_empty() { Vec::new() } else { caches.nodes.relist().await.unwrap_or_default() };
+    let policies = if nodes.len() > 1 { client.list(kinds::policies()).await.unwrap_or_default() } else { Vec::new() };
+    let fleet = if policies.is_empty() { Vec::new() } else { client.list(kinds::nodes()).await.unwrap_or_default() };
     for policy in policies.iter().filter(|_| !fleet.is_empty()) {
-        let mut tally = Tally::new(policy, &fleet, |_| false);
+        let mut count = PolicyCount::new(policy, &fleet, |_| false);
         let does_not_fit = nodes.iter().filter(|node| policy::selects(policy, node)).any(|node| {
-            let is_refused = tally.objection(node).is_some();
-            tally.hold(node);
+            let is_refused = count.objection(node).is_some();
+            count.hold(node);
             is_refused
         });
         if does_not_fit {

@@ -8,8 +8,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use crate::{
     api::{self, NodeDrain, Reason},
     cli::{failure::Outcome, output, remedy, surge_rights::SurgeRights},
-    cluster::Custom,
-    pods::blocker,
+    rules::pods::blocker,
     text,
 };
 
@@ -93,7 +92,7 @@ impl Display {
                     && said.insert(node.clone(), line.clone()).as_ref() != Some(&line)
                 {
                     output::line(&line)?;
-                    output::print(&remedy::ways_out(2, drain, surge_rights, api::now()))?;
+                    output::print(&remedy::for_stuck_drain(2, drain, surge_rights, api::now()))?;
                 }
             }
             Self::Live { screen, bars, name_width } => {
@@ -105,7 +104,8 @@ impl Display {
                     .or_insert_with(|| screen.add(new_bar(columns.saturating_sub(name_width + 42).clamp(10, 40))));
                 let (gone, total) = counts(drain).unwrap_or((0, 0));
                 // Those under way go on top, where they stay in view above a long queue.
-                if total > 0 && bar.length() == Some(1) && bar.position() == 0 {
+                let was_queued = bar.length() == Some(1) && bar.position() == 0;
+                if total > 0 && was_queued {
                     screen.remove(bar);
                     screen.insert(0, bar.clone());
                 }
@@ -115,7 +115,7 @@ impl Display {
                 let details = match (drain.blockers(), explanation(drain)) {
                     ([], Some(message)) => output::paragraph(4, &message),
                     (blockers, _) => {
-                        output::blockers(4, blockers) + &remedy::ways_out(4, drain, surge_rights, api::now())
+                        output::blockers(4, blockers) + &remedy::for_stuck_drain(4, drain, surge_rights, api::now())
                     }
                 };
                 let details = fit(details, rows.max(FEWEST_ROWS), node);
@@ -135,7 +135,9 @@ impl Display {
         match self {
             Self::Plain { .. } => output::line(&line),
             Self::Live { screen, bars, .. } => {
-                bars.remove(node).inspect(ProgressBar::finish_and_clear);
+                if let Some(bar) = bars.remove(node) {
+                    bar.finish_and_clear();
+                }
                 let mark = if failure.is_some() { style("✗").red() } else { style("✓").green() };
                 screen.suspend(|| output::print(&format!("{mark} {}", output::paragraph(2, &line).trim_start())))
             }

@@ -1,13 +1,12 @@
 //! Judging how a drain has ended. Success means that the node is safe to reboot.
 
 use crate::{
-    api::{NodeDrain, Reason, Target},
-    cli::{
-        failure::Outcome,
-        remedy::{self, Change},
-    },
-    cluster::{Caches, Result},
-    request::recheck::{self, Occupancy},
+    api::{self, NodeDrain, Reason, Target},
+    cli::{failure::Outcome, remedy},
+    cluster::{Cluster, Intent},
+    requesters::SettingChange,
+    rules::safety::{Evidence, Hazard, Safety, judge_by_node},
+    runtime::Result,
 };
 
 #[derive(Debug, PartialEq, Eq)]
@@ -24,9 +23,9 @@ const UNREACHABLE: &str =
     "was unreachable, so its pods may still be running; once it is back, release it and drain it again";
 
 /// `asked` is this command's target: someone else may change the drain's while it waits.
-pub async fn of(caches: &Caches, drain: &NodeDrain, asked: Target) -> Outcome<Ending> {
+pub async fn of(cluster: &Cluster, drain: &NodeDrain, asked: Target) -> Outcome<Ending> {
     Ok(match reported(drain, asked) {
-        Ending::Succeeded => match confirm(caches, drain, asked).await {
+        Ending::Succeeded => match confirm(cluster, drain, asked).await {
             Err(error) if error.is_transient() => Ending::InDoubt(format!("cannot check the node: {error}")),
             confirmed => confirmed?,
         },
@@ -44,15 +43,15 @@ fn reported(drain: &NodeDrain, asked: Target) -> Ending {
         Some(Reason::Unreachable) => Ending::Failed(UNREACHABLE.to_owned()),
         Some(Reason::GaveUp) => Ending::Failed(format!(
             "was given up on, and stays cordoned; to go on: {}",
-            remedy::change(drain, Change::Resume)
+            remedy::change(drain, SettingChange::Resume)
         )),
         _ => Ending::NotYet,
     }
 }
 
 /// `Drained=True` is final, so a request that finished long ago says nothing about the Node as it is now.
-async fn confirm(caches: &Caches, drain: &NodeDrain, asked: Target) -> Result<Ending> {
-    let node = caches.nodes.refresh(&drain.spec.node_name).await?;
+async fn confirm(cluster: &Cluster, drain: &NodeDrain, asked: Target) -> Result<Ending> {
+    let node = cluster.nodes.refresh(&drain.spec.node_name).await?;
     let Some(node) = node.filter(|node| Some(&node.meta.uid) == drain.node_uid()) else {
         return Ok(Ending::Failed("is gone".to_owned()));
     };
@@ -62,19 +61,21 @@ async fn confirm(caches: &Caches, drain: &NodeDrain, asked: Target) -> Result<En
     if asked != Target::Drained {
         return Ok(Ending::Succeeded);
     }
-    let occupancy = match recheck::occupancy(caches, drain).await {
-        // Without the right to read pods the controller's word has to do, unless the cordon has been lifted.
-        Err(error) if error.is_missing_right() && node.open_until().is_none() => return Ok(Ending::Succeeded),
-        other => other?,
-    };
-    Ok(match occupancy {
-        Occupancy::Empty => match recheck::control_plane(caches, &node, drain.spec.purpose, None).await? {
-            Some(wait) => Ending::InDoubt(wait.message),
-            None => Ending::Succeeded,
+    let safety = match cluster.check_safety(&node, Intent::Reboot(drain)).await {
+        // Without the right to read pods, the controller's report has to do.
+        Err(error) if error.is_missing_right() => match judge_by_node(Some(&node), Evidence::OldReport, api::now()) {
+            Safety::NotSafe(Hazard::CordonWasLifted) => return Err(error),
+            by_node => by_node,
         },
-        Occupancy::Unconfirmed => Ending::Failed(UNREACHABLE.to_owned()),
-        Occupancy::Occupied(wait) => Ending::InDoubt(wait.message),
-        Occupancy::Open | Occupancy::Over => Ending::InDoubt("its cordon has just changed".to_owned()),
+        checked => checked?,
+    };
+    Ok(match safety {
+        Safety::Safe => Ending::Succeeded,
+        Safety::Unconfirmed => Ending::Failed(UNREACHABLE.to_owned()),
+        Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait)) => Ending::InDoubt(wait.message),
+        Safety::NotSafe(Hazard::NodeGone | Hazard::Released | Hazard::Uncordoned | Hazard::CordonWasLifted) => {
+            Ending::InDoubt("its cordon has just changed".to_owned())
+        }
     })
 }
 

@@ -12,24 +12,28 @@ use super::{
 use crate::{
     api::{Duration, NodeDrain, Target, Uid},
     cli::{
-        attendance::{self, Attendance},
+        connection::Connection,
         failure::{Failure, Outcome},
+        liveness::{self, ControllerLiveness},
         remedy,
         surge_rights::SurgeRights,
+        via::Withdrawal,
     },
-    cluster::{Caches, Custom, retrying},
+    cluster::Cluster,
+    runtime::{Custom, retrying},
     text,
 };
 
 const CONTROLLER_CHECK: std::time::Duration = std::time::Duration::from_secs(10);
-const SECOND_LOOK: std::time::Duration = std::time::Duration::from_secs(1);
+const RECHECK_AFTER: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// How long after `--wait-timeout` the withdrawal of queued requests may go without an answer.
 const LONGEST_WITHDRAWAL: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// The drains of one command, by how they stand.
-pub struct Followed<'a> {
-    caches: &'a Caches,
+pub struct Follower<'a> {
+    connection: &'a Connection,
+    cluster: &'a Cluster,
     asked: Target,
     display: Display,
     surge_rights: SurgeRights,
@@ -40,11 +44,18 @@ pub struct Followed<'a> {
     failures: Vec<String>,
 }
 
-impl<'a> Followed<'a> {
-    pub fn new(caches: &'a Caches, drains: Vec<Arc<NodeDrain>>, asked: Target, surge_rights: SurgeRights) -> Self {
+impl<'a> Follower<'a> {
+    pub fn new(
+        connection: &'a Connection,
+        cluster: &'a Cluster,
+        drains: Vec<Arc<NodeDrain>>,
+        asked: Target,
+        surge_rights: SurgeRights,
+    ) -> Self {
         let display = Display::new(&drains);
         Self {
-            caches,
+            connection,
+            cluster,
             asked,
             display,
             surge_rights,
@@ -55,13 +66,13 @@ impl<'a> Followed<'a> {
         }
     }
 
-    pub async fn until_done(mut self, started: Instant, limit: Duration, attendance: Attendance) -> Outcome {
+    pub async fn until_done(mut self, started: Instant, limit: Duration, liveness: ControllerLiveness) -> Outcome {
         // Any request can hang on a silent connection, so the limit and Ctrl-C end the work from outside.
         let work = async {
             tokio::select! {
                 biased;
-                followed = self.follow(attendance) => followed,
-                () = sleep_until(started + limit.std()) => self.run_out(limit).await,
+                followed = self.follow(liveness) => followed,
+                () = sleep_until(started + limit.std()) => self.give_up_waiting(limit).await,
             }
         };
         tokio::select! {
@@ -76,25 +87,25 @@ impl<'a> Followed<'a> {
         }
     }
 
-    async fn follow(&mut self, mut attendance: Attendance) -> Outcome {
-        let (mut notices, mut checks) = (self.caches.drains.notices().ready_chunks(1024), interval(CONTROLLER_CHECK));
+    async fn follow(&mut self, mut liveness: ControllerLiveness) -> Outcome {
+        let (mut notices, mut checks) = (self.cluster.drains.notices().ready_chunks(1024), interval(CONTROLLER_CHECK));
         checks.tick().await;
         loop {
-            self.look().await?;
+            self.check_each().await?;
             if self.waiting.is_empty() {
                 return Ok(());
             }
             tokio::select! {
                 _ = notices.next() => {}
-                () = sleep(SECOND_LOOK), if !self.doubts.is_empty() => {}
-                _ = checks.tick(), if attendance != Attendance::Absent => {
+                () = sleep(RECHECK_AFTER), if !self.doubts.is_empty() => {}
+                _ = checks.tick(), if liveness != ControllerLiveness::Absent => {
                     let is_unseen = |seen: &Arc<NodeDrain>| self.current(seen).is_none_or(|drain| drain.status.is_none());
-                    attendance = match Attendance::check(self.caches).await {
-                        Attendance::Unknown if self.waiting.iter().all(is_unseen) => Attendance::Absent,
+                    liveness = match ControllerLiveness::check(self.connection).await {
+                        ControllerLiveness::Unknown if self.waiting.iter().all(is_unseen) => ControllerLiveness::Absent,
                         seen => seen,
                     };
-                    if attendance == Attendance::Absent {
-                        self.display.warn(&attendance::warning(self.caches));
+                    if liveness == ControllerLiveness::Absent {
+                        self.display.warn(&liveness::warning(self.connection));
                     }
                 }
             }
@@ -102,10 +113,10 @@ impl<'a> Followed<'a> {
     }
 
     fn current(&self, seen: &NodeDrain) -> Option<Arc<NodeDrain>> {
-        self.caches.drains.get(seen.name()).filter(|drain| drain.id() == seen.id() && !drain.is_deleting())
+        self.cluster.drains.latest(seen).filter(|drain| !drain.is_deleting())
     }
 
-    async fn look(&mut self) -> Outcome {
+    async fn check_each(&mut self) -> Outcome {
         // A pod may have come to a node that finished while others were still draining.
         let has_late_pods = |seen: &Arc<NodeDrain>| {
             self.asked == Target::Drained && self.current(seen).is_some_and(|drain| drain.has_late_pods())
@@ -117,7 +128,7 @@ impl<'a> Followed<'a> {
         for seen in self.waiting.clone() {
             let current = self.current(&seen);
             let ending = match &current {
-                Some(drain) => ending::of(self.caches, drain, self.asked).await?,
+                Some(drain) => ending::of(self.cluster, drain, self.asked).await?,
                 None => Ending::Failed("was released by someone else".to_owned()),
             };
             let drain = current.unwrap_or(seen);
@@ -160,7 +171,7 @@ impl<'a> Followed<'a> {
     }
 
     /// A request that has not had its turn must not get it later, when nobody is watching.
-    async fn run_out(&mut self, limit: Duration) -> Outcome {
+    async fn give_up_waiting(&mut self, limit: Duration) -> Outcome {
         let asked = if self.asked == Target::Cordoned { "cordoned" } else { "drained" };
         let deadline = Instant::now() + LONGEST_WITHDRAWAL;
         let failures = self.waiting.iter().map(async |drain| {
@@ -168,13 +179,13 @@ impl<'a> Followed<'a> {
             let why =
                 refusal.as_ref().or(self.doubts.get(&drain.id())).map(|why| format!(" ({why})")).unwrap_or_default();
             let withdrawn = retrying(async || match self.current(drain).filter(|drain| !drain.is_admitted()) {
-                Some(queued) => self.caches.drains.delete_unchanged(&queued).await.map(|()| true),
-                None => Ok(false),
+                Some(queued) => self.cluster.drains.delete_unchanged(&queued).await.map(|()| Withdrawal::Done),
+                None => Ok(Withdrawal::TooLate),
             });
             let cancel = remedy::cancel(drain).unwrap_or_default();
             let what_now = match timeout_at(deadline, withdrawn).await.ok().transpose()? {
-                Some(true) => "its request was withdrawn".to_owned(),
-                Some(false) => format!("it goes on until {cancel}"),
+                Some(Withdrawal::Done) => "its request was withdrawn".to_owned(),
+                Some(Withdrawal::TooLate) => format!("it goes on until {cancel}"),
                 None => format!("the API server does not answer, so it may still start until {cancel}"),
             };
             Ok::<_, Failure>(format!("{} is not {asked} after {limit}{why}; {what_now}", drain.spec.node_name))

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::{
-    Connection,
-    attendance::Attendance,
+    connection::{ClusterFlags, Connection},
     failure::{Failure, Outcome},
     flags::{self, Grace, choice},
-    habits::KubectlFlags,
+    kubectl_habits::KubectlFlags,
+    liveness::ControllerLiveness,
     output,
     surge_rights::SurgeRights,
     targets::Targets,
@@ -22,8 +22,14 @@ use super::{
 };
 use crate::{
     api::{CordonKind, DefaultAction, Duration, NodeDrain, NodeDrainSpec, OnRelease, OnTimeout, Purpose, Target},
-    cluster::{Caches, Custom, objects::Node, retrying},
-    request::{self, Request, Requester},
+    cluster::{Cluster, Load, Loads},
+    model::{Node, kinds},
+    requesters::{
+        Requester,
+        command::{DEFAULT_HOLD, DrainCommand},
+        request::{self, Request},
+    },
+    runtime::{Custom, retrying},
 };
 
 /// How long making the requests may take before it counts against `--wait-timeout`.
@@ -40,7 +46,7 @@ pub struct Drain {
     #[command(flatten)]
     targets: Targets,
     /// Whose hold this is. `release` takes the same name
-    #[arg(long, default_value = flags::DEFAULT_HOLD, value_parser = flags::dns_label)]
+    #[arg(long, default_value = DEFAULT_HOLD, value_parser = flags::dns_label)]
     name: String,
     /// Make the requests and return. The nodes are not yet drained
     #[arg(long)]
@@ -54,7 +60,7 @@ pub struct Drain {
     #[command(flatten)]
     via: Via,
     #[command(flatten)]
-    settings: Settings,
+    settings: RequestFlags,
     #[command(flatten)]
     kubectl: KubectlFlags,
 }
@@ -62,7 +68,7 @@ pub struct Drain {
 #[derive(clap::Args)]
 #[command(next_help_heading = "The request")]
 #[group(id = "settings", conflicts_with = "via")]
-struct Settings {
+struct RequestFlags {
     /// Why, for whoever finds the node cordoned
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
@@ -95,7 +101,7 @@ struct Settings {
     on_release: Option<OnRelease>,
 }
 
-impl Settings {
+impl RequestFlags {
     fn over(&self, base: &NodeDrainSpec) -> Outcome<NodeDrainSpec> {
         let mut spec = base.clone();
         spec.reason = self.reason.clone().or(spec.reason);
@@ -124,12 +130,12 @@ impl Settings {
 }
 
 impl Drain {
-    pub async fn run(self, connection: &Connection) -> Outcome {
+    pub async fn run(self, flags: &ClusterFlags) -> Outcome {
         self.settings.over(&NodeDrainSpec::new(""))?;
-        let caches = connection.caches()?;
+        let connection = flags.connect()?;
         // The wait for the drains has its own, better informed end. This one is for requests that get no answer.
         let limit = self.wait_timeout.std() + LONGEST_OVERRUN;
-        tokio::time::timeout(limit, self.drain(&caches)).await.unwrap_or_else(|_| {
+        tokio::time::timeout(limit, self.drain(&connection)).await.unwrap_or_else(|_| {
             Err(Failure::NotDone(format!(
                 "no answer from the API server within {}; see decant status for what was requested",
                 self.wait_timeout
@@ -137,54 +143,59 @@ impl Drain {
         })
     }
 
-    async fn drain(&self, caches: &Caches) -> Outcome {
+    async fn drain(&self, connection: &Connection) -> Outcome {
         let latest_start = Instant::now() + LONGEST_SETUP;
-        let nodes = self.targets.resolve(caches).await?;
-        if self.skip_single_node && caches.nodes.relist().await?.len() == 1 {
+        let nodes = self.targets.resolve(&connection.client).await?;
+        if self.skip_single_node && connection.client.list::<Node>(kinds::nodes()).await?.len() == 1 {
             return output::line("the cluster has one node, so it is not drained (--skip-single-node)");
         }
         if let Some(outcome) =
-            self.via.ask(caches, &nodes, Verb::Drain, (!self.no_wait).then_some(self.wait_timeout)).await
+            self.via.ask(connection, &nodes, Verb::Drain, (!self.no_wait).then_some(self.wait_timeout)).await
         {
             return outcome;
         }
-        caches.drains.relist().await?;
-        let requests = nodes.iter().map(|node| self.request(caches, node)).collect::<Outcome<Vec<_>>>()?;
-        let attendance = Attendance::check_and_warn(caches).await;
+        let cluster = &connection.load(Loads { drains: Load::Required, ..Loads::default() }).await?;
+        let requests = nodes.iter().map(|node| self.request(cluster, node)).collect::<Outcome<Vec<_>>>()?;
+        let liveness = ControllerLiveness::check_and_warn(connection).await;
         self.kubectl.explain();
         for request in &requests {
-            advice::about_request(caches, request, self.settings.on_timeout)?;
+            advice::about_request(cluster, request, self.settings.on_timeout)?;
         }
-        advice::about_limits(caches, &nodes).await;
-        let surge_rights = SurgeRights::check(caches).await;
+        advice::about_limits(&connection.client, &nodes).await;
+        let surge_rights = SurgeRights::check(connection).await;
         advice::about_surge(&requests, &surge_rights);
         let work = async {
             let mut drains = Vec::new();
             for request in &requests {
-                drains.push(self.place(caches, request).await?);
+                drains.push(self.place(cluster, request).await?);
             }
             if self.no_wait {
                 return drains.iter().try_for_each(|drain| {
                     output::line(&format!("{}: requested, as NodeDrain {}", drain.spec.node_name, drain.name()))
                 });
             }
-            let followed =
-                follow::Followed::new(caches, drains, self.settings.target.unwrap_or_default(), surge_rights);
-            followed.until_done(latest_start.min(Instant::now()), self.wait_timeout, attendance).await
+            let followed = follow::Follower::new(
+                connection,
+                cluster,
+                drains,
+                self.settings.target.unwrap_or_default(),
+                surge_rights,
+            );
+            followed.until_done(latest_start.min(Instant::now()), self.wait_timeout, liveness).await
         };
-        caches.drains.follow_during(work).await
+        cluster.drains.follow_during(work).await
     }
 
     /// What to ask for, checked against what has been asked for already.
-    fn request(&self, caches: &Caches, node: &Node) -> Outcome<Request> {
-        let mut request = Request::new(Requester::Cli, &self.name, node);
+    fn request(&self, cluster: &Cluster, node: &Node) -> Outcome<Request> {
+        let mut request = DrainCommand::request(&self.name, node);
         let name = request.name().to_owned();
-        if caches.drains.get(&name).is_some_and(|drain| Requester::of(&drain) != Some(Requester::Cli)) {
+        if cluster.drains.get(&name).is_some_and(|drain| !DrainCommand.made(&drain)) {
             return Err(Failure::BadInput(format!(
                 "NodeDrain {name} was not made by decant drain; choose another --name"
             )));
         }
-        let existing = request.find(&caches.drains);
+        let existing = request.find(&cluster.drains);
         request.spec = self.settings.over(existing.as_ref().map_or(&request.spec, |drain| &drain.spec))?;
         if existing
             .is_some_and(|drain| (drain.spec.purpose, drain.spec.cordon) != (request.spec.purpose, request.spec.cordon))
@@ -197,12 +208,12 @@ impl Drain {
         Ok(request)
     }
 
-    async fn place(&self, caches: &Caches, request: &Request) -> Outcome<Arc<NodeDrain>> {
-        let drains = &caches.drains;
+    async fn place(&self, cluster: &Cluster, request: &Request) -> Outcome<Arc<NodeDrain>> {
+        let drains = &cluster.drains;
         // One for an earlier Node of this name, or one that is being released, has to go first.
         if let Some(old) = drains.get(request.name()).filter(|_| request.find(drains).is_none()) {
             request::release(drains, &old).await?;
-            let is_gone = drains.until(|| drains.get(request.name()).is_none_or(|drain| drain.id() != old.id()));
+            let is_gone = drains.until(|| drains.latest(&old).is_none());
             let late = format!("an earlier NodeDrain {} is still being released; see decant status", request.name());
             tokio::time::timeout(self.wait_timeout.std(), is_gone).await.map_err(|_| Failure::NotDone(late))?;
         }

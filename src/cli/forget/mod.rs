@@ -4,29 +4,33 @@ mod takeover;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::timeout;
 
 use self::takeover::Takeover;
 use super::{
-    Connection,
-    attendance::Attendance,
+    connection::Connection,
     failure::{Failure, Outcome},
+    liveness::ControllerLiveness,
     output, release, targets,
 };
 use crate::{
-    api::{Machine, NodeDrain, names},
-    cluster::{Caches, Custom, Result, Store, retrying},
+    api::{Blocker, Machine, NodeDrain, names},
+    cluster::{Cluster, Load, undecodable},
     drain,
-    machine::hooks,
-    pods::blocker,
-    request::{self, Requester},
+    model::kinds,
+    requesters::{
+        self,
+        machine::{hooks, is_of_a_machine},
+        request,
+    },
+    rules::pods::blocker,
+    runtime::{Custom, Result, Store, retrying},
     text,
 };
 
 /// How long the release may take. A dead leader's Lease has to run out, and a surged pod may wait for its replacement.
-const PATIENCE: Duration = Duration::from_mins(2);
+const LONGEST_RELEASE: Duration = Duration::from_mins(2);
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -41,29 +45,27 @@ pub struct Forget {
 
 impl Forget {
     pub async fn run(self, connection: &Connection) -> Outcome {
-        let caches = connection.caches()?;
         // Part of an uninstall may have happened already.
-        for listed in [caches.machines.relist().await.map(drop), caches.drains.relist().await.map(drop)] {
-            listed.or_else(|error| if self.all && error.is_unknown_kind() { Ok(()) } else { Err(error) })?;
-        }
-        let mut machines = caches.machines.all();
+        let load = if self.all { Load::IfInstalled } else { Load::Required };
+        let store: &Store<Machine> = &load.store(&connection.client, kinds::machines()).await?;
+        let drains = &load.store(&connection.client, kinds::drains()).await?;
+        let mut machines = store.all();
         if !self.all {
             machines =
-                named(&caches, &targets::plain_names(&self.machines, &["machine.decant.dev", "dmachine", "node"]))?;
+                named(store, &targets::plain_names(&self.machines, &["machine.decant.dev", "dmachine", "node"]))?;
         }
 
         let (mut kept, mut too_late) = (Vec::new(), Vec::new());
         for machine in machines {
-            if retrying(async || let_go(&caches.machines, &machine).await).await? {
-                kept.push(machine);
-            } else {
-                too_late.push(machine);
+            match retrying(async || delete_keeping_node(store, &machine).await).await? {
+                NodeIs::Kept => kept.push(machine),
+                NodeIs::PastUndo => too_late.push(machine),
             }
         }
-        let nodes = self.release_drains(&caches, &kept, &too_late).await?;
+        let nodes = self.release_drains(connection, drains, &kept, &too_late).await?;
         for machine in &kept {
-            retrying(async || match current(&caches.machines, machine).filter(|machine| machine.has_finalizer()) {
-                Some(machine) => caches.machines.remove_finalizer(&machine).await,
+            retrying(async || match store.latest(machine).filter(|machine| machine.has_finalizer()) {
+                Some(machine) => store.remove_finalizer(&machine).await,
                 None => Ok(()),
             })
             .await?;
@@ -72,10 +74,11 @@ impl Forget {
             output::line(&format!("Machine {}: forgotten{lost}", machine.name()))?;
         }
         for node in &nodes {
-            output::line(&format!("Node {node}: released; {}", release::standing(&caches, node).await?))?;
+            let state = release::describe_node(&connection.client, drains, store, node).await?.description;
+            output::line(&format!("Node {node}: released; {state}"))?;
         }
-        let unreadable = caches
-            .undecodable()
+        let unreadable = [undecodable::list(store), undecodable::list(drains)]
+            .concat()
             .into_iter()
             .filter(|_| self.all)
             .map(|(kind, object)| format!("{kind} {} cannot be read; correct it", object.name));
@@ -89,60 +92,61 @@ impl Forget {
     /// Returns the nodes that they were on.
     async fn release_drains(
         &self,
-        caches: &Caches,
+        connection: &Connection,
+        store: &Store<NodeDrain>,
         kept: &[Arc<Machine>],
         too_late: &[Arc<Machine>],
     ) -> Outcome<BTreeSet<String>> {
         let is_of = |machines: &[Arc<Machine>], drain: &NodeDrain| {
             machines.iter().any(|machine| request::id_of(drain) == Some(machine.id().as_str()))
         };
-        let mut drains = if caches.drains.is_loaded() { caches.drains.relist().await? } else { Vec::new() };
+        let mut drains = store.relist().await?;
         drains.retain(|drain| is_of(kept, drain) || (self.all && !is_of(too_late, drain)));
         for drain in &drains {
             retrying(async || {
-                let Some(drain) = current(&caches.drains, drain) else { return Ok(()) };
-                if !Requester::of(&drain).is_some_and(Requester::is_a_machine) && !drain.is_deleting() {
-                    caches.drains.patch(&drain, json!({"metadata": {"annotations": {names::KEEP_CORDON: ""}}})).await?;
+                let Some(drain) = store.latest(drain) else { return Ok(()) };
+                if !is_of_a_machine(&drain) && !drain.is_deleting() {
+                    store.patch(&drain, json!({"metadata": {"annotations": {names::KEEP_CORDON: ""}}})).await?;
                 }
-                request::release(&caches.drains, &drain).await
+                request::release(store, &drain).await
             })
             .await?;
         }
 
-        await_release(caches, &drains).await?;
+        await_release(connection, store, &drains).await?;
         Ok(drains.iter().map(|drain| drain.spec.node_name.clone()).collect())
     }
 }
 
 /// Leaves the release of deleted `drains` to the controller, or does it in its place if none has the Lease.
-async fn await_release(caches: &Caches, drains: &[Arc<NodeDrain>]) -> Outcome {
+async fn await_release(connection: &Connection, store: &Store<NodeDrain>, drains: &[Arc<NodeDrain>]) -> Outcome {
     let lingering = || {
-        let unreleased =
-            drains.iter().filter(|drain| current(&caches.drains, drain).is_some_and(|drain| drain.has_finalizer()));
+        let unreleased = drains.iter().filter(|drain| store.latest(drain).is_some_and(|drain| drain.has_finalizer()));
         unreleased.map(|drain| &drain.spec.node_name).collect::<BTreeSet<_>>()
     };
     if lingering().is_empty() {
         return Ok(());
     }
-    let takeover = Takeover::new(caches).await;
+    let takeover = Takeover::new(connection).await;
     let mut waits_for = "see decant status".to_owned();
     let release = async {
-        let turn = tokio::select! {
-            () = caches.drains.follow_during(caches.drains.until(|| lingering().is_empty())) => return Ok(()),
-            turn = takeover.await_turn() => turn,
-            never = explain_the_wait(caches, &takeover) => match never {},
+        let lease = tokio::select! {
+            () = store.follow_during(store.until(|| lingering().is_empty())) => return Ok(()),
+            lease = takeover.wait_for_lease() => lease,
+            never = explain_the_wait(connection, &takeover) => match never {},
         };
-        let release_each = async |leader: &Caches| {
-            leader.drains.relist().await?;
+        let release_each = async |leader: &Cluster| {
             for node in lingering() {
-                drain::release_unattended(leader, node, |blockers| waits_for = blocker::summary(blockers)).await?;
+                let on_wait = |blockers: &[Blocker]| waits_for = blocker::summary(blockers);
+                // The node of a Machine that is forgotten returns to service, even in an uninstall.
+                drain::release_unattended(leader, node, requesters::has_lapsed, is_of_a_machine, on_wait).await?;
             }
             leader.events.flush().await;
             Ok(())
         };
-        takeover.run(turn, release_each).await
+        takeover.run(lease, release_each).await
     };
-    let released = timeout(PATIENCE, release).await;
+    let released = timeout(LONGEST_RELEASE, release).await;
     if let Some(error) = takeover.obstacle.take() {
         waits_for = format!("no controller did it, and the leader's Lease cannot be taken: {error}");
     }
@@ -154,9 +158,9 @@ async fn await_release(caches: &Caches, drains: &[Arc<NodeDrain>]) -> Outcome {
 }
 
 /// With a controller, or without one but with its rights, there is little to wait for. This speaks up otherwise.
-async fn explain_the_wait(caches: &Caches, takeover: &Takeover) -> std::convert::Infallible {
+async fn explain_the_wait(connection: &Connection, takeover: &Takeover) -> std::convert::Infallible {
     tokio::time::sleep(Duration::from_secs(5)).await;
-    if Attendance::check(caches).await != Attendance::Running
+    if ControllerLiveness::check(connection).await != ControllerLiveness::Running
         && let Some(error) = takeover.obstacle.borrow().as_ref()
     {
         output::note(&format!("waiting for a controller, since the leader's Lease cannot be taken: {error}"));
@@ -164,10 +168,10 @@ async fn explain_the_wait(caches: &Caches, takeover: &Takeover) -> std::convert:
     std::future::pending().await
 }
 
-fn named(caches: &Caches, names: &[String]) -> Outcome<Vec<Arc<Machine>>> {
+fn named(store: &Store<Machine>, names: &[String]) -> Outcome<Vec<Arc<Machine>>> {
     let find = |name: &String| {
         let is_linked = |machine: &Arc<Machine>| machine.node_ref().is_some_and(|node| node.name == *name);
-        caches.machines.get(name).or_else(|| caches.machines_naming(Some(name), None).into_iter().find(is_linked))
+        store.get(name).or_else(|| store.naming(Some(name), None).into_iter().find(is_linked))
     };
     targets::refuse_unknown("Machine", &names.iter().filter(|name| find(name).is_none()).cloned().collect::<Vec<_>>())?;
     let mut machines: Vec<_> = names.iter().filter_map(find).collect();
@@ -176,17 +180,18 @@ fn named(caches: &Caches, names: &[String]) -> Outcome<Vec<Arc<Machine>>> {
     Ok(machines)
 }
 
-fn current<T: Custom>(store: &Store<T>, object: &Arc<T>) -> Option<Arc<T>> {
-    store.get(object.name()).filter(|current| current.uid() == object.uid())
+enum NodeIs {
+    Kept,
+    PastUndo,
 }
 
-/// Marks the Machine as one to keep the node of, then deletes it. `false` if it is too late for that.
-async fn let_go(machines: &Store<Machine>, machine: &Arc<Machine>) -> Result<bool> {
-    let Some(machine) = current(machines, machine) else { return Ok(true) };
+/// Marks the Machine as one to keep the node of, then deletes it.
+async fn delete_keeping_node(machines: &Store<Machine>, machine: &Machine) -> Result<NodeIs> {
+    let Some(machine) = machines.latest(machine) else { return Ok(NodeIs::Kept) };
     if machine.is_past_undo() {
-        return Ok(false);
+        return Ok(NodeIs::PastUndo);
     }
     // The patch carries a resourceVersion, so the controller cannot pass the point of no return unseen.
     machines.patch(&machine, json!({"metadata": {"annotations": {names::KEEP_NODE: "decant forget"}}})).await?;
-    machines.delete(&machine).await.map(|()| true)
+    machines.delete(&machine).await.map(|()| NodeIs::Kept)
 }

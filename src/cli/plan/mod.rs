@@ -1,31 +1,31 @@
 //! `decant plan`: what the engine would do with each pod, by its own decision code. It only reads.
 
-mod text;
+mod render;
 
 use serde::Serialize;
 
 use super::{
-    Connection,
+    connection::Connection,
     failure::{Failure, Outcome},
-    output::{self, Format},
+    output::{self, OutputFormat},
     surge_rights::SurgeRights,
     targets::Targets,
 };
 use crate::{
     api::{self, Blocker, DefaultAction, PodRef},
-    cluster::{
-        Caches, Custom, Query,
-        objects::{Node, Pod, Readiness},
+    cluster::{Cluster, Load, Loads},
+    drain::{self, Eligibility},
+    model::{Node, Pod, Readiness, kinds},
+    rules::{
+        admission,
+        pods::{
+            ActionSource, Cause, OWN_POD_ORDER, PodAction, PodContext, StayReason, blocker,
+            surge::{self, SurgeState},
+            unknown_label,
+        },
     },
-    drain::{self, Finding},
-    pods::{
-        Action, OWN_POD_ORDER, Source, Stay, Subject,
-        blocker::{self, Cause},
-        surge::{self, Situation},
-        unknown_label,
-    },
-    policy::Policies,
-    text::count,
+    runtime::{Client, Custom},
+    text,
 };
 
 #[derive(clap::Args)]
@@ -38,11 +38,11 @@ pub struct Plan {
     surge: bool,
     /// Print for programs
     #[arg(long, short, ignore_case = true, value_name = "FORMAT")]
-    output: Option<Format>,
+    output: Option<OutputFormat>,
 }
 
 #[derive(Serialize)]
-struct Report {
+struct PlanReport {
     nodes: Vec<NodePlan>,
 }
 
@@ -79,77 +79,77 @@ struct PodPlan {
 
 impl Plan {
     pub async fn run(self, connection: &Connection) -> Outcome {
-        let caches = connection.caches()?;
-        let nodes = self.targets.resolve(&caches).await?;
-        tokio::try_join!(caches.nodes.relist(), caches.daemon_sets.relist(), caches.budgets.relist())?;
-        match caches.policies.relist().await {
-            Ok(policies) if !policies.is_empty() => drop(caches.namespaces.relist().await?),
-            Err(error) if !error.is_unknown_kind() => return Err(error.into()),
-            _ => {}
-        }
-        // Only to tell which Jobs came after a drain, so the plan is made without them if need be.
-        let _ = caches.drains.relist().await;
-        let mut report = Report { nodes: Vec::new() };
+        let nodes = self.targets.resolve(&connection.client).await?;
+        let loads = Loads {
+            nodes: Load::Required,
+            daemon_sets: Load::Required,
+            budgets: Load::Required,
+            policies: Load::IfInstalled,
+            // They only tell which Jobs came after a drain.
+            drains: Load::IfReadable,
+        };
+        let cluster = connection.load(loads).await?;
+        let mut report = PlanReport { nodes: Vec::new() };
         for node in &nodes {
-            report.nodes.push(self.plan(&caches, node).await?);
+            report.nodes.push(self.plan(&cluster, node).await?);
         }
         if let Some(format) = self.output {
             format.print(&report)?;
         } else {
-            let rights = SurgeRights::check(&caches).await;
+            let rights = SurgeRights::check(connection).await;
             output::print(&report.nodes.iter().map(|plan| plan.render(&rights)).collect::<Vec<_>>().join("\n"))?;
         }
         match report.nodes.iter().flat_map(|plan| &plan.blockers).filter(|blocker| blocker.needs_action).count() {
             0 => Ok(()),
-            pods => Err(Failure::NotDone(format!("{} would block the drain until someone acts", count(pods, "pod")))),
+            pods => {
+                Err(Failure::NotDone(format!("{} would block the drain until someone acts", text::count(pods, "pod"))))
+            }
         }
     }
 
-    async fn plan(&self, caches: &Caches, node: &Node) -> Outcome<NodePlan> {
+    async fn plan(&self, cluster: &Cluster, node: &Node) -> Outcome<NodePlan> {
         let default_action = if self.surge { DefaultAction::Surge } else { DefaultAction::Evict };
-        let (mut subjects, mut blockers, now) = (Vec::new(), Vec::new(), api::now());
-        let policies = Policies::new(caches);
-        for pod in caches.cluster.list::<Pod>(Query::pods_on(node.name())).await? {
-            let mut subject = Subject::new(pod, node, caches, &policies).with_default(default_action);
-            let cause = foresee(caches, node, &mut subject).await?;
+        let (policies, mut blockers, now) = (cluster.policy_snapshot(), Vec::new(), api::now());
+        let pods = cluster.client.list::<Pod>(kinds::pods_on(node.name())).await?;
+        let mut contexts = cluster.pod_contexts(node, pods, default_action);
+        for context in &mut contexts {
+            let cause = expected_cause(&cluster.client, node, context).await?;
             blockers.extend(
-                cause.map(|cause| cause.into_blocker(&subject.pod, chrono::SubsecRound::trunc_subsecs(now, 0), now)),
+                cause.map(|cause| cause.into_blocker(&context.pod, chrono::SubsecRound::trunc_subsecs(now, 0), now)),
             );
-            subjects.push(subject);
         }
         blocker::sort(&mut blockers);
-        subjects.sort_by_key(|subject| (!subject.must_go(None), subject.fate.order));
+        contexts.sort_by_key(|context| (!context.must_go(None), context.treatment.order));
         let mut orders: Vec<_> =
-            subjects.iter().filter(|subject| subject.must_go(None)).map(|subject| subject.fate.order).collect();
+            contexts.iter().filter(|context| context.must_go(None)).map(|context| context.treatment.order).collect();
         orders.dedup();
         Ok(NodePlan {
             node: node.name().to_owned(),
             unreachable: node.readiness() == Readiness::Unreachable,
             policies: policies.selecting(node).map(|policy| policy.name().to_owned()).collect(),
-            waits_for: drain::foresee_admission(caches, node, now),
-            pods: subjects.iter().map(|subject| PodPlan::new(subject, &orders)).collect(),
+            waits_for: admission::why_queued(node, &cluster.nodes.all(), &policies, now),
+            pods: contexts.iter().map(|context| PodPlan::new(context, &orders)).collect(),
             blockers,
         })
     }
 }
 
 /// Makes the reads that the engine would, and says what would hold the pod.
-async fn foresee(caches: &Caches, node: &Node, subject: &mut Subject) -> Outcome<Option<Cause>> {
-    let pod = subject.pod.clone();
-    match subject.fate.action {
-        Action::Stay(_) => return Ok(None),
+async fn expected_cause(client: &Client, node: &Node, context: &mut PodContext) -> Outcome<Option<Cause>> {
+    let pod = context.pod.clone();
+    let is_unready_and_unsurged = !pod.is_ready() && !context.is_surged();
+    match context.treatment.action {
+        PodAction::Stay(_) => return Ok(None),
         _ if pod.meta.is_deleting() && node.readiness() == Readiness::Unreachable => return Ok(None),
         _ if pod.meta.is_deleting() => return Ok(blocker::terminating(&pod, api::now()).0),
-        Action::WaitCompleted => return Ok(Some(blocker::waits_for_completion(subject))),
+        PodAction::WaitCompleted => return Ok(Some(blocker::waits_for_completion(context))),
         // A replacement is taken to be as unready as the pod, unless the node is to blame.
-        Action::Surge
-            if !pod.is_ready() && !subject.is_surged() && (node.is_ready() || blocker::expected(subject).is_none()) =>
-        {
-            subject.surge = Situation::Ordinary(surge::NOT_READY.to_owned());
+        PodAction::Surge if is_unready_and_unsurged && (node.is_ready() || blocker::expected(context).is_none()) => {
+            context.surge = SurgeState::Ineligible(surge::NOT_READY.to_owned());
         }
-        Action::Surge => match drain::study_surge(&caches.cluster, &pod, &subject.budgets).await? {
-            Finding::Ordinary(why) => subject.surge = Situation::Ordinary(why),
-            Finding::Surge(..) => match subject.budgets.as_slice() {
+        PodAction::Surge => match drain::read_eligibility(client, &pod, &context.budgets).await? {
+            Eligibility::Ineligible(why) => context.surge = SurgeState::Ineligible(why),
+            Eligibility::Surge(..) => match context.budgets.as_slice() {
                 [] => return Ok(None),
                 [budget]
                     if budget.count_failure().is_none()
@@ -158,56 +158,55 @@ async fn foresee(caches: &Caches, node: &Node, subject: &mut Subject) -> Outcome
                 {
                     return Ok(None);
                 }
-                [_] => subject.surge = Situation::Ordinary(surge::NOT_ENOUGH.to_owned()),
+                [_] => context.surge = SurgeState::Ineligible(surge::NOT_ENOUGH.to_owned()),
                 _ => {}
             },
         },
-        Action::Evict => {}
+        PodAction::Evict => {}
     }
-    if let Some(query) = subject.budget_query().filter(|_| blocker::expected(subject).is_some()) {
-        subject.budget_pods = caches.cluster.list::<Pod>(query).await?;
+    if let Some(query) = context.budget_query().filter(|_| blocker::expected(context).is_some()) {
+        context.budget_pods = client.list::<Pod>(query).await?;
     }
-    let why_not_surged = if let Situation::Ordinary(why) = &subject.surge { Some(why.as_str()) } else { None };
-    Ok(blocker::expected(subject).map(|cause| cause.despite_surge(why_not_surged, &subject.surge)))
+    let why_not_surged = if let SurgeState::Ineligible(why) = &context.surge { Some(why.as_str()) } else { None };
+    Ok(blocker::expected(context).map(|cause| blocker::despite_surge(cause, why_not_surged, &context.surge)))
 }
 
 impl PodPlan {
-    fn new(subject: &Subject, orders: &[i64]) -> Self {
-        let Subject { pod, fate, surge, .. } = subject;
-        let goes = subject.must_go(None);
-        let action = match (fate.action, surge) {
-            (Action::Stay(_), _) => "Stay",
-            (Action::Evict, _) | (_, Situation::Ordinary(_)) => "Evict",
-            (Action::Surge, _) => "Surge",
-            (Action::WaitCompleted, _) => "WaitCompleted",
+    fn new(context: &PodContext, orders: &[i64]) -> Self {
+        let PodContext { pod, treatment, surge, .. } = context;
+        let goes = context.must_go(None);
+        let is_evicted = goes && treatment.action != PodAction::WaitCompleted;
+        let has_owner = pod.meta.controller().is_some() || context.is_surged();
+        let may_return = pod.meta.controller().is_some() && pod.tolerates_a_cordon();
+        let action = match (treatment.action, surge) {
+            (PodAction::Stay(_), _) => "Stay",
+            (PodAction::Evict, _) | (_, SurgeState::Ineligible(_)) => "Evict",
+            (PodAction::Surge, _) => "Surge",
+            (PodAction::WaitCompleted, _) => "WaitCompleted",
         };
-        let why = match (fate.action, surge, &fate.source) {
-            (Action::Stay(Stay::Mirror), ..) => Some("static pod".to_owned()),
-            (Action::Stay(Stay::DaemonSet), ..) => Some("DaemonSet".to_owned()),
-            (Action::Stay(Stay::Finished), ..) => Some("finished".to_owned()),
-            (Action::Stay(Stay::LastController), ..) => Some("decant's own, with nowhere to go".to_owned()),
-            (_, Situation::Ordinary(why), _) => Some(format!("not surged, since {why}")),
-            (.., Source::Label) => Some("its label".to_owned()),
-            (.., Source::Maintenance) => Some("a Job sent to the drained node".to_owned()),
-            (.., Source::Rule(policy, index)) => Some(format!("DrainPolicy {policy} rule {}", index + 1)),
-            _ if fate.order == OWN_POD_ORDER => Some("decant's own".to_owned()),
-            (.., Source::Default) => (fate.order != 0).then(|| "critical".to_owned()),
+        let why = match (treatment.action, surge, &treatment.source) {
+            (PodAction::Stay(StayReason::Mirror), ..) => Some("static pod".to_owned()),
+            (PodAction::Stay(StayReason::DaemonSet), ..) => Some("DaemonSet".to_owned()),
+            (PodAction::Stay(StayReason::Finished), ..) => Some("finished".to_owned()),
+            (PodAction::Stay(StayReason::LastController), ..) => Some("decant's own, with nowhere to go".to_owned()),
+            (_, SurgeState::Ineligible(why), _) => Some(format!("not surged, since {why}")),
+            (.., ActionSource::Label) => Some("its label".to_owned()),
+            (.., ActionSource::Maintenance) => Some("a Job sent to the drained node".to_owned()),
+            (.., ActionSource::Rule(policy, index)) => Some(format!("DrainPolicy {policy} rule {}", index + 1)),
+            _ if treatment.order == OWN_POD_ORDER => Some("decant's own".to_owned()),
+            (.., ActionSource::Default) => (treatment.order != 0).then(|| "critical".to_owned()),
         };
         Self {
             pod: pod.reference(),
             action,
-            wave: orders.iter().position(|order| *order == fate.order).filter(|_| goes).map(|index| index + 1),
-            order: goes.then_some(fate.order),
+            wave: orders.iter().position(|order| *order == treatment.order).filter(|_| goes).map(|index| index + 1),
+            order: goes.then_some(treatment.order),
             why,
-            unmanaged: goes
-                && pod.meta.controller().is_none()
-                && !subject.is_surged()
-                && fate.action != Action::WaitCompleted,
+            unmanaged: is_evicted && !has_owner,
             lost_volumes: pod.scratch_volumes().filter(|_| goes).map(str::to_owned).collect(),
             warnings: [
                 unknown_label(pod).map(|label| format!("its label {label} is not skip, wait-completed or surge")),
-                (goes && pod.meta.controller().is_some() && pod.tolerates_a_cordon())
-                    .then(|| "it tolerates the cordon, and may be put back".to_owned()),
+                (goes && may_return).then(|| "it tolerates the cordon, and may be put back".to_owned()),
             ]
             .into_iter()
             .flatten()

@@ -1,21 +1,24 @@
 //! What is amiss, or in the way, besides the deletions and drains themselves.
 
-use super::Report;
+use super::report::StatusReport;
 use crate::{
-    api::{ConditionType, DrainPolicy, MachinePhase, Reason},
-    cluster::{Caches, Custom, objects::Node},
-    machine::hooks,
-    policy, text,
+    api::{ConditionType, DrainPolicy, MachinePhase, Reason, names},
+    model::{Node, kinds},
+    requesters::machine::hooks,
+    rules::policy,
+    runtime::{Client, Custom},
+    text,
 };
 
-pub async fn gather(caches: &Caches, report: &Report) -> Vec<String> {
+pub async fn gather(client: &Client, policies: &[std::sync::Arc<DrainPolicy>], report: &StatusReport) -> Vec<String> {
     let machines = || report.machines.iter().map(|machine| &machine.object);
     let mut remarks: Vec<_> = machines()
         .filter_map(|machine| Some(format!("Machine {}: {}", machine.name(), hooks::misspelling(machine)?)))
         .take(5)
         .collect();
-    let refusals =
-        machines().filter_map(|machine| Some(format!("Machine {}: {}", machine.name(), machine.status_refusal()?)));
+    let refusals = machines().filter_map(|machine| {
+        Some(format!("Machine {}: {}", machine.name(), machine.annotation(names::STATUS_REFUSED)?))
+    });
     let of_drains = report
         .drains
         .iter()
@@ -29,15 +32,19 @@ pub async fn gather(caches: &Caches, report: &Report) -> Vec<String> {
     let unlinked = text::list(unlinked.map(|machine| machine.name()), 5);
     remarks.extend((!unlinked.is_empty()).then(|| format!("No node is linked to Machine {unlinked}")));
 
-    let policies = caches.policies.all();
     remarks.extend(policies.iter().filter_map(|policy| {
-        Some(format!("DrainPolicy {} is not valid, and lets no drain start: {}", policy.name(), policy::flaw(policy)?))
+        Some(format!(
+            "DrainPolicy {} is not valid, and lets no drain start: {}",
+            policy.name(),
+            policy::why_invalid(policy)?
+        ))
     }));
     let queued: Vec<_> =
         report.drains.iter().filter(|drain| drain.reason == Some(Reason::Queued.to_string())).collect();
     // A queued drain's own message names no nodes, since every one would be written again whenever they changed.
-    let nodes = if queued.is_empty() { Vec::new() } else { caches.nodes.relist().await.unwrap_or_default() };
-    for policy in &policies {
+    let nodes =
+        if queued.is_empty() { Vec::new() } else { client.list::<Node>(kinds::nodes()).await.unwrap_or_default() };
+    for policy in policies {
         let selected: Vec<_> = nodes.iter().map(AsRef::as_ref).filter(|node| policy::selects(policy, node)).collect();
         if selected.iter().any(|node| queued.iter().any(|drain| drain.node == node.name())) {
             remarks.extend(unavailable(policy, &selected));

@@ -1,10 +1,9 @@
-//! Whose turn it is: one serial decision over all requests.
+//! Which drains may start: one serial decision over all of them, by [`crate::rules::admission`].
 //!
-//! A grant is remembered here from the moment it is made until the drain's status shows it, so the next decision
-//! counts it whatever the caches say.
+//! A grant is remembered from the moment it is made until the drain's status shows it, so the next decision counts it
+//! whatever the stores say.
 
-mod decide;
-mod ledger;
+mod grants;
 #[cfg(test)]
 mod tests;
 
@@ -16,202 +15,191 @@ use std::{
 use chrono::TimeDelta;
 use parking_lot::Mutex;
 use serde_json::json;
+use tracing::{Span, debug, error_span};
 
-use self::{
-    decide::{Decision, Fleet, Request},
-    ledger::Ledger,
-};
+pub use self::grants::AdmissionResult;
+use self::grants::Grants;
+use super::node_queue::NodeQueue;
 use crate::{
     api::{self, NodeDrain, Reason, Time, Uid, names},
-    cluster::{
-        Caches, Controller, Custom, Error, Next, Result, Waker,
-        objects::{Node, index},
+    cluster::Cluster,
+    model::{Node, index},
+    rules::{
+        admission::{self, Candidate, Decision, Snapshot},
+        policy::{ControlPlane, Wait},
     },
-    policy::{ControlPlane, Policies, Wait},
+    runtime::{Custom, Error, Next, QueueHandle, Reconciler, Result},
 };
 
 /// How long a refusal by a fresh read, or a failure to take the lock, stands before the next try.
 const LOCK_RETRY: TimeDelta = TimeDelta::seconds(2);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Admitted,
-    Wait(Wait),
-}
-
-/// Why a maintenance drain of `node` would not start now, going by the Nodes and the policies.
-pub fn foresee_admission(caches: &Caches, node: &Node, now: Time) -> Option<String> {
-    let drain = NodeDrain::new("", api::NodeDrainSpec::new(node.name()));
-    let requests = [Request { drain: drain.into(), node: node.clone().into() }];
-    let (policies, nodes, members) =
-        (Policies::new(caches), caches.nodes.all(), caches.nodes.find(index::control_plane()));
-    let fleet = Fleet {
-        policies: &policies,
-        nodes: &nodes,
-        members: &members,
-        held: &HashSet::new(),
-        holder: None,
-        doubt: None,
-        now,
-    };
-    match decide::decide(&requests, &fleet, |_| None).0.pop() {
-        Some((_, Decision::Wait(wait))) => Some(wait.message),
-        _ => None,
-    }
+/// The only key of admission's queue.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
+pub enum AdmissionKey {
+    AllDrains,
 }
 
 pub struct Admission<'a> {
-    caches: &'a Caches,
-    waker: Waker,
-    engine: Waker,
-    ledger: Mutex<Ledger>,
+    cluster: &'a Cluster,
+    queue: QueueHandle<AdmissionKey>,
+    engine: NodeQueue,
+    grants: Mutex<Grants>,
 }
 
 impl<'a> Admission<'a> {
-    pub fn new(caches: &'a Caches, waker: Waker, engine: Waker) -> Self {
-        Self { caches, waker, engine, ledger: Mutex::default() }
+    pub fn new(cluster: &'a Cluster, queue: QueueHandle<AdmissionKey>, engine: NodeQueue) -> Self {
+        Self { cluster, queue, engine, grants: Mutex::default() }
     }
 
-    pub fn verdict(&self, drain: &NodeDrain) -> Option<Verdict> {
-        if drain.is_admitted() {
-            Some(Verdict::Admitted)
-        } else {
-            self.ledger.lock().verdicts.get(&drain.id()).cloned()
-        }
+    /// For a drain whose status does not show it admitted. `None` until it has been decided on.
+    pub fn result(&self, drain: &NodeDrain) -> Option<AdmissionResult> {
+        self.grants.lock().results.get(&drain.id()).cloned()
     }
 
-    pub fn give_back(&self, drain: &NodeDrain) {
-        if self.ledger.lock().given_back.insert(drain.id()) {
-            self.wake();
+    /// Stops counting a deleted drain, which the engine has taken off its Node.
+    pub fn release(&self, drain: &NodeDrain) {
+        if self.grants.lock().released.insert(drain.id()) {
+            self.enqueue();
         }
     }
 
     /// Whether the lock names `node` though nothing holds the node any more.
     pub fn has_yet_to_unlock(&self, node: &str) -> bool {
-        let lock = self.caches.lock.get(names::CONTROL_PLANE_LEASE);
+        let lock = self.cluster.lock.get(names::CONTROL_PLANE_LEASE);
         lock.is_some_and(|lock| lock.holder() == Some(node)) && !self.needs_lock(node)
     }
 
-    pub fn wake(&self) {
-        self.waker.wake("");
+    pub fn enqueue(&self) {
+        self.queue.enqueue(AdmissionKey::AllDrains);
     }
 
     pub fn drain_changed(&self, old: Option<&NodeDrain>, new: Option<&NodeDrain>) {
-        let standing =
+        let what_counts =
             |drain: &NodeDrain| (drain.id(), drain.node_uid().cloned(), drain.is_deleting(), drain.has_finalizer());
-        if old.map(standing) != new.map(standing) {
-            self.wake();
+        if old.map(what_counts) != new.map(what_counts) {
+            self.enqueue();
         }
     }
 
     pub fn node_changed(&self, old: Option<&Node>, new: Option<&Node>) {
-        let is_waiting = self.ledger.lock().verdicts.values().any(|verdict| *verdict != Verdict::Admitted);
+        let is_waiting = self.grants.lock().results.values().any(|result| *result != AdmissionResult::Admitted);
         let identity = |node: &Node| (node.meta.uid.clone(), node.is_control_plane() && node.is_held());
         if is_waiting || old.map(identity) != new.map(identity) {
-            self.wake();
+            self.enqueue();
         }
     }
 
     /// A drain keeps the lock even when its Node has gone: its Machine may still be taking the member out of etcd.
     fn needs_lock(&self, node: &str) -> bool {
-        let ledger = self.ledger.lock();
-        self.caches.drains_of(node).iter().any(|drain| ledger.holds(drain))
-            || self.caches.nodes.get(node).is_some_and(|node| node.is_held())
-            || self.caches.has_unreadable_drain(node)
+        let grants = self.grants.lock();
+        self.cluster.drains.of_node(node).iter().any(|drain| grants.holds(drain))
+            || self.cluster.nodes.get(node).is_some_and(|node| node.is_held())
+            || self.cluster.drains.has_unreadable_for(node)
     }
 
-    fn publish(&self, drain: &NodeDrain, verdict: Verdict) {
-        if self.ledger.lock().verdicts.insert(drain.id(), verdict.clone()) != Some(verdict) {
-            self.engine.wake(&drain.spec.node_name);
+    fn publish(&self, drain: &NodeDrain, result: AdmissionResult) {
+        let earlier = self.grants.lock().results.insert(drain.id(), result.clone());
+        if earlier != Some(result) {
+            debug!(node = drain.spec.node_name, drain = drain.name(), result = ?self.result(drain), "admission");
+            self.engine.enqueue(drain.node_key());
         }
     }
 
-    /// Decides on the caches as they are. `doubt` is a reason beyond their own for which they may be out of date.
-    fn decide(&self, refused: &Refused, doubt: Option<&Error>) -> Round {
-        let caches = self.caches;
-        let (requests, held) = self.ledger.lock().survey(&caches.drains.all(), |name| caches.nodes.get(name));
-        let lock = caches.lock.get(names::CONTROL_PLANE_LEASE);
+    /// Decides on the stores as they are. `stale` is a reason beyond their own for which they may be out of date.
+    fn decide(&self, refused: &Refused, stale: Option<&Error>) -> Round {
+        let cluster = self.cluster;
+        let (candidates, held) =
+            self.grants.lock().candidates_and_held(&cluster.drains.all(), |name| cluster.nodes.get(name));
+        let lock = cluster.lock.get(names::CONTROL_PLANE_LEASE);
         let holder = lock.as_ref().and_then(|lock| lock.holder()).filter(|holder| self.needs_lock(holder));
-        let members: Vec<Arc<Node>> = caches.nodes.find(index::control_plane());
-        let policies = Policies::new(caches);
-        let nodes = if policies.readable.is_empty() || requests.is_empty() { Vec::new() } else { caches.nodes.all() };
-        let stale = caches.nodes.check_current().and(caches.drains.check_current()).err();
-        let doubt = doubt.or(stale.as_ref());
-        let fleet = Fleet {
+        let members: Vec<Arc<Node>> = cluster.nodes.find(index::control_plane());
+        let policies = cluster.policy_snapshot();
+        let nodes =
+            if policies.readable.is_empty() || candidates.is_empty() { Vec::new() } else { cluster.nodes.all() };
+        let problem = cluster.nodes.check_current().and(cluster.drains.check_current()).err();
+        let stale = stale.or(problem.as_ref());
+        let snapshot = Snapshot {
             policies: &policies,
             nodes: &nodes,
             members: &members,
             held: &held,
             holder,
-            doubt,
+            stale,
             now: api::now(),
         };
-        let (decisions, window_opens) =
-            decide::decide(&requests, &fleet, |request| refused.get(&request.drain.id()).map(|(wait, _)| wait.clone()));
-        let decisions = decisions.into_iter().map(|(request, decision)| (request.clone(), decision)).collect();
+        let (decisions, window_opens) = admission::decide(&candidates, &snapshot, |candidate| {
+            refused.get(&candidate.drain.id()).map(|(wait, _)| wait.clone())
+        });
+        let decisions = decisions.into_iter().map(|(candidate, decision)| (candidate.clone(), decision)).collect();
         Round { decisions, held, window_opens }
     }
 
     /// Checks the rules again on a fresh read, then claims the lock. Returns the objection, if there is one.
-    async fn take_lock(&self, request: &Request, held: &HashSet<Uid>) -> Result<Option<Wait>> {
-        let caches = self.caches;
+    async fn take_lock(&self, candidate: &Candidate, held: &HashSet<Uid>) -> Result<Option<Wait>> {
+        let cluster = self.cluster;
         let (members, lock) =
-            tokio::try_join!(caches.cluster.control_plane(), caches.lock.refresh(names::CONTROL_PLANE_LEASE))?;
-        let Some(node) = members.iter().find(|member| member.meta.uid == request.node.meta.uid) else {
-            let message = format!("node {} has just changed; decant looks again in a moment", request.node.name());
+            tokio::try_join!(cluster.read_control_plane(), cluster.lock.refresh(names::CONTROL_PLANE_LEASE))?;
+        let Some(node) = members.iter().find(|member| member.meta.uid == candidate.node.meta.uid) else {
+            let message = format!("node {} has just changed; decant looks again in a moment", candidate.node.name());
             return Ok(Some(Wait { reason: Reason::ControlPlaneBusy, message }));
         };
         let holder = lock.as_ref().and_then(|lock| lock.holder());
         let plane = ControlPlane { members: &members, held, holder: holder.filter(|holder| self.needs_lock(holder)) };
-        let objection = plane.objection(node, request.drain.spec.purpose);
+        let objection = plane.objection(node, candidate.drain.spec.purpose);
         if objection.is_none() && holder != Some(node.name()) {
-            caches.lock.set_holder(names::CONTROL_PLANE_LEASE, lock.as_deref(), Some(node.name()), json!({})).await?;
+            cluster.lock.set_holder(names::CONTROL_PLANE_LEASE, lock.as_deref(), Some(node.name()), json!({})).await?;
         }
         Ok(objection)
     }
 }
 
-/// Requests that were refused the lock a moment ago, and until when that stands.
+/// Drains that were refused the lock a moment ago, and until when that stands.
 type Refused = HashMap<Uid, (Wait, Time)>;
 
 struct Round {
-    decisions: Vec<(Request, Decision)>,
+    decisions: Vec<(Candidate, Decision)>,
     /// The Nodes that were held before these decisions.
     held: HashSet<Uid>,
     window_opens: Option<Time>,
 }
 
-impl Controller for Admission<'_> {
+impl Reconciler for Admission<'_> {
     const NAME: &'static str = "admission";
     const CONCURRENCY: usize = 1;
-    type Memory = Refused;
+    type Key = AdmissionKey;
+    type State = Refused;
 
-    async fn pass(&self, _: &str, refused: &mut Refused) -> Result<Next> {
-        let (caches, now) = (self.caches, api::now());
+    fn span(_: &AdmissionKey) -> Span {
+        error_span!("admission")
+    }
+
+    async fn reconcile(&self, _: &AdmissionKey, refused: &mut Refused) -> Result<Next> {
+        let (cluster, now) = (self.cluster, api::now());
         refused.retain(|_, (_, until)| now < *until);
         let mut round = self.decide(refused, None);
         let mut policies_read = Ok(());
         if round.decisions.iter().any(|(_, decision)| !matches!(decision, Decision::Wait(_))) {
             // A watch can be silent for a while before that shows, and a pause must hold every request made after it.
-            let asked_before: HashSet<_> = caches.drains.all().iter().map(|drain| drain.id()).collect();
-            policies_read = caches.policies.relist().await.map(drop);
+            let asked_before: HashSet<_> = cluster.drains.all().iter().map(|drain| drain.id()).collect();
+            policies_read = cluster.policies.relist().await.map(drop);
             round = self.decide(refused, policies_read.as_ref().err());
-            // Those that came during the read have woken the next pass.
-            round.decisions.retain(|(request, _)| asked_before.contains(&request.drain.id()));
+            // Those that came during the read have enqueued the next reconcile.
+            round.decisions.retain(|(candidate, _)| asked_before.contains(&candidate.drain.id()));
         }
         let Round { decisions, held, window_opens } = round;
 
         // Workers get their answers before anything is asked of the server on behalf of the control plane.
         let mut claimant = None;
-        for (request, decision) in decisions {
+        for (candidate, decision) in decisions {
             match decision {
-                Decision::Admit => self.publish(&request.drain, Verdict::Admitted),
-                Decision::Wait(wait) => self.publish(&request.drain, Verdict::Wait(wait)),
-                Decision::TakeLock => claimant = Some(request),
+                Decision::Admit => self.publish(&candidate.drain, AdmissionResult::Admitted),
+                Decision::Wait(wait) => self.publish(&candidate.drain, AdmissionResult::Wait(wait)),
+                Decision::TakeLock => claimant = Some(candidate),
             }
         }
-        if let Some(request) = claimant {
-            let objection = match self.take_lock(&request, &held).await {
+        if let Some(candidate) = claimant {
+            let objection = match self.take_lock(&candidate, &held).await {
                 Err(error) if error.is_stale() => return Err(error),
                 Err(error) => Some(Wait {
                     reason: Reason::DrainError,
@@ -220,14 +208,14 @@ impl Controller for Admission<'_> {
                 Ok(objection) => objection,
             };
             match objection {
-                Some(wait) => drop(refused.insert(request.drain.id(), (wait, api::now() + LOCK_RETRY))),
-                None => self.publish(&request.drain, Verdict::Admitted),
+                Some(wait) => drop(refused.insert(candidate.drain.id(), (wait, api::now() + LOCK_RETRY))),
+                None => self.publish(&candidate.drain, AdmissionResult::Admitted),
             }
             return Ok(Next::Now);
         }
-        let lock = caches.lock.get(names::CONTROL_PLANE_LEASE);
+        let lock = cluster.lock.get(names::CONTROL_PLANE_LEASE);
         if lock.as_ref().and_then(|lock| lock.holder()).is_some_and(|holder| !self.needs_lock(holder)) {
-            caches.lock.set_holder(names::CONTROL_PLANE_LEASE, lock.as_deref(), None, json!({})).await?;
+            cluster.lock.set_holder(names::CONTROL_PLANE_LEASE, lock.as_deref(), None, json!({})).await?;
         }
         policies_read.map(|()| refused.values().map(|(_, until)| *until).chain(window_opens).min().into())
     }

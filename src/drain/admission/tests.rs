@@ -1,4 +1,4 @@
-//! Random fleets, policies and request orders, through the ledger and the decision, with caches that lag.
+//! Random fleets, policies and request orders, through the grants and the decision, with stores that lag.
 
 use std::collections::BTreeSet;
 
@@ -9,6 +9,7 @@ use super::*;
 use crate::{
     api::DrainPolicy,
     fixtures::{at, drain, merge, node, object, ready, seeded},
+    rules::policy::Policies,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +35,7 @@ struct Rules {
 enum Happening {
     Request(usize),
     Release(usize),
-    /// The caches come to show the cordon of this host, or its drain's status.
+    /// The stores come to show the cordon of this host, or its drain's status.
     ShowNode(usize),
     ShowStatus(usize),
 }
@@ -134,7 +135,7 @@ proptest! {
     #[test]
     fn no_limit_is_exceeded_and_all_that_may_start_do(hosts in hosts(), rules in rules(), rounds in happenings()) {
         let policies = Policies::of(rules.iter().copied().map(policy).collect());
-        let (mut states, mut ledger, mut clock) = (vec![State::default(); hosts.len()], Ledger::default(), 0);
+        let (mut states, mut grants, mut clock) = (vec![State::default(); hosts.len()], Grants::default(), 0);
         for round in rounds {
             for happening in round {
                 let (Happening::Request(n) | Happening::Release(n) | Happening::ShowNode(n) | Happening::ShowStatus(n)) = happening;
@@ -152,16 +153,16 @@ proptest! {
             let drains: Vec<_> = (0..hosts.len()).filter_map(|n| cached_drain(n, states[n])).collect();
             // As the controller does, it decides again after each claim of the lock.
             for _ in 0..2 {
-                let (requests, held) = ledger.survey(&drains, |name| nodes.iter().find(|node| node.name() == name).cloned());
-                let fleet = Fleet { policies: &policies, nodes: &nodes, members: &members, held: &held, holder: None, doubt: None, now: at(0) };
-                for (request, decision) in decide::decide(&requests, &fleet, |_| None).0 {
-                    let n: usize = request.node.name()[1..].parse().unwrap();
+                let (candidates, held) = grants.candidates_and_held(&drains, |name| nodes.iter().find(|node| node.name() == name).cloned());
+                let snapshot = Snapshot { policies: &policies, nodes: &nodes, members: &members, held: &held, holder: None, stale: None, now: at(0) };
+                for (candidate, decision) in admission::decide(&candidates, &snapshot, |_| None).0 {
+                    let n: usize = candidate.node.name()[1..].parse().unwrap();
                     if !matches!(decision, Decision::Wait(_)) {
                         prop_assert!(!states[n].held && may_take(n, &hosts, &states, &rules), "host {n} was admitted past a limit");
                         let is_older = |m: &usize| states[*m].asked.is_some() && states[*m].asked < states[n].asked && !states[*m].held;
                         prop_assert!(!(0..hosts.len()).filter(is_older).any(|m| may_take(m, &hosts, &states, &rules)), "host {n} jumped the queue");
                         states[n].held = true;
-                        ledger.verdicts.insert(request.drain.id(), Verdict::Admitted);
+                        grants.results.insert(candidate.drain.id(), AdmissionResult::Admitted);
                     }
                 }
             }

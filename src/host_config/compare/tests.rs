@@ -122,7 +122,7 @@ fn any_registries() -> impl Strategy<Value = Registries> {
     let registry = ("[a-c]?", "[a-c]", any::<[bool; 3]>(), collection::btree_map("[m-p]", pulls, 0..4)).prop_map(
         |(prefix, location, [blocked, insecure, mirror_by_digest_only], mirrors)| {
             let name = if prefix.is_empty() { location.clone() } else { prefix.clone() };
-            (name, Registry { prefix, location, blocked, insecure, mirror_by_digest_only, mirrors })
+            (name, RegistryEntry { prefix, location, blocked, insecure, mirror_by_digest_only, mirrors })
         },
     );
     (collection::vec("[a-c]", 0..4), collection::vec(registry, 0..4))
@@ -131,7 +131,8 @@ fn any_registries() -> impl Strategy<Value = Registries> {
 
 fn write(registries: &Registries) -> String {
     let mut lines = vec![format!("unqualified-search-registries = {:?}", registries.search)];
-    for Registry { prefix, location, blocked, insecure, mirror_by_digest_only, mirrors } in registries.by_name.values()
+    for RegistryEntry { prefix, location, blocked, insecure, mirror_by_digest_only, mirrors } in
+        registries.by_name.values()
     {
         lines.push(format!("[[registry]]\nprefix = '{prefix}'\nlocation = '{location}'\nblocked = {blocked}"));
         lines.push(format!("insecure = {insecure}\nmirror-by-digest-only = {mirror_by_digest_only}"));

@@ -10,7 +10,7 @@ const CONF: &str = "[[registry]]\nlocation = 'r'\n";
 const CONF_BASE64: &str = "W1tyZWdpc3RyeV1dCmxvY2F0aW9uID0gJ3InCg==";
 
 fn load(bytes: impl AsRef<[u8]>) -> Result<Registries> {
-    parse(&read_text(bytes.as_ref(), Error::Io)?)
+    parse(&read_text(bytes.as_ref(), FileError::Io)?)
 }
 
 fn url(bytes: impl AsRef<[u8]>) -> String {
@@ -176,7 +176,7 @@ fn other_documents_are_refused() {
 #[test]
 fn the_size_limit_is_exact_and_holds_after_decompression() {
     let mut bytes = vec![b'#'; 16 << 20];
-    assert!(read_text(bytes.as_slice(), Error::Io).is_ok());
+    assert!(read_text(bytes.as_slice(), FileError::Io).is_ok());
     bytes.push(b'#');
     assert_refused(&bytes, "larger than 16 MiB");
     let bomb = gzip(&bytes[..1 << 20]).repeat(17);

@@ -1,0 +1,139 @@
+//! The report as tables and paragraphs.
+
+use std::collections::HashSet;
+
+use super::report::{MachineView, StatusReport, Unreadable};
+use crate::{
+    api::{Machine, Reason, Time, names},
+    cli::{
+        output::{self, age},
+        remedy,
+        surge_rights::SurgeRights,
+    },
+    drain::remark_on_the_cordon,
+    requesters,
+    runtime::Custom,
+    text,
+};
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+fn can_be_undone(machine: &Machine) -> bool {
+    machine.is_deleting() && !machine.is_past_undo()
+}
+
+impl StatusReport {
+    pub fn render(&self, surge_rights: &SurgeRights, now: Time) -> String {
+        let mut sections = Vec::from_iter(self.is_empty().then(|| "No deletion or drain is under way.\n".to_owned()));
+        if !self.machines.is_empty() {
+            let rows = self.machines.iter().map(|machine| {
+                let MachineView { name, node, phase, stage, reason, since, .. } = machine;
+                let stage = stage.map_or_else(|| or_dash(*phase), |stage| stage.to_string());
+                [
+                    name.clone(),
+                    or_dash(node.as_ref()),
+                    stage,
+                    or_dash(reason.as_ref()),
+                    or_dash(since.map(|since| age(since, now))),
+                ]
+            });
+            sections.push(output::table(["MACHINE", "NODE", "STAGE", "REASON", "SINCE"], rows));
+        }
+        if !self.drains.is_empty() {
+            let rows = self.drains.iter().map(|drain| {
+                let state = match (drain.releasing, drain.queue_position) {
+                    (true, _) => "Releasing".to_owned(),
+                    (_, Some(position)) => format!("Queued #{position}"),
+                    _ => or_dash(drain.reason.as_ref()),
+                };
+                let pods = drain.pods.map(|pods| format!("{}/{}", pods.gone(), pods.total));
+                [drain.node.clone(), drain.requested_by.clone(), state, or_dash(pods), age(drain.created_at, now)]
+            });
+            sections.push(output::table(["NODE", "REQUESTED BY", "STATE", "GONE", "AGE"], rows));
+        }
+        sections.extend(self.machine_notes());
+        sections.extend(self.drain_notes(surge_rights, now));
+        let unreadable = self
+            .unreadable
+            .iter()
+            .map(|Unreadable { kind, name, cause }| format!("{kind} {name} cannot be read: {cause}"));
+        sections.extend(unreadable.chain(self.remarks.iter().cloned()).map(|remark| output::paragraph(0, &remark)));
+        sections.join("\n")
+    }
+
+    /// What each Machine waits for, unless its drain says so too.
+    fn machine_notes(&self) -> Vec<String> {
+        let mut sections = Vec::new();
+        for MachineView { name, node, reason, message, hooks, object, .. } in &self.machines {
+            let is_mirrored =
+                self.drains.iter().any(|drain| drain.message == *message && Some(&drain.node) == node.as_ref());
+            let message = match message.as_ref().filter(|_| !is_mirrored) {
+                _ if *reason == Some(Reason::Linked.to_string()) => format!(
+                    "its hooks are: {}",
+                    if hooks.is_empty() { "none".to_owned() } else { text::list(hooks, 20) }
+                ),
+                Some(message) => message.clone(),
+                None => continue,
+            };
+            let mut section = output::paragraph(0, &format!("Machine {name}: {message}"));
+            if can_be_undone(object) && object.is_annotated(&[names::CONFIRM_HOOK]) {
+                section += &output::remedy(2, "confirm", &remedy::confirm(name));
+            }
+            sections.push(section);
+        }
+        let undoable: Vec<_> = self.machines.iter().filter(|machine| can_be_undone(&machine.object)).collect();
+        match undoable.as_slice() {
+            [] => {}
+            [machine] => sections.push(output::remedy(0, "undo the deletion", &remedy::undo(&machine.name))),
+            _ => sections.push(output::remedy(0, "undo a deletion", &remedy::undo("MACHINE"))),
+        }
+        sections
+    }
+
+    /// What each drain is for, and waits for. Drains with the same to say share a paragraph.
+    fn drain_notes(&self, surge_rights: &SurgeRights, now: Time) -> Vec<String> {
+        let mut sections = Vec::new();
+        let mut shared: Vec<(String, Vec<&String>)> = Vec::new();
+        let mut share = |message: String, node| match shared.iter_mut().find(|(same, _)| *same == message) {
+            Some((_, nodes)) if nodes.contains(&node) => {}
+            Some((_, nodes)) => nodes.push(node),
+            None => shared.push((message, vec![node])),
+        };
+        let mut explained = HashSet::new();
+        for drain in &self.drains {
+            let is_by_a_person = requesters::of(&drain.object).has_personal_reason();
+            if let Some(why) = drain.requested_for.as_ref().filter(|_| is_by_a_person) {
+                let state = if drain.object.is_admitted() { "held" } else { "requested" };
+                share(format!("{state} for: {why}"), &drain.node);
+            }
+            if let Some(remark) =
+                remark_on_the_cordon(&drain.object).filter(|_| drain.drained || !drain.blockers.is_empty())
+            {
+                share(remark.to_owned(), &drain.node);
+            }
+            let is_routine = drain.releasing || drain.reason == Some(Reason::Drained.to_string());
+            if !drain.blockers.is_empty() || (drain.object.is_overdue(now) && !drain.releasing) {
+                // The first is the oldest, which sets the terms.
+                if explained.insert(&drain.node) {
+                    let what = drain.message.as_ref().filter(|_| drain.blockers.is_empty());
+                    let what = what.map_or(" waits for:".to_owned(), |message| format!(": {message}"));
+                    let heading = output::paragraph(0, &format!("Node {}{what}", drain.node));
+                    sections.push(
+                        heading
+                            + &output::blockers(2, &drain.blockers)
+                            + &remedy::for_stuck_drain(2, &drain.object, surge_rights, now),
+                    );
+                }
+            } else if let Some(message) = drain.message.as_ref().filter(|_| !is_routine) {
+                share(message.clone(), &drain.node);
+            }
+        }
+        sections.extend(shared.into_iter().map(|(message, nodes)| {
+            let noun = if nodes.len() == 1 { "Node" } else { "Nodes" };
+            output::paragraph(0, &format!("{noun} {}: {message}", text::list(nodes, 3)))
+        }));
+        sections
+    }
+}

@@ -1,0 +1,117 @@
+//! What `decant status` shows, in the form of its JSON output.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::{
+    api::{Blocker, ConditionType, DeletionStage, DrainPhase, Machine, MachinePhase, NodeDrain, PodCounts, Time},
+    requesters::{self, machine::hooks},
+    runtime::Custom,
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StatusReport {
+    /// Null if the leader's Lease cannot be read.
+    pub controller_running: Option<bool>,
+    pub machines: Vec<MachineView>,
+    pub drains: Vec<DrainView>,
+    pub unreadable: Vec<Unreadable>,
+    /// Whatever else a person should know, in no fixed form.
+    pub remarks: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineView {
+    pub name: String,
+    pub node: Option<String>,
+    pub phase: Option<MachinePhase>,
+    pub stage: Option<DeletionStage>,
+    pub reason: Option<String>,
+    pub message: Option<String>,
+    pub since: Option<Time>,
+    pub hooks: Vec<String>,
+    #[serde(skip)]
+    pub object: Arc<Machine>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainView {
+    pub name: String,
+    pub node: String,
+    pub requested_by: String,
+    /// Its `spec.reason`.
+    pub requested_for: Option<String>,
+    pub phase: Option<DrainPhase>,
+    pub releasing: bool,
+    pub drained: bool,
+    pub reason: Option<String>,
+    pub message: Option<String>,
+    /// From 1, among all queued drains.
+    pub queue_position: Option<usize>,
+    pub pods: Option<PodCounts>,
+    pub blockers: Vec<Blocker>,
+    pub created_at: Time,
+    #[serde(skip)]
+    pub object: Arc<NodeDrain>,
+}
+
+#[derive(Serialize)]
+pub struct Unreadable {
+    pub kind: String,
+    pub name: String,
+    pub cause: String,
+}
+
+impl StatusReport {
+    pub fn is_empty(&self) -> bool {
+        self.machines.is_empty() && self.drains.is_empty() && self.unreadable.is_empty()
+    }
+}
+
+impl MachineView {
+    pub fn new(machine: &Arc<Machine>) -> Self {
+        let status = machine.status.clone().unwrap_or_default();
+        let telling = if machine.is_deleting() {
+            status.deletion_condition()
+        } else {
+            status.conditions.first_unmet(&[ConditionType::NodeLinked, ConditionType::Preserved])
+        };
+        Self {
+            name: machine.name().to_owned(),
+            node: machine.node_ref().map(|node| node.name.clone()).or(machine.spec.node_name.clone()),
+            phase: machine.is_deleting().then_some(MachinePhase::Deleting).or(status.phase),
+            stage: status.deletion_stage,
+            reason: telling.map(|condition| condition.reason.clone()),
+            message: telling.map(|condition| condition.message.clone()),
+            since: telling.map(|condition| condition.last_transition_time),
+            hooks: hooks::names(machine),
+            object: machine.clone(),
+        }
+    }
+}
+
+impl DrainView {
+    pub fn new(drain: &Arc<NodeDrain>, queue_position: Option<usize>) -> Self {
+        let status = drain.status.clone().unwrap_or_default();
+        Self {
+            name: drain.name().to_owned(),
+            node: drain.spec.node_name.clone(),
+            requested_by: requesters::made_by(drain),
+            requested_for: drain.spec.reason.clone(),
+            phase: status.phase,
+            releasing: drain.is_deleting(),
+            drained: drain.is_finished(),
+            reason: drain.drained().map(|drained| drained.reason.clone()),
+            message: drain.drained().map(|drained| drained.message.clone()),
+            queue_position,
+            pods: status.pods,
+            blockers: status.blockers,
+            created_at: drain.created(),
+            object: drain.clone(),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The plain snapshots that rules take, from a cluster's stores and from fresh reads.
+
+use std::sync::Arc;
+
+use super::stores::Cluster;
+use crate::{
+    api::{DefaultAction, Uid, names},
+    model::{Node, Pod, index, kinds},
+    rules::{
+        pods::{ClusterSnapshot, PodContext, is_own_pod},
+        policy::Policies,
+    },
+    runtime::Result,
+};
+
+impl Cluster {
+    pub fn policy_snapshot(&self) -> Policies {
+        Policies {
+            readable: self.policies.all(),
+            unreadable: self.policies.undecodable(),
+            problem: self.policies.check_current().err(),
+        }
+    }
+
+    /// For these pods of `node`. Before one is evicted on the strength of it, call [`Cluster::read_context`].
+    pub fn snapshot<'a>(&'a self, node: &'a Node, pods: &[Arc<Pod>]) -> ClusterSnapshot<'a> {
+        let drains = self.drains.of_node(node.name());
+        let namespace = |pod: &Arc<Pod>| Some((pod.meta.namespace.clone(), self.namespaces.get(&pod.meta.namespace)?));
+        let has_own_pod = pods.iter().any(|pod| is_own_pod(pod, &self.namespace));
+        ClusterSnapshot {
+            node,
+            namespace: &self.namespace,
+            policies: self.policy_snapshot(),
+            drained_at: drains.iter().filter(|drain| drain.is_for(node)).filter_map(|drain| drain.completed_at()).min(),
+            daemon_sets: pods.iter().filter_map(|pod| self.daemon_set_of(pod)).collect(),
+            namespaces: pods.iter().filter_map(namespace).collect(),
+            nodes: if has_own_pod { self.nodes.all() } else { Vec::new() },
+        }
+    }
+
+    pub fn pod_contexts(&self, node: &Node, pods: Vec<Arc<Pod>>, default_action: DefaultAction) -> Vec<PodContext> {
+        let snapshot = self.snapshot(node, &pods);
+        let context = |pod: Arc<Pod>| {
+            let budgets = self.budgets.find(index::namespace(&pod.meta.namespace));
+            PodContext::new(pod, &snapshot, budgets).with_default(default_action)
+        };
+        pods.into_iter().map(context).collect()
+    }
+
+    /// Reads what a snapshot needs for `pod` and the stores lack. Its DaemonSet or its namespace may just be new.
+    pub async fn read_context(&self, pod: &Pod) -> Result<()> {
+        if let Some(owner) = pod.daemon_set().filter(|_| self.daemon_set_of(pod).is_none()) {
+            self.daemon_sets.refresh_in(&pod.meta.namespace, &owner.name).await?;
+        }
+        if self.namespaces.get(&pod.meta.namespace).is_none() {
+            self.namespaces.refresh(&pod.meta.namespace).await?;
+        }
+        if is_own_pod(pod, &self.namespace) && !self.nodes.is_loaded() {
+            self.nodes.relist().await?;
+        }
+        Ok(())
+    }
+
+    /// The control-plane Nodes, afresh. One that has both labels comes twice.
+    pub async fn read_control_plane(&self) -> Result<Vec<Arc<Node>>> {
+        let by_label = names::CONTROL_PLANE.iter().map(|label| self.client.list(kinds::nodes().with_labels(*label)));
+        Ok(futures::future::try_join_all(by_label).await?.concat())
+    }
+
+    fn daemon_set_of(&self, pod: &Pod) -> Option<Uid> {
+        let owner = pod.daemon_set()?;
+        let found = self.daemon_sets.get_in(&pod.meta.namespace, &owner.name)?;
+        (found.meta.uid == owner.uid).then(|| owner.uid.clone())
+    }
+}

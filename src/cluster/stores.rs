@@ -1,0 +1,53 @@
+//! The stores of a cluster.
+
+use crate::{
+    api::{DrainPolicy, NodeDrain, names},
+    model::{Budget, Node, kinds},
+    runtime::{Client, Lease, Metadata, Queue, Reconciler, Recorder, RetryLimiter, Store, StoreGroup},
+};
+
+/// Pods are not among the stores: they are watched for each held node. Nor are the requesters' own kinds.
+pub struct Cluster {
+    pub client: Client,
+    /// decant's own namespace.
+    pub namespace: String,
+    pub events: Recorder,
+    pub retries: RetryLimiter,
+    pub nodes: Store<Node>,
+    pub drains: Store<NodeDrain>,
+    pub policies: Store<DrainPolicy>,
+    pub namespaces: Store<Metadata>,
+    pub budgets: Store<Budget>,
+    pub daemon_sets: Store<Metadata>,
+    /// The Lease that names the one control-plane node being held.
+    pub lock: Store<Lease>,
+}
+
+impl Cluster {
+    /// With empty stores, for a controller to follow. A command uses [`Cluster::load`].
+    pub fn new(client: &Client, namespace: &str) -> Self {
+        Self {
+            client: client.clone(),
+            namespace: namespace.to_owned(),
+            events: Recorder::new(client),
+            retries: RetryLimiter::default(),
+            nodes: Store::new(client, kinds::nodes()),
+            drains: Store::new(client, kinds::drains()),
+            policies: Store::new(client, kinds::policies()),
+            namespaces: Store::new(client, kinds::namespaces()),
+            budgets: Store::new(client, kinds::budgets()),
+            daemon_sets: Store::new(client, kinds::daemon_sets()),
+            lock: Store::new(client, Lease::query().within(namespace).named(names::CONTROL_PLANE_LEASE)),
+        }
+    }
+
+    pub fn stores(&self) -> StoreGroup<'_> {
+        let Self { nodes, drains, policies, namespaces, budgets, daemon_sets, lock, .. } = self;
+        StoreGroup(vec![drains, policies, nodes, namespaces, budgets, daemon_sets, lock])
+    }
+
+    /// Runs `reconciler` on the keys of `queue`, for as long as it is polled.
+    pub async fn run<R: Reconciler>(&self, queue: Queue<R::Key>, reconciler: &R) {
+        queue.run(reconciler, &self.retries, &self.client.metrics).await;
+    }
+}

@@ -1,0 +1,45 @@
+//! Telling people of stored objects that decant cannot read.
+
+use futures::StreamExt;
+use prometheus_client::metrics::gauge::Gauge;
+
+use crate::{
+    api::EventReason,
+    model::Event,
+    runtime::{Custom, Notice, Recorder, Store, Undecodable},
+    telemetry::metrics::{Metrics, Series},
+};
+
+/// Each with its kind.
+pub fn list<T: Custom>(store: &Store<T>) -> Vec<(String, std::sync::Arc<Undecodable>)> {
+    store.undecodable().into_iter().map(|object| (store.query().kind().to_owned(), object)).collect()
+}
+
+/// Records an event for each such object of `store`, for as long as it is polled.
+pub async fn report<T: Custom>(store: &Store<T>, events: &Recorder) {
+    let mut notices = store.notices();
+    let mut reported = Vec::new();
+    loop {
+        let objects = store.undecodable();
+        for object in objects.iter().filter(|object| !reported.contains(&(object.uid.clone(), object.cause.clone()))) {
+            let message =
+                format!("decant cannot read this object, and leaves it alone until it is corrected: {}", object.cause);
+            let event = Event::warning(EventReason::Undecodable, message).once_per(&object.cause);
+            events.record(store.query(), object.identity(), &event);
+        }
+        reported = objects.iter().map(|object| (object.uid.clone(), object.cause.clone())).collect();
+        while let Some(Notice::Changed { .. }) = notices.next().await {}
+    }
+}
+
+pub struct UndecodableGauge(Series<Gauge>);
+
+impl UndecodableGauge {
+    pub fn new(metrics: &Metrics) -> Self {
+        Self(metrics.scraped_gauge("undecodable_objects", "Stored objects that cannot be read, by kind"))
+    }
+
+    pub fn count<T: Custom>(&self, store: &Store<T>) {
+        self.0.with(&[("kind", store.query().kind())]).set(store.undecodable().len().try_into().unwrap_or(i64::MAX));
+    }
+}

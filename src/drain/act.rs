@@ -1,0 +1,78 @@
+//! Carries out the steps that [`super::decide`] gives.
+
+use std::sync::Arc;
+
+use super::{
+    cordon::mark,
+    decide::Step,
+    engine::{Caller, Engine},
+    observe::NodeAndDrains,
+    state::NodeState,
+};
+use crate::{
+    api::{NodeDrain, Time},
+    runtime::Result,
+};
+
+impl Engine<'_> {
+    /// Returns when a status is next due to be written.
+    ///
+    /// A step that fails stops none of the others, so that one drain's refused status holds up no other drain's release.
+    pub(super) async fn act(
+        &self,
+        target: &NodeAndDrains<'_>,
+        steps: Vec<Step<'_>>,
+        state: &mut NodeState,
+        now: Time,
+    ) -> Result<Option<Time>> {
+        let mut outcomes = Vec::new();
+        for step in steps {
+            outcomes.push(self.take_step(step, target, state, now).await);
+        }
+        Ok(outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().min())
+    }
+
+    async fn take_step(
+        &self,
+        step: Step<'_>,
+        target: &NodeAndDrains<'_>,
+        state: &mut NodeState,
+        now: Time,
+    ) -> Result<Option<Time>> {
+        match (step, target.node.as_deref(), &mut state.pods) {
+            (Step::WatchPods, Some(node), pods) => *pods = Some(self.evictor.watch(node)),
+            (Step::StopWatchingPods, _, pods) => *pods = None,
+            (Step::WithdrawEvictions, _, Some(pods)) => pods.withdraw_evictions(),
+            (Step::Evict(plan), _, Some(pods)) => self.evictor.evict(pods, &plan, now),
+            (Step::Surge(context, task), _, Some(pods)) => {
+                self.surger.carry_out(&mut pods.surges, target.name, &context.pod, &context.budgets, task).await;
+            }
+            (Step::WriteStatus(update), node, _) => match self.caller {
+                Caller::Leader(_) => return self.writer.write(*update, node, &mut state.notes, now).await,
+                Caller::Command { .. } => state.unreported_blockers = update.status.blockers,
+            },
+            (Step::RestoreNode(wanted, deleted), Some(node), _) => {
+                _ = mark(self.cluster, node, &wanted, &deleted).await?;
+            }
+            (Step::RemoveFinalizers(deleted), ..) => self.remove_finalizers(target.name, &deleted).await?,
+            // `decide` gives no step for a Node or a watch that its snapshot lacks.
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// The control-plane lock is freed first. Admission does that, which enqueues the node again. Without a leader it needs
+    /// no step, since a lock counts as free once no NodeDrain names its holder.
+    async fn remove_finalizers(&self, node: &str, deleted: &[Arc<NodeDrain>]) -> Result<()> {
+        if let Caller::Leader(admission) = self.caller {
+            deleted.iter().for_each(|drain| admission.release(drain));
+            if admission.has_yet_to_unlock(node) {
+                return Ok(());
+            }
+        }
+        for drain in deleted {
+            self.cluster.drains.remove_finalizer(drain).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,187 @@
+//! The I/O on either side of an eviction plan: observing a node's pods, and starting the evictions.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use tracing::debug;
+
+use super::{
+    attempts::{Attempts, Trigger},
+    budget_slots::BudgetSlots,
+    in_flight::{EvictionPath, InFlight},
+    limiter::EvictionLimiter,
+    node_pods::{NodePods, ObservedPods},
+    plan::EvictionPlan,
+    replacements::Replacements,
+    send::EvictionSender,
+};
+use crate::{
+    api::{DefaultAction, NodeDrain, Time},
+    cluster::Cluster,
+    drain::{node_queue::NodeQueue, surge::SurgeRecords, terms::DrainTerms},
+    model::{Budget, Node, Pod, kinds},
+    rules::pods::{ActionSource, PodAction, PodContext, TerminationWait},
+    runtime::{Cached, Query, Result, SharedWatches, Watch},
+};
+
+/// One for each cluster.
+pub struct Evictor<'a> {
+    cluster: &'a Cluster,
+    path: Arc<EvictionPath>,
+    slots: Arc<BudgetSlots>,
+    pods_elsewhere: SharedWatches<Pod>,
+}
+
+impl<'a> Evictor<'a> {
+    pub fn new(cluster: &'a Cluster, queue: NodeQueue) -> Self {
+        let slots = Arc::new(BudgetSlots::new(queue.clone()));
+        let (retries, sender) = (cluster.retries.clone(), EvictionSender::new(&cluster.client));
+        let path = Arc::new(EvictionPath { retries, limiter: EvictionLimiter::default(), sender, queue });
+        Self { cluster, path, slots, pods_elsewhere: SharedWatches::new(&cluster.client) }
+    }
+
+    /// Enqueues the nodes that may wait for it.
+    pub fn budget_changed(&self, budget: &Budget) {
+        self.slots.budget_changed(&budget.meta.namespace);
+    }
+
+    pub fn watch(&self, node: &Node) -> NodePods {
+        let on_change = self.path.queue.callback(node.object_ref());
+        NodePods {
+            node_uid: node.meta.uid.clone(),
+            watch: Watch::start(&self.cluster.client, kinds::pods_on(node.name()), on_change),
+            surges: SurgeRecords::default(),
+            node_name: node.name().to_owned(),
+            attempts: Attempts::default(),
+            in_flight: InFlight::new(self.path.clone(), node.object_ref()),
+            slots: self.slots.clone(),
+            with_context: HashSet::new(),
+            budget_pods: HashMap::new(),
+            replacements: Replacements::default(),
+            siblings: HashMap::new(),
+        }
+    }
+
+    /// Reads what the stores may lack about new pods, so that none is evicted for want of its DaemonSet.
+    pub async fn read_context(&self, pods: &mut NodePods) -> Result<()> {
+        for pod in pods.watch.all() {
+            if !pods.with_context.contains(&pod.meta.uid) {
+                self.cluster.read_context(&pod).await?;
+                pods.with_context.insert(pod.meta.uid.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in the node's pods as they are now, and starts or ends the watches of other pods that bear on them.
+    pub fn observe(
+        &self,
+        pods: &mut NodePods,
+        node: &Node,
+        terms: Option<&DrainTerms>,
+        holders: &[Arc<NodeDrain>],
+        now: Time,
+    ) -> ObservedPods {
+        let on_node = pods.watch.all();
+        pods.attempts.observe(&on_node, now);
+        let default_action = terms.map_or(DefaultAction::Evict, |terms| terms.default_action);
+        let mut contexts = self.cluster.pod_contexts(node, on_node, default_action);
+        self.observe_surges(pods, &mut contexts, terms, holders, now);
+        self.observe_budgets(pods, node, &mut contexts, terms);
+        self.observe_replacements(pods, node, &contexts, terms, holders, now);
+        let awaited = if terms.is_some() { pods.replacements.awaited() } else { Vec::new() };
+        ObservedPods { contexts, awaited, may_return: pods.replacements.that_may_return() }
+    }
+
+    /// Starts the evictions that are due or that get a budget's free slot, and withdraws those no longer wanted.
+    pub fn evict(&self, pods: &mut NodePods, plan: &EvictionPlan, now: Time) {
+        let NodePods { attempts, in_flight, node_name, .. } = pods;
+        attempts.remember(&plan.waits);
+        in_flight.withdraw(|pod, removal| !plan.wanted.contains(pod) || removal != plan.options.removal, attempts);
+        let given_a_slot = self.slots.wait_for_slots(node_name, &plan.seniority, &plan.refused);
+        debug!(
+            wanted = plan.wanted.len(),
+            due = plan.due.len(),
+            refused = plan.refused.len(),
+            given_a_slot = given_a_slot.len(),
+            "pods"
+        );
+        let given_a_slot = given_a_slot.into_iter().map(|context| (context, Trigger::BudgetSlot));
+        for (context, trigger) in plan.due.iter().copied().chain(given_a_slot) {
+            attempts.start(context, plan.options, trigger, now);
+            in_flight.start(context, plan.options, trigger);
+        }
+    }
+
+    fn observe_surges(
+        &self,
+        pods: &mut NodePods,
+        contexts: &mut [PodContext],
+        terms: Option<&DrainTerms>,
+        holders: &[Arc<NodeDrain>],
+        now: Time,
+    ) {
+        let reported: Vec<_> = holders.iter().flat_map(|drain| drain.blockers()).collect();
+        let is_to_surge = |context: &PodContext| terms.is_some() && context.treatment.action == PodAction::Surge;
+        let is_surging = |context: &PodContext| context.is_surged() || is_to_surge(context);
+        let mut surging = HashSet::new();
+        for context in contexts.iter_mut().filter(|context| is_surging(context) && !context.pod.meta.is_deleting()) {
+            context.surge = pods.surges.surge_state(&context.pod, &reported, &self.cluster.namespace, now);
+            surging.insert(context.pod.meta.uid.clone());
+        }
+        pods.surges.keep_only(|pod| surging.contains(pod));
+    }
+
+    /// A refused pod's blocker names the other pod that its budget waits for.
+    fn observe_budgets(
+        &self,
+        pods: &mut NodePods,
+        node: &Node,
+        contexts: &mut [PodContext],
+        terms: Option<&DrainTerms>,
+    ) {
+        let mut unused = std::mem::take(&mut pods.budget_pods);
+        for context in
+            contexts.iter_mut().filter(|context| terms.is_some() && pods.attempts.is_held_by_budget(&context.pod))
+        {
+            let Some(query) = context.budget_query() else { continue };
+            let watch = pods.budget_pods.entry(query).or_insert_with_key(|query| self.reuse(&mut unused, query, node));
+            context.budget_pods = watch.all_if_loaded().unwrap_or_default();
+        }
+    }
+
+    fn observe_replacements(
+        &self,
+        pods: &mut NodePods,
+        node: &Node,
+        contexts: &[PodContext],
+        terms: Option<&DrainTerms>,
+        holders: &[Arc<NodeDrain>],
+        now: Time,
+    ) {
+        let must_go = |context: &&PodContext| {
+            terms.is_some_and(|terms| context.must_go(terms.cutoff))
+                && context.treatment.source != ActionSource::Maintenance
+        };
+        let going: Vec<_> = contexts.iter().filter(must_go).map(|context| context.pod.clone()).collect();
+        pods.replacements.inherit(holders.iter().flat_map(|drain| drain.pods_that_may_return()), &going, now);
+        let mut unused = std::mem::take(&mut pods.siblings);
+        // Nothing starts on an unreachable node, and its drain promises nothing about what still runs there.
+        if terms.is_some_and(|terms| terms.termination_wait == TerminationWait::OneSecond) {
+            return pods.replacements.clear();
+        }
+        let list = |query: &Query| {
+            pods.siblings.entry(query.clone()).or_insert_with(|| self.reuse(&mut unused, query, node)).all_if_loaded()
+        };
+        let on_node: Vec<_> = contexts.iter().map(|context| context.pod.clone()).collect();
+        pods.replacements.observe(&on_node, &going, |pod| pods.attempts.has_returned(pod), list, now);
+    }
+
+    /// The node's earlier watch of `query`, or else a new one.
+    fn reuse(&self, earlier: &mut HashMap<Query, Watch<Pod>>, query: &Query, node: &Node) -> Watch<Pod> {
+        let join = || self.pods_elsewhere.join(query.clone(), self.path.queue.callback(node.object_ref()));
+        earlier.remove(query).unwrap_or_else(join)
+    }
+}

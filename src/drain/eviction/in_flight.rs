@@ -1,0 +1,119 @@
+//! One node's evictions that have no answer yet. Each is a task of its own, so that no reconcile waits for it.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use tokio::{
+    sync::mpsc,
+    task::{AbortHandle, JoinSet},
+};
+use tracing::{Instrument, debug};
+
+use super::{
+    attempts::{Attempts, RemovalOptions, Trigger},
+    limiter::{EvictionLimiter, NodeLimit},
+    send::EvictionSender,
+};
+use crate::{
+    api::{self, Time, Uid},
+    drain::{node_queue::NodeQueue, terms::RemovalMethod},
+    model::{Budget, Node},
+    rules::pods::{EvictionAnswer, PodContext},
+    runtime::{ObjectRef, RetryLimiter},
+};
+
+/// What the evictions of all of a cluster's nodes go through.
+pub struct EvictionPath {
+    pub retries: RetryLimiter,
+    pub limiter: EvictionLimiter,
+    pub sender: EvictionSender,
+    pub queue: NodeQueue,
+}
+
+struct EvictionTask {
+    /// Set by whichever comes first: the task as it is about to send, or a withdrawal.
+    is_decided: Arc<AtomicBool>,
+    handle: AbortHandle,
+    removal: RemovalMethod,
+}
+
+type Answered = (Uid, EvictionAnswer, Time);
+
+pub struct InFlight {
+    path: Arc<EvictionPath>,
+    node: ObjectRef<Node>,
+    limit: NodeLimit,
+    tasks: JoinSet<()>,
+    by_pod: HashMap<Uid, EvictionTask>,
+    send_answer: mpsc::UnboundedSender<Answered>,
+    answers: mpsc::UnboundedReceiver<Answered>,
+}
+
+impl InFlight {
+    pub fn new(path: Arc<EvictionPath>, node: ObjectRef<Node>) -> Self {
+        let (send_answer, answers) = mpsc::unbounded_channel();
+        let (limit, tasks, by_pod) = (NodeLimit::default(), JoinSet::new(), HashMap::new());
+        Self { path, node, limit, tasks, by_pod, send_answer, answers }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_pod.is_empty()
+    }
+
+    /// Its answer enqueues the node.
+    pub fn start(&mut self, context: &PodContext, options: RemovalOptions, trigger: Trigger) {
+        let is_updated =
+            |budget: &&Arc<Budget>| options.removal == RemovalMethod::Evict && budget.disruptions_allowed() > 0;
+        let budget = context.budget().filter(is_updated).map(|budget| budget.meta.uid.clone());
+        let is_decided = Arc::new(AtomicBool::new(false));
+        let (pod, is_withdrawn) = (context.pod.clone(), is_decided.clone());
+        let (path, limit, node) = (self.path.clone(), self.limit.clone(), self.node.clone());
+        let send_answer = self.send_answer.clone();
+        let task = async move {
+            if matches!(trigger, Trigger::Timer | Trigger::Change) {
+                path.retries.until_ready().await;
+            }
+            let send_unless_withdrawn = async {
+                if is_withdrawn.swap(true, Ordering::AcqRel) {
+                    return None;
+                }
+                Some(path.sender.send(&pod, options, trigger).await)
+            };
+            if let Some(answer) = path.limiter.run(&limit, budget.as_ref(), send_unless_withdrawn).await {
+                // Nobody listens once the Node has been replaced.
+                let _ = send_answer.send((pod.meta.uid.clone(), answer, api::now()));
+                path.queue.enqueue(node);
+            }
+        };
+        let handle = self.tasks.spawn(task.in_current_span());
+        self.by_pod.insert(context.pod.meta.uid.clone(), EvictionTask { is_decided, handle, removal: options.removal });
+    }
+
+    /// Records the answers that have come in `attempts`.
+    pub fn complete(&mut self, attempts: &mut Attempts) {
+        while let Ok((pod, answer, at)) = self.answers.try_recv() {
+            self.by_pod.remove(&pod);
+            attempts.complete(&pod, Some((answer, at)));
+        }
+        while self.tasks.try_join_next().is_some() {}
+    }
+
+    /// Takes back the evictions of `unwanted` pods, where they have not been sent yet.
+    pub fn withdraw(&mut self, unwanted: impl Fn(&Uid, RemovalMethod) -> bool, attempts: &mut Attempts) {
+        self.by_pod.retain(|pod, task| {
+            let is_withdrawn = unwanted(pod, task.removal) && !task.is_decided.swap(true, Ordering::AcqRel);
+            if is_withdrawn {
+                debug!(uid = %pod, "eviction withdrawn");
+                task.handle.abort();
+                attempts.complete(pod, None);
+                self.path.queue.enqueue(self.node.clone());
+            }
+            !is_withdrawn
+        });
+    }
+}

@@ -1,0 +1,91 @@
+//! The watches and the evictions of one held node.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::{
+    attempts::Attempts,
+    budget_slots::BudgetSlots,
+    in_flight::InFlight,
+    replacements::{AwaitedPod, Replacements},
+};
+use crate::{
+    api::{PodRef, Uid},
+    drain::surge::SurgeRecords,
+    model::Pod,
+    rules::pods::{PodContext, surge::SurgeOrigin},
+    runtime::{Error, Query, Watch},
+};
+
+pub struct NodePods {
+    pub node_uid: Uid,
+    pub watch: Watch<Pod>,
+    pub surges: SurgeRecords,
+    pub(super) node_name: String,
+    pub(super) attempts: Attempts,
+    pub(super) in_flight: InFlight,
+    pub(super) slots: Arc<BudgetSlots>,
+    /// Pods whose DaemonSet and namespace have been read.
+    pub(super) with_context: HashSet<Uid>,
+    /// For each budget that has refused a pod, its pods.
+    pub(super) budget_pods: HashMap<Query, Watch<Pod>>,
+    pub(super) replacements: Replacements,
+    /// The pods among which those replacements will be.
+    pub(super) siblings: HashMap<Query, Watch<Pod>>,
+}
+
+/// How the watch of a node's pods stands.
+#[expect(clippy::struct_excessive_bools, reason = "they are independent of each other")]
+pub struct PodWatch<'a> {
+    pub is_loaded: bool,
+    /// Why it may be out of date.
+    pub problem: Option<Error>,
+    /// A pod's DaemonSet and namespace have yet to be read.
+    pub has_unread_context: bool,
+    /// True as well until the pods are loaded.
+    pub may_have_surged_pod: bool,
+    pub has_evictions_in_flight: bool,
+    pub attempts: &'a Attempts,
+}
+
+/// The node's pods at one instant.
+#[derive(Default)]
+pub struct ObservedPods {
+    pub contexts: Vec<PodContext>,
+    /// Pods that are gone, and whose replacements are waited for.
+    pub awaited: Vec<AwaitedPod>,
+    /// Pods, here or gone, that the cordon would not keep from coming back.
+    pub may_return: Vec<PodRef>,
+}
+
+impl NodePods {
+    pub fn summary(&self) -> PodWatch<'_> {
+        let is_surged = |pod: &Arc<Pod>| SurgeOrigin::of(pod).is_some() && !pod.meta.is_deleting();
+        let pods = self.watch.all_if_loaded();
+        PodWatch {
+            is_loaded: pods.is_some(),
+            problem: self.watch.check_current().err(),
+            has_unread_context: pods.iter().flatten().any(|pod| !self.with_context.contains(&pod.meta.uid)),
+            may_have_surged_pod: pods.is_none_or(|pods| pods.iter().any(is_surged)),
+            has_evictions_in_flight: !self.in_flight.is_empty(),
+            attempts: &self.attempts,
+        }
+    }
+
+    pub fn collect_answers(&mut self) {
+        self.in_flight.complete(&mut self.attempts);
+    }
+
+    /// Takes back the evictions that have not been sent yet.
+    pub fn withdraw_evictions(&mut self) {
+        self.in_flight.withdraw(|_, _| true, &mut self.attempts);
+    }
+}
+
+impl Drop for NodePods {
+    fn drop(&mut self) {
+        self.slots.leave(&self.node_name);
+    }
+}

@@ -1,0 +1,83 @@
+//! The standard conditions `DrainInProgress` and `Drained` on a held Node. They have their own queue, so that no
+//! eviction waits for them.
+
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+use serde_json::{Value, json};
+use tracing::{Span, error_span};
+
+use crate::{
+    api::{self, ConditionStatus, ConditionType, DrainPhase, NodeDrain, Reason, Time},
+    cluster::Cluster,
+    model::{Mark, Node},
+    runtime::{Custom, Next, ObjectRef, Reconciler, Result},
+};
+
+const LONGEST_PUT_OFF: TimeDelta = TimeDelta::seconds(5);
+
+pub struct NodeConditions<'a>(pub &'a Cluster);
+
+impl Reconciler for NodeConditions<'_> {
+    const NAME: &'static str = "node-conditions";
+    const CONCURRENCY: usize = 2;
+    type Key = ObjectRef<Node>;
+    /// Since when the write has been put off, because many requests are in flight.
+    type State = Option<Time>;
+
+    fn span(node: &Self::Key) -> Span {
+        error_span!("node_conditions", %node)
+    }
+
+    async fn reconcile(&self, key: &Self::Key, put_off_since: &mut Option<Time>) -> Result<Next> {
+        let name = key.name();
+        let node = self.0.nodes.get(name).filter(|node| node.own_marks().contains(&Mark::Conditions));
+        if let Some(node) = node
+            && let Some(conditions) = changes(&node, &self.0.drains.of_node(name), api::now())
+        {
+            let now = api::now();
+            if self.0.client.is_busy() && now < *put_off_since.get_or_insert(now) + LONGEST_PUT_OFF {
+                return Ok(Next::At(now + TimeDelta::milliseconds(500)));
+            }
+            self.0.nodes.patch_status(&node, json!({"conditions": conditions})).await?;
+        }
+        Ok(Next::Done)
+    }
+}
+
+/// `None` when the Node is right already, or is about to be released.
+fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Value>> {
+    let holders = drains.iter().filter(|drain| !drain.is_deleting() && drain.node_uid() == Some(&node.meta.uid));
+    // A NodeDrain's `Drained` is final, but the Node's says how things stand now.
+    let states = holders.filter_map(|drain| {
+        let state = (drain.status.as_ref()?.phase?, drain.drained()?.known_reason()?);
+        Some(if drain.has_late_pods() { (DrainPhase::Draining, Reason::LatePods) } else { state })
+    });
+    let (_, phase, reason) = states
+        .filter_map(|(phase, reason)| match phase {
+            DrainPhase::Draining if reason == Reason::LatePods => Some((0, phase, reason)),
+            DrainPhase::Draining => Some((1, phase, Reason::Draining)),
+            DrainPhase::GaveUp => Some((2, phase, Reason::GaveUp)),
+            DrainPhase::Drained => Some((3, phase, reason)),
+            DrainPhase::Cordoned => Some((4, phase, Reason::CordonOnly)),
+            DrainPhase::Queued => None,
+        })
+        .min_by_key(|(rank, ..)| *rank)?;
+    let wanted =
+        [(ConditionType::DrainInProgress, DrainPhase::Draining), (ConditionType::Drained, DrainPhase::Drained)];
+    let changed = wanted.into_iter().filter_map(|(r#type, when)| {
+        let status = ConditionStatus::from(phase == when);
+        let same_status = node.condition(r#type.into()).filter(|old| old.is(status));
+        same_status.is_none_or(|old| old.reason != reason.to_string()).then(|| {
+            json!({
+                "type": r#type.to_string(),
+                "status": status,
+                "reason": reason.to_string(),
+                "message": "held by decant; see kubectl get nodedrains",
+                "lastTransitionTime": api::stamp(same_status.and_then(|old| old.last_transition_time).unwrap_or(now)),
+                "lastHeartbeatTime": api::stamp(now),
+            })
+        })
+    });
+    Some(changed.collect::<Vec<_>>()).filter(|changed| !changed.is_empty())
+}

@@ -1,0 +1,37 @@
+//! What the engine remembers about the status of one node's drains. No I/O.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::{
+    api::{NodeDrain, Time, Uid},
+    runtime::Custom,
+};
+
+#[derive(Default)]
+pub struct StatusNotes(HashMap<Uid, DrainNotes>);
+
+#[derive(Default)]
+pub struct DrainNotes {
+    /// Every pod that has held the drain.
+    pub pods: HashSet<Uid>,
+    pub written_at: Time,
+    /// Since when a change has been held back, to be written with later ones.
+    pub unwritten_since: Option<Time>,
+    pub has_warned_of_slowness: bool,
+}
+
+impl StatusNotes {
+    pub fn retain(&mut self, drain_exists: impl Fn(&Uid) -> bool) {
+        self.0.retain(|drain, _| drain_exists(drain));
+    }
+
+    pub fn of(&mut self, drain: &NodeDrain) -> &mut DrainNotes {
+        self.0.entry(drain.id()).or_default()
+    }
+
+    /// How many pods have held `drain` so far, those that are `remaining` now included.
+    pub fn count_with(&self, drain: &NodeDrain, remaining: &[&Uid]) -> usize {
+        let Some(DrainNotes { pods, .. }) = self.0.get(&drain.id()) else { return remaining.len() };
+        pods.len() + remaining.iter().filter(|pod| !pods.contains(**pod)).count()
+    }
+}

@@ -1,0 +1,33 @@
+//! The keys by which stores are searched.
+
+use crate::{api::Reason, runtime::IndexKey};
+
+/// NodeDrains, Machines and VolumeAttachments that name this Node.
+pub fn node(name: &str) -> IndexKey {
+    IndexKey::new("node", name)
+}
+
+/// Nodes and Machines with this providerID.
+pub fn provider(id: &str) -> IndexKey {
+    IndexKey::new("provider", id)
+}
+
+/// NodeDrains that this Machine made.
+pub fn machine(name: &str) -> IndexKey {
+    IndexKey::new("machine", name)
+}
+
+/// Budgets in this namespace.
+pub fn namespace(name: &str) -> IndexKey {
+    IndexKey::new("namespace", name)
+}
+
+/// Machines that are not being deleted, by the reason of their `Preserved` condition.
+pub fn preservation(reason: Reason) -> IndexKey {
+    IndexKey::new("preservation", reason.into())
+}
+
+/// Control-plane Nodes.
+pub fn control_plane() -> IndexKey {
+    IndexKey::new("control-plane", "")
+}

@@ -1,0 +1,36 @@
+//! A query for each kind that decant reads.
+
+use k8s_openapi::api::{
+    apps::v1 as apps, core::v1 as core, policy::v1 as policy, rbac::v1 as rbac, storage::v1 as storage,
+};
+
+use crate::{
+    api::{DrainPolicy, Machine, NodeDrain},
+    runtime::Query,
+};
+
+macro_rules! kinds {
+    ($($name:ident: $kind:ty,)*) => { $(pub fn $name() -> Query { Query::of::<$kind>() })* };
+}
+
+kinds! {
+    nodes: core::Node,
+    pods: core::Pod,
+    claims: core::PersistentVolumeClaim,
+    volumes: core::PersistentVolume,
+    namespaces: core::Namespace,
+    services: core::Service,
+    deployments: apps::Deployment,
+    replica_sets: apps::ReplicaSet,
+    daemon_sets: apps::DaemonSet,
+    budgets: policy::PodDisruptionBudget,
+    attachments: storage::VolumeAttachment,
+    role_bindings: rbac::ClusterRoleBinding,
+    machines: Machine,
+    policies: DrainPolicy,
+    drains: NodeDrain,
+}
+
+pub fn pods_on(node: &str) -> Query {
+    pods().with_fields(format!("spec.nodeName={node}"))
+}

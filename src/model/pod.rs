@@ -1,0 +1,232 @@
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use chrono::TimeDelta;
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{
+    node::Node,
+    placement::{Affinity, Toleration},
+};
+use crate::{
+    api::{PodRef, Time, names},
+    runtime::{BuiltinCondition, Cached, Identity, Labels, Meta, Owner},
+};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Pod {
+    #[serde(rename = "metadata")]
+    pub meta: Meta,
+    #[serde(default)]
+    pub spec: PodSpec,
+    #[serde(default)]
+    pub status: PodStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    /// Empty until it is bound.
+    pub node_name: String,
+    pub priority_class_name: String,
+    pub termination_grace_period_seconds: Option<i64>,
+    node_selector: Labels,
+    affinity: Affinity,
+    tolerations: Vec<Toleration>,
+    volumes: Vec<PodVolume>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodVolume {
+    name: String,
+    empty_dir: Option<IgnoredAny>,
+    ephemeral: Option<IgnoredAny>,
+    persistent_volume_claim: Option<ClaimSource>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ClaimSource {
+    claim_name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    pub phase: PodPhase,
+    conditions: Vec<BuiltinCondition>,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Waiting,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Waiting {
+    reason: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+pub enum PodPhase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    #[serde(other)]
+    Unknown,
+}
+
+/// A pod of which nothing else is known any more.
+impl From<PodRef> for Pod {
+    fn from(PodRef { namespace, name, uid }: PodRef) -> Self {
+        let mut pod = Self::default();
+        (pod.meta.namespace, pod.meta.name, pod.meta.uid) = (namespace, name, uid);
+        pod
+    }
+}
+
+impl Pod {
+    pub fn reference(&self) -> PodRef {
+        PodRef { namespace: self.meta.namespace.clone(), name: self.meta.name.clone(), uid: self.meta.uid.clone() }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status.phase, PodPhase::Succeeded | PodPhase::Failed)
+    }
+
+    pub fn ready_since(&self) -> Option<Time> {
+        let ready = self.condition("Ready").filter(|ready| ready.status == "True")?;
+        Some(ready.last_transition_time.unwrap_or_default())
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready_since().is_some()
+    }
+
+    /// `None` if it is ready.
+    pub fn unready_since(&self) -> Option<Time> {
+        let changed = self.condition("Ready").and_then(|ready| ready.last_transition_time);
+        (!self.is_ready()).then(|| changed.unwrap_or(self.meta.created()))
+    }
+
+    /// The kubelet's word for why a container does not run, if that is unlikely to mend by itself.
+    pub fn container_failure(&self) -> Option<&str> {
+        const LASTING: [&str; 6] = [
+            "CrashLoopBackOff",
+            "ImagePullBackOff",
+            "InvalidImageName",
+            "ErrImageNeverPull",
+            "CreateContainerConfigError",
+            "CreateContainerError",
+        ];
+        let containers = self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
+        containers.map(|container| container.state.waiting.reason.as_str()).find(|reason| LASTING.contains(reason))
+    }
+
+    /// The scheduler's words, if it has found no node for the pod.
+    pub fn unschedulable(&self) -> Option<&str> {
+        let scheduled = self.condition("PodScheduled").filter(|_| !self.meta.is_deleting())?;
+        // Its account of preemption repeats the first part, and is rarely the cause.
+        let words = scheduled.message.split(" preemption:").next().unwrap_or_default().trim_end_matches(['.', ',']);
+        (scheduled.status == "False" && scheduled.reason == "Unschedulable").then_some(words)
+    }
+
+    /// When its deletion was asked for.
+    pub fn terminating_since(&self) -> Option<Time> {
+        let ends = self.meta.deletion_timestamp?;
+        let grace = TimeDelta::try_seconds(self.meta.deletion_grace_period_seconds);
+        Some(grace.and_then(|grace| ends.checked_sub_signed(grace)).unwrap_or_default())
+    }
+
+    /// Whether its kubelet has confirmed its end, so that only finalizers keep the object.
+    pub fn has_stopped(&self) -> bool {
+        self.meta.is_deleting() && self.meta.deletion_grace_period_seconds == 0
+    }
+
+    pub fn is_of_a_job(&self) -> bool {
+        self.meta.controller().is_some_and(|owner| owner.api_version == "batch/v1" && owner.kind == "Job")
+    }
+
+    pub fn daemon_set(&self) -> Option<&Owner> {
+        self.meta.controller().filter(|owner| owner.is_apps("DaemonSet"))
+    }
+
+    /// Whether its controller is a DaemonSet of another API group, such as OpenKruise's.
+    pub fn is_of_a_foreign_daemon_set(&self) -> bool {
+        self.meta.controller().is_some_and(|owner| owner.kind == "DaemonSet") && self.daemon_set().is_none()
+    }
+
+    /// The PersistentVolumeClaims that it mounts, those of ephemeral volumes included.
+    pub fn claims(&self) -> impl Iterator<Item = String> {
+        let ephemeral = self.spec.volumes.iter().filter(|volume| volume.ephemeral.is_some());
+        self.lasting_claims().chain(ephemeral.map(|volume| format!("{}-{}", self.meta.name, volume.name)))
+    }
+
+    /// The claims that a replacement would mount too.
+    pub fn lasting_claims(&self) -> impl Iterator<Item = String> {
+        self.spec.volumes.iter().filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.clone()))
+    }
+
+    /// The volumes whose contents go with the pod.
+    pub fn scratch_volumes(&self) -> impl Iterator<Item = &str> {
+        let scratch =
+            self.spec.volumes.iter().filter(|volume| volume.empty_dir.is_some() || volume.ephemeral.is_some());
+        scratch.map(|volume| volume.name.as_str())
+    }
+
+    /// Changes when something changes that a budget or a webhook might judge the pod by.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (&self.meta.labels, &self.meta.annotations, self.status.phase, self.is_ready()).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    pub fn tolerates_a_cordon(&self) -> bool {
+        ["node.kubernetes.io/unschedulable", names::CORDON_TAINT]
+            .iter()
+            .any(|taint| self.tolerates(taint, "", "NoSchedule"))
+    }
+
+    /// Whether a pod like this one can come to a cordoned node: by a toleration, or by naming the node in its spec.
+    pub fn gets_past_a_cordon(&self) -> bool {
+        self.tolerates_a_cordon() || self.names_its_node()
+    }
+
+    pub fn names_its_node(&self) -> bool {
+        self.meta.has_written_node_name
+    }
+
+    /// Whether the node's state, labels and taints would let a copy of this pod run there. Capacity is not considered.
+    pub fn could_run_on(&self, node: &Node) -> bool {
+        let is_in_service = node.is_ready() && !node.is_cordoned();
+        let is_selected = node.meta.labels.includes(&self.spec.node_selector) && self.spec.affinity.allows(node);
+        let mut taints = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
+        is_in_service && is_selected && taints.all(|taint| self.tolerates(&taint.key, &taint.value, &taint.effect))
+    }
+
+    fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {
+        self.spec.tolerations.iter().any(|toleration| toleration.tolerates(key, value, effect))
+    }
+
+    fn condition(&self, r#type: &str) -> Option<&BuiltinCondition> {
+        self.status.conditions.iter().find(|condition| condition.r#type == r#type)
+    }
+}
+
+impl Cached for Pod {
+    fn identity(&self) -> Identity<'_> {
+        self.meta.identity()
+    }
+}

@@ -1,0 +1,34 @@
+//! The last check, on fresh reads, before a host is ended.
+
+use crate::{
+    api::{Machine, NodeDrain, Reason, Target, names},
+    cluster::Intent,
+    requesters::machine::{link::Link, stores::MachineStores},
+    rules::{
+        policy::Wait,
+        safety::{Hazard, Safety},
+    },
+    runtime::{Custom, Result},
+};
+
+/// What stands in the way, if anything does. The Node and the NodeDrain are updated in the stores, so the stages then see
+/// whether either is gone.
+pub async fn obstacle(
+    stores: &MachineStores,
+    machine: &Machine,
+    link: &Link,
+    drain: Option<&NodeDrain>,
+) -> Result<Option<Wait>> {
+    stores.cluster.stores().check_current().and(stores.own().check_current())?;
+    let Some(node) = link.node() else { return Ok(None) };
+    let is_excluded = machine.is_annotated(names::EXCLUDE_DRAINING);
+    let drain = drain.filter(|drain| drain.spec.target == Target::Drained && !is_excluded);
+    Ok(match stores.cluster.check_safety(node, Intent::End(drain)).await? {
+        // A dead host must stay removable. The wait for its volumes guards what its pods may still be writing.
+        Safety::Safe | Safety::Unconfirmed | Safety::NotSafe(Hazard::NodeGone) => None,
+        Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait)) => Some(wait),
+        Safety::NotSafe(Hazard::Uncordoned | Hazard::CordonWasLifted | Hazard::Released) => {
+            Some(Wait::new(Reason::DrainError, "the cordon was lifted; waiting for it to be put back"))
+        }
+    })
+}

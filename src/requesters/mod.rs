@@ -1,0 +1,80 @@
+//! What asks for drains. Each requester makes and deletes its own NodeDrains, and touches no pod and no cordon.
+//!
+//! To add one: give it a module here that implements [`Requester`], and list it in [`ALL`].
+
+mod annotations;
+pub mod command;
+mod deckhouse;
+pub mod machine;
+mod openshift;
+pub mod request;
+mod requester;
+mod settings;
+mod unlabelled;
+
+use std::sync::Arc;
+
+use self::{
+    command::DrainCommand,
+    deckhouse::Deckhouse,
+    machine::{MachineDeletion, Preservation},
+    openshift::OpenShift,
+    requester::TaskContext,
+    unlabelled::Unlabelled,
+};
+pub use self::{
+    requester::{Requester, RequesterTask, SettingChange},
+    settings::RequesterSettings,
+};
+use crate::{api::NodeDrain, cluster::Cluster, model::Node};
+
+const ALL: &[&dyn Requester] = &[&MachineDeletion, &Preservation, &OpenShift, &Deckhouse, &DrainCommand];
+
+pub fn of(drain: &NodeDrain) -> &'static dyn Requester {
+    ALL.iter().copied().find(|requester| requester.made(drain)).unwrap_or(&Unlabelled)
+}
+
+/// Who asked for a drain, for people.
+pub fn made_by(drain: &NodeDrain) -> String {
+    of(drain).made_by(drain)
+}
+
+/// All that the engine needs to know of a drain's requester.
+pub fn has_lapsed(drain: &NodeDrain, node: &Node) -> bool {
+    of(drain).has_lapsed(drain, node)
+}
+
+/// What the requesters run in the controller.
+pub fn tasks(cluster: &Arc<Cluster>, settings: &RequesterSettings) -> Vec<Box<dyn RequesterTask>> {
+    ALL.iter().filter_map(|requester| requester.task(&TaskContext { cluster, settings, made_by })).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::request::Request;
+    use super::*;
+    use crate::fixtures::node;
+
+    /// A later version finds the requests of this one by these names.
+    #[test]
+    fn the_names_of_requests_are_stable() {
+        let node = node("n", json!({}));
+        for (request, name) in [
+            (Request::new(MachineDeletion.label(), "id", &node), "machine.n-c58d1a5147"),
+            (Request::new(Preservation.label(), "id", &node), "preservation.n-c58d1a5147"),
+            (Request::new(OpenShift.label(), "id", &node), "openshift.n-c58d1a5147"),
+            (Request::new(Deckhouse.label(), "id", &node), "deckhouse.n-c58d1a5147"),
+            (DrainCommand::request("id", &node), "id.n"),
+        ] {
+            assert_eq!(request.name(), name);
+        }
+    }
+
+    #[test]
+    fn each_requester_has_a_label_of_its_own() {
+        let labels: std::collections::HashSet<_> = ALL.iter().map(|requester| requester.label()).collect();
+        assert_eq!(labels.len(), ALL.len());
+    }
+}

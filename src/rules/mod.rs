@@ -1,0 +1,7 @@
+//! The rules of draining, as plain functions of snapshots and the time. No I/O and no clock, so that the engine, the
+//! requesters and `decant plan` all judge by the same code.
+
+pub mod admission;
+pub mod pods;
+pub mod policy;
+pub mod safety;

@@ -1,0 +1,70 @@
+//! A pod together with all that bears on its drain.
+
+use std::sync::Arc;
+
+use super::{
+    cutoff::Cutoff,
+    snapshot::ClusterSnapshot,
+    surge::{self, SurgeState},
+    treatment::{ActionSource, PodAction, Treatment},
+};
+use crate::{
+    api::DefaultAction,
+    model::{Budget, Pod, kinds},
+    runtime::Query,
+};
+
+#[derive(Clone, Debug)]
+pub struct PodContext {
+    pub pod: Arc<Pod>,
+    pub treatment: Treatment,
+    pub budgets: Vec<Arc<Budget>>,
+    /// All the pods of its budget, once that has refused it.
+    pub budget_pods: Vec<Arc<Pod>>,
+    pub surge: SurgeState,
+}
+
+impl PodContext {
+    /// `budgets` are those of the pod's namespace.
+    pub fn new(pod: Arc<Pod>, snapshot: &ClusterSnapshot, mut budgets: Vec<Arc<Budget>>) -> Self {
+        budgets.retain(|budget| budget.selects(&pod));
+        Self {
+            treatment: snapshot.treatment(&pod),
+            budgets,
+            budget_pods: Vec::new(),
+            surge: SurgeState::Unchecked,
+            pod,
+        }
+    }
+
+    pub fn with_default(mut self, action: DefaultAction) -> Self {
+        let follows_the_default =
+            self.treatment.action == PodAction::Evict && self.treatment.source == ActionSource::Default;
+        let is_surge_by_default = follows_the_default && action == DefaultAction::Surge;
+        if is_surge_by_default && surge::replica_set(&self.pod).is_some() {
+            self.treatment.action = PodAction::Surge;
+        }
+        self
+    }
+
+    pub fn is_surged(&self) -> bool {
+        surge::SurgeOrigin::of(&self.pod).is_some()
+    }
+
+    /// Its budget, if it has exactly one.
+    pub fn budget(&self) -> Option<&Arc<Budget>> {
+        match self.budgets.as_slice() {
+            [budget] => Some(budget),
+            _ => None,
+        }
+    }
+
+    /// The query for [`Self::budget_pods`].
+    pub fn budget_query(&self) -> Option<Query> {
+        Some(kinds::pods().within(&self.pod.meta.namespace).selected_by(self.budget()?.spec.selector.as_ref()?))
+    }
+
+    pub fn must_go(&self, cutoff: Option<Cutoff>) -> bool {
+        self.treatment.must_go(&self.pod, cutoff)
+    }
+}

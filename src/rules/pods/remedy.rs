@@ -1,0 +1,73 @@
+//! The kubectl commands that blockers offer.
+
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Remedy, names},
+    model::{Budget, Pod},
+};
+
+/// A budget's name may have any character in it, so every word is quoted.
+fn kubectl<'a>(purpose: impl Into<String>, arguments: impl IntoIterator<Item = &'a str>) -> Remedy {
+    let command = shlex::try_join(["kubectl"].into_iter().chain(arguments)).unwrap_or_default();
+    Remedy { purpose: purpose.into(), command }
+}
+
+fn on_pod(purpose: impl Into<String>, verb: &str, pod: &Pod, flags: &[&str]) -> Remedy {
+    kubectl(purpose, [&["-n", &pod.meta.namespace, verb, "pod", &pod.meta.name], flags].concat())
+}
+
+fn patch_budget(purpose: String, budget: &Budget, spec: &Value) -> Remedy {
+    let patch = json!({"spec": spec}).to_string();
+    kubectl(purpose, ["-n", &budget.meta.namespace, "patch", "pdb", &budget.meta.name, "--type", "merge", "-p", &patch])
+}
+
+pub fn let_unready_pods_go(budget: &Budget) -> Remedy {
+    let purpose = format!("have budget {} let unready pods go", budget.meta.name);
+    patch_budget(purpose, budget, &json!({"unhealthyPodEvictionPolicy": "AlwaysAllow"}))
+}
+
+/// A whole number is the one form of budget that can be counted whoever owns the pods.
+pub fn relax(budget: &Budget, pods: usize) -> Remedy {
+    let least = pods.saturating_sub(1);
+    let purpose = format!("relax budget {} to {least} of its {pods} available", budget.meta.name);
+    patch_budget(purpose, budget, &json!({"minAvailable": least, "maxUnavailable": null}))
+}
+
+/// Keeps an operator's, which would come back, or else the one that guards the most pods.
+pub fn keep_one_budget(budgets: &[std::sync::Arc<Budget>]) -> Option<Remedy> {
+    let kept = budgets.iter().max_by_key(|budget| {
+        (!budget.meta.owner_references.is_empty(), budget.status.expected_pods, budget.status.desired_healthy)
+    })?;
+    let others = budgets.iter().map(|budget| budget.meta.name.as_str()).filter(|name| *name != kept.meta.name);
+    let arguments = ["-n", &kept.meta.namespace, "delete", "pdb"].into_iter().chain(others);
+    let select_alike = budgets.iter().all(|budget| budget.spec.selector == kept.spec.selector);
+    let warning = if select_alike { "" } else { ", which leaves any pod that it does not select unguarded" };
+    Some(kubectl(format!("keep only budget {}{warning}", kept.meta.name), arguments))
+}
+
+pub fn describe(pod: &Pod) -> Remedy {
+    on_pod(format!("see why {} is not ready", pod.meta.name), "describe", pod, &[])
+}
+
+pub fn leave_on_the_node(pod: &Pod) -> Remedy {
+    let label = format!("{}=skip", names::POD_DRAIN[0]);
+    on_pod(format!("leave {} running on the node", pod.meta.name), "label", pod, &["--overwrite", &label])
+}
+
+pub fn remove_finalizers(pod: &Pod) -> Remedy {
+    let purpose = format!("remove the finalizers of {}, which skips their owners' clean-up", pod.meta.name);
+    on_pod(purpose, "patch", pod, &["--type", "merge", "-p", &json!({"metadata": {"finalizers": null}}).to_string()])
+}
+
+pub fn force_delete(pod: &Pod) -> Remedy {
+    let purpose = format!("stop waiting for {}, once you know that its containers have stopped", pod.meta.name);
+    on_pod(purpose, "delete", pod, &["--force", "--grace-period", "0"])
+}
+
+/// `namespace` is the controller's.
+pub fn grant_surge(namespace: &str) -> Remedy {
+    let (role, account) = (names::SURGE_ROLE, format!("{namespace}:decant"));
+    let arguments = ["create", "clusterrolebinding", role, "--clusterrole", role, "--serviceaccount", &account];
+    kubectl("let decant patch pods, which Surge needs", arguments)
+}

@@ -1,0 +1,58 @@
+//! The part of a cluster that decides what becomes of the pods of one node.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::{
+    cutoff::Cutoff,
+    treatment::{OwnPod, PodFacts, Treatment, treatment},
+};
+use crate::{
+    api::{Time, Uid, names},
+    model::{Node, Pod},
+    rules::policy::Policies,
+    runtime::{Labels, Metadata},
+};
+
+pub struct ClusterSnapshot<'a> {
+    pub node: &'a Node,
+    /// decant's own namespace.
+    pub namespace: &'a str,
+    pub policies: Policies,
+    /// When the first of the drains that hold the node finished.
+    pub drained_at: Option<Time>,
+    /// Those of the pods' DaemonSets that exist.
+    pub daemon_sets: HashSet<Uid>,
+    /// The pods' namespaces, by name.
+    pub namespaces: HashMap<String, Arc<Metadata>>,
+    /// Every Node, if decant's own pod is among the pods.
+    pub nodes: Vec<Arc<Node>>,
+}
+
+/// `namespace` is decant's own.
+pub fn is_own_pod(pod: &Pod, namespace: &str) -> bool {
+    let (label, value) = names::OWN_POD;
+    pod.meta.namespace == namespace && pod.meta.labels.get(label) == Some(value)
+}
+
+impl ClusterSnapshot<'_> {
+    pub fn treatment(&self, pod: &Pod) -> Treatment {
+        let own_pod = is_own_pod(pod, self.namespace).then(|| {
+            let can_move = self.nodes.iter().any(|other| other.name() != self.node.name() && pod.could_run_on(other));
+            if can_move { OwnPod::Movable } else { OwnPod::Stuck }
+        });
+        let no_labels = Labels::default();
+        let namespace = self.namespaces.get(&pod.meta.namespace).map_or(&no_labels, |namespace| &namespace.meta.labels);
+        // A DaemonSet of another API group cannot be read, and is taken to exist.
+        let has_daemon_set = pod.is_of_a_foreign_daemon_set()
+            || pod.daemon_set().is_some_and(|owner| self.daemon_sets.contains(&owner.uid));
+        let rule = self.policies.rule_for(self.node, pod, namespace);
+        treatment(pod, &PodFacts { has_daemon_set, own_pod, rule, drained_at: self.drained_at })
+    }
+
+    pub fn must_go(&self, pod: &Pod, cutoff: Option<Cutoff>) -> bool {
+        self.treatment(pod).must_go(pod, cutoff)
+    }
+}

@@ -1,0 +1,19 @@
+//! Surge: starting a Deployment pod's replacement before evicting it.
+//!
+//! Taking off the pod's `pod-template-hash` label makes its ReplicaSet let go of it and make another, while the pod
+//! goes on serving and counting in its budget. The Deployment is never edited, so nothing fights an autoscaler.
+
+mod objection;
+mod origin;
+mod steps;
+#[cfg(test)]
+mod tests;
+
+pub use self::{
+    objection::objection,
+    origin::{NameAndUid, SurgeOrigin, controller, replica_set},
+    steps::{
+        DeploymentPods, EvictionState, NOT_ENOUGH, NOT_READY, SurgeFailure, SurgeState, SurgeStep, SurgeTask,
+        cannot_create, step,
+    },
+};

@@ -1,0 +1,165 @@
+//! When a control-plane node may be taken out of service. No I/O.
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::wait::Wait;
+use crate::{
+    api::{Purpose, Reason, Uid, names},
+    model::Node,
+};
+
+pub struct ControlPlane<'a> {
+    pub members: &'a [Arc<Node>],
+    /// Nodes that admitted drains hold, whether or not the Node shows it yet.
+    pub held: &'a HashSet<Uid>,
+    /// The node that the control-plane lock names.
+    pub holder: Option<&'a str>,
+}
+
+fn busy(other: &str, state: &str, remedy: &str) -> Wait {
+    let message = format!("control-plane node {other} is {state}; waiting until it is {remedy}");
+    Wait { reason: Reason::ControlPlaneBusy, message }
+}
+
+impl ControlPlane<'_> {
+    /// Why a drain of `node` may not start.
+    pub fn objection(&self, node: &Node, purpose: Purpose) -> Option<Wait> {
+        // A further drain of a held node needs no new check of its peers, unless it turns a maintenance into a removal.
+        let is_new_removal = purpose == Purpose::Removal && self.held.contains(&node.meta.uid);
+        let needs_no_new_check = self.is_held(node) && !is_new_removal;
+        self.about_the_lock(node, purpose)
+            .or_else(|| self.about_peers(node, node.is_cordoned()).filter(|_| !needs_no_new_check))
+    }
+
+    /// Why `node`, which decant holds, may not be rebooted or ended now. Only someone else's cordon shows that it was
+    /// out of service anyway.
+    pub fn final_objection(&self, node: &Node, purpose: Purpose) -> Option<Wait> {
+        self.about_the_lock(node, purpose).or_else(|| self.about_peers(node, node.is_cordoned_by_another()))
+    }
+
+    fn is_held(&self, node: &Node) -> bool {
+        node.is_held() || self.held.contains(&node.meta.uid)
+    }
+
+    fn peers(&self, node: &Node) -> impl Iterator<Item = &Arc<Node>> {
+        self.members.iter().filter(|member| member.meta.uid != node.meta.uid)
+    }
+
+    fn about_the_lock(&self, node: &Node, purpose: Purpose) -> Option<Wait> {
+        let holder = self.holder.filter(|holder| *holder != node.name());
+        if let Some(other) = holder.or_else(|| self.peers(node).find(|peer| self.is_held(peer)).map(|peer| peer.name()))
+        {
+            return Some(busy(other, "held by decant", &format!("released; see decant status {other}")));
+        }
+        let (is_last, allowed) =
+            (self.peers(node).all(|peer| peer.meta.is_deleting()), names::ALLOW_LAST_CONTROL_PLANE);
+        let removes_the_last = is_last && purpose == Purpose::Removal;
+        (removes_the_last && !node.meta.annotations.has(allowed)).then(|| Wait {
+            reason: Reason::LastControlPlane,
+            message: format!(
+                "{} is the last control-plane node; add another, or annotate the Node {allowed}",
+                node.name()
+            ),
+        })
+    }
+
+    fn about_peers(&self, node: &Node, was_cordoned: bool) -> Option<Wait> {
+        // Taking out a node that serves nobody costs nothing, and a dead member must stay removable.
+        if !node.is_ready() {
+            return None;
+        }
+        if let Some(peer) = self.peers(node).find(|peer| peer.is_cordoned() && !was_cordoned) {
+            return Some(busy(peer.name(), "cordoned", "uncordoned"));
+        }
+        self.peers(node).find(|peer| !peer.is_ready()).map(|peer| busy(peer.name(), "not Ready", "Ready or removed"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{merge, node, ready};
+
+    fn member(name: &str, state: &str) -> Arc<Node> {
+        let mut fields = json!({"metadata": {"labels": {names::CONTROL_PLANE[0]: ""}}});
+        for word in state.split(' ') {
+            let more = match word {
+                "cordoned" => json!({"spec": {"unschedulable": true}}),
+                "tainted" => json!({"spec": {"taints": [{"key": names::CORDON_TAINT, "effect": "NoSchedule"}]}}),
+                "held" => json!({"metadata": {"annotations": {names::HELD_SINCE: ""}}}),
+                "by-decant" => json!({"metadata": {"annotations": {names::ADDED: "unschedulable"}}}),
+                "allowed" => json!({"metadata": {"annotations": {names::ALLOW_LAST_CONTROL_PLANE: ""}}}),
+                "deleted" => json!({"metadata": {"deletionTimestamp": crate::fixtures::at(0)}}),
+                "dead" => ready("Unknown"),
+                "fine" | "beforehand" | "shared" => json!({}),
+                _ => panic!("unknown word {word}"),
+            };
+            merge(&mut fields, &more);
+        }
+        node(name, fields)
+    }
+
+    #[test]
+    fn at_the_end_every_rule_holds_again() {
+        let (busy, last) = (Some(Reason::ControlPlaneBusy), Some(Reason::LastControlPlane));
+        for (own, other, holder, expected) in [
+            ("by-decant", "fine", "own", None),
+            ("by-decant", "fine", "other", busy),
+            ("by-decant", "held", "own", busy),
+            ("by-decant", "cordoned", "own", busy),
+            ("beforehand", "cordoned", "own", None),
+            ("by-decant", "dead", "own", busy),
+            ("beforehand", "dead", "own", busy),
+            ("by-decant dead", "dead", "own", None),
+            ("by-decant", "deleted", "own", last),
+        ] {
+            let members = [member("own", &format!("held cordoned {own}")), member("other", other)];
+            let plane = ControlPlane { members: &members, held: &HashSet::new(), holder: Some(holder) };
+            let objection = plane.final_objection(&members[0], Purpose::Removal);
+            assert_eq!(objection.map(|wait| wait.reason), expected, "{own}, beside {other}, lock {holder}");
+        }
+    }
+
+    #[test]
+    fn the_four_rules() {
+        use Purpose::{Maintenance, Removal};
+        let (busy, last) = (Some(Reason::ControlPlaneBusy), Some(Reason::LastControlPlane));
+        for (own, other, holder, purpose, expected) in [
+            ("fine", Some("fine"), None, Removal, None),
+            ("fine", Some("fine"), Some("own"), Removal, None),
+            ("fine", Some("fine"), Some("other"), Maintenance, busy),
+            ("fine", None, Some("other"), Maintenance, busy),
+            ("dead", Some("held"), None, Removal, busy),
+            ("fine", Some("cordoned"), None, Maintenance, busy),
+            ("fine", Some("tainted"), None, Maintenance, busy),
+            ("cordoned", Some("cordoned"), None, Removal, None),
+            ("dead", Some("cordoned"), None, Removal, None),
+            ("fine", Some("dead"), None, Maintenance, busy),
+            ("cordoned", Some("dead"), None, Maintenance, busy),
+            ("dead", Some("dead"), None, Removal, None),
+            ("held cordoned", Some("dead"), Some("own"), Maintenance, None),
+            ("held cordoned", Some("dead"), Some("own"), Removal, None),
+            ("held cordoned shared", Some("dead"), Some("own"), Removal, busy),
+            ("held cordoned shared", Some("cordoned"), Some("own"), Removal, None),
+            ("fine", None, None, Maintenance, None),
+            ("fine", None, None, Removal, last),
+            ("dead", None, None, Removal, last),
+            ("held", None, Some("own"), Removal, last),
+            ("fine", Some("deleted"), None, Removal, last),
+            ("allowed", None, None, Removal, None),
+        ] {
+            let members: Vec<_> =
+                [member("own", own)].into_iter().chain(other.map(|state| member("other", state))).collect();
+            let held = own.contains("shared").then(|| members[0].meta.uid.clone()).into_iter().collect();
+            let objection = ControlPlane { members: &members, held: &held, holder }.objection(&members[0], purpose);
+            assert_eq!(
+                objection.as_ref().map(|wait| wait.reason),
+                expected,
+                "{own}, beside {other:?}, lock {holder:?}"
+            );
+            assert!(expected != busy || objection.unwrap().message.contains("node other "));
+        }
+    }
+}

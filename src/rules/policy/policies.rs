@@ -1,0 +1,126 @@
+//! What the DrainPolicies say about a node and its pods.
+
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+
+use super::window;
+use crate::{
+    api::{self, DrainPolicy, Duration, LabelSelector, PodRule, Time},
+    model::{Node, Pod},
+    runtime::{Custom, Error, Labels, Undecodable},
+};
+
+/// Every policy, in order of name.
+#[derive(Clone, Debug, Default)]
+pub struct Policies {
+    pub readable: Vec<Arc<DrainPolicy>>,
+    pub unreadable: Vec<Arc<Undecodable>>,
+    /// Why these may be out of date.
+    pub problem: Option<Error>,
+}
+
+/// A policy's reason for not letting a drain start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Objection {
+    pub message: String,
+    /// When it ends by time alone.
+    pub until: Option<Time>,
+}
+
+pub fn selects(policy: &DrainPolicy, node: &Node) -> bool {
+    policy.spec.node_selector.as_ref().is_none_or(|selector| node.meta.labels.selected_by(selector))
+}
+
+/// Why the policy is not valid, for what its schema cannot check.
+pub fn why_invalid(policy: &DrainPolicy) -> Option<String> {
+    policy.spec.windows.iter().enumerate().find_map(|(index, window)| {
+        let cause = format!(
+            "spec.windows[{index}].timeZone {:?} is not an IANA time zone, such as Europe/Berlin",
+            window.time_zone
+        );
+        window::zone(window).is_none().then_some(cause)
+    })
+}
+
+impl Policies {
+    #[cfg(test)]
+    pub fn of(readable: Vec<Arc<DrainPolicy>>) -> Self {
+        Self { readable, ..Self::default() }
+    }
+
+    pub fn selecting<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Arc<DrainPolicy>> {
+        self.readable.iter().filter(|policy| selects(policy, node))
+    }
+
+    /// Why it is not known what the policies say about `node`. Nothing is evicted then: a rule might spare a pod.
+    pub fn why_unknown(&self, node: &Node) -> Option<Error> {
+        let might_select = |policy: &&Arc<Undecodable>| {
+            let selector = serde_json::from_value::<LabelSelector>(policy.object["spec"]["nodeSelector"].clone());
+            selector.ok().is_none_or(|selector| node.meta.labels.selected_by(&selector))
+        };
+        let unreadable = self.unreadable.iter().find(might_select);
+        let unreadable = unreadable.map(|policy| Error::Undecodable {
+            what: format!("DrainPolicy {}", policy.name),
+            cause: policy.cause.clone(),
+        });
+        self.problem.clone().or(unreadable)
+    }
+
+    pub fn eviction_delay(&self, node: &Node) -> Option<Duration> {
+        self.selecting(node).filter_map(|policy| policy.spec.eviction_delay).max()
+    }
+
+    /// When the first eviction on a held node may be sent, and the delay that says so.
+    pub fn first_eviction(&self, node: &Node) -> Option<(Time, Duration)> {
+        let delay = self.eviction_delay(node)?;
+        Some((node.delay_since()?.checked_add_signed(delay.delta())?, delay))
+    }
+
+    /// The first rule that matches, with its policy's name and its index.
+    pub fn rule_for<'a>(
+        &'a self,
+        node: &'a Node,
+        pod: &Pod,
+        namespace: &Labels,
+    ) -> Option<(&'a str, usize, &'a PodRule)> {
+        let matches = |selector: &Option<LabelSelector>, labels: &Labels| {
+            selector.as_ref().is_none_or(|selector| labels.selected_by(selector))
+        };
+        self.selecting(node).find_map(|policy| {
+            let mut rules = policy.spec.rules.iter().enumerate();
+            let (index, rule) = rules.find(|(_, rule)| {
+                matches(&rule.selector, &pod.meta.labels) && matches(&rule.namespace_selector, namespace)
+            })?;
+            Some((policy.name(), index, rule))
+        })
+    }
+}
+
+/// Why `policy` lets no drain start now, whatever the node.
+pub fn why_closed(policy: &DrainPolicy, now: Time) -> Option<Objection> {
+    let objection =
+        |what: String, until| Some(Objection { message: format!("DrainPolicy {} {what}", policy.name()), until });
+    let windows = &policy.spec.windows;
+    if let Some(why_invalid) = why_invalid(policy) {
+        objection(format!("is not valid: {why_invalid}"), None)
+    } else if policy.spec.paused {
+        objection("is paused".to_owned(), None)
+    } else if windows.is_empty() || windows.iter().any(|window| window::is_open(window, now)) {
+        None
+    } else {
+        let openings = windows.iter().filter_map(|window| Some((window::next_opening(window, now)?, window)));
+        match openings.min_by_key(|(opens, _)| *opens) {
+            Some((opens, window)) => {
+                let local = window::zone(window)
+                    .filter(|_| window.time_zone != "UTC")
+                    .map(|zone| opens.with_timezone(&zone).format(" (%a %H:%M %Z)").to_string());
+                objection(
+                    format!("has no window open; the next opens at {}{}", api::stamp(opens), local.unwrap_or_default()),
+                    Some(opens),
+                )
+            }
+            None => objection("has no window open".to_owned(), Some(now + TimeDelta::days(1))),
+        }
+    }
+}

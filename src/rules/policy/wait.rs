@@ -1,0 +1,21 @@
+//! A reason to wait.
+
+use crate::api::Reason;
+
+/// Why a drain or a deletion does not go on, as a condition gives it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Wait {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+
+    /// Whether the node will be drained in due course, so that new pods had better go elsewhere.
+    pub fn is_queued(&self) -> bool {
+        matches!(self.reason, Reason::Queued | Reason::ControlPlaneBusy)
+    }
+}

@@ -1,0 +1,206 @@
+//! Sending one request: with a deadline, and only while it is safe to write.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{AsyncBufRead, TryStreamExt};
+use http::{Method, Request, Response, header::RETRY_AFTER};
+use http_body_util::BodyExt;
+use hyper::body::Bytes;
+use kube::client::Body;
+use prometheus_client::metrics::counter::Counter;
+use serde::de::DeserializeOwned;
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, timeout},
+};
+use tracing::{Span, debug, error_span};
+
+use super::{
+    connections::Connections,
+    error::{Error, Refusal, Result, root_cause},
+    fence::Fence,
+};
+use crate::telemetry::metrics::{Metrics, Registry, Series};
+
+const READ_DEADLINE: Duration = Duration::from_secs(15);
+/// The API server gives a write 34 s, all of which its webhooks may use.
+const WRITE_DEADLINE: Duration = Duration::from_secs(40);
+/// For how long in all a command's request waits as `Retry-After` asks.
+const LONGEST_THROTTLING: Duration = Duration::from_mins(1);
+
+/// With more requests than this in flight, writes that nothing depends on are put off.
+const BUSY: usize = 8;
+const LONGEST_PUT_OFF: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Client {
+    pub(super) connections: Arc<Connections>,
+    restored: Arc<Notify>,
+    server: Arc<str>,
+    fence: Option<Fence>,
+    longest_throttling: Duration,
+    in_flight: watch::Sender<usize>,
+    requests: Series<Counter>,
+    /// This cluster's, for all that works on it.
+    pub metrics: Metrics,
+    /// Gives log lines the field `cluster`, where the cluster has a name.
+    pub span: Span,
+}
+
+/// Counts a request as in flight until it is dropped.
+struct CountedRequest<'a>(&'a watch::Sender<usize>);
+
+impl<'a> CountedRequest<'a> {
+    fn new(count: &'a watch::Sender<usize>) -> Self {
+        count.send_modify(|count| *count += 1);
+        Self(count)
+    }
+}
+
+impl Drop for CountedRequest<'_> {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}
+
+impl Client {
+    pub(super) fn new(connections: Connections, server: String, registry: &Registry, name: Option<&str>) -> Self {
+        let metrics = registry.for_cluster(name);
+        Self {
+            requests: metrics.counter("api_requests", "Requests to the API server, by method and status code"),
+            metrics,
+            span: name.map_or_else(Span::none, |cluster| error_span!(parent: None, "cluster", cluster)),
+            connections: connections.into(),
+            restored: Arc::default(),
+            server: server.into(),
+            fence: None,
+            longest_throttling: Duration::ZERO,
+            in_flight: watch::Sender::new(0),
+        }
+    }
+
+    /// Returns when a store next finds that etcd has gone back to a backup.
+    pub async fn restored(&self) {
+        self.restored.notified().await;
+    }
+
+    pub(super) fn announce_restore(&self) {
+        self.restored.notify_waiters();
+    }
+
+    /// The same cluster, with writes refused whenever `fence` is closed.
+    pub fn fenced(&self, fence: Fence) -> Self {
+        Self { fence: Some(fence), ..self.clone() }
+    }
+
+    /// The same cluster, for a caller that has no retries of its own.
+    pub fn retrying_when_throttled(&self) -> Self {
+        Self { longest_throttling: LONGEST_THROTTLING, ..self.clone() }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        *self.in_flight.borrow() > BUSY
+    }
+
+    /// Waits, for a few seconds at most, until few requests are in flight.
+    pub(super) async fn until_less_busy(&self) {
+        let _ = timeout(LONGEST_PUT_OFF, self.in_flight.subscribe().wait_for(|count| *count <= BUSY)).await;
+    }
+
+    /// Whether this is the controller's client, rather than a command's.
+    pub(super) fn writes_as_leader(&self) -> bool {
+        self.fence.is_some()
+    }
+
+    pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Bytes> {
+        let mut left = self.longest_throttling;
+        while !left.is_zero() {
+            let answer = self.send_once(request.clone()).await;
+            let refusal = answer.as_ref().err().and_then(Error::refusal).filter(|refusal| refusal.code == 429);
+            let pause = refusal.and_then(|refusal| refusal.retry_after).map(|pause| pause.max(Duration::from_secs(1)));
+            let Some(pause) = pause.filter(|pause| *pause <= left) else { return answer };
+            left -= pause;
+            sleep(pause).await;
+        }
+        self.send_once(request).await
+    }
+
+    async fn send_once(&self, request: Request<Vec<u8>>) -> Result<Bytes> {
+        let _writing = match &self.fence {
+            Some(fence) if request.method() != Method::GET => Some(fence.begin_write().ok_or(Error::NotLeader)?),
+            _ => None,
+        };
+        let _in_flight = CountedRequest::new(&self.in_flight);
+        let deadline = if request.method() == Method::GET { READ_DEADLINE } else { WRITE_DEADLINE };
+        self.within(deadline, async { self.read_body(self.open(request).await?).await }).await
+    }
+
+    pub(super) async fn fetch<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T> {
+        let path = request.uri().path().to_owned();
+        serde_json::from_slice(&self.send(request).await?).map_err(|cause| Error::undecodable(path, &cause))
+    }
+
+    /// `None` if the object does not exist.
+    pub(super) async fn fetch_if_present<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<Option<T>> {
+        match self.fetch(request).await {
+            Err(error) if error.is_gone() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// The body of a watch. The caller bounds how long it waits.
+    pub(super) async fn stream(&self, request: Request<Vec<u8>>) -> Result<impl AsyncBufRead + use<>> {
+        let response = self.open(request).await?;
+        Ok(response.into_body().into_data_stream().map_err(std::io::Error::other).into_async_read())
+    }
+
+    async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>> {
+        let sent = Instant::now();
+        match self.open_once(request.clone()).await {
+            Err(error) if error.code() == Some(401) && self.connections.renew_credentials(sent).await => {
+                self.open_once(request).await
+            }
+            answer => answer,
+        }
+    }
+
+    async fn open_once(&self, request: Request<Vec<u8>>) -> Result<Response<Body>> {
+        let (method, uri) = (request.method().clone(), request.uri().clone());
+        let response = self.connections.client().send(request.map(Body::from)).await;
+        let code = response.as_ref().map_or("none".to_owned(), |response| response.status().as_str().to_owned());
+        self.requests.with(&[("method", method.as_str()), ("code", &code)]).inc();
+        debug!(%method, %uri, code, "request");
+        let response = response.map_err(|error| self.no_answer(root_cause(&error)))?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let code = response.status().as_u16();
+        let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let retry_after = retry_after.map(|seconds: u64| Duration::from_secs(seconds.min(3600)));
+        Err(Refusal::parse(code, &self.read_body(response).await?, retry_after).into())
+    }
+
+    async fn read_body(&self, response: Response<Body>) -> Result<Bytes> {
+        response.into_body().collect_bytes().await.map_err(|error| self.no_answer(root_cause(&error)))
+    }
+
+    /// A call that times out may have met a dead connection, and the pool may be full of those.
+    pub(super) async fn within<T>(&self, deadline: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            result = call => result,
+            () = self.connections.abandoned() => Err(self.no_answer("its connections went silent".to_owned())),
+            () = sleep(deadline) => {
+                self.connections.replace();
+                Err(self.no_answer(format!("timed out after {deadline:?}")))
+            }
+        }
+    }
+
+    pub(super) fn no_answer(&self, cause: String) -> Error {
+        Error::NoAnswer { server: self.server.to_string(), cause }
+    }
+}

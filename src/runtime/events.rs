@@ -1,0 +1,155 @@
+//! Kubernetes Events, sent from a queue so that no reconcile waits for one.
+
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
+
+use governor::{Quota, RateLimiter};
+use kube::api::PostParams;
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, mpsc};
+use tracing::{info, warn};
+
+use super::{
+    cached::{Cached, Identity},
+    client::Client,
+    custom::Custom,
+    error::Result,
+    query::Query,
+};
+use crate::{api, text};
+
+/// Events about cluster-scoped objects live here.
+const NAMESPACE: &str = "default";
+const LONGEST_MESSAGE: usize = 1024;
+const BACKLOG: usize = 8192;
+const PER_SECOND: NonZeroU32 = NonZeroU32::new(50).unwrap();
+
+/// A kind that events can be about.
+pub trait HasEvents: Cached {
+    fn kind() -> Query;
+}
+
+impl<T: Custom> HasEvents for T {
+    fn kind() -> Query {
+        Query::of::<T>()
+    }
+}
+
+/// `R` is an enum of reasons.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EventOf<R> {
+    pub reason: R,
+    pub warning: bool,
+    pub message: String,
+    /// Events that agree in this, their object and their reason are recorded once, even across restarts.
+    occasion: Option<String>,
+}
+
+impl<R: Copy + Into<&'static str>> EventOf<R> {
+    pub fn normal(reason: R, message: impl Into<String>) -> Self {
+        Self { reason, warning: false, message: message.into(), occasion: None }
+    }
+
+    pub fn warning(reason: R, message: impl Into<String>) -> Self {
+        Self { warning: true, ..Self::normal(reason, message) }
+    }
+
+    pub fn once_per(self, occasion: impl Into<String>) -> Self {
+        Self { occasion: Some(occasion.into()), ..self }
+    }
+
+    pub fn occasion(&self) -> &str {
+        self.occasion.as_deref().unwrap_or_default()
+    }
+
+    fn about(&self, kind: &Query, Identity { namespace, name, uid, .. }: Identity) -> Value {
+        let reason: &str = self.reason.into();
+        let (api_version, kind) = (&kind.resource.api_version, kind.kind());
+        let own_namespace = if namespace.is_empty() { NAMESPACE } else { namespace };
+        let occasion = self.occasion.clone().unwrap_or_else(|| fastrand::u64(..).to_string());
+        let now = api::stamp(api::now());
+        json!({
+            "metadata": {"namespace": own_namespace, "name": text::object_name(name, &text::digest(&[uid, reason, &occasion]))},
+            "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid},
+            "type": if self.warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": text::shorten(&text::one_line(&self.message), LONGEST_MESSAGE),
+            "source": {"component": "decant"},
+            "reportingComponent": "decant",
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct Recorder {
+    client: Client,
+    sender: mpsc::Sender<Value>,
+    backlog: Arc<Mutex<mpsc::Receiver<Value>>>,
+}
+
+impl Recorder {
+    pub fn new(client: &Client) -> Self {
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        Self { client: client.clone(), sender, backlog: Arc::new(Mutex::new(receiver)) }
+    }
+
+    pub fn on<T: HasEvents>(&self, object: &T, event: &EventOf<impl Copy + Into<&'static str>>) {
+        self.record(&T::kind(), object.identity(), event);
+    }
+
+    pub fn record(&self, query: &Query, object: Identity, event: &EventOf<impl Copy + Into<&'static str>>) {
+        let (kind, name, reason): (_, _, &str) = (query.kind(), object.name, event.reason.into());
+        let message = text::shorten(&text::one_line(&event.message), LONGEST_MESSAGE);
+        if event.warning {
+            warn!(kind, name, %reason, "{message}");
+        } else {
+            info!(kind, name, %reason, "{message}");
+        }
+        // With the backlog full, the log line has to do.
+        let _ = self.sender.try_send(event.about(query, object));
+    }
+
+    /// Sends events for as long as it is polled.
+    pub async fn run(&self) {
+        let limit = RateLimiter::direct(Quota::per_second(PER_SECOND));
+        let mut backlog = self.backlog.lock().await;
+        while let Some(event) = backlog.recv().await {
+            limit.until_ready().await;
+            // Past half full, the backlog goes out whatever else is under way.
+            if backlog.len() < BACKLOG / 2 {
+                self.client.until_less_busy().await;
+            }
+            self.deliver(&event).await;
+        }
+    }
+
+    /// Sends what is queued. For a process that does not call [`Recorder::run`].
+    pub async fn flush(&self) {
+        let mut backlog = self.backlog.lock().await;
+        while let Ok(event) = backlog.try_recv() {
+            self.deliver(&event).await;
+        }
+    }
+
+    async fn deliver(&self, event: &Value) {
+        for attempts_left in (0..3).rev() {
+            match self.create(event).await {
+                Err(error) if error.is_conflict() => return,
+                Err(error) if attempts_left == 0 || matches!(error.code(), Some(400..429)) => {
+                    return warn!(%error, "cannot record an event");
+                }
+                Err(_) => tokio::time::sleep(Duration::from_millis(500)).await,
+                Ok(()) => return,
+            }
+        }
+    }
+
+    async fn create(&self, event: &Value) -> Result<()> {
+        let namespace = event["metadata"]["namespace"].as_str().unwrap_or(NAMESPACE);
+        let requests = Query::of::<k8s_openapi::api::core::v1::Event>().requests(namespace);
+        let request = requests.create(&PostParams::default(), serde_json::to_vec(event)?)?;
+        self.client.send(request).await.map(drop)
+    }
+}

@@ -1,0 +1,54 @@
+//! What any Kubernetes controller needs: a client, stores, a work queue, leader election and events. It knows no kind of
+//! decant's.
+//!
+//! A [`Store`] keeps a copy of the objects of one [`Query`], and announces changes. Those become keys on a [`Queue`],
+//! which runs a [`Reconciler`] for each. A reconciler reads the stores, decides, and writes back through them. Every write
+//! that depends on what was read carries that object's resourceVersion or UID.
+
+mod cached;
+mod client;
+mod connect;
+mod connections;
+mod contents;
+mod crd;
+mod credentials;
+mod custom;
+mod discovery;
+mod election;
+mod error;
+mod events;
+mod fence;
+mod kubeconfig;
+mod lease;
+mod meta;
+mod object_ref;
+mod query;
+mod queue;
+mod store;
+mod store_group;
+#[cfg(test)]
+mod tests;
+mod watch;
+mod writes;
+
+pub use self::{
+    cached::{Cached, Identity, IndexKey, Version},
+    client::Client,
+    connect::connect,
+    contents::{Notice, Undecodable},
+    crd::Crd,
+    custom::{Custom, Finalized},
+    election::Election,
+    error::{Error, Refusal, Result},
+    events::{EventOf, HasEvents, Recorder},
+    kubeconfig::ConnectError,
+    lease::Lease,
+    meta::{BuiltinCondition, Labels, Meta, Metadata, Owner},
+    object_ref::ObjectRef,
+    query::Query,
+    queue::{ERROR_REWRITE_INTERVAL, Next, Queue, QueueHandle, Reconciler, RetryLimiter},
+    store::Store,
+    store_group::StoreGroup,
+    watch::{SharedWatches, Watch},
+    writes::retrying,
+};

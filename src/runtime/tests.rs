@@ -1,0 +1,265 @@
+//! Stores, watches and the election, on a real API server.
+
+use std::{
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use decant_lab::{
+    Lab,
+    api::block_on,
+    objects::{self, Object},
+    proxy::{Fault, Proxy},
+    wait,
+};
+use kube::{CustomResource, CustomResourceExt};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    cached::{Cached, Identity},
+    client::Client,
+    custom::{Custom, Finalized},
+    election::Election,
+    error::Error,
+    events::{EventOf, Recorder},
+    lease::Lease,
+    query::Query,
+    store::Store,
+    watch::{SharedWatches, Watch},
+};
+use crate::{
+    fixtures::{client_of, start_lab},
+    telemetry::metrics::Registry,
+};
+
+static LAB: LazyLock<Lab> = LazyLock::new(start_lab);
+
+/// A namespace of the shared lab, and a client whose requests can be made to fail.
+struct Setup {
+    namespace: &'static str,
+    proxy: Proxy,
+    client: Client,
+}
+
+impl Setup {
+    fn new(namespace: &'static str) -> Self {
+        LAB.api.create(&objects::namespace(namespace)).unwrap();
+
+        let proxy = LAB.proxy_as(&LAB.user_token("operator")).unwrap();
+        let client = block_on(async { client_of(&LAB, &proxy.url, &Registry::default(), None) });
+        Self { namespace, proxy, client }
+    }
+
+    fn leases(&self) -> Query {
+        Lease::query().within(self.namespace)
+    }
+
+    fn create(&self, name: &str) -> Value {
+        LAB.api.create(&objects::object("coordination.k8s.io/v1", "Lease", self.namespace, name)).unwrap()
+    }
+
+    fn election(&self, seconds: u64) -> Election {
+        Election::new(&self.client, self.namespace, "leader", Duration::from_secs(seconds))
+    }
+}
+
+#[track_caller]
+fn until(what: &str, holds: impl Fn() -> bool) {
+    wait::until(what, || Ok(holds().then_some(()))).unwrap();
+}
+
+fn names_in(store: &Store<Lease>) -> Vec<String> {
+    store.all_if_loaded().unwrap_or_default().iter().map(|lease| lease.meta.name.clone()).collect()
+}
+
+fn held_by(holder: &str) -> Value {
+    json!({"spec": {"holderIdentity": holder}})
+}
+
+#[test]
+fn a_store_shows_its_own_writes_without_a_watch() {
+    let setup = Setup::new("own-writes");
+    let store = Store::<Lease>::new(&setup.client, setup.leases());
+    block_on(store.create("a", &json!({"metadata": {"name": "a"}}))).unwrap();
+    let first = store.get("a").unwrap();
+    block_on(store.patch(&first, held_by("one"))).unwrap();
+    assert_eq!(store.get("a").unwrap().holder(), Some("one"));
+    block_on(store.delete(&first)).unwrap();
+    assert!(store.get("a").is_none());
+}
+
+#[test]
+fn a_write_on_an_outdated_read_fails_and_leaves_the_store_up_to_date() {
+    let setup = Setup::new("outdated-writes");
+    let (store, created) = (Store::<Lease>::new(&setup.client, setup.leases()), setup.create("a"));
+    let read = block_on(store.relist()).unwrap().remove(0);
+    LAB.api.patch(&created.path(), &held_by("another")).unwrap();
+    assert!(block_on(store.patch(&read, held_by("one"))).unwrap_err().is_conflict());
+    assert_eq!(store.get("a").unwrap().holder(), Some("another"));
+
+    setup.proxy.set_rule(|call| if call.is_write() { Fault::LoseReply } else { Fault::None });
+    assert!(block_on(store.patch(&store.get("a").unwrap(), held_by("one"))).is_err());
+    assert_eq!(store.get("a").unwrap().holder(), Some("one"));
+
+    setup.proxy.heal();
+    LAB.api.delete(&created.path()).unwrap();
+    let later = setup.create("a");
+    assert!(block_on(store.delete(&read)).unwrap_err().is_conflict());
+    assert_eq!(store.get("a").unwrap().meta.uid.as_str(), later.uid());
+}
+
+#[test]
+fn a_watch_that_fails_says_so_and_then_catches_up_on_what_it_missed() {
+    let setup = Setup::new("failing-watch");
+    let early = setup.create("early");
+    setup.proxy.set_rule(|call| if call.is_watch() { Fault::Status(500) } else { Fault::None });
+    let watch = block_on(async { Watch::<Lease>::start(&setup.client, setup.leases(), || {}) });
+    until("the failure to show", || watch.is_loaded() && watch.check_current().is_err());
+
+    setup.proxy.set_rule(|_| Fault::Refuse);
+    LAB.api.delete(&early.path()).unwrap();
+    setup.create("missed");
+    setup.proxy.heal();
+    until("the store to be current", || watch.check_current().is_ok());
+    assert_eq!(names_in(&watch), ["missed"]);
+}
+
+#[test]
+fn those_who_want_one_query_share_a_watch_and_are_each_called() {
+    let setup = Setup::new("shared-watch");
+    let [lists, first_calls, second_calls] = [(); 3].map(|()| Arc::new(AtomicUsize::new(0)));
+    let counted = lists.clone();
+    setup.proxy.set_rule(move |call| {
+        counted.fetch_add(call.uri.contains("resourceVersionMatch").into(), Ordering::SeqCst);
+        Fault::None
+    });
+    let shared = SharedWatches::<Lease>::new(&setup.client);
+    let join = |calls: &Arc<AtomicUsize>| {
+        let calls = calls.clone();
+        block_on(async { shared.join(setup.leases(), move || _ = calls.fetch_add(1, Ordering::SeqCst)) })
+    };
+    let (first, second) = (join(&first_calls), join(&second_calls));
+    until("the list", || first.is_loaded());
+    setup.create("a");
+    until("both to be called", || first_calls.load(Ordering::SeqCst) > 0 && names_in(&second) == ["a"]);
+    drop(first);
+    let before = second_calls.load(Ordering::SeqCst);
+    setup.create("b");
+    until("the other to be called", || names_in(&second) == ["a", "b"] && second_calls.load(Ordering::SeqCst) > before);
+    assert_eq!(lists.load(Ordering::SeqCst), 1);
+}
+
+#[derive(Clone, Debug, CustomResource, Serialize, Deserialize, schemars::JsonSchema)]
+#[kube(group = "example.test", version = "v1", kind = "Widget", namespaced, status = "WidgetSpec")]
+struct WidgetSpec {
+    /// The schema lets any number in, so that one can be stored which cannot be read.
+    #[schemars(with = "i64")]
+    size: u8,
+}
+
+impl Cached for Widget {
+    const SETS_ASIDE_UNDECODABLE: bool = true;
+
+    fn identity(&self) -> Identity<'_> {
+        (&self.metadata).into()
+    }
+}
+
+impl Custom for Widget {}
+
+impl Finalized for Widget {
+    const FINALIZER: &str = "example.test/widget";
+}
+
+#[test]
+fn a_custom_kind_may_be_installed_late_and_have_namespaces() {
+    let (one, _two) = (Setup::new("widgets-one"), Setup::new("widgets-two"));
+    let required = Store::<Widget>::new(&one.client, Query::of::<Widget>());
+    assert!(block_on(required.relist()).unwrap_err().is_unknown_kind());
+    let store = Store::<Widget>::new(&one.client, Query::of::<Widget>()).optional();
+    assert!(block_on(store.relist()).unwrap().is_empty() && store.is_absent());
+
+    LAB.api.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &json!(Widget::crd())).unwrap();
+    for (namespace, name, size) in [("widgets-one", "w", 1), ("widgets-two", "w", 2), ("widgets-two", "huge", 999)] {
+        let widget =
+            objects::object("example.test/v1", "Widget", namespace, name).with(json!({"spec": {"size": size}}));
+        wait::until("the kind to be served", || Ok(LAB.api.create(&widget).ok())).unwrap();
+    }
+    let found = store.follow_during(store.until(|| store.all().len() == 2 && !store.undecodable().is_empty()));
+    block_on(async { tokio::time::timeout(wait::PATIENCE, found).await }).unwrap();
+    assert_eq!(store.undecodable()[0].namespace, "widgets-two");
+
+    let second = || store.get_in("widgets-two", "w");
+    block_on(store.add_finalizer(&second().unwrap())).unwrap();
+    let written = block_on(store.set_status(&second().unwrap(), &WidgetSpec { size: 7 })).unwrap().unwrap();
+    assert_eq!(
+        (written.status.as_ref().unwrap().size, written.object_ref().to_string().as_str()),
+        (7, "widgets-two/w")
+    );
+    let events = Recorder::new(&one.client);
+    events.on(&*written, &EventOf::normal("Grown", "it grew"));
+    block_on(events.flush());
+    assert_eq!(LAB.api.list("/api/v1/namespaces/widgets-two/events").unwrap()[0]["involvedObject"]["name"], "w");
+    block_on(store.delete(&written)).unwrap();
+    block_on(store.remove_finalizer(&second().unwrap())).unwrap();
+    assert!(second().is_none() && store.get_in("widgets-one", "w").is_some_and(|other| !other.has_finalizer()));
+
+    // A 404 from something on the way does not make the objects vanish.
+    one.proxy
+        .set_rule(|call| if call.uri.starts_with("/apis/example.test") { Fault::Status(404) } else { Fault::None });
+    assert!(block_on(store.relist()).is_err() && store.all().len() == 1);
+}
+
+/// Whether a write gets through the election's fence.
+async fn can_write(setup: &Setup, election: &Election) -> bool {
+    let store = Store::<Lease>::new(&setup.client.fenced(election.fence().clone()), setup.leases());
+    let name = format!("probe-{}", fastrand::u64(..));
+    match store.create(&name, &json!({"metadata": {"name": name}})).await {
+        Err(Error::NotLeader) => false,
+        written => written.map(|()| true).unwrap(),
+    }
+}
+
+#[test]
+fn only_the_leader_writes_and_a_released_lease_is_taken_without_waiting_it_out() {
+    let setup = Setup::new("handover");
+    let (first, second) = (setup.election(3600), setup.election(3600));
+    block_on(async {
+        first.try_acquire().await.unwrap();
+        second.try_acquire().await.unwrap();
+        assert_eq!((can_write(&setup, &first).await, can_write(&setup, &second).await), (true, false));
+        first.release().await.unwrap();
+        tokio::time::timeout(wait::PATIENCE, second.acquire()).await.unwrap();
+        assert_eq!((can_write(&setup, &first).await, can_write(&setup, &second).await), (false, true));
+        second.fence().close_for_good();
+        assert!(!can_write(&setup, &second).await);
+    });
+}
+
+#[test]
+fn a_leader_that_stops_renewing_cannot_write_by_the_time_that_another_leads() {
+    let setup = Setup::new("expiry");
+    let (first, second) = (setup.election(6), setup.election(3600));
+    block_on(async {
+        first.acquire().await;
+        // The first is never polled again, as if it were frozen.
+        second.try_acquire().await.unwrap();
+        tokio::time::timeout(wait::PATIENCE, second.acquire()).await.unwrap();
+        assert!(!can_write(&setup, &first).await);
+    });
+}
+
+#[test]
+fn a_leader_that_finds_another_in_its_lease_stops_and_does_not_take_it_back() {
+    let setup = Setup::new("taken");
+    let (election, path) = (setup.election(15), "/apis/coordination.k8s.io/v1/namespaces/taken/leases/leader");
+    block_on(election.acquire());
+    LAB.api.patch(path, &held_by("another")).unwrap();
+    block_on(async { tokio::time::timeout(wait::PATIENCE, election.keep_renewing()).await }).unwrap();
+    assert!(!block_on(can_write(&setup, &election)));
+    assert_eq!(LAB.api.get(path).unwrap().unwrap()["spec"]["holderIdentity"], "another");
+}

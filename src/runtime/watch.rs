@@ -1,0 +1,243 @@
+//! Keeping a store current: list, watch, and list again unless the watch ran its full time.
+//!
+//! A watch that broke is never resumed. etcd may have been restored in between, and a watch from a resourceVersion
+//! that is now in the future shows nothing and reports no error.
+
+use std::{
+    collections::HashMap,
+    ops::Deref,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use futures::{AsyncBufReadExt, StreamExt};
+use kube::api::WatchParams;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::{task::JoinSet, time::sleep};
+use tracing::{Instrument, info, warn};
+
+use super::{
+    cached::Cached,
+    client::Client,
+    error::{Error, Refusal, Result},
+    meta::Metadata,
+    query::Query,
+    store::{Freshness, Store},
+};
+
+/// The server ends each watch after this long.
+const WATCH_SECONDS: u32 = 30;
+/// After a failure, a watch this short has to run its course before the store counts as current again.
+const TRIAL_SECONDS: u32 = 1;
+/// A watch that is this late to open, or to end, has stalled.
+const STALLED_AFTER: Duration = Duration::from_secs(5);
+/// How often an optional kind that is absent is looked for.
+const ABSENT_PAUSE: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: WatchEventType,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum WatchEventType {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+/// How a watch ended without failing.
+enum Ended {
+    OnTime,
+    /// As when the API server stops, or no longer has the history to resume from.
+    Early,
+    /// There was nothing to watch.
+    KindIsAbsent,
+}
+
+impl<T: Cached> Store<T> {
+    /// Keeps the store current for as long as it is polled. If it is loaded, that must have been a moment ago.
+    pub async fn follow(&self) {
+        let needs_a_list = !self.is_loaded() || self.is_absent();
+        self.follow_from(needs_a_list.then_some(Freshness::Current)).await;
+    }
+
+    /// Runs `work`, and keeps the store current meanwhile.
+    pub async fn follow_during<R>(&self, work: impl Future<Output = R>) -> R {
+        let follow = async {
+            self.follow().await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            result = work => result,
+            never = follow => never,
+        }
+    }
+
+    /// `list` says how to list before the first watch, if at all.
+    pub(super) async fn follow_from(&self, mut list: Option<Freshness>) {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let started = Instant::now();
+            let list_and_watch = async {
+                if let Some(freshness) = list {
+                    self.list(freshness).await?;
+                }
+                if self.is_absent() { Ok(Ended::KindIsAbsent) } else { self.watch_once().await }
+            };
+            let ended = tokio::select! {
+                ended = list_and_watch => ended,
+                () = self.client.restored() => Ok(Ended::Early),
+            };
+            match ended {
+                Ok(Ended::OnTime) => {
+                    self.recover();
+                    (list, pause) = (None, FIRST_PAUSE);
+                    continue;
+                }
+                Ok(Ended::KindIsAbsent) => {
+                    self.recover();
+                    pause = ABSENT_PAUSE;
+                }
+                Ok(Ended::Early) if started.elapsed() > STALLED_AFTER => pause = FIRST_PAUSE,
+                Ok(Ended::Early) if pause <= FIRST_PAUSE * 2 => {}
+                Ok(Ended::Early) => self.fail(self.client.no_answer("the watch keeps ending early".to_owned())),
+                Err(error) => self.fail(error),
+            }
+            if self.is_loaded() {
+                list = Some(Freshness::Current);
+            }
+            sleep(pause.mul_f64(0.75 + fastrand::f64() / 2.)).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    fn fail(&self, error: Error) {
+        if self.problem().is_none() {
+            warn!(resource = self.query.plural(), %error, "cannot list or watch; retrying");
+        }
+        self.set_problem(Some(error));
+    }
+
+    fn recover(&self) {
+        if self.problem().is_some() {
+            info!(resource = self.query.plural(), "watching again");
+            self.set_problem(None);
+        }
+    }
+
+    async fn watch_once(&self) -> Result<Ended> {
+        let seconds = if self.problem().is_some() { TRIAL_SECONDS } else { WATCH_SECONDS };
+        let params = WatchParams {
+            label_selector: self.query.labels.clone(),
+            field_selector: self.query.fields.clone(),
+            timeout: Some(seconds),
+            ..WatchParams::default()
+        };
+        let (requests, from) = (self.query.requests(""), self.edit(|contents| contents.complete_to()).to_string());
+        let request =
+            if T::METADATA_ONLY { requests.watch_metadata(&params, &from) } else { requests.watch(&params, &from) };
+        let (sent, length) = (Instant::now(), Duration::from_secs(seconds.into()));
+        let mut lines = Box::pin(self.client.within(STALLED_AFTER, self.client.stream(request?)).await?.lines());
+        let read = async {
+            while let Some(line) = lines.next().await {
+                self.merge_event(&line.map_err(|error| self.client.no_answer(error.to_string()))?).await?;
+            }
+            Ok(())
+        };
+        match self.client.within(length + STALLED_AFTER, read).await {
+            Ok(()) if sent.elapsed() >= length.mul_f64(0.98) => Ok(Ended::OnTime),
+            Err(error) if error.code() != Some(410) => Err(error),
+            _ => Ok(Ended::Early),
+        }
+    }
+
+    async fn merge_event(&self, line: &str) -> Result<()> {
+        let WatchEvent { r#type, object } = serde_json::from_str(line).map_err(|cause| self.unreadable(&cause))?;
+        let metadata = || serde_json::from_str::<Metadata>(object.get()).map_err(|cause| self.unreadable(&cause));
+        match r#type {
+            WatchEventType::Added | WatchEventType::Modified => {
+                let item = self.decode(object.get())?;
+                self.edit(|contents| contents.watched(item));
+            }
+            WatchEventType::Deleted => {
+                let gone = metadata()?;
+                self.check_crd().await?;
+                self.edit(|contents| contents.watched_deletion(gone.identity()));
+            }
+            WatchEventType::Bookmark => {
+                let version = metadata()?.meta.resource_version;
+                self.edit(|contents| contents.advance(version));
+            }
+            WatchEventType::Error => return Err(Refusal::parse(200, object.get().as_bytes(), None).into()),
+        }
+        Ok(())
+    }
+}
+
+/// A store that stays current, and calls back on every change, until this is dropped.
+pub struct Watch<T> {
+    store: Arc<Store<T>>,
+    _tasks: JoinSet<()>,
+    _shared: Option<Arc<Watch<T>>>,
+}
+
+impl<T: Cached> Watch<T> {
+    pub fn start(client: &Client, query: Query, on_change: impl Fn() + Send + 'static) -> Self {
+        let store = Arc::new(Store::new(client, query));
+        let mut tasks = call_on_change(&store, on_change);
+        let followed = store.clone();
+        // A current list of pods by node or label makes the server scan etcd. Decisions that need one ask for it.
+        let follow = async move { followed.follow_from(Some(Freshness::Recent)).await };
+        tasks.spawn(follow.instrument(client.span.clone()));
+        Self { store, _tasks: tasks, _shared: None }
+    }
+}
+
+fn call_on_change<T: Cached>(store: &Store<T>, on_change: impl Fn() + Send + 'static) -> JoinSet<()> {
+    let mut tasks = JoinSet::new();
+    tasks.spawn(store.notices().for_each(move |_| {
+        on_change();
+        std::future::ready(())
+    }));
+    tasks
+}
+
+impl<T> Deref for Watch<T> {
+    type Target = Store<T>;
+
+    fn deref(&self) -> &Store<T> {
+        &self.store
+    }
+}
+
+/// One watch for each query, however many reconcilers want it.
+pub struct SharedWatches<T> {
+    client: Client,
+    running: Mutex<HashMap<Query, Weak<Watch<T>>>>,
+}
+
+impl<T: Cached> SharedWatches<T> {
+    pub fn new(client: &Client) -> Self {
+        Self { client: client.clone(), running: Mutex::default() }
+    }
+
+    pub fn join(&self, query: Query, on_change: impl Fn() + Send + 'static) -> Watch<T> {
+        let mut running = self.running.lock();
+        running.retain(|_, watch| watch.strong_count() > 0);
+        let shared = running.get(&query).and_then(Weak::upgrade);
+        let shared = shared.unwrap_or_else(|| Arc::new(Watch::start(&self.client, query.clone(), || {})));
+        running.insert(query, Arc::downgrade(&shared));
+        Watch { store: shared.store.clone(), _tasks: call_on_change(&shared.store, on_change), _shared: Some(shared) }
+    }
+}
