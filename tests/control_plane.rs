@@ -188,3 +188,20 @@ fn a_host_that_a_crash_left_untouched_past_the_point_of_no_return_gets_another_l
         s.kill_controller();
     }
 }
+
+#[test]
+fn a_command_that_may_not_read_pods_or_peers_gives_no_all_clear_past_a_failed_peer() {
+    let s = Scene::own();
+    let [node, peer, _] = members(&s, &none());
+    let drain = |nodes| {
+        let rights = [("nodedrains", "get list watch create patch"), ("nodes", nodes)];
+        Ran::from(s.command_with_rights(&rights, &["drain", node.name(), "--wait-timeout=8s"]).output().unwrap())
+    };
+    drain("get list").ok();
+    s.set_ready(&peer, "Unknown");
+    let (with_peers, without_peers) = (drain("get list"), drain("get"));
+    assert_ne!(with_peers.code, Some(0));
+    assert_contains(&(with_peers.stdout + &with_peers.stderr), peer.name());
+    assert_eq!(without_peers.code, Some(1));
+    assert_contains(&without_peers.stderr, "cannot list resource \"nodes\"");
+}

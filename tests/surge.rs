@@ -176,6 +176,26 @@ fn forget_gives_the_pod_back_with_no_controller_running() {
 }
 
 #[test]
+fn forget_gives_the_pod_back_though_the_nodes_pods_cannot_be_watched() {
+    let s = Scene::own();
+    s.allow_surge();
+    let surge = MidSurge::new(s, none());
+    surge.s.kill_controller();
+    let lab = &surge.s.lab;
+    let proxy = lab.proxy_as(&lab.user_token("operator")).unwrap();
+    proxy.set_rule(|call| {
+        if call.uri.contains("watch=true") && call.uri.contains("spec.nodeName") {
+            Fault::Status(500)
+        } else {
+            Fault::None
+        }
+    });
+    let mut forget = lab.command(std::path::Path::new(DECANT), &lab.kubeconfig_for(&proxy.url, "any").unwrap());
+    Ran::from(forget.args(["forget", "--all"]).output().unwrap()).ok();
+    assert_eq!(surge.ends_well().uid(), surge.old.uid());
+}
+
+#[test]
 fn a_replacement_that_the_old_pod_keeps_out_is_not_waited_for() {
     let s = Scene::shared();
     let zone = labelled("zone", &*s.id);

@@ -49,7 +49,7 @@ impl Release {
             return outcome;
         }
         let drains = Load::Required.store::<NodeDrain>(client, kinds::drains()).await?;
-        let is_own = |drain: &NodeDrain| DrainCommand.made(drain) && request::id_of(drain) == Some(&self.name);
+        let is_own = |drain: &NodeDrain| DrainCommand.owns(drain) && request::id_of(drain) == Some(&self.name);
         let holds = |node: &str| drains.of_node(node).into_iter().filter(|drain| is_own(drain));
         // A hold may have outlived its Node.
         let (gone, unknown): (Vec<_>, Vec<_>) = absent.into_iter().partition(|name| holds(name).next().is_some());
@@ -58,7 +58,7 @@ impl Release {
         let names: Vec<_> = nodes.iter().map(|node| node.name().to_owned()).chain(gone).collect();
         let released: Vec<_> = names.iter().flat_map(|name| holds(name)).collect();
         for drain in &released {
-            request::release(&drains, drain).await?;
+            request::delete(&drains, drain).await?;
         }
         let lingering = || released.iter().filter(|old| drains.latest(old).is_some_and(|drain| drain.has_finalizer()));
         if lingering().next().is_some() && ControllerLiveness::check(connection).await == ControllerLiveness::Absent {
@@ -122,8 +122,9 @@ pub async fn describe_node(
     others.retain(|drain| !drain.is_deleting() && drain.node_uid().is_none_or(|uid| *uid == node.meta.uid));
     if !others.is_empty() {
         let holders = others.iter().map(|drain| {
-            let cancel = remedy::cancel(drain).filter(|_| !is_final || !MachineDeletion.made(drain));
-            requesters::made_by(drain) + &cancel.map(|command| format!(" (to end that: {command})")).unwrap_or_default()
+            let cancel = remedy::cancel(drain).filter(|_| !is_final || !MachineDeletion.owns(drain));
+            requesters::describe(drain)
+                + &cancel.map(|command| format!(" (to end that: {command})")).unwrap_or_default()
         });
         return Ok(NodeAfterRelease {
             description: format!("still held by {}", text::list(holders, 5)),

@@ -9,7 +9,7 @@ use crate::{
     rules::{
         pods::Cutoff,
         policy::ControlPlane,
-        safety::{self, Evidence, Safety},
+        safety::{self, Evidence, Hazard, Safety},
     },
     runtime::{Custom, Result},
 };
@@ -17,10 +17,18 @@ use crate::{
 /// What is about to be done to a node.
 #[derive(Clone, Copy)]
 pub enum Intent<'a> {
-    /// On the word of this finished drain.
+    /// Rebooting it, because this drain says that it has finished. That is a person's doing, who may lack the right to
+    /// read pods.
     Reboot(&'a NodeDrain),
-    /// Ending its host, on the word of this finished drain or, for a node that is not to be drained, of none.
+    /// Ending its host, because this drain says that it has finished. `None` for a node that is excluded from draining.
     End(Option<&'a NodeDrain>),
+}
+
+struct FreshNode {
+    node: Option<Arc<Node>>,
+    drain: Option<Arc<NodeDrain>>,
+    /// Its pods that have to go.
+    going: Vec<Arc<Pod>>,
 }
 
 impl Cluster {
@@ -30,24 +38,24 @@ impl Cluster {
             Intent::Reboot(drain) => (Some(drain), drain.spec.purpose),
             Intent::End(drain) => (drain, Purpose::Removal),
         };
-        // The pods come first: a pod that has just been evicted is then in the drain's status, as one that may return.
         let listed_at = api::now();
-        let pods = match drain {
-            Some(_) => self.client.list::<Pod>(kinds::pods_on(node.name())).await?,
-            None => Vec::new(),
-        };
-        let (fresh_node, fresh_drain) = tokio::try_join!(self.nodes.refresh(node.name()), self.read_again(drain))?;
-        let node = fresh_node.filter(|fresh| fresh.meta.uid == node.meta.uid);
-        let going = match (&node, &fresh_drain) {
-            (Some(node), Some(drain)) => self.that_must_go(node, drain, pods).await?,
-            _ => Vec::new(),
+        let (FreshNode { node, drain: fresh_drain, going }, pods_refused) = match self.read_node(node, drain).await {
+            Err(error) if error.is_missing_right() && matches!(intent, Intent::Reboot(_)) => {
+                (self.read_node(node, None).await?, Some(error))
+            }
+            read => (read?, None),
         };
         let evidence = match drain {
+            Some(_) if pods_refused.is_some() => Evidence::OldReport,
             Some(_) => Evidence::Pods { drain: fresh_drain.as_deref(), going: &going, listed_at },
             None => Evidence::NotNeeded,
         };
         let snapshot = safety::Snapshot { node: node.as_deref(), evidence, control_plane: None, now: api::now() };
         let by_pods = safety::judge(&snapshot);
+        if let (Safety::NotSafe(Hazard::CordonWasLifted), Some(error)) = (&by_pods, pods_refused) {
+            // Only the pods can settle it, so waiting would not help.
+            return Err(error);
+        }
         if matches!(by_pods, Safety::NotSafe(_)) || !snapshot.node.is_some_and(Node::is_control_plane) {
             return Ok(by_pods);
         }
@@ -61,6 +69,22 @@ impl Cluster {
         let holder = lock.as_ref().and_then(|lock| lock.holder());
         let peers = ControlPlane { members: &members, held: &HashSet::new(), holder };
         Ok(safety::judge(&safety::Snapshot { control_plane: Some((&peers, purpose)), ..snapshot }))
+    }
+
+    /// With no `drain`, it reads no pods.
+    async fn read_node(&self, node: &Node, drain: Option<&NodeDrain>) -> Result<FreshNode> {
+        // The pods come first: a pod that has just been evicted is then in the drain's status, as one that may return.
+        let pods = match drain {
+            Some(_) => self.client.list::<Pod>(kinds::pods_on(node.name())).await?,
+            None => Vec::new(),
+        };
+        let (fresh_node, drain) = tokio::try_join!(self.nodes.refresh(node.name()), self.read_again(drain))?;
+        let node = fresh_node.filter(|fresh| fresh.meta.uid == node.meta.uid);
+        let going = match (&node, &drain) {
+            (Some(node), Some(drain)) => self.that_must_go(node, drain, pods).await?,
+            _ => Vec::new(),
+        };
+        Ok(FreshNode { node, drain, going })
     }
 
     /// `None` once it is deleted.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::stores::Cluster;
 use crate::{
-    api::{DefaultAction, Uid, names},
+    api::{DefaultAction, names},
     model::{Node, Pod, index, kinds},
     rules::{
         pods::{ClusterSnapshot, PodContext, is_own_pod},
@@ -32,7 +32,11 @@ impl Cluster {
             namespace: &self.namespace,
             policies: self.policy_snapshot(),
             drained_at: drains.iter().filter(|drain| drain.is_for(node)).filter_map(|drain| drain.completed_at()).min(),
-            daemon_sets: pods.iter().filter_map(|pod| self.daemon_set_of(pod)).collect(),
+            with_daemon_set: pods
+                .iter()
+                .filter(|pod| self.has_daemon_set(pod))
+                .map(|pod| pod.meta.uid.clone())
+                .collect(),
             namespaces: pods.iter().filter_map(namespace).collect(),
             nodes: if has_own_pod { self.nodes.all() } else { Vec::new() },
         }
@@ -49,14 +53,18 @@ impl Cluster {
 
     /// Reads what a snapshot needs for `pod` and the stores lack. Its DaemonSet or its namespace may just be new.
     pub async fn read_context(&self, pod: &Pod) -> Result<()> {
-        if let Some(owner) = pod.daemon_set().filter(|_| self.daemon_set_of(pod).is_none()) {
+        if let Some(owner) = pod.daemon_set().filter(|_| !self.has_daemon_set(pod)) {
             self.daemon_sets.refresh_in(&pod.meta.namespace, &owner.name).await?;
         }
         if self.namespaces.get(&pod.meta.namespace).is_none() {
             self.namespaces.refresh(&pod.meta.namespace).await?;
         }
         if is_own_pod(pod, &self.namespace) && !self.nodes.is_loaded() {
-            self.nodes.relist().await?;
+            // Without the Nodes, decant's own pod counts as having nowhere to go.
+            match self.nodes.relist().await {
+                Err(error) if error.is_missing_right() => self.nodes.assume_empty(),
+                listed => drop(listed?),
+            }
         }
         Ok(())
     }
@@ -67,9 +75,9 @@ impl Cluster {
         Ok(futures::future::try_join_all(by_label).await?.concat())
     }
 
-    fn daemon_set_of(&self, pod: &Pod) -> Option<Uid> {
-        let owner = pod.daemon_set()?;
-        let found = self.daemon_sets.get_in(&pod.meta.namespace, &owner.name)?;
-        (found.meta.uid == owner.uid).then(|| owner.uid.clone())
+    fn has_daemon_set(&self, pod: &Pod) -> bool {
+        pod.daemon_set().is_some_and(|owner| {
+            self.daemon_sets.get_in(&pod.meta.namespace, &owner.name).is_some_and(|found| found.meta.uid == owner.uid)
+        })
     }
 }

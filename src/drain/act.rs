@@ -65,7 +65,7 @@ impl Engine<'_> {
     /// no step, since a lock counts as free once no NodeDrain names its holder.
     async fn remove_finalizers(&self, node: &str, deleted: &[Arc<NodeDrain>]) -> Result<()> {
         if let Caller::Leader(admission) = self.caller {
-            deleted.iter().for_each(|drain| admission.release(drain));
+            deleted.iter().for_each(|drain| admission.stop_counting(drain));
             if admission.has_yet_to_unlock(node) {
                 return Ok(());
             }

@@ -7,7 +7,7 @@ use super::{
     cordon::{Marked, leave_load_balancers, mark_with_backoff, on_release},
     decide::{Facts, Need, Scope, Snapshot},
     engine::{Caller, Engine},
-    eviction::NodePods,
+    eviction::{NodePods, PodWatch},
     sorted_drains::SortedDrains,
     state::NodeState,
 };
@@ -66,7 +66,11 @@ impl Engine<'_> {
             drains: &target.drains,
             policies: cluster.policy_snapshot(),
             stale: cluster.drains.check_current().and(cluster.nodes.check_current()).err(),
-            pods: state.pods.as_ref().map(NodePods::summary),
+            pods: state.pods.as_ref().map(NodePods::summary).map(|watch| match self.caller {
+                Caller::Leader(_) => watch,
+                // A command lists the pods before each reconcile, and so does without the watch.
+                Caller::Command { .. } => PodWatch { problem: None, ..watch },
+            }),
             backoff: &state.backoff,
             on_release: &state.on_release,
             notes: &state.notes,

@@ -39,6 +39,9 @@ pub async fn release_unattended(
     while is_unreleased() {
         // No watch keeps the store of Nodes current.
         cluster.nodes.refresh(node).await?;
+        if let Some(pods) = &state.pods {
+            pods.watch.relist().await?;
+        }
         match engine.reconcile(&key, &mut state).await {
             Err(error) if !error.is_stale() => return Err(error),
             Ok(next) if next != Next::Now && is_unreleased() => {

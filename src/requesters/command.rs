@@ -26,7 +26,7 @@ impl Requester for DrainCommand {
         "cli"
     }
 
-    fn made_by(&self, drain: &NodeDrain) -> String {
+    fn describe(&self, drain: &NodeDrain) -> String {
         format!("decant drain --name {}", request::id_of(drain).unwrap_or_default())
     }
 

@@ -26,7 +26,7 @@ impl Requester for Deckhouse {
         "deckhouse"
     }
 
-    fn made_by(&self, _: &NodeDrain) -> String {
+    fn describe(&self, _: &NodeDrain) -> String {
         "Deckhouse".to_owned()
     }
 

@@ -31,12 +31,12 @@ use crate::{api::NodeDrain, cluster::Cluster, model::Node};
 const ALL: &[&dyn Requester] = &[&MachineDeletion, &Preservation, &OpenShift, &Deckhouse, &DrainCommand];
 
 pub fn of(drain: &NodeDrain) -> &'static dyn Requester {
-    ALL.iter().copied().find(|requester| requester.made(drain)).unwrap_or(&Unlabelled)
+    ALL.iter().copied().find(|requester| requester.owns(drain)).unwrap_or(&Unlabelled)
 }
 
 /// Who asked for a drain, for people.
-pub fn made_by(drain: &NodeDrain) -> String {
-    of(drain).made_by(drain)
+pub fn describe(drain: &NodeDrain) -> String {
+    of(drain).describe(drain)
 }
 
 /// All that the engine needs to know of a drain's requester.
@@ -46,7 +46,7 @@ pub fn has_lapsed(drain: &NodeDrain, node: &Node) -> bool {
 
 /// What the requesters run in the controller.
 pub fn tasks(cluster: &Arc<Cluster>, settings: &RequesterSettings) -> Vec<Box<dyn RequesterTask>> {
-    ALL.iter().filter_map(|requester| requester.task(&TaskContext { cluster, settings, made_by })).collect()
+    ALL.iter().filter_map(|requester| requester.task(&TaskContext { cluster, settings, describe })).collect()
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ impl Requester for OpenShift {
         "openshift"
     }
 
-    fn made_by(&self, _: &NodeDrain) -> String {
+    fn describe(&self, _: &NodeDrain) -> String {
         "OpenShift".to_owned()
     }
 
@@ -91,7 +91,7 @@ fn step(seen: &Snapshot) -> Step {
 
 fn still_cordoned(seen: &Snapshot) -> Event {
     let holders = seen.others.iter().filter(|drain| drain.is_admitted() && !drain.is_deleting());
-    let by = Some(text::list(holders.map(|drain| (seen.made_by)(drain)), 5)).filter(|holders| !holders.is_empty());
+    let by = Some(text::list(holders.map(|drain| (seen.describe)(drain)), 5)).filter(|holders| !holders.is_empty());
     let by = by.unwrap_or_else(|| "someone other than decant, such as with kubectl cordon".to_owned());
     Event::warning(
         EventReason::CordonKept,

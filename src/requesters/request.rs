@@ -1,4 +1,4 @@
-//! How a requester makes, finds and releases its NodeDrain.
+//! How a requester makes, finds and deletes its NodeDrain.
 //!
 //! A pair of labels says whose a NodeDrain is. With an ownerReference, a foreground deletion of the requester would have the garbage
 //! collector cancel the very drain that the deletion waits for.
@@ -132,7 +132,7 @@ pub async fn suspend(drains: &Store<NodeDrain>, drain: &NodeDrain, node: &Node) 
     change_spec(drains, drain, &spec).await
 }
 
-/// Deletes it. The engine then restores the Node.
-pub async fn release(drains: &Store<NodeDrain>, drain: &NodeDrain) -> Result<()> {
+/// The engine then releases it.
+pub async fn delete(drains: &Store<NodeDrain>, drain: &NodeDrain) -> Result<()> {
     if drain.is_deleting() { Ok(()) } else { drains.delete(drain).await }
 }

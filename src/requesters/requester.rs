@@ -19,7 +19,7 @@ pub trait Requester: Sync {
     fn label(&self) -> &'static str;
 
     /// Who asked for `drain`, for people.
-    fn made_by(&self, drain: &NodeDrain) -> String;
+    fn describe(&self, drain: &NodeDrain) -> String;
 
     /// The command by which a person cancels `drain`, if one may.
     fn how_to_cancel(&self, drain: &NodeDrain) -> Option<String>;
@@ -50,7 +50,7 @@ pub trait Requester: Sync {
         None
     }
 
-    fn made(&self, drain: &NodeDrain) -> bool {
+    fn owns(&self, drain: &NodeDrain) -> bool {
         request::label_of(drain) == Some(self.label())
     }
 }
@@ -59,7 +59,7 @@ pub struct TaskContext<'a> {
     pub cluster: &'a Arc<Cluster>,
     pub settings: &'a RequesterSettings,
     /// Names the requester of any drain, for people.
-    pub made_by: fn(&NodeDrain) -> String,
+    pub describe: fn(&NodeDrain) -> String,
 }
 
 /// Made anew each time that a replica becomes the leader.

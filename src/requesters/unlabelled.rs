@@ -10,7 +10,7 @@ impl Requester for Unlabelled {
         ""
     }
 
-    fn made_by(&self, drain: &NodeDrain) -> String {
+    fn describe(&self, drain: &NodeDrain) -> String {
         format!("NodeDrain {}", drain.name())
     }
 

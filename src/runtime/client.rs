@@ -135,7 +135,8 @@ impl Client {
         };
         let _in_flight = CountedRequest::new(&self.in_flight);
         let deadline = if request.method() == Method::GET { READ_DEADLINE } else { WRITE_DEADLINE };
-        self.within(deadline, async { self.read_body(self.open(request).await?).await }).await
+        // Boxed, so that a task that may send a request is small while it sends none.
+        self.within(deadline, Box::pin(async { self.read_body(self.open(request).await?).await })).await
     }
 
     pub(super) async fn fetch<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T> {
@@ -153,7 +154,7 @@ impl Client {
 
     /// The body of a watch. The caller bounds how long it waits.
     pub(super) async fn stream(&self, request: Request<Vec<u8>>) -> Result<impl AsyncBufRead + use<>> {
-        let response = self.open(request).await?;
+        let response = Box::pin(self.open(request)).await?;
         Ok(response.into_body().into_data_stream().map_err(std::io::Error::other).into_async_read())
     }
 

@@ -94,6 +94,7 @@ impl<T: Cached> Store<T> {
         self.state.lock().is_absent
     }
 
+    /// For a kind that has no namespaces, or a store of one namespace. A store of several needs [`Store::get_in`].
     pub fn get(&self, name: &str) -> Option<Arc<T>> {
         self.get_in("", name)
     }

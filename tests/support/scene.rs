@@ -119,6 +119,28 @@ impl Scene {
         command
     }
 
+    /// The binary, as an account with just these rules, each a resource of any group and its verbs.
+    pub fn command_with_rights(&self, rights: &[(&str, &str)], args: &[&str]) -> Command {
+        let name = self.name(&format!("account{:08x}", fastrand::u32(..)));
+        let rule = |(resource, verbs): &(&str, &str)| json!({"apiGroups": ["*"], "resources": resource.split(' ').collect::<Vec<_>>(), "verbs": verbs.split(' ').collect::<Vec<_>>()});
+        let rbac = |kind| objects::object("rbac.authorization.k8s.io/v1", kind, "", &name);
+        self.create(objects::object("v1", "ServiceAccount", &self.id, &name));
+        self.create(rbac("ClusterRole").with(json!({"rules": rights.iter().map(rule).collect::<Vec<_>>()})));
+        self.create(rbac("ClusterRoleBinding").with(json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": self.id}],
+        })));
+        let user = format!("--as=system:serviceaccount:{}:{name}", self.id);
+        let first = |words: &'_ str| words.split(' ').next().unwrap().to_owned();
+        let question = ["auth", "can-i", &first(rights[0].1), &first(rights[0].0), &user];
+        self.wait("the rights to apply", || self.lab.kubectl(&question).ok());
+        let token = self.lab.account_token(&self.id, &name).unwrap();
+        let mut command =
+            self.lab.command(Path::new(DECANT), &self.lab.kubeconfig_for(&self.lab.server, &token).unwrap());
+        command.args(args);
+        command
+    }
+
     pub fn decant(&self, args: &[&str]) -> Ran {
         self.command(args).output().unwrap().into()
     }

@@ -32,7 +32,7 @@ pub fn about_request(cluster: &Cluster, request: &Request, on_timeout: Option<On
     {
         output::note(&format!(
             "warning: {} has an older drain of {node}, which decides how pods go; to surge: {}",
-            requesters::made_by(&oldest),
+            requesters::describe(&oldest),
             remedy::change(&oldest, SettingChange::Surge)
         ));
     }

@@ -1,11 +1,11 @@
 //! Judging how a drain has ended. Success means that the node is safe to reboot.
 
 use crate::{
-    api::{self, NodeDrain, Reason, Target},
+    api::{NodeDrain, Reason, Target},
     cli::{failure::Outcome, remedy},
     cluster::{Cluster, Intent},
     requesters::SettingChange,
-    rules::safety::{Evidence, Hazard, Safety, judge_by_node},
+    rules::safety::{Hazard, Safety},
     runtime::Result,
 };
 
@@ -61,15 +61,7 @@ async fn confirm(cluster: &Cluster, drain: &NodeDrain, asked: Target) -> Result<
     if asked != Target::Drained {
         return Ok(Ending::Succeeded);
     }
-    let safety = match cluster.check_safety(&node, Intent::Reboot(drain)).await {
-        // Without the right to read pods, the controller's report has to do.
-        Err(error) if error.is_missing_right() => match judge_by_node(Some(&node), Evidence::OldReport, api::now()) {
-            Safety::NotSafe(Hazard::CordonWasLifted) => return Err(error),
-            by_node => by_node,
-        },
-        checked => checked?,
-    };
-    Ok(match safety {
+    Ok(match cluster.check_safety(&node, Intent::Reboot(drain)).await? {
         Safety::Safe => Ending::Succeeded,
         Safety::Unconfirmed => Ending::Failed(UNREACHABLE.to_owned()),
         Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait)) => Ending::InDoubt(wait.message),

@@ -190,7 +190,7 @@ impl Drain {
     fn request(&self, cluster: &Cluster, node: &Node) -> Outcome<Request> {
         let mut request = DrainCommand::request(&self.name, node);
         let name = request.name().to_owned();
-        if cluster.drains.get(&name).is_some_and(|drain| !DrainCommand.made(&drain)) {
+        if cluster.drains.get(&name).is_some_and(|drain| !DrainCommand.owns(&drain)) {
             return Err(Failure::BadInput(format!(
                 "NodeDrain {name} was not made by decant drain; choose another --name"
             )));
@@ -212,7 +212,7 @@ impl Drain {
         let drains = &cluster.drains;
         // One for an earlier Node of this name, or one that is being released, has to go first.
         if let Some(old) = drains.get(request.name()).filter(|_| request.find(drains).is_none()) {
-            request::release(drains, &old).await?;
+            request::delete(drains, &old).await?;
             let is_gone = drains.until(|| drains.latest(&old).is_none());
             let late = format!("an earlier NodeDrain {} is still being released; see decant status", request.name());
             tokio::time::timeout(self.wait_timeout.std(), is_gone).await.map_err(|_| Failure::NotDone(late))?;

@@ -108,7 +108,7 @@ impl Forget {
                 if !is_of_a_machine(&drain) && !drain.is_deleting() {
                     store.patch(&drain, json!({"metadata": {"annotations": {names::KEEP_CORDON: ""}}})).await?;
                 }
-                request::release(store, &drain).await
+                request::delete(store, &drain).await
             })
             .await?;
         }
@@ -138,7 +138,7 @@ async fn await_release(connection: &Connection, store: &Store<NodeDrain>, drains
         let release_each = async |leader: &Cluster| {
             for node in lingering() {
                 let on_wait = |blockers: &[Blocker]| waits_for = blocker::summary(blockers);
-                // The node of a Machine that is forgotten returns to service, even in an uninstall.
+                // With no controller, a CRD that is being deleted does not keep a forgotten Machine's node cordoned.
                 drain::release_unattended(leader, node, requesters::has_lapsed, is_of_a_machine, on_wait).await?;
             }
             leader.events.flush().await;

@@ -100,7 +100,7 @@ impl DrainView {
         Self {
             name: drain.name().to_owned(),
             node: drain.spec.node_name.clone(),
-            requested_by: requesters::made_by(drain),
+            requested_by: requesters::describe(drain),
             requested_for: drain.spec.reason.clone(),
             phase: status.phase,
             releasing: drain.is_deleting(),

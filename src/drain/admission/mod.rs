@@ -57,8 +57,8 @@ impl<'a> Admission<'a> {
         self.grants.lock().results.get(&drain.id()).cloned()
     }
 
-    /// Stops counting a deleted drain, which the engine has taken off its Node.
-    pub fn release(&self, drain: &NodeDrain) {
+    /// For a deleted drain whose marks the engine has taken off its Node.
+    pub fn stop_counting(&self, drain: &NodeDrain) {
         if self.grants.lock().released.insert(drain.id()) {
             self.enqueue();
         }

@@ -13,10 +13,10 @@ impl SortedDrains {
     pub fn wanted_marks(&self, node: &Node) -> WantedMarks {
         let mut wanted = self.wanted();
         // A drain that waits on a held node may be the one that cordoned it, just before a restart.
-        let may_be_a_waiters = node.is_held() && !self.waiting.is_empty();
+        let waiting_drain_may_own_cordon = node.is_held() && !self.waiting.is_empty();
         let has_unsure_owner = self.has_undecided || self.has_lapsed || self.has_unreadable;
         let is_releasing = self.deleted_from(node).next().is_some();
-        if may_be_a_waiters || has_unsure_owner || is_releasing {
+        if waiting_drain_may_own_cordon || has_unsure_owner || is_releasing {
             wanted.keep_all(node);
         } else if self.holders.is_empty() {
             // Someone stripped a finalizer, so nothing says whether the node is fit for service.

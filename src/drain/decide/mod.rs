@@ -74,7 +74,9 @@ impl Decider<'_, '_> {
             self.record_drains()?;
         }
         if let Some(node) = node.filter(|_| !just_deleted.is_empty()) {
-            self.watch_pods_if_needed(node);
+            if drains.holders.is_empty() {
+                self.watch_pods_if_needed(node);
+            }
             return self.ask(Need::ReadsBeforeRelease(just_deleted));
         }
         let next = match node {
@@ -256,7 +258,7 @@ impl Decider<'_, '_> {
         for drain in drains.without_node.iter().filter(|_| scope == Scope::Everything) {
             self.report(drain, &DrainState::NoNode);
         }
-        // A pod that was surged on the earlier Node is still bound to the name.
+        // Pods are bound to a name, so one that was surged on the replaced Node is still here and must be given back first.
         let may_have_surged_pod = self.is_watching && self.watch().is_none_or(|watch| watch.may_have_surged_pod);
         let stays = |drain: &NodeDrain| {
             node.is_some_and(|node| drain.is_for(node) || (drain.has_started() && may_have_surged_pod))

@@ -74,7 +74,8 @@ struct Record {
     first_seen: Time,
     /// How many pods that it replaces were evicted before it, one after the other.
     returns: u32,
-    /// The same, taking every pod that gets past the cordon to replace the last one evicted.
+    /// For a pod that tolerates the cordon: how many evictions in a row on this node were each followed by such a pod,
+    /// whatever its owner.
     generation: u32,
     in_flight: Option<SentEviction>,
     last: Option<Answered>,
@@ -180,13 +181,13 @@ impl Attempts {
             .filter(|answer| record.answers > 1 || !matches!(answer, EvictionAnswer::Stale(_)))
     }
 
-    pub fn is_held_by_budget(&self, pod: &Pod) -> bool {
+    pub fn is_refused_by_budget(&self, pod: &Pod) -> bool {
         !pod.meta.is_deleting()
             && matches!(self.answer(pod), Some(EvictionAnswer::Budget | EvictionAnswer::MultipleBudgets))
     }
 
     /// The version of its one budget at which the pod was last refused.
-    pub fn refused_at(&self, pod: &Pod) -> Option<Version> {
+    pub fn refused_version(&self, pod: &Pod) -> Option<Version> {
         match self.pods.get(&pod.meta.uid)?.last.as_ref()?.sent.budgets.as_slice() {
             [(_, version)] => Some(*version),
             _ => None,
@@ -214,7 +215,7 @@ impl Attempts {
         let needs_no_room = context.budget().is_some_and(|budget| {
             !context.pod.is_ready()
                 && budget.lets_unready_pods_go()
-                && Some(budget.meta.resource_version) != self.refused_at(&context.pod)
+                && Some(budget.meta.resource_version) != self.refused_version(&context.pod)
         });
         let budgets_changed = matches!(answer, EvictionAnswer::Budget | EvictionAnswer::MultipleBudgets)
             && (!same_budgets || needs_no_room);

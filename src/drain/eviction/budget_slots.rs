@@ -18,7 +18,7 @@ pub struct RefusedPod<'a> {
     /// False while another try is on its way.
     pub waits: bool,
     /// The budget's version at the refusal. A slot that this version shows is known not to be free.
-    pub at: Option<Version>,
+    pub refused_version: Option<Version>,
 }
 
 type Seniority = (Time, String);
@@ -93,7 +93,7 @@ impl BudgetSlots {
                 .entry(budget.meta.uid.clone())
                 .or_default()
                 .waiting
-                .insert(place(pod), (node.to_owned(), pod.at));
+                .insert(place(pod), (node.to_owned(), pod.refused_version));
         }
 
         let mut given = Vec::new();
@@ -145,8 +145,10 @@ mod tests {
             budgets: vec![budget.clone()],
             ..context(pod(&format!("{name}{age}"), json!({})))
         });
-        let refused: Vec<_> =
-            contexts.iter().map(|context| RefusedPod { context, waits: true, at: Some("1".into()) }).collect();
+        let refused: Vec<_> = contexts
+            .iter()
+            .map(|context| RefusedPod { context, waits: true, refused_version: Some("1".into()) })
+            .collect();
         slots.wait_for_slots(&format!("node-{age}"), &(at(-age), String::new()), &refused).len()
     }
 

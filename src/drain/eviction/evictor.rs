@@ -144,7 +144,7 @@ impl<'a> Evictor<'a> {
     ) {
         let mut unused = std::mem::take(&mut pods.budget_pods);
         for context in
-            contexts.iter_mut().filter(|context| terms.is_some() && pods.attempts.is_held_by_budget(&context.pod))
+            contexts.iter_mut().filter(|context| terms.is_some() && pods.attempts.is_refused_by_budget(&context.pod))
         {
             let Some(query) = context.budget_query() else { continue };
             let watch = pods.budget_pods.entry(query).or_insert_with_key(|query| self.reuse(&mut unused, query, node));

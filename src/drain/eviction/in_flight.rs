@@ -82,7 +82,8 @@ impl InFlight {
                 if is_withdrawn.swap(true, Ordering::AcqRel) {
                     return None;
                 }
-                Some(path.sender.send(&pod, options, trigger).await)
+                // Boxed, so that the thousands of evictions that wait for their turn are small.
+                Some(Box::pin(path.sender.send(&pod, options, trigger)).await)
             };
             if let Some(answer) = path.limiter.run(&limit, budget.as_ref(), send_unless_withdrawn).await {
                 // Nobody listens once the Node has been replaced.

@@ -44,7 +44,7 @@ pub struct Snapshot<'a> {
     /// Drains that this leader has seen unfinished, and not yet answered for.
     pub seen_unfinished: &'a HashSet<Uid>,
     /// Names the requester of any drain, for people.
-    pub made_by: fn(&NodeDrain) -> String,
+    pub describe: fn(&NodeDrain) -> String,
 }
 
 impl Snapshot<'_> {

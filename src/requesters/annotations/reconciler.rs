@@ -28,7 +28,7 @@ pub struct ProtocolTask {
     protocol: &'static dyn Protocol,
     /// A protocol that is off starts and answers nothing, but still releases what it held when it was on.
     is_enabled: bool,
-    made_by: fn(&NodeDrain) -> String,
+    describe: fn(&NodeDrain) -> String,
 }
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ pub struct ProtocolState {
 impl ProtocolTask {
     pub fn new(protocol: &'static dyn Protocol, context: &TaskContext) -> Self {
         let is_enabled = context.settings.annotation_protocols.contains(&protocol.flag());
-        Self { cluster: context.cluster.clone(), protocol, is_enabled, made_by: context.made_by }
+        Self { cluster: context.cluster.clone(), protocol, is_enabled, describe: context.describe }
     }
 
     /// `own` are the protocol's drains of the node.
@@ -81,7 +81,7 @@ impl RequesterTask for ProtocolTask {
             let (cluster, queue) = (&self.cluster, Queue::default());
             let nodes = queue.handle();
             let enqueue_for_drain = |drain: &NodeDrain| {
-                if self.protocol.made(drain) {
+                if self.protocol.owns(drain) {
                     nodes.enqueue(drain.node_key());
                 }
             };
@@ -120,24 +120,24 @@ impl Reconciler for ProtocolTask {
         let Cluster { drains, nodes, events, .. } = &*self.cluster;
         let node = nodes.get(key.name());
         let (mut own, others): (Vec<_>, Vec<_>) =
-            drains.of_node(key.name()).into_iter().partition(|drain| self.protocol.made(drain));
+            drains.of_node(key.name()).into_iter().partition(|drain| self.protocol.owns(drain));
         let is_releasing = own.iter().any(|drain| drain.is_deleting() && drain.has_finalizer());
         own.retain(|drain| !drain.is_deleting());
         if let Some(orphan) = own.iter().find(|drain| drain.node_uid() != node.as_ref().map(|node| &node.meta.uid)) {
-            return request::release(drains, orphan).await.map(|()| Next::Now);
+            return request::delete(drains, orphan).await.map(|()| Next::Now);
         }
         let Some(node) = node else { return Ok(Next::Done) };
         state.seen_unfinished.retain(|uid| own.iter().any(|drain| drain.id() == *uid));
         state.seen_unfinished.extend(own.iter().filter(|drain| !drain.is_finished()).map(|drain| drain.id()));
 
-        let (seen_unfinished, made_by) = (&state.seen_unfinished, self.made_by);
+        let (seen_unfinished, describe) = (&state.seen_unfinished, self.describe);
         let step = self.protocol.step(&Snapshot {
             node: &node,
             own: &own,
             is_releasing,
             others: &others,
             seen_unfinished,
-            made_by,
+            describe,
         });
         match if self.is_enabled || matches!(step, Step::Release(..)) { step } else { Step::Nothing } {
             Step::Nothing => return Ok(if own.is_empty() { Next::Done } else { Next::OnChange }),
@@ -154,7 +154,7 @@ impl Reconciler for ProtocolTask {
                     spec.on_release = on_release;
                     request::change_spec(drains, &drain, &spec).await?;
                 }
-                request::release(drains, &drain).await?;
+                request::delete(drains, &drain).await?;
             }
             Step::Answer(annotations, event) => return self.answer(&node, &own, annotations, event, state).await,
         }

@@ -38,7 +38,7 @@ let reason = if *state == "gone" { "NodeGone" } else { "Drained" };
         is_releasing: false,
         others: &[],
         seen_unfinished: &seen_unfinished,
-        made_by: |_| String::new(),
+        describe: |_| String::new(),
     }) {
         Step::Nothing => "rest".into(),
         Step::Make(_) => "make".into(),

@@ -22,7 +22,7 @@ impl Requester for MachineDeletion {
         DELETION_LABEL
     }
 
-    fn made_by(&self, drain: &NodeDrain) -> String {
+    fn describe(&self, drain: &NodeDrain) -> String {
         format!("Machine {}", drain.annotation(names::MACHINE).unwrap_or_default())
     }
 
@@ -45,8 +45,8 @@ impl Requester for Preservation {
         PRESERVATION_LABEL
     }
 
-    fn made_by(&self, drain: &NodeDrain) -> String {
-        MachineDeletion.made_by(drain)
+    fn describe(&self, drain: &NodeDrain) -> String {
+        MachineDeletion.describe(drain)
     }
 
     fn how_to_cancel(&self, drain: &NodeDrain) -> Option<String> {

@@ -47,7 +47,7 @@ impl<'a> Requests<'a> {
 
     pub async fn release(&self, drains: impl Iterator<Item = &Arc<NodeDrain>>) -> Result<()> {
         for drain in drains {
-            request::release(&self.cluster.drains, drain).await?;
+            request::delete(&self.cluster.drains, drain).await?;
         }
         Ok(())
     }

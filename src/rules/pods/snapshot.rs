@@ -23,8 +23,8 @@ pub struct ClusterSnapshot<'a> {
     pub policies: Policies,
     /// When the first of the drains that hold the node finished.
     pub drained_at: Option<Time>,
-    /// Those of the pods' DaemonSets that exist.
-    pub daemon_sets: HashSet<Uid>,
+    /// The pods whose DaemonSet exists.
+    pub with_daemon_set: HashSet<Uid>,
     /// The pods' namespaces, by name.
     pub namespaces: HashMap<String, Arc<Metadata>>,
     /// Every Node, if decant's own pod is among the pods.
@@ -46,8 +46,7 @@ impl ClusterSnapshot<'_> {
         let no_labels = Labels::default();
         let namespace = self.namespaces.get(&pod.meta.namespace).map_or(&no_labels, |namespace| &namespace.meta.labels);
         // A DaemonSet of another API group cannot be read, and is taken to exist.
-        let has_daemon_set = pod.is_of_a_foreign_daemon_set()
-            || pod.daemon_set().is_some_and(|owner| self.daemon_sets.contains(&owner.uid));
+        let has_daemon_set = pod.is_of_a_foreign_daemon_set() || self.with_daemon_set.contains(&pod.meta.uid);
         let rule = self.policies.rule_for(self.node, pod, namespace);
         treatment(pod, &PodFacts { has_daemon_set, own_pod, rule, drained_at: self.drained_at })
     }

@@ -148,7 +148,7 @@ impl<'a> EvictionPlan<'a> {
             WaveTurn::ByDefaultLater if !self.is_default_order_given_up => self.later.push(context),
             WaveTurn::Last => self.later.push(context),
             _ if context.is_surged() || context.treatment.action == PodAction::Surge => {
-                let eviction = if attempts.is_held_by_budget(&context.pod) {
+                let eviction = if attempts.is_refused_by_budget(&context.pod) {
                     EvictionState::Refused
                 } else {
                     EvictionState::Wanted
@@ -163,9 +163,9 @@ impl<'a> EvictionPlan<'a> {
     fn remove(&mut self, context: &'a PodContext, not_surged: Option<&str>, attempts: &Attempts, now: Time) {
         let pod = &context.pod;
         let is_due = self.schedule(context, attempts, now);
-        if attempts.is_held_by_budget(pod) {
+        if attempts.is_refused_by_budget(pod) {
             let waits = !is_due && !attempts.is_in_flight(pod);
-            self.refused.push(RefusedPod { context, waits, at: attempts.refused_at(pod) });
+            self.refused.push(RefusedPod { context, waits, refused_version: attempts.refused_version(pod) });
         }
         let slow_at = attempts.in_flight_since(pod).or(is_due.then_some(now)).map(|sent| sent + blocker::SLOW_AFTER);
         let refusal = attempts.answer(pod).and_then(|answer| blocker::refused(context, answer));
