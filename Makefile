@@ -5,7 +5,7 @@ export K8S
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 LAB := $(TARGET)/debug/lab --decant $(TARGET)/debug/decant
 
-.PHONY: build demo lab test chaos bench lint generate record
+.PHONY: build demo lab test chaos fit bench lint generate record
 
 build:
 	cargo build --locked
@@ -23,6 +23,10 @@ test:
 # SEED=n repeats a run's choices.
 chaos: build
 	@$(LAB) chaos $(if $(SEED),--seed $(SEED))
+
+# SEED=n starts from another cluster.
+fit: build
+	@$(LAB) fit $(if $(SEED),--seed $(SEED))
 
 # ONLY='fleet floor' runs some parts and contenders.
 bench: build

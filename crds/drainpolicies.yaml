@@ -53,6 +53,216 @@ spec:
                   rule: >-
                     self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
                     duration('1ms') && duration(self) <= duration('87600h')
+              gates:
+                description: >-
+                  Drains start only while all of these are open. A node that is not Ready skips
+                  them.
+                items:
+                  description: >-
+                    Something that has to hold for a drain to start. Set one of object, prometheus
+                    and pods. Any error closes it.
+                  properties:
+                    name:
+                      description: What messages, the status and the metrics call it.
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    object:
+                      description: Open when an expression is true of some objects.
+                      nullable: true
+                      properties:
+                        apiVersion:
+                          description: Their API group and version, such as ceph.rook.io/v1.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z][a-z0-9]*$
+                          type: string
+                        expression:
+                          description: >-
+                            CEL of at most 2048 characters, over `object` and the `node` that is to be
+                            drained.
+                          minLength: 1
+                          type: string
+                        kind:
+                          description: Their kind.
+                          maxLength: 63
+                          minLength: 1
+                          pattern: ^[A-Za-z]([-A-Za-z0-9]*[A-Za-z0-9])?$
+                          type: string
+                        name:
+                          description: The name of the one object.
+                          maxLength: 253
+                          minLength: 1
+                          nullable: true
+                          pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.:@]*[A-Za-z0-9])?$
+                          type: string
+                        namespace:
+                          description: Their namespace. With a selector it may be left out, for every namespace.
+                          maxLength: 63
+                          minLength: 1
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        selector:
+                          description: >-
+                            The objects, by their labels. All must pass, and if there is none the gate is
+                            closed.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                description: A requirement on one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    maxLength: 317
+                                    pattern: >-
+                                      ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                    type: string
+                                  operator:
+                                    description: How the label relates to the values.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values, for In and NotIn.
+                                    items:
+                                      maxLength: 63
+                                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                      type: string
+                                    maxItems: 256
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - fieldPath: .values
+                                  message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: >-
+                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                    0)
+                              maxItems: 32
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                type: string
+                              description: Labels that must all be there, with these values.
+                              maxProperties: 32
+                              type: object
+                              x-kubernetes-validations:
+                              - message: keys must be valid label keys
+                                rule: >-
+                                  self.all(key,
+                                  key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                          type: object
+                          x-kubernetes-map-type: atomic
+                      required:
+                      - apiVersion
+                      - expression
+                      - kind
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of name and selector
+                        rule: has(self.name) != has(self.selector)
+                      - fieldPath: .kind
+                        message: a gate may not read Secrets
+                        rule: self.apiVersion != 'v1' || self.kind != 'Secret'
+                    pods:
+                      description: Open when none of some pods is on the node, unless it has finished.
+                      nullable: true
+                      properties:
+                        selector:
+                          description: The pods, by their labels, in any namespace.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                description: A requirement on one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    maxLength: 317
+                                    pattern: >-
+                                      ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                    type: string
+                                  operator:
+                                    description: How the label relates to the values.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values, for In and NotIn.
+                                    items:
+                                      maxLength: 63
+                                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                      type: string
+                                    maxItems: 256
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - fieldPath: .values
+                                  message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: >-
+                                    (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                    0)
+                              maxItems: 32
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                type: string
+                              description: Labels that must all be there, with these values.
+                              maxProperties: 32
+                              type: object
+                              x-kubernetes-validations:
+                              - message: keys must be valid label keys
+                                rule: >-
+                                  self.all(key,
+                                  key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                          type: object
+                          x-kubernetes-map-type: atomic
+                      required:
+                      - selector
+                      type: object
+                    prometheus:
+                      description: >-
+                        Open when a query's result is empty. It goes to the controller's
+                        --prometheus-url.
+                      nullable: true
+                      properties:
+                        query:
+                          description: PromQL that gives an instant vector.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                      required:
+                      - query
+                      type: object
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of object, prometheus and pods
+                    rule: "[has(self.object), has(self.prometheus), has(self.pods)].exists_one(isSet, isSet)"
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               maxUnavailable:
                 description: "How many of them may be held, cordoned or not Ready at once: a number, or a percentage that is rounded up."
                 nullable: true
@@ -129,6 +339,16 @@ spec:
                 default: false
                 description: While true, no drain starts. Those under way go on.
                 type: boolean
+              protectLocalVolumes:
+                description: >-
+                  A removal waits while the node has bound volumes that no other can reach, until
+                  decant.dev/allow-data-loss is set.
+                type: boolean
+              requireFit:
+                description: >-
+                  A Ready node waits while it is proven that its pods, with those of the held
+                  nodes, would not fit elsewhere.
+                type: boolean
               rules:
                 description: >-
                   What becomes of pods. The first rule that matches wins, with policies taken in
@@ -137,13 +357,22 @@ spec:
                   description: What becomes of some pods.
                   properties:
                     action:
-                      description: Evict them, Skip them, WaitCompleted for them to finish, or Surge them.
+                      description: >-
+                        Evict them, Skip them, WaitCompleted for them to finish, Surge them, or Stagger
+                        them.
                       enum:
                       - Evict
                       - Skip
                       - WaitCompleted
                       - Surge
+                      - Stagger
                       type: string
+                    annotations:
+                      additionalProperties:
+                        type: string
+                      description: Annotations that the pods must all have, with these values.
+                      maxProperties: 32
+                      type: object
                     namespaceSelector:
                       description: The pods' namespaces, by their labels. If absent, every namespace.
                       nullable: true
@@ -211,6 +440,17 @@ spec:
                       minimum: -1000000.0
                       nullable: true
                       type: integer
+                    ownerKinds:
+                      description: >-
+                        The kinds that the pods' controllers may be, such as Job or Deployment. If
+                        absent, any or none.
+                      items:
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      maxItems: 32
+                      minItems: 1
+                      type: array
                     selector:
                       description: The pods, by their labels. If absent, every pod.
                       nullable: true
@@ -279,7 +519,9 @@ spec:
                 maxItems: 64
                 type: array
               topologyKey:
-                description: A node label. Nodes are held under one of its values at a time.
+                description: >-
+                  A node label. Nodes are held under one of its values at a time, and one value's
+                  queued nodes go before the next's.
                 maxLength: 317
                 nullable: true
                 pattern: >-
@@ -389,6 +631,38 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              domain:
+                description: >-
+                  The value of topologyKey whose queued nodes go first. Empty for the nodes that
+                  lack the label.
+                nullable: true
+                type: string
+              gates:
+                description: How each gate stands.
+                items:
+                  description: How a gate stood when it was last read.
+                  properties:
+                    message:
+                      description: What it saw, unless it is open.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The gate's name.
+                      type: string
+                    state:
+                      description: >-
+                        Open, Closed, or Unknown for one that is not read yet, or depends on the node
+                        and has none waiting for it.
+                      enum:
+                      - Open
+                      - Closed
+                      - Unknown
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
               nodes:
                 default: 0
                 description: How many nodes it selects.

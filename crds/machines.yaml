@@ -52,12 +52,13 @@ spec:
                 nullable: true
                 properties:
                   defaultAction:
-                    description: >-
-                      Evict (the default), or Surge to start the replacement of a Deployment's pod
-                      first.
+                    description: |-
+                      Evict (the default); Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a
+                      workload with no budget one at a time.
                     enum:
                     - Evict
                     - Surge
+                    - Stagger
                     - null
                     nullable: true
                     type: string
@@ -89,6 +90,11 @@ spec:
                       rule: >-
                         self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
                         duration('1ms') && duration(self) <= duration('87600h')
+                  urgent:
+                    description: |-
+                      Go first, and past windows, gates, requireFit and limits. Never past a hook, paused, protectLocalVolumes, a
+                      disruption budget or the control-plane lock.
+                    type: boolean
                 type: object
               failureTimeout:
                 default: 10m

@@ -60,12 +60,13 @@ spec:
                 type: string
               defaultAction:
                 default: Evict
-                description: >-
-                  Evict, or Surge to start the replacement of a Deployment's pod first. Pod
-                  labels and DrainPolicy rules override it.
+                description: |-
+                  Evict; Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a workload with
+                  no budget one at a time. Pod labels and DrainPolicy rules override it.
                 enum:
                 - Evict
                 - Surge
+                - Stagger
                 type: string
               gracePeriodSeconds:
                 description: The seconds that each pod gets to stop. By default, each pod's own grace period.
@@ -136,6 +137,11 @@ spec:
                   rule: >-
                     self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
                     duration('1ms') && duration(self) <= duration('87600h')
+              urgent:
+                description: |-
+                  Go first, and past windows, gates, requireFit and limits. Never past paused, protectLocalVolumes, a disruption
+                  budget or the control-plane lock.
+                type: boolean
             required:
             - nodeName
             type: object
@@ -210,6 +216,7 @@ spec:
                       - AwaitingReplacement
                       - Terminating
                       - HeldBack
+                      - Staggered
                       type: string
                     remedies:
                       description: Commands that would clear it, or help to.
@@ -236,6 +243,7 @@ spec:
                       enum:
                       - Surge
                       - ShorterGracePeriod
+                      - Urgent
                       - null
                       nullable: true
                       type: string
@@ -365,6 +373,15 @@ spec:
                   When evicting began. Cleared while the target is Cordoned, so that a hold does
                   not use up the timeout.
                 format: date-time
+                nullable: true
+                type: string
+              suggestion:
+                description: "A setting that would let a queued drain start: Urgent."
+                enum:
+                - Surge
+                - ShorterGracePeriod
+                - Urgent
+                - null
                 nullable: true
                 type: string
             type: object

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{Machine, NodeDrain, Time, names},
     model::{Budget, Node, Pod},
-    rules::pods::{ActionSource, PodAction, PodContext, Treatment, surge::SurgeState},
+    rules::pods::{ActionSource, PodAction, PodContext, Treatment, stagger::StaggerTurn, surge::SurgeState},
     runtime::{Client, connect},
     telemetry::metrics::Registry,
 };
@@ -61,6 +61,7 @@ pub fn context(pod: Arc<Pod>) -> PodContext {
         budgets: Vec::new(),
         budget_pods: Vec::new(),
         surge: SurgeState::Unchecked,
+        stagger: StaggerTurn::Now,
     }
 }
 

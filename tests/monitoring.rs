@@ -16,7 +16,7 @@ fn the_alerts_fire_when_they_should() {
     let rule: Value = serde_saphyr::from_str(&shipped("config/monitoring/alerts.yaml")).unwrap();
     fs::write(folder.path().join("rules.yaml"), rule["spec"].to_string()).unwrap();
     fs::write(folder.path().join("tests.yaml"), shipped("tests/monitoring/alerts.yaml")).unwrap();
-    let promtool = Package::Promtool.find().unwrap().join("promtool");
+    let promtool = Package::Prometheus.find().unwrap().join("promtool");
     Ran::from(Command::new(promtool).current_dir(&folder).args(["test", "rules", "tests.yaml"]).output().unwrap()).ok();
 }
 
@@ -29,6 +29,8 @@ fn every_metric_that_is_named_exists_and_a_series_goes_with_its_object() {
     let machine = s.machine(&hooked, annotated(PRE_DRAIN, ""));
     s.delete(&machine);
     let (drain, typo) = (s.drain(&stuck, json!({"timeout": "1s"})), s.drain(&objects::node("typo"), none()));
+    let policy = s.policy(json!({"nodeSelector": {"matchLabels": {"scene": "none"}}, "gates": [{"name": "quiet", "prometheus": {"query": "up"}}]}));
+    s.gate(&policy, "Closed", "it needs --prometheus-url");
     s.give_it_time();
     s.until(&drain, |drain| drain.reason("Drained") == "TimedOut" && !drain.each("/status/blockers").is_empty());
 
@@ -51,6 +53,7 @@ fn every_metric_that_is_named_exists_and_a_series_goes_with_its_object() {
     for series in [
         "decant_drains{phase=\"Draining\"} 1",
         "decant_blockers{reason=\"BudgetUnsatisfiable\",needs_action=\"true\"} 1",
+        &format!("decant_gate_closed{{policy=\"{}\",gate=\"quiet\"}} 1", policy.name()),
         "decant_queue_length{reason=\"NodeNotFound\"} 1",
         "decant_drains_finished_total{result=\"Drained\"} 1",
         &format!("decant_hook_held_seconds{{machine=\"{}\",hook=\"pre-drain\"}}", machine.name()),
@@ -61,6 +64,7 @@ fn every_metric_that_is_named_exists_and_a_series_goes_with_its_object() {
     s.patch(&machine, annotated(KEEP_NODE, ""));
     s.remove(&drain);
     s.remove(&typo);
+    s.remove(&policy);
     s.wait("their series to go", || (!metrics().contains(&s.id)).then_some(()));
 }
 

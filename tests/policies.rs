@@ -6,21 +6,10 @@ use crate::support::*;
 
 const QUEUED: &str = "decant.dev/queued";
 
-fn policy(s: &Scene, fields: Value) -> Value {
-    let selector = json!({"nodeSelector": {"matchLabels": {"scene": s.id}}});
-    let policy = s.create(objects::object("decant.dev/v1", "DrainPolicy", "", &s.id).with(spec(selector.with(fields))));
-    s.until(&policy, |policy| !policy.condition("Valid").is_null())
-}
-
-#[track_caller]
-fn queued(s: &Scene, object: &Value, words: &str) {
-    s.until(object, |object| object.reason("Drained") == "Queued" && object.message("Drained").contains(words));
-}
-
 #[test]
 fn sixty_machines_go_five_at_a_time_across_a_kill_and_spare_no_slot() {
     let s = Scene::own();
-    policy(&s, json!({"maxUnavailable": 5}));
+    s.policy(json!({"maxUnavailable": 5}));
     let nodes: Vec<_> = (0..60).map(|n| s.node(&format!("n{n:02}"))).collect();
     // Hooks hold the first five, so that every other node is queued before any pod has to move twice.
     let machines: Vec<_> = nodes.iter().map(|node| s.machine(node, annotated(PRE_TERMINATE, ""))).collect();
@@ -67,13 +56,13 @@ fn sixty_machines_go_five_at_a_time_across_a_kill_and_spare_no_slot() {
 #[test]
 fn a_freed_slot_goes_to_the_oldest_and_an_unavailable_node_needs_none() {
     let s = Scene::shared();
-    let policy = policy(&s, json!({"maxUnavailable": "10%"}));
+    let policy = s.policy(json!({"maxUnavailable": "10%"}));
     let [first, second, third, broken] = ["d", "c", "b", "a"].map(|short| s.node(short));
     let holder = s.drain(&first, none());
     s.reports(&holder, "Drained");
     let [older, younger] = [&second, &third].map(|node| {
         let drain = s.drain(node, none());
-        queued(&s, &drain, &format!("DrainPolicy {} is at its maxUnavailable of 10%", policy.name()));
+        s.queued(&drain, &format!("DrainPolicy {} is at its maxUnavailable of 10%", policy.name()));
         drain
     });
     assert!(!s.until(&second, |node| node.has_taint(QUEUED)).is_cordoned());
@@ -101,12 +90,12 @@ fn a_freed_slot_goes_to_the_oldest_and_an_unavailable_node_needs_none() {
 #[test]
 fn pausing_a_minimum_and_zones_hold_starts_whoever_asks() {
     let s = Scene::shared();
-    let policy = policy(&s, json!({"paused": true, "topologyKey": "zone", "minAvailable": 1}));
+    let policy = s.policy(json!({"paused": true, "topologyKey": "zone", "minAvailable": 1}));
     let [east, also_east, west] =
         [("a", "east"), ("b", "east"), ("c", "west")].map(|(short, zone)| s.node_with(short, labelled("zone", zone)));
     let machine = s.machine(&east, annotated(PRE_TERMINATE, ""));
     s.delete(&machine);
-    queued(&s, &machine, "is paused");
+    s.queued(&machine, "is paused");
     // A hook that arrives while it is queued leaves the node untouched.
     s.patch(&machine, annotated(PRE_DRAIN, ""));
     s.until(&east, |node| marks(node) == marks(&east) && s.drains_of(&east).is_empty());
@@ -116,11 +105,11 @@ fn pausing_a_minimum_and_zones_hold_starts_whoever_asks() {
 
     s.patch(&west, annotated("machineconfiguration.openshift.io/desiredDrain", "drain-1"));
     let waiter = s.drain_of(&west);
-    queued(&s, &waiter, "takes one zone at a time, and waits for the nodes in east");
+    s.queued(&waiter, "takes one zone at a time, and waits for the nodes in east");
     s.decant(&["drain", also_east.name()]).ok();
     s.delete(&also_east);
     s.patch(&machine, annotated(PRE_TERMINATE, Value::Null));
-    queued(&s, &waiter, "is at its minAvailable of 1");
+    s.queued(&waiter, "is at its minAvailable of 1");
     s.node("d");
     s.reports(&waiter, "Drained");
 }
@@ -132,13 +121,12 @@ fn a_window_that_opens_wakes_its_queue() {
     let node = s.node("a");
     let opens = (chrono::Utc::now() + chrono::TimeDelta::seconds(72)).with_second(0).unwrap();
     let local = opens + chrono::TimeDelta::minutes(330);
-    policy(
-        &s,
+    s.policy(
         json!({"windows": [{"start": local.format("%H:%M").to_string(), "duration": "1h", "timeZone": "Asia/Kolkata"}]}),
     );
     let drain = s.drain(&node, none());
     let stamp = opens.to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
-    queued(&s, &drain, &format!("the next opens at {stamp}"));
+    s.queued(&drain, &format!("the next opens at {stamp}"));
     assert!(s.reports(&drain, "Drained").text("/status/admittedAt") >= stamp.as_str());
 }
 
@@ -154,7 +142,7 @@ fn rules_set_each_pods_action_and_wave_after_the_eviction_delay() {
         {"selector": app("web"), "action": "Surge"},
         {"action": "Skip"},
     ]);
-    let policy = policy(&s, json!({"rules": rules, "evictionDelay": "1h"}));
+    let policy = s.policy(json!({"rules": rules, "evictionDelay": "1h"}));
     let node = s.node("a");
     s.workload("Deployment", "web", 1, none());
     s.budget("web", json!({"minAvailable": 1}), 1);
@@ -200,12 +188,12 @@ fn a_policy_that_is_not_valid_or_is_being_uninstalled_lets_nothing_through() {
     let machine = s.machine(&ending, annotated(PRE_TERMINATE, ""));
     s.delete(&machine);
     s.reports(&machine, "Drained");
-    let policy = policy(&s, window("Europe/Atlantis", "00:00"));
+    let policy = s.policy(window("Europe/Atlantis", "00:00"));
     assert!(!policy.is("Valid"));
     assert_contains(policy.message("Valid"), "spec.windows[0].timeZone \"Europe/Atlantis\"");
     let node = s.node("a");
     let drain = s.drain(&node, none());
-    queued(&s, &drain, "is not valid");
+    s.queued(&drain, "is not valid");
 
     // As if a later version, with a wider schema, had stored it.
     let path =
@@ -222,7 +210,7 @@ fn a_policy_that_is_not_valid_or_is_being_uninstalled_lets_nothing_through() {
         .unwrap();
     s.wait("the wider schema", || s.lab.api.patch(&policy.path(), &spec(window("UTC", "dawn"))).ok());
     s.until(&policy, |policy| policy.message("Valid").contains("dawn"));
-    queued(&s, &drain, "cannot read DrainPolicy");
+    s.queued(&drain, "cannot read DrainPolicy");
     // It may have a rule that spares pods, so what is under way stops too. Nodes that it does not select go on.
     s.reports(&under_way, "DrainError");
     s.delete(&budget);
@@ -235,9 +223,9 @@ fn a_policy_that_is_not_valid_or_is_being_uninstalled_lets_nothing_through() {
     assert!(s.is_untouched(&db) && s.is_untouched(&ending));
 
     s.patch(&policy, spec(window("UTC", "00:00").with(json!({"paused": true}))));
-    queued(&s, &drain, "is paused");
+    s.queued(&drain, "is paused");
     s.lab.kubectl(&["delete", "crd", "drainpolicies.decant.dev"]).unwrap();
-    queued(&s, &drain, "the policies are not known");
+    s.queued(&drain, "the policies are not known");
     s.remove(&drain);
     assert!(s.versions(&node).iter().all(|(_, node)| !node.is_cordoned()));
 }
@@ -249,13 +237,93 @@ fn policies_go_by_name_and_a_pause_stops_no_drain_under_way() {
     let selector =
         json!({"nodeSelector": {"matchLabels": {"scene": s.id}}, "rules": [rule("db", "Skip"), rule("cache", "Skip")]});
     s.create(objects::object("decant.dev/v1", "DrainPolicy", "", &s.name("later")).with(spec(selector)));
-    let policy = policy(&s, json!({"rules": [rule("db", "Evict")]}));
+    let policy = s.policy(json!({"rules": [rule("db", "Evict")]}));
     let node = s.node("a");
     let ((db, budget), cache) = (s.guarded_pod("db", &node), s.pod("cache", &node, none()));
     let drain = s.reports(&s.drain(&node, none()), "Blocked");
     s.patch(&policy, spec(json!({"paused": true})));
-    queued(&s, &s.drain(&s.node("b"), none()), "is paused");
+    s.queued(&s.drain(&s.node("b"), none()), "is paused");
     s.delete(&budget);
     s.reports(&drain, "Drained");
     assert!(s.find(&db).is_none() && s.is_untouched(&cache));
+}
+
+#[test]
+fn a_domain_is_finished_before_the_next_is_begun_even_across_a_restart() {
+    let s = Scene::own();
+    let policy = s.policy(json!({"maxUnavailable": 1, "topologyKey": "zone"}));
+    let nodes = ["a1", "b1", "a2", "b2", "a3"].map(|short| s.node_with(short, labelled("zone", &short[..1])));
+    let first = s.reports(&s.drain(&nodes[0], none()), "Drained");
+    let [b1, a2, b2, a3] = [1, 2, 3, 4].map(|index| s.queued(&s.drain(&nodes[index], none()), ""));
+    s.remove(&first);
+    s.reports(&a2, "Drained");
+    s.patch(&policy, spec(json!({"paused": true})));
+    s.queued(&a3, "is paused");
+    s.remove(&a2);
+    s.until(&policy, |policy| policy["status"]["unavailable"] == 0 && policy["status"]["domain"] == "a");
+    s.kill_controller();
+    s.start_controller(&[]);
+    s.patch(&policy, spec(json!({"paused": false})));
+    for drain in [a3, b1, b2] {
+        s.remove(&s.reports(&drain, "Drained"));
+    }
+}
+
+#[test]
+fn an_urgent_drain_passes_all_but_a_pause_and_a_budget_and_is_offered() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    s.guarded_pod("db", &node);
+    let closed = json!([{"name": "quiet", "prometheus": {"query": "up"}}]);
+    let policy = s.policy(json!({"maxUnavailable": 0, "gates": closed, "paused": true}));
+    let machine = s.machine(&node, none());
+    s.delete(&machine);
+    s.queued(&machine, "is paused");
+    assert!(!s.status(&node).contains("emergency"));
+    s.patch(&policy, spec(json!({"paused": false})));
+    s.queued(&machine, "maxUnavailable");
+    let offer = s.status(&node);
+
+    s.patch(&policy, spec(json!({"paused": true})));
+    s.paste(&offer, "start");
+    s.until(&s.drain_of(&node), |drain| drain["spec"]["urgent"] == true);
+    s.give_it_time();
+    assert!(!s.now(&node).is_cordoned());
+    s.patch(&policy, spec(json!({"paused": false})));
+    s.reports(&machine, "Blocked");
+    assert_eq!(s.event(&node, "Urgent", "")["type"], "Warning");
+    s.decant(&["drain", s.node("b").name(), "--urgent"]).ok();
+}
+
+#[test]
+fn a_queued_node_says_that_maintenance_is_planned_unless_another_has_said_so() {
+    const PLANNED: &str = "MaintenancePlanned";
+    let s = Scene::shared();
+    let theirs = json!({"type": PLANNED, "status": "True", "reason": "HostEvent"});
+    let (node, cloud) =
+        (s.node("a"), s.node_with("b", json!({"status": {"conditions": [objects::ready("True"), theirs]}})));
+    let policy = s.policy(json!({"paused": true}));
+    let drains = [&node, &cloud].map(|node| s.queued(&s.drain(node, none()), "is paused"));
+    s.until(&node, |node| node.is(PLANNED));
+    s.remove(&policy);
+    s.until(&node, |node| node.is("Drained") && node.condition(PLANNED)["status"] == "False");
+    drains.iter().for_each(|drain| s.remove(&s.reports(drain, "Drained")));
+    assert_eq!(marks(&s.now(&node)), marks(&node));
+    assert_eq!(s.now(&cloud).reason(PLANNED), "HostEvent");
+}
+
+#[test]
+fn the_do_not_disrupt_sample_waits_for_the_pods_that_ask() {
+    let s = Scene::own();
+    s.lab.kubectl(&["apply", "-f", "config/samples/policy-do-not-disrupt.yaml"]).unwrap();
+    let node = s.node("a");
+    let asking = s.pod("asking", &node, annotated("karpenter.sh/do-not-disrupt", "true"));
+    let not_asking = s.pod("not-asking", &node, annotated("karpenter.sh/do-not-disrupt", "false"));
+    let not_a_job = s.pod("not-a-job", &node, annotated("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"));
+    let drain = s.drain(&node, none());
+    assert_eq!(s.blocker(&drain, "WaitingForCompletion")["pod"]["name"], "asking");
+    s.gone(&not_asking);
+    s.gone(&not_a_job);
+    s.patch(&asking, annotated("karpenter.sh/do-not-disrupt", Value::Null));
+    s.reports(&drain, "Drained");
 }

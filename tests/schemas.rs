@@ -35,6 +35,8 @@ fn a_bad_value_is_refused_naming_its_field() {
     let policy = objects::object("decant.dev/v1", "DrainPolicy", "", &s.id);
     let window = |fields| json!({"windows": [json!({"start": "01:00", "duration": "4h"}).with(fields)]});
     let requirement = |fields| json!({"nodeSelector": {"matchExpressions": [json!({"key": "pool"}).with(fields)]}});
+    let valid = json!({"apiVersion": "v1", "kind": "Node", "name": "a", "expression": "true"});
+    let object_gate = |fields| json!({"gates": [{"name": "a", "object": valid.clone().with(fields)}]});
     for (object, fields, named) in [
         (&drain, json!({"nodeName": null}), "spec.nodeName"),
         (&drain, json!({"nodeName": "Worker 3"}), "spec.nodeName"),
@@ -63,6 +65,22 @@ fn a_bad_value_is_refused_naming_its_field() {
         (&policy, requirement(json!({"operator": "In"})), "matchExpressions[0].values"),
         (&policy, json!({"rules": [{"action": "Delete"}]}), "spec.rules[0].action"),
         (&policy, json!({"rules": [{"action": "Skip", "order": 1}]}), "spec.rules[0].order"),
+        (&policy, json!({"gates": [{"name": "a"}]}), "set exactly one of object, prometheus and pods"),
+        (
+            &policy,
+            json!({"gates": [{"name": "a", "pods": {"selector": {}}, "prometheus": {"query": "up"}}]}),
+            "set exactly one of",
+        ),
+        (
+            &policy,
+            json!({"gates": [{"name": "a", "pods": {"selector": {}}}, {"name": "a", "pods": {"selector": {}}}]}),
+            "spec.gates[1]",
+        ),
+        (&policy, object_gate(json!({"name": null})), "set exactly one of name and selector"),
+        (&policy, object_gate(json!({"selector": {}})), "set exactly one of name and selector"),
+        (&policy, object_gate(json!({"kind": "Secret"})), "a gate may not read Secrets"),
+        (&policy, object_gate(json!({"name": "../secrets/a"})), "spec.gates[0].object.name"),
+        (&policy, object_gate(json!({"apiVersion": "../v1"})), "spec.gates[0].object.apiVersion"),
         (&machine, json!({"nodeName": null}), "set nodeName, providerID or both"),
         (&machine, json!({"providerID": ""}), "spec.providerID"),
         (&machine, json!({"drain": {"timeout": "soon"}}), "spec.drain.timeout"),

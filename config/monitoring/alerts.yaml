@@ -25,6 +25,13 @@ spec:
             severity: warning
           annotations:
             summary: "A {{ $labels.hook }} hook has held {{ $labels.machine }} for over 2 hours. Run: decant status {{ $labels.machine }}"
+        - alert: DecantGateClosed
+          expr: max by (policy, gate) (decant_gate_closed) > 0
+          for: 30m
+          labels:
+            severity: warning
+          annotations:
+            summary: "The gate {{ $labels.gate }} has let no drain start for 30 minutes. Run: kubectl describe drainpolicy {{ $labels.policy }}"
         - alert: DecantNoLeader
           expr: absent(decant_leader == 1)
           for: 5m

@@ -51,6 +51,13 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
+  # For requireFit and protectLocalVolumes, and to warn of a removal that strands a volume.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list]
   # Events about cluster-scoped objects live in the namespace default. A Role there would be moved by kustomize's
   # namespace field.
   - apiGroups: [""]

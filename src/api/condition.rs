@@ -27,6 +27,8 @@ pub enum ConditionType {
     Preserved,
     /// On a DrainPolicy.
     Valid,
+    /// On a Node that waits for its turn.
+    MaintenancePlanned,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize, JsonSchema)]

@@ -1,11 +1,11 @@
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use chrono::NaiveTime;
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, Duration, LabelSelector, selector::LABEL_KEY};
+use super::{Conditions, Duration, Gate, GateStatus, LabelSelector, selector::LABEL_KEY};
 
 /// Which nodes it governs, and how. Every field is off unless set.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -37,7 +37,7 @@ pub struct DrainPolicySpec {
     /// How many of them must remain Ready and uncordoned: a number, or a percentage that is rounded up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_available: Option<NodeCount>,
-    /// A node label. Nodes are held under one of its values at a time.
+    /// A node label. Nodes are held under one of its values at a time, and one value's queued nodes go before the next's.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 317), pattern(LABEL_KEY))]
     pub topology_key: Option<String>,
@@ -48,6 +48,16 @@ pub struct DrainPolicySpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 32))]
     pub windows: Vec<Window>,
+    /// Drains start only while all of these are open. A node that is not Ready skips them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub gates: Vec<Gate>,
+    /// A Ready node waits while it is proven that its pods, with those of the held nodes, would not fit elsewhere.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub require_fit: bool,
+    /// A removal waits while the node has bound volumes that no other can reach, until decant.dev/allow-data-loss is set.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub protect_local_volumes: bool,
     /// The time between taking the node out of load balancers and the first eviction, for connections to drain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction_delay: Option<Duration>,
@@ -192,7 +202,15 @@ pub struct PodRule {
     /// The pods' namespaces, by their labels. If absent, every namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,
-    /// Evict them, Skip them, WaitCompleted for them to finish, or Surge them.
+    /// Annotations that the pods must all have, with these values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 32))]
+    pub annotations: BTreeMap<String, String>,
+    /// The kinds that the pods' controllers may be, such as Job or Deployment. If absent, any or none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 32), inner(length(min = 1, max = 63)))]
+    pub owner_kinds: Vec<String>,
+    /// Evict them, Skip them, WaitCompleted for them to finish, Surge them, or Stagger them.
     pub action: RuleAction,
     /// Their wave. Waves go in ascending order. By default 0, or 1000 for system-critical pods.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -208,6 +226,7 @@ pub enum RuleAction {
     Skip,
     WaitCompleted,
     Surge,
+    Stagger,
 }
 
 /// How the policy's nodes stand.
@@ -221,6 +240,12 @@ pub struct DrainPolicyStatus {
     pub unavailable: usize,
     /// How many of them wait for their turn.
     pub queued: usize,
+    /// The value of topologyKey whose queued nodes go first. Empty for the nodes that lack the label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub domain: Option<String>,
+    /// How each gate stands.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gates: Vec<GateStatus>,
     /// Valid. While that is false, no drain that the policy might govern starts.
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,

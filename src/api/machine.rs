@@ -125,9 +125,14 @@ pub struct DrainSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 315_360_000))]
     pub grace_period_seconds: Option<i32>,
-    /// Evict (the default), or Surge to start the replacement of a Deployment's pod first.
+    /// Evict (the default); Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a
+    /// workload with no budget one at a time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_action: Option<DefaultAction>,
+    /// Go first, and past windows, gates, requireFit and limits. Never past a hook, paused, protectLocalVolumes, a
+    /// disruption budget or the control-plane lock.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub urgent: bool,
 }
 
 /// An object whose deletion ends the host.

@@ -4,6 +4,7 @@
 mod condition;
 mod drain_policy;
 mod duration;
+mod gate;
 mod machine;
 pub mod names;
 mod node_drain;
@@ -14,6 +15,7 @@ mod selector;
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions};
 pub use drain_policy::{Day, DrainPolicy, DrainPolicySpec, DrainPolicyStatus, NodeCount, PodRule, RuleAction, Window};
 pub use duration::{Duration, ParseDurationError};
+pub use gate::{Gate, GateState, GateStatus, ObjectGate, PodsGate, PrometheusGate};
 pub use machine::{
     DeletionStage, DrainSettings, Hook, InfrastructureRef, LifecycleHooks, Machine, MachinePhase, MachineSpec,
     MachineStatus, NodeRef,

@@ -37,6 +37,9 @@ pub const PAUSED: &[&str] = &["decant.dev/paused", "cluster.x-k8s.io/paused"];
 /// Machine annotation: let the Machine go and return its Node to service.
 pub const KEEP_NODE: &str = "decant.dev/keep-node";
 
+/// Node, Machine and NodeDrain annotation: remove the node although a DrainPolicy protects its local volumes.
+pub const ALLOW_DATA_LOSS: &str = "decant.dev/allow-data-loss";
+
 /// NodeDrain and Machine annotation: why the API server refuses its status, which is therefore out of date.
 pub const STATUS_REFUSED: &str = "decant.dev/status-refused";
 
@@ -77,6 +80,8 @@ pub const DECKHOUSE_DRAINING: &str = "update.node.deckhouse.io/draining";
 pub const DECKHOUSE_DRAINED: &str = "update.node.deckhouse.io/drained";
 /// Node label without which Deckhouse's request does not count.
 pub const DECKHOUSE_GROUP: &str = "node.deckhouse.io/group";
+/// Node taint that Kubernetes adds for `spec.unschedulable`.
+pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// Node taint of `cordon: Taint`.
 pub const CORDON_TAINT: &str = "decant.dev/cordoned";
 /// Node taint of a node that waits for its turn.
@@ -88,7 +93,7 @@ pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-e
 /// Node labels of the control plane.
 pub const CONTROL_PLANE: &[&str] = &["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
-/// Pod labels: `skip`, `wait-completed` or `surge`.
+/// Pod labels: `skip`, `wait-completed`, `surge` or `stagger`.
 pub const POD_DRAIN: &[&str] = &["decant.dev/drain", "cluster.x-k8s.io/drain"];
 /// Pod label, as key and value, by which decant knows its own pods in its namespace.
 pub const OWN_POD: (&str, &str) = ("app.kubernetes.io/name", "decant");
@@ -96,6 +101,10 @@ pub const OWN_POD: (&str, &str) = ("app.kubernetes.io/name", "decant");
 pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 /// Pod annotation: the label and owner that Surge took from it.
 pub const SURGED: &str = "decant.dev/surged";
+/// Pod annotation: with the value `false`, the cluster autoscaler does not evict it.
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+/// Pod annotation: Karpenter does not evict it.
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 /// Pod label that ties it to one ReplicaSet of a Deployment.
 pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 
@@ -103,6 +112,9 @@ pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 pub const SURGE_ROLE: &str = "decant-surge";
 /// ClusterRole label that adds its rules to decant's, for the kinds that an `infrastructureRef` may name.
 pub const AGGREGATE_TO_INFRASTRUCTURE: &str = "decant.dev/aggregate-to-infrastructure";
+
+/// ClusterRole label that adds its rules to decant's, for the kinds that a gate may read.
+pub const AGGREGATE_TO_GATES: &str = "decant.dev/aggregate-to-gates";
 
 /// The name of the hook that `annotation` is, if it has one of these prefixes. As in Cluster API, it needs no `/NAME`.
 pub(crate) fn hook_name<'a>(annotation: &'a str, prefixes: &[&str]) -> Option<&'a str> {
@@ -112,11 +124,15 @@ pub(crate) fn hook_name<'a>(annotation: &'a str, prefixes: &[&str]) -> Option<&'
 
 /// Whether a Machine annotation looks meant for decant, and yet is none that it reads.
 pub(crate) fn is_misspelt_on_machines(annotation: &str) -> bool {
-    let is_known =
-        [EXCLUDE_DRAINING, EXCLUDE_VOLUME_WAIT, PAUSED, &[KEEP_NODE, STATUS_REFUSED, EXCLUDE_INFRASTRUCTURE_WAIT]]
-            .concat()
-            .contains(&annotation)
-            || hook_name(annotation, &[PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK].concat()).is_some();
+    let is_known = [
+        EXCLUDE_DRAINING,
+        EXCLUDE_VOLUME_WAIT,
+        PAUSED,
+        &[KEEP_NODE, STATUS_REFUSED, EXCLUDE_INFRASTRUCTURE_WAIT, ALLOW_DATA_LOSS],
+    ]
+    .concat()
+    .contains(&annotation)
+        || hook_name(annotation, &[PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK].concat()).is_some();
     !is_known && annotation.split('/').next().is_some_and(|domain| domain.ends_with(GROUP))
 }
 

@@ -80,9 +80,14 @@ pub struct NodeDrainSpec {
     /// Wait keeps trying. DeletePods deletes what is left, bypassing disruption budgets. GiveUp stops evicting.
     #[serde(default)]
     pub on_timeout: OnTimeout,
-    /// Evict, or Surge to start the replacement of a Deployment's pod first. Pod labels and DrainPolicy rules override it.
+    /// Evict; Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a workload with
+    /// no budget one at a time. Pod labels and DrainPolicy rules override it.
     #[serde(default)]
     pub default_action: DefaultAction,
+    /// Go first, and past windows, gates, requireFit and limits. Never past paused, protectLocalVolumes, a disruption
+    /// budget or the control-plane lock.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub urgent: bool,
 }
 
 fn default_timeout() -> Duration {
@@ -104,6 +109,7 @@ impl NodeDrainSpec {
             timeout: default_timeout(),
             on_timeout: OnTimeout::default(),
             default_action: DefaultAction::default(),
+            urgent: false,
         }
     }
 }
@@ -146,7 +152,7 @@ choices! {
 }
 choices! {
     /// How a pod goes when nothing else says.
-    DefaultAction { Evict, Surge }
+    DefaultAction { Evict, Surge, Stagger }
 }
 
 /// How far a drain has come.
@@ -193,6 +199,9 @@ pub struct NodeDrainStatus {
     /// The pods whose replacements the cordon would not keep off the node, until decant has seen where those went.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods_that_may_return: Vec<PodRef>,
+    /// A setting that would let a queued drain start: Urgent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suggestion: Option<Suggestion>,
     /// Cordoned and Drained. Drained=True is final.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
@@ -243,6 +252,7 @@ pub struct Blocker {
 pub enum Suggestion {
     Surge,
     ShorterGracePeriod,
+    Urgent,
 }
 
 /// A command to paste.

@@ -80,6 +80,10 @@ pub enum Reason {
     Valid,
     /// The DrainPolicy has a flaw that its schema cannot catch.
     Invalid,
+    /// The removal would put volumes out of reach, and a DrainPolicy protects them.
+    LocalVolumes,
+    /// The node's turn has come.
+    Admitted,
 }
 
 /// Why a pod is still on its node.
@@ -103,6 +107,7 @@ pub enum BlockerReason {
     AwaitingReplacement,
     Terminating,
     HeldBack,
+    Staggered,
 }
 
 /// The reasons of the Events that decant records.
@@ -129,4 +134,6 @@ pub enum EventReason {
     FailedToDrain,
     StatusRefused,
     MarkContested,
+    Urgent,
+    LocalVolumes,
 }

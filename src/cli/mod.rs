@@ -13,6 +13,7 @@ mod liveness;
 mod needs_drain;
 mod output;
 mod plan;
+mod prometheus_flags;
 mod release;
 mod remedy;
 mod run;

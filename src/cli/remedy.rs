@@ -76,6 +76,16 @@ pub fn of_blockers(indent: usize, blockers: &[Blocker]) -> String {
     remedies.take(MOST_FROM_BLOCKERS).map(|remedy| offer(indent, remedy)).collect()
 }
 
+pub fn is_urgency_suggested(drain: &NodeDrain) -> bool {
+    let is_suggested = drain.status.as_ref().is_some_and(|status| status.suggestion == Some(Suggestion::Urgent));
+    is_suggested && requesters::of(drain).offers_force()
+}
+
+pub fn for_an_emergency(indent: usize, drain: &NodeDrain) -> String {
+    let purpose = format!("start {} now, in an emergency", drain.spec.node_name);
+    output::remedy(indent, &purpose, &change(drain, SettingChange::Urgent))
+}
+
 /// What `onTimeout: DeletePods` would do to the pods that hold the drain.
 fn what_force_would_kill(drain: &NodeDrain) -> String {
     let pods =

@@ -11,6 +11,7 @@ use tracing::info;
 use super::{
     connection::ClusterFlags,
     failure::{Failure, Outcome},
+    prometheus_flags::PrometheusFlags,
 };
 use crate::{
     controller::{Controller, StartError},
@@ -35,6 +36,8 @@ pub struct Run {
     /// The least important messages to log: error, warn, info or debug
     #[arg(long, env = "DECANT_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
     log_level: tracing::Level,
+    #[command(flatten)]
+    prometheus: PrometheusFlags,
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {
@@ -56,7 +59,8 @@ impl Run {
         })?;
         let address = listener.local_addr().unwrap_or(self.listen);
 
-        let controller = Controller::new(client, &flags.namespace, self.lease_duration, self.requesters);
+        let mut controller = Controller::new(client, &flags.namespace, self.lease_duration, self.requesters);
+        controller.prometheus = self.prometheus.client()?;
         let on_start = || info!(version = env!("CARGO_PKG_VERSION"), listen = %address, "started");
         let stop = async {
             tokio::select! {

@@ -2,7 +2,10 @@
 //!
 //! Nothing here is global, so a process can serve several clusters side by side.
 
+mod gates;
+mod inventory;
 mod load;
+mod off_thread;
 mod safety;
 mod snapshots;
 mod status;
@@ -10,7 +13,9 @@ mod stores;
 pub mod undecodable;
 
 pub use self::{
+    gates::{GateError, GateNodes},
     load::{Load, Loads},
+    off_thread::off_thread,
     safety::Intent,
     stores::Cluster,
 };

@@ -3,7 +3,7 @@
 use crate::{
     api::{DrainPolicy, NodeDrain, names},
     model::{Budget, Node, kinds},
-    runtime::{Client, Lease, Metadata, Queue, Reconciler, Recorder, RetryLimiter, Store, StoreGroup},
+    runtime::{Client, Lease, Metadata, Prometheus, Queue, Reconciler, Recorder, RetryLimiter, Store, StoreGroup},
 };
 
 /// Pods are not among the stores: they are watched for each held node. Nor are the requesters' own kinds.
@@ -13,6 +13,8 @@ pub struct Cluster {
     pub namespace: String,
     pub events: Recorder,
     pub retries: RetryLimiter,
+    /// Where the queries of gates go.
+    pub prometheus: Option<Prometheus>,
     pub nodes: Store<Node>,
     pub drains: Store<NodeDrain>,
     pub policies: Store<DrainPolicy>,
@@ -31,6 +33,7 @@ impl Cluster {
             namespace: namespace.to_owned(),
             events: Recorder::new(client),
             retries: RetryLimiter::default(),
+            prometheus: None,
             nodes: Store::new(client, kinds::nodes()),
             drains: Store::new(client, kinds::drains()),
             policies: Store::new(client, kinds::policies()),

@@ -17,7 +17,7 @@ use crate::{
     drain,
     model::kinds,
     requesters::{self, RequesterSettings, RequesterTask},
-    runtime::{Client, Election, Error, Result, StoreGroup},
+    runtime::{Client, Election, Error, Prometheus, Result, StoreGroup},
     telemetry::server::ReadyFlag,
 };
 
@@ -31,6 +31,8 @@ pub struct Controller {
     settings: RequesterSettings,
     election: Election,
     is_leader: Gauge,
+    /// Where the queries of gates go.
+    pub prometheus: Option<Prometheus>,
     /// Whether this replica can do its job for this cluster: lead, or take over.
     pub ready: ReadyFlag,
 }
@@ -51,6 +53,7 @@ impl Controller {
             client,
             namespace: namespace.to_owned(),
             settings,
+            prometheus: None,
             ready: ReadyFlag::default(),
         }
     }
@@ -128,7 +131,8 @@ impl Controller {
 
     /// Starts from empty stores, so that nothing is trusted from an earlier term or from before a restore.
     async fn control(&self, client: &Client) {
-        let cluster = Arc::new(Cluster::new(client, &self.namespace));
+        let cluster =
+            Arc::new(Cluster { prometheus: self.prometheus.clone(), ..Cluster::new(client, &self.namespace) });
         let tasks = requesters::tasks(&cluster, &self.settings);
         let stores = all_stores(&cluster, &tasks);
         let _gauges = drain::export_gauges(&cluster);

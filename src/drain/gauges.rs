@@ -1,9 +1,9 @@
-//! The gauges of NodeDrains, which are worked out from the stores at each scrape.
+//! The gauges of NodeDrains and DrainPolicies, which are worked out from the stores at each scrape.
 
 use std::sync::Arc;
 
 use crate::{
-    api::{self, Condition, DrainPhase, Reason},
+    api::{self, Condition, DrainPhase, GateState, Reason},
     cluster::{Cluster, undecodable::UndecodableGauge},
     runtime::Custom,
     telemetry::metrics::ScrapeGuard,
@@ -17,6 +17,8 @@ pub fn export_gauges(cluster: &Arc<Cluster>) -> ScrapeGuard {
     let timed_out = metrics.scraped_gauge("drain_timed_out", "1 for a node with an unfinished drain past its timeout");
     let needs_action =
         metrics.scraped_gauge("drain_needs_action", "1 for a node with a blocker that needs a person to act");
+    let gate_closed =
+        metrics.scraped_gauge("gate_closed", "1 for a gate of a DrainPolicy that is closed, and 0 for the others");
     let undecodable = UndecodableGauge::new(metrics);
     metrics.on_scrape(move || {
         let now = api::now();
@@ -38,6 +40,13 @@ pub fn export_gauges(cluster: &Arc<Cluster>) -> ScrapeGuard {
                 if blocker.needs_action {
                     needs_action.with(&node).set(1);
                 }
+            }
+        }
+        for policy in cluster.policies.all_if_loaded().unwrap_or_default() {
+            for gate in policy.status.iter().flat_map(|status| &status.gates) {
+                gate_closed
+                    .with(&[("policy", policy.name()), ("gate", &gate.name)])
+                    .set((gate.state == GateState::Closed).into());
             }
         }
         undecodable.count(&cluster.drains);

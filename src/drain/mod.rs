@@ -6,6 +6,7 @@
 
 mod act;
 mod admission;
+mod checks;
 mod cordon;
 mod decide;
 mod engine;
@@ -21,6 +22,7 @@ mod status;
 mod surge;
 mod terms;
 mod unattended;
+mod volume_warnings;
 
 pub use self::{
     cordon::how_to_lift,

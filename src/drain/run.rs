@@ -1,16 +1,19 @@
 //! Starts the engine's queues, and says which changes in the cluster concern each.
 
 use super::{
-    admission::Admission,
+    admission::{Admission, AdmissionKey},
+    checks::{Checks, Source},
     cordon::has_marks,
     engine::{Caller, Engine},
     sorted_drains::HasLapsed,
     status::{NodeConditions, PolicyCounts},
+    volume_warnings::VolumeWarnings,
 };
 use crate::{
+    api::DrainPolicy,
     cluster::Cluster,
     model::Node,
-    runtime::{Cached, ObjectRef, Queue},
+    runtime::{Cached, Custom, ObjectRef, Queue},
 };
 
 /// Runs the engine for as long as it is polled. The cluster's stores must have loaded.
@@ -18,9 +21,18 @@ pub async fn run(cluster: &Cluster, has_lapsed: HasLapsed) {
     let (engine_queue, admission_queue) = (Queue::default(), Queue::default());
     let (conditions_queue, policy_queue) = (Queue::default(), Queue::default());
     let (nodes, conditions, policies) = (engine_queue.handle(), conditions_queue.handle(), policy_queue.handle());
-    let admission = Admission::new(cluster, admission_queue.handle(), nodes.clone());
+    let (checks_queue, warnings_queue, to_admit) = (Queue::default(), Queue::default(), admission_queue.handle());
+    let checks = Checks::new(cluster, checks_queue.handle(), |source| {
+        to_admit.enqueue(AdmissionKey::AllDrains);
+        if let Source::Gate { policy, .. } = source {
+            policies.enqueue(ObjectRef::new(policy));
+        }
+    });
+    let warnings = VolumeWarnings::new(cluster, warnings_queue.handle());
+    cluster.drains.all().iter().for_each(|drain| warnings.drain_changed(None, drain));
+    let admission = Admission::new(cluster, admission_queue.handle(), nodes.clone(), &checks);
     let engine = Engine::new(cluster, Caller::Leader(&admission), has_lapsed, nodes.clone());
-    let (node_conditions, policy_counts) = (NodeConditions(cluster), PolicyCounts(cluster));
+    let (node_conditions, policy_counts) = (NodeConditions(cluster), PolicyCounts { cluster, checks: &checks });
 
     let enqueue = |node: ObjectRef<Node>| {
         nodes.enqueue(node.clone());
@@ -31,6 +43,7 @@ pub async fn run(cluster: &Cluster, has_lapsed: HasLapsed) {
         cluster.policies.undecodable().iter().for_each(|policy| policies.enqueue(ObjectRef::new(&policy.name)));
     };
     let enqueue_all = || {
+        cluster.policies.all().iter().for_each(|policy| checks.enqueue_gates_of(policy));
         enqueue_policies();
         cluster.drains.all().iter().for_each(|drain| enqueue(drain.node_key()));
         cluster.nodes.all().iter().filter(|node| has_marks(node)).for_each(|node| enqueue(node.object_ref()));
@@ -41,6 +54,7 @@ pub async fn run(cluster: &Cluster, has_lapsed: HasLapsed) {
         cluster.drains.subscribe(enqueue_all, |old, new| {
             old.iter().chain(&new).for_each(|drain| enqueue(drain.node_key()));
             admission.drain_changed(old, new);
+            new.into_iter().for_each(|new| warnings.drain_changed(old, new));
             enqueue_policies();
         }),
         cluster.nodes.subscribe(enqueue_all, |old, new| {
@@ -62,7 +76,9 @@ pub async fn run(cluster: &Cluster, has_lapsed: HasLapsed) {
             if let Some(policy) = old.or(new) {
                 policies.enqueue(policy.object_ref());
             }
-            if old.map(|old| &old.spec) != new.map(|new| &new.spec) {
+            let version = |policy: &DrainPolicy| (policy.id(), policy.metadata.generation);
+            if old.map(version) != new.map(version) {
+                old.into_iter().for_each(|old| checks.enqueue_gates_of(old));
                 enqueue_all();
             }
         }),
@@ -82,5 +98,7 @@ pub async fn run(cluster: &Cluster, has_lapsed: HasLapsed) {
         cluster.run(engine_queue, &engine),
         cluster.run(conditions_queue, &node_conditions),
         cluster.run(policy_queue, &policy_counts),
+        cluster.run(checks_queue, &checks),
+        cluster.run(warnings_queue, &warnings),
     );
 }

@@ -51,7 +51,7 @@ pub struct DrainTerms {
     pub cutoff: Option<Cutoff>,
     /// A stored status shows that pods have to go. Until one does, no running pod is touched.
     pub is_recorded: bool,
-    /// When the oldest drain was made, and its name. A budget's free slot goes to the lowest.
+    /// When the oldest drain was made, and its name; an urgent one counts as older than any. A budget's free slot goes to the lowest.
     pub seniority: (Time, String),
 }
 
@@ -88,7 +88,10 @@ impl DrainTerms {
             termination_wait,
             cutoff: evicting.is_empty().then(|| Cutoff { waits_for_jobs, ..cutoffs().max().unwrap_or_default() }),
             is_recorded: active.iter().any(|drain| drain.has_started() && drain.remaining_pods() > 0),
-            seniority: (oldest.created(), oldest.name().to_owned()),
+            seniority: (
+                if active.iter().any(|drain| drain.spec.urgent) { Time::default() } else { oldest.created() },
+                oldest.name().to_owned(),
+            ),
         })
     }
 }

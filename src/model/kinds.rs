@@ -20,6 +20,8 @@ kinds! {
     volumes: core::PersistentVolume,
     namespaces: core::Namespace,
     services: core::Service,
+    config_maps: core::ConfigMap,
+    csi_nodes: storage::CSINode,
     deployments: apps::Deployment,
     replica_sets: apps::ReplicaSet,
     daemon_sets: apps::DaemonSet,

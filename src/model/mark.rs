@@ -18,6 +18,8 @@ pub enum Mark {
     ScaleDownDisabled,
     /// The right to write the Node's drain conditions. They are in its status, so they take a request of their own.
     Conditions,
+    /// The same for `MaintenancePlanned`, which a cloud provider may have written first.
+    PlannedCondition,
 }
 
 pub type Marks = BTreeSet<Mark>;
@@ -46,8 +48,21 @@ impl Mark {
             Self::ScaleDownDisabled => {
                 (&["metadata", "annotations", names::SCALE_DOWN_DISABLED], "the annotation scale-down-disabled")
             }
-            Self::Conditions => (&["status", "conditions"], "its conditions"),
+            Self::Conditions | Self::PlannedCondition => (&["status", "conditions"], "its conditions"),
         }
+    }
+
+    pub fn condition_types(self) -> &'static [ConditionType] {
+        match self {
+            Self::Conditions => &[ConditionType::DrainInProgress, ConditionType::Drained],
+            Self::PlannedCondition => &[ConditionType::MaintenancePlanned],
+            _ => &[],
+        }
+    }
+
+    /// Whether adding it only records the right to write conditions.
+    pub fn is_in_the_status(self) -> bool {
+        !self.condition_types().is_empty()
     }
 
     pub fn is_on(self, node: &Node) -> bool {
@@ -57,9 +72,9 @@ impl Mark {
             Self::QueuedTaint => node.has_taint(names::QUEUED_TAINT),
             Self::LoadBalancerLabel => node.meta.labels.has(names::EXCLUDE_FROM_LOAD_BALANCERS),
             Self::ScaleDownDisabled => node.meta.annotations.has(names::SCALE_DOWN_DISABLED),
-            Self::Conditions => [ConditionType::Drained, ConditionType::DrainInProgress]
-                .iter()
-                .any(|own| node.condition(own.into()).is_some()),
+            Self::Conditions | Self::PlannedCondition => {
+                self.condition_types().iter().any(|own| node.condition(own.into()).is_some())
+            }
         }
     }
 }

@@ -1,23 +1,33 @@
 //! Kubernetes objects as plain data. Built-in kinds are slim: only the fields that decant reads are parsed.
 
+mod bound_pod;
+mod bound_volume;
 mod budget;
 mod custom;
 pub mod index;
 pub mod kinds;
 mod mark;
 mod node;
+mod node_capacity;
 mod placement;
 mod pod;
+mod pod_needs;
+pub mod resources;
 mod storage;
 mod workload;
 mod writers;
 
 pub use self::{
+    bound_pod::{BoundPod, BoundPodReader, HostPort, PodUsage, WorkloadName},
+    bound_volume::BoundVolume,
     budget::Budget,
     custom::Event,
     mark::{CORDONS, Mark, Marks},
     node::{Node, Readiness, SCHEDULER_LAG, Taint},
+    node_capacity::{CsiNode, NodeCapacity},
+    placement::{NodeTerms, Placement},
     pod::{Pod, PodPhase},
+    pod_needs::{PodNeeds, PodTerm, Spread},
     storage::{Attachment, Claim, Volume},
     workload::{Service, Workload},
     writers::Writers,

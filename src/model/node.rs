@@ -78,7 +78,12 @@ pub struct AttachedVolume {
 }
 
 fn conditions_of_interest<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<[NodeCondition]>, D::Error> {
-    let types = ["Ready", ConditionType::Drained.into(), ConditionType::DrainInProgress.into()];
+    let types = [
+        "Ready",
+        ConditionType::Drained.into(),
+        ConditionType::DrainInProgress.into(),
+        ConditionType::MaintenancePlanned.into(),
+    ];
     let conditions = Vec::<NodeCondition>::deserialize(deserializer)?;
     Ok(conditions.iter().filter(|condition| types.contains(&condition.r#type.as_str())).cloned().collect())
 }

@@ -2,35 +2,62 @@
 
 use serde::Deserialize;
 
-use super::node::Node;
+use super::node::{Node, Taint};
+use crate::runtime::Labels;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Placement {
+    pub(super) node_selector: Labels,
+    pub(super) affinity: Affinity,
+    pub(super) tolerations: Vec<Toleration>,
+}
+
+impl Placement {
+    /// By its node selector and its node affinity.
+    pub fn selects(&self, node: &Node) -> bool {
+        node.meta.labels.includes(&self.node_selector) && self.affinity.allows(node)
+    }
+
+    /// The first of the node's taints that keeps the pod off.
+    pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
+        let mut taints = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
+        taints.find(|taint| !self.tolerates(&taint.key, &taint.value, &taint.effect))
+    }
+
+    pub fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.tolerates(key, value, effect))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Affinity {
     node_affinity: NodeAffinity,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     required: Option<NodeTerms>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+/// A node selector, as the affinity of a pod or of a volume has it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct NodeTerms {
+pub struct NodeTerms {
     node_selector_terms: Vec<NodeTerm>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeTerm {
     match_expressions: Vec<NodeRequirement>,
     match_fields: Vec<NodeRequirement>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 struct NodeRequirement {
     key: String,
@@ -54,7 +81,7 @@ impl NodeRequirement {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub(super) struct Toleration {
     key: String,
@@ -73,10 +100,16 @@ impl Toleration {
 
 impl Affinity {
     pub(super) fn allows(&self, node: &Node) -> bool {
-        let allows = |term: &NodeTerm| {
+        self.node_affinity.required.as_ref().is_none_or(|required| required.allow(node))
+    }
+}
+
+impl NodeTerms {
+    /// An empty term matches no node.
+    pub fn allow(&self, node: &Node) -> bool {
+        self.node_selector_terms.iter().filter(|term| **term != NodeTerm::default()).any(|term| {
             term.match_expressions.iter().all(|wanted| wanted.allows(node.meta.labels.get(&wanted.key)))
                 && term.match_fields.iter().all(|wanted| wanted.allows(Some(node.name())))
-        };
-        self.node_affinity.required.as_ref().is_none_or(|required| required.node_selector_terms.iter().any(allows))
+        })
     }
 }

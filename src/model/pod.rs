@@ -1,12 +1,9 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use chrono::TimeDelta;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
-use super::{
-    node::Node,
-    placement::{Affinity, Toleration},
-};
+use super::placement::{Affinity, Placement, Toleration};
 use crate::{
     api::{PodRef, Time, names},
     runtime::{BuiltinCondition, Cached, Identity, Labels, Meta, Owner},
@@ -33,15 +30,52 @@ pub struct PodSpec {
     affinity: Affinity,
     tolerations: Vec<Toleration>,
     volumes: Vec<PodVolume>,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct PodVolume {
+struct Container {
+    #[serde(deserialize_with = "names_of_writable")]
+    volume_mounts: Box<[String]>,
+}
+
+fn names_of_writable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<[String]>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Mount {
+        name: String,
+        #[serde(default)]
+        read_only: bool,
+    }
+    let mounts = Vec::<Mount>::deserialize(deserializer)?;
+    Ok(mounts.into_iter().filter(|mount| !mount.read_only).map(|mount| mount.name).collect())
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct HostPath {
+    path: String,
+    r#type: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodVolume {
     name: String,
+    host_path: Option<Box<HostPath>>,
     empty_dir: Option<IgnoredAny>,
     ephemeral: Option<IgnoredAny>,
     persistent_volume_claim: Option<ClaimSource>,
+}
+
+impl PodVolume {
+    /// The PersistentVolumeClaim that it is in the pod of this name, also if it is ephemeral.
+    pub(super) fn claim(&self, pod: &str) -> Option<String> {
+        let lasting = self.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone());
+        lasting.or_else(|| self.ephemeral.map(|_| format!("{pod}-{}", self.name)))
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -170,8 +204,7 @@ impl Pod {
 
     /// The PersistentVolumeClaims that it mounts, those of ephemeral volumes included.
     pub fn claims(&self) -> impl Iterator<Item = String> {
-        let ephemeral = self.spec.volumes.iter().filter(|volume| volume.ephemeral.is_some());
-        self.lasting_claims().chain(ephemeral.map(|volume| format!("{}-{}", self.meta.name, volume.name)))
+        self.spec.volumes.iter().filter_map(|volume| volume.claim(&self.meta.name))
     }
 
     /// The claims that a replacement would mount too.
@@ -186,6 +219,20 @@ impl Pod {
         scratch.map(|volume| volume.name.as_str())
     }
 
+    /// The files and directories of its node that it can write to.
+    pub fn writable_host_paths(&self) -> impl Iterator<Item = &str> {
+        let containers = || self.spec.init_containers.iter().chain(&self.spec.containers);
+        let is_written = move |name| containers().any(|container| container.volume_mounts.contains(name));
+        let written = self.spec.volumes.iter().filter(move |volume| is_written(&volume.name));
+        let paths = written.filter_map(|volume| volume.host_path.as_deref());
+        paths.filter(|path| !matches!(path.r#type.as_str(), "Socket" | "CharDevice")).map(|path| path.path.as_str())
+    }
+
+    pub fn placement(&self) -> Placement {
+        let PodSpec { node_selector, affinity, tolerations, .. } = &self.spec;
+        Placement { node_selector: node_selector.clone(), affinity: affinity.clone(), tolerations: tolerations.clone() }
+    }
+
     /// Changes when something changes that a budget or a webhook might judge the pod by.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
@@ -194,9 +241,7 @@ impl Pod {
     }
 
     pub fn tolerates_a_cordon(&self) -> bool {
-        ["node.kubernetes.io/unschedulable", names::CORDON_TAINT]
-            .iter()
-            .any(|taint| self.tolerates(taint, "", "NoSchedule"))
+        [names::UNSCHEDULABLE_TAINT, names::CORDON_TAINT].iter().any(|taint| self.tolerates(taint, "", "NoSchedule"))
     }
 
     /// Whether a pod like this one can come to a cordoned node: by a toleration, or by naming the node in its spec.
@@ -206,14 +251,6 @@ impl Pod {
 
     pub fn names_its_node(&self) -> bool {
         self.meta.has_written_node_name
-    }
-
-    /// Whether the node's state, labels and taints would let a copy of this pod run there. Capacity is not considered.
-    pub fn could_run_on(&self, node: &Node) -> bool {
-        let is_in_service = node.is_ready() && !node.is_cordoned();
-        let is_selected = node.meta.labels.includes(&self.spec.node_selector) && self.spec.affinity.allows(node);
-        let mut taints = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
-        is_in_service && is_selected && taints.all(|taint| self.tolerates(&taint.key, &taint.value, &taint.effect))
     }
 
     fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {

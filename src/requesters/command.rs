@@ -4,7 +4,10 @@ use super::{
     request::{self, Request},
     requester::{Requester, SettingChange},
 };
-use crate::{api::NodeDrain, model::Node};
+use crate::{
+    api::{NodeDrain, Target},
+    model::Node,
+};
 
 /// The `--name` of a hold, unless one is given.
 pub const DEFAULT_HOLD: &str = "manual";
@@ -37,12 +40,16 @@ impl Requester for DrainCommand {
     fn how_to_change(&self, drain: &NodeDrain, change: SettingChange) -> String {
         let flag = match change {
             SettingChange::Surge => "--surge".to_owned(),
+            SettingChange::Stagger => "--stagger".to_owned(),
+            SettingChange::Urgent => "--urgent".to_owned(),
             SettingChange::Resume => "--on-timeout Wait".to_owned(),
             SettingChange::Force => "--on-timeout DeletePods".to_owned(),
             SettingChange::Timeout(timeout) => format!("--timeout {timeout}"),
             SettingChange::GracePeriodSeconds(seconds) => format!("--grace-period {seconds}"),
         };
-        format!("decant drain {} {flag}", arguments(drain))
+        // The target is not inherited, and a mere cordon must not become a drain.
+        let target = if drain.spec.target == Target::Cordoned { " --target Cordoned" } else { "" };
+        format!("decant drain {} {flag}{target}", arguments(drain))
     }
 
     fn has_personal_reason(&self) -> bool {

@@ -32,6 +32,8 @@ pub struct Request {
     has_finalizer: bool,
     name: String,
     annotations: BTreeMap<String, String>,
+    /// The annotations that are kept as the requester has them, present or not.
+    passed_on: Vec<&'static str>,
     pub spec: NodeDrainSpec,
 }
 
@@ -43,7 +45,15 @@ impl Request {
         // The same request always gets the same name, so that making it twice makes one object.
         let stem = format!("{requester}.{}", node.name());
         let name = text::object_name(&stem, &text::digest(&[id, node.meta.uid.as_str()]));
-        Self { requester, id: id.to_owned(), has_finalizer: true, name, annotations: BTreeMap::new(), spec }
+        Self {
+            requester,
+            id: id.to_owned(),
+            has_finalizer: true,
+            name,
+            annotations: BTreeMap::new(),
+            passed_on: Vec::new(),
+            spec,
+        }
     }
 
     pub fn named(self, name: String) -> Self {
@@ -57,6 +67,12 @@ impl Request {
 
     pub fn annotated(mut self, key: &str, value: &str) -> Self {
         self.annotations.insert(key.to_owned(), value.to_owned());
+        self
+    }
+
+    pub fn passing_on(mut self, key: &'static str, value: Option<&str>) -> Self {
+        self.passed_on.push(key);
+        self.annotations.extend(value.map(|value| (key.to_owned(), value.to_owned())));
         self
     }
 
@@ -96,11 +112,16 @@ impl Request {
         drains.create(&self.name, &drain).await
     }
 
-    /// Makes the NodeDrain, or brings its spec into line.
+    /// Makes the NodeDrain, or brings its spec and the annotations that it passes on into line.
     pub async fn enforce(&self, drains: &Store<NodeDrain>) -> Result<()> {
-        match self.find(drains) {
-            Some(drain) => change_spec(drains, &drain, &self.spec).await,
-            None => self.make(drains).await,
+        let Some(drain) = self.find(drains) else { return self.make(drains).await };
+        let differs = |key: &&&str| drain.annotations().get(**key) != self.annotations.get(**key);
+        match self.passed_on.iter().find(differs) {
+            // The change enqueues the requester again, for the rest.
+            Some(key) => {
+                drains.patch(&drain, json!({"metadata": {"annotations": {*key: self.annotations.get(*key)}}})).await
+            }
+            None => change_spec(drains, &drain, &self.spec).await,
         }
     }
 }

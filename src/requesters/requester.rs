@@ -78,6 +78,8 @@ pub trait RequesterTask {
 #[derive(Clone, Copy)]
 pub enum SettingChange {
     Surge,
+    Stagger,
+    Urgent,
     /// After it has given up.
     Resume,
     /// After its timeout.
@@ -91,6 +93,8 @@ impl SettingChange {
     pub fn spec(self) -> Value {
         match self {
             Self::Surge => json!({"defaultAction": DefaultAction::Surge}),
+            Self::Stagger => json!({"defaultAction": DefaultAction::Stagger}),
+            Self::Urgent => json!({"urgent": true}),
             Self::Resume => json!({"onTimeout": OnTimeout::Wait}),
             Self::Force => json!({"onTimeout": OnTimeout::DeletePods}),
             Self::Timeout(timeout) => json!({"timeout": timeout}),

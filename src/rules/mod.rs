@@ -2,6 +2,11 @@
 //! requesters and `decant plan` all judge by the same code.
 
 pub mod admission;
+pub mod checks;
+pub mod downtime;
+pub mod fit;
+pub mod gates;
 pub mod pods;
 pub mod policy;
 pub mod safety;
+pub mod volumes;

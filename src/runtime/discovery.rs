@@ -17,36 +17,36 @@ use super::{
 
 pub struct Discovered {
     pub query: Query,
-
     pub namespaced: bool,
 }
 
 impl Client {
     /// `None` if the cluster serves no such kind.
     pub async fn discover(&self, group: &str, kind: &str) -> Result<Option<Discovered>> {
-        let get =
-            |path: &str| Request::get(path).body(Vec::new()).map_err(|error| Error::BadRequest(error.to_string()));
-        let versions = if group.is_empty() {
-            vec![("v1".to_owned(), "/api/v1".to_owned())]
-        } else {
-            let group: APIGroup = match self.fetch(get(&format!("/apis/{group}"))?).await {
-                Err(error) if error.code() == Some(404) => return Ok(None),
-                other => other?,
-            };
-            let versions = group.preferred_version.into_iter().chain(group.versions);
-            versions.map(|served| (served.version, format!("/apis/{}", served.group_version))).collect()
+        if group.is_empty() {
+            return self.discover_version("v1", kind).await;
+        }
+        let group: APIGroup = match self.fetch(get(&format!("/apis/{group}"))?).await {
+            Err(error) if error.code() == Some(404) => return Ok(None),
+            other => other?,
         };
-        for (version, path) in versions {
-            let served: APIResourceList = self.fetch(get(&path)?).await?;
-            if let Some(found) =
-                served.resources.into_iter().find(|found| found.kind == kind && !found.name.contains('/'))
-            {
-                let kind = GroupVersionKind::gvk(group, &version, kind);
-                let query = Query::new(ApiResource::from_gvk_with_plural(&kind, &found.name));
-                return Ok(Some(Discovered { query, namespaced: found.namespaced }));
+        for served in group.preferred_version.into_iter().chain(group.versions) {
+            if let Some(found) = self.discover_version(&served.group_version, kind).await? {
+                return Ok(Some(found));
             }
         }
         Ok(None)
+    }
+
+    /// The same, in one version. It fails with a 404 if the cluster does not serve that.
+    pub async fn discover_version(&self, api_version: &str, kind: &str) -> Result<Option<Discovered>> {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let root = if group.is_empty() { "api" } else { "apis" };
+        let served: APIResourceList = self.fetch(get(&format!("/{root}/{api_version}"))?).await?;
+        Ok(served.resources.into_iter().find(|found| found.kind == kind && !found.name.contains('/')).map(|found| {
+            let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), &found.name);
+            Discovered { query: Query::new(resource), namespaced: found.namespaced }
+        }))
     }
 
     /// Deletes the object with this UID, as `kubectl delete` would: its finalizers may still need its dependents.
@@ -58,6 +58,10 @@ impl Client {
     pub async fn dry_run_deletion(&self, query: &Query, object: &Metadata) -> Result<()> {
         self.send(deletion(query, object, DeleteParams::background().dry_run())?).await.map(drop)
     }
+}
+
+fn get(path: &str) -> Result<Request<Vec<u8>>> {
+    Request::get(path).body(Vec::new()).map_err(|error| Error::BadRequest(error.to_string()))
 }
 
 fn deletion(query: &Query, object: &Metadata, params: DeleteParams) -> Result<Request<Vec<u8>>> {

@@ -22,6 +22,8 @@ mod kubeconfig;
 mod lease;
 mod meta;
 mod object_ref;
+mod pages;
+mod prometheus;
 mod query;
 mod queue;
 mod store;
@@ -45,6 +47,7 @@ pub use self::{
     lease::Lease,
     meta::{BuiltinCondition, Labels, Meta, Metadata, Owner},
     object_ref::ObjectRef,
+    prometheus::Prometheus,
     query::Query,
     queue::{ERROR_REWRITE_INTERVAL, Next, Queue, QueueHandle, Reconciler, RetryLimiter},
     store::Store,

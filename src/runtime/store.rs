@@ -5,21 +5,18 @@ use std::{collections::BTreeSet, sync::Arc};
 use futures::{Stream, StreamExt, channel::mpsc};
 use kube::api::{GetParams, ListParams, VersionMatch};
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    cached::{Cached, Identity, IndexKey, Version},
+    cached::{Cached, Identity, IndexKey},
     client::Client,
     contents::{Contents, Item, Notice, Undecodable},
     crd::Crd,
     error::{Error, Result},
     object_ref::object_path,
+    pages::{PAGE, Page},
     query::Query,
 };
-
-/// A page of Nodes that list their images is about 10 kB an item.
-const PAGE: u32 = 250;
 
 pub struct Store<T> {
     pub(super) client: Client,
@@ -44,22 +41,6 @@ pub(super) enum Freshness {
     Current,
     /// From the API server's own cache, which is cheap and may trail.
     Recent,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: PageMetadata,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMetadata {
-    #[serde(default)]
-    resource_version: Version,
-    #[serde(default)]
-    r#continue: String,
 }
 
 impl<T: Cached> Store<T> {
@@ -227,11 +208,7 @@ impl<T: Cached> Store<T> {
 
     async fn list_pages(&self, freshness: Freshness) -> Result<()> {
         let read = (freshness == Freshness::Current).then(|| self.edit(Contents::begin_read));
-        let mut params = ListParams {
-            label_selector: self.query.labels.clone(),
-            field_selector: self.query.fields.clone(),
-            ..ListParams::default()
-        };
+        let mut params = self.query.list_params();
         params = match freshness {
             Freshness::Current => params.limit(PAGE),
             Freshness::Recent => params.at("0").matching(VersionMatch::NotOlderThan),

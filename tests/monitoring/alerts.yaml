@@ -11,7 +11,15 @@ tests:
       - {series: 'decant_leader{pod="decant-2"}', values: "0x12"}
       - {series: 'decant_undecodable_objects{kind="Machine"}', values: "1x10"}
       - {series: 'decant_undecodable_objects{kind="NodeDrain"}', values: "0x10"}
+      - {series: 'decant_gate_closed{policy="p", gate="ceph"}', values: "1x40"}
+      - {series: 'decant_gate_closed{policy="p", gate="brief"}', values: "1x20 0x20"}
     alert_rule_test:
+      - {alertname: DecantGateClosed, eval_time: 29m}
+      - alertname: DecantGateClosed
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {policy: p, gate: ceph, severity: warning}
+            exp_annotations: {summary: "The gate ceph has let no drain start for 30 minutes. Run: kubectl describe drainpolicy p"}
       - {alertname: DecantDrainTimedOut, eval_time: 1m}
       - alertname: DecantDrainTimedOut
         eval_time: 3m

@@ -267,6 +267,34 @@ impl Scene {
         self.create(objects::drain(&name, node.name()).with(spec(fields)))
     }
 
+    /// A DrainPolicy over this scene's nodes, once the controller has judged it.
+    pub fn policy(&self, fields: Value) -> Value {
+        let selector = json!({"nodeSelector": {"matchLabels": {"scene": self.id}}});
+        let policy = objects::object("decant.dev/v1", "DrainPolicy", "", &self.id).with(spec(selector.with(fields)));
+        self.until(&self.create(policy), |policy| !policy.condition("Valid").is_null())
+    }
+
+    /// Waits until the policy's first gate has this state, and a message with these words.
+    #[track_caller]
+    pub fn gate(&self, policy: &Value, state: &str, words: &str) {
+        self.until(policy, |policy| {
+            policy.text("/status/gates/0/state") == state && policy.text("/status/gates/0/message").contains(words)
+        });
+    }
+
+    /// Waits until a NodeDrain or a Machine is queued with these words.
+    #[track_caller]
+    pub fn queued(&self, object: &Value, words: &str) -> Value {
+        self.until(object, |object| object.reason("Drained") == "Queued" && object.message("Drained").contains(words))
+    }
+
+    /// A bound PersistentVolume that only `node` can reach.
+    pub fn local_volume(&self, claim: &str, node: &Value) -> Value {
+        let volume = objects::volume(&self.id, claim, ("kubernetes.io/hostname", node.name()));
+        self.lab.create_volume(&volume).unwrap();
+        volume[0].clone()
+    }
+
     /// A Machine, once it is linked to `node`.
     pub fn machine(&self, node: &Value, fields: Value) -> Value {
         self.until(&self.create(objects::machine(node.name()).with(fields)), |machine| machine.is("NodeLinked"))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{self, DefaultAction, OnTimeout, Target},
+    api::{self, DefaultAction, NodeDrain, OnTimeout, Target},
     cli::{failure::Outcome, output, remedy, surge_rights::SurgeRights},
     cluster::Cluster,
     model::{Node, kinds},
@@ -26,14 +26,19 @@ pub fn about_request(cluster: &Cluster, request: &Request, on_timeout: Option<On
         .into_iter()
         .filter(|drain| !drain.is_deleting())
         .find(|drain| !drain.is_finished() && drain.spec.target == Target::Drained);
-    if let Some(oldest) =
-        oldest.filter(|oldest| oldest.name() != request.name() && oldest.spec.default_action != DefaultAction::Surge)
-        && request.spec.default_action == DefaultAction::Surge
-    {
+    let wanted = match request.spec.default_action {
+        DefaultAction::Surge => Some(("surge", SettingChange::Surge)),
+        DefaultAction::Stagger => Some(("stagger", SettingChange::Stagger)),
+        DefaultAction::Evict => None,
+    };
+    let differs = |oldest: &Arc<NodeDrain>| {
+        oldest.name() != request.name() && oldest.spec.default_action != request.spec.default_action
+    };
+    if let Some((oldest, (verb, change))) = oldest.filter(differs).zip(wanted) {
         output::note(&format!(
-            "warning: {} has an older drain of {node}, which decides how pods go; to surge: {}",
+            "warning: {} has an older drain of {node}, which decides how pods go; to {verb}: {}",
             requesters::describe(&oldest),
-            remedy::change(&oldest, SettingChange::Surge)
+            remedy::change(&oldest, change)
         ));
     }
     let timeout = request.spec.timeout;

@@ -75,6 +75,12 @@ struct RequestFlags {
     /// Start the replacement of each Deployment pod before evicting it
     #[arg(long, conflicts_with = "default_action")]
     surge: bool,
+    /// Move the pods of each workload that has no budget one at a time
+    #[arg(long, conflicts_with_all = ["default_action", "surge"])]
+    stagger: bool,
+    /// Go first, and past windows, gates, requireFit and limits. Never past a pause or a budget
+    #[arg(long)]
+    urgent: bool,
     /// How pods go, unless a label or a DrainPolicy says otherwise [default: Evict]
     #[arg(long, value_parser = choice::<DefaultAction>(), ignore_case = true, value_name = "ACTION")]
     default_action: Option<DefaultAction>,
@@ -105,8 +111,9 @@ impl RequestFlags {
     fn over(&self, base: &NodeDrainSpec) -> Outcome<NodeDrainSpec> {
         let mut spec = base.clone();
         spec.reason = self.reason.clone().or(spec.reason);
-        spec.default_action =
-            self.surge.then_some(DefaultAction::Surge).or(self.default_action).unwrap_or(spec.default_action);
+        let by_switch = self.surge.then_some(DefaultAction::Surge).or(self.stagger.then_some(DefaultAction::Stagger));
+        spec.default_action = by_switch.or(self.default_action).unwrap_or(spec.default_action);
+        spec.urgent |= self.urgent;
         spec.grace_period_seconds = match self.grace_period {
             Some(Grace::Seconds(seconds)) => Some(seconds),
             Some(Grace::Own) => None,
@@ -161,7 +168,9 @@ impl Drain {
         for request in &requests {
             advice::about_request(cluster, request, self.settings.on_timeout)?;
         }
-        advice::about_limits(&connection.client, &nodes).await;
+        if !self.settings.urgent {
+            advice::about_limits(&connection.client, &nodes).await;
+        }
         let surge_rights = SurgeRights::check(connection).await;
         advice::about_surge(&requests, &surge_rights);
         let work = async {

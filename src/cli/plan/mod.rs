@@ -1,23 +1,30 @@
 //! `decant plan`: what the engine would do with each pod, by its own decision code. It only reads.
 
+mod consequences;
+mod gates;
 mod render;
 
 use serde::Serialize;
 
+use self::{consequences::Consequences, gates::GatePlan};
 use super::{
     connection::Connection,
     failure::{Failure, Outcome},
+    flags::choice,
     output::{self, OutputFormat},
+    prometheus_flags::PrometheusFlags,
     surge_rights::SurgeRights,
     targets::Targets,
 };
 use crate::{
-    api::{self, Blocker, DefaultAction, PodRef},
+    api::{self, Blocker, DefaultAction, DrainPolicy, GateState, NodeDrainSpec, PodRef, Purpose},
     cluster::{Cluster, Load, Loads},
     drain::{self, Eligibility},
     model::{Node, Pod, Readiness, kinds},
     rules::{
-        admission,
+        admission::{self, Candidate},
+        checks::{Check, CheckResult, about_fit, about_volumes},
+        fit::Verdict,
         pods::{
             ActionSource, Cause, OWN_POD_ORDER, PodAction, PodContext, StayReason, blocker,
             surge::{self, SurgeState},
@@ -29,21 +36,37 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit status 1 means that a pod would need someone to act. It needs no controller and no CRDs.")]
+#[command(
+    after_help = "All the nodes are taken to go together. Exit status 1 means that a pod would need someone to act. \
+                        It needs no controller and no CRDs."
+)]
 pub struct Plan {
     #[command(flatten)]
     targets: Targets,
     /// Plan as for `drain --surge`
     #[arg(long)]
     surge: bool,
+    /// Plan as for `drain --stagger`
+    #[arg(long, conflicts_with = "surge")]
+    stagger: bool,
+    /// Removal if the nodes will not come back
+    #[arg(long, value_parser = choice::<Purpose>(), ignore_case = true, default_value = "Maintenance")]
+    purpose: Purpose,
+    /// Also exit 1 unless the verdict on room is Fits
+    #[arg(long)]
+    require_fit: bool,
     /// Print for programs
     #[arg(long, short, ignore_case = true, value_name = "FORMAT")]
     output: Option<OutputFormat>,
+    #[command(flatten)]
+    prometheus: PrometheusFlags,
 }
 
 #[derive(Serialize)]
 struct PlanReport {
     nodes: Vec<NodePlan>,
+    #[serde(flatten)]
+    consequences: Consequences,
 }
 
 #[derive(Serialize)]
@@ -55,6 +78,7 @@ struct NodePlan {
     policies: Vec<String>,
     /// Why a drain would not start now.
     waits_for: Option<String>,
+    gates: Vec<GatePlan>,
     pods: Vec<PodPlan>,
     blockers: Vec<Blocker>,
 }
@@ -79,6 +103,7 @@ struct PodPlan {
 
 impl Plan {
     pub async fn run(self, connection: &Connection) -> Outcome {
+        let prometheus = self.prometheus.client()?;
         let nodes = self.targets.resolve(&connection.client).await?;
         let loads = Loads {
             nodes: Load::Required,
@@ -88,18 +113,31 @@ impl Plan {
             // They only tell which Jobs came after a drain.
             drains: Load::IfReadable,
         };
-        let cluster = connection.load(loads).await?;
-        let mut report = PlanReport { nodes: Vec::new() };
+        let cluster = Cluster { prometheus, ..connection.load(loads).await? };
+        let (mut plans, mut contexts, mut gates) = (Vec::new(), Vec::new(), gates::evaluate(&cluster, &nodes).await);
         for node in &nodes {
-            report.nodes.push(self.plan(&cluster, node).await?);
+            let (plan, pods) = self.plan(&cluster, node).await?;
+            plans.push(NodePlan { gates: gates.remove(node.name()).unwrap_or_default(), ..plan });
+            contexts.extend(pods);
         }
+        let consequences = Consequences::read(&cluster, &nodes, &contexts.iter().collect::<Vec<_>>()).await;
+        for (plan, node) in plans.iter_mut().zip(&nodes) {
+            plan.waits_for = self.why_queued(&cluster, node, &plan.gates, &consequences);
+        }
+        let report = PlanReport { nodes: plans, consequences };
         if let Some(format) = self.output {
             format.print(&report)?;
         } else {
             let rights = SurgeRights::check(connection).await;
-            output::print(&report.nodes.iter().map(|plan| plan.render(&rights)).collect::<Vec<_>>().join("\n"))?;
+            let sections =
+                report.nodes.iter().map(|plan| plan.render(&rights)).chain(report.consequences.render(self.purpose));
+            output::print(&sections.collect::<Vec<_>>().join("\n"))?;
         }
+        let fit = &report.consequences.fit;
         match report.nodes.iter().flat_map(|plan| &plan.blockers).filter(|blocker| blocker.needs_action).count() {
+            0 if self.require_fit && fit.verdict != Verdict::Fits => {
+                Err(Failure::NotDone(format!("the verdict on room is {}: {}", fit.verdict, fit.message)))
+            }
             0 => Ok(()),
             pods => {
                 Err(Failure::NotDone(format!("{} would block the drain until someone acts", text::count(pods, "pod"))))
@@ -107,8 +145,31 @@ impl Plan {
         }
     }
 
-    async fn plan(&self, cluster: &Cluster, node: &Node) -> Outcome<NodePlan> {
-        let default_action = if self.surge { DefaultAction::Surge } else { DefaultAction::Evict };
+    /// A check that this command could not make is taken to pass.
+    fn why_queued(&self, cluster: &Cluster, node: &Node, gates: &[GatePlan], all: &Consequences) -> Option<String> {
+        let checker = |_: &Candidate, policy: &DrainPolicy, check: &Check| {
+            let seen = match check {
+                Check::Gate(name) => {
+                    let gate = gates.iter().find(|gate| gate.policy == policy.name() && gate.name == *name);
+                    gate.filter(|gate| gate.state == GateState::Closed).and_then(|gate| gate.message.clone())
+                }
+                Check::Fit(_) => about_fit(&all.fit).map(|seen| format!("with all these nodes gone, {seen}")),
+                Check::LocalVolumes => {
+                    let own = all.data.volumes.iter().filter(|volume| volume.nodes.contains(&node.meta.name));
+                    about_volumes(node.name(), &own.cloned().collect::<Vec<_>>())
+                }
+            };
+            seen.map_or(CheckResult::Passed, CheckResult::Failed)
+        };
+        let mut spec = NodeDrainSpec::new(node.name());
+        spec.purpose = self.purpose;
+        admission::why_queued(spec, node, &cluster.nodes.all(), &cluster.policy_snapshot(), checker, api::now())
+    }
+
+    /// The plan lacks its gates and what it waits for. The node's pods come with it.
+    async fn plan(&self, cluster: &Cluster, node: &Node) -> Outcome<(NodePlan, Vec<PodContext>)> {
+        let by_switch = self.surge.then_some(DefaultAction::Surge).or(self.stagger.then_some(DefaultAction::Stagger));
+        let default_action = by_switch.unwrap_or_default();
         let (policies, mut blockers, now) = (cluster.policy_snapshot(), Vec::new(), api::now());
         let pods = cluster.client.list::<Pod>(kinds::pods_on(node.name())).await?;
         let mut contexts = cluster.pod_contexts(node, pods, default_action);
@@ -123,14 +184,16 @@ impl Plan {
         let mut orders: Vec<_> =
             contexts.iter().filter(|context| context.must_go(None)).map(|context| context.treatment.order).collect();
         orders.dedup();
-        Ok(NodePlan {
+        let plan = NodePlan {
             node: node.name().to_owned(),
             unreachable: node.readiness() == Readiness::Unreachable,
             policies: policies.selecting(node).map(|policy| policy.name().to_owned()).collect(),
-            waits_for: admission::why_queued(node, &cluster.nodes.all(), &policies, now),
+            waits_for: None,
+            gates: Vec::new(),
             pods: contexts.iter().map(|context| PodPlan::new(context, &orders)).collect(),
             blockers,
-        })
+        };
+        Ok((plan, contexts))
     }
 }
 
@@ -162,7 +225,7 @@ async fn expected_cause(client: &Client, node: &Node, context: &mut PodContext) 
                 _ => {}
             },
         },
-        PodAction::Evict => {}
+        PodAction::Evict | PodAction::Stagger => {}
     }
     if let Some(query) = context.budget_query().filter(|_| blocker::expected(context).is_some()) {
         context.budget_pods = client.list::<Pod>(query).await?;
@@ -180,7 +243,8 @@ impl PodPlan {
         let may_return = pod.meta.controller().is_some() && pod.tolerates_a_cordon();
         let action = match (treatment.action, surge) {
             (PodAction::Stay(_), _) => "Stay",
-            (PodAction::Evict, _) | (_, SurgeState::Ineligible(_)) => "Evict",
+            (PodAction::Stagger, _) if context.is_staggered() => "Stagger",
+            (PodAction::Evict | PodAction::Stagger, _) | (_, SurgeState::Ineligible(_)) => "Evict",
             (PodAction::Surge, _) => "Surge",
             (PodAction::WaitCompleted, _) => "WaitCompleted",
         };
@@ -205,7 +269,8 @@ impl PodPlan {
             unmanaged: is_evicted && !has_owner,
             lost_volumes: pod.scratch_volumes().filter(|_| goes).map(str::to_owned).collect(),
             warnings: [
-                unknown_label(pod).map(|label| format!("its label {label} is not skip, wait-completed or surge")),
+                unknown_label(pod)
+                    .map(|label| format!("its label {label} is not skip, wait-completed, surge or stagger")),
                 (goes && may_return).then(|| "it tolerates the cordon, and may be put back".to_owned()),
             ]
             .into_iter()

@@ -1,10 +1,18 @@
-//! A node's plan as a table and paragraphs.
+//! A plan as tables and paragraphs.
 
-use super::{NodePlan, PodPlan};
+use super::{
+    NodePlan, PodPlan,
+    consequences::{AskedToStay, Consequences, HostPathMount},
+    gates::GatePlan,
+};
 use crate::{
-    api::Suggestion,
+    api::{GateState, Purpose, Suggestion},
     cli::{output, remedy, surge_rights::SurgeRights},
-    rules::pods::OWN_POD_ORDER,
+    rules::{
+        downtime::Outage,
+        fit::{Fit, Verdict},
+        pods::OWN_POD_ORDER,
+    },
     text,
 };
 
@@ -39,6 +47,12 @@ impl NodePlan {
         if let Some(wait) = &self.waits_for {
             text += &output::paragraph(0, &format!("It would be queued: {wait}"));
         }
+        for GatePlan { policy, name, state, message } in &self.gates {
+            let is_said = |message: &&String| self.waits_for.as_ref().is_some_and(|wait| wait.contains(*message));
+            let seen = message.as_ref().filter(|message| *state != GateState::Closed || !is_said(message));
+            let seen = seen.map(|message| format!(": {message}")).unwrap_or_default();
+            text += &output::paragraph(0, &format!("Gate {name} of DrainPolicy {policy} is {state}{seen}"));
+        }
         if self.pods.iter().any(|pod| pod.action == "Surge") {
             text.extend(surge_rights.grant().map(|grant| remedy::offer(0, grant)));
         }
@@ -72,4 +86,58 @@ impl NodePlan {
         text += &remedy::of_blockers(2, &self.blockers);
         text
     }
+}
+
+/// Nothing, if there are no lines.
+fn section(heading: &str, lines: impl IntoIterator<Item = String>) -> Option<String> {
+    let lines: String = lines.into_iter().map(|line| output::paragraph(2, &line)).collect();
+    (!lines.is_empty()).then(|| output::paragraph(0, heading) + &lines)
+}
+
+impl Consequences {
+    pub fn render(&self, purpose: Purpose) -> Vec<String> {
+        let Self { fit, goes_down, data, asked_to_stay } = self;
+        let unknown = |why: &Option<String>| why.as_ref().map(|why| format!("Unknown: {why}"));
+        let outages = goes_down.workloads.iter().map(|Outage { namespace, kind, name, ready_replicas, remedy }| {
+            format!("{kind} {namespace}/{name}, with {}; {remedy}", text::count(*ready_replicas, "ready pod"))
+        });
+        let volumes =
+            data.volumes.iter().map(|volume| format!("PersistentVolume {volume} on {}", text::list(&volume.nodes, 3)));
+        let paths = data
+            .host_paths
+            .iter()
+            .map(|HostPathMount { pod, node, path }| format!("hostPath {path} on {node}, which {pod} writes to"));
+        let fate = if purpose == Purpose::Removal {
+            "is lost with the nodes"
+        } else {
+            "is out of reach until the nodes are back"
+        };
+        let asking = asked_to_stay.iter().map(|AskedToStay { pod, annotation }| format!("{pod}, by {annotation}"));
+        [
+            Some(render_fit(fit, purpose)),
+            section(
+                "Goes down, since no budget protects it and it has no ready pod elsewhere:",
+                outages.chain(unknown(&goes_down.unknown)),
+            ),
+            section(&format!("Data that {fate}:"), volumes.chain(unknown(&data.unknown)).chain(paths)),
+            section("Asked to stay, and would be evicted unless a DrainPolicy rule says otherwise:", asking),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+}
+
+fn render_fit(fit: &Fit, purpose: Purpose) -> String {
+    let unplaced = fit.pods.iter().map(|pod| {
+        format!("{}: {}{}", pod.pod, pod.reason, if pod.could_preempt { "; it could preempt other pods" } else { "" })
+    });
+    let never = if purpose == Purpose::Removal { ", which will not come back" } else { "" };
+    let waiting =
+        fit.waiting_for_their_node.iter().map(|pod| format!("{pod} has a local volume, and waits for its node{never}"));
+    let autoscaler = fit.autoscaler.iter().filter(|_| fit.verdict != Verdict::Fits);
+    let lines =
+        unplaced.chain(waiting).chain(autoscaler.map(|name| format!("The cluster runs {name}, which may add nodes.")));
+    let heading = format!("Room: {}; {}", fit.verdict, fit.message);
+    section(&heading, lines).unwrap_or_else(|| output::paragraph(0, &heading))
 }

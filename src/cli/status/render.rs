@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::report::{MachineView, StatusReport, Unreadable};
+use super::report::{DrainView, MachineView, StatusReport, Unreadable};
 use crate::{
     api::{Machine, Reason, Time, names},
     cli::{
@@ -134,6 +134,10 @@ impl StatusReport {
             let noun = if nodes.len() == 1 { "Node" } else { "Nodes" };
             output::paragraph(0, &format!("{noun} {}: {message}", text::list(nodes, 3)))
         }));
+        let could_be_urgent =
+            |drain: &&DrainView| drain.object.is_queued() && remedy::is_urgency_suggested(&drain.object);
+        sections
+            .extend(self.drains.iter().find(could_be_urgent).map(|drain| remedy::for_an_emergency(0, &drain.object)));
         sections
     }
 }

@@ -4,6 +4,7 @@
 //! whatever the stores say.
 
 mod grants;
+mod history;
 #[cfg(test)]
 mod tests;
 
@@ -18,14 +19,18 @@ use serde_json::json;
 use tracing::{Span, debug, error_span};
 
 pub use self::grants::AdmissionResult;
-use self::grants::Grants;
-use super::node_queue::NodeQueue;
+use self::{grants::Grants, history::History};
+use super::{
+    checks::{Asking, Checks},
+    node_queue::NodeQueue,
+};
 use crate::{
-    api::{self, NodeDrain, Reason, Time, Uid, names},
+    api::{self, DrainPolicy, NodeDrain, Reason, Time, Uid, names},
     cluster::Cluster,
     model::{Node, index},
     rules::{
         admission::{self, Candidate, Decision, Snapshot},
+        checks::Check,
         policy::{ControlPlane, Wait},
     },
     runtime::{Custom, Error, Next, QueueHandle, Reconciler, Result},
@@ -44,12 +49,19 @@ pub struct Admission<'a> {
     cluster: &'a Cluster,
     queue: QueueHandle<AdmissionKey>,
     engine: NodeQueue,
+    checks: &'a Checks<'a>,
     grants: Mutex<Grants>,
+    history: Mutex<History>,
 }
 
 impl<'a> Admission<'a> {
-    pub fn new(cluster: &'a Cluster, queue: QueueHandle<AdmissionKey>, engine: NodeQueue) -> Self {
-        Self { cluster, queue, engine, grants: Mutex::default() }
+    pub fn new(
+        cluster: &'a Cluster,
+        queue: QueueHandle<AdmissionKey>,
+        engine: NodeQueue,
+        checks: &'a Checks<'a>,
+    ) -> Self {
+        Self { cluster, queue, engine, checks, grants: Mutex::default(), history: Mutex::default() }
     }
 
     /// For a drain whose status does not show it admitted. `None` until it has been decided on.
@@ -75,8 +87,10 @@ impl<'a> Admission<'a> {
     }
 
     pub fn drain_changed(&self, old: Option<&NodeDrain>, new: Option<&NodeDrain>) {
-        let what_counts =
-            |drain: &NodeDrain| (drain.id(), drain.node_uid().cloned(), drain.is_deleting(), drain.has_finalizer());
+        let what_counts = |drain: &NodeDrain| {
+            let settings = (drain.spec.urgent, drain.annotation(names::ALLOW_DATA_LOSS).map(str::to_owned));
+            (drain.id(), drain.node_uid().cloned(), drain.is_deleting(), drain.has_finalizer(), settings)
+        };
         if old.map(what_counts) != new.map(what_counts) {
             self.enqueue();
         }
@@ -115,8 +129,12 @@ impl<'a> Admission<'a> {
         let holder = lock.as_ref().and_then(|lock| lock.holder()).filter(|holder| self.needs_lock(holder));
         let members: Vec<Arc<Node>> = cluster.nodes.find(index::control_plane());
         let policies = cluster.policy_snapshot();
-        let nodes =
-            if policies.readable.is_empty() || candidates.is_empty() { Vec::new() } else { cluster.nodes.all() };
+        let (nodes, now) = (if policies.readable.is_empty() { Vec::new() } else { cluster.nodes.all() }, api::now());
+        let (mut history, mut answers) = (self.history.lock(), self.checks.answers());
+        let held_nodes = nodes.iter().filter(|node| node.is_held() || held.contains(&node.meta.uid)).cloned().collect();
+        for node in history.observe(held_nodes, &policies.readable, &candidates) {
+            policies.selecting(&node).for_each(|policy| answers.note_release(policy, now));
+        }
         let problem = cluster.nodes.check_current().and(cluster.drains.check_current()).err();
         let stale = stale.or(problem.as_ref());
         let snapshot = Snapshot {
@@ -125,12 +143,21 @@ impl<'a> Admission<'a> {
             members: &members,
             held: &held,
             holder,
+            last_domains: &history.last_domains,
             stale,
-            now: api::now(),
+            now,
         };
-        let (decisions, window_opens) = admission::decide(&candidates, &snapshot, |candidate| {
-            refused.get(&candidate.drain.id()).map(|(wait, _)| wait.clone())
-        });
+        let mut questions = Vec::new();
+        let checker = |candidate: &Candidate, policy: &DrainPolicy, check: &Check| {
+            let asking = Asking::new(candidate, policy, check);
+            let result = answers.result_for(&asking, now);
+            questions.push(asking);
+            result
+        };
+        let refused = |candidate: &Candidate| refused.get(&candidate.drain.id()).map(|(wait, _)| wait.clone());
+        let (decisions, window_opens) = admission::decide(&candidates, &snapshot, refused, checker);
+        drop(answers);
+        self.checks.ask(questions, now);
         let decisions = decisions.into_iter().map(|(candidate, decision)| (candidate.clone(), decision)).collect();
         Round { decisions, held, window_opens }
     }
@@ -142,7 +169,7 @@ impl<'a> Admission<'a> {
             tokio::try_join!(cluster.read_control_plane(), cluster.lock.refresh(names::CONTROL_PLANE_LEASE))?;
         let Some(node) = members.iter().find(|member| member.meta.uid == candidate.node.meta.uid) else {
             let message = format!("node {} has just changed; decant looks again in a moment", candidate.node.name());
-            return Ok(Some(Wait { reason: Reason::ControlPlaneBusy, message }));
+            return Ok(Some(Wait::new(Reason::ControlPlaneBusy, message)));
         };
         let holder = lock.as_ref().and_then(|lock| lock.holder());
         let plane = ControlPlane { members: &members, held, holder: holder.filter(|holder| self.needs_lock(holder)) };
@@ -191,6 +218,10 @@ impl Reconciler for Admission<'_> {
 
         // Workers get their answers before anything is asked of the server on behalf of the control plane.
         let mut claimant = None;
+        if decisions.iter().any(|(_, decision)| *decision == Decision::Admit) {
+            // The next round notes these nodes as held, and ends their questions.
+            self.enqueue();
+        }
         for (candidate, decision) in decisions {
             match decision {
                 Decision::Admit => self.publish(&candidate.drain, AdmissionResult::Admitted),
@@ -201,10 +232,9 @@ impl Reconciler for Admission<'_> {
         if let Some(candidate) = claimant {
             let objection = match self.take_lock(&candidate, &held).await {
                 Err(error) if error.is_stale() => return Err(error),
-                Err(error) => Some(Wait {
-                    reason: Reason::DrainError,
-                    message: format!("cannot take the control-plane lock: {error}"),
-                }),
+                Err(error) => {
+                    Some(Wait::new(Reason::DrainError, format!("cannot take the control-plane lock: {error}")))
+                }
                 Ok(objection) => objection,
             };
             match objection {

@@ -154,8 +154,8 @@ proptest! {
             // As the controller does, it decides again after each claim of the lock.
             for _ in 0..2 {
                 let (candidates, held) = grants.candidates_and_held(&drains, |name| nodes.iter().find(|node| node.name() == name).cloned());
-                let snapshot = Snapshot { policies: &policies, nodes: &nodes, members: &members, held: &held, holder: None, stale: None, now: at(0) };
-                for (candidate, decision) in admission::decide(&candidates, &snapshot, |_| None).0 {
+                let snapshot = Snapshot { policies: &policies, nodes: &nodes, members: &members, held: &held, holder: None, last_domains: &HashMap::new(), stale: None, now: at(0) };
+                for (candidate, decision) in admission::decide(&candidates, &snapshot, |_| None, |_: &Candidate, _: &DrainPolicy, _: &Check| unreachable!()).0 {
                     let n: usize = candidate.node.name()[1..].parse().unwrap();
                     if !matches!(decision, Decision::Wait(_)) {
                         prop_assert!(!states[n].held && may_take(n, &hosts, &states, &rules), "host {n} was admitted past a limit");

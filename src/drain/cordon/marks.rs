@@ -62,7 +62,7 @@ pub fn mark_change(node: &Node, wanted: &WantedMarks, now: Time) -> Option<MarkC
     let removed = &(&(&before - &handed_over) - &wanted.present) - &wanted.untouched;
     let after = &(&(&before - &handed_over) - &removed) | &added;
     let record_is_right = after == before && wanted.held == node.is_held();
-    if record_is_right && added.iter().all(|mark| *mark == Mark::Conditions) {
+    if record_is_right && added.iter().all(|mark| mark.is_in_the_status()) {
         return None;
     }
 
@@ -110,7 +110,7 @@ pub fn mark_change(node: &Node, wanted: &WantedMarks, now: Time) -> Option<MarkC
             Mark::ScaleDownDisabled if on || node.meta.annotations.get(names::SCALE_DOWN_DISABLED) == Some("true") => {
                 patch["metadata"]["annotations"][names::SCALE_DOWN_DISABLED] = json!(on.then_some("true"));
             }
-            Mark::LoadBalancerLabel | Mark::ScaleDownDisabled | Mark::Conditions => {}
+            Mark::LoadBalancerLabel | Mark::ScaleDownDisabled | Mark::Conditions | Mark::PlannedCondition => {}
         }
     }
     if taints != node.spec.taints {

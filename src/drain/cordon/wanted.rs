@@ -46,7 +46,10 @@ impl SortedDrains {
         }
         self.want_load_balancer_label(&mut wanted);
         if self.holders.is_empty() && self.waiting.iter().any(|(_, wait)| wait.is_queued()) {
-            wanted.present.insert(Mark::QueuedTaint);
+            wanted.present.extend([Mark::QueuedTaint, Mark::PlannedCondition]);
+        } else if !self.holders.is_empty() {
+            // It turns false, and goes with the other conditions. Taking it off now would delay the cordon.
+            wanted.untouched.insert(Mark::PlannedCondition);
         }
         if self
             .holders
@@ -128,7 +131,7 @@ mod tests {
     fn a_cordon_is_handed_over_only_when_no_drain_could_be_its_owner() {
         let annotations = json!({names::HELD_SINCE: at(0), names::ADDED: "unschedulable"});
         let held = node("n", json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": true}}));
-        let queued = AdmissionResult::Wait(Wait { reason: Reason::Queued, message: String::new() });
+        let queued = AdmissionResult::Wait(Wait::new(Reason::Queued, ""));
         for (drains, result, has_unreadable, handed_over) in [
             (0, None, false, true),
             (0, None, true, false),

@@ -9,7 +9,7 @@ use super::{
     marks::{MarkChange, WantedMarks, how_to_lift, mark_change},
 };
 use crate::{
-    api::{self, ConditionType, EventReason, NodeDrain, names},
+    api::{self, EventReason, NodeDrain, names},
     cluster::Cluster,
     model::{CORDONS, Event, Mark, Node, Writers, kinds},
     runtime::{Custom, Error, Result},
@@ -46,7 +46,7 @@ pub async fn mark_with_backoff(
         return Ok(Marked::Unchanged);
     }
     let mut adding = mark_change(node, &wanted, api::now()).map(|change| change.added).unwrap_or_default();
-    adding.remove(&Mark::Conditions);
+    adding.retain(|mark| !mark.is_in_the_status());
     match mark(cluster, node, &wanted, drains).await {
         Ok(Marked::Written) => {
             adding.into_iter().for_each(|mark| backoff.note_added(mark, api::now()));
@@ -82,21 +82,21 @@ async fn blame(cluster: &Cluster, node: &Node, mark: Mark) -> String {
 /// Makes the Node as wanted on behalf of `drains`.
 pub async fn mark(cluster: &Cluster, node: &Node, wanted: &WantedMarks, drains: &[Arc<NodeDrain>]) -> Result<Marked> {
     let Some(change) = mark_change(node, wanted, api::now()) else { return Ok(Marked::Unchanged) };
-    if change.removed.contains(&Mark::Conditions) && Mark::Conditions.is_on(node) {
+    let types = change.removed.iter().filter(|mark| mark.is_on(node)).flat_map(|mark| mark.condition_types());
+    let deletions: Vec<_> = types.map(|r#type| json!({"type": r#type.to_string(), "$patch": "delete"})).collect();
+    if !deletions.is_empty() {
         // The conditions go first, while the Node's record still says that they are decant's.
-        let types = [ConditionType::DrainInProgress, ConditionType::Drained];
-        let deletions = types.map(|r#type| json!({"type": r#type.to_string(), "$patch": "delete"}));
         cluster.nodes.patch_status(node, json!({"conditions": deletions})).await?;
         return Ok(Marked::Written);
     }
     cluster.nodes.patch(node, change.patch.clone()).await?;
     let stored = cluster.nodes.get(node.name()).filter(|stored| stored.meta.uid == node.meta.uid);
     if let Some(left) = stored.and_then(|stored| mark_change(&stored, wanted, api::now())).filter(|left| {
-        left.added.iter().any(|mark| *mark != Mark::Conditions && change.added.contains(mark))
+        left.added.iter().any(|mark| !mark.is_in_the_status() && change.added.contains(mark))
             || !left.removed.is_empty()
     }) {
         return Err(Error::Undone(text::list(
-            left.added.iter().chain(&left.removed).filter(|mark| **mark != Mark::Conditions),
+            left.added.iter().chain(&left.removed).filter(|mark| !mark.is_in_the_status()),
             5,
         )));
     }

@@ -274,7 +274,10 @@ impl Decider<'_, '_> {
         let contest = backoff.about_other_marks(node, now);
         for (drain, wait) in drains.waiting.iter().filter(|_| self.seen.scope == Scope::Everything) {
             let meanwhile = contest.map(|contest| format!("; meanwhile {contest}")).unwrap_or_default();
-            self.report(drain, &DrainState::Waiting(&Wait::new(wait.reason, wait.message.clone() + &meanwhile)));
+            self.report(
+                drain,
+                &DrainState::Waiting(&Wait { message: wait.message.clone() + &meanwhile, ..wait.clone() }),
+            );
         }
         let (progress, completion) = match evictions {
             Evictions::Unknown => return,

@@ -255,6 +255,15 @@ impl Attempts {
         }
     }
 
+    pub fn blocked_since(&self, pod: &Pod, reason: BlockerReason) -> Option<Time> {
+        self.pods
+            .get(&pod.meta.uid)?
+            .blocked
+            .as_ref()
+            .filter(|blocked| blocked.reason == reason)
+            .map(|blocked| blocked.since)
+    }
+
     /// Since when `pod` has been blocked for this cause. `reported` is what a status says, perhaps from an earlier leader.
     pub fn blocked(&self, pod: &Pod, cause: &Cause, reported: Option<Time>, now: Time) -> Blocked {
         let earlier = self.pods.get(&pod.meta.uid).and_then(|record| record.blocked.clone());

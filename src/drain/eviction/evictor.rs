@@ -16,13 +16,18 @@ use super::{
     plan::EvictionPlan,
     replacements::Replacements,
     send::EvictionSender,
+    stagger_turns::StaggerTurns,
 };
 use crate::{
-    api::{DefaultAction, NodeDrain, Time},
+    api::{BlockerReason, DefaultAction, NodeDrain, Time},
     cluster::Cluster,
-    drain::{node_queue::NodeQueue, surge::SurgeRecords, terms::DrainTerms},
+    drain::{
+        node_queue::NodeQueue,
+        surge::SurgeRecords,
+        terms::{DrainTerms, RemovalMethod},
+    },
     model::{Budget, Node, Pod, kinds},
-    rules::pods::{ActionSource, PodAction, PodContext, TerminationWait},
+    rules::pods::{ActionSource, EvictionAnswer, PodAction, PodContext, TerminationWait, stagger},
     runtime::{Cached, Query, Result, SharedWatches, Watch},
 };
 
@@ -31,15 +36,16 @@ pub struct Evictor<'a> {
     cluster: &'a Cluster,
     path: Arc<EvictionPath>,
     slots: Arc<BudgetSlots>,
+    turns: StaggerTurns,
     pods_elsewhere: SharedWatches<Pod>,
 }
 
 impl<'a> Evictor<'a> {
     pub fn new(cluster: &'a Cluster, queue: NodeQueue) -> Self {
-        let slots = Arc::new(BudgetSlots::new(queue.clone()));
+        let (slots, turns) = (Arc::new(BudgetSlots::new(queue.clone())), StaggerTurns::new(queue.clone()));
         let (retries, sender) = (cluster.retries.clone(), EvictionSender::new(&cluster.client));
         let path = Arc::new(EvictionPath { retries, limiter: EvictionLimiter::default(), sender, queue });
-        Self { cluster, path, slots, pods_elsewhere: SharedWatches::new(&cluster.client) }
+        Self { cluster, path, slots, turns, pods_elsewhere: SharedWatches::new(&cluster.client) }
     }
 
     /// Enqueues the nodes that may wait for it.
@@ -61,6 +67,7 @@ impl<'a> Evictor<'a> {
             budget_pods: HashMap::new(),
             replacements: Replacements::default(),
             siblings: HashMap::new(),
+            staggered_siblings: HashMap::new(),
         }
     }
 
@@ -90,6 +97,7 @@ impl<'a> Evictor<'a> {
         let mut contexts = self.cluster.pod_contexts(node, on_node, default_action);
         self.observe_surges(pods, &mut contexts, terms, holders, now);
         self.observe_budgets(pods, node, &mut contexts, terms);
+        self.observe_staggering(pods, node, &mut contexts, terms, now);
         self.observe_replacements(pods, node, &contexts, terms, holders, now);
         let awaited = if terms.is_some() { pods.replacements.awaited() } else { Vec::new() };
         ObservedPods { contexts, awaited, may_return: pods.replacements.that_may_return() }
@@ -110,6 +118,10 @@ impl<'a> Evictor<'a> {
         );
         let given_a_slot = given_a_slot.into_iter().map(|context| (context, Trigger::BudgetSlot));
         for (context, trigger) in plan.due.iter().copied().chain(given_a_slot) {
+            let needs_its_turn = context.is_staggered() && plan.options.removal == RemovalMethod::Evict;
+            if needs_its_turn && !self.turns.take(&context.pod, now) {
+                continue;
+            }
             attempts.start(context, plan.options, trigger, now);
             in_flight.start(context, plan.options, trigger);
         }
@@ -149,6 +161,37 @@ impl<'a> Evictor<'a> {
             let Some(query) = context.budget_query() else { continue };
             let watch = pods.budget_pods.entry(query).or_insert_with_key(|query| self.reuse(&mut unused, query, node));
             context.budget_pods = watch.all_if_loaded().unwrap_or_default();
+        }
+    }
+
+    fn observe_staggering(
+        &self,
+        pods: &mut NodePods,
+        node: &Node,
+        contexts: &mut [PodContext],
+        terms: Option<&DrainTerms>,
+        now: Time,
+    ) {
+        for PodContext { pod, .. } in contexts.iter().filter(|context| !context.pod.meta.is_deleting()) {
+            let may_be_evicted =
+                matches!(pods.attempts.answer(pod), Some(EvictionAnswer::Accepted | EvictionAnswer::Unknown(_)));
+            if !may_be_evicted && !pods.attempts.is_in_flight(pod) {
+                self.turns.give_back(pod);
+            }
+        }
+        let mut unused = std::mem::take(&mut pods.staggered_siblings);
+        let Some(terms) = terms else { return };
+        for context in contexts.iter_mut().filter(|context| context.is_staggered() && context.must_go(terms.cutoff)) {
+            // The pods of an unreachable node serve nobody, whatever their status still says.
+            if terms.termination_wait == TerminationWait::OneSecond {
+                context.treatment.action = PodAction::Evict;
+                continue;
+            }
+            let watch = pods.staggered_siblings.entry(stagger::siblings_query(&context.pod));
+            let watch = watch.or_insert_with_key(|query| self.reuse(&mut unused, query, node));
+            let listed = watch.all_if_loaded().filter(|_| watch.check_current().is_ok());
+            let waiting_since = pods.attempts.blocked_since(&context.pod, BlockerReason::Staggered);
+            context.stagger = self.turns.observe(&context.pod, listed, waiting_since, now);
         }
     }
 

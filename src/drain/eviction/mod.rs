@@ -18,6 +18,7 @@ mod node_pods;
 mod plan;
 mod replacements;
 mod send;
+mod stagger_turns;
 
 #[cfg(test)]
 pub use self::attempts::Attempts;

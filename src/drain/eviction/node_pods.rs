@@ -34,6 +34,8 @@ pub struct NodePods {
     pub(super) replacements: Replacements,
     /// The pods among which those replacements will be.
     pub(super) siblings: HashMap<Query, Watch<Pod>>,
+    /// The same for staggered pods.
+    pub(super) staggered_siblings: HashMap<Query, Watch<Pod>>,
 }
 
 /// How the watch of a node's pods stands.

@@ -89,6 +89,7 @@ fn next(drain: &NodeDrain, state: &DrainState, now: Time) -> NodeDrainStatus {
     let mut draft = Draft { drain, status: drain.status.clone().unwrap_or_default(), now };
     let node = &drain.spec.node_name;
     draft.status.node_uid = drain.node_uid().cloned();
+    draft.status.suggestion = if let DrainState::Waiting(wait) = state { wait.suggestion } else { None };
     match state {
         DrainState::NodeFound(uid) => {
             draft.status.node_uid = Some((*uid).clone());

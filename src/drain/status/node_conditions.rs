@@ -1,5 +1,5 @@
-//! The standard conditions `DrainInProgress` and `Drained` on a held Node. They have their own queue, so that no
-//! eviction waits for them.
+//! The standard conditions `MaintenancePlanned` on a queued Node, and `DrainInProgress` and `Drained` on a held one. They
+//! have their own queue, so that no eviction waits for them.
 
 use std::sync::Arc;
 
@@ -31,8 +31,7 @@ impl Reconciler for NodeConditions<'_> {
 
     async fn reconcile(&self, key: &Self::Key, put_off_since: &mut Option<Time>) -> Result<Next> {
         let name = key.name();
-        let node = self.0.nodes.get(name).filter(|node| node.own_marks().contains(&Mark::Conditions));
-        if let Some(node) = node
+        if let Some(node) = self.0.nodes.get(name)
             && let Some(conditions) = changes(&node, &self.0.drains.of_node(name), api::now())
         {
             let now = api::now();
@@ -47,9 +46,37 @@ impl Reconciler for NodeConditions<'_> {
 
 /// `None` when the Node is right already, or is about to be released.
 fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Value>> {
-    let holders = drains.iter().filter(|drain| !drain.is_deleting() && drain.node_uid() == Some(&node.meta.uid));
+    let drains: Vec<_> = drains.iter().filter(|drain| !drain.is_deleting() && drain.is_for(node)).collect();
+    let (own, mut wanted) = (node.own_marks(), Vec::new());
+    if own.contains(&Mark::PlannedCondition) && !drains.is_empty() {
+        let reason = if node.is_held() { Reason::Admitted } else { Reason::Queued };
+        wanted.push((ConditionType::MaintenancePlanned, !node.is_held(), reason));
+    }
+    if let Some((phase, reason)) = state_of_the_hold(&drains).filter(|_| own.contains(&Mark::Conditions)) {
+        wanted.push((ConditionType::DrainInProgress, phase == DrainPhase::Draining, reason));
+        wanted.push((ConditionType::Drained, phase == DrainPhase::Drained, reason));
+    }
+    let changed = wanted.into_iter().filter_map(|(r#type, holds, reason)| {
+        let status = ConditionStatus::from(holds);
+        let same_status = node.condition(r#type.into()).filter(|old| old.is(status));
+        let state = if reason == Reason::Queued { "queued" } else { "held" };
+        same_status.is_none_or(|old| old.reason != reason.to_string()).then(|| {
+            json!({
+                "type": r#type.to_string(),
+                "status": status,
+                "reason": reason.to_string(),
+                "message": format!("{state} by decant; see kubectl get nodedrains"),
+                "lastTransitionTime": api::stamp(same_status.and_then(|old| old.last_transition_time).unwrap_or(now)),
+                "lastHeartbeatTime": api::stamp(now),
+            })
+        })
+    });
+    Some(changed.collect::<Vec<_>>()).filter(|changed| !changed.is_empty())
+}
+
+fn state_of_the_hold(drains: &[&Arc<NodeDrain>]) -> Option<(DrainPhase, Reason)> {
     // A NodeDrain's `Drained` is final, but the Node's says how things stand now.
-    let states = holders.filter_map(|drain| {
+    let states = drains.iter().filter_map(|drain| {
         let state = (drain.status.as_ref()?.phase?, drain.drained()?.known_reason()?);
         Some(if drain.has_late_pods() { (DrainPhase::Draining, Reason::LatePods) } else { state })
     });
@@ -63,21 +90,5 @@ fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Valu
             DrainPhase::Queued => None,
         })
         .min_by_key(|(rank, ..)| *rank)?;
-    let wanted =
-        [(ConditionType::DrainInProgress, DrainPhase::Draining), (ConditionType::Drained, DrainPhase::Drained)];
-    let changed = wanted.into_iter().filter_map(|(r#type, when)| {
-        let status = ConditionStatus::from(phase == when);
-        let same_status = node.condition(r#type.into()).filter(|old| old.is(status));
-        same_status.is_none_or(|old| old.reason != reason.to_string()).then(|| {
-            json!({
-                "type": r#type.to_string(),
-                "status": status,
-                "reason": reason.to_string(),
-                "message": "held by decant; see kubectl get nodedrains",
-                "lastTransitionTime": api::stamp(same_status.and_then(|old| old.last_transition_time).unwrap_or(now)),
-                "lastHeartbeatTime": api::stamp(now),
-            })
-        })
-    });
-    Some(changed.collect::<Vec<_>>()).filter(|changed| !changed.is_empty())
+    Some((phase, reason))
 }

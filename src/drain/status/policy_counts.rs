@@ -6,6 +6,7 @@ use tracing::{Span, error_span};
 use crate::{
     api::{self, ConditionType, DrainPolicy, DrainPolicyStatus, Reason, Time},
     cluster::Cluster,
+    drain::checks::Checks,
     model::Node,
     rules::policy::{self, PolicyCount},
     runtime::{Next, ObjectRef, Reconciler, Result},
@@ -14,7 +15,10 @@ use crate::{
 /// Counting takes a look at every node, and the counts are only for display.
 const INTERVAL: TimeDelta = TimeDelta::seconds(1);
 
-pub struct PolicyCounts<'a>(pub &'a Cluster);
+pub struct PolicyCounts<'a> {
+    pub cluster: &'a Cluster,
+    pub checks: &'a Checks<'a>,
+}
 
 impl Reconciler for PolicyCounts<'_> {
     const NAME: &'static str = "policy-status";
@@ -29,7 +33,7 @@ impl Reconciler for PolicyCounts<'_> {
 
     async fn reconcile(&self, key: &Self::Key, counted_at: &mut Time) -> Result<Next> {
         let name = key.name();
-        let (policies, now) = (&self.0.policies, api::now());
+        let (policies, now) = (&self.cluster.policies, api::now());
         if (*counted_at..*counted_at + INTERVAL).contains(&now) {
             return Ok(Next::At(*counted_at + INTERVAL));
         }
@@ -55,12 +59,16 @@ impl Reconciler for PolicyCounts<'_> {
 
 impl PolicyCounts<'_> {
     fn count(&self, policy: &DrainPolicy, now: Time) -> DrainPolicyStatus {
-        let nodes = self.0.nodes.all();
-        let is_queued = |node: &Node| self.0.drains.of_node(node.name()).iter().any(|drain| drain.is_queued());
+        let nodes = self.cluster.nodes.all();
+        let is_queued = |node: &Node| self.cluster.drains.of_node(node.name()).iter().any(|drain| drain.is_queued());
         let count = PolicyCount::new(policy, &nodes, Node::is_held);
         let mut status = policy.status.clone().unwrap_or_default();
         (status.nodes, status.unavailable) = (count.nodes, count.unavailable);
         status.queued = nodes.iter().filter(|node| policy::selects(policy, node) && is_queued(node)).count();
+        let busy: Vec<_> = count.busy_domains.iter().map(String::as_str).collect();
+        status.domain = policy::current_domain(status.domain.as_deref(), &busy, status.queued > 0);
+        status.gates =
+            policy.spec.gates.iter().map(|gate| self.checks.answers().gate_status(policy, &gate.name)).collect();
         judge(&mut status, policy::why_invalid(policy).as_ref(), policy.metadata.generation, now);
         status
     }

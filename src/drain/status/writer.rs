@@ -92,6 +92,12 @@ impl<'a> StatusWriter<'a> {
                 self.cluster.events.on(node, &event);
             }
         };
+        if old.admitted_at.is_none() && new.admitted_at.is_some() && drain.spec.urgent {
+            let message = format!(
+                "NodeDrain {name} is urgent, so it starts whatever the policies' windows, gates, requireFit and limits say"
+            );
+            record(Event::warning(EventReason::Urgent, message).once_per(drain.identity().uid));
+        }
         if old.started_at.is_none() && new.started_at.is_some() {
             let pods = text::count(new.pods.unwrap_or_default().total.try_into().unwrap_or_default(), "pod");
             record(Event::normal(EventReason::Drain, format!("evicting {pods} for NodeDrain {name}")));

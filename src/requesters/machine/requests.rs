@@ -54,7 +54,8 @@ impl<'a> Requests<'a> {
 }
 
 pub fn removal(machine: &Machine, node: &Node, target: Target) -> Request {
-    let mut request = request(DELETION_LABEL, machine, node, "is being deleted");
+    let mut request = request(DELETION_LABEL, machine, node, "is being deleted")
+        .passing_on(names::ALLOW_DATA_LOSS, machine.annotation(names::ALLOW_DATA_LOSS));
     (request.spec.purpose, request.spec.target) = (Purpose::Removal, target);
     request
 }
@@ -75,5 +76,6 @@ fn request(requester: &'static str, machine: &Machine, node: &Node, why: &str) -
     spec.on_timeout = settings.on_timeout.unwrap_or_default();
     spec.grace_period_seconds = settings.grace_period_seconds;
     spec.default_action = settings.default_action.unwrap_or_default();
+    spec.urgent = settings.urgent;
     request
 }

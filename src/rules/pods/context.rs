@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     cutoff::Cutoff,
     snapshot::ClusterSnapshot,
+    stagger::StaggerTurn,
     surge::{self, SurgeState},
     treatment::{ActionSource, PodAction, Treatment},
 };
@@ -22,6 +23,7 @@ pub struct PodContext {
     /// All the pods of its budget, once that has refused it.
     pub budget_pods: Vec<Arc<Pod>>,
     pub surge: SurgeState,
+    pub stagger: StaggerTurn,
 }
 
 impl PodContext {
@@ -33,6 +35,7 @@ impl PodContext {
             budgets,
             budget_pods: Vec::new(),
             surge: SurgeState::Unchecked,
+            stagger: StaggerTurn::Now,
             pod,
         }
     }
@@ -44,7 +47,18 @@ impl PodContext {
         if is_surge_by_default && surge::replica_set(&self.pod).is_some() {
             self.treatment.action = PodAction::Surge;
         }
+        if follows_the_default && action == DefaultAction::Stagger {
+            self.treatment.action = PodAction::Stagger;
+        }
         self
+    }
+
+    /// Whether it has to wait for its turn. Any other pod that is to be staggered is simply evicted.
+    pub fn is_staggered(&self) -> bool {
+        let pod = &self.pod;
+        let is_replaced = pod.meta.controller().is_some() && pod.daemon_set().is_none() && !pod.is_of_a_job();
+        let serves = pod.is_ready() && !pod.meta.is_deleting();
+        self.treatment.action == PodAction::Stagger && is_replaced && serves && self.budgets.is_empty()
     }
 
     pub fn is_surged(&self) -> bool {

@@ -7,6 +7,7 @@ mod context;
 mod cutoff;
 pub mod remedy;
 mod snapshot;
+pub mod stagger;
 pub mod surge;
 mod termination;
 mod treatment;

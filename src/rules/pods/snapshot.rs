@@ -40,7 +40,11 @@ pub fn is_own_pod(pod: &Pod, namespace: &str) -> bool {
 impl ClusterSnapshot<'_> {
     pub fn treatment(&self, pod: &Pod) -> Treatment {
         let own_pod = is_own_pod(pod, self.namespace).then(|| {
-            let can_move = self.nodes.iter().any(|other| other.name() != self.node.name() && pod.could_run_on(other));
+            // Capacity is not considered.
+            let placement = pod.placement();
+            let others = self.nodes.iter().filter(|other| other.name() != self.node.name());
+            let mut in_service = others.filter(|other| other.is_ready() && !other.is_cordoned());
+            let can_move = in_service.any(|other| placement.selects(other) && placement.untolerated(other).is_none());
             if can_move { OwnPod::Movable } else { OwnPod::Stuck }
         });
         let no_labels = Labels::default();

@@ -15,6 +15,7 @@ pub enum PodAction {
     Stay(StayReason),
     Evict,
     Surge,
+    Stagger,
     WaitCompleted,
 }
 
@@ -98,6 +99,7 @@ pub fn treatment(pod: &Pod, facts: &PodFacts) -> Treatment {
             RuleAction::Skip => PodAction::Stay(StayReason::Skipped),
             RuleAction::WaitCompleted => PodAction::WaitCompleted,
             RuleAction::Surge => PodAction::Surge,
+            RuleAction::Stagger => PodAction::Stagger,
         };
         treatment.is_ordered_by_rule = rule.order.is_some();
         (treatment.order, treatment.source) =
@@ -132,6 +134,7 @@ fn action_named(value: &str) -> Option<PodAction> {
         "skip" => Some(PodAction::Stay(StayReason::Skipped)),
         "waitcompleted" => Some(PodAction::WaitCompleted),
         "surge" => Some(PodAction::Surge),
+        "stagger" => Some(PodAction::Stagger),
         _ => None,
     }
 }
@@ -176,6 +179,7 @@ mod tests {
             ),
             (labelled(json!({"cluster.x-k8s.io/drain": "WaitCompleted"})), plain(), PodAction::WaitCompleted, 0),
             (labelled(json!({"decant.dev/drain": "surge"})), plain(), PodAction::Surge, 0),
+            (labelled(json!({"decant.dev/drain": "stagger"})), plain(), PodAction::Stagger, 0),
             (labelled(json!({"decant.dev/drain": "sometimes"})), plain(), PodAction::Evict, 0),
             (json!({"status": {"phase": "Succeeded"}}), plain(), PodAction::Stay(StayReason::Finished), 0),
             (json!({"status": {"phase": "Failed"}}), plain(), PodAction::Stay(StayReason::Finished), 0),

@@ -18,7 +18,7 @@ pub struct ControlPlane<'a> {
 
 fn busy(other: &str, state: &str, remedy: &str) -> Wait {
     let message = format!("control-plane node {other} is {state}; waiting until it is {remedy}");
-    Wait { reason: Reason::ControlPlaneBusy, message }
+    Wait::new(Reason::ControlPlaneBusy, message)
 }
 
 impl ControlPlane<'_> {
@@ -55,6 +55,7 @@ impl ControlPlane<'_> {
             (self.peers(node).all(|peer| peer.meta.is_deleting()), names::ALLOW_LAST_CONTROL_PLANE);
         let removes_the_last = is_last && purpose == Purpose::Removal;
         (removes_the_last && !node.meta.annotations.has(allowed)).then(|| Wait {
+            suggestion: None,
             reason: Reason::LastControlPlane,
             message: format!(
                 "{} is the last control-plane node; add another, or annotate the Node {allowed}",

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::policies::selects;
+use super::policies::{domain, selects};
 use crate::{api::DrainPolicy, model::Node, runtime::Custom, text};
 
 pub struct PolicyCount<'a> {
@@ -10,7 +10,7 @@ pub struct PolicyCount<'a> {
     pub nodes: usize,
     pub unavailable: usize,
     /// The topology domains in which nodes are held. Nodes that lack the label are one domain.
-    busy_domains: BTreeSet<Option<String>>,
+    pub busy_domains: BTreeSet<String>,
 }
 
 fn serves(node: &Node) -> bool {
@@ -33,20 +33,20 @@ impl<'a> PolicyCount<'a> {
     /// Counts a selected node that was not held as held.
     pub fn hold(&mut self, node: &Node) {
         self.unavailable += usize::from(serves(node));
-        self.busy_domains.insert(self.domain(node));
+        self.busy_domains.extend(domain(self.policy, node).map(str::to_owned));
     }
 
     /// Why a selected node that is not held may not be. No count is quoted, since every queued drain would be written
     /// again whenever it changed.
     pub fn objection(&self, node: &Node) -> Option<String> {
         let (spec, name) = (&self.policy.spec, self.policy.name());
-        let own = self.domain(node);
+        let own = domain(self.policy, node).unwrap_or_default();
         if let Some(key) = spec.topology_key.as_ref().filter(|_| self.busy_domains.iter().any(|busy| *busy != own)) {
             let busy = self
                 .busy_domains
                 .iter()
                 .filter(|busy| **busy != own)
-                .map(|busy| busy.as_deref().unwrap_or("(no label)"));
+                .map(|busy| if busy.is_empty() { "(no label)" } else { busy });
             return Some(format!(
                 "DrainPolicy {name} takes one {key} at a time, and waits for the nodes in {} to be released",
                 text::list(busy, 3)
@@ -66,8 +66,10 @@ impl<'a> PolicyCount<'a> {
             "DrainPolicy {name} is at its minAvailable of {least}, and waits for another Ready, uncordoned node"
         ))
     }
+}
 
-    fn domain(&self, node: &Node) -> Option<String> {
-        node.meta.labels.get(self.policy.spec.topology_key.as_ref()?).map(str::to_owned)
-    }
+/// The domain whose queued nodes go first: one of those that are `busy`, or else the `last` while there is a queue.
+pub fn current_domain(last: Option<&str>, busy: &[&str], has_queue: bool) -> Option<String> {
+    let stays = |last: &&str| busy.contains(last) || (busy.is_empty() && has_queue);
+    last.filter(stays).or(busy.iter().min().copied()).map(str::to_owned)
 }

@@ -8,7 +8,7 @@ mod window;
 
 pub use self::{
     control_plane::ControlPlane,
-    limits::PolicyCount,
-    policies::{Objection, Policies, selects, why_closed, why_invalid},
+    limits::{PolicyCount, current_domain},
+    policies::{Objection, Policies, domain, selects, why_invalid, why_outside_windows, why_stopped},
     wait::Wait,
 };

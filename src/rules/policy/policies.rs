@@ -7,7 +7,8 @@ use chrono::TimeDelta;
 use super::window;
 use crate::{
     api::{self, DrainPolicy, Duration, LabelSelector, PodRule, Time},
-    model::{Node, Pod},
+    model::{Node, Pod, WorkloadName},
+    rules::gates,
     runtime::{Custom, Error, Labels, Undecodable},
 };
 
@@ -32,8 +33,19 @@ pub fn selects(policy: &DrainPolicy, node: &Node) -> bool {
     policy.spec.node_selector.as_ref().is_none_or(|selector| node.meta.labels.selected_by(selector))
 }
 
+/// The node's value of the policy's `topologyKey`, if it has one. Nodes that lack the label are the domain "".
+pub fn domain<'a>(policy: &DrainPolicy, node: &'a Node) -> Option<&'a str> {
+    Some(node.meta.labels.get(policy.spec.topology_key.as_ref()?).unwrap_or_default())
+}
+
 /// Why the policy is not valid, for what its schema cannot check.
 pub fn why_invalid(policy: &DrainPolicy) -> Option<String> {
+    let mut gates = policy.spec.gates.iter().enumerate();
+    let bad_gate = gates.find_map(|(index, gate)| Some(format!("spec.gates[{index}]{}", gates::why_invalid(gate)?)));
+    bad_time_zone(policy).or(bad_gate)
+}
+
+fn bad_time_zone(policy: &DrainPolicy) -> Option<String> {
     policy.spec.windows.iter().enumerate().find_map(|(index, window)| {
         let cause = format!(
             "spec.windows[{index}].timeZone {:?} is not an IANA time zone, such as Europe/Berlin",
@@ -87,26 +99,38 @@ impl Policies {
         let matches = |selector: &Option<LabelSelector>, labels: &Labels| {
             selector.as_ref().is_none_or(|selector| labels.selected_by(selector))
         };
+        let is_annotated =
+            |rule: &PodRule| rule.annotations.iter().all(|(key, value)| pod.meta.annotations.get(key) == Some(value));
+        // A Deployment's pod is its ReplicaSet's too.
+        let is_owned_by = |kind: &String| {
+            pod.meta.controller().is_some_and(|owner| owner.kind == *kind)
+                || WorkloadName::of(&pod.meta).is_some_and(|workload| workload.kind == *kind)
+        };
         self.selecting(node).find_map(|policy| {
             let mut rules = policy.spec.rules.iter().enumerate();
             let (index, rule) = rules.find(|(_, rule)| {
-                matches(&rule.selector, &pod.meta.labels) && matches(&rule.namespace_selector, namespace)
+                matches(&rule.selector, &pod.meta.labels)
+                    && matches(&rule.namespace_selector, namespace)
+                    && is_annotated(rule)
+                    && (rule.owner_kinds.is_empty() || rule.owner_kinds.iter().any(is_owned_by))
             })?;
             Some((policy.name(), index, rule))
         })
     }
 }
 
-/// Why `policy` lets no drain start now, whatever the node.
-pub fn why_closed(policy: &DrainPolicy, now: Time) -> Option<Objection> {
+/// Why `policy` lets no drain start, not even an urgent one.
+pub fn why_stopped(policy: &DrainPolicy) -> Option<Objection> {
+    let invalid = why_invalid(policy).map(|why| format!("is not valid: {why}"));
+    let what = invalid.or(policy.spec.paused.then(|| "is paused".to_owned()))?;
+    Some(Objection { message: format!("DrainPolicy {} {what}", policy.name()), until: None })
+}
+
+pub fn why_outside_windows(policy: &DrainPolicy, now: Time) -> Option<Objection> {
     let objection =
         |what: String, until| Some(Objection { message: format!("DrainPolicy {} {what}", policy.name()), until });
     let windows = &policy.spec.windows;
-    if let Some(why_invalid) = why_invalid(policy) {
-        objection(format!("is not valid: {why_invalid}"), None)
-    } else if policy.spec.paused {
-        objection("is paused".to_owned(), None)
-    } else if windows.is_empty() || windows.iter().any(|window| window::is_open(window, now)) {
+    if windows.is_empty() || windows.iter().any(|window| window::is_open(window, now)) {
         None
     } else {
         let openings = windows.iter().filter_map(|window| Some((window::next_opening(window, now)?, window)));

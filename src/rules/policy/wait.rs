@@ -1,17 +1,19 @@
 //! A reason to wait.
 
-use crate::api::Reason;
+use crate::api::{Reason, Suggestion};
 
 /// Why a drain or a deletion does not go on, as a condition gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wait {
     pub reason: Reason,
     pub message: String,
+    /// A setting of the drain that would end the wait.
+    pub suggestion: Option<Suggestion>,
 }
 
 impl Wait {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
+        Self { reason, message: message.into(), suggestion: None }
     }
 
     /// Whether the node will be drained in due course, so that new pods had better go elsewhere.

@@ -21,7 +21,7 @@ pub enum Package {
     /// Of this minor version of Kubernetes.
     ControlPlane(String),
     Kubelet(String),
-    Promtool,
+    Prometheus,
 }
 
 /// Where the projects publish their releases.
@@ -50,7 +50,7 @@ impl Package {
         match self {
             Self::ControlPlane(_) => ["etcd"].into_iter().chain(KUBERNETES_PROGRAMS).collect(),
             Self::Kubelet(_) => vec!["kubelet"],
-            Self::Promtool => vec!["promtool"],
+            Self::Prometheus => vec!["prometheus", "promtool"],
         }
     }
 
@@ -60,7 +60,7 @@ impl Package {
             let missing = self.programs().into_iter().find(|program| !folder.join(program).is_file());
             match missing {
                 None => return Ok(std::path::absolute(folder)?),
-                Some(_) if matches!(self, Self::Promtool) => {}
+                Some(_) if matches!(self, Self::Prometheus) => {}
                 Some(program) => bail!("DECANT_LAB_BIN names {}, which has no {program}", folder.display()),
             }
         }
@@ -70,7 +70,7 @@ impl Package {
         let name = match self {
             Self::ControlPlane(version) => format!("kubernetes-{version}"),
             Self::Kubelet(version) => format!("kubelet-{version}"),
-            Self::Promtool => "promtool".into(),
+            Self::Prometheus => "prometheus".into(),
         };
         fs::create_dir_all(&cache)?;
         let lock = File::create(cache.join("lock"))?;
@@ -96,7 +96,7 @@ impl Package {
             }
             Self::Kubelet(version) => vec![format!("kubernetes-node={version}")],
             // conda-forge has none.
-            Self::Promtool => return unpack_promtool_from_apt(folder).or_else(|_| download()),
+            Self::Prometheus => return unpack_prometheus_from_apt(folder).or_else(|_| download()),
         };
         let is_installed = |tool: &&str| Command::new(tool).arg("--version").output().is_ok();
         ["micromamba", "mamba", "conda"]
@@ -143,10 +143,11 @@ impl Package {
                 )?;
                 extract(&archive, "etcd", folder)
             }
-            Self::Promtool => {
+            Self::Prometheus => {
                 let release = format!("{github}/prometheus/prometheus/releases/download/v{PROMETHEUS}");
                 let url = format!("{release}/prometheus-{PROMETHEUS}.linux-{platform}.tar.gz");
-                extract(&get_verified(&url, &format!("{release}/sha256sums.txt"))?, "promtool", folder)
+                let archive = get_verified(&url, &format!("{release}/sha256sums.txt"))?;
+                self.programs().into_iter().try_for_each(|program| extract(&archive, program, folder))
             }
         }
     }
@@ -157,15 +158,17 @@ fn chosen_minor() -> String {
 }
 
 /// With package lists of its own, so that it needs no root, installs nothing and starts no service.
-fn unpack_promtool_from_apt(folder: &Path) -> Result<()> {
+fn unpack_prometheus_from_apt(folder: &Path) -> Result<()> {
     const SCRIPT: &str = r#"
 set -e
 mkdir -p lists/partial cache
 apt="apt-get -qq -o Dir::State::Lists=$PWD/lists -o Dir::Cache=$PWD/cache"
 $apt update || true
-$apt download promtool || $apt download prometheus
-dpkg-deb -x ./*.deb root
-cp root/usr/bin/promtool "$1"
+$apt download prometheus
+# Newer releases have it in a package of its own.
+$apt download promtool || true
+for package in ./*.deb; do dpkg-deb -x "$package" root; done
+cp root/usr/bin/prometheus root/usr/bin/promtool "$1"
 "#;
     let scratch = tempfile::tempdir_in(folder)?;
     let output = Command::new("sh").current_dir(&scratch).args(["-c", SCRIPT, "sh"]).arg(folder).output()?;

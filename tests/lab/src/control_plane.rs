@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Task,
@@ -18,6 +18,7 @@ use crate::{
     binaries::Package,
     etcd::Etcd,
     kubelet,
+    objects::Object,
     process::{Process, Sandbox, Signal},
     tls::Tls,
     wait,
@@ -58,7 +59,7 @@ pub struct Lab {
 }
 
 /// Outside the range that the kernel hands to outgoing connections, so it stays free until its server starts.
-fn free_port() -> u16 {
+pub(crate) fn free_port() -> u16 {
     std::iter::repeat_with(|| fastrand::u16(15_000..32_000))
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .unwrap_or(0)
@@ -109,6 +110,15 @@ impl Lab {
             .extend([("kube-controller-manager", manager, None), ("kube-scheduler", scheduler, None)]);
         lab.restart_controllers()?;
         Ok(lab)
+    }
+
+    /// For what [`crate::objects::volume`] gives.
+    pub fn create_volume(&self, [volume, claim]: &[Value; 2]) -> Result<()> {
+        for object in [volume, claim] {
+            self.api.create(object)?;
+            self.api.patch(&format!("{}/status", object.path()), &json!({"status": {"phase": "Bound"}}))?;
+        }
+        Ok(())
     }
 
     fn restart_controllers(&self) -> Result<()> {

@@ -8,7 +8,10 @@ mod playground;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use decant_lab::chaos;
+use decant_lab::{
+    chaos,
+    fit_trial::{self, Trial},
+};
 
 #[derive(Parser)]
 struct Cli {
@@ -45,6 +48,14 @@ enum Command {
         #[arg(long, default_value_t = 30)]
         minutes: u64,
     },
+    /// Try the fit verdict against the real scheduler
+    Fit {
+        /// The first cluster's seed
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        #[arg(long, default_value_t = 200)]
+        clusters: u64,
+    },
     /// Run the image under a real kubelet. Needs root
     E2e(e2e::Args),
 }
@@ -73,6 +84,28 @@ fn main() -> anyhow::Result<()> {
             println!("chaos: {removed} Machine deletions and {faults} faults broke no promise (seed {seed})");
             Ok(())
         }
+        Command::Fit { seed, clusters } => judge_fit(&fit_trial::run(&decant, seed..seed + clusters)?),
         Command::E2e(args) => e2e::run(&args),
     }
+}
+
+fn judge_fit(trials: &[Trial]) -> anyhow::Result<()> {
+    trials.iter().filter(|trial| trial.is_wrong()).for_each(|trial| println!("{trial}"));
+    let count = |verdict: &str, were_all_placed: bool| {
+        trials
+            .iter()
+            .filter(|trial| trial.verdict() == verdict && trial.left_pending.is_empty() == were_all_placed)
+            .count()
+    };
+    println!("\n| verdict | every pod was placed | some stayed Pending |\n|---|---|---|");
+    for verdict in ["Fits", "DoesNotFit", "Unknown"] {
+        println!("| `{verdict}` | {} | {} |", count(verdict, true), count(verdict, false));
+    }
+    anyhow::ensure!(count("DoesNotFit", true) == 0, "DoesNotFit was wrong");
+    anyhow::ensure!(count("Fits", false) <= trials.len().div_ceil(200), "Fits was wrong more than once in 200");
+    anyhow::ensure!(
+        (count("Unknown", true) + count("Unknown", false)) * 100 <= trials.len() * 15,
+        "over 15% were Unknown"
+    );
+    Ok(())
 }

@@ -18,6 +18,8 @@ pub const CRASHES: &str = "lab/crashes";
 pub const INERT: &str = "lab/inert";
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
+pub const CSI_DRIVER: &str = "disks.example.com";
+
 pub trait Object {
     /// With `patch` merged in.
     #[must_use]
@@ -88,7 +90,8 @@ impl Object for Value {
 
 pub fn collection_of(object: &Value) -> String {
     let (version, kind) = (object.text("/apiVersion"), object.text("/kind").to_lowercase());
-    let plural = kind.strip_suffix('y').map_or(format!("{kind}s"), |stem| format!("{stem}ies"));
+    let ending = if kind.ends_with('s') { "es" } else { "s" };
+    let plural = kind.strip_suffix('y').map_or(format!("{kind}{ending}"), |stem| format!("{stem}ies"));
     let root = if version == "v1" { "api" } else { "apis" };
     match object.text("/metadata/namespace") {
         "" => format!("/{root}/{version}/{plural}"),
@@ -162,6 +165,30 @@ pub fn tolerating_cordons() -> Value {
     let tolerations = ["node.kubernetes.io/unschedulable", "decant.dev/cordoned"]
         .map(|key| json!({"key": key, "operator": "Exists"}));
     json!({"tolerations": tolerations})
+}
+
+/// A PersistentVolume that only nodes with `label` can reach, and its claim, bound to each other. No controller binds
+/// volumes here, so the volume's phase is set by [`crate::Lab::create_volume`].
+pub fn volume(namespace: &str, claim: &str, (key, value): (&str, &str)) -> [Value; 2] {
+    let (name, size, modes) = (format!("{namespace}-{claim}"), json!({"storage": "10Gi"}), ["ReadWriteOnce"]);
+    let terms = json!([{"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}]);
+    let volume = object("v1", "PersistentVolume", "", &name).with(json!({"spec": {
+        "capacity": size,
+        "accessModes": modes,
+        "csi": {"driver": CSI_DRIVER, "volumeHandle": name},
+        "claimRef": {"namespace": namespace, "name": claim},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
+    }}));
+    let claim = object("v1", "PersistentVolumeClaim", namespace, claim).with(json!({
+        "metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+        "spec": {"volumeName": name, "accessModes": modes, "resources": {"requests": size}},
+    }));
+    [volume, claim]
+}
+
+/// For a pod's spec.
+pub fn mounting(claim: &str) -> Value {
+    json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]})
 }
 
 pub fn machine(node: &str) -> Value {

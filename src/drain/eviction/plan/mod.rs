@@ -16,6 +16,7 @@ use crate::{
     model::Pod,
     rules::pods::{
         Cause, Cutoff, EvictionAnswer, PodAction, PodContext, StayReason, TerminationWait, blocker, remedy,
+        stagger::StaggerTurn,
         surge::{self, EvictionState, SurgeStep, SurgeTask},
     },
 };
@@ -155,7 +156,13 @@ impl<'a> EvictionPlan<'a> {
                 };
                 self.surge(context, eviction, attempts, now);
             }
-            _ => self.remove(context, None, attempts, now),
+            _ => match &context.stagger {
+                StaggerTurn::Now => self.remove(context, None, attempts, now),
+                StaggerTurn::Wait(cause, until) => {
+                    self.causes.push((context, cause.clone()));
+                    self.deadlines.push(*until);
+                }
+            },
         }
     }
 
@@ -218,10 +225,12 @@ impl<'a> EvictionPlan<'a> {
 
     /// Whether the default order keeps a pod behind others of which none is on its way out.
     fn is_stalled(&self) -> bool {
+        let is_on_its_way =
+            |cause: &Cause| matches!(cause.reason, BlockerReason::Terminating | BlockerReason::Staggered);
         let is_refused_or_waiting = |context: &&PodContext| {
             let is_same = |other: &PodContext| other.pod.meta.uid == context.pod.meta.uid;
             self.later.iter().any(|later| is_same(later))
-                || self.causes.iter().any(|(other, cause)| is_same(other) && cause.reason != BlockerReason::Terminating)
+                || self.causes.iter().any(|(other, cause)| is_same(other) && !is_on_its_way(cause))
         };
         !self.later.is_empty() && self.remaining.iter().all(is_refused_or_waiting)
     }

@@ -16,7 +16,7 @@ pub struct HostState {
 }
 
 /// Adds a remedy. Which one works depends on whether the Machine is past the point of no return.
-fn with_way_out(Wait { reason, message }: Wait, way_out: &str) -> Wait {
+fn with_way_out(Wait { reason, message, .. }: Wait, way_out: &str) -> Wait {
     Wait::new(reason, if reason == Reason::DeletingInfrastructure { message } else { format!("{message}, {way_out}") })
 }
 

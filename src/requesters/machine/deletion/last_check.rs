@@ -1,5 +1,6 @@
 //! The last check, on fresh reads, before a host is ended.
 
+use super::local_volumes;
 use crate::{
     api::{Machine, NodeDrain, Reason, Target, names},
     cluster::Intent,
@@ -23,6 +24,12 @@ pub async fn obstacle(
     let Some(node) = link.node() else { return Ok(None) };
     let is_excluded = machine.is_annotated(names::EXCLUDE_DRAINING);
     let drain = drain.filter(|drain| drain.spec.target == Target::Drained && !is_excluded);
+    if let Some(wait) = local_volumes::obstacle(stores, machine, node).await? {
+        return Ok(Some(wait));
+    }
+    if drain.is_none() {
+        local_volumes::warn(stores, machine, node).await;
+    }
     Ok(match stores.cluster.check_safety(node, Intent::End(drain)).await? {
         // A dead host must stay removable. The wait for its volumes guards what its pods may still be writing.
         Safety::Safe | Safety::Unconfirmed | Safety::NotSafe(Hazard::NodeGone) => None,

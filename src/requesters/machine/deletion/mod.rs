@@ -3,6 +3,7 @@
 
 mod infrastructure;
 mod last_check;
+mod local_volumes;
 mod stages;
 mod volumes;
 
@@ -100,6 +101,9 @@ async fn read(
             facts.no_node = true;
         }
         Need::Volumes(node) => facts.volumes = Some(volumes::attached(stores, &node, drain).await?),
+        Need::LocalVolumes(node) => {
+            facts.local_volumes = Some(local_volumes::obstacle(stores, machine, &node).await?.map_or(Ok(()), Err));
+        }
         Need::LastCheck => {
             facts.last_check =
                 Some(if let Some(obstacle) = last_check::obstacle(stores, machine, link, drain).await? {

@@ -2,6 +2,7 @@
 
 mod chart;
 mod contenders;
+mod fit;
 mod scale;
 mod stage;
 
@@ -36,7 +37,8 @@ pub struct Figure {
 pub type Row = (Scenario, Vec<(Contender, Figure)>);
 
 const RACES: [Scenario; 4] = [Scenario::Plain, Scenario::Budget, Scenario::Fleet(50), Scenario::BehindBlocked];
-const PARTS: [&str; 9] = ["plain", "budget", "fleet", "behind", "control", "blocked", "takeover", "growth", "memory"];
+const PARTS: [&str; 10] =
+    ["plain", "budget", "fleet", "behind", "control", "blocked", "takeover", "growth", "memory", "fit"];
 
 fn start_lab(options: Options) -> Result<Lab> {
     Lab::start(Options { install: true, ..options })
@@ -62,6 +64,7 @@ impl Bench {
             ("takeover", scale::takeover as fn(&Path) -> Result<()>),
             ("growth", scale::growth),
             ("memory", scale::memory),
+            ("fit", fit::fit),
         ] {
             if self.wants(name, &PARTS) {
                 part(decant)?;

@@ -36,8 +36,8 @@ fn cpu_seconds(controller: &Controller) -> Result<f64> {
     Ok(nanoseconds / 1e9)
 }
 
-fn peak_mib(controller: &Controller) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", controller.id()))?;
+pub fn peak_mib(process: u32) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
     Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.)
 }
@@ -86,7 +86,7 @@ pub fn growth(decant: &Path) -> Result<()> {
             figure.seconds,
             cpu * 1000. / nodes as f64,
             figure.requests as f64 / nodes as f64,
-            peak_mib(&controller)?,
+            peak_mib(controller.id())?,
         );
         stage.clear()?;
         stop(&controller)?;
@@ -100,7 +100,7 @@ fn stop(controller: &Controller) -> Result<()> {
 }
 
 /// A Node with the labels, conditions and images of one in a cloud.
-fn cloud_node(n: usize) -> Value {
+pub fn cloud_node(n: usize) -> Value {
     let image = |i| json!({"names": [format!("registry.example.com/team/app-{i}@sha256:{i:064x}"), format!("registry.example.com/team/app-{i}:v1.2.{i}")], "sizeBytes": 123_456_789});
     let labels = json!({
         "beta.kubernetes.io/arch": "amd64", "beta.kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64", "pool": "workers",
@@ -123,7 +123,7 @@ pub fn memory(decant: &Path) -> Result<()> {
     }
     println!(
         "memory: {:.1} MiB at peak while linking {FLEET} new Machines, in {:.0?}",
-        peak_mib(&controller)?,
+        peak_mib(controller.id())?,
         started.elapsed()
     );
     stop(&controller)?;
@@ -186,6 +186,6 @@ fn relist_and_delete(lab: &Lab, controller: &Controller, n: usize) -> Result<f64
     lab.api.create(&objects::pod("default", &format!("on-{name}"), &name))?;
     lab.api.delete(&format!("{MACHINES}/{name}"))?;
     wait::until("the deletion", || Ok(lab.api.get(&format!("{MACHINES}/{name}"))?.is_none().then_some(())))?;
-    let peak = peak_mib(controller)?;
+    let peak = peak_mib(controller.id())?;
     stop(controller).map(|()| peak)
 }

@@ -33,9 +33,18 @@ impl Decider<'_> {
     }
 
     pub(super) fn pre_terminate_hooks(&mut self) -> Check {
+        let holding = hooks::holding(self.seen.machine, HookPoint::PreTerminate);
+        // A hook may wipe the disks, so it is not its turn while protected volumes are there.
+        if let Some(node) = self.seen.link.node().filter(|_| holding.is_some())
+            && let Err(wait) = known(self.seen.facts.local_volumes.clone(), || Need::LocalVolumes(node.clone()))?
+        {
+            self.set(Terminable, false, wait.reason, &wait.message);
+            self.decision.polls = true;
+            return WAIT;
+        }
         self.reach(Stage::PreTerminateHooks);
-        let Some(message) = hooks::holding(self.seen.machine, HookPoint::PreTerminate) else { return PASS };
-        // A hook may wipe the disks, so it is not its turn while a workload is there. A Job may be the hook's own.
+        let Some(message) = holding else { return PASS };
+        // Nor is it while a workload is there. A Job may be the hook's own.
         let has_workload = |drain: &&NodeDrain| {
             let jobs = drain.blockers().iter().filter(|blocker| blocker.reason == BlockerReason::WaitingForCompletion);
             drain.remaining_pods() > jobs.count() && !self.seen.machine.is_annotated(names::EXCLUDE_DRAINING)
@@ -65,7 +74,7 @@ impl Decider<'_> {
             self.unless_in_doubt(Terminable)?;
         }
         match known(facts.last_check.clone(), || Need::LastCheck)? {
-            Err(Wait { reason, message }) => {
+            Err(Wait { reason, message, .. }) => {
                 self.set(Terminable, false, reason, &message);
                 self.decision.polls = true;
             }
@@ -104,7 +113,7 @@ impl Decider<'_> {
         self.repeat_last_check()?;
         if self.seen.machine.stage() == Some(Stage::DeletingNode) {
             self.decision.step = Step::DeleteNode;
-        } else if let Err(Wait { reason, message }) = known(self.seen.facts.host.clone(), || Need::EndHost)? {
+        } else if let Err(Wait { reason, message, .. }) = known(self.seen.facts.host.clone(), || Need::EndHost)? {
             self.set(Terminable, true, reason, &message);
             self.decision.polls = true;
             return WAIT;
@@ -123,7 +132,7 @@ impl Decider<'_> {
         if is_too_late || facts.is_uninstalled == Some(true) {
             return PASS;
         }
-        let Err(Wait { reason, message }) = known(facts.last_check_again.clone(), || Need::LastCheckAgain)? else {
+        let Err(Wait { reason, message, .. }) = known(facts.last_check_again.clone(), || Need::LastCheckAgain)? else {
             return PASS;
         };
         self.set(Terminable, false, reason, &message);

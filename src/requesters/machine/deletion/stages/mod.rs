@@ -40,6 +40,8 @@ pub struct Facts {
     pub no_node: bool,
     /// The attached volumes that matter.
     pub volumes: Option<Vec<String>>,
+    /// `Ok` unless a policy protects volumes that the removal would strand.
+    pub local_volumes: Option<Result<(), Wait>>,
     /// If nothing stands in the way of the point of no return, the infrastructure object that there is to delete.
     pub last_check: Option<Result<Option<Uid>, Wait>>,
     /// Past the point of no return: `Ok` unless the host is still untouched, and something has come in the way.
@@ -58,6 +60,7 @@ pub enum Need {
     /// A fresh look for the Node.
     NoNode,
     Volumes(Arc<Node>),
+    LocalVolumes(Arc<Node>),
     /// The last check before the point of no return.
     LastCheck,
     /// The same after that point, if the host is still untouched.
@@ -157,6 +160,7 @@ impl Decider<'_> {
             Need::Crd => (Terminable, "that decant is not being uninstalled"),
             Need::NoNode => (Terminable, "that the node is gone"),
             Need::Volumes(_) => (VolumesDetached, "the node's volumes"),
+            Need::LocalVolumes(_) => (Terminable, "for local volumes"),
             Need::LastCheck | Need::LastCheckAgain | Need::EndHost => (Terminable, "that the host may be ended"),
         };
         let r#type = if self.decision.status.conditions.is_true(Drained) { r#type } else { Drained };

@@ -25,6 +25,7 @@ fn world(words: &str) -> World {
             is_uninstalled: Some(false),
             no_node: true,
             volumes: Some(Vec::new()),
+            local_volumes: Some(Ok(())),
             last_check: Some(Ok(None)),
             last_check_again: Some(Ok(())),
             host: Some(Err(Wait::new(Reason::DeletingInfrastructure, String::new()))),

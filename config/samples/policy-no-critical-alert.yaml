@@ -1,0 +1,10 @@
+# No drain starts while a critical alert fires. The controller needs --prometheus-url, or this holds every drain.
+apiVersion: decant.dev/v1
+kind: DrainPolicy
+metadata:
+  name: no-critical-alert
+spec:
+  gates:
+    - name: quiet
+      prometheus:
+        query: ALERTS{severity="critical",alertstate="firing"}

@@ -1,0 +1,132 @@
+//! What the nodes' going would mean, taken together: room for their pods, downtime and data.
+
+use std::{collections::HashSet, sync::Arc};
+
+use serde::Serialize;
+
+use crate::{
+    api::{PodRef, names},
+    cluster::{Cluster, off_thread},
+    model::{Node, Pod, kinds},
+    rules::{
+        downtime::{Outage, outages},
+        fit::{self, Fit, Inventory},
+        pods::{PodAction, PodContext},
+        volumes::{LocalVolume, local_volumes},
+    },
+    runtime::{Error, Metadata},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Consequences {
+    pub fit: Fit,
+    pub goes_down: GoesDown,
+    pub data: LocalData,
+    pub asked_to_stay: Vec<AskedToStay>,
+}
+
+#[derive(Default, Serialize)]
+pub struct GoesDown {
+    pub workloads: Vec<Outage>,
+    /// Why they are not known.
+    pub unknown: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LocalData {
+    pub volumes: Vec<LocalVolume>,
+    /// Why the volumes are not known.
+    pub unknown: Option<String>,
+    pub host_paths: Vec<HostPathMount>,
+}
+
+#[derive(Serialize)]
+pub struct HostPathMount {
+    pub pod: PodRef,
+    pub node: String,
+    pub path: String,
+}
+
+#[derive(Serialize)]
+pub struct AskedToStay {
+    pub pod: PodRef,
+    /// As `key=value`.
+    pub annotation: String,
+}
+
+impl Consequences {
+    /// `pods` are those of `nodes`. What cannot be read is unknown, and costs nothing else.
+    pub async fn read(cluster: &Cluster, nodes: &[Arc<Node>], pods: &[&PodContext]) -> Self {
+        let names: HashSet<_> = nodes.iter().map(|node| node.name().to_owned()).collect();
+        let (fit, goes_down) = match cluster.read_nodes_and_pods(names.clone()).await {
+            Ok(inventory) => {
+                let goes_down = GoesDown { workloads: outages(pods, &inventory.pods), unknown: None };
+                (judge_fit(cluster, inventory, names.clone()).await, goes_down)
+            }
+            Err(error) => (unreadable(&error), GoesDown { unknown: Some(error.to_string()), ..GoesDown::default() }),
+        };
+        let all = cluster.nodes.all();
+        let (going, staying): (Vec<_>, Vec<_>) =
+            all.iter().map(Arc::as_ref).partition(|node| names.contains(node.name()));
+        let volumes = cluster.read_volumes().await.map(|volumes| local_volumes(&volumes, &going, &staying));
+        let moving = || pods.iter().filter(|context| context.must_go(None));
+        let host_paths = moving().flat_map(|PodContext { pod, .. }| {
+            let mount = |path: &str| HostPathMount {
+                pod: pod.reference(),
+                node: pod.spec.node_name.clone(),
+                path: path.to_owned(),
+            };
+            pod.writable_host_paths().map(mount)
+        });
+        let data = LocalData {
+            unknown: volumes.as_ref().err().map(Error::to_string),
+            volumes: volumes.unwrap_or_default(),
+            host_paths: host_paths.collect(),
+        };
+        let evicted = moving().filter(|context| context.treatment.action != PodAction::WaitCompleted);
+        Self {
+            fit,
+            goes_down,
+            data,
+            asked_to_stay: evicted.filter_map(|context| asked_to_stay(&context.pod)).collect(),
+        }
+    }
+}
+
+fn unreadable(error: &Error) -> Fit {
+    Fit::unknown(format!("decant cannot read what it depends on: {error}"))
+}
+
+async fn judge_fit(cluster: &Cluster, mut inventory: Inventory, going: HashSet<String>) -> Fit {
+    if let Err(error) = cluster.add_storage(&mut inventory).await {
+        return unreadable(&error);
+    }
+    let autoscaler = find_autoscaler(cluster, &inventory).await.map(str::to_owned);
+    let fit = off_thread(move || fit::judge(&inventory, |node| going.contains(node.name()))).await;
+    Fit { autoscaler, ..fit.unwrap_or_else(Fit::unknown) }
+}
+
+/// A managed cluster hides its autoscaler's pods, but not its status or the labels that it gives to nodes.
+async fn find_autoscaler(cluster: &Cluster, inventory: &Inventory) -> Option<&'static str> {
+    let is_running = |name: &str| {
+        let workloads = inventory.pods.iter().filter_map(|pod| pod.workload.as_ref());
+        workloads.into_iter().any(|workload| workload.kind == "Deployment" && workload.name.contains(name))
+    };
+    if is_running("karpenter") || inventory.nodes.iter().any(|node| node.node.meta.labels.has("karpenter.sh/nodepool"))
+    {
+        return Some("Karpenter");
+    }
+    let status =
+        cluster.client.get::<Metadata>(&kinds::config_maps().within("kube-system"), "cluster-autoscaler-status").await;
+    (is_running("cluster-autoscaler") || status.is_ok_and(|status| status.is_some()))
+        .then_some("the cluster autoscaler")
+}
+
+fn asked_to_stay(pod: &Pod) -> Option<AskedToStay> {
+    let annotation = |key: &'static str| pod.meta.annotations.get(key).map(|value| (key, value));
+    let not_safe = annotation(names::SAFE_TO_EVICT).filter(|(_, value)| *value == "false");
+    let (key, value) = not_safe.or(annotation(names::DO_NOT_DISRUPT).filter(|(_, value)| *value != "false"))?;
+    Some(AskedToStay { pod: pod.reference(), annotation: format!("{key}={value}") })
+}

@@ -1,0 +1,68 @@
+//! How the gates stand for the nodes of a plan, as far as this command can tell.
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde::Serialize;
+
+use crate::{
+    api::{Gate, GateState},
+    cluster::{Cluster, GateError, GateNodes},
+    model::Node,
+    rules::{gates, policy},
+    runtime::Custom,
+};
+
+#[derive(Serialize)]
+pub struct GatePlan {
+    pub policy: String,
+    pub name: String,
+    pub state: GateState,
+    /// What it saw, or why it is not known.
+    pub message: Option<String>,
+}
+
+/// By node. One that is not Ready skips them.
+pub async fn evaluate(cluster: &Cluster, nodes: &[Arc<Node>]) -> HashMap<String, Vec<GatePlan>> {
+    let (mut by_node, mut whole_nodes) = (HashMap::<_, Vec<_>>::new(), GateNodes::new());
+    for policy in cluster.policies.all() {
+        let governed: Vec<_> =
+            nodes.iter().filter(|node| node.is_ready() && policy::selects(&policy, node)).cloned().collect();
+        for gate in policy.spec.gates.iter().filter(|_| !governed.is_empty()) {
+            for (node, (state, message)) in
+                governed.iter().zip(states(cluster, gate, &governed, &mut whole_nodes).await)
+            {
+                let plan = GatePlan { policy: policy.name().to_owned(), name: gate.name.clone(), state, message };
+                by_node.entry(node.name().to_owned()).or_default().push(plan);
+            }
+        }
+    }
+    by_node
+}
+
+async fn states(
+    cluster: &Cluster,
+    gate: &Gate,
+    nodes: &[Arc<Node>],
+    known: &mut GateNodes,
+) -> Vec<(GateState, Option<String>)> {
+    let objections = match cluster.read_gate(gate).await.map(Arc::new) {
+        Ok(reading) if gates::depends_on_the_node(gate) => {
+            let mut objections = Vec::new();
+            for node in nodes {
+                objections.push(cluster.judge_gate(&reading, node, known).await);
+            }
+            objections
+        }
+        Ok(reading) => vec![Cluster::judge_gate_for_any_node(&reading).await; nodes.len()],
+        Err(GateError::Other(error)) => vec![Some(error); nodes.len()],
+        // The controller may have what this command lacks.
+        Err(GateError::MissingRight(error)) => return vec![(GateState::Unknown, Some(error.to_string())); nodes.len()],
+        Err(error @ GateError::NoPrometheus) => {
+            return vec![(GateState::Unknown, Some(error.to_string())); nodes.len()];
+        }
+    };
+    objections
+        .into_iter()
+        .map(|seen| (if seen.is_some() { GateState::Closed } else { GateState::Open }, seen))
+        .collect()
+}

@@ -1,0 +1,51 @@
+//! Where the queries of gates go. A policy cannot say, or whoever may write one could aim the controller anywhere.
+
+use std::path::PathBuf;
+
+use http::Uri;
+
+use super::failure::{Failure, Outcome};
+use crate::runtime::Prometheus;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Prometheus, for gates")]
+pub struct PrometheusFlags {
+    /// Its address, such as `http://prometheus.monitoring:9090`
+    #[arg(long = "prometheus-url", env = "DECANT_PROMETHEUS_URL", value_parser = address, value_name = "URL")]
+    url: Option<Uri>,
+    /// A file with a bearer token for it
+    #[arg(long = "prometheus-token-file", env = "DECANT_PROMETHEUS_TOKEN_FILE", requires = "url", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// A PEM file with the certificates to trust [default: the system's]
+    #[arg(long = "prometheus-ca-file", env = "DECANT_PROMETHEUS_CA_FILE", requires = "url", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+}
+
+fn address(text: &str) -> Result<Uri, String> {
+    let is_plain =
+        |url: &Uri| url.query().is_none() && url.authority().is_some_and(|host| !host.as_str().contains('@'));
+    let url = text.parse().ok().filter(|url: &Uri| matches!(url.scheme_str(), Some("http" | "https")) && is_plain(url));
+    url.ok_or_else(|| "use http:// or https://, a host, and at most a port and a path".to_owned())
+}
+
+impl PrometheusFlags {
+    pub fn client(&self) -> Outcome<Option<Prometheus>> {
+        let Some(url) = &self.url else { return Ok(None) };
+        let unreadable = |path: &PathBuf, cause: &dyn std::fmt::Display| {
+            Failure::BadInput(format!("cannot read {}: {cause}", path.display()))
+        };
+        let read = |path: &PathBuf| std::fs::read_to_string(path).map_err(|error| unreadable(path, &error));
+        self.token_file.as_ref().map(read).transpose()?;
+        let certificates = |path: &PathBuf| {
+            let blocks = pem::parse_many(read(path)?).map_err(|error| unreadable(path, &error))?;
+            let found: Vec<_> =
+                blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents).collect();
+            if found.is_empty() { Err(unreadable(path, &"it has no certificate")) } else { Ok(found) }
+        };
+        let client =
+            Prometheus::new(url.clone(), self.token_file.clone(), self.ca_file.as_ref().map(certificates).transpose()?);
+        client.map(Some).map_err(|cause| {
+            Failure::BadInput(format!("cannot use --prometheus-url: {cause}; see --prometheus-ca-file"))
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! The reads behind [`crate::rules::fit`] and [`crate::rules::volumes`]. Nothing here is watched.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::stores::Cluster;
+use crate::{
+    api::{Purpose, Uid},
+    model::{BoundPodReader, BoundVolume, CsiNode, Node, NodeCapacity, Pod, PodNeeds, kinds},
+    rules::{
+        fit::{Departure, Inventory},
+        volumes::{LocalVolume, local_volumes},
+    },
+    runtime::{Custom, Metadata, Result},
+};
+
+impl Cluster {
+    /// For verdicts on any of the nodes that are `examined`, and on the held ones.
+    pub async fn read_inventory(&self, examined: HashSet<String>) -> Result<Inventory> {
+        let mut inventory = self.read_nodes_and_pods(examined).await?;
+        self.add_storage(&mut inventory).await?;
+        Ok(inventory)
+    }
+
+    /// An inventory that lacks its volumes and namespaces.
+    pub async fn read_nodes_and_pods(&self, mut examined: HashSet<String>) -> Result<Inventory> {
+        let mut nodes = Vec::new();
+        self.client.for_each(&kinds::nodes(), |json| NodeCapacity::read(json).map(|node| nodes.push(node))).await?;
+        examined.extend(nodes.iter().filter(|node| node.node.is_held()).map(|node| node.node.name().to_owned()));
+
+        let (mut reader, mut pods, mut whole) = (BoundPodReader::default(), Vec::new(), HashMap::<_, Vec<_>>::new());
+        let keep = |json: &str| {
+            let Some(pod) = reader.read(json)? else { return Ok(()) };
+            if examined.contains(&*pod.node) {
+                let entry = (pods.len(), Arc::new(serde_json::from_str::<Pod>(json)?), PodNeeds::read(json)?);
+                whole.entry(pod.node.clone()).or_default().push(entry);
+            }
+            pods.push(pod);
+            Ok(())
+        };
+        self.client.for_each(&kinds::pods(), keep).await?;
+
+        let mut departures = HashMap::new();
+        for NodeCapacity { node, .. } in &nodes {
+            let Some(on_node) = whole.remove(&node.meta.name) else { continue };
+            let snapshot = self.snapshot(node, &on_node.iter().map(|(_, pod, _)| pod.clone()).collect::<Vec<_>>());
+            for (index, pod, needs) in on_node {
+                departures.extend(
+                    Departure::of(&pod, needs, snapshot.treatment(&pod).action).map(|departure| (index, departure)),
+                );
+            }
+        }
+        Ok(Inventory { nodes, pods, examined, departures, ..Inventory::default() })
+    }
+
+    /// Completes an inventory. Volumes are read only if they can matter, so that few verdicts need the right to.
+    pub async fn add_storage(&self, inventory: &mut Inventory) -> Result<()> {
+        let namespaces = self.client.list::<Metadata>(kinds::namespaces()).await?;
+        inventory.namespaces = namespaces.iter().map(|one| (one.meta.name.clone(), one.meta.labels.clone())).collect();
+        if inventory.departures.keys().all(|index| inventory.pods[*index].claims.is_empty()) {
+            return Ok(());
+        }
+        inventory.volumes =
+            self.read_volumes().await?.into_iter().map(|volume| (volume.claim.clone(), volume)).collect();
+        let mut limits = HashMap::new();
+        let keep = |json: &str| {
+            serde_json::from_str(json)
+                .map(|node: CsiNode| drop(limits.insert(node.meta.name.clone(), node.attach_limits())))
+        };
+        self.client.for_each(&kinds::csi_nodes(), keep).await?;
+        for node in &mut inventory.nodes {
+            node.attach_limits = limits.remove(node.node.name()).unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    pub async fn read_volumes(&self) -> Result<Vec<BoundVolume>> {
+        let mut volumes = Vec::new();
+        self.client
+            .for_each(&kinds::volumes(), |json| BoundVolume::read(json).map(|volume| volumes.extend(volume)))
+            .await?;
+        Ok(volumes)
+    }
+
+    /// Those of `volumes` that `node` can reach, and no node that is not being removed as well. `also_going` are Nodes
+    /// that may have no NodeDrain to show for it.
+    pub fn volumes_lost_with(&self, node: &Node, also_going: &[&Uid], volumes: &[BoundVolume]) -> Vec<LocalVolume> {
+        let drains = self.drains.all();
+        let removals = drains.iter().filter(|drain| drain.spec.purpose == Purpose::Removal && !drain.is_deleting());
+        let mut going: HashSet<_> = removals.filter_map(|drain| drain.node_uid()).collect();
+        going.extend(also_going.iter().copied().chain([&node.meta.uid]));
+        let nodes = self.nodes.all();
+        let staying: Vec<_> = nodes
+            .iter()
+            .filter(|other| !going.contains(&other.meta.uid) && !other.meta.is_deleting())
+            .map(Arc::as_ref)
+            .collect();
+        local_volumes(volumes, &[node], &staying)
+    }
+}

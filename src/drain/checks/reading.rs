@@ -1,0 +1,69 @@
+//! The reads behind checks, and the answers that each gives.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::answers::Asked;
+use crate::{
+    api::Gate,
+    cluster::{Cluster, GateNodes, off_thread},
+    model::{BoundVolume, Node},
+    rules::{
+        checks::{about_fit, about_volumes},
+        fit::{self, Inventory},
+        gates::GateReading,
+    },
+    runtime::Result,
+};
+
+pub enum Reading {
+    Gate(Arc<GateReading>, GateNodes),
+    Fit(Arc<Inventory>),
+    LocalVolumes(Vec<BoundVolume>),
+    /// With the error, which is every question's answer.
+    Failed(String),
+}
+
+impl Reading {
+    /// It takes over the Nodes that `earlier` has read.
+    pub async fn of_gate(cluster: &Cluster, gate: &Gate, earlier: Option<Self>) -> Self {
+        let mut nodes = if let Some(Self::Gate(_, nodes)) = earlier { nodes } else { HashMap::new() };
+        nodes.retain(|name, _| !cluster.drains.of_node(name).is_empty());
+        cluster
+            .read_gate(gate)
+            .await
+            .map_or_else(|error| Self::Failed(error.to_string()), |read| Self::Gate(read.into(), nodes))
+    }
+
+    pub async fn of_fit(cluster: &Cluster) -> Self {
+        let has_a_drain = cluster.drains.all().iter().map(|drain| drain.spec.node_name.clone()).collect();
+        Self::or_failed(cluster.read_inventory(has_a_drain).await.map(|inventory| Self::Fit(inventory.into())))
+    }
+
+    pub async fn of_volumes(cluster: &Cluster) -> Self {
+        Self::or_failed(cluster.read_volumes().await.map(Self::LocalVolumes))
+    }
+
+    fn or_failed(reading: Result<Self>) -> Self {
+        reading.unwrap_or_else(|error| Self::Failed(format!("decant cannot check: {error}")))
+    }
+
+    pub fn can_answer(&self, asked: &Asked) -> bool {
+        let Self::Fit(inventory) = self else { return true };
+        asked.others.iter().chain([&asked.node.meta.name]).all(|node| inventory.examined.contains(node))
+    }
+
+    /// What is in the way, if anything is.
+    pub async fn objection(&mut self, cluster: &Cluster, asked: &Asked) -> Option<String> {
+        let (node, others) = (asked.node.clone(), asked.others.clone());
+        match self {
+            Self::Failed(error) => Some(error.clone()),
+            Self::Gate(reading, known) => cluster.judge_gate(reading, &node, known).await,
+            Self::LocalVolumes(volumes) => about_volumes(node.name(), &cluster.volumes_lost_with(&node, &[], volumes)),
+            Self::Fit(inventory) => {
+                let inventory = inventory.clone();
+                let is_going = move |one: &Node| one.name() == node.name() || others.contains(one.name());
+                off_thread(move || about_fit(&fit::judge(&inventory, is_going))).await.unwrap_or_else(Some)
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Removals that would strand a local volume.
+
+use crate::support::*;
+
+const ALLOW: &str = "decant.dev/allow-data-loss";
+
+#[test]
+fn a_removal_is_always_warned_of_its_volumes() {
+    let s = Scene::shared();
+    for (short, fields) in [("drained", none()), ("excluded", annotated(EXCLUDE, ""))] {
+        let node = s.node(short);
+        let volume = s.local_volume(short, &node);
+        s.remove(&s.machine(&node, fields));
+        assert_eq!(s.event(&node, "LocalVolumes", volume.name())["type"], "Warning");
+    }
+}
+
+#[test]
+fn protection_holds_a_removal_before_its_cordon_until_the_loss_is_allowed() {
+    let s = Scene::shared();
+    s.policy(json!({"protectLocalVolumes": true}));
+    let [plain, urgent, dead, held, excluded] = ["a", "b", "c", "d", "e"].map(|short| {
+        let node = s.node(short);
+        s.local_volume(short, &node);
+        node
+    });
+    s.set_ready(&dead, "Unknown");
+    s.reports(&s.drain(&held, none()), "Drained");
+    let machines = [
+        s.machine(&plain, annotated(ALLOW, "false")),
+        s.machine(&urgent, spec(json!({"drain": {"urgent": true}}))),
+        s.machine(&dead, none()),
+        s.machine(&held, none()),
+        s.machine(&excluded, annotated(EXCLUDE, "")),
+    ];
+    machines.iter().for_each(|machine| s.delete(machine));
+    for machine in &machines[..4] {
+        s.queued(machine, &format!("has protectLocalVolumes, and no node that stays can reach {}", machine.name()));
+    }
+    s.until(&machines[4], |machine| machine.reason("Terminable") == "LocalVolumes");
+    s.remove(&s.machine(&s.node("no-volume"), none()));
+    s.give_it_time();
+    assert!([&plain, &urgent, &dead, &excluded].iter().all(|node| !s.now(node).is_cordoned()) && s.is_untouched(&held));
+    assert!(!s.status(&plain).contains("urgent"));
+
+    let message = s.now(&machines[1]).message("Drained").to_owned();
+    Ran::from(s.shell(message.split_once("to lose it: ").unwrap().1).output().unwrap()).ok();
+    for machine in [&machines[0], &machines[2], &machines[3], &machines[4]] {
+        s.patch(machine, annotated(ALLOW, "true"));
+    }
+    machines.iter().for_each(|machine| s.gone(machine));
+}
+
+#[test]
+fn excluded_machines_that_go_together_keep_their_shared_volume_and_their_hooks_wait() {
+    let s = Scene::shared();
+    s.policy(json!({"protectLocalVolumes": true}));
+    let nodes = ["a", "b"].map(|short| s.node_with(short, labelled("zone", &*s.id)));
+    s.lab.create_volume(&objects::volume(&s.id, "data", ("zone", &s.id))).unwrap();
+    let machines =
+        nodes.each_ref().map(|node| s.machine(node, annotated(EXCLUDE, "").with(annotated(PRE_TERMINATE, ""))));
+    s.delete(&machines[0]);
+    s.until(&machines[0], |machine| machine.reason("Terminable") == "HookPresent");
+    s.delete(&machines[1]);
+    let last = s.until(&machines[1], |machine| machine.reason("Terminable") == "LocalVolumes");
+    assert_eq!(last["status"]["deletionStage"], "DetachingVolumes");
+    machines.iter().for_each(|machine| drop(s.patch(machine, annotated(PRE_TERMINATE, Value::Null))));
+    s.give_it_time();
+    assert!(nodes.iter().all(|node| s.is_untouched(node)));
+}
