@@ -38,7 +38,7 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 
 generate: build
-	for kind in drainpolicies machines nodedrains; do $(TARGET)/debug/decant crds $$kind > crds/$$kind.yaml; done
+	for kind in drainpolicies machines nodedrains noderollouts; do $(TARGET)/debug/decant crds $$kind > crds/$$kind.yaml; done
 	$(LAB) reference
 
 # For a release: what it stores and the names that it has, which every later build is tested against.

@@ -53,7 +53,7 @@ spec:
                 properties:
                   defaultAction:
                     description: |-
-                      Evict (the default); Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a
+                      Evict (a Machine's default); Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a
                       workload with no budget one at a time.
                     enum:
                     - Evict

@@ -13,6 +13,15 @@ pub fn shorten(text: &str, limit: usize) -> String {
     format!("{}{MARK}", &text[..text.floor_char_boundary(limit.saturating_sub(MARK.len()))])
 }
 
+/// The last `limit` bytes or so of a program's output, as one line.
+pub fn end_of(output: &str, limit: usize) -> String {
+    let line = one_line(output);
+    match line.ceil_char_boundary(line.len().saturating_sub(limit)) {
+        0 => line,
+        start => format!("...{}", &line[start..]),
+    }
+}
+
 /// Makes text from elsewhere into one line that cannot steer a terminal.
 pub fn one_line(text: &str) -> String {
     let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

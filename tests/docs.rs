@@ -34,8 +34,8 @@ fn every_sample_and_every_manifest_in_the_docs_applies() {
         let path = s.lab.sandbox.write("manifest.yaml", &manifest).unwrap();
         s.lab.kubectl(&["apply", "--validate=strict", "-f", path.to_str().unwrap()]).unwrap();
     }
-    for policy in s.lab.api.list(POLICIES).unwrap() {
-        s.until(&policy, |policy| policy.is("Valid"));
+    for object in [POLICIES, objects::ROLLOUTS].into_iter().flat_map(|kind| s.lab.api.list(kind).unwrap()) {
+        s.until(&object, |object| object.is("Valid"));
     }
 }
 

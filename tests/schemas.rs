@@ -31,6 +31,8 @@ fn every_field_has_a_description() {
 fn a_bad_value_is_refused_naming_its_field() {
     let s = Scene::shared();
     let (drain, machine) = (objects::drain(&s.id, &s.id), objects::machine(&s.id));
+    let [rollout, long_name] =
+        [&s.id, &"a".repeat(64)].map(|name| objects::rollout(name, json!({"scene": s.id}), none()));
     let hook = json!({"name": "a", "owner": "b"});
     let policy = objects::object("decant.dev/v1", "DrainPolicy", "", &s.id);
     let window = |fields| json!({"windows": [json!({"start": "01:00", "duration": "4h"}).with(fields)]});
@@ -81,6 +83,15 @@ fn a_bad_value_is_refused_naming_its_field() {
         (&policy, object_gate(json!({"kind": "Secret"})), "a gate may not read Secrets"),
         (&policy, object_gate(json!({"name": "../secrets/a"})), "spec.gates[0].object.name"),
         (&policy, object_gate(json!({"apiVersion": "../v1"})), "spec.gates[0].object.apiVersion"),
+        (&rollout, json!({"nodeSelector": null}), "spec.nodeSelector"),
+        (&rollout, json!({"work": {"command": ["true"]}}), "spec.work.image"),
+        (&rollout, json!({"maxParallel": 0}), "spec.maxParallel"),
+        (&rollout, json!({"maxParallel": "0%"}), "spec.maxParallel"),
+        (&rollout, json!({"maxParallel": "many"}), "spec.maxParallel"),
+        (&rollout, json!({"canaries": -1}), "spec.canaries"),
+        (&rollout, json!({"maxFailures": -1}), "spec.maxFailures"),
+        (&rollout, json!({"soak": "1d"}), "spec.soak"),
+        (&long_name, json!({}), "at most 63 characters"),
         (&machine, json!({"nodeName": null}), "set nodeName, providerID or both"),
         (&machine, json!({"providerID": ""}), "spec.providerID"),
         (&machine, json!({"drain": {"timeout": "soon"}}), "spec.drain.timeout"),

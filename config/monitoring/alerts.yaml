@@ -32,6 +32,18 @@ spec:
             severity: warning
           annotations:
             summary: "The gate {{ $labels.gate }} has let no drain start for 30 minutes. Run: kubectl describe drainpolicy {{ $labels.policy }}"
+        - alert: DecantRolloutHalted
+          expr: max by (rollout) (decant_rollout_halted) > 0
+          labels:
+            severity: warning
+          annotations:
+            summary: "Failed nodes have halted the rollout {{ $labels.rollout }}. Run: decant rollout status {{ $labels.rollout }}"
+        - alert: DecantRolloutStalled
+          expr: max by (rollout) (decant_rollout_stalled_seconds) > 7200
+          labels:
+            severity: warning
+          annotations:
+            summary: "The rollout {{ $labels.rollout }} has not moved for 2 hours. Run: decant rollout status {{ $labels.rollout }}"
         - alert: DecantNoLeader
           expr: absent(decant_leader == 1)
           for: 5m

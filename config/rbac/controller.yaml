@@ -3,9 +3,9 @@ kind: ClusterRole
 metadata:
   name: decant-controller
 rules:
-  # It never creates or deletes a Machine.
+  # It never creates or deletes a Machine or a NodeRollout.
   - apiGroups: [decant.dev]
-    resources: [machines]
+    resources: [machines, noderollouts]
     verbs: [get, list, watch, patch]
   - apiGroups: [decant.dev]
     resources: [nodedrains]
@@ -14,12 +14,12 @@ rules:
     resources: [drainpolicies]
     verbs: [get, list, watch]
   - apiGroups: [decant.dev]
-    resources: [drainpolicies/status, machines/status, nodedrains/status]
+    resources: [drainpolicies/status, machines/status, nodedrains/status, noderollouts/status]
     verbs: [update]
   # To tell an uninstall from a deletion.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [drainpolicies.decant.dev, machines.decant.dev, nodedrains.decant.dev]
+    resourceNames: [drainpolicies.decant.dev, machines.decant.dev, nodedrains.decant.dev, noderollouts.decant.dev]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [nodes]

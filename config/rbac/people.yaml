@@ -9,7 +9,7 @@ metadata:
     decant.dev/aggregate-to-operator: "true"
 rules:
   - apiGroups: [decant.dev]
-    resources: [drainpolicies, machines, nodedrains]
+    resources: [drainpolicies, machines, nodedrains, noderollouts]
     verbs: [get, list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -68,3 +68,18 @@ rules:
   - apiGroups: [decant.dev]
     resources: [drainpolicies, machines, nodedrains]
     verbs: [create, update, patch, delete]
+---
+# decant rollout. With config/rollouts/, whoever can write a NodeRollout is root on every node, so this is no part of
+# decant-operator. Bind it together with decant-viewer.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: decant-rollout-operator
+rules:
+  - apiGroups: [decant.dev]
+    resources: [noderollouts]
+    verbs: [create, update, patch, delete]
+  # To report work that is done by a command.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [watch, patch]

@@ -25,10 +25,16 @@ pub enum ConditionType {
     Terminable,
     /// On a failed Machine that asks to be preserved.
     Preserved,
-    /// On a DrainPolicy.
+    /// On a DrainPolicy and a NodeRollout.
     Valid,
     /// On a Node that waits for its turn.
     MaintenancePlanned,
+    /// On a Node, from the start of a rollout's work until its release.
+    MaintenanceInProgress,
+    /// On a NodeRollout.
+    Complete,
+    /// On a NodeRollout.
+    Halted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize, JsonSchema)]

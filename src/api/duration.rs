@@ -83,16 +83,59 @@ impl JsonSchema for Duration {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({
-            "type": "string",
-            "maxLength": 32,
-            "x-kubernetes-validations": [{
-                "rule": "self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$') \
-                         && duration(self) >= duration('1ms') && duration(self) <= duration('87600h')",
-                "message": "must be a duration from 1ms to 87600h, written like 90s or 1h30m",
-            }],
-        })
+        schema_from("1ms")
     }
+}
+
+/// A [`Duration`], or `0s`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct DurationOrZero(pub Option<Duration>);
+
+impl DurationOrZero {
+    pub fn delta(self) -> TimeDelta {
+        self.0.map_or(TimeDelta::zero(), Duration::delta)
+    }
+}
+
+impl TryFrom<String> for DurationOrZero {
+    type Error = ParseDurationError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_zero =
+            text.parse::<kube::core::Duration>().is_ok_and(|parsed| std::time::Duration::from(parsed).as_millis() == 0);
+        Ok(Self(if is_zero { None } else { Some(text.parse()?) }))
+    }
+}
+
+impl From<DurationOrZero> for String {
+    fn from(duration: DurationOrZero) -> Self {
+        duration.0.map_or("0s".to_owned(), Self::from)
+    }
+}
+
+impl JsonSchema for DurationOrZero {
+    fn schema_name() -> Cow<'static, str> {
+        "DurationOrZero".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        schema_from("0s")
+    }
+}
+
+fn schema_from(shortest: &str) -> Schema {
+    json_schema!({
+        "type": "string",
+        "maxLength": 32,
+        "x-kubernetes-validations": [{
+            "rule": format!(
+                "self.matches('^([0-9]{{1,9}}([.][0-9]{{1,3}})?(ms|s|m|h))+$') \
+                 && duration(self) >= duration('{shortest}') && duration(self) <= duration('87600h')"
+            ),
+            "message": format!("must be a duration from {shortest} to 87600h, written like 90s or 1h30m"),
+        }],
+    })
 }
 
 #[cfg(test)]

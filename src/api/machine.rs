@@ -110,7 +110,7 @@ pub struct Hook {
     pub owner: String,
 }
 
-/// The NodeDrain fields that a Machine may set.
+/// The NodeDrain fields that a Machine or a NodeRollout may set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -125,7 +125,7 @@ pub struct DrainSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 315_360_000))]
     pub grace_period_seconds: Option<i32>,
-    /// Evict (the default); Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a
+    /// Evict (a Machine's default); Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a
     /// workload with no budget one at a time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_action: Option<DefaultAction>,
@@ -133,6 +133,17 @@ pub struct DrainSettings {
     /// disruption budget or the control-plane lock.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub urgent: bool,
+}
+
+impl DrainSettings {
+    /// `default_action` is for when these set none.
+    pub(crate) fn apply_to(&self, spec: &mut super::NodeDrainSpec, default_action: DefaultAction) {
+        spec.timeout = self.timeout.unwrap_or(spec.timeout);
+        spec.on_timeout = self.on_timeout.unwrap_or_default();
+        spec.grace_period_seconds = self.grace_period_seconds;
+        spec.default_action = self.default_action.unwrap_or(default_action);
+        spec.urgent = self.urgent;
+    }
 }
 
 /// An object whose deletion ends the host.

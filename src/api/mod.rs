@@ -8,13 +8,16 @@ mod gate;
 mod machine;
 pub mod names;
 mod node_drain;
+mod node_rollout;
 mod reason;
+mod rollout_status;
+mod rollout_step;
 mod scalars;
 mod selector;
 
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions};
 pub use drain_policy::{Day, DrainPolicy, DrainPolicySpec, DrainPolicyStatus, NodeCount, PodRule, RuleAction, Window};
-pub use duration::{Duration, ParseDurationError};
+pub use duration::{Duration, DurationOrZero, ParseDurationError};
 pub use gate::{Gate, GateState, GateStatus, ObjectGate, PodsGate, PrometheusGate};
 pub use machine::{
     DeletionStage, DrainSettings, Hook, InfrastructureRef, LifecycleHooks, Machine, MachinePhase, MachineSpec,
@@ -24,7 +27,12 @@ pub use node_drain::{
     Blocker, CordonKind, DefaultAction, DrainPhase, NodeDrain, NodeDrainSpec, NodeDrainStatus, OnRelease, OnTimeout,
     PodCounts, PodRef, Purpose, Remedy, Suggestion, Target,
 };
+pub use node_rollout::{ControlPlaneOrder, NodeRollout, NodeRolloutSpec};
 pub use reason::{BlockerReason, EventReason, Reason};
+pub use rollout_status::{
+    Procedure, RolloutCounts, RolloutNode, RolloutPhase, RolloutRevision, RolloutStage, RolloutStatus, WaitingNode,
+};
+pub use rollout_step::RolloutStep;
 pub use scalars::{Time, Uid};
 pub(crate) use scalars::{now, stamp};
 pub use selector::{LabelOperator, LabelRequirement, LabelSelector};
@@ -34,5 +42,5 @@ use kube::CustomResourceExt;
 
 /// The definitions of decant's kinds.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![DrainPolicy::crd(), Machine::crd(), NodeDrain::crd()]
+    vec![DrainPolicy::crd(), Machine::crd(), NodeDrain::crd(), NodeRollout::crd()]
 }

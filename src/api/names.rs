@@ -14,6 +14,30 @@ pub const DRAIN_FINALIZER: &str = "decant.dev/drain";
 /// Finalizer of a Machine.
 pub const MACHINE_FINALIZER: &str = "decant.dev/machine";
 
+/// Finalizer of a NodeRollout.
+pub const ROLLOUT_FINALIZER: &str = "decant.dev/rollout";
+
+/// The namespace of rollouts' Jobs, unless `--job-namespace` says otherwise.
+pub const DEFAULT_JOB_NAMESPACE: &str = "decant-jobs";
+/// NodeRollout annotation: the nodes to try again, separated by commas. decant removes it.
+pub const RETRY: &str = "decant.dev/retry";
+/// NodeRollout annotation: the nodes to pass over, separated by commas. decant removes it.
+pub const SKIP: &str = "decant.dev/skip";
+/// Label of a step's Job and pod, and annotation of a NodeDrain: the rollout's name.
+pub const ROLLOUT: &str = "decant.dev/rollout";
+/// Label of a step's Job and pod: `prepare`, `work` or `verify`.
+pub const STEP: &str = "decant.dev/step";
+/// Node annotation prefix, before a rollout's name: the revision at which the node was done or skipped, as JSON.
+pub const ROLLOUT_RESULT: &str = "rollout.decant.dev/";
+/// Node annotation: the rollout whose work someone is to do. Removing it says that the work is done.
+pub const WORK: &str = "decant.dev/work";
+/// Node annotation: why that work failed.
+pub const WORK_FAILED: &str = "decant.dev/work-failed";
+/// Node and Job annotation: the work has been started, and must not be started again.
+pub const WORK_STARTED: &str = "decant.dev/work-started";
+/// Node annotation: the rollout and the attempt for which work was asked for, as `NAME/NUMBER`.
+pub const WORK_ATTEMPT: &str = "decant.dev/work-attempt";
+
 /// Machine annotation prefixes: hold the deletion before the drain.
 pub const PRE_DRAIN_HOOK: &[&str] = &["pre-drain.hook.decant.dev/", "pre-drain.delete.hook.machine.cluster.x-k8s.io/"];
 /// Machine annotation: the hook that `decant adopt --protect` adds, for a person to remove.
@@ -139,6 +163,7 @@ pub(crate) fn is_misspelt_on_machines(annotation: &str) -> bool {
 /// Whether decant reads this Node annotation. The others are not kept in memory.
 pub(crate) fn is_read_on_nodes(annotation: &str) -> bool {
     annotation.starts_with("decant.dev/")
+        || annotation.starts_with(ROLLOUT_RESULT)
         || [SCALE_DOWN_DISABLED, OPENSHIFT_DESIRED, OPENSHIFT_APPLIED, DECKHOUSE_DRAINING, DECKHOUSE_DRAINED]
             .contains(&annotation)
         || FOREIGN_MACHINE.contains(&annotation)

@@ -130,6 +130,8 @@ macro_rules! choices {
     };
 }
 
+pub(super) use choices;
+
 choices! {
     /// How far to take the node.
     Target { Drained, Cordoned }

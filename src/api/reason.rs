@@ -42,7 +42,7 @@ pub enum Reason {
     HookPresent,
     /// No lifecycle hook holds the Machine.
     NoHooks,
-    /// The paused annotation holds the Machine.
+    /// The paused annotation holds the Machine, or the rollout is paused.
     Paused,
     /// The Machine has its Node.
     Linked,
@@ -76,14 +76,32 @@ pub enum Reason {
     TooManyPreserved,
     /// Control-plane hosts are never preserved.
     ControlPlane,
-    /// The DrainPolicy is in force.
+    /// The DrainPolicy or NodeRollout is in force.
     Valid,
-    /// The DrainPolicy has a flaw that its schema cannot catch.
+    /// The DrainPolicy or NodeRollout has a flaw that its schema cannot catch.
     Invalid,
     /// The removal would put volumes out of reach, and a DrainPolicy protects them.
     LocalVolumes,
     /// The node's turn has come.
     Admitted,
+    /// A rollout works on the node.
+    NodeRollout,
+    /// The rollout has nodes left.
+    Progressing,
+    /// No node of the rollout is due or active.
+    Complete,
+    /// The rollout's selector matches no node.
+    NoNodes,
+    /// The rollout has steps, and decant cannot make or see Jobs.
+    JobsUnavailable,
+    /// The rollout is deleted, and its active nodes are finishing.
+    Deleting,
+    /// One of the rollout's first nodes has failed.
+    CanaryFailed,
+    /// More nodes have failed than the rollout allows.
+    TooManyFailures,
+    /// No failure halts the rollout.
+    NotHalted,
 }
 
 /// Why a pod is still on its node.
@@ -136,4 +154,7 @@ pub enum EventReason {
     MarkContested,
     Urgent,
     LocalVolumes,
+    NodeFailed,
+    RolloutHalted,
+    RolloutComplete,
 }

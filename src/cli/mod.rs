@@ -16,6 +16,7 @@ mod plan;
 mod prometheus_flags;
 mod release;
 mod remedy;
+mod rollout;
 mod run;
 mod status;
 mod surge_rights;
@@ -50,10 +51,13 @@ enum Command {
     Drain(Box<drain::Drain>),
     /// Return nodes that `drain` took out of service
     Release(release::Release),
-    /// Show each deletion and drain, and what it waits for
+    /// Show each deletion, rollout and drain, and what it waits for
     Status(status::Status),
     /// Show what a drain would do, and change nothing
     Plan(plan::Plan),
+    /// Patch, upgrade or reboot a fleet, node by node
+    #[command(subcommand)]
+    Rollout(rollout::RolloutCommand),
     /// Make a Machine for each node
     Adopt(adopt::Adopt),
     /// Undo a deletion: drop Machines, and return their nodes to service
@@ -132,6 +136,7 @@ async fn dispatch(command: Command, flags: &ClusterFlags) -> Outcome {
         Command::Crds(command) => command.run(),
         Command::Completions(command) => command.run(Cli::command()),
         Command::Drain(command) => command.run(flags).await,
+        Command::Rollout(command) => command.run(flags).await,
         Command::Release(command) => command.run(&flags.connect()?).await,
         Command::Status(command) => command.run(&flags.connect()?).await,
         Command::Plan(command) => command.run(&flags.connect()?).await,

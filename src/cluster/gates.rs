@@ -1,26 +1,24 @@
 //! The reads behind [`crate::rules::gates`].
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use serde::de::Error as _;
 use serde_json::Value;
 
-use super::{off_thread::off_thread, stores::Cluster};
+use super::{off_thread::evaluate_off_thread, stores::Cluster};
 use crate::{
     api::{Gate, ObjectGate, PodsGate, names},
     model::{Node, Pod, kinds},
-    rules::gates::{Expression, GateForm, GateNode, GateReading},
+    rules::{
+        expression::Expression,
+        gates::{self, GateForm, GateNode, GateReading},
+    },
     runtime::{Error, Version},
     text,
 };
 
 const LONGEST_READ: Duration = Duration::from_secs(30);
-/// For one node and all of a gate's objects.
-const LONGEST_EVALUATION: Duration = Duration::from_secs(2);
+
 /// Of all of a gate's objects, as JSON.
 const MOST_BYTES: usize = 64 << 20;
 
@@ -88,8 +86,8 @@ impl Cluster {
     async fn read_objects(&self, gate: &ObjectGate) -> Result<GateReading, GateError> {
         let ObjectGate { api_version, kind, namespace, name, selector, expression } = gate;
         let fail = |message: String| Err(GateError::Other(message));
-        let expression =
-            Expression::compile(expression).map_err(|why| GateError::Other(format!("its expression {why}")))?;
+        let expression = Expression::compile(expression, gates::VARIABLES)
+            .map_err(|why| GateError::Other(format!("its expression {why}")))?;
         let discovered = match self.client.discover_version(api_version, kind).await {
             Err(error) if error.code() == Some(404) => None,
             other => other?,
@@ -157,8 +155,8 @@ impl Cluster {
 }
 
 async fn judge(reading: &Arc<GateReading>, node: GateNode) -> Option<String> {
-    let (reading, deadline) = (reading.clone(), Instant::now() + LONGEST_EVALUATION);
-    off_thread(move || reading.objection(&node, Arc::new(move || Instant::now() > deadline))).await.unwrap_or_else(Some)
+    let reading = reading.clone();
+    evaluate_off_thread(move |is_late| reading.objection(&node, is_late)).await
 }
 
 fn without_managed_fields(mut object: Value) -> Value {

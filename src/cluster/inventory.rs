@@ -7,13 +7,12 @@ use std::{
 
 use super::stores::Cluster;
 use crate::{
-    api::{Purpose, Uid},
     model::{BoundPodReader, BoundVolume, CsiNode, Node, NodeCapacity, Pod, PodNeeds, kinds},
     rules::{
         fit::{Departure, Inventory},
         volumes::{LocalVolume, local_volumes},
     },
-    runtime::{Custom, Metadata, Result},
+    runtime::{Metadata, Result},
 };
 
 impl Cluster {
@@ -84,14 +83,10 @@ impl Cluster {
         Ok(volumes)
     }
 
-    /// Those of `volumes` that `node` can reach, and no node that is not being removed as well. `also_going` are Nodes
-    /// that may have no NodeDrain to show for it.
-    pub fn volumes_lost_with(&self, node: &Node, also_going: &[&Uid], volumes: &[BoundVolume]) -> Vec<LocalVolume> {
-        let drains = self.drains.all();
-        let removals = drains.iter().filter(|drain| drain.spec.purpose == Purpose::Removal && !drain.is_deleting());
-        let mut going: HashSet<_> = removals.filter_map(|drain| drain.node_uid()).collect();
-        going.extend(also_going.iter().copied().chain([&node.meta.uid]));
-        let nodes = self.nodes.all();
+    /// Those of `volumes` that `node` can reach, and no node that is not being removed as well.
+    pub fn volumes_lost_with(&self, node: &Node, volumes: &[BoundVolume]) -> Vec<LocalVolume> {
+        let (mut going, nodes) = (self.removals(), self.nodes.all());
+        going.insert(node.meta.uid.clone());
         let staying: Vec<_> = nodes
             .iter()
             .filter(|other| !going.contains(&other.meta.uid) && !other.meta.is_deleting())

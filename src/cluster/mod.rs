@@ -15,7 +15,7 @@ pub mod undecodable;
 pub use self::{
     gates::{GateError, GateNodes},
     load::{Load, Loads},
-    off_thread::off_thread,
+    off_thread::{evaluate_off_thread, off_thread},
     safety::Intent,
     stores::Cluster,
 };

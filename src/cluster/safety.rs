@@ -27,24 +27,31 @@ pub enum Intent<'a> {
 struct FreshNode {
     node: Option<Arc<Node>>,
     drain: Option<Arc<NodeDrain>>,
-    /// Its pods that have to go.
+    pods: Vec<Arc<Pod>>,
+    /// Those of them that have to go.
     going: Vec<Arc<Pod>>,
 }
 
 impl Cluster {
     /// Whether `node` is safe for that now, by fresh reads. The Node and the NodeDrain are updated in the stores.
     pub async fn check_safety(&self, node: &Node, intent: Intent<'_>) -> Result<Safety> {
+        self.check_safety_and_pods(node, intent).await.map(|(safety, _)| safety)
+    }
+
+    /// The same, with all the pods that it found on the node.
+    pub async fn check_safety_and_pods(&self, node: &Node, intent: Intent<'_>) -> Result<(Safety, Vec<Arc<Pod>>)> {
         let (drain, purpose) = match intent {
             Intent::Reboot(drain) => (Some(drain), drain.spec.purpose),
             Intent::End(drain) => (drain, Purpose::Removal),
         };
         let listed_at = api::now();
-        let (FreshNode { node, drain: fresh_drain, going }, pods_refused) = match self.read_node(node, drain).await {
-            Err(error) if error.is_missing_right() && matches!(intent, Intent::Reboot(_)) => {
-                (self.read_node(node, None).await?, Some(error))
-            }
-            read => (read?, None),
-        };
+        let (FreshNode { node, drain: fresh_drain, pods, going }, pods_refused) =
+            match self.read_node(node, drain).await {
+                Err(error) if error.is_missing_right() && matches!(intent, Intent::Reboot(_)) => {
+                    (self.read_node(node, None).await?, Some(error))
+                }
+                read => (read?, None),
+            };
         let evidence = match drain {
             Some(_) if pods_refused.is_some() => Evidence::OldReport,
             Some(_) => Evidence::Pods { drain: fresh_drain.as_deref(), going: &going, listed_at },
@@ -57,7 +64,7 @@ impl Cluster {
             return Err(error);
         }
         if matches!(by_pods, Safety::NotSafe(_)) || !snapshot.node.is_some_and(Node::is_control_plane) {
-            return Ok(by_pods);
+            return Ok((by_pods, pods));
         }
 
         // A command may not read the lock. The peers' own marks show who is held.
@@ -68,7 +75,7 @@ impl Cluster {
         let members = self.read_control_plane().await?;
         let holder = lock.as_ref().and_then(|lock| lock.holder());
         let peers = ControlPlane { members: &members, held: &HashSet::new(), holder };
-        Ok(safety::judge(&safety::Snapshot { control_plane: Some((&peers, purpose)), ..snapshot }))
+        Ok((safety::judge(&safety::Snapshot { control_plane: Some((&peers, purpose)), ..snapshot }), pods))
     }
 
     /// With no `drain`, it reads no pods.
@@ -81,10 +88,10 @@ impl Cluster {
         let (fresh_node, drain) = tokio::try_join!(self.nodes.refresh(node.name()), self.read_again(drain))?;
         let node = fresh_node.filter(|fresh| fresh.meta.uid == node.meta.uid);
         let going = match (&node, &drain) {
-            (Some(node), Some(drain)) => self.that_must_go(node, drain, pods).await?,
+            (Some(node), Some(drain)) => self.that_must_go(node, drain, pods.clone()).await?,
             _ => Vec::new(),
         };
-        Ok(FreshNode { node, drain, going })
+        Ok(FreshNode { node, drain, pods, going })
     }
 
     /// `None` once it is deleted.

@@ -1,9 +1,15 @@
 //! The stores of a cluster.
 
+use std::collections::HashSet;
+
+use parking_lot::Mutex;
+
 use crate::{
-    api::{DrainPolicy, NodeDrain, names},
+    api::{DrainPolicy, NodeDrain, Purpose, Uid, names},
     model::{Budget, Node, kinds},
-    runtime::{Client, Lease, Metadata, Prometheus, Queue, Reconciler, Recorder, RetryLimiter, Store, StoreGroup},
+    runtime::{
+        Client, Custom, Lease, Metadata, Prometheus, Queue, Reconciler, Recorder, RetryLimiter, Store, StoreGroup,
+    },
 };
 
 /// Pods are not among the stores: they are watched for each held node. Nor are the requesters' own kinds.
@@ -15,6 +21,8 @@ pub struct Cluster {
     pub retries: RetryLimiter,
     /// Where the queries of gates go.
     pub prometheus: Option<Prometheus>,
+    /// Nodes that a requester is removing, whether or not it has asked for a NodeDrain.
+    pub announced_removals: Mutex<HashSet<Uid>>,
     pub nodes: Store<Node>,
     pub drains: Store<NodeDrain>,
     pub policies: Store<DrainPolicy>,
@@ -34,6 +42,7 @@ impl Cluster {
             events: Recorder::new(client),
             retries: RetryLimiter::default(),
             prometheus: None,
+            announced_removals: Mutex::default(),
             nodes: Store::new(client, kinds::nodes()),
             drains: Store::new(client, kinds::drains()),
             policies: Store::new(client, kinds::policies()),
@@ -42,6 +51,15 @@ impl Cluster {
             daemon_sets: Store::new(client, kinds::daemon_sets()),
             lock: Store::new(client, Lease::query().within(namespace).named(names::CONTROL_PLANE_LEASE)),
         }
+    }
+
+    /// The Nodes that will not come back.
+    pub fn removals(&self) -> HashSet<Uid> {
+        let mut removals = self.announced_removals.lock().clone();
+        let drains = self.drains.all();
+        let removing = drains.iter().filter(|drain| drain.spec.purpose == Purpose::Removal && !drain.is_deleting());
+        removals.extend(removing.filter_map(|drain| drain.node_uid().cloned()));
+        removals
     }
 
     pub fn stores(&self) -> StoreGroup<'_> {

@@ -61,7 +61,7 @@ impl Reconciler for VolumeWarnings<'_> {
             return Err(error.clone());
         }
         for (drain, node) in std::mem::take(&mut *self.removals.lock()) {
-            let lost = volumes.as_ref().map(|volumes| self.cluster.volumes_lost_with(&node, &[], volumes));
+            let lost = volumes.as_ref().map(|volumes| self.cluster.volumes_lost_with(&node, volumes));
             if let Some(event) = volumes::warning(&drain, lost.as_deref().map_err(|error| *error)) {
                 self.cluster.events.on(&*node, &event);
             }

@@ -4,7 +4,7 @@ use kube::{ResourceExt, api::ObjectMeta};
 
 use super::{index, node::Node};
 use crate::{
-    api::{DrainPolicy, EventReason, Machine, NodeDrain, names},
+    api::{DrainPolicy, EventReason, Machine, NodeDrain, NodeRollout, names},
     runtime::{Cached, Custom, EventOf, Finalized, Identity, IndexKey, ObjectRef, Store},
 };
 
@@ -131,3 +131,25 @@ impl Cached for DrainPolicy {
 }
 
 impl Custom for DrainPolicy {}
+
+impl Cached for NodeRollout {
+    const SETS_ASIDE_UNDECODABLE: bool = true;
+
+    fn identity(&self) -> Identity<'_> {
+        (&self.metadata).into()
+    }
+
+    fn before_storing(&mut self, _previous: Option<&Self>) {
+        slim(&mut self.metadata);
+    }
+
+    fn is_notable_change(&self, previous: &Self) -> bool {
+        differs(self, previous)
+    }
+}
+
+impl Custom for NodeRollout {}
+
+impl Finalized for NodeRollout {
+    const FINALIZER: &str = names::ROLLOUT_FINALIZER;
+}

@@ -1,11 +1,12 @@
 //! A query for each kind that decant reads.
 
 use k8s_openapi::api::{
-    apps::v1 as apps, core::v1 as core, policy::v1 as policy, rbac::v1 as rbac, storage::v1 as storage,
+    apps::v1 as apps, batch::v1 as batch, core::v1 as core, policy::v1 as policy, rbac::v1 as rbac,
+    storage::v1 as storage,
 };
 
 use crate::{
-    api::{DrainPolicy, Machine, NodeDrain},
+    api::{DrainPolicy, Machine, NodeDrain, NodeRollout},
     runtime::Query,
 };
 
@@ -31,6 +32,8 @@ kinds! {
     machines: Machine,
     policies: DrainPolicy,
     drains: NodeDrain,
+    rollouts: NodeRollout,
+    jobs: batch::Job,
 }
 
 pub fn pods_on(node: &str) -> Query {

@@ -5,6 +5,7 @@ mod bound_volume;
 mod budget;
 mod custom;
 pub mod index;
+mod job;
 pub mod kinds;
 mod mark;
 mod node;
@@ -22,11 +23,12 @@ pub use self::{
     bound_volume::BoundVolume,
     budget::Budget,
     custom::Event,
+    job::Job,
     mark::{CORDONS, Mark, Marks},
     node::{Node, Readiness, SCHEDULER_LAG, Taint},
     node_capacity::{CsiNode, NodeCapacity},
     placement::{NodeTerms, Placement},
-    pod::{Pod, PodPhase},
+    pod::{ContainerExit, Pod, PodPhase},
     pod_needs::{PodNeeds, PodTerm, Spread},
     storage::{Attachment, Claim, Volume},
     workload::{Service, Workload},

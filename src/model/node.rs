@@ -54,6 +54,13 @@ pub struct NodeStatus {
     #[serde(deserialize_with = "conditions_of_interest")]
     conditions: Box<[NodeCondition]>,
     pub volumes_attached: Vec<AttachedVolume>,
+    node_info: NodeInfo,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+struct NodeInfo {
+    #[serde(default, rename = "bootID")]
+    boot_id: Box<str>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -83,6 +90,7 @@ fn conditions_of_interest<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
         ConditionType::Drained.into(),
         ConditionType::DrainInProgress.into(),
         ConditionType::MaintenancePlanned.into(),
+        ConditionType::MaintenanceInProgress.into(),
     ];
     let conditions = Vec::<NodeCondition>::deserialize(deserializer)?;
     Ok(conditions.iter().filter(|condition| types.contains(&condition.r#type.as_str())).cloned().collect())
@@ -116,6 +124,11 @@ impl Node {
 
     pub fn is_ready(&self) -> bool {
         self.readiness() == Readiness::Ready
+    }
+
+    /// Empty if its kubelet has reported none.
+    pub fn boot_id(&self) -> &str {
+        &self.status.node_info.boot_id
     }
 
     pub fn unready_since(&self) -> Option<Time> {

@@ -88,6 +88,8 @@ struct ClaimSource {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: PodPhase,
+    /// Why the kubelet refused or ended the pod, if it did.
+    pub message: String,
     conditions: Vec<BuiltinCondition>,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
@@ -103,12 +105,23 @@ struct ContainerStatus {
 #[serde(default)]
 struct ContainerState {
     waiting: Waiting,
+    terminated: Option<Box<ContainerExit>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerExit {
+    pub exit_code: i32,
+    pub reason: String,
+    /// The end of its output, where the container asks for that.
+    pub message: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Waiting {
     reason: String,
+    message: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -167,6 +180,18 @@ impl Pod {
         ];
         let containers = self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
         containers.map(|container| container.state.waiting.reason.as_str()).find(|reason| LASTING.contains(reason))
+    }
+
+    /// How its first container ended.
+    pub fn exit(&self) -> Option<&ContainerExit> {
+        self.status.container_statuses.first()?.state.terminated.as_deref()
+    }
+
+    /// The kubelet's words for why its first container has not started, unless that is only a matter of time.
+    pub fn why_not_started(&self) -> Option<String> {
+        let Waiting { reason, message } = &self.status.container_statuses.first()?.state.waiting;
+        (!["", "ContainerCreating", "PodInitializing"].contains(&reason.as_str()))
+            .then(|| format!("{reason}: {message}"))
     }
 
     /// The scheduler's words, if it has found no node for the pod.

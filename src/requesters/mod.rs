@@ -9,6 +9,7 @@ pub mod machine;
 mod openshift;
 pub mod request;
 mod requester;
+pub mod rollout;
 mod settings;
 mod unlabelled;
 
@@ -20,6 +21,7 @@ use self::{
     machine::{MachineDeletion, Preservation},
     openshift::OpenShift,
     requester::TaskContext,
+    rollout::Rollout,
     unlabelled::Unlabelled,
 };
 pub use self::{
@@ -28,7 +30,7 @@ pub use self::{
 };
 use crate::{api::NodeDrain, cluster::Cluster, model::Node};
 
-const ALL: &[&dyn Requester] = &[&MachineDeletion, &Preservation, &OpenShift, &Deckhouse, &DrainCommand];
+const ALL: &[&dyn Requester] = &[&MachineDeletion, &Preservation, &OpenShift, &Deckhouse, &DrainCommand, &Rollout];
 
 pub fn of(drain: &NodeDrain) -> &'static dyn Requester {
     ALL.iter().copied().find(|requester| requester.owns(drain)).unwrap_or(&Unlabelled)

@@ -102,6 +102,10 @@ impl Request {
             }
             None => {}
         }
+        drains.create(&self.name, &self.manifest()).await
+    }
+
+    pub fn manifest(&self) -> NodeDrain {
         let mut drain = NodeDrain::new(&self.name, self.spec.clone());
         let labels = [(names::REQUESTER, self.requester.to_owned()), (names::REQUEST_ID, self.id.clone())];
         drain.labels_mut().extend(labels.map(|(key, value)| (key.to_owned(), value)));
@@ -109,7 +113,7 @@ impl Request {
         if self.has_finalizer {
             drain.finalizers_mut().push(names::DRAIN_FINALIZER.to_owned());
         }
-        drains.create(&self.name, &drain).await
+        drain
     }
 
     /// Makes the NodeDrain, or brings its spec and the annotations that it passes on into line.
@@ -156,4 +160,12 @@ pub async fn suspend(drains: &Store<NodeDrain>, drain: &NodeDrain, node: &Node) 
 /// The engine then releases it.
 pub async fn delete(drains: &Store<NodeDrain>, drain: &NodeDrain) -> Result<()> {
     if drain.is_deleting() { Ok(()) } else { drains.delete(drain).await }
+}
+
+/// The same, but the node stays cordoned for a person to return.
+pub async fn delete_keeping_cordon(drains: &Store<NodeDrain>, drain: &NodeDrain) -> Result<()> {
+    if !drain.is_deleting() && !drain.is_annotated(&[names::KEEP_CORDON]) {
+        drains.patch(drain, json!({"metadata": {"annotations": {names::KEEP_CORDON: ""}}})).await?;
+    }
+    delete(drains, drain).await
 }

@@ -4,6 +4,7 @@
 pub mod admission;
 pub mod checks;
 pub mod downtime;
+pub mod expression;
 pub mod fit;
 pub mod gates;
 pub mod pods;

@@ -45,18 +45,23 @@ impl<T: Cached> Store<T> {
 
     /// Deletes the object with this UID. That it is gone already is success.
     pub async fn delete(&self, object: &T) -> Result<()> {
-        self.delete_if(object, None).await
+        self.delete_if(object, None, DeleteParams::default()).await
+    }
+
+    /// The same, for a kind such as Job, whose dependents are otherwise left behind.
+    pub async fn delete_with_dependents(&self, object: &T) -> Result<()> {
+        self.delete_if(object, None, DeleteParams::background()).await
     }
 
     /// Deletes the object if it is still as it was read.
     pub async fn delete_unchanged(&self, object: &T) -> Result<()> {
-        self.delete_if(object, Some(object.identity().version.to_string())).await
+        self.delete_if(object, Some(object.identity().version.to_string()), DeleteParams::default()).await
     }
 
-    async fn delete_if(&self, object: &T, resource_version: Option<String>) -> Result<()> {
+    async fn delete_if(&self, object: &T, resource_version: Option<String>, params: DeleteParams) -> Result<()> {
         let Identity { namespace, name, uid, .. } = object.identity();
         let preconditions = Preconditions { uid: Some(uid.to_owned()), resource_version };
-        let params = DeleteParams::default().preconditions(preconditions);
+        let params = params.preconditions(preconditions);
         match self.client.send(self.query.requests(namespace).delete(name, &params)?).await {
             Ok(answer) => {
                 // An object that finalizers keep comes back marked. Anything else means that it is gone.

@@ -13,7 +13,21 @@ tests:
       - {series: 'decant_undecodable_objects{kind="NodeDrain"}', values: "0x10"}
       - {series: 'decant_gate_closed{policy="p", gate="ceph"}', values: "1x40"}
       - {series: 'decant_gate_closed{policy="p", gate="brief"}', values: "1x20 0x20"}
+      - {series: 'decant_rollout_halted{rollout="r"}', values: "0 0 1 1"}
+      - {series: 'decant_rollout_stalled_seconds{rollout="r"}', values: "7000+60x10"}
     alert_rule_test:
+      - {alertname: DecantRolloutHalted, eval_time: 1m}
+      - alertname: DecantRolloutHalted
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {rollout: r, severity: warning}
+            exp_annotations: {summary: "Failed nodes have halted the rollout r. Run: decant rollout status r"}
+      - {alertname: DecantRolloutStalled, eval_time: 3m}
+      - alertname: DecantRolloutStalled
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {rollout: r, severity: warning}
+            exp_annotations: {summary: "The rollout r has not moved for 2 hours. Run: decant rollout status r"}
       - {alertname: DecantGateClosed, eval_time: 29m}
       - alertname: DecantGateClosed
         eval_time: 31m

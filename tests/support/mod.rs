@@ -7,7 +7,7 @@ use std::process::Output;
 pub use decant_lab::{
     audit::Request,
     objects::{
-        self, CRASHES, DRAINS, INERT, LEASES, MACHINES, NODES, Object, PODS, POLICIES, START_MS, STOP_MS, marks,
+        self, CRASHES, DRAINS, INERT, LEASES, MACHINES, NODES, Object, PODS, POLICIES, START_MS, STOP_MS, marks, step,
     },
     process::Signal,
     proxy::Fault,
@@ -54,6 +54,11 @@ pub fn owned_by(api_version: &str, kind: &str) -> Value {
     let uid = format!("{:032x}", fastrand::u128(..));
     let owner = json!({"apiVersion": api_version, "kind": kind, "name": "owner", "uid": uid, "controller": true});
     json!({"metadata": {"ownerReferences": [owner]}})
+}
+
+/// For a Node: what a rollout's step does there instead. Null undoes that.
+pub fn instead_of(step: &str, words: impl Into<Value>) -> Value {
+    annotated(&format!("{}{step}", objects::INSTEAD_OF), words)
 }
 
 pub fn critical() -> Value {

@@ -1,5 +1,6 @@
 //! `decant forget`: drop Machines and return their nodes to service, with or without a controller.
 
+mod rollouts;
 mod takeover;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -38,7 +39,7 @@ pub struct Forget {
     /// The Machines, by their own names or their nodes'
     #[arg(value_name = "MACHINE")]
     machines: Vec<String>,
-    /// Every Machine, and every other NodeDrain too, whose cordons are kept. This is the way to uninstall
+    /// Every Machine and rollout, and every other NodeDrain too, whose cordons are kept. This is the way to uninstall
     #[arg(long)]
     all: bool,
 }
@@ -55,6 +56,10 @@ impl Forget {
                 named(store, &targets::plain_names(&self.machines, &["machine.decant.dev", "dmachine", "node"]))?;
         }
 
+        if self.all {
+            // They go first, or they would make their NodeDrains again.
+            rollouts::forget(connection).await?;
+        }
         let (mut kept, mut too_late) = (Vec::new(), Vec::new());
         for machine in machines {
             match retrying(async || delete_keeping_node(store, &machine).await).await? {
@@ -105,10 +110,11 @@ impl Forget {
         for drain in &drains {
             retrying(async || {
                 let Some(drain) = store.latest(drain) else { return Ok(()) };
-                if !is_of_a_machine(&drain) && !drain.is_deleting() {
-                    store.patch(&drain, json!({"metadata": {"annotations": {names::KEEP_CORDON: ""}}})).await?;
+                if is_of_a_machine(&drain) {
+                    request::delete(store, &drain).await
+                } else {
+                    request::delete_keeping_cordon(store, &drain).await
                 }
-                request::delete(store, &drain).await
             })
             .await?;
         }

@@ -4,7 +4,9 @@ mod remarks;
 mod render;
 mod report;
 
-use self::report::{DrainView, MachineView, StatusReport, Unreadable};
+use std::sync::Arc;
+
+use self::report::{DrainView, MachineView, RolloutView, StatusReport, Unreadable};
 use super::{
     connection::Connection,
     failure::{Failure, Outcome},
@@ -17,7 +19,7 @@ use crate::{
     api::{self, DrainPolicy, Machine, MachinePhase, NodeDrain},
     cluster::{Load, undecodable},
     model::kinds,
-    runtime::{Custom, Store},
+    runtime::{Custom, Store, Undecodable},
 };
 
 #[derive(clap::Args)]
@@ -32,13 +34,16 @@ pub struct Status {
 impl Status {
     pub async fn run(self, connection: &Connection) -> Outcome {
         let client = &connection.client;
-        let (machines, drains, policies) = tokio::try_join!(
+        let (rollouts, machines, drains, policies) = tokio::try_join!(
+            Load::IfReadable.store(client, kinds::rollouts()),
             Load::Required.store(client, kinds::machines()),
             Load::Required.store(client, kinds::drains()),
             // They are only for remarks.
             Load::IfReadable.store(client, kinds::policies()),
         )?;
         let mut report = gather(&machines, &drains, &policies, ControllerLiveness::check(connection).await);
+        report.rollouts = rollouts.all().into_iter().map(RolloutView::new).collect();
+        report.unreadable.extend(unreadable(undecodable::list(&rollouts)));
         if let Some(name) = &self.name {
             let kinds = ["node", "machine.decant.dev", "nodedrain.decant.dev"];
             let name = targets::plain_names(std::slice::from_ref(name), &kinds).concat();
@@ -46,6 +51,7 @@ impl Status {
             let nodes: Vec<_> =
                 report.machines.iter().filter_map(|machine| machine.node.as_ref()).chain([&name]).collect();
             report.drains.retain(|drain| drain.name == name || nodes.contains(&&drain.node));
+            report.rollouts.retain(|rollout| rollout.name == name || rollout.has_node(&name));
             report.unreadable.retain(|object| object.name == name);
             if report.is_empty() && find_node(client, &name).await?.is_none() {
                 return Err(Failure::BadInput(format!(
@@ -76,7 +82,7 @@ fn gather(
     policies: &Store<DrainPolicy>,
     controller: ControllerLiveness,
 ) -> StatusReport {
-    let unreadable = [undecodable::list(machines), undecodable::list(drains), undecodable::list(policies)].concat();
+    let undecodable = [undecodable::list(machines), undecodable::list(drains), undecodable::list(policies)].concat();
     let (machines, mut drains) = (machines.all(), drains.all());
     // Those under way first, then the queue in the order in which admission considers it.
     drains.sort_by_key(|drain| (drain.is_queued(), drain.created()));
@@ -91,10 +97,15 @@ fn gather(
             .iter()
             .map(|drain| DrainView::new(drain, drain.is_queued().then(|| positions.next()).flatten()))
             .collect(),
-        unreadable: unreadable
-            .into_iter()
-            .map(|(kind, object)| Unreadable { kind, name: object.name.clone(), cause: object.cause.clone() })
-            .collect(),
+        rollouts: Vec::new(),
+        unreadable: unreadable(undecodable),
         remarks: Vec::new(),
     }
+}
+
+fn unreadable(objects: Vec<(String, Arc<Undecodable>)>) -> Vec<Unreadable> {
+    objects
+        .into_iter()
+        .map(|(kind, object)| Unreadable { kind, name: object.name.clone(), cause: object.cause.clone() })
+        .collect()
 }

@@ -7,7 +7,7 @@ use crate::{
     api::{Machine, Reason, Time, names},
     cli::{
         output::{self, age},
-        remedy,
+        remedy, rollout,
         surge_rights::SurgeRights,
     },
     drain::remark_on_the_cordon,
@@ -53,6 +53,7 @@ impl StatusReport {
             });
             sections.push(output::table(["NODE", "REQUESTED BY", "STATE", "GONE", "AGE"], rows));
         }
+        sections.extend(self.rollouts.iter().map(|view| rollout::render::details(&view.object, now)));
         sections.extend(self.machine_notes());
         sections.extend(self.drain_notes(surge_rights, now));
         let unreadable = self

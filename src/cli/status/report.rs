@@ -5,7 +5,10 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::{
-    api::{Blocker, ConditionType, DeletionStage, DrainPhase, Machine, MachinePhase, NodeDrain, PodCounts, Time},
+    api::{
+        Blocker, ConditionType, DeletionStage, DrainPhase, Machine, MachinePhase, NodeDrain, NodeRollout, PodCounts,
+        RolloutCounts, RolloutPhase, Time,
+    },
     requesters::{self, machine::hooks},
     runtime::Custom,
 };
@@ -17,6 +20,7 @@ pub struct StatusReport {
     pub controller_running: Option<bool>,
     pub machines: Vec<MachineView>,
     pub drains: Vec<DrainView>,
+    pub rollouts: Vec<RolloutView>,
     pub unreadable: Vec<Unreadable>,
     /// Whatever else a person should know, in no fixed form.
     pub remarks: Vec<String>,
@@ -68,7 +72,7 @@ pub struct Unreadable {
 
 impl StatusReport {
     pub fn is_empty(&self) -> bool {
-        self.machines.is_empty() && self.drains.is_empty() && self.unreadable.is_empty()
+        self.machines.is_empty() && self.drains.is_empty() && self.rollouts.is_empty() && self.unreadable.is_empty()
     }
 }
 
@@ -113,5 +117,30 @@ impl DrainView {
             created_at: drain.created(),
             object: drain.clone(),
         }
+    }
+}
+
+#[derive(Serialize)]
+pub struct RolloutView {
+    pub name: String,
+    pub revision: String,
+    pub phase: Option<RolloutPhase>,
+    pub nodes: RolloutCounts,
+    #[serde(skip)]
+    pub object: Arc<NodeRollout>,
+}
+
+impl RolloutView {
+    pub fn new(object: Arc<NodeRollout>) -> Self {
+        let (phase, nodes) = object.status.as_ref().map(|status| (status.phase, status.nodes)).unwrap_or_default();
+        Self { name: object.name().to_owned(), revision: object.spec.revision.clone(), phase, nodes, object }
+    }
+
+    pub fn has_node(&self, node: &str) -> bool {
+        self.object
+            .status
+            .iter()
+            .flat_map(|status| status.active.iter().chain(&status.failures))
+            .any(|entry| entry.node == node)
     }
 }

@@ -58,7 +58,7 @@ impl Reading {
         match self {
             Self::Failed(error) => Some(error.clone()),
             Self::Gate(reading, known) => cluster.judge_gate(reading, &node, known).await,
-            Self::LocalVolumes(volumes) => about_volumes(node.name(), &cluster.volumes_lost_with(&node, &[], volumes)),
+            Self::LocalVolumes(volumes) => about_volumes(node.name(), &cluster.volumes_lost_with(&node, volumes)),
             Self::Fit(inventory) => {
                 let inventory = inventory.clone();
                 let is_going = move |one: &Node| one.name() == node.name() || others.contains(one.name());

@@ -14,7 +14,7 @@ use super::{
     stores::{MachineQueue, MachineStores},
 };
 use crate::{
-    api::{self, ConditionType, EventReason, Machine, NodeDrain, Reason, names},
+    api::{self, ConditionType, EventReason, Machine, NodeDrain, Reason, Uid, names},
     cluster::undecodable,
     model::{Event, Node, index},
     requesters::{
@@ -161,6 +161,12 @@ impl MachineReconciler<'_> {
         if let Some(machine) = new.or(old) {
             self.queue.enqueue(machine.object_ref());
         }
+        let removes = |machine: Option<&Machine>| machine.and_then(node_being_removed).cloned();
+        if removes(old) != removes(new) {
+            let mut removals = self.stores.cluster.announced_removals.lock();
+            removals.retain(|node| Some(node) != old.and_then(node_being_removed));
+            removals.extend(removes(new));
+        }
         let is_preserved =
             |machine: Option<&Machine>| machine.and_then(Machine::preservation) == Some(Reason::Preserved);
         if is_preserved(old) && !is_preserved(new) {
@@ -186,6 +192,8 @@ impl MachineReconciler<'_> {
         let enqueue_for_node =
             |node: &Node| self.enqueue(machines.naming(Some(node.name()), node.spec.provider_id.as_deref()));
         let enqueue_all = || {
+            *cluster.announced_removals.lock() =
+                machines.all().iter().filter_map(|machine| node_being_removed(machine).cloned()).collect();
             self.enqueue(machines.all());
             cluster.drains.all().iter().for_each(|drain| enqueue_for_drain(drain));
         };
@@ -201,4 +209,9 @@ impl MachineReconciler<'_> {
             crd.subscribe(enqueue_all, |_, _| enqueue_all()),
         );
     }
+}
+
+fn node_being_removed(machine: &Machine) -> Option<&Uid> {
+    let is_kept = machine.is_annotated(&[names::KEEP_NODE]) && !machine.is_past_undo();
+    Some(&machine.node_ref()?.uid).filter(|_| machine.is_deleting() && !is_kept)
 }

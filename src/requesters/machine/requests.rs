@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{CordonKind, Machine, NodeDrain, Purpose, Target, names},
+    api::{CordonKind, DefaultAction, Machine, NodeDrain, Purpose, Target, names},
     cluster::Cluster,
     model::{Node, index},
     requesters::request::{self, Request},
@@ -72,10 +72,6 @@ fn request(requester: &'static str, machine: &Machine, node: &Node, why: &str) -
     let mut request = Request::new(requester, machine.identity().uid, node).annotated(names::MACHINE, machine.name());
     let (spec, settings) = (&mut request.spec, machine.spec.drain.clone().unwrap_or_default());
     spec.reason = Some(text::shorten(&format!("Machine {} {why}", machine.name()), 1024));
-    spec.timeout = settings.timeout.unwrap_or(spec.timeout);
-    spec.on_timeout = settings.on_timeout.unwrap_or_default();
-    spec.grace_period_seconds = settings.grace_period_seconds;
-    spec.default_action = settings.default_action.unwrap_or_default();
-    spec.urgent = settings.urgent;
+    settings.apply_to(spec, DefaultAction::Evict);
     request
 }

@@ -167,6 +167,7 @@ impl Lab {
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=127.77.0.0/16",
             "--authorization-mode=RBAC",
+            "--allow-privileged",
             "--token-auth-file={folder}tokens.csv",
             "--tls-cert-file={folder}tls.crt",
             "--tls-private-key-file={folder}tls.key",
@@ -252,6 +253,7 @@ impl Lab {
             .current_dir(crate::repository())
             .env_clear()
             .env("KUBECONFIG", kubeconfig)
+            .env("PATH", "/usr/bin:/bin")
             .env("HOME", self.sandbox.path(""));
         command
     }

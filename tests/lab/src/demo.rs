@@ -13,7 +13,7 @@ use decant_lab::{
     Lab, Options,
     history::History,
     objects::{self, MACHINES, NODES, Object, PODS, START_MS, STOP_MS},
-    wait,
+    promises, wait,
 };
 use serde_json::{Value, json};
 
@@ -36,6 +36,7 @@ pub fn run(decant: &Path) -> Result<()> {
     demo.excluded(&history)?;
     demo.control_plane(&history)?;
     demo.surge(&history)?;
+    demo.rollout(&history)?;
     say(&format!(
         "Every check held, in {:.0?}. The lab is stopping; `make lab` gives you one to keep.",
         started.elapsed()
@@ -162,6 +163,30 @@ impl Demo<'_> {
         check(self.decant("drain worker-6 --surge")? == Some(0), "it exited with 0, so a reboot is safe")?;
         check(history.fewest_ready("default", "shop", since)? == 1, "shop had a ready replica at every moment")?;
         check(self.decant("release worker-6")? == Some(0), "the node was released")
+    }
+
+    fn rollout(&self, history: &History) -> Result<()> {
+        say("Three nodes are to be rebooted, by a simulated step. On the second, the step fails.");
+        let on_the_second =
+            |words: Value| json!({"metadata": {"annotations": {format!("{}work", objects::INSTEAD_OF): words}}});
+        for name in ["edge-1", "edge-2", "edge-3"] {
+            self.lab.api.create(&objects::node(name).with(json!({"metadata": {"labels": {"pool": "edge"}}})))?;
+        }
+        let second = format!("{NODES}/edge-2");
+        self.lab.api.patch(&second, &on_the_second("exit 1 /boot is full".into()))?;
+        self.kubectl("apply -k config/rollouts/")?;
+        let start = "rollout start kernel -l pool=edge --reboot --host --image example.invalid/step -- simulate reboot";
+        check(self.decant(start)? == Some(1), "it halted, and exited with 1")?;
+        check(self.await_object(&second, |_| true)?.is_cordoned(), "edge-2 stays cordoned for inspection")?;
+        check(
+            promises::check_reboots(history, "kernel")? == ["edge-1", "edge-2"],
+            "edge-1 was returned only once it was back, and edge-3 is untouched",
+        )?;
+
+        say("With /boot cleared, the rollout goes on from where it stopped.");
+        self.lab.api.patch(&second, &on_the_second(Value::Null))?;
+        self.decant("rollout retry kernel")?;
+        check(self.decant(start)? == Some(0), "it is Complete, with no failed node")
     }
 
     fn unreachable(&self, history: &History) -> Result<()> {

@@ -1,4 +1,5 @@
 //! Simulated kubelets: a bound pod becomes ready, and a terminating one is removed. An unreachable node does neither.
+//! A container whose command is `simulate` does as its words say: see [`objects::step`].
 
 use std::{collections::HashMap, time::Duration};
 
@@ -9,12 +10,14 @@ use tokio::{sync::mpsc, time::Instant};
 use crate::{
     Task,
     api::{Api, Seen, status_code},
-    objects::{self, CRASHES, INERT, NODES, Object, PODS, START_MS, STOP_MS},
+    host::{self, REBOOT_PHASE},
+    objects::{self, CRASHES, INERT, INSTEAD_OF, MISSING_IMAGE, NODES, Object, PODS, REBOOT, START_MS, STOP_MS},
 };
 
 #[derive(Clone, Copy, PartialEq)]
 enum Job {
     Start,
+    Simulate,
     /// After this long.
     Stop(Duration),
 }
@@ -35,7 +38,8 @@ pub async fn simulate(api: Api) {
     let nodes = api.follow(NODES, |seen| drop(sender.send(News::Node(seen)))).boxed();
     let pods = api.follow(&pods_path, |seen| drop(sender.send(News::Pod(seen)))).boxed();
     let work = async {
-        let mut kubelets = Kubelets { api: api.clone(), alive: HashMap::new(), pods: HashMap::new() };
+        let mut kubelets =
+            Kubelets { api: api.clone(), alive: HashMap::new(), pods: HashMap::new(), reboots: HashMap::new() };
         while let Some(news) = news.recv().await {
             match news {
                 News::Node(Seen::Listed(nodes)) => nodes.iter().for_each(|node| kubelets.see_node(node, true)),
@@ -45,7 +49,7 @@ pub async fn simulate(api: Api) {
                 News::Pod(Seen::Changed(pod)) => kubelets.see_pod(pod),
                 News::Pod(Seen::Deleted(pod)) => drop(kubelets.pods.remove(pod.uid())),
                 News::Pod(Seen::Restored(_)) => kubelets.pods.clear(),
-                News::Node(Seen::Restored(_)) => {}
+                News::Node(Seen::Restored(_)) => kubelets.reboots.clear(),
             }
         }
     };
@@ -56,10 +60,25 @@ struct Kubelets {
     api: Api,
     alive: HashMap<String, bool>,
     pods: HashMap<String, Known>,
+    /// By a Node's UID, the phase of its reboot and the task that ends that.
+    reboots: HashMap<String, (Value, Task)>,
 }
 
 impl Kubelets {
     fn see_node(&mut self, node: &Value, exists: bool) {
+        let phase = &node["metadata"]["annotations"][REBOOT];
+        if phase.is_null() {
+            self.reboots.remove(node.uid());
+        } else if self.reboots.get(node.uid()).is_none_or(|(known, _)| known != phase) {
+            let (api, name) = (self.api.clone(), node.name().to_owned());
+            let task = Task::spawn(async move {
+                tokio::time::sleep(REBOOT_PHASE).await;
+                while host::go_on(&api, &name).await.is_err() {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+            });
+            self.reboots.insert(node.uid().to_owned(), (phase.clone(), task));
+        }
         // Where the Node is gone, this stands in for the pod garbage collector.
         let alive = !exists || node.condition("Ready")["status"] != "Unknown";
         if self.alive.insert(node.name().to_owned(), alive) != Some(alive) {
@@ -91,6 +110,8 @@ impl Known {
         let job = if self.pod.is_deleting() {
             let grace = Duration::from_secs(self.pod["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0));
             Some(Job::Stop(self.delay(STOP_MS).min(grace)))
+        } else if self.pod["status"]["phase"] == "Running" {
+            (self.pod.text("/spec/containers/0/command/0") == "simulate").then_some(Job::Simulate)
         } else {
             (self.pod["status"]["phase"] == "Pending").then_some(Job::Start)
         };
@@ -102,6 +123,7 @@ impl Known {
         self.job = job.map(|job| {
             let at = match job {
                 Job::Start => Instant::now() + self.delay(START_MS),
+                Job::Simulate => Instant::now(),
                 Job::Stop(after) => *self.terminating_since.get_or_insert_with(Instant::now) + after,
             };
             (job, Task::spawn(carry_out(api, job, at, pod)))
@@ -117,17 +139,54 @@ async fn carry_out(api: Api, job: Job, at: Instant, pod: Value) {
             let running =
                 |container: &Value| json!({"name": container["name"], "ready": true, "state": {"running": {}}});
             let containers: Vec<_> = pod.each("/spec/containers").iter().map(running).collect();
-            let status = if pod["metadata"]["annotations"][CRASHES].is_null() {
+            let status = if pod.text("/spec/containers/0/image") == MISSING_IMAGE {
+                let waiting =
+                    json!({"waiting": {"reason": "ErrImagePull", "message": format!("{MISSING_IMAGE} was not found")}});
+                json!({"containerStatuses": [{"name": containers[0]["name"], "ready": false, "state": waiting}]})
+            } else if pod["metadata"]["annotations"][CRASHES].is_null() {
                 json!({"phase": "Running", "conditions": [objects::ready("True")], "containerStatuses": containers})
             } else {
                 objects::crash_looping()
             };
             ("PATCH", format!("{path}/status"), json!({"metadata": {"uid": uid}, "status": status}))
         }
+        Job::Simulate => {
+            let Some((path, patch)) = simulate_container(&api, &pod).await else { return };
+            ("PATCH", path, patch)
+        }
         Job::Stop(_) => ("DELETE", path, json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})),
     };
     while api.send(method, &path, &body).await.is_err_and(|error| !matches!(status_code(&error), Some(404 | 409 | 422)))
     {
         tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+/// The patch that the container's words come to, and where it goes.
+async fn simulate_container(api: &Api, pod: &Value) -> Option<(String, Value)> {
+    let (container, node_path) = (&pod["spec"]["containers"][0], format!("{NODES}/{}", pod.text("/spec/nodeName")));
+    let node = loop {
+        match api.send("GET", &node_path, &Value::Null).await {
+            Err(error) if status_code(&error) != Some(404) => tokio::time::sleep(Duration::from_millis(200)).await,
+            node => break node.ok()?,
+        }
+    };
+    let annotations = &node["metadata"]["annotations"];
+    let words = annotations[format!("{INSTEAD_OF}{}", container.text("/name"))]
+        .as_str()
+        .unwrap_or(container.text("/command/1"));
+    match words.splitn(3, ' ').collect::<Vec<_>>().as_slice() {
+        ["reboot"] if annotations[REBOOT].is_null() => {
+            Some((node_path, json!({"metadata": {"annotations": {REBOOT: "asked"}}})))
+        }
+        ["reboot" | "hang"] => None,
+        ["exit", code, output @ ..] => {
+            let code = code.parse().expect("an exit code");
+            Some((
+                format!("{}/status", pod.path()),
+                host::exited(pod, code, if code == 0 { "Completed" } else { "Error" }, &output.concat()),
+            ))
+        }
+        _ => panic!("unknown words {words}"),
     }
 }

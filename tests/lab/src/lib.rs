@@ -11,6 +11,7 @@ pub mod controller;
 pub mod etcd;
 pub mod fit_trial;
 pub mod history;
+pub mod host;
 pub mod https;
 mod kubelet;
 pub mod objects;

@@ -6,6 +6,7 @@ pub const NODES: &str = "/api/v1/nodes";
 pub const PODS: &str = "/api/v1/pods";
 pub const MACHINES: &str = "/apis/decant.dev/v1/machines";
 pub const DRAINS: &str = "/apis/decant.dev/v1/nodedrains";
+pub const ROLLOUTS: &str = "/apis/decant.dev/v1/noderollouts";
 pub const POLICIES: &str = "/apis/decant.dev/v1/drainpolicies";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/decant-system/leases";
 
@@ -16,6 +17,14 @@ pub const STOP_MS: &str = "lab/stop-ms";
 pub const CRASHES: &str = "lab/crashes";
 /// Pod label: the simulated kubelets leave the pod alone, so it never starts or stops.
 pub const INERT: &str = "lab/inert";
+/// Node annotation: any value but `down` and `up` begins a simulated reboot.
+pub const REBOOT: &str = "lab/reboot";
+/// Node annotation: after a reboot it returns `never`, or `re-imaged` as a new Node.
+pub const AFTER_REBOOT: &str = "lab/after-reboot";
+/// Node annotation prefix, before a container's name: what that container does on this node, in place of its own words.
+pub const INSTEAD_OF: &str = "lab/instead-of-";
+/// An image that cannot be pulled.
+pub const MISSING_IMAGE: &str = "example.invalid/missing";
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 pub const CSI_DRIVER: &str = "disks.example.com";
@@ -193,6 +202,16 @@ pub fn mounting(claim: &str) -> Value {
 
 pub fn machine(node: &str) -> Value {
     object("decant.dev/v1", "Machine", "", node).with(json!({"spec": {"nodeName": node}}))
+}
+
+/// A rollout's step on the host. The simulated kubelets know the words `reboot`, `hang` and `exit CODE OUTPUT`.
+pub fn step(words: &str) -> Value {
+    json!({"image": "example.invalid/step", "host": true, "command": ["simulate", words]})
+}
+
+pub fn rollout(name: &str, labels: Value, spec: Value) -> Value {
+    object("decant.dev/v1", "NodeRollout", "", name)
+        .with(json!({"spec": spec.with(json!({"nodeSelector": {"matchLabels": labels}}))}))
 }
 
 pub fn drain(name: &str, node: &str) -> Value {

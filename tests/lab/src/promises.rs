@@ -37,6 +37,44 @@ pub fn check(history: &History, requests: &[Request]) -> Result<()> {
     requests.iter().try_for_each(check_request)
 }
 
+/// For a rollout whose work reboots its hosts, and which nothing was meant to fail. `history` has Nodes and pods. Returns
+/// the nodes in the order in which they were worked on.
+pub fn check_reboots(history: &History, rollout: &str) -> Result<Vec<String>> {
+    let is_held = |node: &Value| node["metadata"]["annotations"]["decant.dev/held-since"].is_string();
+    let (mut order, mut pods, mut boots) = (Vec::new(), HashSet::new(), HashMap::new());
+    history.replay(|change, world| {
+        let (object, labels) = (&*change.object, &change.object["metadata"]["labels"]);
+        if labels["decant.dev/rollout"] == rollout
+            && labels["decant.dev/step"] == "work"
+            && pods.insert(object.uid().to_owned())
+        {
+            let name = object.text("/spec/nodeName").to_owned();
+            let Some(node) = world.all("Node").find(|node| node.name() == name && is_held(node)) else {
+                bail!("work started on {name}, which is not held");
+            };
+            ensure!(pods_in_the_way(node, world).next().is_none(), "work started on {name}, which is not empty");
+            ensure!(!order.contains(&name), "{name} was worked on twice");
+            boots.insert(name.clone(), node["status"]["nodeInfo"]["bootID"].clone());
+            order.push(name);
+        } else if object["kind"] == "Node"
+            && !is_held(object)
+            && let Some(before) = boots.remove(object.name())
+        {
+            let is_back = object.is("Ready") && object["status"]["nodeInfo"]["bootID"] != before;
+            let is_agent = |pod: &&Value| {
+                pod["spec"]["nodeName"] == object.name() && pod.text("/metadata/ownerReferences/0/kind") == "DaemonSet"
+            };
+            ensure!(
+                is_back && world.all("Pod").filter(is_agent).all(|pod| pod.is("Ready")),
+                "{} was returned before it was back",
+                object.name()
+            );
+        }
+        Ok(())
+    })?;
+    Ok(order)
+}
+
 /// Objects are known by UID, and moments by etcd's revision.
 #[derive(Default)]
 struct Witness {
@@ -70,6 +108,7 @@ fn is_control_plane(node: &Value) -> bool {
 fn stays(pod: &Value) -> bool {
     pod.text("/metadata/ownerReferences/0/kind") == "DaemonSet"
         || pod["metadata"]["labels"]["decant.dev/drain"] == "skip"
+        || pod["metadata"]["labels"]["decant.dev/step"].is_string()
 }
 
 fn tolerates_cordons(pod: &Value) -> bool {

@@ -25,6 +25,8 @@ pub struct Call {
     pub method: String,
     pub uri: String,
     pub is_dry_run: bool,
+    /// Null unless it is JSON.
+    pub body: serde_json::Value,
 }
 
 impl Call {
@@ -148,7 +150,12 @@ async fn relay(
     let (mut head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
     let is_dry_run = String::from_utf8_lossy(&body).contains("\"dryRun\"");
-    let call = Call { method: head.method.to_string(), uri: head.uri.to_string(), is_dry_run };
+    let call = Call {
+        method: head.method.to_string(),
+        uri: head.uri.to_string(),
+        is_dry_run,
+        body: serde_json::from_slice(&body).unwrap_or_default(),
+    };
     let fault = (shared.rule.lock())(&call);
     match fault {
         Fault::Refuse => bail!("refused"),

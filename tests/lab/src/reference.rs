@@ -64,25 +64,39 @@ fn fields(page: &mut String, path: &str, schema: &Value) -> Result<()> {
             write!(kind, "; default `{}`", default.as_str().map_or(default.to_string(), str::to_owned))?;
         }
         writeln!(page, "| `{path}.{name}{brackets}` | {kind} | {} |", field.text("/description").replace('\n', " "))?;
-        if standard.is_none() {
+        // A field that has the same fields as an earlier one refers to that in its description.
+        let is_repeat = inner.pointer("/properties/nodeUID").is_some() && name == "failures"
+            || inner.pointer("/properties/host").is_some() && name != "work";
+        if standard.is_none() && !is_repeat {
             fields(page, &format!("{path}.{name}{brackets}"), inner)?;
         }
     }
     Ok(())
 }
 
+fn tidy(help: &str) -> String {
+    help.lines().map(str::trim_end).collect::<Vec<_>>().join("\n")
+}
+
 fn commands(decant: &Path) -> Result<String> {
-    let tidy = |help: &str| help.lines().map(str::trim_end).collect::<Vec<_>>().join("\n");
     let help = run(decant, &["-h"])?;
     let mut page = format!(
         "# Command reference\n\n{NOTICE} Exit status: 0 for success, 1 for a job not done, 2 for bad input.\n\n```text\n{}\n```\n",
         tidy(&help)
     );
+    subcommands(&mut page, decant, &[], &help)?;
+    Ok(page)
+}
+
+/// `help` is that of the command `words`.
+fn subcommands(page: &mut String, decant: &Path, words: &[&str], help: &str) -> Result<()> {
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     for command in listed.filter_map(|line| line.split_whitespace().next()).filter(|command| *command != "help") {
-        let help = run(decant, &[command, "-h"])?;
+        let words = [words, &[command]].concat();
+        let help = run(decant, &[&words, &["-h"][..]].concat())?;
         let own: Vec<_> = help.split("\n\n").filter(|section| !section.starts_with("Cluster:")).collect();
-        write!(page, "\n## decant {command}\n\n```text\n{}\n```\n", tidy(&own.join("\n\n")))?;
+        write!(page, "\n## decant {}\n\n```text\n{}\n```\n", words.join(" "), tidy(&own.join("\n\n")))?;
+        subcommands(page, decant, &words, &help)?;
     }
-    Ok(page)
+    Ok(())
 }

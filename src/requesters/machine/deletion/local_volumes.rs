@@ -37,8 +37,5 @@ pub async fn warn(stores: &MachineStores, machine: &Machine, node: &Node) {
 }
 
 async fn lost_with(stores: &MachineStores, node: &Node) -> Result<Vec<LocalVolume>> {
-    let (volumes, machines) = (stores.cluster.read_volumes().await?, stores.machines.all());
-    let deleted = machines.iter().filter(|machine| machine.is_deleting() && !machine.is_annotated(&[names::KEEP_NODE]));
-    let their_nodes: Vec<_> = deleted.filter_map(|machine| Some(&machine.node_ref()?.uid)).collect();
-    Ok(stores.cluster.volumes_lost_with(node, &their_nodes, &volumes))
+    Ok(stores.cluster.volumes_lost_with(node, &stores.cluster.read_volumes().await?))
 }

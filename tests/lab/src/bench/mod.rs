@@ -3,6 +3,7 @@
 mod chart;
 mod contenders;
 mod fit;
+mod rollout;
 mod scale;
 mod stage;
 
@@ -37,8 +38,8 @@ pub struct Figure {
 pub type Row = (Scenario, Vec<(Contender, Figure)>);
 
 const RACES: [Scenario; 4] = [Scenario::Plain, Scenario::Budget, Scenario::Fleet(50), Scenario::BehindBlocked];
-const PARTS: [&str; 10] =
-    ["plain", "budget", "fleet", "behind", "control", "blocked", "takeover", "growth", "memory", "fit"];
+const PARTS: [&str; 11] =
+    ["plain", "budget", "fleet", "behind", "control", "blocked", "takeover", "growth", "memory", "rollout", "fit"];
 
 fn start_lab(options: Options) -> Result<Lab> {
     Lab::start(Options { install: true, ..options })
@@ -64,6 +65,7 @@ impl Bench {
             ("takeover", scale::takeover as fn(&Path) -> Result<()>),
             ("growth", scale::growth),
             ("memory", scale::memory),
+            ("rollout", rollout::rollout),
             ("fit", fit::fit),
         ] {
             if self.wants(name, &PARTS) {

@@ -1,7 +1,8 @@
-//! Rounds of Machine deletions under random faults. The seed fixes what is asked for and which faults come, though
+//! Rounds of Machine deletions and a rollout under random faults. The seed fixes what is asked for and which faults come, though
 //! not how they interleave with decant's work.
 
 mod faults;
+mod rollout;
 mod round;
 
 use std::{
@@ -31,6 +32,7 @@ pub fn run(decant: &Path, plan: &Plan) -> Result<(usize, usize)> {
     println!("chaos: seed {}", plan.seed);
     let lab = Lab::start(Options { install: true, ..Options::default() })?;
     lab.kubectl(&["apply", "-k", "config/surge/"])?;
+    lab.kubectl(&["apply", "-k", "config/rollouts/"])?;
     // Without it the last control-plane Machine of a round could not go.
     lab.api.create(&objects::control_plane_node(faults::ANCHOR))?;
     let (mut rng, mut replicas) = (Rng::with_seed(plan.seed), Replicas::start(&lab, decant)?);

@@ -6,7 +6,10 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::faults::{Affliction, Replicas};
+use super::{
+    faults::{Affliction, Replicas},
+    rollout::Reboots,
+};
 use crate::{
     Lab, audit,
     history::History,
@@ -64,6 +67,7 @@ pub struct Round<'a> {
     lab: &'a Lab,
     pub name: String,
     hosts: Vec<Host>,
+    reboots: Reboots<'a>,
     history: History,
 }
 
@@ -72,7 +76,16 @@ impl<'a> Round<'a> {
         use Story::*;
         let (api, pool) = (&lab.api, json!({"round": name}));
         api.create(&objects::namespace(&name))?;
-        let history = History::record(api, &[NODES, &format!("/api/v1/namespaces/{name}/pods"), DRAINS, MACHINES])?;
+        let history = History::record(
+            api,
+            &[
+                NODES,
+                &format!("/api/v1/namespaces/{name}/pods"),
+                "/api/v1/namespaces/decant-jobs/pods",
+                DRAINS,
+                MACHINES,
+            ],
+        )?;
         let stories = [
             Deleted,
             Deleted,
@@ -134,7 +147,7 @@ impl<'a> Round<'a> {
         wait::until("the Machines to be linked", || {
             Ok(api.list(MACHINES)?.iter().all(|machine| machine.is("NodeLinked")).then_some(()))
         })?;
-        let round = Self { lab, name, hosts, history };
+        let round = Self { lab, reboots: Reboots::prepare(lab, &name)?, name, hosts, history };
         for host in &round.hosts {
             if let Pinned(kind) = host.story {
                 round.pin(host, kind)?;
@@ -207,6 +220,7 @@ impl<'a> Round<'a> {
                 &json!({"status": {"conditions": [objects::ready("Unknown")]}}),
             )?;
         }
+        self.reboots.begin()?;
         let batches = || self.hosts.chunks(self.hosts.len().div_ceil(3));
         let steps = [Self::begin, Self::go_on].into_iter().flat_map(|act| batches().map(move |batch| (act, batch)));
         for ((act, batch), affliction) in steps.zip(afflictions) {
@@ -216,6 +230,7 @@ impl<'a> Round<'a> {
         promises::check(&self.history, &[])?;
         self.unpin()?;
         self.await_end().with_context(|| self.what_is_left())?;
+        self.reboots.finish(&self.history).with_context(|| self.what_is_left())?;
         self.judge(since)?;
         self.clear()
     }
@@ -238,6 +253,7 @@ impl<'a> Round<'a> {
         [
             show(&["get", "machines.decant.dev,nodedrains", "-o=wide"]),
             show(&["get", "pods,replicasets", "-o=wide", "--show-labels", "-n", &self.name]),
+            show(&["get", "noderollouts", "-o=yaml"]),
             show(&["get", "poddisruptionbudgets", "-o=yaml", "-n", &self.name]),
         ]
         .concat()
@@ -300,7 +316,9 @@ impl<'a> Round<'a> {
         for workloads in ["deployments", "statefulsets"] {
             api.delete(&format!("/apis/apps/v1/namespaces/{}/{workloads}", self.name))?;
         }
-        api.delete(&format!("{NODES}?labelSelector=round={}", self.name))?;
+        for label in ["round", "rebooted"] {
+            api.delete(&format!("{NODES}?labelSelector={label}={}", self.name))?;
+        }
         api.call(
             "DELETE",
             &PODS.replace("pods", &format!("namespaces/{}/pods", self.name)),

@@ -5,6 +5,7 @@ mod cgroups;
 mod host;
 mod install;
 mod node;
+mod rollout;
 mod scenario;
 mod task;
 

@@ -82,6 +82,7 @@ impl Scenario {
     fn play(&self) -> Result<()> {
         let controller = self.controller_starts()?;
         self.controller_idles(&controller)?;
+        super::rollout::play(&self.lab)?;
         self.machine_is_deleted()?;
         check(controller.task.is_alive(), "the controller, with no other node to go to, was never stopped")?;
         let requests = self.lab.audit(audit::DECANT)?;

@@ -1,17 +1,17 @@
 //! Whether a gate is open, given what was read for it.
 
-mod expression;
-mod limits;
-
 use std::{collections::HashMap, sync::Arc};
 
 use serde_json::Value;
 
-pub use self::{expression::Expression, limits::IsLate};
+use super::expression::{Expression, IsLate};
 use crate::{
     api::{Gate, ObjectGate, PodRef, PodsGate, PrometheusGate},
     text,
 };
+
+/// What a gate's expression sees.
+pub const VARIABLES: &[&str] = &["object", "node"];
 
 /// A gate's one form.
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ impl<'a> GateForm<'a> {
 pub fn why_invalid(gate: &Gate) -> Option<String> {
     match GateForm::of(gate) {
         Ok(GateForm::Object(object)) => {
-            Expression::compile(&object.expression).err().map(|cause| format!(".object.expression {cause}"))
+            Expression::compile(&object.expression, VARIABLES).err().map(|cause| format!(".object.expression {cause}"))
         }
         other => other.err(),
     }
@@ -46,7 +46,7 @@ pub fn why_invalid(gate: &Gate) -> Option<String> {
 /// Whether it can be open for one node and closed for another.
 pub fn depends_on_the_node(gate: &Gate) -> bool {
     let sees_the_node =
-        |object: &ObjectGate| Expression::compile(&object.expression).is_ok_and(|it| it.reads_the_node());
+        |object: &ObjectGate| Expression::compile(&object.expression, VARIABLES).is_ok_and(|it| it.reads_the_node());
     gate.pods.is_some() || gate.object.as_ref().is_some_and(sees_the_node)
 }
 

@@ -1,11 +1,14 @@
-//! The CEL expression of an object gate.
+//! A CEL expression over Kubernetes objects.
+
+mod limits;
 
 use std::collections::BTreeSet;
 
 use cel::{IdedExpr, common::ast::Expr, parser::Parser};
 use serde_json::Value;
 
-use super::limits::{self, IsLate, Limited};
+pub use self::limits::IsLate;
+use self::limits::Limited;
 use crate::text;
 
 const LONGEST: usize = 2048;
@@ -23,7 +26,7 @@ pub struct Expression {
 
 impl Expression {
     /// The error is words that follow "the expression".
-    pub fn compile(source: &str) -> Result<Self, String> {
+    pub fn compile(source: &str, variables: &[&str]) -> Result<Self, String> {
         if source.chars().nth(LONGEST).is_some() {
             return Err(format!("is too long at character {}: the limit is {LONGEST}", LONGEST + 1));
         }
@@ -36,14 +39,13 @@ impl Expression {
         let mut paths = BTreeSet::new();
         find_paths(&mut tree, &[], 0, &mut paths)?;
         let roots = paths.iter().filter_map(|path| path.split('.').next());
-        if let Some(unknown) =
-            roots.into_iter().find(|root| !["object", "node"].contains(root) && !TYPE_NAMES.contains(root))
-        {
+        if let Some(unknown) = roots.into_iter().find(|root| !variables.contains(root) && !TYPE_NAMES.contains(root)) {
             let before = source.split(unknown).next().unwrap_or_default();
             let (line, column) =
                 (before.split('\n').count(), before.rsplit('\n').next().unwrap_or_default().chars().count() + 1);
             return Err(format!(
-                "does not compile at line {line}, column {column}: there is no variable {unknown}, only object and node"
+                "does not compile at line {line}, column {column}: there is no variable {unknown}, only {}",
+                variables.join(" and ")
             ));
         }
         limits::add_checks(&mut tree);
@@ -65,19 +67,32 @@ impl Expression {
                 Err(error) => return Some(format!("cannot read an object: {error}")),
             };
             scope.add_variable_from_value("object", to_cel(&object));
-            let cause = match limited.evaluate(&self.tree, &scope) {
-                Ok(cel::Value::Bool(true)) => return None,
-                Ok(cel::Value::Bool(false)) => self.what_it_saw(&object),
-                Ok(_) => "the expression gives neither true nor false".to_owned(),
-                Err(error) => format!("the expression fails: {}", text::shorten(&error, 200)),
-            };
+            let cause = self.why_not_true(&limited, &scope, "object", &object)?;
             Some(format!("for {}, {cause}", name_of(&object)))
         })
     }
 
-    fn what_it_saw(&self, object: &Value) -> String {
+    /// For an expression that sees only `node`.
+    pub fn objection_to_node(&self, node: &Value, is_late: IsLate) -> Option<String> {
+        let limited = Limited::new(is_late);
+        let mut scope = limited.context.new_inner_scope();
+        scope.add_variable_from_value("node", to_cel(node));
+        self.why_not_true(&limited, &scope, "node", node)
+    }
+
+    /// The fields of `object`, which is the value of `variable`, are quoted.
+    fn why_not_true(&self, limited: &Limited, scope: &cel::Context, variable: &str, object: &Value) -> Option<String> {
+        match limited.evaluate(&self.tree, scope) {
+            Ok(cel::Value::Bool(true)) => None,
+            Ok(cel::Value::Bool(false)) => Some(self.what_it_saw(variable, object)),
+            Ok(_) => Some("the expression gives neither true nor false".to_owned()),
+            Err(error) => Some(format!("the expression fails: {}", text::shorten(&error, 200))),
+        }
+    }
+
+    fn what_it_saw(&self, variable: &str, object: &Value) -> String {
         let seen = self.paths.iter().filter_map(|path| {
-            let value = object.pointer(&path.strip_prefix("object")?.replace('.', "/"))?;
+            let value = object.pointer(&path.strip_prefix(variable)?.replace('.', "/"))?;
             let is_simple = !value.is_object() && !value.is_array();
             is_simple.then(|| format!("{path} is {}", text::shorten(&value.to_string(), 100)))
         });
@@ -162,7 +177,9 @@ mod tests {
         let node = json!({"metadata": {"labels": {"zone": "a"}}});
         let looks = AtomicUsize::new(0);
         let is_late = Arc::new(move || looks.fetch_add(1, Ordering::Relaxed) > 20_000);
-        Expression::compile(source)?.objection(&[object.to_string()], &node, is_late).map_or(Ok(()), Err)
+        Expression::compile(source, &["object", "node"])?
+            .objection(&[object.to_string()], &node, is_late)
+            .map_or(Ok(()), Err)
     }
 
     #[test]

@@ -1,0 +1,190 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
+
+use super::{Conditions, RolloutStep, Time, Uid, rollout_step::any_object};
+
+/// How far a rollout has come. It is also decant's record of each node that is under way.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RolloutStatus {
+    /// A summary for display. Programs should read the conditions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<RolloutPhase>,
+    /// How many nodes stand where.
+    #[serde(default)]
+    pub nodes: RolloutCounts,
+    /// The nodes that are under way.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub active: Vec<RolloutNode>,
+    /// The nodes that have failed, with the fields of active. Together they are at most 100.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<RolloutNode>,
+    /// Up to 10 of the nodes that are due and cannot start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<WaitingNode>,
+    /// The current revision, and any earlier one that an active node has yet to finish.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub revisions: Vec<RolloutRevision>,
+    /// How many times a node has been started.
+    #[serde(default)]
+    pub attempts: u64,
+    /// About how long a node takes, going by the latest ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds_per_node: Option<i64>,
+    /// When a node last changed its stage, or the rollout its phase.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progressed_at: Option<Time>,
+    /// Valid, Complete and Halted.
+    #[serde(default, skip_serializing_if = "Conditions::is_empty")]
+    pub conditions: Conditions,
+}
+
+/// How a rollout stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum RolloutPhase {
+    Progressing,
+    Paused,
+    Halted,
+    Complete,
+}
+
+/// How many nodes stand where.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct RolloutCounts {
+    /// All of its nodes.
+    pub total: usize,
+    /// Worked on, and back in service.
+    pub done: usize,
+    /// Passed over.
+    pub skipped: usize,
+    /// Under way.
+    pub active: usize,
+    /// Failed, and not yet retried or skipped.
+    pub failed: usize,
+}
+
+impl RolloutCounts {
+    /// The nodes that are due, and have not started.
+    pub fn pending(self) -> usize {
+        [self.done, self.skipped, self.active, self.failed].into_iter().fold(self.total, usize::saturating_sub)
+    }
+}
+
+/// The stages of one node, in order.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr, Serialize, Deserialize, JsonSchema,
+)]
+#[non_exhaustive]
+pub enum RolloutStage {
+    Preparing,
+    Draining,
+    Working,
+    Returning,
+    Verifying,
+    Soaking,
+}
+
+/// One attempt on one node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RolloutNode {
+    /// The Node's name.
+    pub node: String,
+    /// Its UID, which changes if the host is re-imaged.
+    #[serde(rename = "nodeUID")]
+    pub node_uid: Uid,
+    /// The stage that it is in, or failed in.
+    pub stage: RolloutStage,
+    /// When that stage began, or when it failed.
+    pub since: Time,
+    /// What it waits for; or the cause of its failure, then the remedy.
+    pub message: String,
+    /// The revision that it gets.
+    pub revision: String,
+    /// The attempt's number in the rollout.
+    pub attempt: u64,
+    /// When the attempt began.
+    pub started_at: Time,
+    /// Its failure halts the rollout, whatever maxFailures says.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub canary: bool,
+    /// An earlier attempt began its work, so the node stays cordoned until it is proven to be back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub worked_before: bool,
+    /// It has failed, and is to be tried again when its turn comes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retry: bool,
+    /// Its work is done only when the Node has another boot ID than this.
+    #[serde(rename = "bootID", skip_serializing_if = "Option::is_none")]
+    pub boot_id: Option<String>,
+    /// Digests of the DaemonSets that had a ready pod on it before its work.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub daemon_sets: String,
+    /// The Job that does its work, or that failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
+    /// When its Ready condition last changed before its release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_since: Option<Time>,
+}
+
+impl RolloutNode {
+    /// Whether a person may end this active attempt. Work that runs as a Job is never cut short.
+    pub(crate) fn may_be_ended(&self) -> bool {
+        self.stage != RolloutStage::Working || self.job.is_none()
+    }
+    /// Whether work may have been done on the host.
+    pub fn has_been_worked_on(&self) -> bool {
+        self.worked_before || self.stage >= RolloutStage::Working
+    }
+}
+
+/// A node that is due and cannot start.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct WaitingNode {
+    /// The Node's name.
+    pub node: String,
+    /// Why.
+    pub message: String,
+}
+
+/// A revision, as decant last saw it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct RolloutRevision {
+    /// Its value of spec.revision.
+    pub name: String,
+    /// When it began.
+    pub since: Time,
+    /// Its expect, prepare, work, verify and reboot.
+    #[schemars(schema_with = "any_object")]
+    pub procedure: Procedure,
+}
+
+/// The part of a spec that says what is done to a node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Procedure {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expect: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prepare: Option<RolloutStep>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub work: Option<RolloutStep>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<RolloutStep>,
+    pub reboot: bool,
+}
+
+impl Procedure {
+    pub fn has_steps(&self) -> bool {
+        self.prepare.is_some() || self.work.is_some() || self.verify.is_some()
+    }
+}

@@ -1,0 +1,85 @@
+//! Following a rollout: a line for each change, until it ends.
+
+use std::collections::HashMap;
+
+use futures::StreamExt;
+
+use super::{
+    handle::{Handle, current_status},
+    render,
+    worker::Worker,
+};
+use crate::{
+    api::{self, ConditionType, NodeRollout, Reason, RolloutPhase},
+    cli::{
+        failure::{Failure, Outcome},
+        output,
+    },
+    runtime::Custom,
+    text,
+};
+
+pub async fn to_its_end(handle: &Handle<'_>, worker: Option<&Worker>) -> Outcome {
+    let (uid, mut changes, mut said) = (handle.existing()?.id(), handle.store.notices(), HashMap::new());
+    let follow = async {
+        loop {
+            let Some(rollout) = handle.get().filter(|rollout| rollout.id() == uid) else {
+                return Err(Failure::NotDone(format!("NodeRollout {} was deleted", handle.name)));
+            };
+            say_what_changed(&rollout, handle.store.problem().map(|error| error.to_string()), &mut said)?;
+            if let Some(ending) = ending(&rollout) {
+                return ending;
+            }
+            changes.next().await;
+        }
+    };
+    let work = async {
+        match worker {
+            Some(worker) => worker.serve(&handle.store, &handle.name).await,
+            None => std::future::pending().await,
+        }
+    };
+    let follow_and_work = async {
+        tokio::select! {
+            ending = follow => ending,
+            failure = work => Err(failure),
+        }
+    };
+    handle.store.follow_during(follow_and_work).await
+}
+
+/// `said` has the last line about each node, and about the whole.
+fn say_what_changed(rollout: &NodeRollout, problem: Option<String>, said: &mut HashMap<String, String>) -> Outcome {
+    let Some(status) = current_status(rollout) else { return Ok(()) };
+    let active = status.active.iter().map(|entry| (entry.node.clone(), render::active_line(entry)));
+    let failed = status.failures.iter().map(|entry| (entry.node.clone(), render::failure_line(entry)));
+    let waiting =
+        status.waiting.iter().map(|node| (node.node.clone(), format!("{} waits: {}", node.node, node.message)));
+    let whole = problem
+        .map_or_else(|| render::headline(rollout), |problem| format!("cannot follow the rollout for now: {problem}"));
+    for (subject, line) in active.chain(failed).chain(waiting).chain([(String::new(), whole)]) {
+        if said.get(&subject) != Some(&line) {
+            output::line(&format!("{} {line}", api::now().format("%H:%M:%S")))?;
+            said.insert(subject, line);
+        }
+    }
+    Ok(())
+}
+
+/// A halted rollout is followed until its active nodes have finished, since this command may be doing their work.
+fn ending(rollout: &NodeRollout) -> Option<Outcome> {
+    let status = current_status(rollout).filter(|status| status.active.is_empty() && !rollout.is_deleting())?;
+    let complete = status.conditions.get(ConditionType::Complete)?;
+    let not_done = |why: String| Some(Err(Failure::NotDone(format!("NodeRollout {} {why}", rollout.name()))));
+    match (status.phase?, complete.known_reason()?) {
+        _ if rollout.is_annotated(&[api::names::RETRY, api::names::SKIP]) => None,
+        (RolloutPhase::Complete, _) if status.failures.is_empty() => Some(Ok(())),
+        (RolloutPhase::Complete, _) => not_done(format!(
+            "has ended, but {} failed",
+            text::list(status.failures.iter().map(|entry| &entry.node), 5)
+        )),
+        (RolloutPhase::Halted, _) => not_done(format!("is halted: {}", complete.message)),
+        (_, Reason::Invalid | Reason::NoNodes) => not_done(format!("starts nothing: {}", complete.message)),
+        _ => None,
+    }
+}

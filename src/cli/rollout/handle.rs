@@ -1,0 +1,161 @@
+//! Reading one rollout, and the commands that steer it.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+
+use super::render;
+use crate::{
+    api::{self, ConditionType, NodeRollout, RolloutNode, RolloutStage, RolloutStatus, names},
+    cli::{
+        connection::Connection,
+        failure::{Failure, Outcome},
+        liveness::ControllerLiveness,
+        output, targets,
+    },
+    model::kinds,
+    requesters::rollout::marks,
+    runtime::{Custom, Store, retrying},
+    text,
+};
+
+/// How long a command waits to see the controller act on it.
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+pub struct RolloutName {
+    /// The rollout
+    #[arg(value_parser = rollout_name)]
+    pub name: String,
+}
+
+fn rollout_name(text: &str) -> Result<String, &'static str> {
+    let name = targets::plain_names(&[text.to_ascii_lowercase()], &["noderollout", "noderollout.decant.dev"]).concat();
+    (name.len() <= 63 && text::is_object_name(&name))
+        .then_some(name)
+        .ok_or("use at most 63 letters, digits, and inner hyphens and dots")
+}
+
+/// One rollout, as a store.
+pub struct Handle<'a> {
+    pub connection: &'a Connection,
+    pub store: Store<NodeRollout>,
+    pub name: String,
+}
+
+/// `None` until the controller has seen the rollout as it now is.
+pub fn current_status(rollout: &NodeRollout) -> Option<&RolloutStatus> {
+    let status = rollout.status.as_ref()?;
+    (status.conditions.get(ConditionType::Complete)?.observed_generation == rollout.metadata.generation)
+        .then_some(status)
+}
+
+impl<'a> Handle<'a> {
+    pub async fn open(connection: &'a Connection, name: String) -> Outcome<Self> {
+        let store = Store::new(&connection.client, kinds::rollouts().named(&name));
+        store.relist().await?;
+        match store.undecodable().first() {
+            Some(unreadable) => {
+                Err(Failure::NotDone(format!("NodeRollout {name} cannot be read: {}", unreadable.cause)))
+            }
+            None => Ok(Self { connection, store, name }),
+        }
+    }
+
+    pub fn get(&self) -> Option<Arc<NodeRollout>> {
+        self.store.get(&self.name)
+    }
+
+    pub fn existing(&self) -> Outcome<Arc<NodeRollout>> {
+        self.get().ok_or_else(|| {
+            Failure::BadInput(format!("there is no NodeRollout {}; decant status lists them", self.name))
+        })
+    }
+
+    pub async fn patch(&self, patch: impl Fn(&NodeRollout) -> Value) -> Outcome {
+        self.existing()?;
+        Ok(retrying(async || match self.get() {
+            Some(rollout) => self.store.patch(&rollout, patch(&rollout)).await,
+            None => Ok(()),
+        })
+        .await?)
+    }
+
+    /// Waits a while for the controller to make `has_acted` true, and prints how the rollout then stands.
+    async fn report(&self, has_acted: impl Fn(&NodeRollout) -> bool) -> Outcome {
+        if ControllerLiveness::check_and_warn(self.connection).await != ControllerLiveness::Absent {
+            let acted = self.store.until(|| self.get().is_none_or(|rollout| has_acted(&rollout)));
+            let _ = tokio::time::timeout(LONGEST_WAIT, self.store.follow_during(acted)).await;
+        }
+        output::print(&self.get().map_or_else(
+            || format!("NodeRollout {} is gone\n", self.name),
+            |rollout| render::details(&rollout, api::now()),
+        ))
+    }
+
+    pub async fn set_paused(&self, paused: bool) -> Outcome {
+        self.patch(|_| json!({"spec": {"paused": paused}})).await?;
+        self.report(|rollout| current_status(rollout).is_some()).await
+    }
+
+    async fn request(&self, annotation: &str, nodes: &[String]) -> Outcome {
+        self.patch(|rollout| {
+            let all: Vec<_> = marks::named_in(rollout, annotation).chain(nodes.iter().map(String::as_str)).collect();
+            json!({"metadata": {"annotations": {annotation: all.join(",")}}})
+        })
+        .await?;
+        self.report(|rollout| !rollout.is_annotated(&[annotation])).await
+    }
+
+    pub async fn retry(&self, nodes: &[String]) -> Outcome {
+        let (status, mut nodes) =
+            (self.existing()?.status.clone().unwrap_or_default(), targets::plain_names(nodes, &["node"]));
+        if nodes.is_empty() {
+            nodes.extend(status.failures.iter().map(|failure| failure.node.clone()));
+        }
+        let in_doubt =
+            status.active.iter().filter(|entry| entry.stage == RolloutStage::Working && entry.may_be_ended());
+        let may_be_retried: Vec<_> = status.failures.iter().chain(in_doubt).map(|entry| &entry.node).collect();
+        match nodes.iter().find(|node| !may_be_retried.contains(node)) {
+            Some(node) => Err(Failure::BadInput(format!(
+                "{:?} has not failed in NodeRollout {}; nothing was changed",
+                text::shorten(node, 260),
+                self.name
+            ))),
+            None if nodes.is_empty() => output::line(&format!("no node has failed in NodeRollout {}", self.name)),
+            None => self.request(names::RETRY, &nodes).await,
+        }
+    }
+
+    pub async fn skip(&self, nodes: &[String]) -> Outcome {
+        let (rollout, nodes) = (self.existing()?, targets::plain_names(nodes, &["node"]));
+        let status = rollout.status.clone().unwrap_or_default();
+        let entry = |node: &str| status.active.iter().chain(&status.failures).find(|entry| entry.node == node);
+        for name in &nodes {
+            let why_not = if status.active.iter().any(|entry| entry.node == *name && !entry.may_be_ended()) {
+                "is being worked on by a Job; wait for that, or delete the Job to fail the node"
+            } else if entry(name).is_none()
+                && !targets::find_node(&self.connection.client, name)
+                    .await?
+                    .is_some_and(|node| node.meta.labels.selected_by(&rollout.spec.node_selector))
+            {
+                "is not one of the rollout's nodes"
+            } else {
+                continue;
+            };
+            return Err(Failure::BadInput(format!("{:?} {why_not}; nothing was changed", text::shorten(name, 260))));
+        }
+        self.request(names::SKIP, &nodes).await?;
+        let is_held = |entry: &&RolloutNode| entry.stage != RolloutStage::Soaking || status.failures.contains(entry);
+        output::print(&render::kept_cordons(nodes.iter().filter_map(|node| entry(node)).filter(is_held)))
+    }
+
+    pub async fn cancel(&self) -> Outcome {
+        let rollout = self.existing()?;
+        self.store.delete(&rollout).await?;
+        let is_at_work = |entry: &RolloutNode| entry.stage >= RolloutStage::Working;
+        self.report(|rollout| current_status(rollout).is_some_and(|status| status.active.iter().any(is_at_work)))
+            .await?;
+        output::print(&render::kept_cordons(rollout.status.iter().flat_map(|status| &status.failures)))
+    }
+}

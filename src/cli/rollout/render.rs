@@ -1,0 +1,75 @@
+//! A rollout's status, for people.
+
+use chrono::TimeDelta;
+
+use crate::{
+    api::{ConditionType, CordonKind, NodeRollout, Reason, RolloutNode, RolloutPhase, Time, names},
+    cli::{output, remedy},
+    drain::how_to_lift,
+    runtime::Custom,
+};
+
+pub fn headline(rollout: &NodeRollout) -> String {
+    let (name, status) = (rollout.name(), rollout.status.as_ref());
+    let Some((phase, complete)) =
+        status.and_then(|status| status.phase.zip(status.conditions.get(ConditionType::Complete)))
+    else {
+        return format!("NodeRollout {name} has not been seen by the controller");
+    };
+    let is_moving = phase == RolloutPhase::Progressing && complete.known_reason() == Some(Reason::Progressing);
+    let left = time_left(rollout)
+        .filter(|_| is_moving)
+        .map(|left| format!("; about {} left", output::age(Time::default(), Time::default() + left)));
+    format!("NodeRollout {name} is {phase}: {}{}", complete.message, left.unwrap_or_default())
+}
+
+/// It knows nothing of policies and windows.
+fn time_left(rollout: &NodeRollout) -> Option<TimeDelta> {
+    let status = rollout.status.as_ref()?;
+    let rounds = (status.nodes.pending() + status.nodes.active)
+        .div_ceil(rollout.spec.max_parallel.of(status.nodes.total).clamp(1, 100));
+    let seconds = status.seconds_per_node?.checked_mul(rounds.try_into().ok()?)?;
+    TimeDelta::try_seconds(seconds).filter(|left| *left < TimeDelta::days(3650) && seconds > 0)
+}
+
+pub fn active_line(entry: &RolloutNode) -> String {
+    format!("{} {}: {}", entry.node, entry.stage, entry.message)
+}
+
+pub fn failure_line(entry: &RolloutNode) -> String {
+    format!("{} failed in {}: {}", entry.node, entry.stage, entry.message)
+}
+
+pub fn details(rollout: &NodeRollout, now: Time) -> String {
+    let mut text = output::paragraph(0, &headline(rollout));
+    text.extend(rollout.annotation(names::STATUS_REFUSED).map(|refusal| output::paragraph(2, refusal)));
+    let Some(status) = &rollout.status else { return text };
+    let with_age = |line: fn(&RolloutNode) -> String, entry: &RolloutNode| {
+        format!("[{}] {}", output::age(entry.since, now), line(entry))
+    };
+    let active = status.active.iter().map(|entry| with_age(active_line, entry));
+    let waiting = status.waiting.iter().map(|node| format!("{} waits: {}", node.node, node.message));
+    text.extend(active.chain(waiting).map(|line| output::paragraph(2, &line)));
+    // These end in commands, which must not be wrapped.
+    text.extend(
+        status.failures.iter().map(|entry| format!("  {}\n", crate::text::one_line(&with_age(failure_line, entry)))),
+    );
+    if let Some(first) = status.failures.iter().find(|failure| !failure.retry) {
+        let command = |words: String| remedy::for_this_cluster(&format!("decant rollout {words}"));
+        let node = Some(&*first.node).filter(|node| crate::text::is_object_name(node)).unwrap_or("NODE");
+        text += &output::remedy(2, "try every failed node again", &command(format!("retry {}", rollout.name())));
+        text +=
+            &output::remedy(2, &format!("go on without {node}"), &command(format!("skip {} {node}", rollout.name())));
+    }
+    text
+}
+
+/// For entries that the rollout has let go of.
+pub fn kept_cordons<'a>(entries: impl Iterator<Item = &'a RolloutNode>) -> String {
+    let kept = entries.filter(|entry| entry.has_been_worked_on() && crate::text::is_object_name(&entry.node));
+    let offer = |entry: &RolloutNode| {
+        let purpose = format!("return {}, which stays cordoned since its work was begun", entry.node);
+        output::remedy(0, &purpose, &remedy::for_this_cluster(&how_to_lift(CordonKind::Unschedulable, &entry.node)))
+    };
+    kept.map(offer).collect()
+}

@@ -1,0 +1,255 @@
+//! `decant rollout start`: the flags for a rollout's spec, and making or attaching to it.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{
+    follow,
+    handle::{Handle, RolloutName},
+    selector,
+    worker::Worker,
+};
+use crate::{
+    api::{
+        self, ControlPlaneOrder, DefaultAction, Duration, DurationOrZero, LabelSelector, NodeCount, NodeRollout,
+        NodeRolloutSpec, OnTimeout,
+    },
+    cli::{
+        connection::{ClusterFlags, Connection},
+        failure::{Failure, Outcome},
+        flags::{self, choice},
+        liveness::ControllerLiveness,
+        output::{self, OutputFormat},
+    },
+    cluster::{Cluster, Load, Loads},
+    model::{Node, kinds},
+    requesters::rollout::{
+        self, marks,
+        order::{self, NodeGroup, Standing},
+    },
+    runtime::Custom,
+    text,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit status 0 means that the rollout is Complete, and no node has failed. Ctrl-C detaches. \
+                        Run again, it attaches and applies the flags given.")]
+pub struct Start {
+    #[command(flatten)]
+    rollout: RolloutName,
+    /// The nodes with these labels
+    #[arg(long, short = 'l', value_parser = selector::parse, required_unless_present = "all", value_name = "SELECTOR")]
+    selector: Option<LabelSelector>,
+    /// Every node
+    #[arg(long, conflicts_with = "selector")]
+    all: bool,
+    /// Make the rollout and return
+    #[arg(long)]
+    no_wait: bool,
+    /// Print the order of the nodes, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// With --dry-run, print the NodeRollout instead
+    #[arg(long, short, ignore_case = true, requires = "dry_run", value_name = "FORMAT")]
+    output: Option<OutputFormat>,
+    /// The work. With --image it is the Job's command. Otherwise it runs here for each drained node, with {} replaced by
+    /// the node's name, and never through a shell
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<String>,
+    #[command(flatten)]
+    spec: SpecFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The rollout")]
+struct SpecFlags {
+    /// The work is done only when the Node has a new boot ID
+    #[arg(long)]
+    reboot: bool,
+    /// A node is done once for each revision [default: 1]
+    #[arg(long, value_name = "TEXT")]
+    revision: Option<String>,
+    /// A node that was done longer ago than this is due again
+    #[arg(long, value_parser = flags::duration, value_name = "DURATION")]
+    repeat: Option<Duration>,
+    /// What is true of `node` once it has had the work
+    #[arg(long, value_name = "CEL")]
+    expect: Option<String>,
+    /// Run the work as a Job with this image
+    #[arg(long)]
+    image: Option<String>,
+    /// Run that Job on the node, privileged, with / at /host
+    #[arg(long, requires = "image")]
+    host: bool,
+    /// How long that Job may take [default: 30m]
+    #[arg(long, value_parser = flags::duration, requires = "image", value_name = "DURATION")]
+    work_timeout: Option<Duration>,
+    /// How many nodes at once, or what percentage [default: 1]
+    #[arg(long, value_parser = node_count, value_name = "COUNT")]
+    max_parallel: Option<NodeCount>,
+    /// How many nodes go one at a time before any others [default: 1]
+    #[arg(long, value_name = "COUNT")]
+    canaries: Option<usize>,
+    /// How long a released node must stay Ready before it counts as done [default: 0s]
+    #[arg(long, value_parser = |text: &str| DurationOrZero::try_from(text.to_ascii_lowercase()), value_name = "DURATION")]
+    soak: Option<DurationOrZero>,
+    /// More failed nodes than this halt it [default: 0]
+    #[arg(long, value_name = "COUNT")]
+    max_failures: Option<usize>,
+    /// How long a node may take to be back [default: 30m]
+    #[arg(long, value_parser = flags::duration, value_name = "DURATION")]
+    return_timeout: Option<Duration>,
+    /// When control-plane nodes go [default: Last]
+    #[arg(long, value_parser = choice::<ControlPlaneOrder>(), ignore_case = true, value_name = "WHEN")]
+    control_plane: Option<ControlPlaneOrder>,
+    /// How pods go, unless a label or a DrainPolicy says otherwise [default: Stagger]
+    #[arg(long, value_parser = choice::<DefaultAction>(), ignore_case = true, value_name = "ACTION")]
+    default_action: Option<DefaultAction>,
+    /// How long each drain may take before --on-timeout applies [default: 1h]
+    #[arg(long, value_parser = flags::duration, value_name = "DURATION")]
+    drain_timeout: Option<Duration>,
+    /// What happens then. GiveUp fails the node, and DeletePods bypasses disruption budgets [default: Wait]
+    #[arg(long, value_parser = choice::<OnTimeout>(), ignore_case = true, value_name = "ACTION")]
+    on_timeout: Option<OnTimeout>,
+}
+
+fn node_count(text: &str) -> Result<NodeCount, &'static str> {
+    let count = NodeCount::try_from(text.parse::<u64>().map_or_else(|_| Value::from(text), Value::from)).ok();
+    count.filter(|count| count.of(1) > 0).ok_or("use a number of nodes from 1, or a percentage from 1% to 100%")
+}
+
+/// Lays what `given` has over `base`. A null is a flag that was not given.
+fn overlay(base: &mut Value, given: Value) {
+    match given {
+        Value::Null => {}
+        Value::Object(fields) => {
+            let fields = fields.into_iter().filter(|(_, value)| !value.is_null());
+            fields.for_each(|(name, value)| overlay(&mut base[name], value));
+        }
+        other => *base = other,
+    }
+}
+
+impl Start {
+    fn over(&self, existing: Option<&NodeRolloutSpec>) -> Outcome<NodeRolloutSpec> {
+        let (flags, selector) = (&self.spec, self.selector.clone().unwrap_or_default());
+        let work =
+            json!({"image": flags.image, "command": self.command, "host": flags.host, "timeout": flags.work_timeout});
+        let given = json!({
+            "reboot": flags.reboot.then_some(true), "revision": flags.revision, "repeat": flags.repeat, "expect": flags.expect,
+            "work": flags.image.is_some().then_some(work), "maxParallel": flags.max_parallel, "canaries": flags.canaries,
+            "soak": flags.soak, "maxFailures": flags.max_failures, "returnTimeout": flags.return_timeout, "controlPlane": flags.control_plane,
+            "drain": {"defaultAction": flags.default_action, "timeout": flags.drain_timeout, "onTimeout": flags.on_timeout},
+        });
+        let new = || json!({"nodeSelector": selector, "drain": {"defaultAction": DefaultAction::Stagger}});
+        let mut spec = existing.map_or_else(new, |existing| json!(existing));
+        overlay(&mut spec, given);
+        let spec: NodeRolloutSpec =
+            serde_json::from_value(spec).map_err(|error| Failure::BadInput(error.to_string()))?;
+        let name = &self.rollout.name;
+        let objection = if spec.node_selector != selector {
+            format!(
+                "NodeRollout {name} exists, and selects {:?}; give that selector, or choose another name",
+                spec.node_selector.to_string()
+            )
+        } else if self.is_the_worker() && spec.work.is_some() {
+            format!(
+                "NodeRollout {name} does its work as a Job, so COMMAND would never run; leave it out, or give --image"
+            )
+        } else if self.is_the_worker() && self.no_wait {
+            "COMMAND runs here, so this command has to stay; leave out --no-wait, or give --image".to_owned()
+        } else if let Some(why) = rollout::why_invalid(&spec) {
+            why
+        } else {
+            return Ok(spec);
+        };
+        Err(Failure::BadInput(objection))
+    }
+
+    fn is_the_worker(&self) -> bool {
+        self.spec.image.is_none() && !self.command.is_empty()
+    }
+
+    pub async fn run(self, flags: &ClusterFlags) -> Outcome {
+        self.over(None)?;
+        let (connection, name) = (&flags.connect()?, &self.rollout.name);
+        let handle = Handle::open(connection, name.clone()).await?;
+        let existing = handle.get();
+        let spec = self.over(existing.as_ref().map(|existing| &existing.spec))?;
+        if let Some(format) = self.output {
+            return format.print(&NodeRollout::new(name, spec));
+        }
+        let nodes = connection.client.list::<Node>(kinds::nodes().selected_by(&spec.node_selector)).await?;
+        if nodes.is_empty() && existing.is_none() {
+            return Err(Failure::NotDone(format!(
+                "no node matches the selector {:?}; nothing was changed",
+                spec.node_selector.to_string()
+            )));
+        }
+        if self.dry_run {
+            return print_order(connection, name, &spec, existing.as_deref(), &nodes).await;
+        }
+        let worker =
+            if self.is_the_worker() { Some(Worker::new(connection, self.command.clone()).await?) } else { None };
+        ControllerLiveness::check_and_warn(connection).await;
+        self.place(&handle, &spec).await?;
+        if self.no_wait { Ok(()) } else { follow::to_its_end(&handle, worker.as_ref()).await }
+    }
+
+    async fn place(&self, handle: &Handle<'_>, spec: &NodeRolloutSpec) -> Outcome {
+        let (name, refused) = (&handle.name, |error: crate::runtime::Error| match error.code() {
+            Some(400 | 422) => Failure::BadInput(error.to_string()),
+            _ => error.into(),
+        });
+        let Some(existing) = handle.get() else {
+            handle.store.create(name, &NodeRollout::new(name, spec.clone())).await.map_err(refused)?;
+            return output::line(&format!("NodeRollout {name} was made, for revision {}", spec.revision));
+        };
+        if existing.spec != *spec {
+            let mut spec = json!(spec);
+            // These are left out when they are empty, and an earlier value must not stay. Nor must a pause be undone.
+            if self.spec.image.is_some() {
+                spec["work"]["command"] = json!(self.command);
+            }
+            spec.as_object_mut().map(|fields| fields.remove("paused"));
+            handle.patch(|_| json!({"spec": spec})).await?;
+        }
+        output::line(&format!(
+            "attached to NodeRollout {name}, made at {}, for revision {}",
+            api::stamp(existing.created()),
+            spec.revision
+        ))
+    }
+}
+
+async fn print_order(
+    connection: &Connection,
+    name: &str,
+    spec: &NodeRolloutSpec,
+    existing: Option<&NodeRollout>,
+    nodes: &[Arc<Node>],
+) -> Outcome {
+    let cluster: Cluster = connection.load(Loads { policies: Load::IfReadable, ..Loads::default() }).await?;
+    let (policies, key, now) = (cluster.policy_snapshot(), marks::result_key(name), api::now());
+    let mut revisions = existing.iter().flat_map(|existing| &existing.status).flat_map(|status| &status.revisions);
+    let began = revisions.find(|revision| revision.name == spec.revision).map_or(now, |revision| revision.since);
+    let mut due: Vec<_> = nodes
+        .iter()
+        .map(Arc::as_ref)
+        .filter(|node| order::standing(spec, &key, node, began, now) == Standing::Due)
+        .collect();
+    order::sort(&mut due, spec, &policies, None);
+    let row = |(place, node): (usize, &&Node)| {
+        let NodeGroup { zone, is_control_plane, .. } = NodeGroup::of(spec, &policies, node);
+        let notes = [
+            (place <= spec.canaries, "canary"),
+            (is_control_plane, "control plane"),
+            (!node.is_ready(), "waits, since it is not Ready"),
+        ];
+        let notes = text::list(notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note), 3);
+        [place.to_string(), node.name().to_owned(), if zone.is_empty() { "-" } else { zone }.to_owned(), notes]
+    };
+    output::print(&output::table(["ORDER", "NODE", "ZONE", "NOTES"], (1..).zip(&due).map(row)))?;
+    output::line(&format!("{} of {} due; nothing was changed", due.len(), text::count(nodes.len(), "node")))
+}

@@ -1,0 +1,61 @@
+//! Carries out the steps that [`super::decide`] gives.
+
+use serde_json::{Value, json};
+
+use super::{
+    decide::Step,
+    marks,
+    state::{RolloutState, Rollouts},
+};
+use crate::{
+    api::{self, NodeRollout, OnRelease, names},
+    model::Node,
+    requesters::request,
+    runtime::{Custom, Result},
+};
+
+impl Rollouts {
+    pub(super) async fn take_step(&self, step: Step, rollout: &NodeRollout, state: &RolloutState) -> Result<()> {
+        let (nodes, drains) = (&self.cluster.nodes, &self.cluster.drains);
+        match (step, state.jobs.as_ref().map(|watches| &watches.jobs)) {
+            (Step::Hold(request), _) => request.enforce(drains).await,
+            (Step::Release(drain, OnRelease::KeepCordoned), _) => request::delete_keeping_cordon(drains, &drain).await,
+            (Step::Release(drain, _), _) => request::delete(drains, &drain).await,
+            (Step::CreateJob(_, job), Some(jobs)) => jobs.create(&job.name, &job.manifest).await,
+            (Step::StartJob(_, job), Some(jobs)) => {
+                let started = json!({names::WORK_STARTED: api::stamp(api::now())});
+                jobs.patch(&job, json!({"metadata": {"annotations": started}, "spec": {"suspend": false}})).await
+            }
+            (Step::DeleteJob(job), Some(jobs)) => jobs.delete_with_dependents(&job).await,
+            // `decide` gives no step for a Job unless they are watched.
+            (Step::CreateJob(..) | Step::StartJob(..) | Step::DeleteJob(_), None) => Ok(()),
+            (Step::AskForWork(node, attempt), _) => {
+                let annotations = marks::work_annotations(Some((rollout.name(), &attempt)));
+                nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await
+            }
+            (Step::Record(node, result), _) => {
+                self.annotate(&node, json!({marks::result_key(rollout.name()): serde_json::to_string(&result)?})).await
+            }
+            (Step::RemoveAnnotations(node, annotations), _) => self.annotate(&node, annotations).await,
+            (Step::AddCondition(node), _) => self.set_condition(&node, Some(rollout.name())).await,
+            (Step::RemoveCondition(node), _) => self.set_condition(&node, None).await,
+            (Step::ClearRequests, _) => {
+                self.store
+                    .patch(rollout, json!({"metadata": {"annotations": {names::RETRY: null, names::SKIP: null}}}))
+                    .await
+            }
+            (Step::RemoveFinalizer, _) => self.store.remove_finalizer(rollout).await,
+        }
+    }
+
+    /// An earlier step may have changed the Node.
+    pub(super) async fn annotate(&self, node: &Node, annotations: Value) -> Result<()> {
+        let Some(node) = self.cluster.nodes.latest(node) else { return Ok(()) };
+        self.cluster.nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await
+    }
+
+    pub(super) async fn set_condition(&self, node: &Node, rollout: Option<&str>) -> Result<()> {
+        let Some(node) = self.cluster.nodes.latest(node) else { return Ok(()) };
+        self.cluster.nodes.patch_status(&node, json!({"conditions": [marks::condition(rollout, api::now())]})).await
+    }
+}

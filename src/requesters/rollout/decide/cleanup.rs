@@ -1,0 +1,93 @@
+//! Taking away the NodeDrains, Jobs and marks that no node needs any more.
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde_json::json;
+
+use super::{Decider, JobsView, Step, from_work_on::has_rebooted};
+use crate::{
+    api::{ConditionType, NodeDrain, OnRelease, RolloutNode, RolloutStage, names},
+    model::Node,
+    requesters::rollout::{marks, requests},
+    runtime::Custom,
+};
+
+/// A deleted rollout's annotations come off this many Nodes in one reconcile, so that other rollouts get theirs.
+const MOST_UNMARKED: usize = 100;
+
+impl<'a> Decider<'a> {
+    pub(super) fn clean_up(&mut self) {
+        let (seen, status) = (self.seen, &self.decision.status);
+        let holding = status.active.iter().filter(|entry| entry.stage != RolloutStage::Soaking).chain(&status.failures);
+        let holding: HashMap<_, _> = holding.map(|entry| (entry.node.as_str(), entry)).collect();
+        // An earlier attempt's drain stays until this one's has the node, which leaves no gap in the cordon.
+        let is_needed = |drain: &Arc<NodeDrain>| {
+            holding.get(drain.spec.node_name.as_str()).is_some_and(|entry| {
+                self.drain_of(entry).filter(|own| own.is_cordoned()).is_none_or(|own| own.id() == drain.id())
+            })
+        };
+        let unneeded = self.own_drains().filter(|drain| !drain.is_deleting() && !is_needed(drain));
+        let mut steps: Vec<_> = unneeded.map(|drain| Step::Release(drain.clone(), OnRelease::Uncordon)).collect();
+
+        let active: HashMap<_, _> = status.active.iter().map(|entry| (entry.node.as_str(), entry)).collect();
+        steps.extend(
+            seen.nodes.iter().flat_map(|node| self.marks_to_change(node, active.get(node.name()).copied())).flatten(),
+        );
+        if let JobsView::Known(jobs, _) = seen.jobs {
+            let is_named =
+                |name| status.active.iter().chain(&status.failures).any(|entry| entry.job.as_ref() == Some(name));
+            let unused =
+                jobs.iter().filter(|job| !self.jobs_in_use.contains(&job.meta.name) && !is_named(&job.meta.name));
+            steps.extend(unused.filter(|job| !job.meta.is_deleting()).cloned().map(Step::DeleteJob));
+        }
+
+        if seen.rollout.is_deleting() && status.active.is_empty() && status.failures.is_empty() {
+            let marked = seen.nodes.iter().filter(|node| node.meta.annotations.has(&self.key)).take(MOST_UNMARKED);
+            steps.extend(marked.map(|node| Step::RemoveAnnotations(node.clone(), json!({&self.key: null}))));
+            let is_unsure = matches!(seen.jobs, JobsView::Loading) || seen.stale.is_some();
+            if steps.is_empty() && !is_unsure && !self.own_drains().any(|drain| drain.has_finalizer()) {
+                steps.push(Step::RemoveFinalizer);
+            }
+        }
+        self.decision.steps.extend(steps);
+    }
+
+    /// An uninstall is no sign that a node is fit for service, and the work under way is left to end by itself.
+    pub(super) fn uninstall(&mut self) {
+        let releases = self.own_drains().filter(|drain| !drain.is_deleting());
+        let mut steps: Vec<_> = releases.map(|drain| Step::Release(drain.clone(), OnRelease::KeepCordoned)).collect();
+        steps.extend(self.seen.nodes.iter().flat_map(|node| self.marks_to_change(node, None)).flatten());
+        self.decision.steps = if steps.is_empty() { vec![Step::RemoveFinalizer] } else { steps };
+    }
+
+    fn own_drains(&self) -> impl Iterator<Item = &'a Arc<NodeDrain>> + use<'a> {
+        let rollout = self.seen.rollout;
+        self.seen.drains.iter().filter(move |drain| requests::is_of(drain, rollout))
+    }
+
+    /// `entry` is the node's, if it is active.
+    fn marks_to_change(&self, node: &Arc<Node>, entry: Option<&RolloutNode>) -> [Option<Step>; 2] {
+        let (rollout, annotations) = (self.seen.rollout, &node.meta.annotations);
+        let at_work = entry.filter(|entry| (RolloutStage::Working..RolloutStage::Soaking).contains(&entry.stage));
+        let asked_by = annotations.get(names::WORK_ATTEMPT).and_then(|attempt| attempt.rsplit_once('/'));
+        let stale = match at_work.filter(|entry| marks::has_been_asked(node, rollout, entry.attempt)) {
+            // A new boot ID has ended the work, so nobody should begin it now.
+            Some(entry) => {
+                (entry.stage > RolloutStage::Working && has_rebooted(entry, node) && annotations.has(names::WORK))
+                    .then(|| json!({names::WORK: null}))
+            }
+            // The annotations of work that is about to be asked for are replaced by that.
+            None if at_work.is_some_and(|entry| entry.stage == RolloutStage::Working && entry.job.is_none()) => None,
+            None => asked_by.filter(|(name, _)| *name == rollout.name()).map(|_| marks::work_annotations(None)),
+        };
+        let condition = match at_work {
+            Some(_) => node
+                .condition(ConditionType::MaintenanceInProgress.into())
+                .is_none()
+                .then(|| Step::AddCondition(node.clone())),
+            None if self.seen.taken.contains_key(node.name()) => None,
+            None => marks::has_own_condition(node).then(|| Step::RemoveCondition(node.clone())),
+        };
+        [stale.map(|annotations| Step::RemoveAnnotations(node.clone(), annotations)), condition]
+    }
+}

@@ -1,0 +1,78 @@
+//! What a decision about a rollout goes by.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use crate::{
+    api::{NodeDrain, NodeRollout, Time, Uid},
+    model::{Job, Node, Pod},
+    rules::policy::Policies,
+    runtime::Metadata,
+};
+
+pub struct Snapshot<'a> {
+    pub rollout: &'a NodeRollout,
+    /// Every Node, in order of name.
+    pub nodes: &'a [Arc<Node>],
+    /// Every NodeDrain.
+    pub drains: &'a [Arc<NodeDrain>],
+    pub policies: &'a Policies,
+    pub daemon_sets: &'a [Arc<Metadata>],
+    /// The Nodes that are being removed.
+    pub removals: &'a HashSet<Uid>,
+    /// By node, the other rollout in which it is active or has failed.
+    pub taken: &'a HashMap<String, String>,
+    pub jobs: &'a JobsView,
+    /// The pods of nodes that are expected back, once they are watched.
+    pub pods: &'a HashMap<String, Vec<Arc<Pod>>>,
+    /// By node, why its last step failed.
+    pub errors: &'a HashMap<String, String>,
+    /// Why the stores may be out of date.
+    pub stale: Option<String>,
+    pub leader_node: Option<&'a str>,
+    /// Since when this replica has led.
+    pub leading_since: Time,
+    pub now: Time,
+}
+
+/// The rollout's Jobs.
+pub enum JobsView {
+    /// With their pods.
+    Known(Vec<Arc<Job>>, Vec<Arc<Pod>>),
+    Loading,
+    /// With the cause, then the remedy.
+    Unavailable(String),
+}
+
+/// What this reconcile has found out so far. Each answers a [`Need`], or says why that could not be met.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub is_uninstalled: Option<bool>,
+    pub fresh_jobs: Option<Result<(), String>>,
+    pub fresh_nodes: HashMap<String, Result<(), String>>,
+    /// How the node falls short of `expect`, if it does.
+    pub expectations: HashMap<String, Result<Option<String>, String>>,
+    /// The pods on the drained node, or what is in the way of its work.
+    pub safe_nodes: HashMap<String, Result<Vec<Arc<Pod>>, String>>,
+}
+
+/// A fresh read that the decision depends on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Whether decant is being uninstalled.
+    Crd,
+    /// The rollout's Jobs and their pods.
+    FreshJobs,
+    /// The Node, and its pods if those are watched.
+    FreshNode(String),
+    /// The node, and the expression to try on it.
+    Expectation(String, String),
+    /// Whether the node is safe to reboot, on the word of this NodeDrain.
+    Safety(String, Uid),
+}
+
+pub fn known<T: Clone>(fact: Option<&T>, need: impl FnOnce() -> Need) -> Result<T, Need> {
+    fact.cloned().ok_or_else(need)
+}

@@ -1,0 +1,59 @@
+//! What a decision about a rollout says.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{
+    api::{NodeDrain, OnRelease, RolloutStatus, Time},
+    model::{Event, Job, Node},
+    requesters::{
+        request::Request,
+        rollout::{jobs::StepJob, marks::NodeResult},
+    },
+};
+
+pub struct Decision {
+    /// It is stored before any step is taken.
+    pub status: RolloutStatus,
+    pub steps: Vec<Step>,
+    /// For the rollout, once the status is stored.
+    pub events: Vec<Event>,
+    /// When something changes by time alone, or is to be looked at again.
+    pub next: Option<Time>,
+}
+
+#[derive(strum::IntoStaticStr)]
+pub enum Step {
+    /// Make this NodeDrain, or bring it into line.
+    Hold(Request),
+    Release(Arc<NodeDrain>, OnRelease),
+    /// For this node.
+    CreateJob(String, StepJob),
+    /// For this node.
+    StartJob(String, Arc<Job>),
+    DeleteJob(Arc<Job>),
+    /// With this value of the attempt's annotation, if the Node is still as it was read.
+    AskForWork(Arc<Node>, String),
+    Record(Arc<Node>, NodeResult),
+    /// Take off the annotations that are null in this.
+    RemoveAnnotations(Arc<Node>, Value),
+    AddCondition(Arc<Node>),
+    RemoveCondition(Arc<Node>),
+    /// The rollout's annotations that ask for retries and skips have been dealt with.
+    ClearRequests,
+    RemoveFinalizer,
+}
+
+impl Step {
+    /// The node that waits for it, if one does.
+    pub fn node(&self) -> Option<&str> {
+        match self {
+            Self::Hold(request) => Some(&request.spec.node_name),
+            Self::Release(drain, _) => Some(&drain.spec.node_name),
+            Self::CreateJob(node, _) | Self::StartJob(node, _) => Some(node),
+            Self::AskForWork(node, _) | Self::Record(node, _) => Some(node.name()),
+            _ => None,
+        }
+    }
+}

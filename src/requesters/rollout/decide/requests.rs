@@ -1,0 +1,67 @@
+//! People's requests to retry and to skip nodes, which come as annotations of the rollout.
+
+use super::{Decider, Step};
+use crate::{
+    api::{RolloutNode, RolloutStage, names},
+    requesters::rollout::{
+        marks::{self, ResultKind},
+        order::Standing,
+    },
+    runtime::Custom,
+};
+
+impl Decider<'_> {
+    /// Returns whether there are any. Their annotations go once a decision finds nothing left to do for them.
+    pub(super) fn serve_requests(&mut self) -> bool {
+        let rollout = self.seen.rollout;
+        if !rollout.is_annotated(&[names::RETRY, names::SKIP]) {
+            return false;
+        }
+        let before = self.decision.status.clone();
+        marks::named_in(rollout, names::SKIP).for_each(|node| self.skip(node));
+        marks::named_in(rollout, names::RETRY).for_each(|node| self.retry(node));
+        if self.decision.status == before && self.decision.steps.is_empty() {
+            self.decision.steps.push(Step::ClearRequests);
+        }
+        true
+    }
+
+    /// Besides a failure, it ends an attempt whose outside work may have been started and will never be reported.
+    fn retry(&mut self, node: &str) {
+        let status = self.status();
+        let is_in_doubt =
+            |entry: &mut RolloutNode| entry.node == node && entry.stage == RolloutStage::Working && entry.job.is_none();
+        status.failures.extend(status.active.extract_if(.., is_in_doubt));
+        for failure in status.failures.iter_mut().filter(|failure| failure.node == node) {
+            (failure.retry, failure.message) = (true, "it is tried again when its turn comes".to_owned());
+        }
+    }
+
+    fn skip(&mut self, name: &str) {
+        let status = &self.decision.status;
+        if status
+            .active
+            .iter()
+            .any(|entry| entry.node == name && (!entry.may_be_ended() || entry.stage == RolloutStage::Soaking))
+        {
+            return;
+        }
+        let entry = status.active.iter().chain(&status.failures).find(|entry| entry.node == name).cloned();
+        if entry.is_some_and(|entry| self.hand_over(&entry)) {
+            return;
+        }
+        if self.node(name).is_some_and(|node| {
+            self.selects(node) && self.standing(node) == Standing::Due && !self.has_result_from_now(node)
+        }) {
+            self.record(name, ResultKind::Skipped, &self.seen.rollout.spec.revision, None);
+            return;
+        }
+        self.status().active.retain(|entry| entry.node != name);
+        self.status().failures.retain(|entry| entry.node != name);
+    }
+
+    /// Under a very short `repeat`, a node may be due again as soon as it is skipped.
+    fn has_result_from_now(&self, node: &crate::model::Node) -> bool {
+        marks::NodeResult::on(node, &self.key).is_some_and(|result| result.at == self.second)
+    }
+}

@@ -1,0 +1,171 @@
+//! Which nodes start now.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Decider, JobsView, MOST_RECORDED, Need, from_work_on::has_rebooted};
+use crate::{
+    api::{ControlPlaneOrder, Procedure, Reason, RolloutNode, RolloutStage, Time},
+    model::Node,
+    requesters::rollout::{
+        marks::{NodeResult, ResultKind},
+        order::{self, NodeGroup, Standing},
+        requests,
+    },
+    rules::policy::Wait,
+    runtime::Custom,
+};
+
+/// The selected nodes that are neither active nor failed.
+#[derive(Default)]
+pub(super) struct Idle<'a> {
+    pub done: usize,
+    pub skipped: usize,
+    pub due: Vec<&'a Node>,
+    /// When the first of the others is due again.
+    pub next_due: Option<Time>,
+}
+
+impl<'a> Decider<'a> {
+    pub(super) fn standing(&self, node: &Node) -> Standing {
+        let began = self.decision.status.revisions.last().map_or(self.second, |revision| revision.since);
+        match order::standing(&self.seen.rollout.spec, &self.key, node, began, self.seen.now) {
+            Standing::Due if self.is_being_removed(node) => Standing::Finished(ResultKind::Skipped, None),
+            other => other,
+        }
+    }
+
+    pub(super) fn idle(&self) -> Idle<'a> {
+        let status = &self.decision.status;
+        let recorded: HashSet<_> =
+            status.active.iter().chain(&status.failures).map(|entry| entry.node.as_str()).collect();
+        let mut idle = Idle::default();
+        for node in self.seen.nodes.iter().filter(|node| self.selects(node) && !recorded.contains(node.name())) {
+            match self.standing(node) {
+                Standing::Due => idle.due.push(node),
+                Standing::Finished(result, due_again) => {
+                    *(if result == ResultKind::Done { &mut idle.done } else { &mut idle.skipped }) += 1;
+                    idle.next_due = idle.next_due.into_iter().chain(due_again).min();
+                }
+            }
+        }
+        idle
+    }
+
+    /// Why no node may start, besides [`Decider::why_stopped`]. It does not hold back those that are active.
+    pub(super) fn why_none_starts(&self) -> Option<Wait> {
+        match (self.seen.jobs, &self.seen.stale) {
+            (JobsView::Unavailable(why), _) if Procedure::of(&self.seen.rollout.spec).has_steps() => {
+                Some(Wait::new(Reason::JobsUnavailable, why))
+            }
+            (_, stale) => stale.as_ref().map(|stale| Wait::new(Reason::CheckFailed, stale)),
+        }
+    }
+
+    /// By node, why it cannot start for now.
+    pub(super) fn obstacles(&self) -> impl Fn(&Node) -> Option<String> + use<'a> {
+        let seen = self.seen;
+        let of_others =
+            seen.drains.iter().filter(|drain| !drain.is_deleting() && !requests::is_of(drain, seen.rollout));
+        let held: HashMap<_, _> = of_others.filter_map(|drain| Some((drain.node_uid()?, drain.name()))).collect();
+        move |node| {
+            (!node.is_ready())
+                .then(|| "it is not Ready".to_owned())
+                .or_else(|| seen.taken.get(node.name()).map(|other| format!("NodeRollout {other} has it")))
+                .or_else(|| held.get(&node.meta.uid).map(|drain| format!("NodeDrain {drain} has it")))
+        }
+    }
+
+    pub(super) fn start_nodes(&mut self) -> Result<(), Need> {
+        let (spec, policies) = (&self.seen.rollout.spec, self.seen.policies);
+        let is_loading = matches!(self.seen.jobs, JobsView::Loading);
+        if is_loading || self.why_stopped().or(self.why_none_starts()).is_some() {
+            return Ok(());
+        }
+        let (Idle { done, skipped, mut due, .. }, status) = (self.idle(), &self.decision.status);
+        let is_canary = done < spec.canaries;
+        let total = done + skipped + due.len() + status.active.len() + status.failures.len();
+        let mut free = if is_canary { 1 } else { spec.max_parallel.of(total) }
+            .min(MOST_RECORDED)
+            .saturating_sub(status.active.len());
+        if free == 0 {
+            return Ok(());
+        }
+        let group = |node: &'a Node| NodeGroup::of(spec, policies, node);
+        let mut busy: Vec<_> =
+            status.active.iter().filter_map(|entry| self.node(&entry.node)).map(|node| group(node)).collect();
+        let has_absent = status.active.len() > busy.len();
+        let retried = status.failures.iter().filter(|failure| self.is_to_be_retried(failure));
+        let mut retried: Vec<_> = retried.filter_map(|failure| self.node(&failure.node).map(|node| &**node)).collect();
+        order::sort(&mut retried, spec, policies, self.seen.leader_node);
+        order::sort(&mut due, spec, policies, self.seen.leader_node);
+        // Under `repeat`, the first nodes would otherwise be due again before the last have had their turn.
+        let last_turn = |node: &Node| NodeResult::on(node, &self.key).filter(|last| last.revision == spec.revision);
+        due.sort_by_cached_key(|node| last_turn(node).map(|last| last.at));
+        // The group under way is finished before a node that was passed over has its turn.
+        due.sort_by_cached_key(|node| !busy.contains(&group(node)));
+
+        let obstacle = self.obstacles();
+        // Workers that are upgraded ahead of a control-plane node may be newer than its API server allows.
+        let holds_back_others =
+            |node: &Node| spec.control_plane == ControlPlaneOrder::First && node.is_control_plane() && node.is_ready();
+        let is_held_back = retried.iter().chain(&due).any(|node| holds_back_others(node));
+        let may_start = |node: &&Node| obstacle(node).is_none() && (node.is_control_plane() || !is_held_back);
+        for node in retried.iter().chain(&due).copied().filter(may_start) {
+            // The group of a Node that is being re-imaged is not known.
+            let may_join = !has_absent && busy.iter().all(|other| *other == group(node) && !other.is_control_plane);
+            if free == 0 || !may_join || !self.start(node, is_canary)? {
+                break;
+            }
+            free -= 1;
+            busy.push(group(node));
+        }
+        Ok(())
+    }
+
+    /// Returns whether the next node may be looked at.
+    fn start(&mut self, node: &Node, canary: bool) -> Result<bool, Need> {
+        let (spec, status) = (&self.seen.rollout.spec, &self.decision.status);
+        let earlier = status.failures.iter().position(|failure| failure.node == node.name());
+        if earlier.is_none() && status.active.len() + status.failures.len() >= MOST_RECORDED {
+            return Ok(false);
+        }
+        let worked_before = earlier.is_some_and(|index| status.failures[index].has_been_worked_on());
+        let failure = earlier.map(|index| &status.failures[index]);
+        let boot_id = failure
+            .filter(|failure| spec.reboot && !has_rebooted(failure, node))
+            .and_then(|failure| failure.boot_id.clone());
+        let is_as_expected =
+            match spec.expect.as_ref().map(|expect| self.expectation(node.name(), expect)).transpose()? {
+                Some(Err(error)) => {
+                    self.poll(error);
+                    return Ok(false);
+                }
+                checked => checked == Some(Ok(None)) && boot_id.is_none(),
+            };
+        let status = self.status();
+        let earlier = earlier.map(|index| status.failures.remove(index));
+        if is_as_expected && !worked_before {
+            self.record(node.name(), ResultKind::Skipped, &spec.revision, None);
+            return Ok(true);
+        }
+        status.attempts = status.attempts.saturating_add(1);
+        let entry = RolloutNode {
+            node: node.name().to_owned(),
+            node_uid: node.meta.uid.clone(),
+            stage: if is_as_expected { RolloutStage::Returning } else { RolloutStage::Preparing },
+            attempt: status.attempts,
+            since: self.second,
+            message: String::new(),
+            revision: spec.revision.clone(),
+            started_at: self.second,
+            canary,
+            worked_before,
+            retry: false,
+            boot_id,
+            daemon_sets: earlier.map(|earlier| earlier.daemon_sets).unwrap_or_default(),
+            job: None,
+            ready_since: None,
+        };
+        self.advance(entry).map(|()| true)
+    }
+}

@@ -1,0 +1,18 @@
+//! NodeRollouts: drain a node, work on it, prove that it is back, and return it.
+//!
+//! A node that is under way is recorded in the rollout's status, which outlasts a re-imaged Node. One that is done is
+//! recorded on its Node, so that the status stays small however many there are.
+
+mod act;
+mod decide;
+mod gauges;
+mod jobs;
+pub mod marks;
+mod observe;
+pub mod order;
+mod reconciler;
+mod requests;
+mod state;
+mod task;
+
+pub use self::{decide::why_invalid, task::Rollout};

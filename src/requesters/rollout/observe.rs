@@ -1,0 +1,174 @@
+//! What [`super::decide`] goes by: the snapshot from the stores, and the facts that it asks for.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{
+    decide::{self, Decision, EXPECT_VARIABLES, Facts, JobsView, Need, Snapshot},
+    state::{JobWatches, RolloutState, Rollouts},
+};
+use crate::{
+    api::{self, NodeRollout, Procedure, RolloutStage, Uid, names},
+    cluster::{Intent, evaluate_off_thread},
+    model::{Pod, kinds},
+    rules::{
+        expression::Expression,
+        safety::{Hazard, Safety},
+    },
+    runtime::{Cached, Custom, Error, Result, Watch},
+};
+
+impl Rollouts {
+    /// Starts and ends the watches that the rollout's status calls for.
+    pub(super) fn watch(&self, rollout: &NodeRollout, state: &mut RolloutState) {
+        let (client, status) = (&self.cluster.client, rollout.status.as_ref());
+        let on_change = || self.queue.callback(rollout.object_ref());
+        let has_had_steps =
+            status.iter().flat_map(|status| &status.revisions).any(|revision| revision.procedure.has_steps());
+        if state.jobs.is_none() && (has_had_steps || Procedure::of(&rollout.spec).has_steps()) {
+            let own = format!("{}={}", names::ROLLOUT, rollout.name());
+            let jobs = Watch::start(client, kinds::jobs().within(&self.job_namespace).with_labels(&own), on_change());
+            let pods = Watch::start(client, kinds::pods().within(&self.job_namespace).with_labels(own), on_change());
+            state.jobs = Some(JobWatches { jobs, pods });
+        }
+        let active = status.iter().flat_map(|status| &status.active);
+        let mut earlier = std::mem::take(&mut state.pods);
+        for entry in active.filter(|entry| entry.stage >= RolloutStage::Working && !entry.daemon_sets.is_empty()) {
+            let watch = earlier
+                .remove(&entry.node)
+                .unwrap_or_else(|| Watch::start(client, kinds::pods_on(&entry.node), on_change()));
+            state.pods.insert(entry.node.clone(), watch);
+        }
+    }
+
+    /// Each fresh read updates the stores, so each round decides on all that is known by then.
+    pub(super) async fn decide(&self, rollout: &NodeRollout, state: &RolloutState) -> Result<Decision> {
+        let leader_node = self.leader_node.get_or_try_init(|| self.find_leader_node()).await?.as_deref();
+        let (cluster, mut facts) = (&self.cluster, Facts::default());
+        loop {
+            let loaded = state.pods.iter().filter_map(|(node, watch)| Some((node.clone(), watch.all_if_loaded()?)));
+            let snapshot = Snapshot {
+                rollout,
+                nodes: &cluster.nodes.all(),
+                drains: &cluster.drains.all(),
+                policies: &cluster.policy_snapshot(),
+                daemon_sets: &cluster.daemon_sets.all(),
+                removals: &cluster.removals(),
+                taken: &self.taken_by_others(rollout),
+                jobs: &self.jobs_view(state),
+                pods: &loaded.collect(),
+                errors: &state.errors,
+                stale: cluster
+                    .stores()
+                    .check_current()
+                    .and(self.store.check_current())
+                    .err()
+                    .map(|error| error.to_string()),
+                leader_node,
+                leading_since: self.leading_since,
+                now: api::now(),
+            };
+            match decide::decide(&snapshot, &facts) {
+                Ok(decision) => return Ok(decision),
+                Err(need) => self.meet(need, rollout, state, &mut facts).await?,
+            }
+        }
+    }
+
+    /// A read for one node that fails holds up only that node.
+    async fn meet(&self, need: Need, rollout: &NodeRollout, state: &RolloutState, facts: &mut Facts) -> Result<()> {
+        let words = |error: Error| format!("decant cannot check: {error}");
+        match need {
+            Need::Crd => {
+                facts.is_uninstalled =
+                    Some(self.cluster.client.crd(&kinds::rollouts()).await?.may_have_deleted(rollout));
+            }
+            Need::FreshJobs => facts.fresh_jobs = Some(read_jobs(state).await.map_err(words)),
+            Need::FreshNode(node) => {
+                let read = self.read_node(&node, state).await;
+                facts.fresh_nodes.insert(node, read.map_err(words));
+            }
+            Need::Expectation(node, expect) => {
+                let unmet = self.try_expect(&node, expect).await;
+                facts.expectations.insert(node, unmet.map_err(words));
+            }
+            Need::Safety(node, drain) => {
+                let safe = self.check_safety(&node, &drain).await;
+                facts.safe_nodes.insert(node, safe.unwrap_or_else(|error| Err(words(error))));
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_node(&self, node: &str, state: &RolloutState) -> Result<()> {
+        if let Some(pods) = state.pods.get(node) {
+            pods.relist().await?;
+        }
+        self.cluster.nodes.refresh(node).await.map(drop)
+    }
+
+    async fn try_expect(&self, node: &str, expect: String) -> Result<Option<String>> {
+        let node = self.cluster.client.get_json(&kinds::nodes(), node).await?.unwrap_or_default();
+        let evaluate = move |is_late| match Expression::compile(&expect, EXPECT_VARIABLES) {
+            Ok(expression) => expression.objection_to_node(&node, is_late),
+            Err(cause) => Some(format!("it {cause}")),
+        };
+        Ok(evaluate_off_thread(evaluate).await)
+    }
+
+    /// The node's pods if it is safe to reboot, and otherwise what is in the way.
+    async fn check_safety(&self, name: &str, drain: &Uid) -> Result<Result<Vec<Arc<Pod>>, String>> {
+        let (cluster, changed) = (&self.cluster, || Ok(Err("its drain has just changed".to_owned())));
+        let drain = cluster.drains.of_node(name).into_iter().find(|own| own.id() == *drain);
+        let (Some(node), Some(drain)) = (cluster.nodes.get(name), drain) else { return changed() };
+        match cluster.check_safety_and_pods(&node, Intent::Reboot(&drain)).await? {
+            (Safety::Safe, pods) => Ok(Ok(pods)),
+            (Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait)), _) => Ok(Err(wait.message)),
+            _ => changed(),
+        }
+    }
+
+    fn jobs_view(&self, state: &RolloutState) -> JobsView {
+        let Some(JobWatches { jobs, pods }) = &state.jobs else { return JobsView::Known(Vec::new(), Vec::new()) };
+        match (jobs.problem().or(pods.problem()), jobs.all_if_loaded(), pods.all_if_loaded()) {
+            (Some(error), ..) if error.is_missing_right() => JobsView::Unavailable(format!(
+                "steps run as Jobs in the namespace {}, which decant may not use; allow that with: kubectl apply -k config/rollouts/",
+                self.job_namespace
+            )),
+            (Some(error), ..) => JobsView::Unavailable(format!("decant cannot watch the rollout's Jobs: {error}")),
+            (None, Some(jobs), Some(pods)) => JobsView::Known(jobs, pods),
+            (None, ..) => JobsView::Loading,
+        }
+    }
+
+    /// One that cannot be read still has its nodes.
+    fn taken_by_others(&self, own: &NodeRollout) -> HashMap<String, String> {
+        let mut taken = HashMap::new();
+        for other in self.store.all().iter().filter(|other| other.id() != own.id()) {
+            let entries = other.status.iter().flat_map(|status| status.active.iter().chain(&status.failures));
+            taken.extend(entries.map(|entry| (entry.node.clone(), other.name().to_owned())));
+        }
+        for other in self.store.undecodable() {
+            let entries =
+                ["active", "failures"].into_iter().filter_map(|list| other.object["status"][list].as_array()).flatten();
+            taken.extend(entries.filter_map(|entry| Some((entry["node"].as_str()?.to_owned(), other.name.clone()))));
+        }
+        taken
+    }
+
+    /// A pod's host name is its own name.
+    async fn find_leader_node(&self) -> Result<Option<String>> {
+        let ((label, value), own_name) = (names::OWN_POD, std::env::var("HOSTNAME").unwrap_or_default());
+        let query = kinds::pods().within(&self.cluster.namespace).with_labels(format!("{label}={value}"));
+        let pods = self.cluster.client.list::<Pod>(query).await?;
+        Ok(pods.iter().find(|pod| pod.meta.name == own_name).map(|pod| pod.spec.node_name.clone()))
+    }
+}
+
+async fn read_jobs(state: &RolloutState) -> Result<()> {
+    if let Some(JobWatches { jobs, pods }) = &state.jobs {
+        // In this order, a Job that has failed is never seen without its pod's account of how.
+        jobs.relist().await?;
+        pods.relist().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! Which of a rollout's nodes are due, and in what order. No I/O.
+
+use super::marks::{NodeResult, ResultKind};
+use crate::{
+    api::{ControlPlaneOrder, NodeRolloutSpec, Time},
+    model::Node,
+    rules::policy::{self, Policies},
+};
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+/// How a selected node stands, if it is neither active nor failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Due,
+    /// With when it is due again.
+    Finished(ResultKind, Option<Time>),
+}
+
+/// `key` is the rollout's annotation, and `began` is when its revision did.
+pub fn standing(spec: &NodeRolloutSpec, key: &str, node: &Node, began: Time, now: Time) -> Standing {
+    let result = NodeResult::on(node, key).filter(|result| result.revision == spec.revision);
+    let due_again = |result: &NodeResult| result.at.checked_add_signed(spec.repeat?.delta());
+    // With neither, nothing says that a new node needs the work, and an autoscaler could keep the rollout going for ever.
+    let skips_new_nodes = spec.expect.is_none() && spec.repeat.is_none();
+    match result.filter(|result| due_again(result).is_none_or(|again| now < again)) {
+        Some(result) => Standing::Finished(result.result, due_again(&result)),
+        None if skips_new_nodes && node.meta.created() > began => Standing::Finished(ResultKind::Skipped, None),
+        None => Standing::Due,
+    }
+}
+
+/// Nodes that may be active together. Groups go in ascending order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeGroup<'a> {
+    is_late: bool,
+    pub zone: &'a str,
+    pub is_control_plane: bool,
+}
+
+impl<'a> NodeGroup<'a> {
+    pub fn of(spec: &NodeRolloutSpec, policies: &Policies, node: &'a Node) -> Self {
+        let by_policy = policies.selecting(node).find_map(|policy| policy::domain(policy, node));
+        let (zone, is_control_plane) =
+            (by_policy.or(node.meta.labels.get(ZONE)).unwrap_or_default(), node.is_control_plane());
+        Self { is_late: is_control_plane == (spec.control_plane == ControlPlaneOrder::Last), zone, is_control_plane }
+    }
+}
+
+/// `leader` is the node that runs decant's leader. It goes last in its group, so that the leader moves only once.
+pub fn sort(nodes: &mut [&Node], spec: &NodeRolloutSpec, policies: &Policies, leader: Option<&str>) {
+    nodes.sort_by_cached_key(|node| (NodeGroup::of(spec, policies, node), leader == Some(node.name()), node.name()));
+}

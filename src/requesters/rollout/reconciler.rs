@@ -1,0 +1,121 @@
+//! The reconcile of one rollout: decide, store the status, and only then act.
+
+use std::sync::Arc;
+
+use tracing::{Span, debug, error_span};
+
+use super::{
+    decide::Decision,
+    marks, requests,
+    state::{RolloutState, Rollouts},
+};
+use crate::{
+    api::{NodeDrain, NodeRollout, names},
+    requesters::request,
+    runtime::{Custom, Next, ObjectRef, Reconciler, Result},
+    text,
+};
+
+impl Reconciler for Rollouts {
+    const NAME: &'static str = "rollout";
+    /// So that two rollouts cannot both find a node free.
+    const CONCURRENCY: usize = 1;
+    type Key = ObjectRef<NodeRollout>;
+    type State = RolloutState;
+
+    fn span(rollout: &Self::Key) -> Span {
+        error_span!("rollout", %rollout)
+    }
+
+    async fn reconcile(&self, key: &Self::Key, state: &mut RolloutState) -> Result<Next> {
+        let rollout = self.store.get(key.name()).filter(is_served);
+        if self.orphans(key.name(), rollout.as_deref()).next().is_some() {
+            return self.release_orphans(key.name()).await.map(|()| Next::Now);
+        }
+        let Some(rollout) = rollout else { return Ok(Next::Done) };
+        if !rollout.has_finalizer() {
+            return self.store.add_finalizer(&rollout).await.map(|()| Next::Now);
+        }
+        self.watch(&rollout, state);
+        let mut decision = self.decide(&rollout, state).await?;
+        let attempts = rollout.status.as_ref().map_or(0, |status| status.attempts);
+        if decision.status.attempts > attempts && self.store.all().len() > 1 {
+            // Another rollout's write may have taken a node though its answer was lost.
+            self.store.relist().await?;
+            decision = self.decide(&rollout, state).await?;
+        }
+        let Decision { status, steps, events, next } = decision;
+        debug!(steps = text::list(steps.iter().map(<&str>::from), 20), "decided");
+
+        let rollout = if rollout.status.as_ref() == Some(&status) {
+            rollout
+        } else {
+            let Some(written) = self.cluster.write_status(&self.store, &rollout, &status).await? else {
+                return Ok(Next::Now);
+            };
+            // The store may hold a yet newer version, with a request that this decision has not seen.
+            if written.metadata.generation != rollout.metadata.generation
+                || written.metadata.annotations != rollout.metadata.annotations
+            {
+                return Ok(Next::Now);
+            }
+            written
+        };
+        events.iter().for_each(|event| self.cluster.events.on(&*rollout, event));
+
+        let (earlier, mut outcome) = (std::mem::take(&mut state.errors), Ok(next.into()));
+        for step in steps {
+            let node = step.node().map(str::to_owned);
+            let Err(error) = self.take_step(step, &rollout, state).await else { continue };
+            if let Some(node) = node.filter(|_| !error.is_stale()) {
+                // The first words are kept, since words that differ at each try would have the status written each time.
+                let words = earlier.get(&node).cloned().unwrap_or_else(|| error.to_string());
+                state.errors.insert(node, words);
+            }
+            outcome = outcome.and(Err(error));
+        }
+        if state.errors == earlier { outcome } else { Ok(Next::Now) }
+    }
+}
+
+fn is_served(rollout: &Arc<NodeRollout>) -> bool {
+    rollout.has_finalizer() || !rollout.is_deleting()
+}
+
+impl Rollouts {
+    /// The NodeDrains of a rollout of this name that went without releasing them, as when its finalizer was stripped.
+    fn orphans(&self, name: &str, rollout: Option<&NodeRollout>) -> impl Iterator<Item = Arc<NodeDrain>> {
+        let is_orphan = move |drain: &Arc<NodeDrain>| {
+            requests::rollout_of(drain) == Some(name) && rollout.is_none_or(|rollout| !requests::is_of(drain, rollout))
+        };
+        self.cluster.drains.all().into_iter().filter(|drain| !drain.is_deleting()).filter(is_orphan)
+    }
+
+    /// Nothing says any more how far their work got, so their cordons are kept.
+    async fn release_orphans(&self, name: &str) -> Result<()> {
+        // Only a fresh read shows that the rollout is gone. It fails for one that is unreadable.
+        let fresh = match self.store.refresh(name).await {
+            Err(error) if error.is_unknown_kind() && self.cluster.client.crd(self.store.query()).await?.is_going() => {
+                None
+            }
+            read => read?.filter(is_served),
+        };
+        for drain in self.orphans(name, fresh.as_deref()) {
+            if let Some(node) = self.cluster.nodes.get(&drain.spec.node_name) {
+                if node
+                    .meta
+                    .annotations
+                    .get(names::WORK_ATTEMPT)
+                    .is_some_and(|attempt| attempt.starts_with(&format!("{name}/")))
+                {
+                    self.annotate(&node, marks::work_annotations(None)).await?;
+                }
+                if marks::has_own_condition(&node) {
+                    self.set_condition(&node, None).await?;
+                }
+            }
+            request::delete_keeping_cordon(&self.cluster.drains, &drain).await?;
+        }
+        Ok(())
+    }
+}

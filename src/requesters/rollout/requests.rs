@@ -1,0 +1,31 @@
+//! The NodeDrains that a rollout makes: one for each attempt, since a drain's outcome is final.
+
+use crate::{
+    api::{DefaultAction, NodeDrain, NodeRollout, names},
+    model::Node,
+    requesters::request::{self, Request},
+    runtime::{Cached, Custom},
+};
+
+pub const LABEL: &str = "rollout";
+
+pub fn request(rollout: &NodeRollout, node: &Node, attempt: u64) -> Request {
+    // An empty node would be the cluster autoscaler's first choice.
+    let mut request = Request::new(LABEL, &format!("{}.{attempt}", rollout.identity().uid), node)
+        .annotated(names::ROLLOUT, rollout.name())
+        .annotated(names::PREVENT_SCALE_DOWN, "");
+    request.spec.reason = Some(format!("NodeRollout {}", rollout.name()));
+    rollout.spec.drain.apply_to(&mut request.spec, DefaultAction::Stagger);
+    request
+}
+
+/// The name of the rollout that made it, if one did.
+pub fn rollout_of(drain: &NodeDrain) -> Option<&str> {
+    drain.annotation(names::ROLLOUT).filter(|_| request::label_of(drain) == Some(LABEL))
+}
+
+/// Whether this very rollout made it, and not an earlier one of its name.
+pub fn is_of(drain: &NodeDrain, rollout: &NodeRollout) -> bool {
+    let uid = request::id_of(drain).and_then(|id| id.rsplit_once('.')).map(|(uid, _)| uid);
+    rollout_of(drain).is_some() && uid == Some(rollout.identity().uid)
+}

@@ -1,0 +1,126 @@
+//! Rollouts as a requester, and which changes in the cluster concern each.
+
+use std::sync::Arc;
+
+use futures::future::LocalBoxFuture;
+use serde_json::json;
+
+use super::{gauges, requests, state::Rollouts};
+use crate::{
+    api::{self, NodeDrain, NodeRollout, names},
+    cluster::{Cluster, undecodable},
+    model::{Node, kinds},
+    requesters::requester::{Requester, RequesterTask, SettingChange, TaskContext, kubectl_patch},
+    runtime::{Cached, Custom, ObjectRef, Queue, Store},
+    text,
+};
+
+pub struct Rollout;
+
+impl Requester for Rollout {
+    fn label(&self) -> &'static str {
+        requests::LABEL
+    }
+
+    fn describe(&self, drain: &NodeDrain) -> String {
+        format!("NodeRollout {}", rollout_name(drain))
+    }
+
+    fn how_to_cancel(&self, drain: &NodeDrain) -> Option<String> {
+        Some(format!("decant rollout skip {} {}", rollout_name(drain), drain.spec.node_name))
+    }
+
+    fn how_to_change(&self, drain: &NodeDrain, change: SettingChange) -> String {
+        kubectl_patch("noderollout", rollout_name(drain), &json!({"drain": change.spec()}))
+    }
+
+    /// The setting would apply to every node of the rollout.
+    fn offers_force(&self) -> bool {
+        false
+    }
+
+    fn task(&self, context: &TaskContext) -> Option<Box<dyn RequesterTask>> {
+        Some(Box::new(RolloutTask {
+            cluster: context.cluster.clone(),
+            job_namespace: context.settings.job_namespace.clone(),
+        }))
+    }
+}
+
+/// An annotation can hold anything, and this goes to a shell.
+fn rollout_name(drain: &NodeDrain) -> &str {
+    drain.annotation(names::ROLLOUT).filter(|name| text::is_object_name(name)).unwrap_or("NAME")
+}
+
+/// It follows its store by itself, so that an install whose CRDs or roles predate rollouts still drains.
+struct RolloutTask {
+    cluster: Arc<Cluster>,
+    job_namespace: String,
+}
+
+impl RequesterTask for RolloutTask {
+    fn run(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async {
+            let (cluster, queue) = (self.cluster.clone(), Queue::default());
+            let store = Arc::new(Store::new(&cluster.client, kinds::rollouts()).optional());
+            let _gauges = gauges::export(&cluster, &store);
+            let rollouts = Rollouts {
+                cluster,
+                store: store.clone(),
+                job_namespace: self.job_namespace.clone(),
+                queue: queue.handle(),
+                leader_node: tokio::sync::OnceCell::new(),
+                leading_since: api::now(),
+            };
+            let reconcile = async {
+                store.until(|| store.is_loaded()).await;
+                let report = undecodable::report(&store, &self.cluster.events);
+                tokio::join!(enqueue_on_changes(&rollouts), report, self.cluster.run(queue, &rollouts));
+            };
+            tokio::join!(store.follow(), reconcile);
+        })
+    }
+}
+
+async fn enqueue_on_changes(Rollouts { cluster, store, queue, .. }: &Rollouts) {
+    let enqueue_for_drain = |drain: &NodeDrain| {
+        requests::rollout_of(drain).into_iter().for_each(|name| queue.enqueue(ObjectRef::new(name)));
+    };
+    let enqueue_each = || store.all().iter().for_each(|rollout| queue.enqueue(rollout.object_ref()));
+    let enqueue_all = || {
+        enqueue_each();
+        cluster.drains.all().iter().for_each(|drain| enqueue_for_drain(drain));
+    };
+    let enqueue_for_node = |node: &Node| {
+        let is_concerned = |rollout: &&Arc<NodeRollout>| {
+            let mut entries = rollout.status.iter().flat_map(|status| status.active.iter().chain(&status.failures));
+            node.meta.labels.selected_by(&rollout.spec.node_selector) || entries.any(|entry| entry.node == node.name())
+        };
+        store.all().iter().filter(is_concerned).for_each(|rollout| queue.enqueue(rollout.object_ref()));
+    };
+    tokio::join!(
+        // Another rollout may be waiting for one of this one's nodes.
+        store.subscribe(enqueue_all, |old, _| {
+            old.into_iter().for_each(|old| queue.enqueue(old.object_ref()));
+            enqueue_each();
+        }),
+        cluster.nodes.subscribe(enqueue_each, |old, new| old.into_iter().chain(new).for_each(enqueue_for_node)),
+        cluster.drains.subscribe(enqueue_all, |old, new| {
+            old.into_iter().chain(new).for_each(enqueue_for_drain);
+            if let Some(node) = new.or(old).and_then(|drain| cluster.nodes.get(&drain.spec.node_name)) {
+                enqueue_for_node(&node);
+            }
+        }),
+        // A returning node no longer waits for the pod of a DaemonSet that is gone.
+        cluster.daemon_sets.subscribe(enqueue_each, |_, new| {
+            if new.is_none() {
+                enqueue_each();
+            }
+        }),
+        // Nothing is decided while one of these stores is out of date, so its catching up matters, and its changes do not.
+        cluster.policies.subscribe(enqueue_each, |_, _| {}),
+        cluster.budgets.subscribe(enqueue_each, |_, _| {}),
+        cluster.namespaces.subscribe(enqueue_each, |_, _| {}),
+        cluster.lock.subscribe(enqueue_each, |_, _| {}),
+    );
+}

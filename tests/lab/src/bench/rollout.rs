@@ -1,0 +1,98 @@
+//! What a rollout adds to each node's time, and its status in a large fleet.
+
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use decant_lab::{
+    Options, audit,
+    host::REBOOT_PHASE,
+    objects::{self, NODES, Object, STOP_MS},
+    wait,
+};
+use serde_json::{Value, json};
+
+use super::{scale::cloud_node, start_lab};
+
+const REBOOTED: u32 = 10;
+const PODS_STOP_IN: Duration = Duration::from_millis(1200);
+
+pub fn rollout(decant: &Path) -> Result<()> {
+    per_node(decant)?;
+    at_scale(decant)
+}
+
+fn per_node(decant: &Path) -> Result<()> {
+    let lab = start_lab(Options::default())?;
+    lab.kubectl(&["apply", "-k", "config/rollouts/"])?;
+    let (api, _controller) = (&lab.api, lab.run_controller(decant, &[])?);
+    api.create_all((0..REBOOTED).map(|n| objects::node(&format!("node-{n}"))))?;
+    let slow = json!({"metadata": {"annotations": {STOP_MS: PODS_STOP_IN.as_millis().to_string()}}});
+    api.create_all(
+        (0..REBOOTED).map(|n| objects::pod("default", &format!("pod-{n}"), &format!("node-{n}")).with(slow.clone())),
+    )?;
+    api.create(&objects::workload("DaemonSet", "default", "agent", None))?;
+    let count_ready = || Ok(api.list(objects::PODS)?.iter().filter(|pod| pod.is("Ready")).count());
+    wait::until("the pods", || count_ready().map(|ready| (ready == 2 * REBOOTED as usize).then_some(())))?;
+
+    let (since, started) = (chrono::Utc::now(), Instant::now());
+    let path = api
+        .create(&objects::rollout("reboot", json!({}), json!({"reboot": true, "work": objects::step("reboot")})))?
+        .path();
+    wait::until("the rollout", || Ok(api.get(&path)?.filter(|rollout| rollout.is("Complete"))))?;
+    let (each, needed) = (started.elapsed() / REBOOTED, PODS_STOP_IN + REBOOT_PHASE * 3);
+    std::thread::sleep(Duration::from_secs(2));
+    // One eviction for each node is what its pod needs.
+    let requests = lab
+        .audit_since(audit::DECANT, since)?
+        .iter()
+        .filter(|request| !request.is_upkeep() && !request.is_eviction())
+        .count();
+    println!(
+        "rollout: {each:.2?} a node, of which its pod and its host need {needed:.1?}; {:.1} requests a node besides the eviction",
+        requests as f64 / f64::from(REBOOTED)
+    );
+    Ok(())
+}
+
+fn at_scale(decant: &Path) -> Result<()> {
+    let lab = start_lab(Options { bare: true, ..Options::default() })?;
+    lab.api.create_all((0..5000).map(cloud_node))?;
+    let (api, _controller) = (&lab.api, lab.run_controller(decant, &[])?);
+    let spec = json!({"reboot": true, "maxParallel": "10%", "canaries": 0, "maxFailures": 1000});
+    let path = api.create(&objects::rollout("large", json!({}), spec))?.path();
+    let all_in = |list: &str| {
+        let is_full =
+            |rollout: &Value| rollout.each(list).iter().filter(|entry| entry["stage"] == "Working").count() == 100;
+        wait::until(list, || Ok(api.get(&path)?.filter(is_full)))
+    };
+    let working = all_in("/status/active")?;
+    std::thread::sleep(Duration::from_secs(15));
+    let since = chrono::Utc::now();
+    std::thread::sleep(Duration::from_secs(30));
+    let writes = lab
+        .audit_since(audit::DECANT, since)?
+        .iter()
+        .filter(|request| request.is_write() && !request.is_upkeep())
+        .count();
+
+    let failure = json!({"metadata": {"annotations": {"decant.dev/work-failed": "x".repeat(5000)}}});
+    api.call_all(
+        working
+            .each("/status/active")
+            .iter()
+            .map(|entry| ("PATCH", format!("{NODES}/{}", entry.text("/node")), failure.clone())),
+    )?;
+    let failed = all_in("/status/failures")?;
+    let kib = |rollout: &Value| {
+        rollout.get("status").context("no status").map(|status| status.to_string().len() as f64 / 1024.)
+    };
+    println!(
+        "rollout: over 5000 nodes, a status of {:.1} KiB with 100 active and {:.1} KiB with 100 failed; {writes} writes in 30 s while it waits",
+        kib(&working)?,
+        kib(&failed)?
+    );
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! `decant rollout`.
+
+use std::fs;
+
+use crate::support::*;
+
+fn start<'a>(s: &'a Scene, selector: &'a str, more: &[&'a str]) -> Vec<&'a str> {
+    [&["rollout", "start", &s.id, "-l", selector], more].concat()
+}
+
+fn rollout_of(s: &Scene) -> Value {
+    s.wait("the rollout", || s.lab.api.get(&format!("{}/{}", objects::ROLLOUTS, s.id)).unwrap())
+}
+
+#[test]
+fn a_command_runs_here_for_each_drained_node_and_never_through_a_shell() {
+    let s = Scene::shared();
+    let (selector, nodes) = (format!("scene={}", s.id), [s.node("a"), s.node("b")]);
+    let kubectl = s.lab.bin.join("kubectl");
+    // It ends as ssh does when the reboot cuts it off.
+    let script = r#"echo "$1"; printf 'a\033[2Jb\n'; "$2" annotate node "$0" lab/reboot=now; exit 255"#;
+    let ran = s.decant(&start(
+        &s,
+        &selector,
+        &["--reboot", "--", "sh", "-c", script, "{}", "$(id); *", kubectl.to_str().unwrap()],
+    ));
+    assert_contains(&ran.stderr, &format!("{0}| $(id); *\n{0}| a\\u{{1b}}[2Jb", nodes[1].name()));
+    let output = ran.ok();
+    assert_contains(&output, "1 done, 0 skipped and 0 failed; about");
+    assert_contains(&output, &format!("NodeRollout {} is Complete: of 2 nodes, 2 done", s.id));
+    assert_contains(&s.decant(&["status", &s.id]).ok(), "is Complete");
+    assert!(nodes.iter().all(|node| !s.now(node).is_cordoned() && s.now(node)["status"]["nodeInfo"]["bootID"] != ""));
+    assert!(!s.decant(&start(&s, &selector, &["--", "false"])).ok().contains("running"));
+
+    let failed = s.decant(&start(&s, &selector, &["--revision=2", "--", "sh", "-c", "echo no route; exit 4"]));
+    assert_eq!(failed.code, Some(1));
+    assert_contains(
+        &failed.stdout,
+        "failed in Working: its work failed: the command ended with exit status: 4: no route",
+    );
+    assert_contains(&failed.stderr, "is halted: the canary");
+}
+
+#[test]
+fn run_again_it_carries_on_and_repeats_no_work_unasked() {
+    let s = Scene::shared();
+    let (selector, nodes) = (format!("scene={}", s.id), [s.node("a"), s.node("b")]);
+    let (log, hold) =
+        (s.lab.sandbox.write(&s.name("log"), "").unwrap(), s.lab.sandbox.write(&s.name("hold"), "").unwrap());
+    let script = format!("echo $0 >>{}; while [ -e {} ]; do sleep 0.1; done", log.display(), hold.display());
+    let run = || {
+        s.lab
+            .sandbox
+            .spawn("rollout", &mut s.command(&start(&s, &selector, &["--", "sh", "-c", &script, "{}"])))
+            .unwrap()
+    };
+    let worked = || fs::read_to_string(&log).unwrap().replace(&s.name(""), "");
+    let first = run();
+    s.wait("the work to start", || (worked() == "a\n").then_some(()));
+    drop(first);
+    fs::remove_file(&hold).unwrap();
+
+    let second = run();
+    s.wait("it to say why it waits", || second.log().contains("may have been started already").then_some(()));
+    s.give_it_time();
+    assert!(worked() == "a\n" && s.now(&nodes[0]).is_cordoned());
+    s.decant(&["rollout", "retry", &s.id, nodes[1].name()]).fails(2, "has not failed");
+    s.decant(&["rollout", "retry", &s.id, nodes[0].name()]).ok();
+    assert!(second.wait().unwrap().success(), "{}", second.log());
+    assert_eq!(worked(), "a\na\nb\n");
+}
+
+#[test]
+fn a_dry_run_prints_the_order_or_an_object_that_applies_and_bad_input_changes_nothing() {
+    let s = Scene::shared();
+    let selector = format!("scene={}", s.id);
+    for (short, zone) in [("a", "south"), ("b", "north"), ("c", "south")] {
+        s.node_with(short, labelled("topology.kubernetes.io/zone", zone));
+    }
+    let order = s.decant(&start(&s, &selector, &["--dry-run"])).ok().replace(&s.name(""), "");
+    let words: Vec<_> = order.split_whitespace().collect();
+    assert_eq!(words[4..14].join(" "), "1 b north canary 2 a south 3 c south");
+    for (selector, flags, code, cause) in [
+        ("pool=typo", &[][..], 1, "no node matches the selector \"pool=typo\""),
+        (&selector, &["--expect", "node.x =="], 2, "does not compile at line 1"),
+        (&selector, &["--", "no-such-program"], 2, "there is no program"),
+        (&selector, &["--no-wait", "--", "true"], 2, "has to stay"),
+        (&selector, &["--revision", ""], 2, "spec.revision"),
+    ] {
+        s.decant(&start(&s, selector, flags)).fails(code, cause);
+    }
+    s.decant(&["rollout", "pause", &s.id]).fails(2, "there is no NodeRollout");
+
+    let flags =
+        ["--dry-run", "-o=yaml", "--max-parallel=50%", "--soak=0s", "--image=i", "--host", "--", "simulate", "exit 0"];
+    let manifest = s.lab.sandbox.write(&s.name("rollout.yaml"), s.decant(&start(&s, &selector, &flags)).ok()).unwrap();
+    s.lab.kubectl(&["apply", "--validate=strict", "-f", manifest.to_str().unwrap()]).unwrap();
+    assert_eq!(s.settles(&rollout_of(&s), "Complete"), [3, 0, 0]);
+    s.decant(&start(&s, "pool=other", &[])).fails(2, "exists, and selects");
+    s.decant(&start(&s, &selector, &["--", "true"])).fails(2, "does its work as a Job");
+}
+
+#[test]
+fn the_role_for_rollouts_allows_its_commands() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    s.workload("DaemonSet", "agent", 1, none());
+    s.create(objects::object("v1", "ServiceAccount", &s.id, "person"));
+    for role in ["decant-viewer", "decant-rollout-operator"] {
+        let (binding, account) = (s.name(role), format!("--serviceaccount={}:person", s.id));
+        s.lab.kubectl(&["create", "clusterrolebinding", &binding, "--clusterrole", role, &account]).unwrap();
+    }
+    let kubeconfig = s.lab.kubeconfig_for(&s.lab.server, &s.lab.account_token(&s.id, "person").unwrap()).unwrap();
+    let selector = format!("scene={}", s.id);
+    for args in
+        [start(&s, &selector, &["--", "true"]), vec!["rollout", "pause", &s.id], vec!["rollout", "cancel", &s.id]]
+    {
+        Ran::from(s.command(&args).env("KUBECONFIG", &kubeconfig).output().unwrap()).ok();
+    }
+    assert!(s.versions(&node).iter().any(|(_, node)| node.is_cordoned()));
+    assert_eq!(marks(&s.now(&node)), marks(&node));
+}
