@@ -502,6 +502,11 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    releasedAt:
+                      description: When its release had finished, and its soak began.
+                      format: date-time
+                      nullable: true
+                      type: string
                     retry:
                       description: It has failed, and is to be tried again when its turn comes.
                       type: boolean
@@ -630,6 +635,11 @@ spec:
                       type: string
                     readySince:
                       description: When its Ready condition last changed before its release.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    releasedAt:
+                      description: When its release had finished, and its soak began.
                       format: date-time
                       nullable: true
                       type: string

@@ -120,3 +120,30 @@ fn the_role_for_rollouts_allows_its_commands() {
     assert!(s.versions(&node).iter().any(|(_, node)| node.is_cordoned()));
     assert_eq!(marks(&s.now(&node)), marks(&node));
 }
+
+#[test]
+fn work_that_was_asked_for_is_not_taken_up_while_the_rollout_is_paused_or_halted() {
+    let s = Scene::shared();
+    let (selector, nodes) = (format!("scene={}", s.id), [s.node("a"), s.node("b")]);
+    let rollout = s.rollout(json!({"canaries": 0, "maxParallel": 2}));
+    for node in &nodes {
+        s.until(node, |node| !node["metadata"]["annotations"]["decant.dev/work"].is_null());
+    }
+    // The work takes the node out of the rollout's selection, which must not keep it from being reported as done.
+    let kubectl = s.lab.bin.join("kubectl");
+    let command = start(&s, &selector, &["--", kubectl.to_str().unwrap(), "label", "node", "{}", "scene-"]);
+    s.decant(&["rollout", "pause", &s.id]).ok();
+    let attached = s.lab.sandbox.spawn("rollout", &mut s.command(&command)).unwrap();
+    s.wait("it to attach", || attached.log().contains("Paused").then_some(()));
+    s.patch(&nodes[0], annotated("decant.dev/work-failed", "no power"));
+    assert_eq!(attached.wait().unwrap().code(), Some(1));
+    s.decant(&["rollout", "resume", &s.id]).ok();
+    let halted = s.decant(&command);
+    assert_contains(&halted.stderr, "is halted");
+    assert!(!halted.stdout.contains("running") && !attached.log().contains("running"));
+
+    s.decant(&["rollout", "skip", &s.id, nodes[0].name()]).ok();
+    s.decant(&command).ok();
+    assert!(s.now(&nodes[1])["metadata"]["labels"]["scene"].is_null() && !s.now(&nodes[1]).is_cordoned());
+    s.remove(&rollout);
+}

@@ -330,6 +330,11 @@ fn an_uninstall_starts_nothing_and_keeps_the_cordons() {
         s.give_it_time();
         assert_eq!(marks(&s.now(&working)), marks(&working.with(spec(json!({"unschedulable": true})))), "{command}");
         assert!(was_never_cordoned(&s, &untouched));
+
+        // As a `forget` that was cut off would leave it.
+        s.patch(&untouched, annotated("rollout.decant.dev/gone", "{}"));
+        s.decant(&["forget", "--all"]).ok();
+        assert_eq!(marks(&s.now(&untouched)), marks(&untouched));
     }
 }
 
@@ -399,4 +404,41 @@ fn with_the_control_plane_first_no_worker_goes_ahead_of_a_member_that_is_held() 
     assert!(was_never_cordoned(&s, &worker));
     s.remove(&hold);
     assert_eq!((s.settles(&rollout, "Complete"), s.ran(&rollout, "work").pop()), ([4, 0, 0], Some("a".to_owned())));
+}
+
+#[test]
+fn the_soak_begins_when_the_release_has_finished() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    let rollout = s.rollout(json!({"soak": "2s"}));
+    s.until(&node, |node| !node["metadata"]["annotations"]["decant.dev/work"].is_null());
+    let drain = s.patch(&s.drain_of(&node), labelled("scene", &*s.id));
+    let _webhook =
+        s.lab.write_webhook(&objects::drain("any", "any"), &s.id, |_| Reply::Deny(400, "no".to_owned())).unwrap();
+    s.patch(&node, annotated("decant.dev/work", Value::Null));
+    s.listed(&rollout, "active", &node, "Soaking", "waiting for the release");
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    s.lab.kubectl(&["delete", "mutatingwebhookconfiguration", &s.id]).unwrap();
+    s.gone(&drain);
+    s.listed(&rollout, "active", &node, "Soaking", "must stay Ready");
+    assert_eq!(s.settles(&rollout, "Complete"), [1, 0, 0]);
+}
+
+#[test]
+fn a_daemon_set_must_be_ready_since_the_reboot_also_after_a_retry() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    s.workload("DaemonSet", "agent", 1, none());
+    // Times are stored in whole seconds.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let rollout = s.rollout(json!({"reboot": true, "returnTimeout": "2s"}));
+    let reboot_leaving_the_pod_as_it_is = |boot| {
+        s.until(&node, |node| !node["metadata"]["annotations"]["decant.dev/work"].is_null());
+        s.patch_status(&node, json!({"nodeInfo": {"bootID": boot}}));
+        s.listed(&rollout, "failures", &node, "Returning", "no ready pod of DaemonSet");
+    };
+    reboot_leaving_the_pod_as_it_is("second");
+    s.patch_status(&s.pods("agent")[0], json!({"conditions": [objects::ready("False")]}));
+    s.decant(&["rollout", "retry", &s.id, node.name()]).ok();
+    reboot_leaving_the_pod_as_it_is("third");
 }

@@ -131,6 +131,9 @@ pub struct RolloutNode {
     /// When its Ready condition last changed before its release.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_since: Option<Time>,
+    /// When its release had finished, and its soak began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub released_at: Option<Time>,
 }
 
 impl RolloutNode {

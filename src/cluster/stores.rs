@@ -6,9 +6,10 @@ use parking_lot::Mutex;
 
 use crate::{
     api::{DrainPolicy, NodeDrain, Purpose, Uid, names},
-    model::{Budget, Node, kinds},
+    model::{Budget, Node, Pod, kinds},
     runtime::{
-        Client, Custom, Lease, Metadata, Prometheus, Queue, Reconciler, Recorder, RetryLimiter, Store, StoreGroup,
+        Client, Custom, Lease, Metadata, Prometheus, Queue, Reconciler, Recorder, RetryLimiter, SharedWatches, Store,
+        StoreGroup,
     },
 };
 
@@ -31,6 +32,8 @@ pub struct Cluster {
     pub daemon_sets: Store<Metadata>,
     /// The Lease that names the one control-plane node being held.
     pub lock: Store<Lease>,
+    /// The watches of pods that the engine and the requesters have open.
+    pub pods: SharedWatches<Pod>,
 }
 
 impl Cluster {
@@ -50,6 +53,7 @@ impl Cluster {
             budgets: Store::new(client, kinds::budgets()),
             daemon_sets: Store::new(client, kinds::daemon_sets()),
             lock: Store::new(client, Lease::query().within(namespace).named(names::CONTROL_PLANE_LEASE)),
+            pods: SharedWatches::new(client),
         }
     }
 

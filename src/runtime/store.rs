@@ -220,7 +220,6 @@ impl<T: Cached> Store<T> {
             let request = if T::METADATA_ONLY { requests.list_metadata(&params) } else { requests.list(&params) };
             let body = self.client.send(request?).await?;
             let page: Page = serde_json::from_slice(&body).map_err(|cause| self.unreadable(&cause))?;
-            self.check_crd().await?;
             let version = *version.get_or_insert(page.metadata.resource_version);
             for json in page.items.unwrap_or_default() {
                 let item = self.decode(json.get())?;
@@ -231,6 +230,13 @@ impl<T: Cached> Store<T> {
                 });
             }
             if page.metadata.r#continue.is_empty() {
+                // A list that lacks nothing cannot be mistaken for a deletion.
+                let lacks = |key: &Arc<str>| !present.contains(key);
+                let may_lack =
+                    self.edit(|contents| contents.objects.keys().chain(contents.undecodable.keys()).any(lacks));
+                if may_lack || !self.is_loaded() || self.problem().is_some() {
+                    self.check_crd().await?;
+                }
                 self.edit(|contents| match &read {
                     Some(read) => contents.read_all(read, &present, version),
                     None => contents.listed(&present, version),

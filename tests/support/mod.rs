@@ -1,5 +1,9 @@
 //! What scenarios are written with.
 
+mod commands;
+mod creating;
+mod past;
+mod rollouts;
 mod scene;
 
 use std::process::Output;

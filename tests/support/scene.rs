@@ -1,6 +1,5 @@
 use std::{
     path::Path,
-    process::Command,
     sync::{
         Arc, LazyLock,
         atomic::{AtomicU32, Ordering},
@@ -8,12 +7,7 @@ use std::{
     time::Duration,
 };
 
-use decant_lab::{
-    Lab, Options, audit,
-    controller::Controller,
-    history::{Change, History, World},
-    wait,
-};
+use decant_lab::{Lab, Options, controller::Controller, history::History, wait};
 use parking_lot::Mutex;
 
 use super::*;
@@ -116,62 +110,6 @@ impl Scene {
         self.lab.api.delete(&format!("{LEASES}/decant-leader")).unwrap();
     }
 
-    /// The binary, as the user `operator`.
-    pub fn command(&self, args: &[&str]) -> Command {
-        let kubeconfig = self.lab.kubeconfig_for(&self.lab.server, &self.lab.user_token("operator")).unwrap();
-        let mut command = self.lab.command(Path::new(DECANT), &kubeconfig);
-        command.args(args);
-        command
-    }
-
-    /// The binary, as an account with just these rules, each a resource of any group and its verbs.
-    pub fn command_with_rights(&self, rights: &[(&str, &str)], args: &[&str]) -> Command {
-        let name = self.name(&format!("account{:08x}", fastrand::u32(..)));
-        let rule = |(resource, verbs): &(&str, &str)| json!({"apiGroups": ["*"], "resources": resource.split(' ').collect::<Vec<_>>(), "verbs": verbs.split(' ').collect::<Vec<_>>()});
-        let rbac = |kind| objects::object("rbac.authorization.k8s.io/v1", kind, "", &name);
-        self.create(objects::object("v1", "ServiceAccount", &self.id, &name));
-        self.create(rbac("ClusterRole").with(json!({"rules": rights.iter().map(rule).collect::<Vec<_>>()})));
-        self.create(rbac("ClusterRoleBinding").with(json!({
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": self.id}],
-        })));
-        let user = format!("--as=system:serviceaccount:{}:{name}", self.id);
-        let first = |words: &'_ str| words.split(' ').next().unwrap().to_owned();
-        let question = ["auth", "can-i", &first(rights[0].1), &first(rights[0].0), &user];
-        self.wait("the rights to apply", || self.lab.kubectl(&question).ok());
-        let token = self.lab.account_token(&self.id, &name).unwrap();
-        let mut command =
-            self.lab.command(Path::new(DECANT), &self.lab.kubeconfig_for(&self.lab.server, &token).unwrap());
-        command.args(args);
-        command
-    }
-
-    pub fn decant(&self, args: &[&str]) -> Ran {
-        self.command(args).output().unwrap().into()
-    }
-
-    /// A shell script, run in the checkout with decant and kubectl on its path.
-    pub fn shell(&self, script: &str) -> Command {
-        let mut command = self.lab.command(Path::new("/bin/sh"), &self.lab.kubeconfig);
-        let own = Path::new(DECANT).parent().unwrap().display();
-        let path = format!("{own}:{}:{}", self.lab.bin.display(), std::env::var("PATH").unwrap());
-        command.env("PATH", path).current_dir(decant_lab::repository()).args(["-c", script]);
-        command
-    }
-
-    pub fn status(&self, node: &Value) -> String {
-        self.decant(&["status", node.name()]).ok()
-    }
-
-    /// Runs the command that `output` offers for a purpose that begins with `purpose`, as if it were pasted.
-    #[track_caller]
-    pub fn paste(&self, output: &str, purpose: &str) {
-        let offered =
-            output.lines().find_map(|line| line.trim().strip_prefix(&format!("To {purpose}"))?.split_once(": "));
-        let Some((_, command)) = offered else { panic!("no way to {purpose} in {output}") };
-        Ran::from(self.shell(command).output().unwrap()).ok();
-    }
-
     pub fn name(&self, short: &str) -> String {
         format!("{}-{short}", self.id)
     }
@@ -179,141 +117,6 @@ impl Scene {
     #[track_caller]
     pub fn create(&self, object: Value) -> Value {
         self.lab.api.create(&object).unwrap()
-    }
-
-    pub fn node(&self, short: &str) -> Value {
-        self.node_with(short, none())
-    }
-
-    pub fn node_with(&self, short: &str, fields: Value) -> Value {
-        self.create(objects::node(&self.name(short)).with(labelled("scene", &*self.id)).with(fields))
-    }
-
-    /// Sets the `Ready` condition, and taints the Node as the node controller would.
-    pub fn set_ready(&self, node: &Value, status: &str) {
-        const TAINT: &str = "node.kubernetes.io/not-ready";
-        assert!(["True", "False", "Unknown"].contains(&status), "{status}");
-        self.edit(node, "", |node| {
-            let mut taints: Vec<_> =
-                node.each("/spec/taints").iter().filter(|taint| taint["key"] != TAINT).cloned().collect();
-            taints.extend((status != "True").then(|| json!({"key": TAINT, "effect": "NoSchedule"})));
-            spec(json!({"taints": taints}))
-        });
-        self.edit(node, "/status", |node| {
-            let others =
-                node.each("/status/conditions").iter().filter(|condition| condition["type"] != "Ready").cloned();
-            json!({"status": {"conditions": others.chain([objects::ready(status)]).collect::<Vec<_>>()}})
-        });
-    }
-
-    /// A running pod with no controller.
-    pub fn pod(&self, name: &str, node: &Value, fields: Value) -> Value {
-        let pod = self.create(objects::pod(&self.id, name, node.name()).with(fields));
-        if pod["metadata"]["labels"][INERT].is_null() { self.until(&pod, |pod| pod.is("Ready")) } else { pod }
-    }
-
-    /// A pod that no scheduler will place.
-    pub fn unbound_pod(&self, name: &str, fields: Value) -> Value {
-        self.create(objects::pod(&self.id, name, "").with(spec(json!({"schedulerName": "nobody"}))).with(fields))
-    }
-
-    /// Binds it, as a scheduler that had not yet seen a cordon would.
-    pub fn bind(&self, pod: &Value, node: &Value) {
-        let binding =
-            objects::object("v1", "Binding", &self.id, pod.name()).with(json!({"target": {"name": node.name()}}));
-        self.lab.api.call("POST", &format!("{}/binding", pod.path()), &binding).unwrap();
-    }
-
-    /// A running pod, and the budget that will never let it go.
-    pub fn guarded_pod(&self, name: &str, node: &Value) -> (Value, Value) {
-        (self.pod(name, node, none()), self.budget(name, json!({"minAvailable": 1}), 1))
-    }
-
-    /// A workload on this scene's nodes, once `ready` of its pods are.
-    pub fn workload(&self, kind: &str, name: &str, ready: usize, fields: Value) -> Value {
-        let replicas = (kind != "DaemonSet").then_some(ready);
-        let here = template(spec(json!({"nodeSelector": {"scene": self.id}})));
-        let workload = self.create(objects::workload(kind, &self.id, name, replicas).with(here).with(fields));
-        self.ready_pods(name, ready);
-        workload
-    }
-
-    pub fn pods(&self, app: &str) -> Vec<Value> {
-        self.lab.api.list(&format!("/api/v1/namespaces/{}/pods?labelSelector=app={app}", self.id)).unwrap()
-    }
-
-    /// Waits until `app` has just `count` pods, all ready.
-    #[track_caller]
-    pub fn ready_pods(&self, app: &str, count: usize) -> Vec<Value> {
-        let are_ready =
-            |pods: &Vec<Value>| pods.len() == count && pods.iter().all(|pod| pod.is("Ready") && !pod.is_deleting());
-        self.wait(&format!("{count} ready pods of {app}"), || Some(self.pods(app)).filter(are_ready))
-    }
-
-    /// A Deployment whose pods, and their replacements, are never ready.
-    pub fn crashing_deployment(&self, name: &str, replicas: usize) {
-        let here = template(spec(json!({"nodeSelector": {"scene": self.id}})).with(annotated(CRASHES, "")));
-        self.create(objects::workload("Deployment", &self.id, name, Some(replicas)).with(here));
-        let running = || self.pods(name).iter().filter(|pod| pod["status"]["phase"] == "Running").count();
-        self.wait("crashing pods", || (running() == replicas).then_some(()));
-    }
-
-    /// A budget over `app`, once it has counted `healthy` pods.
-    pub fn budget(&self, app: &str, limit: Value, healthy: usize) -> Value {
-        let budget = self.create(objects::budget(&self.id, app, limit));
-        self.until(&budget, |budget| {
-            budget["status"]["observedGeneration"] == 1 && budget["status"]["currentHealthy"] == healthy
-        })
-    }
-
-    pub fn drain(&self, node: &Value, fields: Value) -> Value {
-        static NEXT: AtomicU32 = AtomicU32::new(1000);
-        let name = self.name(&format!("drain{}", NEXT.fetch_add(1, Ordering::Relaxed)));
-        self.create(objects::drain(&name, node.name()).with(spec(fields)))
-    }
-
-    /// A DrainPolicy over this scene's nodes, once the controller has judged it.
-    pub fn policy(&self, fields: Value) -> Value {
-        let selector = json!({"nodeSelector": {"matchLabels": {"scene": self.id}}});
-        let policy = objects::object("decant.dev/v1", "DrainPolicy", "", &self.id).with(spec(selector.with(fields)));
-        self.until(&self.create(policy), |policy| !policy.condition("Valid").is_null())
-    }
-
-    /// A NodeRollout over this scene's nodes, with the scene's name.
-    pub fn rollout(&self, fields: Value) -> Value {
-        self.create(objects::rollout(&self.id, json!({"scene": self.id}), fields))
-    }
-
-    /// Waits until `node` is in a rollout's `list` at this stage, with these words. Returns its entry.
-    #[track_caller]
-    pub fn listed(&self, rollout: &Value, list: &str, node: &Value, stage: &str, words: &str) -> Value {
-        let is_it = |entry: &&Value| {
-            entry["node"] == node.name() && entry["stage"] == stage && entry.text("/message").contains(words)
-        };
-        let find = |rollout: &Value| rollout.each(&format!("/status/{list}")).iter().find(is_it).cloned();
-        find(&self.until(rollout, |rollout| find(rollout).is_some())).unwrap()
-    }
-
-    /// Waits until a rollout has this phase and no active node. Returns how many are done, skipped and failed.
-    #[track_caller]
-    pub fn settles(&self, rollout: &Value, phase: &str) -> [u64; 3] {
-        let settled = self.until(rollout, |rollout| {
-            let is_current = rollout.condition("Complete")["observedGeneration"] == rollout["metadata"]["generation"];
-            is_current && rollout["status"]["phase"] == phase && rollout["status"]["nodes"]["active"] == 0
-        });
-        ["done", "skipped", "failed"].map(|count| settled["status"]["nodes"][count].as_u64().unwrap())
-    }
-
-    /// The nodes on which a rollout's step has run, in order.
-    pub fn ran(&self, rollout: &Value, step: &str) -> Vec<String> {
-        let mut seen = std::collections::HashSet::new();
-        let is_its = |pod: &Value| {
-            let labels = &pod["metadata"]["labels"];
-            labels["decant.dev/rollout"] == rollout.name() && labels["decant.dev/step"] == step
-        };
-        let changes = self.history.changes().unwrap().into_iter().map(|change| change.object);
-        let pods = changes.filter(|pod| is_its(pod) && seen.insert(pod.uid().to_owned()));
-        pods.map(|pod| pod.text("/spec/containers/0/env/0/value").replace(&self.name(""), "")).collect()
     }
 
     /// Waits until the policy's first gate has this state, and a message with these words.
@@ -328,18 +131,6 @@ impl Scene {
     #[track_caller]
     pub fn queued(&self, object: &Value, words: &str) -> Value {
         self.until(object, |object| object.reason("Drained") == "Queued" && object.message("Drained").contains(words))
-    }
-
-    /// A bound PersistentVolume that only `node` can reach.
-    pub fn local_volume(&self, claim: &str, node: &Value) -> Value {
-        let volume = objects::volume(&self.id, claim, ("kubernetes.io/hostname", node.name()));
-        self.lab.create_volume(&volume).unwrap();
-        volume[0].clone()
-    }
-
-    /// A Machine, once it is linked to `node`.
-    pub fn machine(&self, node: &Value, fields: Value) -> Value {
-        self.until(&self.create(objects::machine(node.name()).with(fields)), |machine| machine.is("NodeLinked"))
     }
 
     pub fn drains_of(&self, node: &Value) -> Vec<Value> {
@@ -451,73 +242,6 @@ impl Scene {
         self.reports(&drain, "Drained");
         self.delete(&node);
         self.remove(&drain);
-    }
-
-    /// Every version that the object has had, with etcd's revision.
-    pub fn versions(&self, object: &Value) -> Vec<(u64, Arc<Value>)> {
-        let changes = self.history.changes().unwrap().into_iter().filter(|change| change.object.uid() == object.uid());
-        changes.map(|change| (change.revision, change.object)).collect()
-    }
-
-    /// The revision at which `holds` was first true of the object.
-    #[track_caller]
-    pub fn first(&self, object: &Value, holds: impl Fn(&Value) -> bool) -> u64 {
-        self.versions(object).into_iter().find(|(_, version)| holds(version)).expect("it held at some time").0
-    }
-
-    /// The revision at which the object went.
-    #[track_caller]
-    pub fn went(&self, object: &Value) -> u64 {
-        self.gone(object);
-        self.versions(object).last().unwrap().0
-    }
-
-    /// The object as it last was.
-    pub fn last(&self, object: &Value) -> Arc<Value> {
-        self.gone(object);
-        self.versions(object).pop().unwrap().1
-    }
-
-    /// The highest that `count` has been at any moment.
-    pub fn most(&self, count: impl Fn(&World) -> usize) -> usize {
-        let mut most = 0;
-        let note = |_: &Change, world: &World| {
-            most = most.max(count(world));
-            Ok(())
-        };
-        self.history.replay(note).unwrap();
-        most
-    }
-
-    pub fn fewest_ready(&self, app: &str, since: u64) -> usize {
-        self.history.fewest_ready(&self.id, app, since).unwrap()
-    }
-
-    /// decant's requests that concern this scene.
-    pub fn requests(&self) -> Vec<Request> {
-        self.lab.audit_mentioning(audit::DECANT, &self.id).unwrap()
-    }
-
-    /// Waits for at least `count` evictions of `pod`, and returns all of them.
-    #[track_caller]
-    pub fn evictions(&self, pod: &Value, count: usize) -> Vec<Request> {
-        let of_pod = |request: &Request| request.is_eviction() && request.name == pod.name();
-        self.wait("evictions", || {
-            Some(self.requests().into_iter().filter(of_pod).collect::<Vec<_>>()).filter(|all| all.len() >= count)
-        })
-    }
-
-    pub fn events(&self, object: &Value, reason: &str) -> Vec<Value> {
-        let selector = format!("involvedObject.uid={},reason={reason}", object.uid());
-        self.lab.api.list(&format!("/api/v1/namespaces/default/events?fieldSelector={selector}")).unwrap()
-    }
-
-    /// Waits for an event with this reason and these words.
-    #[track_caller]
-    pub fn event(&self, object: &Value, reason: &str, words: &str) -> Value {
-        self.wait(&format!("an event {reason}"), || {
-            self.events(object, reason).into_iter().find(|event| event.text("/message").contains(words))
-        })
     }
 }
 

@@ -27,7 +27,7 @@ pub async fn to_its_end(handle: &Handle<'_>, worker: Option<&Worker>) -> Outcome
                 return Err(Failure::NotDone(format!("NodeRollout {} was deleted", handle.name)));
             };
             say_what_changed(&rollout, handle.store.problem().map(|error| error.to_string()), &mut said)?;
-            if let Some(ending) = ending(&rollout) {
+            if let Some(ending) = ending(&rollout, worker) {
                 return ending;
             }
             changes.next().await;
@@ -67,8 +67,12 @@ fn say_what_changed(rollout: &NodeRollout, problem: Option<String>, said: &mut H
 }
 
 /// A halted rollout is followed until its active nodes have finished, since this command may be doing their work.
-fn ending(rollout: &NodeRollout) -> Option<Outcome> {
-    let status = current_status(rollout).filter(|status| status.active.is_empty() && !rollout.is_deleting())?;
+fn ending(rollout: &NodeRollout, worker: Option<&Worker>) -> Option<Outcome> {
+    let status = current_status(rollout).filter(|_| !rollout.is_deleting())?;
+    let is_left = |entry| status.phase == Some(RolloutPhase::Halted) && worker.is_some_and(|own| own.has_left(entry));
+    if !status.active.iter().all(is_left) {
+        return None;
+    }
     let complete = status.conditions.get(ConditionType::Complete)?;
     let not_done = |why: String| Some(Err(Failure::NotDone(format!("NodeRollout {} {why}", rollout.name()))));
     match (status.phase?, complete.known_reason()?) {

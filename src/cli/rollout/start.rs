@@ -239,7 +239,7 @@ async fn print_order(
         .map(Arc::as_ref)
         .filter(|node| order::standing(spec, &key, node, began, now) == Standing::Due)
         .collect();
-    order::sort(&mut due, spec, &policies, None);
+    order::sort(&mut due, spec, &key, &policies, None);
     let row = |(place, node): (usize, &&Node)| {
         let NodeGroup { zone, is_control_plane, .. } = NodeGroup::of(spec, &policies, node);
         let notes = [

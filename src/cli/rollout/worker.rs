@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    api::{self, NodeRollout, RolloutNode, RolloutStage, names},
+    api::{self, NodeRollout, RolloutNode, RolloutPhase, RolloutStage, names},
     cli::{
         connection::Connection,
         failure::{Failure, Outcome},
@@ -71,9 +71,7 @@ impl Worker {
         let mut running = FuturesUnordered::new();
         let serve = async {
             loop {
-                if let Some(rollout) =
-                    rollouts.get(name).filter(|rollout| !rollout.spec.paused && !rollout.is_deleting())
-                {
+                if let Some(rollout) = rollouts.get(name).filter(|rollout| !is_stopped(rollout)) {
                     let active = rollout.status.iter().flat_map(|status| &status.active);
                     let asked = active
                         .filter(|entry| entry.stage == RolloutStage::Working && self.asked(&rollout, entry).is_some());
@@ -87,6 +85,11 @@ impl Worker {
             }
         };
         self.cluster.nodes.follow_during(serve).await
+    }
+
+    /// Whether the node waits for work that this command has not taken up.
+    pub fn has_left(&self, entry: &RolloutNode) -> bool {
+        entry.stage == RolloutStage::Working && !self.taken.borrow().contains(&entry.attempt)
     }
 
     /// The Node, while it is asked for the work of this attempt.
@@ -157,6 +160,12 @@ impl Worker {
             None => Ok(()),
         }
     }
+}
+
+/// The work may have been asked for long before the rollout stopped.
+fn is_stopped(rollout: &NodeRollout) -> bool {
+    let is_halted = rollout.status.as_ref().is_some_and(|status| status.phase == Some(RolloutPhase::Halted));
+    is_halted || rollout.spec.paused || rollout.is_deleting()
 }
 
 /// Tries until there is an outcome. The API server may well be down, since the work may be to reboot its host.

@@ -28,7 +28,7 @@ use crate::{
     },
     model::{Budget, Node, Pod, kinds},
     rules::pods::{ActionSource, EvictionAnswer, PodAction, PodContext, TerminationWait, stagger},
-    runtime::{Cached, Query, Result, SharedWatches, Watch},
+    runtime::{Cached, Query, Result, Watch},
 };
 
 /// One for each cluster.
@@ -37,7 +37,6 @@ pub struct Evictor<'a> {
     path: Arc<EvictionPath>,
     slots: Arc<BudgetSlots>,
     turns: StaggerTurns,
-    pods_elsewhere: SharedWatches<Pod>,
 }
 
 impl<'a> Evictor<'a> {
@@ -45,7 +44,7 @@ impl<'a> Evictor<'a> {
         let (slots, turns) = (Arc::new(BudgetSlots::new(queue.clone())), StaggerTurns::new(queue.clone()));
         let (retries, sender) = (cluster.retries.clone(), EvictionSender::new(&cluster.client));
         let path = Arc::new(EvictionPath { retries, limiter: EvictionLimiter::default(), sender, queue });
-        Self { cluster, path, slots, turns, pods_elsewhere: SharedWatches::new(&cluster.client) }
+        Self { cluster, path, slots, turns }
     }
 
     /// Enqueues the nodes that may wait for it.
@@ -57,7 +56,7 @@ impl<'a> Evictor<'a> {
         let on_change = self.path.queue.callback(node.object_ref());
         NodePods {
             node_uid: node.meta.uid.clone(),
-            watch: Watch::start(&self.cluster.client, kinds::pods_on(node.name()), on_change),
+            watch: self.cluster.pods.join(kinds::pods_on(node.name()), on_change),
             surges: SurgeRecords::default(),
             node_name: node.name().to_owned(),
             attempts: Attempts::default(),
@@ -224,7 +223,7 @@ impl<'a> Evictor<'a> {
 
     /// The node's earlier watch of `query`, or else a new one.
     fn reuse(&self, earlier: &mut HashMap<Query, Watch<Pod>>, query: &Query, node: &Node) -> Watch<Pod> {
-        let join = || self.pods_elsewhere.join(query.clone(), self.path.queue.callback(node.object_ref()));
+        let join = || self.cluster.pods.join(query.clone(), self.path.queue.callback(node.object_ref()));
         earlier.remove(query).unwrap_or_else(join)
     }
 }

@@ -1,15 +1,15 @@
 //! Carries out the steps that [`super::decide`] gives.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     decide::Step,
     marks,
+    node_marks::{annotate, set_condition},
     state::{RolloutState, Rollouts},
 };
 use crate::{
     api::{self, NodeRollout, OnRelease, names},
-    model::Node,
     requesters::request,
     runtime::{Custom, Result},
 };
@@ -34,11 +34,12 @@ impl Rollouts {
                 nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await
             }
             (Step::Record(node, result), _) => {
-                self.annotate(&node, json!({marks::result_key(rollout.name()): serde_json::to_string(&result)?})).await
+                annotate(nodes, &node, json!({marks::result_key(rollout.name()): serde_json::to_string(&result)?}))
+                    .await
             }
-            (Step::RemoveAnnotations(node, annotations), _) => self.annotate(&node, annotations).await,
-            (Step::AddCondition(node), _) => self.set_condition(&node, Some(rollout.name())).await,
-            (Step::RemoveCondition(node), _) => self.set_condition(&node, None).await,
+            (Step::RemoveAnnotations(node, annotations), _) => annotate(nodes, &node, annotations).await,
+            (Step::AddCondition(node), _) => set_condition(nodes, &node, Some(rollout.name())).await,
+            (Step::RemoveCondition(node), _) => set_condition(nodes, &node, None).await,
             (Step::ClearRequests, _) => {
                 self.store
                     .patch(rollout, json!({"metadata": {"annotations": {names::RETRY: null, names::SKIP: null}}}))
@@ -46,16 +47,5 @@ impl Rollouts {
             }
             (Step::RemoveFinalizer, _) => self.store.remove_finalizer(rollout).await,
         }
-    }
-
-    /// An earlier step may have changed the Node.
-    pub(super) async fn annotate(&self, node: &Node, annotations: Value) -> Result<()> {
-        let Some(node) = self.cluster.nodes.latest(node) else { return Ok(()) };
-        self.cluster.nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await
-    }
-
-    pub(super) async fn set_condition(&self, node: &Node, rollout: Option<&str>) -> Result<()> {
-        let Some(node) = self.cluster.nodes.latest(node) else { return Ok(()) };
-        self.cluster.nodes.patch_status(&node, json!({"conditions": [marks::condition(rollout, api::now())]})).await
     }
 }

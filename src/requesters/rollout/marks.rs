@@ -42,6 +42,11 @@ pub fn work_attempt(rollout: &NodeRollout, attempt: u64) -> String {
     format!("{}/{attempt}", rollout.name())
 }
 
+/// The rollout that has asked the Node for work, if one has.
+pub fn asked_by(node: &Node) -> Option<&str> {
+    node.meta.annotations.get(names::WORK_ATTEMPT)?.rsplit_once('/').map(|(rollout, _)| rollout)
+}
+
 /// Whether the Node has been asked for the work of this attempt, whether or not that is done.
 pub fn has_been_asked(node: &Node, rollout: &NodeRollout, attempt: u64) -> bool {
     node.meta.annotations.get(names::WORK_ATTEMPT) == Some(&work_attempt(rollout, attempt))

@@ -8,6 +8,7 @@ mod decide;
 mod gauges;
 mod jobs;
 pub mod marks;
+pub mod node_marks;
 mod observe;
 pub mod order;
 mod reconciler;

@@ -48,6 +48,39 @@ impl<'a> NodeGroup<'a> {
 }
 
 /// `leader` is the node that runs decant's leader. It goes last in its group, so that the leader moves only once.
-pub fn sort(nodes: &mut [&Node], spec: &NodeRolloutSpec, policies: &Policies, leader: Option<&str>) {
-    nodes.sort_by_cached_key(|node| (NodeGroup::of(spec, policies, node), leader == Some(node.name()), node.name()));
+pub fn sort(nodes: &mut [&Node], spec: &NodeRolloutSpec, key: &str, policies: &Policies, leader: Option<&str>) {
+    // Under `repeat`, the first nodes would otherwise be due again before the last have had their turn.
+    let last_turn = |node| NodeResult::on(node, key).filter(|last| last.revision == spec.revision).map(|last| last.at);
+    nodes.sort_by_cached_key(|node| {
+        (last_turn(node), NodeGroup::of(spec, policies, node), leader == Some(node.name()), node.name())
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{at, node};
+
+    #[test]
+    fn nodes_that_have_waited_longest_go_first_and_then_by_zone_leader_and_name() {
+        let spec = serde_json::from_value(json!({"nodeSelector": {}, "repeat": "1h"})).unwrap();
+        let nodes = [("a", "x", Some(("1", 9))), ("b", "y", Some(("1", 5))), ("c", "y", None), ("d", "x", None)]
+            .into_iter()
+            .chain([("e", "x", Some(("0", 9)))])
+            .map(|(name, zone, last)| {
+                let result = last.map(|(revision, seconds)| {
+                    json!({"result": "Done", "revision": revision, "at": at(seconds)}).to_string()
+                });
+                node(
+                    name,
+                    json!({"metadata": {"labels": {ZONE: zone}, "annotations": {"rollout.decant.dev/r": result}}}),
+                )
+            });
+        let nodes: Vec<_> = nodes.collect();
+        let mut order: Vec<_> = nodes.iter().map(|node| &**node).collect();
+        sort(&mut order, &spec, "rollout.decant.dev/r", &Policies::default(), Some("d"));
+        assert_eq!(order.iter().map(|node| node.name()).collect::<String>(), "edcba");
+    }
 }

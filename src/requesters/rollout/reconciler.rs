@@ -6,11 +6,11 @@ use tracing::{Span, debug, error_span};
 
 use super::{
     decide::Decision,
-    marks, requests,
+    node_marks, requests,
     state::{RolloutState, Rollouts},
 };
 use crate::{
-    api::{NodeDrain, NodeRollout, names},
+    api::{NodeDrain, NodeRollout},
     requesters::request,
     runtime::{Custom, Next, ObjectRef, Reconciler, Result},
     text,
@@ -102,17 +102,7 @@ impl Rollouts {
         };
         for drain in self.orphans(name, fresh.as_deref()) {
             if let Some(node) = self.cluster.nodes.get(&drain.spec.node_name) {
-                if node
-                    .meta
-                    .annotations
-                    .get(names::WORK_ATTEMPT)
-                    .is_some_and(|attempt| attempt.starts_with(&format!("{name}/")))
-                {
-                    self.annotate(&node, marks::work_annotations(None)).await?;
-                }
-                if marks::has_own_condition(&node) {
-                    self.set_condition(&node, None).await?;
-                }
+                node_marks::remove(&self.cluster.nodes, &node, |rollout| rollout == name).await?;
             }
             request::delete_keeping_cordon(&self.cluster.drains, &drain).await?;
         }

@@ -69,7 +69,7 @@ impl<'a> Decider<'a> {
     fn marks_to_change(&self, node: &Arc<Node>, entry: Option<&RolloutNode>) -> [Option<Step>; 2] {
         let (rollout, annotations) = (self.seen.rollout, &node.meta.annotations);
         let at_work = entry.filter(|entry| (RolloutStage::Working..RolloutStage::Soaking).contains(&entry.stage));
-        let asked_by = annotations.get(names::WORK_ATTEMPT).and_then(|attempt| attempt.rsplit_once('/'));
+
         let stale = match at_work.filter(|entry| marks::has_been_asked(node, rollout, entry.attempt)) {
             // A new boot ID has ended the work, so nobody should begin it now.
             Some(entry) => {
@@ -78,7 +78,7 @@ impl<'a> Decider<'a> {
             }
             // The annotations of work that is about to be asked for are replaced by that.
             None if at_work.is_some_and(|entry| entry.stage == RolloutStage::Working && entry.job.is_none()) => None,
-            None => asked_by.filter(|(name, _)| *name == rollout.name()).map(|_| marks::work_annotations(None)),
+            None => (marks::asked_by(node) == Some(rollout.name())).then(|| marks::work_annotations(None)),
         };
         let condition = match at_work {
             Some(_) => node

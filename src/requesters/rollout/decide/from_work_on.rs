@@ -154,6 +154,8 @@ impl Decider<'_> {
             node.is_some_and(|node| node.meta.uid == entry.node_uid && node.is_ready() && !has_rebooted(entry, node));
         match self.work_of(entry, node) {
             Work::Failed(cause) => return Ok(Move::Fail(cause)),
+            // Its host never went down, so the reboot is not what kept the work from ending.
+            Work::TimedOut(cause) if is_on_the_same_boot => return Ok(Move::Fail(cause)),
             // It was unready for some other reason than a reboot.
             Work::UnderWay(_) if is_on_the_same_boot => return Ok(Move::To(RolloutStage::Working)),
             Work::Starting(why) | Work::UnderWay(why) | Work::Unknown(why)
@@ -261,18 +263,20 @@ impl Decider<'_> {
             (entry.stage, entry.worked_before) = (RolloutStage::Preparing, false);
             return Move::Withdraw;
         };
-        let soak = self.seen.rollout.spec.soak;
-        // The stored time is rounded down.
-        let ends = soak.0.map_or(entry.since, |soak| {
-            entry.since.checked_add_signed(soak.delta() + TimeDelta::seconds(1)).unwrap_or_default()
-        });
-        self.deadlines.push(ends);
+        let soak = self.seen.rollout.spec.soak.0;
         let has_changed = node.condition("Ready").and_then(|ready| ready.last_transition_time) != entry.ready_since;
-        if !node.is_ready() || (has_changed && soak.0.is_some()) {
-            Move::Fail("it did not stay Ready after its release".to_owned())
-        } else if let Some(drain) = self.drains_of(&entry.node).find(|drain| drain.has_finalizer()) {
-            Move::Stay(format!("waiting for the release of NodeDrain {}", drain.name()))
-        } else if self.seen.now < ends {
+        if !node.is_ready() || (has_changed && soak.is_some()) {
+            return Move::Fail("it did not stay Ready after its release".to_owned());
+        }
+        if let Some(drain) = self.drains_of(&entry.node).find(|drain| drain.has_finalizer()) {
+            return Move::Stay(format!("waiting for the release of NodeDrain {}", drain.name()));
+        }
+        // The stored time is rounded down.
+        let ends = soak.and_then(|soak| {
+            entry.released_at.get_or_insert(self.second).checked_add_signed(soak.delta() + TimeDelta::seconds(1))
+        });
+        self.deadlines.extend(ends);
+        if ends.is_some_and(|ends| self.seen.now < ends) {
             Move::Stay("released, and must stay Ready".to_owned())
         } else {
             Move::Finish(ResultKind::Done)

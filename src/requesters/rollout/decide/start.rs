@@ -7,7 +7,7 @@ use crate::{
     api::{ControlPlaneOrder, Procedure, Reason, RolloutNode, RolloutStage, Time},
     model::Node,
     requesters::rollout::{
-        marks::{NodeResult, ResultKind},
+        marks::ResultKind,
         order::{self, NodeGroup, Standing},
         requests,
     },
@@ -96,11 +96,8 @@ impl<'a> Decider<'a> {
         let has_absent = status.active.len() > busy.len();
         let retried = status.failures.iter().filter(|failure| self.is_to_be_retried(failure));
         let mut retried: Vec<_> = retried.filter_map(|failure| self.node(&failure.node).map(|node| &**node)).collect();
-        order::sort(&mut retried, spec, policies, self.seen.leader_node);
-        order::sort(&mut due, spec, policies, self.seen.leader_node);
-        // Under `repeat`, the first nodes would otherwise be due again before the last have had their turn.
-        let last_turn = |node: &Node| NodeResult::on(node, &self.key).filter(|last| last.revision == spec.revision);
-        due.sort_by_cached_key(|node| last_turn(node).map(|last| last.at));
+        order::sort(&mut retried, spec, &self.key, policies, self.seen.leader_node);
+        order::sort(&mut due, spec, &self.key, policies, self.seen.leader_node);
         // The group under way is finished before a node that was passed over has its turn.
         due.sort_by_cached_key(|node| !busy.contains(&group(node)));
 
@@ -165,6 +162,7 @@ impl<'a> Decider<'a> {
             daemon_sets: earlier.map(|earlier| earlier.daemon_sets).unwrap_or_default(),
             job: None,
             ready_since: None,
+            released_at: None,
         };
         self.advance(entry).map(|()| true)
     }

@@ -1,0 +1,38 @@
+//! Writing a rollout's marks on a Node. Each write goes by the store's latest version, since an earlier one may have
+//! changed it.
+
+use serde_json::{Value, json};
+
+use super::marks;
+use crate::{
+    api::{self, names},
+    model::Node,
+    runtime::{Result, Store},
+};
+
+pub(super) async fn annotate(nodes: &Store<Node>, node: &Node, annotations: Value) -> Result<()> {
+    let Some(node) = nodes.latest(node) else { return Ok(()) };
+    nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await
+}
+
+/// With no `rollout`, it removes the condition.
+pub(super) async fn set_condition(nodes: &Store<Node>, node: &Node, rollout: Option<&str>) -> Result<()> {
+    let Some(node) = nodes.latest(node) else { return Ok(()) };
+    nodes.patch_status(&node, json!({"conditions": [marks::condition(rollout, api::now())]})).await
+}
+
+/// Takes off the marks of the rollouts for whose names `is_gone` holds.
+pub async fn remove(nodes: &Store<Node>, node: &Node, is_gone: impl Fn(&str) -> bool) -> Result<()> {
+    let Some(node) = nodes.latest(node) else { return Ok(()) };
+    let mut annotations =
+        if marks::asked_by(&node).is_some_and(&is_gone) { marks::work_annotations(None) } else { json!({}) };
+    for (key, _) in node.meta.annotations.iter() {
+        if key.strip_prefix(names::ROLLOUT_RESULT).is_some_and(&is_gone) {
+            annotations[key] = Value::Null;
+        }
+    }
+    if annotations != json!({}) {
+        annotate(nodes, &node, annotations).await?;
+    }
+    if marks::has_own_condition(&node) { set_condition(nodes, &node, None).await } else { Ok(()) }
+}

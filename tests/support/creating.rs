@@ -1,0 +1,117 @@
+//! Making a scene's Nodes, pods, workloads and requests.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::*;
+
+impl Scene {
+    pub fn node(&self, short: &str) -> Value {
+        self.node_with(short, none())
+    }
+
+    pub fn node_with(&self, short: &str, fields: Value) -> Value {
+        self.create(objects::node(&self.name(short)).with(labelled("scene", &*self.id)).with(fields))
+    }
+
+    /// Sets the `Ready` condition, and taints the Node as the node controller would.
+    pub fn set_ready(&self, node: &Value, status: &str) {
+        const TAINT: &str = "node.kubernetes.io/not-ready";
+        assert!(["True", "False", "Unknown"].contains(&status), "{status}");
+        self.edit(node, "", |node| {
+            let mut taints: Vec<_> =
+                node.each("/spec/taints").iter().filter(|taint| taint["key"] != TAINT).cloned().collect();
+            taints.extend((status != "True").then(|| json!({"key": TAINT, "effect": "NoSchedule"})));
+            spec(json!({"taints": taints}))
+        });
+        self.edit(node, "/status", |node| {
+            let others =
+                node.each("/status/conditions").iter().filter(|condition| condition["type"] != "Ready").cloned();
+            json!({"status": {"conditions": others.chain([objects::ready(status)]).collect::<Vec<_>>()}})
+        });
+    }
+
+    /// A running pod with no controller.
+    pub fn pod(&self, name: &str, node: &Value, fields: Value) -> Value {
+        let pod = self.create(objects::pod(&self.id, name, node.name()).with(fields));
+        if pod["metadata"]["labels"][INERT].is_null() { self.until(&pod, |pod| pod.is("Ready")) } else { pod }
+    }
+
+    /// A pod that no scheduler will place.
+    pub fn unbound_pod(&self, name: &str, fields: Value) -> Value {
+        self.create(objects::pod(&self.id, name, "").with(spec(json!({"schedulerName": "nobody"}))).with(fields))
+    }
+
+    /// Binds it, as a scheduler that had not yet seen a cordon would.
+    pub fn bind(&self, pod: &Value, node: &Value) {
+        let binding =
+            objects::object("v1", "Binding", &self.id, pod.name()).with(json!({"target": {"name": node.name()}}));
+        self.lab.api.call("POST", &format!("{}/binding", pod.path()), &binding).unwrap();
+    }
+
+    /// A running pod, and the budget that will never let it go.
+    pub fn guarded_pod(&self, name: &str, node: &Value) -> (Value, Value) {
+        (self.pod(name, node, none()), self.budget(name, json!({"minAvailable": 1}), 1))
+    }
+
+    /// A workload on this scene's nodes, once `ready` of its pods are.
+    pub fn workload(&self, kind: &str, name: &str, ready: usize, fields: Value) -> Value {
+        let replicas = (kind != "DaemonSet").then_some(ready);
+        let here = template(spec(json!({"nodeSelector": {"scene": self.id}})));
+        let workload = self.create(objects::workload(kind, &self.id, name, replicas).with(here).with(fields));
+        self.ready_pods(name, ready);
+        workload
+    }
+
+    pub fn pods(&self, app: &str) -> Vec<Value> {
+        self.lab.api.list(&format!("/api/v1/namespaces/{}/pods?labelSelector=app={app}", self.id)).unwrap()
+    }
+
+    /// Waits until `app` has just `count` pods, all ready.
+    #[track_caller]
+    pub fn ready_pods(&self, app: &str, count: usize) -> Vec<Value> {
+        let are_ready =
+            |pods: &Vec<Value>| pods.len() == count && pods.iter().all(|pod| pod.is("Ready") && !pod.is_deleting());
+        self.wait(&format!("{count} ready pods of {app}"), || Some(self.pods(app)).filter(are_ready))
+    }
+
+    /// A Deployment whose pods, and their replacements, are never ready.
+    pub fn crashing_deployment(&self, name: &str, replicas: usize) {
+        let here = template(spec(json!({"nodeSelector": {"scene": self.id}})).with(annotated(CRASHES, "")));
+        self.create(objects::workload("Deployment", &self.id, name, Some(replicas)).with(here));
+        let running = || self.pods(name).iter().filter(|pod| pod["status"]["phase"] == "Running").count();
+        self.wait("crashing pods", || (running() == replicas).then_some(()));
+    }
+
+    /// A budget over `app`, once it has counted `healthy` pods.
+    pub fn budget(&self, app: &str, limit: Value, healthy: usize) -> Value {
+        let budget = self.create(objects::budget(&self.id, app, limit));
+        self.until(&budget, |budget| {
+            budget["status"]["observedGeneration"] == 1 && budget["status"]["currentHealthy"] == healthy
+        })
+    }
+
+    pub fn drain(&self, node: &Value, fields: Value) -> Value {
+        static NEXT: AtomicU32 = AtomicU32::new(1000);
+        let name = self.name(&format!("drain{}", NEXT.fetch_add(1, Ordering::Relaxed)));
+        self.create(objects::drain(&name, node.name()).with(spec(fields)))
+    }
+
+    /// A DrainPolicy over this scene's nodes, once the controller has judged it.
+    pub fn policy(&self, fields: Value) -> Value {
+        let selector = json!({"nodeSelector": {"matchLabels": {"scene": self.id}}});
+        let policy = objects::object("decant.dev/v1", "DrainPolicy", "", &self.id).with(spec(selector.with(fields)));
+        self.until(&self.create(policy), |policy| !policy.condition("Valid").is_null())
+    }
+
+    /// A bound PersistentVolume that only `node` can reach.
+    pub fn local_volume(&self, claim: &str, node: &Value) -> Value {
+        let volume = objects::volume(&self.id, claim, ("kubernetes.io/hostname", node.name()));
+        self.lab.create_volume(&volume).unwrap();
+        volume[0].clone()
+    }
+
+    /// A Machine, once it is linked to `node`.
+    pub fn machine(&self, node: &Value, fields: Value) -> Value {
+        self.until(&self.create(objects::machine(node.name()).with(fields)), |machine| machine.is("NodeLinked"))
+    }
+}

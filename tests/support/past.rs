@@ -1,0 +1,79 @@
+//! What has happened in a scene: its objects' versions, decant's requests, and events.
+
+use std::sync::Arc;
+
+use decant_lab::{
+    audit,
+    history::{Change, World},
+};
+
+use super::*;
+
+impl Scene {
+    /// Every version that the object has had, with etcd's revision.
+    pub fn versions(&self, object: &Value) -> Vec<(u64, Arc<Value>)> {
+        let changes = self.history.changes().unwrap().into_iter().filter(|change| change.object.uid() == object.uid());
+        changes.map(|change| (change.revision, change.object)).collect()
+    }
+
+    /// The revision at which `holds` was first true of the object.
+    #[track_caller]
+    pub fn first(&self, object: &Value, holds: impl Fn(&Value) -> bool) -> u64 {
+        self.versions(object).into_iter().find(|(_, version)| holds(version)).expect("it held at some time").0
+    }
+
+    /// The revision at which the object went.
+    #[track_caller]
+    pub fn went(&self, object: &Value) -> u64 {
+        self.gone(object);
+        self.versions(object).last().unwrap().0
+    }
+
+    /// The object as it last was.
+    pub fn last(&self, object: &Value) -> Arc<Value> {
+        self.gone(object);
+        self.versions(object).pop().unwrap().1
+    }
+
+    /// The highest that `count` has been at any moment.
+    pub fn most(&self, count: impl Fn(&World) -> usize) -> usize {
+        let mut most = 0;
+        let note = |_: &Change, world: &World| {
+            most = most.max(count(world));
+            Ok(())
+        };
+        self.history.replay(note).unwrap();
+        most
+    }
+
+    pub fn fewest_ready(&self, app: &str, since: u64) -> usize {
+        self.history.fewest_ready(&self.id, app, since).unwrap()
+    }
+
+    /// decant's requests that concern this scene.
+    pub fn requests(&self) -> Vec<Request> {
+        self.lab.audit_mentioning(audit::DECANT, &self.id).unwrap()
+    }
+
+    /// Waits for at least `count` evictions of `pod`, and returns all of them.
+    #[track_caller]
+    pub fn evictions(&self, pod: &Value, count: usize) -> Vec<Request> {
+        let of_pod = |request: &Request| request.is_eviction() && request.name == pod.name();
+        self.wait("evictions", || {
+            Some(self.requests().into_iter().filter(of_pod).collect::<Vec<_>>()).filter(|all| all.len() >= count)
+        })
+    }
+
+    pub fn events(&self, object: &Value, reason: &str) -> Vec<Value> {
+        let selector = format!("involvedObject.uid={},reason={reason}", object.uid());
+        self.lab.api.list(&format!("/api/v1/namespaces/default/events?fieldSelector={selector}")).unwrap()
+    }
+
+    /// Waits for an event with this reason and these words.
+    #[track_caller]
+    pub fn event(&self, object: &Value, reason: &str, words: &str) -> Value {
+        self.wait(&format!("an event {reason}"), || {
+            self.events(object, reason).into_iter().find(|event| event.text("/message").contains(words))
+        })
+    }
+}
