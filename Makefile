@@ -67,7 +67,7 @@ push: image
 
 # Installs or upgrades decant in kubectl's current context.
 deploy:
-	kubectl kustomize config/ | sed 's|image: localhost/decant:dev$$|image: $(IMAGE)|' | kubectl apply -f -
+	kubectl kustomize config/$(OVERLAY) | sed 's|image: localhost/decant:dev$$|image: $(IMAGE)|' | kubectl apply -f -
 
 # The check comes first, so that a missing program does not cost a release build.
 e2e: build

@@ -118,6 +118,175 @@ spec:
                 maxLength: 1024
                 nullable: true
                 type: string
+              rules:
+                description: |-
+                  What becomes of pods, as in a DrainPolicy. These come before any policy's rules, and apply to the node for as long as
+                  this holds it.
+                items:
+                  description: What becomes of some pods.
+                  properties:
+                    action:
+                      description: >-
+                        Evict them, Skip them, WaitCompleted for them to finish, Surge them, or Stagger
+                        them.
+                      enum:
+                      - Evict
+                      - Skip
+                      - WaitCompleted
+                      - Surge
+                      - Stagger
+                      type: string
+                    annotations:
+                      additionalProperties:
+                        type: string
+                      description: Annotations that the pods must all have, with these values.
+                      maxProperties: 32
+                      type: object
+                    namespaceSelector:
+                      description: The pods' namespaces, by their labels. If absent, every namespace.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                pattern: >-
+                                  ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                description: How the label relates to the values.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values, for In and NotIn.
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                  type: string
+                                maxItems: 256
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .values
+                              message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                0)
+                          maxItems: 32
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          description: Labels that must all be there, with these values.
+                          maxProperties: 32
+                          type: object
+                          x-kubernetes-validations:
+                          - message: keys must be valid label keys
+                            rule: >-
+                              self.all(key,
+                              key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    order:
+                      description: >-
+                        Their wave. Waves go in ascending order. By default 0, or 1000 for
+                        system-critical pods.
+                      format: int32
+                      maximum: 1000000.0
+                      minimum: -1000000.0
+                      nullable: true
+                      type: integer
+                    ownerKinds:
+                      description: >-
+                        The kinds that the pods' controllers may be, such as Job or Deployment. If
+                        absent, any or none.
+                      items:
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                    selector:
+                      description: The pods, by their labels. If absent, every pod.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                pattern: >-
+                                  ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                description: How the label relates to the values.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values, for In and NotIn.
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                  type: string
+                                maxItems: 256
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .values
+                              message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                0)
+                          maxItems: 32
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          description: Labels that must all be there, with these values.
+                          maxProperties: 32
+                          type: object
+                          x-kubernetes-validations:
+                          - message: keys must be valid label keys
+                            rule: >-
+                              self.all(key,
+                              key.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                      type: object
+                      x-kubernetes-map-type: atomic
+                  required:
+                  - action
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .order
+                    message: has no meaning with Skip
+                    rule: self.action != 'Skip' || !has(self.order)
+                maxItems: 64
+                type: array
               target:
                 default: Drained
                 description: >-

@@ -8,6 +8,7 @@
 )]
 
 mod blockers;
+mod cluster_api;
 mod commands;
 mod contested_marks;
 mod control_plane;
@@ -29,6 +30,7 @@ mod machine_ending;
 mod machine_link;
 mod monitoring;
 mod needs_drain;
+mod openshift_machines;
 mod policies;
 mod preservation;
 mod protocols;
@@ -40,6 +42,7 @@ mod rollout_commands;
 mod rollout_faults;
 mod rollouts;
 mod schemas;
+mod serving_machines;
 mod stagger;
 mod stale_views;
 mod startup;
@@ -49,3 +52,4 @@ mod surge;
 mod timeouts;
 mod uninstall;
 mod waves;
+mod workload_clusters;

@@ -7,13 +7,13 @@ spec:
     - name: decant
       rules:
         - alert: DecantDrainTimedOut
-          expr: max by (node) (decant_drain_timed_out) > 0
+          expr: max by (cluster, node) (decant_drain_timed_out) > 0
           labels:
             severity: warning
           annotations:
             summary: "The drain of {{ $labels.node }} is past its timeout. Run: decant status {{ $labels.node }}"
         - alert: DecantDrainNeedsAction
-          expr: max by (node) (decant_drain_needs_action) > 0
+          expr: max by (cluster, node) (decant_drain_needs_action) > 0
           for: 5m
           labels:
             severity: warning
@@ -26,7 +26,7 @@ spec:
           annotations:
             summary: "A {{ $labels.hook }} hook has held {{ $labels.machine }} for over 2 hours. Run: decant status {{ $labels.machine }}"
         - alert: DecantGateClosed
-          expr: max by (policy, gate) (decant_gate_closed) > 0
+          expr: max by (cluster, policy, gate) (decant_gate_closed) > 0
           for: 30m
           labels:
             severity: warning
@@ -45,7 +45,8 @@ spec:
           annotations:
             summary: "The rollout {{ $labels.rollout }} has not moved for 2 hours. Run: decant rollout status {{ $labels.rollout }}"
         - alert: DecantNoLeader
-          expr: absent(decant_leader == 1)
+          # A workload cluster is named NAMESPACE/NAME, and its engine does not count.
+          expr: absent(decant_leader{cluster!~".+/.+"} == 1)
           for: 5m
           labels:
             severity: critical
@@ -58,3 +59,17 @@ spec:
             severity: warning
           annotations:
             summary: "decant cannot read a {{ $labels.kind }}, and leaves it alone. Run: decant status"
+        - alert: DecantClusterUnavailable
+          expr: max by (cluster) (decant_workload_cluster_unavailable) > 0
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: "decant cannot use the workload cluster {{ $labels.cluster }}, so deleted Machines wait. Run: kubectl get events -A --field-selector reason=ClusterUnavailable"
+        - alert: DecantMachineApiUnavailable
+          expr: max by (system) (decant_machine_api_unavailable) > 0
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: "decant cannot serve the Machines of {{ $labels.system }}, so deleted ones wait. Run: kubectl -n decant-system logs -l app.kubernetes.io/name=decant"

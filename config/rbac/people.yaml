@@ -18,7 +18,7 @@ rules:
   # To tell whether Surge is enabled.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterrolebindings]
-    resourceNames: [decant-surge]
+    resourceNames: [decant-controller, decant-surge]
     verbs: [get]
   - apiGroups: [""]
     resources: [nodes, pods, namespaces, services, persistentvolumeclaims, persistentvolumes]

@@ -23,6 +23,7 @@ pub use machine::{
     DeletionStage, DrainSettings, Hook, InfrastructureRef, LifecycleHooks, Machine, MachinePhase, MachineSpec,
     MachineStatus, NodeRef,
 };
+pub(crate) use node_drain::MOST_RULES;
 pub use node_drain::{
     Blocker, CordonKind, DefaultAction, DrainPhase, NodeDrain, NodeDrainSpec, NodeDrainStatus, OnRelease, OnTimeout,
     PodCounts, PodRef, Purpose, Remedy, Suggestion, Target,

@@ -80,6 +80,41 @@ pub const PREVENT_SCALE_DOWN: &str = "decant.dev/prevent-scale-down";
 /// NodeDrain annotation: on release, leave the cordon of either kind in place.
 pub const KEEP_CORDON: &str = "decant.dev/keep-cordon";
 
+/// Label of another system's Machine, its Cluster or its namespace: the shard that drains it.
+pub const SERVE: &str = "decant.dev/serve";
+/// The value of that label for an install with no `--shard`.
+pub const DEFAULT_SHARD: &str = "true";
+/// The value of that label that no shard serves.
+pub const NO_SHARD: &str = "false";
+/// Annotation of Cluster API's Machine: decant's pre-drain hook.
+pub const CLUSTER_API_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/decant";
+/// The name and the owner of decant's pre-drain hook on OpenShift's Machine.
+pub const OPENSHIFT_HOOK: &str = "decant";
+/// Annotation of OpenShift's Machine: how to remove that hook.
+pub const HOOK_HELP: &str = "decant.dev/hook-help";
+/// Annotation of another system's Machine: the shard whose hook it has, unless that is the default one.
+pub const SHARD: &str = "decant.dev/shard";
+/// Annotation of another system's Machine: `decant forget --all` has taken its hook off, and it is not to be put back.
+pub const FORGOTTEN: &str = "decant.dev/forgotten";
+/// Annotation of another system's Machine: since when its drain timeout runs.
+pub const DRAIN_SINCE: &str = "decant.dev/drain-since";
+/// Annotation of another system's Machine: the reason with which decant's hook came off during its deletion.
+pub const DRAIN_RESULT: &str = "decant.dev/drain-result";
+/// The value that decant gives another system's exclude-node-draining annotation.
+pub const EXCLUDED_BY_DECANT: &str = "decant";
+/// The type of decant's condition on Cluster API's Machine.
+pub const DRAINED_CONDITION: &str = "decant.dev/Drained";
+/// NodeDrain annotation: the other system's Machine that it is for, as `NAMESPACE/NAME`.
+pub const FOR_MACHINE: &str = "decant.dev/for-machine";
+/// NodeDrain annotation: the cluster that has that Machine, by the UID of its namespace `kube-system`.
+pub const MANAGEMENT_CLUSTER: &str = "decant.dev/management-cluster";
+/// Annotation that `clusterctl move` gives the originals before it deletes them.
+pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+/// Annotation of Cluster API's Machine: the hook that a KubeadmControlPlane removes once the etcd member has gone.
+pub const KUBEADM_CLEANUP_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
+/// The ClusterRoleBinding of the controller, by which an install is known.
+pub const CONTROLLER_BINDING: &str = "decant-controller";
+
 /// Node annotation: since when decant has held the node.
 pub const HELD_SINCE: &str = "decant.dev/held-since";
 /// Node annotation: what decant added to the node, and so will take off.

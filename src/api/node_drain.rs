@@ -3,7 +3,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
-use super::{BlockerReason, Condition, ConditionType, Conditions, Duration, Reason, Time, Uid, scalars::DNS_SUBDOMAIN};
+use super::{
+    BlockerReason, Condition, ConditionType, Conditions, Duration, PodRule, Reason, Time, Uid, scalars::DNS_SUBDOMAIN,
+};
 
 /// What to do with the node.
 #[derive(Clone, Debug, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -88,7 +90,14 @@ pub struct NodeDrainSpec {
     /// budget or the control-plane lock.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub urgent: bool,
+    /// What becomes of pods, as in a DrainPolicy. These come before any policy's rules, and apply to the node for as long as
+    /// this holds it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MOST_RULES))]
+    pub rules: Vec<PodRule>,
 }
+
+pub(crate) const MOST_RULES: usize = 64;
 
 fn default_timeout() -> Duration {
     Duration::minutes(60)
@@ -110,6 +119,7 @@ impl NodeDrainSpec {
             on_timeout: OnTimeout::default(),
             default_action: DefaultAction::default(),
             urgent: false,
+            rules: Vec::new(),
         }
     }
 }

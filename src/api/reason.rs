@@ -102,6 +102,16 @@ pub enum Reason {
     TooManyFailures,
     /// No failure halts the rollout.
     NotHalted,
+    /// The workload cluster does not answer, or refuses decant.
+    ClusterUnavailable,
+    /// The workload cluster's kubeconfig is missing, malformed or unsafe.
+    InvalidKubeconfig,
+    /// The Machine's MachineDrainRules cannot be read or passed on.
+    InvalidRules,
+    /// The Machine's own controller is not waiting for pre-drain hooks.
+    NotRequested,
+    /// Someone has removed decant's hook from the Machine.
+    HookRemoved,
 }
 
 /// Why a pod is still on its node.
@@ -157,4 +167,6 @@ pub enum EventReason {
     NodeFailed,
     RolloutHalted,
     RolloutComplete,
+    ClusterUnavailable,
+    ForeignNode,
 }

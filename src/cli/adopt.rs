@@ -100,9 +100,7 @@ impl Adopt {
     }
 
     fn adoption(&self, machines: &Store<Machine>, node: &Node) -> Outcome<Adoption> {
-        if let Some((key, owner)) =
-            names::FOREIGN_MACHINE.iter().find_map(|key| Some((key, node.meta.annotations.get(key)?)))
-        {
+        if let Some((key, owner)) = node.foreign_machine() {
             return Ok(Adoption::Skip(format!("another Machine owns it ({key}: {owner})")));
         }
         if let Some(machine) = machines.naming(Some(node.name()), node.spec.provider_id.as_deref()).first() {

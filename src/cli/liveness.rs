@@ -3,7 +3,9 @@
 use super::{connection::Connection, output};
 use crate::{
     api::{self, names},
+    model::MachineSystem,
     runtime::Lease,
+    text,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +18,20 @@ pub enum ControllerLiveness {
 
 impl ControllerLiveness {
     pub async fn check(connection: &Connection) -> Self {
-        match connection.client.get::<Lease>(&Lease::query().within(&connection.namespace), names::LEADER_LEASE).await {
+        Self::of_lease(connection, names::LEADER_LEASE).await
+    }
+
+    /// Whether a controller serves this system's Machines that are labelled for `shard`.
+    pub async fn of_shard(connection: &Connection, system: MachineSystem, shard: &str) -> Self {
+        if text::is_dns_label(shard, 63) {
+            Self::of_lease(connection, &system.lease(shard)).await
+        } else {
+            Self::Absent
+        }
+    }
+
+    async fn of_lease(connection: &Connection, name: &str) -> Self {
+        match connection.client.get::<Lease>(&Lease::query().within(&connection.namespace), name).await {
             Ok(Some(lease)) if lease.looks_alive(api::now()) => Self::Running,
             Ok(_) => Self::Absent,
             Err(_) => Self::Unknown,

@@ -8,6 +8,7 @@ mod drain;
 mod failure;
 mod flags;
 mod forget;
+mod kubeconfig;
 mod kubectl_habits;
 mod liveness;
 mod needs_drain;
@@ -62,6 +63,8 @@ enum Command {
     Adopt(adopt::Adopt),
     /// Undo a deletion: drop Machines, and return their nodes to service
     Forget(forget::Forget),
+    /// Print the kubeconfig of one of Cluster API's workload clusters
+    Kubeconfig(kubeconfig::Kubeconfig),
     /// Run the controller
     Run(run::Run),
     /// Say whether a host configuration change needs a drain
@@ -141,6 +144,7 @@ async fn dispatch(command: Command, flags: &ClusterFlags) -> Outcome {
         Command::Status(command) => command.run(&flags.connect()?).await,
         Command::Plan(command) => command.run(&flags.connect()?).await,
         Command::Adopt(command) => command.run(&flags.connect()?).await,
+        Command::Kubeconfig(command) => command.run(&flags.connect()?).await,
         Command::Forget(command) => command.run(&flags.connect()?).await,
     }
 }

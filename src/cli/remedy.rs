@@ -9,9 +9,10 @@ use crate::{
     api::{
         Blocker, BlockerReason, DefaultAction, Duration, Machine, NodeDrain, OnTimeout, Remedy, Suggestion, Time, names,
     },
+    model::WorkloadCluster,
     requesters::{self, SettingChange, machine::how_to_undo},
     rules::pods::blocker::USUAL_GRACE_SECONDS,
-    runtime::Custom,
+    runtime::{Custom, ObjectRef},
     text,
 };
 
@@ -41,10 +42,6 @@ pub fn for_this_cluster(command: &str) -> String {
     flags.into_iter().flatten().fold(command.to_owned(), |command, flags| command + flags)
 }
 
-pub fn change(drain: &NodeDrain, change: SettingChange) -> String {
-    for_this_cluster(&requesters::of(drain).how_to_change(drain, change))
-}
-
 pub fn cancel(drain: &NodeDrain) -> Option<String> {
     requesters::of(drain).how_to_cancel(drain).as_deref().map(for_this_cluster)
 }
@@ -62,28 +59,9 @@ pub fn confirm(machine: &str) -> String {
     for_this_cluster(&format!("kubectl annotate dmachine {machine} {}-", names::CONFIRM_HOOK))
 }
 
-/// Whoever can write a status chooses the command, so it is quoted anew and can be nothing but one call of kubectl.
-pub fn offer(indent: usize, remedy: &Remedy) -> String {
-    let words = shlex::split(&remedy.command).filter(|words| words.first().is_some_and(|program| program == "kubectl"));
-    let command = words.and_then(|words| shlex::try_join(words.iter().map(String::as_str)).ok());
-    command.map(|command| output::remedy(indent, &remedy.purpose, &for_this_cluster(&command))).unwrap_or_default()
-}
-
-/// The commands that blockers bring, each once.
-pub fn of_blockers(indent: usize, blockers: &[Blocker]) -> String {
-    let mut seen = HashSet::new();
-    let remedies = blockers.iter().flat_map(|blocker| &blocker.remedies).filter(|remedy| seen.insert(&remedy.command));
-    remedies.take(MOST_FROM_BLOCKERS).map(|remedy| offer(indent, remedy)).collect()
-}
-
 pub fn is_urgency_suggested(drain: &NodeDrain) -> bool {
     let is_suggested = drain.status.as_ref().is_some_and(|status| status.suggestion == Some(Suggestion::Urgent));
     is_suggested && requesters::of(drain).offers_force()
-}
-
-pub fn for_an_emergency(indent: usize, drain: &NodeDrain) -> String {
-    let purpose = format!("start {} now, in an emergency", drain.spec.node_name);
-    output::remedy(indent, &purpose, &change(drain, SettingChange::Urgent))
 }
 
 /// What `onTimeout: DeletePods` would do to the pods that hold the drain.
@@ -107,51 +85,95 @@ fn what_force_would_kill(drain: &NodeDrain) -> String {
     }
 }
 
-/// For a drain that is stuck or slow, the gentlest first. Deleting pods is offered only past the timeout, so that it is
-/// nobody's first thought.
-pub fn for_stuck_drain(indent: usize, drain: &NodeDrain, surge_rights: &SurgeRights, now: Time) -> String {
-    let (spec, blockers, is_overdue) = (&drain.spec, drain.blockers(), drain.is_overdue(now));
-    let may_force = requesters::of(drain).offers_force();
-    let is_suggested = |suggestion| blockers.iter().any(|blocker| blocker.suggestion == Some(suggestion));
-    let could_shorten = may_force && is_suggested(Suggestion::ShorterGracePeriod);
-    let is_stuck = is_overdue || blockers.iter().any(|blocker| blocker.needs_action);
-    let has_something_to_offer = is_stuck || could_shorten;
-    if !has_something_to_offer || drain.is_deleting() {
-        return String::new();
+/// The cluster that a NodeDrain is in, as seen from this command's.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    Here,
+    Workload(&'a ObjectRef<WorkloadCluster>),
+}
+
+impl Place<'_> {
+    /// Naming the context makes the command fail if it gets no kubeconfig, where it might fall back on another cluster.
+    fn command(self, command: &str) -> String {
+        let Self::Workload(cluster) = self else { return for_this_cluster(command) };
+        let (program, arguments) = command.split_once(' ').unwrap_or((command, ""));
+        let kubeconfig = for_this_cluster(&format!("decant kubeconfig {cluster}"));
+        format!("{kubeconfig} | {program} --kubeconfig /dev/stdin --context {cluster} {arguments}")
     }
-    let way = |purpose: &str, way| output::remedy(indent, purpose, &change(drain, way));
-    let mut text = String::new();
-    if let Some(deadline) = drain.deadline().filter(|_| is_overdue && spec.on_timeout == OnTimeout::Wait) {
-        let twice_so_far = (now - deadline + spec.timeout.delta()) * 2;
-        text +=
-            &way("give it longer", SettingChange::Timeout(Duration::at_least(twice_so_far.max(TimeDelta::hours(1)))));
+
+    pub fn change(self, drain: &NodeDrain, change: SettingChange) -> String {
+        self.command(&requesters::of(drain).how_to_change(drain, change))
     }
-    if is_overdue && spec.on_timeout == OnTimeout::GiveUp {
-        text += &way("go on", SettingChange::Resume);
+
+    /// Whoever can write a status chooses the command, so it is quoted anew and can be nothing but one call of kubectl.
+    pub fn offer(self, indent: usize, remedy: &Remedy) -> String {
+        let words =
+            shlex::split(&remedy.command).filter(|words| words.first().is_some_and(|program| program == "kubectl"));
+        let command = words.and_then(|words| shlex::try_join(words.iter().map(String::as_str)).ok());
+        command.map(|command| output::remedy(indent, &remedy.purpose, &self.command(&command))).unwrap_or_default()
     }
-    if spec.default_action != DefaultAction::Surge && is_suggested(Suggestion::Surge) {
-        text.extend(surge_rights.grant().map(|grant| offer(indent, grant)));
-        text += &way(&format!("use Surge, {WHAT_SURGE_DOES}"), SettingChange::Surge);
+
+    /// The commands that blockers bring, each once.
+    pub fn of_blockers(self, indent: usize, blockers: &[Blocker]) -> String {
+        let mut seen = HashSet::new();
+        let remedies =
+            blockers.iter().flat_map(|blocker| &blocker.remedies).filter(|remedy| seen.insert(&remedy.command));
+        remedies.take(MOST_FROM_BLOCKERS).map(|remedy| self.offer(indent, remedy)).collect()
     }
-    text += &of_blockers(indent, blockers);
-    if could_shorten {
-        text += &way(
-            &format!("kill pods that take over {USUAL_GRACE_SECONDS}s to stop"),
-            SettingChange::GracePeriodSeconds(USUAL_GRACE_SECONDS),
-        );
+
+    pub fn for_an_emergency(self, indent: usize, drain: &NodeDrain) -> String {
+        let purpose = format!("start {} now, in an emergency", drain.spec.node_name);
+        output::remedy(indent, &purpose, &self.change(drain, SettingChange::Urgent))
     }
-    let could_force = may_force && spec.on_timeout != OnTimeout::DeletePods;
-    if is_overdue && could_force {
-        text += &way("delete them regardless of budgets", SettingChange::Force);
-        text += &output::paragraph(indent + 2, &what_force_would_kill(drain));
+
+    /// For a drain that is stuck or slow, the gentlest first. Deleting pods is offered only past the timeout, so that it is
+    /// nobody's first thought.
+    pub fn for_stuck_drain(self, indent: usize, drain: &NodeDrain, surge_rights: &SurgeRights, now: Time) -> String {
+        let (spec, blockers, is_overdue) = (&drain.spec, drain.blockers(), drain.is_overdue(now));
+        let may_force = requesters::of(drain).offers_force();
+        let is_suggested = |suggestion| blockers.iter().any(|blocker| blocker.suggestion == Some(suggestion));
+        let could_shorten = may_force && is_suggested(Suggestion::ShorterGracePeriod);
+        let is_stuck = is_overdue || blockers.iter().any(|blocker| blocker.needs_action);
+        let has_something_to_offer = is_stuck || could_shorten;
+        if !has_something_to_offer || drain.is_deleting() {
+            return String::new();
+        }
+        let way = |purpose: &str, way| output::remedy(indent, purpose, &self.change(drain, way));
+        let mut text = String::new();
+        if let Some(deadline) = drain.deadline().filter(|_| is_overdue && spec.on_timeout == OnTimeout::Wait) {
+            let twice_so_far = (now - deadline + spec.timeout.delta()) * 2;
+            text += &way(
+                "give it longer",
+                SettingChange::Timeout(Duration::at_least(twice_so_far.max(TimeDelta::hours(1)))),
+            );
+        }
+        if is_overdue && spec.on_timeout == OnTimeout::GiveUp {
+            text += &way("go on", SettingChange::Resume);
+        }
+        if spec.default_action != DefaultAction::Surge && is_suggested(Suggestion::Surge) {
+            text.extend(surge_rights.grant().map(|grant| self.offer(indent, grant)));
+            text += &way(&format!("use Surge, {WHAT_SURGE_DOES}"), SettingChange::Surge);
+        }
+        text += &self.of_blockers(indent, blockers);
+        if could_shorten {
+            text += &way(
+                &format!("kill pods that take over {USUAL_GRACE_SECONDS}s to stop"),
+                SettingChange::GracePeriodSeconds(USUAL_GRACE_SECONDS),
+            );
+        }
+        let could_force = may_force && spec.on_timeout != OnTimeout::DeletePods;
+        if is_overdue && could_force {
+            text += &way("delete them regardless of budgets", SettingChange::Force);
+            text += &output::paragraph(indent + 2, &what_force_would_kill(drain));
+        }
+        text.extend(cancel(drain).map(|command| output::remedy(indent, "cancel", &command)));
+        let timeout_is_ahead = !is_overdue && !drain.is_finished();
+        if let Some(deadline) = drain.deadline().filter(|_| timeout_is_ahead && spec.on_timeout != OnTimeout::Wait) {
+            text += &output::paragraph(
+                indent,
+                &format!("In {}, onTimeout applies: {}", output::age(now, deadline), spec.on_timeout),
+            );
+        }
+        text
     }
-    text.extend(cancel(drain).map(|command| output::remedy(indent, "cancel", &command)));
-    let timeout_is_ahead = !is_overdue && !drain.is_finished();
-    if let Some(deadline) = drain.deadline().filter(|_| timeout_is_ahead && spec.on_timeout != OnTimeout::Wait) {
-        text += &output::paragraph(
-            indent,
-            &format!("In {}, onTimeout applies: {}", output::age(now, deadline), spec.on_timeout),
-        );
-    }
-    text
 }

@@ -2,10 +2,13 @@
 
 use std::{net::SocketAddr, time::Duration};
 
+use futures::future::{join, join_all};
+use strum::VariantArray;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
 };
+use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::{
@@ -14,7 +17,9 @@ use super::{
     prometheus_flags::PrometheusFlags,
 };
 use crate::{
-    controller::{Controller, StartError},
+    api::names,
+    controller::{Adapter, Controller, StartError},
+    model::MachineSystem,
     requesters::RequesterSettings,
     runtime::Result,
     telemetry::{logs, metrics::Registry, server},
@@ -30,6 +35,12 @@ pub struct Run {
     lease_duration: Duration,
     #[command(flatten)]
     requesters: RequesterSettings,
+    /// The other systems whose labelled Machines to drain [default: none]
+    #[arg(long, env = "DECANT_SERVE_MACHINES", value_delimiter = ',', ignore_case = true, value_name = "SYSTEMS")]
+    serve_machines: Vec<MachineSystem>,
+    /// The value of the label decant.dev/serve that selects those Machines
+    #[arg(long, env = "DECANT_SHARD", default_value = names::DEFAULT_SHARD, value_parser = shard, value_name = "NAME")]
+    shard: String,
     /// The form of the log, which goes to standard error
     #[arg(long, env = "DECANT_LOG_FORMAT", default_value = "text", ignore_case = true, value_name = "FORMAT")]
     log_format: logs::LogFormat,
@@ -46,6 +57,11 @@ fn lease_duration(text: &str) -> Result<Duration, String> {
     Some(duration.std()).filter(|duration| allowed.contains(duration)).ok_or_else(|| "use from 2s to 1h".to_owned())
 }
 
+fn shard(text: &str) -> Result<String, &'static str> {
+    let is_valid = crate::text::is_dns_label(text, 63) && text != names::NO_SHARD;
+    is_valid.then(|| text.to_owned()).ok_or("use at most 63 small letters, digits and inner hyphens, and not \"false\"")
+}
+
 impl Run {
     pub async fn run(self, flags: &ClusterFlags) -> Outcome {
         logs::init(self.log_format, self.log_level);
@@ -59,21 +75,39 @@ impl Run {
         })?;
         let address = listener.local_addr().unwrap_or(self.listen);
 
-        let mut controller = Controller::new(client, &flags.namespace, self.lease_duration, self.requesters);
+        let systems = MachineSystem::VARIANTS.iter().filter(|system| self.serve_machines.contains(system));
+        let adapters: Vec<_> = systems
+            .map(|system| Adapter::new(&client, &flags.namespace, self.lease_duration, *system, &self.shard))
+            .collect();
+        let mut controller = Controller::new(client, &flags.namespace, self.lease_duration, Some(self.requesters));
         controller.prometheus = self.prometheus.client()?;
-        let on_start = || info!(version = env!("CARGO_PKG_VERSION"), listen = %address, "started");
-        let stop = async {
+        let (started, stop) = (CancellationToken::new(), CancellationToken::new());
+        let on_start = || {
+            info!(version = env!("CARGO_PKG_VERSION"), listen = %address, "started");
+            started.cancel();
+        };
+        let signalled = async {
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
+            stop.cancel();
+        };
+        let control = async {
+            let _stops_the_adapters = stop.clone().drop_guard();
+            controller.run(on_start, signalled).await
+        };
+        let serve_machines = async {
+            if stop.run_until_cancelled(started.cancelled()).await.is_some() {
+                join_all(adapters.iter().map(|adapter| adapter.run(&stop))).await;
+            }
         };
         tokio::select! {
-            result = controller.run(on_start, stop) => result.map_err(|error| explain(error, &flags.namespace)),
-            result = server::serve(listener, controller.ready.clone(), registry) => {
-                result.map_err(|error| Failure::NotDone(error.to_string()))
+        (result, ()) = join(control, serve_machines) => result.map_err(|error| explain(error, &flags.namespace)),
+                result = server::serve(listener, controller.ready.clone(), registry) => {
+                    result.map_err(|error| Failure::NotDone(error.to_string()))
+                }
             }
-        }
     }
 }
 

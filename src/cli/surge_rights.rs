@@ -19,7 +19,10 @@ pub enum SurgeRights {
 impl SurgeRights {
     pub async fn check(connection: &Connection) -> Self {
         let grant = remedy::grant_surge(&connection.namespace);
-        match connection.client.get::<Metadata>(&kinds::role_bindings(), names::SURGE_ROLE).await {
+        let binding = async |name| connection.client.get::<Metadata>(&kinds::role_bindings(), name).await;
+        match binding(names::SURGE_ROLE).await {
+            // A cluster with no install has its engine run from its management cluster, as an admin.
+            Ok(None) if matches!(binding(names::CONTROLLER_BINDING).await, Ok(None)) => Self::Granted,
             Ok(Some(_)) => Self::Granted,
             Ok(None) => Self::Missing(grant),
             Err(_) => Self::Unknown(Remedy { purpose: format!("{}, if nobody has yet", grant.purpose), ..grant }),

@@ -58,7 +58,8 @@ impl Cluster {
             loads.daemon_sets.store(client, kinds::daemon_sets()),
         )?;
         let cluster = Self { nodes, drains, policies, budgets, daemon_sets, ..Self::new(client, namespace) };
-        if cluster.policies.all_if_loaded().is_some_and(|policies| !policies.is_empty()) {
+        let has_drain_rules = cluster.drains.all_if_loaded().iter().flatten().any(|drain| !drain.spec.rules.is_empty());
+        if has_drain_rules || cluster.policies.all_if_loaded().is_some_and(|policies| !policies.is_empty()) {
             loads.policies.fill(&cluster.namespaces).await?;
         }
         Ok(cluster)

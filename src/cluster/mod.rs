@@ -11,6 +11,7 @@ mod snapshots;
 mod status;
 mod stores;
 pub mod undecodable;
+pub mod workload_kubeconfig;
 
 pub use self::{
     gates::{GateError, GateNodes},

@@ -10,7 +10,7 @@ use crate::{
         pods::{ClusterSnapshot, PodContext, is_own_pod},
         policy::Policies,
     },
-    runtime::Result,
+    runtime::{Custom, Result},
 };
 
 impl Cluster {
@@ -31,6 +31,11 @@ impl Cluster {
             node,
             namespace: &self.namespace,
             policies: self.policy_snapshot(),
+            holders: drains
+                .iter()
+                .filter(|drain| drain.is_for(node) && drain.is_admitted() && !drain.is_deleting())
+                .cloned()
+                .collect(),
             drained_at: drains.iter().filter(|drain| drain.is_for(node)).filter_map(|drain| drain.completed_at()).min(),
             with_daemon_set: pods
                 .iter()

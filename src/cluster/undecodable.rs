@@ -6,17 +6,17 @@ use prometheus_client::metrics::gauge::Gauge;
 use crate::{
     api::EventReason,
     model::Event,
-    runtime::{Custom, Notice, Recorder, Store, Undecodable},
+    runtime::{Cached, Notice, Recorder, Store, Undecodable},
     telemetry::metrics::{Metrics, Series},
 };
 
 /// Each with its kind.
-pub fn list<T: Custom>(store: &Store<T>) -> Vec<(String, std::sync::Arc<Undecodable>)> {
+pub fn list<T: Cached>(store: &Store<T>) -> Vec<(String, std::sync::Arc<Undecodable>)> {
     store.undecodable().into_iter().map(|object| (store.query().kind().to_owned(), object)).collect()
 }
 
 /// Records an event for each such object of `store`, for as long as it is polled.
-pub async fn report<T: Custom>(store: &Store<T>, events: &Recorder) {
+pub async fn report<T: Cached>(store: &Store<T>, events: &Recorder) {
     let mut notices = store.notices();
     let mut reported = Vec::new();
     loop {
@@ -39,7 +39,7 @@ impl UndecodableGauge {
         Self(metrics.scraped_gauge("undecodable_objects", "Stored objects that cannot be read, by kind"))
     }
 
-    pub fn count<T: Custom>(&self, store: &Store<T>) {
+    pub fn count<T: Cached>(&self, store: &Store<T>) {
         self.0.with(&[("kind", store.query().kind())]).set(store.undecodable().len().try_into().unwrap_or(i64::MAX));
     }
 }

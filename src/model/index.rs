@@ -17,7 +17,12 @@ pub fn machine(name: &str) -> IndexKey {
     IndexKey::new("machine", name)
 }
 
-/// Budgets in this namespace.
+/// Cluster API's Machines of this Cluster, given as `NAMESPACE/NAME`.
+pub fn cluster(path: &str) -> IndexKey {
+    IndexKey::new("cluster", path)
+}
+
+/// Budgets, other systems' Machines and MachineDrainRules in this namespace.
 pub fn namespace(name: &str) -> IndexKey {
     IndexKey::new("namespace", name)
 }

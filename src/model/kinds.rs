@@ -22,6 +22,7 @@ kinds! {
     namespaces: core::Namespace,
     services: core::Service,
     config_maps: core::ConfigMap,
+secrets: core::Secret,
     csi_nodes: storage::CSINode,
     deployments: apps::Deployment,
     replica_sets: apps::ReplicaSet,

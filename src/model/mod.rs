@@ -3,7 +3,10 @@
 mod bound_pod;
 mod bound_volume;
 mod budget;
+mod cluster_api;
 mod custom;
+mod foreign_conditions;
+mod foreign_machine;
 pub mod index;
 mod job;
 pub mod kinds;
@@ -22,7 +25,10 @@ pub use self::{
     bound_pod::{BoundPod, BoundPodReader, HostPort, PodUsage, WorkloadName},
     bound_volume::BoundVolume,
     budget::Budget,
+    cluster_api::{DrainBehavior, MachineDrainRule, WorkloadCluster},
     custom::Event,
+    foreign_conditions::{ForeignConditions, NewCondition},
+    foreign_machine::{Authority, ForeignMachine, MachineSystem},
     job::Job,
     mark::{CORDONS, Mark, Marks},
     node::{Node, Readiness, SCHEDULER_LAG, Taint},

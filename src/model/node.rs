@@ -135,6 +135,11 @@ impl Node {
         self.unready_since
     }
 
+    /// The annotation by which another system's Machine owns it, and its value.
+    pub fn foreign_machine(&self) -> Option<(&'static str, &str)> {
+        names::FOREIGN_MACHINE.iter().find_map(|key| Some((*key, self.meta.annotations.get(key)?)))
+    }
+
     pub fn is_control_plane(&self) -> bool {
         names::CONTROL_PLANE.iter().any(|label| self.meta.labels.has(label))
     }

@@ -5,7 +5,9 @@
 mod annotations;
 pub mod command;
 mod deckhouse;
+pub mod foreign;
 pub mod machine;
+mod machine_config_node;
 mod openshift;
 pub mod request;
 mod requester;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 use self::{
     command::DrainCommand,
     deckhouse::Deckhouse,
+    foreign::ForeignDeletion,
     machine::{MachineDeletion, Preservation},
     openshift::OpenShift,
     requester::TaskContext,
@@ -28,9 +31,22 @@ pub use self::{
     requester::{Requester, RequesterTask, SettingChange},
     settings::RequesterSettings,
 };
-use crate::{api::NodeDrain, cluster::Cluster, model::Node};
+use crate::{
+    api::NodeDrain,
+    cluster::Cluster,
+    model::{MachineSystem, Node},
+};
 
-const ALL: &[&dyn Requester] = &[&MachineDeletion, &Preservation, &OpenShift, &Deckhouse, &DrainCommand, &Rollout];
+const ALL: &[&dyn Requester] = &[
+    &MachineDeletion,
+    &Preservation,
+    &OpenShift,
+    &Deckhouse,
+    &DrainCommand,
+    &Rollout,
+    &ForeignDeletion(MachineSystem::ClusterApi),
+    &ForeignDeletion(MachineSystem::Openshift),
+];
 
 pub fn of(drain: &NodeDrain) -> &'static dyn Requester {
     ALL.iter().copied().find(|requester| requester.owns(drain)).unwrap_or(&Unlabelled)
@@ -48,7 +64,8 @@ pub fn has_lapsed(drain: &NodeDrain, node: &Node) -> bool {
 
 /// What the requesters run in the controller.
 pub fn tasks(cluster: &Arc<Cluster>, settings: &RequesterSettings) -> Vec<Box<dyn RequesterTask>> {
-    ALL.iter().filter_map(|requester| requester.task(&TaskContext { cluster, settings, describe })).collect()
+    let context = TaskContext { cluster, settings, describe };
+    ALL.iter().filter_map(|requester| requester.task(&context)).chain(machine_config_node::task(&context)).collect()
 }
 
 #[cfg(test)]

@@ -85,6 +85,12 @@ impl Request {
         has_its_labels && drain.spec.node_uid == self.spec.node_uid
     }
 
+    /// Whether [`Request::enforce`] would leave `drain` as it is.
+    pub fn is_met_by(&self, drain: &NodeDrain) -> bool {
+        drain.spec == self.spec
+            && self.passed_on.iter().all(|key| drain.annotations().get(*key) == self.annotations.get(*key))
+    }
+
     /// Its NodeDrain, unless there is none or it is being released.
     pub fn find(&self, drains: &Store<NodeDrain>) -> Option<Arc<NodeDrain>> {
         drains.get(&self.name).filter(|drain| self.is_served_by(drain) && !drain.is_deleting())
@@ -120,12 +126,13 @@ impl Request {
     pub async fn enforce(&self, drains: &Store<NodeDrain>) -> Result<()> {
         let Some(drain) = self.find(drains) else { return self.make(drains).await };
         let differs = |key: &&&str| drain.annotations().get(**key) != self.annotations.get(**key);
-        match self.passed_on.iter().find(differs) {
-            // The change enqueues the requester again, for the rest.
-            Some(key) => {
-                drains.patch(&drain, json!({"metadata": {"annotations": {*key: self.annotations.get(*key)}}})).await
-            }
-            None => change_spec(drains, &drain, &self.spec).await,
+        for key in self.passed_on.iter().filter(differs) {
+            let Some(drain) = drains.latest(&drain) else { return Ok(()) };
+            drains.patch(&drain, json!({"metadata": {"annotations": {*key: self.annotations.get(*key)}}})).await?;
+        }
+        match drains.latest(&drain) {
+            Some(drain) => change_spec(drains, &drain, &self.spec).await,
+            None => Ok(()),
         }
     }
 }

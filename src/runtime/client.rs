@@ -16,14 +16,14 @@ use tokio::{
     sync::{Notify, watch},
     time::{sleep, timeout},
 };
-use tracing::{Span, debug, error_span};
+use tracing::{Span, debug};
 
 use super::{
     connections::Connections,
     error::{Error, Refusal, Result, root_cause},
     fence::Fence,
 };
-use crate::telemetry::metrics::{Metrics, Registry, Series};
+use crate::telemetry::metrics::{Metrics, Series};
 
 const READ_DEADLINE: Duration = Duration::from_secs(15);
 /// The API server gives a write 34 s, all of which its webhooks may use.
@@ -67,12 +67,11 @@ impl Drop for CountedRequest<'_> {
 }
 
 impl Client {
-    pub(super) fn new(connections: Connections, server: String, registry: &Registry, name: Option<&str>) -> Self {
-        let metrics = registry.for_cluster(name);
+    pub(super) fn new(connections: Connections, server: String, metrics: Metrics) -> Self {
         Self {
             requests: metrics.counter("api_requests", "Requests to the API server, by method and status code"),
+            span: metrics.span(),
             metrics,
-            span: name.map_or_else(Span::none, |cluster| error_span!(parent: None, "cluster", cluster)),
             connections: connections.into(),
             restored: Arc::default(),
             server: server.into(),
@@ -85,6 +84,11 @@ impl Client {
     /// Returns when a store next finds that etcd has gone back to a backup.
     pub async fn restored(&self) {
         self.restored.notified().await;
+    }
+
+    /// Returns when the API server has refused credentials that the client cannot renew by itself.
+    pub async fn credentials_refused(&self) {
+        self.connections.refused.notified().await;
     }
 
     pub(super) fn announce_restore(&self) {

@@ -11,7 +11,7 @@ use super::{
     error::{Result, root_cause},
     kubeconfig::{self, ConnectError},
 };
-use crate::telemetry::metrics::Registry;
+use crate::telemetry::metrics::{Metrics, Registry};
 
 /// `name` tells this cluster from the others in `registry` and in the log. The cluster that decant runs for has none.
 pub fn connect(
@@ -20,14 +20,22 @@ pub fn connect(
     registry: &Registry,
     name: Option<&str>,
 ) -> Result<Client, ConnectError> {
-    let mut source = find(kubeconfig, context)?;
+    client_for(find(kubeconfig, context)?, registry.for_cluster(name))
+}
+
+pub(super) fn client_for(source: CredentialSource, metrics: Metrics) -> Result<Client, ConnectError> {
+    let server = source.config.cluster_url.to_string().trim_end_matches('/').to_owned();
+    let connections =
+        Connections::new(as_decant(source)).map_err(|error| ConnectError::Credentials(root_cause(&*error)))?;
+    Ok(Client::new(connections, server, metrics))
+}
+
+pub(super) fn as_decant(mut source: CredentialSource) -> CredentialSource {
     // kube would retry a budget's 429 for minutes. Every retry is decant's own decision.
     source.config.default_retry = false;
     let agent = http::HeaderValue::from_static(concat!("decant/", env!("CARGO_PKG_VERSION")));
     source.config.headers.push((http::header::USER_AGENT, agent));
-    let server = source.config.cluster_url.to_string().trim_end_matches('/').to_owned();
-    let connections = Connections::new(source).map_err(|error| ConnectError::Credentials(root_cause(&*error)))?;
-    Ok(Client::new(connections, server, registry, name))
+    source
 }
 
 /// A kubeconfig that is named but broken is an error. Falling back from it could pick another cluster.

@@ -39,6 +39,7 @@ pub(super) struct Connections {
     client: Mutex<KubeClient>,
     renewal: tokio::sync::Mutex<Renewal>,
     abandoned: Notify,
+    pub refused: Notify,
 }
 
 #[derive(Default)]
@@ -57,6 +58,7 @@ impl Connections {
             source,
             renewal: Renewal::default().into(),
             abandoned: Notify::new(),
+            refused: Notify::new(),
         })
     }
 
@@ -70,7 +72,11 @@ impl Connections {
         if renewal.ended_at.is_some_and(|at| at > sent) {
             return true;
         }
-        if !self.source.is_renewable() || renewal.ended_at.is_some_and(|at| at.elapsed() < RENEWAL_INTERVAL) {
+        if !self.source.is_renewable() {
+            self.refused.notify_one();
+            return false;
+        }
+        if renewal.ended_at.is_some_and(|at| at.elapsed() < RENEWAL_INTERVAL) {
             return false;
         }
         let source = self.source.clone();
@@ -83,6 +89,13 @@ impl Connections {
         *self.factory.lock() = factory;
         self.replace();
         true
+    }
+
+    /// Sends later requests with other credentials. Loading them must not block.
+    pub fn switch_to(&self, source: &CredentialSource) -> Result<(), BoxError> {
+        *self.factory.lock() = factory(source.load()?)?;
+        self.replace();
+        Ok(())
     }
 
     /// Sends later requests over new connections.

@@ -7,6 +7,7 @@ use kube::{
     client::{ConfigExt, middleware::AuthLayer},
     config::AuthInfo,
 };
+use secrecy::ExposeSecret;
 use tower::BoxError;
 
 use super::error::Result;
@@ -39,6 +40,10 @@ impl CredentialSource {
         if let Some(path) = &self.token_file {
             let token = std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?;
             transport.auth_info.token = Some(token.trim().into());
+        }
+        // The layer would panic on it.
+        if transport.auth_info.token.as_ref().is_some_and(|token| token.expose_secret().contains(char::is_control)) {
+            return Err("the token has a line break or another control character in it".into());
         }
         let header = transport.auth_layer()?.map(Arc::new);
         if header.is_some() {

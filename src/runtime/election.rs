@@ -3,13 +3,14 @@
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
 use super::{
     client::Client,
-    error::Result,
+    error::{Error, Result},
     fence::Fence,
     lease::Lease,
     store::{Freshness, Store},
@@ -18,18 +19,21 @@ use crate::api;
 
 pub struct Election {
     lease: Store<Lease>,
-    name: &'static str,
+    name: String,
     identity: String,
+    /// Why the last try for a free Lease failed.
+    obstacle: Mutex<Option<Error>>,
     duration: Duration,
     fence: Fence,
 }
 
 impl Election {
-    pub fn new(client: &Client, namespace: &str, name: &'static str, duration: Duration) -> Self {
+    pub fn new(client: &Client, namespace: &str, name: &str, duration: Duration) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "decant".to_owned());
         Self {
             lease: Store::new(client, Lease::query().within(namespace).named(name)),
-            name,
+            name: name.to_owned(),
+            obstacle: Mutex::default(),
             identity: format!("{host}_{:08x}", fastrand::u32(..)),
             duration,
             fence: Fence::default(),
@@ -49,9 +53,9 @@ impl Election {
         self.claim().await.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
     }
 
-    /// Fails while a replica that stands by cannot see the Lease, and so could not take over.
+    /// Fails while a replica that stands by cannot see the Lease or take it.
     pub fn check_current(&self) -> Result<()> {
-        self.lease.check_current()
+        self.lease.check_current().and(self.obstacle.lock().clone().map_or(Ok(()), Err))
     }
 
     /// Returns when this replica leads.
@@ -60,7 +64,8 @@ impl Election {
             () = self.lease.follow_from(Some(Freshness::Current)) => {}
             () = self.wait_until_free() => {}
         }
-        info!(identity = self.identity, "leading");
+        *self.obstacle.lock() = None;
+        info!(identity = self.identity, lease = self.name, "leading");
     }
 
     async fn wait_until_free(&self) {
@@ -68,7 +73,8 @@ impl Election {
         let (mut seen, mut free_at, mut has_said) = (None, Instant::now(), false);
         loop {
             // If the Lease is deleted, its holder may not know yet, so the last deadline stands.
-            if let Some(lease) = self.lease.get(self.name).filter(|lease| seen != Some(lease.meta.resource_version)) {
+            if let Some(lease) = self.lease.get(&self.name).filter(|lease| seen != Some(lease.meta.resource_version)) {
+                *self.obstacle.lock() = None;
                 let other = lease.holder().filter(|holder| *holder != self.identity);
                 if let Some(leader) = other.filter(|_| !has_said) {
                     has_said = true;
@@ -81,17 +87,18 @@ impl Election {
                 free_at = Instant::now() + wait;
             }
             tokio::select! {
-                biased;
-                _ = notices.next() => {}
-                () = sleep_until(free_at.into()) => match self.claim().await {
-                    Ok(()) => return,
-                    Err(error) if error.is_conflict() => free_at = Instant::now() + self.period() / 4,
-                    Err(error) => {
-                        warn!(%error, "cannot take the leader's Lease; retrying");
-                        free_at = Instant::now() + self.period();
-                    }
-                },
-            }
+                            biased;
+                            _ = notices.next() => {}
+                            () = sleep_until(free_at.into()) => match self.claim().await {
+                                Ok(()) => return,
+                                Err(error) if error.is_conflict() => free_at = Instant::now() + self.period() / 4,
+                                Err(error) => {
+                                    warn!(%error, "cannot take the leader's Lease; retrying");
+            *self.obstacle.lock() = Some(error);
+                                    free_at = Instant::now() + self.period();
+                                }
+                            },
+                        }
         }
     }
 
@@ -128,9 +135,9 @@ impl Election {
     /// Lets another replica take over at once.
     pub async fn release(&self) -> Result<()> {
         self.fence.close();
-        match self.lease.refresh(self.name).await? {
+        match self.lease.refresh(&self.name).await? {
             Some(lease) if lease.holder() == Some(&self.identity) => {
-                self.lease.set_holder(self.name, Some(&lease), None, json!({})).await
+                self.lease.set_holder(&self.name, Some(&lease), None, json!({})).await
             }
             _ => Ok(()),
         }
@@ -141,20 +148,20 @@ impl Election {
     }
 
     fn is_taken(&self) -> bool {
-        self.lease.get(self.name).is_some_and(|lease| lease.holder() != Some(&self.identity))
+        self.lease.get(&self.name).is_some_and(|lease| lease.holder() != Some(&self.identity))
     }
 
     /// Writes this replica into the Lease as it was last seen. The caller has judged that it may.
     async fn claim(&self) -> Result<()> {
-        let lease = self.lease.get(self.name);
+        let lease = self.lease.get(&self.name);
         if self.fence.closes_at().is_some() && self.is_taken() {
-            return Err(super::Error::NotLeader);
+            return Err(Error::NotLeader);
         }
         let asked_at = Instant::now();
         let seconds = self.duration.as_millis().div_ceil(1000);
         let terms =
             json!({"leaseDurationSeconds": u64::try_from(seconds).unwrap_or(u64::MAX), "renewTime": micro_time()});
-        let write = self.lease.set_holder(self.name, lease.as_deref(), Some(&self.identity), terms);
+        let write = self.lease.set_holder(&self.name, lease.as_deref(), Some(&self.identity), terms);
         timeout(self.duration / 3, write).await.map_err(|_| {
             // No webhook slows this write, so it is the connections that are at fault, the watches' included.
             self.lease.client.connections.abandon();

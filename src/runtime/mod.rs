@@ -30,6 +30,7 @@ mod store;
 mod store_group;
 #[cfg(test)]
 mod tests;
+mod untrusted_kubeconfig;
 mod watch;
 mod writes;
 
@@ -43,6 +44,7 @@ pub use self::{
     election::Election,
     error::{Error, Refusal, Result},
     events::{EventOf, HasEvents, Recorder},
+    fence::Fence,
     kubeconfig::ConnectError,
     lease::Lease,
     meta::{BuiltinCondition, Labels, Meta, Metadata, Owner},
@@ -52,6 +54,7 @@ pub use self::{
     queue::{ERROR_REWRITE_INTERVAL, Next, Queue, QueueHandle, Reconciler, RetryLimiter},
     store::Store,
     store_group::StoreGroup,
+    untrusted_kubeconfig::{KubeconfigFlaw, UntrustedKubeconfig},
     watch::{SharedWatches, Watch},
     writes::retrying,
 };

@@ -8,6 +8,8 @@ use std::{
     sync::Arc,
 };
 
+use crate::text;
+
 /// Names an object of the kind `T`, which need not exist.
 pub struct ObjectRef<T> {
     /// `namespace/name`, or the name alone.
@@ -23,6 +25,16 @@ impl<T> ObjectRef<T> {
 
     pub fn within(namespace: &str, name: &str) -> Self {
         Self { path: object_path(namespace, name), kind: PhantomData }
+    }
+
+    /// From `namespace/name`, if both are valid.
+    pub fn parse(path: &str) -> Option<Self> {
+        let (namespace, name) = path.split_once('/')?;
+        (text::is_dns_label(namespace, 63) && text::is_object_name(name)).then(|| Self::within(namespace, name))
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.path.split_once('/').map_or("", |(namespace, _)| namespace)
     }
 
     pub fn name(&self) -> &str {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::{
     Resource,
-    core::{ApiResource, DynamicObject, Request},
+    core::{ApiResource, DynamicObject, GroupVersionKind, Request},
 };
 
 use crate::api::LabelSelector;
@@ -21,6 +21,11 @@ impl Query {
     /// Every object of the kind.
     pub fn of<K: Resource<DynamicType = ()>>() -> Self {
         Self::new(ApiResource::erase::<K>(&()))
+    }
+
+    /// Every object of another project's kind.
+    pub fn custom(group: &str, version: &str, kind: &str, plural: &str) -> Self {
+        Self::new(ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural))
     }
 
     pub(super) fn new(resource: ApiResource) -> Self {

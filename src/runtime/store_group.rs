@@ -2,7 +2,7 @@
 
 use futures::{
     StreamExt,
-    future::{LocalBoxFuture, join_all},
+    future::{LocalBoxFuture, join_all, try_join_all},
     stream::{LocalBoxStream, select_all},
 };
 
@@ -13,6 +13,7 @@ pub trait AnyStore {
     fn is_loaded(&self) -> bool;
     fn check_current(&self) -> Result<()>;
     fn probe(&self) -> LocalBoxFuture<'_, Result<()>>;
+    fn relist(&self) -> LocalBoxFuture<'_, Result<()>>;
     fn follow(&self) -> LocalBoxFuture<'_, ()>;
     fn changes(&self) -> LocalBoxStream<'static, ()>;
 }
@@ -35,6 +36,10 @@ impl<T: Cached> AnyStore for Store<T> {
         })
     }
 
+    fn relist(&self) -> LocalBoxFuture<'_, Result<()>> {
+        Box::pin(async { self.relist().await.map(drop) })
+    }
+
     fn follow(&self) -> LocalBoxFuture<'_, ()> {
         Box::pin(self.follow())
     }
@@ -53,6 +58,11 @@ impl StoreGroup<'_> {
             store.probe().await?;
         }
         Ok(())
+    }
+
+    /// Reads everything afresh.
+    pub async fn relist(&self) -> Result<()> {
+        try_join_all(self.0.iter().map(|store| store.relist())).await.map(drop)
     }
 
     /// Keeps every store current, for as long as it is polled.

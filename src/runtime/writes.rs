@@ -36,8 +36,16 @@ impl<T: Cached> Store<T> {
 
     /// A strategic merge patch of a built-in kind's status, if the object is still as it was read.
     pub async fn patch_status(&self, object: &T, status: Value) -> Result<()> {
+        self.send_status_patch(object, Patch::Strategic(with_version(object, json!({"status": status})))).await
+    }
+
+    /// The same as a JSON merge patch, for a custom kind. A list in it replaces the whole list.
+    pub async fn merge_status(&self, object: &T, status: Value) -> Result<()> {
+        self.send_status_patch(object, Patch::Merge(with_version(object, json!({"status": status})))).await
+    }
+
+    async fn send_status_patch(&self, object: &T, patch: Patch<Value>) -> Result<()> {
         let Identity { namespace, name, .. } = object.identity();
-        let patch = Patch::Strategic(with_version(object, json!({"status": status})));
         let request =
             self.query.requests(namespace).patch_subresource("status", name, &PatchParams::default(), &patch)?;
         self.write(namespace, name, request).await

@@ -14,6 +14,7 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry,
 };
+use tracing::{Span, error_span};
 
 type LabelSet = Vec<(&'static str, String)>;
 type OnScrape = dyn Fn() + Send + Sync;
@@ -33,7 +34,8 @@ struct Families {
 impl Registry {
     /// The series of a cluster that has a name get the label `cluster`.
     pub fn for_cluster(&self, name: Option<&str>) -> Metrics {
-        Metrics { registry: self.clone(), cluster: name.map(Arc::from) }
+        let cluster = name.map(|name| Arc::new(NamedCluster { name: name.to_owned(), removers: Mutex::default() }));
+        Metrics { registry: self.clone(), cluster }
     }
 
     pub fn render(&self) -> String {
@@ -53,14 +55,27 @@ impl Registry {
 #[derive(Clone, Default)]
 pub struct Metrics {
     registry: Registry,
-    cluster: Option<Arc<str>>,
+    cluster: Option<Arc<NamedCluster>>,
+}
+
+/// Its series go with the last thing that could change them, since such clusters come and go.
+struct NamedCluster {
+    name: String,
+    removers: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
+}
+
+impl Drop for NamedCluster {
+    fn drop(&mut self) {
+        self.removers.get_mut().drain(..).for_each(|remove| remove());
+    }
 }
 
 /// One cluster's series of one metric.
 #[derive(Clone)]
 pub struct Series<M> {
     family: Family<LabelSet, M>,
-    cluster: Option<Arc<str>>,
+    cluster: Option<Arc<NamedCluster>>,
+    is_cleared_at_each_scrape: bool,
 }
 
 /// Keeps a function of [`Metrics::on_scrape`] in use until it is dropped.
@@ -68,6 +83,17 @@ pub struct Series<M> {
 pub struct ScrapeGuard(#[expect(dead_code, reason = "held for its drop")] Arc<OnScrape>);
 
 impl Metrics {
+    /// Another cluster's, in the same registry.
+    pub fn for_cluster(&self, name: &str) -> Self {
+        self.registry.for_cluster(Some(name))
+    }
+
+    /// Gives log lines the field `cluster` that the series have.
+    pub fn span(&self) -> Span {
+        self.cluster
+            .as_ref()
+            .map_or_else(Span::none, |named| error_span!(parent: None, "cluster", cluster = named.name))
+    }
     pub fn counter(&self, name: &'static str, help: &str) -> Series<Counter> {
         self.series(name, help, Counter::default)
     }
@@ -80,7 +106,7 @@ impl Metrics {
     pub fn scraped_gauge(&self, name: &'static str, help: &str) -> Series<Gauge> {
         let series = self.gauge(name, help);
         self.registry.0.lock().cleared_at_each_scrape.insert(name, series.family.clone());
-        series
+        Series { is_cleared_at_each_scrape: true, ..series }
     }
 
     /// With buckets from a second to four hours.
@@ -106,16 +132,23 @@ impl Metrics {
             families.by_name.insert(name, Box::new(family.clone()));
             family
         });
-        Series { family, cluster: self.cluster.clone() }
+        Series { family, cluster: self.cluster.clone(), is_cleared_at_each_scrape: false }
     }
 }
 
-impl<M: Clone> Series<M> {
+impl<M: Clone + Send + Sync + 'static> Series<M> {
     /// The series with these labels, which exists from now on. Error text must not be a label's value.
     pub fn with(&self, labels: &[(&'static str, &str)]) -> M {
-        let cluster = self.cluster.as_deref().map(|name| ("cluster", name));
-        let labels = cluster.iter().chain(labels).map(|(key, value)| (*key, (*value).to_owned()));
-        self.family.get_or_create(&labels.collect()).clone()
+        let cluster = self.cluster.as_ref().map(|named| ("cluster", named.name.as_str()));
+        let labels: LabelSet = cluster.iter().chain(labels).map(|(key, value)| (*key, (*value).to_owned())).collect();
+        if let Some(named) = &self.cluster
+            && !self.is_cleared_at_each_scrape
+            && self.family.get(&labels).is_none()
+        {
+            let (family, labels) = (self.family.clone(), labels.clone());
+            named.removers.lock().push(Box::new(move || _ = family.remove(&labels)));
+        }
+        self.family.get_or_create(&labels).clone()
     }
 }
 
@@ -130,13 +163,19 @@ mod tests {
         let [own, other] = [None, Some("east")].map(|cluster| {
             let metrics = registry.for_cluster(cluster);
             let things = metrics.scraped_gauge("things", "Things");
+            if cluster.is_some() {
+                metrics.counter("deeds", "Deeds").with(&[]).inc();
+            }
             metrics.on_scrape(move || _ = things.with(&[]).inc())
         });
         registry.render();
         let series = |text: String| text.lines().filter(|line| line.starts_with("decant")).map(str::to_owned).collect();
         let both: std::collections::BTreeSet<_> = series(registry.render());
-        assert_eq!(Vec::from_iter(both), ["decant_things 1", "decant_things{cluster=\"east\"} 1"]);
-        assert_eq!(registry.render().matches("# TYPE").count(), 1);
+        assert_eq!(
+            Vec::from_iter(both),
+            ["decant_deeds_total{cluster=\"east\"} 1", "decant_things 1", "decant_things{cluster=\"east\"} 1"]
+        );
+        assert_eq!(registry.render().matches("# TYPE decant_things").count(), 1);
         drop(other);
         assert_eq!(Vec::from_iter(series(registry.render())), ["decant_things 1"]);
         drop(own);

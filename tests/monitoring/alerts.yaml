@@ -69,3 +69,23 @@ tests:
   - interval: 1m
     alert_rule_test:
       - {alertname: DecantNoLeader, eval_time: 6m, exp_alerts: *no-leader}
+  - interval: 1m
+    input_series:
+      - {series: 'decant_leader{cluster="fleet/east"}', values: "1x12"}
+      - {series: 'decant_workload_cluster_unavailable{cluster="fleet/east"}', values: "1x12"}
+      - {series: 'decant_workload_cluster_unavailable{cluster="fleet/brief"}', values: "1x5 0x7"}
+      - {series: 'decant_machine_api_unavailable{system="openshift"}', values: "1x12"}
+    alert_rule_test:
+      - {alertname: DecantNoLeader, eval_time: 6m, exp_alerts: *no-leader}
+      - alertname: DecantClusterUnavailable
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {cluster: fleet/east, severity: warning}
+            exp_annotations:
+              summary: "decant cannot use the workload cluster fleet/east, so deleted Machines wait. Run: kubectl get events -A --field-selector reason=ClusterUnavailable"
+      - alertname: DecantMachineApiUnavailable
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {system: openshift, severity: warning}
+            exp_annotations:
+              summary: "decant cannot serve the Machines of openshift, so deleted ones wait. Run: kubectl -n decant-system logs -l app.kubernetes.io/name=decant"

@@ -2,6 +2,7 @@
 
 mod commands;
 mod creating;
+pub mod fleet;
 mod past;
 mod rollouts;
 mod scene;

@@ -66,7 +66,7 @@ impl Scene {
 
     pub fn events(&self, object: &Value, reason: &str) -> Vec<Value> {
         let selector = format!("involvedObject.uid={},reason={reason}", object.uid());
-        self.lab.api.list(&format!("/api/v1/namespaces/default/events?fieldSelector={selector}")).unwrap()
+        self.lab.api.list(&format!("/api/v1/events?fieldSelector={selector}")).unwrap()
     }
 
     /// Waits for an event with this reason and these words.

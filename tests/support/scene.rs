@@ -36,6 +36,11 @@ impl Scene {
         Self::on(SHARED.lab.clone(), SHARED.history.clone(), Some(SHARED.controller()))
     }
 
+    /// Another corner of this scene's lab, with the same controller.
+    pub fn another(&self) -> Self {
+        Self::on(self.lab.clone(), self.history.clone(), self.controller.lock().clone())
+    }
+
     /// On a lab of its own, for what touches the whole cluster.
     pub fn own() -> Self {
         let scene = Self::without_controller();

@@ -38,7 +38,7 @@ pub fn about_request(cluster: &Cluster, request: &Request, on_timeout: Option<On
         output::note(&format!(
             "warning: {} has an older drain of {node}, which decides how pods go; to {verb}: {}",
             requesters::describe(&oldest),
-            remedy::change(&oldest, change)
+            remedy::Place::Here.change(&oldest, change)
         ));
     }
     let timeout = request.spec.timeout;
@@ -57,7 +57,7 @@ pub fn about_surge(requests: &[Request], rights: &SurgeRights) {
     if let SurgeRights::Missing(grant) = rights
         && requests.iter().any(|request| request.spec.default_action == DefaultAction::Surge)
     {
-        output::note(&format!("warning: Surge is not enabled. {}", remedy::offer(0, grant).trim_end()));
+        output::note(&format!("warning: Surge is not enabled. {}", remedy::Place::Here.offer(0, grant).trim_end()));
     }
 }
 

@@ -92,7 +92,7 @@ impl Display {
                     && said.insert(node.clone(), line.clone()).as_ref() != Some(&line)
                 {
                     output::line(&line)?;
-                    output::print(&remedy::for_stuck_drain(2, drain, surge_rights, api::now()))?;
+                    output::print(&remedy::Place::Here.for_stuck_drain(2, drain, surge_rights, api::now()))?;
                 }
             }
             Self::Live { screen, bars, name_width } => {
@@ -115,7 +115,8 @@ impl Display {
                 let details = match (drain.blockers(), explanation(drain)) {
                     ([], Some(message)) => output::paragraph(4, &message),
                     (blockers, _) => {
-                        output::blockers(4, blockers) + &remedy::for_stuck_drain(4, drain, surge_rights, api::now())
+                        output::blockers(4, blockers)
+                            + &remedy::Place::Here.for_stuck_drain(4, drain, surge_rights, api::now())
                     }
                 };
                 let details = fit(details, rows.max(FEWEST_ROWS), node);

@@ -43,7 +43,7 @@ fn reported(drain: &NodeDrain, asked: Target) -> Ending {
         Some(Reason::Unreachable) => Ending::Failed(UNREACHABLE.to_owned()),
         Some(Reason::GaveUp) => Ending::Failed(format!(
             "was given up on, and stays cordoned; to go on: {}",
-            remedy::change(drain, SettingChange::Resume)
+            remedy::Place::Here.change(drain, SettingChange::Resume)
         )),
         _ => Ending::NotYet,
     }

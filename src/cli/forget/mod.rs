@@ -1,5 +1,6 @@
 //! `decant forget`: drop Machines and return their nodes to service, with or without a controller.
 
+mod foreign_hooks;
 mod rollouts;
 mod takeover;
 
@@ -39,7 +40,7 @@ pub struct Forget {
     /// The Machines, by their own names or their nodes'
     #[arg(value_name = "MACHINE")]
     machines: Vec<String>,
-    /// Every Machine and rollout, and every other NodeDrain too, whose cordons are kept. This is the way to uninstall
+    /// Every Machine and rollout, the hooks on other systems' Machines, and every other NodeDrain, whose cordons are kept. This is the way to uninstall
     #[arg(long)]
     all: bool,
 }
@@ -56,8 +57,10 @@ impl Forget {
                 named(store, &targets::plain_names(&self.machines, &["machine.decant.dev", "dmachine", "node"]))?;
         }
 
+        let mut hooks_left = Vec::new();
         if self.all {
             // They go first, or they would make their NodeDrains again.
+            hooks_left = foreign_hooks::remove(connection).await?;
             rollouts::forget(connection).await?;
         }
         let (mut kept, mut too_late) = (Vec::new(), Vec::new());
@@ -90,7 +93,7 @@ impl Forget {
         let ending = too_late
             .iter()
             .map(|machine| format!("Machine {} has begun to end its host; let the controller finish", machine.name()));
-        let left: Vec<_> = ending.chain(unreadable).collect();
+        let left: Vec<_> = ending.chain(unreadable).chain(hooks_left).collect();
         if left.is_empty() { Ok(()) } else { Err(Failure::NotDone(text::list(left, 5))) }
     }
 

@@ -257,6 +257,7 @@ impl PodPlan {
             (.., ActionSource::Label) => Some("its label".to_owned()),
             (.., ActionSource::Maintenance) => Some("a Job sent to the drained node".to_owned()),
             (.., ActionSource::Rule(policy, index)) => Some(format!("DrainPolicy {policy} rule {}", index + 1)),
+            (.., ActionSource::DrainRule(drain, index)) => Some(format!("NodeDrain {drain} rule {}", index + 1)),
             _ if treatment.order == OWN_POD_ORDER => Some("decant's own".to_owned()),
             (.., ActionSource::Default) => (treatment.order != 0).then(|| "critical".to_owned()),
         };

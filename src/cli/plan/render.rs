@@ -54,7 +54,7 @@ impl NodePlan {
             text += &output::paragraph(0, &format!("Gate {name} of DrainPolicy {policy} is {state}{seen}"));
         }
         if self.pods.iter().any(|pod| pod.action == "Surge") {
-            text.extend(surge_rights.grant().map(|grant| remedy::offer(0, grant)));
+            text.extend(surge_rights.grant().map(|grant| remedy::Place::Here.offer(0, grant)));
         }
         if !self.pods.is_empty() {
             let row = |plan: &PodPlan| {
@@ -83,7 +83,7 @@ impl NodePlan {
                 &remedy::for_this_cluster(&format!("decant plan {} --surge", self.node)),
             );
         }
-        text += &remedy::of_blockers(2, &self.blockers);
+        text += &remedy::Place::Here.of_blockers(2, &self.blockers);
         text
     }
 }

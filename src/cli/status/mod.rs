@@ -1,5 +1,6 @@
 //! `decant status`: each deletion and drain, and what it waits for.
 
+mod foreign;
 mod remarks;
 mod render;
 mod report;
@@ -36,7 +37,7 @@ impl Status {
         let client = &connection.client;
         let (rollouts, machines, drains, policies) = tokio::try_join!(
             Load::IfReadable.store(client, kinds::rollouts()),
-            Load::Required.store(client, kinds::machines()),
+            Load::IfInstalled.store(client, kinds::machines()),
             Load::Required.store(client, kinds::drains()),
             // They are only for remarks.
             Load::IfReadable.store(client, kinds::policies()),
@@ -44,12 +45,20 @@ impl Status {
         let mut report = gather(&machines, &drains, &policies, ControllerLiveness::check(connection).await);
         report.rollouts = rollouts.all().into_iter().map(RolloutView::new).collect();
         report.unreadable.extend(unreadable(undecodable::list(&rollouts)));
+        let others = foreign::gather(connection, &drains.all()).await;
+        report.foreign_machines = others.machines;
+        report.unreadable.extend(unreadable(others.unreadable));
         if let Some(name) = &self.name {
             let kinds = ["node", "machine.decant.dev", "nodedrain.decant.dev"];
             let name = targets::plain_names(std::slice::from_ref(name), &kinds).concat();
             report.machines.retain(|machine| machine.name == name || machine.node.as_ref() == Some(&name));
+            report.foreign_machines.retain(|machine| {
+                [Some(&machine.name), machine.node.as_ref(), machine.cluster.as_ref()].contains(&Some(&name))
+            });
+            let local =
+                report.foreign_machines.iter().filter(|machine| machine.cluster.is_none()).map(|machine| &machine.node);
             let nodes: Vec<_> =
-                report.machines.iter().filter_map(|machine| machine.node.as_ref()).chain([&name]).collect();
+                report.machines.iter().map(|machine| &machine.node).chain(local).flatten().chain([&name]).collect();
             report.drains.retain(|drain| drain.name == name || nodes.contains(&&drain.node));
             report.rollouts.retain(|rollout| rollout.name == name || rollout.has_node(&name));
             report.unreadable.retain(|object| object.name == name);
@@ -60,7 +69,7 @@ impl Status {
                 )));
             }
         }
-        report.remarks = remarks::gather(client, &policies.all(), &report).await;
+        report.remarks = [remarks::gather(client, &policies.all(), &report).await, others.remarks].concat();
         if self.name.is_none() {
             report
                 .machines
@@ -98,6 +107,7 @@ fn gather(
             .map(|drain| DrainView::new(drain, drain.is_queued().then(|| positions.next()).flatten()))
             .collect(),
         rollouts: Vec::new(),
+        foreign_machines: Vec::new(),
         unreadable: unreadable(undecodable),
         remarks: Vec::new(),
     }

@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::report::{DrainView, MachineView, StatusReport, Unreadable};
+use super::{
+    foreign,
+    report::{DrainView, MachineView, StatusReport, Unreadable},
+};
 use crate::{
     api::{Machine, Reason, Time, names},
     cli::{
@@ -54,6 +57,8 @@ impl StatusReport {
             sections.push(output::table(["NODE", "REQUESTED BY", "STATE", "GONE", "AGE"], rows));
         }
         sections.extend(self.rollouts.iter().map(|view| rollout::render::details(&view.object, now)));
+        let shown: Vec<_> = self.drains.iter().map(|drain| &*drain.object).collect();
+        sections.extend(foreign::render(&self.foreign_machines, &shown, now));
         sections.extend(self.machine_notes());
         sections.extend(self.drain_notes(surge_rights, now));
         let unreadable = self
@@ -124,7 +129,7 @@ impl StatusReport {
                     sections.push(
                         heading
                             + &output::blockers(2, &drain.blockers)
-                            + &remedy::for_stuck_drain(2, &drain.object, surge_rights, now),
+                            + &remedy::Place::Here.for_stuck_drain(2, &drain.object, surge_rights, now),
                     );
                 }
             } else if let Some(message) = drain.message.as_ref().filter(|_| !is_routine) {
@@ -137,8 +142,12 @@ impl StatusReport {
         }));
         let could_be_urgent =
             |drain: &&DrainView| drain.object.is_queued() && remedy::is_urgency_suggested(&drain.object);
-        sections
-            .extend(self.drains.iter().find(could_be_urgent).map(|drain| remedy::for_an_emergency(0, &drain.object)));
+        sections.extend(
+            self.drains
+                .iter()
+                .find(could_be_urgent)
+                .map(|drain| remedy::Place::Here.for_an_emergency(0, &drain.object)),
+        );
         sections
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::foreign::ForeignMachineView;
 use crate::{
     api::{
         Blocker, ConditionType, DeletionStage, DrainPhase, Machine, MachinePhase, NodeDrain, NodeRollout, PodCounts,
@@ -21,6 +22,8 @@ pub struct StatusReport {
     pub machines: Vec<MachineView>,
     pub drains: Vec<DrainView>,
     pub rollouts: Vec<RolloutView>,
+    /// Those of Cluster API and OpenShift.
+    pub foreign_machines: Vec<ForeignMachineView>,
     pub unreadable: Vec<Unreadable>,
     /// Whatever else a person should know, in no fixed form.
     pub remarks: Vec<String>,
@@ -72,7 +75,11 @@ pub struct Unreadable {
 
 impl StatusReport {
     pub fn is_empty(&self) -> bool {
-        self.machines.is_empty() && self.drains.is_empty() && self.rollouts.is_empty() && self.unreadable.is_empty()
+        self.machines.is_empty()
+            && self.drains.is_empty()
+            && self.rollouts.is_empty()
+            && self.foreign_machines.is_empty()
+            && self.unreadable.is_empty()
     }
 }
 

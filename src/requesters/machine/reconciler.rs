@@ -113,6 +113,16 @@ impl MachineReconciler<'_> {
             cluster.events.on(machine, &Event::warning(EventReason::UnknownAnnotation, &message).once_per(message));
         }
         let link = link::find(self.stores, machine);
+        if let Some((node, (key, owner))) = link.node().and_then(|node| Some((node, node.foreign_machine()?))) {
+            let message = format!(
+                "another system's Machine owns node {} ({key}: {owner}), and deleting this one would not end its host; \
+         run decant forget {}, and label that Machine {}=true instead",
+                node.name(),
+                machine.name(),
+                names::SERVE,
+            );
+            cluster.events.on(machine, &Event::warning(EventReason::ForeignNode, &message).once_per(message));
+        }
         let (mut status, next) = health::assess(machine, &link, now);
         let step = preservation::decide(machine, &link, &mut status, self.is_under_preserve_limit(), now);
         status.conditions.observe(machine.metadata.generation);

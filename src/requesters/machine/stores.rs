@@ -25,7 +25,8 @@ impl MachineStores {
         let client = &cluster.client;
         Self {
             cluster: cluster.clone(),
-            machines: Store::new(client, kinds::machines()),
+            // On OpenShift, decant's kind would take over the name in `kubectl delete machines`.
+            machines: Store::new(client, kinds::machines()).optional(),
             attachments: Store::new(client, kinds::attachments()),
             crd: Store::new(client, Crd::query().named(&kinds::machines().crd_name())),
         }

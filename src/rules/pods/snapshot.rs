@@ -7,13 +7,13 @@ use std::{
 
 use super::{
     cutoff::Cutoff,
-    treatment::{OwnPod, PodFacts, Treatment, treatment},
+    treatment::{ActionSource, OwnPod, PodFacts, Treatment, treatment},
 };
 use crate::{
-    api::{Time, Uid, names},
+    api::{NodeDrain, Time, Uid, names},
     model::{Node, Pod},
-    rules::policy::Policies,
-    runtime::{Labels, Metadata},
+    rules::policy::{self, Policies},
+    runtime::{Custom, Labels, Metadata},
 };
 
 pub struct ClusterSnapshot<'a> {
@@ -21,6 +21,8 @@ pub struct ClusterSnapshot<'a> {
     /// decant's own namespace.
     pub namespace: &'a str,
     pub policies: Policies,
+    /// The drains that hold the node, oldest first.
+    pub holders: Vec<Arc<NodeDrain>>,
     /// When the first of the drains that hold the node finished.
     pub drained_at: Option<Time>,
     /// The pods whose DaemonSet exists.
@@ -51,7 +53,14 @@ impl ClusterSnapshot<'_> {
         let namespace = self.namespaces.get(&pod.meta.namespace).map_or(&no_labels, |namespace| &namespace.meta.labels);
         // A DaemonSet of another API group cannot be read, and is taken to exist.
         let has_daemon_set = pod.is_of_a_foreign_daemon_set() || self.with_daemon_set.contains(&pod.meta.uid);
-        let rule = self.policies.rule_for(self.node, pod, namespace);
+        let of_a_holder = self.holders.iter().find_map(|drain| {
+            let (index, rule) = policy::first_match(&drain.spec.rules, pod, namespace)?;
+            Some((ActionSource::DrainRule(drain.name().to_owned(), index), rule))
+        });
+        let rule = of_a_holder.or_else(|| {
+            let (policy, index, rule) = self.policies.rule_for(self.node, pod, namespace)?;
+            Some((ActionSource::Rule(policy.to_owned(), index), rule))
+        });
         treatment(pod, &PodFacts { has_daemon_set, own_pod, rule, drained_at: self.drained_at })
     }
 

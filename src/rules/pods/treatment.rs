@@ -54,6 +54,8 @@ pub enum ActionSource {
     Label,
     /// A DrainPolicy, and the index of its rule.
     Rule(String, usize),
+    /// A NodeDrain, and the index of its rule.
+    DrainRule(String, usize),
     /// It is of a Job that was sent to the drained node, which is what the node was drained for.
     Maintenance,
 }
@@ -63,8 +65,8 @@ pub enum ActionSource {
 pub struct PodFacts<'a> {
     pub has_daemon_set: bool,
     pub own_pod: Option<OwnPod>,
-    /// The first rule that matches, with its policy's name and its index.
-    pub rule: Option<(&'a str, usize, &'a PodRule)>,
+    /// The first rule that matches, and where it is.
+    pub rule: Option<(ActionSource, &'a PodRule)>,
     /// When the first of the drains that hold its node finished.
     pub drained_at: Option<Time>,
 }
@@ -93,7 +95,7 @@ pub fn treatment(pod: &Pod, facts: &PodFacts) -> Treatment {
         treatment.action = PodAction::Stay(StayReason::LastController);
     } else if let Some(action) = labelled_action(pod) {
         (treatment.action, treatment.source) = (action, ActionSource::Label);
-    } else if let Some((policy, index, rule)) = facts.rule {
+    } else if let Some((source, rule)) = &facts.rule {
         treatment.action = match rule.action {
             RuleAction::Evict => PodAction::Evict,
             RuleAction::Skip => PodAction::Stay(StayReason::Skipped),
@@ -102,8 +104,7 @@ pub fn treatment(pod: &Pod, facts: &PodFacts) -> Treatment {
             RuleAction::Stagger => PodAction::Stagger,
         };
         treatment.is_ordered_by_rule = rule.order.is_some();
-        (treatment.order, treatment.source) =
-            (rule.order.map_or(treatment.order, i64::from), ActionSource::Rule(policy.to_owned(), index));
+        (treatment.order, treatment.source) = (rule.order.map_or(treatment.order, i64::from), source.clone());
     }
     let came_after_the_drain = facts.drained_at.is_some_and(|at| pod.meta.created() >= at);
     let is_sent_job = pod.is_of_a_job() && pod.gets_past_a_cordon();

@@ -9,6 +9,6 @@ mod window;
 pub use self::{
     control_plane::ControlPlane,
     limits::{PolicyCount, current_domain},
-    policies::{Objection, Policies, domain, selects, why_invalid, why_outside_windows, why_stopped},
+    policies::{Objection, Policies, domain, first_match, selects, why_invalid, why_outside_windows, why_stopped},
     wait::Wait,
 };

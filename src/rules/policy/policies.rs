@@ -96,27 +96,30 @@ impl Policies {
         pod: &Pod,
         namespace: &Labels,
     ) -> Option<(&'a str, usize, &'a PodRule)> {
-        let matches = |selector: &Option<LabelSelector>, labels: &Labels| {
-            selector.as_ref().is_none_or(|selector| labels.selected_by(selector))
-        };
-        let is_annotated =
-            |rule: &PodRule| rule.annotations.iter().all(|(key, value)| pod.meta.annotations.get(key) == Some(value));
-        // A Deployment's pod is its ReplicaSet's too.
-        let is_owned_by = |kind: &String| {
-            pod.meta.controller().is_some_and(|owner| owner.kind == *kind)
-                || WorkloadName::of(&pod.meta).is_some_and(|workload| workload.kind == *kind)
-        };
         self.selecting(node).find_map(|policy| {
-            let mut rules = policy.spec.rules.iter().enumerate();
-            let (index, rule) = rules.find(|(_, rule)| {
-                matches(&rule.selector, &pod.meta.labels)
-                    && matches(&rule.namespace_selector, namespace)
-                    && is_annotated(rule)
-                    && (rule.owner_kinds.is_empty() || rule.owner_kinds.iter().any(is_owned_by))
-            })?;
-            Some((policy.name(), index, rule))
+            first_match(&policy.spec.rules, pod, namespace).map(|(index, rule)| (policy.name(), index, rule))
         })
     }
+}
+
+/// With its index. `namespace` has the labels of the pod's namespace.
+pub fn first_match<'a>(rules: &'a [PodRule], pod: &Pod, namespace: &Labels) -> Option<(usize, &'a PodRule)> {
+    let matches = |selector: &Option<LabelSelector>, labels: &Labels| {
+        selector.as_ref().is_none_or(|selector| labels.selected_by(selector))
+    };
+    let is_annotated =
+        |rule: &PodRule| rule.annotations.iter().all(|(key, value)| pod.meta.annotations.get(key) == Some(value));
+    // A Deployment's pod is its ReplicaSet's too.
+    let is_owned_by = |kind: &String| {
+        pod.meta.controller().is_some_and(|owner| owner.kind == *kind)
+            || WorkloadName::of(&pod.meta).is_some_and(|workload| workload.kind == *kind)
+    };
+    rules.iter().enumerate().find(|(_, rule)| {
+        matches(&rule.selector, &pod.meta.labels)
+            && matches(&rule.namespace_selector, namespace)
+            && is_annotated(rule)
+            && (rule.owner_kinds.is_empty() || rule.owner_kinds.iter().any(is_owned_by))
+    })
 }
 
 /// Why `policy` lets no drain start, not even an urgent one.

@@ -53,7 +53,8 @@ impl Request {
 
     /// Watches and the leader's Lease go on whether or not there is work.
     pub fn is_upkeep(&self) -> bool {
-        self.verb == "watch" || self.name == "decant-leader"
+        self.verb == "watch"
+            || ["decant-leader", "decant-cluster-api", "decant-openshift"].contains(&self.name.as_str())
     }
 }
 

@@ -10,6 +10,7 @@ mod control_plane;
 pub mod controller;
 pub mod etcd;
 pub mod fit_trial;
+pub mod foreign;
 pub mod history;
 pub mod host;
 pub mod https;

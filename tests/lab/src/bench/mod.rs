@@ -1,6 +1,7 @@
 //! `make bench`: decant, the floor and `kubectl drain` on the same scenarios, then decant at scale.
 
 mod chart;
+mod clusters;
 mod contenders;
 mod fit;
 mod rollout;
@@ -38,8 +39,10 @@ pub struct Figure {
 pub type Row = (Scenario, Vec<(Contender, Figure)>);
 
 const RACES: [Scenario; 4] = [Scenario::Plain, Scenario::Budget, Scenario::Fleet(50), Scenario::BehindBlocked];
-const PARTS: [&str; 11] =
-    ["plain", "budget", "fleet", "behind", "control", "blocked", "takeover", "growth", "memory", "rollout", "fit"];
+const PARTS: [&str; 12] = [
+    "plain", "budget", "fleet", "behind", "control", "blocked", "takeover", "growth", "memory", "rollout", "fit",
+    "clusters",
+];
 
 fn start_lab(options: Options) -> Result<Lab> {
     Lab::start(Options { install: true, ..options })
@@ -67,6 +70,7 @@ impl Bench {
             ("memory", scale::memory),
             ("rollout", rollout::rollout),
             ("fit", fit::fit),
+            ("clusters", clusters::clusters),
         ] {
             if self.wants(name, &PARTS) {
                 part(decant)?;

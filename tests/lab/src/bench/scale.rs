@@ -27,7 +27,7 @@ const FLEET: usize = 5000;
 /// A kubelet writes its Node's status every five minutes.
 const HEARTBEAT: Duration = Duration::from_millis(300_000 / FLEET as u64);
 
-fn cpu_seconds(controller: &Controller) -> Result<f64> {
+pub fn cpu_seconds(controller: &Controller) -> Result<f64> {
     let mut nanoseconds = 0.;
     for thread in fs::read_dir(format!("/proc/{}/task", controller.id()))? {
         nanoseconds +=

@@ -1,0 +1,28 @@
+//! `decant kubeconfig`: the way from a management cluster to a workload cluster, for commands that are pasted.
+
+use super::{
+    connection::Connection,
+    failure::{Failure, Outcome},
+    output,
+};
+use crate::{cluster::workload_kubeconfig, model::WorkloadCluster, runtime::ObjectRef};
+
+#[derive(clap::Args)]
+#[command(after_help = "It prints an admin's credentials. One that would run a program or read a file is refused.")]
+pub struct Kubeconfig {
+    /// The Cluster, which also names the context
+    #[arg(value_name = "NAMESPACE/NAME", value_parser = cluster)]
+    cluster: ObjectRef<WorkloadCluster>,
+}
+
+fn cluster(text: &str) -> Result<ObjectRef<WorkloadCluster>, &'static str> {
+    ObjectRef::parse(text).ok_or("give the Cluster's namespace and name, as in fleet/east")
+}
+
+impl Kubeconfig {
+    pub async fn run(self, connection: &Connection) -> Outcome {
+        let read = workload_kubeconfig::read(&connection.client, &self.cluster).await;
+        let kubeconfig = read.map_err(|why| Failure::NotDone(why.message))?;
+        output::OutputFormat::Json.print(&kubeconfig.for_other_programs(&self.cluster.to_string()))
+    }
+}

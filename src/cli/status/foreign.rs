@@ -1,0 +1,230 @@
+//! The Machines of Cluster API and OpenShift that are being deleted, with their NodeDrains from their own clusters.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::future::join_all;
+use serde::Serialize;
+use strum::VariantArray;
+use tokio::time::timeout;
+
+use crate::{
+    api::{Blocker, NodeDrain, Reason, Time, names},
+    cli::{
+        connection::Connection,
+        liveness::ControllerLiveness,
+        output,
+        remedy::{self, Place},
+        surge_rights::SurgeRights,
+    },
+    cluster::{undecodable, workload_kubeconfig},
+    model::{ForeignMachine, MachineSystem, WorkloadCluster, kinds},
+    requesters::foreign::{self, ManagementStores, NodeCluster, Turn, marks},
+    rules::policy::Wait,
+    runtime::{Cached, Client, ObjectRef, Result, Undecodable},
+    text,
+};
+
+/// A workload cluster that takes longer is left out, since its Machines have decant's own account of it.
+const LONGEST_READ: Duration = Duration::from_secs(3);
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ForeignMachineView {
+    pub system: MachineSystem,
+    pub namespace: String,
+    pub name: String,
+    pub cluster: Option<String>,
+    pub node: Option<String>,
+    pub reason: String,
+    pub message: String,
+    /// Empty if its cluster cannot be read.
+    pub blockers: Vec<Blocker>,
+    #[serde(skip)]
+    object: Arc<ForeignMachine>,
+    #[serde(skip)]
+    drain: Option<Arc<NodeDrain>>,
+}
+
+#[derive(Default)]
+pub struct ForeignReport {
+    pub machines: Vec<ForeignMachineView>,
+    pub unreadable: Vec<(String, Arc<Undecodable>)>,
+    pub remarks: Vec<String>,
+}
+
+/// `own_drains` are those of the cluster that has the Machines.
+pub async fn gather(connection: &Connection, own_drains: &[Arc<NodeDrain>]) -> ForeignReport {
+    let mut report = ForeignReport::default();
+    for system in MachineSystem::VARIANTS {
+        match load(&connection.client, *system).await {
+            Ok(Some(stores)) => report.add(connection, &stores, own_drains).await,
+            // Most who may not read them do not use decant for them.
+            Err(error) if !error.is_missing_right() => {
+                report.remarks.push(format!("The Machines of {system} cannot be read: {error}"));
+            }
+            _ => {}
+        }
+    }
+    report
+}
+
+async fn load(client: &Client, system: MachineSystem) -> Result<Option<ManagementStores>> {
+    let Some(stores) = ManagementStores::discover(client, system).await? else { return Ok(None) };
+    stores.all().relist().await?;
+    Ok(Some(stores))
+}
+
+impl ForeignReport {
+    async fn add(&mut self, connection: &Connection, stores: &ManagementStores, own_drains: &[Arc<NodeDrain>]) {
+        let mut deleted = stores.machines.all();
+        deleted
+            .retain(|machine| machine.meta.is_deleting() && (machine.has_hook() || machine.drain_result().is_some()));
+        let clusters: BTreeSet<_> =
+            deleted.iter().filter(|machine| machine.has_hook()).filter_map(|machine| machine.cluster()).collect();
+        let read = async |cluster| {
+            let listed = timeout(LONGEST_READ, drains_in(&connection.client, cluster)).await;
+            listed.unwrap_or_else(|_| Err(format!("it gave no answer within {LONGEST_READ:?}")))
+        };
+        let mut drains = BTreeMap::from([(None, own_drains.to_vec())]);
+        for (cluster, listed) in clusters.iter().zip(join_all(clusters.iter().map(read)).await) {
+            match listed {
+                Ok(listed) => drop(drains.insert(Some(cluster.clone()), listed)),
+                Err(why) => self
+                    .remarks
+                    .push(format!("Cluster {cluster} cannot be read from here, so its blockers are not listed: {why}")),
+            }
+        }
+        for machine in deleted {
+            let drain =
+                drains.get(&machine.cluster()).into_iter().flatten().find(|drain| foreign::is_for(drain, &machine));
+            self.machines.push(ForeignMachineView::new(stores, machine.clone(), drain.cloned()));
+        }
+        self.unreadable.extend(
+            [
+                undecodable::list(&stores.machines),
+                undecodable::list(&stores.clusters),
+                undecodable::list(&stores.rules),
+            ]
+            .concat(),
+        );
+        self.remarks.extend(unserved(connection, stores).await);
+    }
+}
+
+async fn drains_in(client: &Client, cluster: &ObjectRef<WorkloadCluster>) -> Result<Vec<Arc<NodeDrain>>, String> {
+    let kubeconfig = workload_kubeconfig::read(client, cluster).await.map_err(|why| why.message)?;
+    let its =
+        kubeconfig.connect(&client.metrics).map_err(|flaw| workload_kubeconfig::explain(cluster, &flaw).message)?;
+    its.list(kinds::drains()).await.map_err(|error| NodeCluster::explain(&error).message)
+}
+
+/// About Machines that have the hook or the label, and no controller.
+async fn unserved(connection: &Connection, stores: &ManagementStores) -> Vec<String> {
+    let (system, mut remarks, mut by_shard) = (stores.system, Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut forgotten = Vec::new();
+    for machine in stores.machines.all() {
+        let surroundings = stores.surroundings(&machine);
+        let shard = surroundings.shard_for(&machine).or(machine.has_hook().then(|| machine.shard())).map(str::to_owned);
+        match shard {
+            Some(_) if machine.meta.annotations.has(names::FORGOTTEN) => forgotten.push(machine.object_ref()),
+            Some(shard) => by_shard.entry(shard).or_default().push(machine),
+            None => {}
+        }
+    }
+    for (shard, machines) in by_shard {
+        if ControllerLiveness::of_shard(connection, system, &shard).await == ControllerLiveness::Absent {
+            let flag = if shard == names::DEFAULT_SHARD { String::new() } else { format!(" --shard {shard}") };
+            let names = text::list(machines.iter().map(|machine| machine.object_ref()), 3);
+            let consequence = if machines.iter().any(|machine| machine.has_hook()) {
+                format!(
+                    "Its hook holds their deletion. To remove every hook: {}",
+                    remedy::for_this_cluster("decant forget --all")
+                )
+            } else {
+                format!("{system} drains them itself")
+            };
+            remarks.push(format!(
+                "No decant is running with --serve-machines {}{flag}, for {names}. {consequence}",
+                system.flag()
+            ));
+        }
+    }
+    if !forgotten.is_empty() {
+        let command =
+            format!("kubectl annotate machines.{} --all --all-namespaces {}-", system.group(), names::FORGOTTEN);
+        remarks.push(format!(
+            "decant has forgotten {}, so {system} drains them itself. To serve them again: {}",
+            text::list(forgotten, 3),
+            remedy::for_this_cluster(&command)
+        ));
+    }
+    remarks
+}
+
+impl ForeignMachineView {
+    fn new(stores: &ManagementStores, object: Arc<ForeignMachine>, drain: Option<Arc<NodeDrain>>) -> Self {
+        let of_wait = |wait: Wait| (wait.reason.to_string(), wait.message);
+        let condition = object.status.conditions.get(names::DRAINED_CONDITION).map(|own| (own.reason, own.message));
+        let (reason, message) = match stores.surroundings(&object).turn(&object, object.shard()) {
+            Turn::Wait(wait) => of_wait(wait),
+            Turn::Passed(Some(result)) => of_wait(foreign::report::of_result(result, object.system())),
+            _ => condition.or(drain.as_deref().map(foreign::report::of_drain).map(of_wait)).unwrap_or_else(|| {
+                of_wait(Wait::new(Reason::HookPresent, "decant has yet to start its drain; see its events"))
+            }),
+        };
+        Self {
+            system: object.system(),
+            namespace: object.meta.namespace.clone(),
+            name: object.meta.name.clone(),
+            cluster: object.cluster().map(|cluster| cluster.name().to_owned()),
+            node: object.node_name().map(str::to_owned),
+            reason,
+            message,
+            blockers: drain.iter().flat_map(|drain| drain.blockers()).cloned().collect(),
+            object,
+            drain,
+        }
+    }
+
+    /// `shown` are the NodeDrains that have notes of their own.
+    fn note(&self, shown: &[&NodeDrain], now: Time) -> String {
+        let (cluster, subject) =
+            (self.object.cluster(), format!("{} Machine {}", self.system, self.object.object_ref()));
+        let place = cluster.as_ref().map_or(Place::Here, Place::Workload);
+        let drain =
+            self.drain.as_deref().filter(|drain| !shown.iter().any(|other| other.metadata.uid == drain.metadata.uid));
+        let unhook = marks::how_to_unhook(&self.object);
+        let mut note = if drain.is_some() && !self.blockers.is_empty() {
+            output::paragraph(0, &format!("{subject} waits for:")) + &output::blockers(2, &self.blockers)
+        } else {
+            output::paragraph(0, &format!("{subject}: {}", foreign::report::without_way_out(&self.message)))
+        };
+        if let Some(drain) = drain {
+            note += &place.for_stuck_drain(2, drain, &SurgeRights::Granted, now);
+            if drain.is_queued() && remedy::is_urgency_suggested(drain) {
+                note += &place.for_an_emergency(2, drain);
+            }
+        }
+        if self.object.has_hook() {
+            note +=
+                &output::remedy(2, &format!("leave the drain to {}", self.system), &remedy::for_this_cluster(&unhook));
+        }
+        note
+    }
+}
+
+/// A table, and a note for each.
+pub fn render(machines: &[ForeignMachineView], shown: &[&NodeDrain], now: Time) -> Vec<String> {
+    let rows = machines.iter().map(|view| {
+        let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".to_owned());
+        let since = output::age(view.object.meta.deletion_timestamp.unwrap_or(now), now);
+        [view.object.object_ref().to_string(), or_dash(&view.cluster), or_dash(&view.node), view.reason.clone(), since]
+    });
+    let table =
+        (!machines.is_empty()).then(|| output::table(["MACHINE", "CLUSTER", "NODE", "REASON", "DELETED"], rows));
+    table.into_iter().chain(machines.iter().map(|view| view.note(shown, now))).collect()
+}

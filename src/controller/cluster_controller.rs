@@ -1,0 +1,168 @@
+//! The controller of one cluster: it stands for leader there, and while it leads, runs the engine and the
+//! requesters. A process can run any number of these side by side.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::time::{sleep, timeout};
+use tracing::{Instrument, info, warn};
+
+use crate::{
+    api::names,
+    cluster::{Cluster, undecodable},
+    drain,
+    model::kinds,
+    requesters::{self, RequesterSettings, RequesterTask},
+    runtime::{Client, Election, Error, Prometheus, Result, StoreGroup},
+    telemetry::server::ReadyFlag,
+};
+
+/// How long a shutdown waits for writes in flight. Past that, the Lease is left to run out, which gives them time.
+const LAST_WRITES: Duration = Duration::from_secs(3);
+const READINESS_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Controller {
+    client: Client,
+    namespace: String,
+    /// `None` for a workload cluster, where only the engine runs.
+    settings: Option<RequesterSettings>,
+    election: Election,
+    is_leader: Gauge,
+    /// Where the queries of gates go.
+    pub prometheus: Option<Prometheus>,
+    /// Whether this replica can do its job for this cluster: lead, or take over.
+    pub ready: ReadyFlag,
+}
+
+/// Why a controller cannot start.
+#[derive(Debug)]
+pub enum StartError {
+    NoNamespace,
+    Api(Error),
+}
+
+impl Controller {
+    /// `namespace` holds the Leases.
+    pub fn new(client: Client, namespace: &str, lease_duration: Duration, settings: Option<RequesterSettings>) -> Self {
+        Self {
+            election: Election::new(&client, namespace, names::LEADER_LEASE, lease_duration),
+            is_leader: client.metrics.gauge("leader", "1 if this replica is the leader").with(&[]),
+            client,
+            namespace: namespace.to_owned(),
+            settings,
+            prometheus: None,
+            ready: ReadyFlag::default(),
+        }
+    }
+
+    /// Checks the install, calls `on_start`, and runs until `stop` returns.
+    pub async fn run(&self, on_start: impl FnOnce(), stop: impl Future<Output = ()>) -> Result<(), StartError> {
+        let mut work = Box::pin(async {
+            self.check_install().await?;
+            on_start();
+            loop {
+                tokio::select! {
+                    biased;
+                    () = self.report_readiness(|| self.election.check_current().is_ok()) => {}
+                    () = self.election.acquire() => {}
+                }
+                self.lead().await;
+            }
+        });
+        let work_then_shut_down = async {
+            tokio::select! {
+                failure = &mut work => return failure,
+                () = stop => {}
+            }
+            info!("stopping");
+            let fence = self.election.fence();
+            fence.close_for_good();
+            let writes_have_finished = tokio::select! {
+                _ = work => false,
+                finished = timeout(LAST_WRITES, fence.writes_finished()) => finished.is_ok(),
+            };
+            if writes_have_finished && let Ok(Err(error)) = timeout(LAST_WRITES, self.election.release()).await {
+                warn!(%error, "cannot give up the leader's Lease; it will run out");
+            }
+            Ok(())
+        };
+        work_then_shut_down.instrument(self.client.span.clone()).await
+    }
+
+    async fn check_install(&self) -> Result<(), StartError> {
+        let cluster = Arc::new(Cluster::new(&self.client.retrying_when_throttled(), &self.namespace));
+        let tasks = self.tasks(&cluster);
+        all_stores(&cluster, &tasks).probe().await.map_err(StartError::Api)?;
+        cluster.client.probe(&kinds::pods()).await.map_err(StartError::Api)?;
+        self.election.try_acquire().await.map_err(|error| match error.code() {
+            Some(404) => StartError::NoNamespace,
+            _ => StartError::Api(error),
+        })
+    }
+
+    /// Returns when the Lease is lost.
+    async fn lead(&self) {
+        let client = self.client.fenced(self.election.fence().clone());
+        let control = async {
+            loop {
+                tokio::select! {
+                    biased;
+                    () = client.restored() => {}
+                    () = self.control(&client) => {}
+                }
+                warn!(
+                    "the cluster has gone back to an earlier state, as after a restore of etcd; reading it all again"
+                );
+                self.ready.set(false);
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
+        self.is_leader.set(1);
+        tokio::select! {
+            biased;
+            () = self.election.keep_renewing() => {}
+            () = control => {}
+        }
+        self.is_leader.set(0);
+    }
+
+    /// Starts from empty stores, so that nothing is trusted from an earlier term or from before a restore.
+    async fn control(&self, client: &Client) {
+        let cluster =
+            Arc::new(Cluster { prometheus: self.prometheus.clone(), ..Cluster::new(client, &self.namespace) });
+        let tasks = self.tasks(&cluster);
+        let stores = all_stores(&cluster, &tasks);
+        let _gauges = drain::export_gauges(&cluster);
+        let reconcile = async {
+            stores.loaded().await;
+            info!(nodes = cluster.nodes.all().len(), drains = cluster.drains.all().len(), "watching");
+            tokio::join!(
+                drain::run(&cluster, requesters::has_lapsed),
+                join_all(tasks.iter().map(|task| task.run())),
+                undecodable::report(&cluster.drains, &cluster.events),
+            );
+        };
+        let readiness = async {
+            // A takeover that loads in a moment should not show as unready.
+            sleep(READINESS_INTERVAL).await;
+            self.report_readiness(|| stores.are_loaded() && stores.check_current().is_ok()).await;
+        };
+        tokio::join!(stores.follow(), cluster.events.run(), reconcile, readiness);
+    }
+
+    fn tasks(&self, cluster: &Arc<Cluster>) -> Vec<Box<dyn RequesterTask>> {
+        self.settings.iter().flat_map(|settings| requesters::tasks(cluster, settings)).collect()
+    }
+
+    async fn report_readiness(&self, is_ready: impl Fn() -> bool) {
+        loop {
+            self.ready.set(is_ready());
+            sleep(READINESS_INTERVAL).await;
+        }
+    }
+}
+
+fn all_stores<'a>(cluster: &'a Cluster, tasks: &'a [Box<dyn RequesterTask>]) -> StoreGroup<'a> {
+    StoreGroup(cluster.stores().0.into_iter().chain(tasks.iter().flat_map(|task| task.stores().0)).collect())
+}

@@ -1,0 +1,231 @@
+//! Keeping the way to one workload cluster open, and running an engine for it unless it has its own.
+
+use std::{cell::RefCell, sync::Arc, time::Duration};
+
+use serde::Deserialize;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use super::{
+    cluster_controller::{Controller, StartError},
+    install,
+};
+use crate::{
+    api::{self, EventReason, Reason, names},
+    cluster::workload_kubeconfig,
+    model::{Event, WorkloadCluster, kinds},
+    requesters::foreign::{Access, ForeignMachines, ManagementStores, NodeCluster},
+    rules::policy::Wait,
+    runtime::{Cached, Client, Error, Fence, Identity, Meta, Metadata, ObjectRef, Result, Store, UntrustedKubeconfig},
+    telemetry::metrics::Metrics,
+    text,
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// How often the connection's health is looked at. That costs no request while it is healthy.
+const CHECK_INTERVAL: Duration = Duration::from_secs(3);
+/// An engine that is unready for this long may have lost its namespace or a CRD, which starting again puts back.
+const LONGEST_UNREADY: Duration = Duration::from_mins(1);
+/// Events expire, so one about a lasting failure is repeated this often.
+const REPEAT_SECONDS: i64 = 1800;
+
+pub struct WorkloadConnection<'a> {
+    pub cluster: &'a ObjectRef<WorkloadCluster>,
+    pub stores: &'a ManagementStores,
+    pub machines: &'a ForeignMachines<'a>,
+    /// Labelled with the cluster.
+    pub metrics: &'a Metrics,
+    /// The adapter's. The engine has its own.
+    pub fence: &'a Fence,
+    /// decant's namespace in the management cluster.
+    pub namespace: &'a str,
+    pub lease_duration: Duration,
+    pub last_event: RefCell<Option<Event>>,
+}
+
+/// The controller's ClusterRoleBinding. Only an admin can make one, unlike a Deployment with decant's labels.
+#[derive(Deserialize)]
+struct Binding {
+    metadata: Meta,
+    #[serde(default)]
+    subjects: Vec<Subject>,
+}
+
+#[derive(Deserialize)]
+struct Subject {
+    #[serde(default)]
+    namespace: String,
+}
+
+impl Cached for Binding {
+    fn identity(&self) -> Identity<'_> {
+        self.metadata.identity()
+    }
+}
+
+/// The namespace of the cluster's own install, if it has one.
+fn installed_in(bindings: &Store<Binding>) -> Option<String> {
+    let binding = bindings.get(names::CONTROLLER_BINDING)?;
+    let namespace =
+        binding.subjects.iter().map(|subject| subject.namespace.as_str()).find(|name| text::is_dns_label(name, 63));
+    Some(namespace.unwrap_or(names::DEFAULT_NAMESPACE).to_owned())
+}
+
+struct Session {
+    kubeconfig: UntrustedKubeconfig,
+    open: Arc<NodeCluster>,
+    bindings: Store<Binding>,
+    engine: Option<Controller>,
+}
+
+impl WorkloadConnection<'_> {
+    /// Returns once `stop` is cancelled, and the cluster's Lease has been given up.
+    pub async fn run(&self, stop: &CancellationToken) {
+        let mut pause = FIRST_PAUSE;
+        while let Some(session) = stop.run_until_cancelled(self.connect()).await {
+            let started = Instant::now();
+            let ended = match session {
+                Ok(session) => self.serve(session, stop).await,
+                Err(failure) => Err(failure),
+            };
+            self.machines.set_access(ended.clone().map_or_else(Access::Failed, |()| Access::Connecting));
+            if let Err(failure) = &ended {
+                self.report(Some(failure));
+            }
+            pause = if started.elapsed() > LONGEST_UNREADY { FIRST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
+            stop.run_until_cancelled(sleep(pause.mul_f64(0.75 + fastrand::f64() / 2.))).await;
+        }
+    }
+
+    async fn connect(&self) -> Result<Session, Wait> {
+        let kubeconfig = workload_kubeconfig::read(&self.stores.client, self.cluster).await?;
+        let client =
+            kubeconfig.connect(self.metrics).map_err(|flaw| workload_kubeconfig::explain(self.cluster, &flaw))?;
+        self.prepare(kubeconfig, client).await.map_err(|error| NodeCluster::explain(&error))
+    }
+
+    /// A cluster that manages itself is asked with the Secret's credentials too. Any server can claim to be that one.
+    async fn prepare(&self, kubeconfig: UntrustedKubeconfig, client: Client) -> Result<Session> {
+        let fenced = client.fenced(self.fence.clone());
+        let system = client.get::<Metadata>(&kinds::namespaces(), "kube-system").await?;
+        let manages_itself = system.is_some_and(|its| its.meta.uid == self.stores.cluster_id());
+        let bindings = Store::new(&client, kinds::role_bindings().named(names::CONTROLLER_BINDING));
+        bindings.relist().await?;
+        let engines_namespace = if manages_itself { Some(self.namespace.to_owned()) } else { installed_in(&bindings) };
+        let (drains, policies) = (Store::new(&fenced, kinds::drains()), kinds::policies());
+        if engines_namespace.is_none() {
+            install::apply(&fenced).await?;
+        }
+        // A new CRD takes a moment to be served.
+        for tries_left in (0..20).rev() {
+            match tokio::try_join!(drains.relist(), client.probe(&policies)) {
+                Err(error)
+                    if tries_left > 0 && engines_namespace.is_none() && matches!(error.code(), Some(404 | 429)) =>
+                {
+                    sleep(FIRST_PAUSE).await;
+                }
+                listed => {
+                    listed?;
+                    break;
+                }
+            }
+        }
+        info!(runs_its_engine = engines_namespace.is_none(), "connected");
+        // The namespace is the same for every management cluster, so that their engines compete for one Lease.
+        let engine = engines_namespace
+            .is_none()
+            .then(|| Controller::new(client, names::DEFAULT_NAMESPACE, self.lease_duration, None));
+        let namespace = engines_namespace.unwrap_or_else(|| names::DEFAULT_NAMESPACE.to_owned());
+        Ok(Session { kubeconfig, open: Arc::new(NodeCluster { client: fenced, namespace, drains }), bindings, engine })
+    }
+
+    /// Returns when it is time to connect anew, or to stop.
+    async fn serve(
+        &self,
+        Session { kubeconfig, open, bindings, engine }: Session,
+        stop: &CancellationToken,
+    ) -> Result<(), Wait> {
+        let (ending, install) = (stop.child_token(), installed_in(&bindings));
+        let ask = async {
+            let _ends_the_engine = ending.clone().drop_guard();
+            tokio::select! {
+                () = ending.cancelled() => Ok(()),
+                () = self.machines.serve_through(&open) => Ok(()),
+                () = bindings.follow_during(bindings.until(|| installed_in(&bindings) != install)) => Ok(()),
+                ended = self.supervise(kubeconfig, &open, engine.as_ref()) => ended,
+            }
+        };
+        let run_engine = async {
+            let Some(engine) = &engine else { return Ok(()) };
+            let _ends_the_asking = ending.clone().drop_guard();
+            // Boxed, so that a cluster without one does not pay for it.
+            Box::pin(engine.run(|| {}, ending.cancelled())).await.map_err(|error| match error {
+                StartError::Api(error) => NodeCluster::explain(&error),
+                StartError::NoNamespace => engine_not_ready(),
+            })
+        };
+        let (asked, ran) = tokio::join!(ask, run_engine);
+        ran.and(asked)
+    }
+
+    /// The Secret is read again only after a failure, since it may not be listed, and so cannot be watched.
+    async fn supervise(
+        &self,
+        mut kubeconfig: UntrustedKubeconfig,
+        open: &NodeCluster,
+        engine: Option<&Controller>,
+    ) -> Result<(), Wait> {
+        let mut last_ready = Instant::now();
+        self.report(None);
+        loop {
+            let was_refused = tokio::select! {
+                () = sleep(CHECK_INTERVAL) => false,
+                () = open.client.credentials_refused() => true,
+            };
+            let problem = open.drains.problem();
+            if engine.is_none_or(|engine| engine.ready.is_ready()) {
+                last_ready = Instant::now();
+            }
+            if problem.as_ref().is_some_and(Error::is_unknown_kind) || last_ready.elapsed() > LONGEST_UNREADY {
+                return Err(problem.as_ref().map_or_else(engine_not_ready, NodeCluster::explain));
+            }
+            self.report(problem.as_ref().map(NodeCluster::explain).as_ref());
+            if was_refused || problem.is_some() {
+                let latest = workload_kubeconfig::read(&self.stores.client, self.cluster).await?;
+                if !latest.has_same_server(&kubeconfig) {
+                    return Ok(());
+                } else if latest == kubeconfig {
+                    sleep(FIRST_PAUSE * 4).await;
+                } else {
+                    latest.renew(&open.client).map_err(|flaw| workload_kubeconfig::explain(self.cluster, &flaw))?;
+                    info!("using the Secret's new credentials");
+                    kubeconfig = latest;
+                }
+            }
+        }
+    }
+
+    /// A Cluster that is being deleted is expected to stop answering.
+    fn report(&self, failure: Option<&Wait>) {
+        let cluster = self.stores.cluster(self.cluster).filter(|cluster| !cluster.meta.is_deleting());
+        let failing = failure.zip(cluster);
+        let unavailable =
+            self.metrics.gauge("workload_cluster_unavailable", "1 if decant cannot use a workload cluster");
+        unavailable.with(&[]).set(failing.is_some().into());
+        let Some((failure, cluster)) = failing else { return };
+        let cause = if failure.reason == Reason::InvalidKubeconfig { &failure.message } else { "" };
+        let occasion = format!("{} {cause} {}", failure.reason, api::now().timestamp() / REPEAT_SECONDS);
+        let event = Event::warning(EventReason::ClusterUnavailable, &failure.message).once_per(occasion);
+        if self.last_event.replace(Some(event.clone())).is_none_or(|last| last.occasion() != event.occasion()) {
+            self.stores.events.record(self.stores.clusters.query(), cluster.identity(), &event);
+        }
+    }
+}
+
+fn engine_not_ready() -> Wait {
+    let message =
+        "decant cannot run its engine for the node's cluster; its log has the cause, under that cluster's name";
+    Wait::new(Reason::ClusterUnavailable, message)
+}

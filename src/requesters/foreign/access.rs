@@ -1,0 +1,42 @@
+//! The way to the cluster that has a Machine's Node.
+
+use std::sync::Arc;
+
+use crate::{
+    api::{NodeDrain, Reason},
+    rules::policy::Wait,
+    runtime::{Client, Error, Store},
+};
+
+#[derive(Clone, Default)]
+pub enum Access {
+    /// The first try has yet to end.
+    #[default]
+    Connecting,
+    Open(Arc<NodeCluster>),
+    Failed(Wait),
+}
+
+pub struct NodeCluster {
+    pub client: Client,
+    /// The namespace of its engine.
+    pub namespace: String,
+    /// Loaded, and kept current by whoever opened this.
+    pub drains: Store<NodeDrain>,
+}
+
+impl NodeCluster {
+    pub fn explain(error: &Error) -> Wait {
+        let (cause, remedy) = match error {
+            Error::NotCurrent { cause, .. } => return Self::explain(cause),
+            _ if error.is_unknown_kind() => {
+                ("it has no NodeDrain kind".to_owned(), "complete or remove its install of decant")
+            }
+            _ if matches!(error.code(), Some(401 | 403)) => {
+                (error.to_string(), "give its kubeconfig Secret an admin's credentials")
+            }
+            _ => (error.to_string(), "check its API server, and the network to it"),
+        };
+        Wait::new(Reason::ClusterUnavailable, format!("decant cannot use the node's cluster: {cause}; {remedy}"))
+    }
+}

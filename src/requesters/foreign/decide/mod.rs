@@ -1,0 +1,311 @@
+//! What to do next for one of another system's Machines. No I/O.
+
+#[cfg(test)]
+mod tests;
+
+use chrono::TimeDelta;
+use serde_json::Value;
+
+use super::{
+    drain_rules::DrainRules,
+    marks, report, requests,
+    turn::{Surroundings, Turn},
+};
+use crate::{
+    api::{DefaultAction, NodeDrain, Reason, Suggestion, Time, names},
+    model::{ForeignMachine, Node},
+    requesters::request::Request,
+    rules::policy::Wait,
+    runtime::Labels,
+    text,
+};
+
+/// How soon something that no watch announces is looked at again.
+const POLL: TimeDelta = TimeDelta::seconds(3);
+/// A control-plane node that has not been Ready for this long is dead, and not just restarting.
+const DEAD_AFTER: TimeDelta = TimeDelta::minutes(1);
+
+pub struct Snapshot<'a> {
+    pub machine: &'a ForeignMachine,
+    pub surroundings: &'a Surroundings,
+    pub shard: &'a str,
+    pub rules: &'a DrainRules,
+    pub node: NodeView<'a>,
+    pub now: Time,
+}
+
+/// What is known from the cluster that has the Node.
+#[derive(Clone, Copy)]
+pub enum NodeView<'a> {
+    Loading,
+    Unavailable(&'a Wait),
+    Absent,
+    /// With the Machine's NodeDrain, unless there is none or it is being released.
+    Present(&'a Node, Option<&'a NodeDrain>),
+}
+
+/// What this reconcile has found out so far. Each answers a [`Need`].
+#[derive(Default)]
+pub struct Facts {
+    pub is_machine_fresh: bool,
+    pub fresh_node: Option<Result<(), Wait>>,
+    pub request: Option<Result<(), Wait>>,
+    /// If the node is safe to end, the pods that stay and may hold up its own controller's wait for volumes.
+    pub safety: Option<Result<Vec<String>, Wait>>,
+}
+
+pub enum Need {
+    /// The Machine, its Cluster, its namespace and its rules.
+    FreshMachine,
+    FreshNode,
+    /// Make this NodeDrain, or bring it into line.
+    Request(Box<Request>),
+    Safety,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Decision {
+    /// Whether its NodeDrain, if it has one, is to stop evicting.
+    pub suspends: bool,
+    /// Of the Machine.
+    pub patch: Option<Value>,
+    /// For the Machine's condition.
+    pub report: Option<Wait>,
+    /// For an event, with what tells it from others of its reason.
+    pub news: Option<(Wait, String)>,
+    pub next: Option<Time>,
+}
+
+/// How the drain of a Machine whose turn has come stands.
+enum Progress {
+    /// With the result, and what else there is to say.
+    Finished(Reason, String),
+    /// The Machine's own controller is to deal with the node. With the result and its cause.
+    Left(Reason, String),
+    /// The timeout runs.
+    Unfinished(Wait),
+    /// The timeout does not run.
+    Queued(Wait),
+    Loading,
+}
+
+pub fn decide(seen: &Snapshot, facts: &Facts) -> Result<Decision, Need> {
+    let mut decider = Decider { seen, facts, decision: Decision::default() };
+    decider.decide()?;
+    Ok(decider.decision)
+}
+
+struct Decider<'a> {
+    seen: &'a Snapshot<'a>,
+    facts: &'a Facts,
+    decision: Decision,
+}
+
+impl Decider<'_> {
+    fn decide(&mut self) -> Result<(), Need> {
+        let Snapshot { machine, surroundings, shard, node, .. } = *self.seen;
+        let has_begun = machine.drain_since().is_some()
+            || machine.status.conditions.get(names::DRAINED_CONDITION).is_some()
+            || matches!(node, NodeView::Present(_, Some(_)));
+        match surroundings.turn(machine, shard) {
+            Turn::Hook => self.decision.patch = marks::hook(machine, shard),
+            Turn::Unhook(cause) => self.leave(Reason::Skipped, cause)?,
+            Turn::Wait(wait) => {
+                self.decision.suspends = true;
+                self.decision.patch = marks::stop_timeout(machine);
+                if has_begun || (machine.awaits_hooks() && wait.reason != Reason::NotRequested) {
+                    self.say(wait, String::new());
+                }
+            }
+            Turn::Drain => self.drain()?,
+            Turn::Passed(Some(result)) => {
+                self.decision.suspends = !report::is_drained(result);
+                self.decision.report = Some(report::of_result(result, machine.system()));
+            }
+            Turn::Passed(None) if has_begun => {
+                self.leave(Reason::HookRemoved, report::of_result(Reason::HookRemoved, machine.system()).message)?;
+            }
+            Turn::Passed(None) | Turn::OtherShard => {}
+        }
+        Ok(())
+    }
+
+    fn drain(&mut self) -> Result<(), Need> {
+        let Snapshot { machine, shard, now, .. } = *self.seen;
+        match self.progress()? {
+            Progress::Finished(result, remark) => self.hand_over(result, &remark)?,
+            Progress::Left(result, cause) => self.leave(result, cause)?,
+            Progress::Loading => {}
+            Progress::Queued(wait) => {
+                self.decision.patch = marks::draining(machine, shard, None);
+                self.say(wait, String::new());
+            }
+            Progress::Unfinished(wait) => {
+                let since = machine.drain_since().unwrap_or(now);
+                // The stored time is rounded down.
+                let deadline = machine
+                    .drain_timeout()
+                    .and_then(|timeout| since.checked_add_signed(timeout + TimeDelta::seconds(1)));
+                if deadline.is_some_and(|deadline| now >= deadline) {
+                    return self.hand_over(Reason::TimedOut, &format!(". It was held by: {}", wait.message));
+                }
+                self.look_again_at(deadline);
+                self.decision.patch = marks::draining(machine, shard, Some(since));
+                self.say(report::with_way_out(wait, machine), self.blocker_reasons());
+            }
+        }
+        Ok(())
+    }
+
+    fn progress(&mut self) -> Result<Progress, Need> {
+        let Snapshot { machine, surroundings, rules, .. } = *self.seen;
+        let (node, drain) = match self.seen.node {
+            NodeView::Loading => return Ok(Progress::Loading),
+            NodeView::Unavailable(wait) => return Ok(Progress::Unfinished(wait.clone())),
+            NodeView::Absent => {
+                return Ok(match self.facts.fresh_node.clone().ok_or(Need::FreshNode)? {
+                    Ok(()) => Progress::Left(Reason::NodeGone, "the Machine's node is gone".to_owned()),
+                    Err(wait) => self.failed(wait),
+                });
+            }
+            NodeView::Present(node, drain) => (node, drain),
+        };
+        let mut request = requests::removal(machine, node, drain);
+        // These Machines have no setting for it, and such a budget would otherwise hold the drain for ever.
+        if drain.iter().flat_map(|drain| drain.blockers()).any(|blocker| blocker.suggestion == Some(Suggestion::Surge))
+        {
+            request.spec.default_action = DefaultAction::Surge;
+        }
+        let no_labels = Labels::default();
+        let cluster = surroundings.cluster.as_ref().map_or(&no_labels, |cluster| &cluster.meta.labels);
+        let rules = rules.for_machine(machine, cluster, request.spec.default_action);
+        match why_in_doubt(machine, node).map_or(rules.map_err(|why| Wait::new(Reason::InvalidRules, why)), Err) {
+            Ok(rules) => request.spec.rules = rules,
+            Err(wait) => {
+                self.decision.suspends = true;
+                return Ok(Progress::Unfinished(wait));
+            }
+        }
+        if let Some(drain) = drain.filter(|drain| request.is_met_by(drain)) {
+            return self.progress_of(node, drain);
+        }
+        self.confirm()?;
+        let wait = match self.facts.request.clone().ok_or_else(|| Need::Request(request.into()))? {
+            Ok(()) => Wait::new(Reason::Draining, "waiting for its earlier NodeDrain to be released"),
+            Err(wait) => wait,
+        };
+        // It may be going by rules that no longer hold.
+        self.decision.suspends = wait.reason == Reason::InvalidRules;
+        Ok(self.failed(wait))
+    }
+
+    fn progress_of(&mut self, node: &Node, drain: &NodeDrain) -> Result<Progress, Need> {
+        let wait = report::of_drain(drain);
+        if drain.is_finished() && report::is_drained(wait.reason) {
+            self.confirm()?;
+            return Ok(match self.facts.safety.clone().ok_or(Need::Safety)? {
+                Ok(staying) => Progress::Finished(wait.reason, about_volumes(&staying)),
+                Err(obstacle) if matches!(obstacle.reason, Reason::ControlPlaneBusy | Reason::LastControlPlane) => {
+                    self.look_again_at(Some(self.seen.now + POLL));
+                    Progress::Queued(obstacle)
+                }
+                Err(obstacle) => self.failed(obstacle),
+            });
+        }
+        // The holder of the lock may itself be waiting for this member's removal.
+        if wait.reason == Reason::ControlPlaneBusy
+            && let Some(since) = node.unready_since()
+        {
+            if self.seen.now >= since + DEAD_AFTER {
+                let cause = format!(
+                    "this control-plane node is dead, and another is held, so {} deals with it",
+                    self.seen.machine.system()
+                );
+                return Ok(self
+                    .facts
+                    .fresh_node
+                    .clone()
+                    .ok_or(Need::FreshNode)?
+                    .map_or_else(|wait| self.failed(wait), |()| Progress::Left(Reason::Skipped, cause)));
+            }
+            self.look_again_at(Some(since + DEAD_AFTER));
+        }
+        let awaits_admission = !drain.is_admitted()
+            && matches!(
+                wait.reason,
+                Reason::Queued | Reason::ControlPlaneBusy | Reason::LastControlPlane | Reason::LocalVolumes
+            );
+        Ok(if awaits_admission { Progress::Queued(wait) } else { Progress::Unfinished(wait) })
+    }
+
+    fn failed(&mut self, wait: Wait) -> Progress {
+        self.look_again_at(Some(self.seen.now + POLL));
+        Progress::Unfinished(wait)
+    }
+
+    fn hand_over(&mut self, result: Reason, remark: &str) -> Result<(), Need> {
+        self.confirm()?;
+        let report = report::of_result(result, self.seen.machine.system());
+        self.decision.suspends = !report::is_drained(result);
+        self.decision.patch = Some(marks::hand_over(self.seen.machine, result));
+        self.decision.news = Some((Wait::new(result, format!("{}{remark}", report.message)), String::new()));
+        self.decision.report = Some(report);
+        Ok(())
+    }
+
+    /// Takes the hook off, and leaves the drain to the Machine's own controller.
+    fn leave(&mut self, result: Reason, cause: String) -> Result<(), Need> {
+        let machine = self.seen.machine;
+        self.decision.suspends = true;
+        self.decision.patch = marks::unhook(machine, result);
+        if self.decision.patch.is_some() {
+            self.confirm()?;
+            self.decision.news = machine.meta.is_deleting().then(|| (Wait::new(result, cause), String::new()));
+        }
+        Ok(())
+    }
+
+    /// Nothing is evicted, and no hook comes off, on the word of stores that may lag behind a pause.
+    fn confirm(&self) -> Result<(), Need> {
+        if self.facts.is_machine_fresh { Ok(()) } else { Err(Need::FreshMachine) }
+    }
+
+    fn say(&mut self, wait: Wait, occasion: String) {
+        self.decision.news = Some((wait.clone(), occasion));
+        self.decision.report = Some(wait);
+    }
+
+    fn look_again_at(&mut self, at: Option<Time>) {
+        self.decision.next = self.decision.next.into_iter().chain(at).min();
+    }
+
+    fn blocker_reasons(&self) -> String {
+        let NodeView::Present(_, Some(drain)) = self.seen.node else { return String::new() };
+        let reasons: std::collections::BTreeSet<_> = drain.blockers().iter().map(|blocker| blocker.reason).collect();
+        text::list(reasons, 20)
+    }
+}
+
+/// Why the Node of that name may be another host's.
+fn why_in_doubt(machine: &ForeignMachine, node: &Node) -> Option<Wait> {
+    let (own, its) = (machine.provider_id(), node.spec.provider_id.as_deref());
+    // Azure's providers differ in the case that they write.
+    let has_its_id = own.is_none_or(|own| its.is_some_and(|its| its.eq_ignore_ascii_case(own)));
+    let is_linked = its.is_none() && machine.node_uid() == Some(&node.meta.uid);
+    (!has_its_id && !is_linked).then(|| {
+        let (name, own, its) = (node.name(), own.unwrap_or_default(), its.unwrap_or_default());
+        let message =
+            format!("node {name} has the providerID {its:?}, and the Machine {own:?}, so it may be another host's");
+        Wait::new(Reason::NodeAmbiguous, message)
+    })
+}
+
+fn about_volumes(staying: &[String]) -> String {
+    if staying.is_empty() {
+        return String::new();
+    }
+    format!(
+        ". It may wait for the volumes of {}, which only decant skips; label such pods cluster.x-k8s.io/drain=skip",
+        text::list(staying, 3)
+    )
+}

@@ -1,0 +1,228 @@
+use proptest::prelude::*;
+use serde_json::json;
+
+use super::*;
+use crate::{
+    api::Target,
+    fixtures::{at, condition, drain, merge, node, object, ready, seeded},
+    model::MachineSystem,
+};
+
+const EXCLUDE: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
+
+/// A served Machine whose controller waits for decant's hook alone, as each word changes it.
+fn decided(words: &[&str]) -> Decision {
+    let waiting = condition("Deleting", true, "WaitingForPreDrainHook");
+    let mut machine = json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta2",
+        "metadata": {"namespace": "f", "deletionTimestamp": at(0), "annotations": {names::CLUSTER_API_HOOK: ""}},
+        "spec": {"clusterName": "c", "providerID": "p"},
+        "status": {"nodeRef": {"name": "n"}, "conditions": [waiting]},
+    });
+    let (mut cluster, mut namespace) = (json!({}), json!({"metadata": {"labels": {names::SERVE: "true"}}}));
+    let (mut of_node, mut of_drain) = (json!({"spec": {"providerID": "P"}}), None);
+    let annotated = |key: &str, value: Value| json!({"metadata": {"annotations": {key: value}}});
+    let labelled = |value: Value| json!({"metadata": {"labels": {names::SERVE: value}}});
+    for word in words {
+        let mut reports = |holds, reason, is_admitted: bool| {
+            let status =
+                json!({"admittedAt": is_admitted.then(|| at(0)), "conditions": [condition("Drained", holds, reason)]});
+            of_drain = Some(json!({"spec": {"purpose": "Removal"}, "status": status}));
+        };
+        match *word {
+            "living" => merge(&mut machine, &json!({"metadata": {"deletionTimestamp": null}})),
+            "unhooked" => merge(&mut machine, &annotated(names::CLUSTER_API_HOOK, Value::Null)),
+            "other-hook" => {
+                merge(&mut machine, &annotated("pre-drain.delete.hook.machine.cluster.x-k8s.io", json!("")));
+            }
+            "not-waiting" => merge(&mut machine, &json!({"status": {"conditions": []}})),
+            "moved" => merge(&mut machine, &annotated(names::DELETE_FOR_MOVE, json!(""))),
+            "paused" => merge(&mut machine, &annotated("cluster.x-k8s.io/paused", json!(""))),
+            "excluded" => merge(&mut machine, &annotated(EXCLUDE, json!(""))),
+            "forgotten" => merge(&mut machine, &annotated(names::FORGOTTEN, json!(""))),
+            "of-shard-b" => merge(&mut machine, &annotated(names::SHARD, json!("b"))),
+            "begun" => merge(&mut machine, &annotated(names::DRAIN_SINCE, json!(at(0)))),
+            "timeout" => merge(&mut machine, &json!({"spec": {"deletion": {"nodeDrainTimeoutSeconds": 60}}})),
+            "long-timeout" => merge(&mut machine, &json!({"spec": {"nodeDrainTimeout": "1.5h"}})),
+            "no-node-ref" => merge(&mut machine, &json!({"status": {"nodeRef": null}})),
+            "left-etcd" => {
+                let owner = json!({"apiVersion": "a", "kind": "KubeadmControlPlane", "name": "k", "uid": "u", "controller": true});
+                merge(&mut machine, &json!({"metadata": {"ownerReferences": [owner]}}));
+            }
+            "machine-true" => merge(&mut machine, &labelled(json!("true"))),
+            "machine-b" => merge(&mut machine, &labelled(json!("b"))),
+            "cluster-false" => merge(&mut cluster, &labelled(json!("false"))),
+            "unlabelled" => merge(&mut namespace, &labelled(Value::Null)),
+            "cluster-paused" => merge(&mut cluster, &json!({"spec": {"paused": true}})),
+            "cluster-deleted" => merge(&mut cluster, &json!({"metadata": {"deletionTimestamp": at(0)}})),
+            "other-host" => merge(&mut of_node, &json!({"spec": {"providerID": "q"}})),
+            "dead" => merge(&mut of_node, &ready("Unknown")),
+            "queued" => reports(false, "Queued", false),
+            "locked-out" => reports(false, "ControlPlaneBusy", false),
+            "blocked" => reports(false, "Blocked", true),
+            "drained" => reports(true, "Drained", true),
+            "no-cluster" | "unreachable" | "connecting" | "node-gone" | "late-pods" | "peer-down" => {}
+            _ => panic!("unknown word {word}"),
+        }
+    }
+    let has = |word| words.contains(&word);
+    let (machine, node) = (object("m", machine, json!({})), node("n", of_node));
+    let (drain, failure) = (of_drain.map(|fields| drain("d", fields)), Wait::new(Reason::ClusterUnavailable, "down"));
+    let surroundings = Surroundings {
+        cluster: (!has("no-cluster")).then(|| object("c", cluster, json!({}))),
+        namespace: Some(object("f", namespace, json!({}))),
+    };
+    let view = match () {
+        () if has("unreachable") => NodeView::Unavailable(&failure),
+        () if has("connecting") => NodeView::Loading,
+        () if has("node-gone") => NodeView::Absent,
+        () => NodeView::Present(&node, drain.as_deref()),
+    };
+    let seen = Snapshot {
+        machine: &machine,
+        surroundings: &surroundings,
+        shard: "true",
+        rules: &DrainRules::default(),
+        node: view,
+        now: at(100),
+    };
+    let mut facts = Facts::default();
+    loop {
+        match decide(&seen, &facts) {
+            Ok(decision) => {
+                assert!(facts.is_machine_fresh || !takes_the_hook_off(&decision), "{words:?}");
+                return decision;
+            }
+            Err(Need::FreshMachine) => facts.is_machine_fresh = true,
+            Err(Need::FreshNode) => facts.fresh_node = Some(Ok(())),
+            Err(Need::Request(request)) => {
+                assert!(facts.is_machine_fresh && request.spec.target == Target::Drained, "{words:?}");
+                return Decision { patch: Some(json!("request")), ..Decision::default() };
+            }
+            Err(Need::Safety) if has("late-pods") => facts.safety = Some(Err(Wait::new(Reason::LatePods, ""))),
+            Err(Need::Safety) if has("peer-down") => facts.safety = Some(Err(Wait::new(Reason::ControlPlaneBusy, ""))),
+            Err(Need::Safety) => facts.safety = Some(Ok(Vec::new())),
+        }
+    }
+}
+
+fn written<'a>(decision: &'a Decision, key: &str) -> Option<&'a Value> {
+    decision.patch.as_ref()?.pointer("/metadata/annotations")?.get(key)
+}
+
+fn takes_the_hook_off(decision: &Decision) -> bool {
+    written(decision, names::CLUSTER_API_HOOK) == Some(&Value::Null)
+}
+
+fn summary(decision: &Decision) -> String {
+    let result = written(decision, names::DRAIN_RESULT).and_then(Value::as_str).map(str::to_owned);
+    let words = [
+        (decision.patch == Some(json!("request")), "request"),
+        (written(decision, names::CLUSTER_API_HOOK).is_some_and(Value::is_string), "hook"),
+        (takes_the_hook_off(decision), "unhook"),
+        (written(decision, MachineSystem::ClusterApi.exclude_annotation()).is_some(), "exclude"),
+        (decision.suspends, "suspend"),
+        (written(decision, names::DRAIN_SINCE).is_some_and(Value::is_string), "start"),
+        (written(decision, names::DRAIN_SINCE).is_some_and(Value::is_null) && result.is_none(), "stop"),
+    ];
+    let words = words.into_iter().filter(|(holds, _)| *holds).map(|(_, word)| word.to_owned());
+    words
+        .chain(result.or(decision.report.as_ref().map(|report| report.reason.to_string())))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+#[test]
+fn each_state_leads_to_its_step() {
+    for (words, expected) in [
+        ("living unhooked", "hook"),
+        ("living", ""),
+        ("living unhooked paused", "suspend"),
+        ("living unlabelled", "unhook suspend"),
+        ("living cluster-false", "unhook suspend"),
+        ("living cluster-false machine-true", ""),
+        ("living machine-b", "unhook suspend"),
+        ("living machine-b of-shard-b", ""),
+        ("living unlabelled of-shard-b", "unhook suspend"),
+        ("living unhooked forgotten", "suspend"),
+        ("living unlabelled no-cluster", "suspend"),
+        ("unhooked", ""),
+        ("machine-true", "request"),
+        ("not-waiting", "suspend"),
+        ("moved", "suspend"),
+        ("cluster-deleted blocked begun", "suspend stop NotRequested"),
+        ("cluster-paused drained", "suspend Paused"),
+        ("other-hook", "suspend HookPresent"),
+        ("no-node-ref", "unhook suspend Skipped"),
+        ("left-etcd", "unhook suspend Skipped"),
+        ("excluded blocked", "unhook suspend Skipped"),
+        ("unhooked blocked", "suspend HookRemoved"),
+        ("node-gone", "unhook suspend NodeGone"),
+        ("other-host", "suspend start NodeAmbiguous"),
+        ("drained", "unhook exclude Drained"),
+        ("drained late-pods", "start LatePods"),
+        ("drained peer-down begun timeout", "stop ControlPlaneBusy"),
+        ("blocked timeout", "start Blocked"),
+        ("blocked begun", "Blocked"),
+        ("blocked begun long-timeout", "Blocked"),
+        ("blocked begun timeout", "unhook exclude suspend TimedOut"),
+        ("unreachable begun timeout", "unhook exclude suspend TimedOut"),
+        ("connecting begun timeout", ""),
+        ("queued begun timeout", "stop Queued"),
+        ("locked-out", "ControlPlaneBusy"),
+        ("locked-out dead", "unhook suspend Skipped"),
+        ("queued dead", "Queued"),
+    ] {
+        assert_eq!(summary(&decided(&words.split(' ').collect::<Vec<_>>())), expected, "{words}");
+    }
+}
+
+const WORDS: &[&str] = &[
+    "living",
+    "unhooked",
+    "other-hook",
+    "not-waiting",
+    "moved",
+    "paused",
+    "excluded",
+    "forgotten",
+    "begun",
+    "timeout",
+    "machine-b",
+    "cluster-paused",
+    "cluster-deleted",
+    "no-cluster",
+    "other-host",
+    "dead",
+    "queued",
+    "locked-out",
+    "blocked",
+    "drained",
+    "unreachable",
+    "connecting",
+    "node-gone",
+    "late-pods",
+    "peer-down",
+];
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_held_machine_is_not_drained_and_only_a_drain_or_a_timeout_hands_one_over(
+        words in prop::collection::vec(prop::sample::select(WORDS), 0..5),
+        state in prop::sample::select(vec![&[][..], &["drained"], &["begun", "timeout"]]),
+    ) {
+        let words = [state, &words].concat();
+        let (decision, any) = (decided(&words), |some: &[&str]| some.iter().any(|word| words.contains(word)));
+        let (summary, is_held) = (summary(&decision), any(&["moved", "paused", "cluster-paused", "cluster-deleted", "no-cluster"]));
+        let is_not_its_turn = is_held || any(&["living", "unhooked", "other-hook", "not-waiting", "excluded", "forgotten", "machine-b"]);
+        prop_assert!(!is_held || !takes_the_hook_off(&decision));
+        prop_assert!(!is_not_its_turn || !(summary.contains("request") || summary.contains("exclude")));
+        if summary.contains("exclude") {
+            let is_safe = any(&["drained"]) && !any(&["late-pods", "peer-down", "unreachable", "other-host", "node-gone"]);
+            let is_drained = report::is_drained(decision.report.unwrap().reason);
+            prop_assert!(if is_drained { is_safe } else { any(&["timeout"]) && any(&["begun"]) }, "{}", summary);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What decant writes on another system's Machine, as merge patches. No I/O.
+
+use serde_json::{Value, json};
+
+use crate::{
+    api::{self, Reason, Time, names},
+    model::{ForeignMachine, MachineSystem},
+};
+
+const CLUSTER_API_HELP: &str =
+    "decant drains this node. If decant is not running, remove this annotation, or run: decant forget --all";
+const OPENSHIFT_HELP: &str = "decant drains this node. If decant is not running, remove the entry named decant from \
+                              spec.lifecycleHooks.preDrain, or run: decant forget --all";
+
+/// Gives a living Machine the hook of `shard`. `None` if it has that.
+pub fn hook(machine: &ForeignMachine, shard: &str) -> Option<Value> {
+    let mut patch = without_copied_marks(machine);
+    patch["metadata"]["annotations"][names::SHARD] = json!((shard != names::DEFAULT_SHARD).then_some(shard));
+    set_hook(&mut patch, machine, true);
+    unless_in_place(machine, patch)
+}
+
+/// Takes the hook off. On a deleted Machine, `result` is recorded with that, unless the drain has already been handed over.
+pub fn unhook(machine: &ForeignMachine, result: Reason) -> Option<Value> {
+    let mut patch = if !machine.meta.is_deleting() {
+        without_copied_marks(machine)
+    } else if is_excluded_by_decant(machine) {
+        json!({})
+    } else {
+        json!({"metadata": {"annotations": {names::DRAIN_RESULT: result.to_string(), names::DRAIN_SINCE: null}}})
+    };
+    set_hook(&mut patch, machine, false);
+    unless_in_place(machine, patch)
+}
+
+/// Takes the hook off, and keeps the Machine's own controller from draining again.
+pub fn hand_over(machine: &ForeignMachine, result: Reason) -> Value {
+    let mut patch = unhook(machine, result).unwrap_or_default();
+    patch["metadata"]["annotations"][machine.system().exclude_annotation()] = names::EXCLUDED_BY_DECANT.into();
+    patch
+}
+
+/// For a Machine that is being drained: starts or stops its timeout, and takes it over for `shard`.
+pub fn draining(machine: &ForeignMachine, shard: &str, since: Option<Time>) -> Option<Value> {
+    let shard = (shard != names::DEFAULT_SHARD).then_some(shard);
+    let annotations =
+        json!({names::DRAIN_SINCE: since.map(api::stamp), names::SHARD: shard, names::DRAIN_RESULT: null});
+    unless_in_place(machine, json!({"metadata": {"annotations": annotations}}))
+}
+
+pub fn stop_timeout(machine: &ForeignMachine) -> Option<Value> {
+    unless_in_place(machine, json!({"metadata": {"annotations": {names::DRAIN_SINCE: null}}}))
+}
+
+/// The command that takes the hook off, whether or not decant is running.
+pub fn how_to_unhook(machine: &ForeignMachine) -> String {
+    let (namespace, system) = (&machine.meta.namespace, machine.system());
+    let object = format!("machines.{} {}", system.group(), machine.meta.name);
+    let index = machine.openshift_hooks().iter().position(|hook| hook["name"] == names::OPENSHIFT_HOOK);
+    let Some(path) = index.map(|index| format!("/spec/lifecycleHooks/preDrain/{index}")) else {
+        return format!("kubectl -n {namespace} annotate {object} {}-", names::CLUSTER_API_HOOK);
+    };
+    let test = json!({"op": "test", "path": format!("{path}/name"), "value": names::OPENSHIFT_HOOK});
+    format!("kubectl -n {namespace} patch {object} --type=json -p '{}'", json!([test, {"op": "remove", "path": path}]))
+}
+
+fn is_excluded_by_decant(machine: &ForeignMachine) -> bool {
+    machine.meta.annotations.get(machine.system().exclude_annotation()) == Some(names::EXCLUDED_BY_DECANT)
+}
+
+/// A move or a restore can give a living Machine the marks of a deleted one.
+fn without_copied_marks(machine: &ForeignMachine) -> Value {
+    let mut annotations = json!({names::SHARD: null, names::DRAIN_RESULT: null, names::DRAIN_SINCE: null});
+    if is_excluded_by_decant(machine) {
+        annotations[machine.system().exclude_annotation()] = Value::Null;
+    }
+    json!({"metadata": {"annotations": annotations}})
+}
+
+fn set_hook(patch: &mut Value, machine: &ForeignMachine, is_wanted: bool) {
+    let annotations = &mut patch["metadata"]["annotations"];
+    match machine.system() {
+        // Whatever value it has is left, since something else may be copying it.
+        MachineSystem::ClusterApi if machine.has_hook() == is_wanted => {}
+        MachineSystem::ClusterApi => {
+            annotations[names::CLUSTER_API_HOOK] = json!(is_wanted.then_some(CLUSTER_API_HELP));
+        }
+        MachineSystem::Openshift => {
+            annotations[names::HOOK_HELP] = json!(is_wanted.then_some(OPENSHIFT_HELP));
+            if machine.has_hook() != is_wanted {
+                let others = machine.openshift_hooks().iter().filter(|hook| hook["name"] != names::OPENSHIFT_HOOK);
+                let own = is_wanted.then(|| json!({"name": names::OPENSHIFT_HOOK, "owner": names::OPENSHIFT_HOOK}));
+                let hooks: Vec<_> = others.cloned().chain(own).collect();
+                patch["spec"] = json!({"lifecycleHooks": {"preDrain": Some(hooks).filter(|hooks| !hooks.is_empty())}});
+            }
+        }
+    }
+}
+
+fn unless_in_place(machine: &ForeignMachine, mut patch: Value) -> Option<Value> {
+    let mut annotations = patch["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
+    annotations.retain(|key, value| machine.meta.annotations.get(key) != value.as_str());
+    let changes_something = !annotations.is_empty() || patch.get("spec").is_some();
+    patch["metadata"]["annotations"] = annotations.into();
+    changes_something.then_some(patch)
+}

@@ -1,0 +1,267 @@
+//! What [`super::decide`] goes by: the snapshot from the stores, and the facts that it asks for.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{
+    access::{Access, NodeCluster},
+    decide::{self, Decision, Facts, Need, NodeView, Snapshot},
+    drain_rules::DrainRules,
+    requests,
+    stores::ManagementStores,
+    turn::Turn,
+};
+use crate::{
+    api::{self, NodeDrain, Reason, names},
+    cluster::{Cluster, Intent, Load, Loads},
+    model::{Event, ForeignMachine, MachineDrainRule, MachineSystem, Node, Pod, WorkloadCluster, index, kinds},
+    requesters::request::Request,
+    rules::{
+        pods::{ActionSource, PodAction, StayReason},
+        policy::Wait,
+        safety::{Hazard, Safety},
+    },
+    runtime::{Cached, Crd, Custom, Error, ObjectRef, QueueHandle, Result, Store, Watch, retrying},
+};
+
+/// The Machines of one cluster. Each cluster has a queue of its own, so that one that hangs delays no other.
+pub struct ForeignMachines<'a> {
+    pub(super) stores: &'a ManagementStores,
+    pub(super) shard: &'a str,
+    /// `None` for OpenShift.
+    pub(super) cluster: Option<ObjectRef<WorkloadCluster>>,
+    pub(super) queue: QueueHandle<ObjectRef<ForeignMachine>>,
+    pub(super) access: Mutex<Access>,
+}
+
+#[derive(Default)]
+pub struct ForeignMachineState {
+    /// While the Machine is being deleted: the cluster in which its Node is watched, and that watch.
+    pub(super) node: Option<(Arc<NodeCluster>, Watch<Node>)>,
+    pub(super) last_event: Option<Event>,
+}
+
+impl ForeignMachineState {
+    /// `None` until the watch has loaded. It has one Node at most.
+    pub(super) fn nodes(&self) -> Option<(&NodeCluster, Vec<Arc<Node>>)> {
+        let (cluster, watch) = self.node.as_ref()?;
+        Some((cluster, watch.all_if_loaded()?))
+    }
+}
+
+impl<'a> ForeignMachines<'a> {
+    pub fn new(
+        stores: &'a ManagementStores,
+        shard: &'a str,
+        cluster: Option<ObjectRef<WorkloadCluster>>,
+        queue: QueueHandle<ObjectRef<ForeignMachine>>,
+    ) -> Self {
+        Self { stores, shard, cluster, queue, access: Mutex::default() }
+    }
+
+    /// The Machines that this shard has anything to do with.
+    pub fn served(&self) -> impl Iterator<Item = Arc<ForeignMachine>> {
+        let machines = self.stores.machines_of(self.cluster.as_ref()).into_iter();
+        machines.filter(|machine| self.stores.surroundings(machine).concerns(machine, self.shard))
+    }
+
+    /// A workload cluster's NodeDrain can name any Machine, another tenant's included.
+    pub(super) fn machine_of(&self, drain: &NodeDrain) -> Option<ObjectRef<ForeignMachine>> {
+        let key = self.stores.machine_of(drain)?;
+        let machine = self.stores.machines.get_in(key.namespace(), key.name());
+        let is_in_its_namespace = self.cluster.as_ref().is_none_or(|cluster| cluster.namespace() == key.namespace());
+        (is_in_its_namespace && machine.is_none_or(|machine| machine.cluster() == self.cluster)).then_some(key)
+    }
+
+    pub fn has_drains(&self) -> bool {
+        self.open().is_ok_and(|open| open.drains.all().iter().any(|drain| self.machine_of(drain).is_some()))
+    }
+
+    pub fn set_access(&self, access: Access) {
+        *self.access.lock() = access;
+        self.served().for_each(|machine| self.queue.enqueue(machine.object_ref()));
+    }
+
+    /// Uses `open` from now on, and keeps its store current for as long as it is polled.
+    pub async fn serve_through(&self, open: &Arc<NodeCluster>) {
+        let enqueue_for_drain = |drain: &NodeDrain| {
+            self.machine_of(drain).into_iter().for_each(|key| self.queue.enqueue(key));
+        };
+        let enqueue_all = || {
+            self.set_access(Access::Open(open.clone()));
+            open.drains.all().iter().for_each(|drain| enqueue_for_drain(drain));
+        };
+        let on_change =
+            |old: Option<&NodeDrain>, new: Option<&NodeDrain>| old.into_iter().chain(new).for_each(enqueue_for_drain);
+        tokio::join!(open.drains.subscribe(enqueue_all, on_change), open.drains.follow());
+    }
+
+    /// The error is why the cluster cannot be used, unless that is not known yet.
+    pub(super) fn open(&self) -> Result<Arc<NodeCluster>, Option<Wait>> {
+        match self.access.lock().clone() {
+            Access::Connecting => Err(None),
+            Access::Failed(wait) => Err(Some(wait)),
+            Access::Open(open) => {
+                open.drains.problem().map_or(Ok(open), |error| Err(Some(NodeCluster::explain(&error))))
+            }
+        }
+    }
+
+    pub(super) fn watch_node(&self, machine: &ForeignMachine, state: &mut ForeignMachineState) {
+        let Some((open, name)) = self.open().ok().zip(machine.node_name().filter(|_| machine.meta.is_deleting()))
+        else {
+            state.node = None;
+            return;
+        };
+        let query = kinds::nodes().named(name);
+        // Most of a deleted Cluster's Machines, and those that decant has passed on without a drain, need no Node.
+        let is_needed = self.stores.surroundings(machine).turn(machine, self.shard) == Turn::Drain
+            || open.drains.all().iter().any(|drain| requests::is_for(drain, machine));
+        let earlier = state.node.take().filter(|(own, watch)| Arc::ptr_eq(own, &open) && *watch.query() == query);
+        state.node = is_needed.then(|| {
+            earlier.unwrap_or_else(|| {
+                let watch = Watch::start(&open.client, query, self.queue.callback(machine.object_ref()));
+                (open, watch)
+            })
+        });
+    }
+
+    /// With the Machine as it was decided on. `None` if that has gone meanwhile.
+    pub(super) async fn decide(
+        &self,
+        machine: &ForeignMachine,
+        state: &mut ForeignMachineState,
+    ) -> Result<Option<(Arc<ForeignMachine>, Decision)>> {
+        let (mut facts, mut rules) = (Facts::default(), rules_in(&self.stores.rules, &machine.meta.namespace));
+        let mut confirmed = None;
+        loop {
+            let Some(machine) = self.stores.machines.latest(machine) else { return Ok(None) };
+            self.watch_node(&machine, state);
+            let watch_problem = state.node.as_ref().and_then(|(_, watch)| watch.problem());
+            let problem = self.open().err().flatten().or(watch_problem.map(|error| NodeCluster::explain(&error)));
+            let node = state.nodes().map(|(_, nodes)| nodes.first().cloned());
+            let drain = state
+                .nodes()
+                .and_then(|(open, nodes)| requests::removal(&machine, nodes.first()?, None).find(&open.drains));
+            let view = match (&problem, &node) {
+                (Some(wait), _) => NodeView::Unavailable(wait),
+                (None, None) => NodeView::Loading,
+                (None, Some(None)) => NodeView::Absent,
+                (None, Some(Some(node))) => NodeView::Present(node, drain.as_deref()),
+            };
+            // A verdict on one NodeDrain says nothing of another.
+            if confirmed != drain.as_ref().map(|drain| drain.id()) {
+                facts.safety = None;
+            }
+            let surroundings = &self.stores.surroundings(&machine);
+            let seen = Snapshot {
+                machine: &machine,
+                surroundings,
+                shard: self.shard,
+                rules: &rules,
+                node: view,
+                now: api::now(),
+            };
+            let need = match decide::decide(&seen, &facts) {
+                Ok(decision) => return Ok(Some((machine, decision))),
+                Err(need) => need,
+            };
+            let explain = |error: Error| NodeCluster::explain(&error);
+            match (need, &state.node, view) {
+                (Need::FreshMachine, ..) => (rules, facts.is_machine_fresh) = (self.read_afresh(&machine).await?, true),
+                (Need::FreshNode, Some((_, watch)), _) => {
+                    facts.fresh_node = Some(watch.relist().await.map(drop).map_err(explain));
+                }
+                (Need::Request(request), Some((open, _)), _) => {
+                    let request = request.annotated(names::MANAGEMENT_CLUSTER, self.stores.cluster_id().as_str());
+                    facts.request = Some(ask(open, &request).await);
+                }
+                (Need::Safety, Some((open, _)), NodeView::Present(node, Some(drain))) => {
+                    facts.safety =
+                        Some(check_safety(open, machine.system(), node, drain).await.map_err(explain).flatten());
+                    // The check takes a moment, in which the Cluster may have been paused.
+                    (confirmed, facts.is_machine_fresh) = (Some(drain.id()), false);
+                }
+                // `decide` asks about no Node that it has not been shown.
+                _ => return Ok(None),
+            }
+        }
+    }
+
+    /// The Machine, its Cluster and its namespace are updated in the stores.
+    async fn read_afresh(&self, machine: &ForeignMachine) -> Result<DrainRules> {
+        let (ManagementStores { client, machines, namespaces, clusters, rules, .. }, namespace) =
+            (self.stores, &machine.meta.namespace);
+        let read_cluster_and_rules = async {
+            let Some(cluster) = machine.cluster() else { return Ok(DrainRules::default()) };
+            let fresh = Store::new(client, rules.query().clone().within(namespace)).optional();
+            tokio::try_join!(clusters.refresh_in(namespace, cluster.name()), fresh.relist())?;
+            Ok(rules_in(&fresh, namespace))
+        };
+        let read = tokio::try_join!(
+            machines.refresh_in(namespace, &machine.meta.name),
+            namespaces.refresh(namespace),
+            read_cluster_and_rules
+        )?;
+        Ok(read.2)
+    }
+}
+
+fn rules_in(store: &Store<MachineDrainRule>, namespace: &str) -> DrainRules {
+    let (mut readable, mut unreadable) = (store.find(index::namespace(namespace)), store.undecodable());
+    readable.sort_by(|a, b| a.meta.name.cmp(&b.meta.name));
+    unreadable.retain(|rule| rule.namespace == namespace);
+    DrainRules { readable, unreadable }
+}
+
+async fn ask(open: &NodeCluster, request: &Request) -> Result<(), Wait> {
+    let failed = |error: Error| match error.code() {
+        Some(422) if !request.spec.rules.is_empty() => {
+            Wait::new(Reason::InvalidRules, format!("its MachineDrainRules cannot be passed on: {error}; correct them"))
+        }
+        Some(400..500) => Wait::new(Reason::DrainError, format!("cannot write its NodeDrain: {error}")),
+        _ => NodeCluster::explain(&error),
+    };
+    if !request.spec.rules.is_empty() {
+        // The API server would drop the rules without a word, and pods that they spare would be evicted.
+        let crd = open.client.get_json(&Crd::query(), &kinds::drains().crd_name()).await.map_err(failed)?;
+        let rules = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/rules";
+        if crd.is_none_or(|crd| crd.pointer(rules).is_none()) {
+            let message =
+                "MachineDrainRules apply, and the decant in the node's cluster is too old for them; upgrade it";
+            return Err(Wait::new(Reason::InvalidRules, message));
+        }
+    }
+    retrying(async || request.enforce(&open.drains).await).await.map_err(failed)
+}
+
+/// As [`Facts::safety`].
+async fn check_safety(
+    open: &NodeCluster,
+    system: MachineSystem,
+    node: &Node,
+    drain: &NodeDrain,
+) -> Result<Result<Vec<String>, Wait>> {
+    // Its stores are not followed, so none may outlive this check.
+    let cluster =
+        Cluster::load(&open.client, &open.namespace, Loads { drains: Load::Required, ..Loads::default() }).await?;
+    let pods = match cluster.check_safety_and_pods(node, Intent::End(Some(drain))).await? {
+        // A dead host must stay removable.
+        (Safety::Safe | Safety::Unconfirmed, pods) => pods,
+        (Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait)), _) => return Ok(Err(wait)),
+        (Safety::NotSafe(_), _) => {
+            return Ok(Err(Wait::new(Reason::Draining, "the node or its cordon has just changed")));
+        }
+    };
+    let mut with_volumes = pods;
+    with_volumes
+        .retain(|pod| system == MachineSystem::ClusterApi && !pod.is_finished() && pod.claims().next().is_some());
+    let is_skipped_by_decant_alone = |pod: &&Arc<Pod>| {
+        let treatment = cluster.snapshot(node, std::slice::from_ref(pod)).treatment(pod);
+        treatment.action == PodAction::Stay(StayReason::Skipped)
+            && !matches!(treatment.source, ActionSource::DrainRule(..))
+            && pod.meta.labels.get("cluster.x-k8s.io/drain") != Some("skip")
+    };
+    Ok(Ok(with_volumes.iter().filter(is_skipped_by_decant_alone).map(|pod| pod.reference().to_string()).collect()))
+}

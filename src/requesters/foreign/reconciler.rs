@@ -1,0 +1,121 @@
+//! The reconcile of one of another system's Machines.
+
+use std::sync::Arc;
+
+use serde_json::json;
+use tracing::{Span, error_span};
+
+use super::{
+    decide::Decision,
+    observe::{ForeignMachineState, ForeignMachines},
+    report, requests,
+};
+use crate::{
+    api::{self, NodeDrain},
+    model::{ForeignMachine, MachineSystem, Node, kinds},
+    requesters::request,
+    rules::policy::Wait,
+    runtime::{Cached, Custom, Next, ObjectRef, Reconciler, Result},
+};
+
+impl Reconciler for ForeignMachines<'_> {
+    const NAME: &'static str = "foreign-machine";
+    const CONCURRENCY: usize = 8;
+    type Key = ObjectRef<ForeignMachine>;
+    type State = ForeignMachineState;
+
+    fn span(machine: &Self::Key) -> Span {
+        error_span!("machine", %machine)
+    }
+
+    async fn reconcile(&self, key: &Self::Key, state: &mut ForeignMachineState) -> Result<Next> {
+        // Every Machine is enqueued again when the stores have caught up.
+        if self.stores.all().check_current().is_err() {
+            return Ok(Next::OnChange);
+        }
+        // Trouble with a NodeDrain must not keep a hook from coming off, so its error is given last.
+        let released = self.release_unneeded(key, state).await;
+        // Its name may have passed to a Machine of another Cluster.
+        let machine = self
+            .stores
+            .machines
+            .get_in(key.namespace(), key.name())
+            .filter(|machine| machine.cluster() == self.cluster);
+        let Some(machine) = machine else { return released.map(|()| Next::Done) };
+        let Some((machine, decision)) = self.decide(&machine, state).await? else { return Ok(Next::Now) };
+        let Decision { suspends, patch, report, news, next } = decision;
+
+        let suspended = if suspends { self.suspend(&machine, state).await } else { Ok(()) };
+        if let Some(patch) = patch {
+            self.stores.machines.patch(&machine, patch).await?;
+        }
+        if let Some(event) = news.map(|(wait, occasion)| report::event(&wait, &occasion))
+            && state.last_event.replace(event.clone()).is_none_or(|last| last.occasion() != event.occasion())
+        {
+            self.stores.events.record(self.stores.machines.query(), machine.identity(), &event);
+        }
+        if let Some(report) = report {
+            self.set_condition(&machine, &report).await?;
+        }
+        released.and(suspended)?;
+        Ok(if machine.meta.is_deleting() { next.into() } else { Next::Done })
+    }
+}
+
+impl ForeignMachines<'_> {
+    /// Releases the NodeDrains whose Machine or Node is gone.
+    async fn release_unneeded(&self, key: &ObjectRef<ForeignMachine>, state: &ForeignMachineState) -> Result<()> {
+        let Ok(open) = self.open() else { return Ok(()) };
+        let machines = &self.stores.machines;
+        let mut drains = open.drains.all();
+        drains.retain(|drain| !drain.is_deleting() && self.machine_of(drain).as_ref() == Some(key));
+        for drain in &drains {
+            let is_wanted_by =
+                |machine: &Arc<ForeignMachine>| requests::is_for(drain, machine) && machine.meta.is_deleting();
+            if !machines.get_in(key.namespace(), key.name()).as_ref().is_some_and(is_wanted_by) {
+                // Only a fresh read shows that the Machine is gone. It fails for one that is unreadable.
+                match machines.refresh_in(key.namespace(), key.name()).await? {
+                    Some(machine) if is_wanted_by(&machine) => {}
+                    // It lives again, as after a restore of etcd.
+                    Some(machine) if requests::is_for(drain, &machine) => request::delete(&open.drains, drain).await?,
+                    // Its host may be half ended.
+                    _ => request::delete_keeping_cordon(&open.drains, drain).await?,
+                }
+            } else if lacks_its_node(drain, state) {
+                let fresh = open.client.get::<Node>(&kinds::nodes(), &drain.spec.node_name).await?;
+                if !fresh.is_some_and(|node| drain.is_for(&node)) {
+                    request::delete(&open.drains, drain).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn suspend(&self, machine: &ForeignMachine, state: &ForeignMachineState) -> Result<()> {
+        let Some((open, nodes)) = state.nodes() else { return Ok(()) };
+        for node in &nodes {
+            if let Some(drain) = requests::removal(machine, node, None).find(&open.drains) {
+                request::suspend(&open.drains, &drain, node).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// OpenShift's controller writes its Machine's conditions as a whole, so there the events have to do.
+    async fn set_condition(&self, machine: &ForeignMachine, report: &Wait) -> Result<()> {
+        let machines = &self.stores.machines;
+        let Some(machine) = machines.latest(machine).filter(|own| own.system() == MachineSystem::ClusterApi) else {
+            return Ok(());
+        };
+        let mut conditions = machine.status.conditions.clone();
+        if conditions.set(&report::condition(report), api::now()) {
+            machines.merge_status(&machine, json!({"conditions": conditions})).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Going by a watch, which may trail.
+fn lacks_its_node(drain: &NodeDrain, state: &ForeignMachineState) -> bool {
+    state.nodes().is_some_and(|(_, nodes)| !nodes.iter().any(|node| drain.is_for(node)))
+}

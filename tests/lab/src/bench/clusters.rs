@@ -1,0 +1,119 @@
+//! What each of Cluster API's workload clusters costs, and that one which hangs slows no other.
+
+use std::{
+    fs,
+    path::Path,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use decant_lab::{
+    Lab, Options, audit,
+    foreign::{self, DRAINED_BY, HOLD_HOST, HOOK, MachineApi, SERVE},
+    objects::{self, LEASES, Object},
+    proxy::Fault,
+    wait,
+};
+use serde_json::{Value, json};
+
+use super::{
+    scale::{cpu_seconds, peak_mib},
+    stage::{Scenario, Stage},
+    start_lab,
+};
+
+const API: MachineApi = MachineApi::ClusterApi;
+const CLUSTERS: usize = 10;
+const NODES_EACH: usize = 10;
+/// Every watch is renewed twice in this time.
+const IDLE: Duration = Duration::from_secs(65);
+
+pub fn clusters(decant: &Path) -> Result<()> {
+    let bare = Options { bare: true, ..Options::default() };
+    let management = start_lab(bare)?;
+    management.kubectl(&["apply", "-f", "config/cluster-api/rbac.yaml"])?;
+    management.install_machine_api(API)?;
+    let workloads = (0..CLUSTERS).map(|_| Lab::start(bare)).collect::<Result<Vec<_>>>()?;
+    let controller = management.run_controller(decant, &["--serve-machines=cluster-api"])?;
+
+    let mut peaks = Vec::new();
+    for serving in [0..1, 1..CLUSTERS] {
+        for n in serving.clone() {
+            serve(&management, &format!("cluster-{n}"), &workloads[n], &workloads[n].server)?;
+        }
+        sleep(Duration::from_secs(5));
+        let (since, cpu) = (chrono::Utc::now(), cpu_seconds(&controller)?);
+        sleep(IDLE);
+        let mut requests = management.audit_since(audit::DECANT, since)?;
+        for workload in &workloads {
+            requests.extend(workload.audit_since("peer", since)?);
+        }
+        peaks.push(peak_mib(controller.id())?);
+        println!(
+            "clusters: {} served in {:.1} MiB and {} open files; idle for {IDLE:?}, {:.2}% of a core, {} renewals of Leases and watches, and {} other requests",
+            serving.end,
+            peak_mib(controller.id())?,
+            fs::read_dir(format!("/proc/{}/fd", controller.id()))?.count(),
+            (cpu_seconds(&controller)? - cpu) * 100. / IDLE.as_secs_f64(),
+            requests.iter().filter(|request| request.is_upkeep()).count(),
+            requests.iter().filter(|request| !request.is_upkeep()).count(),
+        );
+    }
+    println!("clusters: {:.2} MiB for each further one", (peaks[1] - peaks[0]) / (CLUSTERS - 1) as f64);
+
+    let _owner = management.run_machine_controller(API, "cluster-0", &workloads[0]);
+    let alone = time_drains(&management, &workloads[0])?;
+    let hung = Lab::start(bare)?;
+    let proxy = hung.proxy_as(&hung.user_token("peer"))?;
+    serve(&management, "hung", &hung, &proxy.url)?;
+    proxy.set_rule(|_| Fault::Stall);
+    proxy.silence_open_connections();
+    management.api.delete(&objects::collection_of(&API.machine("hung", "any")))?;
+    let _its_owner = management.run_machine_controller(API, "hung", &hung);
+    let beside = time_drains(&management, &workloads[0])?;
+    println!(
+        "clusters: a plain Machine is past its drain in {alone:.2?}, and in {beside:.2?} beside a cluster that hangs with {NODES_EACH} deletions"
+    );
+    Ok(())
+}
+
+/// Returns once the cluster has its engine.
+fn serve(management: &Lab, name: &str, workload: &Lab, server: &str) -> Result<()> {
+    let kubeconfig = fs::read(workload.kubeconfig_for(server, &workload.user_token("peer"))?)?;
+    management.api.create(&objects::namespace(name))?;
+    management.api.create(&foreign::kubeconfig_secret(name, name, kubeconfig))?;
+    management.api.create(&API.cluster(name, name).with(json!({"metadata": {"labels": {SERVE: "true"}}})))?;
+    for n in 0..NODES_EACH {
+        machine(management, name, &workload.api.create(&objects::node(&format!("node-{n}")))?)?;
+    }
+    wait::until("its engine", || workload.api.get(&format!("{LEASES}/decant-leader"))).map(drop)
+}
+
+/// Returns once it has decant's hook.
+fn machine(management: &Lab, cluster: &str, node: &Value) -> Result<Value> {
+    let fields = json!({"metadata": {"annotations": {HOLD_HOST: ""}}, "spec": {"providerID": null}});
+    let path = management.api.create(&API.machine(cluster, node.name()).with(fields))?.path();
+    management.api.patch(&format!("{path}/status"), &json!({"status": {"nodeRef": {"name": node.name()}}}))?;
+    annotated(management, &path, HOOK)
+}
+
+fn annotated(management: &Lab, path: &str, key: &str) -> Result<Value> {
+    wait::until(key, || {
+        Ok(management.api.get(path)?.filter(|machine| machine["metadata"]["annotations"][key].is_string()))
+    })
+}
+
+/// The median of three.
+fn time_drains(management: &Lab, workload: &Lab) -> Result<Duration> {
+    let mut times = Vec::new();
+    for _ in 0..3 {
+        let stage = Stage::set(workload, Scenario::Plain)?;
+        let (path, started) = (machine(management, "cluster-0", &stage.timed[0])?.path(), Instant::now());
+        management.api.delete(&path)?;
+        annotated(management, &path, DRAINED_BY)?;
+        times.push(started.elapsed());
+    }
+    times.sort();
+    Ok(times[1])
+}
