@@ -17,6 +17,9 @@ fn a_machine_is_drained_after_the_etcd_operators_hook() {
     s.delete(&machine);
     s.event(&machine, "DrainBlocked", "EtcdQuorumOperator");
     assert!(s.drains_of(&node).is_empty());
+    s.until(&machine, |machine| {
+        machine["metadata"]["annotations"]["decant.dev/drain-status"].text("").starts_with("HookPresent: ")
+    });
     s.patch(&machine, hooks(json!([{"name": "decant", "owner": "decant"}])));
     assert!(f.passed(&machine) == "excluded" && s.find(&pod).is_none());
     let drain = s.drain_of(&node);

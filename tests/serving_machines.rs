@@ -73,7 +73,8 @@ fn it_waits_for_its_rights_and_its_api_serves_v1beta1_and_every_way_out_says_how
     m.start_controller(&[SERVE_CLUSTER_API]);
     m.until(&living, has_hook);
     let [node, deleted, ..] = f.blocked("forgotten", none());
-    m.decant(&["forget", "--all"]).ok();
+    // With the wrong namespace, the controller's Lease is not to be seen.
+    m.decant(&["forget", "--all", "--namespace=default"]).ok();
     assert_eq!(f.passed(&deleted), "itself");
     f.suspended(&node);
     assert!(!has_hook(&m.now(&living)));

@@ -84,9 +84,7 @@ fn a_cluster_with_its_own_install_and_one_that_manages_itself_are_only_asked() {
         f.workload.evictions(&pod, 1);
         f.end_host(&machine);
         let asked = f.workload.lab.audit("peer").unwrap();
-        assert!(asked.iter().all(
-            |request| request.name != "decant-leader" && (!request.is_write() || request.resource == "nodedrains")
-        ));
+        assert!(asked.iter().all(|request| !request.is_write() || request.resource == "nodedrains"));
     }
 }
 
@@ -146,7 +144,8 @@ fn the_engine_installs_itself_outlasts_a_rotation_and_yields_to_an_install() {
     m.delete(&machine);
     f.reports(&machine, "InvalidRules", "too old");
     m.delete(&rule);
-    f.reports(&machine, "Draining", "waiting for a decant controller");
+    f.reports(&machine, "NoEngine", "To leave the drain to Cluster API");
+    m.event(&f.cluster, "ClusterUnavailable", "no decant is running in namespace decant-system");
     w.start_controller(&[]);
     assert!(f.passed(&machine) == "excluded" && w.now(&node).is_cordoned());
     assert!(lab.audit(audit::DECANT).unwrap().iter().any(|request| request.is("patch", "nodes")));

@@ -6,6 +6,11 @@ rules:
   - apiGroups: [machine.openshift.io]
     resources: [machines]
     verbs: [get, list, watch, patch]
+  # To tell whether Surge is enabled.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [decant-surge]
+    verbs: [get]
   # For the annotation protocol's progress.
   - apiGroups: [machineconfiguration.openshift.io]
     resources: [machineconfignodes]

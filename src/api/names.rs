@@ -96,8 +96,12 @@ pub const HOOK_HELP: &str = "decant.dev/hook-help";
 pub const SHARD: &str = "decant.dev/shard";
 /// Annotation of another system's Machine: `decant forget --all` has taken its hook off, and it is not to be put back.
 pub const FORGOTTEN: &str = "decant.dev/forgotten";
-/// Annotation of another system's Machine: since when its drain timeout runs.
+/// Annotation of another system's Machine: since when its drain timeout runs, or [`DRAIN_IS_QUEUED`].
 pub const DRAIN_SINCE: &str = "decant.dev/drain-since";
+/// That annotation's value while the drain waits for its turn.
+pub const DRAIN_IS_QUEUED: &str = "queued";
+/// Annotation of OpenShift's Machine, in place of a condition: `REASON: MESSAGE`.
+pub const DRAIN_STATUS: &str = "decant.dev/drain-status";
 /// Annotation of another system's Machine: the reason with which decant's hook came off during its deletion.
 pub const DRAIN_RESULT: &str = "decant.dev/drain-result";
 /// The value that decant gives another system's exclude-node-draining annotation.

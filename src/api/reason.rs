@@ -110,6 +110,8 @@ pub enum Reason {
     InvalidRules,
     /// The Machine's own controller is not waiting for pre-drain hooks.
     NotRequested,
+    /// The install of decant in the node's cluster is not running.
+    NoEngine,
     /// Someone has removed decant's hook from the Machine.
     HookRemoved,
 }

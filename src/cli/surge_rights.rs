@@ -8,6 +8,7 @@ use crate::{
     runtime::Metadata,
 };
 
+#[derive(Clone)]
 pub enum SurgeRights {
     Granted,
     /// With the command that grants them.

@@ -178,7 +178,7 @@ impl Adapter {
             (ForeignMachines::new(stores, &self.shard, cluster.clone(), queue.handle()), stop.child_token());
         let reconcile = async {
             let (is_idle, retries) = (
-                || cluster.is_some() && machines.served().next().is_none() && !machines.has_drains(),
+                || cluster.is_some() && !machines.has_drains() && machines.served().next().is_none(),
                 RetryLimiter::default(),
             );
             tokio::select! {
@@ -224,6 +224,8 @@ impl Adapter {
                 client: self.client.clone(),
                 namespace: self.namespace.clone(),
                 drains,
+                is_engine_here: false,
+                engine_problem: None.into(),
             }))
             .await;
     }

@@ -2,8 +2,9 @@
 
 use std::{cell::RefCell, sync::Arc, time::Duration};
 
+use futures::StreamExt;
 use serde::Deserialize;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
@@ -17,7 +18,9 @@ use crate::{
     model::{Event, WorkloadCluster, kinds},
     requesters::foreign::{Access, ForeignMachines, ManagementStores, NodeCluster},
     rules::policy::Wait,
-    runtime::{Cached, Client, Error, Fence, Identity, Meta, Metadata, ObjectRef, Result, Store, UntrustedKubeconfig},
+    runtime::{
+        Cached, Client, Error, Fence, Identity, Lease, Meta, Metadata, ObjectRef, Result, Store, UntrustedKubeconfig,
+    },
     telemetry::metrics::Metrics,
     text,
 };
@@ -138,7 +141,14 @@ impl WorkloadConnection<'_> {
             .is_none()
             .then(|| Controller::new(client, names::DEFAULT_NAMESPACE, self.lease_duration, None));
         let namespace = engines_namespace.unwrap_or_else(|| names::DEFAULT_NAMESPACE.to_owned());
-        Ok(Session { kubeconfig, open: Arc::new(NodeCluster { client: fenced, namespace, drains }), bindings, engine })
+        let open = NodeCluster {
+            client: fenced,
+            namespace,
+            drains,
+            is_engine_here: engine.is_some(),
+            engine_problem: None.into(),
+        };
+        Ok(Session { kubeconfig, open: open.into(), bindings, engine })
     }
 
     /// Returns when it is time to connect anew, or to stop.
@@ -151,11 +161,12 @@ impl WorkloadConnection<'_> {
         let ask = async {
             let _ends_the_engine = ending.clone().drop_guard();
             tokio::select! {
-                () = ending.cancelled() => Ok(()),
-                () = self.machines.serve_through(&open) => Ok(()),
-                () = bindings.follow_during(bindings.until(|| installed_in(&bindings) != install)) => Ok(()),
-                ended = self.supervise(kubeconfig, &open, engine.as_ref()) => ended,
-            }
+                            () = ending.cancelled() => Ok(()),
+                            () = self.machines.serve_through(&open) => Ok(()),
+                            () = bindings.follow_during(bindings.until(|| installed_in(&bindings) != install)) => Ok(()),
+                            () = self.watch_its_engine(&open), if engine.is_none() => Ok(()),
+            ended = self.supervise(kubeconfig, &open, engine.as_ref()) => ended,
+                        }
         };
         let run_engine = async {
             let Some(engine) = &engine else { return Ok(()) };
@@ -191,7 +202,7 @@ impl WorkloadConnection<'_> {
             if problem.as_ref().is_some_and(Error::is_unknown_kind) || last_ready.elapsed() > LONGEST_UNREADY {
                 return Err(problem.as_ref().map_or_else(engine_not_ready, NodeCluster::explain));
             }
-            self.report(problem.as_ref().map(NodeCluster::explain).as_ref());
+            self.report(problem.as_ref().map(NodeCluster::explain).or(open.engine_problem.lock().clone()).as_ref());
             if was_refused || problem.is_some() {
                 let latest = workload_kubeconfig::read(&self.stores.client, self.cluster).await?;
                 if !latest.has_same_server(&kubeconfig) {
@@ -207,6 +218,30 @@ impl WorkloadConnection<'_> {
         }
     }
 
+    /// For a cluster with an install of its own, which counts as running while its Lease keeps changing.
+    async fn watch_its_engine(&self, open: &Arc<NodeCluster>) {
+        let leases =
+            Store::<Lease>::new(&open.client, Lease::query().within(&open.namespace).named(names::LEADER_LEASE));
+        let message = format!(
+            "no decant is running in namespace {} of the node's cluster; start it, or delete the ClusterRoleBinding {} there",
+            open.namespace,
+            names::CONTROLLER_BINDING
+        );
+        let mut changes = leases.notices();
+        let watch = async {
+            loop {
+                let patience =
+                    leases.get(names::LEADER_LEASE).map_or(self.lease_duration, |lease| lease.duration() * 2);
+                let is_silent = timeout(patience.max(CHECK_INTERVAL), changes.next()).await.is_err();
+                let problem = is_silent.then(|| Wait::new(Reason::NoEngine, &message));
+                if std::mem::replace(&mut *open.engine_problem.lock(), problem.clone()) != problem {
+                    self.machines.set_access(Access::Open(open.clone()));
+                }
+            }
+        };
+        leases.follow_during(watch).await;
+    }
+
     /// A Cluster that is being deleted is expected to stop answering.
     fn report(&self, failure: Option<&Wait>) {
         let cluster = self.stores.cluster(self.cluster).filter(|cluster| !cluster.meta.is_deleting());
@@ -215,7 +250,8 @@ impl WorkloadConnection<'_> {
             self.metrics.gauge("workload_cluster_unavailable", "1 if decant cannot use a workload cluster");
         unavailable.with(&[]).set(failing.is_some().into());
         let Some((failure, cluster)) = failing else { return };
-        let cause = if failure.reason == Reason::InvalidKubeconfig { &failure.message } else { "" };
+        // The words of a network error differ from one try to the next.
+        let cause = if failure.reason == Reason::ClusterUnavailable { "" } else { &failure.message };
         let occasion = format!("{} {cause} {}", failure.reason, api::now().timestamp() / REPEAT_SECONDS);
         let event = Event::warning(EventReason::ClusterUnavailable, &failure.message).once_per(occasion);
         if self.last_event.replace(Some(event.clone())).is_none_or(|last| last.occasion() != event.occasion()) {
@@ -227,5 +263,5 @@ impl WorkloadConnection<'_> {
 fn engine_not_ready() -> Wait {
     let message =
         "decant cannot run its engine for the node's cluster; its log has the cause, under that cluster's name";
-    Wait::new(Reason::ClusterUnavailable, message)
+    Wait::new(Reason::NoEngine, message)
 }

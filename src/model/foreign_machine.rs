@@ -232,6 +232,17 @@ impl ForeignMachine {
         self.meta.annotations.get(names::DRAIN_SINCE)?.parse().ok()
     }
 
+    pub fn is_queued(&self) -> bool {
+        self.meta.annotations.get(names::DRAIN_SINCE) == Some(names::DRAIN_IS_QUEUED)
+    }
+
+    /// The reason and the message that decant last gave.
+    pub fn drain_status(&self) -> Option<(String, String)> {
+        let annotated = self.meta.annotations.get(names::DRAIN_STATUS).and_then(|status| status.split_once(": "));
+        let condition = self.status.conditions.get(names::DRAINED_CONDITION).map(|own| (own.reason, own.message));
+        condition.or(annotated.map(|(reason, message)| (reason.to_owned(), message.to_owned())))
+    }
+
     pub fn drain_result(&self) -> Option<Reason> {
         self.meta.annotations.get(names::DRAIN_RESULT)?.parse().ok()
     }
@@ -261,6 +272,7 @@ impl Cached for ForeignMachine {
         let comparable = |machine: &Self| {
             let mut machine = machine.clone();
             machine.meta.resource_version = self.meta.resource_version;
+            machine.meta.annotations.keep(|key| key != names::DRAIN_STATUS);
             machine.status.conditions = machine.status.conditions.without(names::DRAINED_CONDITION);
             machine
         };

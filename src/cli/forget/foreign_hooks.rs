@@ -1,9 +1,10 @@
 //! Taking decant's hook off every Machine of the other systems, with or without a controller.
 
-use std::collections::BTreeSet;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 use strum::VariantArray;
+use tokio::time::timeout;
 
 use crate::{
     api::{Reason, names},
@@ -15,44 +16,72 @@ use crate::{
     text,
 };
 
+/// How long a controller that its Lease does not show gets to put a hook back.
+const WATCHED_FOR: Duration = Duration::from_secs(2);
+
 /// Returns what it has had to leave, and what to do about that.
 pub async fn remove(connection: &Connection) -> Outcome<Vec<String>> {
     let mut left = Vec::new();
     for system in MachineSystem::VARIANTS {
-        let Some(stores) = ManagementStores::discover(&connection.client, *system).await? else { continue };
-        let mut machines = match stores.machines.relist().await {
+        let Some(ManagementStores { machines, .. }) = ManagementStores::discover(&connection.client, *system).await?
+        else {
+            continue;
+        };
+        match machines.relist().await {
             Err(error) if error.is_missing_right() => {
                 output::note(&format!(
                     "warning: if decant has served the Machines of {system}, its hooks are still on them: {error}"
                 ));
-                continue;
             }
-            listed => listed?,
-        };
-        // OpenShift copies such a Machine's hooks from Cluster API's.
-        machines.retain(|machine| machine.has_hook() && machine.status.authority != Authority::ClusterAPI);
-        for shard in machines.iter().map(|machine| machine.shard()).collect::<BTreeSet<_>>() {
-            let is_served =
-                ControllerLiveness::of_shard(connection, *system, shard).await != ControllerLiveness::Absent;
-            for machine in machines.iter().filter(|machine| machine.shard() == shard) {
-                match retrying(async || unhook(&stores.machines, machine, is_served).await).await {
-                    Ok(()) => output::line(&format!("{system} Machine {}: hook removed", machine.object_ref()))?,
-                    Err(error) => left.push(format!(
-                        "{system} Machine {} keeps its hook: {}",
-                        machine.object_ref(),
-                        text::shorten(&error.to_string(), 300)
-                    )),
-                }
+            listed => {
+                listed?;
+                left.extend(remove_from(connection, *system, &machines).await?);
             }
         }
-        left.extend(undecodable::list(&stores.machines).into_iter().map(|(_, machine)| {
-            format!(
-                "{system} Machine {}/{} cannot be read, and may have a hook; correct it",
-                machine.namespace, machine.name
-            )
-        }));
     }
     Ok(left)
+}
+
+async fn remove_from(
+    connection: &Connection,
+    system: MachineSystem,
+    machines: &Store<ForeignMachine>,
+) -> Outcome<Vec<String>> {
+    let unreadable = undecodable::list(machines).into_iter().map(|(_, machine)| {
+        format!(
+            "{system} Machine {}/{} cannot be read, and may have a hook; correct it",
+            machine.namespace, machine.name
+        )
+    });
+    let (mut left, first) = (unreadable.collect::<Vec<_>>(), hooked(machines));
+    let Some(any) = first.first() else { return Ok(left) };
+    let is_serving = ControllerLiveness::of_shard(connection, system, any.shard()).await != ControllerLiveness::Absent;
+    for machine in &first {
+        // One that fails is tried again below, which reports it.
+        if retrying(async || unhook(machines, machine, is_serving).await).await.is_ok() {
+            output::line(&format!("{system} Machine {}: hook removed", machine.object_ref()))?;
+        }
+    }
+    // The controller may be another shard's, or in another namespace.
+    if !is_serving {
+        let _ = timeout(WATCHED_FOR, machines.follow()).await;
+    }
+    machines.relist().await?;
+    for machine in hooked(machines) {
+        if let Err(error) = retrying(async || unhook(machines, &machine, true).await).await {
+            left.push(format!(
+                "{system} Machine {} keeps its hook: {}",
+                machine.object_ref(),
+                text::shorten(&error.to_string(), 300)
+            ));
+        }
+    }
+    Ok(left)
+}
+
+/// OpenShift copies the hooks of a Machine that Cluster API manages.
+fn hooked(machines: &Store<ForeignMachine>) -> Vec<Arc<ForeignMachine>> {
+    machines.all().into_iter().filter(|own| own.has_hook() && own.status.authority != Authority::ClusterAPI).collect()
 }
 
 /// A controller that `is_serving` would put the hook back, unless the Machine says not to.

@@ -47,6 +47,8 @@ pub struct ForeignMachineView {
     object: Arc<ForeignMachine>,
     #[serde(skip)]
     drain: Option<Arc<NodeDrain>>,
+    #[serde(skip)]
+    surge_rights: SurgeRights,
 }
 
 #[derive(Default)]
@@ -89,7 +91,7 @@ impl ForeignReport {
             let listed = timeout(LONGEST_READ, drains_in(&connection.client, cluster)).await;
             listed.unwrap_or_else(|_| Err(format!("it gave no answer within {LONGEST_READ:?}")))
         };
-        let mut drains = BTreeMap::from([(None, own_drains.to_vec())]);
+        let mut drains = BTreeMap::from([(None, (own_drains.to_vec(), SurgeRights::Granted))]);
         for (cluster, listed) in clusters.iter().zip(join_all(clusters.iter().map(read)).await) {
             match listed {
                 Ok(listed) => drop(drains.insert(Some(cluster.clone()), listed)),
@@ -99,9 +101,10 @@ impl ForeignReport {
             }
         }
         for machine in deleted {
-            let drain =
-                drains.get(&machine.cluster()).into_iter().flatten().find(|drain| foreign::is_for(drain, &machine));
-            self.machines.push(ForeignMachineView::new(stores, machine.clone(), drain.cloned()));
+            let (drains, surge_rights) =
+                drains.get(&machine.cluster()).cloned().unwrap_or((Vec::new(), SurgeRights::Granted));
+            let drain = drains.into_iter().find(|drain| foreign::is_for(drain, &machine));
+            self.machines.push(ForeignMachineView::new(stores, machine, drain, surge_rights));
         }
         self.unreadable.extend(
             [
@@ -115,11 +118,15 @@ impl ForeignReport {
     }
 }
 
-async fn drains_in(client: &Client, cluster: &ObjectRef<WorkloadCluster>) -> Result<Vec<Arc<NodeDrain>>, String> {
+async fn drains_in(
+    client: &Client,
+    cluster: &ObjectRef<WorkloadCluster>,
+) -> Result<(Vec<Arc<NodeDrain>>, SurgeRights), String> {
     let kubeconfig = workload_kubeconfig::read(client, cluster).await.map_err(|why| why.message)?;
     let its =
         kubeconfig.connect(&client.metrics).map_err(|flaw| workload_kubeconfig::explain(cluster, &flaw).message)?;
-    its.list(kinds::drains()).await.map_err(|error| NodeCluster::explain(&error).message)
+    let drains = its.list(kinds::drains()).await.map_err(|error| NodeCluster::explain(&error).message)?;
+    Ok((drains, SurgeRights::check(&Connection { client: its, namespace: names::DEFAULT_NAMESPACE.to_owned() }).await))
 }
 
 /// About Machines that have the hook or the label, and no controller.
@@ -166,15 +173,20 @@ async fn unserved(connection: &Connection, stores: &ManagementStores) -> Vec<Str
 }
 
 impl ForeignMachineView {
-    fn new(stores: &ManagementStores, object: Arc<ForeignMachine>, drain: Option<Arc<NodeDrain>>) -> Self {
+    fn new(
+        stores: &ManagementStores,
+        object: Arc<ForeignMachine>,
+        drain: Option<Arc<NodeDrain>>,
+        surge_rights: SurgeRights,
+    ) -> Self {
         let of_wait = |wait: Wait| (wait.reason.to_string(), wait.message);
-        let condition = object.status.conditions.get(names::DRAINED_CONDITION).map(|own| (own.reason, own.message));
+
         let (reason, message) = match stores.surroundings(&object).turn(&object, object.shard()) {
             Turn::Wait(wait) => of_wait(wait),
             Turn::Passed(Some(result)) => of_wait(foreign::report::of_result(result, object.system())),
-            _ => condition.or(drain.as_deref().map(foreign::report::of_drain).map(of_wait)).unwrap_or_else(|| {
-                of_wait(Wait::new(Reason::HookPresent, "decant has yet to start its drain; see its events"))
-            }),
+            _ => object.drain_status().or(drain.as_deref().map(foreign::report::of_drain).map(of_wait)).unwrap_or_else(
+                || of_wait(Wait::new(Reason::HookPresent, "decant has yet to start its drain; see its events")),
+            ),
         };
         Self {
             system: object.system(),
@@ -187,6 +199,7 @@ impl ForeignMachineView {
             blockers: drain.iter().flat_map(|drain| drain.blockers()).cloned().collect(),
             object,
             drain,
+            surge_rights,
         }
     }
 
@@ -198,13 +211,15 @@ impl ForeignMachineView {
         let drain =
             self.drain.as_deref().filter(|drain| !shown.iter().any(|other| other.metadata.uid == drain.metadata.uid));
         let unhook = marks::how_to_unhook(&self.object);
-        let mut note = if drain.is_some() && !self.blockers.is_empty() {
+        let mut note = if self.drain.is_some() && drain.is_none() && !self.blockers.is_empty() {
+            output::paragraph(0, &format!("{subject} waits for its node's drain"))
+        } else if drain.is_some() && !self.blockers.is_empty() {
             output::paragraph(0, &format!("{subject} waits for:")) + &output::blockers(2, &self.blockers)
         } else {
             output::paragraph(0, &format!("{subject}: {}", foreign::report::without_way_out(&self.message)))
         };
         if let Some(drain) = drain {
-            note += &place.for_stuck_drain(2, drain, &SurgeRights::Granted, now);
+            note += &place.for_stuck_drain(2, drain, &self.surge_rights, now);
             if drain.is_queued() && remedy::is_urgency_suggested(drain) {
                 note += &place.for_an_emergency(2, drain);
             }

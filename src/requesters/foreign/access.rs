@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use crate::{
     api::{NodeDrain, Reason},
     rules::policy::Wait,
@@ -23,20 +25,24 @@ pub struct NodeCluster {
     pub namespace: String,
     /// Loaded, and kept current by whoever opened this.
     pub drains: Store<NodeDrain>,
+    /// Whether the adapter runs its engine, which then has the kubeconfig's rights.
+    pub is_engine_here: bool,
+    /// Why its own install does nothing, while that is so.
+    pub engine_problem: Mutex<Option<Wait>>,
 }
 
 impl NodeCluster {
     pub fn explain(error: &Error) -> Wait {
-        let (cause, remedy) = match error {
+        let (reason, cause, remedy) = match error {
             Error::NotCurrent { cause, .. } => return Self::explain(cause),
             _ if error.is_unknown_kind() => {
-                ("it has no NodeDrain kind".to_owned(), "complete or remove its install of decant")
+                (Reason::NoEngine, "it has no NodeDrain kind".to_owned(), "complete or remove its install of decant")
             }
             _ if matches!(error.code(), Some(401 | 403)) => {
-                (error.to_string(), "give its kubeconfig Secret an admin's credentials")
+                (Reason::InvalidKubeconfig, error.to_string(), "give its kubeconfig Secret an admin's credentials")
             }
-            _ => (error.to_string(), "check its API server, and the network to it"),
+            _ => (Reason::ClusterUnavailable, error.to_string(), "check its API server, and the network to it"),
         };
-        Wait::new(Reason::ClusterUnavailable, format!("decant cannot use the node's cluster: {cause}; {remedy}"))
+        Wait::new(reason, format!("decant cannot use the node's cluster: {cause}; {remedy}"))
     }
 }

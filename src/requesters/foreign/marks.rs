@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 use crate::{
     api::{self, Reason, Time, names},
     model::{ForeignMachine, MachineSystem},
+    rules::policy::Wait,
+    text,
 };
 
 const CLUSTER_API_HELP: &str =
@@ -40,16 +42,22 @@ pub fn hand_over(machine: &ForeignMachine, result: Reason) -> Value {
     patch
 }
 
-/// For a Machine that is being drained: starts or stops its timeout, and takes it over for `shard`.
+/// For a Machine that is being drained: notes since when its timeout runs, or that it is queued, and takes it over for `shard`.
 pub fn draining(machine: &ForeignMachine, shard: &str, since: Option<Time>) -> Option<Value> {
     let shard = (shard != names::DEFAULT_SHARD).then_some(shard);
-    let annotations =
-        json!({names::DRAIN_SINCE: since.map(api::stamp), names::SHARD: shard, names::DRAIN_RESULT: null});
+    let since = since.map_or(names::DRAIN_IS_QUEUED.to_owned(), api::stamp);
+    let annotations = json!({names::DRAIN_SINCE: since, names::SHARD: shard, names::DRAIN_RESULT: null});
     unless_in_place(machine, json!({"metadata": {"annotations": annotations}}))
 }
 
 pub fn stop_timeout(machine: &ForeignMachine) -> Option<Value> {
     unless_in_place(machine, json!({"metadata": {"annotations": {names::DRAIN_SINCE: null}}}))
+}
+
+/// For OpenShift, whose controller writes its Machine's conditions as a whole.
+pub fn drain_status(machine: &ForeignMachine, Wait { reason, message, .. }: &Wait) -> Option<Value> {
+    let status = format!("{reason}: {}", text::shorten(message, 2000));
+    unless_in_place(machine, json!({"metadata": {"annotations": {names::DRAIN_STATUS: status}}}))
 }
 
 /// The command that takes the hook off, whether or not decant is running.
@@ -70,7 +78,8 @@ fn is_excluded_by_decant(machine: &ForeignMachine) -> bool {
 
 /// A move or a restore can give a living Machine the marks of a deleted one.
 fn without_copied_marks(machine: &ForeignMachine) -> Value {
-    let mut annotations = json!({names::SHARD: null, names::DRAIN_RESULT: null, names::DRAIN_SINCE: null});
+    let mut annotations =
+        json!({names::SHARD: null, names::DRAIN_STATUS: null, names::DRAIN_RESULT: null, names::DRAIN_SINCE: null});
     if is_excluded_by_decant(machine) {
         annotations[machine.system().exclude_annotation()] = Value::Null;
     }

@@ -1,6 +1,6 @@
 //! What [`super::decide`] goes by: the snapshot from the stores, and the facts that it asks for.
 
-use std::sync::Arc;
+use std::{cell::Cell, sync::Arc};
 
 use parking_lot::Mutex;
 
@@ -22,7 +22,7 @@ use crate::{
         policy::Wait,
         safety::{Hazard, Safety},
     },
-    runtime::{Cached, Crd, Custom, Error, ObjectRef, QueueHandle, Result, Store, Watch, retrying},
+    runtime::{Cached, Crd, Custom, Error, Metadata, ObjectRef, QueueHandle, Result, Store, Watch, retrying},
 };
 
 /// The Machines of one cluster. Each cluster has a queue of its own, so that one that hangs delays no other.
@@ -32,7 +32,9 @@ pub struct ForeignMachines<'a> {
     /// `None` for OpenShift.
     pub(super) cluster: Option<ObjectRef<WorkloadCluster>>,
     pub(super) queue: QueueHandle<ObjectRef<ForeignMachine>>,
-    pub(super) access: Mutex<Access>,
+    access: Mutex<Access>,
+    /// Whether the cluster had NodeDrains of these Machines when it could last be read.
+    had_drains: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -57,7 +59,7 @@ impl<'a> ForeignMachines<'a> {
         cluster: Option<ObjectRef<WorkloadCluster>>,
         queue: QueueHandle<ObjectRef<ForeignMachine>>,
     ) -> Self {
-        Self { stores, shard, cluster, queue, access: Mutex::default() }
+        Self { stores, shard, cluster, queue, access: Mutex::default(), had_drains: Cell::default() }
     }
 
     /// The Machines that this shard has anything to do with.
@@ -75,7 +77,14 @@ impl<'a> ForeignMachines<'a> {
     }
 
     pub fn has_drains(&self) -> bool {
-        self.open().is_ok_and(|open| open.drains.all().iter().any(|drain| self.machine_of(drain).is_some()))
+        match self.open() {
+            Ok(open) => self.had_drains.set(open.drains.all().iter().any(|drain| self.machine_of(drain).is_some())),
+            Err(_) if self.cluster.as_ref().is_some_and(|cluster| self.stores.cluster(cluster).is_none()) => {
+                return false;
+            }
+            Err(_) => {}
+        }
+        self.had_drains.get()
     }
 
     pub fn set_access(&self, access: Access) {
@@ -155,7 +164,9 @@ impl<'a> ForeignMachines<'a> {
                 facts.safety = None;
             }
             let surroundings = &self.stores.surroundings(&machine);
+            let engine_problem = state.node.as_ref().and_then(|(open, _)| open.engine_problem.lock().clone());
             let seen = Snapshot {
+                engine_problem: engine_problem.as_ref(),
                 machine: &machine,
                 surroundings,
                 shard: self.shard,
@@ -177,6 +188,7 @@ impl<'a> ForeignMachines<'a> {
                     let request = request.annotated(names::MANAGEMENT_CLUSTER, self.stores.cluster_id().as_str());
                     facts.request = Some(ask(open, &request).await);
                 }
+                (Need::SurgeRights, Some((open, _)), _) => facts.may_surge = Some(may_surge(open).await),
                 (Need::Safety, Some((open, _)), NodeView::Present(node, Some(drain))) => {
                     facts.safety =
                         Some(check_safety(open, machine.system(), node, drain).await.map_err(explain).flatten());
@@ -234,6 +246,12 @@ async fn ask(open: &NodeCluster, request: &Request) -> Result<(), Wait> {
         }
     }
     retrying(async || request.enforce(&open.drains).await).await.map_err(failed)
+}
+
+/// Without the rights, Surge would hold every Deployment's pod for minutes. The blocker then says how to grant them.
+async fn may_surge(open: &NodeCluster) -> bool {
+    open.is_engine_here
+        || matches!(open.client.get::<Metadata>(&kinds::role_bindings(), names::SURGE_ROLE).await, Ok(Some(_)))
 }
 
 /// As [`Facts::safety`].

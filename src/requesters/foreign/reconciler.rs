@@ -7,6 +7,7 @@ use tracing::{Span, error_span};
 
 use super::{
     decide::Decision,
+    marks,
     observe::{ForeignMachineState, ForeignMachines},
     report, requests,
 };
@@ -55,7 +56,7 @@ impl Reconciler for ForeignMachines<'_> {
             self.stores.events.record(self.stores.machines.query(), machine.identity(), &event);
         }
         if let Some(report) = report {
-            self.set_condition(&machine, &report).await?;
+            self.store_report(&machine, &report).await?;
         }
         released.and(suspended)?;
         Ok(if machine.meta.is_deleting() { next.into() } else { Next::Done })
@@ -101,12 +102,14 @@ impl ForeignMachines<'_> {
         Ok(())
     }
 
-    /// OpenShift's controller writes its Machine's conditions as a whole, so there the events have to do.
-    async fn set_condition(&self, machine: &ForeignMachine, report: &Wait) -> Result<()> {
+    async fn store_report(&self, machine: &ForeignMachine, report: &Wait) -> Result<()> {
         let machines = &self.stores.machines;
-        let Some(machine) = machines.latest(machine).filter(|own| own.system() == MachineSystem::ClusterApi) else {
-            return Ok(());
-        };
+        // A living Machine's other conditions are not in the store, so they could not be written back.
+        let Some(machine) = machines.latest(machine).filter(|own| own.meta.is_deleting()) else { return Ok(()) };
+        if machine.system() == MachineSystem::Openshift {
+            let Some(patch) = marks::drain_status(&machine, report) else { return Ok(()) };
+            return machines.patch(&machine, patch).await;
+        }
         let mut conditions = machine.status.conditions.clone();
         if conditions.set(&report::condition(report), api::now()) {
             machines.merge_status(&machine, json!({"conditions": conditions})).await?;

@@ -2,7 +2,7 @@
 
 use super::marks;
 use crate::{
-    api::{EventReason, NodeDrain, Reason, names},
+    api::{DefaultAction, EventReason, NodeDrain, Reason, names},
     model::{Event, ForeignMachine, MachineSystem, NewCondition},
     rules::policy::Wait,
     runtime::Custom,
@@ -24,11 +24,14 @@ pub fn condition(Wait { reason, message, .. }: &Wait) -> NewCondition {
 
 /// Adds how to go on without decant.
 pub fn with_way_out(wait: Wait, machine: &ForeignMachine) -> Wait {
-    if matches!(wait.reason, Reason::Draining | Reason::LatePods) {
+    if matches!(wait.reason, Reason::Draining | Reason::LatePods | Reason::Queued) {
         return wait;
     }
     // The command has to fit in an event.
-    let cause = text::shorten(wait.message.trim_end_matches('.'), 600);
+    let mut cause = text::shorten(wait.message.trim_end_matches('.'), 500);
+    if wait.reason == Reason::ControlPlaneBusy {
+        cause += ". If that node is dead, delete its Machine: no remediation may start during this deletion";
+    }
     Wait::new(wait.reason, format!("{cause}{WAY_OUT} {}: {}", machine.system(), marks::how_to_unhook(machine)))
 }
 
@@ -60,6 +63,7 @@ pub fn event(Wait { reason, message, .. }: &Wait, occasion: &str) -> Event {
 /// How a drain that has not finished stands.
 pub fn of_drain(drain: &NodeDrain) -> Wait {
     let reported = drain.drained().and_then(|drained| Some((drained.known_reason()?, &drained.message)));
+    let is_outdated = drain.drained().is_some_and(|drained| drained.observed_generation < drain.metadata.generation);
     match reported {
         None | Some((Reason::CordonOnly, _)) => Wait::new(
             Reason::Draining,
@@ -67,6 +71,9 @@ pub fn of_drain(drain: &NodeDrain) -> Wait {
         ),
         // Until a pod is slow, the NodeDrain's message changes with each that goes, and the Machine would be written as often.
         Some((Reason::Draining, _)) if drain.has_started() && drain.blockers().is_empty() => {
+            Wait::new(Reason::Draining, EVICTING)
+        }
+        Some((Reason::Blocked, _)) if drain.spec.default_action == DefaultAction::Surge && is_outdated => {
             Wait::new(Reason::Draining, EVICTING)
         }
         Some((reason, message)) => Wait::new(reason, message),

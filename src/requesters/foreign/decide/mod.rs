@@ -16,12 +16,13 @@ use crate::{
     model::{ForeignMachine, Node},
     requesters::request::Request,
     rules::policy::Wait,
-    runtime::Labels,
+    runtime::{Custom, Labels},
     text,
 };
 
-/// How soon something that no watch announces is looked at again.
-const POLL: TimeDelta = TimeDelta::seconds(3);
+/// How soon something that no watch announces is looked at again, at first and once it has lasted.
+const FIRST_POLL: TimeDelta = TimeDelta::seconds(3);
+const LONGEST_POLL: TimeDelta = TimeDelta::minutes(1);
 /// A control-plane node that has not been Ready for this long is dead, and not just restarting.
 const DEAD_AFTER: TimeDelta = TimeDelta::minutes(1);
 
@@ -31,6 +32,8 @@ pub struct Snapshot<'a> {
     pub shard: &'a str,
     pub rules: &'a DrainRules,
     pub node: NodeView<'a>,
+    /// Why no engine serves the Node's cluster.
+    pub engine_problem: Option<&'a Wait>,
     pub now: Time,
 }
 
@@ -50,6 +53,7 @@ pub struct Facts {
     pub is_machine_fresh: bool,
     pub fresh_node: Option<Result<(), Wait>>,
     pub request: Option<Result<(), Wait>>,
+    pub may_surge: Option<bool>,
     /// If the node is safe to end, the pods that stay and may hold up its own controller's wait for volumes.
     pub safety: Option<Result<Vec<String>, Wait>>,
 }
@@ -60,6 +64,8 @@ pub enum Need {
     FreshNode,
     /// Make this NodeDrain, or bring it into line.
     Request(Box<Request>),
+    /// Whether the engine has them.
+    SurgeRights,
     Safety,
 }
 
@@ -104,8 +110,8 @@ struct Decider<'a> {
 impl Decider<'_> {
     fn decide(&mut self) -> Result<(), Need> {
         let Snapshot { machine, surroundings, shard, node, .. } = *self.seen;
-        let has_begun = machine.drain_since().is_some()
-            || machine.status.conditions.get(names::DRAINED_CONDITION).is_some()
+        let has_begun = machine.meta.annotations.has(names::DRAIN_SINCE)
+            || machine.drain_status().is_some()
             || matches!(node, NodeView::Present(_, Some(_)));
         match surroundings.turn(machine, shard) {
             Turn::Hook => self.decision.patch = marks::hook(machine, shard),
@@ -138,7 +144,7 @@ impl Decider<'_> {
             Progress::Loading => {}
             Progress::Queued(wait) => {
                 self.decision.patch = marks::draining(machine, shard, None);
-                self.say(wait, String::new());
+                self.say(report::with_way_out(wait, machine), String::new());
             }
             Progress::Unfinished(wait) => {
                 let since = machine.drain_since().unwrap_or(now);
@@ -147,7 +153,7 @@ impl Decider<'_> {
                     .drain_timeout()
                     .and_then(|timeout| since.checked_add_signed(timeout + TimeDelta::seconds(1)));
                 if deadline.is_some_and(|deadline| now >= deadline) {
-                    return self.hand_over(Reason::TimedOut, &format!(". It was held by: {}", wait.message));
+                    return self.time_out(&wait);
                 }
                 self.look_again_at(deadline);
                 self.decision.patch = marks::draining(machine, shard, Some(since));
@@ -161,6 +167,8 @@ impl Decider<'_> {
         let Snapshot { machine, surroundings, rules, .. } = *self.seen;
         let (node, drain) = match self.seen.node {
             NodeView::Loading => return Ok(Progress::Loading),
+            // An outage must not end every host that a policy was holding back.
+            NodeView::Unavailable(wait) if machine.is_queued() => return Ok(Progress::Queued(wait.clone())),
             NodeView::Unavailable(wait) => return Ok(Progress::Unfinished(wait.clone())),
             NodeView::Absent => {
                 return Ok(match self.facts.fresh_node.clone().ok_or(Need::FreshNode)? {
@@ -172,7 +180,10 @@ impl Decider<'_> {
         };
         let mut request = requests::removal(machine, node, drain);
         // These Machines have no setting for it, and such a budget would otherwise hold the drain for ever.
-        if drain.iter().flat_map(|drain| drain.blockers()).any(|blocker| blocker.suggestion == Some(Suggestion::Surge))
+        let mut blockers = drain.iter().flat_map(|drain| drain.blockers());
+        if request.spec.default_action != DefaultAction::Surge
+            && blockers.any(|blocker| blocker.suggestion == Some(Suggestion::Surge))
+            && self.facts.may_surge.ok_or(Need::SurgeRights)?
         {
             request.spec.default_action = DefaultAction::Surge;
         }
@@ -201,12 +212,12 @@ impl Decider<'_> {
 
     fn progress_of(&mut self, node: &Node, drain: &NodeDrain) -> Result<Progress, Need> {
         let wait = report::of_drain(drain);
-        if drain.is_finished() && report::is_drained(wait.reason) {
+        if drain.is_finished() && report::is_drained(wait.reason) && !drain.has_late_pods() {
             self.confirm()?;
             return Ok(match self.facts.safety.clone().ok_or(Need::Safety)? {
                 Ok(staying) => Progress::Finished(wait.reason, about_volumes(&staying)),
                 Err(obstacle) if matches!(obstacle.reason, Reason::ControlPlaneBusy | Reason::LastControlPlane) => {
-                    self.look_again_at(Some(self.seen.now + POLL));
+                    self.poll();
                     Progress::Queued(obstacle)
                 }
                 Err(obstacle) => self.failed(obstacle),
@@ -230,17 +241,48 @@ impl Decider<'_> {
             }
             self.look_again_at(Some(since + DEAD_AFTER));
         }
-        let awaits_admission = !drain.is_admitted()
-            && matches!(
-                wait.reason,
-                Reason::Queued | Reason::ControlPlaneBusy | Reason::LastControlPlane | Reason::LocalVolumes
-            );
-        Ok(if awaits_admission { Progress::Queued(wait) } else { Progress::Unfinished(wait) })
+        let is_queued = matches!(
+            wait.reason,
+            Reason::Queued | Reason::ControlPlaneBusy | Reason::LastControlPlane | Reason::LocalVolumes
+        );
+        let late = || {
+            Wait::new(
+                Reason::LatePods,
+                format!("waiting for pods that came after the drain; see NodeDrain {}", drain.name()),
+            )
+        };
+        let wait = self.seen.engine_problem.cloned().or(drain.has_late_pods().then(late)).unwrap_or(wait);
+        Ok(if is_queued { Progress::Queued(wait) } else { Progress::Unfinished(wait) })
     }
 
     fn failed(&mut self, wait: Wait) -> Progress {
-        self.look_again_at(Some(self.seen.now + POLL));
+        self.poll();
         Progress::Unfinished(wait)
+    }
+
+    fn poll(&mut self) {
+        let Snapshot { machine, node, now, .. } = *self.seen;
+        let drained_at = if let NodeView::Present(_, Some(drain)) = node { drain.completed_at() } else { None };
+        let waited = now - drained_at.or(machine.meta.deletion_timestamp).unwrap_or(now);
+        self.look_again_at(Some(now + (waited / 4).clamp(FIRST_POLL, LONGEST_POLL)));
+    }
+
+    fn time_out(&mut self, wait: &Wait) -> Result<(), Need> {
+        let (remark, system) = (format!(". It was held by: {}", wait.message), self.seen.machine.system());
+        // Where only decant was in the way, the Machine's own controller may well be able to drain.
+        let is_decants_own = matches!(
+            wait.reason,
+            Reason::InvalidRules
+                | Reason::InvalidKubeconfig
+                | Reason::NoEngine
+                | Reason::DrainError
+                | Reason::CheckFailed
+        );
+        if is_decants_own {
+            self.leave(Reason::TimedOut, format!("decant could not drain in time, so {system} does{remark}"))
+        } else {
+            self.hand_over(Reason::TimedOut, &remark)
+        }
     }
 
     fn hand_over(&mut self, result: Reason, remark: &str) -> Result<(), Need> {

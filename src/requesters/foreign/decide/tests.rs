@@ -11,7 +11,8 @@ use crate::{
 const EXCLUDE: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
 
 /// A served Machine whose controller waits for decant's hook alone, as each word changes it.
-fn decided(words: &[&str]) -> Decision {
+/// With its Cluster, its namespace, its Node and its NodeDrain.
+fn fields(words: &[&str]) -> ([Value; 4], Option<Value>) {
     let waiting = condition("Deleting", true, "WaitingForPreDrainHook");
     let mut machine = json!({
         "apiVersion": "cluster.x-k8s.io/v1beta2",
@@ -61,10 +62,24 @@ fn decided(words: &[&str]) -> Decision {
             "locked-out" => reports(false, "ControlPlaneBusy", false),
             "blocked" => reports(false, "Blocked", true),
             "drained" => reports(true, "Drained", true),
-            "no-cluster" | "unreachable" | "connecting" | "node-gone" | "late-pods" | "peer-down" => {}
+            "was-queued" => merge(&mut machine, &annotated(names::DRAIN_SINCE, json!(names::DRAIN_IS_QUEUED))),
+            "withheld" => reports(false, "ControlPlaneBusy", true),
+            "lone-replica" => {
+                reports(false, "Blocked", true);
+                let pod = json!({"namespace": "a", "name": "a", "uid": "a"});
+                let blocker = json!({"pod": pod, "reason": "BudgetUnsatisfiable", "needsAction": true, "since": at(0), "message": "", "suggestion": "Surge"});
+                of_drain.iter_mut().for_each(|drain| drain["status"]["blockers"] = json!([blocker]));
+            }
+            "no-engine" | "may-surge" | "no-cluster" | "unreachable" | "connecting" | "node-gone" | "late-pods"
+            | "peer-down" => {}
             _ => panic!("unknown word {word}"),
         }
     }
+    ([machine, cluster, namespace, of_node], of_drain)
+}
+
+fn decided(words: &[&str]) -> Decision {
+    let ([machine, cluster, namespace, of_node], of_drain) = fields(words);
     let has = |word| words.contains(&word);
     let (machine, node) = (object("m", machine, json!({})), node("n", of_node));
     let (drain, failure) = (of_drain.map(|fields| drain("d", fields)), Wait::new(Reason::ClusterUnavailable, "down"));
@@ -78,7 +93,9 @@ fn decided(words: &[&str]) -> Decision {
         () if has("node-gone") => NodeView::Absent,
         () => NodeView::Present(&node, drain.as_deref()),
     };
+    let no_engine = Wait::new(Reason::NoEngine, "");
     let seen = Snapshot {
+        engine_problem: has("no-engine").then_some(&no_engine),
         machine: &machine,
         surroundings: &surroundings,
         shard: "true",
@@ -94,6 +111,7 @@ fn decided(words: &[&str]) -> Decision {
                 return decision;
             }
             Err(Need::FreshMachine) => facts.is_machine_fresh = true,
+            Err(Need::SurgeRights) => facts.may_surge = Some(has("may-surge")),
             Err(Need::FreshNode) => facts.fresh_node = Some(Ok(())),
             Err(Need::Request(request)) => {
                 assert!(facts.is_machine_fresh && request.spec.target == Target::Drained, "{words:?}");
@@ -122,7 +140,8 @@ fn summary(decision: &Decision) -> String {
         (takes_the_hook_off(decision), "unhook"),
         (written(decision, MachineSystem::ClusterApi.exclude_annotation()).is_some(), "exclude"),
         (decision.suspends, "suspend"),
-        (written(decision, names::DRAIN_SINCE).is_some_and(Value::is_string), "start"),
+        (written(decision, names::DRAIN_SINCE) == Some(&json!(crate::api::stamp(at(100)))), "start"),
+        (written(decision, names::DRAIN_SINCE) == Some(&json!(names::DRAIN_IS_QUEUED)), "queue"),
         (written(decision, names::DRAIN_SINCE).is_some_and(Value::is_null) && result.is_none(), "stop"),
     ];
     let words = words.into_iter().filter(|(holds, _)| *holds).map(|(_, word)| word.to_owned());
@@ -161,17 +180,22 @@ fn each_state_leads_to_its_step() {
         ("other-host", "suspend start NodeAmbiguous"),
         ("drained", "unhook exclude Drained"),
         ("drained late-pods", "start LatePods"),
-        ("drained peer-down begun timeout", "stop ControlPlaneBusy"),
+        ("drained peer-down begun timeout", "queue ControlPlaneBusy"),
+        ("withheld begun timeout", "queue ControlPlaneBusy"),
+        ("unreachable was-queued timeout", "ClusterUnavailable"),
+        ("blocked no-engine begun timeout", "unhook suspend TimedOut"),
+        ("lone-replica begun", "Blocked"),
+        ("lone-replica begun may-surge", "request"),
         ("blocked timeout", "start Blocked"),
         ("blocked begun", "Blocked"),
         ("blocked begun long-timeout", "Blocked"),
         ("blocked begun timeout", "unhook exclude suspend TimedOut"),
         ("unreachable begun timeout", "unhook exclude suspend TimedOut"),
         ("connecting begun timeout", ""),
-        ("queued begun timeout", "stop Queued"),
-        ("locked-out", "ControlPlaneBusy"),
+        ("queued begun timeout", "queue Queued"),
+        ("locked-out", "queue ControlPlaneBusy"),
         ("locked-out dead", "unhook suspend Skipped"),
-        ("queued dead", "Queued"),
+        ("queued dead", "queue Queued"),
     ] {
         assert_eq!(summary(&decided(&words.split(' ').collect::<Vec<_>>())), expected, "{words}");
     }
