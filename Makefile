@@ -38,7 +38,7 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 
 generate: build
-	for kind in drainpolicies machines nodedrains noderollouts; do $(TARGET)/debug/decant crds $$kind > crds/$$kind.yaml; done
+	for kind in drainpolicies drainrecords machines nodedrains noderollouts; do $(TARGET)/debug/decant crds $$kind > crds/$$kind.yaml; done
 	$(LAB) reference
 
 # For a release: what it stores and the names that it has, which every later build is tested against.
@@ -54,9 +54,11 @@ ARCHIVE := $(TARGET)/image.tar
 
 .PHONY: image push deploy e2e
 
-# Naming the target keeps crt-static away from procedural macros, which cannot be static.
+# Naming the target keeps this away from procedural macros, which cannot be static.
+STATIC := RUSTFLAGS='-C target-feature=+crt-static'
+
 image:
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --release --package kube-decant --target $(TRIPLE)
+	$(STATIC) cargo build --locked --release --package kube-decant --target $(TRIPLE)
 	mkdir -p $(TARGET)/image
 	install -m 755 $(TARGET)/$(TRIPLE)/release/decant $(TARGET)/image/
 	install -m 644 LICENSE $(TARGET)/image/
@@ -76,3 +78,5 @@ e2e: build
 	rm -f $(ARCHIVE)
 	$(BUILDER) $(if $(filter %buildah,$(BUILDER)),push $(IMAGE) docker-archive:$(ARCHIVE):$(IMAGE),save -o $(ARCHIVE) $(IMAGE))
 	@$(LAB) e2e --archive $(ARCHIVE)
+
+include config/release.mk

@@ -258,6 +258,122 @@ spec:
             description: What decant has seen and done.
             nullable: true
             properties:
+              atDeletion:
+                description: >-
+                  The hooks and settings that it had when it was deleted, which decant undo puts
+                  back.
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: The annotations that decant reads.
+                    type: object
+                  drain:
+                    description: Its spec.drain.
+                    nullable: true
+                    properties:
+                      defaultAction:
+                        description: |-
+                          Evict (a Machine's default); Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a
+                          workload with no budget one at a time.
+                        enum:
+                        - Evict
+                        - Surge
+                        - Stagger
+                        - null
+                        nullable: true
+                        type: string
+                      gracePeriodSeconds:
+                        description: The seconds that each pod gets to stop. By default, each pod's own grace period.
+                        format: int32
+                        maximum: 315360000.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      onTimeout:
+                        description: >-
+                          Wait (the default) keeps trying. DeletePods bypasses disruption budgets. GiveUp
+                          stops and holds the Machine.
+                        enum:
+                        - Wait
+                        - DeletePods
+                        - GiveUp
+                        - null
+                        nullable: true
+                        type: string
+                      timeout:
+                        description: How long evicting may take before onTimeout applies. By default, 1h.
+                        maxLength: 32
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration from 1ms to 87600h, written like 90s or 1h30m
+                          rule: >-
+                            self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
+                            duration('1ms') && duration(self) <= duration('87600h')
+                      urgent:
+                        description: |-
+                          Go first, and past windows, gates, requireFit and limits. Never past a hook, paused, protectLocalVolumes, a
+                          disruption budget or the control-plane lock.
+                        type: boolean
+                    type: object
+                  lifecycleHooks:
+                    description: Its spec.lifecycleHooks.
+                    nullable: true
+                    properties:
+                      preDrain:
+                        description: While any is listed, the Node is untouched.
+                        items:
+                          description: Something that has to happen before a deletion goes on.
+                          properties:
+                            name:
+                              description: What has to happen.
+                              maxLength: 256
+                              minLength: 1
+                              pattern: ^[A-Za-z0-9]([-A-Za-z0-9_./]*[A-Za-z0-9])?$
+                              type: string
+                            owner:
+                              description: Who will remove the hook.
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          - owner
+                          type: object
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      preTerminate:
+                        description: While any is listed, the drained host is not ended.
+                        items:
+                          description: Something that has to happen before a deletion goes on.
+                          properties:
+                            name:
+                              description: What has to happen.
+                              maxLength: 256
+                              minLength: 1
+                              pattern: ^[A-Za-z0-9]([-A-Za-z0-9_./]*[A-Za-z0-9])?$
+                              type: string
+                            owner:
+                              description: Who will remove the hook.
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          - owner
+                          type: object
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                    type: object
+                type: object
               conditions:
                 description: >-
                   NodeLinked, Preserved and, during deletion, Drainable, Drained, VolumesDetached

@@ -537,6 +537,81 @@ spec:
                   - uid
                   type: object
                 type: array
+              recordedBlockers:
+                description: The same for the blockers that have ended.
+                items:
+                  description: A pod that held a drain up.
+                  properties:
+                    message:
+                      description: What the blocker last said.
+                      type: string
+                    pod:
+                      description: Its namespace and name.
+                      type: string
+                    reason:
+                      description: Why, as one word for programs.
+                      enum:
+                      - BudgetExhausted
+                      - BudgetUnsatisfiable
+                      - PodUnhealthy
+                      - MultipleBudgets
+                      - ReplacementUnschedulable
+                      - WebhookDenied
+                      - Forbidden
+                      - TerminationOverdue
+                      - KeepsReturning
+                      - WaitingForCompletion
+                      - Surging
+                      - Error
+                      - AwaitingReplacement
+                      - Terminating
+                      - HeldBack
+                      - Staggered
+                      type: string
+                    since:
+                      description: From when.
+                      format: date-time
+                      type: string
+                    until:
+                      description: Until when.
+                      format: date-time
+                      type: string
+                  required:
+                  - message
+                  - pod
+                  - reason
+                  - since
+                  - until
+                  type: object
+                type: array
+              recordedPods:
+                description: "For its DrainRecord, with the fields that they have there: the pods that have had to go, at most 250."
+                items:
+                  description: A pod that had to go.
+                  properties:
+                    outcome:
+                      description: |-
+                        Forced is a deletion after the timeout. Other is for one that finished, that someone else removed or spared, or whose
+                        eviction was not stored before decant was killed.
+                      enum:
+                      - Evicted
+                      - Surged
+                      - Forced
+                      - Other
+                      - null
+                      nullable: true
+                      type: string
+                    pod:
+                      description: Its namespace and name.
+                      type: string
+                    uid:
+                      description: Its UID.
+                      type: string
+                  required:
+                  - pod
+                  - uid
+                  type: object
+                type: array
               startedAt:
                 description: >-
                   When evicting began. Cleared while the target is Cordoned, so that a hold does

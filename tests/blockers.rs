@@ -157,8 +157,10 @@ fn a_missing_right_is_named_and_so_is_the_surge_overlay() {
 
     let drain = s.drain(&node, json!({"defaultAction": "Surge"}));
     let blocked = s.until(&drain, |drain| drain.each("/status/blockers").len() == 2);
-    for (blocker, words) in
-        blocked.each("/status/blockers").iter().zip(["cannot create resource \"pods/eviction\"", "config/surge/"])
+    for (blocker, words) in blocked
+        .each("/status/blockers")
+        .iter()
+        .zip(["cannot create resource \"pods/eviction\"", "decant manifests --surge"])
     {
         assert_eq!((blocker.text("/reason"), &blocker["needsAction"]), ("Forbidden", &json!(true)));
         assert_contains(blocker.text("/message"), words);

@@ -10,21 +10,6 @@ use decant_lab::audit;
 
 use crate::support::*;
 
-/// Compares with the stored snapshot, less what differs from run to run.
-macro_rules! snapshot {
-    ($name:literal, $text:expr) => {
-        let filters = vec![
-            (r"scene\d{3}", "sceneNNN"),
-            (r"-[a-z0-9]{8,10}-[a-z0-9]{5}\b", "-HASH"),
-            (r"agent-[a-z0-9]{5}", "agent-XXXXX"),
-            (r"(?m) \d+[sm]$", " AGE"),
-            (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "UID"),
-            (r"20\d\d-\d\d-\d\dT[\d:]{8}Z", "TIME"),
-        ];
-        insta::with_settings!({filters => filters, omit_expression => true}, { insta::assert_snapshot!($name, $text) });
-    };
-}
-
 fn writes_by_operator(s: &Scene) -> usize {
     s.lab.audit_mentioning("operator", &s.id).unwrap().iter().filter(|request| request.is_write()).count()
 }

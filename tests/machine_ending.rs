@@ -213,7 +213,7 @@ fn a_kind_that_is_removed_past_the_point_of_no_return_has_a_way_out_that_works()
     let message = waits(&s, &machine, "Terminable", "InfrastructureError");
     let advice =
         s.status(&node) + &s.decant(&["release", node.name()]).stdout + &s.decant(&["adopt", node.name()]).stdout;
-    assert!(!advice.contains("keep-node") && !advice.contains("decant forget"), "{advice}");
+    assert!(!advice.contains("keep-node") && !advice.contains("decant undo"), "{advice}");
     Ran::from(s.shell(message.rsplit_once("then: ").unwrap().1).output().unwrap()).ok();
     s.gone(&machine);
 }

@@ -79,7 +79,7 @@ fn a_protected_machine_is_confirmed_resumed_and_forced_as_status_says() {
     for command in ["release", "adopt"] {
         assert_contains(
             &s.decant(&[command, node.name()]).ok(),
-            &format!("to undo that: decant forget {}", machine.name()),
+            &format!("to undo that: decant undo {}", machine.name()),
         );
     }
     s.paste(&s.status(&node), "confirm");
@@ -125,7 +125,7 @@ fn kubectls_habits_work_or_are_pointed_the_right_way() {
         (&["drain", node.name(), "--disable-eviction"], "--on-timeout DeletePods"),
         (&["cordon", node.name()], "--target Cordoned"),
         (&["uncordon", node.name()], "decant release"),
-        (&["undo"], "decant forget"),
+        (&["cancel"], "decant undo"),
     ] {
         s.decant(args).fails(2, advice);
     }

@@ -250,7 +250,7 @@ fn what_cannot_run_cordons_nothing_and_says_why() {
         "spec.expect does not compile at line 1, column 15",
     );
     s.patch(&rollout, json!({"spec": {"expect": null}}));
-    s.until(&rollout, |rollout| rollout.message("Complete").contains("kubectl apply -k config/rollouts/"));
+    s.until(&rollout, |rollout| rollout.message("Complete").contains("decant manifests --rollouts --only-overlays"));
     s.allow_steps();
     s.listed(&rollout, "active", &node, "Draining", "env[3].valueFrom: Invalid value");
     s.give_it_time();

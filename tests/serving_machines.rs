@@ -36,7 +36,7 @@ fn it_waits_for_its_rights_and_its_api_serves_v1beta1_and_every_way_out_says_how
     let m = Fleet::own_management();
     m.start_controller(&[SERVE_CLUSTER_API]);
     let logs = |words: &str| m.wait(words, || m.controller().log().contains(words).then_some(()));
-    logs("apply config/cluster-api/rbac.yaml");
+    logs("decant manifests --cluster-api --only-overlays");
     m.lab.kubectl(&["apply", "-k", "config/cluster-api/"]).unwrap();
     logs("Cluster API is not installed");
     assert_eq!(m.controller().metric("decant_machine_api_unavailable{system=\"cluster-api\"}").unwrap(), Some(1.));

@@ -26,7 +26,8 @@ fn what_is_missing_is_named_in_one_line() {
             .unwrap()
             .into()
     };
-    with(&s.lab.server, &s.lab.account_token("decant-system", "decant").unwrap()).fails(1, "apply config/rbac/");
+    with(&s.lab.server, &s.lab.account_token("decant-system", "decant").unwrap())
+        .fails(1, "that decant manifests prints");
     with(&s.lab.server, "expired").fails(1, "does not accept these credentials");
     let proxy = s.lab.proxy().unwrap();
     proxy.set_rule(|_| Fault::Refuse);

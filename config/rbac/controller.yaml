@@ -16,6 +16,9 @@ rules:
   - apiGroups: [decant.dev]
     resources: [drainpolicies/status, machines/status, nodedrains/status, noderollouts/status]
     verbs: [update]
+  - apiGroups: [decant.dev]
+    resources: [drainrecords]
+    verbs: [list, create, delete]
   # To tell an uninstall from a deletion.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

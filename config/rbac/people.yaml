@@ -1,6 +1,6 @@
 # Bound to nobody. Bind them with ClusterRoleBindings.
 #
-# decant status and decant plan.
+# decant status, plan and history.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -9,7 +9,7 @@ metadata:
     decant.dev/aggregate-to-operator: "true"
 rules:
   - apiGroups: [decant.dev]
-    resources: [drainpolicies, machines, nodedrains, noderollouts]
+    resources: [drainpolicies, drainrecords, machines, nodedrains, noderollouts]
     verbs: [get, list, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

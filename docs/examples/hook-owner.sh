@@ -1,15 +1,24 @@
 #!/bin/sh
-# Owns the pre-drain hook NAME: runs COMMAND NODE for each deleted Machine that has it, then removes the hook.
-# If COMMAND fails the hook stays, and it is tried again.
+# Owns the pre-drain hook NAME, or with --pre-terminate that hook: when a deleted Machine's turn for it has come, runs
+# COMMAND NODE, then removes the hook. If COMMAND fails the hook stays, and it is tried again.
 set -eu
-[ $# -ge 2 ] || { echo "usage: $0 NAME COMMAND..." >&2; exit 2; }
-hook="pre-drain.hook.decant.dev/$1"
+point=pre-drain
+turn='{{if eq (printf "%v" .status.deletionStage) "PreDrainHooks"}}{{$turn = true}}{{end}}'
+if [ "${1-}" = --pre-terminate ]; then
+  shift
+  point=pre-terminate
+  turn='{{range .status.conditions}}{{if and (eq .type "Terminable") (eq .reason "HookPresent")}}
+    {{- range $machine.status.conditions}}{{if and (eq .type "Drained") (eq .status "True")}}{{$turn = true}}{{end}}{{end}}
+  {{- end}}{{end}}'
+fi
+[ $# -ge 2 ] || { echo "usage: $0 [--pre-terminate] NAME COMMAND..." >&2; exit 2; }
+hook="$point.hook.decant.dev/$1"
 shift
 
-waiting='{{range .items}}{{if eq (printf "%v" .status.deletionStage) "PreDrainHooks"}}{{$machine := .}}
-  {{- range $key, $_ := .metadata.annotations}}{{if eq $key "'"$hook"'"}}
-    {{- $machine.metadata.name}} {{$machine.status.nodeRef.name}}{{"\n"}}
-  {{- end}}{{end}}{{end}}{{end}}'
+waiting='{{range .items}}{{$machine := .}}{{$turn := false}}'"$turn"'
+  {{- range $key, $_ := .metadata.annotations}}{{if and $turn (eq $key "'"$hook"'")}}
+    {{- $machine.metadata.name}} {{or $machine.status.nodeRef.name $machine.spec.nodeName ""}}{{"\n"}}
+  {{- end}}{{end}}{{end}}'
 
 while true; do
   kubectl get machines.decant.dev -o go-template="$waiting" | while read -r machine node; do

@@ -1,10 +1,12 @@
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
 use super::{
-    Condition, ConditionType, Conditions, DefaultAction, Duration, OnTimeout, Reason, Time, Uid,
+    Condition, ConditionType, Conditions, DefaultAction, Duration, OnTimeout, Reason, Time, Uid, names,
     scalars::{DNS_LABEL, DNS_SUBDOMAIN},
 };
 
@@ -232,12 +234,39 @@ pub struct MachineStatus {
     /// The UID of the infrastructure object being deleted. A later object of the same name is left alone.
     #[serde(rename = "infrastructureUID", skip_serializing_if = "Option::is_none")]
     pub infrastructure_uid: Option<Uid>,
+    /// The hooks and settings that it had when it was deleted, which decant undo puts back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at_deletion: Option<Box<AtDeletion>>,
     /// When the preservation of the failed host ends, or ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preserved_until: Option<Time>,
     /// NodeLinked, Preserved and, during deletion, Drainable, Drained, VolumesDetached and Terminable.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
+}
+
+/// What a Machine had when it was deleted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct AtDeletion {
+    /// The annotations that decant reads.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    /// Its spec.lifecycleHooks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lifecycle_hooks: Option<LifecycleHooks>,
+    /// Its spec.drain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<DrainSettings>,
+}
+
+impl AtDeletion {
+    pub(crate) fn of(machine: &Machine) -> Self {
+        let mut annotations = machine.metadata.annotations.clone().unwrap_or_default();
+        annotations.retain(|key, _| names::is_read_on_machines(key));
+        Self { annotations, lifecycle_hooks: machine.spec.lifecycle_hooks.clone(), drain: machine.spec.drain.clone() }
+    }
 }
 
 /// A Node.

@@ -3,6 +3,7 @@
 
 mod condition;
 mod drain_policy;
+mod drain_record;
 mod duration;
 mod gate;
 mod machine;
@@ -10,6 +11,7 @@ pub mod names;
 mod node_drain;
 mod node_rollout;
 mod reason;
+mod recorded;
 mod rollout_status;
 mod rollout_step;
 mod scalars;
@@ -17,11 +19,12 @@ mod selector;
 
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions};
 pub use drain_policy::{Day, DrainPolicy, DrainPolicySpec, DrainPolicyStatus, NodeCount, PodRule, RuleAction, Window};
+pub use drain_record::{DrainRecord, DrainRecordSpec};
 pub use duration::{Duration, DurationOrZero, ParseDurationError};
 pub use gate::{Gate, GateState, GateStatus, ObjectGate, PodsGate, PrometheusGate};
 pub use machine::{
-    DeletionStage, DrainSettings, Hook, InfrastructureRef, LifecycleHooks, Machine, MachinePhase, MachineSpec,
-    MachineStatus, NodeRef,
+    AtDeletion, DeletionStage, DrainSettings, Hook, InfrastructureRef, LifecycleHooks, Machine, MachinePhase,
+    MachineSpec, MachineStatus, NodeRef,
 };
 pub(crate) use node_drain::MOST_RULES;
 pub use node_drain::{
@@ -30,6 +33,7 @@ pub use node_drain::{
 };
 pub use node_rollout::{ControlPlaneOrder, NodeRollout, NodeRolloutSpec};
 pub use reason::{BlockerReason, EventReason, Reason};
+pub use recorded::{PodOutcome, RecordedBlocker, RecordedPod};
 pub use rollout_status::{
     Procedure, RolloutCounts, RolloutNode, RolloutPhase, RolloutRevision, RolloutStage, RolloutStatus, WaitingNode,
 };
@@ -43,5 +47,5 @@ use kube::CustomResourceExt;
 
 /// The definitions of decant's kinds.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![DrainPolicy::crd(), Machine::crd(), NodeDrain::crd(), NodeRollout::crd()]
+    vec![DrainPolicy::crd(), DrainRecord::crd(), Machine::crd(), NodeDrain::crd(), NodeRollout::crd()]
 }

@@ -61,6 +61,11 @@ pub const PAUSED: &[&str] = &["decant.dev/paused", "cluster.x-k8s.io/paused"];
 /// Machine annotation: let the Machine go and return its Node to service.
 pub const KEEP_NODE: &str = "decant.dev/keep-node";
 
+/// Annotation of the Machine in which `decant undo` keeps a copy of another while that does not exist: the copy, as JSON.
+pub const UNDO: &str = "decant.dev/undo";
+/// NodeDrain, NodeRollout and Machine annotation: who asked for the drain, the rollout or the removal, by their own word.
+pub const USER: &str = "decant.dev/user";
+
 /// Node, Machine and NodeDrain annotation: remove the node although a DrainPolicy protects its local volumes.
 pub const ALLOW_DATA_LOSS: &str = "decant.dev/allow-data-loss";
 
@@ -185,18 +190,16 @@ pub(crate) fn hook_name<'a>(annotation: &'a str, prefixes: &[&str]) -> Option<&'
     Some(rest.strip_prefix('/').unwrap_or(annotation))
 }
 
+/// Whether this Machine annotation means something to decant.
+pub(crate) fn is_read_on_machines(annotation: &str) -> bool {
+    let own = [KEEP_NODE, STATUS_REFUSED, EXCLUDE_INFRASTRUCTURE_WAIT, ALLOW_DATA_LOSS, USER, UNDO];
+    [EXCLUDE_DRAINING, EXCLUDE_VOLUME_WAIT, PAUSED, &own].concat().contains(&annotation)
+        || hook_name(annotation, &[PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK].concat()).is_some()
+}
+
 /// Whether a Machine annotation looks meant for decant, and yet is none that it reads.
 pub(crate) fn is_misspelt_on_machines(annotation: &str) -> bool {
-    let is_known = [
-        EXCLUDE_DRAINING,
-        EXCLUDE_VOLUME_WAIT,
-        PAUSED,
-        &[KEEP_NODE, STATUS_REFUSED, EXCLUDE_INFRASTRUCTURE_WAIT, ALLOW_DATA_LOSS],
-    ]
-    .concat()
-    .contains(&annotation)
-        || hook_name(annotation, &[PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK].concat()).is_some();
-    !is_known && annotation.split('/').next().is_some_and(|domain| domain.ends_with(GROUP))
+    !is_read_on_machines(annotation) && annotation.split('/').next().is_some_and(|domain| domain.ends_with(GROUP))
 }
 
 /// Whether decant reads this Node annotation. The others are not kept in memory.

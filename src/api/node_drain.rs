@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
 use super::{
-    BlockerReason, Condition, ConditionType, Conditions, Duration, PodRule, Reason, Time, Uid, scalars::DNS_SUBDOMAIN,
+    BlockerReason, Condition, ConditionType, Conditions, Duration, PodRule, Reason, RecordedBlocker, RecordedPod, Time,
+    Uid, scalars::DNS_SUBDOMAIN,
 };
 
 /// What to do with the node.
@@ -211,6 +212,12 @@ pub struct NodeDrainStatus {
     /// The pods whose replacements the cordon would not keep off the node, until decant has seen where those went.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods_that_may_return: Vec<PodRef>,
+    /// For its DrainRecord, with the fields that they have there: the pods that have had to go, at most 250.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recorded_pods: Vec<RecordedPod>,
+    /// The same for the blockers that have ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recorded_blockers: Vec<RecordedBlocker>,
     /// A setting that would let a queued drain start: Urgent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<Suggestion>,

@@ -1,5 +1,7 @@
 //! `decant adopt`: a Machine for each node.
 
+use std::sync::Arc;
+
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -7,6 +9,7 @@ use super::{
     connection::Connection,
     failure::{Failure, Outcome},
     liveness::ControllerLiveness,
+    machine_manifest,
     output::{self, OutputFormat},
     remedy,
     targets::Targets,
@@ -19,6 +22,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Adopt {
     #[command(flatten)]
     targets: Targets,
@@ -31,6 +35,9 @@ pub struct Adopt {
     /// Print the Machines, and make none
     #[arg(long)]
     dry_run: bool,
+    /// With --dry-run, also print the Machines that exist, to keep in Git
+    #[arg(long, requires = "dry_run")]
+    existing: bool,
     /// With --dry-run, the form to print [default: yaml]
     #[arg(long, short, ignore_case = true, value_name = "FORMAT", requires = "dry_run")]
     output: Option<OutputFormat>,
@@ -43,6 +50,7 @@ enum Adoption {
     Adopt,
     /// The Machine that it has already.
     Protect(String),
+    Export(Arc<Machine>),
     Skip(String),
 }
 
@@ -71,9 +79,18 @@ impl Adopt {
                     protect(&existing, &machine).await?;
                     output::line(&format!("{name}: Machine {machine} exists, and is now protected"))?;
                 }
-                (Adoption::Adopt, true) => machines.push(self.machine(node)),
+                (Adoption::Export(machine), _) => {
+                    let mut manifest = machine_manifest::of(&machine_manifest::read_whole(client, &machine).await?);
+                    manifest
+                        .metadata
+                        .annotations
+                        .iter_mut()
+                        .for_each(|all| _ = all.remove("kubectl.kubernetes.io/last-applied-configuration"));
+                    machines.push(self.protected(manifest));
+                }
+                (Adoption::Adopt, true) => machines.push(self.protected(machine_for(node))),
                 (Adoption::Adopt, false) => {
-                    existing.create(name, &self.machine(node)).await?;
+                    existing.create(name, &self.protected(machine_for(node))).await?;
                     output::line(&format!("{name}: adopted{}", if self.protect { ", and protected" } else { "" }))?;
                 }
             }
@@ -86,15 +103,9 @@ impl Adopt {
         }
     }
 
-    fn machine(&self, node: &Node) -> Machine {
-        let spec = MachineSpec {
-            node_name: Some(node.name().to_owned()),
-            provider_id: node.spec.provider_id.clone(),
-            ..MachineSpec::default()
-        };
-        let mut machine = Machine::new(node.name(), spec);
+    fn protected(&self, mut machine: Machine) -> Machine {
         if self.protect {
-            machine.annotations_mut().insert(names::CONFIRM_HOOK.to_owned(), CONFIRMER.to_owned());
+            machine.annotations_mut().entry(names::CONFIRM_HOOK.to_owned()).or_insert_with(|| CONFIRMER.to_owned());
         }
         machine
     }
@@ -108,6 +119,8 @@ impl Adopt {
             return Ok(if machine.is_deleting() {
                 let undo = remedy::undo_if_possible(machine).map(|command| format!("; to undo that: {command}"));
                 Adoption::Skip(format!("Machine {name} is being deleted{}", undo.unwrap_or_default()))
+            } else if self.existing {
+                Adoption::Export(machine.clone())
             } else if self.protect && !machine.is_annotated(&[names::CONFIRM_HOOK]) {
                 Adoption::Protect(name.to_owned())
             } else {
@@ -122,6 +135,21 @@ impl Adopt {
             None => Ok(Adoption::Adopt),
         }
     }
+}
+
+/// It gets the Node's labels, but for the one that decant puts there during a hold.
+pub fn machine_for(node: &Node) -> Machine {
+    let spec = MachineSpec {
+        node_name: Some(node.name().to_owned()),
+        provider_id: node.spec.provider_id.clone(),
+        ..MachineSpec::default()
+    };
+    let mut machine = Machine::new(node.name(), spec);
+    let is_its_own = |(key, _): &(&str, &str)| *key != names::EXCLUDE_FROM_LOAD_BALANCERS || !node.is_held();
+    for (key, value) in node.meta.labels.iter().filter(is_its_own) {
+        machine.labels_mut().insert(key.to_owned(), value.to_owned());
+    }
+    machine
 }
 
 async fn protect(machines: &Store<Machine>, name: &str) -> Outcome {

@@ -33,7 +33,9 @@ impl From<Error> for Failure {
             Some(401) => {
                 "the API server does not accept these credentials; log in again, or check the kubeconfig".to_owned()
             }
-            Some(403) => format!("{error}; ask for that right: the roles in config/rbac/ list what is needed"),
+            Some(403) => {
+                format!("{error}; ask for that right: the roles that decant manifests prints list what is needed")
+            }
             Some(404) if error.is_unknown_kind() => {
                 "decant's CustomResourceDefinitions are not installed; run: decant crds | kubectl apply -f -".to_owned()
             }

@@ -34,7 +34,7 @@ pub fn advice(error: &clap::Error) -> Option<String> {
     let instead = match typed.as_str() {
         "cordon" => "use decant drain NODE --target Cordoned",
         "uncordon" => "use decant release NODE",
-        "undo" | "cancel" => "decant forget undoes a Machine's deletion, and decant release ends a drain",
+        "cancel" => "decant undo cancels a Machine's deletion, and decant release ends a drain",
         "--dry-run" => "decant plan NODE shows what a drain would do",
         "--disable-eviction" => BYPASS_BUDGETS,
         "--pod-selector" => "label the pods that should stay decant.dev/drain=skip, or write a DrainPolicy rule",

@@ -8,20 +8,26 @@ mod drain;
 mod failure;
 mod flags;
 mod forget;
+mod history;
 mod kubeconfig;
 mod kubectl_habits;
 mod liveness;
+mod machine_manifest;
+mod manifests;
 mod needs_drain;
 mod output;
 mod plan;
 mod prometheus_flags;
 mod release;
 mod remedy;
+mod remove;
 mod rollout;
 mod run;
 mod status;
 mod surge_rights;
 mod targets;
+mod undo;
+mod user;
 mod via;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -48,12 +54,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Drain nodes and remove them for good, after showing what that would do
+    Remove(remove::Remove),
+    /// Cancel a removal, and leave its Machine as it was
+    Undo(undo::Undo),
     /// Take nodes out of service, and wait until they are drained
     Drain(Box<drain::Drain>),
     /// Return nodes that `drain` took out of service
     Release(release::Release),
     /// Show each deletion, rollout and drain, and what it waits for
     Status(status::Status),
+    /// Show who drained what, and how it went
+    History(history::HistoryCommand),
     /// Show what a drain would do, and change nothing
     Plan(plan::Plan),
     /// Patch, upgrade or reboot a fleet, node by node
@@ -61,7 +73,7 @@ enum Command {
     Rollout(rollout::RolloutCommand),
     /// Make a Machine for each node
     Adopt(adopt::Adopt),
-    /// Undo a deletion: drop Machines, and return their nodes to service
+    /// Drop Machines with their hooks, and return their nodes to service
     Forget(forget::Forget),
     /// Print the kubeconfig of one of Cluster API's workload clusters
     Kubeconfig(kubeconfig::Kubeconfig),
@@ -69,6 +81,8 @@ enum Command {
     Run(run::Run),
     /// Say whether a host configuration change needs a drain
     NeedsDrain(needs_drain::NeedsDrain),
+    /// Print the install, for kubectl apply
+    Manifests(manifests::Manifests),
     /// Print the CustomResourceDefinitions
     Crds(crds::Crds),
     /// Print a shell's completion script
@@ -136,6 +150,10 @@ async fn dispatch(command: Command, flags: &ClusterFlags) -> Outcome {
     match command {
         Command::Run(command) => command.run(flags).await,
         Command::NeedsDrain(command) => command.run(),
+        Command::Manifests(command) => command.run(&flags.namespace),
+        Command::Remove(command) => command.run(&flags.connect()?).await,
+        Command::Undo(command) => command.run(&flags.connect()?).await,
+        Command::History(command) => command.run(&flags.connect()?).await,
         Command::Crds(command) => command.run(),
         Command::Completions(command) => command.run(Cli::command()),
         Command::Drain(command) => command.run(flags).await,

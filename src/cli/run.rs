@@ -18,9 +18,10 @@ use super::{
 };
 use crate::{
     api::names,
-    controller::{Adapter, Controller, StartError},
+    controller::{Adapter, Controller, EngineSettings, StartError},
     model::MachineSystem,
     requesters::RequesterSettings,
+    rules::history::HistoryLimits,
     runtime::Result,
     telemetry::{logs, metrics::Registry, server},
 };
@@ -41,6 +42,12 @@ pub struct Run {
     /// The value of the label decant.dev/serve that selects those Machines
     #[arg(long, env = "DECANT_SHARD", default_value = names::DEFAULT_SHARD, value_parser = shard, value_name = "NAME")]
     shard: String,
+    /// For how long DrainRecords are kept
+    #[arg(long, env = "DECANT_HISTORY_MAX_AGE", default_value_t = HistoryLimits::default().max_age, value_parser = super::flags::duration, value_name = "DURATION")]
+    history_max_age: crate::api::Duration,
+    /// How many DrainRecords are kept. With 0, none is written
+    #[arg(long, env = "DECANT_HISTORY_MAX_RECORDS", default_value_t = HistoryLimits::default().max_records, value_name = "COUNT")]
+    history_max_records: usize,
     /// The form of the log, which goes to standard error
     #[arg(long, env = "DECANT_LOG_FORMAT", default_value = "text", ignore_case = true, value_name = "FORMAT")]
     log_format: logs::LogFormat,
@@ -75,11 +82,12 @@ impl Run {
         })?;
         let address = listener.local_addr().unwrap_or(self.listen);
 
+        let history = HistoryLimits { max_age: self.history_max_age, max_records: self.history_max_records };
+        let engine = EngineSettings { lease_duration: self.lease_duration, history };
         let systems = MachineSystem::VARIANTS.iter().filter(|system| self.serve_machines.contains(system));
-        let adapters: Vec<_> = systems
-            .map(|system| Adapter::new(&client, &flags.namespace, self.lease_duration, *system, &self.shard))
-            .collect();
-        let mut controller = Controller::new(client, &flags.namespace, self.lease_duration, Some(self.requesters));
+        let adapters: Vec<_> =
+            systems.map(|system| Adapter::new(&client, &flags.namespace, engine, *system, &self.shard)).collect();
+        let mut controller = Controller::new(client, &flags.namespace, engine, Some(self.requesters));
         controller.prometheus = self.prometheus.client()?;
         let (started, stop) = (CancellationToken::new(), CancellationToken::new());
         let on_start = || {
@@ -117,7 +125,7 @@ fn explain(error: StartError, namespace: &str) -> Failure {
             Failure::NotDone(format!("there is no namespace {namespace}; create it, or name another with --namespace"))
         }
         StartError::Api(error) if error.is_forbidden() => Failure::NotDone(format!(
-            "{error}; apply config/rbac/ and run as its ServiceAccount, with the matching --namespace"
+            "{error}; apply the roles that decant manifests prints, and run as their ServiceAccount, with the matching --namespace"
         )),
         StartError::Api(error) => error.into(),
     }

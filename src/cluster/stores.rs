@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use crate::{
     api::{DrainPolicy, NodeDrain, Purpose, Uid, names},
     model::{Budget, Node, Pod, kinds},
+    rules::history::HistoryLimits,
     runtime::{
         Client, Custom, Lease, Metadata, Prometheus, Queue, Reconciler, Recorder, RetryLimiter, SharedWatches, Store,
         StoreGroup,
@@ -22,6 +23,7 @@ pub struct Cluster {
     pub retries: RetryLimiter,
     /// Where the queries of gates go.
     pub prometheus: Option<Prometheus>,
+    pub history: HistoryLimits,
     /// Nodes that a requester is removing, whether or not it has asked for a NodeDrain.
     pub announced_removals: Mutex<HashSet<Uid>>,
     pub nodes: Store<Node>,
@@ -45,6 +47,7 @@ impl Cluster {
             events: Recorder::new(client),
             retries: RetryLimiter::default(),
             prometheus: None,
+            history: HistoryLimits::default(),
             announced_removals: Mutex::default(),
             nodes: Store::new(client, kinds::nodes()),
             drains: Store::new(client, kinds::drains()),

@@ -9,11 +9,12 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, warn};
 
-use super::workload::WorkloadConnection;
+use super::{cluster_controller::EngineSettings, workload::WorkloadConnection};
 use crate::{
     cluster::undecodable,
     model::{ForeignMachine, MachineSystem, WorkloadCluster, kinds},
     requesters::foreign::{Access, ForeignMachines, ManagementStores, NodeCluster},
+    rules::pods::remedy,
     runtime::{Cached, Client, Election, Error, ObjectRef, Queue, Result, RetryLimiter, Store},
 };
 
@@ -31,15 +32,15 @@ pub struct Adapter {
     namespace: String,
     system: MachineSystem,
     shard: String,
-    lease_duration: Duration,
+    engine: EngineSettings,
     election: Election,
     is_unavailable: Gauge,
     last_problem: RefCell<Option<String>>,
 }
 
 impl Adapter {
-    pub fn new(client: &Client, namespace: &str, lease_duration: Duration, system: MachineSystem, shard: &str) -> Self {
-        let election = Election::new(client, namespace, &system.lease(shard), lease_duration);
+    pub fn new(client: &Client, namespace: &str, engine: EngineSettings, system: MachineSystem, shard: &str) -> Self {
+        let election = Election::new(client, namespace, &system.lease(shard), engine.lease_duration);
         let unavailable =
             client.metrics.gauge("machine_api_unavailable", "1 if decant cannot read a system's Machines");
         Self {
@@ -47,7 +48,7 @@ impl Adapter {
             namespace: namespace.to_owned(),
             system,
             shard: shard.to_owned(),
-            lease_duration,
+            engine,
             election,
             is_unavailable: unavailable.with(&[("system", system.flag())]),
             last_problem: RefCell::default(),
@@ -203,7 +204,7 @@ impl Adapter {
                     metrics: &metrics,
                     fence: self.election.fence(),
                     namespace: &self.namespace,
-                    lease_duration: self.lease_duration,
+                    engine: self.engine,
                     last_event: RefCell::default(),
                 };
                 connection.run(&ending).await;
@@ -240,7 +241,9 @@ impl Adapter {
     fn explain(&self, error: &Error) -> String {
         match error {
             Error::NotCurrent { cause, .. } => self.explain(cause),
-            _ if error.is_missing_right() => format!("{error}; apply config/{}/rbac.yaml", self.system.flag()),
+            _ if error.is_missing_right() => {
+                format!("{error}; allow that with: {}", remedy::apply_overlay(self.system.flag(), &self.namespace))
+            }
             _ => error.to_string(),
         }
     }

@@ -14,6 +14,7 @@ use crate::{
     drain,
     model::kinds,
     requesters::{self, RequesterSettings, RequesterTask},
+    rules::history::HistoryLimits,
     runtime::{Client, Election, Error, Prometheus, Result, StoreGroup},
     telemetry::server::ReadyFlag,
 };
@@ -21,6 +22,13 @@ use crate::{
 /// How long a shutdown waits for writes in flight. Past that, the Lease is left to run out, which gives them time.
 const LAST_WRITES: Duration = Duration::from_secs(3);
 const READINESS_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The same for every cluster that a process serves.
+#[derive(Clone, Copy)]
+pub struct EngineSettings {
+    pub lease_duration: Duration,
+    pub history: HistoryLimits,
+}
 
 pub struct Controller {
     client: Client,
@@ -31,6 +39,7 @@ pub struct Controller {
     is_leader: Gauge,
     /// Where the queries of gates go.
     pub prometheus: Option<Prometheus>,
+    history: HistoryLimits,
     /// Whether this replica can do its job for this cluster: lead, or take over.
     pub ready: ReadyFlag,
 }
@@ -44,14 +53,15 @@ pub enum StartError {
 
 impl Controller {
     /// `namespace` holds the Leases.
-    pub fn new(client: Client, namespace: &str, lease_duration: Duration, settings: Option<RequesterSettings>) -> Self {
+    pub fn new(client: Client, namespace: &str, engine: EngineSettings, settings: Option<RequesterSettings>) -> Self {
         Self {
-            election: Election::new(&client, namespace, names::LEADER_LEASE, lease_duration),
+            election: Election::new(&client, namespace, names::LEADER_LEASE, engine.lease_duration),
             is_leader: client.metrics.gauge("leader", "1 if this replica is the leader").with(&[]),
             client,
             namespace: namespace.to_owned(),
             settings,
             prometheus: None,
+            history: engine.history,
             ready: ReadyFlag::default(),
         }
     }
@@ -129,8 +139,11 @@ impl Controller {
 
     /// Starts from empty stores, so that nothing is trusted from an earlier term or from before a restore.
     async fn control(&self, client: &Client) {
-        let cluster =
-            Arc::new(Cluster { prometheus: self.prometheus.clone(), ..Cluster::new(client, &self.namespace) });
+        let cluster = Arc::new(Cluster {
+            prometheus: self.prometheus.clone(),
+            history: self.history,
+            ..Cluster::new(client, &self.namespace)
+        });
         let tasks = self.tasks(&cluster);
         let stores = all_stores(&cluster, &tasks);
         let _gauges = drain::export_gauges(&cluster);

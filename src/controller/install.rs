@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tracing::info;
 
 use crate::{
-    api::{DrainPolicy, NodeDrain, names},
+    api::{DrainPolicy, DrainRecord, NodeDrain, names},
     model::kinds,
     runtime::{Client, Crd, Metadata, Result, Store},
 };
@@ -20,9 +20,12 @@ pub async fn apply(client: &Client) -> Result<()> {
         namespaces.create(name, &json!({"metadata": {"name": name}})).await?;
     }
     let crds = Store::<Metadata>::new(client, Crd::query());
-    for (name, own) in
-        [(DrainPolicy::crd_name(), json!(DrainPolicy::crd())), (NodeDrain::crd_name(), json!(NodeDrain::crd()))]
-    {
+    let wanted = [
+        (DrainRecord::crd_name(), json!(DrainRecord::crd())),
+        (DrainPolicy::crd_name(), json!(DrainPolicy::crd())),
+        (NodeDrain::crd_name(), json!(NodeDrain::crd())),
+    ];
+    for (name, own) in wanted {
         match client.get_json(&Crd::query(), name).await? {
             None => crds.create(name, &own).await?,
             Some(found) if is_newer(&own, &found) => {

@@ -9,5 +9,5 @@ mod workload;
 
 pub use self::{
     adapter::Adapter,
-    cluster_controller::{Controller, StartError},
+    cluster_controller::{Controller, EngineSettings, StartError},
 };

@@ -21,7 +21,7 @@ use serde_json::Value;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::*;
-use crate::{api::names, requesters::RequesterSettings};
+use crate::{api::names, requesters::RequesterSettings, rules::history::HistoryLimits};
 use crate::{
     fixtures::{client_of, start_lab},
     telemetry::metrics::Registry,
@@ -67,7 +67,12 @@ fn an_outage_of_one_cluster_does_not_delay_another() {
     let controllers = [(&east, &proxy.url, "east"), (&west, &west.server, "west")].map(|(lab, server, name)| {
         let client = runtime.block_on(async { client_of(lab, server, &registry, Some(name)) });
         // No Lease runs out during the test, so each stays the leader of its cluster.
-        Controller::new(client, names::DEFAULT_NAMESPACE, Duration::from_hours(1), Some(RequesterSettings::default()))
+        Controller::new(
+            client,
+            names::DEFAULT_NAMESPACE,
+            EngineSettings { lease_duration: Duration::from_hours(1), history: HistoryLimits::default() },
+            Some(RequesterSettings::default()),
+        )
     });
     let [east_ready, west_ready] = controllers.each_ref().map(|controller| controller.ready.clone());
     let (stop, stopped) = tokio::sync::watch::channel(());

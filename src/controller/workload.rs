@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::{
-    cluster_controller::{Controller, StartError},
+    cluster_controller::{Controller, EngineSettings, StartError},
     install,
 };
 use crate::{
@@ -44,7 +44,7 @@ pub struct WorkloadConnection<'a> {
     pub fence: &'a Fence,
     /// decant's namespace in the management cluster.
     pub namespace: &'a str,
-    pub lease_duration: Duration,
+    pub engine: EngineSettings,
     pub last_event: RefCell<Option<Event>>,
 }
 
@@ -137,9 +137,8 @@ impl WorkloadConnection<'_> {
         }
         info!(runs_its_engine = engines_namespace.is_none(), "connected");
         // The namespace is the same for every management cluster, so that their engines compete for one Lease.
-        let engine = engines_namespace
-            .is_none()
-            .then(|| Controller::new(client, names::DEFAULT_NAMESPACE, self.lease_duration, None));
+        let engine =
+            engines_namespace.is_none().then(|| Controller::new(client, names::DEFAULT_NAMESPACE, self.engine, None));
         let namespace = engines_namespace.unwrap_or_else(|| names::DEFAULT_NAMESPACE.to_owned());
         let open = NodeCluster {
             client: fenced,
@@ -231,7 +230,7 @@ impl WorkloadConnection<'_> {
         let watch = async {
             loop {
                 let patience =
-                    leases.get(names::LEADER_LEASE).map_or(self.lease_duration, |lease| lease.duration() * 2);
+                    leases.get(names::LEADER_LEASE).map_or(self.engine.lease_duration, |lease| lease.duration() * 2);
                 let is_silent = timeout(patience.max(CHECK_INTERVAL), changes.next()).await.is_err();
                 let problem = is_silent.then(|| Wait::new(Reason::NoEngine, &message));
                 if std::mem::replace(&mut *open.engine_problem.lock(), problem.clone()) != problem {

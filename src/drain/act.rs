@@ -6,11 +6,13 @@ use super::{
     cordon::mark,
     decide::Step,
     engine::{Caller, Engine},
+    eviction::NodePods,
     observe::NodeAndDrains,
     state::NodeState,
 };
 use crate::{
     api::{NodeDrain, Time},
+    rules::history::Outcomes,
     runtime::Result,
 };
 
@@ -39,6 +41,7 @@ impl Engine<'_> {
         state: &mut NodeState,
         now: Time,
     ) -> Result<Option<Time>> {
+        state.notes.outcomes.extend(state.pods.iter_mut().flat_map(NodePods::take_outcomes));
         match (step, target.node.as_deref(), &mut state.pods) {
             (Step::WatchPods, Some(node), pods) => *pods = Some(self.evictor.watch(node)),
             (Step::StopWatchingPods, _, pods) => *pods = None,
@@ -54,7 +57,9 @@ impl Engine<'_> {
             (Step::RestoreNode(wanted, deleted), Some(node), _) => {
                 _ = mark(self.cluster, node, &wanted, &deleted).await?;
             }
-            (Step::RemoveFinalizers(deleted), ..) => self.remove_finalizers(target.name, &deleted).await?,
+            (Step::RemoveFinalizers(deleted), ..) => {
+                self.remove_finalizers(target.name, &deleted, &state.notes.outcomes).await?;
+            }
             // `decide` gives no step for a Node or a watch that its snapshot lacks.
             _ => {}
         }
@@ -63,7 +68,7 @@ impl Engine<'_> {
 
     /// The control-plane lock is freed first. Admission does that, which enqueues the node again. Without a leader it needs
     /// no step, since a lock counts as free once no NodeDrain names its holder.
-    async fn remove_finalizers(&self, node: &str, deleted: &[Arc<NodeDrain>]) -> Result<()> {
+    async fn remove_finalizers(&self, node: &str, deleted: &[Arc<NodeDrain>], outcomes: &Outcomes) -> Result<()> {
         if let Caller::Leader(admission) = self.caller {
             deleted.iter().for_each(|drain| admission.stop_counting(drain));
             if admission.has_yet_to_unlock(node) {
@@ -71,6 +76,7 @@ impl Engine<'_> {
             }
         }
         for drain in deleted {
+            self.records.write(drain, outcomes).await;
             self.cluster.drains.remove_finalizer(drain).await?;
         }
         Ok(())

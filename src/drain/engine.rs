@@ -1,8 +1,8 @@
 //! The parts of one cluster's engine. What it does with them is in [`super::reconcile`].
 
 use super::{
-    admission::Admission, eviction::Evictor, node_queue::NodeQueue, sorted_drains::HasLapsed, status::StatusWriter,
-    surge::Surger,
+    admission::Admission, eviction::Evictor, node_queue::NodeQueue, records::Records, sorted_drains::HasLapsed,
+    status::StatusWriter, surge::Surger,
 };
 use crate::{api::NodeDrain, cluster::Cluster};
 
@@ -13,6 +13,7 @@ pub struct Engine<'a> {
     pub(super) evictor: Evictor<'a>,
     pub(super) surger: Surger,
     pub(super) writer: StatusWriter<'a>,
+    pub(super) records: Records<'a>,
 }
 
 /// Who runs the engine.
@@ -30,6 +31,6 @@ impl<'a> Engine<'a> {
     pub fn new(cluster: &'a Cluster, caller: Caller<'a>, has_lapsed: HasLapsed, queue: NodeQueue) -> Self {
         let surger = Surger::new(&cluster.client, queue.clone());
         let (evictor, writer) = (Evictor::new(cluster, queue), StatusWriter::new(cluster));
-        Self { cluster, caller, has_lapsed, evictor, surger, writer }
+        Self { cluster, caller, has_lapsed, evictor, surger, writer, records: Records::new(cluster) }
     }
 }

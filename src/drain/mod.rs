@@ -15,6 +15,7 @@ mod gauges;
 mod node_queue;
 mod observe;
 mod reconcile;
+mod records;
 mod run;
 mod sorted_drains;
 mod state;

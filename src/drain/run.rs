@@ -94,6 +94,7 @@ pub async fn run(cluster: &Cluster, has_lapsed: HasLapsed) {
             }
             admission.enqueue();
         }),
+        engine.records.keep_pruning(),
         cluster.run(admission_queue, &admission),
         cluster.run(engine_queue, &engine),
         cluster.run(conditions_queue, &node_conditions),

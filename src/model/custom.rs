@@ -1,11 +1,13 @@
 //! decant's own kinds, as stores keep them.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{ResourceExt, api::ObjectMeta};
 
 use super::{index, node::Node};
 use crate::{
     api::{DrainPolicy, EventReason, Machine, NodeDrain, NodeRollout, names},
     runtime::{Cached, Custom, EventOf, Finalized, Identity, IndexKey, ObjectRef, Store},
+    text,
 };
 
 pub type Event = EventOf<EventReason>;
@@ -17,6 +19,23 @@ fn slim(meta: &mut ObjectMeta) {
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
     }
     meta.annotations.take_if(|annotations| annotations.is_empty());
+}
+
+/// The same, but it keeps the name of whoever set the spec's `field`.
+fn slim_keeping_manager(meta: &mut ObjectMeta, field: &str) {
+    let path = format!("/f:spec/f:{field}");
+    let set_it =
+        |entry: &ManagedFieldsEntry| entry.fields_v1.as_ref().is_some_and(|fields| fields.0.pointer(&path).is_some());
+    let manager = meta.managed_fields.take().into_iter().flatten().find(set_it).and_then(|entry| entry.manager);
+    slim(meta);
+    let entry = |manager| vec![ManagedFieldsEntry { manager: Some(manager), ..ManagedFieldsEntry::default() }];
+    meta.managed_fields = manager.filter(|manager| manager != "decant").map(entry);
+}
+
+/// Who asked for a NodeDrain or a NodeRollout, as far as the object says.
+pub fn user_of(object: &impl Custom) -> Option<String> {
+    let manager = || Some(format!("{} (field manager)", object.managed_fields().first()?.manager.as_ref()?));
+    object.annotation(names::USER).map(str::to_owned).or_else(manager).map(|user| text::shorten(&user, 256))
 }
 
 /// A write that a webhook undoes can still change the resourceVersion, and must not make its writer try again at once.
@@ -66,7 +85,7 @@ impl Cached for NodeDrain {
     }
 
     fn before_storing(&mut self, _previous: Option<&Self>) {
-        slim(&mut self.metadata);
+        slim_keeping_manager(&mut self.metadata, "nodeName");
     }
 
     fn is_notable_change(&self, previous: &Self) -> bool {
@@ -140,7 +159,7 @@ impl Cached for NodeRollout {
     }
 
     fn before_storing(&mut self, _previous: Option<&Self>) {
-        slim(&mut self.metadata);
+        slim_keeping_manager(&mut self.metadata, "nodeSelector");
     }
 
     fn is_notable_change(&self, previous: &Self) -> bool {

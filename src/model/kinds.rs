@@ -6,7 +6,7 @@ use k8s_openapi::api::{
 };
 
 use crate::{
-    api::{DrainPolicy, Machine, NodeDrain, NodeRollout},
+    api::{DrainPolicy, DrainRecord, Machine, NodeDrain, NodeRollout},
     runtime::Query,
 };
 
@@ -34,6 +34,7 @@ secrets: core::Secret,
     policies: DrainPolicy,
     drains: NodeDrain,
     rollouts: NodeRollout,
+records: DrainRecord,
     jobs: batch::Job,
 }
 

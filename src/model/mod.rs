@@ -26,7 +26,7 @@ pub use self::{
     bound_volume::BoundVolume,
     budget::Budget,
     cluster_api::{DrainBehavior, MachineDrainRule, WorkloadCluster},
-    custom::Event,
+    custom::{Event, user_of},
     foreign_conditions::{ForeignConditions, NewCondition},
     foreign_machine::{Authority, ForeignMachine, MachineSystem},
     job::Job,

@@ -70,6 +70,12 @@ impl Request {
         self
     }
 
+    /// Names whoever asked, if that is known.
+    pub fn by(mut self, user: Option<&str>) -> Self {
+        self.annotations.extend(user.map(|user| (names::USER.to_owned(), user.to_owned())));
+        self
+    }
+
     pub fn passing_on(mut self, key: &'static str, value: Option<&str>) -> Self {
         self.passed_on.push(key);
         self.annotations.extend(value.map(|value| (key.to_owned(), value.to_owned())));

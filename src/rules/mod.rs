@@ -7,6 +7,7 @@ pub mod downtime;
 pub mod expression;
 pub mod fit;
 pub mod gates;
+pub mod history;
 pub mod pods;
 pub mod policy;
 pub mod safety;

@@ -111,6 +111,8 @@ impl<T: Custom> Store<T> {
     pub async fn replace_status(&self, of: Identity<'_>, mut object: Value, status: &impl Serialize) -> Result<()> {
         let Identity { namespace, name, .. } = of;
         object["status"] = serde_json::to_value(status)?;
+        // A store keeps at most a part of these.
+        object["metadata"]["managedFields"] = Value::Null;
         let (requests, body) = (self.query.requests(namespace), serde_json::to_vec(&object)?);
         self.write(namespace, name, requests.replace_subresource("status", name, &PostParams::default(), body)?).await
     }

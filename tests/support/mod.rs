@@ -21,6 +21,23 @@ pub use decant_lab::{
 pub use scene::{DECANT, Scene};
 pub use serde_json::{Value, json};
 
+/// Compares with the stored snapshot, less what differs from run to run.
+macro_rules! snapshot {
+    ($name:literal, $text:expr) => {
+        let filters = vec![
+            (r"scene\d{3}", "sceneNNN"),
+            (r"-[a-z0-9]{8,10}-[a-z0-9]{5}\b", "-HASH"),
+            (r"agent-[a-z0-9]{5}", "agent-XXXXX"),
+            (r"(?m) \d+[sm]$", " AGE"),
+            (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "UID"),
+            (r"20\d\d-\d\d-\d\dT[\d:]{8}Z", "TIME"),
+        ];
+        insta::with_settings!({filters => filters, omit_expression => true}, { insta::assert_snapshot!($name, $text) });
+    };
+}
+
+pub(crate) use snapshot;
+
 pub const PRE_DRAIN: &str = "pre-drain.hook.decant.dev/test";
 pub const PRE_TERMINATE: &str = "pre-terminate.hook.decant.dev/test";
 pub const EXCLUDE: &str = "decant.dev/exclude-node-draining";

@@ -18,6 +18,7 @@ use super::{
     output,
     surge_rights::SurgeRights,
     targets::Targets,
+    user,
     via::{Verb, Via},
 };
 use crate::{
@@ -163,6 +164,8 @@ impl Drain {
         }
         let cluster = &connection.load(Loads { drains: Load::Required, ..Loads::default() }).await?;
         let requests = nodes.iter().map(|node| self.request(cluster, node)).collect::<Outcome<Vec<_>>>()?;
+        let user = user::name(&connection.client).await;
+        let requests: Vec<_> = requests.into_iter().map(|request| request.by(user.as_deref())).collect();
         let liveness = ControllerLiveness::check_and_warn(connection).await;
         self.kubectl.explain();
         for request in &requests {

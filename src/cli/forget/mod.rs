@@ -63,28 +63,13 @@ impl Forget {
             hooks_left = foreign_hooks::remove(connection).await?;
             rollouts::forget(connection).await?;
         }
-        let (mut kept, mut too_late) = (Vec::new(), Vec::new());
-        for machine in machines {
-            match retrying(async || delete_keeping_node(store, &machine).await).await? {
-                NodeIs::Kept => kept.push(machine),
-                NodeIs::PastUndo => too_late.push(machine),
-            }
-        }
-        let nodes = self.release_drains(connection, drains, &kept, &too_late).await?;
+        let Dropped { kept, too_late, nodes } = drop_machines(connection, store, drains, machines, self.all).await?;
         for machine in &kept {
-            retrying(async || match store.latest(machine).filter(|machine| machine.has_finalizer()) {
-                Some(machine) => store.remove_finalizer(&machine).await,
-                None => Ok(()),
-            })
-            .await?;
             let hooks = text::list(hooks::names(machine), 5);
             let lost = if hooks.is_empty() { hooks } else { format!(", and its hooks with it: {hooks}") };
             output::line(&format!("Machine {}: forgotten{lost}", machine.name()))?;
         }
-        for node in &nodes {
-            let state = release::describe_node(&connection.client, drains, store, node).await?.description;
-            output::line(&format!("Node {node}: released; {state}"))?;
-        }
+        report_releases(connection, store, drains, &nodes).await?;
         let unreadable = [undecodable::list(store), undecodable::list(drains)]
             .concat()
             .into_iter()
@@ -96,35 +81,82 @@ impl Forget {
         let left: Vec<_> = ending.chain(unreadable).chain(hooks_left).collect();
         if left.is_empty() { Ok(()) } else { Err(Failure::NotDone(text::list(left, 5))) }
     }
+}
 
-    /// Returns the nodes that they were on.
-    async fn release_drains(
-        &self,
-        connection: &Connection,
-        store: &Store<NodeDrain>,
-        kept: &[Arc<Machine>],
-        too_late: &[Arc<Machine>],
-    ) -> Outcome<BTreeSet<String>> {
-        let is_of = |machines: &[Arc<Machine>], drain: &NodeDrain| {
-            machines.iter().any(|machine| request::id_of(drain) == Some(machine.id().as_str()))
-        };
-        let mut drains = store.relist().await?;
-        drains.retain(|drain| is_of(kept, drain) || (self.all && !is_of(too_late, drain)));
-        for drain in &drains {
-            retrying(async || {
-                let Some(drain) = store.latest(drain) else { return Ok(()) };
-                if is_of_a_machine(&drain) {
-                    request::delete(store, &drain).await
-                } else {
-                    request::delete_keeping_cordon(store, &drain).await
-                }
-            })
-            .await?;
+pub struct Dropped {
+    /// The Machines whose nodes stay in the cluster.
+    pub kept: Vec<Arc<Machine>>,
+    pub too_late: Vec<Arc<Machine>>,
+    /// Those that had a NodeDrain.
+    pub nodes: BTreeSet<String>,
+}
+
+/// Lets the Machines go and returns their nodes to service. With `every_drain`, all other NodeDrains go too.
+pub async fn drop_machines(
+    connection: &Connection,
+    store: &Store<Machine>,
+    drains: &Store<NodeDrain>,
+    machines: Vec<Arc<Machine>>,
+    every_drain: bool,
+) -> Outcome<Dropped> {
+    let (mut kept, mut too_late) = (Vec::new(), Vec::new());
+    for machine in machines {
+        match retrying(async || delete_keeping_node(store, &machine).await).await? {
+            NodeIs::Kept => kept.push(machine),
+            NodeIs::PastUndo => too_late.push(machine),
         }
-
-        await_release(connection, store, &drains).await?;
-        Ok(drains.iter().map(|drain| drain.spec.node_name.clone()).collect())
     }
+    let nodes = release_drains(every_drain, connection, drains, &kept, &too_late).await?;
+    for machine in &kept {
+        retrying(async || match store.latest(machine).filter(|machine| machine.has_finalizer()) {
+            Some(machine) => store.remove_finalizer(&machine).await,
+            None => Ok(()),
+        })
+        .await?;
+    }
+    Ok(Dropped { kept, too_late, nodes })
+}
+
+pub async fn report_releases(
+    connection: &Connection,
+    machines: &Store<Machine>,
+    drains: &Store<NodeDrain>,
+    nodes: &BTreeSet<String>,
+) -> Outcome {
+    for node in nodes {
+        let state = release::describe_node(&connection.client, drains, machines, node).await?.description;
+        output::line(&format!("Node {node}: released; {state}"))?;
+    }
+    Ok(())
+}
+
+/// Returns the nodes that they were on.
+async fn release_drains(
+    every_drain: bool,
+    connection: &Connection,
+    store: &Store<NodeDrain>,
+    kept: &[Arc<Machine>],
+    too_late: &[Arc<Machine>],
+) -> Outcome<BTreeSet<String>> {
+    let is_of = |machines: &[Arc<Machine>], drain: &NodeDrain| {
+        machines.iter().any(|machine| request::id_of(drain) == Some(machine.id().as_str()))
+    };
+    let mut drains = store.relist().await?;
+    drains.retain(|drain| is_of(kept, drain) || (every_drain && !is_of(too_late, drain)));
+    for drain in &drains {
+        retrying(async || {
+            let Some(drain) = store.latest(drain) else { return Ok(()) };
+            if is_of_a_machine(&drain) {
+                request::delete(store, &drain).await
+            } else {
+                request::delete_keeping_cordon(store, &drain).await
+            }
+        })
+        .await?;
+    }
+
+    await_release(connection, store, &drains).await?;
+    Ok(drains.iter().map(|drain| drain.spec.node_name.clone()).collect())
 }
 
 /// Leaves the release of deleted `drains` to the controller, or does it in its place if none has the Lease.
@@ -177,7 +209,7 @@ async fn explain_the_wait(connection: &Connection, takeover: &Takeover) -> std::
     std::future::pending().await
 }
 
-fn named(store: &Store<Machine>, names: &[String]) -> Outcome<Vec<Arc<Machine>>> {
+pub fn named(store: &Store<Machine>, names: &[String]) -> Outcome<Vec<Arc<Machine>>> {
     let find = |name: &String| {
         let is_linked = |machine: &Arc<Machine>| machine.node_ref().is_some_and(|node| node.name == *name);
         store.get(name).or_else(|| store.naming(Some(name), None).into_iter().find(is_linked))

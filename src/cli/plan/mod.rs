@@ -4,6 +4,8 @@ mod consequences;
 mod gates;
 mod render;
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use self::{consequences::Consequences, gates::GatePlan};
@@ -31,7 +33,7 @@ use crate::{
             unknown_label,
         },
     },
-    runtime::{Client, Custom},
+    runtime::{Client, Custom, Prometheus},
     text,
 };
 
@@ -63,7 +65,7 @@ pub struct Plan {
 }
 
 #[derive(Serialize)]
-struct PlanReport {
+pub struct PlanReport {
     nodes: Vec<NodePlan>,
     #[serde(flatten)]
     consequences: Consequences,
@@ -105,33 +107,12 @@ impl Plan {
     pub async fn run(self, connection: &Connection) -> Outcome {
         let prometheus = self.prometheus.client()?;
         let nodes = self.targets.resolve(&connection.client).await?;
-        let loads = Loads {
-            nodes: Load::Required,
-            daemon_sets: Load::Required,
-            budgets: Load::Required,
-            policies: Load::IfInstalled,
-            // They only tell which Jobs came after a drain.
-            drains: Load::IfReadable,
-        };
-        let cluster = Cluster { prometheus, ..connection.load(loads).await? };
-        let (mut plans, mut contexts, mut gates) = (Vec::new(), Vec::new(), gates::evaluate(&cluster, &nodes).await);
-        for node in &nodes {
-            let (plan, pods) = self.plan(&cluster, node).await?;
-            plans.push(NodePlan { gates: gates.remove(node.name()).unwrap_or_default(), ..plan });
-            contexts.extend(pods);
-        }
-        let consequences = Consequences::read(&cluster, &nodes, &contexts.iter().collect::<Vec<_>>()).await;
-        for (plan, node) in plans.iter_mut().zip(&nodes) {
-            plan.waits_for = self.why_queued(&cluster, node, &plan.gates, &consequences);
-        }
-        let report = PlanReport { nodes: plans, consequences };
-        if let Some(format) = self.output {
-            format.print(&report)?;
-        } else {
-            let rights = SurgeRights::check(connection).await;
-            let sections =
-                report.nodes.iter().map(|plan| plan.render(&rights)).chain(report.consequences.render(self.purpose));
-            output::print(&sections.collect::<Vec<_>>().join("\n"))?;
+        let by_switch = self.surge.then_some(DefaultAction::Surge).or(self.stagger.then_some(DefaultAction::Stagger));
+        let planner = Planner { purpose: self.purpose, prometheus, default_action: &|_| by_switch.unwrap_or_default() };
+        let report = planner.report(connection, &nodes).await?;
+        match self.output {
+            Some(format) => format.print(&report)?,
+            None => output::print(&report.render(connection, self.purpose).await)?,
         }
         let fit = &report.consequences.fit;
         match report.nodes.iter().flat_map(|plan| &plan.blockers).filter(|blocker| blocker.needs_action).count() {
@@ -143,6 +124,49 @@ impl Plan {
                 Err(Failure::NotDone(format!("{} would block the drain until someone acts", text::count(pods, "pod"))))
             }
         }
+    }
+}
+
+impl PlanReport {
+    pub async fn render(&self, connection: &Connection, purpose: Purpose) -> String {
+        let rights = SurgeRights::check(connection).await;
+        self.nodes
+            .iter()
+            .map(|plan| plan.render(&rights))
+            .chain(self.consequences.render(purpose))
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+}
+
+pub struct Planner<'a> {
+    pub purpose: Purpose,
+    pub prometheus: Option<Prometheus>,
+    pub default_action: &'a dyn Fn(&Node) -> DefaultAction,
+}
+
+impl Planner<'_> {
+    pub async fn report(&self, connection: &Connection, nodes: &[Arc<Node>]) -> Outcome<PlanReport> {
+        let loads = Loads {
+            nodes: Load::Required,
+            daemon_sets: Load::Required,
+            budgets: Load::Required,
+            policies: Load::IfInstalled,
+            // They only tell which Jobs came after a drain, and which rules their holders have.
+            drains: Load::IfReadable,
+        };
+        let cluster = Cluster { prometheus: self.prometheus.clone(), ..connection.load(loads).await? };
+        let (mut plans, mut contexts, mut gates) = (Vec::new(), Vec::new(), gates::evaluate(&cluster, nodes).await);
+        for node in nodes {
+            let (plan, pods) = self.plan(&cluster, node).await?;
+            plans.push(NodePlan { gates: gates.remove(node.name()).unwrap_or_default(), ..plan });
+            contexts.extend(pods);
+        }
+        let consequences = Consequences::read(&cluster, nodes, &contexts.iter().collect::<Vec<_>>()).await;
+        for (plan, node) in plans.iter_mut().zip(nodes) {
+            plan.waits_for = self.why_queued(&cluster, node, &plan.gates, &consequences);
+        }
+        Ok(PlanReport { nodes: plans, consequences })
     }
 
     /// A check that this command could not make is taken to pass.
@@ -168,8 +192,7 @@ impl Plan {
 
     /// The plan lacks its gates and what it waits for. The node's pods come with it.
     async fn plan(&self, cluster: &Cluster, node: &Node) -> Outcome<(NodePlan, Vec<PodContext>)> {
-        let by_switch = self.surge.then_some(DefaultAction::Surge).or(self.stagger.then_some(DefaultAction::Stagger));
-        let default_action = by_switch.unwrap_or_default();
+        let default_action = (self.default_action)(node);
         let (policies, mut blockers, now) = (cluster.policy_snapshot(), Vec::new(), api::now());
         let pods = cluster.client.list::<Pod>(kinds::pods_on(node.name())).await?;
         let mut contexts = cluster.pod_contexts(node, pods, default_action);

@@ -21,6 +21,7 @@ use crate::{
         flags::{self, choice},
         liveness::ControllerLiveness,
         output::{self, OutputFormat},
+        user,
     },
     cluster::{Cluster, Load, Loads},
     model::{Node, kinds},
@@ -193,17 +194,19 @@ impl Start {
         let worker =
             if self.is_the_worker() { Some(Worker::new(connection, self.command.clone()).await?) } else { None };
         ControllerLiveness::check_and_warn(connection).await;
-        self.place(&handle, &spec).await?;
+        self.place(&handle, &spec, user::name(&connection.client).await).await?;
         if self.no_wait { Ok(()) } else { follow::to_its_end(&handle, worker.as_ref()).await }
     }
 
-    async fn place(&self, handle: &Handle<'_>, spec: &NodeRolloutSpec) -> Outcome {
+    async fn place(&self, handle: &Handle<'_>, spec: &NodeRolloutSpec, user: Option<String>) -> Outcome {
         let (name, refused) = (&handle.name, |error: crate::runtime::Error| match error.code() {
             Some(400 | 422) => Failure::BadInput(error.to_string()),
             _ => error.into(),
         });
         let Some(existing) = handle.get() else {
-            handle.store.create(name, &NodeRollout::new(name, spec.clone())).await.map_err(refused)?;
+            let mut rollout = NodeRollout::new(name, spec.clone());
+            rollout.metadata.annotations = user.map(|user| [(api::names::USER.to_owned(), user)].into());
+            handle.store.create(name, &rollout).await.map_err(refused)?;
             return output::line(&format!("NodeRollout {name} was made, for revision {}", spec.revision));
         };
         if existing.spec != *spec {

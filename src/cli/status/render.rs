@@ -52,9 +52,16 @@ impl StatusReport {
                     _ => or_dash(drain.reason.as_ref()),
                 };
                 let pods = drain.pods.map(|pods| format!("{}/{}", pods.gone(), pods.total));
-                [drain.node.clone(), drain.requested_by.clone(), state, or_dash(pods), age(drain.created_at, now)]
+                [
+                    drain.node.clone(),
+                    drain.requested_by.clone(),
+                    or_dash(drain.user.as_ref()),
+                    state,
+                    or_dash(pods),
+                    age(drain.created_at, now),
+                ]
             });
-            sections.push(output::table(["NODE", "REQUESTED BY", "STATE", "GONE", "AGE"], rows));
+            sections.push(output::table(["NODE", "REQUESTED BY", "USER", "STATE", "GONE", "AGE"], rows));
         }
         sections.extend(self.rollouts.iter().map(|view| rollout::render::details(&view.object, now)));
         let shown: Vec<_> = self.drains.iter().map(|drain| &*drain.object).collect();

@@ -10,6 +10,7 @@ use crate::{
         Blocker, ConditionType, DeletionStage, DrainPhase, Machine, MachinePhase, NodeDrain, NodeRollout, PodCounts,
         RolloutCounts, RolloutPhase, Time,
     },
+    model::user_of,
     requesters::{self, machine::hooks},
     runtime::Custom,
 };
@@ -50,6 +51,8 @@ pub struct DrainView {
     pub name: String,
     pub node: String,
     pub requested_by: String,
+    /// Who asked, by their own word, or else the field manager.
+    pub user: Option<String>,
     /// Its `spec.reason`.
     pub requested_for: Option<String>,
     pub phase: Option<DrainPhase>,
@@ -112,6 +115,7 @@ impl DrainView {
             name: drain.name().to_owned(),
             node: drain.spec.node_name.clone(),
             requested_by: requesters::describe(drain),
+            user: user_of(&**drain),
             requested_for: drain.spec.reason.clone(),
             phase: status.phase,
             releasing: drain.is_deleting(),

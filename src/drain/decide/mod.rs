@@ -300,7 +300,12 @@ impl Decider<'_, '_> {
                 completion,
             };
             self.steps.push(Step::WriteStatus(Box::new(StatusUpdate {
-                remaining: remaining.into_iter().cloned().collect(),
+                remaining: progress
+                    .iter()
+                    .flat_map(|own| &own.remaining)
+                    .filter(|pod| remaining.contains(&&pod.meta.uid))
+                    .map(|pod| pod.reference())
+                    .collect(),
                 is_intended_wait: progress.is_ok_and(Progress::is_intended_wait),
                 is_contested,
                 ..StatusUpdate::new(drain, &DrainState::Held(held), now)

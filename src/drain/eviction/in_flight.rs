@@ -20,10 +20,13 @@ use super::{
     send::EvictionSender,
 };
 use crate::{
-    api::{self, Time, Uid},
+    api::{self, PodOutcome, Time, Uid},
     drain::{node_queue::NodeQueue, terms::RemovalMethod},
     model::{Budget, Node},
-    rules::pods::{EvictionAnswer, PodContext},
+    rules::{
+        history::Outcomes,
+        pods::{EvictionAnswer, PodContext},
+    },
     runtime::{ObjectRef, RetryLimiter},
 };
 
@@ -40,6 +43,8 @@ struct EvictionTask {
     is_decided: Arc<AtomicBool>,
     handle: AbortHandle,
     removal: RemovalMethod,
+    /// If it is accepted.
+    outcome: PodOutcome,
 }
 
 type Answered = (Uid, EvictionAnswer, Time);
@@ -52,13 +57,14 @@ pub struct InFlight {
     by_pod: HashMap<Uid, EvictionTask>,
     send_answer: mpsc::UnboundedSender<Answered>,
     answers: mpsc::UnboundedReceiver<Answered>,
+    pub outcomes: Outcomes,
 }
 
 impl InFlight {
     pub fn new(path: Arc<EvictionPath>, node: ObjectRef<Node>) -> Self {
         let (send_answer, answers) = mpsc::unbounded_channel();
         let (limit, tasks, by_pod) = (NodeLimit::default(), JoinSet::new(), HashMap::new());
-        Self { path, node, limit, tasks, by_pod, send_answer, answers }
+        Self { path, node, limit, tasks, by_pod, send_answer, answers, outcomes: Outcomes::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -92,13 +98,22 @@ impl InFlight {
             }
         };
         let handle = self.tasks.spawn(task.in_current_span());
-        self.by_pod.insert(context.pod.meta.uid.clone(), EvictionTask { is_decided, handle, removal: options.removal });
+        let outcome = match options.removal {
+            RemovalMethod::Delete => PodOutcome::Forced,
+            RemovalMethod::Evict if context.is_surged() => PodOutcome::Surged,
+            RemovalMethod::Evict => PodOutcome::Evicted,
+        };
+        self.by_pod.insert(
+            context.pod.meta.uid.clone(),
+            EvictionTask { is_decided, handle, removal: options.removal, outcome },
+        );
     }
 
     /// Records the answers that have come in `attempts`.
     pub fn complete(&mut self, attempts: &mut Attempts) {
         while let Ok((pod, answer, at)) = self.answers.try_recv() {
-            self.by_pod.remove(&pod);
+            let accepted = self.by_pod.remove(&pod).filter(|_| answer == EvictionAnswer::Accepted);
+            self.outcomes.extend(accepted.map(|task| (pod.clone(), task.outcome)));
             attempts.complete(&pod, Some((answer, at)));
         }
         while self.tasks.try_join_next().is_some() {}

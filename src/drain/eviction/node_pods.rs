@@ -15,7 +15,10 @@ use crate::{
     api::{PodRef, Uid},
     drain::surge::SurgeRecords,
     model::Pod,
-    rules::pods::{PodContext, surge::SurgeOrigin},
+    rules::{
+        history::Outcomes,
+        pods::{PodContext, surge::SurgeOrigin},
+    },
     runtime::{Error, Query, Watch},
 };
 
@@ -78,6 +81,11 @@ impl NodePods {
 
     pub fn collect_answers(&mut self) {
         self.in_flight.complete(&mut self.attempts);
+    }
+
+    /// Of the pods that have been removed since this was last called.
+    pub fn take_outcomes(&mut self) -> Outcomes {
+        std::mem::take(&mut self.in_flight.outcomes)
     }
 
     /// Takes back the evictions that have not been sent yet.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use chrono::SubsecRound;
 
 use crate::{
-    api::{self, ConditionType, DrainPhase, NodeDrain, NodeDrainStatus, OnTimeout, PodCounts, Reason, Time, Uid},
+    api::{
+        self, ConditionType, DrainPhase, NodeDrain, NodeDrainStatus, OnTimeout, PodCounts, PodRef, Reason, Time, Uid,
+    },
     drain::{
         eviction::Progress,
         terms::{DrainMode, mode},
@@ -32,7 +34,7 @@ pub struct StatusUpdate {
     pub drain: Arc<NodeDrain>,
     pub status: NodeDrainStatus,
     /// The pods that hold the drain.
-    pub remaining: Vec<Uid>,
+    pub remaining: Vec<PodRef>,
     /// All that holds the drain is meant to, so its slowness is no cause for a warning.
     pub is_intended_wait: bool,
     /// Something keeps lifting the cordon.

@@ -4,11 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use crate::{
     api::{NodeDrain, Time, Uid},
+    rules::history::Outcomes,
     runtime::Custom,
 };
 
 #[derive(Default)]
-pub struct StatusNotes(HashMap<Uid, DrainNotes>);
+pub struct StatusNotes {
+    drains: HashMap<Uid, DrainNotes>,
+    pub outcomes: Outcomes,
+}
 
 #[derive(Default)]
 pub struct DrainNotes {
@@ -22,16 +26,17 @@ pub struct DrainNotes {
 
 impl StatusNotes {
     pub fn retain(&mut self, drain_exists: impl Fn(&Uid) -> bool) {
-        self.0.retain(|drain, _| drain_exists(drain));
+        self.drains.retain(|drain, _| drain_exists(drain));
+        self.outcomes.retain(|pod, _| self.drains.values().any(|notes| notes.pods.contains(pod)));
     }
 
     pub fn of(&mut self, drain: &NodeDrain) -> &mut DrainNotes {
-        self.0.entry(drain.id()).or_default()
+        self.drains.entry(drain.id()).or_default()
     }
 
     /// How many pods have held `drain` so far, those that are `remaining` now included.
     pub fn count_with(&self, drain: &NodeDrain, remaining: &[&Uid]) -> usize {
-        let Some(DrainNotes { pods, .. }) = self.0.get(&drain.id()) else { return remaining.len() };
+        let Some(DrainNotes { pods, .. }) = self.drains.get(&drain.id()) else { return remaining.len() };
         pods.len() + remaining.iter().filter(|pod| !pods.contains(**pod)).count()
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     cluster::Cluster,
     drain::terms::{DrainMode, mode},
     model::{Event, Node},
-    rules::pods::NEEDS_ACTION_AFTER,
+    rules::{history, pods::NEEDS_ACTION_AFTER},
     runtime::{Cached, Custom, ERROR_REWRITE_INTERVAL, Result},
     telemetry::metrics::Series,
     text,
@@ -45,12 +45,12 @@ impl<'a> StatusWriter<'a> {
         &self,
         update: StatusUpdate,
         node: Option<&Node>,
-        notes: &mut StatusNotes,
+        all_notes: &mut StatusNotes,
         now: Time,
     ) -> Result<Option<Time>> {
         let StatusUpdate { drain, status: new, .. } = &update;
-        let (old, notes) = (drain.status.clone().unwrap_or_default(), notes.of(drain));
-        notes.pods.extend(update.remaining.iter().cloned());
+        let (old, notes) = (drain.status.clone().unwrap_or_default(), all_notes.of(drain));
+        notes.pods.extend(update.remaining.iter().map(|pod| pod.uid.clone()));
 
         let is_evicting = mode(drain, now) == DrainMode::Evicting && new.completed_at.is_none();
         let slow_at =
@@ -75,7 +75,11 @@ impl<'a> StatusWriter<'a> {
             if can_wait && now < due {
                 write_at = Some(due.min(now + PROGRESS_INTERVAL));
             } else {
-                self.cluster.write_status(&self.cluster.drains, drain, new).await?;
+                // What is for the record goes with a write that is due anyway, and brings about none.
+                let mut whole = new.clone();
+                history::note(&mut whole, &old, &update.remaining, &all_notes.outcomes, now);
+                self.cluster.write_status(&self.cluster.drains, drain, &whole).await?;
+                let notes = all_notes.of(drain);
                 (notes.written_at, notes.unwritten_since) = (now, None);
                 self.announce(drain, node, &old, new);
             }

@@ -21,7 +21,7 @@ pub(super) const RECHECK_AFTER: TimeDelta = TimeDelta::minutes(2);
 fn failure(error: &Error, namespace: &str) -> Cause {
     if error.is_missing_right() {
         let message = format!(
-            "Surge needs a right that decant lacks ({error}); grant it, as config/surge/ does, or after 10 minutes the \
+            "Surge needs a right that decant lacks ({error}); grant it, as decant manifests --surge does, or after 10 minutes the \
              pod is evicted as usual"
         );
         Cause::new(BlockerReason::Forbidden, Urgency::Now, message).offering([remedy::grant_surge(namespace)])

@@ -64,7 +64,7 @@ impl Requester for Preservation {
 }
 
 pub fn how_to_undo(machine: &str) -> String {
-    format!("decant forget {machine}")
+    format!("decant undo {machine}")
 }
 
 /// An annotation can hold anything, and this goes to a shell.

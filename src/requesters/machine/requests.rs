@@ -55,6 +55,7 @@ impl<'a> Requests<'a> {
 
 pub fn removal(machine: &Machine, node: &Node, target: Target) -> Request {
     let mut request = request(DELETION_LABEL, machine, node, "is being deleted")
+        .by(machine.annotation(names::USER))
         .passing_on(names::ALLOW_DATA_LOSS, machine.annotation(names::ALLOW_DATA_LOSS));
     (request.spec.purpose, request.spec.target) = (Purpose::Removal, target);
     request

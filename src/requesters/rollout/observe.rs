@@ -12,6 +12,7 @@ use crate::{
     model::{Pod, kinds},
     rules::{
         expression::Expression,
+        pods::remedy,
         safety::{Hazard, Safety},
     },
     runtime::{Cached, Custom, Error, Result, Watch},
@@ -131,8 +132,9 @@ impl Rollouts {
         let Some(JobWatches { jobs, pods }) = &state.jobs else { return JobsView::Known(Vec::new(), Vec::new()) };
         match (jobs.problem().or(pods.problem()), jobs.all_if_loaded(), pods.all_if_loaded()) {
             (Some(error), ..) if error.is_missing_right() => JobsView::Unavailable(format!(
-                "steps run as Jobs in the namespace {}, which decant may not use; allow that with: kubectl apply -k config/rollouts/",
-                self.job_namespace
+                "steps run as Jobs in the namespace {}, which decant may not use; allow that with: {}",
+                self.job_namespace,
+                remedy::apply_overlay("rollouts", &self.cluster.namespace)
             )),
             (Some(error), ..) => JobsView::Unavailable(format!("decant cannot watch the rollout's Jobs: {error}")),
             (None, Some(jobs), Some(pods)) => JobsView::Known(jobs, pods),

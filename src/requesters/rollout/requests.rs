@@ -2,7 +2,7 @@
 
 use crate::{
     api::{DefaultAction, NodeDrain, NodeRollout, names},
-    model::Node,
+    model::{Node, user_of},
     requesters::request::{self, Request},
     runtime::{Cached, Custom},
 };
@@ -12,6 +12,7 @@ pub const LABEL: &str = "rollout";
 pub fn request(rollout: &NodeRollout, node: &Node, attempt: u64) -> Request {
     // An empty node would be the cluster autoscaler's first choice.
     let mut request = Request::new(LABEL, &format!("{}.{attempt}", rollout.identity().uid), node)
+        .by(user_of(rollout).as_deref())
         .annotated(names::ROLLOUT, rollout.name())
         .annotated(names::PREVENT_SCALE_DOWN, "");
     request.spec.reason = Some(format!("NodeRollout {}", rollout.name()));

@@ -71,3 +71,9 @@ pub fn grant_surge(namespace: &str) -> Remedy {
     let arguments = ["create", "clusterrolebinding", role, "--clusterrole", role, "--serviceaccount", &account];
     kubectl("let decant patch pods, which Surge needs", arguments)
 }
+
+/// The command that lays an overlay over the install in `namespace`.
+pub fn apply_overlay(overlay: &str, namespace: &str) -> String {
+    let flag = if namespace == names::DEFAULT_NAMESPACE { String::new() } else { format!(" --namespace {namespace}") };
+    format!("decant manifests --{overlay} --only-overlays{flag} | kubectl apply -f -")
+}

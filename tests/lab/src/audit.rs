@@ -36,7 +36,7 @@ pub struct Request {
 
 impl Request {
     pub fn is_write(&self) -> bool {
-        !matches!(self.verb.as_str(), "get" | "list" | "watch")
+        !matches!(self.verb.as_str(), "get" | "list" | "watch") && self.resource != "selfsubjectreviews"
     }
 
     pub fn is(&self, verb: &str, resource: &str) -> bool {

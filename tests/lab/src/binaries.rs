@@ -16,23 +16,31 @@ const DEFAULT_KUBERNETES: &str = "1.34";
 const KUBERNETES_PROGRAMS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 const ETCD: &str = "v3.5.21";
 const PROMETHEUS: &str = "2.53.4";
+const HELM: &str = "v3.18.6";
 
 pub enum Package {
     /// Of this minor version of Kubernetes.
     ControlPlane(String),
     Kubelet(String),
     Prometheus,
+    Helm,
+    Etcdctl,
 }
 
 /// Where the projects publish their releases.
 pub struct Releases {
     pub kubernetes: String,
     pub github: String,
+    pub helm: String,
 }
 
 impl Default for Releases {
     fn default() -> Self {
-        Self { kubernetes: "https://dl.k8s.io".into(), github: "https://github.com".into() }
+        Self {
+            kubernetes: "https://dl.k8s.io".into(),
+            github: "https://github.com".into(),
+            helm: "https://get.helm.sh".into(),
+        }
     }
 }
 
@@ -51,6 +59,8 @@ impl Package {
             Self::ControlPlane(_) => ["etcd"].into_iter().chain(KUBERNETES_PROGRAMS).collect(),
             Self::Kubelet(_) => vec!["kubelet"],
             Self::Prometheus => vec!["prometheus", "promtool"],
+            Self::Helm => vec!["helm"],
+            Self::Etcdctl => vec!["etcdctl"],
         }
     }
 
@@ -60,7 +70,7 @@ impl Package {
             let missing = self.programs().into_iter().find(|program| !folder.join(program).is_file());
             match missing {
                 None => return Ok(std::path::absolute(folder)?),
-                Some(_) if matches!(self, Self::Prometheus) => {}
+                Some(_) if matches!(self, Self::Prometheus | Self::Helm | Self::Etcdctl) => {}
                 Some(program) => bail!("DECANT_LAB_BIN names {}, which has no {program}", folder.display()),
             }
         }
@@ -70,7 +80,7 @@ impl Package {
         let name = match self {
             Self::ControlPlane(version) => format!("kubernetes-{version}"),
             Self::Kubelet(version) => format!("kubelet-{version}"),
-            Self::Prometheus => "prometheus".into(),
+            Self::Prometheus | Self::Helm | Self::Etcdctl => self.programs()[0].into(),
         };
         fs::create_dir_all(&cache)?;
         let lock = File::create(cache.join("lock"))?;
@@ -95,6 +105,8 @@ impl Package {
                 vec!["etcd".into(), format!("kubernetes-server={version}"), format!("kubernetes-client={version}")]
             }
             Self::Kubelet(version) => vec![format!("kubernetes-node={version}")],
+            Self::Helm => vec!["kubernetes-helm".into()],
+            Self::Etcdctl => vec!["etcd".into()],
             // conda-forge has none.
             Self::Prometheus => return unpack_prometheus_from_apt(folder).or_else(|_| download()),
         };
@@ -124,7 +136,12 @@ impl Package {
         let platform = platform()?;
         // Fails only if there is one already.
         let _ = crate::tls::provider().install_default();
-        let Releases { kubernetes, github } = releases;
+        let Releases { kubernetes, github, helm } = releases;
+        let from_etcd = |program| {
+            let release = format!("{github}/etcd-io/etcd/releases/download/{ETCD}");
+            let url = format!("{release}/etcd-{ETCD}-linux-{platform}.tar.gz");
+            extract(&get_verified(&url, &format!("{release}/SHA256SUMS"))?, program, folder)
+        };
         let from_kubernetes = |minor: &str, programs: &[&str]| {
             let version = String::from_utf8(get(&format!("{kubernetes}/release/stable-{minor}.txt"))?)?;
             programs.iter().try_for_each(|program| {
@@ -136,12 +153,12 @@ impl Package {
             Self::Kubelet(minor) => from_kubernetes(minor, &self.programs()),
             Self::ControlPlane(minor) => {
                 from_kubernetes(minor, &KUBERNETES_PROGRAMS)?;
-                let release = format!("{github}/etcd-io/etcd/releases/download/{ETCD}");
-                let archive = get_verified(
-                    &format!("{release}/etcd-{ETCD}-linux-{platform}.tar.gz"),
-                    &format!("{release}/SHA256SUMS"),
-                )?;
-                extract(&archive, "etcd", folder)
+                from_etcd("etcd")
+            }
+            Self::Etcdctl => from_etcd("etcdctl"),
+            Self::Helm => {
+                let url = format!("{helm}/helm-{HELM}-linux-{platform}.tar.gz");
+                extract(&get_verified(&url, &format!("{url}.sha256sum"))?, "helm", folder)
             }
             Self::Prometheus => {
                 let release = format!("{github}/prometheus/prometheus/releases/download/v{PROMETHEUS}");
@@ -261,7 +278,7 @@ mod tests {
         let url = format!("http://{}", listener.local_addr().unwrap());
         let task =
             crate::Task::spawn(async { axum::serve(listener, axum::Router::new().fallback(serve)).await.unwrap() });
-        (Releases { kubernetes: url.clone(), github: url }, task)
+        (Releases { kubernetes: url.clone(), helm: url.clone(), github: url }, task)
     }
 
     #[test]

@@ -59,7 +59,7 @@ pub struct Lab {
 }
 
 /// Outside the range that the kernel hands to outgoing connections, so it stays free until its server starts.
-pub(crate) fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     std::iter::repeat_with(|| fastrand::u16(15_000..32_000))
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .unwrap_or(0)

@@ -31,7 +31,7 @@ use std::{
     sync::LazyLock,
 };
 
-pub use control_plane::{Lab, Options};
+pub use control_plane::{Lab, Options, free_port};
 
 static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("a runtime starts")

@@ -7,6 +7,7 @@ pub const PODS: &str = "/api/v1/pods";
 pub const MACHINES: &str = "/apis/decant.dev/v1/machines";
 pub const DRAINS: &str = "/apis/decant.dev/v1/nodedrains";
 pub const ROLLOUTS: &str = "/apis/decant.dev/v1/noderollouts";
+pub const RECORDS: &str = "/apis/decant.dev/v1/drainrecords";
 pub const POLICIES: &str = "/apis/decant.dev/v1/drainpolicies";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/decant-system/leases";
 

@@ -66,7 +66,9 @@ fn fields(page: &mut String, path: &str, schema: &Value) -> Result<()> {
         writeln!(page, "| `{path}.{name}{brackets}` | {kind} | {} |", field.text("/description").replace('\n', " "))?;
         // A field that has the same fields as an earlier one refers to that in its description.
         let is_repeat = inner.pointer("/properties/nodeUID").is_some() && name == "failures"
-            || inner.pointer("/properties/host").is_some() && name != "work";
+            || inner.pointer("/properties/host").is_some() && name != "work"
+            || name.starts_with("recorded")
+            || path.ends_with("atDeletion");
         if standard.is_none() && !is_repeat {
             fields(page, &format!("{path}.{name}{brackets}"), inner)?;
         }

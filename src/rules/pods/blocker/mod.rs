@@ -55,7 +55,7 @@ pub fn refused(context: &PodContext, answer: &EvictionAnswer) -> Option<Cause> {
         EvictionAnswer::Forbidden(words) => Cause::new(
             BlockerReason::Forbidden,
             Urgency::Now,
-            format!("{words}; grant decant's ServiceAccount that right, as config/rbac/ does"),
+            format!("{words}; grant decant's ServiceAccount that right, as decant manifests does"),
         ),
         EvictionAnswer::NamespaceTerminating => Cause::new(
             BlockerReason::WaitingForCompletion,

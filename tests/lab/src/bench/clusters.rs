@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 use decant_lab::{
     Lab, Options, audit,
-    foreign::{self, DRAINED_BY, HOLD_HOST, HOOK, MachineApi, SERVE},
+    foreign::{self, HOLD_HOST, HOOK, MachineApi, SERVE},
     objects::{self, LEASES, Object},
     proxy::Fault,
     wait,
@@ -26,6 +26,7 @@ use super::{
 const API: MachineApi = MachineApi::ClusterApi;
 const CLUSTERS: usize = 10;
 const NODES_EACH: usize = 10;
+const RUNS: usize = 7;
 /// Every watch is renewed twice in this time.
 const IDLE: Duration = Duration::from_secs(65);
 
@@ -63,17 +64,17 @@ pub fn clusters(decant: &Path) -> Result<()> {
     println!("clusters: {:.2} MiB for each further one", (peaks[1] - peaks[0]) / (CLUSTERS - 1) as f64);
 
     let _owner = management.run_machine_controller(API, "cluster-0", &workloads[0]);
-    let alone = time_drains(&management, &workloads[0])?;
     let hung = Lab::start(bare)?;
     let proxy = hung.proxy_as(&hung.user_token("peer"))?;
     serve(&management, "hung", &hung, &proxy.url)?;
+    let alone = time_drains(&management, &workloads[0])?;
     proxy.set_rule(|_| Fault::Stall);
     proxy.silence_open_connections();
     management.api.delete(&objects::collection_of(&API.machine("hung", "any")))?;
     let _its_owner = management.run_machine_controller(API, "hung", &hung);
     let beside = time_drains(&management, &workloads[0])?;
     println!(
-        "clusters: a plain Machine is past its drain in {alone:.2?}, and in {beside:.2?} beside a cluster that hangs with {NODES_EACH} deletions"
+        "clusters: a plain Machine is handed over in {alone}, and in {beside} beside a cluster that hangs with {NODES_EACH} deletions"
     );
     Ok(())
 }
@@ -95,25 +96,27 @@ fn machine(management: &Lab, cluster: &str, node: &Value) -> Result<Value> {
     let fields = json!({"metadata": {"annotations": {HOLD_HOST: ""}}, "spec": {"providerID": null}});
     let path = management.api.create(&API.machine(cluster, node.name()).with(fields))?.path();
     management.api.patch(&format!("{path}/status"), &json!({"status": {"nodeRef": {"name": node.name()}}}))?;
-    annotated(management, &path, HOOK)
-}
-
-fn annotated(management: &Lab, path: &str, key: &str) -> Result<Value> {
-    wait::until(key, || {
-        Ok(management.api.get(path)?.filter(|machine| machine["metadata"]["annotations"][key].is_string()))
+    wait::until("its hook", || {
+        Ok(management.api.get(&path)?.filter(|own| own["metadata"]["annotations"][HOOK].is_string()))
     })
 }
 
-/// The median of three.
-fn time_drains(management: &Lab, workload: &Lab) -> Result<Duration> {
+/// From when its controller waits for the hook until that is gone: the median, and the range.
+fn time_drains(management: &Lab, workload: &Lab) -> Result<String> {
     let mut times = Vec::new();
-    for _ in 0..3 {
+    for _ in 0..RUNS {
         let stage = Stage::set(workload, Scenario::Plain)?;
-        let (path, started) = (machine(management, "cluster-0", &stage.timed[0])?.path(), Instant::now());
+        let path = machine(management, "cluster-0", &stage.timed[0])?.path();
+        let when = |holds: fn(&Value) -> bool| -> Result<Instant> {
+            while !management.api.get(&path)?.as_ref().is_none_or(holds) {
+                sleep(Duration::from_millis(15));
+            }
+            Ok(Instant::now())
+        };
         management.api.delete(&path)?;
-        annotated(management, &path, DRAINED_BY)?;
-        times.push(started.elapsed());
+        let started = when(|machine| machine.is("Deleting"))?;
+        times.push(when(|machine| machine["metadata"]["annotations"][HOOK].is_null())? - started);
     }
     times.sort();
-    Ok(times[1])
+    Ok(format!("{:.2?} ({:.2?} to {:.2?})", times[RUNS / 2], times[0], times[RUNS - 1]))
 }

@@ -13,6 +13,7 @@ use std::{ops::ControlFlow, sync::Arc};
 
 use crate::{
     api::{
+        AtDeletion,
         ConditionType::{self, Drained, Terminable, VolumesDetached},
         DeletionStage as Stage, Machine, MachinePhase, MachineStatus, NodeDrain, Reason, Target, Time, Uid, names,
     },
@@ -102,7 +103,10 @@ fn known<T>(fact: Option<T>, need: impl FnOnce() -> Need) -> ControlFlow<Option<
 }
 
 pub fn decide(snapshot: &Snapshot) -> Result<Decision, Need> {
-    let status = snapshot.machine.status.clone().unwrap_or_default();
+    let mut status = snapshot.machine.status.clone().unwrap_or_default();
+    if status.deletion_stage.is_none() {
+        status.at_deletion = Some(AtDeletion::of(snapshot.machine).into());
+    }
     let decision = Decision { status, step: Step::Nothing, events: Vec::new(), next: None, polls: false };
     let mut decider = Decider { seen: snapshot, decision };
     if let ControlFlow::Break(Some(need)) = decider.checks() {

@@ -1,0 +1,17 @@
+{{- /* files/ links to the manifests that kustomize installs. These need only the release's namespace. */}}
+{{- $patterns := list "rbac/*.yaml" "controller/quota.yaml" "controller/disruption-budget.yaml" }}
+{{- range $switch, $file := dict "surge" "surge/rbac.yaml" "rollouts" "rollouts/jobs.yaml" "clusterAPI" "cluster-api/rbac.yaml" "openshift" "openshift/rbac.yaml" }}
+{{- if get $.Values $switch }}{{ $patterns = append $patterns $file }}{{ end }}
+{{- end }}
+{{- range $patterns }}
+{{- range $path, $_ := $.Files.Glob (print "files/" .) }}
+{{- range $.Files.Get $path | replace "decant-system" (quote $.Release.Namespace) | splitList "\n---\n" }}
+{{- $object := fromYaml . }}
+{{- /* The release's own namespace is Helm's to make. */}}
+{{- if not (and (eq $object.kind "Namespace") (eq $object.metadata.name $.Release.Namespace)) }}
+---
+{{ toYaml $object }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,122 @@
+//! `decant history`: who drained what, and how it went.
+
+use serde_json::json;
+
+use super::{
+    connection::Connection,
+    failure::Outcome,
+    flags,
+    output::{self, OutputFormat},
+    targets,
+};
+use crate::{
+    api::{self, DrainRecord, DrainRecordSpec, Duration, NodeDrain, PodOutcome, Time},
+    model::kinds,
+    rules::history::{self, Outcomes},
+    runtime::Custom,
+    text,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "The user is self-declared. The API server's audit log is the authority.")]
+pub struct HistoryCommand {
+    /// Only this node, which need not exist any more, and in full
+    node: Option<String>,
+    /// Only requests that existed within this long, such as 12h
+    #[arg(long, value_parser = flags::duration, value_name = "DURATION")]
+    since: Option<Duration>,
+    /// Print for programs
+    #[arg(long, short, ignore_case = true, value_name = "FORMAT")]
+    output: Option<OutputFormat>,
+}
+
+impl HistoryCommand {
+    pub async fn run(self, connection: &Connection) -> Outcome {
+        let (client, now) = (&connection.client, api::now());
+        let node = self.node.as_ref().map(|name| targets::plain_names(std::slice::from_ref(name), &["node"]).concat());
+        let is_wanted = |record: &DrainRecordSpec| {
+            node.as_ref().is_none_or(|node| *node == record.node_name)
+                && self.since.is_none_or(|since| now - record.released_at.unwrap_or(now) <= since.delta())
+        };
+        // In this order, a drain that is released meanwhile is not missed.
+        let drains = client.list::<NodeDrain>(kinds::drains()).await?;
+        let (mut records, mut unreadable) = (Vec::new(), 0);
+        let take = |json: &str| {
+            match serde_json::from_str::<DrainRecord>(json) {
+                Ok(record) => records.extend(Some(record.spec).filter(is_wanted)),
+                Err(_) => unreadable += 1,
+            }
+            Ok(())
+        };
+        client.for_each(&kinds::records(), take).await?;
+        for drain in drains {
+            if !records.iter().any(|record| record.node_drain == drain.name() && record.requested_at == drain.created())
+            {
+                records.extend(Some(history::record(&drain, &Outcomes::new(), now)).filter(is_wanted));
+            }
+        }
+        records.sort_by(|a, b| (a.requested_at, &a.node_name).cmp(&(b.requested_at, &b.node_name)));
+        if unreadable > 0 {
+            output::note(&format!("warning: {} cannot be read by this version", text::count(unreadable, "record")));
+        }
+        match (self.output, &node) {
+            (Some(format), _) => format.print(&json!({"records": records})),
+            _ if records.is_empty() => output::line("No drain is on record."),
+            (None, Some(_)) => output::print(&records.iter().map(in_full).collect::<Vec<_>>().join("\n")),
+            (None, None) => output::print(&table(&records)),
+        }
+    }
+}
+
+fn result(record: &DrainRecordSpec) -> String {
+    match (record.completed_at, record.released_at) {
+        (Some(_), Some(_)) => record.result.clone(),
+        (None, Some(_)) => format!("{}, then released", record.result),
+        (_, None) => format!("{}, not released", record.result),
+    }
+}
+
+fn table(records: &[DrainRecordSpec]) -> String {
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
+    let row = |record: &DrainRecordSpec| {
+        [
+            api::stamp(record.requested_at),
+            record.node_name.clone(),
+            or_dash(record.user.clone().or(record.requester.clone())),
+            result(record),
+            record.pods.len().to_string(),
+            or_dash(record.started_at.zip(record.completed_at).map(|(from, to)| output::age(from, to))),
+            or_dash(record.reason.clone()),
+        ]
+    };
+    output::table(["REQUESTED", "NODE", "BY", "RESULT", "PODS", "TOOK", "FOR"], records.iter().map(row))
+}
+
+fn in_full(record: &DrainRecordSpec) -> String {
+    let by = record.user.as_ref().or(record.requester.as_ref()).map(|user| format!(" by {user}")).unwrap_or_default();
+    let mut lines = Vec::from_iter(record.reason.as_ref().map(|reason| format!("for: {reason}")));
+    let stages: [(_, Option<Time>); 6] = [
+        ("requested", Some(record.requested_at)),
+        ("cordoned", record.admitted_at),
+        ("evicting", record.started_at),
+        ("forcing", record.forced_at),
+        ("finished", record.completed_at),
+        ("released", record.released_at),
+    ];
+    lines.extend(stages.into_iter().filter_map(|(stage, at)| Some(format!("{} {stage}", api::stamp(at?)))));
+    for outcome in [PodOutcome::Evicted, PodOutcome::Surged, PodOutcome::Forced, PodOutcome::Other] {
+        let pods = text::list(record.pods.iter().filter(|pod| pod.outcome == Some(outcome)).map(|pod| &pod.pod), 250);
+        lines.extend((!pods.is_empty()).then(|| format!("{outcome}: {pods}")));
+    }
+    lines.extend(record.blockers.iter().map(|blocker| {
+        format!(
+            "{} held it for {} ({}): {}",
+            blocker.pod,
+            output::age(blocker.since, blocker.until),
+            blocker.reason,
+            blocker.message
+        )
+    }));
+    let heading = format!("{} of {}{by}: {}", record.purpose, record.node_name, result(record));
+    output::paragraph(0, &heading) + &lines.iter().map(|line| output::paragraph(2, line)).collect::<String>()
+}

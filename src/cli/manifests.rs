@@ -1,0 +1,127 @@
+//! `decant manifests`: the install of `config/`, from the binary.
+
+use serde_json::{Value, json};
+use strum::VariantArray;
+
+use super::{
+    failure::{Failure, Outcome},
+    output,
+};
+use crate::{
+    api::{self, names},
+    model::{MachineSystem, kinds},
+    text,
+};
+
+macro_rules! config {
+    ($($path:literal),*) => { &[$(include_str!(concat!("../../config/", $path))),*] };
+}
+
+const RIGHTS: &[&str] = config![
+    "rbac/account.yaml",
+    "rbac/controller.yaml",
+    "rbac/gates.yaml",
+    "rbac/infrastructure.yaml",
+    "rbac/people.yaml",
+    "rbac/surge.yaml"
+];
+const CONTROLLER: &[&str] =
+    config!["controller/quota.yaml", "controller/deployment.yaml", "controller/disruption-budget.yaml"];
+const MONITORING: &[&str] = config!["monitoring/pod-monitor.yaml", "monitoring/alerts.yaml"];
+const DASHBOARD: &str = include_str!("../../config/monitoring/dashboard.json");
+
+/// A release's binary names that release's image.
+const DEFAULT_IMAGE: &str = match option_env!("DECANT_RELEASE_IMAGE") {
+    Some(image) => image,
+    None => "localhost/decant:dev",
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "To install or upgrade: decant manifests --image IMAGE | kubectl apply -f -")]
+#[command(group = clap::ArgGroup::new("overlays").multiple(true))]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
+pub struct Manifests {
+    /// The controller's image
+    #[arg(long, default_value = DEFAULT_IMAGE, value_parser = image)]
+    image: String,
+    /// Let drains use Surge
+    #[arg(long, group = "overlays")]
+    surge: bool,
+    /// Let rollouts run steps as Jobs, which is root on every node
+    #[arg(long, group = "overlays")]
+    rollouts: bool,
+    /// Add alerts and a dashboard. It needs the Prometheus Operator
+    #[arg(long, group = "overlays")]
+    monitoring: bool,
+    /// Drain the labelled Machines of Cluster API
+    #[arg(long, group = "overlays")]
+    cluster_api: bool,
+    /// Drain the labelled Machines of OpenShift. It implies --no-machine-crd
+    #[arg(long, group = "overlays")]
+    openshift: bool,
+    /// Leave out decant's own Machine kind
+    #[arg(long)]
+    no_machine_crd: bool,
+    /// Print only the objects that those flags add, to lay over an install
+    #[arg(long, requires = "overlays")]
+    only_overlays: bool,
+}
+
+fn image(text: &str) -> Result<String, &'static str> {
+    let is_valid = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
+    is_valid.then(|| text.to_owned()).ok_or("give an image's name, such as registry.example.com/decant:v1")
+}
+
+impl Manifests {
+    pub fn run(self, namespace: &str) -> Outcome {
+        let parse = |files: &[&str]| -> Outcome<Vec<Value>> {
+            let parsed = files
+                .iter()
+                .map(|file| serde_saphyr::from_multiple(&file.replace(names::DEFAULT_NAMESPACE, namespace)));
+            Ok(parsed.collect::<Result<Vec<_>, _>>().map_err(|error| Failure::NotDone(error.to_string()))?.concat())
+        };
+        let mut objects = Vec::new();
+        if !self.only_overlays {
+            let is_left_out =
+                |name| (self.no_machine_crd || self.openshift) && name == Some(kinds::machines().crd_name());
+            objects
+                .extend(api::crds().iter().filter(|crd| !is_left_out(crd.metadata.name.clone())).map(|crd| json!(crd)));
+            objects.extend(parse(RIGHTS)?);
+            objects.extend(parse(CONTROLLER)?.into_iter().map(|object| self.configured(object)));
+        }
+        let overlays: [(_, &[&str]); 4] = [
+            (self.surge, config!["surge/rbac.yaml"]),
+            (self.rollouts, config!["rollouts/jobs.yaml"]),
+            (self.cluster_api, config!["cluster-api/rbac.yaml"]),
+            (self.openshift, config!["openshift/rbac.yaml"]),
+        ];
+        for (_, files) in overlays.into_iter().filter(|(is_wanted, _)| *is_wanted) {
+            objects.extend(parse(files)?);
+        }
+        if self.monitoring {
+            let metadata = json!({"name": "decant-dashboard", "labels": {"grafana_dashboard": "1"}});
+            let dashboard = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"decant.json": DASHBOARD}});
+            for mut object in parse(MONITORING)?.into_iter().chain([dashboard]) {
+                object["metadata"]["namespace"] = namespace.into();
+                objects.push(object);
+            }
+        }
+        output::print(&objects.iter().map(output::yaml).collect::<Outcome<Vec<_>>>()?.join("---\n"))
+    }
+
+    /// Of the controller's objects, only the Deployment has anything to set.
+    fn configured(&self, mut object: Value) -> Value {
+        let Some(container) = object.pointer_mut("/spec/template/spec/containers/0") else { return object };
+        container["image"] = self.image.as_str().into();
+        let is_served = |system: &&MachineSystem| match system {
+            MachineSystem::ClusterApi => self.cluster_api,
+            MachineSystem::Openshift => self.openshift,
+        };
+        let systems = text::list(MachineSystem::VARIANTS.iter().filter(is_served).map(|system| system.flag()), 9)
+            .replace(' ', "");
+        if let Some(env) = container["env"].as_array_mut().filter(|_| !systems.is_empty()) {
+            env.push(json!({"name": "DECANT_SERVE_MACHINES", "value": systems}));
+        }
+        object
+    }
+}

@@ -1,0 +1,130 @@
+//! Following deleted Machines: a line for each change, until they are gone.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::{StreamExt, stream::select};
+use tokio::time::sleep;
+
+use crate::{
+    api::{self, Duration, Machine, NodeDrain},
+    cli::{
+        connection::Connection,
+        failure::{Failure, Outcome},
+        output,
+        remedy::Place,
+        surge_rights::SurgeRights,
+        targets,
+    },
+    cluster::Load,
+    model::kinds,
+    requesters::request,
+    runtime::{Custom, Store},
+    text,
+};
+
+/// Someone else keeps `machines` current.
+pub async fn to_their_end(
+    connection: &Connection,
+    machines: &Store<Machine>,
+    deleted: Vec<Arc<Machine>>,
+    limit: Option<Duration>,
+) -> Outcome {
+    let drains = Load::Required.store(&connection.client, kinds::drains()).await?;
+    let surge_rights = SurgeRights::check(connection).await;
+    let mut follower = Removals {
+        connection,
+        machines,
+        drains: &drains,
+        surge_rights,
+        waiting: deleted,
+        said: HashMap::new(),
+        kept: Vec::new(),
+    };
+    let run_out = async {
+        match limit {
+            Some(limit) => sleep(limit.std()).await,
+            None => std::future::pending().await,
+        }
+    };
+    let why = tokio::select! {
+        followed = drains.follow_during(follower.follow()) => return followed,
+        () = run_out => "stopped waiting for",
+        _ = tokio::signal::ctrl_c() => "detached from",
+    };
+    let names = text::list(follower.waiting.iter().map(|machine| machine.name()), 5);
+    Err(Failure::NotDone(format!("{why} {names}, and the removal goes on; run this again to follow it")))
+}
+
+struct Removals<'a> {
+    connection: &'a Connection,
+    machines: &'a Store<Machine>,
+    drains: &'a Store<NodeDrain>,
+    surge_rights: SurgeRights,
+    /// Each as it was last seen.
+    waiting: Vec<Arc<Machine>>,
+    said: HashMap<String, String>,
+    /// The nodes whose Machines went without them.
+    kept: Vec<String>,
+}
+
+impl Removals<'_> {
+    async fn follow(&mut self) -> Outcome {
+        let mut changes = select(self.machines.notices().map(drop), self.drains.notices().map(drop)).ready_chunks(1024);
+        loop {
+            for (index, seen) in self.waiting.clone().into_iter().enumerate().rev() {
+                if let Some(machine) = self.machines.latest(&seen) {
+                    self.say_how_it_stands(&machine)?;
+                    self.waiting[index] = machine;
+                } else {
+                    self.say_how_it_ended(&seen).await?;
+                    self.waiting.remove(index);
+                }
+            }
+            if self.waiting.is_empty() {
+                return match text::list(&self.kept, 5) {
+                    kept if kept.is_empty() => Ok(()),
+                    kept => Err(Failure::NotDone(format!("node {kept} is still in the cluster"))),
+                };
+            }
+            changes.next().await;
+        }
+    }
+
+    fn say_how_it_stands(&mut self, machine: &Machine) -> Outcome {
+        let Some((status, stage)) = machine.status.as_ref().zip(machine.stage()) else { return Ok(()) };
+        let drains = self.drains.of_node(node_of(machine));
+        let drain = drains.iter().find(|drain| request::id_of(drain) == Some(machine.id().as_str()));
+        let pods = drain.filter(|drain| !drain.is_finished()).and_then(|drain| drain.status.as_ref()?.pods);
+        let pods = pods.map(|pods| format!(", {} of {} pods gone", pods.gone(), pods.total)).unwrap_or_default();
+        let waits_for = status.deletion_condition().filter(|condition| !condition.is_true());
+        let line = match self.machines.problem() {
+            Some(problem) => format!("cannot be followed for now: {problem}"),
+            None => format!("{stage}{pods}{}", waits_for.map(|own| format!(": {}", own.message)).unwrap_or_default()),
+        };
+        let remedies = drain
+            .map(|drain| Place::Here.for_stuck_drain(2, drain, &self.surge_rights, api::now()))
+            .unwrap_or_default();
+        let whole = format!("{}: {}\n{remedies}", text::one_line(node_of(machine)), text::one_line(&line));
+        if self.said.insert(machine.name().to_owned(), whole.clone()).as_ref() == Some(&whole) {
+            Ok(())
+        } else {
+            output::print(&whole)
+        }
+    }
+
+    /// A Machine also goes when its deletion is undone.
+    async fn say_how_it_ended(&mut self, machine: &Machine) -> Outcome {
+        let name = node_of(machine);
+        let how = match targets::find_node(&self.connection.client, name).await? {
+            None => return output::line(&format!("{name}: removed")),
+            Some(node) if machine.node_ref().is_some_and(|own| own.uid == node.meta.uid) => "its removal was undone",
+            Some(_) => "removed, and has registered again; stop its kubelet, and run this again",
+        };
+        self.kept.push(name.to_owned());
+        output::line(&format!("{name}: {how}"))
+    }
+}
+
+fn node_of(machine: &Machine) -> &str {
+    machine.node_ref().map(|node| node.name.as_str()).or(machine.spec.node_name.as_deref()).unwrap_or(machine.name())
+}

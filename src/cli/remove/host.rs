@@ -1,0 +1,156 @@
+//! What `decant remove` is about: a node, its Machine, or both.
+
+use std::sync::Arc;
+
+use crate::{
+    api::{DefaultAction, Machine, names},
+    cli::{
+        failure::{Failure, Outcome},
+        output,
+        targets::{self, Targets},
+    },
+    model::Node,
+    requesters::machine::hooks::{self, HookPoint},
+    runtime::{Client, Custom, Store},
+    text,
+};
+
+pub struct Host {
+    /// The node's, or else the name that was given.
+    pub name: String,
+    /// `None` once only its Machine is left.
+    pub node: Option<Arc<Node>>,
+    /// `None` if it has yet to be adopted.
+    pub machine: Option<Arc<Machine>>,
+}
+
+pub async fn resolve(client: &Client, targets: &Targets, machines: &Store<Machine>) -> Outcome<Vec<Host>> {
+    let (nodes, others) = targets.look_up(client).await?;
+    let mut hosts = nodes.into_iter().map(|node| of_node(node, machines)).collect::<Outcome<Vec<_>>>()?;
+    let mut unknown = Vec::new();
+    for name in others {
+        match machines.naming(Some(&name), None).first() {
+            // Its host may be running another Node by now, which the plan would not show.
+            Some(machine) if machine.node_ref().is_none_or(|node| node.name == name) => {
+                hosts.push(Host { name, node: None, machine: Some(machine.clone()) });
+            }
+            _ => unknown.push(name),
+        }
+    }
+    targets::refuse_unknown("node", &unknown)?;
+    match hosts
+        .iter()
+        .find(|host| host.machine.as_ref().is_some_and(|machine| machine.is_annotated(&[names::KEEP_NODE])))
+    {
+        Some(host) => Err(refusal(&host.name, &format!("has a Machine with the annotation {}", names::KEEP_NODE))),
+        None => Ok(hosts),
+    }
+}
+
+fn refusal(node: &str, why: &str) -> Failure {
+    Failure::BadInput(format!("node {node} {why}; nothing was changed"))
+}
+
+fn of_node(node: Arc<Node>, machines: &Store<Machine>) -> Outcome<Host> {
+    let (name, naming) = (node.name().to_owned(), machines.naming(Some(node.name()), node.spec.provider_id.as_deref()));
+    let linked = naming.iter().find(|machine| machine.node_ref().is_some_and(|own| own.uid == node.meta.uid));
+    let machine = match (linked, naming.first(), node.foreign_machine()) {
+        (.., Some((key, owner))) => {
+            return Err(refusal(&name, &format!("belongs to another system ({key}: {owner}), so delete that Machine")));
+        }
+        (Some(linked), ..) => Some(linked.clone()),
+        (None, Some(first), _)
+            if naming.iter().all(|other| other.id() == first.id())
+                && first.node_ref().is_none()
+                && !first.is_deleting() =>
+        {
+            Some(first.clone())
+        }
+        (None, Some(other), _) => {
+            return Err(refusal(
+                &name,
+                &format!("is named by Machine {0}, which is not linked to it; see decant status {0}", other.name()),
+            ));
+        }
+        (None, None, _) if machines.get(&name).is_some() => {
+            return Err(refusal(&name, "has the name of another node's Machine"));
+        }
+        (None, None, _) => None,
+    };
+    Ok(Host { name, node: Some(node), machine })
+}
+
+impl Host {
+    /// Unless its removal is under way, and confirmed.
+    pub fn needs_consent(&self) -> bool {
+        self.machine
+            .as_ref()
+            .is_none_or(|machine| !machine.is_deleting() || machine.is_annotated(&[names::CONFIRM_HOOK]))
+    }
+
+    pub fn is_drained_first(&self) -> bool {
+        self.needs_consent()
+            && !self.machine.as_ref().is_some_and(|machine| machine.is_annotated(names::EXCLUDE_DRAINING))
+    }
+
+    pub fn default_action(&self) -> DefaultAction {
+        self.machine.as_ref().and_then(|machine| machine.spec.drain.as_ref()?.default_action).unwrap_or_default()
+    }
+
+    /// `node` is the one that has its name now.
+    pub fn is_unchanged(&self, node: Option<&Node>, machines: &Store<Machine>) -> bool {
+        let is_the_same_machine = match (&self.machine, node) {
+            (Some(shown), _) => machines.latest(shown).is_some_and(|now| {
+                (&now.spec, &now.metadata.annotations) == (&shown.spec, &shown.metadata.annotations)
+            }),
+            (None, node) => {
+                machines.naming(Some(&self.name), node.and_then(|node| node.spec.provider_id.as_deref())).is_empty()
+            }
+        };
+        is_the_same_machine && node.map(|node| &node.meta.uid) == self.node.as_ref().map(|node| &node.meta.uid)
+    }
+
+    /// What will happen, in order.
+    pub fn render(&self) -> String {
+        let (name, mut steps) = (&self.name, Vec::new());
+        let Some(machine) = &self.machine else {
+            return output::paragraph(
+                0,
+                &format!(
+                    "{name} gets a Machine, is drained, and its Node is deleted. Its host stays on: stop its kubelet, or it registers again."
+                ),
+            );
+        };
+        if !self.needs_consent() {
+            return output::paragraph(0, &format!("{name} is being removed already."));
+        }
+        let hooks = |point| {
+            let all = hooks::present(machine, point)
+                .into_iter()
+                .filter(|hook| point != HookPoint::PreDrain || hook.name != "confirm");
+            let named =
+                text::list(all.map(|hook| format!("{} (owner: {})", hook.name, text::shorten(&hook.owner, 100))), 20);
+            (!named.is_empty()).then(|| format!("waits for the {point} hook {named}"))
+        };
+        steps.extend(
+            machine.is_annotated(names::PAUSED).then(|| "waits until its Machine is no longer paused".to_owned()),
+        );
+        if self.is_drained_first() {
+            steps.extend(hooks(HookPoint::PreDrain));
+            steps.push(if self.node.is_some() { "is drained" } else { "has no Node to drain" }.to_owned());
+        } else {
+            steps.push("is NOT drained, since an annotation excludes it, so its pods die with it".to_owned());
+        }
+        steps.extend(hooks(HookPoint::PreTerminate));
+        steps.extend(
+            machine
+                .spec
+                .infrastructure_ref
+                .as_ref()
+                .map(|host| format!("has its host ended by the deletion of {host}")),
+        );
+        steps.push(format!("goes, with its Machine {}", machine.name()));
+        output::paragraph(0, &format!("{name}:"))
+            + &steps.iter().map(|step| output::paragraph(2, step)).collect::<String>()
+    }
+}
