@@ -54,6 +54,18 @@ fn the_example_hook_owner_does_its_work_before_the_drain() {
 }
 
 #[test]
+fn the_example_hook_owner_leaves_the_hook_of_a_machine_that_is_undone_meanwhile() {
+    let s = Scene::shared();
+    let (node, hook) = (s.node("a"), format!("pre-drain.hook.decant.dev/{}", s.id));
+    let machine = s.machine(&node, annotated(&hook, ""));
+    let mut command = s.shell(&format!("exec docs/examples/hook-owner.sh {} decant undo", s.id));
+    let owner = s.lab.sandbox.spawn("hook-owner", &mut command).unwrap();
+    s.delete(&machine);
+    s.wait("its patch to be refused", || owner.log().contains("metadata.uid").then_some(()));
+    assert!(s.lab.api.get(&machine.path()).unwrap().unwrap()["metadata"]["annotations"][hook].is_string());
+}
+
+#[test]
 fn the_example_rolling_reboot_takes_one_node_at_a_time_and_waits_for_each() {
     let s = Scene::shared();
     let nodes = ["a", "b"].map(|short| s.node_with(short, json!({"status": {"nodeInfo": {"bootID": "old"}}})));

@@ -33,7 +33,9 @@ fn by_flux(object: &Value) -> &'static str {
 
 #[test]
 fn both_tell_healthy_from_waiting_and_from_stuck() {
-    let s = Scene::shared();
+    // An invalid policy shows in every scenario's status.
+    let s = Scene::own();
+    s.allow_steps();
     let [empty, blocked, lost, rolled] =
         ["a", "b", "c", "d"].map(|short| s.node_with(short, labelled("own", s.name(short))));
     s.guarded_pod("db", &blocked);

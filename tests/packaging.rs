@@ -61,6 +61,10 @@ fn the_chart_and_the_binary_have_the_objects_of_each_overlay() {
         !json!(elsewhere).to_string().contains("decant-system")
             && !json!(elsewhere.keys().collect::<Vec<_>>()).to_string().contains("machines.")
     );
+    for script in ["decant manifests -n kube-system", "helm template decant config/chart -n kube-system"] {
+        let printed = shell(&s, script).ok();
+        assert!(!printed.contains("kind: ResourceQuota") && !printed.contains("kind: Namespace\n"), "{script}");
+    }
     assert_contains(&shell(&s, "helm template decant config/chart --set surg=true").stderr, "surg");
     snapshot!("manifests", s.decant(&["manifests", "--surge", "--only-overlays", "-n", "ops"]).ok());
 }

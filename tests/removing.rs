@@ -62,13 +62,19 @@ fn remove_refuses_what_is_not_its_to_remove_and_takes_a_machine_whose_node_is_go
     let s = Scene::shared();
     let (node, foreign, dead) =
         (s.node("a"), s.node_with("b", annotated("cluster.x-k8s.io/machine", "m")), s.node("c"));
-    let machine = s.machine(&dead, none());
+    let machine = s.machine(&dead, labelled("lost", &*s.id).with(annotated(PRE_TERMINATE, "")));
     s.remove(&dead);
+    s.until(&machine, |machine| machine.reason("NodeLinked") == "NodeGone");
     s.decant(&["remove", "-y", node.name(), foreign.name()]).fails(2, "belongs to another system");
     s.decant(&["remove", "-y", node.name(), "typo"]).fails(2, "there is no node \"typo\"");
     assert!(machine_named(&s, &node).is_none());
-    assert_contains(&s.decant(&["remove", "-y", dead.name()]).ok(), "has no Node to drain");
-    assert!(s.find(&machine).is_none());
+    let following =
+        s.lab.sandbox.spawn("remove", &mut s.command(&["remove", "-y", "-l", &format!("lost={}", s.id)])).unwrap();
+    s.wait("it to follow", || following.log().contains("PreTerminateHooks").then_some(()));
+    assert_contains(&following.log(), "has no Node to drain");
+    s.decant(&["remove", "--no-wait", dead.name(), "gone-already"]).ok();
+    s.decant(&["forget", machine.name()]).ok();
+    assert!(following.wait().unwrap().code() == Some(1) && following.log().contains("its removal was undone"));
 }
 
 #[test]
@@ -134,13 +140,20 @@ fn an_undo_that_is_cut_off_loses_nothing_and_one_that_is_too_late_says_so() {
     let through = s.lab.kubeconfig_for(&proxy.url, "any").unwrap();
     s.decant(&["undo", node.name(), "--kubeconfig", through.to_str().unwrap()]).fails(1, "its copy is kept");
     assert!(machine_named(&s, &node).is_none());
+    s.decant(&["remove", "-y", node.name()]).fails(2, "has an undo that was cut off");
+    s.machine(&node, none());
+    s.decant(&["undo", node.name()]).fails(1, "there is a new Machine");
+    s.decant(&["forget", node.name()]).ok();
     s.decant(&["undo", node.name()]).ok();
-    assert_eq!(manifest(&machine_named(&s, &node).unwrap()), manifest(&machine));
+    let again = s.until(&machine_named(&s, &node).unwrap(), |again| again.is("NodeLinked"));
+    assert_eq!(manifest(&again), manifest(&machine));
 
     let ending = s.node_with("b", finalizers(&["example.com/slow"]));
     s.delete(&s.machine(&ending, none()));
     s.until(&ending, Value::is_deleting);
-    s.decant(&["undo", ending.name()]).fails(1, "has begun to end its host");
+    s.delete(&again);
+    s.decant(&["undo", ending.name(), "gone-already", node.name()]).fails(1, "has begun to end its host");
+    assert!(!machine_named(&s, &node).unwrap().is_deleting());
     s.patch(&ending, finalizers(&[]));
 }
 

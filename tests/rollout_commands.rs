@@ -137,9 +137,9 @@ fn work_that_was_asked_for_is_not_taken_up_while_the_rollout_is_paused_or_halted
     s.wait("it to attach", || attached.log().contains("Paused").then_some(()));
     s.patch(&nodes[0], annotated("decant.dev/work-failed", "no power"));
     assert_eq!(attached.wait().unwrap().code(), Some(1));
-    s.decant(&["rollout", "resume", &s.id]).ok();
+    s.decant(&["rollout", "resume", &s.id]).fails(1, "not paused, but halted");
     let halted = s.decant(&command);
-    assert_contains(&halted.stderr, "is halted");
+    assert_contains(&halted.stderr, "run it again after a retry or a skip");
     assert!(!halted.stdout.contains("running") && !attached.log().contains("running"));
 
     s.decant(&["rollout", "skip", &s.id, nodes[0].name()]).ok();

@@ -17,12 +17,15 @@ shift
 
 waiting='{{range .items}}{{$machine := .}}{{$turn := false}}'"$turn"'
   {{- range $key, $_ := .metadata.annotations}}{{if and $turn (eq $key "'"$hook"'")}}
-    {{- $machine.metadata.name}} {{or $machine.status.nodeRef.name $machine.spec.nodeName ""}}{{"\n"}}
+    {{- $machine.metadata.name}} {{$machine.metadata.uid}} {{or $machine.status.nodeRef.name $machine.spec.nodeName ""}}{{"\n"}}
   {{- end}}{{end}}{{end}}'
 
 while true; do
-  kubectl get machines.decant.dev -o go-template="$waiting" | while read -r machine node; do
-    if "$@" "$node" </dev/null; then kubectl annotate machines.decant.dev "$machine" "$hook-"; fi
+  kubectl get machines.decant.dev -o go-template="$waiting" | while read -r machine uid node; do
+    # An undo makes a new Machine of the same name, whose node must be left alone, and whose hook must stay.
+    [ "$(kubectl get machines.decant.dev "$machine" -o jsonpath='{.metadata.uid}')" = "$uid" ] || continue
+    remove='{"metadata": {"uid": "'"$uid"'", "annotations": {"'"$hook"'": null}}}'
+    if "$@" "$node" </dev/null; then kubectl patch machines.decant.dev "$machine" --type=merge -p "$remove" || true; fi
   done || true
   sleep 2
 done

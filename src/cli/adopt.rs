@@ -13,6 +13,7 @@ use super::{
     output::{self, OutputFormat},
     remedy,
     targets::Targets,
+    undo_copy::UndoCopy,
 };
 use crate::{
     api::{Machine, MachineSpec, names},
@@ -113,6 +114,9 @@ impl Adopt {
     fn adoption(&self, machines: &Store<Machine>, node: &Node) -> Outcome<Adoption> {
         if let Some((key, owner)) = node.foreign_machine() {
             return Ok(Adoption::Skip(format!("another Machine owns it ({key}: {owner})")));
+        }
+        if let Some(why) = UndoCopy::objection(machines, node.name()) {
+            return Ok(Adoption::Skip(format!("it {why}")));
         }
         if let Some(machine) = machines.naming(Some(node.name()), node.spec.provider_id.as_deref()).first() {
             let name = machine.name();

@@ -22,7 +22,7 @@ use crate::{
 pub struct HistoryCommand {
     /// Only this node, which need not exist any more, and in full
     node: Option<String>,
-    /// Only requests that existed within this long, such as 12h
+    /// Only requests that existed within this long, such as 12h or 168h
     #[arg(long, value_parser = flags::duration, value_name = "DURATION")]
     since: Option<Duration>,
     /// Print for programs
@@ -61,7 +61,10 @@ impl HistoryCommand {
         }
         match (self.output, &node) {
             (Some(format), _) => format.print(&json!({"records": records})),
-            _ if records.is_empty() => output::line("No drain is on record."),
+            (None, Some(node)) if records.is_empty() => {
+                output::line(&format!("No drain of {:?} is on record.", text::shorten(node, 260)))
+            }
+            (None, None) if records.is_empty() => output::line("No drain is on record."),
             (None, Some(_)) => output::print(&records.iter().map(in_full).collect::<Vec<_>>().join("\n")),
             (None, None) => output::print(&table(&records)),
         }

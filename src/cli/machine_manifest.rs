@@ -19,7 +19,7 @@ pub async fn read_whole(client: &Client, machine: &Machine) -> Outcome<Machine> 
 /// Without its status, and without what the API server and decant have added.
 pub fn of(whole: &Machine) -> Machine {
     let mut annotations = whole.metadata.annotations.clone().unwrap_or_default();
-    annotations.retain(|key, _| ![names::KEEP_NODE, names::STATUS_REFUSED, names::USER].contains(&key.as_str()));
+    annotations.retain(|key, _| ![names::STATUS_REFUSED, names::USER].contains(&key.as_str()));
     let metadata = ObjectMeta {
         name: whole.metadata.name.clone(),
         labels: whole.metadata.labels.clone(),

@@ -72,13 +72,38 @@ fn image(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| text.to_owned()).ok_or("give an image's name, such as registry.example.com/decant:v1")
 }
 
+/// Another namespace may be shared, so it is neither restricted nor, by an uninstall, deleted. `kube-system` needs no quota,
+/// and that would cap its other pods too.
+fn belongs_in(object: &Value, namespace: &str) -> bool {
+    match object["kind"].as_str() {
+        Some("Namespace") => {
+            object["metadata"]["name"] != names::DEFAULT_NAMESPACE || namespace == names::DEFAULT_NAMESPACE
+        }
+        Some("ResourceQuota") => namespace != "kube-system",
+        _ => true,
+    }
+}
+
+fn moved_to(value: Value, namespace: &str) -> Value {
+    match value {
+        Value::String(text) => text.replace(names::DEFAULT_NAMESPACE, namespace).into(),
+        Value::Array(items) => items.into_iter().map(|item| moved_to(item, namespace)).collect(),
+        Value::Object(fields) => fields.into_iter().map(|(name, field)| (name, moved_to(field, namespace))).collect(),
+        other => other,
+    }
+}
+
 impl Manifests {
     pub fn run(self, namespace: &str) -> Outcome {
         let parse = |files: &[&str]| -> Outcome<Vec<Value>> {
-            let parsed = files
-                .iter()
-                .map(|file| serde_saphyr::from_multiple(&file.replace(names::DEFAULT_NAMESPACE, namespace)));
-            Ok(parsed.collect::<Result<Vec<_>, _>>().map_err(|error| Failure::NotDone(error.to_string()))?.concat())
+            let parsed =
+                files.iter().map(|file| serde_saphyr::from_multiple::<Value>(file)).collect::<Result<Vec<_>, _>>();
+            let objects = parsed.map_err(|error| Failure::NotDone(error.to_string()))?.concat();
+            Ok(objects
+                .into_iter()
+                .filter(|object| belongs_in(object, namespace))
+                .map(|object| moved_to(object, namespace))
+                .collect())
         };
         let mut objects = Vec::new();
         if !self.only_overlays {

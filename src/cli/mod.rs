@@ -27,6 +27,7 @@ mod status;
 mod surge_rights;
 mod targets;
 mod undo;
+mod undo_copy;
 mod user;
 mod via;
 

@@ -21,6 +21,10 @@ pub struct Targets {
 }
 
 impl Targets {
+    pub fn selector(&self) -> Option<&str> {
+        self.selector.as_deref()
+    }
+
     /// Each once, in order of name.
     pub async fn resolve(&self, client: &Client) -> Outcome<Vec<Arc<Node>>> {
         let (nodes, unknown) = self.look_up(client).await?;

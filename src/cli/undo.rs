@@ -1,12 +1,12 @@
 //! `decant undo`: cancel a deletion, and leave the Machine as it was.
 //!
-//! Kubernetes cannot undelete, so the Machine goes and is made again. Meanwhile a second Machine, which names no host, holds
-//! a copy of it. A run that is cut off is finished by the next.
+//! Kubernetes cannot undelete, so the Machine goes and is made again from a [copy](super::undo_copy). A run that is cut off
+//! is finished by the next. Whatever is wrong with one node, the deletion of the others is still stopped.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use kube::ResourceExt;
-use serde_json::json;
 use tokio::time::timeout;
 
 use super::{
@@ -14,9 +14,10 @@ use super::{
     failure::{Failure, Outcome},
     forget::{self, Dropped},
     machine_manifest, output, targets,
+    undo_copy::UndoCopy,
 };
 use crate::{
-    api::{AtDeletion, Hook, Machine, MachineSpec, names},
+    api::{AtDeletion, Hook, Machine, names},
     cluster::Load,
     model::kinds,
     requesters::machine::hooks::{self, HookPoint},
@@ -40,63 +41,67 @@ impl Undo {
         let store: &Store<Machine> = &Load::Required.store(&connection.client, kinds::machines()).await?;
         let drains = &Load::Required.store(&connection.client, kinds::drains()).await?;
         let names = targets::plain_names(&self.names, &["machine.decant.dev", "dmachine", "node"]);
-        let is_named =
-            |copy: &Machine, name: &String| copy.name() == name || copy.spec.node_name.as_ref() == Some(name);
-        let mut copies: Vec<_> =
-            store.all().into_iter().filter_map(|holder| Some((copy_in(&holder)?, holder))).collect();
-        copies.retain(|(copy, _)| names.iter().any(|name| is_named(copy, name)));
-        let new: Vec<_> =
-            names.iter().filter(|name| !copies.iter().any(|(copy, _)| is_named(copy, name))).cloned().collect();
-        let machines = forget::named(store, &new)?;
-        if let Some(machine) = machines.iter().find(|machine| !machine.is_deleting()) {
-            return Err(Failure::BadInput(format!(
-                "Machine {} is not being deleted; nothing was changed",
-                machine.name()
-            )));
+        let (mut copies, mut failures) = (Vec::<UndoCopy>::new(), Vec::new());
+        for stopped in join_all(names.iter().map(|name| stop(connection, store, name))).await {
+            match stopped {
+                Ok(copy) if copies.iter().any(|other| other.machine.name() == copy.machine.name()) => {}
+                Ok(copy) => copies.push(copy),
+                Err(failure) => failures.push(failure),
+            }
         }
+        let is_bad_input = copies.is_empty() && failures.iter().all(|failure| matches!(failure, Failure::BadInput(_)));
 
-        let mut too_late: Vec<_> = machines.iter().filter(|machine| machine.is_past_undo()).cloned().collect();
-        for machine in machines.iter().filter(|machine| !machine.is_past_undo()) {
-            let whole = machine_manifest::read_whole(&connection.client, machine).await?;
-            warn_of_what_stays_undone(&whole);
-            let (copy, holder) = (as_it_was(&whole), text::object_name(whole.name(), "undo"));
-            if store.get(&holder).is_none_or(|earlier| copy_in(&earlier).is_none()) {
-                store.create(&holder, &holder_of(&copy, &holder)).await?;
-            }
-            copies.extend(store.get(&holder).map(|holder| (copy, holder)));
-        }
         let deleted =
-            copies.iter().filter_map(|(copy, _)| store.get(copy.name())).filter(|machine| machine.is_deleting());
-        let Dropped { too_late: just_too_late, nodes, .. } =
-            forget::drop_machines(connection, store, drains, deleted.collect(), false).await?;
-        too_late.extend(just_too_late);
-        for (copy, holder) in copies {
-            if !too_late.iter().any(|machine| machine.name() == copy.name()) {
-                make_again(store, &copy).await?;
+            copies.iter().filter_map(|copy| store.get(copy.machine.name()).filter(|own| own.id() == copy.uid));
+        let Dropped { nodes, .. } = forget::drop_machines(connection, store, drains, deleted.collect(), false).await?;
+        for copy in &copies {
+            match make_again(connection, store, copy).await {
+                Ok(()) => copy.discard(store).await?,
+                Err(failure) => failures.push(failure),
             }
-            forget::drop_machines(connection, store, drains, vec![holder], false).await?;
         }
         forget::report_releases(connection, store, drains, &nodes).await?;
-        match text::list(too_late.iter().map(|machine| machine.name()), 5) {
-            names if names.is_empty() => Ok(()),
-            names => {
-                Err(Failure::NotDone(format!("Machine {names} has begun to end its host; let the controller finish")))
-            }
+        match failures.into_iter().map(Failure::into_message).collect::<Vec<_>>().join(". ") {
+            all if all.is_empty() => Ok(()),
+            all if is_bad_input => Err(Failure::BadInput(all)),
+            all => Err(Failure::NotDone(all)),
         }
     }
 }
 
-fn copy_in(holder: &Machine) -> Option<Machine> {
-    serde_json::from_str(holder.annotation(names::UNDO)?).ok()
-}
-
-fn holder_of(copy: &Machine, name: &str) -> Machine {
-    let mut holder = Machine::new(
-        name,
-        MachineSpec { provider_id: Some(format!("decant-undo://{}", copy.name())), ..MachineSpec::default() },
-    );
-    holder.annotations_mut().insert(names::UNDO.to_owned(), json!(copy).to_string());
-    holder
+/// Keeps a copy of the Machine, and then has its deletion keep the node.
+async fn stop(connection: &Connection, store: &Store<Machine>, name: &str) -> Outcome<UndoCopy> {
+    let (machine, earlier) = (forget::find(store, name), UndoCopy::find(store, name));
+    let Some(machine) = machine.clone().filter(|machine| machine.is_deleting()) else {
+        return earlier.ok_or_else(|| {
+            Failure::BadInput(match machine {
+                Some(machine) => format!("Machine {} is not being deleted", machine.name()),
+                None => format!(
+                    "there is no Machine {:?}; a removal that has finished leaves none",
+                    text::shorten(name, 260)
+                ),
+            })
+        });
+    };
+    let too_late =
+        || Failure::NotDone(format!("Machine {} has begun to end its host; let the controller finish", machine.name()));
+    if machine.is_past_undo() {
+        return Err(too_late());
+    }
+    let copy = if let Some(earlier) = earlier.filter(|earlier| earlier.uid == machine.id()) {
+        earlier
+    } else {
+        let whole = machine_manifest::read_whole(&connection.client, &machine).await?;
+        warn_of_what_stays_undone(&whole);
+        let copy = UndoCopy::of(&whole, as_it_was(&whole));
+        copy.keep(store).await?;
+        copy
+    };
+    if forget::keep_node(store, &machine).await? {
+        return Ok(copy);
+    }
+    copy.discard(store).await?;
+    Err(too_late())
 }
 
 /// With the hooks that it has had at any time since its deletion, and the settings that it had before.
@@ -120,6 +125,7 @@ fn as_it_was(whole: &Machine) -> Machine {
             }
         }
     }
+    machine.annotations_mut().remove(names::KEEP_NODE);
     machine_manifest::of(&machine)
 }
 
@@ -127,15 +133,18 @@ fn warn_of_what_stays_undone(whole: &Machine) {
     let (name, before) = (whole.name(), as_it_was(whole));
     for point in [HookPoint::PreDrain, HookPoint::PreTerminate] {
         let left = hooks::present(whole, point);
-        let has_run = |hook: &Hook| {
-            !left.iter().any(|own| own.name == hook.name) && !names::CONFIRM_HOOK.ends_with(&format!("/{}", hook.name))
-        };
-        let run = text::list(hooks::present(&before, point).into_iter().filter(has_run).map(|hook| hook.name), 5);
+        let has_run = |hook: &Hook| !left.iter().any(|own| own.name == hook.name);
+        let run = text::list(hooks::with_work(&before, point).into_iter().filter(has_run).map(|hook| hook.name), 5);
         if !run.is_empty() {
             output::note(&format!(
                 "warning: the {point} hook {run} of Machine {name} has run, and its work is not undone"
             ));
         }
+    }
+    if whole.status.as_ref().is_some_and(|status| status.deletion_stage.is_some() && status.at_deletion.is_none()) {
+        output::note(&format!(
+            "warning: an earlier decant began to delete Machine {name}, so hooks that have been removed since cannot be put back"
+        ));
     }
     if !whole.owner_references().is_empty() {
         // If the owner's deletion is what deleted it, the garbage collector would delete it again.
@@ -143,29 +152,44 @@ fn warn_of_what_stays_undone(whole: &Machine) {
     }
 }
 
-async fn make_again(store: &Store<Machine>, copy: &Machine) -> Outcome {
-    let name = copy.name();
+async fn make_again(connection: &Connection, store: &Store<Machine>, copy: &UndoCopy) -> Outcome {
+    let (machine, name) = (&copy.machine, copy.machine.name());
     store.relist().await?;
-    let is_gone = store.follow_during(store.until(|| store.get(name).is_none_or(|machine| !machine.is_deleting())));
+    let is_gone = store.follow_during(store.until(|| store.get(name).is_none_or(|own| own.id() != copy.uid)));
     if timeout(LONGEST_WAIT, is_gone).await.is_err() {
-        let finalizers = text::list(store.get(name).iter().flat_map(|machine| machine.finalizers()), 5);
+        let finalizers = text::list(store.get(name).iter().flat_map(|own| own.finalizers()), 5);
         return Err(Failure::NotDone(format!(
             "the finalizer {finalizers} keeps the deleted Machine {name}; run this again once it has gone"
         )));
     }
-    match store.create(name, copy).await {
+    let is_the_same = |own: Arc<Machine>| own.spec == machine.spec && hooks::names(&own) == hooks::names(machine);
+    match store.create(name, machine).await {
+        Ok(()) => {}
+        Err(error) if error.is_conflict() && store.get(name).is_some_and(is_the_same) => {}
         Err(error) if error.is_conflict() => {
-            output::line(&format!("Machine {name}: exists again already, and is left as it is"))
+            return Err(Failure::NotDone(format!(
+                "there is a new Machine {name}, with other hooks or settings. To have the old one back, forget it and run this again; to keep it: decant forget {}",
+                copy.holder_name()
+            )));
         }
-        Err(error) => Err(Failure::NotDone(format!(
-            "cannot make Machine {name} again: {error}; its copy is kept, so run this again"
-        ))),
-        Ok(()) => {
-            let hooks = text::list(hooks::names(copy), 20);
-            output::line(&format!(
-                "Machine {name}: back as it was{}",
-                if hooks.is_empty() { hooks } else { format!(", with its hooks: {hooks}") }
-            ))
+        Err(error) => {
+            return Err(Failure::NotDone(format!(
+                "cannot make Machine {name} again: {error}; its copy is kept, so run this again"
+            )));
         }
     }
+    if let Some(node) = &copy.node
+        && targets::find_node(&connection.client, &node.name).await?.is_none_or(|own| own.meta.uid != node.uid)
+    {
+        copy.discard(store).await?;
+        return Err(Failure::NotDone(format!(
+            "Machine {name} is back, but node {} has gone meanwhile, and its host may have been ended",
+            node.name
+        )));
+    }
+    let hooks = text::list(hooks::names(machine), 20);
+    output::line(&format!(
+        "Machine {name}: back as it was{}",
+        if hooks.is_empty() { hooks } else { format!(", with its hooks: {hooks}") }
+    ))
 }

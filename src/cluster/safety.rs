@@ -103,13 +103,15 @@ impl Cluster {
 
     async fn that_must_go(&self, node: &Node, drain: &NodeDrain, mut pods: Vec<Arc<Pod>>) -> Result<Vec<Arc<Pod>>> {
         pods.retain(|pod| !pod.is_finished());
+        for pod in &pods {
+            self.read_context(pod).await?;
+        }
+        // No policy has a say about a DaemonSet's pod, and most drained nodes have no other.
+        pods.retain(|pod| !self.has_daemon_set(pod));
         if !pods.is_empty() {
             self.policies.relist().await?;
         } else if !self.policies.is_loaded() {
             return Ok(pods);
-        }
-        for pod in &pods {
-            self.read_context(pod).await?;
         }
         let snapshot = self.snapshot(node, &pods);
         snapshot.policies.why_unknown(node).map_or(Ok(()), Err)?;

@@ -80,7 +80,7 @@ impl Cluster {
         Ok(futures::future::try_join_all(by_label).await?.concat())
     }
 
-    fn has_daemon_set(&self, pod: &Pod) -> bool {
+    pub(super) fn has_daemon_set(&self, pod: &Pod) -> bool {
         pod.daemon_set().is_some_and(|owner| {
             self.daemon_sets.get_in(&pod.meta.namespace, &owner.name).is_some_and(|found| found.meta.uid == owner.uid)
         })

@@ -1,5 +1,7 @@
 {{- /* files/ links to the manifests that kustomize installs. These need only the release's namespace. */}}
-{{- $patterns := list "rbac/*.yaml" "controller/quota.yaml" "controller/disruption-budget.yaml" }}
+{{- $patterns := list "rbac/*.yaml" "controller/disruption-budget.yaml" }}
+{{- /* kube-system needs no quota, and that would cap its other pods too. */}}
+{{- if ne .Release.Namespace "kube-system" }}{{ $patterns = append $patterns "controller/quota.yaml" }}{{ end }}
 {{- range $switch, $file := dict "surge" "surge/rbac.yaml" "rollouts" "rollouts/jobs.yaml" "clusterAPI" "cluster-api/rbac.yaml" "openshift" "openshift/rbac.yaml" }}
 {{- if get $.Values $switch }}{{ $patterns = append $patterns $file }}{{ end }}
 {{- end }}

@@ -101,10 +101,7 @@ pub async fn drop_machines(
 ) -> Outcome<Dropped> {
     let (mut kept, mut too_late) = (Vec::new(), Vec::new());
     for machine in machines {
-        match retrying(async || delete_keeping_node(store, &machine).await).await? {
-            NodeIs::Kept => kept.push(machine),
-            NodeIs::PastUndo => too_late.push(machine),
-        }
+        if keep_node(store, &machine).await? { kept.push(machine) } else { too_late.push(machine) }
     }
     let nodes = release_drains(every_drain, connection, drains, &kept, &too_late).await?;
     for machine in &kept {
@@ -209,11 +206,14 @@ async fn explain_the_wait(connection: &Connection, takeover: &Takeover) -> std::
     std::future::pending().await
 }
 
-pub fn named(store: &Store<Machine>, names: &[String]) -> Outcome<Vec<Arc<Machine>>> {
-    let find = |name: &String| {
-        let is_linked = |machine: &Arc<Machine>| machine.node_ref().is_some_and(|node| node.name == *name);
-        store.get(name).or_else(|| store.naming(Some(name), None).into_iter().find(is_linked))
-    };
+/// By its own name, or its node's.
+pub fn find(store: &Store<Machine>, name: &str) -> Option<Arc<Machine>> {
+    let is_linked = |machine: &Arc<Machine>| machine.node_ref().is_some_and(|node| node.name == name);
+    store.get(name).or_else(|| store.naming(Some(name), None).into_iter().find(is_linked))
+}
+
+fn named(store: &Store<Machine>, names: &[String]) -> Outcome<Vec<Arc<Machine>>> {
+    let find = |name: &String| find(store, name);
     targets::refuse_unknown("Machine", &names.iter().filter(|name| find(name).is_none()).cloned().collect::<Vec<_>>())?;
     let mut machines: Vec<_> = names.iter().filter_map(find).collect();
     machines.sort_by(|a, b| a.name().cmp(b.name()));
@@ -221,18 +221,16 @@ pub fn named(store: &Store<Machine>, names: &[String]) -> Outcome<Vec<Arc<Machin
     Ok(machines)
 }
 
-enum NodeIs {
-    Kept,
-    PastUndo,
-}
-
-/// Marks the Machine as one to keep the node of, then deletes it.
-async fn delete_keeping_node(machines: &Store<Machine>, machine: &Machine) -> Result<NodeIs> {
-    let Some(machine) = machines.latest(machine) else { return Ok(NodeIs::Kept) };
-    if machine.is_past_undo() {
-        return Ok(NodeIs::PastUndo);
-    }
-    // The patch carries a resourceVersion, so the controller cannot pass the point of no return unseen.
-    machines.patch(&machine, json!({"metadata": {"annotations": {names::KEEP_NODE: "decant forget"}}})).await?;
-    machines.delete(&machine).await.map(|()| NodeIs::Kept)
+/// Marks the Machine as one to keep the node of, then deletes it. Returns whether that was in time.
+pub async fn keep_node(machines: &Store<Machine>, machine: &Machine) -> Result<bool> {
+    retrying(async || {
+        let Some(machine) = machines.latest(machine) else { return Ok(true) };
+        if machine.is_past_undo() {
+            return Ok(false);
+        }
+        // The patch carries a resourceVersion, so the controller cannot pass the point of no return unseen.
+        machines.patch(&machine, json!({"metadata": {"annotations": {names::KEEP_NODE: "decant forget"}}})).await?;
+        machines.delete(&machine).await.map(|()| true)
+    })
+    .await
 }

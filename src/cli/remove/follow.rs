@@ -6,7 +6,7 @@ use futures::{StreamExt, stream::select};
 use tokio::time::sleep;
 
 use crate::{
-    api::{self, Duration, Machine, NodeDrain},
+    api::{self, Duration, Machine, NodeDrain, names},
     cli::{
         connection::Connection,
         failure::{Failure, Outcome},
@@ -18,7 +18,7 @@ use crate::{
     cluster::Load,
     model::kinds,
     requesters::request,
-    runtime::{Custom, Store},
+    runtime::{Custom, Notice, Store},
     text,
 };
 
@@ -69,7 +69,8 @@ struct Removals<'a> {
 
 impl Removals<'_> {
     async fn follow(&mut self) -> Outcome {
-        let mut changes = select(self.machines.notices().map(drop), self.drains.notices().map(drop)).ready_chunks(1024);
+        let mut changes =
+            select(self.machines.notices().map(Some), self.drains.notices().map(|_| None)).ready_chunks(1024);
         loop {
             for (index, seen) in self.waiting.clone().into_iter().enumerate().rev() {
                 if let Some(machine) = self.machines.latest(&seen) {
@@ -83,10 +84,15 @@ impl Removals<'_> {
             if self.waiting.is_empty() {
                 return match text::list(&self.kept, 5) {
                     kept if kept.is_empty() => Ok(()),
-                    kept => Err(Failure::NotDone(format!("node {kept} is still in the cluster"))),
+                    kept => Err(Failure::NotDone(format!("the removal of {kept} did not last"))),
                 };
             }
-            changes.next().await;
+            // A Machine's last version tells how it went.
+            for notice in changes.next().await.into_iter().flatten().flatten() {
+                if let Notice::Changed { old: Some(old), .. } = notice {
+                    self.waiting.iter_mut().filter(|seen| seen.id() == old.id()).for_each(|seen| *seen = old.clone());
+                }
+            }
         }
     }
 
@@ -116,6 +122,7 @@ impl Removals<'_> {
     async fn say_how_it_ended(&mut self, machine: &Machine) -> Outcome {
         let name = node_of(machine);
         let how = match targets::find_node(&self.connection.client, name).await? {
+            _ if machine.is_annotated(&[names::KEEP_NODE]) && !machine.is_past_undo() => "its removal was undone",
             None => return output::line(&format!("{name}: removed")),
             Some(node) if machine.node_ref().is_some_and(|own| own.uid == node.meta.uid) => "its removal was undone",
             Some(_) => "removed, and has registered again; stop its kubelet, and run this again",

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{DefaultAction, Machine, names},
+    api::{ConditionType, DefaultAction, Machine, Reason, names},
     cli::{
         failure::{Failure, Outcome},
         output,
         targets::{self, Targets},
+        undo_copy::UndoCopy,
     },
-    model::Node,
+    model::{Node, kinds},
     requesters::machine::hooks::{self, HookPoint},
     runtime::{Client, Custom, Store},
     text,
@@ -25,7 +26,12 @@ pub struct Host {
 }
 
 pub async fn resolve(client: &Client, targets: &Targets, machines: &Store<Machine>) -> Outcome<Vec<Host>> {
-    let (nodes, others) = targets.look_up(client).await?;
+    let without_a_node = lost_hosts(client, targets).await?;
+    let (nodes, mut others) = match targets.look_up(client).await {
+        Err(Failure::BadInput(_)) if !without_a_node.is_empty() => Default::default(),
+        found => found?,
+    };
+    others.extend(without_a_node);
     let mut hosts = nodes.into_iter().map(|node| of_node(node, machines)).collect::<Outcome<Vec<_>>>()?;
     let mut unknown = Vec::new();
     for name in others {
@@ -37,7 +43,14 @@ pub async fn resolve(client: &Client, targets: &Targets, machines: &Store<Machin
             _ => unknown.push(name),
         }
     }
-    targets::refuse_unknown("node", &unknown)?;
+    // Of a removal that is being followed again, some may have finished.
+    if hosts.is_empty() || hosts.iter().any(Host::needs_consent) {
+        targets::refuse_unknown("node", &unknown)?;
+    }
+    unknown.iter().for_each(|name| output::note(&format!("{name}: there is no such node, or no longer")));
+    if let Some((host, why)) = hosts.iter().find_map(|host| Some((host, UndoCopy::objection(machines, &host.name)?))) {
+        return Err(refusal(&host.name, &why));
+    }
     match hosts
         .iter()
         .find(|host| host.machine.as_ref().is_some_and(|machine| machine.is_annotated(&[names::KEEP_NODE])))
@@ -45,6 +58,31 @@ pub async fn resolve(client: &Client, targets: &Targets, machines: &Store<Machin
         Some(host) => Err(refusal(&host.name, &format!("has a Machine with the annotation {}", names::KEEP_NODE))),
         None => Ok(hosts),
     }
+}
+
+/// The names of the nodes that are gone, and whose Machines the selector picks.
+async fn lost_hosts(client: &Client, targets: &Targets) -> Outcome<Vec<String>> {
+    let Some(selector) = targets.selector().filter(|selector| !selector.trim().is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let selected = match client.list::<Machine>(kinds::machines().with_labels(selector)).await {
+        // Looking up the nodes says what is wrong with it.
+        Err(error) if error.code() == Some(400) => Vec::new(),
+        listed => listed?,
+    };
+    let is_lost = |machine: &&Arc<Machine>| {
+        machine
+            .status
+            .as_ref()
+            .is_some_and(|status| status.conditions.reason(ConditionType::NodeLinked) == Some(Reason::NodeGone))
+    };
+    let mut lost = Vec::new();
+    for node in selected.iter().filter(is_lost).filter_map(|machine| machine.node_ref()) {
+        if targets::find_node(client, &node.name).await?.is_none() {
+            lost.push(node.name.clone());
+        }
+    }
+    Ok(lost)
 }
 
 fn refusal(node: &str, why: &str) -> Failure {
@@ -88,11 +126,6 @@ impl Host {
             .is_none_or(|machine| !machine.is_deleting() || machine.is_annotated(&[names::CONFIRM_HOOK]))
     }
 
-    pub fn is_drained_first(&self) -> bool {
-        self.needs_consent()
-            && !self.machine.as_ref().is_some_and(|machine| machine.is_annotated(names::EXCLUDE_DRAINING))
-    }
-
     pub fn default_action(&self) -> DefaultAction {
         self.machine.as_ref().and_then(|machine| machine.spec.drain.as_ref()?.default_action).unwrap_or_default()
     }
@@ -125,9 +158,7 @@ impl Host {
             return output::paragraph(0, &format!("{name} is being removed already."));
         }
         let hooks = |point| {
-            let all = hooks::present(machine, point)
-                .into_iter()
-                .filter(|hook| point != HookPoint::PreDrain || hook.name != "confirm");
+            let all = hooks::with_work(machine, point).into_iter();
             let named =
                 text::list(all.map(|hook| format!("{} (owner: {})", hook.name, text::shorten(&hook.owner, 100))), 20);
             (!named.is_empty()).then(|| format!("waits for the {point} hook {named}"))
@@ -135,11 +166,13 @@ impl Host {
         steps.extend(
             machine.is_annotated(names::PAUSED).then(|| "waits until its Machine is no longer paused".to_owned()),
         );
-        if self.is_drained_first() {
+        if self.node.is_none() && machine.node_ref().is_none() {
+            steps.push("has never had a Node, so the drain and the pre-drain hooks are skipped".to_owned());
+        } else if !machine.is_annotated(names::EXCLUDE_DRAINING) {
             steps.extend(hooks(HookPoint::PreDrain));
             steps.push(if self.node.is_some() { "is drained" } else { "has no Node to drain" }.to_owned());
         } else {
-            steps.push("is NOT drained, since an annotation excludes it, so its pods die with it".to_owned());
+            steps.push("is NOT drained, since an annotation excludes it: its pre-drain hooks are skipped, and its pods die with it".to_owned());
         }
         steps.extend(hooks(HookPoint::PreTerminate));
         steps.extend(

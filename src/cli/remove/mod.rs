@@ -62,9 +62,8 @@ impl Remove {
         let (client, prometheus) = (&connection.client, self.prometheus.client()?);
         let machines: &Store<Machine> = &Load::Required.store(client, kinds::machines()).await?;
         let hosts = host::resolve(client, &self.targets, machines).await?;
-        let nodes: Vec<_> =
-            hosts.iter().filter(|host| host.is_drained_first()).filter_map(|host| host.node.clone()).collect();
-        if !nodes.is_empty() {
+        let nodes: Vec<_> = hosts.iter().filter_map(|host| host.node.clone()).collect();
+        if !nodes.is_empty() && hosts.iter().any(Host::needs_consent) {
             let default_action = |node: &Node| {
                 hosts.iter().find(|host| host.name == node.name()).map(Host::default_action).unwrap_or_default()
             };
@@ -88,7 +87,10 @@ impl Remove {
         let remove = async {
             let deleted = start(connection, machines, &hosts).await?;
             let undo = remedy::undo(&deleted.iter().map(|machine| machine.name()).collect::<Vec<_>>().join(" "));
-            output::print(&format!("\n{}", output::remedy(0, "undo, until a host is being ended", &undo)))?;
+            output::print(&format!(
+                "\n{}",
+                output::remedy(0, "undo, until decant deletes the host or its Node", &undo)
+            ))?;
             if self.no_wait {
                 Ok(())
             } else {
@@ -170,8 +172,14 @@ async fn start(connection: &Connection, store: &Store<Machine>, hosts: &[Host]) 
     }
     for machine in machines.iter().filter(|machine| machine.is_annotated(&[names::CONFIRM_HOOK])) {
         // The controller first notes the hooks, for an undo to put back.
-        let _ = timeout(LONGEST_ANSWER, store.until(|| store.latest(machine).is_none_or(|own| own.stage().is_some())))
-            .await;
+        let is_noted = store.until(|| store.latest(machine).is_none_or(|own| own.stage().is_some()));
+        let late = || {
+            format!(
+                "the controller has not taken up Machine {}, so its hook confirm still holds it; run this again",
+                machine.name()
+            )
+        };
+        timeout(LONGEST_ANSWER, is_noted).await.map_err(|_| Failure::NotDone(late()))?;
         annotate(machine, json!({names::CONFIRM_HOOK: null})).await?;
     }
     Ok(machines)

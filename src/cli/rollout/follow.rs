@@ -10,11 +10,12 @@ use super::{
     worker::Worker,
 };
 use crate::{
-    api::{self, ConditionType, NodeRollout, Reason, RolloutPhase},
+    api::{self, ConditionType, NodeRollout, Reason, RolloutNode, RolloutPhase},
     cli::{
         failure::{Failure, Outcome},
         output,
     },
+    requesters::rollout::AWAITS_A_WORKER,
     runtime::Custom,
     text,
 };
@@ -26,7 +27,7 @@ pub async fn to_its_end(handle: &Handle<'_>, worker: Option<&Worker>) -> Outcome
             let Some(rollout) = handle.get().filter(|rollout| rollout.id() == uid) else {
                 return Err(Failure::NotDone(format!("NodeRollout {} was deleted", handle.name)));
             };
-            say_what_changed(&rollout, handle.store.problem().map(|error| error.to_string()), &mut said)?;
+            say_what_changed(&rollout, worker, handle.store.problem().map(|error| error.to_string()), &mut said)?;
             if let Some(ending) = ending(&rollout, worker) {
                 return ending;
             }
@@ -49,9 +50,17 @@ pub async fn to_its_end(handle: &Handle<'_>, worker: Option<&Worker>) -> Outcome
 }
 
 /// `said` has the last line about each node, and about the whole.
-fn say_what_changed(rollout: &NodeRollout, problem: Option<String>, said: &mut HashMap<String, String>) -> Outcome {
+fn say_what_changed(
+    rollout: &NodeRollout,
+    worker: Option<&Worker>,
+    problem: Option<String>,
+    said: &mut HashMap<String, String>,
+) -> Outcome {
     let Some(status) = current_status(rollout) else { return Ok(()) };
-    let active = status.active.iter().map(|entry| (entry.node.clone(), render::active_line(entry)));
+    // The status asks for someone to do the work, and this command is about to.
+    let is_own_to_start = |entry: &&RolloutNode| worker.is_some() && entry.message.starts_with(AWAITS_A_WORKER);
+    let active = status.active.iter().filter(|entry| !is_own_to_start(entry));
+    let active = active.map(|entry| (entry.node.clone(), render::active_line(entry)));
     let failed = status.failures.iter().map(|entry| (entry.node.clone(), render::failure_line(entry)));
     let waiting =
         status.waiting.iter().map(|node| (node.node.clone(), format!("{} waits: {}", node.node, node.message)));
@@ -81,6 +90,10 @@ fn ending(rollout: &NodeRollout, worker: Option<&Worker>) -> Option<Outcome> {
         (RolloutPhase::Complete, _) => not_done(format!(
             "has ended, but {} failed",
             text::list(status.failures.iter().map(|entry| &entry.node), 5)
+        )),
+        (RolloutPhase::Halted, _) if worker.is_some() => not_done(format!(
+            "is halted: {}. This command does the work, so run it again after a retry or a skip",
+            complete.message
         )),
         (RolloutPhase::Halted, _) => not_done(format!("is halted: {}", complete.message)),
         (_, Reason::Invalid | Reason::NoNodes) => not_done(format!("starts nothing: {}", complete.message)),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::render;
 use crate::{
-    api::{self, ConditionType, NodeRollout, RolloutNode, RolloutStage, RolloutStatus, names},
+    api::{self, ConditionType, NodeRollout, RolloutNode, RolloutPhase, RolloutStage, RolloutStatus, names},
     cli::{
         connection::Connection,
         failure::{Failure, Outcome},
@@ -95,7 +95,15 @@ impl<'a> Handle<'a> {
 
     pub async fn set_paused(&self, paused: bool) -> Outcome {
         self.patch(|_| json!({"spec": {"paused": paused}})).await?;
-        self.report(|rollout| current_status(rollout).is_some()).await
+        self.report(|rollout| current_status(rollout).is_some()).await?;
+        let phase = self.get().and_then(|rollout| current_status(&rollout)?.phase);
+        if !paused && phase == Some(RolloutPhase::Halted) {
+            return Err(Failure::NotDone(format!(
+                "NodeRollout {} is not paused, but halted; retry or skip its failed nodes",
+                self.name
+            )));
+        }
+        Ok(())
     }
 
     async fn request(&self, annotation: &str, nodes: &[String]) -> Outcome {

@@ -195,6 +195,11 @@ impl Start {
             if self.is_the_worker() { Some(Worker::new(connection, self.command.clone()).await?) } else { None };
         ControllerLiveness::check_and_warn(connection).await;
         self.place(&handle, &spec, user::name(&connection.client).await).await?;
+        if worker.is_none() && spec.work.is_none() {
+            output::note(
+                "note: with no COMMAND and no Job, each drained node waits until someone else has done the work",
+            );
+        }
         if self.no_wait { Ok(()) } else { follow::to_its_end(&handle, worker.as_ref()).await }
     }
 

@@ -64,7 +64,7 @@ impl Status {
             report.unreadable.retain(|object| object.name == name);
             if report.is_empty() && find_node(client, &name).await?.is_none() {
                 return Err(Failure::BadInput(format!(
-                    "there is no node, Machine or NodeDrain {:?}; a decommissioned host leaves none behind",
+                    "there is no node, Machine or NodeDrain {:?}; a removed host leaves only what decant history shows",
                     crate::text::shorten(&name, 260)
                 )));
             }

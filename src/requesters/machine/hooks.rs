@@ -29,6 +29,13 @@ pub fn present(machine: &Machine, point: HookPoint) -> Vec<Hook> {
     hooks
 }
 
+/// The same without the hook of `adopt --protect`, which only waits for a person's word.
+pub fn with_work(machine: &Machine, point: HookPoint) -> Vec<Hook> {
+    let mut machine = machine.clone();
+    machine.annotations_mut().remove(names::CONFIRM_HOOK);
+    present(&machine, point)
+}
+
 /// Who holds the Machine at `point`, if anyone does.
 pub fn holding(machine: &Machine, point: HookPoint) -> Option<String> {
     describe(&present(machine, point), point)

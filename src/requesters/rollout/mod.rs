@@ -16,4 +16,7 @@ mod requests;
 mod state;
 mod task;
 
-pub use self::{decide::why_invalid, task::Rollout};
+pub use self::{
+    decide::{AWAITS_A_WORKER, why_invalid},
+    task::Rollout,
+};

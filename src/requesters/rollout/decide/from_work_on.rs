@@ -7,6 +7,7 @@ use chrono::TimeDelta;
 use super::{
     Decider, Move, Need, Step,
     before_work::{daemon_set_digest, ready_daemon_sets, unfinished},
+    outputs::AWAITS_A_WORKER,
 };
 use crate::{
     api::{Procedure, RolloutNode, RolloutStage, Target, names},
@@ -39,10 +40,7 @@ enum Work {
 }
 
 fn waiting_for_a_worker() -> String {
-    format!(
-        "waiting for someone to do the work, and remove the Node's annotation {}; decant rollout skip passes it over",
-        names::WORK
-    )
+    format!("{AWAITS_A_WORKER}, and remove the Node's annotation {}; decant rollout skip passes it over", names::WORK)
 }
 
 pub(super) fn has_rebooted(entry: &RolloutNode, node: &Node) -> bool {

@@ -21,7 +21,7 @@ use chrono::{SubsecRound, TimeDelta};
 use self::inputs::known;
 pub use self::{
     inputs::{Facts, JobsView, Need, Snapshot},
-    outputs::{Decision, Step},
+    outputs::{AWAITS_A_WORKER, Decision, Step},
 };
 use super::marks::{self, NodeResult, ResultKind};
 use crate::{

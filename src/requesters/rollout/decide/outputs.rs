@@ -13,6 +13,9 @@ use crate::{
     },
 };
 
+/// How the message of a node begins while nobody has taken up its work.
+pub const AWAITS_A_WORKER: &str = "waiting for someone to do the work";
+
 pub struct Decision {
     /// It is stored before any step is taken.
     pub status: RolloutStatus,
