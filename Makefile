@@ -18,7 +18,7 @@ lab: build
 
 # Scenarios spend their time waiting, so more of them run at once than there are cores. ONLY=name runs some.
 test:
-	cargo test --locked -- --test-threads=8 $(ONLY)
+	cargo test --locked -- --test-threads=12 $(ONLY)
 
 # SEED=n repeats a run's choices.
 chaos: build
