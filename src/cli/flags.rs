@@ -34,10 +34,26 @@ pub fn duration(text: &str) -> Result<Duration, ParseDurationError> {
     text.to_ascii_lowercase().parse()
 }
 
+/// A duration, or whole days such as `7d`.
+pub fn age(text: &str) -> Result<Duration, &'static str> {
+    let days = text.strip_suffix(['d', 'D']).and_then(|days| days.parse::<u16>().ok());
+    days.map_or_else(|| duration(text), |days| duration(&format!("{}h", u32::from(days) * 24)))
+        .map_err(|_| "use a duration from 1ms to 3650d, written like 90s, 1h30m or 7d")
+}
+
 /// One of a field's choices, spelled as in the API. The flag must set `ignore_case`.
 pub fn choice<T: VariantArray + Copy + Default + Into<&'static str> + Send + Sync>() -> impl TypedValueParser<Value = T>
 {
     PossibleValuesParser::new(T::VARIANTS.iter().map(|choice| (*choice).into())).map(|text| {
         T::VARIANTS.iter().copied().find(|choice| text.eq_ignore_ascii_case((*choice).into())).unwrap_or_default()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_age_may_be_in_days() {
+        let ages = ["7d", "90m", "0d", "3651d", "d", "1.5d"].map(|text| super::age(text).ok().map(String::from));
+        assert_eq!(ages, [Some("168h".into()), Some("1h30m".into()), None, None, None, None]);
+    }
 }

@@ -22,8 +22,8 @@ use crate::{
 pub struct HistoryCommand {
     /// Only this node, which need not exist any more, and in full
     node: Option<String>,
-    /// Only requests that existed within this long, such as 12h or 168h
-    #[arg(long, value_parser = flags::duration, value_name = "DURATION")]
+    /// Only requests that existed within this long, such as 12h or 7d
+    #[arg(long, value_parser = flags::age, value_name = "DURATION")]
     since: Option<Duration>,
     /// Print for programs
     #[arg(long, short, ignore_case = true, value_name = "FORMAT")]
