@@ -5,7 +5,7 @@ export K8S
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 LAB := $(TARGET)/debug/lab --decant $(TARGET)/debug/decant
 
-.PHONY: build demo lab test chaos fit bench lint generate record
+.PHONY: build demo lab test chaos soak fit bench lint generate record
 
 build:
 	cargo build --locked
@@ -20,9 +20,13 @@ lab: build
 test:
 	cargo test --locked -- --test-threads=12 $(ONLY)
 
-# SEED=n repeats a run's choices.
+# SEED=n starts with the round that has this seed.
 chaos: build
 	@$(LAB) chaos $(if $(SEED),--seed $(SEED))
+
+soak: build
+	cargo build --locked --release -p kube-decant
+	@$(TARGET)/debug/lab --decant $(TARGET)/release/decant soak $(if $(SEED),--seed $(SEED))
 
 # SEED=n starts from another cluster.
 fit: build

@@ -76,6 +76,11 @@ impl Lab {
         })
     }
 
+    /// Forgets the requests so far, whose records would fill the memory in a long run.
+    pub fn clear_audit(&self) -> Result<()> {
+        Ok(std::fs::File::options().write(true).open(self.sandbox.path("audit.log"))?.set_len(0)?)
+    }
+
     /// `wanted` looks at the raw line, since parsing is most of the cost.
     fn read_audit(&self, user: &str, wanted: impl Fn(&str) -> bool) -> Result<Vec<Request>> {
         let mut requests = Vec::new();

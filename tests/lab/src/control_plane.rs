@@ -39,6 +39,8 @@ pub struct Options {
     pub bare: bool,
     /// Admit a pod of a critical priority class only where a ResourceQuota covers that class, as GKE does.
     pub limit_critical_pods: bool,
+    /// Further flags of kube-apiserver.
+    pub api_server_flags: &'static [&'static str],
 }
 
 pub struct Lab {
@@ -181,11 +183,13 @@ impl Lab {
             "--audit-log-path={folder}audit.log",
             "--audit-log-maxsize=100000",
         ];
+        let mut api_server = go(bin, "kube-apiserver", &api_server);
+        api_server.args(options.api_server_flags);
         let server = format!("https://127.0.0.1:{port}");
         let kubeconfig = write_kubeconfig(&sandbox, &tls, &server, &format!("admin-{secret}"))?;
         let lab = Self {
             api: Api::new(&kubeconfig)?,
-            api_server: Mutex::new((go(bin, "kube-apiserver", &api_server), None)),
+            api_server: Mutex::new((api_server, None)),
             controllers: Mutex::default(),
             etcd,
             kubelets: None,

@@ -1,13 +1,22 @@
 //! `decant run`, as the shipped ServiceAccount, so that a missing RBAC rule shows.
 
-use std::{ops::Deref, path::Path};
+use std::{ops::Deref, path::Path, sync::OnceLock};
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-use crate::{Lab, objects::Object, process::Process, wait};
+use crate::{
+    Lab,
+    objects::Object,
+    process::{Process, Signal},
+    wait,
+};
 
-pub struct Controller(Process);
+pub struct Controller {
+    process: Process,
+    /// Where it listens. Finding that reads its whole log.
+    address: OnceLock<String>,
+}
 
 impl Lab {
     /// Starts a replica that reaches the lab through `server`.
@@ -15,7 +24,7 @@ impl Lab {
         let kubeconfig = self.kubeconfig_for(server, &self.account_token("decant-system", "decant")?)?;
         let mut command = self.command(binary, &kubeconfig);
         command.args(["run", "--listen=127.0.0.1:0", "--log-format=json"]).args(args);
-        self.sandbox.spawn("decant", &mut command).map(Controller)
+        self.sandbox.spawn("decant", &mut command).map(|process| Controller { process, address: OnceLock::new() })
     }
 
     /// Starts a replica, and waits until it leads.
@@ -44,9 +53,26 @@ impl Controller {
 
     /// The status and body of one of its endpoints.
     pub fn get(&self, path: &str) -> Result<(u16, String)> {
-        let url = format!("http://{}{path}", self.await_log("started")?.text("/listen"));
-        let mut response = ureq::get(url).config().http_status_as_error(false).proxy(None).build().call()?;
+        let address = match self.address.get() {
+            Some(address) => address,
+            None => {
+                let started = self.await_log("started")?;
+                self.address.get_or_init(|| started.text("/listen").to_owned())
+            }
+        };
+        let url = format!("http://{address}{path}");
+        let request = ureq::get(url).config().http_status_as_error(false).proxy(None);
+        let mut response = request.timeout_global(Some(wait::PATIENCE)).build().call()?;
         Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
+    }
+
+    pub fn leads(&self) -> bool {
+        self.metric("decant_leader").is_ok_and(|leads| leads == Some(1.))
+    }
+
+    pub fn stop(&self) -> Result<()> {
+        self.signal(Signal::TERM);
+        self.wait().map(drop)
     }
 
     /// The value of a series, written as it is exposed.
@@ -60,6 +86,6 @@ impl Deref for Controller {
     type Target = Process;
 
     fn deref(&self) -> &Process {
-        &self.0
+        &self.process
     }
 }

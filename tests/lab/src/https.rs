@@ -29,7 +29,7 @@ impl Lab {
     ) -> Result<Server> {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
         let url = format!("https://{}", listener.local_addr()?);
-        let (acceptor, answer) = (self.tls.acceptor()?, Arc::new(answer));
+        let (acceptor, answer) = (self.tls.acceptor(&[])?, Arc::new(answer));
         let task = Task::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((socket, _)) = listener.accept().await {

@@ -23,6 +23,7 @@ pub mod proxy;
 pub mod reference;
 pub mod release;
 mod tls;
+pub mod usage;
 pub mod wait;
 pub mod webhook;
 

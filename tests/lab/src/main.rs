@@ -39,13 +39,24 @@ enum Command {
     Bench(bench::Bench),
     /// Delete Machines under random faults, and check the promises
     Chaos {
-        /// By default, a random one
+        /// Of the first round. By default, a random one
         #[arg(long)]
         seed: Option<u64>,
         #[arg(long, default_value_t = 500)]
         deletions: usize,
         /// No round starts after this many minutes
         #[arg(long, default_value_t = 30)]
+        minutes: u64,
+    },
+    /// The same at length, and check that decant does not grow
+    Soak {
+        /// Of the first round. By default, a random one
+        #[arg(long)]
+        seed: Option<u64>,
+        #[arg(long, default_value_t = 10_000)]
+        deletions: usize,
+        /// No round starts after this many minutes
+        #[arg(long, default_value_t = 120)]
         minutes: u64,
     },
     /// Try the fit verdict against the real scheduler
@@ -75,18 +86,24 @@ fn main() -> anyhow::Result<()> {
         Command::Demo => demo::run(&decant),
         Command::Bench(bench) => bench.run(&decant),
         Command::Chaos { seed, deletions, minutes } => {
-            let (seed, time_limit) =
-                (seed.unwrap_or_else(|| fastrand::u32(..).into()), std::time::Duration::from_secs(minutes * 60));
-            let (removed, faults) = chaos::run(
-                &decant,
-                &chaos::Plan { seed, deletions, hosts_per_round: 80, time_limit, first_faults: Vec::new() },
-            )?;
-            println!("chaos: {removed} Machine deletions and {faults} faults broke no promise (seed {seed})");
-            Ok(())
+            chaos::run(&decant, &plan(seed, deletions, 80, minutes)).map(report)
+        }
+        Command::Soak { seed, deletions, minutes } => {
+            chaos::soak::run(&decant, &plan(seed, deletions, 660, minutes)).map(report)
         }
         Command::Fit { seed, clusters } => judge_fit(&fit_trial::run(&decant, seed..seed + clusters)?),
         Command::E2e(args) => e2e::run(&args),
     }
+}
+
+fn plan(seed: Option<u64>, deletions: usize, hosts_per_round: usize, minutes: u64) -> chaos::Plan {
+    let (seed, time_limit) =
+        (seed.unwrap_or_else(|| fastrand::u32(..).into()), std::time::Duration::from_mins(minutes));
+    chaos::Plan { seed, deletions, hosts_per_round, time_limit, first_faults: Vec::new() }
+}
+
+fn report((removed, faults): (usize, usize)) {
+    println!("{removed} Machine deletions and {faults} faults broke no promise");
 }
 
 fn judge_fit(trials: &[Trial]) -> anyhow::Result<()> {

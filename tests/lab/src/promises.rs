@@ -24,6 +24,7 @@ pub fn check(history: &History, requests: &[Request]) -> Result<()> {
         match object.text("/kind") {
             "Pod" if object["spec"]["nodeName"].is_string() => witness.see_pod(change),
             "NodeDrain" => witness.see_drain(object, world)?,
+            "Machine" if object["metadata"]["namespace"].is_string() => witness.see_foreign_machine(object, world)?,
             "Machine" => witness.see_machine(object, world)?,
             // A Node without a Machine is one that a test removes itself.
             "Node" if change.deleted && object.name().starts_with("bystander") => {}
@@ -201,6 +202,27 @@ impl Witness {
             if let Some(node) = world.get("Node", machine.text("/status/nodeRef/uid")) {
                 self.check_all_clear(node, previous.revision, world)?;
             }
+        }
+        Ok(())
+    }
+
+    /// One of OpenShift's, whose own controller ends the host once decant's hook is off.
+    fn see_foreign_machine(&self, machine: &Value, world: &World) -> Result<()> {
+        let is_hooked = |machine: &Value| !machine.each("/spec/lifecycleHooks/preDrain").is_empty();
+        let previous = self.previous.get(machine.uid());
+        let Some(previous) = previous.filter(|previous| is_hooked(&previous.object) && !is_hooked(machine)) else {
+            return Ok(());
+        };
+        let Some(node) = world.all("Node").find(|node| machine["status"]["nodeRef"]["name"] == node.name()) else {
+            bail!("Machine {} lost its node before its hook", machine.name());
+        };
+        ensure!(
+            machine.is_deleting() && node.is_cordoned(),
+            "Machine {} lost its hook while in service",
+            machine.name()
+        );
+        if let Some(pod) = pods_in_the_way(node, world).find(|pod| self.bound_at[pod.uid()] < previous.revision) {
+            bail!("Machine {} was handed over with pod {} on its node", machine.name(), pod.name());
         }
         Ok(())
     }

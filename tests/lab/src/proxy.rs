@@ -7,17 +7,19 @@ use futures::StreamExt;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{
     body::{Bytes, Frame, Incoming},
-    server::conn::http1,
+    server::conn::{http1, http2},
     service::service_fn,
 };
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     sync::{Notify, watch},
     task::JoinSet,
 };
+
+use tokio_rustls::TlsAcceptor;
 
 use crate::{Lab, RUNTIME, Task, api::Api};
 
@@ -85,8 +87,17 @@ impl Lab {
         self.proxy_as(&self.account_token("decant-system", "decant")?)
     }
 
+    /// The same with TLS and HTTP/2. Where a fault closes the connection, it resets the request's stream instead.
+    pub fn http2_proxy(&self) -> Result<Proxy> {
+        self.start_proxy(&self.account_token("decant-system", "decant")?, Some(self.tls.acceptor(&["h2"])?))
+    }
+
     /// Requests go on with this token.
     pub fn proxy_as(&self, token: &str) -> Result<Proxy> {
+        self.start_proxy(token, None)
+    }
+
+    fn start_proxy(&self, token: &str, http2: Option<TlsAcceptor>) -> Result<Proxy> {
         let upstream = Api::new(&self.kubeconfig_for(&self.server, token)?)?;
         let shared = Arc::new(Shared {
             upstream,
@@ -95,17 +106,16 @@ impl Lab {
             silence: Notify::new(),
         });
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
-        let (url, serving) = (format!("http://{}", listener.local_addr()?), shared.clone());
+        let scheme = if http2.is_some() { "https" } else { "http" };
+        let (url, serving) = (format!("{scheme}://{}", listener.local_addr()?), shared.clone());
         let server = Task::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((socket, _)) = listener.accept().await {
                 while connections.try_join_next().is_some() {}
                 let _ = socket.set_nodelay(true);
-                let shared = serving.clone();
+                let (shared, http2) = (serving.clone(), http2.clone());
                 connections.spawn(async move {
-                    let service = service_fn(|request| relay(shared.clone(), request));
-                    let mut connection =
-                        std::pin::pin!(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
+                    let mut connection = std::pin::pin!(serve(socket, http2, shared.clone()));
                     tokio::select! {
                         _ = &mut connection => {}
                         () = shared.silence.notified() => std::future::pending().await,
@@ -143,11 +153,26 @@ impl Proxy {
     }
 }
 
+async fn serve(socket: TcpStream, http2: Option<TlsAcceptor>, shared: Arc<Shared>) -> Result<()> {
+    let service = service_fn(move |request| relay(shared.clone(), request));
+    let Some(tls) = http2 else {
+        return Ok(http1::Builder::new().serve_connection(TokioIo::new(socket), service).await?);
+    };
+    let socket = TokioIo::new(tls.accept(socket).await?);
+    // As many streams as the API server allows.
+    let connection =
+        http2::Builder::new(TokioExecutor::new()).max_concurrent_streams(100).serve_connection(socket, service);
+    Ok(connection.await?)
+}
+
 async fn relay(
     shared: Arc<Shared>,
     request: http::Request<Incoming>,
 ) -> Result<http::Response<UnsyncBoxBody<Bytes, kube::Error>>> {
     let (mut head, body) = request.into_parts();
+    // HTTP/2 has the proxy's own address in it.
+    (head.uri, head.version) =
+        (head.uri.path_and_query().map_or("/", |path| path.as_str()).parse()?, http::Version::HTTP_11);
     let body = body.collect().await?.to_bytes();
     let is_dry_run = String::from_utf8_lossy(&body).contains("\"dryRun\"");
     let call = Call {

@@ -34,12 +34,14 @@ impl Tls {
         BASE64_STANDARD.encode(&self.authority)
     }
 
-    pub fn acceptor(&self) -> Result<TlsAcceptor> {
+    /// `protocols` are those that it offers through ALPN.
+    pub fn acceptor(&self, protocols: &[&str]) -> Result<TlsAcceptor> {
         let key = rustls::pki_types::PrivatePkcs8KeyDer::from(self.key.serialize_der());
-        let config = rustls::ServerConfig::builder_with_provider(provider().into())
+        let mut config = rustls::ServerConfig::builder_with_provider(provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![self.certificate.der().clone()], key.into())?;
+        config.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
         Ok(Arc::new(config).into())
     }
 }

@@ -1,11 +1,14 @@
 //! A real admission webhook, on loopback.
 
+use std::{net::TcpListener, time::Duration};
+
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::{
     Lab,
+    api::block_on,
     https::Server,
     objects::{self, Object},
     wait,
@@ -32,19 +35,19 @@ pub struct Webhook(#[expect(dead_code, reason = "held for its drop")] Server);
 impl Lab {
     /// Puts `judge`, which gets the pod's name, before the evictions of a namespace. Returns once it is in force.
     pub fn eviction_webhook(&self, namespace: &str, judge: impl Judge) -> Result<Webhook> {
-        let scope = json!({
-            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/eviction"], "operations": ["CREATE"]}],
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
-        });
-        let path = format!("/api/v1/namespaces/{namespace}/pods/{PROBE}/eviction");
-        self.webhook(
-            "Validating",
-            namespace,
-            scope,
-            &path,
-            &objects::object("policy/v1", "Eviction", namespace, PROBE),
-            judge,
-        )
+        let (scope, path, probe) = evictions_of(namespace);
+        self.webhook("Validating", namespace, scope, &path, &probe, judge)
+    }
+
+    /// The same with a webhook that never answers, for as long as the result is kept.
+    pub fn hanging_eviction_webhook(&self, namespace: &str) -> Result<TcpListener> {
+        let (listener, (scope, path, probe)) = (TcpListener::bind("127.0.0.1:0")?, evictions_of(namespace));
+        let scope = scope.with(json!({"timeoutSeconds": 30}));
+        self.register_webhook("Validating", namespace, scope, &format!("https://{}", listener.local_addr()?))?;
+        let hangs =
+            async || tokio::time::timeout(Duration::from_secs(1), self.api.send("POST", &path, &probe)).await.is_err();
+        wait::until("the webhook to be in force", || Ok(block_on(hangs()).then_some(())))?;
+        Ok(listener)
     }
 
     /// The same for writes to objects of the kind of `example` that have the label `scene` with this value.
@@ -68,15 +71,7 @@ impl Lab {
         judge: impl Judge,
     ) -> Result<Webhook> {
         let server = self.serve_https(move |request| review(request.body(), &judge))?;
-        let configuration =
-            objects::object("admissionregistration.k8s.io/v1", &format!("{kind}WebhookConfiguration"), "", name);
-        let webhook = scope.with(json!({
-            "name": "guard.example.com",
-            "clientConfig": {"url": server.url, "caBundle": self.tls.authority_base64()},
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-        }));
-        self.api.create(&configuration.with(json!({"webhooks": [webhook]})))?;
+        self.register_webhook(kind, name, scope, &server.url)?;
         let is_denied = || {
             self.api
                 .call("POST", probe_path, probe)
@@ -85,6 +80,28 @@ impl Lab {
         wait::until("the webhook to be in force", || Ok(is_denied().then_some(())))?;
         Ok(Webhook(server))
     }
+
+    fn register_webhook(&self, kind: &str, name: &str, scope: Value, url: &str) -> Result<()> {
+        let configuration =
+            objects::object("admissionregistration.k8s.io/v1", &format!("{kind}WebhookConfiguration"), "", name);
+        let webhook = scope.with(json!({
+            "name": "guard.example.com",
+            "clientConfig": {"url": url, "caBundle": self.tls.authority_base64()},
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        }));
+        self.api.create(&configuration.with(json!({"webhooks": [webhook]}))).map(drop)
+    }
+}
+
+/// A webhook's scope, and the path and body of a request that falls in it.
+fn evictions_of(namespace: &str) -> (Value, String, Value) {
+    let scope = json!({
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/eviction"], "operations": ["CREATE"]}],
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+    });
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{PROBE}/eviction");
+    (scope, path, objects::object("policy/v1", "Eviction", namespace, PROBE))
 }
 
 fn review(body: &[u8], judge: &impl Fn(&str) -> Reply) -> Option<Value> {

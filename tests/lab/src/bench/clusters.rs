@@ -13,12 +13,12 @@ use decant_lab::{
     foreign::{self, HOLD_HOST, HOOK, MachineApi, SERVE},
     objects::{self, LEASES, Object},
     proxy::Fault,
+    usage::{cpu_seconds, open_files, peak_mib},
     wait,
 };
 use serde_json::{Value, json};
 
 use super::{
-    scale::{cpu_seconds, peak_mib},
     stage::{Scenario, Stage},
     start_lab,
 };
@@ -27,7 +27,7 @@ const API: MachineApi = MachineApi::ClusterApi;
 const CLUSTERS: usize = 10;
 const NODES_EACH: usize = 10;
 const RUNS: usize = 7;
-/// Every watch is renewed twice in this time.
+/// Every watch is renewed in this time.
 const IDLE: Duration = Duration::from_secs(65);
 
 pub fn clusters(decant: &Path) -> Result<()> {
@@ -44,7 +44,7 @@ pub fn clusters(decant: &Path) -> Result<()> {
             serve(&management, &format!("cluster-{n}"), &workloads[n], &workloads[n].server)?;
         }
         sleep(Duration::from_secs(5));
-        let (since, cpu) = (chrono::Utc::now(), cpu_seconds(&controller)?);
+        let (since, cpu) = (chrono::Utc::now(), cpu_seconds(controller.id())?);
         sleep(IDLE);
         let mut requests = management.audit_since(audit::DECANT, since)?;
         for workload in &workloads {
@@ -55,8 +55,8 @@ pub fn clusters(decant: &Path) -> Result<()> {
             "clusters: {} served in {:.1} MiB and {} open files; idle for {IDLE:?}, {:.2}% of a core, {} renewals of Leases and watches, and {} other requests",
             serving.end,
             peak_mib(controller.id())?,
-            fs::read_dir(format!("/proc/{}/fd", controller.id()))?.count(),
-            (cpu_seconds(&controller)? - cpu) * 100. / IDLE.as_secs_f64(),
+            open_files(controller.id())?,
+            (cpu_seconds(controller.id())? - cpu) * 100. / IDLE.as_secs_f64(),
             requests.iter().filter(|request| request.is_upkeep()).count(),
             requests.iter().filter(|request| !request.is_upkeep()).count(),
         );

@@ -1,13 +1,16 @@
 //! The ways to drain a stage. Time runs from the first request to the last timed node being reported drained.
 
-use std::{collections::HashSet, time::Instant};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Instant,
+};
 
 use anyhow::{Result, bail, ensure};
 use decant_lab::{
     api::{Api, CONNECTIONS, Seen, block_on},
     audit,
     objects::{self, DRAINS, MACHINES, Object},
-    wait::PATIENCE,
+    wait::{self, PATIENCE},
 };
 use futures::future::try_join_all;
 use serde_json::{Value, json};
@@ -45,16 +48,34 @@ impl Contender {
         }
         wait_for_quiet(stage.lab)?;
         let since = chrono::Utc::now();
-        let (seconds, user) = match self {
-            Self::Floor => (floor(stage)?, "peer"),
-            Self::Kubectl => (kubectl(stage)?, "operator"),
-            Self::NodeDrain | Self::Machine => (decant(stage, self)?, audit::DECANT),
-        };
+        let seconds = self.time(stage)?;
+        let done_at = chrono::Utc::now();
+        if self == Self::Machine && matches!(stage.scenario, Scenario::Fleet(_)) {
+            wait::until("the Machines to go", || Ok(stage.lab.api.list(MACHINES)?.is_empty().then_some(())))?;
+        }
         wait_for_quiet(stage.lab)?;
+        let user = match self {
+            Self::Floor => "peer",
+            Self::Kubectl => "operator",
+            Self::NodeDrain | Self::Machine => audit::DECANT,
+        };
+        let mut requests = stage.lab.audit_since(user, since)?;
         // Discovery is left out, as watches and Lease renewals are.
-        let counts = |request: &&audit::Request| !request.is_upkeep() && !request.resource.is_empty();
-        let requests = stage.lab.audit_since(user, since)?;
-        Ok(Figure { seconds, requests: requests.iter().filter(counts).count() })
+        requests.retain(|request| !request.is_upkeep() && !request.resource.is_empty());
+        let mut by_kind = BTreeMap::new();
+        for request in requests.iter().filter(|request| request.received <= done_at) {
+            *by_kind.entry(format!("{} {}", request.verb, request.resource)).or_default() += 1;
+        }
+        let until_done = by_kind.values().sum();
+        Ok(Figure { seconds, requests: until_done, by_kind, later_requests: requests.len() - until_done })
+    }
+
+    pub fn time(self, stage: &Stage) -> Result<f64> {
+        match self {
+            Self::Floor => floor(stage),
+            Self::Kubectl => kubectl(stage),
+            Self::NodeDrain | Self::Machine => decant(stage, self),
+        }
     }
 }
 

@@ -6,13 +6,11 @@ use anyhow::{Context, Result, ensure};
 use decant_lab::{
     Lab, Options,
     objects::{self, INERT, Object},
+    usage::peak_mib,
 };
 use serde_json::{Value, json};
 
-use super::{
-    scale::{cloud_node, peak_mib},
-    start_lab,
-};
+use super::{scale::cloud_node, start_lab};
 
 const PODS_PER_NODE: usize = 30;
 const NODES_PER_STEP: usize = 500;

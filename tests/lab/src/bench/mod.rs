@@ -4,11 +4,13 @@ mod chart;
 mod clusters;
 mod contenders;
 mod fit;
+mod limits;
+mod peaks;
 mod rollout;
 mod scale;
 mod stage;
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use anyhow::Result;
 use decant_lab::{Lab, Options, audit, objects::CONTROL_PLANE};
@@ -30,18 +32,28 @@ pub struct Bench {
     only: Vec<String>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Figure {
     pub seconds: f64,
+    /// Until the last timed node was reported drained.
     pub requests: usize,
+    /// Those requests, by verb and resource.
+    pub by_kind: BTreeMap<String, usize>,
+    /// From then until the contender fell quiet.
+    pub later_requests: usize,
+}
+
+fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
 }
 
 pub type Row = (Scenario, Vec<(Contender, Figure)>);
 
 const RACES: [Scenario; 4] = [Scenario::Plain, Scenario::Budget, Scenario::Fleet(50), Scenario::BehindBlocked];
-const PARTS: [&str; 12] = [
+const PARTS: [&str; 16] = [
     "plain", "budget", "fleet", "behind", "control", "blocked", "takeover", "growth", "memory", "rollout", "fit",
-    "clusters",
+    "clusters", "held", "refusals", "webhook", "cpu",
 ];
 
 fn start_lab(options: Options) -> Result<Lab> {
@@ -61,12 +73,18 @@ impl Bench {
         std::thread::scope(|scope| {
             let blocked = self.wants("blocked", &PARTS).then(|| Blocked::prepare(decant)).transpose()?;
             let blocked = blocked.map(|blocked| scope.spawn(|| blocked.measure()));
-            self.races(decant)?;
+            if PARTS[..5].iter().any(|race| self.wants(race, &PARTS)) {
+                self.races(decant)?;
+            }
             blocked.map_or(Ok(()), |blocked| blocked.join().expect("it does not panic").map(|line| println!("{line}")))
         })?;
         for (name, part) in [
             ("takeover", scale::takeover as fn(&Path) -> Result<()>),
             ("growth", scale::growth),
+            ("held", limits::held),
+            ("refusals", limits::refusals),
+            ("webhook", limits::webhook),
+            ("cpu", limits::cpu),
             ("memory", scale::memory),
             ("rollout", rollout::rollout),
             ("fit", fit::fit),
@@ -95,7 +113,7 @@ impl Bench {
             let figures = self.medians(&lab, scenario, &contenders)?;
             let floor =
                 figures.iter().find(|(contender, _)| *contender == Contender::Floor).map(|(_, floor)| floor.seconds);
-            let cells = figures.iter().map(|(contender, Figure { seconds, requests })| {
+            let cells = figures.iter().map(|(contender, Figure { seconds, requests, .. })| {
                 let ratio =
                     floor.filter(|_| *contender != Contender::Floor).map(|floor| format!(" ({:.2}×)", seconds / floor));
                 format!("{seconds:.2}{} / {requests}", ratio.unwrap_or_default())
@@ -103,13 +121,18 @@ impl Bench {
             println!("| {} | {} |", scenario.name(), cells.collect::<Vec<_>>().join(" | "));
             rows.push((scenario, figures));
         }
-        if self.only.is_empty() {
+        for (_, figures) in rows.iter().filter(|(scenario, _)| matches!(scenario, Scenario::Fleet(_))) {
+            for (contender, Figure { by_kind, later_requests, .. }) in figures {
+                println!("\nfleet, {}: {by_kind:?}, and {later_requests} afterwards", contender.name());
+            }
+        }
+        if rows.len() == RACES.len() && contenders.len() == Contender::ALL.len() {
             std::fs::write(&self.chart, chart::draw(&rows))?;
         }
         if self.wants("control", &PARTS) {
             lab.api.create(&decant_lab::objects::control_plane_node("stays"))?;
-            let (_, Figure { seconds, requests }) =
-                self.medians(&lab, Scenario::ControlPlane, &[Contender::Machine])?[0];
+            let (_, Figure { seconds, requests, .. }) =
+                self.medians(&lab, Scenario::ControlPlane, &[Contender::Machine])?.remove(0);
             println!(
                 "\ncontrol plane: 3 of 4 nodes labelled {CONTROL_PLANE} in {seconds:.2} s, with {requests} requests"
             );
@@ -127,14 +150,12 @@ impl Bench {
                 stage.clear()?;
             }
         }
-        let median = |figures: Vec<Figure>| {
-            let (mut seconds, mut requests): (Vec<_>, Vec<_>) =
-                figures.iter().map(|figure| (figure.seconds, figure.requests)).unzip();
-            seconds.sort_by(f64::total_cmp);
-            requests.sort_unstable();
-            Figure { seconds: seconds[seconds.len() / 2], requests: requests[requests.len() / 2] }
+        let middle = |mut figures: Vec<Figure>| {
+            let seconds = median(figures.iter().map(|figure| figure.seconds).collect());
+            figures.sort_by_key(|figure| figure.requests);
+            Figure { seconds, ..figures.swap_remove(figures.len() / 2) }
         };
-        Ok(contenders.iter().copied().zip(figures.into_iter().map(median)).collect())
+        Ok(contenders.iter().copied().zip(figures.into_iter().map(middle)).collect())
     }
 }
 

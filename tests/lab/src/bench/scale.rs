@@ -1,9 +1,7 @@
 //! decant alone: failover, cost per node, and memory.
 
 use std::{
-    fs,
     path::Path,
-    sync::atomic::{AtomicBool, Ordering},
     time::{Duration, Instant},
 };
 
@@ -13,12 +11,14 @@ use decant_lab::{
     controller::Controller,
     objects::{self, INERT, LEASES, MACHINES, NODES, Object},
     process::Signal,
+    usage::{cpu_seconds, peak_mib},
     wait,
 };
 use serde_json::{Value, json};
 
 use super::{
     contenders::Contender,
+    peaks::Peaks,
     stage::{Scenario, Stage},
     start_lab,
 };
@@ -26,21 +26,6 @@ use super::{
 const FLEET: usize = 5000;
 /// A kubelet writes its Node's status every five minutes.
 const HEARTBEAT: Duration = Duration::from_millis(300_000 / FLEET as u64);
-
-pub fn cpu_seconds(controller: &Controller) -> Result<f64> {
-    let mut nanoseconds = 0.;
-    for thread in fs::read_dir(format!("/proc/{}/task", controller.id()))? {
-        nanoseconds +=
-            fs::read_to_string(thread?.path().join("schedstat"))?.split(' ').next().context("empty")?.parse::<f64>()?;
-    }
-    Ok(nanoseconds / 1e9)
-}
-
-pub fn peak_mib(process: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-    Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.)
-}
 
 pub fn takeover(decant: &Path) -> Result<()> {
     let lab = start_lab(Options { bare: true, ..Options::default() })?;
@@ -67,36 +52,18 @@ pub fn growth(decant: &Path) -> Result<()> {
     let lab = start_lab(Options { bare: true, ..Options::default() })?;
     for nodes in [50, 500] {
         let (stage, controller) = (Stage::set(&lab, Scenario::Fleet(nodes))?, lab.run_controller(decant, &[])?);
-        let (before, is_racing) = (cpu_seconds(&controller)?, AtomicBool::new(true));
-        let (figure, files) = std::thread::scope(|scope| {
-            let count_files = || {
-                std::thread::sleep(Duration::from_millis(50));
-                is_racing
-                    .load(Ordering::Relaxed)
-                    .then(|| fs::read_dir(format!("/proc/{}/fd", controller.id())).map_or(0, Iterator::count))
-            };
-            let files = scope.spawn(move || std::iter::from_fn(count_files).max());
-            let figure = Contender::NodeDrain.race(&stage);
-            is_racing.store(false, Ordering::Relaxed);
-            (figure, files.join().ok().flatten().unwrap_or(0))
-        });
-        let (figure, cpu) = (figure?, cpu_seconds(&controller)? - before);
+        let before = cpu_seconds(controller.id())?;
+        let (figure, peaks) = Peaks::during(&controller, || Contender::NodeDrain.race(&stage))?;
         println!(
-            "growth: {nodes} nodes in {:.1} s; for each node {:.2} ms of CPU and {:.1} requests; at most {files} open files and {:.1} MiB",
+            "growth: {nodes} nodes in {:.1} s; for each node {:.2} ms of CPU and {:.1} requests; {peaks}",
             figure.seconds,
-            cpu * 1000. / nodes as f64,
+            (cpu_seconds(controller.id())? - before) * 1000. / nodes as f64,
             figure.requests as f64 / nodes as f64,
-            peak_mib(controller.id())?,
         );
         stage.clear()?;
-        stop(&controller)?;
+        controller.stop()?;
     }
     Ok(())
-}
-
-fn stop(controller: &Controller) -> Result<()> {
-    controller.signal(Signal::TERM);
-    controller.wait().map(drop)
 }
 
 /// A Node with the labels, conditions and images of one in a cloud.
@@ -126,7 +93,7 @@ pub fn memory(decant: &Path) -> Result<()> {
         peak_mib(controller.id())?,
         started.elapsed()
     );
-    stop(&controller)?;
+    controller.stop()?;
 
     let since = chrono::Utc::now();
     let controller = lab.run_controller(decant, &[])?;
@@ -166,12 +133,12 @@ fn idle(lab: &Lab, controller: &Controller) -> Result<f64> {
     };
     // Its first pass over every Machine is start-up, not idling.
     std::thread::sleep(Duration::from_secs(2));
-    let (started, before) = (Instant::now(), cpu_seconds(controller)?);
+    let (started, before) = (Instant::now(), cpu_seconds(controller.id())?);
     for n in 1..=500 {
         beat(n)?;
         std::thread::sleep((HEARTBEAT * n).saturating_sub(started.elapsed()));
     }
-    Ok((cpu_seconds(controller)? - before) / started.elapsed().as_secs_f64())
+    Ok((cpu_seconds(controller.id())? - before) / started.elapsed().as_secs_f64())
 }
 
 /// Returns its peak memory, and stops it.
@@ -187,5 +154,5 @@ fn relist_and_delete(lab: &Lab, controller: &Controller, n: usize) -> Result<f64
     lab.api.delete(&format!("{MACHINES}/{name}"))?;
     wait::until("the deletion", || Ok(lab.api.get(&format!("{MACHINES}/{name}"))?.is_none().then_some(())))?;
     let peak = peak_mib(controller.id())?;
-    stop(controller).map(|()| peak)
+    controller.stop().map(|()| peak)
 }

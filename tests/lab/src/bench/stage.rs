@@ -17,6 +17,11 @@ pub enum Scenario {
     BehindBlocked,
     Blocked,
     ControlPlane,
+    /// With pods that stop at once.
+    Idle {
+        nodes: usize,
+        pods_each: usize,
+    },
 }
 
 impl Scenario {
@@ -28,6 +33,7 @@ impl Scenario {
             Self::BehindBlocked => "behind blocked",
             Self::Blocked => "blocked",
             Self::ControlPlane => "control plane",
+            Self::Idle { .. } => "idle",
         }
     }
 }
@@ -49,6 +55,7 @@ impl<'a> Stage<'a> {
         match scenario {
             Scenario::Plain => stage.timed = stage.nodes("plain", 1, 30)?,
             Scenario::Fleet(nodes) => stage.timed = stage.nodes("fleet", nodes, 10)?,
+            Scenario::Idle { nodes, pods_each } => stage.timed = stage.nodes("idle", nodes, pods_each)?,
             Scenario::ControlPlane => stage.timed = stage.nodes("control", 3, 1)?,
             Scenario::Blocked | Scenario::BehindBlocked => {
                 let (nodes, pods) = if scenario == Scenario::Blocked { (1, 3) } else { (3, 1) };
@@ -89,8 +96,9 @@ impl<'a> Stage<'a> {
                 .iter()
                 .map(|name| node(name).with(json!({"metadata": {"labels": {"run": self.namespace, "app": app}}}))),
         )?;
+        let stop = if matches!(self.scenario, Scenario::Idle { .. }) { "0" } else { "1200" };
         let pod = |node: &String, n| {
-            let metadata = json!({"labels": {"app": app}, "annotations": {STOP_MS: "1200"}});
+            let metadata = json!({"labels": {"app": app}, "annotations": {STOP_MS: stop}});
             objects::pod(&self.namespace, &format!("{node}-{n}"), node).with(json!({"metadata": metadata}))
         };
         self.lab.api.create_all(names.iter().flat_map(|node| (0..pods_each).map(|n| pod(node, n))))?;
@@ -105,9 +113,9 @@ impl<'a> Stage<'a> {
         .map(drop)
     }
 
-    /// Gives each node a Machine. A hook stops its deletion after the drain, except where the next has to follow.
+    /// Gives each node a Machine. A hook stops its deletion after the drain, except where others' deletions are part of the race.
     pub fn adopt(&self) -> Result<()> {
-        let hook = (self.scenario != Scenario::ControlPlane).then_some("bench");
+        let hook = (!matches!(self.scenario, Scenario::ControlPlane | Scenario::Fleet(_))).then_some("bench");
         let machine = |node: &Value| {
             objects::machine(node.name())
                 .with(json!({"metadata": {"annotations": {"pre-terminate.hook.decant.dev/stop": hook}}}))

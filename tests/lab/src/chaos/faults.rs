@@ -15,6 +15,7 @@ use crate::{
     process::Signal,
     promises,
     proxy::{Call, Fault, Proxy},
+    wait,
 };
 
 const LEASE: Duration = Duration::from_secs(3);
@@ -42,8 +43,20 @@ pub enum Affliction {
 }
 
 impl Affliction {
+    const LOTS: u8 = 28;
+
     pub fn draw(rng: &mut Rng) -> Self {
-        match rng.u8(..28) {
+        Self::of_lot(rng.u8(..Self::LOTS))
+    }
+
+    pub fn all() -> Vec<Self> {
+        let mut all: Vec<_> = (0..Self::LOTS).map(Self::of_lot).collect();
+        all.dedup();
+        all
+    }
+
+    fn of_lot(lot: u8) -> Self {
+        match lot {
             0..=2 => Self::Errors,
             3..=5 => Self::LostReplies,
             6 => Self::StalledRequests,
@@ -66,13 +79,22 @@ pub struct Replicas<'a> {
     lab: &'a Lab,
     decant: &'a Path,
     all: Vec<(Proxy, Controller)>,
+    ending: Ending,
+}
+
+/// Which replicas a fault may end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Either,
+    /// The first lives through the whole run, so that a leak would show.
+    OnlyTheSecond,
 }
 
 impl<'a> Replicas<'a> {
-    pub fn start(lab: &'a Lab, decant: &'a Path) -> Result<Self> {
-        let mut replicas = Self { lab, decant, all: Vec::new() };
-        for _ in 0..2 {
-            let proxy = lab.proxy()?;
+    /// The first speaks HTTP/2, and the second HTTP/1.
+    pub fn start(lab: &'a Lab, decant: &'a Path, ending: Ending) -> Result<Self> {
+        let mut replicas = Self { lab, decant, all: Vec::new(), ending };
+        for proxy in [lab.http2_proxy()?, lab.proxy()?] {
             let controller = replicas.spawn(&proxy)?;
             replicas.all.push((proxy, controller));
         }
@@ -80,10 +102,29 @@ impl<'a> Replicas<'a> {
     }
 
     fn spawn(&self, proxy: &Proxy) -> Result<Controller> {
-        let controller =
-            self.lab.spawn_controller(self.decant, &proxy.url, &[&format!("--lease-duration={LEASE:?}")])?;
+        let flags = [&format!("--lease-duration={LEASE:?}"), "--serve-machines=openshift"];
+        let controller = self.lab.spawn_controller(self.decant, &proxy.url, &flags)?;
         controller.await_log("started")?;
         Ok(controller)
+    }
+
+    fn await_leader(&self, replica: usize) -> Result<()> {
+        wait::until("a replica to lead", || Ok(self.all[replica].1.leads().then_some(())))
+    }
+
+    /// Returns it once it does.
+    pub fn let_the_first_lead(&mut self) -> Result<&Controller> {
+        self.all[1].1.stop()?;
+        self.await_leader(0)?;
+        self.all[1].1 = self.spawn(&self.all[1].0)?;
+        Ok(&self.all[0].1)
+    }
+
+    fn let_the_second_lead(&self) -> Result<()> {
+        self.all[0].1.signal(Signal::STOP);
+        let led = self.await_leader(1);
+        self.all[0].1.signal(Signal::CONT);
+        led
     }
 
     /// Runs `work`, which gives decant something to do, with `affliction` before or after it. `crowd` starts more pods.
@@ -96,10 +137,11 @@ impl<'a> Replicas<'a> {
         crowd: impl Fn() -> Result<()>,
     ) -> Result<()> {
         use Affliction::*;
-        let leads = |(_, controller): &(Proxy, Controller)| {
-            controller.metric("decant_leader").is_ok_and(|leads| leads == Some(1.))
+        let leader = if matches!(affliction, Killed | Stopped) && self.ending == Ending::OnlyTheSecond {
+            self.let_the_second_lead().map(|()| 1)?
+        } else {
+            self.all.iter().position(|(_, controller)| controller.leads()).unwrap_or(0)
         };
-        let leader = self.all.iter().position(leads).unwrap_or(0);
         let (proxy, controller) = &self.all[leader];
         let mut dice = rng.fork();
         // The length of a fault is the one thing here that is a sleep: it is the experiment, not a wait for a result.
@@ -177,9 +219,12 @@ impl<'a> Replicas<'a> {
     }
 
     fn lift_cordons_unseen(&mut self, crowd: impl Fn() -> Result<()>, spell: Duration) -> Result<()> {
-        for (_, controller) in &self.all {
-            controller.signal(Signal::TERM);
-            controller.wait()?;
+        let spared = usize::from(self.ending == Ending::OnlyTheSecond);
+        self.all[spared..].iter().try_for_each(|(_, controller)| controller.stop())?;
+        for (_, controller) in &self.all[..spared] {
+            controller.signal(Signal::STOP);
+            // What it had sent has landed by then, and its Lease has run out.
+            sleep(LEASE);
         }
         for node in self.lab.api.list(NODES)? {
             let added = node["metadata"]["annotations"]["decant.dev/added"].as_str().unwrap_or_default();
@@ -193,7 +238,8 @@ impl<'a> Replicas<'a> {
         }
         crowd()?;
         sleep(spell);
-        for replica in 0..self.all.len() {
+        self.all[..spared].iter().for_each(|(_, controller)| controller.signal(Signal::CONT));
+        for replica in spared..self.all.len() {
             self.all[replica].1 = self.spawn(&self.all[replica].0)?;
         }
         Ok(())

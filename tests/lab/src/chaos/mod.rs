@@ -1,9 +1,11 @@
-//! Rounds of Machine deletions and a rollout under random faults. The seed fixes what is asked for and which faults come, though
-//! not how they interleave with decant's work.
+//! Rounds of Machine deletions, maintenance drains, a rollout and OpenShift's Machines, under random faults. A round's seed
+//! fixes what is asked for and which faults come, though not how they interleave with decant's work.
 
 mod faults;
+mod foreign;
 mod rollout;
 mod round;
+pub mod soak;
 
 use std::{
     path::Path,
@@ -14,10 +16,14 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 
 pub use self::faults::Affliction;
-use self::{faults::Replicas, round::Round};
+use self::{
+    faults::{Ending, Replicas},
+    round::Round,
+};
 use crate::{Lab, Options, objects};
 
 pub struct Plan {
+    /// Of the first round. Each later one has the next number.
     pub seed: u64,
     /// It stops after the round in which this many Nodes have been removed.
     pub deletions: usize,
@@ -29,27 +35,62 @@ pub struct Plan {
 
 /// Returns how many Nodes were removed, and how many faults came.
 pub fn run(decant: &Path, plan: &Plan) -> Result<(usize, usize)> {
-    println!("chaos: seed {}", plan.seed);
+    let lab = start_lab()?;
+    let mut run = Run::start(&lab, decant, plan, Ending::Either)?;
+    while run.removed < plan.deletions {
+        run.play_a_round()?;
+    }
+    Ok((run.removed, run.faults.len()))
+}
+
+fn start_lab() -> Result<Lab> {
     let lab = Lab::start(Options { install: true, ..Options::default() })?;
     lab.kubectl(&["apply", "-k", "config/surge/"])?;
     lab.kubectl(&["apply", "-k", "config/rollouts/"])?;
+    lab.kubectl(&["apply", "-f", "config/openshift/rbac.yaml"])?;
+    lab.install_machine_api(foreign::API)?;
     // Without it the last control-plane Machine of a round could not go.
     lab.api.create(&objects::control_plane_node(faults::ANCHOR))?;
-    let (mut rng, mut replicas) = (Rng::with_seed(plan.seed), Replicas::start(&lab, decant)?);
-    let (started, mut removed, mut faults) = (Instant::now(), 0, 0);
-    let mut first_faults = plan.first_faults.iter().copied();
-    for number in 1.. {
-        ensure!(started.elapsed() < plan.time_limit, "out of time after {removed} deletions");
-        let round = Round::prepare(&lab, format!("round{number:03}"), plan.hosts_per_round, &mut rng)?;
-        let met = std::array::from_fn(|_| first_faults.next().unwrap_or_else(|| Affliction::draw(&mut rng)));
-        round
-            .play(met, &mut replicas, &mut rng)
-            .with_context(|| format!("seed {}, {} with {met:?}\n{}", plan.seed, round.name, replicas.last_words()))?;
-        (removed, faults) = (removed + round.deletions(), faults + met.len());
-        println!("{}: {removed} deletions in {:.0?}; {met:?}", round.name, started.elapsed());
-        if removed >= plan.deletions {
-            break;
-        }
+    Ok(lab)
+}
+
+struct Run<'a> {
+    lab: &'a Lab,
+    plan: &'a Plan,
+    replicas: Replicas<'a>,
+    started: Instant,
+    next_seed: u64,
+    removed: usize,
+    faults: Vec<Affliction>,
+}
+
+impl<'a> Run<'a> {
+    fn start(lab: &'a Lab, decant: &'a Path, plan: &'a Plan, ending: Ending) -> Result<Self> {
+        let replicas = Replicas::start(lab, decant, ending)?;
+        Ok(Self { lab, plan, replicas, started: Instant::now(), next_seed: plan.seed, removed: 0, faults: Vec::new() })
     }
-    Ok((removed, faults))
+
+    fn play_a_round(&mut self) -> Result<()> {
+        ensure!(self.started.elapsed() < self.plan.time_limit, "out of time after {} deletions", self.removed);
+        let (seed, mut rng) = (self.next_seed, Rng::with_seed(self.next_seed));
+        let mut first_faults = self.plan.first_faults.iter().copied().skip(self.faults.len());
+        let met = draw_faults(&mut rng).map(|drawn| first_faults.next().unwrap_or(drawn));
+        println!("round with seed {seed}: {met:?}");
+        self.lab.clear_audit()?;
+        let round = Round::prepare(self.lab, format!("round{seed:x}x"), self.plan.hosts_per_round, &mut rng);
+        let deletions =
+            round.and_then(|round| round.play(met, &mut self.replicas, &mut rng).map(|()| round.deletions()));
+        self.removed += deletions.with_context(|| {
+            format!("{}\n\nthe round with {met:?} failed; SEED={seed} starts with it", self.replicas.last_words())
+        })?;
+        self.faults.extend(met);
+        self.next_seed = seed.wrapping_add(1);
+        println!("  {} deletions in {:.0?}", self.removed, self.started.elapsed());
+        Ok(())
+    }
+}
+
+/// The first thing that a round draws.
+fn draw_faults(rng: &mut Rng) -> [Affliction; 6] {
+    std::array::from_fn(|_| Affliction::draw(rng))
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     faults::{Affliction, Replicas},
+    foreign::{self, ForeignHosts},
     rollout::Reboots,
 };
 use crate::{
@@ -68,6 +69,7 @@ pub struct Round<'a> {
     pub name: String,
     hosts: Vec<Host>,
     reboots: Reboots<'a>,
+    foreign: ForeignHosts<'a>,
     history: History,
 }
 
@@ -84,6 +86,7 @@ impl<'a> Round<'a> {
                 "/api/v1/namespaces/decant-jobs/pods",
                 DRAINS,
                 MACHINES,
+                &foreign::collection(&name),
             ],
         )?;
         let stories = [
@@ -147,7 +150,8 @@ impl<'a> Round<'a> {
         wait::until("the Machines to be linked", || {
             Ok(api.list(MACHINES)?.iter().all(|machine| machine.is("NodeLinked")).then_some(()))
         })?;
-        let round = Self { lab, reboots: Reboots::prepare(lab, &name)?, name, hosts, history };
+        let (reboots, foreign) = (Reboots::prepare(lab, &name)?, ForeignHosts::prepare(lab, &name, size.div_ceil(20))?);
+        let round = Self { lab, name, hosts, reboots, foreign, history };
         for host in &round.hosts {
             if let Pinned(kind) = host.story {
                 round.pin(host, kind)?;
@@ -223,14 +227,19 @@ impl<'a> Round<'a> {
         self.reboots.begin()?;
         let batches = || self.hosts.chunks(self.hosts.len().div_ceil(3));
         let steps = [Self::begin, Self::go_on].into_iter().flat_map(|act| batches().map(move |batch| (act, batch)));
-        for ((act, batch), affliction) in steps.zip(afflictions) {
-            let work = || batch.iter().try_for_each(|host| act(self, host));
+        for (step, ((act, batch), affliction)) in steps.zip(afflictions).enumerate() {
+            let work = || {
+                let mut foreign = self.foreign.machines.iter().skip(step).step_by(afflictions.len());
+                foreign.try_for_each(|machine| api.delete(&machine.path()).map(drop))?;
+                batch.iter().try_for_each(|host| act(self, host))
+            };
             replicas.afflict(affliction, rng, &self.history, work, || self.crowd())?;
         }
         promises::check(&self.history, &[])?;
         self.unpin()?;
         self.await_end().with_context(|| self.what_is_left())?;
         self.reboots.finish(&self.history).with_context(|| self.what_is_left())?;
+        self.foreign.finish().with_context(|| self.what_is_left())?;
         self.judge(since)?;
         self.clear()
     }
@@ -253,7 +262,7 @@ impl<'a> Round<'a> {
         [
             show(&["get", "machines.decant.dev,nodedrains", "-o=wide"]),
             show(&["get", "pods,replicasets", "-o=wide", "--show-labels", "-n", &self.name]),
-            show(&["get", "noderollouts", "-o=yaml"]),
+            show(&["get", "noderollouts,machines.machine.openshift.io", "--all-namespaces", "-o=yaml"]),
             show(&["get", "poddisruptionbudgets", "-o=yaml", "-n", &self.name]),
         ]
         .concat()
@@ -316,6 +325,7 @@ impl<'a> Round<'a> {
         for workloads in ["deployments", "statefulsets"] {
             api.delete(&format!("/apis/apps/v1/namespaces/{}/{workloads}", self.name))?;
         }
+        api.delete(&objects::budgets_in(&self.name))?;
         for label in ["round", "rebooted"] {
             api.delete(&format!("{NODES}?labelSelector={label}={}", self.name))?;
         }
