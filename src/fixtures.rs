@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use crate::{
     api::{Machine, NodeDrain, Time, names},
     model::{Budget, Node, Pod},
-    rules::pods::{ActionSource, PodAction, PodContext, Treatment, stagger::StaggerTurn, surge::SurgeState},
+    rules::pods::{
+        ActionSource, BudgetPods, PodAction, PodContext, Treatment, stagger::StaggerTurn, surge::SurgeState,
+    },
     runtime::{Client, connect},
     telemetry::metrics::Registry,
 };
@@ -59,7 +61,7 @@ pub fn context(pod: Arc<Pod>) -> PodContext {
             source: ActionSource::Default,
         },
         budgets: Vec::new(),
-        budget_pods: Vec::new(),
+        budget_pods: BudgetPods::Unknown,
         surge: SurgeState::Unchecked,
         stagger: StaggerTurn::Now,
     }

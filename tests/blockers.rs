@@ -44,6 +44,35 @@ fn a_budget_that_waits_for_a_replacement_needs_action_only_if_that_has_no_node()
 }
 
 #[test]
+fn budgets_beyond_those_that_are_watched_still_name_a_pod_that_no_node_will_take() {
+    // A controller of its own, since this takes up all the watches that budgets may have.
+    let s = Scene::own();
+    let node = s.node("a");
+    let guarded = |app: &str, of_next: Value| {
+        s.unbound_pod(&format!("{app}-next"), labelled("app", app).with(of_next));
+        s.pod(app, &node, labelled("app", app).with(labelled("decant.dev/drain", "skip")));
+        s.budget(app, json!({"minAvailable": 1}), 1);
+    };
+    let let_go = |app: &str| s.patch(&objects::pod(&s.id, app, ""), labelled("decant.dev/drain", Value::Null));
+    let watched = |text: &str| {
+        let requests = s.lab.audit(decant_lab::audit::DECANT).unwrap();
+        let of_pods = requests.iter().filter(|request| request.is("watch", "pods"));
+        let queries = of_pods.filter_map(|request| request.uri.split('&').find(|part| part.contains(text)));
+        queries.collect::<std::collections::HashSet<_>>().len()
+    };
+    for app in (0..34).map(|n| format!("app-{n}")) {
+        guarded(&app, none());
+        let_go(&app);
+    }
+    guarded("last", spec(json!({"schedulerName": "default-scheduler", "nodeSelector": {"no": "such"}})));
+    let drain = s.drain(&node, none());
+    s.wait("the watches", || (watched("app%3D") >= 32 && watched("Pending") > 0).then_some(()));
+    let_go("last");
+    expect(&s, &drain, "ReplacementUnschedulable", true, &["budget last waits for pod last-next"]);
+    assert_eq!((watched("app%3D"), watched("Pending")), (32, 1));
+}
+
+#[test]
 fn room_that_an_unfinished_eviction_took_is_explained_and_used_once_it_is_back() {
     let s = Scene::shared();
     let node = s.node("a");

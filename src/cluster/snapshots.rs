@@ -50,7 +50,10 @@ impl Cluster {
     pub fn pod_contexts(&self, node: &Node, pods: Vec<Arc<Pod>>, default_action: DefaultAction) -> Vec<PodContext> {
         let snapshot = self.snapshot(node, &pods);
         let context = |pod: Arc<Pod>| {
-            let budgets = self.budgets.find(index::namespace(&pod.meta.namespace));
+            let labels = pod.meta.labels.iter().map(Some).chain([None]);
+            let mut budgets: Vec<_> =
+                labels.flat_map(|label| self.budgets.find(index::required_label(&pod.meta.namespace, label))).collect();
+            budgets.sort_by(|one, other| one.meta.name.cmp(&other.meta.name));
             PodContext::new(pod, &snapshot, budgets).with_default(default_action)
         };
         pods.into_iter().map(context).collect()

@@ -90,6 +90,8 @@ impl Cached for Budget {
     }
 
     fn index_keys(&self) -> Vec<IndexKey> {
-        vec![index::namespace(&self.meta.namespace)]
+        let label = self.spec.selector.as_ref().and_then(|selector| selector.match_labels.last_key_value());
+        let label = label.map(|(key, value)| (key.as_str(), value.as_str()));
+        vec![index::namespace(&self.meta.namespace), index::required_label(&self.meta.namespace, label)]
     }
 }

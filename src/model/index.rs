@@ -22,6 +22,12 @@ pub fn cluster(path: &str) -> IndexKey {
     IndexKey::new("cluster", path)
 }
 
+/// Budgets of this namespace, by one label that they require of their pods. `None` finds those that require none.
+pub fn required_label(namespace: &str, label: Option<(&str, &str)>) -> IndexKey {
+    let (key, value) = label.unwrap_or_default();
+    IndexKey::new("required-label", &format!("{namespace} {key}={value}"))
+}
+
 /// Budgets, other systems' Machines and MachineDrainRules in this namespace.
 pub fn namespace(name: &str) -> IndexKey {
     IndexKey::new("namespace", name)

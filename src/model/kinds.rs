@@ -41,3 +41,7 @@ records: DrainRecord,
 pub fn pods_on(node: &str) -> Query {
     pods().with_fields(format!("spec.nodeName={node}"))
 }
+
+pub fn pending_pods() -> Query {
+    pods().with_fields("status.phase=Pending".to_owned())
+}

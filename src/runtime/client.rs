@@ -12,13 +12,11 @@ use hyper::body::Bytes;
 use kube::client::Body;
 use prometheus_client::metrics::counter::Counter;
 use serde::de::DeserializeOwned;
-use tokio::{
-    sync::{Notify, watch},
-    time::{sleep, timeout},
-};
+use tokio::{sync::Notify, time::sleep};
 use tracing::{Span, debug};
 
 use super::{
+    congestion::Congestion,
     connections::Connections,
     error::{Error, Refusal, Result, root_cause},
     fence::Fence,
@@ -31,10 +29,6 @@ const WRITE_DEADLINE: Duration = Duration::from_secs(40);
 /// For how long in all a command's request waits as `Retry-After` asks.
 const LONGEST_THROTTLING: Duration = Duration::from_mins(1);
 
-/// With more requests than this in flight, writes that nothing depends on are put off.
-const BUSY: usize = 8;
-const LONGEST_PUT_OFF: Duration = Duration::from_secs(3);
-
 #[derive(Clone)]
 pub struct Client {
     pub(super) connections: Arc<Connections>,
@@ -42,28 +36,12 @@ pub struct Client {
     server: Arc<str>,
     fence: Option<Fence>,
     longest_throttling: Duration,
-    in_flight: watch::Sender<usize>,
+    pub congestion: Arc<Congestion>,
     requests: Series<Counter>,
     /// This cluster's, for all that works on it.
     pub metrics: Metrics,
     /// Gives log lines the field `cluster`, where the cluster has a name.
     pub span: Span,
-}
-
-/// Counts a request as in flight until it is dropped.
-struct CountedRequest<'a>(&'a watch::Sender<usize>);
-
-impl<'a> CountedRequest<'a> {
-    fn new(count: &'a watch::Sender<usize>) -> Self {
-        count.send_modify(|count| *count += 1);
-        Self(count)
-    }
-}
-
-impl Drop for CountedRequest<'_> {
-    fn drop(&mut self) {
-        self.0.send_modify(|count| *count -= 1);
-    }
 }
 
 impl Client {
@@ -77,7 +55,7 @@ impl Client {
             server: server.into(),
             fence: None,
             longest_throttling: Duration::ZERO,
-            in_flight: watch::Sender::new(0),
+            congestion: Arc::default(),
         }
     }
 
@@ -105,15 +83,6 @@ impl Client {
         Self { longest_throttling: LONGEST_THROTTLING, ..self.clone() }
     }
 
-    pub fn is_busy(&self) -> bool {
-        *self.in_flight.borrow() > BUSY
-    }
-
-    /// Waits, for a few seconds at most, until few requests are in flight.
-    pub(super) async fn until_less_busy(&self) {
-        let _ = timeout(LONGEST_PUT_OFF, self.in_flight.subscribe().wait_for(|count| *count <= BUSY)).await;
-    }
-
     /// Whether this is the controller's client, rather than a command's.
     pub(super) fn writes_as_leader(&self) -> bool {
         self.fence.is_some()
@@ -137,7 +106,7 @@ impl Client {
             Some(fence) if request.method() != Method::GET => Some(fence.begin_write().ok_or(Error::NotLeader)?),
             _ => None,
         };
-        let _in_flight = CountedRequest::new(&self.in_flight);
+        let _in_flight = self.congestion.count_request();
         let deadline = if request.method() == Method::GET { READ_DEADLINE } else { WRITE_DEADLINE };
         // Boxed, so that a task that may send a request is small while it sends none.
         self.within(deadline, Box::pin(async { self.read_body(self.open(request).await?).await })).await
@@ -194,12 +163,13 @@ impl Client {
 
     /// A call that times out may have met a dead connection, and the pool may be full of those.
     pub(super) async fn within<T>(&self, deadline: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let sent = Instant::now();
         tokio::select! {
             biased;
             result = call => result,
             () = self.connections.abandoned() => Err(self.no_answer("its connections went silent".to_owned())),
             () = sleep(deadline) => {
-                self.connections.replace();
+                self.connections.replace_those_of(sent);
                 Err(self.no_answer(format!("timed out after {deadline:?}")))
             }
         }

@@ -3,12 +3,11 @@
 //! A load balancer that loses its state leaves every open connection silent, while new ones work. Trying the pool's
 //! connections one by one would cost a timeout each.
 
-use std::time::{Duration, Instant};
-
-use hyper_util::{
-    client::legacy::{Client as HttpClient, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
 };
+
 use kube::{Client as KubeClient, client::ConfigExt};
 use parking_lot::Mutex;
 use tokio::{
@@ -21,6 +20,7 @@ use tower::{BoxError, ServiceBuilder, service_fn};
 use super::{
     credentials::{CredentialSource, Credentials},
     error::Result,
+    pool::{self, Pool},
 };
 
 /// How long a request on an abandoned connection may still take. A write that is cut off can be left half done, so
@@ -31,12 +31,19 @@ const LAST_ANSWERS: Duration = Duration::from_secs(2);
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Makes a client with an empty pool.
-type ClientFactory = Box<dyn Fn() -> kube::Result<KubeClient> + Send>;
+type ClientFactory = Box<dyn Fn() -> kube::Result<PooledClient> + Send>;
+
+struct PooledClient {
+    client: KubeClient,
+    /// `None` behind a proxy, where the pool is kube's.
+    pool: Option<Arc<Pool>>,
+    made_at: Instant,
+}
 
 pub(super) struct Connections {
     source: CredentialSource,
     factory: Mutex<ClientFactory>,
-    client: Mutex<KubeClient>,
+    current: Mutex<PooledClient>,
     renewal: tokio::sync::Mutex<Renewal>,
     abandoned: Notify,
     pub refused: Notify,
@@ -53,7 +60,7 @@ impl Connections {
     pub fn new(source: CredentialSource) -> Result<Self, BoxError> {
         let factory = factory(source.load()?)?;
         Ok(Self {
-            client: Mutex::new(factory()?),
+            current: Mutex::new(factory()?),
             factory: Mutex::new(factory),
             source,
             renewal: Renewal::default().into(),
@@ -63,7 +70,11 @@ impl Connections {
     }
 
     pub fn client(&self) -> KubeClient {
-        self.client.lock().clone()
+        self.current.lock().client.clone()
+    }
+
+    pub fn are_pinged(&self) -> bool {
+        self.current.lock().pool.as_ref().is_some_and(|pool| pool.is_pinged())
     }
 
     /// To be called when a request that was `sent` at that time got a 401. Returns whether there are newer credentials.
@@ -80,7 +91,7 @@ impl Connections {
             return false;
         }
         let source = self.source.clone();
-        let running = renewal.running.get_or_insert_with(|| spawn_blocking(move || Ok(factory(source.load()?)?)));
+        let running = renewal.running.get_or_insert_with(|| spawn_blocking(move || factory(source.load()?)));
         let renewed = running.await.unwrap_or_else(|error| Err(error.into()));
         *renewal = Renewal { ended_at: Some(Instant::now()), running: None };
         let Ok(factory) = renewed.inspect_err(|error| tracing::warn!(%error, "cannot renew the credentials")) else {
@@ -99,14 +110,21 @@ impl Connections {
     }
 
     /// Sends later requests over new connections.
-    pub fn replace(&self) {
+    fn replace(&self) {
         match self.factory.lock()() {
-            Ok(client) => *self.client.lock() = client,
+            Ok(client) => *self.current.lock() = client,
             Err(error) => tracing::warn!(%error, "cannot replace the connections to the API server"),
         }
     }
 
-    /// The same, and gives up on the requests and watches that are open.
+    /// The same, unless that has been done since a request was `sent`. A thousand watches can time out together.
+    pub fn replace_those_of(&self, sent: Instant) {
+        if self.current.lock().made_at <= sent {
+            self.replace();
+        }
+    }
+
+    /// Replaces the connections, and gives up on the requests and watches that are open.
     pub fn abandon(&self) {
         self.replace();
         self.abandoned.notify_waiters();
@@ -119,7 +137,7 @@ impl Connections {
     }
 }
 
-fn factory(credentials: Credentials) -> kube::Result<ClientFactory> {
+fn factory(credentials: Credentials) -> Result<ClientFactory, BoxError> {
     if credentials.transport.proxy_url.is_some() { Ok(through_proxy(credentials)) } else { direct(credentials) }
 }
 
@@ -130,31 +148,34 @@ fn through_proxy(Credentials { header, transport }: Credentials) -> ClientFactor
             let client = client.clone();
             async move { client.send(request).await.map_err(BoxError::from) }
         });
-        Ok(KubeClient::new(
-            ServiceBuilder::new().option_layer(header.as_deref()).service(send),
-            &transport.default_namespace,
-        ))
+        let service = ServiceBuilder::new().option_layer(header.as_deref()).service(send);
+        Ok(PooledClient {
+            client: KubeClient::new(service, &transport.default_namespace),
+            pool: None,
+            made_at: Instant::now(),
+        })
     })
 }
 
-/// kube's own stack, but with `TCP_NODELAY` and a bounded pool of idle connections.
-fn direct(Credentials { header, transport }: Credentials) -> kube::Result<ClientFactory> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(Duration::from_secs(10)));
-    let connector = transport.rustls_https_connector_with_connector(tcp)?;
+/// kube's own stack, over decant's pool.
+fn direct(Credentials { header, transport }: Credentials) -> Result<ClientFactory, BoxError> {
+    let connector = pool::connector(&transport)?;
     Ok(Box::new(move || {
-        let http = HttpClient::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_max_idle_per_host(128)
-            .build(connector.clone());
+        let pool = Arc::new(Pool::new(connector.clone()));
+        let sending = pool.clone();
+        let send = service_fn(move |request| {
+            let pool = sending.clone();
+            async move { pool.send(request).await }
+        });
         let service = ServiceBuilder::new()
             .layer(transport.base_uri_layer())
             .option_layer(header.as_deref())
             .layer(transport.extra_headers_layer()?)
-            .map_err(BoxError::from)
-            .service(http);
-        Ok(KubeClient::new(service, &transport.default_namespace))
+            .service(send);
+        Ok(PooledClient {
+            client: KubeClient::new(service, &transport.default_namespace),
+            pool: Some(pool),
+            made_at: Instant::now(),
+        })
     }))
 }

@@ -4,7 +4,7 @@ use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use governor::{Quota, RateLimiter};
 use kube::api::PostParams;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{Mutex, mpsc};
 use tracing::{info, warn};
 
@@ -61,13 +61,13 @@ impl<R: Copy + Into<&'static str>> EventOf<R> {
         self.occasion.as_deref().unwrap_or_default()
     }
 
-    fn about(&self, kind: &Query, Identity { namespace, name, uid, .. }: Identity) -> Value {
+    fn about(&self, kind: &Query, Identity { namespace, name, uid, .. }: Identity) -> QueuedEvent {
         let reason: &str = self.reason.into();
         let (api_version, kind) = (&kind.resource.api_version, kind.kind());
         let own_namespace = if namespace.is_empty() { NAMESPACE } else { namespace };
         let occasion = self.occasion.clone().unwrap_or_else(|| fastrand::u64(..).to_string());
         let now = api::stamp(api::now());
-        json!({
+        let event = json!({
             "metadata": {"namespace": own_namespace, "name": text::object_name(name, &text::digest(&[uid, reason, &occasion]))},
             "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid},
             "type": if self.warning { "Warning" } else { "Normal" },
@@ -78,15 +78,22 @@ impl<R: Copy + Into<&'static str>> EventOf<R> {
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,
-        })
+        });
+        QueuedEvent { namespace: own_namespace.into(), json: event.to_string().into() }
     }
+}
+
+/// As text, which takes a fraction of a parsed event's memory.
+struct QueuedEvent {
+    namespace: Box<str>,
+    json: Box<str>,
 }
 
 #[derive(Clone)]
 pub struct Recorder {
     client: Client,
-    sender: mpsc::Sender<Value>,
-    backlog: Arc<Mutex<mpsc::Receiver<Value>>>,
+    sender: mpsc::Sender<QueuedEvent>,
+    backlog: Arc<Mutex<mpsc::Receiver<QueuedEvent>>>,
 }
 
 impl Recorder {
@@ -119,7 +126,7 @@ impl Recorder {
             limit.until_ready().await;
             // Past half full, the backlog goes out whatever else is under way.
             if backlog.len() < BACKLOG / 2 {
-                self.client.until_less_busy().await;
+                self.client.congestion.until_less_busy().await;
             }
             self.deliver(&event).await;
         }
@@ -133,7 +140,7 @@ impl Recorder {
         }
     }
 
-    async fn deliver(&self, event: &Value) {
+    async fn deliver(&self, event: &QueuedEvent) {
         for attempts_left in (0..3).rev() {
             match self.create(event).await {
                 Err(error) if error.is_conflict() => return,
@@ -146,10 +153,9 @@ impl Recorder {
         }
     }
 
-    async fn create(&self, event: &Value) -> Result<()> {
-        let namespace = event["metadata"]["namespace"].as_str().unwrap_or(NAMESPACE);
-        let requests = Query::of::<k8s_openapi::api::core::v1::Event>().requests(namespace);
-        let request = requests.create(&PostParams::default(), serde_json::to_vec(event)?)?;
+    async fn create(&self, event: &QueuedEvent) -> Result<()> {
+        let requests = Query::of::<k8s_openapi::api::core::v1::Event>().requests(&event.namespace);
+        let request = requests.create(&PostParams::default(), event.json.as_bytes().to_vec())?;
         self.client.send(request).await.map(drop)
     }
 }

@@ -1,51 +1,13 @@
 //! The metadata of built-in kinds, slimmed to what is read.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 
 use super::{
     cached::{Cached, Identity, Version},
     error::Result,
+    labels::Labels,
 };
-use crate::api::{LabelSelector, Time, Uid};
-
-/// Labels or annotations, in a fraction of a map's memory.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(from = "BTreeMap<Box<str>, Box<str>>")]
-pub struct Labels(Box<[(Box<str>, Box<str>)]>);
-
-impl From<BTreeMap<Box<str>, Box<str>>> for Labels {
-    fn from(map: BTreeMap<Box<str>, Box<str>>) -> Self {
-        Self(map.into_iter().collect())
-    }
-}
-
-impl Labels {
-    pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.iter().find(|(own, _)| &**own == key).map(|(_, value)| &**value)
-    }
-
-    pub fn has(&self, key: &str) -> bool {
-        self.get(key).is_some()
-    }
-
-    pub fn includes(&self, other: &Self) -> bool {
-        other.0.iter().all(|(key, value)| self.get(key) == Some(value))
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (&**key, &**value))
-    }
-
-    pub fn selected_by(&self, selector: &LabelSelector) -> bool {
-        selector.matches(|key| self.get(key))
-    }
-
-    pub fn keep(&mut self, wanted: impl Fn(&str) -> bool) {
-        self.0 = std::mem::take(&mut self.0).into_iter().filter(|(key, _)| wanted(key)).collect();
-    }
-}
+use crate::api::{Time, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

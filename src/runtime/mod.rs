@@ -5,8 +5,10 @@
 //! which runs a [`Reconciler`] for each. A reconciler reads the stores, decides, and writes back through them. Every write
 //! that depends on what was read carries that object's resourceVersion or UID.
 
+mod batcher;
 mod cached;
 mod client;
+mod congestion;
 mod connect;
 mod connections;
 mod contents;
@@ -19,10 +21,12 @@ mod error;
 mod events;
 mod fence;
 mod kubeconfig;
+mod labels;
 mod lease;
 mod meta;
 mod object_ref;
 mod pages;
+mod pool;
 mod prometheus;
 mod query;
 mod queue;
@@ -35,8 +39,10 @@ mod watch;
 mod writes;
 
 pub use self::{
+    batcher::Batcher,
     cached::{Cached, Identity, IndexKey, Version},
     client::Client,
+    congestion::Congestion,
     connect::connect,
     contents::{Notice, Undecodable},
     crd::Crd,
@@ -46,8 +52,9 @@ pub use self::{
     events::{EventOf, HasEvents, Recorder},
     fence::Fence,
     kubeconfig::ConnectError,
+    labels::Labels,
     lease::Lease,
-    meta::{BuiltinCondition, Labels, Meta, Metadata, Owner},
+    meta::{BuiltinCondition, Meta, Metadata, Owner},
     object_ref::ObjectRef,
     prometheus::Prometheus,
     query::Query,

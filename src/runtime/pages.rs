@@ -12,7 +12,7 @@ use super::{
 };
 
 /// A page of Nodes that list their images is about 10 kB an item.
-pub(super) const PAGE: u32 = 250;
+pub(super) const PAGE: u32 = 100;
 
 #[derive(Deserialize)]
 pub(super) struct Page<'a> {

@@ -149,6 +149,11 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
         self.handle.clone()
     }
 
+    #[cfg(test)]
+    pub(super) fn take_enqueued(&mut self) -> usize {
+        std::iter::from_fn(|| self.enqueued.try_recv().ok()).count()
+    }
+
     /// Reconciles for as long as it is polled.
     pub async fn run<R: Reconciler<Key = K>>(mut self, reconciler: &R, retries: &RetryLimiter, metrics: &Metrics) {
         let mut schedule = Schedule::<K, R::State>::new(R::NAME, metrics);

@@ -9,12 +9,14 @@ use std::{
 };
 
 use decant_lab::{
-    Lab,
+    Lab, Options,
     api::block_on,
     objects::{self, Object},
     proxy::{Fault, Proxy},
     wait,
 };
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::{CustomResource, CustomResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -27,6 +29,7 @@ use super::{
     error::Error,
     events::{EventOf, Recorder},
     lease::Lease,
+    meta::Metadata,
     query::Query,
     store::Store,
     watch::{SharedWatches, Watch},
@@ -151,6 +154,50 @@ fn those_who_want_one_query_share_a_watch_and_are_each_called() {
     setup.create("b");
     until("the other to be called", || names_in(&second) == ["a", "b"] && second_calls.load(Ordering::SeqCst) > before);
     assert_eq!(lists.load(Ordering::SeqCst), 1);
+}
+
+#[test]
+fn watches_beyond_a_connections_streams_hold_up_no_request_and_none_is_lost_when_the_server_closes_connections() {
+    let api_server_flags = &["--http2-max-streams-per-connection=7", "--goaway-chance=0.02"];
+    let lab = Lab::start(Options { bare: true, api_server_flags, ..Options::default() }).unwrap();
+    let client = block_on(async { client_of(&lab, &lab.server, &Registry::default(), None) });
+    let leases = || Lease::query().within("default");
+    let watch = |n| block_on(async { Watch::<Lease>::start(&client, leases().named(&format!("l{n}")), || {}) });
+    let watches: Vec<_> = (0..50).map(watch).collect();
+    until("the lists", || watches.iter().all(|watch| watch.is_loaded()));
+    assert!(client.connections.are_pinged(), "it does not speak HTTP/2");
+
+    // A write that was sent twice would be a conflict.
+    let store = Store::<Lease>::new(&client, leases());
+    let create = async |n| store.create(&format!("l{n}"), &json!({"metadata": {"name": format!("l{n}")}})).await;
+    block_on(futures::stream::iter(0..600).map(create).buffer_unordered(20).try_collect::<()>()).unwrap();
+    until("each watch to show its own", || watches.iter().all(|watch| names_in(watch).len() == 1));
+}
+
+#[test]
+fn a_server_without_http2_is_reached_all_the_same() {
+    let server = LAB.serve_https(|_| Some(json!({"metadata": {"name": "plain"}}))).unwrap();
+    let client = block_on(async { client_of(&LAB, &server.url, &Registry::default(), None) });
+    let lease = block_on(client.get::<Lease>(&Lease::query().within("default"), "plain")).unwrap();
+    assert!(lease.is_some_and(|lease| lease.meta.name == "plain") && !client.connections.are_pinged());
+}
+
+#[test]
+fn a_watch_on_a_shared_connection_that_goes_silent_catches_up_over_a_new_one() {
+    let (setup, proxy) = (Setup::new("silent-http2"), LAB.http2_proxy().unwrap());
+    let client = block_on(async { client_of(&LAB, &proxy.url, &Registry::default(), None) });
+    let watch =
+        block_on(async { Watch::<Metadata>::start(&client, Query::of::<Namespace>().named(setup.namespace), || {}) });
+    let label = |value: &'static str| {
+        LAB.api
+            .patch(&objects::namespace(setup.namespace).path(), &json!({"metadata": {"labels": {"seen": value}}}))
+            .unwrap();
+        until(value, || watch.get(setup.namespace).is_some_and(|own| own.meta.labels.get("seen") == Some(value)));
+    };
+    label("listed");
+    label("watched");
+    proxy.silence_open_connections();
+    label("after-the-silence");
 }
 
 #[derive(Clone, Debug, CustomResource, Serialize, Deserialize, schemars::JsonSchema)]

@@ -29,6 +29,8 @@ use super::{
 
 /// The server ends each watch after this long.
 const WATCH_SECONDS: u32 = 30;
+/// The same where pings show a dead connection. Proxies commonly cut off an answer that is silent for a minute.
+const PINGED_WATCH_SECONDS: u32 = 55;
 /// After a failure, a watch this short has to run its course before the store counts as current again.
 const TRIAL_SECONDS: u32 = 1;
 /// A watch that is this late to open, or to end, has stalled.
@@ -91,7 +93,8 @@ impl<T: Cached> Store<T> {
             let started = Instant::now();
             let list_and_watch = async {
                 if let Some(freshness) = list {
-                    self.list(freshness).await?;
+                    // Boxed, so that a watch is small while it waits.
+                    Box::pin(self.list(freshness)).await?;
                 }
                 if self.is_absent() { Ok(Ended::KindIsAbsent) } else { self.watch_once().await }
             };
@@ -137,7 +140,8 @@ impl<T: Cached> Store<T> {
     }
 
     async fn watch_once(&self) -> Result<Ended> {
-        let seconds = if self.problem().is_some() { TRIAL_SECONDS } else { WATCH_SECONDS };
+        let full = if self.client.connections.are_pinged() { PINGED_WATCH_SECONDS } else { WATCH_SECONDS };
+        let seconds = if self.problem().is_some() { TRIAL_SECONDS } else { full };
         let params = WatchParams {
             label_selector: self.query.labels.clone(),
             field_selector: self.query.fields.clone(),
@@ -172,7 +176,7 @@ impl<T: Cached> Store<T> {
             }
             WatchEventType::Deleted => {
                 let gone = metadata()?;
-                self.check_crd().await?;
+                Box::pin(self.check_crd()).await?;
                 self.edit(|contents| contents.watched_deletion(gone.identity()));
             }
             WatchEventType::Bookmark => {
@@ -232,9 +236,15 @@ impl<T: Cached> SharedWatches<T> {
         Self { client: client.clone(), running: Mutex::default() }
     }
 
+    pub fn is_running(&self, query: &Query) -> bool {
+        self.running.lock().get(query).is_some_and(|watch| watch.strong_count() > 0)
+    }
+
     pub fn join(&self, query: Query, on_change: impl Fn() + Send + 'static) -> Watch<T> {
         let mut running = self.running.lock();
-        running.retain(|_, watch| watch.strong_count() > 0);
+        if running.len() == running.capacity() {
+            running.retain(|_, watch| watch.strong_count() > 0);
+        }
         let shared = running.get(&query).and_then(Weak::upgrade);
         let shared = shared.unwrap_or_else(|| Arc::new(Watch::start(&self.client, query.clone(), || {})));
         running.insert(query, Arc::downgrade(&shared));

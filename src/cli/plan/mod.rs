@@ -28,7 +28,7 @@ use crate::{
         checks::{Check, CheckResult, about_fit, about_volumes},
         fit::Verdict,
         pods::{
-            ActionSource, Cause, OWN_POD_ORDER, PodAction, PodContext, StayReason, blocker,
+            ActionSource, BudgetPods, Cause, OWN_POD_ORDER, PodAction, PodContext, StayReason, blocker,
             surge::{self, SurgeState},
             unknown_label,
         },
@@ -251,7 +251,7 @@ async fn expected_cause(client: &Client, node: &Node, context: &mut PodContext) 
         PodAction::Evict | PodAction::Stagger => {}
     }
     if let Some(query) = context.budget_query().filter(|_| blocker::expected(context).is_some()) {
-        context.budget_pods = client.list::<Pod>(query).await?;
+        context.budget_pods = BudgetPods::All(client.list(query).await?);
     }
     let why_not_surged = if let SurgeState::Ineligible(why) = &context.surge { Some(why.as_str()) } else { None };
     Ok(blocker::expected(context).map(|cause| blocker::despite_surge(cause, why_not_surged, &context.surge)))

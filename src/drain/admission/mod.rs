@@ -33,7 +33,7 @@ use crate::{
         checks::Check,
         policy::{ControlPlane, Wait},
     },
-    runtime::{Custom, Error, Next, QueueHandle, Reconciler, Result},
+    runtime::{Batcher, Custom, Error, Next, QueueHandle, Reconciler, Result},
 };
 
 /// How long a refusal by a fresh read, or a failure to take the lock, stands before the next try.
@@ -48,6 +48,8 @@ pub enum AdmissionKey {
 pub struct Admission<'a> {
     cluster: &'a Cluster,
     queue: QueueHandle<AdmissionKey>,
+    /// For changes of drains and Nodes, which come by the thousand.
+    changes: Batcher<AdmissionKey>,
     engine: NodeQueue,
     checks: &'a Checks<'a>,
     grants: Mutex<Grants>,
@@ -61,7 +63,8 @@ impl<'a> Admission<'a> {
         engine: NodeQueue,
         checks: &'a Checks<'a>,
     ) -> Self {
-        Self { cluster, queue, engine, checks, grants: Mutex::default(), history: Mutex::default() }
+        let changes = Batcher::new(queue.clone(), AdmissionKey::AllDrains);
+        Self { cluster, queue, changes, engine, checks, grants: Mutex::default(), history: Mutex::default() }
     }
 
     /// For a drain whose status does not show it admitted. `None` until it has been decided on.
@@ -92,7 +95,7 @@ impl<'a> Admission<'a> {
             (drain.id(), drain.node_uid().cloned(), drain.is_deleting(), drain.has_finalizer(), settings)
         };
         if old.map(what_counts) != new.map(what_counts) {
-            self.enqueue();
+            self.changes.enqueue();
         }
     }
 
@@ -100,7 +103,7 @@ impl<'a> Admission<'a> {
         let is_waiting = self.grants.lock().results.values().any(|result| *result != AdmissionResult::Admitted);
         let identity = |node: &Node| (node.meta.uid.clone(), node.is_control_plane() && node.is_held());
         if is_waiting || old.map(identity) != new.map(identity) {
-            self.enqueue();
+            self.changes.enqueue();
         }
     }
 
@@ -125,6 +128,7 @@ impl<'a> Admission<'a> {
         let cluster = self.cluster;
         let (candidates, held) =
             self.grants.lock().candidates_and_held(&cluster.drains.all(), |name| cluster.nodes.get(name));
+        self.changes.set_size(candidates.len() + held.len());
         let lock = cluster.lock.get(names::CONTROL_PLANE_LEASE);
         let holder = lock.as_ref().and_then(|lock| lock.holder()).filter(|holder| self.needs_lock(holder));
         let members: Vec<Arc<Node>> = cluster.nodes.find(index::control_plane());

@@ -1,6 +1,10 @@
 //! What has been tried for each pod, and when to try again. No I/O. A restart forgets it, and so tries again at once.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+};
 
 use chrono::{SubsecRound, TimeDelta};
 
@@ -15,6 +19,8 @@ use crate::{
 const FIRST_RETRY: i64 = 5;
 const LONGEST_RETRY: i64 = 60;
 const LONGEST_RETURN_DELAY: i64 = 1000;
+/// In a cluster, for pods whose budgets are seen to have no room. Such a retry is only in case a change is missed.
+const RETRIES_PER_MINUTE: usize = 80;
 
 fn doubling(times: u32, longest: i64) -> TimeDelta {
     TimeDelta::seconds((FIRST_RETRY << times.saturating_sub(1).min(16)).min(longest))
@@ -22,6 +28,14 @@ fn doubling(times: u32, longest: i64) -> TimeDelta {
 
 pub fn retry_delay(failures: u32) -> TimeDelta {
     doubling(failures, LONGEST_RETRY)
+}
+
+/// The first of the pod's own turns from `earliest` on. The turns of `refused` pods are spread evenly over time.
+fn next_turn(pod: &Pod, earliest: Time, refused: usize) -> Time {
+    let period = i64::try_from(refused.div_ceil(RETRIES_PER_MINUTE) * 60).unwrap_or(i64::MAX);
+    let offset =
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(&pod.meta.uid).cast_signed().rem_euclid(period);
+    earliest + TimeDelta::seconds((offset - earliest.timestamp()).rem_euclid(period))
 }
 
 /// How pods are to be removed.
@@ -108,6 +122,8 @@ pub struct Waits {
 pub struct Attempts {
     /// As the last [`Waits`] had it.
     pub stalled_since: Option<Time>,
+    /// How many pods budgets are refusing, on all nodes.
+    pub refused_in_cluster: usize,
     pods: HashMap<Uid, Record>,
     /// When a pod with each key was last seen to leave, and how many times such pods had returned by then.
     evicted: HashMap<OwnerKey, (Time, u32)>,
@@ -223,6 +239,11 @@ impl Attempts {
             // A webhook may touch the pod on every refusal. Each such round takes a second longer, so it cannot spin.
             return Some((*at + TimeDelta::seconds(record.changes.into()).min(backoff), Trigger::Change));
         }
+        let has_no_room = *answer == EvictionAnswer::Budget
+            && context.budget().is_some_and(|budget| budget.disruptions_allowed() == 0);
+        if has_no_room && self.refused_in_cluster > RETRIES_PER_MINUTE {
+            return Some((next_turn(&context.pod, *at + backoff, self.refused_in_cluster), Trigger::Timer));
+        }
         Some((*at + backoff, Trigger::Timer))
     }
 
@@ -323,6 +344,26 @@ mod tests {
             assert_eq!(delays(vec![given; 7]), [5, 10, 20, 40, 60, 60, 60]);
         }
         assert_eq!(delays(vec![EvictionAnswer::Budget; 100]).last(), Some(&60));
+    }
+
+    #[test]
+    fn a_thousand_pods_under_full_budgets_are_each_retried_but_under_120_a_minute() {
+        let mut per_minute = [0; 30];
+        for n in 0..1100 {
+            let full = vec![budget("b", json!({"status": {"disruptionsAllowed": 0}}))];
+            let context = PodContext { budgets: full, ..context(pod(&format!("p{n}"), json!({}))) };
+            let (mut attempts, mut now) = (Attempts { refused_in_cluster: 1100, ..Attempts::default() }, at(0));
+            for retries in 0.. {
+                answer(&mut attempts, &context, EvictionAnswer::Budget, now);
+                now = attempts.due(&context, OPTIONS).unwrap().0;
+                let Some(count) = per_minute.get_mut(usize::try_from((now - at(0)).num_minutes()).unwrap()) else {
+                    assert!(retries >= 2);
+                    break;
+                };
+                *count += 1;
+            }
+        }
+        assert!(per_minute.iter().all(|count| *count <= 120), "{per_minute:?}");
     }
 
     #[test]

@@ -32,14 +32,22 @@ struct WaitList {
 }
 
 #[derive(Default)]
-struct WaitLists {
+struct SlotsState {
     wait_lists: HashMap<Uid, WaitList>,
-    /// For each node with refused pods, their namespaces and budgets.
-    nodes: HashMap<String, (HashSet<String>, HashSet<Uid>)>,
+    nodes: HashMap<String, RefusedOnNode>,
+    /// On all of those nodes.
+    refused_pods: usize,
+}
+
+#[derive(Default)]
+struct RefusedOnNode {
+    pods: usize,
+    namespaces: HashSet<String>,
+    budgets: HashSet<Uid>,
 }
 
 pub struct BudgetSlots {
-    state: Mutex<WaitLists>,
+    state: Mutex<SlotsState>,
     queue: NodeQueue,
 }
 
@@ -53,8 +61,12 @@ impl BudgetSlots {
         state
             .nodes
             .iter()
-            .filter(|(_, (namespaces, _))| namespaces.contains(namespace))
+            .filter(|(_, refused)| refused.namespaces.contains(namespace))
             .for_each(|(node, _)| self.queue.enqueue(ObjectRef::new(node)));
+    }
+
+    pub fn refused_pods(&self) -> usize {
+        self.state.lock().refused_pods
     }
 
     /// Takes the node's pods off every wait list.
@@ -70,14 +82,16 @@ impl BudgetSlots {
         refused: &[RefusedPod<'a>],
     ) -> Vec<&'a PodContext> {
         let state = &mut *self.state.lock();
-        let (_, mut budgets) = state.nodes.remove(node).unwrap_or_default();
+        let RefusedOnNode { pods, mut budgets, .. } = state.nodes.remove(node).unwrap_or_default();
+        state.refused_pods = state.refused_pods - pods + refused.len();
+        let still_refused: HashSet<_> = refused.iter().map(|pod| &pod.context.pod.meta.uid).collect();
         let waiting = || refused.iter().filter(|pod| pod.waits).filter_map(|pod| Some((pod, pod.context.budget()?)));
         let place = |pod: &RefusedPod| (seniority.clone(), pod.context.pod.meta.uid.clone());
         for budget in &budgets {
             let Some(wait_list) = state.wait_lists.get_mut(budget) else { continue };
             let mut left = false;
             wait_list.waiting.retain(|(_, uid), (own, _)| {
-                left |= own == node && !refused.iter().any(|pod| pod.context.pod.meta.uid == *uid);
+                left |= own == node && !still_refused.contains(uid);
                 own != node
             });
             // Those behind a pod that no longer wants its place may now get a slot.
@@ -119,7 +133,7 @@ impl BudgetSlots {
         }
         if !refused.is_empty() {
             let namespaces = refused.iter().map(|pod| pod.context.pod.meta.namespace.clone()).collect();
-            state.nodes.insert(node.to_owned(), (namespaces, kept));
+            state.nodes.insert(node.to_owned(), RefusedOnNode { pods: refused.len(), namespaces, budgets: kept });
         }
         given
     }

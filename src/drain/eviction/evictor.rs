@@ -10,6 +10,7 @@ use tracing::debug;
 use super::{
     attempts::{Attempts, Trigger},
     budget_slots::BudgetSlots,
+    budget_watches::{BudgetWatchLimit, BudgetWatches},
     in_flight::{EvictionPath, InFlight},
     limiter::EvictionLimiter,
     node_pods::{NodePods, ObservedPods},
@@ -28,7 +29,7 @@ use crate::{
     },
     model::{Budget, Node, Pod, kinds},
     rules::pods::{ActionSource, EvictionAnswer, PodAction, PodContext, TerminationWait, stagger},
-    runtime::{Cached, Query, Result, Watch},
+    runtime::{Batcher, Cached, ObjectRef, Query, Result, Watch},
 };
 
 /// One for each cluster.
@@ -37,14 +38,17 @@ pub struct Evictor<'a> {
     path: Arc<EvictionPath>,
     slots: Arc<BudgetSlots>,
     turns: StaggerTurns,
+    budget_watch_limit: BudgetWatchLimit,
+    queue: NodeQueue,
 }
 
 impl<'a> Evictor<'a> {
     pub fn new(cluster: &'a Cluster, queue: NodeQueue) -> Self {
         let (slots, turns) = (Arc::new(BudgetSlots::new(queue.clone())), StaggerTurns::new(queue.clone()));
         let (retries, sender) = (cluster.retries.clone(), EvictionSender::new(&cluster.client));
-        let path = Arc::new(EvictionPath { retries, limiter: EvictionLimiter::default(), sender, queue });
-        Self { cluster, path, slots, turns }
+        let limiter = EvictionLimiter::new(cluster.client.congestion.clone());
+        let path = Arc::new(EvictionPath { retries, limiter, sender });
+        Self { cluster, path, slots, turns, budget_watch_limit: BudgetWatchLimit::default(), queue }
     }
 
     /// Enqueues the nodes that may wait for it.
@@ -53,17 +57,18 @@ impl<'a> Evictor<'a> {
     }
 
     pub fn watch(&self, node: &Node) -> NodePods {
-        let on_change = self.path.queue.callback(node.object_ref());
+        let changes = Batcher::new(self.queue.clone(), node.object_ref());
         NodePods {
             node_uid: node.meta.uid.clone(),
-            watch: self.cluster.pods.join(kinds::pods_on(node.name()), on_change),
+            watch: self.cluster.pods.join(kinds::pods_on(node.name()), changes.callback()),
             surges: SurgeRecords::default(),
             node_name: node.name().to_owned(),
             attempts: Attempts::default(),
-            in_flight: InFlight::new(self.path.clone(), node.object_ref()),
+            in_flight: InFlight::new(self.path.clone(), changes.clone()),
+            changes,
             slots: self.slots.clone(),
             with_context: HashSet::new(),
-            budget_pods: HashMap::new(),
+            budget_pods: BudgetWatches::default(),
             replacements: Replacements::default(),
             siblings: HashMap::new(),
             staggered_siblings: HashMap::new(),
@@ -91,13 +96,17 @@ impl<'a> Evictor<'a> {
         now: Time,
     ) -> ObservedPods {
         let on_node = pods.watch.all();
+        pods.changes.set_size(on_node.len());
         pods.attempts.observe(&on_node, now);
+        pods.attempts.refused_in_cluster = self.slots.refused_pods();
         let default_action = terms.map_or(DefaultAction::Evict, |terms| terms.default_action);
         let mut contexts = self.cluster.pod_contexts(node, on_node, default_action);
         self.observe_surges(pods, &mut contexts, terms, holders, now);
-        self.observe_budgets(pods, node, &mut contexts, terms);
-        self.observe_staggering(pods, node, &mut contexts, terms, now);
-        self.observe_replacements(pods, node, &contexts, terms, holders, now);
+        let refused =
+            contexts.iter_mut().filter(|context| terms.is_some() && pods.attempts.is_refused_by_budget(&context.pod));
+        pods.budget_pods.observe(refused, &self.cluster.pods, &self.budget_watch_limit, || pods.changes.callback());
+        self.observe_staggering(pods, &mut contexts, terms, now);
+        self.observe_replacements(pods, &contexts, terms, holders, now);
         let awaited = if terms.is_some() { pods.replacements.awaited() } else { Vec::new() };
         ObservedPods { contexts, awaited, may_return: pods.replacements.that_may_return() }
     }
@@ -145,28 +154,9 @@ impl<'a> Evictor<'a> {
         pods.surges.keep_only(|pod| surging.contains(pod));
     }
 
-    /// A refused pod's blocker names the other pod that its budget waits for.
-    fn observe_budgets(
-        &self,
-        pods: &mut NodePods,
-        node: &Node,
-        contexts: &mut [PodContext],
-        terms: Option<&DrainTerms>,
-    ) {
-        let mut unused = std::mem::take(&mut pods.budget_pods);
-        for context in
-            contexts.iter_mut().filter(|context| terms.is_some() && pods.attempts.is_refused_by_budget(&context.pod))
-        {
-            let Some(query) = context.budget_query() else { continue };
-            let watch = pods.budget_pods.entry(query).or_insert_with_key(|query| self.reuse(&mut unused, query, node));
-            context.budget_pods = watch.all_if_loaded().unwrap_or_default();
-        }
-    }
-
     fn observe_staggering(
         &self,
         pods: &mut NodePods,
-        node: &Node,
         contexts: &mut [PodContext],
         terms: Option<&DrainTerms>,
         now: Time,
@@ -187,7 +177,7 @@ impl<'a> Evictor<'a> {
                 continue;
             }
             let watch = pods.staggered_siblings.entry(stagger::siblings_query(&context.pod));
-            let watch = watch.or_insert_with_key(|query| self.reuse(&mut unused, query, node));
+            let watch = watch.or_insert_with_key(|query| self.reuse(&mut unused, query, &pods.changes));
             let listed = watch.all_if_loaded().filter(|_| watch.check_current().is_ok());
             let waiting_since = pods.attempts.blocked_since(&context.pod, BlockerReason::Staggered);
             context.stagger = self.turns.observe(&context.pod, listed, waiting_since, now);
@@ -197,7 +187,6 @@ impl<'a> Evictor<'a> {
     fn observe_replacements(
         &self,
         pods: &mut NodePods,
-        node: &Node,
         contexts: &[PodContext],
         terms: Option<&DrainTerms>,
         holders: &[Arc<NodeDrain>],
@@ -215,15 +204,22 @@ impl<'a> Evictor<'a> {
             return pods.replacements.clear();
         }
         let list = |query: &Query| {
-            pods.siblings.entry(query.clone()).or_insert_with(|| self.reuse(&mut unused, query, node)).all_if_loaded()
+            pods.siblings
+                .entry(query.clone())
+                .or_insert_with(|| self.reuse(&mut unused, query, &pods.changes))
+                .all_if_loaded()
         };
         let on_node: Vec<_> = contexts.iter().map(|context| context.pod.clone()).collect();
         pods.replacements.observe(&on_node, &going, |pod| pods.attempts.has_returned(pod), list, now);
     }
 
     /// The node's earlier watch of `query`, or else a new one.
-    fn reuse(&self, earlier: &mut HashMap<Query, Watch<Pod>>, query: &Query, node: &Node) -> Watch<Pod> {
-        let join = || self.cluster.pods.join(query.clone(), self.path.queue.callback(node.object_ref()));
-        earlier.remove(query).unwrap_or_else(join)
+    fn reuse(
+        &self,
+        earlier: &mut HashMap<Query, Watch<Pod>>,
+        query: &Query,
+        changes: &Batcher<ObjectRef<Node>>,
+    ) -> Watch<Pod> {
+        earlier.remove(query).unwrap_or_else(|| self.cluster.pods.join(query.clone(), changes.callback()))
     }
 }

@@ -8,10 +8,8 @@ use std::{
     },
 };
 
-use tokio::{
-    sync::mpsc,
-    task::{AbortHandle, JoinSet},
-};
+use parking_lot::Mutex;
+use tokio::task::{AbortHandle, JoinSet};
 use tracing::{Instrument, debug};
 
 use super::{
@@ -21,13 +19,13 @@ use super::{
 };
 use crate::{
     api::{self, PodOutcome, Time, Uid},
-    drain::{node_queue::NodeQueue, terms::RemovalMethod},
+    drain::terms::RemovalMethod,
     model::{Budget, Node},
     rules::{
         history::Outcomes,
         pods::{EvictionAnswer, PodContext},
     },
-    runtime::{ObjectRef, RetryLimiter},
+    runtime::{Batcher, ObjectRef, RetryLimiter},
 };
 
 /// What the evictions of all of a cluster's nodes go through.
@@ -35,7 +33,6 @@ pub struct EvictionPath {
     pub retries: RetryLimiter,
     pub limiter: EvictionLimiter,
     pub sender: EvictionSender,
-    pub queue: NodeQueue,
 }
 
 struct EvictionTask {
@@ -51,20 +48,18 @@ type Answered = (Uid, EvictionAnswer, Time);
 
 pub struct InFlight {
     path: Arc<EvictionPath>,
-    node: ObjectRef<Node>,
-    limit: NodeLimit,
+    changes: Batcher<ObjectRef<Node>>,
+    limit: Arc<NodeLimit>,
     tasks: JoinSet<()>,
     by_pod: HashMap<Uid, EvictionTask>,
-    send_answer: mpsc::UnboundedSender<Answered>,
-    answers: mpsc::UnboundedReceiver<Answered>,
+    answers: Arc<Mutex<Vec<Answered>>>,
     pub outcomes: Outcomes,
 }
 
 impl InFlight {
-    pub fn new(path: Arc<EvictionPath>, node: ObjectRef<Node>) -> Self {
-        let (send_answer, answers) = mpsc::unbounded_channel();
-        let (limit, tasks, by_pod) = (NodeLimit::default(), JoinSet::new(), HashMap::new());
-        Self { path, node, limit, tasks, by_pod, send_answer, answers, outcomes: Outcomes::new() }
+    pub fn new(path: Arc<EvictionPath>, changes: Batcher<ObjectRef<Node>>) -> Self {
+        let (limit, tasks, by_pod) = (Arc::default(), JoinSet::new(), HashMap::new());
+        Self { path, changes, limit, tasks, by_pod, answers: Arc::default(), outcomes: Outcomes::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -78,8 +73,8 @@ impl InFlight {
         let budget = context.budget().filter(is_updated).map(|budget| budget.meta.uid.clone());
         let is_decided = Arc::new(AtomicBool::new(false));
         let (pod, is_withdrawn) = (context.pod.clone(), is_decided.clone());
-        let (path, limit, node) = (self.path.clone(), self.limit.clone(), self.node.clone());
-        let send_answer = self.send_answer.clone();
+        let (path, limit) = (self.path.clone(), self.limit.clone());
+        let (answers, changes) = (self.answers.clone(), self.changes.clone());
         let task = async move {
             if matches!(trigger, Trigger::Timer | Trigger::Change) {
                 path.retries.until_ready().await;
@@ -92,9 +87,8 @@ impl InFlight {
                 Some(Box::pin(path.sender.send(&pod, options, trigger)).await)
             };
             if let Some(answer) = path.limiter.run(&limit, budget.as_ref(), send_unless_withdrawn).await {
-                // Nobody listens once the Node has been replaced.
-                let _ = send_answer.send((pod.meta.uid.clone(), answer, api::now()));
-                path.queue.enqueue(node);
+                answers.lock().push((pod.meta.uid.clone(), answer, api::now()));
+                changes.enqueue();
             }
         };
         let handle = self.tasks.spawn(task.in_current_span());
@@ -111,7 +105,7 @@ impl InFlight {
 
     /// Records the answers that have come in `attempts`.
     pub fn complete(&mut self, attempts: &mut Attempts) {
-        while let Ok((pod, answer, at)) = self.answers.try_recv() {
+        for (pod, answer, at) in std::mem::take(&mut *self.answers.lock()) {
             let accepted = self.by_pod.remove(&pod).filter(|_| answer == EvictionAnswer::Accepted);
             self.outcomes.extend(accepted.map(|task| (pod.clone(), task.outcome)));
             attempts.complete(&pod, Some((answer, at)));
@@ -127,7 +121,7 @@ impl InFlight {
                 debug!(uid = %pod, "eviction withdrawn");
                 task.handle.abort();
                 attempts.complete(pod, None);
-                self.path.queue.enqueue(self.node.clone());
+                self.changes.enqueue();
             }
             !is_withdrawn
         });

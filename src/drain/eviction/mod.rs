@@ -11,6 +11,7 @@
 
 mod attempts;
 mod budget_slots;
+mod budget_watches;
 mod evictor;
 mod in_flight;
 mod limiter;

@@ -8,18 +8,19 @@ use std::{
 use super::{
     attempts::Attempts,
     budget_slots::BudgetSlots,
+    budget_watches::BudgetWatches,
     in_flight::InFlight,
     replacements::{AwaitedPod, Replacements},
 };
 use crate::{
     api::{PodRef, Uid},
     drain::surge::SurgeRecords,
-    model::Pod,
+    model::{Node, Pod},
     rules::{
         history::Outcomes,
         pods::{PodContext, surge::SurgeOrigin},
     },
-    runtime::{Error, Query, Watch},
+    runtime::{Batcher, Error, ObjectRef, Query, Watch},
 };
 
 pub struct NodePods {
@@ -32,8 +33,9 @@ pub struct NodePods {
     pub(super) slots: Arc<BudgetSlots>,
     /// Pods whose DaemonSet and namespace have been read.
     pub(super) with_context: HashSet<Uid>,
-    /// For each budget that has refused a pod, its pods.
-    pub(super) budget_pods: HashMap<Query, Watch<Pod>>,
+    /// Enqueues the node for a change of a pod, or an answer.
+    pub(super) changes: Batcher<ObjectRef<Node>>,
+    pub(super) budget_pods: BudgetWatches,
     pub(super) replacements: Replacements,
     /// The pods among which those replacements will be.
     pub(super) siblings: HashMap<Query, Watch<Pod>>,

@@ -14,7 +14,7 @@ use crate::{
     runtime::{Custom, Next, ObjectRef, Reconciler, Result},
 };
 
-const LONGEST_PUT_OFF: TimeDelta = TimeDelta::seconds(5);
+const LONGEST_PUT_OFF: TimeDelta = TimeDelta::seconds(10);
 
 pub struct NodeConditions<'a>(pub &'a Cluster);
 
@@ -35,7 +35,7 @@ impl Reconciler for NodeConditions<'_> {
             && let Some(conditions) = changes(&node, &self.0.drains.of_node(name), api::now())
         {
             let now = api::now();
-            if self.0.client.is_busy() && now < *put_off_since.get_or_insert(now) + LONGEST_PUT_OFF {
+            if self.0.client.congestion.is_busy() && now < *put_off_since.get_or_insert(now) + LONGEST_PUT_OFF {
                 return Ok(Next::At(now + TimeDelta::milliseconds(500)));
             }
             self.0.nodes.patch_status(&node, json!({"conditions": conditions})).await?;

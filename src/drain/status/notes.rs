@@ -35,7 +35,7 @@ impl StatusNotes {
     }
 
     /// How many pods have held `drain` so far, those that are `remaining` now included.
-    pub fn count_with(&self, drain: &NodeDrain, remaining: &[&Uid]) -> usize {
+    pub fn count_with(&self, drain: &NodeDrain, remaining: &HashSet<&Uid>) -> usize {
         let Some(DrainNotes { pods, .. }) = self.drains.get(&drain.id()) else { return remaining.len() };
         pods.len() + remaining.iter().filter(|pod| !pods.contains(**pod)).count()
     }

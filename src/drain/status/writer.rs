@@ -67,7 +67,7 @@ impl<'a> StatusWriter<'a> {
         if *new == old || (repeats_a_failure && now < notes.written_at + ERROR_REWRITE_INTERVAL) {
             notes.unwritten_since = None;
         } else {
-            let burst = if self.cluster.client.is_busy() { BUSY_BURST } else { BURST };
+            let burst = if self.cluster.client.congestion.is_busy() { BUSY_BURST } else { BURST };
             let due = (*notes.unwritten_since.get_or_insert(now) + burst).max(notes.written_at + PROGRESS_INTERVAL);
             // A drain that gives up keeps the blockers that it had written by then, so they must not be held back.
             let gives_up_first = drain.spec.on_timeout == OnTimeout::GiveUp && drain.is_overdue(due);

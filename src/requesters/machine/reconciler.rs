@@ -174,7 +174,9 @@ impl MachineReconciler<'_> {
         let removes = |machine: Option<&Machine>| machine.and_then(node_being_removed).cloned();
         if removes(old) != removes(new) {
             let mut removals = self.stores.cluster.announced_removals.lock();
-            removals.retain(|node| Some(node) != old.and_then(node_being_removed));
+            if let Some(node) = removes(old) {
+                removals.remove(&node);
+            }
             removals.extend(removes(new));
         }
         let is_preserved =

@@ -20,20 +20,40 @@ pub struct PodContext {
     pub pod: Arc<Pod>,
     pub treatment: Treatment,
     pub budgets: Vec<Arc<Budget>>,
-    /// All the pods of its budget, once that has refused it.
-    pub budget_pods: Vec<Arc<Pod>>,
+    pub budget_pods: BudgetPods,
     pub surge: SurgeState,
     pub stagger: StaggerTurn,
 }
 
+/// What is known of the pods of a pod's budget, once that has refused it.
+#[derive(Clone, Debug, Default)]
+pub enum BudgetPods {
+    #[default]
+    Unknown,
+    /// So its status says, and they have not been read.
+    AllHealthy,
+    All(Vec<Arc<Pod>>),
+    /// Only those that have yet to start have been read.
+    Pending(Vec<Arc<Pod>>),
+}
+
+impl BudgetPods {
+    pub fn that_were_read(&self) -> &[Arc<Pod>] {
+        match self {
+            Self::All(pods) | Self::Pending(pods) => pods,
+            Self::Unknown | Self::AllHealthy => &[],
+        }
+    }
+}
+
 impl PodContext {
-    /// `budgets` are those of the pod's namespace.
+    /// `budgets` include all that select the pod.
     pub fn new(pod: Arc<Pod>, snapshot: &ClusterSnapshot, mut budgets: Vec<Arc<Budget>>) -> Self {
         budgets.retain(|budget| budget.selects(&pod));
         Self {
             treatment: snapshot.treatment(&pod),
             budgets,
-            budget_pods: Vec::new(),
+            budget_pods: BudgetPods::Unknown,
             surge: SurgeState::Unchecked,
             stagger: StaggerTurn::Now,
             pod,

@@ -17,7 +17,7 @@ pub use self::treatment::Treatment;
 pub use self::{
     answer::EvictionAnswer,
     cause::{Cause, NEEDS_ACTION_AFTER, Urgency},
-    context::PodContext,
+    context::{BudgetPods, PodContext},
     cutoff::Cutoff,
     snapshot::{ClusterSnapshot, is_own_pod},
     termination::TerminationWait,

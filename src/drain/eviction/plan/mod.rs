@@ -4,7 +4,7 @@ mod waves;
 
 use std::{collections::HashSet, sync::Arc};
 
-use self::waves::{LONGEST_STALL, WaveTurn};
+use self::waves::{LONGEST_STALL, WaveTurn, Waves};
 use super::{
     attempts::{Attempts, RemovalOptions, Trigger, Waits},
     budget_slots::RefusedPod,
@@ -62,8 +62,8 @@ pub struct Progress {
 impl Progress {
     /// Whether all that holds the drain is meant to: pods that run to completion, and those that are ordered after them.
     pub fn is_intended_wait(&self) -> bool {
-        let has_cause = |pod: &Arc<Pod>| self.blockers.iter().any(|blocker| blocker.pod.uid == pod.meta.uid);
-        let unexplained = self.remaining.iter().filter(|pod| !has_cause(pod)).count();
+        let with_cause: HashSet<_> = self.blockers.iter().map(|blocker| &blocker.pod.uid).collect();
+        let unexplained = self.remaining.iter().filter(|pod| !with_cause.contains(&pod.meta.uid)).count();
         let waits_for_completion =
             self.blockers.iter().any(|blocker| blocker.reason == BlockerReason::WaitingForCompletion);
         let is_all_explained = unexplained <= self.later;
@@ -71,7 +71,7 @@ impl Progress {
     }
 
     /// Those of the remaining pods that concern a drain with this cutoff.
-    pub fn remaining_for(&self, cutoff: Option<Cutoff>) -> Vec<&Uid> {
+    pub fn remaining_for(&self, cutoff: Option<Cutoff>) -> HashSet<&Uid> {
         self.remaining
             .iter()
             .filter(|pod| cutoff.is_none_or(|cutoff| cutoff.includes(pod)))
@@ -125,6 +125,7 @@ pub fn plan<'a>(
     if terms.termination_wait == TerminationWait::OneSecond {
         plan.unconfirmed = going.len() - plan.remaining.len();
     }
+    let waves = Waves::of(&plan.remaining);
     for context in going {
         let runs_to_completion = context.treatment.action == PodAction::WaitCompleted && !context.is_surged();
         if context.pod.meta.is_deleting() {
@@ -136,15 +137,15 @@ pub fn plan<'a>(
         } else if terms.removal == RemovalMethod::Delete {
             plan.remove(context, None, attempts, now);
         } else {
-            plan.in_its_turn(context, attempts, now);
+            plan.in_its_turn(context, &waves, attempts, now);
         }
     }
     plan
 }
 
 impl<'a> EvictionPlan<'a> {
-    fn in_its_turn(&mut self, context: &'a PodContext, attempts: &Attempts, now: Time) {
-        match if context.is_surged() { WaveTurn::Now } else { waves::turn(context, &self.remaining) } {
+    fn in_its_turn(&mut self, context: &'a PodContext, waves: &Waves, attempts: &Attempts, now: Time) {
+        match if context.is_surged() { WaveTurn::Now } else { waves.turn(context) } {
             WaveTurn::ByRuleAfter(order) => self.causes.push((context, blocker::held_back(context, order))),
             WaveTurn::ByDefaultLater if !self.is_default_order_given_up => self.later.push(context),
             WaveTurn::Last => self.later.push(context),
@@ -227,12 +228,10 @@ impl<'a> EvictionPlan<'a> {
     fn is_stalled(&self) -> bool {
         let is_on_its_way =
             |cause: &Cause| matches!(cause.reason, BlockerReason::Terminating | BlockerReason::Staggered);
-        let is_refused_or_waiting = |context: &&PodContext| {
-            let is_same = |other: &PodContext| other.pod.meta.uid == context.pod.meta.uid;
-            self.later.iter().any(|later| is_same(later))
-                || self.causes.iter().any(|(other, cause)| is_same(other) && !is_on_its_way(cause))
-        };
-        !self.later.is_empty() && self.remaining.iter().all(is_refused_or_waiting)
+        let refused = self.causes.iter().filter(|(_, cause)| !is_on_its_way(cause)).map(|(context, _)| context);
+        let refused_or_waiting: HashSet<_> = refused.chain(&self.later).map(|context| &context.pod.meta.uid).collect();
+        !self.later.is_empty()
+            && self.remaining.iter().all(|context| refused_or_waiting.contains(&context.pod.meta.uid))
     }
 
     /// Returns whether its eviction is due now.

@@ -20,14 +20,30 @@ pub enum WaveTurn {
     Last,
 }
 
-/// `remaining` are the pods that hold the drain.
-pub fn turn(context: &PodContext, remaining: &[&PodContext]) -> WaveTurn {
-    let earlier = || remaining.iter().filter(|other| other.treatment.order < context.treatment.order);
-    let by_rule = earlier().filter(|other| context.treatment.is_ordered_by_rule || other.treatment.is_ordered_by_rule);
-    match by_rule.map(|other| other.treatment.order).min() {
-        _ if earlier().next().is_none() => WaveTurn::Now,
-        _ if context.treatment.order == OWN_POD_ORDER => WaveTurn::Last,
-        Some(order) => WaveTurn::ByRuleAfter(order),
-        None => WaveTurn::ByDefaultLater,
+/// The lowest orders among the pods that hold the drain.
+#[derive(Default)]
+pub struct Waves {
+    first: Option<i64>,
+    first_by_rule: Option<i64>,
+}
+
+impl Waves {
+    pub fn of(remaining: &[&PodContext]) -> Self {
+        let treatments = || remaining.iter().map(|context| &context.treatment);
+        Self {
+            first: treatments().map(|treatment| treatment.order).min(),
+            first_by_rule: treatments().filter(|own| own.is_ordered_by_rule).map(|own| own.order).min(),
+        }
+    }
+
+    pub fn turn(&self, context: &PodContext) -> WaveTurn {
+        let is_earlier = |order: &i64| *order < context.treatment.order;
+        let by_rule = if context.treatment.is_ordered_by_rule { self.first } else { self.first_by_rule };
+        match by_rule.filter(is_earlier) {
+            _ if !self.first.as_ref().is_some_and(is_earlier) => WaveTurn::Now,
+            _ if context.treatment.order == OWN_POD_ORDER => WaveTurn::Last,
+            Some(order) => WaveTurn::ByRuleAfter(order),
+            None => WaveTurn::ByDefaultLater,
+        }
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     model::{Budget, Pod},
     rules::pods::{
         cause::{Cause, NEEDS_ACTION_AFTER, Urgency},
-        context::PodContext,
+        context::{BudgetPods, PodContext},
         remedy,
         surge::{self, SurgeState},
     },
@@ -42,7 +42,11 @@ fn by_budget(context: &PodContext, budget: &Budget) -> Cause {
         "{} of {} pods healthy, {} required",
         status.current_healthy, status.expected_pods, status.desired_healthy
     );
-    let pods = context.budget_pods.iter().filter(|pod| !pod.meta.is_deleting() && !pod.is_finished()).count();
+    let pods = match &context.budget_pods {
+        BudgetPods::All(pods) => pods.iter().filter(|pod| !pod.meta.is_deleting() && !pod.is_finished()).count(),
+        BudgetPods::AllHealthy => status.current_healthy.try_into().unwrap_or_default(),
+        BudgetPods::Unknown | BudgetPods::Pending(_) => 0,
+    };
     let unsatisfiable = |message: String| {
         // An operator would undo a change to its budget.
         let can_relax = pods > 0 && budget.meta.owner_references.is_empty();
@@ -107,7 +111,7 @@ fn by_budget(context: &PodContext, budget: &Budget) -> Cause {
 /// Of the budget's other pods that are not ready, the one that is least likely to become so. Failing that, one that is
 /// slow to stop, since a StatefulSet does not replace it until it has.
 fn awaited(context: &PodContext) -> Option<&Arc<Pod>> {
-    let others = context.budget_pods.iter().filter(|pod| pod.meta.uid != context.pod.meta.uid);
+    let others = context.budget_pods.that_were_read().iter().filter(|pod| pod.meta.uid != context.pod.meta.uid);
     let unready = others.clone().filter(|pod| !pod.is_ready() && !pod.meta.is_deleting() && !pod.is_finished());
     unready
         .min_by_key(|pod| (pod.unschedulable().is_none(), pod.container_failure().is_none(), pod.unready_since()))

@@ -1,5 +1,7 @@
 //! Blockers as a list for people.
 
+use std::collections::HashMap;
+
 use crate::{api::Blocker, text};
 
 /// How many blockers a status lists.
@@ -13,8 +15,10 @@ pub fn sort(blockers: &mut [Blocker]) {
 /// Sorted blockers, as runs that share a cause.
 pub fn grouped(blockers: &[Blocker]) -> Vec<Vec<&Blocker>> {
     let mut groups: Vec<Vec<&Blocker>> = Vec::new();
+    let mut places = HashMap::new();
     for blocker in blockers {
-        match groups.iter_mut().find(|group| group[0].message == blocker.message) {
+        let place = *places.entry(&blocker.message).or_insert(groups.len());
+        match groups.get_mut(place) {
             Some(group) => group.push(blocker),
             None => groups.push(vec![blocker]),
         }

@@ -7,6 +7,7 @@ use super::*;
 use crate::{
     api::{BlockerReason::*, Remedy},
     fixtures::{at, budget, context, pod},
+    rules::pods::BudgetPods,
 };
 
 fn counts(healthy: i64, required: i64, expected: i64) -> Value {
@@ -88,7 +89,7 @@ fn a_budget_without_room_names_the_pod_that_it_waits_for() {
     ] {
         let mut context = context(pod("p", json!({})));
         context.budgets = vec![budget("b", counts(1, 1, 3))];
-        context.budget_pods = vec![context.pod.clone(), pod("new", unready(0)), pod("other", other)];
+        context.budget_pods = BudgetPods::All(vec![context.pod.clone(), pod("new", unready(0)), pod("other", other)]);
         let blocker = expected(&context).unwrap().into_blocker(&context.pod, at(0), at(0));
         assert!(blocker.message.contains(words) && blocker.needs_action == needs_action, "{blocker:?}");
     }
@@ -123,7 +124,8 @@ fn the_summary_is_sorted_grouped_and_capped() {
 fn a_budget_that_waits_for_a_terminating_pod_names_it() {
     let mut context = context(pod("p", json!({})));
     context.budgets = vec![budget("b", counts(1, 1, 2))];
-    context.budget_pods = vec![context.pod.clone(), pod("other", json!({"metadata": {"deletionTimestamp": at(-600)}}))];
+    context.budget_pods =
+        BudgetPods::All(vec![context.pod.clone(), pod("other", json!({"metadata": {"deletionTimestamp": at(-600)}}))]);
     let blocker = expected(&context).unwrap().into_blocker(&context.pod, at(0), at(0));
     assert!(
         blocker.message.contains("waits for pod other, which is terminating") && blocker.needs_action,
