@@ -4,6 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use futures::future::LocalBoxFuture;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tracing::{Span, error_span, field};
 
 use super::{
@@ -203,11 +204,19 @@ impl MachineReconciler<'_> {
         };
         let enqueue_for_node =
             |node: &Node| self.enqueue(machines.naming(Some(node.name()), node.spec.provider_id.as_deref()));
+        // Every store asks for this at the start. One pass serves them all, and holds each key in memory once.
+        let wants_all = Notify::new();
         let enqueue_all = || {
             *cluster.announced_removals.lock() =
                 machines.all().iter().filter_map(|machine| node_being_removed(machine).cloned()).collect();
-            self.enqueue(machines.all());
-            cluster.drains.all().iter().for_each(|drain| enqueue_for_drain(drain));
+            wants_all.notify_one();
+        };
+        let enqueue_all_when_wanted = async {
+            loop {
+                wants_all.notified().await;
+                self.enqueue(machines.all());
+                cluster.drains.all().iter().for_each(|drain| enqueue_for_drain(drain));
+            }
         };
         tokio::join!(
             machines.subscribe(enqueue_all, |old, new| self.machine_changed(old, new)),
@@ -219,6 +228,7 @@ impl MachineReconciler<'_> {
                 }
             }),
             crd.subscribe(enqueue_all, |_, _| enqueue_all()),
+            enqueue_all_when_wanted,
         );
     }
 }
