@@ -40,12 +40,23 @@ impl Congestion {
         *self.backlog_at.lock() = Some(Instant::now());
     }
 
+    /// To be called before a request that matters, which would wait at the API server behind many others.
+    pub fn note_backlog_if_crowded(&self) {
+        if self.is_crowded() {
+            self.note_backlog();
+        }
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.in_flight.load(Ordering::Relaxed) > BUSY
+    }
+
     pub fn has_backlog(&self) -> bool {
         self.backlog_at.lock().is_some_and(|at| at.elapsed() < BACKLOG_LASTS)
     }
 
     pub fn is_busy(&self) -> bool {
-        self.in_flight.load(Ordering::Relaxed) > BUSY || self.has_backlog()
+        self.is_crowded() || self.has_backlog()
     }
 
     /// Waits for a few seconds at most.

@@ -75,6 +75,10 @@ impl<'a> StatusWriter<'a> {
             if can_wait && now < due {
                 write_at = Some(due.min(now + PROGRESS_INTERVAL));
             } else {
+                // Drains that end together are all reported before the cleanup after any of them.
+                if old.completed_at.is_none() && new.completed_at.is_some() {
+                    self.cluster.client.congestion.note_backlog_if_crowded();
+                }
                 // What is for the record goes with a write that is due anyway, and brings about none.
                 let mut whole = new.clone();
                 history::note(&mut whole, &old, &update.remaining, &all_notes.outcomes, now);

@@ -210,6 +210,12 @@ impl Lab {
         self.api_server.lock().1 = None;
     }
 
+    /// The CPU that the API server and etcd have used.
+    pub fn server_cpu_seconds(&self) -> Result<f64> {
+        let api_server = self.api_server.lock().1.as_ref().map(Process::id);
+        api_server.into_iter().chain(self.etcd.process_id()).map(crate::usage::cpu_seconds).sum()
+    }
+
     pub fn start_api_server(&self) -> Result<()> {
         let (command, slot) = &mut *self.api_server.lock();
         let process = slot.insert(self.sandbox.spawn("kube-apiserver", command)?);

@@ -37,6 +37,10 @@ pub enum Restore {
 }
 
 impl Etcd {
+    pub(crate) fn process_id(&self) -> Option<u32> {
+        self.process.lock().as_ref().map(Process::id)
+    }
+
     /// `command` serves `url` from the folder `data`.
     pub fn start(sandbox: &Arc<Sandbox>, mut command: Command, url: String, data: PathBuf) -> Result<Self> {
         let process = Some(sandbox.spawn("etcd", &mut command)?).into();

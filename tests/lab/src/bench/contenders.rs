@@ -47,9 +47,9 @@ impl Contender {
             stage.adopt()?;
         }
         wait_for_quiet(stage.lab)?;
-        let since = chrono::Utc::now();
+        let (since, cpu_before) = (chrono::Utc::now(), stage.lab.server_cpu_seconds()?);
         let seconds = self.time(stage)?;
-        let done_at = chrono::Utc::now();
+        let (done_at, server_cpu_seconds) = (chrono::Utc::now(), stage.lab.server_cpu_seconds()? - cpu_before);
         if self == Self::Machine && matches!(stage.scenario, Scenario::Fleet(_)) {
             wait::until("the Machines to go", || Ok(stage.lab.api.list(MACHINES)?.is_empty().then_some(())))?;
         }
@@ -67,7 +67,13 @@ impl Contender {
             *by_kind.entry(format!("{} {}", request.verb, request.resource)).or_default() += 1;
         }
         let until_done = by_kind.values().sum();
-        Ok(Figure { seconds, requests: until_done, by_kind, later_requests: requests.len() - until_done })
+        Ok(Figure {
+            seconds,
+            server_cpu_seconds,
+            requests: until_done,
+            by_kind,
+            later_requests: requests.len() - until_done,
+        })
     }
 
     pub fn time(self, stage: &Stage) -> Result<f64> {

@@ -35,6 +35,8 @@ pub struct Bench {
 #[derive(Clone)]
 pub struct Figure {
     pub seconds: f64,
+    /// The CPU that the API server and etcd used in that time.
+    pub server_cpu_seconds: f64,
     /// Until the last timed node was reported drained.
     pub requests: usize,
     /// Those requests, by verb and resource.
@@ -122,8 +124,11 @@ impl Bench {
             rows.push((scenario, figures));
         }
         for (_, figures) in rows.iter().filter(|(scenario, _)| matches!(scenario, Scenario::Fleet(_))) {
-            for (contender, Figure { by_kind, later_requests, .. }) in figures {
-                println!("\nfleet, {}: {by_kind:?}, and {later_requests} afterwards", contender.name());
+            for (contender, Figure { server_cpu_seconds, by_kind, later_requests, .. }) in figures {
+                println!(
+                    "\nfleet, {}: {server_cpu_seconds:.2} s of the API server's and etcd's CPU; {by_kind:?}, and {later_requests} afterwards",
+                    contender.name()
+                );
             }
         }
         if rows.len() == RACES.len() && contenders.len() == Contender::ALL.len() {
@@ -152,8 +157,9 @@ impl Bench {
         }
         let middle = |mut figures: Vec<Figure>| {
             let seconds = median(figures.iter().map(|figure| figure.seconds).collect());
+            let server_cpu_seconds = median(figures.iter().map(|figure| figure.server_cpu_seconds).collect());
             figures.sort_by_key(|figure| figure.requests);
-            Figure { seconds, ..figures.swap_remove(figures.len() / 2) }
+            Figure { seconds, server_cpu_seconds, ..figures.swap_remove(figures.len() / 2) }
         };
         Ok(contenders.iter().copied().zip(figures.into_iter().map(middle)).collect())
     }
