@@ -206,6 +206,9 @@ impl HasEvents for Node {
 }
 
 impl Cached for Node {
+    /// A Node that lists its images is about 10 kB, and a page is in memory twice while it is read.
+    const PAGE_SIZE: u32 = 50;
+
     fn identity(&self) -> Identity<'_> {
         self.meta.identity()
     }

@@ -6,6 +6,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwn
 
 use super::{error::Result, object_ref::ObjectRef};
 
+/// How many objects are listed at a time, unless their kind says otherwise.
+pub(super) const PAGE_SIZE: u32 = 100;
+
 /// A resourceVersion. Those of one resource are ordered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub(super) u64);
@@ -59,6 +62,8 @@ impl IndexKey {
 pub trait Cached: DeserializeOwned + Send + Sync + 'static {
     /// Whether to ask the server for metadata alone.
     const METADATA_ONLY: bool = false;
+    /// How many objects to list at a time.
+    const PAGE_SIZE: u32 = PAGE_SIZE;
     /// Whether an object that cannot be read is set aside. Otherwise it fails the whole list, so that none goes unseen.
     const SETS_ASIDE_UNDECODABLE: bool = false;
     /// Whether the deletion of this kind's CRD must not be taken for the deletion of its objects.

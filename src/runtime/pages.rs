@@ -5,14 +5,11 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    cached::Version,
+    cached::{PAGE_SIZE, Version},
     client::Client,
     error::{Error, Result},
     query::Query,
 };
-
-/// A page of Nodes that list their images is about 10 kB an item.
-pub(super) const PAGE: u32 = 100;
 
 #[derive(Deserialize)]
 pub(super) struct Page<'a> {
@@ -34,7 +31,7 @@ impl Client {
     /// Reads the objects afresh, and gives `take` each one's JSON.
     pub async fn for_each(&self, query: &Query, mut take: impl FnMut(&str) -> serde_json::Result<()>) -> Result<()> {
         let (mut params, unreadable) =
-            (query.list_params().limit(PAGE), |cause| Error::undecodable(query.plural(), &cause));
+            (query.list_params().limit(PAGE_SIZE), |cause| Error::undecodable(query.plural(), &cause));
         loop {
             let body = self.send(query.requests("").list(&params)?).await?;
             let page: Page = serde_json::from_slice(&body).map_err(unreadable)?;

@@ -14,7 +14,7 @@ use super::{
     crd::Crd,
     error::{Error, Result},
     object_ref::object_path,
-    pages::{PAGE, Page},
+    pages::Page,
     query::Query,
 };
 
@@ -210,7 +210,7 @@ impl<T: Cached> Store<T> {
         let read = (freshness == Freshness::Current).then(|| self.edit(Contents::begin_read));
         let mut params = self.query.list_params();
         params = match freshness {
-            Freshness::Current => params.limit(PAGE),
+            Freshness::Current => params.limit(T::PAGE_SIZE),
             Freshness::Recent => params.at("0").matching(VersionMatch::NotOlderThan),
         };
         let mut present = BTreeSet::new();
@@ -223,11 +223,15 @@ impl<T: Cached> Store<T> {
             let version = *version.get_or_insert(page.metadata.resource_version);
             for json in page.items.unwrap_or_default() {
                 let item = self.decode(json.get())?;
-                present.insert(object_path(item.identity().namespace, item.identity().name));
-                self.edit(|contents| match &read {
-                    Some(read) => contents.read(read, item),
-                    None => contents.merge(item),
-                });
+                let key = object_path(item.identity().namespace, item.identity().name);
+                present.insert(self.edit(|contents| {
+                    match &read {
+                        Some(read) => contents.read(read, item),
+                        None => contents.merge(item),
+                    }
+                    // The store's own key, so that a long list does not hold each name twice.
+                    contents.objects.get_key_value(&key).map_or(key, |(held, _)| held.clone())
+                }));
             }
             if page.metadata.r#continue.is_empty() {
                 // A list that lacks nothing cannot be mistaken for a deletion.
