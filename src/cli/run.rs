@@ -22,7 +22,7 @@ use crate::{
     model::MachineSystem,
     requesters::RequesterSettings,
     rules::history::HistoryLimits,
-    runtime::Result,
+    runtime::{Result, keep_returning_freed_memory},
     telemetry::{logs, metrics::Registry, server},
 };
 
@@ -111,11 +111,12 @@ impl Run {
             }
         };
         tokio::select! {
-        (result, ()) = join(control, serve_machines) => result.map_err(|error| explain(error, &flags.namespace)),
-                result = server::serve(listener, controller.ready.clone(), registry) => {
-                    result.map_err(|error| Failure::NotDone(error.to_string()))
-                }
+            (result, ()) = join(control, serve_machines) => result.map_err(|error| explain(error, &flags.namespace)),
+            result = server::serve(listener, controller.ready.clone(), registry) => {
+                result.map_err(|error| Failure::NotDone(error.to_string()))
             }
+            never = keep_returning_freed_memory() => match never {},
+        }
     }
 }
 

@@ -23,6 +23,7 @@ mod fence;
 mod kubeconfig;
 mod labels;
 mod lease;
+mod memory;
 mod meta;
 mod object_ref;
 mod pages;
@@ -54,6 +55,7 @@ pub use self::{
     kubeconfig::ConnectError,
     labels::Labels,
     lease::Lease,
+    memory::keep_returning_freed_memory,
     meta::{BuiltinCondition, Meta, Metadata, Owner},
     object_ref::ObjectRef,
     prometheus::Prometheus,
