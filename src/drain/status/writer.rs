@@ -24,6 +24,8 @@ const PROGRESS_INTERVAL: TimeDelta = TimeDelta::seconds(1);
 const BURST: TimeDelta = TimeDelta::milliseconds(300);
 /// The same while many requests are in flight. Evictions need the API server more than progress does.
 const BUSY_BURST: TimeDelta = TimeDelta::seconds(3);
+/// The same while evictions or reports of `Drained` wait for other requests.
+const BACKLOG_BURST: TimeDelta = TimeDelta::seconds(10);
 
 pub struct StatusWriter<'a> {
     cluster: &'a Cluster,
@@ -67,8 +69,8 @@ impl<'a> StatusWriter<'a> {
         if *new == old || (repeats_a_failure && now < notes.written_at + ERROR_REWRITE_INTERVAL) {
             notes.unwritten_since = None;
         } else {
-            let burst = if self.cluster.client.congestion.is_busy() { BUSY_BURST } else { BURST };
-            let due = (*notes.unwritten_since.get_or_insert(now) + burst).max(notes.written_at + PROGRESS_INTERVAL);
+            let burst_ends_at = *notes.unwritten_since.get_or_insert(now) + self.burst();
+            let due = burst_ends_at.max(notes.written_at + PROGRESS_INTERVAL);
             // A drain that gives up keeps the blockers that it had written by then, so they must not be held back.
             let gives_up_first = drain.spec.on_timeout == OnTimeout::GiveUp && drain.is_overdue(due);
             let can_wait = is_only_progress(&old, new) && !gives_up_first;
@@ -90,6 +92,18 @@ impl<'a> StatusWriter<'a> {
         }
         let deadline = drain.deadline().filter(|_| !drain.is_finished());
         Ok([write_at, slow_at, deadline].into_iter().flatten().filter(|at| *at > now).min())
+    }
+
+    /// How long a change of progress waits for further ones.
+    fn burst(&self) -> TimeDelta {
+        let congestion = &self.cluster.client.congestion;
+        if congestion.has_backlog() {
+            BACKLOG_BURST
+        } else if congestion.is_busy() {
+            BUSY_BURST
+        } else {
+            BURST
+        }
     }
 
     fn announce(&self, drain: &NodeDrain, node: Option<&Node>, old: &NodeDrainStatus, new: &NodeDrainStatus) {
