@@ -22,7 +22,7 @@ use self::{
 
 #[derive(clap::Args)]
 pub struct Bench {
-    /// How many runs each median is of
+    /// How many runs each median is of. The fleet gets three times as many, since its times vary most.
     #[arg(long, default_value_t = 3)]
     runs: usize,
     /// Where to draw the chart of a full run
@@ -68,9 +68,17 @@ impl Bench {
         chosen.peek().is_none() || chosen.any(|word| name.to_lowercase().starts_with(word))
     }
 
+    fn fleet_runs(&self) -> usize {
+        self.runs * 3
+    }
+
     pub fn run(&self, decant: &Path) -> Result<()> {
         let cores = std::thread::available_parallelism()?;
-        println!("{cores} cores; medians of {} runs, as seconds (ratio to the floor) / requests\n", self.runs);
+        println!(
+            "{cores} cores; medians of {} runs, or {} for the fleet, as seconds (ratio to the floor) / requests\n",
+            self.runs,
+            self.fleet_runs()
+        );
         // It is all waiting, on an idle control plane, so it runs beside the races.
         std::thread::scope(|scope| {
             let blocked = self.wants("blocked", &PARTS).then(|| Blocked::prepare(decant)).transpose()?;
@@ -148,7 +156,8 @@ impl Bench {
     /// Contenders take turns within each round, so that a drift in the machine's speed falls on all of them.
     fn medians(&self, lab: &Lab, scenario: Scenario, contenders: &[Contender]) -> Result<Vec<(Contender, Figure)>> {
         let mut figures = vec![Vec::new(); contenders.len()];
-        for _ in 0..self.runs {
+        let runs = if matches!(scenario, Scenario::Fleet(_)) { self.fleet_runs() } else { self.runs };
+        for _ in 0..runs {
             for (contender, figures) in contenders.iter().zip(&mut figures) {
                 let stage = Stage::set(lab, scenario)?;
                 figures.push(contender.race(&stage)?);
