@@ -96,7 +96,7 @@ fn helm_installs_upgrades_and_uninstalls_without_deleting_a_crd_or_draining() {
         ["spec"]["containers"][0];
     assert_eq!(
         json!([container["args"], container["resources"]["requests"]]),
-        json!([["run", "--log-level=debug"], {"cpu": "20m", "memory": "64Mi"}])
+        json!([["run", "--log-level=debug"], {"cpu": "20m", "memory": "48Mi"}])
     );
     assert!(has_rules());
     s.decant(&["remove", "-n", "ops", "-y", removed.name()]).ok();

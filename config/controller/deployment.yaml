@@ -62,9 +62,9 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-          # From docs/performance.md. The limit leaves room for hundreds of drains at once.
+          # From docs/performance.md. The limit leaves room for many drains in a large cluster, or for workload clusters.
           resources:
-            requests: {cpu: 10m, memory: 64Mi}
+            requests: {cpu: 10m, memory: 48Mi}
             limits: {memory: 512Mi}
           securityContext:
             allowPrivilegeEscalation: false
