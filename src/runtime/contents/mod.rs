@@ -90,12 +90,17 @@ impl FreshRead {
     }
 }
 
+struct Deleted {
+    uid: Uid,
+    last_seen: Version,
+}
+
 pub(super) struct Contents<T> {
     pub objects: BTreeMap<Arc<str>, Arc<T>>,
     pub undecodable: BTreeMap<Arc<str>, Arc<Undecodable>>,
     index: BTreeSet<(IndexKey, Arc<str>)>,
     /// Objects known to be gone, whose last events the watch has yet to deliver.
-    deleted: HashMap<Arc<str>, Uid>,
+    deleted: HashMap<Arc<str>, Deleted>,
     /// Everything up to this version has been seen.
     complete_to: Version,
     reads: Vec<Weak<Mutex<ChangedSince>>>,
@@ -141,7 +146,7 @@ impl<T: Cached> Contents<T> {
         let key = object_path(new.namespace, new.name);
         let outdated = new.version <= self.complete_to
             || self.identity(&key).is_some_and(|held| held.version >= new.version)
-            || self.deleted.get(&key).is_some_and(|uid| uid.as_str() == new.uid);
+            || self.is_deleted(&key, new.uid);
         if !outdated {
             self.put(key, Some(item));
         }
@@ -162,7 +167,7 @@ impl<T: Cached> Contents<T> {
         if !read.is_the_latest_on(&key) {
             return self.merge(item);
         }
-        let was_deleted = self.deleted.get(&key).is_some_and(|uid| uid.as_str() == new.uid);
+        let was_deleted = self.is_deleted(&key, new.uid);
         let is_earlier = match self.identity(&key) {
             Some(held) if (held.uid, held.version) == (new.uid, new.version) => return,
             Some(held) => new.version < held.version,
@@ -199,7 +204,7 @@ impl<T: Cached> Contents<T> {
 
     pub fn watched_deletion(&mut self, gone: Identity<'_>) {
         let key = object_path(gone.namespace, gone.name);
-        if self.deleted.get(&key).is_some_and(|uid| uid.as_str() == gone.uid) {
+        if self.is_deleted(&key, gone.uid) {
             self.deleted.remove(&key);
         }
         if gone.version > self.complete_to && self.identity(&key).is_some_and(|held| held.version <= gone.version) {
@@ -214,8 +219,8 @@ impl<T: Cached> Contents<T> {
 
     /// Takes in an answer that the object with this UID is gone.
     pub fn mark_deleted(&mut self, key: Arc<str>, uid: &str) {
-        if self.identity(&key).is_some_and(|held| held.uid == uid) {
-            self.deleted.insert(key.clone(), uid.into());
+        if let Some(held) = self.identity(&key).filter(|held| held.uid == uid) {
+            self.deleted.insert(key.clone(), Deleted { uid: uid.into(), last_seen: held.version });
             self.put(key, None);
         }
     }
@@ -230,6 +235,11 @@ impl<T: Cached> Contents<T> {
                 self.put(key, None);
             }
         }
+        // The next watch starts at the list, so it has no event for an object that was gone by then.
+        self.deleted.retain(|key, deleted| {
+            let was_listed = present.contains(key) && !self.objects.contains_key(key);
+            was_listed || deleted.last_seen > version
+        });
         self.advance(version);
         for read in self.reads.iter().filter_map(Weak::upgrade) {
             read.lock().everything = true;
@@ -241,6 +251,10 @@ impl<T: Cached> Contents<T> {
         for key in self.absent_from(&BTreeSet::new()) {
             self.put(key, None);
         }
+    }
+
+    fn is_deleted(&self, key: &str, uid: &str) -> bool {
+        self.deleted.get(key).is_some_and(|deleted| deleted.uid.as_str() == uid)
     }
 
     fn absent_from(&self, present: &BTreeSet<Arc<str>>) -> Vec<Arc<str>> {

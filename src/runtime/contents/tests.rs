@@ -43,6 +43,23 @@ fn a_list_removes_what_it_lacks_but_not_what_came_after_it() {
     assert_eq!(held(&contents), None);
 }
 
+#[test]
+fn a_deletion_is_remembered_past_a_list_only_if_its_events_are_still_to_come() {
+    // Object 1 was created at version 5, changed at 7 and deleted at 9. Object 2 took its name at 11.
+    for (found, version, is_remembered) in
+        [(None, 4, true), (Some((1, 5)), 6, true), (None, 10, false), (Some((2, 11)), 12, false)]
+    {
+        let mut contents = Contents::default();
+        contents.merge(object(1, 5));
+        contents.mark_deleted("a".into(), "1");
+        found.into_iter().for_each(|(uid, version)| contents.merge(object(uid, version)));
+        contents.listed(&found.map(|_| "a".into()).into_iter().collect(), Version(version));
+        assert_eq!(contents.is_deleted("a", "1"), is_remembered, "{found:?} at {version}");
+        contents.merge(object(1, 7));
+        assert!(contents.identity("a").is_none_or(|held| held.uid == "2"), "{found:?} at {version}");
+    }
+}
+
 /// Takes in a fresh list at `version` that has this object, or none.
 fn list(contents: &mut Contents<Metadata>, read: &FreshRead, found: Option<(u64, u64)>, version: u64) {
     if let Some((uid, version)) = found {
