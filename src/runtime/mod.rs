@@ -31,6 +31,7 @@ mod pool;
 mod prometheus;
 mod query;
 mod queue;
+mod shared_by_key;
 mod store;
 mod store_group;
 #[cfg(test)]
@@ -61,6 +62,7 @@ pub use self::{
     prometheus::Prometheus,
     query::Query,
     queue::{ERROR_REWRITE_INTERVAL, Next, Queue, QueueHandle, Reconciler, RetryLimiter},
+    shared_by_key::SharedByKey,
     store::Store,
     store_group::StoreGroup,
     untrusted_kubeconfig::{KubeconfigFlaw, UntrustedKubeconfig},

@@ -143,7 +143,7 @@ fn those_who_want_one_query_share_a_watch_and_are_each_called() {
     let shared = SharedWatches::<Lease>::new(&setup.client);
     let join = |calls: &Arc<AtomicUsize>| {
         let calls = calls.clone();
-        block_on(async { shared.join(setup.leases(), move || _ = calls.fetch_add(1, Ordering::SeqCst)) })
+        block_on(async { shared.join(&setup.leases(), move || _ = calls.fetch_add(1, Ordering::SeqCst)) })
     };
     let (first, second) = (join(&first_calls), join(&second_calls));
     until("the list", || first.is_loaded());

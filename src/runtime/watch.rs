@@ -4,15 +4,13 @@
 //! that is now in the future shows nothing and reports no error.
 
 use std::{
-    collections::HashMap,
     ops::Deref,
-    sync::{Arc, Weak},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures::{AsyncBufReadExt, StreamExt};
 use kube::api::WatchParams;
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{task::JoinSet, time::sleep};
@@ -24,6 +22,7 @@ use super::{
     error::{Error, Refusal, Result},
     meta::Metadata,
     query::Query,
+    shared_by_key::{Shared, SharedByKey},
     store::{Freshness, Store},
 };
 
@@ -193,7 +192,7 @@ impl<T: Cached> Store<T> {
 pub struct Watch<T> {
     store: Arc<Store<T>>,
     _tasks: JoinSet<()>,
-    _shared: Option<Arc<Watch<T>>>,
+    _shared: Option<Shared<Query, Watch<T>>>,
 }
 
 impl<T: Cached> Watch<T> {
@@ -228,26 +227,20 @@ impl<T> Deref for Watch<T> {
 /// One watch for each query, however many reconcilers want it.
 pub struct SharedWatches<T> {
     client: Client,
-    running: Mutex<HashMap<Query, Weak<Watch<T>>>>,
+    running: SharedByKey<Query, Watch<T>>,
 }
 
 impl<T: Cached> SharedWatches<T> {
     pub fn new(client: &Client) -> Self {
-        Self { client: client.clone(), running: Mutex::default() }
+        Self { client: client.clone(), running: SharedByKey::default() }
     }
 
     pub fn is_running(&self, query: &Query) -> bool {
-        self.running.lock().get(query).is_some_and(|watch| watch.strong_count() > 0)
+        self.running.contains(query)
     }
 
-    pub fn join(&self, query: Query, on_change: impl Fn() + Send + 'static) -> Watch<T> {
-        let mut running = self.running.lock();
-        if running.len() == running.capacity() {
-            running.retain(|_, watch| watch.strong_count() > 0);
-        }
-        let shared = running.get(&query).and_then(Weak::upgrade);
-        let shared = shared.unwrap_or_else(|| Arc::new(Watch::start(&self.client, query.clone(), || {})));
-        running.insert(query, Arc::downgrade(&shared));
+    pub fn join(&self, query: &Query, on_change: impl Fn() + Send + 'static) -> Watch<T> {
+        let shared = self.running.get_or_create(query, || Watch::start(&self.client, query.clone(), || {}));
         Watch { store: shared.store.clone(), _tasks: call_on_change(&shared.store, on_change), _shared: Some(shared) }
     }
 }

@@ -48,13 +48,13 @@ impl BudgetWatches {
                 let permit =
                     if watches.is_running(&query) { Ok(None) } else { limit.0.clone().try_acquire_owned().map(Some) };
                 if let Ok(permit) = permit {
-                    self.by_budget.insert(query.clone(), (watches.join(query.clone(), on_change()), permit));
+                    self.by_budget.insert(query.clone(), (watches.join(&query, on_change()), permit));
                 }
             }
             context.budget_pods = if let Some((watch, _)) = self.by_budget.get(&query) {
                 watch.all_if_loaded().map(BudgetPods::All).unwrap_or_default()
             } else if has_more_to_tell {
-                let join = || watches.join(kinds::pending_pods(), on_change());
+                let join = || watches.join(&kinds::pending_pods(), on_change());
                 let watch = self.pending.get_or_insert_with(|| earlier.pending.take().unwrap_or_else(join));
                 let pods = pending_pods.get_or_insert_with(|| watch.all_if_loaded().unwrap_or_default());
                 BudgetPods::Pending(pods.iter().filter(|pod| budget.selects(pod)).cloned().collect())

@@ -60,7 +60,7 @@ impl<'a> Evictor<'a> {
         let changes = Batcher::new(self.queue.clone(), node.object_ref());
         NodePods {
             node_uid: node.meta.uid.clone(),
-            watch: self.cluster.pods.join(kinds::pods_on(node.name()), changes.callback()),
+            watch: self.cluster.pods.join(&kinds::pods_on(node.name()), changes.callback()),
             surges: SurgeRecords::default(),
             node_name: node.name().to_owned(),
             attempts: Attempts::default(),
@@ -220,6 +220,6 @@ impl<'a> Evictor<'a> {
         query: &Query,
         changes: &Batcher<ObjectRef<Node>>,
     ) -> Watch<Pod> {
-        earlier.remove(query).unwrap_or_else(|| self.cluster.pods.join(query.clone(), changes.callback()))
+        earlier.remove(query).unwrap_or_else(|| self.cluster.pods.join(query, changes.callback()))
     }
 }

@@ -1,18 +1,19 @@
 //! How many evictions are sent at once: in the cluster, for a node, and under a budget.
 
 use std::{
-    collections::HashMap,
     sync::{
-        Arc, Weak,
+        Arc,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
 };
 
-use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
 
-use crate::{api::Uid, runtime::Congestion};
+use crate::{
+    api::Uid,
+    runtime::{Congestion, SharedByKey},
+};
 
 /// More requests only make the API server slower.
 const MOST_IN_FLIGHT: usize = 24;
@@ -31,7 +32,7 @@ pub struct EvictionLimiter {
     permits: Semaphore,
     /// For nodes that have a slow request.
     slow_permits: Semaphore,
-    budget_locks: Mutex<HashMap<Uid, Weak<BudgetLock>>>,
+    budget_locks: SharedByKey<Uid, BudgetLock>,
     congestion: Arc<Congestion>,
 }
 
@@ -71,13 +72,15 @@ impl NodeLimit {
 impl EvictionLimiter {
     pub fn new(congestion: Arc<Congestion>) -> Self {
         let [permits, slow_permits] = [MOST_IN_FLIGHT; 2].map(Semaphore::new);
-        Self { permits, slow_permits, budget_locks: Mutex::default(), congestion }
+        Self { permits, slow_permits, budget_locks: SharedByKey::default(), congestion }
     }
+
     /// Starts `request` once the limits allow. `budget` is the one that it would update.
     pub async fn run<T>(&self, node: &NodeLimit, budget: Option<&Uid>, request: impl Future<Output = T>) -> T {
         let _node_permit = node.permits.acquire().await;
-        let budget_guard = match budget {
-            Some(budget) => Some(self.lock_of(budget).lock_owned().await),
+        let budget_lock = budget.map(|budget| self.budget_locks.get_or_create(budget, BudgetLock::default));
+        let budget_guard = match &budget_lock {
+            Some(lock) => Some(lock.lock().await),
             None => None,
         };
         let permit = if node.slow.load(Ordering::Relaxed) > 0 {
@@ -100,16 +103,6 @@ impl EvictionLimiter {
         node.note_slow_request();
         drop(permit);
         request.await
-    }
-
-    fn lock_of(&self, budget: &Uid) -> Arc<BudgetLock> {
-        let mut locks = self.budget_locks.lock();
-        if locks.len() == locks.capacity() {
-            locks.retain(|_, lock| lock.strong_count() > 0);
-        }
-        let lock = locks.get(budget).and_then(Weak::upgrade).unwrap_or_default();
-        locks.insert(budget.clone(), Arc::downgrade(&lock));
-        lock
     }
 }
 

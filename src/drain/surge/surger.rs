@@ -81,7 +81,7 @@ impl Surger {
         };
         let namespace = &pod.meta.namespace;
         let workload = |kind: Query, name| {
-            self.workloads.join(kind.within(namespace).named(name), self.queue.callback(ObjectRef::new(node)))
+            self.workloads.join(&kind.within(namespace).named(name), self.queue.callback(ObjectRef::new(node)))
         };
         // The Deployment's status is stale just after a pod is let go, so its pods are counted from a watch.
         let pods = kinds::pods().within(namespace);
@@ -89,7 +89,7 @@ impl Surger {
         Found::SurgeWatches(Box::new(SurgeWatches {
             deployment: workload(kinds::deployments(), &origin.deployment.name),
             replica_set: workload(kinds::replica_sets(), &origin.replica_set.name),
-            pods: self.pods.join(pods, self.queue.callback(ObjectRef::new(node))),
+            pods: self.pods.join(&pods, self.queue.callback(ObjectRef::new(node))),
             origin,
         }))
     }

@@ -36,7 +36,7 @@ impl Rollouts {
         for entry in active.filter(|entry| entry.stage >= RolloutStage::Working && !entry.daemon_sets.is_empty()) {
             let watch = earlier
                 .remove(&entry.node)
-                .unwrap_or_else(|| self.cluster.pods.join(kinds::pods_on(&entry.node), on_change()));
+                .unwrap_or_else(|| self.cluster.pods.join(&kinds::pods_on(&entry.node), on_change()));
             state.pods.insert(entry.node.clone(), watch);
         }
     }
