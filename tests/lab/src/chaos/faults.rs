@@ -55,6 +55,11 @@ impl Affliction {
         all
     }
 
+    /// Whether the leader is likely to lose its Lease to it.
+    pub fn moves_the_lease(self) -> bool {
+        !matches!(self, Self::Errors | Self::LostReplies | Self::StalledWatches | Self::PeerDown)
+    }
+
     fn of_lot(lot: u8) -> Self {
         match lot {
             0..=2 => Self::Errors,
@@ -112,12 +117,15 @@ impl<'a> Replicas<'a> {
         wait::until("a replica to lead", || Ok(self.all[replica].1.leads().then_some(())))
     }
 
-    /// Returns it once it does.
-    pub fn let_the_first_lead(&mut self) -> Result<&Controller> {
+    pub fn first(&self) -> &Controller {
+        &self.all[0].1
+    }
+
+    pub fn let_the_first_lead(&mut self) -> Result<()> {
         self.all[1].1.stop()?;
         self.await_leader(0)?;
         self.all[1].1 = self.spawn(&self.all[1].0)?;
-        Ok(&self.all[0].1)
+        Ok(())
     }
 
     fn let_the_second_lead(&self) -> Result<()> {

@@ -29,10 +29,8 @@ impl fmt::Display for Usage {
 pub fn run(decant: &Path, plan: &Plan) -> Result<(usize, usize)> {
     let lab = start_lab()?;
     let mut run = Run::start(&lab, decant, plan, Ending::OnlyTheSecond)?;
-    run.play_until(WARM_UP.min(plan.deletions))?;
-    let early = run.measure()?;
-    run.play_until(plan.deletions)?;
-    let late = run.measure()?;
+    let early = run.usage_after(WARM_UP.min(plan.deletions))?;
+    let late = run.usage_after(plan.deletions)?;
     let missing = run.missing_faults();
     ensure!(missing.is_empty(), "too short a run to meet {missing:?}");
     let has_grown = late.mib > early.mib * MOST_GROWTH || late.files as f64 > early.files as f64 * MOST_GROWTH;
@@ -41,32 +39,39 @@ pub fn run(decant: &Path, plan: &Plan) -> Result<(usize, usize)> {
 }
 
 impl Run<'_> {
-    fn play_until(&mut self, deletions: usize) -> Result<()> {
-        while self.removed < deletions {
-            // Seeds are passed over until each kind of fault has come. The first round's faults are all new.
+    /// Plays up to `deletions`, and measures the first replica as an idle leader.
+    fn usage_after(&mut self, deletions: usize) -> Result<Usage> {
+        while self.removed + self.plan.hosts_per_round < deletions {
             let missing = self.missing_faults();
-            let brings_one = |seed| draw_faults(&mut Rng::with_seed(seed)).iter().any(|fault| missing.contains(fault));
-            while !missing.is_empty() && !brings_one(self.next_seed) {
-                self.next_seed = self.next_seed.wrapping_add(1);
-            }
-            let replica = self.replicas.let_the_first_lead()?.id();
-            self.play_a_round()?;
-            println!("  {:.1} MiB and {} open files", usage::resident_mib(replica)?, usage::open_files(replica)?);
+            self.play_a_round_with(|faults| missing.is_empty() || faults.iter().any(|fault| missing.contains(fault)))?;
         }
-        Ok(())
-    }
-
-    fn missing_faults(&self) -> Vec<Affliction> {
-        Affliction::all().into_iter().filter(|fault| !self.faults.contains(fault)).collect()
-    }
-
-    /// As an idle leader.
-    fn measure(&mut self) -> Result<Usage> {
-        let replica = self.replicas.let_the_first_lead()?.id();
+        // A replica drops its stores and queues with the Lease, so each figure comes after a round that it has led.
+        let replica = loop {
+            self.play_a_round_with(|faults| faults.iter().all(|fault| !fault.moves_the_lease()))?;
+            if self.removed >= deletions && self.replicas.first().leads() {
+                break self.replicas.first().id();
+            }
+        };
         sleep(SETTLING);
         let usage =
             Usage { deletions: self.removed, mib: usage::resident_mib(replica)?, files: usage::open_files(replica)? };
         println!("soak: {usage}");
         Ok(usage)
+    }
+
+    /// Passes over seeds until one draws faults that are `wanted`.
+    fn play_a_round_with(&mut self, wanted: impl Fn(&[Affliction]) -> bool) -> Result<()> {
+        while !wanted(&draw_faults(&mut Rng::with_seed(self.next_seed))) {
+            self.next_seed = self.next_seed.wrapping_add(1);
+        }
+        self.replicas.let_the_first_lead()?;
+        self.play_a_round()?;
+        let replica = self.replicas.first().id();
+        println!("  {:.1} MiB and {} open files", usage::resident_mib(replica)?, usage::open_files(replica)?);
+        Ok(())
+    }
+
+    fn missing_faults(&self) -> Vec<Affliction> {
+        Affliction::all().into_iter().filter(|fault| !self.faults.contains(fault)).collect()
     }
 }
