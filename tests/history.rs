@@ -92,3 +92,23 @@ fn records_are_pruned_and_never_watched_and_a_write_that_hangs_or_fails_holds_no
     }
     assert!(!s.lab.audit(decant_lab::audit::DECANT).unwrap().iter().any(|request| request.is("watch", "drainrecords")));
 }
+
+#[test]
+fn a_surplus_longer_than_a_list_holds_is_pruned_oldest_first_past_a_record_with_a_finalizer() {
+    let s = Scene::without_controller();
+    let record = |name: &str, finalizers: &[&str]| {
+        let spec = json!({"nodeName": "n", "nodeDrain": "n", "purpose": "Maintenance", "result": "Drained", "message": "", "requestedAt": "2026-01-01T00:00:00Z"});
+        json!({"apiVersion": "decant.dev/v1", "kind": "DrainRecord", "metadata": {"name": name, "finalizers": finalizers}, "spec": spec})
+    };
+    let api = &s.lab.api;
+    api.create(&record("held", &["example.com/archive"])).unwrap();
+    api.create_all((0..520).map(|n| record(&format!("old-{n}"), &[]))).unwrap();
+    // A list is in the order of names, so these come on its first and last pages.
+    api.create_all(["a-new", "z-new"].map(|name| record(name, &[]))).unwrap();
+
+    s.start_controller(&["--history-max-records=2"]);
+    let names = || -> Vec<_> { api.list(RECORDS).unwrap().iter().map(|record| record.name().to_owned()).collect() };
+    assert_eq!(s.wait("the pruning", || Some(names()).filter(|left| left.len() <= 3)), ["a-new", "held", "z-new"]);
+    let requests = s.lab.audit(decant_lab::audit::DECANT).unwrap();
+    assert!(requests.iter().filter(|request| request.is("delete", "drainrecords")).count() <= 521);
+}

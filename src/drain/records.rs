@@ -1,8 +1,7 @@
 //! Writing a DrainRecord for each released drain, and deleting old ones. None is kept in memory.
 
-use std::{cell::Cell, time::Duration};
+use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
-use futures::{StreamExt, TryStreamExt};
 use kube::api::PostParams;
 use tokio::{
     sync::Notify,
@@ -15,7 +14,7 @@ use crate::{
     cluster::Cluster,
     model::kinds,
     rules::history::{self, Outcomes},
-    runtime::{Client, Custom, Error, Metadata, Result},
+    runtime::{Client, Custom, Metadata, Result, Version},
     text,
 };
 
@@ -25,6 +24,8 @@ const TRIES: u32 = 4;
 /// Pruning lists every record, so it is done no more often than this.
 const SHORTEST_PAUSE: Duration = Duration::from_mins(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_mins(10);
+/// Only this many records are held while they are listed, so that a long history takes little memory.
+const MOST_DELETIONS_PER_LIST: usize = 500;
 
 pub struct Records<'a> {
     cluster: &'a Cluster,
@@ -84,21 +85,52 @@ impl<'a> Records<'a> {
 
     /// Returns when the oldest that is left was made.
     async fn prune(&self) -> Result<Option<Time>> {
-        let (client, query, before) = (&self.cluster.client, kinds::records(), self.count.get());
-        let mut records = client.list::<Metadata>(query.clone()).await?;
-        records.sort_by_key(|record| (record.meta.created(), record.meta.resource_version));
-        let created: Vec<_> = records.iter().map(|record| record.meta.created()).collect();
-        let surplus = self.cluster.history.surplus(&created, api::now());
-        let delete = async |record: &Metadata| {
-            client
-                .delete_object(&query, record)
-                .await
-                .or_else(|error| if error.is_stale() { Ok(()) } else { Err(error) })
-        };
-        futures::stream::iter(&records[..surplus]).map(Ok::<_, Error>).try_for_each(|record| delete(record)).await?;
-        self.count.set(self.count.get() - before + records.len() - surplus);
-        Ok(created.get(surplus).copied())
+        let (client, query) = (&self.cluster.client, kinds::records());
+        loop {
+            let before = self.count.get();
+            let Listed { created, oldest } = list(client).await?;
+            let surplus = self.cluster.history.surplus(&created, api::now());
+            let mut deleted = 0;
+            for record in oldest.into_values().take(surplus) {
+                match client.delete_object(&query, &record).await {
+                    Ok(()) => deleted += 1,
+                    Err(error) if error.is_stale() => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            if surplus <= MOST_DELETIONS_PER_LIST || deleted == 0 {
+                let gone = surplus.min(MOST_DELETIONS_PER_LIST);
+                self.count.set(self.count.get() - before + created.len() - gone);
+                return Ok(created.get(gone).copied());
+            }
+        }
     }
+}
+
+#[derive(Default)]
+struct Listed {
+    /// When each record was made, oldest first.
+    created: Vec<Time>,
+    /// The records that are the first to go.
+    oldest: BTreeMap<(Time, Version), Metadata>,
+}
+
+async fn list(client: &Client) -> Result<Listed> {
+    let mut listed = Listed::default();
+    let take = |record: Metadata| {
+        // A record that waits for someone's finalizer would be deleted again and again, in the place of others.
+        if record.meta.is_deleting() {
+            return;
+        }
+        listed.created.push(record.meta.created());
+        listed.oldest.insert((record.meta.created(), record.meta.resource_version), record);
+        if listed.oldest.len() > MOST_DELETIONS_PER_LIST {
+            listed.oldest.pop_last();
+        }
+    };
+    client.for_each_metadata(&kinds::records(), take).await?;
+    listed.created.sort_unstable();
+    Ok(listed)
 }
 
 async fn create(client: &Client, record: &DrainRecord) -> Result<()> {

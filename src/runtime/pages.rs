@@ -1,5 +1,6 @@
 //! Lists that are read once, a page at a time, and never kept whole.
 
+use http::Request;
 use kube::api::{GetParams, ListParams};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
@@ -8,8 +9,12 @@ use super::{
     cached::{PAGE_SIZE, Version},
     client::Client,
     error::{Error, Result},
+    meta::Metadata,
     query::Query,
 };
+
+/// Small, since a page is held whole, and managedFields make each entry long.
+const METADATA_PAGE_SIZE: u32 = 200;
 
 #[derive(Deserialize)]
 pub(super) struct Page<'a> {
@@ -29,11 +34,27 @@ pub(super) struct PageMetadata {
 
 impl Client {
     /// Reads the objects afresh, and gives `take` each one's JSON.
-    pub async fn for_each(&self, query: &Query, mut take: impl FnMut(&str) -> serde_json::Result<()>) -> Result<()> {
+    pub async fn for_each(&self, query: &Query, take: impl FnMut(&str) -> serde_json::Result<()>) -> Result<()> {
+        self.read_pages(query, PAGE_SIZE, |params| query.requests("").list(params), take).await
+    }
+
+    /// Reads the objects' metadata afresh, and gives `take` each one's.
+    pub async fn for_each_metadata(&self, query: &Query, mut take: impl FnMut(Metadata)) -> Result<()> {
+        let take = |json: &str| serde_json::from_str(json).map(&mut take);
+        self.read_pages(query, METADATA_PAGE_SIZE, |params| query.requests("").list_metadata(params), take).await
+    }
+
+    async fn read_pages(
+        &self,
+        query: &Query,
+        page_size: u32,
+        request: impl Fn(&ListParams) -> Result<Request<Vec<u8>>, kube::core::request::Error>,
+        mut take: impl FnMut(&str) -> serde_json::Result<()>,
+    ) -> Result<()> {
         let (mut params, unreadable) =
-            (query.list_params().limit(PAGE_SIZE), |cause| Error::undecodable(query.plural(), &cause));
+            (query.list_params().limit(page_size), |cause| Error::undecodable(query.plural(), &cause));
         loop {
-            let body = self.send(query.requests("").list(&params)?).await?;
+            let body = self.send(request(&params)?).await?;
             let page: Page = serde_json::from_slice(&body).map_err(unreadable)?;
             page.items.into_iter().flatten().try_for_each(|json| take(json.get())).map_err(unreadable)?;
             if page.metadata.r#continue.is_empty() {
