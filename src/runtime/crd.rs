@@ -5,6 +5,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use super::{custom::Custom, meta::Metadata, query::Query};
 
 /// The definition of a custom kind, if it exists.
+#[derive(Clone)]
 pub struct Crd(pub Option<Arc<Metadata>>);
 
 impl Crd {

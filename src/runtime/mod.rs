@@ -32,6 +32,7 @@ mod prometheus;
 mod query;
 mod queue;
 mod shared_by_key;
+mod shared_read;
 mod store;
 mod store_group;
 #[cfg(test)]
@@ -63,6 +64,7 @@ pub use self::{
     query::Query,
     queue::{ERROR_REWRITE_INTERVAL, Next, Queue, QueueHandle, Reconciler, RetryLimiter},
     shared_by_key::SharedByKey,
+    shared_read::SharedRead,
     store::Store,
     store_group::StoreGroup,
     untrusted_kubeconfig::{KubeconfigFlaw, UntrustedKubeconfig},

@@ -1,0 +1,75 @@
+//! One fresh read for all the callers that wait for it together.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::sync::Mutex;
+
+/// Sends one read at a time. A caller only gets the answer to a read that began after its call, so that answer is as
+/// fresh as its own would have been.
+pub struct SharedRead<T> {
+    reads_begun: AtomicU64,
+    latest: Mutex<Option<Answer<T>>>,
+}
+
+struct Answer<T> {
+    /// How many reads had begun before this one.
+    earlier_reads: u64,
+    value: T,
+}
+
+impl<T> Default for SharedRead<T> {
+    fn default() -> Self {
+        Self { reads_begun: AtomicU64::new(0), latest: Mutex::new(None) }
+    }
+}
+
+impl<T: Clone> SharedRead<T> {
+    /// Every caller must pass the same read.
+    pub async fn get(&self, read: impl Future<Output = T>) -> T {
+        let begun_before_call = self.reads_begun.load(Ordering::SeqCst);
+        let mut latest = self.latest.lock().await;
+        if let Some(answer) = latest.as_ref().filter(|answer| answer.earlier_reads >= begun_before_call) {
+            return answer.value.clone();
+        }
+        let earlier_reads = self.reads_begun.fetch_add(1, Ordering::SeqCst);
+        let value = read.await;
+        *latest = Some(Answer { earlier_reads, value: value.clone() });
+        value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::future::join_all;
+    use tokio::time::{Instant, sleep, timeout};
+
+    use super::*;
+
+    /// Takes 10 ms, and answers with the millisecond at which it began.
+    async fn read(start: Instant) -> u128 {
+        let began = start.elapsed().as_millis();
+        sleep(Duration::from_millis(10)).await;
+        began
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn callers_share_the_next_read_and_never_one_that_has_begun() {
+        let (shared, start) = (&SharedRead::default(), Instant::now());
+        let answers = join_all([0, 2, 5, 9, 12, 15, 50].map(|called_at| async move {
+            sleep(Duration::from_millis(called_at)).await;
+            shared.get(read(start)).await
+        }));
+        assert_eq!(answers.await, [0, 10, 10, 10, 20, 20, 50]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_read_that_is_dropped_leaves_no_older_answer_in_its_place() {
+        let (shared, start) = (SharedRead::default(), Instant::now());
+        assert_eq!(shared.get(read(start)).await, 0);
+        let (dropped, waiting) =
+            tokio::join!(biased; timeout(Duration::from_millis(5), shared.get(read(start))), shared.get(read(start)));
+        assert_eq!((dropped.ok(), waiting), (None, 15));
+    }
+}
