@@ -28,8 +28,9 @@ use super::{
 
 /// The server ends each watch after this long.
 const WATCH_SECONDS: u32 = 30;
-/// The same where pings show a dead connection. Proxies commonly cut off an answer that is silent for a minute.
-const PINGED_WATCH_SECONDS: u32 = 55;
+/// The same where pings show a dead connection. It is no longer, since proxies commonly cut off an answer that is silent
+/// for a minute.
+const PINGED_WATCH_SECONDS: u32 = 60;
 /// After a failure, a watch this short has to run its course before the store counts as current again.
 const TRIAL_SECONDS: u32 = 1;
 /// A watch that is this late to open, or to end, has stalled.
@@ -57,12 +58,27 @@ enum WatchEventType {
 }
 
 /// How a watch ended without failing.
+#[derive(Debug, PartialEq, Eq)]
 enum Ended {
     OnTime,
     /// As when the API server stops, or no longer has the history to resume from.
     Early,
     /// There was nothing to watch.
     KindIsAbsent,
+}
+
+impl Ended {
+    /// Of a watch that was asked to last for `length`, and whose stream came to this `end` after `elapsed`.
+    fn of(end: Result<()>, elapsed: Duration, length: Duration) -> Result<Self> {
+        let has_run_its_time = elapsed >= length.mul_f64(0.98);
+        match end {
+            Ok(()) if has_run_its_time => Ok(Self::OnTime),
+            // A proxy may cut a watch off in the moment before the server ends it. The next list shows any worse cause.
+            Err(Error::NoAnswer { .. }) if has_run_its_time && elapsed < length + STALLED_AFTER => Ok(Self::Early),
+            Err(error) if error.code() != Some(410) => Err(error),
+            _ => Ok(Self::Early),
+        }
+    }
 }
 
 impl<T: Cached> Store<T> {
@@ -158,11 +174,8 @@ impl<T: Cached> Store<T> {
             }
             Ok(())
         };
-        match self.client.within(length + STALLED_AFTER, read).await {
-            Ok(()) if sent.elapsed() >= length.mul_f64(0.98) => Ok(Ended::OnTime),
-            Err(error) if error.code() != Some(410) => Err(error),
-            _ => Ok(Ended::Early),
-        }
+        let end = self.client.within(length + STALLED_AFTER, read).await;
+        Ended::of(end, sent.elapsed(), length)
     }
 
     async fn merge_event(&self, line: &str) -> Result<()> {
@@ -242,5 +255,28 @@ impl<T: Cached> SharedWatches<T> {
     pub fn join(&self, query: &Query, on_change: impl Fn() + Send + 'static) -> Watch<T> {
         let shared = self.running.get_or_create(query, || Watch::start(&self.client, query.clone(), || {}));
         Watch { store: shared.store.clone(), _tasks: call_on_change(&shared.store, on_change), _shared: Some(shared) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_watch_is_resumed_only_after_its_full_time_and_fails_unless_it_is_cut_off_then() {
+        let no_answer = || Err(Error::NoAnswer { server: "server".into(), cause: "cut off".into() });
+        let refused = |code| Err(Refusal { code, ..Refusal::default() }.into());
+        for (end, seconds, expected) in [
+            (Ok(()), 60, Some(Ended::OnTime)),
+            (Ok(()), 58, Some(Ended::Early)),
+            (no_answer(), 58, None),
+            (no_answer(), 60, Some(Ended::Early)),
+            (no_answer(), 65, None),
+            (refused(410), 0, Some(Ended::Early)),
+            (refused(500), 60, None),
+        ] {
+            let ended = Ended::of(end.clone(), Duration::from_secs(seconds), Duration::from_mins(1));
+            assert_eq!(ended.ok(), expected, "{end:?} after {seconds} s");
+        }
     }
 }
