@@ -18,8 +18,11 @@ use tracing::{Span, debug};
 use super::{
     congestion::Congestion,
     connections::Connections,
+    crd::Crd,
     error::{Error, Refusal, Result, root_cause},
     fence::Fence,
+    shared_by_key::SharedByKey,
+    shared_read::SharedRead,
 };
 use crate::telemetry::metrics::{Metrics, Series};
 
@@ -32,6 +35,8 @@ const LONGEST_THROTTLING: Duration = Duration::from_mins(1);
 #[derive(Clone)]
 pub struct Client {
     pub(super) connections: Arc<Connections>,
+    /// By the CRD's name.
+    pub(super) crd_reads: Arc<SharedByKey<String, SharedRead<Result<Crd>>>>,
     restored: Arc<Notify>,
     server: Arc<str>,
     fence: Option<Fence>,
@@ -51,6 +56,7 @@ impl Client {
             span: metrics.span(),
             metrics,
             connections: connections.into(),
+            crd_reads: Arc::default(),
             restored: Arc::default(),
             server: server.into(),
             fence: None,

@@ -16,6 +16,7 @@ use super::{
     object_ref::object_path,
     pages::Page,
     query::Query,
+    shared_read::SharedRead,
 };
 
 pub struct Store<T> {
@@ -336,8 +337,10 @@ impl Client {
         self.send(query.requests("").list_metadata(&params)?).await.map(drop)
     }
 
-    /// The definition of a custom kind.
+    /// The definition of a custom kind. Callers share the read, since a large schema is costly for the API server to decode.
     pub async fn crd(&self, kind: &Query) -> Result<Crd> {
-        Ok(Crd(self.get(&Crd::query(), &kind.crd_name()).await?.map(Arc::new)))
+        let name = kind.crd_name();
+        let read = async { Ok(Crd(self.get(&Crd::query(), &name).await?.map(Arc::new))) };
+        self.crd_reads.get_or_create(&name, SharedRead::default).get(read).await
     }
 }

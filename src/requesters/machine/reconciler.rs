@@ -66,7 +66,8 @@ impl RequesterTask for MachineTask {
 
 impl Reconciler for MachineReconciler<'_> {
     const NAME: &'static str = "machine";
-    const CONCURRENCY: usize = 12;
+    /// Machines that are reconciled together share their fresh reads.
+    const CONCURRENCY: usize = 32;
     type Key = ObjectRef<Machine>;
     type State = DeletionState;
 

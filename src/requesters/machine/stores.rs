@@ -6,7 +6,7 @@ use crate::{
     api::Machine,
     cluster::Cluster,
     model::{Attachment, kinds},
-    runtime::{Crd, Metadata, ObjectRef, QueueHandle, Result, SharedRead, Store, StoreGroup},
+    runtime::{Crd, Metadata, ObjectRef, QueueHandle, Store, StoreGroup},
 };
 
 /// Has a Machine reconciled.
@@ -18,7 +18,6 @@ pub struct MachineStores {
     pub attachments: Store<Attachment>,
     /// The Machine's CustomResourceDefinition, whose deletion must end no host.
     pub crd: Store<Metadata>,
-    crd_read: SharedRead<Result<Crd>>,
 }
 
 impl MachineStores {
@@ -30,13 +29,7 @@ impl MachineStores {
             machines: Store::new(client, kinds::machines()).optional(),
             attachments: Store::new(client, kinds::attachments()),
             crd: Store::new(client, Crd::query().named(&kinds::machines().crd_name())),
-            crd_read: SharedRead::default(),
         }
-    }
-
-    /// A fresh read. Machines share it, since a schema this large is costly for the API server to decode.
-    pub async fn read_crd(&self) -> Result<Crd> {
-        self.crd_read.get(self.cluster.client.crd(&kinds::machines())).await
     }
 
     /// Those that are not the cluster's.

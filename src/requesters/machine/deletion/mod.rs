@@ -111,7 +111,9 @@ async fn read(
     let Snapshot { machine, link, drain, .. } = *seen;
     let (mut facts, host) = (seen.facts.clone(), &mut state.infrastructure);
     match need {
-        Need::Crd => facts.is_uninstalled = Some(stores.read_crd().await?.may_have_deleted(machine)),
+        Need::Crd => {
+            facts.is_uninstalled = Some(stores.cluster.client.crd(&kinds::machines()).await?.may_have_deleted(machine));
+        }
         Need::NoNode => {
             confirm_no_node(stores, machine).await?;
             facts.no_node = true;
