@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 const BUSY: usize = 8;
 /// A backlog's last requests bring others, such as the reads that confirm a drain.
 const BACKLOG_LASTS: Duration = Duration::from_secs(2);
-const LONGEST_PUT_OFF: Duration = Duration::from_secs(3);
+const LONGEST_PUT_OFF: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Congestion {
@@ -40,15 +40,12 @@ impl Congestion {
         *self.backlog_at.lock() = Some(Instant::now());
     }
 
-    /// To be called before a request that matters, which would wait at the API server behind many others.
-    pub fn note_backlog_if_crowded(&self) {
-        if self.is_crowded() {
+    /// To be called before a request that matters. It starts a backlog if it would wait at the API server behind many
+    /// others, and prolongs one that it is the result of.
+    pub fn note_backlog_if_busy(&self) {
+        if self.is_busy() {
             self.note_backlog();
         }
-    }
-
-    fn is_crowded(&self) -> bool {
-        self.in_flight.load(Ordering::Relaxed) > BUSY
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -56,14 +53,42 @@ impl Congestion {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.is_crowded() || self.has_backlog()
+        self.in_flight.load(Ordering::Relaxed) > BUSY || self.has_backlog()
     }
 
-    /// Waits for a few seconds at most.
-    pub(super) async fn until_less_busy(&self) {
-        let started = Instant::now();
-        while self.is_busy() && started.elapsed() < LONGEST_PUT_OFF {
+    /// Waits until 10 s after `due_at` at most.
+    pub(super) async fn until_less_busy(&self, due_at: Instant) {
+        while self.is_busy() && due_at.elapsed() < LONGEST_PUT_OFF {
             sleep(Duration::from_millis(50)).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_backlog_lasts_while_its_results_come_and_results_alone_start_none() {
+        let congestion = Congestion::default();
+        congestion.note_backlog();
+        for (pause, has_backlog) in [(1500, true), (1500, true), (1500, true), (2000, false), (1, false)] {
+            sleep(Duration::from_millis(pause)).await;
+            congestion.note_backlog_if_busy();
+            assert_eq!(congestion.has_backlog(), has_backlog);
+        }
+        let _in_flight: Vec<_> = (0..=BUSY).map(|_| congestion.count_request()).collect();
+        congestion.note_backlog_if_busy();
+        assert!(congestion.has_backlog());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn work_that_was_due_together_is_put_off_once_and_not_in_turn() {
+        let (congestion, due_at) = (Congestion::default(), Instant::now());
+        let _in_flight: Vec<_> = (0..=BUSY).map(|_| congestion.count_request()).collect();
+        for _ in 0..100 {
+            congestion.until_less_busy(due_at).await;
+        }
+        assert_eq!(due_at.elapsed(), LONGEST_PUT_OFF);
     }
 }

@@ -5,7 +5,10 @@ use std::{num::NonZeroU32, sync::Arc, time::Duration};
 use governor::{Quota, RateLimiter};
 use kube::api::PostParams;
 use serde_json::json;
-use tokio::sync::{Mutex, mpsc};
+use tokio::{
+    sync::{Mutex, mpsc},
+    time::Instant,
+};
 use tracing::{info, warn};
 
 use super::{
@@ -79,7 +82,7 @@ impl<R: Copy + Into<&'static str>> EventOf<R> {
             "lastTimestamp": now,
             "count": 1,
         });
-        QueuedEvent { namespace: own_namespace.into(), json: event.to_string().into() }
+        QueuedEvent { namespace: own_namespace.into(), json: event.to_string().into(), queued_at: Instant::now() }
     }
 }
 
@@ -87,6 +90,7 @@ impl<R: Copy + Into<&'static str>> EventOf<R> {
 struct QueuedEvent {
     namespace: Box<str>,
     json: Box<str>,
+    queued_at: Instant,
 }
 
 #[derive(Clone)]
@@ -126,7 +130,7 @@ impl Recorder {
             limit.until_ready().await;
             // Past half full, the backlog goes out whatever else is under way.
             if backlog.len() < BACKLOG / 2 {
-                self.client.congestion.until_less_busy().await;
+                self.client.congestion.until_less_busy(event.queued_at).await;
             }
             self.deliver(&event).await;
         }

@@ -79,7 +79,7 @@ impl<'a> StatusWriter<'a> {
             } else {
                 // Drains that end together are all reported before the cleanup after any of them.
                 if old.completed_at.is_none() && new.completed_at.is_some() {
-                    self.cluster.client.congestion.note_backlog_if_crowded();
+                    self.cluster.client.congestion.note_backlog_if_busy();
                 }
                 // What is for the record goes with a write that is due anyway, and brings about none.
                 let mut whole = new.clone();
