@@ -26,6 +26,17 @@ impl Reconciler for Engine<'_> {
     }
 
     async fn reconcile(&self, key: &Self::Key, state: &mut NodeState) -> Result<Next> {
+        let has_started = || self.cluster.drains.of_node(key.name()).iter().any(|drain| drain.has_started());
+        let had_started = has_started();
+        let next = self.take_next_steps(key, state).await?;
+        // The first evictions waited only for the status that was just stored, and need not wait for other nodes' too.
+        // Earlier steps keep their place in the queue, or evicted pods would land on nodes that await their cordon.
+        if !had_started && has_started() { self.take_next_steps(key, state).await } else { Ok(next) }
+    }
+}
+
+impl Engine<'_> {
+    async fn take_next_steps(&self, key: &ObjectRef<Node>, state: &mut NodeState) -> Result<Next> {
         // The Node and its drains stay as they are read here, so that every fact is about these versions of them.
         let target = self.observe_target(key, state);
         let (mut facts, mut now) = (Facts::default(), api::now());
