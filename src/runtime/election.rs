@@ -87,18 +87,18 @@ impl Election {
                 free_at = Instant::now() + wait;
             }
             tokio::select! {
-                            biased;
-                            _ = notices.next() => {}
-                            () = sleep_until(free_at.into()) => match self.claim().await {
-                                Ok(()) => return,
-                                Err(error) if error.is_conflict() => free_at = Instant::now() + self.period() / 4,
-                                Err(error) => {
-                                    warn!(%error, "cannot take the leader's Lease; retrying");
-            *self.obstacle.lock() = Some(error);
-                                    free_at = Instant::now() + self.period();
-                                }
-                            },
-                        }
+                biased;
+                _ = notices.next() => {}
+                () = sleep_until(free_at.into()) => match self.claim().await {
+                    Ok(()) => return,
+                    Err(error) if error.is_conflict() => free_at = Instant::now() + self.period() / 4,
+                    Err(error) => {
+                        warn!(%error, "cannot take the leader's Lease; retrying");
+                        *self.obstacle.lock() = Some(error);
+                        free_at = Instant::now() + self.period();
+                    }
+                },
+            }
         }
     }
 
