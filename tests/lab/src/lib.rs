@@ -39,10 +39,10 @@ static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
 });
 
 /// A task that ends when this is dropped.
-struct Task(tokio::task::JoinHandle<()>);
+pub struct Task(tokio::task::JoinHandle<()>);
 
 impl Task {
-    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
         Self(RUNTIME.spawn(work))
     }
 }

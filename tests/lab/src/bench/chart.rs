@@ -10,7 +10,7 @@ type Measure = (f64, fn(&Figure) -> f64, usize);
 
 fn colour(contender: Contender) -> &'static str {
     match contender {
-        Contender::Floor => "#9aa0a6",
+        Contender::Floor | Contender::Required => "#9aa0a6",
         Contender::Kubectl => "#d98b3a",
         Contender::NodeDrain => "#2a6fb0",
         Contender::Machine => "#6aa5d8",

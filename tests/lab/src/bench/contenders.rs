@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use decant_lab::{
+    Lab,
     api::{Api, CONNECTIONS, Seen, block_on},
     audit,
     objects::{self, DRAINS, MACHINES, Object},
@@ -17,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::{
-    Figure,
+    Figure, required,
     stage::{Scenario, Stage, wait_for_quiet},
 };
 
@@ -25,17 +26,21 @@ use super::{
 pub enum Contender {
     /// Cordons, evicts the instant a budget has room, and stops at the last pod's deletion. No status, no safety.
     Floor,
+    /// Sends only the [`required`] requests. It needs a lab with no controller.
+    Required,
     Kubectl,
     NodeDrain,
     Machine,
 }
 
 impl Contender {
-    pub const ALL: [Self; 4] = [Self::Floor, Self::Kubectl, Self::NodeDrain, Self::Machine];
+    /// Those that run beside a controller.
+    pub const RACING: [Self; 4] = [Self::Floor, Self::Kubectl, Self::NodeDrain, Self::Machine];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Floor => "floor",
+            Self::Required => "required requests",
             Self::Kubectl => "kubectl drain",
             Self::NodeDrain => "NodeDrain",
             Self::Machine => "Machine deletion",
@@ -55,7 +60,7 @@ impl Contender {
         }
         wait_for_quiet(stage.lab)?;
         let user = match self {
-            Self::Floor => "peer",
+            Self::Floor | Self::Required => "peer",
             Self::Kubectl => "operator",
             Self::NodeDrain | Self::Machine => audit::DECANT,
         };
@@ -67,6 +72,9 @@ impl Contender {
             *by_kind.entry(format!("{} {}", request.verb, request.resource)).or_default() += 1;
         }
         let until_done = by_kind.values().sum();
+        if self == Self::Required {
+            required::remove_finalizers(&stage.lab.api)?;
+        }
         Ok(Figure {
             seconds,
             server_cpu_seconds,
@@ -79,6 +87,7 @@ impl Contender {
     pub fn time(self, stage: &Stage) -> Result<f64> {
         match self {
             Self::Floor => floor(stage),
+            Self::Required => required_requests(stage),
             Self::Kubectl => kubectl(stage),
             Self::NodeDrain | Self::Machine => decant(stage, self),
         }
@@ -141,20 +150,29 @@ fn decant(stage: &Stage, contender: Contender) -> Result<f64> {
     };
     let names = stage.timed.iter().map(|node| node.name().to_owned()).collect();
     let collection = if contender == Contender::Machine { MACHINES } else { DRAINS };
-    time(
-        api,
-        collection,
-        names,
-        |seen| if let Seen::Changed(object) = seen { Some(object).filter(|object| object.is("Drained")) } else { None },
-        work,
-    )
+    time(api, collection, names, reported_drained, work)
+}
+
+fn reported_drained(seen: &Seen) -> Option<&Value> {
+    if let Seen::Changed(object) = seen { Some(object).filter(|object| object.is("Drained")) } else { None }
+}
+
+/// Like decant, it has its connections open beforehand.
+fn connect_peer(lab: &Lab) -> Result<Api> {
+    let peer = Api::new(&lab.kubeconfig_for(&lab.server, &lab.user_token("peer"))?)?;
+    peer.call_all((0..CONNECTIONS).map(|_| ("GET", "/version".to_owned(), Value::Null)))?;
+    Ok(peer)
+}
+
+fn required_requests(stage: &Stage) -> Result<f64> {
+    let peer = connect_peer(stage.lab)?;
+    let names = stage.timed.iter().map(|node| node.name().to_owned()).collect();
+    let deletions = required::Deletions::watch(stage)?;
+    time(&stage.lab.api, DRAINS, names, reported_drained, required::drain_all(stage, &peer, &deletions))
 }
 
 fn floor(stage: &Stage) -> Result<f64> {
-    let lab = stage.lab;
-    let peer = Api::new(&lab.kubeconfig_for(&lab.server, &lab.user_token("peer"))?)?;
-    // Like decant, it has its connections open beforehand.
-    peer.call_all((0..CONNECTIONS).map(|_| ("GET", "/version".to_owned(), Value::Null)))?;
+    let (lab, peer) = (stage.lab, connect_peer(stage.lab)?);
     let pods = lab.api.list(&stage.pods())?;
     let on = |node: &Value| pods.iter().filter(|pod| pod["spec"]["nodeName"] == node.name()).collect::<Vec<_>>();
     let evict = async |pod: &Value| {

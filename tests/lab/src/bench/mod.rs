@@ -6,6 +6,7 @@ mod contenders;
 mod fit;
 mod limits;
 mod peaks;
+mod required;
 mod rollout;
 mod scale;
 mod stage;
@@ -53,9 +54,9 @@ fn median(mut figures: Vec<f64>) -> f64 {
 pub type Row = (Scenario, Vec<(Contender, Figure)>);
 
 const RACES: [Scenario; 4] = [Scenario::Plain, Scenario::Budget, Scenario::Fleet(50), Scenario::BehindBlocked];
-const PARTS: [&str; 16] = [
-    "plain", "budget", "fleet", "behind", "control", "blocked", "takeover", "growth", "memory", "rollout", "fit",
-    "clusters", "held", "refusals", "webhook", "cpu",
+const PARTS: [&str; 17] = [
+    "plain", "budget", "fleet", "behind", "control", "required", "blocked", "takeover", "growth", "memory", "rollout",
+    "fit", "clusters", "held", "refusals", "webhook", "cpu",
 ];
 
 fn start_lab(options: Options) -> Result<Lab> {
@@ -88,6 +89,9 @@ impl Bench {
             }
             blocked.map_or(Ok(()), |blocked| blocked.join().expect("it does not panic").map(|line| println!("{line}")))
         })?;
+        if self.wants("required", &PARTS) {
+            self.required()?;
+        }
         for (name, part) in [
             ("takeover", scale::takeover as fn(&Path) -> Result<()>),
             ("growth", scale::growth),
@@ -112,7 +116,7 @@ impl Bench {
         let _controller = lab.run_controller(decant, &[])?;
         let names = ["floor", "kubectl", "nodedrain", "machine"];
         let contenders: Vec<_> =
-            Contender::ALL.into_iter().filter(|contender| self.wants(contender.name(), &names)).collect();
+            Contender::RACING.into_iter().filter(|contender| self.wants(contender.name(), &names)).collect();
         println!(
             "| scenario | {} |",
             contenders.iter().map(|contender| contender.name()).collect::<Vec<_>>().join(" | ")
@@ -139,7 +143,7 @@ impl Bench {
                 );
             }
         }
-        if rows.len() == RACES.len() && contenders.len() == Contender::ALL.len() {
+        if rows.len() == RACES.len() && contenders.len() == Contender::RACING.len() {
             std::fs::write(&self.chart, chart::draw(&rows))?;
         }
         if self.wants("control", &PARTS) {
@@ -150,6 +154,20 @@ impl Bench {
                 "\ncontrol plane: 3 of 4 nodes labelled {CONTROL_PLANE} in {seconds:.2} s, with {requests} requests"
             );
         }
+        Ok(())
+    }
+
+    /// In a lab of its own, where no controller takes up the NodeDrains.
+    fn required(&self) -> Result<()> {
+        let lab = start_lab(Options::default())?;
+        let figures = self.medians(&lab, Scenario::Fleet(50), &[Contender::Floor, Contender::Required])?;
+        let (floor, Figure { seconds, requests, server_cpu_seconds, .. }) = (&figures[0].1, &figures[1].1);
+        println!(
+            "required: the fleet's {requests} required requests take {seconds:.2} s ({:.2}×) and {server_cpu_seconds:.2} s of the API server's and etcd's CPU; the floor takes {:.2} s and {:.2} s",
+            seconds / floor.seconds,
+            floor.seconds,
+            floor.server_cpu_seconds,
+        );
         Ok(())
     }
 
