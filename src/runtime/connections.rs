@@ -4,7 +4,7 @@
 //! connections one by one would cost a timeout each.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
     time::{Duration, Instant},
 };
 
@@ -47,6 +47,8 @@ pub(super) struct Connections {
     renewal: tokio::sync::Mutex<Renewal>,
     abandoned: Notify,
     pub refused: Notify,
+    /// Whether something between here and the server has ever cut off a watch at its end.
+    pub cut_off_a_watch: AtomicBool,
 }
 
 #[derive(Default)]
@@ -66,6 +68,7 @@ impl Connections {
             renewal: Renewal::default().into(),
             abandoned: Notify::new(),
             refused: Notify::new(),
+            cut_off_a_watch: AtomicBool::new(false),
         })
     }
 

@@ -5,7 +5,7 @@
 
 use std::{
     ops::Deref,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
@@ -28,9 +28,10 @@ use super::{
 
 /// The server ends each watch after this long.
 const WATCH_SECONDS: u32 = 30;
-/// The same where pings show a dead connection. It is no longer, since proxies commonly cut off an answer that is silent
-/// for a minute.
+/// The same where pings show a dead connection.
 const PINGED_WATCH_SECONDS: u32 = 60;
+/// The same once such a watch has been cut off at its end. Proxies commonly do that to an answer that is silent for a minute.
+const PROXIED_WATCH_SECONDS: u32 = 55;
 /// After a failure, a watch this short has to run its course before the store counts as current again.
 const TRIAL_SECONDS: u32 = 1;
 /// A watch that is this late to open, or to end, has stalled.
@@ -63,6 +64,8 @@ enum Ended {
     OnTime,
     /// As when the API server stops, or no longer has the history to resume from.
     Early,
+    /// Its stream broke in the moment before the server would have ended it.
+    CutOff,
     /// There was nothing to watch.
     KindIsAbsent,
 }
@@ -73,8 +76,7 @@ impl Ended {
         let has_run_its_time = elapsed >= length.mul_f64(0.98);
         match end {
             Ok(()) if has_run_its_time => Ok(Self::OnTime),
-            // A proxy may cut a watch off in the moment before the server ends it. The next list shows any worse cause.
-            Err(Error::NoAnswer { .. }) if has_run_its_time && elapsed < length + STALLED_AFTER => Ok(Self::Early),
+            Err(Error::NoAnswer { .. }) if has_run_its_time && elapsed < length + STALLED_AFTER => Ok(Self::CutOff),
             Err(error) if error.code() != Some(410) => Err(error),
             _ => Ok(Self::Early),
         }
@@ -127,6 +129,8 @@ impl<T: Cached> Store<T> {
                     self.recover();
                     pause = ABSENT_PAUSE;
                 }
+                // The next list shows any worse cause than a proxy.
+                Ok(Ended::CutOff) => self.client.connections.cut_off_a_watch.store(true, Ordering::Relaxed),
                 Ok(Ended::Early) if started.elapsed() > STALLED_AFTER => pause = FIRST_PAUSE,
                 Ok(Ended::Early) if pause <= FIRST_PAUSE * 2 => {}
                 Ok(Ended::Early) => self.fail(self.client.no_answer("the watch keeps ending early".to_owned())),
@@ -154,9 +158,21 @@ impl<T: Cached> Store<T> {
         }
     }
 
+    fn watch_seconds(&self) -> u32 {
+        let connections = &self.client.connections;
+        if self.problem().is_some() {
+            TRIAL_SECONDS
+        } else if !connections.are_pinged() {
+            WATCH_SECONDS
+        } else if connections.cut_off_a_watch.load(Ordering::Relaxed) {
+            PROXIED_WATCH_SECONDS
+        } else {
+            PINGED_WATCH_SECONDS
+        }
+    }
+
     async fn watch_once(&self) -> Result<Ended> {
-        let full = if self.client.connections.are_pinged() { PINGED_WATCH_SECONDS } else { WATCH_SECONDS };
-        let seconds = if self.problem().is_some() { TRIAL_SECONDS } else { full };
+        let seconds = self.watch_seconds();
         let params = WatchParams {
             label_selector: self.query.labels.clone(),
             field_selector: self.query.fields.clone(),
@@ -270,7 +286,7 @@ mod tests {
             (Ok(()), 60, Some(Ended::OnTime)),
             (Ok(()), 58, Some(Ended::Early)),
             (no_answer(), 58, None),
-            (no_answer(), 60, Some(Ended::Early)),
+            (no_answer(), 60, Some(Ended::CutOff)),
             (no_answer(), 65, None),
             (refused(410), 0, Some(Ended::Early)),
             (refused(500), 60, None),
