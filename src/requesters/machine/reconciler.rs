@@ -197,7 +197,7 @@ impl MachineReconciler<'_> {
     }
 
     async fn enqueue_on_changes(&self) {
-        let MachineStores { cluster, machines, attachments, crd, .. } = self.stores;
+        let MachineStores { cluster, machines, attachments, crd } = self.stores;
         let enqueue_for_drain = |drain: &NodeDrain| {
             if let Some(machine) = drain.annotation(names::MACHINE) {
                 self.queue.enqueue(ObjectRef::new(machine));
