@@ -1,5 +1,7 @@
 //! When what decant knows of the cluster is out of date, or what it does cannot be recorded.
 
+use std::time::Duration;
+
 use decant_lab::etcd::Restore;
 
 use crate::support::*;
@@ -67,6 +69,28 @@ fn connections_that_have_gone_silent_are_all_given_up_at_once() {
     let entries = s.controller().entries();
     let failed_tries = entries.iter().filter(|entry| entry.text("/message").contains("the leader's Lease; retrying"));
     assert!(failed_tries.count() <= 2, "{}", s.controller().log());
+}
+
+#[test]
+fn a_watch_that_is_cut_off_after_a_minute_is_no_failure_and_is_followed_by_a_list_and_a_shorter_one() {
+    let s = Scene::without_controller();
+    let (proxy, (sender, reads)) = (s.lab.http2_proxy().unwrap(), std::sync::mpsc::channel());
+    proxy.set_rule(move |call| {
+        if !call.uri.contains("/daemonsets?") {
+            return Fault::None;
+        }
+        let seconds = call.uri.split('&').find_map(|parameter| parameter.strip_prefix("timeoutSeconds="));
+        _ = sender
+            .send(seconds.filter(|_| call.is_watch()).map_or("list".to_owned(), |seconds| format!("watch {seconds}")));
+        if seconds == Some("60") { Fault::LoseEnd } else { Fault::None }
+    });
+    s.spawn_replica(&proxy.url, &[]);
+    let next_read = || reads.recv_timeout(Duration::from_mins(1) + decant_lab::wait::PATIENCE).unwrap();
+    let from_the_first_watch = std::iter::repeat_with(next_read).skip_while(|read| read == "list");
+
+    assert_eq!(from_the_first_watch.take(3).collect::<Vec<_>>(), ["watch 60", "list", "watch 55"]);
+    let log = s.controller().log();
+    assert!(!log.contains("cannot list or watch"), "{log}");
 }
 
 #[test]

@@ -5,14 +5,21 @@ use std::{
     time::Duration,
 };
 
+use chrono::TimeDelta;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
+
+use super::queue::Next;
+use crate::api;
 
 /// With more requests than this in flight, writes that nothing depends on are put off.
 const BUSY: usize = 8;
 /// A backlog's last requests bring others, such as the reads that confirm a drain.
 const BACKLOG_LASTS: Duration = Duration::from_secs(2);
-const LONGEST_PUT_OFF: Duration = Duration::from_secs(10);
+/// No work makes way for longer than this.
+pub const LONGEST_PUT_OFF: TimeDelta = TimeDelta::seconds(10);
+/// How often a reconciler looks whether its work must still make way.
+const PUT_OFF_PAUSE: TimeDelta = TimeDelta::milliseconds(500);
 
 #[derive(Default)]
 pub struct Congestion {
@@ -58,10 +65,27 @@ impl Congestion {
 
     /// Waits until 10 s after `due_at` at most.
     pub(super) async fn until_less_busy(&self, due_at: Instant) {
-        while self.is_busy() && due_at.elapsed() < LONGEST_PUT_OFF {
+        while self.is_busy() && may_still_wait(due_at) {
             sleep(Duration::from_millis(50)).await;
         }
     }
+}
+
+/// What a reconciler keeps for a key whose work makes way.
+#[derive(Default)]
+pub struct PutOff {
+    due_at: Option<Instant>,
+}
+
+impl PutOff {
+    /// When to look again, or `None` if the work has waited for as long as it may.
+    pub fn prolong(&mut self) -> Option<Next> {
+        may_still_wait(*self.due_at.get_or_insert_with(Instant::now)).then(|| Next::At(api::now() + PUT_OFF_PAUSE))
+    }
+}
+
+fn may_still_wait(due_at: Instant) -> bool {
+    TimeDelta::from_std(due_at.elapsed()).is_ok_and(|waited| waited < LONGEST_PUT_OFF)
 }
 
 #[cfg(test)]
@@ -89,6 +113,15 @@ mod tests {
         for _ in 0..100 {
             congestion.until_less_busy(due_at).await;
         }
-        assert_eq!(due_at.elapsed(), LONGEST_PUT_OFF);
+        assert_eq!(due_at.elapsed(), Duration::from_secs(10));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_reconcile_is_put_off_for_ten_seconds_from_the_first_time() {
+        let mut put_off = PutOff::default();
+        for (pause, waits) in [(60_000, true), (9_999, true), (1, false), (60_000, false)] {
+            sleep(Duration::from_millis(pause)).await;
+            assert_eq!(put_off.prolong().is_some(), waits);
+        }
     }
 }

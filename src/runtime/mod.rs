@@ -45,7 +45,7 @@ pub use self::{
     batcher::Batcher,
     cached::{Cached, Identity, IndexKey, Version},
     client::Client,
-    congestion::Congestion,
+    congestion::{Congestion, LONGEST_PUT_OFF, PutOff},
     connect::connect,
     contents::{Notice, Undecodable},
     crd::Crd,

@@ -64,20 +64,27 @@ enum Ended {
     OnTime,
     /// As when the API server stops, or no longer has the history to resume from.
     Early,
-    /// Its stream broke in the moment before the server would have ended it.
+    /// Its stream broke after the minute that proxies commonly allow.
     CutOff,
     /// There was nothing to watch.
     KindIsAbsent,
 }
 
+/// How the other side ended a watch's stream.
+#[derive(Clone, Debug)]
+enum StreamEnd {
+    Closed,
+    Broken(Error),
+}
+
 impl Ended {
-    /// Of a watch that was asked to last for `length`, and whose stream came to this `end` after `elapsed`.
-    fn of(end: Result<()>, elapsed: Duration, length: Duration) -> Result<Self> {
-        let has_run_its_time = elapsed >= length.mul_f64(0.98);
+    /// Of a watch that was asked to last for `seconds`, and that came to this `end` after `elapsed`.
+    fn of(end: Result<StreamEnd>, elapsed: Duration, seconds: u32) -> Result<Self> {
+        let has_run_its_time = elapsed.as_secs_f64() >= f64::from(seconds) * 0.98;
         match end {
-            Ok(()) if has_run_its_time => Ok(Self::OnTime),
-            Err(Error::NoAnswer { .. }) if has_run_its_time && elapsed < length + STALLED_AFTER => Ok(Self::CutOff),
-            Err(error) if error.code() != Some(410) => Err(error),
+            Ok(StreamEnd::Closed) if has_run_its_time => Ok(Self::OnTime),
+            Ok(StreamEnd::Broken(_)) if has_run_its_time && seconds == PINGED_WATCH_SECONDS => Ok(Self::CutOff),
+            Ok(StreamEnd::Broken(error)) | Err(error) if error.code() != Some(410) => Err(error),
             _ => Ok(Self::Early),
         }
     }
@@ -186,12 +193,15 @@ impl<T: Cached> Store<T> {
         let mut lines = Box::pin(self.client.within(STALLED_AFTER, self.client.stream(request?)).await?.lines());
         let read = async {
             while let Some(line) = lines.next().await {
-                self.merge_event(&line.map_err(|error| self.client.no_answer(error.to_string()))?).await?;
+                match line {
+                    Ok(line) => self.merge_event(&line).await?,
+                    Err(error) => return Ok(StreamEnd::Broken(self.client.no_answer(error.to_string()))),
+                }
             }
-            Ok(())
+            Ok(StreamEnd::Closed)
         };
         let end = self.client.within(length + STALLED_AFTER, read).await;
-        Ended::of(end, sent.elapsed(), length)
+        Ended::of(end, sent.elapsed(), seconds)
     }
 
     async fn merge_event(&self, line: &str) -> Result<()> {
@@ -279,20 +289,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_watch_is_resumed_only_after_its_full_time_and_fails_unless_it_is_cut_off_then() {
-        let no_answer = || Err(Error::NoAnswer { server: "server".into(), cause: "cut off".into() });
+    fn a_watch_is_resumed_only_after_its_full_time_and_may_break_only_after_a_minute() {
+        let no_answer = || Error::NoAnswer { server: "server".into(), cause: "cut off".into() };
+        let (closed, broken) = (|| Ok(StreamEnd::Closed), || Ok(StreamEnd::Broken(no_answer())));
         let refused = |code| Err(Refusal { code, ..Refusal::default() }.into());
-        for (end, seconds, expected) in [
-            (Ok(()), 60, Some(Ended::OnTime)),
-            (Ok(()), 58, Some(Ended::Early)),
-            (no_answer(), 58, None),
-            (no_answer(), 60, Some(Ended::CutOff)),
-            (no_answer(), 65, None),
-            (refused(410), 0, Some(Ended::Early)),
-            (refused(500), 60, None),
+        for (end, elapsed, seconds, expected) in [
+            (closed(), 60, 60, Some(Ended::OnTime)),
+            (closed(), 58, 60, Some(Ended::Early)),
+            (broken(), 58, 60, None),
+            (broken(), 60, 60, Some(Ended::CutOff)),
+            (broken(), 55, 55, None),
+            (broken(), 30, 30, None),
+            (broken(), 1, 1, None),
+            // decant itself gave up on it.
+            (Err(no_answer()), 60, 60, None),
+            (refused(410), 0, 60, Some(Ended::Early)),
+            (refused(500), 60, 60, None),
         ] {
-            let ended = Ended::of(end.clone(), Duration::from_secs(seconds), Duration::from_mins(1));
-            assert_eq!(ended.ok(), expected, "{end:?} after {seconds} s");
+            let ended = Ended::of(end.clone(), Duration::from_secs(elapsed), seconds);
+            assert_eq!(ended.ok(), expected, "{end:?} after {elapsed} of {seconds} s");
         }
     }
 }

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use chrono::TimeDelta;
 use serde_json::{Value, json};
 use tracing::{Span, error_span};
 
@@ -11,10 +10,8 @@ use crate::{
     api::{self, ConditionStatus, ConditionType, DrainPhase, NodeDrain, Reason, Time},
     cluster::Cluster,
     model::{Mark, Node},
-    runtime::{Custom, Next, ObjectRef, Reconciler, Result},
+    runtime::{Custom, Next, ObjectRef, PutOff, Reconciler, Result},
 };
-
-const LONGEST_PUT_OFF: TimeDelta = TimeDelta::seconds(10);
 
 pub struct NodeConditions<'a>(pub &'a Cluster);
 
@@ -22,21 +19,21 @@ impl Reconciler for NodeConditions<'_> {
     const NAME: &'static str = "node-conditions";
     const CONCURRENCY: usize = 2;
     type Key = ObjectRef<Node>;
-    /// Since when the write has been put off, because many requests are in flight.
-    type State = Option<Time>;
+    type State = PutOff;
 
     fn span(node: &Self::Key) -> Span {
         error_span!("node_conditions", %node)
     }
 
-    async fn reconcile(&self, key: &Self::Key, put_off_since: &mut Option<Time>) -> Result<Next> {
+    async fn reconcile(&self, key: &Self::Key, put_off: &mut PutOff) -> Result<Next> {
         let name = key.name();
         if let Some(node) = self.0.nodes.get(name)
             && let Some(conditions) = changes(&node, &self.0.drains.of_node(name), api::now())
         {
-            let now = api::now();
-            if self.0.client.congestion.is_busy() && now < *put_off_since.get_or_insert(now) + LONGEST_PUT_OFF {
-                return Ok(Next::At(now + TimeDelta::milliseconds(500)));
+            if self.0.client.congestion.is_busy()
+                && let Some(later) = put_off.prolong()
+            {
+                return Ok(later);
             }
             self.0.nodes.patch_status(&node, json!({"conditions": conditions})).await?;
         }

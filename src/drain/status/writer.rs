@@ -14,7 +14,7 @@ use crate::{
     drain::terms::{DrainMode, mode},
     model::{Event, Node},
     rules::{history, pods::NEEDS_ACTION_AFTER},
-    runtime::{Cached, Custom, ERROR_REWRITE_INTERVAL, Result},
+    runtime::{Cached, Custom, ERROR_REWRITE_INTERVAL, LONGEST_PUT_OFF, Result},
     telemetry::metrics::Series,
     text,
 };
@@ -24,8 +24,6 @@ const PROGRESS_INTERVAL: TimeDelta = TimeDelta::seconds(1);
 const BURST: TimeDelta = TimeDelta::milliseconds(300);
 /// The same while many requests are in flight. Evictions need the API server more than progress does.
 const BUSY_BURST: TimeDelta = TimeDelta::seconds(3);
-/// The same while evictions or reports of `Drained` wait for other requests.
-const BACKLOG_BURST: TimeDelta = TimeDelta::seconds(10);
 
 pub struct StatusWriter<'a> {
     cluster: &'a Cluster,
@@ -98,7 +96,7 @@ impl<'a> StatusWriter<'a> {
     fn burst(&self) -> TimeDelta {
         let congestion = &self.cluster.client.congestion;
         if congestion.has_backlog() {
-            BACKLOG_BURST
+            LONGEST_PUT_OFF
         } else if congestion.is_busy() {
             BUSY_BURST
         } else {

@@ -57,6 +57,8 @@ pub enum Fault {
     LoseReply,
     /// The same, but calls back in between.
     LoseReplyAfter(Box<dyn FnOnce() + Send>),
+    /// Passes the request and the answer on, and closes the connection instead of ending the answer.
+    LoseEnd,
 }
 
 type Rule = Box<dyn FnMut(&Call) -> Fault + Send>;
@@ -190,11 +192,12 @@ async fn relay(
             let body = Full::from(status.to_string()).map_err(|never| match never {}).boxed_unsync();
             return Ok(http::Response::builder().status(code).header("retry-after", "1").body(body)?);
         }
-        Fault::None | Fault::LoseReply | Fault::LoseReplyAfter(_) => {}
+        Fault::None | Fault::LoseReply | Fault::LoseReplyAfter(_) | Fault::LoseEnd => {}
     }
     head.headers.remove("host");
     head.headers.remove("authorization");
     let response = shared.upstream.client.send(http::Request::from_parts(head, body.into())).await?;
+    let end = matches!(fault, Fault::LoseEnd).then(|| Err(kube::Error::Service("end lost".into())));
     match fault {
         Fault::LoseReply => bail!("reply lost"),
         Fault::LoseReplyAfter(callback) => {
@@ -217,6 +220,6 @@ async fn relay(
                 chunk.map(Frame::data)
             }
         });
-        StreamBody::new(frames).boxed_unsync()
+        StreamBody::new(frames.chain(futures::stream::iter(end))).boxed_unsync()
     }))
 }

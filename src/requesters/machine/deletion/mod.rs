@@ -22,19 +22,15 @@ use crate::{
     api::{self, ConditionType, DeletionStage, EventReason, Machine, MachineStatus, NodeDrain, Reason, Target},
     model::{Event, Node, kinds},
     requesters::request,
-    runtime::{Crd, Custom, ERROR_REWRITE_INTERVAL, Error, Next, Result},
+    runtime::{Crd, Custom, ERROR_REWRITE_INTERVAL, Error, Next, PutOff, Result},
 };
 
 /// How long the last check holds. A host that is still untouched after that, as after a restart, gets another.
 const LAST_CHECK_HOLDS: TimeDelta = TimeDelta::seconds(5);
 
-/// For how long a drained Machine makes way for the evictions of other nodes, while those wait for the API server.
-const LONGEST_PUT_OFF: TimeDelta = TimeDelta::seconds(10);
-const PUT_OFF_PAUSE: TimeDelta = TimeDelta::milliseconds(250);
-
 #[derive(Default)]
 pub struct DeletionState {
-    put_off_since: Option<api::Time>,
+    put_off: PutOff,
     /// When the last check found nothing in the way.
     last_checked_at: api::Time,
     infrastructure: HostState,
@@ -62,8 +58,11 @@ pub async fn reconcile(
         let snapshot = Snapshot { machine, link: &link, drain: drain.as_deref(), facts: &facts, now: api::now() };
         match stages::decide(&snapshot) {
             Ok(decision) => break (link, drain, decision),
-            Err(Need::Crd | Need::LastCheck) if is_put_off(stores, machine, state) => {
-                return Ok(Next::At(api::now() + PUT_OFF_PAUSE));
+            Err(Need::Crd | Need::LastCheck)
+                if makes_way(stores, machine)
+                    && let Some(later) = state.put_off.prolong() =>
+            {
+                return Ok(later);
             }
             Err(need) => match read(stores, queue, need, &snapshot, state).await {
                 Ok(more) => facts = more,
@@ -90,14 +89,10 @@ pub async fn reconcile(
     facts.failure.map_or(Ok(next.into()), Err)
 }
 
-/// Only between `Drained` and the point of no return.
-fn is_put_off(stores: &MachineStores, machine: &Machine, state: &mut DeletionState) -> bool {
+/// Between `Drained` and the point of no return, a Machine makes way for other nodes' drains that wait for the API server.
+fn makes_way(stores: &MachineStores, machine: &Machine) -> bool {
     let is_drained = machine.status.as_ref().is_some_and(|status| status.conditions.is_true(ConditionType::Drained));
-    let now = api::now();
-    is_drained
-        && !machine.is_past_undo()
-        && stores.cluster.client.congestion.has_backlog()
-        && now < *state.put_off_since.get_or_insert(now) + LONGEST_PUT_OFF
+    is_drained && !machine.is_past_undo() && stores.cluster.client.congestion.has_backlog()
 }
 
 /// What is known once `need` has been met.
