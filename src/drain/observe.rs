@@ -1,6 +1,8 @@
 //! What [`super::decide`] goes by: the snapshot from the stores, and the facts that it asks for.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use tokio::time::timeout;
 
 use super::{
     admission::AdmissionResult,
@@ -17,6 +19,10 @@ use crate::{
     rules::policy::{ControlPlane, Wait},
     runtime::{Cached, Custom, ObjectRef, Result},
 };
+
+/// A node that waits for its list keeps its turn, so its evictions start before every other node is listed. A slower list
+/// enqueues the node when it comes.
+const FIRST_POD_LIST_WAIT: Duration = Duration::from_millis(250);
 
 /// The node of one reconcile, and the NodeDrains that name it.
 pub struct NodeAndDrains<'a> {
@@ -112,6 +118,9 @@ impl Engine<'_> {
                     return Ok(TargetIs::Outdated);
                 }
                 facts.marks_are_applied = true;
+            }
+            (Need::FirstPodList, _, Some(NodePods { watch, .. })) => {
+                _ = timeout(FIRST_POD_LIST_WAIT, watch.until(|| watch.is_loaded() || watch.problem().is_some())).await;
             }
             (Need::PodContext, _, Some(pods)) => self.evictor.read_context(pods).await?,
             (Need::Pods(terms), Some(node), Some(pods)) => {

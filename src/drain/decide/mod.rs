@@ -104,8 +104,6 @@ impl Decider<'_, '_> {
         }
         let just_admitted: Vec<_> = drains.holders.iter().filter(|drain| !drain.is_admitted()).collect();
         for drain in &just_admitted {
-            // The pods are listed while the status is written.
-            self.watch_pods_if_needed(node);
             self.report(drain, &DrainState::Admitted);
         }
         if drains.without_uid.is_empty() && just_admitted.is_empty() {
@@ -122,7 +120,10 @@ impl Decider<'_, '_> {
             // The pods are the business of the drains that stay.
             return Continue(Ok(if is_releasing { self.release(node) } else { Next::Done }));
         }
-        self.watch_pods_if_needed(node);
+        // The marks of a node that nobody holds depend on its pods. A cordon does not, and goes before their list.
+        if drains.holders.is_empty() {
+            self.watch_pods_if_needed(node);
+        }
         let may_need_pods_soon = drains.has_undecided || drains.has_lapsed || is_releasing;
         if !self.needs_pods(node) && !may_need_pods_soon && std::mem::take(&mut self.is_watching) {
             self.steps.push(Step::StopWatchingPods);
@@ -130,6 +131,7 @@ impl Decider<'_, '_> {
         if scope == Scope::Everything {
             self.mark(node)?;
         }
+        self.watch_pods_if_needed(node);
 
         let delay = self.seen.policies.first_eviction(node).filter(|(first_at, _)| now < *first_at);
         let mut undelayed = drains.holders.clone();
@@ -173,6 +175,9 @@ impl Decider<'_, '_> {
         if let Some(error) = self.why_not_evict(node, terms) {
             self.withdraw_evictions();
             return Continue(Evictions::Failed(error));
+        }
+        if terms.is_some() && self.watch().is_none() {
+            return self.ask(Need::FirstPodList);
         }
         let Some(watch) = self.watch().filter(|watch| watch.is_loaded) else { return Continue(Evictions::Unknown) };
         if terms.is_some() && watch.has_unread_context {

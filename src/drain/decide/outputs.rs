@@ -50,6 +50,8 @@ pub enum Need {
     ReadsBeforeRelease(Vec<Arc<NodeDrain>>),
     /// Give the Node these marks.
     Marks(WantedMarks),
+    /// Wait briefly for the list with which the new watch of the pods begins.
+    FirstPodList,
     /// Read the DaemonSets and namespaces of new pods.
     PodContext,
     /// Take in the node's pods as the watch has them now.

@@ -178,6 +178,7 @@ impl World {
                     return Outcome { trace, next: Ok(Next::Now) };
                 }
                 Need::FreshNode => facts.node_is_fresh = true,
+                Need::FirstPodList => is_loaded = !self.is("loading"),
                 Need::PodContext => has_unread_context = false,
                 Need::Pods(_) => {
                     let has_pod = self.is("pod") || self.is("new-pod") || (self.is("late-pod") && facts.pods_are_fresh);
@@ -226,7 +227,7 @@ fn each_situation_leads_to_its_steps() {
         ("no-finalizer unmarked", "Finalizer", now),
         ("no-finalizer unmarked fail-Finalizer", "Finalizer d:DrainError", None),
         ("no-uid unmarked", "d:recorded", now),
-        ("just-admitted unmarked unwatched", "WatchPods d:recorded", now),
+        ("just-admitted unmarked unwatched", "d:recorded", now),
         ("undecided unmarked unwatched", "Marks", done),
         ("queued unmarked unwatched", "Marks", now),
         ("no-node", "FreshNode d:NodeGone", done),
@@ -236,7 +237,10 @@ fn each_situation_leads_to_its_steps() {
         ("unmarked pod", "Marks", now),
         ("uncordoned pod", "Marks", now),
         ("uncordoned pod in-flight fail-Marks", "Marks WithdrawEvictions d:DrainError", None),
-        ("unwatched pod", "WatchPods Marks", change),
+        ("unmarked unwatched pod", "Marks", now),
+        ("unmarked unwatched pod fail-Marks", "Marks WatchPods d:DrainError", None),
+        ("unwatched unrecorded pod", "Marks WatchPods FirstPodList d:Draining", change),
+        ("unwatched loading pod", "Marks WatchPods FirstPodList", change),
         ("unrecorded pod", "Marks d:Draining", change),
         ("pod", "Marks Evict d:Draining", after(10)),
         ("new-pod", "Marks PodContext Evict d:Draining", after(10)),
@@ -259,6 +263,7 @@ fn each_situation_leads_to_its_steps() {
         ("deleted in-flight", "Marks", change),
         ("deleted surged", "Marks", change),
         ("deleted loading", "Marks", change),
+        ("deleted unwatched", "WatchPods Marks", change),
         ("deleted unmarked", "Marks RemoveFinalizers", change),
         ("deleted second-drain pod in-flight", "Marks Evict e:Draining RemoveFinalizers", change),
         ("deleted no-node", "RemoveFinalizers", done),
@@ -266,6 +271,7 @@ fn each_situation_leads_to_its_steps() {
         ("deleted replaced surged", "Marks", change),
         // The same by a command.
         ("command just-deleted unwatched", "WatchPods ReadsBeforeRelease", now),
+        ("command deleted unwatched", "WatchPods", change),
         ("command deleted pod", "Uncordon", now),
         ("command deleted surged", "", change),
         ("command deleted second-drain pod", "RemoveFinalizers", change),

@@ -97,6 +97,9 @@ impl<'a> Evictor<'a> {
     ) -> ObservedPods {
         let on_node = pods.watch.all();
         pods.changes.set_size(on_node.len());
+        if self.cluster.client.congestion.has_backlog() {
+            pods.changes.expect_changes(on_node.iter().filter(|pod| pod.meta.is_deleting()).count());
+        }
         pods.attempts.observe(&on_node, now);
         pods.attempts.refused_in_cluster = self.slots.refused_pods();
         let default_action = terms.map_or(DefaultAction::Evict, |terms| terms.default_action);
