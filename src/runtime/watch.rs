@@ -81,9 +81,13 @@ impl Ended {
     /// Of a watch that was asked to last for `seconds`, and that came to this `end` after `elapsed`.
     fn of(end: Result<StreamEnd>, elapsed: Duration, seconds: u32) -> Result<Self> {
         let has_run_its_time = elapsed.as_secs_f64() >= f64::from(seconds) * 0.98;
+        // A process that was frozen sees the break late, and its store has missed all that happened since.
+        let is_late = elapsed >= Duration::from_secs(seconds.into()) + STALLED_AFTER;
         match end {
             Ok(StreamEnd::Closed) if has_run_its_time => Ok(Self::OnTime),
-            Ok(StreamEnd::Broken(_)) if has_run_its_time && seconds == PINGED_WATCH_SECONDS => Ok(Self::CutOff),
+            Ok(StreamEnd::Broken(_)) if has_run_its_time && !is_late && seconds == PINGED_WATCH_SECONDS => {
+                Ok(Self::CutOff)
+            }
             Ok(StreamEnd::Broken(error)) | Err(error) if error.code() != Some(410) => Err(error),
             _ => Ok(Self::Early),
         }
@@ -298,6 +302,7 @@ mod tests {
             (closed(), 58, 60, Some(Ended::Early)),
             (broken(), 58, 60, None),
             (broken(), 60, 60, Some(Ended::CutOff)),
+            (broken(), 65, 60, None),
             (broken(), 55, 55, None),
             (broken(), 30, 30, None),
             (broken(), 1, 1, None),
