@@ -1,5 +1,9 @@
 //! What a release stored in mid-flight, and the names that it had. Both are kept under `tests/releases`.
 
+mod drains;
+mod recorder;
+mod removals;
+mod rollouts;
 mod stored;
 mod surface;
 
@@ -10,23 +14,42 @@ use std::{
 
 use anyhow::Result;
 
+use self::recorder::Recorder;
 pub use self::{stored::load, surface::surface};
-use crate::{Lab, Options};
+use crate::{Lab, Options, foreign::MachineApi};
 
 pub const STORED: &str = "stored.jsonl";
 pub const SURFACE: &str = "surface.txt";
 /// What the controller runs with, both when a release is recorded and when it is carried on.
-pub const FLAGS: &[&str] = &["--annotation-protocols=openshift,deckhouse", "--lease-duration=5s"];
+pub const FLAGS: &[&str] =
+    &["--annotation-protocols=openshift,deckhouse", "--serve-machines=openshift", "--lease-duration=5s"];
+/// The other system whose Machines are recorded. They are in the namespace `default`.
+pub const FOREIGN: MachineApi = MachineApi::OpenShift;
 
 pub fn folder() -> PathBuf {
     crate::repository().join("tests/releases")
 }
 
+/// Adds to the usual install the rights and the kinds that a recording needs.
+pub fn prepare(lab: &Lab) -> Result<()> {
+    lab.kubectl(&["apply", "-k", "config/surge/"])?;
+    lab.kubectl(&["apply", "-k", "config/rollouts/"])?;
+    lab.kubectl(&["apply", "-f", "config/openshift/rbac.yaml"])?;
+    lab.install_machine_api(FOREIGN)
+}
+
+/// Each Node is named for what is under way on it.
 pub fn record(decant: &Path, release: &str) -> Result<()> {
     let lab = Lab::start(Options { install: true, ..Options::default() })?;
-    lab.kubectl(&["apply", "-k", "config/surge/"])?;
+    prepare(&lab)?;
     let controller = lab.run_controller(decant, FLAGS)?;
-    stored::bring_about(&lab, decant)?;
+    let recorder = Recorder { lab: &lab, decant };
+    rollouts::bring_about(&recorder)?;
+    removals::drain_a_foreign_machine(&recorder)?;
+    removals::cut_an_undo_off(&recorder)?;
+    removals::protect_a_volume(&recorder)?;
+    drains::release_one(&recorder)?;
+    drains::bring_about(&recorder)?;
     let names = surface(&lab, decant, &controller)?;
     drop(controller);
     let folder = folder().join(release);

@@ -1,4 +1,4 @@
-//! The names that programs rely on, one to a line, as a build shows them on the cluster of [`super::stored`].
+//! The names that programs rely on, one to a line, as a build shows them on the cluster of [`super::record`].
 //!
 //! Every line of a release must still be there, but for those that begin with `limit`: a limit may go, and none may come.
 
@@ -17,9 +17,11 @@ pub fn surface(lab: &Lab, decant: &Path, controller: &Controller) -> Result<BTre
     for crd in serde_saphyr::from_multiple::<Value>(&run("crds")?)? {
         kind(&mut names, &crd);
     }
-    commands(&mut names, run)?;
+    commands(&mut names, "", &run("-h")?, &run)?;
     metrics(&mut names, &controller.get("/metrics")?.1);
-    for arguments in ["status", "plan blocked", "adopt third --dry-run --protect", "needs-drain --action none"] {
+    for arguments in
+        ["status", "history", "plan blocked", "adopt third --dry-run --protect", "needs-drain --action none"]
+    {
         let command = arguments.split(' ').next().unwrap_or_default();
         json(&mut names, &format!("json {command} "), &serde_json::from_str(&run(&format!("{arguments} -o json"))?)?);
     }
@@ -64,21 +66,29 @@ fn schema(names: &mut BTreeSet<String>, path: &str, field: &Value) {
     }
 }
 
-fn commands(names: &mut BTreeSet<String>, run: impl Fn(&str) -> Result<String>) -> Result<()> {
-    let help = run("-h")?;
+/// Adds the flags of each command that `help` lists under `parent`, and of the commands within those.
+fn commands(
+    names: &mut BTreeSet<String>,
+    parent: &str,
+    help: &str,
+    run: &impl Fn(&str) -> Result<String>,
+) -> Result<()> {
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     for command in listed.filter_map(|line| line.split_whitespace().next()).filter(|command| *command != "help") {
+        let command = format!("{parent}{command}");
         let help = run(&format!("{command} -h"))?;
+        commands(names, &format!("{command} "), &help, run)?;
         // An option's entry starts within the first few columns, and its text is indented further.
         for entry in help.replace("\n      --", "\n  --").split("\n  -").skip(1) {
             let entry = format!(
                 "-{}",
                 entry.split("\n\n").next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
             );
+            // A flag that gains an optional value, as in `--flag[=<VALUE>]`, is still the same flag.
             let flags: Vec<_> = entry
                 .split(' ')
                 .take_while(|word| word.starts_with('-'))
-                .map(|flag| flag.trim_end_matches(','))
+                .filter_map(|flag| flag.split([',', '[', '=']).next())
                 .collect();
             names.extend(flags.iter().map(|flag| format!("flag {command} {flag}")));
             for aspect in ["env", "default", "possible values"] {

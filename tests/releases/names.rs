@@ -1,0 +1,23 @@
+//! No name of a release is lost, and none of its fields gets a new limit.
+
+use std::collections::BTreeSet;
+
+/// Whole lines of a surface that break a release on purpose: a released line that may be lost, or a new `limit` line that
+/// may come. Each entry needs its upgrade step in CHANGELOG.md.
+const DELIBERATE_BREAKS: &[&str] = &[];
+
+pub fn has_every_name(names: &BTreeSet<String>, released: &str) {
+    let released: BTreeSet<_> = released.lines().collect();
+    let is_lost = |name: &&str| !name.starts_with("limit ") && !names.contains(*name);
+    let is_unintended = |name: &&str| !DELIBERATE_BREAKS.contains(name);
+    let lost: Vec<_> = released.iter().copied().filter(is_lost).filter(is_unintended).collect();
+    assert!(released.len() > 500 && lost.is_empty(), "{lost:#?}");
+
+    let field = |name: &str| name.split(' ').nth(1).map(str::to_owned);
+    let released_fields: BTreeSet<_> =
+        released.iter().filter(|name| name.starts_with("field ")).map(|name| field(name)).collect();
+    let is_new_limit =
+        |name: &&str| name.starts_with("limit ") && !released.contains(name) && released_fields.contains(&field(name));
+    let tightened: Vec<_> = names.iter().map(String::as_str).filter(is_new_limit).filter(is_unintended).collect();
+    assert!(tightened.is_empty(), "{tightened:#?}");
+}
