@@ -39,7 +39,9 @@ spec:
           that selects the node agrees.
         properties:
           spec:
-            description: Which nodes it governs, and how. Every field is off unless set.
+            description: >-
+              Which nodes it governs, and how. Every field but protectLocalVolumes is off
+              unless set.
             properties:
               evictionDelay:
                 description: >-
@@ -54,9 +56,9 @@ spec:
                     self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
                     duration('1ms') && duration(self) <= duration('87600h')
               gates:
-                description: >-
-                  Drains start only while all of these are open. A node that is not Ready skips
-                  them.
+                description: |-
+                  Drains start only while all of these are open. A node that has not been Ready for 5 minutes skips them, unless most
+                  of the policy's nodes are not Ready.
                 items:
                   description: >-
                     Something that has to hold for a drain to start. Set one of object, prometheus
@@ -340,14 +342,16 @@ spec:
                 description: While true, no drain starts. Those under way go on.
                 type: boolean
               protectLocalVolumes:
-                description: >-
-                  A removal waits while the node has bound volumes that no other can reach, until
-                  decant.dev/allow-data-loss is set.
+                description: |-
+                  By default, a removal waits while the node has bound volumes that would be lost with it, until
+                  decant.dev/allow-data-loss is set. False opts the selected nodes out of that. True wins over another policy's
+                  false, and also protects the dead hosts of Cluster API and OpenShift.
+                nullable: true
                 type: boolean
               requireFit:
                 description: >-
-                  A Ready node waits while it is proven that its pods, with those of the held
-                  nodes, would not fit elsewhere.
+                  A node waits while it is proven that its pods, with those of the held nodes,
+                  would not fit elsewhere.
                 type: boolean
               rules:
                 description: >-

@@ -308,7 +308,7 @@ spec:
                     duration('1ms') && duration(self) <= duration('87600h')
               urgent:
                 description: |-
-                  Go first, and past windows, gates, requireFit and limits. Never past paused, protectLocalVolumes, a disruption
+                  Go first, and past windows, gates, requireFit and limits. Never past paused, local volumes, a disruption
                   budget or the control-plane lock.
                 type: boolean
             required:

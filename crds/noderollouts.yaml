@@ -274,8 +274,9 @@ spec:
                 - image
                 type: object
               reboot:
-                default: false
-                description: The work is done only when the Node has a new boot ID.
+                description: |-
+                  True if the work is done only when the Node has a new boot ID, and false if it needs no reboot. A rollout must have
+                  this or expect.
                 type: boolean
               repeat:
                 description: A node that was done or skipped longer ago than this is due again.
@@ -289,7 +290,9 @@ spec:
                     duration('1ms') && duration(self) <= duration('87600h')
               returnTimeout:
                 default: 30m
-                description: How long a node may take to be back after its work.
+                description: >-
+                  How long a node may take to be back after its work, and a workload to recover
+                  from the node's drain.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -299,9 +302,9 @@ spec:
                     duration('1ms') && duration(self) <= duration('87600h')
               revision:
                 default: "1"
-                description: >-
-                  A node is done once for each revision. A change clears a halt, and failed nodes
-                  get the new revision first.
+                description: |-
+                  A node is done once for each revision. A change clears a halt, and failed nodes get the new revision first.
+                  Once a node has had a revision, its steps, expect and reboot cannot change.
                 maxLength: 63
                 minLength: 1
                 type: string
@@ -458,6 +461,8 @@ spec:
             - fieldPath: .maxParallel
               message: must be at least 1; to stop a rollout, set paused
               rule: "type(self.maxParallel) == int ? self.maxParallel > 0 : self.maxParallel != '0%'"
+            - message: "say how the work is proved: reboot: true, expect, or reboot: false for work that is over when it exits"
+              rule: has(self.reboot) || has(self.expect)
           status:
             description: >-
               How far a rollout has come. It is also decant's record of each node that is
@@ -484,6 +489,15 @@ spec:
                     daemonSets:
                       description: Digests of the DaemonSets that had a ready pod on it before its work.
                       type: string
+                    earlierReadiness:
+                      description: >-
+                        Digests of when those DaemonSets' pods had become ready. A pod that still says
+                        so after a reboot is not believed.
+                      type: string
+                    guardedBootID:
+                      description: The only boot of the host in which the pod of its work can start.
+                      nullable: true
+                      type: string
                     job:
                       description: The Job that does its work, or that failed.
                       nullable: true
@@ -497,6 +511,15 @@ spec:
                     nodeUID:
                       description: Its UID, which changes if the host is re-imaged.
                       type: string
+                    outsideWork:
+                      description: "How far its work is, if someone other than a Job does that: Asked, TakenUp or Reported."
+                      enum:
+                      - Asked
+                      - TakenUp
+                      - Reported
+                      - null
+                      nullable: true
+                      type: string
                     readySince:
                       description: When its Ready condition last changed before its release.
                       format: date-time
@@ -507,6 +530,11 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    removing:
+                      description: >-
+                        Its Node was being removed when decant last saw it, so it will not register
+                        again.
+                      type: boolean
                     retry:
                       description: It has failed, and is to be tried again when its turn comes.
                       type: boolean
@@ -536,6 +564,39 @@ spec:
                         An earlier attempt began its work, so the node stays cordoned until it is
                         proven to be back.
                       type: boolean
+                    workloadNotRecovered:
+                      description: >-
+                        It failed because one of those workloads did not recover. That halts the
+                        rollout, whatever maxFailures says.
+                      type: boolean
+                    workloads:
+                      description: >-
+                        Up to 25 of the workloads that were healthy before its turn, and have yet to
+                        recover.
+                      items:
+                        description: A workload as it was before a node's turn, when all its pods were ready.
+                        properties:
+                          kind:
+                            description: Its kind, such as Deployment.
+                            type: string
+                          name:
+                            description: Its name.
+                            type: string
+                          namespace:
+                            description: Its namespace.
+                            type: string
+                          ready:
+                            description: How many ready pods it had.
+                            format: uint
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - kind
+                        - name
+                        - namespace
+                        - ready
+                        type: object
+                      type: array
                   required:
                   - attempt
                   - message
@@ -620,6 +681,15 @@ spec:
                     daemonSets:
                       description: Digests of the DaemonSets that had a ready pod on it before its work.
                       type: string
+                    earlierReadiness:
+                      description: >-
+                        Digests of when those DaemonSets' pods had become ready. A pod that still says
+                        so after a reboot is not believed.
+                      type: string
+                    guardedBootID:
+                      description: The only boot of the host in which the pod of its work can start.
+                      nullable: true
+                      type: string
                     job:
                       description: The Job that does its work, or that failed.
                       nullable: true
@@ -633,6 +703,15 @@ spec:
                     nodeUID:
                       description: Its UID, which changes if the host is re-imaged.
                       type: string
+                    outsideWork:
+                      description: "How far its work is, if someone other than a Job does that: Asked, TakenUp or Reported."
+                      enum:
+                      - Asked
+                      - TakenUp
+                      - Reported
+                      - null
+                      nullable: true
+                      type: string
                     readySince:
                       description: When its Ready condition last changed before its release.
                       format: date-time
@@ -643,6 +722,11 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    removing:
+                      description: >-
+                        Its Node was being removed when decant last saw it, so it will not register
+                        again.
+                      type: boolean
                     retry:
                       description: It has failed, and is to be tried again when its turn comes.
                       type: boolean
@@ -672,6 +756,39 @@ spec:
                         An earlier attempt began its work, so the node stays cordoned until it is
                         proven to be back.
                       type: boolean
+                    workloadNotRecovered:
+                      description: >-
+                        It failed because one of those workloads did not recover. That halts the
+                        rollout, whatever maxFailures says.
+                      type: boolean
+                    workloads:
+                      description: >-
+                        Up to 25 of the workloads that were healthy before its turn, and have yet to
+                        recover.
+                      items:
+                        description: A workload as it was before a node's turn, when all its pods were ready.
+                        properties:
+                          kind:
+                            description: Its kind, such as Deployment.
+                            type: string
+                          name:
+                            description: Its name.
+                            type: string
+                          namespace:
+                            description: Its namespace.
+                            type: string
+                          ready:
+                            description: How many ready pods it had.
+                            format: uint
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - kind
+                        - name
+                        - namespace
+                        - ready
+                        type: object
+                      type: array
                   required:
                   - attempt
                   - message
@@ -682,6 +799,13 @@ spec:
                   - stage
                   - startedAt
                   type: object
+                type: array
+              keptCordons:
+                description: >-
+                  Up to 100 of the nodes that the rollout has let go of without proof, for as
+                  long as they stay cordoned.
+                items:
+                  type: string
                 type: array
               nodes:
                 default:
@@ -766,6 +890,38 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              unready:
+                description: >-
+                  Up to 20 of the finished nodes that are not Ready. Nothing new starts
+                  meanwhile, and one that stays so has failed.
+                items:
+                  description: A finished node that is not Ready.
+                  properties:
+                    attempt:
+                      description: The number of the attempt that finished it.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    canary:
+                      description: Whether it was one of the canaries.
+                      type: boolean
+                    node:
+                      description: The Node's name.
+                      type: string
+                    nodeUID:
+                      description: The Node's UID.
+                      type: string
+                    since:
+                      description: When decant first saw that it was not Ready.
+                      format: date-time
+                      type: string
+                  required:
+                  - attempt
+                  - node
+                  - nodeUID
+                  - since
+                  type: object
+                type: array
               waiting:
                 description: Up to 10 of the nodes that are due and cannot start.
                 items:

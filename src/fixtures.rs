@@ -45,6 +45,13 @@ pub fn ready(status: &str) -> Value {
     json!({"status": {"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": at(0)}]}})
 }
 
+/// For a Node that has had this status for so many seconds by the time `at(0)`.
+pub fn unready_for(status: &str, seconds: i64) -> Value {
+    let ready =
+        json!({"type": "Ready", "status": status, "lastTransitionTime": at(-seconds), "lastHeartbeatTime": at(0)});
+    json!({"status": {"conditions": [ready]}})
+}
+
 pub fn pod(name: &str, fields: Value) -> Arc<Pod> {
     let mut base = ready("True");
     merge(&mut base, &json!({"metadata": {"namespace": "shop"}, "status": {"phase": "Running"}}));

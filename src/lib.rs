@@ -6,6 +6,7 @@
 
 pub mod api;
 mod cli;
+mod clock;
 mod cluster;
 mod controller;
 mod drain;

@@ -48,3 +48,22 @@ fn a_label_that_is_removed_again_and_again_is_named_and_does_not_hold_the_drain(
     assert!(undone <= 6, "{undone}");
     s.reports(&drain, "Drained");
 }
+
+#[test]
+fn a_node_does_not_say_that_it_is_drained_while_its_cordon_is_contested() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    let drain = s.reports(&s.drain(&node, none()), "Drained");
+    s.until(&node, |node| node.is("Drained"));
+    let undo = spec(json!({"unschedulable": false})).with(annotated("example.com/kept", ""));
+    s.wait("the Node and the status to say so", || {
+        if s.now(&node).is_cordoned() {
+            s.lab.api.patch(&format!("{}?fieldManager=node-keeper", node.path()), &undo).unwrap();
+        }
+        let status: Value = serde_json::from_str(&s.decant(&["status", node.name(), "-o=json"]).ok()).unwrap();
+        let is_contested = s.now(&drain).message("Cordoned").contains("node-keeper");
+        (is_contested && s.now(&node).reason("Drained") == "CordonLifted" && status["drains"][0]["drained"] == false)
+            .then_some(())
+    });
+    s.until(&node, |node| node.is("Drained") && node.is_cordoned());
+}

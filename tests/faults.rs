@@ -285,6 +285,17 @@ fn a_short_seeded_run_of_chaos_breaks_no_promise() {
 }
 
 #[test]
+fn a_round_of_chaos_among_the_nodes_the_workers_and_the_clocks_breaks_no_promise() {
+    use chaos::{Affliction::*, FleetFault::*};
+    let first_faults =
+        vec![Fleet(StrayReboots), ClockStepped, Fleet(WorkersDoubled), Fleet(Blip), Fleet(WorkersKilled), Killed];
+    let plan =
+        chaos::Plan { seed: 2, deletions: 1, hosts_per_round: 16, time_limit: Duration::from_mins(5), first_faults };
+    let (removed, faults) = chaos::run(Path::new(DECANT), &plan).unwrap();
+    assert!(removed >= 8 && faults == 6, "{removed} deletions, {faults} faults");
+}
+
+#[test]
 fn what_was_sent_is_awaited_and_what_was_not_is_taken_back_when_a_request_changes() {
     let s = Scene::without_controller();
     let proxy = s.lab.proxy().unwrap();

@@ -19,7 +19,7 @@ const LAYERS: [&[&str]; 9] = [
     &["model"],
     &["runtime"],
     &["api", "telemetry"],
-    &["text"],
+    &["clock", "text"],
 ];
 
 /// From the crate's root, as in `drain::cordon::marks`.

@@ -5,8 +5,9 @@ use crate::support::*;
 const ALLOW: &str = "decant.dev/allow-data-loss";
 
 #[test]
-fn a_removal_is_always_warned_of_its_volumes() {
+fn a_pool_that_has_opted_out_is_only_warned_of_its_volumes() {
     let s = Scene::shared();
+    s.policy(json!({"protectLocalVolumes": false}));
     for (short, fields) in [("drained", none()), ("excluded", annotated(EXCLUDE, ""))] {
         let node = s.node(short);
         let volume = s.local_volume(short, &node);
@@ -16,15 +17,14 @@ fn a_removal_is_always_warned_of_its_volumes() {
 }
 
 #[test]
-fn protection_holds_a_removal_before_its_cordon_until_the_loss_is_allowed() {
+fn with_no_policy_a_removal_waits_before_its_cordon_until_the_loss_is_allowed() {
     let s = Scene::shared();
-    s.policy(json!({"protectLocalVolumes": true}));
     let [plain, urgent, dead, held, excluded] = ["a", "b", "c", "d", "e"].map(|short| {
         let node = s.node(short);
         s.local_volume(short, &node);
         node
     });
-    s.set_ready(&dead, "Unknown");
+    s.set_dead(&dead);
     s.reports(&s.drain(&held, none()), "Drained");
     let machines = [
         s.machine(&plain, annotated(ALLOW, "false")),
@@ -35,7 +35,7 @@ fn protection_holds_a_removal_before_its_cordon_until_the_loss_is_allowed() {
     ];
     machines.iter().for_each(|machine| s.delete(machine));
     for machine in &machines[..4] {
-        s.queued(machine, &format!("has protectLocalVolumes, and no node that stays can reach {}", machine.name()));
+        s.queued(machine, &format!("no node that stays can reach {} (claim ", machine.name()));
     }
     s.until(&machines[4], |machine| machine.reason("Terminable") == "LocalVolumes");
     s.remove(&s.machine(&s.node("no-volume"), none()));
@@ -54,9 +54,8 @@ fn protection_holds_a_removal_before_its_cordon_until_the_loss_is_allowed() {
 #[test]
 fn excluded_machines_that_go_together_keep_their_shared_volume_and_their_hooks_wait() {
     let s = Scene::shared();
-    s.policy(json!({"protectLocalVolumes": true}));
-    let nodes = ["a", "b"].map(|short| s.node_with(short, labelled("zone", &*s.id)));
-    s.lab.create_volume(&objects::volume(&s.id, "data", ("zone", &s.id))).unwrap();
+    let nodes = ["a", "b"].map(|short| s.node_with(short, labelled("shelf", &*s.id)));
+    s.lab.create_volume(&objects::volume(&s.id, "data", ("shelf", &s.id))).unwrap();
     let machines =
         nodes.each_ref().map(|node| s.machine(node, annotated(EXCLUDE, "").with(annotated(PRE_TERMINATE, ""))));
     s.delete(&machines[0]);
@@ -67,4 +66,23 @@ fn excluded_machines_that_go_together_keep_their_shared_volume_and_their_hooks_w
     machines.iter().for_each(|machine| drop(s.patch(machine, annotated(PRE_TERMINATE, Value::Null))));
     s.give_it_time();
     assert!(nodes.iter().all(|node| s.is_untouched(node)));
+}
+
+#[test]
+fn data_that_would_not_be_lost_with_the_host_holds_nothing_up() {
+    const ZONE: &str = "topology.kubernetes.io/zone";
+    let s = Scene::shared();
+    let node = s.node_with("a", labelled(ZONE, &*s.id));
+    s.lab.create_volume(&objects::volume(&s.id, "zonal", (ZONE, &s.id))).unwrap();
+    let pod = s.pod("cache", &node, none());
+    let [volume, claim] = objects::volume(&s.id, "cache-scratch", ("kubernetes.io/hostname", node.name()));
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name(), "uid": pod.uid(), "controller": true});
+    s.lab.create_volume(&[volume, claim.with(json!({"metadata": {"ownerReferences": [owner]}}))]).unwrap();
+    s.local_volume("data", &node);
+    let machine = s.machine(&node, none());
+    s.delete(&machine);
+    let message = s.queued(&machine, "/data, 10Gi").message("Drained").to_owned();
+    assert!(!message.contains("zonal") && !message.contains("scratch"), "{message}");
+    s.delete(&objects::object("v1", "PersistentVolumeClaim", &s.id, "data"));
+    s.gone(&machine);
 }

@@ -8,6 +8,7 @@
 )]
 
 mod blockers;
+mod clocks;
 mod cluster_api;
 mod commands;
 mod contested_marks;
@@ -44,6 +45,8 @@ mod requests;
 mod returning_pods;
 mod rollout_commands;
 mod rollout_faults;
+mod rollout_harm;
+mod rollout_proof;
 mod rollouts;
 mod schemas;
 mod serving_machines;
@@ -55,5 +58,6 @@ mod support;
 mod surge;
 mod timeouts;
 mod uninstall;
+mod unready_nodes;
 mod waves;
 mod workload_clusters;

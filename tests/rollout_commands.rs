@@ -8,10 +8,6 @@ fn start<'a>(s: &'a Scene, selector: &'a str, more: &[&'a str]) -> Vec<&'a str> 
     [&["rollout", "start", &s.id, "-l", selector], more].concat()
 }
 
-fn rollout_of(s: &Scene) -> Value {
-    s.wait("the rollout", || s.lab.api.get(&format!("{}/{}", objects::ROLLOUTS, s.id)).unwrap())
-}
-
 #[test]
 fn a_command_runs_here_for_each_drained_node_and_never_through_a_shell() {
     let s = Scene::shared();
@@ -30,7 +26,8 @@ fn a_command_runs_here_for_each_drained_node_and_never_through_a_shell() {
     assert_contains(&output, &format!("NodeRollout {} is Complete: of 2 nodes, 2 done", s.id));
     assert_contains(&s.decant(&["status", &s.id]).ok(), "is Complete");
     assert!(nodes.iter().all(|node| !s.now(node).is_cordoned() && s.now(node)["status"]["nodeInfo"]["bootID"] != ""));
-    assert!(!s.decant(&start(&s, &selector, &["--", "false"])).ok().contains("running"));
+    let again = ["--", "sh", "-c", script, "{}", "$(id); *", kubectl.to_str().unwrap()];
+    assert!(!s.decant(&start(&s, &selector, &again)).ok().contains("running"));
 
     let failed = s.decant(&start(&s, &selector, &["--revision=2", "--", "sh", "-c", "echo no route; exit 4"]));
     assert_eq!(failed.code, Some(1));
@@ -51,7 +48,7 @@ fn run_again_it_carries_on_and_repeats_no_work_unasked() {
     let run = || {
         s.lab
             .sandbox
-            .spawn("rollout", &mut s.command(&start(&s, &selector, &["--", "sh", "-c", &script, "{}"])))
+            .spawn("rollout", &mut s.command(&start(&s, &selector, &["--no-reboot", "--", "sh", "-c", &script, "{}"])))
             .unwrap()
     };
     let worked = || fs::read_to_string(&log).unwrap().replace(&s.name(""), "");
@@ -81,21 +78,31 @@ fn a_dry_run_prints_the_order_or_an_object_that_applies_and_bad_input_changes_no
     let words: Vec<_> = order.split_whitespace().collect();
     assert_eq!(words[4..14].join(" "), "1 b north canary 2 a south 3 c south");
     for (selector, flags, code, cause) in [
-        ("pool=typo", &[][..], 1, "no node matches the selector \"pool=typo\""),
+        ("pool=typo", &["--reboot"][..], 1, "no node matches the selector \"pool=typo\""),
         (&selector, &["--expect", "node.x =="], 2, "does not compile at line 1"),
-        (&selector, &["--", "no-such-program"], 2, "there is no program"),
+        (&selector, &["--reboot", "--", "no-such-program"], 2, "there is no program"),
         (&selector, &["--no-wait", "--", "true"], 2, "has to stay"),
-        (&selector, &["--revision", ""], 2, "spec.revision"),
+        (&selector, &["--reboot", "--revision", ""], 2, "spec.revision"),
     ] {
         s.decant(&start(&s, selector, flags)).fails(code, cause);
     }
     s.decant(&["rollout", "pause", &s.id]).fails(2, "there is no NodeRollout");
 
-    let flags =
-        ["--dry-run", "-o=yaml", "--max-parallel=50%", "--soak=0s", "--image=i", "--host", "--", "simulate", "exit 0"];
+    let flags = [
+        "--dry-run",
+        "-o=yaml",
+        "--max-parallel=50%",
+        "--soak=0s",
+        "--no-reboot",
+        "--image=i",
+        "--host",
+        "--",
+        "simulate",
+        "exit 0",
+    ];
     let manifest = s.lab.sandbox.write(&s.name("rollout.yaml"), s.decant(&start(&s, &selector, &flags)).ok()).unwrap();
     s.lab.kubectl(&["apply", "--validate=strict", "-f", manifest.to_str().unwrap()]).unwrap();
-    assert_eq!(s.settles(&rollout_of(&s), "Complete"), [3, 0, 0]);
+    assert_eq!(s.settles(&s.own_rollout(), "Complete"), [3, 0, 0]);
     s.decant(&start(&s, "pool=other", &[])).fails(2, "exists, and selects");
     s.decant(&start(&s, &selector, &["--", "true"])).fails(2, "does its work as a Job");
 }
@@ -112,9 +119,11 @@ fn the_role_for_rollouts_allows_its_commands() {
     }
     let kubeconfig = s.lab.kubeconfig_for(&s.lab.server, &s.lab.account_token(&s.id, "person").unwrap()).unwrap();
     let selector = format!("scene={}", s.id);
-    for args in
-        [start(&s, &selector, &["--", "true"]), vec!["rollout", "pause", &s.id], vec!["rollout", "cancel", &s.id]]
-    {
+    for args in [
+        start(&s, &selector, &["--no-reboot", "--", "true"]),
+        vec!["rollout", "pause", &s.id],
+        vec!["rollout", "cancel", &s.id],
+    ] {
         Ran::from(s.command(&args).env("KUBECONFIG", &kubeconfig).output().unwrap()).ok();
     }
     assert!(s.versions(&node).iter().any(|(_, node)| node.is_cordoned()));
@@ -132,6 +141,7 @@ fn work_that_was_asked_for_is_not_taken_up_while_the_rollout_is_paused_or_halted
     // The work takes the node out of the rollout's selection, which must not keep it from being reported as done.
     let kubectl = s.lab.bin.join("kubectl");
     let command = start(&s, &selector, &["--", kubectl.to_str().unwrap(), "label", "node", "{}", "scene-"]);
+    s.take_up(&rollout, &nodes[0]);
     s.decant(&["rollout", "pause", &s.id]).ok();
     let attached = s.lab.sandbox.spawn("rollout", &mut s.command(&command)).unwrap();
     s.wait("it to attach", || attached.log().contains("Paused").then_some(()));

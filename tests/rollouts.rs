@@ -5,7 +5,6 @@ use decant_lab::{objects::AFTER_REBOOT, promises};
 
 use crate::support::*;
 
-const WORK: &str = "decant.dev/work";
 const JOBS: &str = "/apis/batch/v1/namespaces/decant-jobs/jobs";
 
 fn rebooting(fields: Value) -> Value {
@@ -14,10 +13,6 @@ fn rebooting(fields: Value) -> Value {
 
 fn jobs_of(s: &Scene, rollout: &Value) -> Vec<Value> {
     s.lab.api.list(&format!("{JOBS}?labelSelector=decant.dev/rollout={}", rollout.name())).unwrap()
-}
-
-fn was_never_cordoned(s: &Scene, node: &Value) -> bool {
-    s.versions(node).iter().all(|(_, node)| !node.is_cordoned())
 }
 
 #[test]
@@ -38,7 +33,7 @@ fn a_node_goes_through_every_stage_and_nothing_is_left_behind() {
         [vec!["a", "b"], vec!["a"], vec!["a"]]
     );
     promises::check_reboots(&s.history, rollout.name()).unwrap();
-    assert!(s.went(&pod) < s.first(&node, |node| node.is("MaintenanceInProgress")) && was_never_cordoned(&s, &idle));
+    assert!(s.went(&pod) < s.first(&node, |node| node.is("MaintenanceInProgress")) && s.was_never_cordoned(&idle));
     assert_contains(
         s.now(&node)["metadata"]["annotations"][format!("rollout.decant.dev/{}", s.id)].text(""),
         "\"Done\"",
@@ -82,7 +77,7 @@ fn a_host_that_never_returns_stays_cordoned_and_halts_the_rollout() {
     s.remove(&s.drain_of(&lost));
     s.until(&lost, Value::is_cordoned);
     s.give_it_time();
-    assert!(was_never_cordoned(&s, &untouched));
+    assert!(s.was_never_cordoned(&untouched));
 
     assert_contains(
         &s.decant(&["rollout", "skip", &s.id, lost.name()]).ok(),
@@ -125,7 +120,7 @@ fn a_failing_canary_halts_it_whatever_max_failures_says_and_gets_the_next_revisi
     assert_eq!((s.settles(&rollout, "Halted"), s.now(&rollout).reason("Halted")), ([0, 0, 1], "CanaryFailed"));
     assert_eq!(s.now(&rollout)["status"]["waiting"], json!([{"node": unready.name(), "message": "it is not Ready"}]));
     s.give_it_time();
-    assert!(s.now(&canary).is_cordoned() && others.iter().all(|node| was_never_cordoned(&s, node)));
+    assert!(s.now(&canary).is_cordoned() && others.iter().all(|node| s.was_never_cordoned(node)));
     assert_eq!(jobs_of(&s, &rollout).iter().map(Object::name).collect::<Vec<_>>(), [failure.text("/job")]);
 
     s.set_ready(&unready, "True");
@@ -152,7 +147,7 @@ fn a_window_that_closes_midway_lets_the_node_finish_and_queues_the_next() {
     s.patch(&first, annotated(WORK, Value::Null));
     s.listed(&rollout, "active", &second, "Draining", "has no window open");
     s.give_it_time();
-    assert!(!s.now(&first).is_cordoned() && was_never_cordoned(&s, &second));
+    assert!(!s.now(&first).is_cordoned() && s.was_never_cordoned(&second));
     assert_eq!(
         s.controller().metric(&format!("decant_rollout_stalled_seconds{{rollout=\"{}\"}}", s.id)).unwrap(),
         Some(0.)
@@ -176,9 +171,7 @@ fn a_rollout_that_is_deleted_midway_releases_finishes_or_hands_over_each_node() 
     s.guarded_pod("db", &draining);
     let rollout = s.rollout(json!({"maxParallel": 3, "canaries": 0, "maxFailures": 1}));
     s.listed(&rollout, "active", &draining, "Draining", "BudgetUnsatisfiable");
-    for node in [&failed, &working] {
-        s.until(node, |node| node["metadata"]["annotations"][WORK] == s.id);
-    }
+    [&failed, &working].into_iter().for_each(|node| s.take_up(&rollout, node));
     s.patch(&rollout, spec(json!({"maxParallel": 2})));
     s.patch(&failed, annotated("decant.dev/work-failed", "the disk is bad"));
     s.listed(&rollout, "failures", &failed, "Working", "its work failed: the disk is bad");
@@ -192,7 +185,7 @@ fn a_rollout_that_is_deleted_midway_releases_finishes_or_hands_over_each_node() 
     s.gone(&rollout);
     assert_eq!(marks(&s.now(&working)), marks(&working));
     assert_eq!(marks(&s.now(&failed)), marks(&failed.with(spec(json!({"unschedulable": true})))));
-    assert!(was_never_cordoned(&s, &untouched));
+    assert!(s.was_never_cordoned(&untouched));
 }
 
 #[test]
@@ -236,7 +229,7 @@ fn each_other_way_to_fail_is_named() {
     }
     assert_eq!(s.settles(&rollout, "Complete"), [0, 0, 5]);
     [&blocked, &slow, &unverified, &flapping].into_iter().for_each(|node| drop(s.until(node, Value::is_cordoned)));
-    assert!(was_never_cordoned(&s, &unprepared));
+    assert!(s.was_never_cordoned(&unprepared));
     s.decant(&["rollout", "start", &s.id, "-l", &format!("scene={}", s.id)]).fails(1, "has ended, but");
 }
 
@@ -254,14 +247,14 @@ fn what_cannot_run_cordons_nothing_and_says_why() {
     s.allow_steps();
     s.listed(&rollout, "active", &node, "Draining", "env[3].valueFrom: Invalid value");
     s.give_it_time();
-    assert!(was_never_cordoned(&s, &node));
+    assert!(s.was_never_cordoned(&node));
 
     s.patch(&rollout, json!({"spec": {"work": {"env": null, "image": objects::MISSING_IMAGE}}}));
     s.listed(
         &rollout,
         "active",
         &node,
-        "Working",
+        "Draining",
         "work cannot start: ErrImagePull: example.invalid/missing was not found",
     );
     let empty = s.create(objects::rollout("empty", json!({"pool": "typo"}), none()));
@@ -290,7 +283,7 @@ fn two_rollouts_take_turns_and_pass_over_nodes_that_are_new_held_or_being_remove
     s.decant(&["rollout", "skip", &s.id, held.name()]).ok();
     s.remove(&hold);
     assert_eq!([s.settles(&first, "Complete"), s.settles(&second, "Complete")], [[1, 3, 0], [2, 2, 0]]);
-    assert!(was_never_cordoned(&s, &leaving) && was_never_cordoned(&s, &new));
+    assert!(s.was_never_cordoned(&leaving) && s.was_never_cordoned(&new));
 }
 
 #[test]
@@ -298,7 +291,7 @@ fn an_active_node_finishes_its_revision_by_that_revisions_steps_and_repeat_makes
     let s = Scene::shared();
     let node = s.node("a");
     let rollout = s.rollout(none());
-    s.until(&node, |node| node["metadata"]["annotations"][WORK] == s.id);
+    s.take_up(&rollout, &node);
     s.patch(&rollout, spec(json!({"revision": "2", "work": step("exit 0"), "verify": step("exit 0"), "repeat": "3s"})));
     s.until(&rollout, |rollout| rollout.each("/status/revisions").len() == 2);
     s.patch(&node, annotated(WORK, Value::Null));
@@ -329,7 +322,7 @@ fn an_uninstall_starts_nothing_and_keeps_the_cordons() {
         s.wait("its NodeDrain to go", || s.drains_of(&working).is_empty().then_some(()));
         s.give_it_time();
         assert_eq!(marks(&s.now(&working)), marks(&working.with(spec(json!({"unschedulable": true})))), "{command}");
-        assert!(was_never_cordoned(&s, &untouched));
+        assert!(s.was_never_cordoned(&untouched));
 
         // As a `forget` that was cut off would leave it.
         s.patch(&untouched, annotated("rollout.decant.dev/gone", "{}"));
@@ -346,7 +339,7 @@ fn a_node_that_its_prepare_step_breaks_halts_the_rollout() {
     s.wait("the step to run", || (s.ran(&rollout, "prepare").len() == 1).then_some(()));
     s.set_ready(&broken, "Unknown");
     assert_eq!((s.settles(&rollout, "Halted"), s.ran(&rollout, "prepare")), ([0, 0, 1], vec!["a".to_owned()]));
-    assert!(was_never_cordoned(&s, &untouched));
+    assert!(s.was_never_cordoned(&untouched));
 }
 
 #[test]
@@ -354,11 +347,11 @@ fn a_reboot_before_the_work_has_run_proves_nothing() {
     let s = Scene::shared();
     let node = s.node("a");
     let rollout = s.rollout(rebooting(json!({"work": {"image": objects::MISSING_IMAGE}})));
-    s.listed(&rollout, "active", &node, "Working", "work cannot start");
+    s.listed(&rollout, "active", &node, "Draining", "work cannot start");
     s.patch(&node, annotated(objects::REBOOT, "now"));
     s.until(&node, |now| now.is("Ready") && now["status"]["nodeInfo"] != node["status"]["nodeInfo"]);
     s.give_it_time();
-    assert!(s.now(&node).is_cordoned() && s.now(&rollout).text("/status/active/0/stage") == "Working");
+    assert!(s.now(&node).is_cordoned() && s.now(&rollout).text("/status/active/0/stage") == "Draining");
 }
 
 #[test]
@@ -401,7 +394,7 @@ fn with_the_control_plane_first_no_worker_goes_ahead_of_a_member_that_is_held() 
     let rollout = s.rollout(json!({"controlPlane": "First", "maxParallel": 4, "canaries": 0, "work": step("exit 0")}));
     s.until(&rollout, |rollout| rollout.text("/status/waiting/0/node") == member.name());
     s.give_it_time();
-    assert!(was_never_cordoned(&s, &worker));
+    assert!(s.was_never_cordoned(&worker));
     s.remove(&hold);
     assert_eq!((s.settles(&rollout, "Complete"), s.ran(&rollout, "work").pop()), ([4, 0, 0], Some("a".to_owned())));
 }
@@ -429,12 +422,11 @@ fn a_daemon_set_must_be_ready_since_the_reboot_also_after_a_retry() {
     let s = Scene::shared();
     let node = s.node("a");
     s.workload("DaemonSet", "agent", 1, none());
-    // Times are stored in whole seconds.
-    std::thread::sleep(std::time::Duration::from_secs(1));
     let rollout = s.rollout(json!({"reboot": true, "returnTimeout": "2s"}));
     let reboot_leaving_the_pod_as_it_is = |boot| {
-        s.until(&node, |node| !node["metadata"]["annotations"]["decant.dev/work"].is_null());
+        s.take_up(&rollout, &node);
         s.patch_status(&node, json!({"nodeInfo": {"bootID": boot}}));
+        s.patch(&node, annotated(WORK, Value::Null));
         s.listed(&rollout, "failures", &node, "Returning", "no ready pod of DaemonSet");
     };
     reboot_leaving_the_pod_as_it_is("second");

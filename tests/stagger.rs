@@ -73,3 +73,31 @@ fn replicas_on_one_node_take_turns_and_pods_that_serve_nobody_go_at_once() {
     s.reports(&drain, "Drained");
     assert_eq!(s.fewest_ready("web", since), 2);
 }
+
+#[test]
+fn what_surge_cannot_move_is_staggered() {
+    for (kind, fields) in [
+        ("StatefulSet", spec(json!({"podManagementPolicy": "Parallel"}))),
+        ("Deployment", spec(json!({"strategy": {"type": "Recreate"}}))),
+    ] {
+        let s = Scene::shared();
+        let node = s.node("a");
+        s.workload(kind, "db", 3, fields.with(template(annotated(START_MS, "300"))));
+        s.node("b");
+        let since = s.lab.api.revision().unwrap();
+        s.reports(&s.drain(&node, json!({"defaultAction": "Surge"})), "Drained");
+        s.ready_pods("db", 3);
+        assert_eq!(s.fewest_ready("db", since), 2, "{kind}");
+    }
+}
+
+#[test]
+fn surge_takes_only_one_pod_of_a_deployment_whose_replacements_fit_nowhere() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    s.workload("Deployment", "web", 3, none());
+    let since = s.lab.api.revision().unwrap();
+    s.blocker(&s.drain(&node, json!({"defaultAction": "Surge"})), "Staggered");
+    s.give_it_time();
+    assert_eq!(s.fewest_ready("web", since), 2);
+}

@@ -43,6 +43,10 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get, list, watch]
+  # For a rollout to tell a workload that has not recovered from one that was scaled down.
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get]
   # For the namespaceSelector of a policy's rules.
   - apiGroups: [""]
     resources: [namespaces]
@@ -54,7 +58,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
-  # For requireFit and protectLocalVolumes, and to warn of a removal that strands a volume.
+  # For requireFit, and to keep a removal from destroying a local volume.
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [list]

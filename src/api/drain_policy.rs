@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Conditions, Duration, Gate, GateStatus, LabelSelector, selector::LABEL_KEY};
 
-/// Which nodes it governs, and how. Every field is off unless set.
+/// Which nodes it governs, and how. Every field but protectLocalVolumes is off unless set.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "decant.dev",
@@ -48,16 +48,19 @@ pub struct DrainPolicySpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 32))]
     pub windows: Vec<Window>,
-    /// Drains start only while all of these are open. A node that is not Ready skips them.
+    /// Drains start only while all of these are open. A node that has not been Ready for 5 minutes skips them, unless most
+    /// of the policy's nodes are not Ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub gates: Vec<Gate>,
-    /// A Ready node waits while it is proven that its pods, with those of the held nodes, would not fit elsewhere.
+    /// A node waits while it is proven that its pods, with those of the held nodes, would not fit elsewhere.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub require_fit: bool,
-    /// A removal waits while the node has bound volumes that no other can reach, until decant.dev/allow-data-loss is set.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub protect_local_volumes: bool,
+    /// By default, a removal waits while the node has bound volumes that would be lost with it, until
+    /// decant.dev/allow-data-loss is set. False opts the selected nodes out of that. True wins over another policy's
+    /// false, and also protects the dead hosts of Cluster API and OpenShift.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protect_local_volumes: Option<bool>,
     /// The time between taking the node out of load balancers and the first eviction, for connections to drain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction_delay: Option<Duration>,

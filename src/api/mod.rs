@@ -35,7 +35,8 @@ pub use node_rollout::{ControlPlaneOrder, NodeRollout, NodeRolloutSpec};
 pub use reason::{BlockerReason, EventReason, Reason};
 pub use recorded::{PodOutcome, RecordedBlocker, RecordedPod};
 pub use rollout_status::{
-    Procedure, RolloutCounts, RolloutNode, RolloutPhase, RolloutRevision, RolloutStage, RolloutStatus, WaitingNode,
+    HealthyWorkload, OutsideWork, Procedure, RolloutCounts, RolloutNode, RolloutPhase, RolloutRevision, RolloutStage,
+    RolloutStatus, UnreadyNode, WaitingNode,
 };
 pub use rollout_step::RolloutStep;
 pub use scalars::{Time, Uid};

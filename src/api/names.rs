@@ -23,12 +23,18 @@ pub const DEFAULT_JOB_NAMESPACE: &str = "decant-jobs";
 pub const RETRY: &str = "decant.dev/retry";
 /// NodeRollout annotation: the nodes to pass over, separated by commas. decant removes it.
 pub const SKIP: &str = "decant.dev/skip";
-/// Label of a step's Job and pod, and annotation of a NodeDrain: the rollout's name.
+/// NodeRollout annotation: a digest of the command that does the work, then a space, then the revision that it is for.
+pub const COMMAND: &str = "decant.dev/command";
+/// Label of an active Node and of a step's Job and pod, and annotation of a NodeDrain: the rollout's name.
 pub const ROLLOUT: &str = "decant.dev/rollout";
-/// Label of a step's Job and pod: `prepare`, `work` or `verify`.
+/// Label of a step's Job and pod: `prepare`, `guard`, `work` or `verify`.
 pub const STEP: &str = "decant.dev/step";
 /// Node annotation prefix, before a rollout's name: the revision at which the node was done or skipped, as JSON.
 pub const ROLLOUT_RESULT: &str = "rollout.decant.dev/";
+/// Node annotation: what a rollout added to keep other controllers away from the node, as `ROLLOUT/MARK,MARK`.
+pub const ROLLOUT_ADDED: &str = "decant.dev/rollout-added";
+/// Node label by which the Node Health Check operator leaves a node alone.
+pub const EXCLUDE_FROM_REMEDIATION: &str = "remediation.medik8s.io/exclude-from-remediation";
 /// Node annotation: the rollout whose work someone is to do. Removing it says that the work is done.
 pub const WORK: &str = "decant.dev/work";
 /// Node annotation: why that work failed.
@@ -66,7 +72,7 @@ pub const UNDO: &str = "decant.dev/undo";
 /// NodeDrain, NodeRollout and Machine annotation: who asked for the drain, the rollout or the removal, by their own word.
 pub const USER: &str = "decant.dev/user";
 
-/// Node, Machine and NodeDrain annotation: remove the node although a DrainPolicy protects its local volumes.
+/// Node, Machine and NodeDrain annotation: remove the node although that destroys its local volumes.
 pub const ALLOW_DATA_LOSS: &str = "decant.dev/allow-data-loss";
 
 /// NodeDrain and Machine annotation: why the API server refuses its status, which is therefore out of date.
@@ -82,6 +88,11 @@ pub const MACHINE: &str = "decant.dev/machine";
 pub const ASKED: &str = "decant.dev/asked";
 /// NodeDrain annotation: keep the cluster autoscaler from removing the node.
 pub const PREVENT_SCALE_DOWN: &str = "decant.dev/prevent-scale-down";
+/// NodeDrain annotation: the node was taken out of service by an earlier NodeDrain, so this one needs no turn of its own.
+pub const CONTINUES_HOLD: &str = "decant.dev/continues-hold";
+/// NodeDrain annotation: Stagger and Surge wait for as long as a replacement is not ready. The value is the requester's
+/// record of the workloads that have to recover.
+pub const AWAIT_RECOVERY: &str = "decant.dev/await-recovery";
 /// NodeDrain annotation: on release, leave the cordon of either kind in place.
 pub const KEEP_CORDON: &str = "decant.dev/keep-cordon";
 
@@ -150,6 +161,8 @@ pub const DECKHOUSE_DRAINED: &str = "update.node.deckhouse.io/drained";
 pub const DECKHOUSE_GROUP: &str = "node.deckhouse.io/group";
 /// Node taint that Kubernetes adds for `spec.unschedulable`.
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
+/// Node taints by which the cluster autoscaler and Karpenter say that they are removing the node.
+pub const AUTOSCALER_REMOVAL_TAINTS: &[&str] = &["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
 /// Node taint of `cordon: Taint`.
 pub const CORDON_TAINT: &str = "decant.dev/cordoned";
 /// Node taint of a node that waits for its turn.
@@ -158,8 +171,14 @@ pub const QUEUED_TAINT: &str = "decant.dev/queued";
 pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
 /// Node label that takes it out of load balancers.
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-/// Node labels of the control plane.
-pub const CONTROL_PLANE: &[&str] = &["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+/// Node labels of the control plane. The last is RKE's.
+pub const CONTROL_PLANE: &[&str] = &[
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "node-role.kubernetes.io/controlplane",
+];
+/// Node label of a member of etcd. On RKE, RKE2 and k3s it may be the only role that the node has.
+pub const ETCD: &str = "node-role.kubernetes.io/etcd";
 
 /// Pod labels: `skip`, `wait-completed`, `surge` or `stagger`.
 pub const POD_DRAIN: &[&str] = &["decant.dev/drain", "cluster.x-k8s.io/drain"];
@@ -171,7 +190,7 @@ pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 pub const SURGED: &str = "decant.dev/surged";
 /// Pod annotation: with the value `false`, the cluster autoscaler does not evict it.
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-/// Pod annotation: Karpenter does not evict it.
+/// Pod and Node annotation: Karpenter leaves it alone.
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 /// Pod label that ties it to one ReplicaSet of a Deployment.
 pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
@@ -206,7 +225,14 @@ pub(crate) fn is_misspelt_on_machines(annotation: &str) -> bool {
 pub(crate) fn is_read_on_nodes(annotation: &str) -> bool {
     annotation.starts_with("decant.dev/")
         || annotation.starts_with(ROLLOUT_RESULT)
-        || [SCALE_DOWN_DISABLED, OPENSHIFT_DESIRED, OPENSHIFT_APPLIED, DECKHOUSE_DRAINING, DECKHOUSE_DRAINED]
-            .contains(&annotation)
+        || [
+            SCALE_DOWN_DISABLED,
+            DO_NOT_DISRUPT,
+            OPENSHIFT_DESIRED,
+            OPENSHIFT_APPLIED,
+            DECKHOUSE_DRAINING,
+            DECKHOUSE_DRAINED,
+        ]
+        .contains(&annotation)
         || FOREIGN_MACHINE.contains(&annotation)
 }

@@ -87,7 +87,7 @@ pub struct NodeDrainSpec {
     /// no budget one at a time. Pod labels and DrainPolicy rules override it.
     #[serde(default)]
     pub default_action: DefaultAction,
-    /// Go first, and past windows, gates, requireFit and limits. Never past paused, protectLocalVolumes, a disruption
+    /// Go first, and past windows, gates, requireFit and limits. Never past paused, local volumes, a disruption
     /// budget or the control-plane lock.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub urgent: bool,
@@ -361,6 +361,13 @@ impl NodeDrain {
     /// Whether pods that came after it finished have still to go.
     pub(crate) fn has_late_pods(&self) -> bool {
         self.is_finished() && self.remaining_pods() > 0
+    }
+
+    /// Why the node of a finished drain cannot be taken for empty any more, going by the status.
+    pub(crate) fn setback(&self) -> Option<Reason> {
+        let has_a_node = self.drained().and_then(Condition::known_reason) != Some(Reason::NodeGone);
+        let has_lost_cordon = self.is_finished() && has_a_node && !self.is_cordoned();
+        has_lost_cordon.then_some(Reason::CordonLifted).or(self.has_late_pods().then_some(Reason::LatePods))
     }
 
     pub(crate) fn pods_that_may_return(&self) -> &[PodRef] {

@@ -38,12 +38,16 @@ use super::{
     "rule": "type(self.maxParallel) == int ? self.maxParallel > 0 : self.maxParallel != '0%'",
     "fieldPath": ".maxParallel",
     "message": "must be at least 1; to stop a rollout, set paused",
+}, {
+    "rule": "has(self.reboot) || has(self.expect)",
+    "message": "say how the work is proved: reboot: true, expect, or reboot: false for work that is over when it exits",
 }]))]
 #[non_exhaustive]
 pub struct NodeRolloutSpec {
     /// The nodes. {} is every node.
     pub node_selector: LabelSelector,
     /// A node is done once for each revision. A change clears a halt, and failed nodes get the new revision first.
+    /// Once a node has had a revision, its steps, expect and reboot cannot change.
     #[serde(default = "first_revision")]
     #[schemars(length(min = 1, max = 63))]
     pub revision: String,
@@ -63,8 +67,10 @@ pub struct NodeRolloutSpec {
     /// Runs once the node is back, before its release. It has the fields of work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify: Option<RolloutStep>,
-    /// The work is done only when the Node has a new boot ID.
+    /// True if the work is done only when the Node has a new boot ID, and false if it needs no reboot. A rollout must have
+    /// this or expect.
     #[serde(default)]
+    #[schemars(transform = without_default)]
     pub reboot: bool,
     /// How many nodes may be active at once: a number, or a percentage that is rounded up. It is never over 100 nodes.
     #[serde(default = "one_node")]
@@ -80,7 +86,7 @@ pub struct NodeRolloutSpec {
     #[serde(default)]
     #[schemars(range(max = 1_000_000))]
     pub max_failures: usize,
-    /// How long a node may take to be back after its work.
+    /// How long a node may take to be back after its work, and a workload to recover from the node's drain.
     #[serde(default = "half_an_hour")]
     pub return_timeout: Duration,
     /// Whether control-plane nodes go Last, or First as for an upgrade of Kubernetes.
@@ -97,6 +103,11 @@ pub struct NodeRolloutSpec {
 choices! {
     /// When the control-plane nodes go.
     ControlPlaneOrder { Last, First }
+}
+
+/// The API server would fill a default in, and then nothing would show whether the user had made the choice.
+fn without_default(schema: &mut schemars::Schema) {
+    schema.remove("default");
 }
 
 fn first_revision() -> String {

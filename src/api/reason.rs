@@ -80,7 +80,7 @@ pub enum Reason {
     Valid,
     /// The DrainPolicy or NodeRollout has a flaw that its schema cannot catch.
     Invalid,
-    /// The removal would put volumes out of reach, and a DrainPolicy protects them.
+    /// The removal would destroy local volumes.
     LocalVolumes,
     /// The node's turn has come.
     Admitted,
@@ -114,6 +114,12 @@ pub enum Reason {
     NoEngine,
     /// Someone has removed decant's hook from the Machine.
     HookRemoved,
+    /// The drained node has lost its cordon, so pods may be coming to it.
+    CordonLifted,
+    /// A workload that was healthy before a node's turn in the rollout has not recovered.
+    WorkloadNotRecovered,
+    /// A node that the rollout has finished is not Ready.
+    NodeNotReady,
 }
 
 /// Why a pod is still on its node.

@@ -24,6 +24,12 @@ pub struct RolloutStatus {
     /// Up to 10 of the nodes that are due and cannot start.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waiting: Vec<WaitingNode>,
+    /// Up to 20 of the finished nodes that are not Ready. Nothing new starts meanwhile, and one that stays so has failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unready: Vec<UnreadyNode>,
+    /// Up to 100 of the nodes that the rollout has let go of without proof, for as long as they stay cordoned.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_cordons: Vec<String>,
     /// The current revision, and any earlier one that an active node has yet to finish.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub revisions: Vec<RolloutRevision>,
@@ -91,6 +97,7 @@ pub enum RolloutStage {
 /// One attempt on one node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent of each other, and stored under these names")]
 #[non_exhaustive]
 pub struct RolloutNode {
     /// The Node's name.
@@ -125,6 +132,24 @@ pub struct RolloutNode {
     /// Digests of the DaemonSets that had a ready pod on it before its work.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub daemon_sets: String,
+    /// Digests of when those DaemonSets' pods had become ready. A pod that still says so after a reboot is not believed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub earlier_readiness: String,
+    /// The only boot of the host in which the pod of its work can start.
+    #[serde(rename = "guardedBootID", skip_serializing_if = "Option::is_none")]
+    pub guarded_boot_id: Option<String>,
+    /// How far its work is, if someone other than a Job does that: Asked, TakenUp or Reported.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outside_work: Option<OutsideWork>,
+    /// Up to 25 of the workloads that were healthy before its turn, and have yet to recover.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workloads: Vec<HealthyWorkload>,
+    /// It failed because one of those workloads did not recover. That halts the rollout, whatever maxFailures says.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub workload_not_recovered: bool,
+    /// Its Node was being removed when decant last saw it, so it will not register again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub removing: bool,
     /// The Job that does its work, or that failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
@@ -137,14 +162,89 @@ pub struct RolloutNode {
 }
 
 impl RolloutNode {
+    /// An attempt that begins `now`.
+    pub(crate) fn new(node: &str, node_uid: &Uid, revision: &str, attempt: u64, now: Time) -> Self {
+        Self {
+            node: node.to_owned(),
+            node_uid: node_uid.clone(),
+            stage: RolloutStage::Preparing,
+            since: now,
+            message: String::new(),
+            revision: revision.to_owned(),
+            attempt,
+            started_at: now,
+            canary: false,
+            worked_before: false,
+            retry: false,
+            boot_id: None,
+            daemon_sets: String::new(),
+            earlier_readiness: String::new(),
+            guarded_boot_id: None,
+            outside_work: None,
+            workloads: Vec::new(),
+            workload_not_recovered: false,
+            removing: false,
+            job: None,
+            ready_since: None,
+            released_at: None,
+        }
+    }
+
     /// Whether a person may end this active attempt. Work that runs as a Job is never cut short.
     pub(crate) fn may_be_ended(&self) -> bool {
         self.stage != RolloutStage::Working || self.job.is_none()
     }
+
+    /// Whether it waits for a worker to take its work up or to report it, which may never happen.
+    pub(crate) fn awaits_its_worker(&self) -> bool {
+        self.stage == RolloutStage::Working && self.job.is_none()
+    }
+
     /// Whether work may have been done on the host.
     pub fn has_been_worked_on(&self) -> bool {
         self.worked_before || self.stage >= RolloutStage::Working
     }
+}
+
+/// How far the work is that a worker does, rather than a Job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum OutsideWork {
+    Asked,
+    TakenUp,
+    Reported,
+}
+
+/// A workload as it was before a node's turn, when all its pods were ready.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct HealthyWorkload {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its kind, such as Deployment.
+    pub kind: String,
+    /// Its name.
+    pub name: String,
+    /// How many ready pods it had.
+    pub ready: usize,
+}
+
+/// A finished node that is not Ready.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct UnreadyNode {
+    /// The Node's name.
+    pub node: String,
+    /// The Node's UID.
+    #[serde(rename = "nodeUID")]
+    pub node_uid: Uid,
+    /// When decant first saw that it was not Ready.
+    pub since: Time,
+    /// The number of the attempt that finished it.
+    pub attempt: u64,
+    /// Whether it was one of the canaries.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub canary: bool,
 }
 
 /// A node that is due and cannot start.

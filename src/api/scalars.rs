@@ -11,7 +11,7 @@ pub(super) const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-
 pub type Time = DateTime<Utc>;
 
 pub(crate) fn now() -> Time {
-    Utc::now()
+    crate::clock::now()
 }
 
 /// A time as messages show it.

@@ -32,7 +32,7 @@ pub struct Connection {
 
 impl ClusterFlags {
     pub fn client(&self, registry: &Registry) -> Outcome<Client> {
-        Ok(connect(self.kubeconfig.as_deref(), self.context.as_deref(), registry, None)?)
+        Ok(connect(self.kubeconfig.as_deref(), self.context.as_deref(), registry, None)?.setting_the_clock())
     }
 
     /// For a command, which has no queue to retry what the API server throttles.

@@ -1,4 +1,4 @@
-//! The reads behind [`crate::rules::fit`] and [`crate::rules::volumes`]. Nothing here is watched.
+//! The reads behind [`crate::rules::fit`]. Nothing here is watched.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -7,11 +7,8 @@ use std::{
 
 use super::stores::Cluster;
 use crate::{
-    model::{BoundPodReader, BoundVolume, CsiNode, Node, NodeCapacity, Pod, PodNeeds, kinds},
-    rules::{
-        fit::{Departure, Inventory},
-        volumes::{LocalVolume, local_volumes},
-    },
+    model::{BoundPodReader, BoundVolume, CsiNode, NodeCapacity, Pod, PodNeeds, kinds},
+    rules::fit::{Departure, Inventory},
     runtime::{Metadata, Result},
 };
 
@@ -81,17 +78,5 @@ impl Cluster {
             .for_each(&kinds::volumes(), |json| BoundVolume::read(json).map(|volume| volumes.extend(volume)))
             .await?;
         Ok(volumes)
-    }
-
-    /// Those of `volumes` that `node` can reach, and no node that is not being removed as well.
-    pub fn volumes_lost_with(&self, node: &Node, volumes: &[BoundVolume]) -> Vec<LocalVolume> {
-        let (mut going, nodes) = (self.removals(), self.nodes.all());
-        going.insert(node.meta.uid.clone());
-        let staying: Vec<_> = nodes
-            .iter()
-            .filter(|other| !going.contains(&other.meta.uid) && !other.meta.is_deleting())
-            .map(Arc::as_ref)
-            .collect();
-        local_volumes(volumes, &[node], &staying)
     }
 }

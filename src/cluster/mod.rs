@@ -2,9 +2,11 @@
 //!
 //! Nothing here is global, so a process can serve several clusters side by side.
 
+mod attached_volumes;
 mod gates;
 mod inventory;
 mod load;
+mod local_volumes;
 mod off_thread;
 mod safety;
 mod snapshots;
@@ -12,6 +14,7 @@ mod status;
 mod stores;
 pub mod undecodable;
 pub mod workload_kubeconfig;
+mod workloads;
 
 pub use self::{
     gates::{GateError, GateNodes},

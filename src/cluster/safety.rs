@@ -59,9 +59,16 @@ impl Cluster {
         };
         let snapshot = safety::Snapshot { node: node.as_deref(), evidence, control_plane: None, now: api::now() };
         let by_pods = safety::judge(&snapshot);
-        if let (Safety::NotSafe(Hazard::CordonWasLifted), Some(error)) = (&by_pods, pods_refused) {
+        if let (Safety::NotSafe(Hazard::CordonWasLifted), Some(error)) = (&by_pods, &pods_refused) {
             // Only the pods can settle it, so waiting would not help.
-            return Err(error);
+            return Err(error.clone());
+        }
+        // A removal has a stage of its own for this wait, with a timeout.
+        if let (Safety::Safe, Intent::Reboot(drain), Some(node), None) = (&by_pods, intent, snapshot.node, pods_refused)
+            && let Some(wait) =
+                safety::about_volumes(node, &self.attached_volumes(node, Some(drain), Vec::new()).await?)
+        {
+            return Ok((Safety::NotSafe(Hazard::VolumesAttached(wait)), pods));
         }
         if matches!(by_pods, Safety::NotSafe(_)) || !snapshot.node.is_some_and(Node::is_control_plane) {
             return Ok((by_pods, pods));
@@ -74,7 +81,7 @@ impl Cluster {
         };
         let members = self.read_control_plane().await?;
         let holder = lock.as_ref().and_then(|lock| lock.holder());
-        let peers = ControlPlane { members: &members, held: &HashSet::new(), holder };
+        let peers = ControlPlane { members: &members, held: &HashSet::new(), holder, now: snapshot.now };
         Ok((safety::judge(&safety::Snapshot { control_plane: Some((&peers, purpose)), ..snapshot }), pods))
     }
 

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use strum::VariantArray;
+
 use super::stores::Cluster;
 use crate::{
-    api::{DefaultAction, names},
-    model::{Node, Pod, index, kinds},
+    api::DefaultAction,
+    model::{ControlPlaneRole, Node, Pod, index, kinds},
     rules::{
         pods::{ClusterSnapshot, PodContext, is_own_pod},
         policy::Policies,
@@ -77,9 +79,10 @@ impl Cluster {
         Ok(())
     }
 
-    /// The control-plane Nodes, afresh. One that has both labels comes twice.
+    /// The control-plane Nodes, afresh. A Node comes once for each of its role labels.
     pub async fn read_control_plane(&self) -> Result<Vec<Arc<Node>>> {
-        let by_label = names::CONTROL_PLANE.iter().map(|label| self.client.list(kinds::nodes().with_labels(*label)));
+        let labels = ControlPlaneRole::VARIANTS.iter().flat_map(|role| role.labels());
+        let by_label = labels.map(|label| self.client.list(kinds::nodes().with_labels(*label)));
         Ok(futures::future::try_join_all(by_label).await?.concat())
     }
 

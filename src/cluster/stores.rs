@@ -1,16 +1,16 @@
 //! The stores of a cluster.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use parking_lot::Mutex;
 
 use crate::{
     api::{DrainPolicy, NodeDrain, Purpose, Uid, names},
-    model::{Budget, Node, Pod, kinds},
+    model::{BoundVolume, Budget, Node, Pod, kinds},
     rules::history::HistoryLimits,
     runtime::{
-        Client, Custom, Lease, Metadata, Prometheus, Queue, Reconciler, Recorder, RetryLimiter, SharedWatches, Store,
-        StoreGroup,
+        Client, Custom, Lease, Metadata, Prometheus, Queue, Reconciler, Recorder, Result, RetryLimiter, SharedRead,
+        SharedWatches, Store, StoreGroup,
     },
 };
 
@@ -36,6 +36,7 @@ pub struct Cluster {
     pub lock: Store<Lease>,
     /// The watches of pods that the engine and the requesters have open.
     pub pods: SharedWatches<Pod>,
+    pub host_volumes: SharedRead<Result<Arc<[BoundVolume]>>>,
 }
 
 impl Cluster {
@@ -57,6 +58,7 @@ impl Cluster {
             daemon_sets: Store::new(client, kinds::daemon_sets()),
             lock: Store::new(client, Lease::query().within(namespace).named(names::CONTROL_PLANE_LEASE)),
             pods: SharedWatches::new(client),
+            host_volumes: SharedRead::default(),
         }
     }
 

@@ -10,6 +10,7 @@ use tracing::{Instrument, info, warn};
 
 use crate::{
     api::names,
+    clock,
     cluster::{Cluster, undecodable},
     drain,
     model::kinds,
@@ -116,14 +117,13 @@ impl Controller {
         let client = self.client.fenced(self.election.fence().clone());
         let control = async {
             loop {
-                tokio::select! {
+                let cause = tokio::select! {
                     biased;
-                    () = client.restored() => {}
-                    () = self.control(&client) => {}
-                }
-                warn!(
-                    "the cluster has gone back to an earlier state, as after a restore of etcd; reading it all again"
-                );
+                    () = client.restored() => "the cluster has gone back to an earlier state, as after a restore of etcd",
+                    () = clock::stepped() => "the API server's clock has been set",
+                    () = self.control(&client) => "the controllers have ended",
+                };
+                warn!("{cause}; reading it all again");
                 self.ready.set(false);
                 sleep(Duration::from_secs(1)).await;
             }

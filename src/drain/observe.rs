@@ -14,7 +14,7 @@ use super::{
     state::NodeState,
 };
 use crate::{
-    api::{NodeDrain, OnRelease, Purpose, Reason, Time, Uid},
+    api::{self, NodeDrain, OnRelease, Purpose, Reason, Time, Uid},
     model::{Node, index, kinds},
     rules::policy::{ControlPlane, Wait},
     runtime::{Cached, Custom, ObjectRef, Result},
@@ -162,7 +162,8 @@ impl Engine<'_> {
     /// An objection that the store shows saves the fresh read.
     async fn control_plane_objection(&self, node: &Node, purpose: Purpose) -> Result<Option<Wait>> {
         let objection = |members: &[Arc<Node>]| {
-            ControlPlane { members, held: &HashSet::new(), holder: None }.final_objection(node, purpose)
+            ControlPlane { members, held: &HashSet::new(), holder: None, now: api::now() }
+                .final_objection(node, purpose)
         };
         Ok(match objection(&self.cluster.nodes.find(index::control_plane())) {
             None => objection(&self.cluster.read_control_plane().await?),

@@ -56,13 +56,17 @@ impl Reconciler for VolumeWarnings<'_> {
         if self.removals.lock().is_empty() {
             return Ok(Next::Done);
         }
-        let volumes = self.cluster.read_volumes().await;
+        let volumes = self.cluster.read_host_volumes().await;
         if let Some(error) = volumes.as_ref().err().filter(|error| error.is_transient()) {
             return Err(error.clone());
         }
-        for (drain, node) in std::mem::take(&mut *self.removals.lock()) {
-            let lost = volumes.as_ref().map(|volumes| self.cluster.volumes_lost_with(&node, volumes));
-            if let Some(event) = volumes::warning(&drain, lost.as_deref().map_err(|error| *error)) {
+        let removals = std::mem::take(&mut *self.removals.lock());
+        for (drain, node) in removals {
+            let lost = match &volumes {
+                Ok(volumes) => self.cluster.volumes_lost_with(&node, volumes).await,
+                Err(error) => Err(error.clone()),
+            };
+            if let Some(event) = volumes::warning(&drain, lost.as_deref()) {
                 self.cluster.events.on(&*node, &event);
             }
         }

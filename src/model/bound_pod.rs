@@ -11,7 +11,7 @@ use super::{
     resources::{Amounts, PODS},
 };
 use crate::{
-    api::names,
+    api::{HealthyWorkload, names},
     runtime::{BuiltinCondition, Labels, Meta},
 };
 
@@ -62,6 +62,18 @@ pub struct WorkloadName {
     pub namespace: String,
     pub kind: String,
     pub name: String,
+}
+
+impl std::fmt::Display for WorkloadName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
+
+impl From<&HealthyWorkload> for WorkloadName {
+    fn from(HealthyWorkload { namespace, kind, name, .. }: &HealthyWorkload) -> Self {
+        Self { namespace: namespace.clone(), kind: kind.clone(), name: name.clone() }
+    }
 }
 
 impl WorkloadName {

@@ -31,7 +31,7 @@ pub use self::{
     foreign_machine::{Authority, ForeignMachine, MachineSystem},
     job::Job,
     mark::{CORDONS, Mark, Marks},
-    node::{Node, Readiness, SCHEDULER_LAG, Taint},
+    node::{ControlPlaneRole, DEAD_AFTER, Node, Readiness, SCHEDULER_LAG, Taint},
     node_capacity::{CsiNode, NodeCapacity},
     placement::{NodeTerms, Placement},
     pod::{ContainerExit, Pod, PodPhase},

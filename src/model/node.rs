@@ -1,4 +1,5 @@
 use serde::{Deserialize, Deserializer, Serialize};
+use strum::VariantArray;
 
 use super::{index, kinds};
 use crate::{
@@ -8,6 +9,10 @@ use crate::{
 
 /// The scheduler may bind one more pod that it had placed before it saw the cordon.
 pub const SCHEDULER_LAG: chrono::TimeDelta = chrono::TimeDelta::seconds(1);
+
+/// A node that has not been Ready for this long is taken for dead. A shorter spell may be a restart of its host or of a
+/// switch, and relaxes no rule. Kubernetes waits as long before it evicts the pods of such a node.
+pub const DEAD_AFTER: chrono::TimeDelta = chrono::TimeDelta::minutes(5);
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Node {
@@ -54,6 +59,8 @@ pub struct NodeStatus {
     #[serde(deserialize_with = "conditions_of_interest")]
     conditions: Box<[NodeCondition]>,
     pub volumes_attached: Vec<AttachedVolume>,
+    /// The attached volumes that the kubelet has mounted.
+    pub volumes_in_use: Vec<String>,
     node_info: NodeInfo,
 }
 
@@ -71,6 +78,8 @@ pub struct NodeCondition {
     status: String,
     pub reason: String,
     pub last_transition_time: Option<Time>,
+    /// [`Node::track_durations`] uses this and clears it, so that a heartbeat is no change.
+    last_heartbeat_time: Option<Time>,
 }
 
 impl NodeCondition {
@@ -105,6 +114,24 @@ pub enum Readiness {
     Unreachable,
 }
 
+/// What a control-plane node runs. RKE, RKE2 and k3s can put the two on different nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, VariantArray)]
+pub enum ControlPlaneRole {
+    #[strum(to_string = "control-plane")]
+    ApiServer,
+    #[strum(to_string = "etcd")]
+    Etcd,
+}
+
+impl ControlPlaneRole {
+    pub fn labels(self) -> &'static [&'static str] {
+        match self {
+            Self::ApiServer => names::CONTROL_PLANE,
+            Self::Etcd => &[names::ETCD],
+        }
+    }
+}
+
 impl Node {
     pub fn name(&self) -> &str {
         &self.meta.name
@@ -135,13 +162,27 @@ impl Node {
         self.unready_since
     }
 
+    /// When the node is to be taken for dead, if it is not Ready and stays so.
+    pub fn dead_from(&self) -> Option<Time> {
+        self.unready_since?.checked_add_signed(DEAD_AFTER)
+    }
+
+    pub fn is_dead(&self, now: Time) -> bool {
+        self.dead_from().is_some_and(|from| now >= from)
+    }
+
     /// The annotation by which another system's Machine owns it, and its value.
     pub fn foreign_machine(&self) -> Option<(&'static str, &str)> {
         names::FOREIGN_MACHINE.iter().find_map(|key| Some((*key, self.meta.annotations.get(key)?)))
     }
 
+    /// Whether it runs an API server, a member of etcd, or both.
     pub fn is_control_plane(&self) -> bool {
-        names::CONTROL_PLANE.iter().any(|label| self.meta.labels.has(label))
+        ControlPlaneRole::VARIANTS.iter().any(|role| self.has_role(*role))
+    }
+
+    pub fn has_role(&self, role: ControlPlaneRole) -> bool {
+        role.labels().iter().any(|label| self.meta.labels.has(label))
     }
 
     pub fn has_taint(&self, key: &str) -> bool {
@@ -189,13 +230,26 @@ impl Node {
 
     /// Works out how long each cordon, and any unreadiness, has lasted from the version before.
     pub fn track_durations(&mut self, previous: Option<&Self>, now: Time) {
-        let changed =
-            self.condition("Ready").and_then(|ready| ready.last_transition_time).unwrap_or(self.meta.created());
-        let earlier = previous.and_then(Self::unready_since).unwrap_or(changed);
-        self.unready_since = (!self.is_ready()).then_some(earlier.min(changed));
+        let reported = self.reported_unready_since(now);
+        let earlier = previous.and_then(Self::unready_since).unwrap_or(reported);
+        self.unready_since = (!self.is_ready()).then_some(earlier.min(reported));
+        self.status.conditions.iter_mut().for_each(|condition| condition.last_heartbeat_time = None);
         let since =
             |kind| self.has_cordon(kind).then(|| previous.and_then(|old| old.cordoned_since(kind)).unwrap_or(now));
         (self.unschedulable_since, self.tainted_since) = (since(CordonKind::Unschedulable), since(CordonKind::Taint));
+    }
+
+    /// Since when the Node itself says that it has not been Ready, on the control plane's clock.
+    fn reported_unready_since(&self, now: Time) -> Time {
+        let Some(ready) = self.condition("Ready") else { return self.meta.created().min(now) };
+        let since = match (self.readiness(), ready.last_transition_time, ready.last_heartbeat_time) {
+            // The control plane wrote this time.
+            (Readiness::Unreachable, changed, _) => changed,
+            // The kubelet wrote both. Its clock may be wrong, so only their difference counts.
+            (_, Some(changed), Some(heartbeat)) => now.checked_sub_signed(heartbeat - changed),
+            _ => None,
+        };
+        since.unwrap_or(now).min(now)
     }
 }
 
@@ -228,5 +282,32 @@ impl Cached for Node {
     fn index_keys(&self) -> Vec<IndexKey> {
         let provider = self.spec.provider_id.as_deref().map(index::provider);
         provider.into_iter().chain(self.is_control_plane().then(index::control_plane)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{at, object};
+
+    #[test]
+    fn a_kubelets_clock_cannot_make_its_node_dead() {
+        for (status, changed, heartbeat, is_dead) in [
+            ("True", -900, 0, false),
+            ("Unknown", -299, -900, false),
+            ("Unknown", -300, -900, true),
+            ("Unknown", 900, 0, false),
+            ("False", -900, -900, false),
+            ("False", -900, -600, true),
+            ("False", 900, 1200, true),
+        ] {
+            let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": at(changed), "lastHeartbeatTime": at(heartbeat)});
+            let mut node: Node = object("n", json!({}), json!({"status": {"conditions": [ready]}}));
+            node.track_durations(None, at(0));
+            assert_eq!(node.is_dead(at(0)), is_dead, "{status} {changed} {heartbeat}");
+            assert_eq!(node.is_dead(at(300)), status != "True", "{status} {changed} {heartbeat}");
+        }
     }
 }

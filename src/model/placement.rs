@@ -105,6 +105,12 @@ impl Affinity {
 }
 
 impl NodeTerms {
+    /// The labels and the fields that the terms go by.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let terms = self.node_selector_terms.iter();
+        terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields)).map(|wanted| wanted.key.as_str())
+    }
+
     /// An empty term matches no node.
     pub fn allow(&self, node: &Node) -> bool {
         self.node_selector_terms.iter().filter(|term| **term != NodeTerm::default()).any(|term| {

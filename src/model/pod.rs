@@ -162,6 +162,37 @@ impl Pod {
         self.ready_since().is_some()
     }
 
+    /// Whether it is ready, and not on its way out.
+    pub fn serves(&self) -> bool {
+        self.is_ready() && !self.meta.is_deleting()
+    }
+
+    /// Whether it has a node, and is neither ready nor on its way out.
+    pub fn is_bound_but_unready(&self) -> bool {
+        !self.spec.node_name.is_empty() && !self.is_ready() && !self.meta.is_deleting() && !self.is_finished()
+    }
+
+    /// The pod as it would be if it were ready. The node controller marks every pod of a silent node as not ready.
+    pub fn presumed_ready(&self) -> Self {
+        let mut pod = self.clone();
+        pod.status.conditions.retain(|condition| condition.r#type != "Ready");
+        pod.status.conditions.push(BuiltinCondition {
+            r#type: "Ready".into(),
+            status: "True".into(),
+            ..Default::default()
+        });
+        pod
+    }
+
+    /// Whether its kubelet has come as far as making its first container, which is after it has set up the volumes.
+    pub fn has_had_its_volumes_set_up(&self) -> bool {
+        let reason = self.status.container_statuses.first().map(|container| container.state.waiting.reason.as_str());
+        let has_exited = self.exit().is_some_and(|exit| exit.reason != "ContainerStatusUnknown");
+        self.status.phase == PodPhase::Running
+            || has_exited
+            || matches!(reason, Some("CreateContainerError" | "RunContainerError"))
+    }
+
     /// `None` if it is ready.
     pub fn unready_since(&self) -> Option<Time> {
         let changed = self.condition("Ready").and_then(|ready| ready.last_transition_time);

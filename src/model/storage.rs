@@ -55,6 +55,12 @@ pub struct ClaimSpec {
 }
 
 impl Claim {
+    /// False for a claim that somebody has deleted, and for an ephemeral volume's, which goes with its pod.
+    pub fn is_meant_to_last(&self) -> bool {
+        let is_ephemeral = self.meta.controller().is_some_and(|owner| owner.api_version == "v1" && owner.kind == "Pod");
+        !is_ephemeral && !self.meta.is_deleting()
+    }
+
     /// Whether pods on two nodes can mount it at once.
     pub fn is_shareable(&self) -> bool {
         self.spec.access_modes.iter().all(|mode| mode.ends_with("Many"))

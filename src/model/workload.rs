@@ -6,7 +6,7 @@ use crate::{
     runtime::{BuiltinCondition, Cached, Identity, Labels, Meta},
 };
 
-/// A Deployment or a ReplicaSet.
+/// A Deployment, a ReplicaSet or a StatefulSet.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Workload {
     #[serde(rename = "metadata")]

@@ -1,21 +1,17 @@
-//! Checks: what a DrainPolicy wants read before a drain starts. These are its gates, fit and local volumes.
+//! Checks: what has to be read before a drain starts. These are a policy's gates and fit, and the node's local volumes.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{fit::Fit, volumes::LocalVolume};
-use crate::{
-    api::{DrainPolicy, NodeDrain, Purpose, names},
-    model::Node,
-    runtime::Custom,
-    text,
-};
+use super::fit::Fit;
+use crate::{api::DrainPolicy, runtime::Custom};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Check {
-    /// By its name.
-    Gate(String),
-    /// With these other nodes gone too.
-    Fit(Arc<BTreeSet<String>>),
+#[derive(Clone, Debug)]
+pub enum Check<'a> {
+    /// The policy's gate of this name.
+    Gate(&'a DrainPolicy, &'a str),
+    /// The policy's `requireFit`, with these other nodes gone too.
+    Fit(&'a DrainPolicy, Arc<BTreeSet<String>>),
+    /// A removal has this check whether or not a policy selects its node.
     LocalVolumes,
 }
 
@@ -28,39 +24,32 @@ pub enum CheckResult {
     Failed(String),
 }
 
-impl Check {
-    /// Why a drain waits for this check of `policy`, if it does.
-    pub fn objection(&self, policy: &DrainPolicy, result: &CheckResult) -> Option<String> {
-        let what = match (self, result) {
-            (_, CheckResult::Passed) => return None,
-            (Self::Gate(name), CheckResult::Pending) => format!("is checking its gate {name}"),
-            (Self::Fit(_), CheckResult::Pending) => "is checking that the node's pods fit elsewhere".to_owned(),
-            (Self::LocalVolumes, CheckResult::Pending) => "is checking the node for local volumes".to_owned(),
-            (Self::Gate(name), CheckResult::Failed(seen)) => format!("has its gate {name} closed: {seen}"),
-            (Self::Fit(_), CheckResult::Failed(seen)) => format!("has requireFit, and {seen}"),
-            (Self::LocalVolumes, CheckResult::Failed(seen)) => format!("has protectLocalVolumes, and {seen}"),
-        };
-        Some(format!("DrainPolicy {} {what}", policy.name()))
+impl<'a> Check<'a> {
+    /// The policy that asks for this check, if one does.
+    pub fn policy(&self) -> Option<&'a DrainPolicy> {
+        match self {
+            Self::Gate(policy, _) | Self::Fit(policy, _) => Some(policy),
+            Self::LocalVolumes => None,
+        }
     }
-}
 
-/// `value` is that of the annotation. Somebody who writes `false` means no.
-pub fn allows_data_loss(value: Option<&str>) -> bool {
-    value.is_some_and(|value| !value.eq_ignore_ascii_case("false"))
-}
-
-/// Whether `drain` removes `node`, and nobody has said that its data may go.
-pub fn must_keep_data(drain: &NodeDrain, node: &Node) -> bool {
-    let values = [drain.annotation(names::ALLOW_DATA_LOSS), node.meta.annotations.get(names::ALLOW_DATA_LOSS)];
-    drain.spec.purpose == Purpose::Removal && !values.into_iter().any(allows_data_loss)
-}
-
-/// What [`Check::LocalVolumes`] has seen, if there are any.
-pub fn about_volumes(node: &str, volumes: &[LocalVolume]) -> Option<String> {
-    (!volumes.is_empty()).then(|| {
-        let (volumes, annotation) = (text::list(volumes, 5), names::ALLOW_DATA_LOSS);
-        format!("no node that stays can reach {volumes}; move the data, or to lose it: kubectl annotate --overwrite node {node} {annotation}=true")
-    })
+    /// Why a drain waits for this check, if it does.
+    pub fn objection(&self, result: &CheckResult) -> Option<String> {
+        let policy = self.policy().map(Custom::name).unwrap_or_default();
+        Some(match (self, result) {
+            (_, CheckResult::Passed) => return None,
+            (Self::Gate(_, name), CheckResult::Pending) => format!("DrainPolicy {policy} is checking its gate {name}"),
+            (Self::Gate(_, name), CheckResult::Failed(seen)) => {
+                format!("DrainPolicy {policy} has its gate {name} closed: {seen}")
+            }
+            (Self::Fit(..), CheckResult::Pending) => {
+                format!("DrainPolicy {policy} is checking that the node's pods fit elsewhere")
+            }
+            (Self::Fit(..), CheckResult::Failed(seen)) => format!("DrainPolicy {policy} has requireFit, and {seen}"),
+            (Self::LocalVolumes, CheckResult::Pending) => "decant is checking the node for local volumes".to_owned(),
+            (Self::LocalVolumes, CheckResult::Failed(seen)) => seen.clone(),
+        })
+    }
 }
 
 /// What [`Check::Fit`] has seen, if the verdict is `DoesNotFit`.

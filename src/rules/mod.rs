@@ -3,6 +3,7 @@
 
 pub mod admission;
 pub mod checks;
+pub mod data_protection;
 pub mod downtime;
 pub mod expression;
 pub mod fit;
@@ -10,5 +11,6 @@ pub mod gates;
 pub mod history;
 pub mod pods;
 pub mod policy;
+pub mod recovery;
 pub mod safety;
 pub mod volumes;

@@ -10,7 +10,7 @@ use super::{
     policy::{ControlPlane, Wait},
 };
 use crate::{
-    api::{ConditionType, NodeDrain, Purpose, Reason, Time},
+    api::{ConditionType, NodeDrain, Purpose, Reason, Time, names},
     model::{Node, Pod, Readiness},
     runtime::Custom,
     text,
@@ -35,6 +35,8 @@ pub enum Hazard {
     CordonWasLifted,
     LatePods(Wait),
     ControlPlane(Wait),
+    /// Evicted pods cannot start elsewhere until their volumes have detached, and a reboot would interrupt that.
+    VolumesAttached(Wait),
 }
 
 /// What is known of the node's pods.
@@ -74,6 +76,16 @@ pub fn judge(&Snapshot { node, evidence, control_plane, now }: &Snapshot) -> Saf
     }
 }
 
+/// Why `node` is not to be rebooted while the `attached` volumes of evicted pods are there.
+pub fn about_volumes(node: &Node, attached: &[String]) -> Option<Wait> {
+    let (volumes, annotation) = (text::list(attached, 5), names::EXCLUDE_VOLUME_WAIT[0]);
+    (!attached.is_empty() && !node.meta.annotations.has(annotation)).then(|| {
+        let message =
+            format!("waiting for {volumes} to detach; check the CSI driver, or annotate the Node {annotation}");
+        Wait::new(Reason::VolumesAttached, message)
+    })
+}
+
 /// [`judge`], for a caller that can read nothing but the Node.
 pub fn judge_by_node(node: Option<&Node>, evidence: Evidence, now: Time) -> Safety {
     judge(&Snapshot { node, evidence, control_plane: None, now })
@@ -109,7 +121,7 @@ fn by_node(node: &Node) -> Safety {
     if drained.is_some_and(|drained| drained.reason == Reason::LatePods.to_string()) {
         let message = format!("pods came after the drain; see decant status {}", node.name());
         Safety::NotSafe(Hazard::LatePods(Wait::new(Reason::LatePods, message)))
-    } else if !node.is_cordoned() {
+    } else if !node.is_cordoned() || drained.is_some_and(|drained| drained.reason == Reason::CordonLifted.to_string()) {
         Safety::NotSafe(Hazard::Uncordoned)
     } else if node.readiness() == Readiness::Unreachable {
         Safety::Unconfirmed
@@ -125,10 +137,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{
-        api::names,
-        fixtures::{at, drain, merge, node, pod, ready},
-    };
+    use crate::fixtures::{at, drain, merge, node, pod, ready};
 
     fn answer(words: &str) -> String {
         let (mut node_fields, mut drain_fields) = (json!({"spec": {"unschedulable": true}}), json!({}));
@@ -163,7 +172,7 @@ mod tests {
             "excluded" => Evidence::NotNeeded,
             first => panic!("{first} is no evidence"),
         };
-        let peers = ControlPlane { members: &members, held: &HashSet::new(), holder: None };
+        let peers = ControlPlane { members: &members, held: &HashSet::new(), holder: None, now: at(10) };
         let control_plane = Some((&peers, Purpose::Maintenance));
         match judge(&Snapshot { node: (!said("gone")).then_some(&node), evidence, control_plane, now: at(10) }) {
             Safety::NotSafe(hazard) => format!("{hazard:?}").split('(').next().unwrap().to_owned(),

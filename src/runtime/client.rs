@@ -5,8 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use chrono::{DateTime, Utc};
 use futures::{AsyncBufRead, TryStreamExt};
-use http::{Method, Request, Response, header::RETRY_AFTER};
+use http::{
+    Method, Request, Response,
+    header::{DATE, RETRY_AFTER},
+};
 use http_body_util::BodyExt;
 use hyper::body::Bytes;
 use kube::client::Body;
@@ -24,7 +28,10 @@ use super::{
     shared_by_key::SharedByKey,
     shared_read::SharedRead,
 };
-use crate::telemetry::metrics::{Metrics, Series};
+use crate::{
+    clock,
+    telemetry::metrics::{Metrics, Series},
+};
 
 const READ_DEADLINE: Duration = Duration::from_secs(15);
 /// The API server gives a write 34 s, all of which its webhooks may use.
@@ -41,6 +48,8 @@ pub struct Client {
     server: Arc<str>,
     fence: Option<Fence>,
     longest_throttling: Duration,
+    /// Whether decant takes its time from this cluster.
+    sets_the_clock: bool,
     pub congestion: Arc<Congestion>,
     requests: Series<Counter>,
     /// This cluster's, for all that works on it.
@@ -61,6 +70,7 @@ impl Client {
             server: server.into(),
             fence: None,
             longest_throttling: Duration::ZERO,
+            sets_the_clock: false,
             congestion: Arc::default(),
         }
     }
@@ -87,6 +97,11 @@ impl Client {
     /// The same cluster, for a caller that has no retries of its own.
     pub fn retrying_when_throttled(&self) -> Self {
         Self { longest_throttling: LONGEST_THROTTLING, ..self.clone() }
+    }
+
+    /// The same cluster, as the one whose API server [`clock`] follows. A process has one such cluster.
+    pub fn setting_the_clock(&self) -> Self {
+        Self { sets_the_clock: true, ..self.clone() }
     }
 
     /// Whether this is the controller's client, rather than a command's.
@@ -148,12 +163,16 @@ impl Client {
     }
 
     async fn open_once(&self, request: Request<Vec<u8>>) -> Result<Response<Body>> {
-        let (method, uri) = (request.method().clone(), request.uri().clone());
+        let (method, uri, sent) = (request.method().clone(), request.uri().clone(), Instant::now());
         let response = self.connections.client().send(request.map(Body::from)).await;
         let code = response.as_ref().map_or("none".to_owned(), |response| response.status().as_str().to_owned());
         self.requests.with(&[("method", method.as_str()), ("code", &code)]).inc();
         debug!(%method, %uri, code, "request");
         let response = response.map_err(|error| self.no_answer(root_cause(&error)))?;
+        // A server error may come from a load balancer, which has a clock of its own.
+        if let Some(date) = date_of(&response).filter(|_| self.sets_the_clock && !response.status().is_server_error()) {
+            clock::follow_server(date, sent);
+        }
         if response.status().is_success() {
             return Ok(response);
         }
@@ -184,4 +203,8 @@ impl Client {
     pub(super) fn no_answer(&self, cause: String) -> Error {
         Error::NoAnswer { server: self.server.to_string(), cause }
     }
+}
+
+fn date_of(response: &Response<Body>) -> Option<DateTime<Utc>> {
+    Some(DateTime::parse_from_rfc2822(response.headers().get(DATE)?.to_str().ok()?).ok()?.to_utc())
 }

@@ -37,7 +37,7 @@ impl Lease {
         Duration::from_secs(self.spec.lease_duration_seconds.into())
     }
 
-    /// Whether its holder seems to be running. This compares two hosts' clocks, so it is only good for advice.
+    /// Whether its holder seems to be running. The Lease may run out at any moment, so this is only good for advice.
     pub fn looks_alive(&self, now: Time) -> bool {
         self.holder().is_some() && self.spec.renew_time.is_some_and(|renewed| now - self.duration() < renewed)
     }

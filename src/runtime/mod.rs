@@ -64,6 +64,7 @@ pub use self::{
     query::Query,
     queue::{ERROR_REWRITE_INTERVAL, Next, Queue, QueueHandle, Reconciler, RetryLimiter},
     shared_by_key::SharedByKey,
+    shared_read::SharedRead,
     store::Store,
     store_group::StoreGroup,
     untrusted_kubeconfig::{KubeconfigFlaw, UntrustedKubeconfig},

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 /// Whole lines of a surface that break a release on purpose: a released line that may be lost, or a new `limit` line that
 /// may come. Each entry needs its upgrade step in CHANGELOG.md.
-const DELIBERATE_BREAKS: &[&str] = &[];
+const DELIBERATE_BREAKS: &[&str] = &[
+    "default NodeRollout.v1.spec.reboot false",
+    "limit NodeRollout.v1.spec rule has(self.reboot) || has(self.expect)",
+];
 
 pub fn has_every_name(names: &BTreeSet<String>, released: &str) {
     let released: BTreeSet<_> = released.lines().collect();

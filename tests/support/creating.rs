@@ -15,6 +15,19 @@ impl Scene {
 
     /// Sets the `Ready` condition, and taints the Node as the node controller would.
     pub fn set_ready(&self, node: &Value, status: &str) {
+        self.set_ready_since(node, status, 0);
+    }
+
+    /// Makes it a Node that has been unreachable for long enough to be taken for dead.
+    pub fn set_dead(&self, node: &Value) {
+        self.set_ready_since(node, "Unknown", 360);
+    }
+
+    /// As [`Scene::set_ready`], for a condition that changed so many seconds ago.
+    pub fn set_ready_since(&self, node: &Value, status: &str, seconds: i64) {
+        let since = (chrono::Utc::now() - chrono::TimeDelta::seconds(seconds))
+            .to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
+        let ready = objects::ready(status).with(json!({"lastTransitionTime": since}));
         const TAINT: &str = "node.kubernetes.io/not-ready";
         assert!(["True", "False", "Unknown"].contains(&status), "{status}");
         self.edit(node, "", |node| {
@@ -26,7 +39,7 @@ impl Scene {
         self.edit(node, "/status", |node| {
             let others =
                 node.each("/status/conditions").iter().filter(|condition| condition["type"] != "Ready").cloned();
-            json!({"status": {"conditions": others.chain([objects::ready(status)]).collect::<Vec<_>>()}})
+            json!({"status": {"conditions": others.chain([ready.clone()]).collect::<Vec<_>>()}})
         });
     }
 

@@ -18,6 +18,7 @@ pub use decant_lab::{
     proxy::Fault,
     webhook::Reply,
 };
+pub use rollouts::WORK;
 pub use scene::{DECANT, Scene};
 pub use serde_json::{Value, json};
 

@@ -2,7 +2,41 @@
 
 use super::*;
 
+pub const WORK: &str = "decant.dev/work";
+const WORK_STARTED: &str = "decant.dev/work-started";
+
 impl Scene {
+    /// Waits until `node` is asked for outside work.
+    #[track_caller]
+    pub fn asked(&self, node: &Value) -> Value {
+        self.until(node, |node| node["metadata"]["annotations"][WORK].is_string())
+    }
+
+    /// Takes up the work of `node` as an outside worker does, and waits until the controller has recorded that.
+    #[track_caller]
+    pub fn take_up(&self, rollout: &Value, node: &Value) {
+        self.asked(node);
+        self.patch(node, annotated(WORK_STARTED, "by a test"));
+        self.listed(rollout, "active", node, "Working", "has been started");
+    }
+
+    pub fn was_never_cordoned(&self, node: &Value) -> bool {
+        self.versions(node).iter().all(|(_, node)| !node.is_cordoned())
+    }
+
+    /// The scene's rollout, once it exists.
+    pub fn own_rollout(&self) -> Value {
+        self.wait("the rollout", || self.lab.api.get(&format!("{}/{}", objects::ROLLOUTS, self.id)).unwrap())
+    }
+
+    /// Starts `decant rollout start` for this scene's nodes. Its work is a shell `script`, in which `$0` is the node and `$1`
+    /// is kubectl.
+    pub fn worker(&self, flags: &[&str], script: &str) -> decant_lab::process::Process {
+        let mut command = self.command(&["rollout", "start", &self.id, "-l", &format!("scene={}", self.id)]);
+        command.args(flags).args(["--", "sh", "-c", script, "{}"]).arg(self.lab.bin.join("kubectl"));
+        self.lab.sandbox.spawn("worker", &mut command).unwrap()
+    }
+
     /// A NodeRollout over this scene's nodes, with the scene's name.
     pub fn rollout(&self, fields: Value) -> Value {
         self.create(objects::rollout(&self.id, json!({"scene": self.id}), fields))

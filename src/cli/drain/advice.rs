@@ -69,7 +69,7 @@ pub async fn about_limits(client: &Client, nodes: &[Arc<Node>]) {
     for policy in policies.iter().filter(|_| !fleet.is_empty()) {
         let mut count = PolicyCount::new(policy, &fleet, |_| false);
         let does_not_fit = nodes.iter().filter(|node| policy::selects(policy, node)).any(|node| {
-            let is_refused = count.objection(node).is_some();
+            let is_refused = count.objection(node, api::now()).is_some();
             count.hold(node);
             is_refused
         });

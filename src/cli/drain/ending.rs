@@ -64,7 +64,9 @@ async fn confirm(cluster: &Cluster, drain: &NodeDrain, asked: Target) -> Result<
     Ok(match cluster.check_safety(&node, Intent::Reboot(drain)).await? {
         Safety::Safe => Ending::Succeeded,
         Safety::Unconfirmed => Ending::Failed(UNREACHABLE.to_owned()),
-        Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait)) => Ending::InDoubt(wait.message),
+        Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait) | Hazard::VolumesAttached(wait)) => {
+            Ending::InDoubt(wait.message)
+        }
         Safety::NotSafe(Hazard::NodeGone | Hazard::Released | Hazard::Uncordoned | Hazard::CordonWasLifted) => {
             Ending::InDoubt("its cordon has just changed".to_owned())
         }

@@ -70,7 +70,10 @@ impl Consequences {
         let all = cluster.nodes.all();
         let (going, staying): (Vec<_>, Vec<_>) =
             all.iter().map(Arc::as_ref).partition(|node| names.contains(node.name()));
-        let volumes = cluster.read_volumes().await.map(|volumes| local_volumes(&volumes, &going, &staying));
+        let read_volumes = async {
+            cluster.with_lasting_claims(local_volumes(&cluster.read_host_volumes().await?, &going, &staying)).await
+        };
+        let volumes = read_volumes.await;
         let moving = || pods.iter().filter(|context| context.must_go(None));
         let host_paths = moving().flat_map(|PodContext { pod, .. }| {
             let mount = |path: &str| HostPathMount {

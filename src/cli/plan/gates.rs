@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use serde::Serialize;
 
 use crate::{
-    api::{Gate, GateState},
+    api::{self, Gate, GateState},
     cluster::{Cluster, GateError, GateNodes},
     model::Node,
     rules::{gates, policy},
@@ -21,12 +21,13 @@ pub struct GatePlan {
     pub message: Option<String>,
 }
 
-/// By node. One that is not Ready skips them.
+/// By node. A dead host that its policy excuses has none.
 pub async fn evaluate(cluster: &Cluster, nodes: &[Arc<Node>]) -> HashMap<String, Vec<GatePlan>> {
     let (mut by_node, mut whole_nodes) = (HashMap::<_, Vec<_>>::new(), GateNodes::new());
     for policy in cluster.policies.all() {
+        let (count, now) = (policy::PolicyCount::new(&policy, &cluster.nodes.all(), Node::is_held), api::now());
         let governed: Vec<_> =
-            nodes.iter().filter(|node| node.is_ready() && policy::selects(&policy, node)).cloned().collect();
+            nodes.iter().filter(|node| policy::selects(&policy, node) && !count.excuses(node, now)).cloned().collect();
         for gate in policy.spec.gates.iter().filter(|_| !governed.is_empty()) {
             for (node, (state, message)) in
                 governed.iter().zip(states(cluster, gate, &governed, &mut whole_nodes).await)

@@ -19,13 +19,14 @@ use super::{
     targets::Targets,
 };
 use crate::{
-    api::{self, Blocker, DefaultAction, DrainPolicy, GateState, NodeDrainSpec, PodRef, Purpose},
+    api::{self, Blocker, DefaultAction, GateState, NodeDrainSpec, PodRef, Purpose},
     cluster::{Cluster, Load, Loads},
     drain::{self, Eligibility},
     model::{Node, Pod, Readiness, kinds},
     rules::{
         admission::{self, Candidate},
-        checks::{Check, CheckResult, about_fit, about_volumes},
+        checks::{Check, CheckResult, about_fit},
+        data_protection,
         fit::Verdict,
         pods::{
             ActionSource, BudgetPods, Cause, OWN_POD_ORDER, PodAction, PodContext, StayReason, blocker,
@@ -171,16 +172,16 @@ impl Planner<'_> {
 
     /// A check that this command could not make is taken to pass.
     fn why_queued(&self, cluster: &Cluster, node: &Node, gates: &[GatePlan], all: &Consequences) -> Option<String> {
-        let checker = |_: &Candidate, policy: &DrainPolicy, check: &Check| {
+        let checker = |_: &Candidate, check: &Check| {
             let seen = match check {
-                Check::Gate(name) => {
+                Check::Gate(policy, name) => {
                     let gate = gates.iter().find(|gate| gate.policy == policy.name() && gate.name == *name);
                     gate.filter(|gate| gate.state == GateState::Closed).and_then(|gate| gate.message.clone())
                 }
-                Check::Fit(_) => about_fit(&all.fit).map(|seen| format!("with all these nodes gone, {seen}")),
+                Check::Fit(..) => about_fit(&all.fit).map(|seen| format!("with all these nodes gone, {seen}")),
                 Check::LocalVolumes => {
                     let own = all.data.volumes.iter().filter(|volume| volume.nodes.contains(&node.meta.name));
-                    about_volumes(node.name(), &own.cloned().collect::<Vec<_>>())
+                    data_protection::objection(node.name(), &own.cloned().collect::<Vec<_>>())
                 }
             };
             seen.map_or(CheckResult::Passed, CheckResult::Failed)
@@ -266,7 +267,7 @@ impl PodPlan {
         let may_return = pod.meta.controller().is_some() && pod.tolerates_a_cordon();
         let action = match (treatment.action, surge) {
             (PodAction::Stay(_), _) => "Stay",
-            (PodAction::Stagger, _) if context.is_staggered() => "Stagger",
+            _ if context.is_staggered() => "Stagger",
             (PodAction::Evict | PodAction::Stagger, _) | (_, SurgeState::Ineligible(_)) => "Evict",
             (PodAction::Surge, _) => "Surge",
             (PodAction::WaitCompleted, _) => "WaitCompleted",

@@ -36,7 +36,7 @@ pub async fn to_its_end(handle: &Handle<'_>, worker: Option<&Worker>) -> Outcome
     };
     let work = async {
         match worker {
-            Some(worker) => worker.serve(&handle.store, &handle.name).await,
+            Some(worker) => worker.serve(&handle.store, &uid).await,
             None => std::future::pending().await,
         }
     };
@@ -77,7 +77,9 @@ fn say_what_changed(
 
 /// A halted rollout is followed until its active nodes have finished, since this command may be doing their work.
 fn ending(rollout: &NodeRollout, worker: Option<&Worker>) -> Option<Outcome> {
-    let status = current_status(rollout).filter(|_| !rollout.is_deleting())?;
+    // A worker that has been superseded ends the command itself, once it has finished what it began.
+    let is_superseded = worker.is_some_and(|worker| worker.why_superseded(rollout).is_some());
+    let status = current_status(rollout).filter(|_| !rollout.is_deleting() && !is_superseded)?;
     let is_left = |entry| status.phase == Some(RolloutPhase::Halted) && worker.is_some_and(|own| own.has_left(entry));
     if !status.active.iter().all(is_left) {
         return None;

@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use super::render;
 use crate::{
-    api::{self, ConditionType, NodeRollout, RolloutNode, RolloutPhase, RolloutStage, RolloutStatus, names},
+    api::{
+        self, ConditionType, NodeRollout, OutsideWork, RolloutNode, RolloutPhase, RolloutStage, RolloutStatus, names,
+    },
     cli::{
         connection::Connection,
         failure::{Failure, Outcome},
@@ -121,8 +123,7 @@ impl<'a> Handle<'a> {
         if nodes.is_empty() {
             nodes.extend(status.failures.iter().map(|failure| failure.node.clone()));
         }
-        let in_doubt =
-            status.active.iter().filter(|entry| entry.stage == RolloutStage::Working && entry.may_be_ended());
+        let in_doubt = status.active.iter().filter(|entry| entry.awaits_its_worker());
         let may_be_retried: Vec<_> = status.failures.iter().chain(in_doubt).map(|entry| &entry.node).collect();
         match nodes.iter().find(|node| !may_be_retried.contains(node)) {
             Some(node) => Err(Failure::BadInput(format!(
@@ -153,17 +154,28 @@ impl<'a> Handle<'a> {
             };
             return Err(Failure::BadInput(format!("{:?} {why_not}; nothing was changed", text::shorten(name, 260))));
         }
-        self.request(names::SKIP, &nodes).await?;
-        let is_held = |entry: &&RolloutNode| entry.stage != RolloutStage::Soaking || status.failures.contains(entry);
-        output::print(&render::kept_cordons(nodes.iter().filter_map(|node| entry(node)).filter(is_held)))
+        self.request(names::SKIP, &nodes).await
     }
 
     pub async fn cancel(&self) -> Outcome {
         let rollout = self.existing()?;
         self.store.delete(&rollout).await?;
-        let is_at_work = |entry: &RolloutNode| entry.stage >= RolloutStage::Working;
+        let is_at_work = |entry: &RolloutNode| {
+            entry.stage >= RolloutStage::Working && entry.outside_work != Some(OutsideWork::Asked)
+        };
         self.report(|rollout| current_status(rollout).is_some_and(|status| status.active.iter().any(is_at_work)))
             .await?;
-        output::print(&render::kept_cordons(rollout.status.iter().flat_map(|status| &status.failures)))
+        if self.get().is_some() {
+            return Ok(());
+        }
+        // The status that named the nodes which stay cordoned has gone with the rollout.
+        let status = rollout.status.clone().unwrap_or_default();
+        let entries = status.active.iter().chain(&status.failures).filter(|entry| entry.has_been_worked_on());
+        let mut kept = Vec::new();
+        for name in entries.map(|entry| &entry.node).chain(&status.kept_cordons) {
+            let node = targets::find_node(&self.connection.client, name).await?;
+            kept.extend(node.filter(|node| node.is_cordoned_by_another()).map(|_| name.clone()));
+        }
+        output::print(&render::kept_cordons(&kept))
     }
 }

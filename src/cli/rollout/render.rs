@@ -61,15 +61,14 @@ pub fn details(rollout: &NodeRollout, now: Time) -> String {
         text +=
             &output::remedy(2, &format!("go on without {node}"), &command(format!("skip {} {node}", rollout.name())));
     }
-    text
+    text + &kept_cordons(&status.kept_cordons)
 }
 
-/// For entries that the rollout has let go of.
-pub fn kept_cordons<'a>(entries: impl Iterator<Item = &'a RolloutNode>) -> String {
-    let kept = entries.filter(|entry| entry.has_been_worked_on() && crate::text::is_object_name(&entry.node));
-    let offer = |entry: &RolloutNode| {
-        let purpose = format!("return {}, which stays cordoned since its work was begun", entry.node);
-        output::remedy(0, &purpose, &remedy::for_this_cluster(&how_to_lift(CordonKind::Unschedulable, &entry.node)))
+/// For nodes that the rollout has let go of.
+pub fn kept_cordons(nodes: &[String]) -> String {
+    let offer = |node: &String| {
+        let purpose = format!("return {node}, which stays cordoned since its work may have been begun");
+        output::remedy(0, &purpose, &remedy::for_this_cluster(&how_to_lift(CordonKind::Unschedulable, node)))
     };
-    kept.map(offer).collect()
+    nodes.iter().filter(|node| crate::text::is_object_name(node)).map(offer).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
@@ -13,7 +14,7 @@ use super::{
 use crate::{
     api::{
         self, ControlPlaneOrder, DefaultAction, Duration, DurationOrZero, LabelSelector, NodeCount, NodeRollout,
-        NodeRolloutSpec, OnTimeout,
+        NodeRolloutSpec, OnTimeout, names,
     },
     cli::{
         connection::{ClusterFlags, Connection},
@@ -28,6 +29,7 @@ use crate::{
     requesters::rollout::{
         self, marks,
         order::{self, NodeGroup, Standing},
+        revision,
     },
     runtime::Custom,
     text,
@@ -68,7 +70,10 @@ struct SpecFlags {
     /// The work is done only when the Node has a new boot ID
     #[arg(long)]
     reboot: bool,
-    /// A node is done once for each revision [default: 1]
+    /// The work is done when it exits. A new rollout needs this, --reboot or --expect
+    #[arg(long, conflicts_with = "reboot")]
+    no_reboot: bool,
+    /// A node is done once for each revision, so new work needs a new one [default: 1]
     #[arg(long, value_name = "TEXT")]
     revision: Option<String>,
     /// A node that was done longer ago than this is due again
@@ -98,7 +103,7 @@ struct SpecFlags {
     /// More failed nodes than this halt it [default: 0]
     #[arg(long, value_name = "COUNT")]
     max_failures: Option<usize>,
-    /// How long a node may take to be back [default: 30m]
+    /// How long a node may take to be back, and a workload to recover [default: 30m]
     #[arg(long, value_parser = flags::duration, value_name = "DURATION")]
     return_timeout: Option<Duration>,
     /// When control-plane nodes go [default: Last]
@@ -138,7 +143,7 @@ impl Start {
         let work =
             json!({"image": flags.image, "command": self.command, "host": flags.host, "timeout": flags.work_timeout});
         let given = json!({
-            "reboot": flags.reboot.then_some(true), "revision": flags.revision, "repeat": flags.repeat, "expect": flags.expect,
+            "reboot": (flags.reboot || flags.no_reboot).then_some(flags.reboot), "revision": flags.revision, "repeat": flags.repeat, "expect": flags.expect,
             "work": flags.image.is_some().then_some(work), "maxParallel": flags.max_parallel, "canaries": flags.canaries,
             "soak": flags.soak, "maxFailures": flags.max_failures, "returnTimeout": flags.return_timeout, "controlPlane": flags.control_plane,
             "drain": {"defaultAction": flags.default_action, "timeout": flags.drain_timeout, "onTimeout": flags.on_timeout},
@@ -168,6 +173,26 @@ impl Start {
         Err(Failure::BadInput(objection))
     }
 
+    /// Refuses what would let a node count as done without having had the work.
+    fn check_proof(&self, spec: &NodeRolloutSpec, existing: Option<&NodeRollout>) -> Outcome {
+        let objection = match existing {
+            None if self.spec.reboot || self.spec.no_reboot || self.spec.expect.is_some() => None,
+            // The order of the nodes does not depend on it.
+            None if self.dry_run && self.output.is_none() => None,
+            None => Some(
+                "say how the work is proved: --reboot if it restarts the host, --expect for what is true of the Node \
+                 afterwards, or --no-reboot if it is over when it exits"
+                    .to_owned(),
+            ),
+            Some(existing) => {
+                let by_command = || revision::why_command_changed(existing, &spec.revision, &self.command);
+                let by_spec = existing.status.as_ref().and_then(|status| revision::why_changed(spec, status));
+                by_spec.or_else(|| self.is_the_worker().then(by_command).flatten())
+            }
+        };
+        objection.map_or(Ok(()), |why| Err(Failure::BadInput(format!("{why}; nothing was changed"))))
+    }
+
     fn is_the_worker(&self) -> bool {
         self.spec.image.is_none() && !self.command.is_empty()
     }
@@ -178,6 +203,7 @@ impl Start {
         let handle = Handle::open(connection, name.clone()).await?;
         let existing = handle.get();
         let spec = self.over(existing.as_ref().map(|existing| &existing.spec))?;
+        self.check_proof(&spec, existing.as_deref())?;
         if let Some(format) = self.output {
             return format.print(&NodeRollout::new(name, spec));
         }
@@ -191,8 +217,11 @@ impl Start {
         if self.dry_run {
             return print_order(connection, name, &spec, existing.as_deref(), &nodes).await;
         }
-        let worker =
-            if self.is_the_worker() { Some(Worker::new(connection, self.command.clone()).await?) } else { None };
+        let worker = if self.is_the_worker() {
+            Some(Worker::new(connection, self.command.clone(), &spec.revision).await?)
+        } else {
+            None
+        };
         ControllerLiveness::check_and_warn(connection).await;
         self.place(&handle, &spec, user::name(&connection.client).await).await?;
         if worker.is_none() && spec.work.is_none() {
@@ -208,20 +237,25 @@ impl Start {
             Some(400 | 422) => Failure::BadInput(error.to_string()),
             _ => error.into(),
         });
+        let command = self.is_the_worker().then(|| revision::command_record(&spec.revision, &self.command));
         let Some(existing) = handle.get() else {
             let mut rollout = NodeRollout::new(name, spec.clone());
-            rollout.metadata.annotations = user.map(|user| [(api::names::USER.to_owned(), user)].into());
+            let annotations = [(names::USER, user), (names::COMMAND, command)];
+            rollout
+                .annotations_mut()
+                .extend(annotations.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
             handle.store.create(name, &rollout).await.map_err(refused)?;
             return output::line(&format!("NodeRollout {name} was made, for revision {}", spec.revision));
         };
-        if existing.spec != *spec {
+        let command = command.as_deref().or(existing.annotation(names::COMMAND));
+        if existing.spec != *spec || existing.annotation(names::COMMAND) != command {
             let mut spec = json!(spec);
             // These are left out when they are empty, and an earlier value must not stay. Nor must a pause be undone.
             if self.spec.image.is_some() {
                 spec["work"]["command"] = json!(self.command);
             }
             spec.as_object_mut().map(|fields| fields.remove("paused"));
-            handle.patch(|_| json!({"spec": spec})).await?;
+            handle.patch(|_| json!({"metadata": {"annotations": {names::COMMAND: command}}, "spec": spec})).await?;
         }
         output::line(&format!(
             "attached to NodeRollout {name}, made at {}, for revision {}",

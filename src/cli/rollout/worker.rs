@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    api::{self, NodeRollout, RolloutNode, RolloutPhase, RolloutStage, names},
+    api::{self, NodeRollout, OutsideWork, RolloutNode, RolloutPhase, RolloutStage, Uid, names},
     cli::{
         connection::Connection,
         failure::{Failure, Outcome},
@@ -23,7 +23,7 @@ use crate::{
     model::{Node, kinds},
     requesters::{
         Requester,
-        rollout::{Rollout, marks},
+        rollout::{Rollout, marks, revision},
     },
     rules::safety::Safety,
     runtime::{Custom, Error, Result, Store},
@@ -31,6 +31,8 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_secs(1);
+/// How long a wait may take before the worker says what it waits for.
+const SILENT_WAIT: Duration = Duration::from_secs(5);
 /// ssh's exit status when its connection is cut, as by the reboot that it asked for.
 const CONNECTION_LOST: i32 = 255;
 
@@ -38,15 +40,42 @@ pub struct Worker {
     /// Its store has every Node, since the work may change the labels that select one.
     cluster: Cluster,
     command: Vec<String>,
+    /// The only revision that the command is for.
+    revision: String,
     /// Tells this command's claims from any other's.
     identity: String,
-    /// The attempts that have been taken up.
+    /// The attempts that this command is working on, or has run the work of.
     taken: RefCell<HashSet<u64>>,
+}
+
+/// One attempt of one rollout. The rollout is looked up anew at each step, since it may be stopped at any moment.
+struct Assignment<'a> {
+    rollouts: &'a Store<NodeRollout>,
+    /// As it was when the work was first seen to be asked for.
+    rollout: Arc<NodeRollout>,
+    node: String,
+    attempt: u64,
+}
+
+impl Assignment<'_> {
+    /// The rollout and the attempt's entry as they are now, unless the attempt has ended.
+    fn current(&self) -> Option<(Arc<NodeRollout>, RolloutNode)> {
+        let rollout = self.rollouts.latest(&self.rollout)?;
+        let entry = rollout.status.as_ref()?.active.iter().find(|entry| entry.attempt == self.attempt)?.clone();
+        Some((rollout, entry))
+    }
+}
+
+/// What came of trying to take work up.
+enum Claim {
+    Own,
+    /// The work is no longer asked for, or is another worker's.
+    Lost,
 }
 
 impl Worker {
     /// A command that cannot be found is refused before any node is drained for it.
-    pub async fn new(connection: &Connection, command: Vec<String>) -> Outcome<Self> {
+    pub async fn new(connection: &Connection, command: Vec<String>, revision: &str) -> Outcome<Self> {
         let program = command.first().cloned().unwrap_or_default();
         if !program.contains("{}") && which::which(&program).is_err() {
             return Err(Failure::BadInput(format!(
@@ -60,23 +89,35 @@ impl Worker {
         Ok(Self {
             cluster: Cluster { nodes, ..connection.load(Loads::default()).await? },
             command,
+            revision: revision.to_owned(),
             identity,
             taken: RefCell::default(),
         })
     }
 
-    /// Returns only if it cannot go on.
-    pub async fn serve(&self, rollouts: &Store<NodeRollout>, name: &str) -> Failure {
+    /// Does the work of the rollout with this `uid`. Returns only if it cannot go on.
+    pub async fn serve(&self, rollouts: &Store<NodeRollout>, uid: &Uid) -> Failure {
         let mut changes = futures::stream::select(rollouts.notices().map(drop), self.cluster.nodes.notices().map(drop));
-        let mut running = FuturesUnordered::new();
+        let (mut running, mut in_doubt) = (FuturesUnordered::new(), HashSet::new());
         let serve = async {
             loop {
-                if let Some(rollout) = rollouts.get(name).filter(|rollout| !is_stopped(rollout)) {
-                    let active = rollout.status.iter().flat_map(|status| &status.active);
-                    let asked = active
-                        .filter(|entry| entry.stage == RolloutStage::Working && self.asked(&rollout, entry).is_some());
-                    let new = asked.filter(|entry| self.taken.borrow_mut().insert(entry.attempt));
-                    running.extend(new.map(|entry| self.work(rollout.clone(), entry.clone())));
+                for rollout in rollouts.all().into_iter().filter(|rollout| rollout.id() == *uid) {
+                    if let Some(why) = self.why_superseded(&rollout).filter(|_| running.is_empty()) {
+                        return Failure::NotDone(why);
+                    }
+                    for entry in rollout.status.iter().flat_map(|status| &status.active) {
+                        let Some(node) = self.asked(&rollout, entry.attempt, &entry.node) else { continue };
+                        if self.taken.borrow().contains(&entry.attempt) || !self.may_begin(&rollout, entry) {
+                            continue;
+                        }
+                        if !node.meta.annotations.has(names::WORK_STARTED) {
+                            self.taken.borrow_mut().insert(entry.attempt);
+                            let (rollout, node) = (rollout.clone(), entry.node.clone());
+                            running.push(self.work(Assignment { rollouts, rollout, node, attempt: entry.attempt }));
+                        } else if in_doubt.insert(entry.attempt) {
+                            say_why_not_repeated(&rollout, &entry.node);
+                        }
+                    }
                 }
                 tokio::select! {
                     _ = changes.next() => {}
@@ -92,23 +133,59 @@ impl Worker {
         entry.stage == RolloutStage::Working && !self.taken.borrow().contains(&entry.attempt)
     }
 
-    /// The Node, while it is asked for the work of this attempt.
-    fn asked(&self, rollout: &NodeRollout, entry: &RolloutNode) -> Option<Arc<Node>> {
-        let node = self.cluster.nodes.get(&entry.node)?;
-        (marks::has_been_asked(&node, rollout, entry.attempt) && node.meta.annotations.has(names::WORK)).then_some(node)
+    /// Why this command is no longer the rollout's work.
+    pub fn why_superseded(&self, rollout: &NodeRollout) -> Option<String> {
+        let (name, own, current) = (rollout.name(), &self.revision, &rollout.spec.revision);
+        let record = revision::command_record(own, &self.command);
+        if own == current {
+            let is_another = revision::command_for(rollout, own).is_some_and(|stored| stored != record);
+            is_another.then(|| {
+                format!("NodeRollout {name} has been given another command, so this one does no more of its work")
+            })
+        } else {
+            Some(format!(
+                "NodeRollout {name} has gone on to revision {current:?}, and this command is the work of revision {own:?}; \
+                 start it again with the new revision's command"
+            ))
+        }
     }
 
-    async fn work(&self, rollout: Arc<NodeRollout>, entry: RolloutNode) -> Outcome {
-        let node = &entry.node;
-        if !persist(node, async || self.claim(&rollout, &entry).await).await? {
-            if self.asked(&rollout, &entry).is_some_and(|node| !node.meta.annotations.has(names::WORK_FAILED)) {
-                let retry = format!("decant rollout retry {} {node}", rollout.name());
-                output::note(&format!(
-                    "{node}: its work may have been started already, so it is not repeated; if nothing is doing it: {retry}"
-                ));
-            }
+    /// The work may have been asked for long before the rollout stopped.
+    fn may_begin(&self, rollout: &NodeRollout, entry: &RolloutNode) -> bool {
+        let is_stopped_by_harm = rollout
+            .status
+            .as_ref()
+            .is_some_and(|status| status.phase == Some(RolloutPhase::Halted) || !status.unready.is_empty());
+        let is_stopped = is_stopped_by_harm || rollout.spec.paused || rollout.is_deleting();
+        !is_stopped
+            && entry.awaits_its_worker()
+            && entry.revision == self.revision
+            && self.why_superseded(rollout).is_none()
+    }
+
+    /// The Node, while it is asked for the work of this attempt and that has not been reported.
+    fn asked(&self, rollout: &NodeRollout, attempt: u64, node: &str) -> Option<Arc<Node>> {
+        self.cluster.nodes.get(node).filter(|node| {
+            let annotations = &node.meta.annotations;
+            marks::has_been_asked(node, rollout, attempt)
+                && annotations.has(names::WORK)
+                && !annotations.has(names::WORK_FAILED)
+        })
+    }
+
+    async fn work(&self, assignment: Assignment<'_>) -> Outcome {
+        let node = &assignment.node;
+        let entry = match persist(node, async || self.claim(&assignment).await).await? {
+            Claim::Own => self.confirm(&assignment).await?,
+            Claim::Lost => None,
+        };
+        let Some(entry) = entry else {
+            persist(node, async || self.give_up_claim(&assignment).await.map(Some)).await?;
+            // The stores may take a moment to show why, and the work may be asked for again.
+            sleep(RETRY).await;
+            self.taken.borrow_mut().remove(&assignment.attempt);
             return Ok(());
-        }
+        };
         let words: Vec<_> = self.command.iter().map(|word| word.replace("{}", node)).collect();
         output::line(&format!(
             "{node}: running {}",
@@ -123,49 +200,112 @@ impl Worker {
         };
         let failure = off_thread(run).await.flatten().map_or_else(Some, |ran| report(&entry, &ran));
         let annotations = failure.map_or(json!({names::WORK: null}), |cause| json!({names::WORK_FAILED: cause}));
-        persist(node, async || self.annotate(&rollout, &entry, &annotations).await.map(Some)).await
+        self.annotate(&assignment, &annotations).await
     }
 
-    /// Returns whether the work is this command's to do, or `None` if the node is not safe for it yet.
-    async fn claim(&self, rollout: &NodeRollout, entry: &RolloutNode) -> Result<Option<bool>> {
-        let Some(node) = self.asked(rollout, entry) else { return Ok(Some(false)) };
+    /// Says on the Node that this command takes the work up. `None` if the node is not safe for it yet.
+    async fn claim(&self, assignment: &Assignment<'_>) -> Result<Option<Claim>> {
+        let permitted = || assignment.current().filter(|(rollout, entry)| self.may_begin(rollout, entry));
+        let asked = || permitted().and_then(|_| self.asked(&assignment.rollout, assignment.attempt, &assignment.node));
+        let Some(node) = asked() else { return Ok(Some(Claim::Lost)) };
         if let Some(by) = node.meta.annotations.get(names::WORK_STARTED) {
             // It is this command's own if the answer to its claim was lost.
-            return Ok(Some(by == self.identity));
+            return Ok(Some(if by == self.identity { Claim::Own } else { Claim::Lost }));
         }
         // The work may have been asked for hours ago.
-        self.cluster.drains.relist().await?;
-        let drains = self.cluster.drains.of_node(node.name());
-        let Some(drain) = drains.iter().rfind(|drain| Rollout.owns(drain) && drain.is_finished()) else {
-            return Ok(None);
-        };
-        if self.cluster.check_safety(&node, Intent::Reboot(drain)).await? != Safety::Safe {
+        if !self.is_safe(&node).await? {
             return Ok(None);
         }
-        let Some(node) = self.asked(rollout, entry).filter(|node| !node.meta.annotations.has(names::WORK_STARTED))
-        else {
-            return Ok(None);
-        };
+        // The controller has to have noted the present boot, or a restart from before the work would count as its proof.
+        let is_on_the_noted_boot =
+            |node: &Arc<Node>| permitted().is_some_and(|(_, entry)| is_on_the_boot_of(&entry, node));
+        let unclaimed = asked().filter(|node| !node.meta.annotations.has(names::WORK_STARTED));
+        let Some(node) = unclaimed.filter(is_on_the_noted_boot) else { return Ok(None) };
         self.cluster
             .nodes
             .patch(&node, json!({"metadata": {"annotations": {names::WORK_STARTED: self.identity}}}))
             .await?;
-        Ok(Some(true))
+        Ok(Some(Claim::Own))
     }
 
-    /// Unless the attempt has ended meanwhile.
-    async fn annotate(&self, rollout: &NodeRollout, entry: &RolloutNode, annotations: &Value) -> Result<()> {
-        match self.cluster.nodes.get(&entry.node).filter(|node| marks::has_been_asked(node, rollout, entry.attempt)) {
-            Some(node) => self.cluster.nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await,
+    /// Waits until the controller has recorded the claim, which then outlasts a Node that the work replaces. Returns the
+    /// attempt's entry if fresh reads show that the work may still begin.
+    async fn confirm(&self, assignment: &Assignment<'_>) -> Outcome<Option<RolloutNode>> {
+        let permitted =
+            || assignment.current().filter(|(rollout, entry)| self.may_begin(rollout, entry)).map(|(_, entry)| entry);
+        let recorded = || permitted().filter(|entry| entry.outside_work == Some(OutsideWork::TakenUp));
+        let is_settled = || assignment.rollouts.until(|| permitted().is_none() || recorded().is_some());
+        if tokio::time::timeout(SILENT_WAIT, is_settled()).await.is_err() {
+            output::note(&format!("{}: waiting for the controller to record that the work begins", assignment.node));
+            is_settled().await;
+        }
+        let look = async || {
+            let own = || {
+                let node = self.asked(&assignment.rollout, assignment.attempt, &assignment.node);
+                node.filter(|node| node.meta.annotations.get(names::WORK_STARTED) == Some(&self.identity))
+            };
+            let Some(node) = own().filter(|_| recorded().is_some()) else { return Ok(Some(None)) };
+            let is_safe = self.is_safe(&node).await?;
+            assignment.rollouts.relist().await?;
+            Ok(Some(recorded().filter(|entry| is_safe && own().is_some_and(|node| is_on_the_boot_of(entry, &node)))))
+        };
+        persist(&assignment.node, look).await
+    }
+
+    /// By fresh reads, which update the Node in the store.
+    async fn is_safe(&self, node: &Node) -> Result<bool> {
+        self.cluster.drains.relist().await?;
+        let drains = self.cluster.drains.of_node(node.name());
+        let Some(drain) = drains.iter().rfind(|drain| Rollout.owns(drain) && drain.is_finished()) else {
+            return Ok(false);
+        };
+        Ok(self.cluster.check_safety(node, Intent::Reboot(drain)).await? == Safety::Safe)
+    }
+
+    async fn give_up_claim(&self, assignment: &Assignment<'_>) -> Result<()> {
+        let node = self.cluster.nodes.get(&assignment.node);
+        match node.filter(|node| node.meta.annotations.get(names::WORK_STARTED) == Some(&self.identity)) {
+            Some(node) => {
+                self.cluster.nodes.patch(&node, json!({"metadata": {"annotations": {names::WORK_STARTED: null}}})).await
+            }
             None => Ok(()),
         }
     }
+
+    /// Reports on the Node, unless the attempt has ended meanwhile. If the work has replaced the Node, this waits until
+    /// the controller has asked the new one.
+    async fn annotate(&self, assignment: &Assignment<'_>, annotations: &Value) -> Outcome {
+        let asked = || {
+            let node = self.cluster.nodes.get(&assignment.node);
+            node.filter(|node| marks::has_been_asked(node, &assignment.rollout, assignment.attempt))
+        };
+        let patch = async || match asked() {
+            Some(node) => self
+                .cluster
+                .nodes
+                .patch(&node, json!({"metadata": {"annotations": annotations}}))
+                .await
+                .map(|()| Some(true)),
+            None => {
+                Ok(Some(assignment.current().is_none_or(|(_, entry)| entry.outside_work != Some(OutsideWork::TakenUp))))
+            }
+        };
+        while !persist(&assignment.node, patch).await? {
+            sleep(RETRY).await;
+        }
+        Ok(())
+    }
 }
 
-/// The work may have been asked for long before the rollout stopped.
-fn is_stopped(rollout: &NodeRollout) -> bool {
-    let is_halted = rollout.status.as_ref().is_some_and(|status| status.phase == Some(RolloutPhase::Halted));
-    is_halted || rollout.spec.paused || rollout.is_deleting()
+fn is_on_the_boot_of(entry: &RolloutNode, node: &Node) -> bool {
+    node.is_ready() && entry.boot_id.as_deref().is_none_or(|noted| noted == node.boot_id())
+}
+
+fn say_why_not_repeated(rollout: &NodeRollout, node: &str) {
+    let retry = format!("decant rollout retry {} {node}", rollout.name());
+    output::note(&format!(
+        "{node}: its work may have been started already, so it is not repeated; if nothing is doing it: {retry}"
+    ));
 }
 
 /// Tries until there is an outcome. The API server may well be down, since the work may be to reboot its host.

@@ -7,7 +7,7 @@ use super::{
     report::{DrainView, MachineView, StatusReport, Unreadable},
 };
 use crate::{
-    api::{Machine, Reason, Time, names},
+    api::{Condition, Machine, Reason, Time, names},
     cli::{
         output::{self, age},
         remedy, rollout,
@@ -122,11 +122,12 @@ impl StatusReport {
                 share(format!("{state} for: {why}"), &drain.node);
             }
             if let Some(remark) =
-                remark_on_the_cordon(&drain.object).filter(|_| drain.drained || !drain.blockers.is_empty())
+                remark_on_the_cordon(&drain.object).filter(|_| drain.object.is_finished() || !drain.blockers.is_empty())
             {
                 share(remark.to_owned(), &drain.node);
             }
-            let is_routine = drain.releasing || drain.reason == Some(Reason::Drained.to_string());
+            let is_routine =
+                drain.releasing || drain.object.drained().and_then(Condition::known_reason) == Some(Reason::Drained);
             if !drain.blockers.is_empty() || (drain.object.is_overdue(now) && !drain.releasing) {
                 // The first is the oldest, which sets the terms.
                 if explained.insert(&drain.node) {

@@ -57,6 +57,7 @@ pub struct DrainView {
     pub requested_for: Option<String>,
     pub phase: Option<DrainPhase>,
     pub releasing: bool,
+    /// Whether the node is empty and cordoned now. Unlike the condition `Drained`, this can turn false again.
     pub drained: bool,
     pub reason: Option<String>,
     pub message: Option<String>,
@@ -119,8 +120,11 @@ impl DrainView {
             requested_for: drain.spec.reason.clone(),
             phase: status.phase,
             releasing: drain.is_deleting(),
-            drained: drain.is_finished(),
-            reason: drain.drained().map(|drained| drained.reason.clone()),
+            drained: drain.is_finished() && drain.setback().is_none() && !drain.is_deleting(),
+            reason: drain
+                .setback()
+                .map(|reason| reason.to_string())
+                .or(drain.drained().map(|drained| drained.reason.clone())),
             message: drain.drained().map(|drained| drained.message.clone()),
             queue_position,
             pods: status.pods,
@@ -148,10 +152,10 @@ impl RolloutView {
     }
 
     pub fn has_node(&self, node: &str) -> bool {
-        self.object
-            .status
-            .iter()
-            .flat_map(|status| status.active.iter().chain(&status.failures))
-            .any(|entry| entry.node == node)
+        self.object.status.as_ref().is_some_and(|status| {
+            let entries = status.active.iter().chain(&status.failures).map(|entry| &entry.node);
+            let unready = status.unready.iter().map(|unready| &unready.node);
+            entries.chain(unready).chain(&status.kept_cordons).any(|name| name == node)
+        })
     }
 }

@@ -25,12 +25,13 @@ use super::{
     node_queue::NodeQueue,
 };
 use crate::{
-    api::{self, DrainPolicy, NodeDrain, Reason, Time, Uid, names},
+    api::{self, NodeDrain, Reason, Time, Uid, names},
     cluster::Cluster,
     model::{Node, index},
     rules::{
         admission::{self, Candidate, Decision, Snapshot},
         checks::Check,
+        data_protection::DataLoss,
         policy::{ControlPlane, Wait},
     },
     runtime::{Batcher, Custom, Error, Next, QueueHandle, Reconciler, Result},
@@ -91,7 +92,7 @@ impl<'a> Admission<'a> {
 
     pub fn drain_changed(&self, old: Option<&NodeDrain>, new: Option<&NodeDrain>) {
         let what_counts = |drain: &NodeDrain| {
-            let settings = (drain.spec.urgent, drain.annotation(names::ALLOW_DATA_LOSS).map(str::to_owned));
+            let settings = (drain.spec.urgent, DataLoss::of_drain(drain));
             (drain.id(), drain.node_uid().cloned(), drain.is_deleting(), drain.has_finalizer(), settings)
         };
         if old.map(what_counts) != new.map(what_counts) {
@@ -133,7 +134,8 @@ impl<'a> Admission<'a> {
         let holder = lock.as_ref().and_then(|lock| lock.holder()).filter(|holder| self.needs_lock(holder));
         let members: Vec<Arc<Node>> = cluster.nodes.find(index::control_plane());
         let policies = cluster.policy_snapshot();
-        let (nodes, now) = (if policies.readable.is_empty() { Vec::new() } else { cluster.nodes.all() }, api::now());
+        let counts_nodes = !policies.readable.is_empty() || candidates.iter().any(|one| !one.node.is_ready());
+        let (nodes, now) = (if counts_nodes { cluster.nodes.all() } else { Vec::new() }, api::now());
         let (mut history, mut answers) = (self.history.lock(), self.checks.answers());
         let held_nodes = nodes.iter().filter(|node| node.is_held() || held.contains(&node.meta.uid)).cloned().collect();
         for node in history.observe(held_nodes, &policies.readable, &candidates) {
@@ -152,18 +154,18 @@ impl<'a> Admission<'a> {
             now,
         };
         let mut questions = Vec::new();
-        let checker = |candidate: &Candidate, policy: &DrainPolicy, check: &Check| {
-            let asking = Asking::new(candidate, policy, check);
+        let checker = |candidate: &Candidate, check: &Check| {
+            let asking = Asking::new(candidate, check);
             let result = answers.result_for(&asking, now);
             questions.push(asking);
             result
         };
         let refused = |candidate: &Candidate| refused.get(&candidate.drain.id()).map(|(wait, _)| wait.clone());
-        let (decisions, window_opens) = admission::decide(&candidates, &snapshot, refused, checker);
+        let (decisions, changes_at) = admission::decide(&candidates, &snapshot, refused, checker);
         drop(answers);
         self.checks.ask(questions, now);
         let decisions = decisions.into_iter().map(|(candidate, decision)| (candidate.clone(), decision)).collect();
-        Round { decisions, held, window_opens }
+        Round { decisions, held, changes_at }
     }
 
     /// Checks the rules again on a fresh read, then claims the lock. Returns the objection, if there is one.
@@ -176,8 +178,11 @@ impl<'a> Admission<'a> {
             return Ok(Some(Wait::new(Reason::ControlPlaneBusy, message)));
         };
         let holder = lock.as_ref().and_then(|lock| lock.holder());
-        let plane = ControlPlane { members: &members, held, holder: holder.filter(|holder| self.needs_lock(holder)) };
-        let objection = plane.objection(node, candidate.drain.spec.purpose);
+        let holding = holder.filter(|holder| self.needs_lock(holder));
+        let plane = ControlPlane { members: &members, held, holder: holding, now: api::now() };
+        // The store has watched how long the node has been unready, which one read of it cannot tell.
+        let node = if node.is_ready() || candidate.node.is_ready() { node } else { &candidate.node };
+        let objection = admission::control_plane_objection(&plane, &candidate.drain, node);
         if objection.is_none() && holder != Some(node.name()) {
             cluster.lock.set_holder(names::CONTROL_PLANE_LEASE, lock.as_deref(), Some(node.name()), json!({})).await?;
         }
@@ -192,7 +197,8 @@ struct Round {
     decisions: Vec<(Candidate, Decision)>,
     /// The Nodes that were held before these decisions.
     held: HashSet<Uid>,
-    window_opens: Option<Time>,
+    /// When time alone may change a decision.
+    changes_at: Option<Time>,
 }
 
 impl Reconciler for Admission<'_> {
@@ -210,7 +216,7 @@ impl Reconciler for Admission<'_> {
         refused.retain(|_, (_, until)| now < *until);
         let mut round = self.decide(refused, None);
         let mut policies_read = Ok(());
-        if round.decisions.iter().any(|(_, decision)| !matches!(decision, Decision::Wait(_))) {
+        if round.decisions.iter().any(|(_, decision)| matches!(decision, Decision::Admit | Decision::TakeLock)) {
             // A watch can be silent for a while before that shows, and a pause must hold every request made after it.
             let asked_before: HashSet<_> = cluster.drains.all().iter().map(|drain| drain.id()).collect();
             policies_read = cluster.policies.relist().await.map(drop);
@@ -218,7 +224,7 @@ impl Reconciler for Admission<'_> {
             // Those that came during the read have enqueued the next reconcile.
             round.decisions.retain(|(candidate, _)| asked_before.contains(&candidate.drain.id()));
         }
-        let Round { decisions, held, window_opens } = round;
+        let Round { decisions, held, changes_at } = round;
 
         // Workers get their answers before anything is asked of the server on behalf of the control plane.
         let mut claimant = None;
@@ -230,6 +236,7 @@ impl Reconciler for Admission<'_> {
             match decision {
                 Decision::Admit => self.publish(&candidate.drain, AdmissionResult::Admitted),
                 Decision::Wait(wait) => self.publish(&candidate.drain, AdmissionResult::Wait(wait)),
+                Decision::Undecided => {}
                 Decision::TakeLock => claimant = Some(candidate),
             }
         }
@@ -251,6 +258,6 @@ impl Reconciler for Admission<'_> {
         if lock.as_ref().and_then(|lock| lock.holder()).is_some_and(|holder| !self.needs_lock(holder)) {
             cluster.lock.set_holder(names::CONTROL_PLANE_LEASE, lock.as_deref(), None, json!({})).await?;
         }
-        policies_read.map(|()| refused.values().map(|(_, until)| *until).chain(window_opens).min().into())
+        policies_read.map(|()| refused.values().map(|(_, until)| *until).chain(changes_at).min().into())
     }
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::*;
 use crate::{
     api::DrainPolicy,
-    fixtures::{at, drain, merge, node, object, ready, seeded},
+    fixtures::{at, drain, merge, node, object, ready, seeded, unready_for},
     rules::policy::Policies,
 };
 
@@ -17,7 +17,8 @@ struct Host {
     pool: u8,
     zone: u8,
     cordoned: bool,
-    dead: bool,
+    /// For how many seconds it has not been Ready.
+    unready: Option<i64>,
     control_plane: bool,
 }
 
@@ -50,9 +51,16 @@ struct State {
 
 fn hosts() -> impl Strategy<Value = Vec<Host>> {
     let rare = || prop::bool::weighted(0.12);
-    let host = (0..2_u8, 0..3_u8, rare(), rare(), rare());
+    let host =
+        (0..2_u8, 0..3_u8, rare(), prop::option::weighted(0.25, prop::sample::select(&[3_i64, 300][..])), rare());
     prop::collection::vec(
-        host.prop_map(|(pool, zone, cordoned, dead, control_plane)| Host { pool, zone, cordoned, dead, control_plane }),
+        host.prop_map(|(pool, zone, cordoned, unready, control_plane)| Host {
+            pool,
+            zone,
+            cordoned,
+            unready,
+            control_plane,
+        }),
         2..14,
     )
 }
@@ -93,8 +101,11 @@ fn policy(rules: Rules) -> Arc<DrainPolicy> {
 
 fn cached_node(n: usize, host: Host, state: State) -> Arc<Node> {
     let labels = json!({"pool": host.pool.to_string(), "zone": host.zone.to_string(), names::CONTROL_PLANE[0]: host.control_plane.then_some("")});
-    let mut fields = ready(if host.dead { "Unknown" } else { "True" });
-    let metadata = json!({"labels": labels, "annotations": {names::HELD_SINCE: state.node_shows.then_some("")}});
+    let mut fields = host.unready.map_or(ready("True"), |seconds| unready_for("Unknown", seconds));
+    let metadata = json!({"labels": labels, "annotations": {
+        names::HELD_SINCE: state.node_shows.then_some(""),
+        names::ADDED: (state.node_shows && !host.cordoned).then_some("unschedulable"),
+    }});
     merge(&mut fields, &json!({"metadata": metadata, "spec": {"unschedulable": host.cordoned || state.node_shows}}));
     node(&format!("n{n}"), fields)
 }
@@ -111,11 +122,19 @@ fn cached_drain(n: usize, state: State) -> Option<Arc<NodeDrain>> {
 /// Whether host `n` may be taken, worked out from the truth and in other words than the code under test.
 fn may_take(n: usize, hosts: &[Host], states: &[State], rules: &[Rules]) -> bool {
     let (own, all) = (hosts[n], || hosts.iter().zip(states).enumerate());
-    let costs = !own.cordoned && !own.dead;
+    let is_dead = own.unready == Some(300);
     let policies_agree = rules.iter().filter(|rules| rules.pool.is_none_or(|pool| pool == own.pool)).all(|rules| {
         let selected: Vec<_> = all().filter(|(_, (host, _))| rules.pool.is_none_or(|pool| pool == host.pool)).collect();
-        let up =
-            selected.iter().filter(|(m, (host, state))| *m != n && !state.held && !host.cordoned && !host.dead).count();
+        let is_true_of_most = |holds: fn(&Host) -> bool| {
+            selected.iter().filter(|(_, (host, _))| holds(host)).count() > selected.len() / 2
+        };
+        let is_only_cordoned = |host: &Host| host.cordoned && host.unready.is_none();
+        let costs = match own.unready {
+            Some(_) => !is_dead || is_true_of_most(|host| host.unready.is_some()),
+            None => !own.cordoned || is_true_of_most(is_only_cordoned),
+        };
+        let is_up = |host: &Host| host.unready.is_none() && (!host.cordoned || is_only_cordoned(&own));
+        let up = selected.iter().filter(|(m, (host, state))| *m != n && !state.held && is_up(host)).count();
         let number =
             |(limit, is_percent): (usize, bool)| if is_percent { (selected.len() * limit).div_ceil(10) } else { limit };
         let zones: BTreeSet<_> =
@@ -124,9 +143,10 @@ fn may_take(n: usize, hosts: &[Host], states: &[State], rules: &[Rules]) -> bool
             && rules.least.is_none_or(|least| up >= number(least));
         !rules.paused && (!rules.by_zone || zones.len() == 1) && (!costs || is_within)
     });
-    let mut peers = all().filter(|(m, (host, _))| *m != n && host.control_plane && own.control_plane);
-    policies_agree
-        && peers.all(|(_, (peer, state))| !state.held && (!peer.cordoned || !costs) && (!peer.dead || own.dead))
+    let peers = || all().filter(|(m, (host, _))| *m != n && host.control_plane && own.control_plane);
+    let is_spared = is_dead && peers().any(|(_, (peer, _))| peer.unready.is_none());
+    let is_fit = |peer: &Host| peer.unready.is_none() && (!peer.cordoned || own.cordoned);
+    policies_agree && peers().all(|(_, (peer, state))| !state.held && (is_spared || is_fit(peer)))
 }
 
 proptest! {
@@ -155,7 +175,7 @@ proptest! {
             for _ in 0..2 {
                 let (candidates, held) = grants.candidates_and_held(&drains, |name| nodes.iter().find(|node| node.name() == name).cloned());
                 let snapshot = Snapshot { policies: &policies, nodes: &nodes, members: &members, held: &held, holder: None, last_domains: &HashMap::new(), stale: None, now: at(0) };
-                for (candidate, decision) in admission::decide(&candidates, &snapshot, |_| None, |_: &Candidate, _: &DrainPolicy, _: &Check| unreachable!()).0 {
+                for (candidate, decision) in admission::decide(&candidates, &snapshot, |_| None, |_: &Candidate, _: &Check| unreachable!()).0 {
                     let n: usize = candidate.node.name()[1..].parse().unwrap();
                     if !matches!(decision, Decision::Wait(_)) {
                         prop_assert!(!states[n].held && may_take(n, &hosts, &states, &rules), "host {n} was admitted past a limit");

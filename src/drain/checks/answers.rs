@@ -52,7 +52,8 @@ impl PolicyVersion {
 /// One check for one drain.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Question {
-    pub policy: PolicyVersion,
+    /// The policy that asks it, if one does.
+    pub policy: Option<PolicyVersion>,
     source: Source,
     drain: Uid,
 }
@@ -68,15 +69,15 @@ pub struct Asking {
 type OtherNodes = Arc<BTreeSet<String>>;
 
 impl Asking {
-    pub fn new(candidate: &Candidate, policy: &DrainPolicy, check: &Check) -> Self {
+    pub fn new(candidate: &Candidate, check: &Check) -> Self {
         let (source, others) = match check {
-            Check::Gate(gate) => {
-                (Source::Gate { policy: policy.name().to_owned(), gate: gate.clone() }, Arc::default())
+            Check::Gate(policy, gate) => {
+                (Source::Gate { policy: policy.name().to_owned(), gate: (*gate).to_owned() }, Arc::default())
             }
-            Check::Fit(others) => (Source::Fit, others.clone()),
+            Check::Fit(_, others) => (Source::Fit, others.clone()),
             Check::LocalVolumes => (Source::LocalVolumes, Arc::default()),
         };
-        let question = Question { policy: PolicyVersion::of(policy), source, drain: candidate.drain.id() };
+        let question = Question { policy: check.policy().map(PolicyVersion::of), source, drain: candidate.drain.id() };
         Self { question, node: candidate.node.clone(), others }
     }
 }
@@ -156,7 +157,9 @@ impl Answers {
 
     fn unless_closed(&self, question: &Question, asked: Option<&Asked>, now: Time) -> CheckResult {
         match self.gates.get(&question.source) {
-            Some((policy, Overall::Closed(seen))) if *policy == question.policy => CheckResult::Failed(seen.clone()),
+            Some((policy, Overall::Closed(seen))) if Some(policy) == question.policy.as_ref() => {
+                CheckResult::Failed(seen.clone())
+            }
             _ => asked.map_or(CheckResult::Pending, |asked| asked.result(now)),
         }
     }
@@ -180,7 +183,10 @@ impl Answers {
 
     /// A node that `policy` governs has just been released.
     pub fn note_release(&mut self, policy: &DrainPolicy, now: Time) {
-        let of_the_policy = self.asked.iter_mut().filter(|(question, _)| question.policy.uid == policy.id());
+        let of_the_policy = self
+            .asked
+            .iter_mut()
+            .filter(|(question, _)| question.policy.as_ref().is_some_and(|own| own.uid == policy.id()));
         of_the_policy.for_each(|(_, asked)| asked.since = now);
     }
 
@@ -256,7 +262,7 @@ mod tests {
         let candidate = Candidate { drain: drain("d", json!({})), node: node("n", json!({})) };
         let asking = |generation, others: &OtherNodes| Asking {
             others: others.clone(),
-            ..Asking::new(&candidate, &policy("p", generation), &Check::Gate("g".to_owned()))
+            ..Asking::new(&candidate, &Check::Gate(&policy("p", generation), "g"))
         };
         let (mut answers, mut generation, mut others, mut now) = (Answers::default(), 1, OtherNodes::default(), at(0));
         for (word, second) in events.split(' ').map(|event| event.split_once('@').unwrap()) {
@@ -275,7 +281,10 @@ mod tests {
                 "open" => answers.answer(&question, answer(None)),
                 "closed" => answers.answer(&question, answer(Some("seen"))),
                 "closed-for-all" => {
-                    answers.set_overall(&question.source, Some((question.policy, Overall::Closed("seen".to_owned()))));
+                    answers.set_overall(
+                        &question.source,
+                        Some((question.policy.unwrap(), Overall::Closed("seen".to_owned()))),
+                    );
                 }
                 "release" => answers.note_release(&policy("p", 1), now),
                 "release-elsewhere" => answers.note_release(&policy("other", 1), now),

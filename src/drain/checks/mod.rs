@@ -96,7 +96,7 @@ impl<'a> Checks<'a> {
     async fn answer(&self, source: &Source, latest: &mut Latest) {
         while api::now() < latest.times.ended + READING_LASTS {
             let can_answer = |question: &Question, asked: &Asked| {
-                latest.gate.as_ref().is_none_or(|(policy, _)| *policy == question.policy)
+                latest.gate.as_ref().is_none_or(|(policy, _)| Some(policy) == question.policy.as_ref())
                     && latest.reading.can_answer(asked)
             };
             let Some((question, asked)) = self.answers().next_to_answer(source, latest.times, can_answer) else {

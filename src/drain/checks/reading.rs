@@ -8,17 +8,18 @@ use crate::{
     cluster::{Cluster, GateNodes, off_thread},
     model::{BoundVolume, Node},
     rules::{
-        checks::{about_fit, about_volumes},
+        checks::about_fit,
+        data_protection,
         fit::{self, Inventory},
         gates::GateReading,
     },
-    runtime::Result,
+    runtime::{Error, Result},
 };
 
 pub enum Reading {
     Gate(Arc<GateReading>, GateNodes),
     Fit(Arc<Inventory>),
-    LocalVolumes(Vec<BoundVolume>),
+    LocalVolumes(Arc<[BoundVolume]>),
     /// With the error, which is every question's answer.
     Failed(String),
 }
@@ -40,7 +41,10 @@ impl Reading {
     }
 
     pub async fn of_volumes(cluster: &Cluster) -> Self {
-        Self::or_failed(cluster.read_volumes().await.map(Self::LocalVolumes))
+        cluster
+            .read_host_volumes()
+            .await
+            .map_or_else(|error| Self::Failed(cannot_read_volumes(&error)), Self::LocalVolumes)
     }
 
     fn or_failed(reading: Result<Self>) -> Self {
@@ -58,7 +62,10 @@ impl Reading {
         match self {
             Self::Failed(error) => Some(error.clone()),
             Self::Gate(reading, known) => cluster.judge_gate(reading, &node, known).await,
-            Self::LocalVolumes(volumes) => about_volumes(node.name(), &cluster.volumes_lost_with(&node, volumes)),
+            Self::LocalVolumes(volumes) => match cluster.volumes_lost_with(&node, volumes).await {
+                Ok(lost) => data_protection::objection(node.name(), &lost),
+                Err(error) => Some(cannot_read_volumes(&error)),
+            },
             Self::Fit(inventory) => {
                 let inventory = inventory.clone();
                 let is_going = move |one: &Node| one.name() == node.name() || others.contains(one.name());
@@ -66,4 +73,8 @@ impl Reading {
             }
         }
     }
+}
+
+fn cannot_read_volumes(error: &Error) -> String {
+    format!("decant cannot check whether the removal would destroy local volumes: {error}")
 }

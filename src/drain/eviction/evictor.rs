@@ -27,8 +27,15 @@ use crate::{
         surge::SurgeRecords,
         terms::{DrainTerms, RemovalMethod},
     },
-    model::{Budget, Node, Pod, kinds},
-    rules::pods::{ActionSource, EvictionAnswer, PodAction, PodContext, TerminationWait, stagger},
+    model::{Budget, Node, Pod, WorkloadName, kinds},
+    rules::{
+        pods::{
+            ActionSource, EvictionAnswer, PodAction, PodContext, TerminationWait,
+            stagger::{self, Patience},
+            surge::SurgeState,
+        },
+        recovery,
+    },
     runtime::{Batcher, Cached, ObjectRef, Query, Result, Watch},
 };
 
@@ -104,11 +111,12 @@ impl<'a> Evictor<'a> {
         pods.attempts.refused_in_cluster = self.slots.refused_pods();
         let default_action = terms.map_or(DefaultAction::Evict, |terms| terms.default_action);
         let mut contexts = self.cluster.pod_contexts(node, on_node, default_action);
+        contexts.iter_mut().for_each(|context| allow_for_an_unready_node(context, node, now));
         self.observe_surges(pods, &mut contexts, terms, holders, now);
         let refused =
             contexts.iter_mut().filter(|context| terms.is_some() && pods.attempts.is_refused_by_budget(&context.pod));
         pods.budget_pods.observe(refused, &self.cluster.pods, &self.budget_watch_limit, || pods.changes.callback());
-        self.observe_staggering(pods, &mut contexts, terms, now);
+        self.observe_staggering(pods, node, &mut contexts, terms, holders, now);
         self.observe_replacements(pods, &contexts, terms, holders, now);
         let awaited = if terms.is_some() { pods.replacements.awaited() } else { Vec::new() };
         ObservedPods { contexts, awaited, may_return: pods.replacements.that_may_return() }
@@ -160,8 +168,10 @@ impl<'a> Evictor<'a> {
     fn observe_staggering(
         &self,
         pods: &mut NodePods,
+        node: &Node,
         contexts: &mut [PodContext],
         terms: Option<&DrainTerms>,
+        holders: &[Arc<NodeDrain>],
         now: Time,
     ) {
         for PodContext { pod, .. } in contexts.iter().filter(|context| !context.pod.meta.is_deleting()) {
@@ -173,17 +183,33 @@ impl<'a> Evictor<'a> {
         }
         let mut unused = std::mem::take(&mut pods.staggered_siblings);
         let Some(terms) = terms else { return };
-        for context in contexts.iter_mut().filter(|context| context.is_staggered() && context.must_go(terms.cutoff)) {
-            // The pods of an unreachable node serve nobody, whatever their status still says.
-            if terms.termination_wait == TerminationWait::OneSecond {
-                context.treatment.action = PodAction::Evict;
-                continue;
+        let awaited: Vec<_> =
+            holders.iter().flat_map(|drain| recovery::awaited_by(drain)).map(|one| WorkloadName::from(&one)).collect();
+        let patience = |is_it: &dyn Fn(&WorkloadName) -> bool| {
+            if awaited.iter().any(is_it) { Patience::UntilReady } else { Patience::Limited }
+        };
+        for context in contexts.iter_mut().filter(|context| context.must_go(terms.cutoff)) {
+            let pod = &context.pod;
+            if context.is_staggered() {
+                let watch = pods.staggered_siblings.entry(stagger::siblings_query(pod));
+                let watch = watch.or_insert_with_key(|query| self.reuse(&mut unused, query, &pods.changes));
+                let mut listed = watch.all_if_loaded().filter(|_| watch.check_current().is_ok());
+                for sibling in
+                    listed.iter_mut().flatten().filter(|one| !node.is_ready() && one.spec.node_name == node.name())
+                {
+                    *sibling = sibling.presumed_ready().into();
+                }
+                let waiting_since = pods.attempts.blocked_since(pod, BlockerReason::Staggered);
+                let patience = patience(&|awaited| WorkloadName::of(&pod.meta).as_ref() == Some(awaited));
+                context.stagger = self.turns.observe(pod, listed, waiting_since, patience, now);
+            } else if let SurgeState::Known(deployment) = &context.surge
+                && context.budgets.is_empty()
+                && pod.serves()
+            {
+                let name = &deployment.origin.deployment.name;
+                let patience = patience(&|awaited| awaited.namespace == pod.meta.namespace && awaited.name == *name);
+                context.stagger = deployment.turn(pod, patience, now);
             }
-            let watch = pods.staggered_siblings.entry(stagger::siblings_query(&context.pod));
-            let watch = watch.or_insert_with_key(|query| self.reuse(&mut unused, query, &pods.changes));
-            let listed = watch.all_if_loaded().filter(|_| watch.check_current().is_ok());
-            let waiting_since = pods.attempts.blocked_since(&context.pod, BlockerReason::Staggered);
-            context.stagger = self.turns.observe(&context.pod, listed, waiting_since, now);
         }
     }
 
@@ -224,5 +250,20 @@ impl<'a> Evictor<'a> {
         changes: &Batcher<ObjectRef<Node>>,
     ) -> Watch<Pod> {
         earlier.remove(query).unwrap_or_else(|| self.cluster.pods.join(query, changes.callback()))
+    }
+}
+
+/// The pods of a dead node serve nobody, whatever their status says, so they go at once. Those of a node that has only
+/// just gone silent may be back in a moment, so they keep to their turns although they are marked as not ready.
+fn allow_for_an_unready_node(context: &mut PodContext, node: &Node, now: Time) {
+    let has_no_other_guard = context.budgets.is_empty() && !context.is_surged();
+    match context.treatment.action {
+        PodAction::Stagger if node.is_dead(now) => context.treatment.action = PodAction::Evict,
+        PodAction::Stagger | PodAction::Surge
+            if !node.is_ready() && !node.is_dead(now) && has_no_other_guard && !context.pod.is_ready() =>
+        {
+            (context.treatment.action, context.pod) = (PodAction::Stagger, context.pod.presumed_ready().into());
+        }
+        _ => {}
     }
 }

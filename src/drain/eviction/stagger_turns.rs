@@ -11,7 +11,7 @@ use crate::{
     api::{Time, Uid},
     drain::node_queue::NodeQueue,
     model::Pod,
-    rules::pods::stagger::{LONGEST_STAGGER, StaggerTurn, Staggering},
+    rules::pods::stagger::{LONGEST_STAGGER, Patience, StaggerTurn, Staggering},
     runtime::ObjectRef,
 };
 
@@ -41,6 +41,7 @@ impl StaggerTurns {
         pod: &Pod,
         mut listed: Option<Vec<Arc<Pod>>>,
         waiting_since: Option<Time>,
+        patience: Patience,
         now: Time,
     ) -> StaggerTurn {
         let Some(controller) = controller_of(pod) else { return StaggerTurn::Now };
@@ -60,7 +61,7 @@ impl StaggerTurns {
         }
         workload.nodes.insert(pod.spec.node_name.clone());
         workload.observed_at = now;
-        let turn = workload.staggering.turn(pod, listed.as_deref(), waiting_since, now);
+        let turn = workload.staggering.turn(pod, listed.as_deref(), waiting_since, patience, now);
         workload.may_go.extend((turn == StaggerTurn::Now).then(|| pod.meta.uid.clone()));
         turn
     }

@@ -49,7 +49,7 @@ fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Valu
         let reason = if node.is_held() { Reason::Admitted } else { Reason::Queued };
         wanted.push((ConditionType::MaintenancePlanned, !node.is_held(), reason));
     }
-    if let Some((phase, reason)) = state_of_the_hold(&drains).filter(|_| own.contains(&Mark::Conditions)) {
+    if let Some((phase, reason)) = state_of_the_hold(node, &drains).filter(|_| own.contains(&Mark::Conditions)) {
         wanted.push((ConditionType::DrainInProgress, phase == DrainPhase::Draining, reason));
         wanted.push((ConditionType::Drained, phase == DrainPhase::Drained, reason));
     }
@@ -71,15 +71,19 @@ fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Valu
     Some(changed.collect::<Vec<_>>()).filter(|changed| !changed.is_empty())
 }
 
-fn state_of_the_hold(drains: &[&Arc<NodeDrain>]) -> Option<(DrainPhase, Reason)> {
+fn state_of_the_hold(node: &Node, drains: &[&Arc<NodeDrain>]) -> Option<(DrainPhase, Reason)> {
     // A NodeDrain's `Drained` is final, but the Node's says how things stand now.
     let states = drains.iter().filter_map(|drain| {
         let state = (drain.status.as_ref()?.phase?, drain.drained()?.known_reason()?);
-        Some(if drain.has_late_pods() { (DrainPhase::Draining, Reason::LatePods) } else { state })
+        let is_open = drain.is_finished() && !node.has_cordon(drain.spec.cordon);
+        let setback = is_open.then_some(Reason::CordonLifted).or(drain.setback());
+        Some(setback.map_or(state, |reason| (DrainPhase::Draining, reason)))
     });
     let (_, phase, reason) = states
         .filter_map(|(phase, reason)| match phase {
-            DrainPhase::Draining if reason == Reason::LatePods => Some((0, phase, reason)),
+            DrainPhase::Draining if matches!(reason, Reason::LatePods | Reason::CordonLifted) => {
+                Some((0, phase, reason))
+            }
             DrainPhase::Draining => Some((1, phase, Reason::Draining)),
             DrainPhase::GaveUp => Some((2, phase, Reason::GaveUp)),
             DrainPhase::Drained => Some((3, phase, reason)),

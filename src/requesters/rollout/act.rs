@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{
     decide::Step,
     marks,
-    node_marks::{annotate, set_condition},
+    node_marks::{annotate, protect, set_condition},
     state::{RolloutState, Rollouts},
 };
 use crate::{
@@ -29,10 +29,10 @@ impl Rollouts {
             (Step::DeleteJob(job), Some(jobs)) => jobs.delete_with_dependents(&job).await,
             // `decide` gives no step for a Job unless they are watched.
             (Step::CreateJob(..) | Step::StartJob(..) | Step::DeleteJob(_), None) => Ok(()),
-            (Step::AskForWork(node, attempt), _) => {
-                let annotations = marks::work_annotations(Some((rollout.name(), &attempt)));
+            (Step::SetWork(node, annotations), _) => {
                 nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await
             }
+            (Step::Protect(node, wanted), _) => protect(nodes, &node, rollout.name(), wanted).await,
             (Step::Record(node, result), _) => {
                 annotate(nodes, &node, json!({marks::result_key(rollout.name()): serde_json::to_string(&result)?}))
                     .await

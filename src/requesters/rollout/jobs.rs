@@ -14,11 +14,15 @@ use crate::{
 /// The exit code by which `prepare` says that there is nothing to do.
 pub const NOTHING_TO_DO: i32 = 100;
 const LONGEST_OUTPUT: usize = 400;
+/// No image has this program, so the guard's container ends without having run anything.
+const NO_PROGRAM: &str = "/decant-runs-nothing";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum StepKind {
     Prepare,
+    /// See [`StepJob::guard`].
+    Guard,
     Work,
     Verify,
 }
@@ -37,7 +41,7 @@ impl StepJob {
         let name = format!("{}-{kind}-{}-{digest}", stem.trim_end_matches('-'), entry.attempt);
         let labels = json!({names::ROLLOUT: rollout.name(), names::STEP: kind.to_string()});
         let mut pod_labels = labels.clone();
-        pod_labels[names::POD_DRAIN[0]] = "wait-completed".into();
+        pod_labels[names::POD_DRAIN[0]] = if kind == StepKind::Guard { "skip" } else { "wait-completed" }.into();
         let manifest = json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
@@ -53,6 +57,18 @@ impl StepJob {
             },
         });
         Self { name, manifest }
+    }
+
+    /// The Job that lets the pod of the host step `work` start in the boot `boot_id`, and in no other.
+    ///
+    /// A kubelet that had no time to report a pod as running starts it again after a reboot, and the host would reboot
+    /// twice. So the work's pod needs a directory under `/run`, which a reboot empties, and only this Job's pod has the
+    /// kubelet make that directory. It uses the work's image because that is the only one known to be available.
+    pub fn guard(rollout: &NodeRollout, entry: &RolloutNode, work: &RolloutStep, boot_id: &str) -> Self {
+        // The boot ID is among the arguments so that it is part of the Job's name.
+        let command = vec![NO_PROGRAM.to_owned(), text::digest(&[boot_id])];
+        let step = RolloutStep { command, env: Vec::new(), env_from: Vec::new(), ..work.clone() };
+        Self::new(rollout, entry, StepKind::Guard, &step)
     }
 }
 
@@ -70,14 +86,25 @@ fn pod_spec(rollout: &NodeRollout, entry: &RolloutNode, kind: StepKind, step: &R
         "terminationMessagePolicy": "FallbackToLogsOnError",
     });
     let mut spec = if step.host {
-        container["securityContext"] = json!({"privileged": true});
-        container["volumeMounts"] = json!([{"name": "host", "mountPath": "/host"}]);
+        let (mut mounts, mut volumes) = (Vec::new(), Vec::new());
+        if kind != StepKind::Guard {
+            container["securityContext"] = json!({"privileged": true});
+            mounts.push(json!({"name": "host", "mountPath": "/host"}));
+            volumes.push(json!({"name": "host", "hostPath": {"path": "/"}}));
+        }
+        if matches!(kind, StepKind::Guard | StepKind::Work) {
+            let path = format!("/run/decant/{}-{}", rollout.identity().uid, entry.attempt);
+            let r#type = if kind == StepKind::Guard { "DirectoryOrCreate" } else { "Directory" };
+            mounts.push(json!({"name": "this-boot", "mountPath": "/.decant-this-boot", "readOnly": true}));
+            volumes.push(json!({"name": "this-boot", "hostPath": {"path": path, "type": r#type}}));
+        }
+        container["volumeMounts"] = mounts.into();
         json!({
             "nodeName": entry.node,
-            "hostPID": true,
+            "hostPID": kind != StepKind::Guard,
             "hostNetwork": true,
             "tolerations": [{"operator": "Exists"}],
-            "volumes": [{"name": "host", "hostPath": {"path": "/"}}],
+            "volumes": volumes,
         })
     } else {
         container["securityContext"] =
@@ -113,7 +140,7 @@ impl JobOutcome {
     /// `pods` include the Job's. Its pod knows sooner than the Job does, and more.
     pub fn of(job: &Job, pods: &[Arc<Pod>]) -> Self {
         let (namespace, name) = (&job.meta.namespace, &job.meta.name);
-        let pod = pods.iter().find(|pod| pod.meta.controller().is_some_and(|owner| owner.uid == job.meta.uid));
+        let pod = pod_of(job, pods);
         let with = |what: &str, verb: &str| format!("{what}; see kubectl -n {namespace} {verb} job/{name}");
         let has_timed_out = job.failure().is_some_and(|failure| failure.reason == "DeadlineExceeded");
         let why_not_started = pod.and_then(|pod| pod.why_not_started().or(pod.unschedulable().map(str::to_owned)));
@@ -150,6 +177,10 @@ impl JobOutcome {
     pub fn not_finished(job: &Job) -> String {
         format!("has not finished; see kubectl -n {} describe job/{}", job.meta.namespace, job.meta.name)
     }
+}
+
+pub fn pod_of<'a>(job: &Job, pods: &'a [Arc<Pod>]) -> Option<&'a Arc<Pod>> {
+    pods.iter().find(|pod| pod.meta.controller().is_some_and(|owner| owner.uid == job.meta.uid))
 }
 
 /// SIGHUP, SIGINT, SIGKILL or SIGTERM; or a container that the runtime has lost track of.

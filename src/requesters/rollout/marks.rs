@@ -38,7 +38,7 @@ impl NodeResult {
 }
 
 /// The value of [`names::WORK_ATTEMPT`].
-pub fn work_attempt(rollout: &NodeRollout, attempt: u64) -> String {
+fn work_attempt(rollout: &NodeRollout, attempt: u64) -> String {
     format!("{}/{attempt}", rollout.name())
 }
 
@@ -52,10 +52,15 @@ pub fn has_been_asked(node: &Node, rollout: &NodeRollout, attempt: u64) -> bool 
     node.meta.annotations.get(names::WORK_ATTEMPT) == Some(&work_attempt(rollout, attempt))
 }
 
-/// The annotations that ask for work: the rollout's name and the attempt. With `None`, they take all of that off.
-pub fn work_annotations(asked: Option<(&str, &str)>) -> Value {
-    let (rollout, attempt) = asked.unzip();
-    json!({names::WORK: rollout, names::WORK_ATTEMPT: attempt, names::WORK_STARTED: null, names::WORK_FAILED: null})
+/// The annotations that ask for the work of this attempt. `started` is for work that a worker has taken up already.
+pub fn asking_for_work(rollout: &NodeRollout, attempt: u64, started: Option<&str>) -> Value {
+    let attempt = work_attempt(rollout, attempt);
+    json!({names::WORK: rollout.name(), names::WORK_ATTEMPT: attempt, names::WORK_STARTED: started, names::WORK_FAILED: null})
+}
+
+/// The annotations that take all of that off.
+pub fn without_work() -> Value {
+    json!({names::WORK: null, names::WORK_ATTEMPT: null, names::WORK_STARTED: null, names::WORK_FAILED: null})
 }
 
 /// Another writer's condition of this type is left alone.

@@ -11,8 +11,10 @@ pub mod marks;
 pub mod node_marks;
 mod observe;
 pub mod order;
+mod protection;
 mod reconciler;
 mod requests;
+pub mod revision;
 mod state;
 mod task;
 

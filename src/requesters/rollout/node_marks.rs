@@ -3,7 +3,10 @@
 
 use serde_json::{Value, json};
 
-use super::marks;
+use super::{
+    marks,
+    protection::{self, Protection},
+};
 use crate::{
     api::{self, names},
     model::Node,
@@ -21,11 +24,18 @@ pub(super) async fn set_condition(nodes: &Store<Node>, node: &Node, rollout: Opt
     nodes.patch_status(&node, json!({"conditions": [marks::condition(rollout, api::now())]})).await
 }
 
+pub(super) async fn protect(nodes: &Store<Node>, node: &Node, rollout: &str, wanted: Protection) -> Result<()> {
+    let Some(node) = nodes.latest(node) else { return Ok(()) };
+    match protection::patch(&node, rollout, wanted) {
+        Some(patch) => nodes.patch(&node, patch).await,
+        None => Ok(()),
+    }
+}
+
 /// Takes off the marks of the rollouts for whose names `is_gone` holds.
 pub async fn remove(nodes: &Store<Node>, node: &Node, is_gone: impl Fn(&str) -> bool) -> Result<()> {
     let Some(node) = nodes.latest(node) else { return Ok(()) };
-    let mut annotations =
-        if marks::asked_by(&node).is_some_and(&is_gone) { marks::work_annotations(None) } else { json!({}) };
+    let mut annotations = if marks::asked_by(&node).is_some_and(&is_gone) { marks::without_work() } else { json!({}) };
     for (key, _) in node.meta.annotations.iter() {
         if key.strip_prefix(names::ROLLOUT_RESULT).is_some_and(&is_gone) {
             annotations[key] = Value::Null;
@@ -33,6 +43,9 @@ pub async fn remove(nodes: &Store<Node>, node: &Node, is_gone: impl Fn(&str) -> 
     }
     if annotations != json!({}) {
         annotate(nodes, &node, annotations).await?;
+    }
+    if let Some(owner) = protection::owner(&node).filter(|owner| is_gone(owner)) {
+        protect(nodes, &node, owner, Protection::None).await?;
     }
     if marks::has_own_condition(&node) { set_condition(nodes, &node, None).await } else { Ok(()) }
 }

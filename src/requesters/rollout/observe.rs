@@ -2,6 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use chrono::TimeDelta;
+use futures::{StreamExt, stream};
+
 use super::{
     decide::{self, Decision, EXPECT_VARIABLES, Facts, JobsView, Need, Snapshot},
     state::{JobWatches, RolloutState, Rollouts},
@@ -9,14 +12,18 @@ use super::{
 use crate::{
     api::{self, NodeRollout, Procedure, RolloutStage, Uid, names},
     cluster::{Intent, evaluate_off_thread},
-    model::{Pod, kinds},
+    model::{Pod, index, kinds},
     rules::{
         expression::Expression,
         pods::remedy,
-        safety::{Hazard, Safety},
+        safety::{self, Hazard, Safety},
     },
     runtime::{Cached, Custom, Error, Result, Watch},
 };
+
+/// No decision goes by an older read of a workload than this.
+const WORKLOAD_READ_LASTS: TimeDelta = TimeDelta::minutes(2);
+const WORKLOAD_READS_AT_ONCE: usize = 8;
 
 impl Rollouts {
     /// Starts and ends the watches that the rollout's status calls for.
@@ -33,18 +40,26 @@ impl Rollouts {
         }
         let active = status.iter().flat_map(|status| &status.active);
         let mut earlier = std::mem::take(&mut state.pods);
-        for entry in active.filter(|entry| entry.stage >= RolloutStage::Working && !entry.daemon_sets.is_empty()) {
+        for entry in
+            active.clone().filter(|entry| entry.stage <= RolloutStage::Working || !entry.daemon_sets.is_empty())
+        {
             let watch = earlier
                 .remove(&entry.node)
                 .unwrap_or_else(|| self.cluster.pods.join(&kinds::pods_on(&entry.node), on_change()));
             state.pods.insert(entry.node.clone(), watch);
         }
+        // The wait for volumes polls, since most changes of attachments are other nodes'.
+        let attachments =
+            || state.attachments.take().unwrap_or_else(|| Watch::start(client, kinds::attachments(), || {}));
+        state.attachments = (active.count() > 0).then(attachments);
     }
 
     /// Each fresh read updates the stores, so each round decides on all that is known by then.
-    pub(super) async fn decide(&self, rollout: &NodeRollout, state: &RolloutState) -> Result<Decision> {
+    pub(super) async fn decide(&self, rollout: &NodeRollout, state: &mut RolloutState) -> Result<Decision> {
         let leader_node = self.leader_node.get_or_try_init(|| self.find_leader_node()).await?.as_deref();
-        let (cluster, mut facts) = (&self.cluster, Facts::default());
+        let (cluster, mut workloads) = (&self.cluster, std::mem::take(&mut state.workloads));
+        workloads.retain(|_, health| api::now() < health.read_at + WORKLOAD_READ_LASTS);
+        let mut facts = Facts { workloads, ..Facts::default() };
         loop {
             let loaded = state.pods.iter().filter_map(|(node, watch)| Some((node.clone(), watch.all_if_loaded()?)));
             let snapshot = Snapshot {
@@ -69,7 +84,10 @@ impl Rollouts {
                 now: api::now(),
             };
             match decide::decide(&snapshot, &facts) {
-                Ok(decision) => return Ok(decision),
+                Ok(decision) => {
+                    state.workloads = facts.workloads;
+                    return Ok(decision);
+                }
                 Err(need) => self.meet(need, rollout, state, &mut facts).await?,
             }
         }
@@ -93,8 +111,16 @@ impl Rollouts {
                 facts.expectations.insert(node, unmet.map_err(words));
             }
             Need::Safety(node, drain) => {
-                let safe = self.check_safety(&node, &drain).await;
+                let safe = self.check_safety(&node, &drain, state).await;
                 facts.safe_nodes.insert(node, safe.unwrap_or_else(|error| Err(words(error))));
+            }
+            Need::Workloads(names) => {
+                let reads =
+                    stream::iter(names).map(async |name| (self.cluster.read_workload_health(&name).await, name));
+                for (read, name) in reads.buffer_unordered(WORKLOAD_READS_AT_ONCE).collect::<Vec<_>>().await {
+                    let read = read.map(|health| drop(facts.workloads.insert(name.clone(), health)));
+                    facts.fresh_workloads.insert(name, read.map_err(words));
+                }
             }
         }
         Ok(())
@@ -117,13 +143,30 @@ impl Rollouts {
     }
 
     /// The node's pods if it is safe to reboot, and otherwise what is in the way.
-    async fn check_safety(&self, name: &str, drain: &Uid) -> Result<Result<Vec<Arc<Pod>>, String>> {
+    async fn check_safety(
+        &self,
+        name: &str,
+        drain: &Uid,
+        state: &RolloutState,
+    ) -> Result<Result<Vec<Arc<Pod>>, String>> {
         let (cluster, changed) = (&self.cluster, || Ok(Err("its drain has just changed".to_owned())));
         let drain = cluster.drains.of_node(name).into_iter().find(|own| own.id() == *drain);
         let (Some(node), Some(drain)) = (cluster.nodes.get(name), drain) else { return changed() };
+        let Some(attachments) = &state.attachments else { return changed() };
+        if !attachments.is_loaded() {
+            attachments.relist().await?;
+        }
+        attachments.check_current()?;
+        let attached = cluster.attached_volumes(&node, Some(&drain), attachments.find(index::node(name))).await?;
+        if let Some(wait) = safety::about_volumes(&node, &attached) {
+            return Ok(Err(wait.message));
+        }
         match cluster.check_safety_and_pods(&node, Intent::Reboot(&drain)).await? {
             (Safety::Safe, pods) => Ok(Ok(pods)),
-            (Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait)), _) => Ok(Err(wait.message)),
+            (
+                Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait) | Hazard::VolumesAttached(wait)),
+                _,
+            ) => Ok(Err(wait.message)),
             _ => changed(),
         }
     }

@@ -6,11 +6,12 @@ use tracing::{Span, debug, error_span};
 
 use super::{
     decide::Decision,
-    node_marks, requests,
+    node_marks, protection, requests,
     state::{RolloutState, Rollouts},
 };
 use crate::{
     api::{NodeDrain, NodeRollout},
+    model::Node,
     requesters::request,
     runtime::{Custom, Next, ObjectRef, Reconciler, Result},
     text,
@@ -29,7 +30,8 @@ impl Reconciler for Rollouts {
 
     async fn reconcile(&self, key: &Self::Key, state: &mut RolloutState) -> Result<Next> {
         let rollout = self.store.get(key.name()).filter(is_served);
-        if self.orphans(key.name(), rollout.as_deref()).next().is_some() {
+        let has_orphaned_marks = rollout.is_none() && self.protected_by(key.name()).next().is_some();
+        if has_orphaned_marks || self.orphans(key.name(), rollout.as_deref()).next().is_some() {
             return self.release_orphans(key.name()).await.map(|()| Next::Now);
         }
         let Some(rollout) = rollout else { return Ok(Next::Done) };
@@ -91,6 +93,10 @@ impl Rollouts {
         self.cluster.drains.all().into_iter().filter(|drain| !drain.is_deleting()).filter(is_orphan)
     }
 
+    fn protected_by(&self, name: &str) -> impl Iterator<Item = Arc<Node>> {
+        self.cluster.nodes.all().into_iter().filter(move |node| protection::owner(node) == Some(name))
+    }
+
     /// Nothing says any more how far their work got, so their cordons are kept.
     async fn release_orphans(&self, name: &str) -> Result<()> {
         // Only a fresh read shows that the rollout is gone. It fails for one that is unreadable.
@@ -105,6 +111,10 @@ impl Rollouts {
                 node_marks::remove(&self.cluster.nodes, &node, |rollout| rollout == name).await?;
             }
             request::delete_keeping_cordon(&self.cluster.drains, &drain).await?;
+        }
+        // A node that was soaking has no NodeDrain.
+        for node in self.protected_by(name).filter(|_| fresh.is_none()) {
+            node_marks::remove(&self.cluster.nodes, &node, |rollout| rollout == name).await?;
         }
         Ok(())
     }

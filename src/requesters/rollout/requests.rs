@@ -10,11 +10,9 @@ use crate::{
 pub const LABEL: &str = "rollout";
 
 pub fn request(rollout: &NodeRollout, node: &Node, attempt: u64) -> Request {
-    // An empty node would be the cluster autoscaler's first choice.
     let mut request = Request::new(LABEL, &format!("{}.{attempt}", rollout.identity().uid), node)
         .by(user_of(rollout).as_deref())
-        .annotated(names::ROLLOUT, rollout.name())
-        .annotated(names::PREVENT_SCALE_DOWN, "");
+        .annotated(names::ROLLOUT, rollout.name());
     request.spec.reason = Some(format!("NodeRollout {}", rollout.name()));
     rollout.spec.drain.apply_to(&mut request.spec, DefaultAction::Stagger);
     request

@@ -5,7 +5,8 @@ use std::{collections::HashMap, sync::Arc};
 use crate::{
     api::{NodeRollout, Time},
     cluster::Cluster,
-    model::{Job, Pod},
+    model::{Attachment, Job, Pod, WorkloadName},
+    rules::recovery::WorkloadHealth,
     runtime::{ObjectRef, QueueHandle, Store, Watch},
 };
 
@@ -23,8 +24,12 @@ pub struct Rollouts {
 pub struct RolloutState {
     /// While the rollout has steps. These need the rights of `config/rollouts/`.
     pub jobs: Option<JobWatches>,
-    /// For each node whose DaemonSet pods are waited for.
+    /// For each node that is about to be drained, or whose DaemonSet pods are waited for.
     pub pods: HashMap<String, Watch<Pod>>,
+    /// While a node may be waiting for its volumes to detach.
+    pub attachments: Option<Watch<Attachment>>,
+    /// The recent reads of workloads, so that every change of a Node does not repeat them.
+    pub workloads: HashMap<WorkloadName, WorkloadHealth>,
     /// By node, why its last step failed.
     pub errors: HashMap<String, String>,
 }

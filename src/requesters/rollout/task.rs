@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::LocalBoxFuture;
 use serde_json::json;
 
-use super::{gauges, requests, state::Rollouts};
+use super::{gauges, marks, protection, requests, state::Rollouts};
 use crate::{
     api::{self, NodeDrain, NodeRollout, names},
     cluster::{Cluster, undecodable},
@@ -90,11 +90,18 @@ async fn enqueue_on_changes(Rollouts { cluster, store, queue, .. }: &Rollouts) {
     let enqueue_all = || {
         enqueue_each();
         cluster.drains.all().iter().for_each(|drain| enqueue_for_drain(drain));
+        let nodes = cluster.nodes.all();
+        nodes.iter().filter_map(|node| protection::owner(node)).for_each(|name| queue.enqueue(ObjectRef::new(name)));
     };
     let enqueue_for_node = |node: &Node| {
         let is_concerned = |rollout: &&Arc<NodeRollout>| {
             let mut entries = rollout.status.iter().flat_map(|status| status.active.iter().chain(&status.failures));
-            node.meta.labels.selected_by(&rollout.spec.node_selector) || entries.any(|entry| entry.node == node.name())
+            let has_its_result = node.meta.annotations.has(&marks::result_key(rollout.name()));
+            let is_kept = rollout.status.iter().flat_map(|status| &status.kept_cordons).any(|kept| kept == node.name());
+            node.meta.labels.selected_by(&rollout.spec.node_selector)
+                || has_its_result
+                || is_kept
+                || entries.any(|entry| entry.node == node.name())
         };
         store.all().iter().filter(is_concerned).for_each(|rollout| queue.enqueue(rollout.object_ref()));
     };

@@ -63,22 +63,25 @@ impl PodContext {
     pub fn with_default(mut self, action: DefaultAction) -> Self {
         let follows_the_default =
             self.treatment.action == PodAction::Evict && self.treatment.source == ActionSource::Default;
-        let is_surge_by_default = follows_the_default && action == DefaultAction::Surge;
-        if is_surge_by_default && surge::replica_set(&self.pod).is_some() {
-            self.treatment.action = PodAction::Surge;
-        }
-        if follows_the_default && action == DefaultAction::Stagger {
-            self.treatment.action = PodAction::Stagger;
-        }
+        self.treatment.action = match action {
+            _ if !follows_the_default => self.treatment.action,
+            DefaultAction::Surge if surge::replica_set(&self.pod).is_some() => PodAction::Surge,
+            DefaultAction::Surge | DefaultAction::Stagger => PodAction::Stagger,
+            DefaultAction::Evict => PodAction::Evict,
+        };
         self
     }
 
-    /// Whether it has to wait for its turn. Any other pod that is to be staggered is simply evicted.
+    /// Whether it has to wait for its turn, as a pod that cannot be surged does too. Any other pod that is to be staggered
+    /// is simply evicted.
     pub fn is_staggered(&self) -> bool {
         let pod = &self.pod;
         let is_replaced = pod.meta.controller().is_some() && pod.daemon_set().is_none() && !pod.is_of_a_job();
-        let serves = pod.is_ready() && !pod.meta.is_deleting();
-        self.treatment.action == PodAction::Stagger && is_replaced && serves && self.budgets.is_empty()
+        let goes_in_turn = match self.treatment.action {
+            PodAction::Surge => self.surge.brings_no_replacement(),
+            action => action == PodAction::Stagger,
+        };
+        goes_in_turn && is_replaced && pod.serves() && self.budgets.is_empty()
     }
 
     pub fn is_surged(&self) -> bool {

@@ -21,6 +21,22 @@ pub enum StaggerTurn {
     Wait(Cause, Time),
 }
 
+/// How long a pod waits for another of its workload that has a node and is not ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// For [`LONGEST_STAGGER`], so that the drain finishes.
+    Limited,
+    /// The drain's requester found the workload healthy, and gives the drain up itself if the workload does not recover.
+    UntilReady,
+}
+
+/// The turn of a pod that waits for `unready` with no limit.
+pub fn until_ready(unready: &Pod, now: Time) -> StaggerTurn {
+    let (pod, node) = (unready.reference(), &unready.spec.node_name);
+    let message = format!("its workload was healthy before the drain; waiting for {pod} to be ready on node {node}");
+    StaggerTurn::Wait(Cause::new(BlockerReason::Staggered, Urgency::IfItLasts, message), now + LONGEST_STAGGER)
+}
+
 /// What is remembered of one controller's pods.
 #[derive(Clone, Debug)]
 pub struct Staggering {
@@ -48,10 +64,6 @@ pub fn siblings_query(pod: &Pod) -> Query {
         .selected_by(&LabelSelector { match_labels, match_expressions: Vec::new() })
 }
 
-fn serves(pod: &Pod) -> bool {
-    pod.is_ready() && !pod.meta.is_deleting()
-}
-
 impl Staggering {
     pub fn new(now: Time) -> Self {
         Self { last: None, ready: 0, more_ready_at: now }
@@ -59,7 +71,7 @@ impl Staggering {
 
     /// Takes in the controller's pods.
     pub fn observe(&mut self, siblings: &[Arc<Pod>], now: Time) {
-        let ready = siblings.iter().filter(|pod| serves(pod)).count();
+        let ready = siblings.iter().filter(|pod| pod.serves()).count();
         if ready > std::mem::replace(&mut self.ready, ready) {
             self.more_ready_at = now;
         }
@@ -71,11 +83,20 @@ impl Staggering {
         pod: &Pod,
         siblings: Option<&[Arc<Pod>]>,
         waiting_since: Option<Time>,
+        patience: Patience,
         now: Time,
     ) -> StaggerTurn {
+        if self.last_pod().is_some_and(|last| last.uid == pod.meta.uid) {
+            return StaggerTurn::Now;
+        }
+        let starting =
+            siblings.into_iter().flatten().find(|other| other.meta.uid != pod.meta.uid && other.is_bound_but_unready());
+        if let Some(starting) = starting.filter(|_| patience == Patience::UntilReady) {
+            return until_ready(starting, now);
+        }
         let progress_at = self.last.as_ref().map_or(self.more_ready_at, |last| last.at.max(self.more_ready_at));
         let until = progress_at.max(waiting_since.unwrap_or(now)) + LONGEST_STAGGER;
-        if now >= until || self.last_pod().is_some_and(|last| last.uid == pod.meta.uid) {
+        if now >= until {
             return StaggerTurn::Now;
         }
         let awaited =
@@ -94,12 +115,12 @@ impl Staggering {
         }
         // The watch may not show the last eviction yet, and the controller may not have made its replacement yet.
         let is_unreplaced = |last: &&LastTurn| {
-            siblings.iter().filter(|other| serves(other) && other.meta.uid != last.pod.uid).count() < last.ready_before
+            siblings.iter().filter(|other| other.serves() && other.meta.uid != last.pod.uid).count() < last.ready_before
         };
         // A pod that left before this leader's time, or by another's doing, is replaced by a newer one.
         let has_no_successor = |leaving: &&Arc<Pod>| {
             let is_known = self.last_pod().is_some_and(|last| last.uid == leaving.meta.uid);
-            let is_newer = |since| siblings.iter().any(|other| serves(other) && other.meta.created() >= since);
+            let is_newer = |since| siblings.iter().any(|other| other.serves() && other.meta.created() >= since);
             !is_known && leaving.terminating_since().is_some_and(|since| !is_newer(since))
         };
         let last = self.last.as_ref().filter(is_unreplaced).map(|last| last.pod.clone());
@@ -133,10 +154,21 @@ mod tests {
 
     /// What pod `a` waits for at `second`, after `last` had its turn among three ready pods at second 100.
     fn waits_for(last: Option<&str>, siblings: &str, waiting_since: Option<i64>, second: i64) -> Option<String> {
+        waits_with(Patience::Limited, last, siblings, waiting_since, second)
+    }
+
+    fn waits_with(
+        patience: Patience,
+        last: Option<&str>,
+        siblings: &str,
+        waiting_since: Option<i64>,
+        second: i64,
+    ) -> Option<String> {
         let sibling = |word: &str| match word.split_once(':').unwrap_or((word, "old")) {
             (name, "old") => pod(name, json!({})),
             (name, "new") => pod(name, json!({"metadata": {"creationTimestamp": at(100)}})),
             (name, "unready") => pod(name, ready("False")),
+            (name, "bound") => pod(name, json!({"spec": {"nodeName": "other"}, "status": {"conditions": []}})),
             (name, "failed") => pod(name, json!({"status": {"phase": "Failed", "conditions": []}})),
             (name, "leaving") => {
                 pod(name, json!({"metadata": {"deletionTimestamp": at(130), "deletionGracePeriodSeconds": 30}}))
@@ -150,7 +182,7 @@ mod tests {
         staggering.observe(&siblings, at(second));
         // An eviction that fails is sent again.
         last.into_iter().for_each(|last| staggering.take_turn(&sibling(last), at(second)));
-        match staggering.turn(&sibling("a"), Some(&siblings), waiting_since.map(at), at(second)) {
+        match staggering.turn(&sibling("a"), Some(&siblings), waiting_since.map(at), patience, at(second)) {
             StaggerTurn::Now => None,
             StaggerTurn::Wait(cause, _) => Some(cause.message),
         }
@@ -175,6 +207,21 @@ mod tests {
             let message = waits_for(last, siblings, Some(100), second);
             assert_eq!(message.is_some(), awaited.is_some(), "{last:?} {siblings}");
             assert!(message.unwrap_or_default().contains(awaited.unwrap_or_default()), "{last:?} {siblings}");
+        }
+    }
+
+    #[test]
+    fn the_wait_for_a_healthy_workloads_replacement_never_runs_out_once_that_has_a_node() {
+        for (patience, siblings, waits) in [
+            (Patience::UntilReady, "a c d:bound", true),
+            (Patience::UntilReady, "a c d:unready", false),
+            (Patience::Limited, "a c d:bound", false),
+        ] {
+            assert_eq!(
+                waits_with(patience, Some("b"), siblings, Some(100), 9999).is_some(),
+                waits,
+                "{patience:?} {siblings}"
+            );
         }
     }
 

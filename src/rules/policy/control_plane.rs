@@ -2,10 +2,12 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use strum::VariantArray;
+
 use super::wait::Wait;
 use crate::{
-    api::{Purpose, Reason, Uid, names},
-    model::Node,
+    api::{Purpose, Reason, Time, Uid, names},
+    model::{ControlPlaneRole, Node},
 };
 
 pub struct ControlPlane<'a> {
@@ -14,6 +16,7 @@ pub struct ControlPlane<'a> {
     pub held: &'a HashSet<Uid>,
     /// The node that the control-plane lock names.
     pub holder: Option<&'a str>,
+    pub now: Time,
 }
 
 fn busy(other: &str, state: &str, remedy: &str) -> Wait {
@@ -45,28 +48,27 @@ impl ControlPlane<'_> {
         self.members.iter().filter(|member| member.meta.uid != node.meta.uid)
     }
 
-    fn about_the_lock(&self, node: &Node, purpose: Purpose) -> Option<Wait> {
+    /// Why decant may not hold `node` at all, however its peers are.
+    pub fn about_the_lock(&self, node: &Node, purpose: Purpose) -> Option<Wait> {
         let holder = self.holder.filter(|holder| *holder != node.name());
         if let Some(other) = holder.or_else(|| self.peers(node).find(|peer| self.is_held(peer)).map(|peer| peer.name()))
         {
             return Some(busy(other, "held by decant", &format!("released; see decant status {other}")));
         }
-        let (is_last, allowed) =
-            (self.peers(node).all(|peer| peer.meta.is_deleting()), names::ALLOW_LAST_CONTROL_PLANE);
-        let removes_the_last = is_last && purpose == Purpose::Removal;
-        (removes_the_last && !node.meta.annotations.has(allowed)).then(|| Wait {
-            suggestion: None,
-            reason: Reason::LastControlPlane,
-            message: format!(
-                "{} is the last control-plane node; add another, or annotate the Node {allowed}",
-                node.name()
-            ),
-        })
+        let allowed = names::ALLOW_LAST_CONTROL_PLANE;
+        if purpose != Purpose::Removal || node.meta.annotations.has(allowed) {
+            return None;
+        }
+        let has_successor = |role| self.peers(node).any(|peer| peer.has_role(role) && !peer.meta.is_deleting());
+        let role = ControlPlaneRole::VARIANTS.iter().find(|role| node.has_role(**role) && !has_successor(**role))?;
+        let message = format!("{} is the last {role} node; add another, or annotate the Node {allowed}", node.name());
+        Some(Wait::new(Reason::LastControlPlane, message))
     }
 
     fn about_peers(&self, node: &Node, was_cordoned: bool) -> Option<Wait> {
-        // Taking out a node that serves nobody costs nothing, and a dead member must stay removable.
-        if !node.is_ready() {
+        // Taking out a dead member costs nothing, and it must stay removable. If no member at all is Ready while the API
+        // server answers, then their Nodes are wrong about them.
+        if node.is_dead(self.now) && self.peers(node).any(|peer| peer.is_ready()) {
             return None;
         }
         if let Some(peer) = self.peers(node).find(|peer| peer.is_cordoned() && !was_cordoned) {
@@ -81,7 +83,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::{merge, node, ready};
+    use crate::fixtures::{at, merge, node, unready_for};
 
     fn member(name: &str, state: &str) -> Arc<Node> {
         let mut fields = json!({"metadata": {"labels": {names::CONTROL_PLANE[0]: ""}}});
@@ -92,8 +94,11 @@ mod tests {
                 "held" => json!({"metadata": {"annotations": {names::HELD_SINCE: ""}}}),
                 "by-decant" => json!({"metadata": {"annotations": {names::ADDED: "unschedulable"}}}),
                 "allowed" => json!({"metadata": {"annotations": {names::ALLOW_LAST_CONTROL_PLANE: ""}}}),
-                "deleted" => json!({"metadata": {"deletionTimestamp": crate::fixtures::at(0)}}),
-                "dead" => ready("Unknown"),
+                "deleted" => json!({"metadata": {"deletionTimestamp": at(0)}}),
+                "dead" => unready_for("Unknown", 300),
+                "blip" => unready_for("Unknown", 299),
+                "etcd" => json!({"metadata": {"labels": {names::ETCD: "true"}}}),
+                "only" => json!({"metadata": {"labels": {names::CONTROL_PLANE[0]: null}}}),
                 "fine" | "beforehand" | "shared" => json!({}),
                 _ => panic!("unknown word {word}"),
             };
@@ -113,13 +118,24 @@ mod tests {
             ("beforehand", "cordoned", "own", None),
             ("by-decant", "dead", "own", busy),
             ("beforehand", "dead", "own", busy),
-            ("by-decant dead", "dead", "own", None),
+            ("by-decant dead", "dead", "own", busy),
+            ("by-decant dead", "cordoned", "own", None),
+            ("by-decant blip", "cordoned", "own", busy),
             ("by-decant", "deleted", "own", last),
         ] {
             let members = [member("own", &format!("held cordoned {own}")), member("other", other)];
-            let plane = ControlPlane { members: &members, held: &HashSet::new(), holder: Some(holder) };
+            let plane = ControlPlane { members: &members, held: &HashSet::new(), holder: Some(holder), now: at(0) };
             let objection = plane.final_objection(&members[0], Purpose::Removal);
             assert_eq!(objection.map(|wait| wait.reason), expected, "{own}, beside {other}, lock {holder}");
+        }
+    }
+
+    #[test]
+    fn a_dead_member_may_go_beside_another_while_a_third_is_ready() {
+        for (own, expected) in [("dead", None), ("blip", Some(Reason::ControlPlaneBusy))] {
+            let members = [member("own", own), member("other", "dead"), member("third", "fine")];
+            let plane = ControlPlane { members: &members, held: &HashSet::new(), holder: None, now: at(0) };
+            assert_eq!(plane.objection(&members[0], Purpose::Removal).map(|wait| wait.reason), expected, "{own}");
         }
     }
 
@@ -139,7 +155,16 @@ mod tests {
             ("dead", Some("cordoned"), None, Removal, None),
             ("fine", Some("dead"), None, Maintenance, busy),
             ("cordoned", Some("dead"), None, Maintenance, busy),
-            ("dead", Some("dead"), None, Removal, None),
+            ("dead", Some("dead"), None, Removal, busy),
+            ("blip", Some("blip"), None, Maintenance, busy),
+            ("blip", Some("cordoned"), None, Maintenance, busy),
+            ("blip", Some("fine"), None, Removal, None),
+            ("etcd only", Some("etcd only held"), None, Maintenance, busy),
+            ("etcd only", Some("fine"), None, Maintenance, None),
+            ("etcd only", Some("fine"), None, Removal, last),
+            ("etcd", Some("fine"), None, Removal, last),
+            ("etcd", Some("etcd only"), None, Removal, last),
+            ("etcd only", Some("etcd"), None, Removal, None),
             ("held cordoned", Some("dead"), Some("own"), Maintenance, None),
             ("held cordoned", Some("dead"), Some("own"), Removal, None),
             ("held cordoned shared", Some("dead"), Some("own"), Removal, busy),
@@ -154,7 +179,8 @@ mod tests {
             let members: Vec<_> =
                 [member("own", own)].into_iter().chain(other.map(|state| member("other", state))).collect();
             let held = own.contains("shared").then(|| members[0].meta.uid.clone()).into_iter().collect();
-            let objection = ControlPlane { members: &members, held: &held, holder }.objection(&members[0], purpose);
+            let objection =
+                ControlPlane { members: &members, held: &held, holder, now: at(0) }.objection(&members[0], purpose);
             assert_eq!(
                 objection.as_ref().map(|wait| wait.reason),
                 expected,

@@ -2,6 +2,7 @@
 
 mod control_plane;
 mod limits;
+mod outage;
 mod policies;
 mod wait;
 mod window;
@@ -9,6 +10,7 @@ mod window;
 pub use self::{
     control_plane::ControlPlane,
     limits::{PolicyCount, current_domain},
+    outage::GroupHealth,
     policies::{Objection, Policies, domain, first_match, selects, why_invalid, why_outside_windows, why_stopped},
     wait::Wait,
 };

@@ -10,6 +10,7 @@ use crate::{
     objects::Object,
     process::{Process, Signal},
     wait,
+    wall_clock::WallClock,
 };
 
 pub struct Controller {
@@ -21,9 +22,21 @@ pub struct Controller {
 impl Lab {
     /// Starts a replica that reaches the lab through `server`.
     pub fn spawn_controller(&self, binary: &Path, server: &str, args: &[&str]) -> Result<Controller> {
+        self.spawn_controller_with(None, binary, server, args)
+    }
+
+    /// The same, with a wall clock of its own if one is given.
+    pub fn spawn_controller_with(
+        &self,
+        clock: Option<&WallClock>,
+        binary: &Path,
+        server: &str,
+        args: &[&str],
+    ) -> Result<Controller> {
         let kubeconfig = self.kubeconfig_for(server, &self.account_token("decant-system", "decant")?)?;
         let mut command = self.command(binary, &kubeconfig);
         command.args(["run", "--listen=127.0.0.1:0", "--log-format=json"]).args(args);
+        clock.into_iter().for_each(|clock| clock.apply_to(&mut command));
         self.sandbox.spawn("decant", &mut command).map(|process| Controller { process, address: OnceLock::new() })
     }
 

@@ -1,9 +1,14 @@
 //! Simulated kubelets: a bound pod becomes ready, and a terminating one is removed. An unreachable node does neither.
 //! A container whose command is `simulate` does as its words say: see [`objects::step`].
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::FutureExt;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::Instant};
 
@@ -11,7 +16,9 @@ use crate::{
     Task,
     api::{Api, Seen, status_code},
     host::{self, REBOOT_PHASE},
-    objects::{self, CRASHES, INERT, INSTEAD_OF, MISSING_IMAGE, NODES, Object, PODS, REBOOT, START_MS, STOP_MS},
+    objects::{
+        self, CRASHES, CRASHES_PODS, INERT, INSTEAD_OF, MISSING_IMAGE, NODES, Object, PODS, REBOOT, START_MS, STOP_MS,
+    },
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,8 +45,12 @@ pub async fn simulate(api: Api) {
     let nodes = api.follow(NODES, |seen| drop(sender.send(News::Node(seen)))).boxed();
     let pods = api.follow(&pods_path, |seen| drop(sender.send(News::Pod(seen)))).boxed();
     let work = async {
-        let mut kubelets =
-            Kubelets { api: api.clone(), alive: HashMap::new(), pods: HashMap::new(), reboots: HashMap::new() };
+        let mut kubelets = Kubelets {
+            hosts: Hosts { api: api.clone(), state: Arc::default() },
+            alive: HashMap::new(),
+            pods: HashMap::new(),
+            reboots: HashMap::new(),
+        };
         while let Some(news) = news.recv().await {
             match news {
                 News::Node(Seen::Listed(nodes)) => nodes.iter().for_each(|node| kubelets.see_node(node, true)),
@@ -56,8 +67,23 @@ pub async fn simulate(api: Api) {
     tokio::join!(nodes, pods, work);
 }
 
-struct Kubelets {
+/// What the kubelets' tasks share.
+#[derive(Clone)]
+struct Hosts {
     api: Api,
+    state: Arc<Mutex<HostState>>,
+}
+
+#[derive(Default)]
+struct HostState {
+    /// The directories that pods have had made under `/run`: the Node's UID, the boot ID and the path.
+    run_directories: HashSet<[String; 3]>,
+    /// The names of the Nodes that have [`CRASHES_PODS`].
+    crashing: HashSet<String>,
+}
+
+struct Kubelets {
+    hosts: Hosts,
     alive: HashMap<String, bool>,
     pods: HashMap<String, Known>,
     /// By a Node's UID, the phase of its reboot and the task that ends that.
@@ -66,11 +92,16 @@ struct Kubelets {
 
 impl Kubelets {
     fn see_node(&mut self, node: &Value, exists: bool) {
+        if exists && node["metadata"]["annotations"][CRASHES_PODS].is_string() {
+            self.hosts.state.lock().crashing.insert(node.name().to_owned());
+        } else {
+            self.hosts.state.lock().crashing.remove(node.name());
+        }
         let phase = &node["metadata"]["annotations"][REBOOT];
         if phase.is_null() {
             self.reboots.remove(node.uid());
         } else if self.reboots.get(node.uid()).is_none_or(|(known, _)| known != phase) {
-            let (api, name) = (self.api.clone(), node.name().to_owned());
+            let (api, name) = (self.hosts.api.clone(), node.name().to_owned());
             let task = Task::spawn(async move {
                 tokio::time::sleep(REBOOT_PHASE).await;
                 while host::go_on(&api, &name).await.is_err() {
@@ -83,7 +114,7 @@ impl Kubelets {
         let alive = !exists || node.condition("Ready")["status"] != "Unknown";
         if self.alive.insert(node.name().to_owned(), alive) != Some(alive) {
             let on_node = self.pods.values_mut().filter(|known| known.pod["spec"]["nodeName"] == node.name());
-            on_node.for_each(|known| known.tend(&self.api, alive));
+            on_node.for_each(|known| known.tend(&self.hosts, alive));
         }
     }
 
@@ -95,7 +126,7 @@ impl Kubelets {
             job: None,
         });
         known.pod = pod;
-        known.tend(&self.api, alive);
+        known.tend(&self.hosts, alive);
     }
 }
 
@@ -106,7 +137,7 @@ impl Known {
         )
     }
 
-    fn tend(&mut self, api: &Api, alive: bool) {
+    fn tend(&mut self, hosts: &Hosts, alive: bool) {
         let job = if self.pod.is_deleting() {
             let grace = Duration::from_secs(self.pod["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0));
             Some(Job::Stop(self.delay(STOP_MS).min(grace)))
@@ -119,22 +150,30 @@ impl Known {
         if job == self.job.as_ref().map(|(job, _)| *job) {
             return;
         }
-        let (api, pod) = (api.clone(), self.pod.clone());
+        let (hosts, pod) = (hosts.clone(), self.pod.clone());
         self.job = job.map(|job| {
             let at = match job {
                 Job::Start => Instant::now() + self.delay(START_MS),
                 Job::Simulate => Instant::now(),
                 Job::Stop(after) => *self.terminating_since.get_or_insert_with(Instant::now) + after,
             };
-            (job, Task::spawn(carry_out(api, job, at, pod)))
+            (job, Task::spawn(carry_out(hosts, job, at, pod)))
         });
     }
 }
 
-async fn carry_out(api: Api, job: Job, at: Instant, pod: Value) {
-    let (path, uid) = (pod.path(), pod.uid());
+async fn carry_out(hosts: Hosts, job: Job, at: Instant, pod: Value) {
+    let (api, path, uid) = (&hosts.api, pod.path(), pod.uid());
     tokio::time::sleep_until(at).await;
+    let is_a_step = pod["metadata"]["labels"]["decant.dev/step"].is_string();
+    let node = if job == Job::Start && is_a_step { node_of(api, &pod).await } else { None };
+    if node.as_ref().is_some_and(|node| !set_up_volumes(&hosts, node, &pod)) {
+        return;
+    }
     let (method, path, body) = match job {
+        Job::Start if let Some(node) = node.as_ref().filter(|node| words_for(node, &pod) == "reboot-unreported") => {
+            ("PATCH", node.path(), json!({"metadata": {"annotations": {REBOOT: "asked"}}}))
+        }
         Job::Start => {
             let running =
                 |container: &Value| json!({"name": container["name"], "ready": true, "state": {"running": {}}});
@@ -143,7 +182,11 @@ async fn carry_out(api: Api, job: Job, at: Instant, pod: Value) {
                 let waiting =
                     json!({"waiting": {"reason": "ErrImagePull", "message": format!("{MISSING_IMAGE} was not found")}});
                 json!({"containerStatuses": [{"name": containers[0]["name"], "ready": false, "state": waiting}]})
-            } else if pod["metadata"]["annotations"][CRASHES].is_null() {
+            } else if pod.text("/spec/containers/0/command/0") == "/decant-runs-nothing" {
+                host::exited(&pod, 128, "StartError", "no such file or directory")["status"].clone()
+            } else if pod["metadata"]["annotations"][CRASHES].is_null()
+                && (is_a_step || !hosts.state.lock().crashing.contains(pod.text("/spec/nodeName")))
+            {
                 json!({"phase": "Running", "conditions": [objects::ready("True")], "containerStatuses": containers})
             } else {
                 objects::crash_looping()
@@ -151,7 +194,7 @@ async fn carry_out(api: Api, job: Job, at: Instant, pod: Value) {
             ("PATCH", format!("{path}/status"), json!({"metadata": {"uid": uid}, "status": status}))
         }
         Job::Simulate => {
-            let Some((path, patch)) = simulate_container(&api, &pod).await else { return };
+            let Some((path, patch)) = simulate_container(api, &pod).await else { return };
             ("PATCH", path, patch)
         }
         Job::Stop(_) => ("DELETE", path, json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})),
@@ -162,19 +205,42 @@ async fn carry_out(api: Api, job: Job, at: Instant, pod: Value) {
     }
 }
 
+/// Returns whether the pod can start. As with a real kubelet, it cannot while a `hostPath` of the type `Directory` is
+/// missing, and a reboot empties `/run`.
+fn set_up_volumes(hosts: &Hosts, node: &Value, pod: &Value) -> bool {
+    let directories = &mut hosts.state.lock().run_directories;
+    let mut under_run =
+        pod.each("/spec/volumes").iter().filter(|volume| volume.text("/hostPath/path").starts_with("/run/"));
+    under_run.all(|volume| {
+        let directory =
+            [node.uid(), node.text("/status/nodeInfo/bootID"), volume.text("/hostPath/path")].map(str::to_owned);
+        if volume["hostPath"]["type"] == "DirectoryOrCreate" {
+            directories.insert(directory.clone());
+        }
+        directories.contains(&directory)
+    })
+}
+
+async fn node_of(api: &Api, pod: &Value) -> Option<Value> {
+    loop {
+        match api.send("GET", &format!("{NODES}/{}", pod.text("/spec/nodeName")), &Value::Null).await {
+            Err(error) if status_code(&error) != Some(404) => tokio::time::sleep(Duration::from_millis(200)).await,
+            node => return node.ok(),
+        }
+    }
+}
+
+/// What the pod's container does on `node`.
+fn words_for<'a>(node: &'a Value, pod: &'a Value) -> &'a str {
+    let container = &pod["spec"]["containers"][0];
+    let instead = &node["metadata"]["annotations"][format!("{INSTEAD_OF}{}", container.text("/name"))];
+    instead.as_str().unwrap_or(container.text("/command/1"))
+}
+
 /// The patch that the container's words come to, and where it goes.
 async fn simulate_container(api: &Api, pod: &Value) -> Option<(String, Value)> {
-    let (container, node_path) = (&pod["spec"]["containers"][0], format!("{NODES}/{}", pod.text("/spec/nodeName")));
-    let node = loop {
-        match api.send("GET", &node_path, &Value::Null).await {
-            Err(error) if status_code(&error) != Some(404) => tokio::time::sleep(Duration::from_millis(200)).await,
-            node => break node.ok()?,
-        }
-    };
-    let annotations = &node["metadata"]["annotations"];
-    let words = annotations[format!("{INSTEAD_OF}{}", container.text("/name"))]
-        .as_str()
-        .unwrap_or(container.text("/command/1"));
+    let node = node_of(api, pod).await?;
+    let (node_path, annotations, words) = (node.path(), &node["metadata"]["annotations"], words_for(&node, pod));
     match words.splitn(3, ' ').collect::<Vec<_>>().as_slice() {
         ["reboot"] if annotations[REBOOT].is_null() => {
             Some((node_path, json!({"metadata": {"annotations": {REBOOT: "asked"}}})))

@@ -25,6 +25,7 @@ pub mod release;
 mod tls;
 pub mod usage;
 pub mod wait;
+pub mod wall_clock;
 pub mod webhook;
 
 use std::{

@@ -16,6 +16,8 @@ pub const START_MS: &str = "lab/start-ms";
 pub const STOP_MS: &str = "lab/stop-ms";
 /// Pod annotation: it runs, but is in `CrashLoopBackOff` and never ready.
 pub const CRASHES: &str = "lab/crashes";
+/// Node annotation: every pod that starts on the node does so.
+pub const CRASHES_PODS: &str = "lab/crashes-pods";
 /// Pod label: the simulated kubelets leave the pod alone, so it never starts or stops.
 pub const INERT: &str = "lab/inert";
 /// Node annotation: any value but `down` and `up` begins a simulated reboot.
@@ -205,13 +207,16 @@ pub fn machine(node: &str) -> Value {
     object("decant.dev/v1", "Machine", "", node).with(json!({"spec": {"nodeName": node}}))
 }
 
-/// A rollout's step on the host. The simulated kubelets know the words `reboot`, `hang` and `exit CODE OUTPUT`.
+/// A rollout's step on the host. The simulated kubelets know the words `reboot`, `hang` and `exit CODE OUTPUT`. With
+/// `reboot-unreported`, the host goes down before the kubelet has reported the pod as running.
 pub fn step(words: &str) -> Value {
     json!({"image": "example.invalid/step", "host": true, "command": ["simulate", words]})
 }
 
+/// Unless `spec` says otherwise, its work needs no reboot.
 pub fn rollout(name: &str, labels: Value, spec: Value) -> Value {
     object("decant.dev/v1", "NodeRollout", "", name)
+        .with(json!({"spec": {"reboot": false}}))
         .with(json!({"spec": spec.with(json!({"nodeSelector": {"matchLabels": labels}}))}))
 }
 

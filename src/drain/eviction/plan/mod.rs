@@ -157,13 +157,17 @@ impl<'a> EvictionPlan<'a> {
                 };
                 self.surge(context, eviction, attempts, now);
             }
-            _ => match &context.stagger {
-                StaggerTurn::Now => self.remove(context, None, attempts, now),
-                StaggerTurn::Wait(cause, until) => {
-                    self.causes.push((context, cause.clone()));
-                    self.deadlines.push(*until);
-                }
-            },
+            _ => self.remove_in_turn(context, None, attempts, now),
+        }
+    }
+
+    fn remove_in_turn(&mut self, context: &'a PodContext, not_surged: Option<&str>, attempts: &Attempts, now: Time) {
+        match &context.stagger {
+            StaggerTurn::Now => self.remove(context, not_surged, attempts, now),
+            StaggerTurn::Wait(cause, until) => {
+                self.causes.push((context, cause.clone()));
+                self.deadlines.push(*until);
+            }
         }
     }
 
@@ -188,7 +192,7 @@ impl<'a> EvictionPlan<'a> {
 
     fn surge(&mut self, context: &'a PodContext, eviction: EvictionState, attempts: &Attempts, now: Time) {
         match surge::step(&context.pod, &context.surge, eviction, now) {
-            SurgeStep::Evict(why) => self.remove(context, Some(&why), attempts, now),
+            SurgeStep::Evict(why) => self.remove_in_turn(context, Some(&why), attempts, now),
             // An ordinary eviction that was sent before Surge was asked for has to be answered first.
             SurgeStep::SurgeTask(SurgeTask::Detach) if attempts.is_in_flight(&context.pod) => {}
             SurgeStep::SurgeTask(task) => self.surge_tasks.push((context, task)),

@@ -33,7 +33,9 @@ pub async fn obstacle(
     Ok(match stores.cluster.check_safety(node, Intent::End(drain)).await? {
         // A dead host must stay removable. The wait for its volumes guards what its pods may still be writing.
         Safety::Safe | Safety::Unconfirmed | Safety::NotSafe(Hazard::NodeGone) => None,
-        Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait)) => Some(wait),
+        Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait) | Hazard::VolumesAttached(wait)) => {
+            Some(wait)
+        }
         Safety::NotSafe(Hazard::Uncordoned | Hazard::CordonWasLifted | Hazard::Released) => {
             Some(Wait::new(Reason::DrainError, "the cordon was lifted; waiting for it to be put back"))
         }

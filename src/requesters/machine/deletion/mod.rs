@@ -5,7 +5,6 @@ mod infrastructure;
 mod last_check;
 mod local_volumes;
 mod stages;
-mod volumes;
 
 use chrono::TimeDelta;
 
@@ -20,7 +19,7 @@ use super::{
 };
 use crate::{
     api::{self, ConditionType, DeletionStage, EventReason, Machine, MachineStatus, NodeDrain, Reason, Target},
-    model::{Event, Node, kinds},
+    model::{Event, Node, index, kinds},
     requesters::request,
     runtime::{Crd, Custom, ERROR_REWRITE_INTERVAL, Error, Next, PutOff, Result},
 };
@@ -113,7 +112,10 @@ async fn read(
             confirm_no_node(stores, machine).await?;
             facts.no_node = true;
         }
-        Need::Volumes(node) => facts.volumes = Some(volumes::attached(stores, &node, drain).await?),
+        Need::Volumes(node) => {
+            let attachments = stores.attachments.find(index::node(node.name()));
+            facts.volumes = Some(stores.cluster.attached_volumes(&node, drain, attachments).await?);
+        }
         Need::LocalVolumes(node) => {
             facts.local_volumes = Some(local_volumes::obstacle(stores, machine, &node).await?.map_or(Ok(()), Err));
         }

@@ -1,11 +1,11 @@
 //! The stages `Preparing` and `Draining`, from which a node can still be withdrawn.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
-use super::{Decider, JobsView, Move, Need, Step, inputs::known};
+use super::{Decider, Move, Need, Step, daemon_sets, inputs::known, outputs::DRAINING, steps::unfinished};
 use crate::{
-    api::{NodeDrain, Procedure, Reason, RolloutNode, RolloutStage, RolloutStep},
-    model::{Job, Node, Pod},
+    api::{NodeDrain, Procedure, Reason, RolloutNode, RolloutStage, RolloutStep, names},
+    model::{Job, Node},
     requesters::rollout::{
         jobs::{JobOutcome, NOTHING_TO_DO, StepJob, StepKind},
         marks::ResultKind,
@@ -13,19 +13,7 @@ use crate::{
     },
     rules::pods::blocker,
     runtime::Custom,
-    text,
 };
-
-/// Tells a DaemonSet from the others in few bytes of the status.
-pub(super) fn daemon_set_digest(namespace: &str, name: &str) -> String {
-    text::digest(&[namespace, name])[..6].to_owned()
-}
-
-/// The digests of the DaemonSets that have a ready pod among `pods`.
-pub(super) fn ready_daemon_sets<'p>(pods: impl IntoIterator<Item = &'p Arc<Pod>>) -> Vec<String> {
-    let ready = pods.into_iter().filter(|pod| pod.is_ready() && !pod.meta.is_deleting());
-    ready.filter_map(|pod| Some(daemon_set_digest(&pod.meta.namespace, &pod.daemon_set()?.name))).collect()
-}
 
 impl<'a> Decider<'a> {
     pub(super) fn prepare(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Move {
@@ -53,14 +41,19 @@ impl<'a> Decider<'a> {
 
     pub(super) fn drain(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Need> {
         entry.job = None;
-        let Some(node) = self.node_to_work_on(entry).filter(|_| self.why_stopped().is_none()) else {
+        // No worker is there for an earlier revision, so the node starts again with the current one.
+        let is_superseded = procedure.work.is_none() && entry.revision != self.seen.rollout.spec.revision;
+        let Some(node) = self.node_to_work_on(entry).filter(|_| self.why_stopped().is_none() && !is_superseded) else {
             return Ok(Move::Withdraw);
         };
-        if !node.is_ready() {
+        if let Some(since) = node.unready_since() {
             // Passing over each node that a step breaks would let it break the whole fleet.
             return Ok(match &procedure.prepare {
-                Some(_) => Move::Fail("it did not stay Ready after its prepare step".to_owned()),
                 None => Move::Withdraw,
+                Some(_) if self.has_passed(since, self.longest_blip()) => {
+                    Move::Fail("it did not stay Ready after its prepare step".to_owned())
+                }
+                Some(_) => Move::Stay("it is not Ready".to_owned()),
             });
         }
         // The work's Job comes first, so that a node is not cordoned for work that cannot be run.
@@ -68,19 +61,17 @@ impl<'a> Decider<'a> {
             Ok(job) => job,
             Err(wait) => return Ok(Move::Stay(wait)),
         };
-        self.decision.steps.push(Step::Hold(requests::request(self.seen.rollout, node, entry.attempt)));
-        let drain = self.drain_of(entry);
-        let (Some(drain), Some(drained)) = (drain, drain.and_then(|drain| drain.drained())) else {
-            return Ok(Move::Stay(DRAINING.to_owned()));
+        let drain = match self.await_drain(entry, node)? {
+            Ok(drain) => drain,
+            Err(other) => return Ok(other),
         };
-        match drained.known_reason() {
-            Some(Reason::Drained | Reason::Forced) if !drain.has_late_pods() => {}
-            // Nothing confirms that its pods have stopped, so it is drained again in a new attempt.
-            Some(Reason::Unreachable | Reason::NodeGone) => return Ok(Move::Withdraw),
-            Some(Reason::GaveUp) => {
-                return Ok(Move::Fail(format!("its drain {}", drained.message.trim_end_matches('.'))));
-            }
-            _ => return Ok(Move::Stay(what_holds(drain))),
+        if let Some(wait) =
+            procedure.work.as_ref().filter(|work| work.host).and_then(|work| self.guard(entry, node, work))
+        {
+            return Ok(wait);
+        }
+        if let Some(wait) = self.await_recovery_before_work(entry, drain)? {
+            return Ok(wait);
         }
         let pods = match known(self.facts.safe_nodes.get(&entry.node), || Need::Safety(entry.node.clone(), drain.id()))?
         {
@@ -88,12 +79,30 @@ impl<'a> Decider<'a> {
             Err(hazard) => return Ok(Move::Stay(self.poll(hazard))),
         };
         entry.boot_id = procedure.reboot.then(|| node.boot_id().to_owned());
-        // Those that an earlier attempt broke must come back too.
-        let earlier = entry.daemon_sets.split_whitespace().map(str::to_owned);
-        let daemon_sets: BTreeSet<_> = earlier.chain(ready_daemon_sets(&pods)).collect();
-        entry.daemon_sets = Vec::from_iter(daemon_sets).join(" ");
+        daemon_sets::note_before_work(entry, &pods);
         entry.job = job.map(|job| job.meta.name.clone());
         Ok(Move::To(RolloutStage::Working))
+    }
+
+    /// Asks for the node's drain, and returns it once the node is empty. Until then, the error is what becomes of the node.
+    fn await_drain(&mut self, entry: &mut RolloutNode, node: &Node) -> Result<Result<&'a Arc<NodeDrain>, Move>, Need> {
+        let drain = self.drain_of(entry);
+        let healthy = match self.workloads_before_drain(entry, drain.map(Arc::as_ref))? {
+            Ok(healthy) => serde_json::json!(healthy).to_string(),
+            Err(wait) => return Ok(Err(wait)),
+        };
+        let request = requests::request(self.seen.rollout, node, entry.attempt);
+        self.decision.steps.push(Step::Hold(request.passing_on(names::AWAIT_RECOVERY, Some(&healthy))));
+        let (Some(drain), Some(drained)) = (drain, drain.and_then(|drain| drain.drained())) else {
+            return Ok(Err(Move::Stay(DRAINING.to_owned())));
+        };
+        Ok(match drained.known_reason() {
+            Some(Reason::Drained | Reason::Forced) if !drain.has_late_pods() => Ok(drain),
+            // Nothing confirms that its pods have stopped, so it is drained again in a new attempt.
+            Some(Reason::Unreachable | Reason::NodeGone) => Err(Move::Withdraw),
+            Some(Reason::GaveUp) => Err(Move::Fail(format!("its drain {}", drained.message.trim_end_matches('.')))),
+            _ => Err(self.harm_during_drain(entry, drain)?.unwrap_or_else(|| Move::Stay(what_holds(drain)))),
+        })
     }
 
     /// The entry's Node, unless it is gone, replaced, deselected or being removed.
@@ -111,32 +120,7 @@ impl<'a> Decider<'a> {
             DRAINING.to_owned()
         })
     }
-
-    /// Makes the Job if it does not exist, and notes it in `entry`. The error is what there is to wait for.
-    pub(super) fn run(&mut self, entry: &mut RolloutNode, job: StepJob) -> Result<JobOutcome, String> {
-        entry.job = Some(job.name.clone());
-        if let Some(found) = self.job(&job.name)? {
-            return Ok(self.outcome(found));
-        }
-        self.decision.steps.push(Step::CreateJob(entry.node.clone(), job));
-        Err("making its Job".to_owned())
-    }
-
-    /// The error says why the Jobs are not known.
-    pub(super) fn job(&self, name: &str) -> Result<Option<&'a Arc<Job>>, String> {
-        match self.seen.jobs {
-            JobsView::Known(jobs, _) => Ok(jobs.iter().find(|job| job.meta.name == name && !job.meta.is_deleting())),
-            JobsView::Loading => Err("listing the rollout's Jobs".to_owned()),
-            JobsView::Unavailable(why) => Err(why.clone()),
-        }
-    }
-
-    pub(super) fn outcome(&self, job: &Job) -> JobOutcome {
-        JobOutcome::of(job, if let JobsView::Known(_, pods) = self.seen.jobs { pods } else { &[] })
-    }
 }
-
-const DRAINING: &str = "draining";
 
 /// Routine progress is left out, since the status would be written as often.
 fn what_holds(drain: &NodeDrain) -> String {
@@ -145,20 +129,5 @@ fn what_holds(drain: &NodeDrain) -> String {
         _ if !drain.blockers().is_empty() => blocker::summary(drain.blockers()),
         Some(drained) if !drained.is_true() => drained.message.clone(),
         _ => DRAINING.to_owned(),
-    }
-}
-
-/// For a step that has not succeeded.
-pub(super) fn unfinished(kind: StepKind, outcome: Result<JobOutcome, String>) -> Move {
-    match outcome {
-        Err(wait) => Move::Stay(wait),
-        Ok(JobOutcome::Succeeded) => Move::Stay(format!("{kind} has succeeded")),
-        Ok(JobOutcome::Starting(words) | JobOutcome::Running(words)) => Move::Stay(format!("{kind} {words}")),
-        Ok(
-            JobOutcome::Exited(_, words)
-            | JobOutcome::Killed(words)
-            | JobOutcome::TimedOut(words)
-            | JobOutcome::Failed(words),
-        ) => Move::Fail(format!("{kind} {words}")),
     }
 }

@@ -1,14 +1,21 @@
 //! Taking away the NodeDrains, Jobs and marks that no node needs any more.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use serde_json::json;
 
-use super::{Decider, JobsView, Step, from_work_on::has_rebooted};
+use super::{Decider, JobsView, Step};
 use crate::{
-    api::{ConditionType, NodeDrain, OnRelease, RolloutNode, RolloutStage, names},
+    api::{ConditionType, NodeDrain, OnRelease, RolloutNode, RolloutStage},
     model::Node,
-    requesters::rollout::{marks, requests},
+    requesters::rollout::{
+        marks,
+        protection::{self, Protection},
+        requests,
+    },
     runtime::Custom,
 };
 
@@ -18,7 +25,10 @@ const MOST_UNMARKED: usize = 100;
 impl<'a> Decider<'a> {
     pub(super) fn clean_up(&mut self) {
         let (seen, status) = (self.seen, &self.decision.status);
-        let holding = status.active.iter().filter(|entry| entry.stage != RolloutStage::Soaking).chain(&status.failures);
+        // An untouched node whose workloads did not recover elsewhere goes back into service, so that they can return to it.
+        let held_failures =
+            || status.failures.iter().filter(|entry| entry.has_been_worked_on() || !entry.workload_not_recovered);
+        let holding = status.active.iter().filter(|entry| entry.stage != RolloutStage::Soaking).chain(held_failures());
         let holding: HashMap<_, _> = holding.map(|entry| (entry.node.as_str(), entry)).collect();
         // An earlier attempt's drain stays until this one's has the node, which leaves no gap in the cordon.
         let is_needed = |drain: &Arc<NodeDrain>| {
@@ -30,9 +40,18 @@ impl<'a> Decider<'a> {
         let mut steps: Vec<_> = unneeded.map(|drain| Step::Release(drain.clone(), OnRelease::Uncordon)).collect();
 
         let active: HashMap<_, _> = status.active.iter().map(|entry| (entry.node.as_str(), entry)).collect();
-        steps.extend(
-            seen.nodes.iter().flat_map(|node| self.marks_to_change(node, active.get(node.name()).copied())).flatten(),
-        );
+        let out_of_service =
+            held_failures().filter(|entry| entry.worked_before || entry.stage >= RolloutStage::Draining);
+        let failed: HashSet<_> = out_of_service.map(|entry| entry.node.as_str()).collect();
+        for node in seen.nodes {
+            let entry = active.get(node.name()).copied();
+            let protection = match entry {
+                Some(entry) if entry.stage >= RolloutStage::Draining || entry.worked_before => Protection::FromAll,
+                None if failed.contains(node.name()) => Protection::FromAutoscalers,
+                _ => Protection::None,
+            };
+            steps.extend(self.marks_to_change(node, entry, protection).into_iter().flatten());
+        }
         if let JobsView::Known(jobs, _) = seen.jobs {
             let is_named =
                 |name| status.active.iter().chain(&status.failures).any(|entry| entry.job.as_ref() == Some(name));
@@ -56,7 +75,9 @@ impl<'a> Decider<'a> {
     pub(super) fn uninstall(&mut self) {
         let releases = self.own_drains().filter(|drain| !drain.is_deleting());
         let mut steps: Vec<_> = releases.map(|drain| Step::Release(drain.clone(), OnRelease::KeepCordoned)).collect();
-        steps.extend(self.seen.nodes.iter().flat_map(|node| self.marks_to_change(node, None)).flatten());
+        steps.extend(
+            self.seen.nodes.iter().flat_map(|node| self.marks_to_change(node, None, Protection::None)).flatten(),
+        );
         self.decision.steps = if steps.is_empty() { vec![Step::RemoveFinalizer] } else { steps };
     }
 
@@ -66,20 +87,15 @@ impl<'a> Decider<'a> {
     }
 
     /// `entry` is the node's, if it is active.
-    fn marks_to_change(&self, node: &Arc<Node>, entry: Option<&RolloutNode>) -> [Option<Step>; 2] {
-        let (rollout, annotations) = (self.seen.rollout, &node.meta.annotations);
+    fn marks_to_change(&self, node: &Arc<Node>, entry: Option<&RolloutNode>, wanted: Protection) -> [Option<Step>; 3] {
+        let rollout = self.seen.rollout;
         let at_work = entry.filter(|entry| (RolloutStage::Working..RolloutStage::Soaking).contains(&entry.stage));
-
-        let stale = match at_work.filter(|entry| marks::has_been_asked(node, rollout, entry.attempt)) {
-            // A new boot ID has ended the work, so nobody should begin it now.
-            Some(entry) => {
-                (entry.stage > RolloutStage::Working && has_rebooted(entry, node) && annotations.has(names::WORK))
-                    .then(|| json!({names::WORK: null}))
-            }
-            // The annotations of work that is about to be asked for are replaced by that.
-            None if at_work.is_some_and(|entry| entry.stage == RolloutStage::Working && entry.job.is_none()) => None,
-            None => (marks::asked_by(node) == Some(rollout.name())).then(|| marks::work_annotations(None)),
-        };
+        // The annotations of work that is about to be asked for are replaced by that.
+        let keeps_work = at_work.is_some_and(|entry| {
+            marks::has_been_asked(node, rollout, entry.attempt)
+                || (entry.stage == RolloutStage::Working && entry.job.is_none())
+        });
+        let is_stale = !keeps_work && marks::asked_by(node) == Some(rollout.name());
         let condition = match at_work {
             Some(_) => node
                 .condition(ConditionType::MaintenanceInProgress.into())
@@ -88,6 +104,7 @@ impl<'a> Decider<'a> {
             None if self.seen.taken.contains_key(node.name()) => None,
             None => marks::has_own_condition(node).then(|| Step::RemoveCondition(node.clone())),
         };
-        [stale.map(|annotations| Step::RemoveAnnotations(node.clone(), annotations)), condition]
+        let protection = protection::patch(node, rollout.name(), wanted).map(|_| Step::Protect(node.clone(), wanted));
+        [is_stale.then(|| Step::RemoveAnnotations(node.clone(), marks::without_work())), condition, protection]
     }
 }

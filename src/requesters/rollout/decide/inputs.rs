@@ -7,8 +7,8 @@ use std::{
 
 use crate::{
     api::{NodeDrain, NodeRollout, Time, Uid},
-    model::{Job, Node, Pod},
-    rules::policy::Policies,
+    model::{Job, Node, Pod, WorkloadName},
+    rules::{policy::Policies, recovery::WorkloadHealth},
     runtime::Metadata,
 };
 
@@ -25,7 +25,7 @@ pub struct Snapshot<'a> {
     /// By node, the other rollout in which it is active or has failed.
     pub taken: &'a HashMap<String, String>,
     pub jobs: &'a JobsView,
-    /// The pods of nodes that are expected back, once they are watched.
+    /// By node, the pods of the nodes that are about to be drained or are expected back, once they are watched.
     pub pods: &'a HashMap<String, Vec<Arc<Pod>>>,
     /// By node, why its last step failed.
     pub errors: &'a HashMap<String, String>,
@@ -56,6 +56,10 @@ pub struct Facts {
     pub expectations: HashMap<String, Result<Option<String>, String>>,
     /// The pods on the drained node, or what is in the way of its work.
     pub safe_nodes: HashMap<String, Result<Vec<Arc<Pod>>, String>>,
+    /// The latest read of each workload, which may be an earlier reconcile's.
+    pub workloads: HashMap<WorkloadName, WorkloadHealth>,
+    /// The workloads that this reconcile has read, or why it could not.
+    pub fresh_workloads: HashMap<WorkloadName, Result<(), String>>,
 }
 
 /// A fresh read that the decision depends on.
@@ -71,6 +75,7 @@ pub enum Need {
     Expectation(String, String),
     /// Whether the node is safe to reboot, on the word of this NodeDrain.
     Safety(String, Uid),
+    Workloads(Vec<WorkloadName>),
 }
 
 pub fn known<T: Clone>(fact: Option<&T>, need: impl FnOnce() -> Need) -> Result<T, Need> {

@@ -1,18 +1,25 @@
 //! What to do next for one rollout. No I/O.
 //!
-//! Each decision deals with people's retries and skips, takes the active nodes a stage further, starts new ones, and
+//! Each decision deals with people's retries and skips, looks at the finished nodes, takes the active nodes a stage further, starts new ones, and
 //! cleans up what no node needs any more.
 
+mod after_work;
 mod before_work;
 mod cleanup;
-mod from_work_on;
+mod daemon_sets;
+mod failures;
+mod finished_nodes;
 mod inputs;
 mod outputs;
+mod outside_work;
+mod recovery;
 mod requests;
 mod start;
+mod steps;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -23,23 +30,30 @@ pub use self::{
     inputs::{Facts, JobsView, Need, Snapshot},
     outputs::{AWAITS_A_WORKER, Decision, Step},
 };
-use super::marks::{self, NodeResult, ResultKind};
+use super::{
+    marks::{self, NodeResult, ResultKind},
+    revision,
+};
 use crate::{
     api::{
-        EventReason, NodeDrain, NodeRolloutSpec, OnRelease, Procedure, Reason, RolloutNode, RolloutRevision,
-        RolloutStage, RolloutStatus, Target, Time,
+        NodeDrain, NodeRolloutSpec, OutsideWork, Procedure, Reason, RolloutNode, RolloutRevision, RolloutStage,
+        RolloutStatus, Time,
     },
-    model::{Event, Node},
+    model::Node,
     requesters::rollout::requests as drains,
     rules::{expression::Expression, policy::Wait},
     runtime::Custom,
-    text,
 };
 
-/// Active and failed nodes together. With the limits on messages, this keeps the status under 64 KiB.
+/// Active and failed nodes together. With the limits on messages, this keeps the status small.
 const MOST_RECORDED: usize = 100;
 /// How soon something that no watch announces is looked at again.
 const POLL: TimeDelta = TimeDelta::seconds(3);
+
+/// A node that is not Ready for less than this may only have lost its network or restarted its kubelet.
+const LONGEST_BLIP: TimeDelta = TimeDelta::minutes(1);
+/// A new leader may have been down with the nodes, and gives them up to this long to finish starting.
+const AFTER_A_TAKEOVER: TimeDelta = TimeDelta::minutes(2);
 
 pub const EXPECT_VARIABLES: &[&str] = &["node"];
 
@@ -53,7 +67,8 @@ pub fn decide(seen: &Snapshot, facts: &Facts) -> Result<Decision, Need> {
         seen,
         facts,
         key: marks::result_key(seen.rollout.name()),
-        invalid: why_invalid(&seen.rollout.spec),
+        invalid: why_invalid(&seen.rollout.spec).or_else(|| revision::why_changed(&seen.rollout.spec, &status)),
+        awaited_workload: None,
         second: seen.now.trunc_subsecs(0),
         jobs_in_use: HashSet::new(),
         deadlines: Vec::new(),
@@ -70,6 +85,8 @@ struct Decider<'a> {
     /// The rollout's annotation on Nodes.
     key: String,
     invalid: Option<String>,
+    /// Words about a workload that is slow to recover. No node starts meanwhile.
+    awaited_workload: Option<String>,
     /// The time, as it is stored.
     second: Time,
     /// Jobs that are needed, besides those that the status names.
@@ -99,11 +116,13 @@ impl<'a> Decider<'a> {
         self.note_revision();
         // While a request stands, no node may fail anew, or it would be retried twice.
         if !self.serve_requests() {
+            self.watch_finished_nodes()?;
             self.advance_all()?;
             self.tend_failures();
             self.start_nodes()?;
             self.clean_up();
         }
+        self.tend_kept_cordons();
         self.summarise();
         Ok(())
     }
@@ -123,7 +142,10 @@ impl<'a> Decider<'a> {
     fn advance_all(&mut self) -> Result<(), Need> {
         // Nodes at work come first, so that a failure among them stops the others in the same decision.
         let mut entries = std::mem::take(&mut self.decision.status.active);
-        entries.sort_by_key(|entry| entry.stage < RolloutStage::Working);
+        let is_at_work = |entry: &RolloutNode| {
+            entry.stage >= RolloutStage::Working && entry.outside_work != Some(OutsideWork::Asked)
+        };
+        entries.sort_by_key(|entry| !is_at_work(entry));
         for entry in entries {
             self.advance(entry)?;
         }
@@ -150,11 +172,14 @@ impl<'a> Decider<'a> {
                         self.fail(entry, &cause);
                         return Ok(());
                     }
-                    Err(error) => break self.poll(error),
+                    Err(error) => {
+                        entry = before.clone();
+                        break self.poll(error);
+                    }
                 },
                 Move::Withdraw if entry.worked_before && self.is_to_have_another_turn(&entry) => {
                     let message =
-                        "its work was begun before, so it stays cordoned until its turn comes again".to_owned();
+                        "its work may have been begun, so it stays cordoned until its turn comes again".to_owned();
                     self.decision.status.failures.push(RolloutNode { retry: true, message, job: None, ..entry });
                     return Ok(());
                 }
@@ -184,58 +209,8 @@ impl<'a> Decider<'a> {
             RolloutStage::Working => self.work(entry, procedure),
             RolloutStage::Returning => self.await_return(entry, procedure),
             RolloutStage::Verifying => self.verify(entry, procedure),
-            RolloutStage::Soaking => Ok(self.soak(entry)),
+            RolloutStage::Soaking => self.soak(entry),
         }
-    }
-
-    /// A failure lasts, so it is not taken from stores that may lag.
-    fn confirm_failure(&self, entry: &RolloutNode) -> Result<Result<(), String>, Need> {
-        let jobs = if entry.job.is_some() { self.fresh_jobs()? } else { Ok(()) };
-        Ok(jobs.and(self.fresh_node(&entry.node)?))
-    }
-
-    fn fail(&mut self, entry: RolloutNode, cause: &str) {
-        let (rollout, node) = (self.seen.rollout.name(), &entry.node);
-        let message = format!("{cause}. To try again: decant rollout retry {rollout} {node}");
-        let event = Event::warning(EventReason::NodeFailed, format!("{node} failed in {}: {message}", entry.stage));
-        self.decision.events.push(event.once_per(entry.attempt.to_string()));
-        self.decision.status.failures.push(RolloutNode { since: self.second, message, ..entry });
-    }
-
-    /// Keeps failed nodes cordoned, and lets go of those that the rollout has no more to do with.
-    fn tend_failures(&mut self) {
-        for mut entry in std::mem::take(&mut self.decision.status.failures) {
-            let node = self.node(&entry.node);
-            let is_pointless = self.is_to_be_retried(&entry) && !self.is_to_have_another_turn(&entry);
-            if self.seen.rollout.is_deleting() || is_pointless {
-                if !self.hand_over(&entry) {
-                    continue;
-                }
-            } else if let Some(node) = node.filter(|node| entry.has_been_worked_on() && !self.is_being_removed(node)) {
-                entry.node_uid = node.meta.uid.clone();
-                self.keep_held(&entry, node, Target::Cordoned);
-            }
-            self.decision.status.failures.push(entry);
-        }
-    }
-
-    /// For a node that must not serve. It is out of service already, so no window or limit should keep it uncordoned.
-    fn keep_held(&mut self, entry: &RolloutNode, node: &Node, target: Target) {
-        if !self.drains_of(&entry.node).any(|drain| drain.is_for(node) && !drain.is_deleting()) {
-            let mut request = drains::request(self.seen.rollout, node, entry.attempt);
-            (request.spec.target, request.spec.urgent) = (target, true);
-            self.decision.steps.push(Step::Hold(request));
-        }
-    }
-
-    /// Releases the node, and leaves its cordon if its work has begun. Returns whether that has yet to be done: until
-    /// then the entry must stay, since nothing else says that the cordon is to be kept.
-    fn hand_over(&mut self, entry: &RolloutNode) -> bool {
-        let drains = self.drains_of(&entry.node).filter(|drain| entry.has_been_worked_on() && !drain.is_deleting());
-        let releases: Vec<_> = drains.map(|drain| Step::Release(drain.clone(), OnRelease::KeepCordoned)).collect();
-        let has_releases = !releases.is_empty();
-        self.decision.steps.extend(releases);
-        has_releases
     }
 
     fn record(&mut self, node: &str, result: ResultKind, revision: &str, attempt: Option<u64>) {
@@ -264,39 +239,13 @@ impl<'a> Decider<'a> {
             self.why_halted()
                 .or(wait(Reason::Paused, &format!("it is paused. To go on: decant rollout resume {}", rollout.name())))
         } else {
-            self.why_halted()
+            self.why_halted().or_else(|| self.about_unready_nodes())
         }
-    }
-
-    fn why_halted(&self) -> Option<Wait> {
-        let failed: Vec<_> =
-            self.decision.status.failures.iter().filter(|entry| !self.is_to_be_retried(entry)).collect();
-        let (reason, what) = match failed.iter().find(|entry| entry.canary) {
-            Some(canary) => (Reason::CanaryFailed, format!("the canary {} failed", canary.node)),
-            None if failed.len() > self.seen.rollout.spec.max_failures.min(MOST_RECORDED - 1) => {
-                let nodes = text::list(failed.iter().map(|entry| &entry.node), 3);
-                (Reason::TooManyFailures, format!("{nodes} failed, which is more than maxFailures allows"))
-            }
-            None => return None,
-        };
-        Some(Wait::new(reason, format!("{what}; retry or skip each failed node, or change the revision")))
-    }
-
-    fn is_to_be_retried(&self, failure: &RolloutNode) -> bool {
-        failure.retry || failure.revision != self.seen.rollout.spec.revision
     }
 
     /// Whether the node is one for the rollout to begin work on, now or later.
     fn is_to_stay(&self, node: Option<&Arc<Node>>) -> bool {
         node.is_some_and(|node| self.selects(node) && !self.is_being_removed(node))
-    }
-
-    /// A host that has been worked on may be without a Node for long, and must be held when it has one again.
-    fn is_to_have_another_turn(&self, entry: &RolloutNode) -> bool {
-        match self.node(&entry.node) {
-            None => entry.has_been_worked_on() && !self.seen.removals.contains(&entry.node_uid),
-            node => self.is_to_stay(node),
-        }
     }
 
     fn selects(&self, node: &Node) -> bool {
@@ -340,6 +289,19 @@ impl<'a> Decider<'a> {
     /// `Ok(None)` if the node satisfies `expect`.
     fn expectation(&self, node: &str, expect: &str) -> Result<Result<Option<String>, String>, Need> {
         known(self.facts.expectations.get(node), || Need::Expectation(node.to_owned(), expect.to_owned()))
+    }
+
+    /// Whether `wait` has passed since the stored time `since`. If it has not, the rollout is looked at again when it has.
+    fn has_passed(&mut self, since: Time, wait: TimeDelta) -> bool {
+        // The stored time is rounded down.
+        let own = since.checked_add_signed(wait + TimeDelta::seconds(1)).unwrap_or_default();
+        let deadline = own.max(self.seen.leading_since + wait.min(AFTER_A_TAKEOVER));
+        self.deadlines.push(deadline);
+        self.seen.now >= deadline
+    }
+
+    fn longest_blip(&self) -> TimeDelta {
+        LONGEST_BLIP.min(self.seen.rollout.spec.return_timeout.delta())
     }
 
     /// For a wait that no watch will end.

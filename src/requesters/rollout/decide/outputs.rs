@@ -9,12 +9,15 @@ use crate::{
     model::{Event, Job, Node},
     requesters::{
         request::Request,
-        rollout::{jobs::StepJob, marks::NodeResult},
+        rollout::{jobs::StepJob, marks::NodeResult, protection::Protection},
     },
 };
 
 /// How the message of a node begins while nobody has taken up its work.
 pub const AWAITS_A_WORKER: &str = "waiting for someone to do the work";
+
+/// The message of a node whose drain needs no explaining.
+pub const DRAINING: &str = "draining";
 
 pub struct Decision {
     /// It is stored before any step is taken.
@@ -36,8 +39,10 @@ pub enum Step {
     /// For this node.
     StartJob(String, Arc<Job>),
     DeleteJob(Arc<Job>),
-    /// With this value of the attempt's annotation, if the Node is still as it was read.
-    AskForWork(Arc<Node>, String),
+    /// Give the Node these annotations of outside work, if it is still as it was read. So a worker that takes the work
+    /// up at the same moment either sees the change or prevents it.
+    SetWork(Arc<Node>, Value),
+    Protect(Arc<Node>, Protection),
     Record(Arc<Node>, NodeResult),
     /// Take off the annotations that are null in this.
     RemoveAnnotations(Arc<Node>, Value),
@@ -55,7 +60,7 @@ impl Step {
             Self::Hold(request) => Some(&request.spec.node_name),
             Self::Release(drain, _) => Some(&drain.spec.node_name),
             Self::CreateJob(node, _) | Self::StartJob(node, _) => Some(node),
-            Self::AskForWork(node, _) | Self::Record(node, _) => Some(node.name()),
+            Self::SetWork(node, _) | Self::Record(node, _) => Some(node.name()),
             _ => None,
         }
     }

@@ -3,6 +3,7 @@
 use super::{Decider, Step};
 use crate::{
     api::{RolloutNode, RolloutStage, names},
+    model::Node,
     requesters::rollout::{
         marks::{self, ResultKind},
         order::Standing,
@@ -29,8 +30,7 @@ impl Decider<'_> {
     /// Besides a failure, it ends an attempt whose outside work may have been started and will never be reported.
     fn retry(&mut self, node: &str) {
         let status = self.status();
-        let is_in_doubt =
-            |entry: &mut RolloutNode| entry.node == node && entry.stage == RolloutStage::Working && entry.job.is_none();
+        let is_in_doubt = |entry: &mut RolloutNode| entry.node == node && entry.awaits_its_worker();
         status.failures.extend(status.active.extract_if(.., is_in_doubt));
         for failure in status.failures.iter_mut().filter(|failure| failure.node == node) {
             (failure.retry, failure.message) = (true, "it is tried again when its turn comes".to_owned());
@@ -50,18 +50,25 @@ impl Decider<'_> {
         if entry.is_some_and(|entry| self.hand_over(&entry)) {
             return;
         }
-        if self.node(name).is_some_and(|node| {
-            self.selects(node) && self.standing(node) == Standing::Due && !self.has_result_from_now(node)
-        }) {
+        let status = &self.decision.status;
+        let is_amiss =
+            status.failures.iter().any(|entry| entry.node == name) || status.unready.iter().any(|one| one.node == name);
+        let lacks_the_mark = |node: &Node| match self.standing(node) {
+            Standing::Due => self.selects(node) && !self.has_result_from_now(node),
+            // A node that failed after it was finished would otherwise be counted as done, and would fail again.
+            Standing::Finished(result, _) => result == ResultKind::Done && is_amiss,
+        };
+        if self.node(name).is_some_and(|node| lacks_the_mark(node)) {
             self.record(name, ResultKind::Skipped, &self.seen.rollout.spec.revision, None);
             return;
         }
         self.status().active.retain(|entry| entry.node != name);
         self.status().failures.retain(|entry| entry.node != name);
+        self.status().unready.retain(|unready| unready.node != name);
     }
 
     /// Under a very short `repeat`, a node may be due again as soon as it is skipped.
-    fn has_result_from_now(&self, node: &crate::model::Node) -> bool {
+    fn has_result_from_now(&self, node: &Node) -> bool {
         marks::NodeResult::on(node, &self.key).is_some_and(|result| result.at == self.second)
     }
 }

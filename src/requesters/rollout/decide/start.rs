@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Decider, JobsView, MOST_RECORDED, Need, from_work_on::has_rebooted};
+use super::{Decider, JobsView, MOST_RECORDED, Need, work::has_rebooted};
 use crate::{
     api::{ControlPlaneOrder, Procedure, Reason, RolloutNode, RolloutStage, Time},
     model::Node,
@@ -11,7 +11,7 @@ use crate::{
         order::{self, NodeGroup, Standing},
         requests,
     },
-    rules::policy::Wait,
+    rules::policy::{GroupHealth, Wait},
     runtime::Custom,
 };
 
@@ -57,7 +57,13 @@ impl<'a> Decider<'a> {
             (JobsView::Unavailable(why), _) if Procedure::of(&self.seen.rollout.spec).has_steps() => {
                 Some(Wait::new(Reason::JobsUnavailable, why))
             }
-            (_, stale) => stale.as_ref().map(|stale| Wait::new(Reason::CheckFailed, stale)),
+            (_, Some(stale)) => Some(Wait::new(Reason::CheckFailed, stale)),
+            (_, None) => self.awaited_workload.as_ref().map(|words| {
+                Wait::new(
+                    Reason::WorkloadNotRecovered,
+                    format!("no node starts until a workload has recovered: {words}"),
+                )
+            }),
         }
     }
 
@@ -70,6 +76,7 @@ impl<'a> Decider<'a> {
         move |node| {
             (!node.is_ready())
                 .then(|| "it is not Ready".to_owned())
+                .or_else(|| seen.removals.contains(&node.meta.uid).then(|| "it is being removed".to_owned()))
                 .or_else(|| seen.taken.get(node.name()).map(|other| format!("NodeRollout {other} has it")))
                 .or_else(|| held.get(&node.meta.uid).map(|drain| format!("NodeDrain {drain} has it")))
         }
@@ -103,8 +110,11 @@ impl<'a> Decider<'a> {
 
         let obstacle = self.obstacles();
         // Workers that are upgraded ahead of a control-plane node may be newer than its API server allows.
-        let holds_back_others =
-            |node: &Node| spec.control_plane == ControlPlaneOrder::First && node.is_control_plane() && node.is_ready();
+        let (fleet, now) = (GroupHealth::of(self.seen.nodes.iter().map(AsRef::as_ref)), self.seen.now);
+        let goes_first = |node: &Node| spec.control_plane == ControlPlaneOrder::First && node.is_control_plane();
+        let holds_back_others = |node: &Node| goes_first(node) && !fleet.excuses(node, now);
+        self.deadlines
+            .extend(retried.iter().chain(&due).filter(|node| goes_first(node)).filter_map(|node| node.dead_from()));
         let is_held_back = retried.iter().chain(&due).any(|node| holds_back_others(node));
         let may_start = |node: &&Node| obstacle(node).is_none() && (node.is_control_plane() || !is_held_back);
         for node in retried.iter().chain(&due).copied().filter(may_start) {
@@ -146,24 +156,19 @@ impl<'a> Decider<'a> {
             return Ok(true);
         }
         status.attempts = status.attempts.saturating_add(1);
-        let entry = RolloutNode {
-            node: node.name().to_owned(),
-            node_uid: node.meta.uid.clone(),
-            stage: if is_as_expected { RolloutStage::Returning } else { RolloutStage::Preparing },
-            attempt: status.attempts,
-            since: self.second,
-            message: String::new(),
-            revision: spec.revision.clone(),
-            started_at: self.second,
-            canary,
-            worked_before,
-            retry: false,
-            boot_id,
-            daemon_sets: earlier.map(|earlier| earlier.daemon_sets).unwrap_or_default(),
-            job: None,
-            ready_since: None,
-            released_at: None,
-        };
+        let attempt = status.attempts;
+        let mut entry = RolloutNode::new(node.name(), &node.meta.uid, &spec.revision, attempt, self.second);
+        (entry.canary, entry.worked_before, entry.boot_id) = (canary, worked_before, boot_id);
+        if is_as_expected {
+            entry.stage = RolloutStage::Returning;
+        }
+        if let Some(earlier) = earlier {
+            entry.daemon_sets = earlier.daemon_sets;
+            // A new revision may be the very fix that the workloads need.
+            if earlier.revision == spec.revision {
+                entry.workloads = earlier.workloads;
+            }
+        }
         self.advance(entry).map(|()| true)
     }
 }

@@ -81,7 +81,11 @@ impl Decider<'_> {
     /// With what the condition `Complete` says.
     fn phase(&self, counts: RolloutCounts, waiting: &[WaitingNode]) -> (RolloutPhase, Wait) {
         let RolloutCounts { total, done, skipped, active, failed } = counts;
-        let so_far = format!("of {}, {done} done, {skipped} skipped and {failed} failed", text::count(total, "node"));
+        let mut so_far =
+            format!("of {}, {done} done, {skipped} skipped and {failed} failed", text::count(total, "node"));
+        if !self.decision.status.kept_cordons.is_empty() {
+            so_far = format!("{so_far}; left cordoned: {}", text::list(&self.decision.status.kept_cordons, 3));
+        }
         let is_finished = counts.pending() == 0 && active == 0;
         match self.why_stopped() {
             Some(stop) if self.why_halted().is_some() => (RolloutPhase::Halted, stop),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    api::{NodeRollout, RolloutPhase, names},
+    api::{NodeRollout, OnRelease, RolloutPhase, names},
     fixtures::{at, condition, merge, object, seeded},
     requesters::request::Request,
     rules::policy::Policies,
@@ -26,6 +26,9 @@ struct Objects {
 /// Work that has been started, and whose node has not been proven to be back.
 struct Unproven {
     rollout: usize,
+    attempt: u64,
+    /// Whether its worker has said how it ended. A Job has no worker.
+    is_reported: bool,
     boot_id: Value,
     job: Option<String>,
     has_failed: bool,
@@ -39,6 +42,8 @@ struct World {
     unproven: HashMap<String, Unproven>,
     /// For each rollout, node and revision: how often work was started, less how often a retry was asked for.
     starts: HashMap<(usize, String, String), i32>,
+    /// Each rollout and node whose work has been proven.
+    worked: HashSet<(usize, String)>,
     clock: i64,
 }
 
@@ -48,6 +53,8 @@ enum Happening {
     Reconcile(usize, usize),
     CachesCatchUp,
     DrainsFinish,
+    /// A worker says on the Node that it takes the work up, and begins once the controller has recorded that.
+    WorkerGoesOn(usize),
     WorkSucceeds(usize),
     WorkFails(usize),
     HostGoesDown(usize),
@@ -69,6 +76,7 @@ fn happening() -> impl Strategy<Value = Happening> {
         10 => (rollout(), 0..3_usize).prop_map(|(rollout, steps)| Reconcile(rollout, steps)),
         15 => Just(CachesCatchUp),
         12 => Just(DrainsFinish),
+        20 => node().prop_map(WorkerGoesOn),
         10 => node().prop_map(WorkSucceeds),
         3 => node().prop_map(WorkFails),
         3 => node().prop_map(HostGoesDown),
@@ -108,6 +116,7 @@ impl World {
             removals,
             unproven,
             starts,
+            worked: HashSet::new(),
             clock: 1,
         }
     }
@@ -116,14 +125,52 @@ impl World {
         self.truth.nodes.get_mut(name).into_iter().for_each(|node| merge(node, patch));
     }
 
+    fn take_up_work(&mut self, name: &str) {
+        let Some(node) = self.truth.nodes.get(name).cloned() else { return };
+        let (annotations, status) = (&node["metadata"]["annotations"], &node["status"]);
+        let Some(index) = self.rollouts.iter().position(|rollout| annotations[names::WORK] == rollout.name()) else {
+            return;
+        };
+        let (rollout, stored) = (&self.rollouts[index], self.rollouts[index].status.clone().unwrap());
+        let is_asked = |entry: &&RolloutNode| annotations[names::WORK_ATTEMPT] == format!("r{index}/{}", entry.attempt);
+        let Some(entry) = stored.active.iter().find(is_asked) else { return };
+        if self.unproven.get(name).is_some_and(|work| work.attempt == entry.attempt && work.rollout == index) {
+            return;
+        }
+        let is_permitted = stored.phase == Some(RolloutPhase::Progressing)
+            && stored.unready.is_empty()
+            && !rollout.spec.paused
+            && entry.revision == rollout.spec.revision
+            && entry.stage == RolloutStage::Working
+            && !self.removals.contains(&entry.node_uid)
+            && status["conditions"][0]["status"] == "True"
+            && node["metadata"]["uid"] == entry.node_uid.as_str()
+            && entry.boot_id.as_ref().is_none_or(|noted| status["nodeInfo"]["bootID"] == *noted);
+        if is_permitted
+            && annotations[names::WORK_STARTED].is_string()
+            && entry.outside_work == Some(OutsideWork::TakenUp)
+        {
+            self.note_start(index, name, None);
+        } else {
+            self.change_node(
+                name,
+                &json!({"metadata": {"annotations": {names::WORK_STARTED: is_permitted.then_some("")}}}),
+            );
+        }
+    }
+
     fn end_work(&mut self, node: &str, code: i32) {
         let Some(work) = self.unproven.get_mut(node) else { return };
+        let is_asked = |annotations: &Value, work: &Unproven| {
+            annotations[names::WORK].is_string()
+                && annotations[names::WORK_ATTEMPT] == format!("r{}/{}", work.rollout, work.attempt)
+        };
         if let Some(job) = &work.job {
             let Some(pod) = self.truth.pods.get_mut(job).filter(|pod| pod["status"].is_null()) else { return };
             pod["status"] = json!({"containerStatuses": [{"state": {"terminated": {"exitCode": code}}}]});
             work.has_failed = code == 1;
-        } else if code != 143 && !self.truth.nodes[node]["metadata"]["annotations"][names::WORK].is_null() {
-            work.has_failed = code == 1;
+        } else if code != 143 && is_asked(&self.truth.nodes[node]["metadata"]["annotations"], work) {
+            (work.has_failed, work.is_reported) = (code == 1, true);
             let annotations = json!({names::WORK: null, names::WORK_FAILED: (code == 1).then_some("no")});
             self.change_node(node, &json!({"metadata": {"annotations": annotations}}));
         }
@@ -139,6 +186,7 @@ impl World {
             DrainsFinish => self.truth.drains.values_mut().for_each(|drain| {
                 drain["status"] = json!({"conditions": [condition("Cordoned", true, "Cordoned"), condition("Drained", true, "Drained")]});
             }),
+            WorkerGoesOn(n) => self.take_up_work(&name(n)),
             WorkSucceeds(n) => self.end_work(&name(n), 0),
             WorkFails(n) => self.end_work(&name(n), 1),
             HostGoesDown(n) => self.change_node(&name(n), &json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}})),
@@ -195,7 +243,7 @@ impl World {
                         .collect(),
                     parsed(&self.cache.pods),
                 ),
-                pods: &HashMap::new(),
+                pods: &self.truth.nodes.keys().map(|node| (node.clone(), Vec::new())).collect(),
                 errors: &HashMap::new(),
                 stale: None,
                 leader_node: None,
@@ -226,6 +274,9 @@ impl World {
         let spec = &self.rollouts[index].spec;
         assert!(status.active.len() <= spec.max_parallel.of(self.truth.nodes.len()));
         for entry in status.active.iter().filter(|entry| entry.stage == RolloutStage::Soaking) {
+            let has_had_work =
+                self.unproven.contains_key(&entry.node) || self.worked.contains(&(index, entry.node.clone()));
+            assert!(has_had_work, "{} was returned without its work", entry.node);
             if let Some(work) = self.unproven.remove(&entry.node) {
                 let node = &self.truth.nodes[&entry.node]["status"];
                 assert!(node["conditions"][0]["status"] == "True", "a node that is down was returned");
@@ -233,7 +284,12 @@ impl World {
                     !spec.reboot || node["nodeInfo"]["bootID"] != work.boot_id,
                     "a node was returned with no reboot"
                 );
-                assert!(!work.has_failed || spec.reboot, "a node was returned though its work failed");
+                assert!(
+                    !work.has_failed || (spec.reboot && spec.work.is_some()),
+                    "a node was returned though its work failed"
+                );
+                assert!(work.is_reported, "a node was returned while its worker was at work");
+                self.worked.insert((index, entry.node.clone()));
             }
         }
         self.rollouts[index].status = Some(status);
@@ -269,6 +325,14 @@ impl World {
                     .jobs
                     .entry(job.name.clone())
                     .or_insert_with(|| object(&job.name, job.manifest, json!({})));
+                if job.name.contains("-guard-") {
+                    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": job.name, "uid": stored["metadata"]["uid"], "controller": true});
+                    let status =
+                        json!({"phase": "Failed", "containerStatuses": [{"state": {"terminated": {"exitCode": 128}}}]});
+                    let pod =
+                        object(&job.name, json!({"status": status}), json!({"metadata": {"ownerReferences": [owner]}}));
+                    self.truth.pods.insert(job.name.clone(), pod);
+                }
                 self.cache.jobs.insert(job.name, stored.clone());
             }
             Step::StartJob(node, job)
@@ -286,10 +350,11 @@ impl World {
                     .insert(name.clone(), object(name, json!({}), json!({"metadata": {"ownerReferences": [owner]}})));
                 self.note_start(index, &node, Some(name.clone()));
             }
-            Step::AskForWork(node, attempt) if self.truth.nodes[node.name()] == self.cache.nodes[node.name()] => {
-                annotate(self, &node, marks::work_annotations(Some((&format!("r{index}"), &attempt))));
-                self.note_start(index, node.name(), None);
+            Step::SetWork(node, annotations) if self.truth.nodes[node.name()] == self.cache.nodes[node.name()] => {
+                annotate(self, &node, annotations);
             }
+            // The conflict has the Node read again.
+            Step::SetWork(node, _) => annotate(self, &node, json!({})),
             Step::DeleteJob(job) => {
                 for objects in [&mut self.truth, &mut self.cache] {
                     objects.jobs.remove(&job.meta.name);
@@ -319,7 +384,7 @@ impl World {
         let (rollout, node) = (&self.rollouts[index], &self.truth.nodes[name]);
         let (status, uid) = (rollout.status.as_ref().unwrap(), node["metadata"]["uid"].as_str().unwrap());
         let entry = status.active.iter().find(|entry| entry.node == name && entry.stage == RolloutStage::Working);
-        let revision = entry.expect("the stage is stored before the work starts").revision.clone();
+        let RolloutNode { revision, attempt, .. } = entry.expect("the stage is stored before the work starts").clone();
         let is_drained = |drain: &Value| drain["spec"]["nodeUID"] == uid && !drain["status"].is_null();
         assert!(self.truth.drains.values().any(is_drained), "work started on {name}, which is not drained");
         assert!(status.phase == Some(RolloutPhase::Progressing), "work started in the phase {:?}", status.phase);
@@ -327,8 +392,14 @@ impl World {
         let starts = self.starts.entry((index, name.to_owned(), revision)).or_default();
         *starts += 1;
         assert!(*starts <= 1, "{name} was worked on again unasked");
-        let work =
-            Unproven { rollout: index, boot_id: node["status"]["nodeInfo"]["bootID"].clone(), job, has_failed: false };
+        let work = Unproven {
+            rollout: index,
+            attempt,
+            is_reported: job.is_some(),
+            boot_id: node["status"]["nodeInfo"]["bootID"].clone(),
+            job,
+            has_failed: false,
+        };
         let earlier = self.unproven.insert(name.to_owned(), work);
         assert!(earlier.is_none_or(|earlier| earlier.rollout == index), "two rollouts worked on {name} at once");
     }
@@ -337,6 +408,8 @@ impl World {
     fn recover(&mut self) {
         use Happening::*;
         for _ in 0..200 {
+            // The removals are undone.
+            self.removals.clear();
             for rollout in 0..2 {
                 let status = self.rollouts[rollout].status.clone().unwrap_or_default();
                 let failed = status
@@ -357,7 +430,11 @@ impl World {
             }
             for n in 0..self.truth.nodes.len() {
                 let name = format!("n{n}");
-                if self.unproven.contains_key(&name)
+                self.happen(WorkerGoesOn(n));
+                let mut active =
+                    self.rollouts.iter().flat_map(|rollout| &rollout.status).flat_map(|status| &status.active);
+                let is_at_work = active.any(|entry| entry.node == name && entry.stage >= RolloutStage::Working);
+                if (is_at_work && self.unproven.contains_key(&name))
                     || self.truth.nodes[&name]["status"]["conditions"][0]["status"] != "True"
                 {
                     self.happen(WorkSucceeds(n));
@@ -399,7 +476,7 @@ proptest! {
         // No node was lost along the way: each that was there throughout has had each rollout's last revision.
         for (name, node) in &world.truth.nodes {
             let uid = node["metadata"]["uid"].as_str().unwrap();
-            for rollout in world.rollouts.iter().filter(|_| uid.starts_with(name) && !world.removals.contains(&uid.into())) {
+            for rollout in world.rollouts.iter().filter(|_| uid.starts_with(name)) {
                 let result: NodeResult = serde_json::from_str(node["metadata"]["annotations"][marks::result_key(rollout.name())].as_str().unwrap()).unwrap();
                 prop_assert_eq!((result.result, &result.revision), (ResultKind::Done, &rollout.spec.revision));
             }

@@ -8,7 +8,10 @@ use super::origin::{SurgeOrigin, replica_set};
 use crate::{
     api::{BlockerReason, Time, Uid},
     model::{Pod, PodPhase, Workload},
-    rules::pods::cause::{Cause, NEEDS_ACTION_AFTER, Urgency},
+    rules::pods::{
+        cause::{Cause, NEEDS_ACTION_AFTER, Urgency},
+        stagger::{self, LONGEST_STAGGER, Patience, StaggerTurn},
+    },
     text,
 };
 
@@ -27,6 +30,20 @@ pub enum SurgeState {
     Failed(SurgeFailure),
     Loading,
     Known(DeploymentPods),
+}
+
+impl SurgeState {
+    /// Whether a pod that is not surged yet will be evicted with no replacement started for it.
+    pub fn brings_no_replacement(&self) -> bool {
+        match self {
+            Self::Ineligible(_) | Self::Failed(_) => true,
+            Self::Known(known) => {
+                known.deployment.is_none()
+                    || known.replica_set.as_deref().is_none_or(|set| cannot_create(set).is_some())
+            }
+            Self::Unchecked | Self::Loading => false,
+        }
+    }
 }
 
 /// A step or a watch that has failed.
@@ -144,6 +161,26 @@ impl DeploymentPods {
         self.pods
             .iter()
             .filter(|other| other.meta.uid != pod.meta.uid && !other.meta.is_deleting() && !other.is_finished())
+    }
+
+    /// When the surged `pod` may be evicted if its replacement does not come. It keeps to the pace of Stagger, or a
+    /// Deployment whose new pods cannot start would lose all its old ones in a few seconds.
+    pub fn turn(&self, pod: &Pod, patience: Patience, now: Time) -> StaggerTurn {
+        let wanted = self.deployment.as_ref().map_or(0, |deployment| deployment.spec.replicas);
+        let ready = self.others(pod).filter(|other| other.is_ready()).count();
+        let starting = self.others(pod).find(|other| other.is_bound_but_unready());
+        let until = self.waiting_since + LONGEST_STAGGER;
+        match starting.filter(|_| patience == Patience::UntilReady && ready < wanted) {
+            Some(starting) => stagger::until_ready(starting, now),
+            None if ready + 1 < wanted && now < until => {
+                let message = format!(
+                    "Deployment {} has only {ready} of {wanted} other pods ready, so this one waits for up to 5 minutes",
+                    self.origin.deployment.name
+                );
+                StaggerTurn::Wait(Cause::new(BlockerReason::Staggered, Urgency::Never, message), until)
+            }
+            None => StaggerTurn::Now,
+        }
     }
 
     /// Waits for as long as the Deployment gives a rollout to make progress.

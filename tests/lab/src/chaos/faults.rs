@@ -16,6 +16,7 @@ use crate::{
     promises,
     proxy::{Call, Fault, Proxy},
     wait,
+    wall_clock::WallClock,
 };
 
 const LEASE: Duration = Duration::from_secs(3);
@@ -40,10 +41,24 @@ pub enum Affliction {
     CordonsLifted,
     /// A control-plane peer.
     PeerDown,
+    /// The leader's wall clock is set to be ten minutes ahead or behind, and stays so.
+    ClockStepped,
+    Fleet(FleetFault),
+}
+
+/// What befalls the nodes and the workers, rather than decant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FleetFault {
+    /// Every Node is unreachable for a moment.
+    Blip,
+    /// Hosts restart by themselves while they wait for a worker.
+    StrayReboots,
+    WorkersKilled,
+    WorkersDoubled,
 }
 
 impl Affliction {
-    const LOTS: u8 = 28;
+    const LOTS: u8 = 40;
 
     pub fn draw(rng: &mut Rng) -> Self {
         Self::of_lot(rng.u8(..Self::LOTS))
@@ -57,7 +72,15 @@ impl Affliction {
 
     /// Whether the leader is likely to lose its Lease to it.
     pub fn moves_the_lease(self) -> bool {
-        !matches!(self, Self::Errors | Self::LostReplies | Self::StalledWatches | Self::PeerDown)
+        !matches!(
+            self,
+            Self::Errors
+                | Self::LostReplies
+                | Self::StalledWatches
+                | Self::PeerDown
+                | Self::ClockStepped
+                | Self::Fleet(_)
+        )
     }
 
     fn of_lot(lot: u8) -> Self {
@@ -75,7 +98,12 @@ impl Affliction {
             20 => Self::EtcdRestored(Restore::Plain),
             21 => Self::EtcdRestored(Restore::Bumped),
             22..=24 => Self::CordonsLifted,
-            _ => Self::PeerDown,
+            25..=27 => Self::PeerDown,
+            28..=30 => Self::ClockStepped,
+            31..=33 => Self::Fleet(FleetFault::Blip),
+            34..=35 => Self::Fleet(FleetFault::StrayReboots),
+            36..=37 => Self::Fleet(FleetFault::WorkersKilled),
+            _ => Self::Fleet(FleetFault::WorkersDoubled),
         }
     }
 }
@@ -84,6 +112,8 @@ pub struct Replicas<'a> {
     lab: &'a Lab,
     decant: &'a Path,
     all: Vec<(Proxy, Controller)>,
+    /// Each replica's host has its own.
+    clocks: [WallClock; 2],
     ending: Ending,
 }
 
@@ -98,23 +128,29 @@ pub enum Ending {
 impl<'a> Replicas<'a> {
     /// The first speaks HTTP/2, and the second HTTP/1.
     pub fn start(lab: &'a Lab, decant: &'a Path, ending: Ending) -> Result<Self> {
-        let mut replicas = Self { lab, decant, all: Vec::new(), ending };
+        let clocks = [WallClock::new(lab)?, WallClock::new(lab)?];
+        let mut replicas = Self { lab, decant, all: Vec::new(), clocks, ending };
         for proxy in [lab.http2_proxy()?, lab.proxy()?] {
-            let controller = replicas.spawn(&proxy)?;
+            let controller = replicas.spawn(replicas.all.len(), &proxy)?;
             replicas.all.push((proxy, controller));
         }
         Ok(replicas)
     }
 
-    fn spawn(&self, proxy: &Proxy) -> Result<Controller> {
+    fn spawn(&self, replica: usize, proxy: &Proxy) -> Result<Controller> {
         let flags = [&format!("--lease-duration={LEASE:?}"), "--serve-machines=openshift"];
-        let controller = self.lab.spawn_controller(self.decant, &proxy.url, &flags)?;
+        let controller =
+            self.lab.spawn_controller_with(Some(&self.clocks[replica]), self.decant, &proxy.url, &flags)?;
         controller.await_log("started")?;
         Ok(controller)
     }
 
     fn await_leader(&self, replica: usize) -> Result<()> {
         wait::until("a replica to lead", || Ok(self.all[replica].1.leads().then_some(())))
+    }
+
+    pub fn decant(&self) -> &'a Path {
+        self.decant
     }
 
     pub fn first(&self) -> &Controller {
@@ -124,7 +160,7 @@ impl<'a> Replicas<'a> {
     pub fn let_the_first_lead(&mut self) -> Result<()> {
         self.all[1].1.stop()?;
         self.await_leader(0)?;
-        self.all[1].1 = self.spawn(&self.all[1].0)?;
+        self.all[1].1 = self.spawn(1, &self.all[1].0)?;
         Ok(())
     }
 
@@ -171,16 +207,22 @@ impl<'a> Replicas<'a> {
             _ => {}
         }
         work()?;
-        let comes_midway =
-            matches!(affliction, SilentConnections | Killed | Stopped | Frozen | CutOff | ApiServerRestarted);
+        let comes_midway = matches!(
+            affliction,
+            SilentConnections | Killed | Stopped | Frozen | CutOff | ApiServerRestarted | ClockStepped
+        );
         sleep(if comes_midway { moment } else { spell });
         match affliction {
-            Errors | LostReplies | StalledRequests | StalledWatches => {}
+            Errors | LostReplies | StalledRequests | StalledWatches | Fleet(_) => {}
+            ClockStepped => {
+                self.clocks[leader].set_ahead(if rng.bool() { 10 } else { -10 })?;
+                sleep(spell);
+            }
             SilentConnections => proxy.silence_open_connections(),
             Killed | Stopped => {
                 controller.signal(if affliction == Killed { Signal::KILL } else { Signal::TERM });
                 controller.wait()?;
-                self.all[leader].1 = self.spawn(proxy)?;
+                self.all[leader].1 = self.spawn(leader, proxy)?;
             }
             Frozen => {
                 controller.signal(Signal::STOP);
@@ -248,7 +290,7 @@ impl<'a> Replicas<'a> {
         sleep(spell);
         self.all[..spared].iter().for_each(|(_, controller)| controller.signal(Signal::CONT));
         for replica in spared..self.all.len() {
-            self.all[replica].1 = self.spawn(&self.all[replica].0)?;
+            self.all[replica].1 = self.spawn(replica, &self.all[replica].0)?;
         }
         Ok(())
     }

@@ -1,11 +1,14 @@
-//! Rounds of Machine deletions, maintenance drains, a rollout and OpenShift's Machines, under random faults. A round's seed
+//! Rounds of Machine deletions, maintenance drains, two rollouts and OpenShift's Machines, under random faults. A round's seed
 //! fixes what is asked for and which faults come, though not how they interleave with decant's work.
 
+mod blip;
 mod faults;
 mod foreign;
+mod paced;
 mod rollout;
 mod round;
 pub mod soak;
+mod workers;
 
 use std::{
     path::Path,
@@ -15,7 +18,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 
-pub use self::faults::Affliction;
+pub use self::faults::{Affliction, FleetFault};
 use self::{
     faults::{Ending, Replicas},
     round::Round,
@@ -77,7 +80,13 @@ impl<'a> Run<'a> {
         let met = draw_faults(&mut rng).map(|drawn| first_faults.next().unwrap_or(drawn));
         println!("round with seed {seed}: {met:?}");
         self.lab.clear_audit()?;
-        let round = Round::prepare(self.lab, format!("round{seed:x}x"), self.plan.hosts_per_round, &mut rng);
+        let round = Round::prepare(
+            self.lab,
+            self.replicas.decant(),
+            format!("round{seed:x}x"),
+            self.plan.hosts_per_round,
+            &mut rng,
+        );
         let deletions =
             round.and_then(|round| round.play(met, &mut self.replicas, &mut rng).map(|()| round.deletions()));
         self.removed += deletions.with_context(|| {

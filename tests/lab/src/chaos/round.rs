@@ -1,15 +1,18 @@
 //! One round of chaos: a fleet whose hosts each have a story, and the check of how they ended.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{
-    faults::{Affliction, Replicas},
+    blip,
+    faults::{Affliction, FleetFault, Replicas},
     foreign::{self, ForeignHosts},
+    paced::{self, PacedPool},
     rollout::Reboots,
+    workers::{self, Workers},
 };
 use crate::{
     Lab, audit,
@@ -69,12 +72,14 @@ pub struct Round<'a> {
     pub name: String,
     hosts: Vec<Host>,
     reboots: Reboots<'a>,
+    workers: Workers<'a>,
+    paced: PacedPool<'a>,
     foreign: ForeignHosts<'a>,
     history: History,
 }
 
 impl<'a> Round<'a> {
-    pub fn prepare(lab: &'a Lab, name: String, size: usize, rng: &mut Rng) -> Result<Self> {
+    pub fn prepare(lab: &'a Lab, decant: &'a Path, name: String, size: usize, rng: &mut Rng) -> Result<Self> {
         use Story::*;
         let (api, pool) = (&lab.api, json!({"round": name}));
         api.create(&objects::namespace(&name))?;
@@ -151,7 +156,8 @@ impl<'a> Round<'a> {
             Ok(api.list(MACHINES)?.iter().all(|machine| machine.is("NodeLinked")).then_some(()))
         })?;
         let (reboots, foreign) = (Reboots::prepare(lab, &name)?, ForeignHosts::prepare(lab, &name, size.div_ceil(20))?);
-        let round = Self { lab, name, hosts, reboots, foreign, history };
+        let (workers, paced) = (Workers::prepare(lab, decant, &name)?, PacedPool::prepare(lab, &name)?);
+        let round = Self { lab, name, hosts, reboots, workers, paced, foreign, history };
         for host in &round.hosts {
             if let Pinned(kind) = host.story {
                 round.pin(host, kind)?;
@@ -186,7 +192,12 @@ impl<'a> Round<'a> {
             let label = |value: Value| json!({"metadata": {"labels": {host.node.name(): value}}});
             self.lab.api.patch(&format!("{NODES}/{}-spare", self.name), &label("pin".into()))?;
             let unlabelled = self.lab.api.patch(&host.node.path(), &label(Value::Null));
-            unlabelled.with_context(|| format!("node {} went while a pod was pinned to it", host.node.name()))?;
+            // A drain does not wait for the pods of an unreachable node, whatever becomes of them.
+            let is_unreachable =
+                |node: &Value| node.uid() == host.node.uid() && node.condition("Ready")["status"] == "Unknown";
+            if !self.history.so_far().iter().any(|change| is_unreachable(&change.object)) {
+                unlabelled.with_context(|| format!("node {} went while a pod was pinned to it", host.node.name()))?;
+            }
         }
         Ok(())
     }
@@ -225,23 +236,48 @@ impl<'a> Round<'a> {
             )?;
         }
         self.reboots.begin()?;
+        self.workers.start_one()?;
         let batches = || self.hosts.chunks(self.hosts.len().div_ceil(3));
         let steps = [Self::begin, Self::go_on].into_iter().flat_map(|act| batches().map(move |batch| (act, batch)));
         for (step, ((act, batch), affliction)) in steps.zip(afflictions).enumerate() {
             let work = || {
                 let mut foreign = self.foreign.machines.iter().skip(step).step_by(afflictions.len());
                 foreign.try_for_each(|machine| api.delete(&machine.path()).map(drop))?;
-                batch.iter().try_for_each(|host| act(self, host))
+                batch.iter().try_for_each(|host| act(self, host))?;
+                if let Affliction::Fleet(fault) = affliction { self.afflict_the_fleet(fault) } else { Ok(()) }
             };
+            // A restore takes back what the workers have reported, but not what their commands have done.
+            let is_a_restore = matches!(affliction, Affliction::EtcdRestored(_));
+            if is_a_restore {
+                self.workers.kill_all();
+            }
             replicas.afflict(affliction, rng, &self.history, work, || self.crowd())?;
+            if is_a_restore {
+                self.workers.start_one()?;
+            }
         }
         promises::check(&self.history, &[])?;
         self.unpin()?;
         self.await_end().with_context(|| self.what_is_left())?;
         self.reboots.finish(&self.history).with_context(|| self.what_is_left())?;
+        self.workers.finish(&self.history).with_context(|| self.what_is_left())?;
+        self.paced.finish(&self.history).with_context(|| self.what_is_left())?;
         self.foreign.finish().with_context(|| self.what_is_left())?;
         self.judge(since)?;
         self.clear()
+    }
+
+    fn afflict_the_fleet(&self, fault: FleetFault) -> Result<()> {
+        match fault {
+            FleetFault::Blip => return blip::of_every_node(self.lab),
+            FleetFault::StrayReboots => {
+                self.workers.kill_all();
+                self.workers.reboot_waiting_hosts()?;
+            }
+            FleetFault::WorkersKilled => self.workers.kill_all(),
+            FleetFault::WorkersDoubled => {}
+        }
+        self.workers.start_one()
     }
 
     fn await_end(&self) -> Result<()> {
@@ -326,7 +362,7 @@ impl<'a> Round<'a> {
             api.delete(&format!("/apis/apps/v1/namespaces/{}/{workloads}", self.name))?;
         }
         api.delete(&objects::budgets_in(&self.name))?;
-        for label in ["round", "rebooted"] {
+        for label in ["round", "rebooted", workers::LABEL, paced::LABEL] {
             api.delete(&format!("{NODES}?labelSelector={label}={}", self.name))?;
         }
         api.call(

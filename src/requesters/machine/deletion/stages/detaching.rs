@@ -36,14 +36,16 @@ impl Decider<'_> {
                 let ends_host = machine.spec.infrastructure_ref.is_some() && facts.last_check != Some(Ok(None));
                 if volumes.is_empty() {
                     (Reason::Detached, "no volume of an evicted pod is attached")
-                } else if unreachable && ends_host {
+                } else if unreachable && ends_host && node.is_dead(now) {
                     (Reason::Unreachable, "the node is unreachable; deleting its infrastructure will end the host")
                 } else if unreachable && node.has_taint(names::OUT_OF_SERVICE_TAINT) {
                     (Reason::Unreachable, "the node is unreachable, and marked out of service")
                 } else if deadline.is_some_and(|deadline| now >= deadline) {
                     (Reason::TimedOut, "volumeDetachTimeout passed with volumes still attached")
                 } else {
-                    self.decision.next = deadline;
+                    // A node that is unreachable only for a moment goes on unmounting its volumes when it is back.
+                    let dead_from = node.dead_from().filter(|_| unreachable && ends_host);
+                    self.decision.next = deadline.into_iter().chain(dead_from).min();
                     return self.await_volumes(node, volumes);
                 }
             }

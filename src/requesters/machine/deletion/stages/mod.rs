@@ -41,7 +41,7 @@ pub struct Facts {
     pub no_node: bool,
     /// The attached volumes that matter.
     pub volumes: Option<Vec<String>>,
-    /// `Ok` unless a policy protects volumes that the removal would strand.
+    /// `Ok` unless the removal would destroy volumes that are protected.
     pub local_volumes: Option<Result<(), Wait>>,
     /// If nothing stands in the way of the point of no return, the infrastructure object that there is to delete.
     pub last_check: Option<Result<Option<Uid>, Wait>>,

@@ -57,7 +57,8 @@ impl World {
                 annotate(key);
             }
             "control-plane" => change_node(json!({"metadata": {"labels": {names::CONTROL_PLANE[1]: ""}}})),
-            "unreachable" => change_node(ready("Unknown")),
+            "unreachable" => change_node(crate::fixtures::unready_for("Unknown", 300)),
+            "blip" => change_node(ready("Unknown")),
             "fenced" => {
                 change_node(json!({"spec": {"taints": [{"key": names::OUT_OF_SERVICE_TAINT, "effect": "NoExecute"}]}}));
             }
@@ -168,6 +169,8 @@ fn each_check_holds_what_it_should() {
         ("drained unreachable", DONE),
         ("drained unreachable volumes", (DetachingVolumes, Some(Reason::WaitingForOutOfService), DRAIN)),
         ("drained unreachable volumes fenced", DONE),
+        ("drained blip volumes fenced", DONE),
+        ("drained blip volumes infrastructure", (DetachingVolumes, Some(Reason::WaitingForOutOfService), DRAIN)),
         ("drained unreachable volumes infrastructure", (DeletingInfrastructure, None, DRAIN)),
         (
             "drained unreachable volumes infrastructure mistyped",

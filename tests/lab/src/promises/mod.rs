@@ -3,11 +3,15 @@
 //! What changes between decant's last read and its write is late, not overlooked. The object's version before that
 //! write bounds when the read was.
 
+mod rollouts;
+
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail, ensure};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::Value;
 
+pub use self::rollouts::{WORKED, check_outside_work, check_reboots};
 use crate::{
     audit::Request,
     history::{Change, History, World},
@@ -38,42 +42,16 @@ pub fn check(history: &History, requests: &[Request]) -> Result<()> {
     requests.iter().try_for_each(check_request)
 }
 
-/// For a rollout whose work reboots its hosts, and which nothing was meant to fail. `history` has Nodes and pods. Returns
-/// the nodes in the order in which they were worked on.
-pub fn check_reboots(history: &History, rollout: &str) -> Result<Vec<String>> {
-    let is_held = |node: &Value| node["metadata"]["annotations"]["decant.dev/held-since"].is_string();
-    let (mut order, mut pods, mut boots) = (Vec::new(), HashSet::new(), HashMap::new());
+/// Checks that no more than `most` of the nodes with `label` were ever held at once, none of which was dead.
+pub fn check_pace(history: &History, (key, value): (&str, &str), most: usize) -> Result<()> {
     history.replay(|change, world| {
-        let (object, labels) = (&*change.object, &change.object["metadata"]["labels"]);
-        if labels["decant.dev/rollout"] == rollout
-            && labels["decant.dev/step"] == "work"
-            && pods.insert(object.uid().to_owned())
-        {
-            let name = object.text("/spec/nodeName").to_owned();
-            let Some(node) = world.all("Node").find(|node| node.name() == name && is_held(node)) else {
-                bail!("work started on {name}, which is not held");
-            };
-            ensure!(pods_in_the_way(node, world).next().is_none(), "work started on {name}, which is not empty");
-            ensure!(!order.contains(&name), "{name} was worked on twice");
-            boots.insert(name.clone(), node["status"]["nodeInfo"]["bootID"].clone());
-            order.push(name);
-        } else if object["kind"] == "Node"
-            && !is_held(object)
-            && let Some(before) = boots.remove(object.name())
-        {
-            let is_back = object.is("Ready") && object["status"]["nodeInfo"]["bootID"] != before;
-            let is_agent = |pod: &&Value| {
-                pod["spec"]["nodeName"] == object.name() && pod.text("/metadata/ownerReferences/0/kind") == "DaemonSet"
-            };
-            ensure!(
-                is_back && world.all("Pod").filter(is_agent).all(|pod| pod.is("Ready")),
-                "{} was returned before it was back",
-                object.name()
-            );
+        if change.object["metadata"]["labels"][key] == value {
+            let pool = world.all("Node").filter(|node| node["metadata"]["labels"][key] == value);
+            let held: Vec<_> = pool.filter(|node| is_held(node)).map(Object::name).collect();
+            ensure!(held.len() <= most, "{held:?} were held at once, under a policy that allows {most}");
         }
         Ok(())
-    })?;
-    Ok(order)
+    })
 }
 
 /// Objects are known by UID, and moments by etcd's revision.
@@ -83,6 +61,8 @@ struct Witness {
     first_nodes: HashMap<String, Value>,
     bound_at: HashMap<String, u64>,
     unready_since: HashMap<String, u64>,
+    /// For each Node that has been unreachable and is no longer, when that ended.
+    reachable_since: HashMap<String, u64>,
     finished: HashSet<String>,
     /// For each Machine past the point of no return, its version before that.
     cleared_after: HashMap<String, u64>,
@@ -98,8 +78,33 @@ fn is_excluded(machine: &Value) -> bool {
     annotations(machine).any(|key| key.ends_with("/exclude-node-draining"))
 }
 
+fn is_held(node: &Value) -> bool {
+    node["metadata"]["annotations"]["decant.dev/held-since"].is_string()
+}
+
+/// The lab's API server has the true time, whatever the clock of decant's host says.
+fn check_clock(drain: &Value) -> Result<()> {
+    let time = |pointer| drain.text(pointer).parse::<DateTime<Utc>>().ok();
+    let Some((created, admitted)) = time("/metadata/creationTimestamp").zip(time("/status/admittedAt")) else {
+        return Ok(());
+    };
+    let leeway = TimeDelta::seconds(2);
+    ensure!(
+        (created - leeway..Utc::now() + leeway).contains(&admitted),
+        "NodeDrain {} was made at {created}, and says that it was admitted at {admitted}",
+        drain.name()
+    );
+    Ok(())
+}
+
 fn is_unreachable(node: &Value) -> bool {
     node.condition("Ready")["status"] == "Unknown"
+}
+
+/// Whether the node has not been Ready for five minutes. A shorter spell excuses it from nothing.
+fn is_dead(node: &Value) -> bool {
+    let since = node.condition("Ready").text("/lastTransitionTime").parse::<DateTime<Utc>>();
+    !node.is("Ready") && since.is_ok_and(|since| Utc::now() - since >= TimeDelta::minutes(5))
 }
 
 fn is_control_plane(node: &Value) -> bool {
@@ -130,6 +135,17 @@ impl Witness {
         self.previous.get(object.uid()).map_or(0, |change| change.revision)
     }
 
+    /// Whether a read of `node` after the revision `read_after` may have shown it unreachable.
+    fn may_have_been_unreachable(&self, node: &Value, read_after: u64) -> bool {
+        is_unreachable(node) || self.reachable_since.get(node.uid()).is_some_and(|since| *since > read_after)
+    }
+
+    /// The pods on `node` that such a read should have waited for.
+    fn overlooked<'a>(&self, node: &'a Value, read_after: u64, world: &'a World) -> impl Iterator<Item = &'a Value> {
+        let waits_for_ends = !self.may_have_been_unreachable(node, read_after);
+        pods_in_the_way(node, world).filter(move |pod| waits_for_ends || !pod.is_deleting())
+    }
+
     fn see_pod(&mut self, change: &Change) {
         let pod = &*change.object;
         let controller = |pod: &Value| pod["metadata"]["ownerReferences"][0]["uid"].clone();
@@ -150,18 +166,21 @@ impl Witness {
         let is_down = |peer: &&Value| {
             is_control_plane(peer) && self.unready_since.get(peer.uid()).is_some_and(|since| *since < read_after)
         };
-        if let Some(peer) = world.all("Node").find(is_down).filter(|_| is_control_plane(node) && node.is("Ready")) {
+        if let Some(peer) = world.all("Node").find(is_down).filter(|_| is_control_plane(node) && !is_dead(node)) {
             bail!("control-plane node {} was let go while {} was not Ready", node.name(), peer.name());
         }
-        if let Some(pod) =
-            self.unreplaced.iter().find(|pod| pod["spec"]["nodeName"] == node.name() && !is_unreachable(node))
-        {
+        // A drain stops waiting for the replacements of a node's pods when it finds the node unreachable.
+        let is_awaited = |pod: &&Value| {
+            pod["spec"]["nodeName"] == node.name() && !self.may_have_been_unreachable(node, self.bound_at[pod.uid()])
+        };
+        if let Some(pod) = self.unreplaced.iter().find(is_awaited) {
             bail!("node {} was let go before it was known whether pod {} comes back", node.name(), pod.name());
         }
         Ok(())
     }
 
     fn see_drain(&mut self, drain: &Value, world: &World) -> Result<()> {
+        check_clock(drain)?;
         if !drain.is("Drained") {
             ensure!(!self.finished.contains(drain.uid()), "NodeDrain {} took back Drained=True", drain.name());
         } else if self.finished.insert(drain.uid().to_owned()) {
@@ -175,7 +194,9 @@ impl Witness {
             };
             ensure!(node.is_cordoned(), "NodeDrain {} finished on a node that is not cordoned", drain.name());
             let read_after = self.revision_before(drain);
-            if let Some(pod) = pods_in_the_way(node, world).find(|pod| self.bound_at[pod.uid()] < read_after) {
+            if let Some(pod) =
+                self.overlooked(node, read_after, world).find(|pod| self.bound_at[pod.uid()] < read_after)
+            {
                 bail!("NodeDrain {} finished while pod {} was still there", drain.name(), pod.name());
             }
             self.check_all_clear(node, read_after, world)?;
@@ -221,7 +242,9 @@ impl Witness {
             "Machine {} lost its hook while in service",
             machine.name()
         );
-        if let Some(pod) = pods_in_the_way(node, world).find(|pod| self.bound_at[pod.uid()] < previous.revision) {
+        if let Some(pod) =
+            self.overlooked(node, previous.revision, world).find(|pod| self.bound_at[pod.uid()] < previous.revision)
+        {
             bail!("Machine {} was handed over with pod {} on its node", machine.name(), pod.name());
         }
         Ok(())
@@ -241,7 +264,8 @@ impl Witness {
             tolerates_cordons(pod)
                 && self.cleared_after.get(machine.uid()).is_some_and(|after| self.bound_at[pod.uid()] > *after)
         };
-        if let Some(pod) = pods_in_the_way(node, world).find(|pod| !is_excluded(machine) && !is_late(pod)) {
+        let read_after = self.cleared_after.get(machine.uid()).copied().unwrap_or(u64::MAX);
+        if let Some(pod) = self.overlooked(node, read_after, world).find(|pod| !is_excluded(machine) && !is_late(pod)) {
             bail!("node {} was deleted with pod {} on it", node.name(), pod.name());
         }
         Ok(())
@@ -249,6 +273,11 @@ impl Witness {
 
     fn see_node(&mut self, change: &Change, world: &World) -> Result<()> {
         let node = &*change.object;
+        if !is_unreachable(node)
+            && self.previous.get(node.uid()).is_some_and(|previous| is_unreachable(&previous.object))
+        {
+            self.reachable_since.insert(node.uid().to_owned(), change.revision);
+        }
         if node.is("Ready") {
             self.unready_since.remove(node.uid());
         } else {
@@ -262,11 +291,8 @@ impl Witness {
             && labels.all(|(key, value)| node["metadata"]["labels"][key] == *value);
         ensure!(is_intact, "node {} lost a cordon, taint or label that was not decant's", node.name());
 
-        let is_held = |node: &&Value| {
-            is_control_plane(node)
-                && (node["metadata"]["annotations"]["decant.dev/held-since"].is_string() || node.is_cordoned())
-        };
-        let held: Vec<_> = world.all("Node").filter(is_held).map(Object::name).collect();
+        let is_out = |node: &&Value| is_control_plane(node) && (is_held(node) || node.is_cordoned());
+        let held: Vec<_> = world.all("Node").filter(is_out).map(Object::name).collect();
         ensure!(held.len() <= 1, "control-plane nodes {held:?} were held at once");
         Ok(())
     }
