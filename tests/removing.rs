@@ -158,6 +158,56 @@ fn an_undo_that_is_cut_off_loses_nothing_and_one_that_is_too_late_says_so() {
 }
 
 #[test]
+fn an_undo_whose_copy_is_refused_has_stopped_every_deletion() {
+    const PAUSED: &str = "decant.dev/paused";
+    let s = Scene::shared();
+    let nodes = ["a", "b", "c"].map(|short| s.node(short));
+    let budget = s.guarded_pod("db", &nodes[0]).1;
+    let hook = annotated(PRE_DRAIN, "ops");
+    let machines = [
+        s.machine(&nodes[0], none()),
+        s.machine(&nodes[1], hook.clone()),
+        s.machine(&nodes[2], hook.with(annotated(PAUSED, "ops"))),
+    ];
+    machines.iter().for_each(|machine| s.delete(machine));
+    s.reports(&machines[0], "Blocked");
+
+    let admission = |kind| objects::object("admissionregistration.k8s.io/v1", kind, "", &s.id);
+    let rule = json!({"apiGroups": ["decant.dev"], "apiVersions": ["v1"], "resources": ["machines"], "operations": ["CREATE"]});
+    let check = format!("!object.metadata.name.startsWith('{}-')", s.id);
+    s.create(admission("ValidatingAdmissionPolicy").with(spec(json!({
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": check, "message": "no new Machines"}],
+    }))));
+    let binding = admission("ValidatingAdmissionPolicyBinding");
+    let binding = s.create(binding.with(spec(json!({"policyName": s.id, "validationActions": ["Deny"]}))));
+    let probe = || s.lab.api.call("POST", &format!("{MACHINES}?dryRun=All"), &objects::machine(&s.name("probe")));
+    s.wait("the policy to be in force", || probe().err());
+
+    let undo = ["undo", nodes[0].name(), nodes[1].name(), nodes[2].name()];
+    let refused = s.decant(&undo);
+    s.delete(&budget);
+    s.give_it_time();
+    assert!(nodes.iter().all(|node| s.is_untouched(node)), "{refused:?}");
+    let annotations = machines.each_ref().map(|machine| s.now(machine)["metadata"]["annotations"].clone());
+    assert_eq!(annotations[1], json!({PAUSED: "decant undo", PRE_DRAIN: "ops"}));
+    assert_eq!(annotations[2], json!({PAUSED: "ops", PRE_DRAIN: "ops"}));
+    assert_eq!(refused.stderr.matches("The deletion is stopped").count(), 3, "{refused:?}");
+    refused.fails(1, &format!("decant forget {}", nodes[0].name()));
+    let writes = s.lab.audit_mentioning("operator", &s.id).unwrap().into_iter().filter(Request::is_write);
+    let verbs: Vec<_> = writes.filter(|write| !write.is("patch", "machines") || write.succeeded()).collect();
+    assert!(verbs[..3].iter().all(|write| write.is("patch", "machines")), "{verbs:?}");
+
+    s.delete(&binding);
+    s.wait("the policy to be lifted", || probe().ok());
+    s.decant(&undo).ok();
+    for (node, machine) in nodes.iter().zip(&machines) {
+        assert_eq!(manifest(&machine_named(&s, node).unwrap()), manifest(machine));
+        assert!(!s.now(node).is_cordoned());
+    }
+}
+
+#[test]
 fn adopt_copies_the_nodes_own_labels_and_exports_machines_that_apply() {
     let s = Scene::shared();
     let (held, other) = (s.node("a"), s.node("b"));

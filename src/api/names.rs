@@ -203,6 +203,9 @@ pub const AGGREGATE_TO_INFRASTRUCTURE: &str = "decant.dev/aggregate-to-infrastru
 /// ClusterRole label that adds its rules to decant's, for the kinds that a gate may read.
 pub const AGGREGATE_TO_GATES: &str = "decant.dev/aggregate-to-gates";
 
+/// The value that `decant undo` gives the Machine annotation `decant.dev/paused`, which tells its pause from a user's.
+pub const PAUSED_BY_UNDO: &str = "decant undo";
+
 /// The name of the hook that `annotation` is, if it has one of these prefixes. As in Cluster API, it needs no `/NAME`.
 pub(crate) fn hook_name<'a>(annotation: &'a str, prefixes: &[&str]) -> Option<&'a str> {
     let rest = prefixes.iter().find_map(|prefix| annotation.strip_prefix(prefix.trim_end_matches('/')))?;

@@ -28,6 +28,7 @@ mod surge_rights;
 mod targets;
 mod undo;
 mod undo_copy;
+mod undo_pause;
 mod user;
 mod via;
 

@@ -1,7 +1,8 @@
 //! `decant undo`: cancel a deletion, and leave the Machine as it was.
 //!
-//! Kubernetes cannot undelete, so the Machine goes and is made again from a [copy](super::undo_copy). A run that is cut off
-//! is finished by the next. Whatever is wrong with one node, the deletion of the others is still stopped.
+//! Kubernetes cannot undelete, so the Machine is deleted for good and made again from a [copy](super::undo_copy). Every
+//! Machine is [paused](super::undo_pause) first, so that no deletion goes on while a later step is slow or is refused.
+//! A run that is cut off is finished by the next.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,8 +14,9 @@ use super::{
     connection::Connection,
     failure::{Failure, Outcome},
     forget::{self, Dropped},
-    machine_manifest, output, targets,
+    machine_manifest, output, remedy, targets,
     undo_copy::UndoCopy,
+    undo_pause::{self, PauseOutcome},
 };
 use crate::{
     api::{AtDeletion, Hook, Machine, names},
@@ -39,69 +41,152 @@ pub struct Undo {
 impl Undo {
     pub async fn run(self, connection: &Connection) -> Outcome {
         let store: &Store<Machine> = &Load::Required.store(&connection.client, kinds::machines()).await?;
-        let drains = &Load::Required.store(&connection.client, kinds::drains()).await?;
-        let names = targets::plain_names(&self.names, &["machine.decant.dev", "dmachine", "node"]);
-        let (mut copies, mut failures) = (Vec::<UndoCopy>::new(), Vec::new());
-        for stopped in join_all(names.iter().map(|name| stop(connection, store, name))).await {
-            match stopped {
-                Ok(copy) if copies.iter().any(|other| other.machine.name() == copy.machine.name()) => {}
+        let (mut subjects, mut failures) = (Vec::<UndoSubject>::new(), Vec::new());
+        for name in targets::plain_names(&self.names, &["machine.decant.dev", "dmachine", "node"]) {
+            match UndoSubject::find(store, &name) {
+                Ok(subject) if subjects.iter().any(|other| other.name() == subject.name()) => {}
+                Ok(subject) => subjects.push(subject),
+                Err(failure) => failures.push(failure),
+            }
+        }
+        if subjects.is_empty() {
+            return Err(Failure::BadInput(joined(failures)));
+        }
+
+        let (mut deleted, mut copies) = (Vec::new(), Vec::new());
+        for subject in subjects {
+            match subject {
+                UndoSubject::Deleted(machine) => deleted.push(machine),
+                UndoSubject::CutOff(copy) => copies.push(*copy),
+            }
+        }
+        let pauses = join_all(deleted.iter().map(|machine| undo_pause::pause(store, machine))).await;
+        let cancellations =
+            deleted.iter().zip(pauses).map(|(machine, pause)| cancel(connection, store, machine, pause));
+        for cancelled in join_all(cancellations).await {
+            match cancelled {
                 Ok(copy) => copies.push(copy),
                 Err(failure) => failures.push(failure),
             }
         }
-        let is_bad_input = copies.is_empty() && failures.iter().all(|failure| matches!(failure, Failure::BadInput(_)));
-
-        let deleted =
-            copies.iter().filter_map(|copy| store.get(copy.machine.name()).filter(|own| own.id() == copy.uid));
-        let Dropped { nodes, .. } = forget::drop_machines(connection, store, drains, deleted.collect(), false).await?;
-        for copy in &copies {
-            match make_again(connection, store, copy).await {
-                Ok(()) => copy.discard(store).await?,
-                Err(failure) => failures.push(failure),
-            }
+        if !copies.is_empty()
+            && let Err(failure) = restore(connection, store, &copies, &mut failures).await
+        {
+            failures.push(failure);
         }
-        forget::report_releases(connection, store, drains, &nodes).await?;
-        match failures.into_iter().map(Failure::into_message).collect::<Vec<_>>().join(". ") {
-            all if all.is_empty() => Ok(()),
-            all if is_bad_input => Err(Failure::BadInput(all)),
-            all => Err(Failure::NotDone(all)),
+        if failures.is_empty() { Ok(()) } else { Err(Failure::NotDone(joined(failures))) }
+    }
+}
+
+fn joined(failures: Vec<Failure>) -> String {
+    failures.into_iter().map(Failure::into_message).collect::<Vec<_>>().join(". ")
+}
+
+/// What a name on the command line stands for.
+enum UndoSubject {
+    /// A Machine that is being deleted.
+    Deleted(Arc<Machine>),
+    /// The copy that an earlier run kept of a Machine that has gone since.
+    CutOff(Box<UndoCopy>),
+}
+
+impl UndoSubject {
+    fn find(store: &Store<Machine>, name: &str) -> Outcome<Self> {
+        match (forget::find(store, name), UndoCopy::find(store, name)) {
+            (Some(machine), _) if machine.is_deleting() => Ok(Self::Deleted(machine)),
+            (_, Some(copy)) => Ok(Self::CutOff(copy.into())),
+            (Some(machine), None) => Err(Failure::BadInput(format!("Machine {} is not being deleted", machine.name()))),
+            (None, None) => Err(Failure::BadInput(format!(
+                "there is no Machine {:?}; a removal that has finished leaves none",
+                text::shorten(name, 260)
+            ))),
+        }
+    }
+
+    fn name(&self) -> &str {
+        match self {
+            Self::Deleted(machine) => machine.name(),
+            Self::CutOff(copy) => copy.machine.name(),
         }
     }
 }
 
-/// Keeps a copy of the Machine, and then has its deletion keep the node.
-async fn stop(connection: &Connection, store: &Store<Machine>, name: &str) -> Outcome<UndoCopy> {
-    let (machine, earlier) = (forget::find(store, name), UndoCopy::find(store, name));
-    let Some(machine) = machine.clone().filter(|machine| machine.is_deleting()) else {
-        return earlier.ok_or_else(|| {
-            Failure::BadInput(match machine {
-                Some(machine) => format!("Machine {} is not being deleted", machine.name()),
-                None => format!(
-                    "there is no Machine {:?}; a removal that has finished leaves none",
-                    text::shorten(name, 260)
-                ),
-            })
-        });
-    };
-    let too_late =
-        || Failure::NotDone(format!("Machine {} has begun to end its host; let the controller finish", machine.name()));
-    if machine.is_past_undo() {
-        return Err(too_late());
+/// Keeps a copy of the Machine, and then has its deletion keep the node. Both are tried even if the pause failed,
+/// because keeping the node is then the only way left to save the host.
+async fn cancel(
+    connection: &Connection,
+    store: &Store<Machine>,
+    machine: &Machine,
+    pause: PauseOutcome,
+) -> Outcome<UndoCopy> {
+    let name = machine.name();
+    let too_late = || Failure::NotDone(format!("Machine {name} has begun to end its host; let the controller finish"));
+    let earlier = UndoCopy::find(store, name).filter(|earlier| earlier.uid == machine.id());
+    if matches!(pause, PauseOutcome::TooLate) {
+        // The Machine may also have gone because an earlier run, which kept a copy, told it to keep its node.
+        return earlier.filter(|_| store.latest(machine).is_none()).ok_or_else(too_late);
     }
-    let copy = if let Some(earlier) = earlier.filter(|earlier| earlier.uid == machine.id()) {
-        earlier
-    } else {
-        let whole = machine_manifest::read_whole(&connection.client, &machine).await?;
-        warn_of_what_stays_undone(&whole);
-        let copy = UndoCopy::of(&whole, as_it_was(&whole));
-        copy.keep(store).await?;
-        copy
+    let unfinished = |step: &str, failure: Failure| {
+        let cause = failure.into_message();
+        let forget = remedy::for_this_cluster(&format!("decant forget {name}"));
+        let state = match &pause {
+            PauseOutcome::Failed(error) => {
+                format!("The deletion is NOT stopped, because the Machine could not be paused either: {error}")
+            }
+            _ => "The deletion is stopped: the Machine is paused, and still has its hooks".to_owned(),
+        };
+        Failure::NotDone(format!(
+            "cannot {step} Machine {name}: {cause}. {state}. Run this command again once that is corrected, or return \
+             the node to service without the Machine and its hooks: {forget}"
+        ))
     };
-    if forget::keep_node(store, &machine).await? {
+    let copy = match earlier {
+        Some(copy) => copy,
+        None => keep_copy(connection, store, machine).await.map_err(|failure| unfinished("keep a copy of", failure))?,
+    };
+    if forget::keep_node(store, machine).await.map_err(|error| unfinished("keep the node of", error.into()))? {
         return Ok(copy);
     }
     copy.discard(store).await?;
     Err(too_late())
+}
+
+async fn keep_copy(connection: &Connection, store: &Store<Machine>, machine: &Machine) -> Outcome<UndoCopy> {
+    let whole = machine_manifest::read_whole(&connection.client, machine).await?;
+    let copy = UndoCopy::of(&whole, as_it_was(&whole));
+    copy.keep(store).await?;
+    warn_of_what_stays_undone(&whole);
+    Ok(copy)
+}
+
+/// Lets the deleted Machines go, and makes each again from its copy. A failure that concerns only one Machine is added
+/// to `failures`, so that the other Machines are still restored.
+async fn restore(
+    connection: &Connection,
+    store: &Store<Machine>,
+    copies: &[UndoCopy],
+    failures: &mut Vec<Failure>,
+) -> Outcome {
+    let unfinished = |failure: Failure| {
+        let names = text::list(copies.iter().map(|copy| copy.machine.name()), 5);
+        Failure::NotDone(format!(
+            "{}. The deletion of {names} is stopped and a copy is kept, so run this command again to finish the undo",
+            failure.into_message()
+        ))
+    };
+    let drains =
+        &Load::Required.store(&connection.client, kinds::drains()).await.map_err(|error| unfinished(error.into()))?;
+    let deleted = copies.iter().filter_map(|copy| store.get(copy.machine.name()).filter(|own| own.id() == copy.uid));
+    let Dropped { nodes, .. } =
+        forget::drop_machines(connection, store, drains, deleted.collect(), false).await.map_err(unfinished)?;
+    for copy in copies {
+        let made = match make_again(connection, store, copy).await {
+            Ok(()) => copy.discard(store).await.map_err(Failure::from),
+            failed => failed,
+        };
+        failures.extend(made.err());
+    }
+    forget::report_releases(connection, store, drains, &nodes).await
 }
 
 /// With the hooks that it has had at any time since its deletion, and the settings that it had before.
@@ -126,6 +211,8 @@ fn as_it_was(whole: &Machine) -> Machine {
         }
     }
     machine.annotations_mut().remove(names::KEEP_NODE);
+    // The controller may have noted the annotations only after this command paused the Machine.
+    undo_pause::remove_own_pause(&mut machine);
     machine_manifest::of(&machine)
 }
 
@@ -192,4 +279,38 @@ async fn make_again(connection: &Connection, store: &Store<Machine>, copy: &Undo
         "Machine {name}: back as it was{}",
         if hooks.is_empty() { hooks } else { format!(", with its hooks: {hooks}") }
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::fixtures::machine;
+
+    /// The annotations of the restored Machine, given those that the deleted Machine has now and its status.
+    fn restored(annotations: &Value, status: &Value) -> Value {
+        let deleted = machine("m", json!({"metadata": {"annotations": annotations}, "status": status}));
+        json!(as_it_was(&deleted).annotations())
+    }
+
+    fn noted(annotations: &Value) -> Value {
+        json!({"deletionStage": "Draining", "atDeletion": {"annotations": annotations}})
+    }
+
+    #[test]
+    fn the_restored_machine_has_a_users_pause_and_never_undos_own() {
+        let (own, users, none) =
+            (json!({names::PAUSED[0]: names::PAUSED_BY_UNDO}), json!({names::PAUSED[0]: "ops"}), json!({}));
+        for (now, status, expected) in [
+            (&own, json!({}), &none),
+            (&own, noted(&none), &none),
+            (&own, noted(&own), &none),
+            (&own, noted(&users), &users),
+            (&users, json!({}), &users),
+            (&users, noted(&users), &users),
+        ] {
+            assert_eq!(restored(now, &status), *expected, "{now} with {status}");
+        }
+    }
 }
