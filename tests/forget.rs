@@ -1,8 +1,8 @@
-//! `decant forget` does the controller's work only while it has the leader's Lease.
+//! `decant forget` does the controller's work only while it has the leader's Lease, and succeeds only if nothing is left.
 
 use std::path::Path;
 
-use crate::support::*;
+use crate::support::{fleet::*, *};
 
 fn blocked_machine(s: &Scene, short: &str) -> (Value, Value) {
     let node = s.node(short);
@@ -69,4 +69,67 @@ fn a_dead_controllers_lease_is_taken_first_and_given_back() {
     let (leases, nodes) = (writes_by_operator(&s, "leases"), writes_by_operator(&s, "nodes"));
     assert!(leases[0].received < nodes[0].received);
     assert!(s.lab.api.get(&format!("{LEASES}/decant-leader")).unwrap().unwrap()["spec"]["holderIdentity"].is_null());
+}
+
+#[test]
+fn forgetting_everything_does_what_it_may_and_fails_for_each_kind_that_it_may_not_list() {
+    let s = Scene::own();
+    s.lab.install_machine_api(MachineApi::ClusterApi).unwrap();
+    let hooked = s.create(MachineApi::ClusterApi.machine(&s.id, "hooked").with(annotated(HOOK, "")));
+    let node = s.node("a");
+    let rollout = s.rollout(json!({"reboot": true}));
+    s.listed(&rollout, "active", &node, "Working", "");
+    let (rollouts_drain, other) = (s.drain_of(&node), s.node("b"));
+    let (others_drain, machine) = (s.reports(&s.drain(&other, none()), "Drained"), s.machine(&other, none()));
+
+    // An operator's role, but without the right to list rollouts. Only Cluster API's overlay adds its Machines.
+    s.create(objects::object("v1", "ServiceAccount", &s.id, "person"));
+    let account = format!("{}:person", s.id);
+    let may_list = |resource: &str| {
+        let question = ["auth", "can-i", "list", resource, &format!("--as=system:serviceaccount:{account}")];
+        s.wait("the rights to apply", || s.lab.kubectl(&question).ok());
+    };
+    let bind = |role: &str| {
+        let (of_role, to_account) = (format!("--clusterrole={role}"), format!("--serviceaccount={account}"));
+        s.lab.kubectl(&["create", "clusterrolebinding", &s.name(role), &of_role, &to_account]).unwrap();
+    };
+    let rules = json!({"rules": [
+        {"apiGroups": ["decant.dev"], "resources": ["machines", "nodedrains"], "verbs": ["*"]},
+        {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list"]},
+    ]});
+    s.create(objects::object("rbac.authorization.k8s.io/v1", "ClusterRole", "", "narrow").with(rules));
+    bind("narrow");
+    may_list("nodes");
+    let kubeconfig = s.lab.kubeconfig_for(&s.lab.server, &s.lab.account_token(&s.id, "person").unwrap()).unwrap();
+    let forget = || Ran::from(s.command(&["forget", "--all", "--kubeconfig"]).arg(&kubeconfig).output().unwrap());
+
+    let refused = forget();
+    assert_contains(&refused.stderr, r#"cannot list resource "machines" in API group "cluster.x-k8s.io""#);
+    assert!(!refused.stderr.contains("OpenShift"), "{refused:?}");
+    refused.fails(1, r#"cannot list resource "noderollouts""#);
+    assert!(s.find(&machine).is_none() && s.find(&others_drain).is_none());
+    assert!(s.is_untouched(&rollout) && s.is_untouched(&rollouts_drain) && has_hook(&s.now(&hooked)));
+
+    s.decant(&["forget", "--all"]).ok();
+    assert!(s.find(&rollout).is_none() && s.find(&rollouts_drain).is_none() && !has_hook(&s.now(&hooked)));
+
+    // A kind that is not installed is no failure, although the API server still refuses to list it.
+    s.lab.kubectl(&["delete", "crd", "machines.cluster.x-k8s.io", "--wait=false"]).unwrap();
+    s.lab.api.patch(&hooked.path(), &finalizers(&[])).unwrap();
+    s.lab.kubectl(&["delete", "crd", "noderollouts.decant.dev"]).unwrap();
+    s.wait("the narrow role to be enough", || (forget().code == Some(0)).then_some(()));
+}
+
+#[test]
+fn the_shipped_operator_role_is_enough_to_forget_everything() {
+    let s = Scene::own();
+    let (node, machine) = blocked_machine(&s, "a");
+    s.create(objects::object("v1", "ServiceAccount", &s.id, "person"));
+    let account = format!("--serviceaccount={}:person", s.id);
+    s.lab.kubectl(&["create", "clusterrolebinding", &s.id, "--clusterrole=decant-operator", &account]).unwrap();
+    let user = format!("--as=system:serviceaccount:{}:person", s.id);
+    s.wait("the rights to apply", || s.lab.kubectl(&["auth", "can-i", "delete", "nodedrains", &user]).ok());
+    let kubeconfig = s.lab.kubeconfig_for(&s.lab.server, &s.lab.account_token(&s.id, "person").unwrap()).unwrap();
+    Ran::from(s.command(&["forget", "--all", "--kubeconfig"]).arg(kubeconfig).output().unwrap()).ok();
+    assert!(s.find(&machine).is_none() && !s.now(&node).is_cordoned());
 }

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::{
     connection::Connection,
     failure::{Failure, Outcome},
-    forget::{self, Dropped},
+    forget::{self, Dropped, OtherDrains},
     machine_manifest, output, remedy, targets,
     undo_copy::UndoCopy,
     undo_pause::{self, PauseOutcome},
@@ -177,8 +177,9 @@ async fn restore(
     let drains =
         &Load::Required.store(&connection.client, kinds::drains()).await.map_err(|error| unfinished(error.into()))?;
     let deleted = copies.iter().filter_map(|copy| store.get(copy.machine.name()).filter(|own| own.id() == copy.uid));
-    let Dropped { nodes, .. } =
-        forget::drop_machines(connection, store, drains, deleted.collect(), false).await.map_err(unfinished)?;
+    let Dropped { nodes, .. } = forget::drop_machines(connection, store, drains, deleted.collect(), &OtherDrains::Stay)
+        .await
+        .map_err(unfinished)?;
     for copy in copies {
         let made = match make_again(connection, store, copy).await {
             Ok(()) => copy.discard(store).await.map_err(Failure::from),

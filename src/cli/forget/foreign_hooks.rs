@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use strum::VariantArray;
 use tokio::time::timeout;
 
 use crate::{
@@ -19,34 +18,13 @@ use crate::{
 /// How long a controller that its Lease does not show gets to put a hook back.
 const WATCHED_FOR: Duration = Duration::from_secs(2);
 
-/// Returns what it has had to leave, and what to do about that.
-pub async fn remove(connection: &Connection) -> Outcome<Vec<String>> {
-    let mut left = Vec::new();
-    for system in MachineSystem::VARIANTS {
-        let Some(ManagementStores { machines, .. }) = ManagementStores::discover(&connection.client, *system).await?
-        else {
-            continue;
-        };
-        match machines.relist().await {
-            Err(error) if error.is_missing_right() => {
-                output::note(&format!(
-                    "warning: if decant has served the Machines of {system}, its hooks are still on them: {error}"
-                ));
-            }
-            listed => {
-                listed?;
-                left.extend(remove_from(connection, *system, &machines).await?);
-            }
-        }
-    }
-    Ok(left)
-}
-
-async fn remove_from(
-    connection: &Connection,
-    system: MachineSystem,
-    machines: &Store<ForeignMachine>,
-) -> Outcome<Vec<String>> {
+/// Returns a sentence for each Machine that may still have the hook. A system that discovery does not show has no
+/// Machines, but it is an error if the Machines of an installed system cannot be listed.
+pub async fn remove(connection: &Connection, system: MachineSystem) -> Outcome<Vec<String>> {
+    let Some(ManagementStores { machines, .. }) = &ManagementStores::discover(&connection.client, system).await? else {
+        return Ok(Vec::new());
+    };
+    machines.relist().await?;
     let unreadable = undecodable::list(machines).into_iter().map(|(_, machine)| {
         format!(
             "{system} Machine {}/{} cannot be read, and may have a hook; correct it",

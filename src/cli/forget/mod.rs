@@ -1,15 +1,19 @@
 //! `decant forget`: drop Machines and return their nodes to service, with or without a controller.
 
 mod foreign_hooks;
+mod installed;
+mod leftovers;
 mod rollouts;
 mod takeover;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use serde_json::json;
+use strum::VariantArray;
 use tokio::time::timeout;
 
-use self::takeover::Takeover;
+pub use self::leftovers::OtherDrains;
+use self::{leftovers::Leftovers, takeover::Takeover};
 use super::{
     connection::Connection,
     failure::{Failure, Outcome},
@@ -20,11 +24,13 @@ use crate::{
     api::{Blocker, Machine, NodeDrain, names},
     cluster::{Cluster, Load, undecodable},
     drain,
-    model::kinds,
+    model::{MachineSystem, kinds},
     requesters::{
         self,
-        machine::{hooks, is_of_a_machine},
+        foreign::ForeignDeletion,
+        machine::{MachineDeletion, Preservation, hooks, is_of_a_machine},
         request,
+        rollout::Rollout,
     },
     rules::pods::blocker,
     runtime::{Custom, Result, Store, retrying},
@@ -47,40 +53,80 @@ pub struct Forget {
 
 impl Forget {
     pub async fn run(self, connection: &Connection) -> Outcome {
-        // Part of an uninstall may have happened already.
-        let load = if self.all { Load::IfInstalled } else { Load::Required };
-        let store: &Store<Machine> = &load.store(&connection.client, kinds::machines()).await?;
-        let drains = &load.store(&connection.client, kinds::drains()).await?;
-        let mut machines = store.all();
-        if !self.all {
-            machines =
-                named(store, &targets::plain_names(&self.machines, &["machine.decant.dev", "dmachine", "node"]))?;
-        }
-
-        let mut hooks_left = Vec::new();
         if self.all {
-            // They go first, or they would make their NodeDrains again.
-            hooks_left = foreign_hooks::remove(connection).await?;
-            rollouts::forget(connection).await?;
+            return forget_all(connection).await;
         }
-        let Dropped { kept, too_late, nodes } = drop_machines(connection, store, drains, machines, self.all).await?;
-        for machine in &kept {
-            let hooks = text::list(hooks::names(machine), 5);
-            let lost = if hooks.is_empty() { hooks } else { format!(", and its hooks with it: {hooks}") };
-            output::line(&format!("Machine {}: forgotten{lost}", machine.name()))?;
-        }
-        report_releases(connection, store, drains, &nodes).await?;
-        let unreadable = [undecodable::list(store), undecodable::list(drains)]
-            .concat()
-            .into_iter()
-            .filter(|_| self.all)
-            .map(|(kind, object)| format!("{kind} {} cannot be read; correct it", object.name));
-        let ending = too_late
-            .iter()
-            .map(|machine| format!("Machine {} has begun to end its host; let the controller finish", machine.name()));
-        let left: Vec<_> = ending.chain(unreadable).chain(hooks_left).collect();
-        if left.is_empty() { Ok(()) } else { Err(Failure::NotDone(text::list(left, 5))) }
+        let store: &Store<Machine> = &Load::Required.store(&connection.client, kinds::machines()).await?;
+        let drains = &Load::Required.store(&connection.client, kinds::drains()).await?;
+        let machines =
+            named(store, &targets::plain_names(&self.machines, &["machine.decant.dev", "dmachine", "node"]))?;
+        let mut leftovers = Leftovers::default();
+        forget_machines(connection, store, drains, machines, &OtherDrains::Stay, &mut leftovers).await?;
+        leftovers.into_outcome()
     }
+}
+
+/// Removes all that it safely can, and fails if anything may be left. An uninstall relies on the exit status, because
+/// a hook or a finalizer that outlives the controller blocks a deletion for ever.
+async fn forget_all(connection: &Connection) -> Outcome {
+    let (client, mut leftovers) = (&connection.client, Leftovers::default());
+    // Hooks and rollouts are removed first, because the controller would otherwise make their NodeDrains again.
+    for system in MachineSystem::VARIANTS.iter().copied() {
+        match foreign_hooks::remove(connection, system).await {
+            Ok(still_hooked) if still_hooked.is_empty() => continue,
+            Ok(still_hooked) => leftovers.note_each(still_hooked),
+            Err(failure) => leftovers.note_failure(
+                &format!("the Machines of {system} may still have decant's hook, which blocks their deletion"),
+                failure,
+            ),
+        }
+        leftovers.spare_drains_of(&ForeignDeletion(system));
+    }
+    if let Err(failure) = rollouts::delete_all(connection).await {
+        leftovers.note_failure("NodeRollouts may be left, so their NodeDrains were not deleted", failure);
+        leftovers.spare_drains_of(&Rollout);
+    } else if let Err(failure) = rollouts::clean_nodes(connection).await {
+        leftovers.note_failure("Nodes may still have the annotations of rollouts", failure);
+    }
+
+    let store = &Store::<Machine>::new(client, kinds::machines()).optional();
+    let machines = installed::list(client, store).await.unwrap_or_else(|error| {
+        leftovers.note_failure("decant's Machines may be left, so their NodeDrains were not deleted", error.into());
+        leftovers.spare_drains_of(&MachineDeletion);
+        leftovers.spare_drains_of(&Preservation);
+        store.assume_empty();
+        Vec::new()
+    });
+    let (drains, others) = (&Store::new(client, kinds::drains()).optional(), leftovers.drains_to_delete());
+    if let Err(failure) = forget_machines(connection, store, drains, machines, &others, &mut leftovers).await {
+        leftovers.note_failure("Machines or NodeDrains may be left", failure);
+    }
+    let unreadable = [undecodable::list(store), undecodable::list(drains)].concat().into_iter();
+    leftovers.note_each(unreadable.map(|(kind, object)| format!("{kind} {} cannot be read; correct it", object.name)));
+    leftovers.into_outcome()
+}
+
+/// Drops the Machines and says what became of each. Those for which it is too late are noted in `leftovers`.
+async fn forget_machines(
+    connection: &Connection,
+    store: &Store<Machine>,
+    drains: &Store<NodeDrain>,
+    machines: Vec<Arc<Machine>>,
+    others: &OtherDrains,
+    leftovers: &mut Leftovers,
+) -> Outcome {
+    let Dropped { kept, too_late, nodes } = drop_machines(connection, store, drains, machines, others).await?;
+    leftovers.note_each(
+        too_late
+            .iter()
+            .map(|machine| format!("Machine {} has begun to end its host; let the controller finish", machine.name())),
+    );
+    for machine in &kept {
+        let hooks = text::list(hooks::names(machine), 5);
+        let lost = if hooks.is_empty() { hooks } else { format!(", and its hooks with it: {hooks}") };
+        output::line(&format!("Machine {}: forgotten{lost}", machine.name()))?;
+    }
+    report_releases(connection, store, drains, &nodes).await
 }
 
 pub struct Dropped {
@@ -91,19 +137,19 @@ pub struct Dropped {
     pub nodes: BTreeSet<String>,
 }
 
-/// Lets the Machines go and returns their nodes to service. With `every_drain`, all other NodeDrains go too.
+/// Lets the Machines go and returns their nodes to service. `others` says which other NodeDrains are deleted too.
 pub async fn drop_machines(
     connection: &Connection,
     store: &Store<Machine>,
     drains: &Store<NodeDrain>,
     machines: Vec<Arc<Machine>>,
-    every_drain: bool,
+    others: &OtherDrains,
 ) -> Outcome<Dropped> {
     let (mut kept, mut too_late) = (Vec::new(), Vec::new());
     for machine in machines {
         if keep_node(store, &machine).await? { kept.push(machine) } else { too_late.push(machine) }
     }
-    let nodes = release_drains(every_drain, connection, drains, &kept, &too_late).await?;
+    let nodes = release_drains(others, connection, drains, &kept, &too_late).await?;
     for machine in &kept {
         retrying(async || match store.latest(machine).filter(|machine| machine.has_finalizer()) {
             Some(machine) => store.remove_finalizer(&machine).await,
@@ -129,7 +175,7 @@ pub async fn report_releases(
 
 /// Returns the nodes that they were on.
 async fn release_drains(
-    every_drain: bool,
+    others: &OtherDrains,
     connection: &Connection,
     store: &Store<NodeDrain>,
     kept: &[Arc<Machine>],
@@ -138,8 +184,8 @@ async fn release_drains(
     let is_of = |machines: &[Arc<Machine>], drain: &NodeDrain| {
         machines.iter().any(|machine| request::id_of(drain) == Some(machine.id().as_str()))
     };
-    let mut drains = store.relist().await?;
-    drains.retain(|drain| is_of(kept, drain) || (every_drain && !is_of(too_late, drain)));
+    let mut drains = installed::list(&connection.client, store).await?;
+    drains.retain(|drain| is_of(kept, drain) || (others.includes(drain) && !is_of(too_late, drain)));
     for drain in &drains {
         retrying(async || {
             let Some(drain) = store.latest(drain) else { return Ok(()) };

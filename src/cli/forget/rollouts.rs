@@ -1,21 +1,22 @@
 //! Dropping every rollout, with or without a controller. Work that is under way is left to end by itself.
 
+use super::installed;
 use crate::{
     api::NodeRollout,
-    cli::{connection::Connection, failure::Outcome, output},
-    cluster::Load,
+    cli::{
+        connection::Connection,
+        failure::{Failure, Outcome},
+        output,
+    },
     model::kinds,
     requesters::rollout::node_marks,
     runtime::{Custom, Store, retrying},
 };
 
-pub async fn forget(connection: &Connection) -> Outcome {
-    // A role from before there were rollouts cannot have made any.
-    let store: Store<NodeRollout> = match Load::IfInstalled.store(&connection.client, kinds::rollouts()).await {
-        Err(error) if error.is_missing_right() => return Ok(()),
-        loaded => loaded?,
-    };
-    for rollout in &store.all() {
+/// Deletes every rollout. It fails if any rollout may be left, as when the user may not list them.
+pub async fn delete_all(connection: &Connection) -> Outcome {
+    let store = Store::<NodeRollout>::new(&connection.client, kinds::rollouts()).optional();
+    for rollout in &installed::list(&connection.client, &store).await? {
         store.delete(rollout).await?;
         retrying(async || match store.latest(rollout).filter(|rollout| rollout.has_finalizer()) {
             Some(rollout) => store.remove_finalizer(&rollout).await,
@@ -24,7 +25,15 @@ pub async fn forget(connection: &Connection) -> Outcome {
         .await?;
         output::line(&format!("NodeRollout {}: forgotten", rollout.name()))?;
     }
-    // Also when there was none: an earlier run may have been cut off here.
+    match store.undecodable().first() {
+        Some(rollout) => Err(Failure::NotDone(format!("NodeRollout {} cannot be read; correct it", rollout.name))),
+        None => Ok(()),
+    }
+}
+
+/// Removes what rollouts have recorded on Nodes. Call this only once every rollout is gone, because a rollout that has
+/// lost its records would work on its nodes again.
+pub async fn clean_nodes(connection: &Connection) -> Outcome {
     let nodes = Store::new(&connection.client, kinds::nodes());
     for node in nodes.relist().await? {
         retrying(async || node_marks::remove(&nodes, &node, |_| true).await).await?;
