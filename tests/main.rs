@@ -15,6 +15,7 @@ mod contested_marks;
 mod control_plane;
 mod cordon;
 mod docs;
+mod drain_consent;
 mod eviction;
 mod faults;
 mod fit;

@@ -3,8 +3,11 @@
 mod adopt;
 mod completions;
 mod connection;
+mod consent;
 mod crds;
 mod drain;
+mod drain_outlook;
+mod drain_review;
 mod failure;
 mod flags;
 mod forget;

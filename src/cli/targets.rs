@@ -25,6 +25,11 @@ impl Targets {
         self.selector.as_deref()
     }
 
+    /// Whether the user typed each node's name, and so knows exactly which nodes are meant.
+    pub fn are_named(&self) -> bool {
+        !self.nodes.is_empty()
+    }
+
     /// Each once, in order of name.
     pub async fn resolve(&self, client: &Client) -> Outcome<Vec<Arc<Node>>> {
         let (nodes, unknown) = self.look_up(client).await?;

@@ -5,12 +5,15 @@ mod display;
 mod ending;
 mod follow;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use tokio::time::Instant;
 
 use super::{
     connection::{ClusterFlags, Connection},
+    consent,
+    drain_outlook::DrainOutlook,
+    drain_review,
     failure::{Failure, Outcome},
     flags::{self, Grace, choice},
     kubectl_habits::KubectlFlags,
@@ -22,7 +25,7 @@ use super::{
     via::{Verb, Via},
 };
 use crate::{
-    api::{CordonKind, DefaultAction, Duration, NodeDrain, NodeDrainSpec, OnRelease, OnTimeout, Purpose, Target},
+    api::{self, CordonKind, DefaultAction, Duration, NodeDrain, NodeDrainSpec, OnRelease, OnTimeout, Purpose, Target},
     cluster::{Cluster, Load, Loads},
     model::{Node, kinds},
     requesters::{
@@ -41,7 +44,8 @@ const LONGEST_OVERRUN: std::time::Duration = std::time::Duration::from_secs(10);
 #[derive(clap::Args)]
 #[command(
     after_help = "Exit status 0 means that every node is Drained or Forced, so `decant drain NODE && reboot` is safe. \
-                        Run again, it attaches to the same request and applies the flags given. Ctrl-C detaches."
+                        Run again, it attaches to the same request and applies the flags given. Ctrl-C detaches. \
+                        With a selector, it shows the plan and asks first if a workload may go down."
 )]
 pub struct Drain {
     #[command(flatten)]
@@ -49,6 +53,9 @@ pub struct Drain {
     /// Whose hold this is. `release` takes the same name
     #[arg(long, default_value = DEFAULT_HOLD, value_parser = flags::dns_label)]
     name: String,
+    /// Do not ask when a selector's drain may take a workload down. Without a terminal, such a drain needs this flag
+    #[arg(long, short)]
+    yes: bool,
     /// Make the requests and return. The nodes are not yet drained
     #[arg(long)]
     no_wait: bool,
@@ -141,9 +148,28 @@ impl Drain {
     pub async fn run(self, flags: &ClusterFlags) -> Outcome {
         self.settings.over(&NodeDrainSpec::new(""))?;
         let connection = flags.connect()?;
-        // The wait for the drains has its own, better informed end. This one is for requests that get no answer.
-        let limit = self.wait_timeout.std() + LONGEST_OVERRUN;
-        tokio::time::timeout(limit, self.drain(&connection)).await.unwrap_or_else(|_| {
+        let mut started = Instant::now();
+        let nodes = self.unless_overdue(started, self.targets.resolve(&connection.client)).await?;
+        if self.skip_single_node {
+            let fleet = async { Ok(connection.client.list::<Node>(kinds::nodes()).await?) };
+            if self.unless_overdue(started, fleet).await?.len() == 1 {
+                return output::line("the cluster has one node, so it is not drained (--skip-single-node)");
+            }
+        }
+        if !self.yes && !self.targets.are_named() && self.settings.target != Some(Target::Cordoned) {
+            let review_started = Instant::now();
+            if let Some(consequence) = self.unless_overdue(started, self.review(&connection, &nodes)).await? {
+                consent::ask(&consequence).await?;
+            }
+            // Neither the plan nor the user's answer counts against `--wait-timeout`, since no drain has started yet.
+            started += review_started.elapsed();
+        }
+        self.unless_overdue(started, self.drain(&connection, &nodes, started)).await
+    }
+
+    /// Gives up on requests that get no answer. The wait for the drains has its own, better informed end.
+    async fn unless_overdue<T>(&self, started: Instant, work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+        tokio::time::timeout_at(started + self.wait_timeout.std() + LONGEST_OVERRUN, work).await.unwrap_or_else(|_| {
             Err(Failure::NotDone(format!(
                 "no answer from the API server within {}; see decant status for what was requested",
                 self.wait_timeout
@@ -151,14 +177,33 @@ impl Drain {
         })
     }
 
-    async fn drain(&self, connection: &Connection) -> Outcome {
-        let latest_start = Instant::now() + LONGEST_SETUP;
-        let nodes = self.targets.resolve(&connection.client).await?;
-        if self.skip_single_node && connection.client.list::<Node>(kinds::nodes()).await?.len() == 1 {
-            return output::line("the cluster has one node, so it is not drained (--skip-single-node)");
+    /// Returns what the user has to agree to before these nodes are drained, if anything. It changes nothing.
+    async fn review(&self, connection: &Connection, nodes: &[Arc<Node>]) -> Outcome<Option<String>> {
+        // A node agent that asks by annotation may have no right to read NodeDrains.
+        let drains = if self.via.is_asked_for() { Load::IfReadable } else { Load::Required };
+        let cluster = &connection.load(Loads { drains, ..Loads::default() }).await?;
+        let (mut outlooks, mut purpose) = (HashMap::new(), Purpose::Maintenance);
+        for node in nodes {
+            let mut drains = cluster.drains.of_node(node.name());
+            drains.retain(|drain| drain.node_uid().is_none_or(|uid| *uid == node.meta.uid));
+            let outlook = if self.via.is_asked_for() {
+                DrainOutlook::of_annotation(node, &drains, api::now())
+            } else {
+                let request = self.request(cluster, node)?;
+                if request.spec.purpose == Purpose::Removal {
+                    purpose = Purpose::Removal;
+                }
+                DrainOutlook::of_request(&request.spec, request.find(&cluster.drains).as_deref(), &drains, api::now())
+            };
+            outlooks.insert(node.name(), outlook);
         }
+        drain_review::review(connection, nodes, &outlooks, purpose).await
+    }
+
+    async fn drain(&self, connection: &Connection, nodes: &[Arc<Node>], started: Instant) -> Outcome {
+        let latest_start = started + LONGEST_SETUP;
         if let Some(outcome) =
-            self.via.ask(connection, &nodes, Verb::Drain, (!self.no_wait).then_some(self.wait_timeout)).await
+            self.via.ask(connection, nodes, Verb::Drain, (!self.no_wait).then_some(self.wait_timeout)).await
         {
             return outcome;
         }
@@ -172,7 +217,7 @@ impl Drain {
             advice::about_request(cluster, request, self.settings.on_timeout)?;
         }
         if !self.settings.urgent {
-            advice::about_limits(&connection.client, &nodes).await;
+            advice::about_limits(&connection.client, nodes).await;
         }
         let surge_rights = SurgeRights::check(connection).await;
         advice::about_surge(&requests, &surge_rights);

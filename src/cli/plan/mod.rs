@@ -2,12 +2,14 @@
 
 mod consequences;
 mod gates;
+mod harm;
 mod render;
 
 use std::sync::Arc;
 
 use serde::Serialize;
 
+pub use self::harm::Harm;
 use self::{consequences::Consequences, gates::GatePlan};
 use super::{
     connection::Connection,
@@ -129,6 +131,16 @@ impl Plan {
 }
 
 impl PlanReport {
+    /// The ways in which this plan may interrupt a workload.
+    pub fn harms(&self) -> Vec<Harm> {
+        let Consequences { goes_down, fit, .. } = &self.consequences;
+        let pods = self.nodes.iter().flat_map(|node| &node.pods);
+        let evicted: Vec<_> =
+            pods.filter(|plan| plan.wave.is_some() && plan.action != "WaitCompleted").map(|plan| &plan.pod).collect();
+        let unplaced: Vec<_> = fit.pods.iter().map(|unplaced| &unplaced.pod).collect();
+        harm::harms(goes_down, fit.verdict, &unplaced, &evicted)
+    }
+
     pub async fn render(&self, connection: &Connection, purpose: Purpose) -> String {
         let rights = SurgeRights::check(connection).await;
         self.nodes

@@ -3,7 +3,7 @@
 mod follow;
 mod host;
 
-use std::{io::IsTerminal, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::json;
 use tokio::time::timeout;
@@ -12,6 +12,7 @@ use self::host::Host;
 use super::{
     adopt,
     connection::Connection,
+    consent,
     failure::{Failure, Outcome},
     flags,
     liveness::{self, ControllerLiveness},
@@ -24,7 +25,7 @@ use super::{
 };
 use crate::{
     api::{Duration, Machine, Purpose, names},
-    cluster::{Load, off_thread},
+    cluster::Load,
     model::{Node, kinds},
     runtime::{Custom, Store, retrying},
     text,
@@ -104,23 +105,8 @@ impl Remove {
         if self.yes {
             return Ok(());
         }
-        if !std::io::stdin().is_terminal() {
-            return Err(Failure::BadInput(
-                "there is no terminal to ask on, so add --yes; nothing was changed".to_owned(),
-            ));
-        }
-        // On standard error, so that it is seen wherever the plan goes.
         let names = text::list(hosts.iter().map(|host| &host.name), 10);
-        output::note(&format!(
-            "This removes {} for good: {names}. Type yes to go on.",
-            text::count(hosts.len(), "node")
-        ));
-        let answer = off_thread(|| std::io::stdin().lines().next()).await.ok().flatten().and_then(Result::ok);
-        if answer.is_some_and(|answer| answer.trim().eq_ignore_ascii_case("yes")) {
-            Ok(())
-        } else {
-            Err(Failure::NotDone("the answer was not yes; nothing was changed".to_owned()))
-        }
+        consent::ask(&format!("This removes {} for good: {names}.", text::count(hosts.len(), "node"))).await
     }
 }
 

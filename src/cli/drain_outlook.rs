@@ -1,0 +1,145 @@
+//! What a `decant drain` request would change on one node, given the NodeDrains that the node has already. No I/O.
+
+use std::sync::Arc;
+
+use crate::{
+    api::{DefaultAction, NodeDrain, NodeDrainSpec, OnTimeout, Target, Time, names},
+    model::Node,
+    runtime::Custom,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evictions {
+    /// The node's pods are evicted in the same way whether or not the command runs.
+    AlreadyRequested,
+    /// The command starts evictions, or takes away something that was making them safer.
+    New,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DrainOutlook {
+    pub evictions: Evictions,
+    /// The default action that the controller would really use.
+    pub default_action: DefaultAction,
+}
+
+impl DrainOutlook {
+    /// For a request that makes a NodeDrain with the spec `wanted`, or gives that spec to `own`. `drains` are all the
+    /// NodeDrains that name the node, oldest first.
+    pub fn of_request(wanted: &NodeDrainSpec, own: Option<&NodeDrain>, drains: &[Arc<NodeDrain>], now: Time) -> Self {
+        let only_attaches = own.is_some_and(|own| {
+            let loses_its_care = ![DefaultAction::Evict, wanted.default_action].contains(&own.spec.default_action);
+            let jumps_the_queue = wanted.urgent && !own.spec.urgent && !own.is_admitted();
+            let starts_again = has_given_up(own, now) && own.spec != *wanted;
+            own.spec.target == Target::Drained
+                && (own.is_finished() || !(loses_its_care || jumps_the_queue || starts_again))
+        });
+        let older = drains.iter().take_while(|drain| own.is_none_or(|own| own.name() != drain.name()));
+        Self {
+            evictions: if only_attaches { Evictions::AlreadyRequested } else { Evictions::New },
+            default_action: deciding_action(older, now).unwrap_or(wanted.default_action),
+        }
+    }
+
+    /// For a request through OpenShift's Node annotations, which has no settings of its own.
+    pub fn of_annotation(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Self {
+        let desired = node.meta.annotations.get(names::OPENSHIFT_DESIRED).filter(|value| value.starts_with("drain-"));
+        // A request that was answered counts only while decant still has the node cordoned.
+        let is_requested = desired.is_some_and(|desired| {
+            node.is_held() || node.meta.annotations.get(names::OPENSHIFT_APPLIED) != Some(desired)
+        });
+        Self {
+            evictions: if is_requested { Evictions::AlreadyRequested } else { Evictions::New },
+            default_action: deciding_action(drains.iter(), now).unwrap_or_default(),
+        }
+    }
+}
+
+/// When several NodeDrains evict from one node, the controller uses the default action of the oldest.
+fn deciding_action<'a>(mut drains: impl Iterator<Item = &'a Arc<NodeDrain>>, now: Time) -> Option<DefaultAction> {
+    let evicts = |drain: &&Arc<NodeDrain>| {
+        drain.spec.target == Target::Drained
+            && !drain.is_deleting()
+            && !drain.is_finished()
+            && !has_given_up(drain, now)
+    };
+    drains.find(evicts).map(|drain| drain.spec.default_action)
+}
+
+fn has_given_up(drain: &NodeDrain, now: Time) -> bool {
+    drain.spec.on_timeout == OnTimeout::GiveUp && drain.is_overdue(now)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{
+        DefaultAction::{Evict, Stagger, Surge},
+        Evictions::{AlreadyRequested, New},
+        *,
+    };
+    use crate::fixtures::{at, condition, drain, merge, node};
+
+    fn described(name: &str, words: &str) -> Arc<NodeDrain> {
+        let mut fields = json!({});
+        for word in words.split(' ') {
+            let more = match word {
+                "Evict" | "Surge" | "Stagger" => json!({"spec": {"defaultAction": word}}),
+                "cordon-only" => json!({"spec": {"target": "Cordoned"}}),
+                "urgent" => json!({"spec": {"urgent": true}}),
+                "admitted" => json!({"status": {"admittedAt": at(0)}}),
+                "finished" => {
+                    json!({"status": {"completedAt": at(0), "conditions": [condition("Drained", true, "Drained")]}})
+                }
+                "gave-up" => json!({"spec": {"timeout": "1s", "onTimeout": "GiveUp"}, "status": {"startedAt": at(0)}}),
+                _ => panic!("unknown word {word}"),
+            };
+            merge(&mut fields, &more);
+        }
+        drain(name, fields)
+    }
+
+    #[test]
+    fn a_request_is_new_unless_it_only_attaches_and_the_oldest_drain_decides_the_action() {
+        for (wanted, own, older, evictions, default_action) in [
+            ("Surge", None, None, New, Surge),
+            ("Surge", None, Some("Evict"), New, Evict),
+            ("Surge", None, Some("Evict cordon-only"), New, Surge),
+            ("Surge", None, Some("Evict finished"), New, Surge),
+            ("Surge", None, Some("Evict gave-up"), New, Surge),
+            ("Evict", Some("Evict"), None, AlreadyRequested, Evict),
+            ("Surge", Some("Evict"), None, AlreadyRequested, Surge),
+            ("Stagger", Some("Stagger"), None, AlreadyRequested, Stagger),
+            ("Evict", Some("Stagger"), None, New, Evict),
+            ("Evict", Some("Stagger finished"), None, AlreadyRequested, Evict),
+            ("Evict", Some("Evict cordon-only"), None, New, Evict),
+            ("Evict urgent", Some("Evict"), None, New, Evict),
+            ("Evict urgent", Some("Evict admitted"), None, AlreadyRequested, Evict),
+            ("Evict", Some("Evict gave-up"), None, New, Evict),
+            ("Evict gave-up", Some("Evict gave-up"), None, AlreadyRequested, Evict),
+        ] {
+            let own_drain = own.map(|words| described("own", words));
+            let drains: Vec<_> =
+                older.map(|words| described("older", words)).into_iter().chain(own_drain.clone()).collect();
+            let outlook =
+                DrainOutlook::of_request(&described("own", wanted).spec, own_drain.as_deref(), &drains, at(100));
+            assert_eq!(outlook, DrainOutlook { evictions, default_action }, "{wanted} over {own:?}, after {older:?}");
+        }
+    }
+
+    #[test]
+    fn a_request_by_annotation_is_new_unless_an_earlier_one_still_stands() {
+        let (desired, applied) = (names::OPENSHIFT_DESIRED, names::OPENSHIFT_APPLIED);
+        for (annotations, expected) in [
+            (json!({}), New),
+            (json!({desired: "uncordon-1"}), New),
+            (json!({desired: "drain-1"}), AlreadyRequested),
+            (json!({desired: "drain-1", applied: "drain-1"}), New),
+            (json!({desired: "drain-1", applied: "drain-1", names::HELD_SINCE: ""}), AlreadyRequested),
+        ] {
+            let node = node("n", json!({"metadata": {"annotations": annotations}}));
+            assert_eq!(DrainOutlook::of_annotation(&node, &[], at(0)).evictions, expected, "{annotations}");
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Reviewing a drain of nodes that the user did not name. A selector can match a whole pool, and all the nodes are
+//! drained at once, so the user is shown the plan and is asked before a workload is taken down.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{
+    connection::Connection,
+    drain_outlook::{DrainOutlook, Evictions},
+    failure::Outcome,
+    output,
+    plan::{Harm, Planner},
+    remedy,
+    surge_rights::SurgeRights,
+};
+use crate::{
+    api::{DefaultAction, Purpose},
+    model::Node,
+    text,
+};
+
+/// Returns what the user has to agree to, if anything, and prints the plan in that case. `outlooks` has an entry for
+/// each node, by its name.
+pub async fn review(
+    connection: &Connection,
+    nodes: &[Arc<Node>],
+    outlooks: &HashMap<&str, DrainOutlook>,
+    purpose: Purpose,
+) -> Outcome<Option<String>> {
+    if outlooks.values().all(|outlook| outlook.evictions == Evictions::AlreadyRequested) {
+        return Ok(None);
+    }
+    let wants_surge = outlooks.values().any(|outlook| outlook.default_action == DefaultAction::Surge);
+    let missing_grant = match SurgeRights::check(connection).await {
+        SurgeRights::Missing(grant) if wants_surge => Some(grant),
+        _ => None,
+    };
+    let default_action = |node: &Node| match outlooks.get(node.name()).map(|outlook| outlook.default_action) {
+        // A controller without the rights for Surge evicts the pods in the end, with no replacement.
+        Some(DefaultAction::Surge) if missing_grant.is_some() => DefaultAction::Evict,
+        action => action.unwrap_or_default(),
+    };
+    let planner = Planner { purpose, prometheus: None, default_action: &default_action };
+    let harms = match planner.report(connection, nodes).await {
+        Ok(plan) => {
+            let harms = plan.harms();
+            if harms.is_empty() {
+                return Ok(None);
+            }
+            output::print(&(plan.render(connection, purpose).await + "\n"))?;
+            harms
+        }
+        Err(failure) => vec![Harm::UnknownDowntime(failure.into_message())],
+    };
+    if let Some(grant) = &missing_grant {
+        output::line("Surge is not enabled in this cluster, so the pods would be evicted without a replacement.")?;
+        output::print(&remedy::Place::Here.offer(0, grant))?;
+    }
+    let (count, names) = (text::count(nodes.len(), "node"), text::list(nodes.iter().map(|node| node.name()), 10));
+    let harms: Vec<_> = harms.iter().map(Harm::to_string).collect();
+    Ok(Some(format!("This drains {count}: {names}. {}", harms.join(" "))))
+}
