@@ -86,3 +86,34 @@ fn data_that_would_not_be_lost_with_the_host_holds_nothing_up() {
     s.delete(&objects::object("v1", "PersistentVolumeClaim", &s.id, "data"));
     s.gone(&machine);
 }
+
+#[test]
+fn remove_can_allow_the_loss_also_midway_and_an_undo_takes_that_back() {
+    let s = Scene::shared();
+    let [fresh, under_way, undone] = ["a", "b", "c"].map(|short| {
+        let node = s.node_with(short, labelled("host", s.name(short)));
+        s.local_volume(short, &node);
+        node
+    });
+    let remove = |args: &[&str]| s.decant(&[&["remove", "--allow-data-loss"], args].concat());
+    assert_contains(&s.decant(&["remove", fresh.name(), "--dry-run"]).ok(), "It would be queued");
+    let plan = remove(&[fresh.name(), "--yes"]).ok();
+    assert!(!plan.contains("It would be queued") && plan.contains("Data that is lost with the nodes"), "{plan}");
+    assert!(s.find(&fresh).is_none());
+
+    let machine = s.machine(&under_way, none());
+    s.delete(&machine);
+    s.until(&machine, |machine| machine.message("Drained").contains("no node that stays can reach"));
+    remove(&[under_way.name(), "--dry-run"]).ok();
+    remove(&["-l", &format!("host={}", under_way.name())]).fails(2, "add --yes");
+    assert!(s.now(&machine)["metadata"]["annotations"][ALLOW].is_null());
+    remove(&[under_way.name()]).ok();
+    assert!(s.find(&under_way).is_none());
+
+    let machine = s.machine(&undone, annotated(PRE_TERMINATE, ""));
+    remove(&[undone.name(), "--yes", "--no-wait"]).ok();
+    let waiting = s.until(&machine, |machine| machine.reason("Terminable") == "HookPresent");
+    assert_eq!(waiting["metadata"]["annotations"][ALLOW], "true");
+    s.decant(&["undo", undone.name()]).ok();
+    assert_eq!(s.lab.api.get(&machine.path()).unwrap().unwrap()["metadata"]["annotations"], json!({PRE_TERMINATE: ""}));
+}

@@ -8,7 +8,7 @@ use super::{
     drain_outlook::{DrainOutlook, Evictions},
     failure::Outcome,
     output,
-    plan::{Harm, Planner},
+    plan::{DataLoss, Harm, Planner},
     remedy,
     surge_rights::SurgeRights,
 };
@@ -39,7 +39,8 @@ pub async fn review(
         Some(DefaultAction::Surge) if missing_grant.is_some() => DefaultAction::Evict,
         action => action.unwrap_or_default(),
     };
-    let planner = Planner { purpose, prometheus: None, default_action: &default_action };
+    let planner =
+        Planner { purpose, prometheus: None, default_action: &default_action, data_loss: &|_| DataLoss::NotAllowed };
     let harms = match planner.report(connection, nodes).await {
         Ok(plan) => {
             let harms = plan.harms();

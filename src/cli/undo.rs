@@ -210,6 +210,9 @@ fn as_it_was(whole: &Machine) -> Machine {
                 all.extend(added);
             }
         }
+    } else if whole.stage().is_some() {
+        // An earlier decant noted nothing at the deletion, so this permission may have been meant for that removal only.
+        machine.annotations_mut().remove(names::ALLOW_DATA_LOSS);
     }
     machine.annotations_mut().remove(names::KEEP_NODE);
     // The controller may have noted the annotations only after this command paused the Machine.
@@ -312,6 +315,21 @@ mod tests {
             (&users, noted(&users), &users),
         ] {
             assert_eq!(restored(now, &status), *expected, "{now} with {status}");
+        }
+    }
+
+    #[test]
+    fn the_restored_machine_allows_data_loss_only_if_it_did_before_its_deletion() {
+        let (allowed, refused, none) =
+            (json!({names::ALLOW_DATA_LOSS: "true"}), json!({names::ALLOW_DATA_LOSS: "false"}), json!({}));
+        for (status, expected) in [
+            (noted(&none), &none),
+            (noted(&refused), &refused),
+            (noted(&allowed), &allowed),
+            (json!({}), &allowed),
+            (json!({"deletionStage": "Draining"}), &none),
+        ] {
+            assert_eq!(restored(&allowed, &status), *expected, "{status}");
         }
     }
 }

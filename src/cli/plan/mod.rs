@@ -111,7 +111,12 @@ impl Plan {
         let prometheus = self.prometheus.client()?;
         let nodes = self.targets.resolve(&connection.client).await?;
         let by_switch = self.surge.then_some(DefaultAction::Surge).or(self.stagger.then_some(DefaultAction::Stagger));
-        let planner = Planner { purpose: self.purpose, prometheus, default_action: &|_| by_switch.unwrap_or_default() };
+        let planner = Planner {
+            purpose: self.purpose,
+            prometheus,
+            default_action: &|_| by_switch.unwrap_or_default(),
+            data_loss: &|_| DataLoss::NotAllowed,
+        };
         let report = planner.report(connection, &nodes).await?;
         match self.output {
             Some(format) => format.print(&report)?,
@@ -152,10 +157,19 @@ impl PlanReport {
     }
 }
 
+/// Whether a removal may destroy the local volumes of its node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DataLoss {
+    NotAllowed,
+    Allowed,
+}
+
 pub struct Planner<'a> {
     pub purpose: Purpose,
     pub prometheus: Option<Prometheus>,
     pub default_action: &'a dyn Fn(&Node) -> DefaultAction,
+    /// What the request says about each node. The Node's own annotation is taken into account in any case.
+    pub data_loss: &'a dyn Fn(&Node) -> DataLoss,
 }
 
 impl Planner<'_> {
@@ -191,6 +205,7 @@ impl Planner<'_> {
                     gate.filter(|gate| gate.state == GateState::Closed).and_then(|gate| gate.message.clone())
                 }
                 Check::Fit(..) => about_fit(&all.fit).map(|seen| format!("with all these nodes gone, {seen}")),
+                Check::LocalVolumes if (self.data_loss)(node) == DataLoss::Allowed => None,
                 Check::LocalVolumes => {
                     let own = all.data.volumes.iter().filter(|volume| volume.nodes.contains(&node.meta.name));
                     data_protection::objection(node.name(), &own.cloned().collect::<Vec<_>>())

@@ -7,11 +7,13 @@ use crate::{
     cli::{
         failure::{Failure, Outcome},
         output,
+        plan::DataLoss,
         targets::{self, Targets},
         undo_copy::UndoCopy,
     },
     model::{Node, kinds},
     requesters::machine::hooks::{self, HookPoint},
+    rules::checks::allows_data_loss,
     runtime::{Client, Custom, Store},
     text,
 };
@@ -128,6 +130,12 @@ impl Host {
 
     pub fn default_action(&self) -> DefaultAction {
         self.machine.as_ref().and_then(|machine| machine.spec.drain.as_ref()?.default_action).unwrap_or_default()
+    }
+
+    /// What the annotation on the host's Machine says about its local volumes.
+    pub fn data_loss(&self) -> DataLoss {
+        let value = self.machine.as_ref().and_then(|machine| machine.annotation(names::ALLOW_DATA_LOSS));
+        if allows_data_loss(value) { DataLoss::Allowed } else { DataLoss::NotAllowed }
     }
 
     /// `node` is the one that has its name now.

@@ -5,7 +5,7 @@ mod host;
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use self::host::Host;
@@ -17,7 +17,7 @@ use super::{
     flags,
     liveness::{self, ControllerLiveness},
     output,
-    plan::Planner,
+    plan::{DataLoss, Planner},
     prometheus_flags::PrometheusFlags,
     remedy,
     targets::{self, Targets},
@@ -33,18 +33,23 @@ use crate::{
 
 /// How long the controller may take to answer for a Machine.
 const LONGEST_ANSWER: std::time::Duration = std::time::Duration::from_secs(30);
+const DATA_LOSS_NOTICE: &str = "Because of --allow-data-loss, any local volumes are lost with the nodes.";
 
 #[derive(clap::Args)]
 #[command(
     after_help = "Exit status 0 means that every node is gone. Ctrl-C detaches, and run again it follows the same removal. \
                         `decant undo` cancels it."
 )]
+#[expect(clippy::struct_excessive_bools, reason = "each is a command-line switch")]
 pub struct Remove {
     #[command(flatten)]
     targets: Targets,
     /// Do not ask. This is needed where there is no terminal
     #[arg(long, short)]
     yes: bool,
+    /// Remove the nodes even if local volumes are lost with them. This also applies to removals that are under way
+    #[arg(long)]
+    allow_data_loss: bool,
     /// Show the plan, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -64,20 +69,37 @@ impl Remove {
         let machines: &Store<Machine> = &Load::Required.store(client, kinds::machines()).await?;
         let hosts = host::resolve(client, &self.targets, machines).await?;
         let nodes: Vec<_> = hosts.iter().filter_map(|host| host.node.clone()).collect();
-        if !nodes.is_empty() && hosts.iter().any(Host::needs_consent) {
-            let default_action = |node: &Node| {
-                hosts.iter().find(|host| host.name == node.name()).map(Host::default_action).unwrap_or_default()
+        let data_loss = if self.allow_data_loss { DataLoss::Allowed } else { DataLoss::NotAllowed };
+        let starts_a_removal = hosts.iter().any(Host::needs_consent);
+        let newly_allows_data_loss =
+            self.allow_data_loss && hosts.iter().any(|host| host.data_loss() == DataLoss::NotAllowed);
+        if !nodes.is_empty() && (starts_a_removal || newly_allows_data_loss) {
+            let host_of = |node: &Node| hosts.iter().find(|host| host.name == node.name());
+            let default_action = |node: &Node| host_of(node).map(Host::default_action).unwrap_or_default();
+            let data_loss_on = |node: &Node| match (data_loss, host_of(node)) {
+                (DataLoss::NotAllowed, Some(host)) => host.data_loss(),
+                _ => data_loss,
             };
-            let plan = Planner { purpose: Purpose::Removal, prometheus, default_action: &default_action }
-                .report(connection, &nodes)
-                .await?;
+            let plan = Planner {
+                purpose: Purpose::Removal,
+                prometheus,
+                default_action: &default_action,
+                data_loss: &data_loss_on,
+            }
+            .report(connection, &nodes)
+            .await?;
             output::print(&(plan.render(connection, Purpose::Removal).await + "\n"))?;
         }
         output::print(&hosts.iter().map(Host::render).collect::<String>())?;
+        if self.allow_data_loss {
+            output::print(&output::paragraph(0, DATA_LOSS_NOTICE))?;
+        }
         if self.dry_run {
             return Ok(());
         }
-        if hosts.iter().any(Host::needs_consent) {
+        // For a removal that is under way, the flag and the node's name are consent enough. A selector may also match
+        // removals that someone else started, whose volumes the user has not seen.
+        if starts_a_removal || (newly_allows_data_loss && !self.targets.are_named()) {
             // A Machine that no controller has taken up would be deleted, and its node would stay.
             if ControllerLiveness::check(connection).await == ControllerLiveness::Absent {
                 return Err(Failure::NotDone(format!("{}; nothing was changed", liveness::absence(connection))));
@@ -87,6 +109,7 @@ impl Remove {
         machines.relist().await?;
         let remove = async {
             let deleted = start(connection, machines, &hosts).await?;
+            grant_permissions(machines, &deleted, data_loss).await?;
             let undo = remedy::undo(&deleted.iter().map(|machine| machine.name()).collect::<Vec<_>>().join(" "));
             output::print(&format!(
                 "\n{}",
@@ -106,7 +129,11 @@ impl Remove {
             return Ok(());
         }
         let names = text::list(hosts.iter().map(|host| &host.name), 10);
-        consent::ask(&format!("This removes {} for good: {names}.", text::count(hosts.len(), "node"))).await
+        let mut consequence = format!("This removes {} for good: {names}.", text::count(hosts.len(), "node"));
+        if self.allow_data_loss {
+            consequence = format!("{consequence} {DATA_LOSS_NOTICE}");
+        }
+        consent::ask(&consequence).await
     }
 }
 
@@ -145,28 +172,46 @@ async fn start(connection: &Connection, store: &Store<Machine>, hosts: &[Host]) 
     }
 
     let user = user::name(&connection.client).await;
-    let annotate = async |machine: &Machine, annotations: serde_json::Value| {
-        retrying(async || match store.latest(machine) {
-            Some(machine) => store.patch(&machine, json!({"metadata": {"annotations": annotations}})).await,
-            None => Ok(()),
-        })
-        .await
-    };
     for (_, machine) in hosts.iter().zip(&machines).filter(|(host, _)| host.needs_consent()) {
-        annotate(machine, json!({names::USER: user})).await?;
+        annotate(store, machine, &json!({names::USER: user})).await?;
         store.delete(machine).await?;
     }
-    for machine in machines.iter().filter(|machine| machine.is_annotated(&[names::CONFIRM_HOOK])) {
-        // The controller first notes the hooks, for an undo to put back.
-        let is_noted = store.until(|| store.latest(machine).is_none_or(|own| own.stage().is_some()));
-        let late = || {
-            format!(
-                "the controller has not taken up Machine {}, so its hook confirm still holds it; run this again",
-                machine.name()
-            )
-        };
-        timeout(LONGEST_ANSWER, is_noted).await.map_err(|_| Failure::NotDone(late()))?;
-        annotate(machine, json!({names::CONFIRM_HOOK: null})).await?;
-    }
     Ok(machines)
+}
+
+/// Lifts the hook `confirm` from the deleted Machines, and allows the loss of their data if the user asked for that.
+///
+/// An undo restores the annotations that the controller noted in `status.atDeletion`. Each Machine is therefore changed
+/// only after the controller has made that note, so that an undo takes these permissions back.
+async fn grant_permissions(store: &Store<Machine>, deleted: &[Arc<Machine>], data_loss: DataLoss) -> Outcome {
+    for machine in deleted {
+        let mut annotations = json!({});
+        if machine.is_annotated(&[names::CONFIRM_HOOK]) {
+            annotations[names::CONFIRM_HOOK] = Value::Null;
+        }
+        if data_loss == DataLoss::Allowed {
+            annotations[names::ALLOW_DATA_LOSS] = json!("true");
+        }
+        if annotations == json!({}) {
+            continue;
+        }
+        let is_noted = store.until(|| store.latest(machine).is_none_or(|own| own.stage().is_some()));
+        timeout(LONGEST_ANSWER, is_noted).await.map_err(|_| {
+            Failure::NotDone(format!(
+                "the controller has not taken up the deleted Machine {}, so its removal may still wait for the hook \
+                 confirm or for its local volumes; run this again",
+                machine.name()
+            ))
+        })?;
+        annotate(store, machine, &annotations).await?;
+    }
+    Ok(())
+}
+
+async fn annotate(store: &Store<Machine>, machine: &Machine, annotations: &Value) -> Outcome {
+    let write = async || match store.latest(machine) {
+        Some(machine) => store.patch(&machine, json!({"metadata": {"annotations": annotations}})).await,
+        None => Ok(()),
+    };
+    Ok(retrying(write).await?)
 }
