@@ -24,6 +24,7 @@ mod gates;
 mod gitops;
 mod history;
 mod install;
+mod kubeadm_order;
 mod kubeconfigs;
 mod kubectl_parity;
 mod layout;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{cluster_api::WorkloadCluster, foreign_conditions::ForeignConditions, index};
 use crate::{
     api::{Reason, Time, Uid, names},
-    runtime::{Cached, Identity, IndexKey, Meta, ObjectRef},
+    runtime::{Cached, Identity, IndexKey, Meta, ObjectRef, Owner},
     text,
 };
 
@@ -214,10 +214,20 @@ impl ForeignMachine {
             }
     }
 
+    /// The Machine's controller, if that is a KubeadmControlPlane.
+    pub fn kubeadm_control_plane(&self) -> Option<&Owner> {
+        self.meta.controller().filter(|owner| owner.kind == "KubeadmControlPlane")
+    }
+
+    /// Whether the Machine is being deleted, and has a place in the order in which a KubeadmControlPlane finishes deletions.
+    pub fn is_leaving_a_kubeadm_control_plane(&self) -> bool {
+        self.meta.is_deleting() && self.kubeadm_control_plane().is_some()
+    }
+
     /// Its kubelet then reaches no API server, so no pod could be seen to stop. Older versions have no such hook.
     pub fn has_left_etcd(&self) -> bool {
         self.api_version == ApiVersion::ClusterApiV1Beta2
-            && self.meta.controller().is_some_and(|owner| owner.kind == "KubeadmControlPlane")
+            && self.kubeadm_control_plane().is_some()
             && !self.meta.annotations.has(names::KUBEADM_CLEANUP_HOOK)
     }
 

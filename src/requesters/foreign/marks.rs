@@ -72,6 +72,12 @@ pub fn how_to_unhook(machine: &ForeignMachine) -> String {
     format!("kubectl -n {namespace} patch {object} --type=json -p '{}'", json!([test, {"op": "remove", "path": path}]))
 }
 
+/// The command that lets Cluster API finish a deleted Machine without waiting for its KubeadmControlPlane.
+pub fn how_to_skip_kubeadm_cleanup(namespace: &str, machine: &str) -> String {
+    let group = MachineSystem::ClusterApi.group();
+    format!("kubectl -n {namespace} annotate machines.{group} {machine} {}-", names::KUBEADM_CLEANUP_HOOK)
+}
+
 fn is_excluded_by_decant(machine: &ForeignMachine) -> bool {
     machine.meta.annotations.get(machine.system().exclude_annotation()) == Some(names::EXCLUDED_BY_DECANT)
 }

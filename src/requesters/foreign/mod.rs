@@ -5,6 +5,7 @@
 
 mod access;
 mod decide;
+mod deletion_order;
 mod drain_rules;
 pub mod marks;
 mod observe;

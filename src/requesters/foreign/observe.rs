@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::{
     access::{Access, NodeCluster},
     decide::{self, Decision, Facts, Need, NodeView, Snapshot},
+    deletion_order::DeletionOrder,
     drain_rules::DrainRules,
     requests,
     stores::ManagementStores,
@@ -143,7 +144,7 @@ impl<'a> ForeignMachines<'a> {
         state: &mut ForeignMachineState,
     ) -> Result<Option<(Arc<ForeignMachine>, Decision)>> {
         let (mut facts, mut rules) = (Facts::default(), rules_in(&self.stores.rules, &machine.meta.namespace));
-        let mut confirmed = None;
+        let (mut confirmed, mut fresh_machines) = (None, None::<Store<ForeignMachine>>);
         loop {
             let Some(machine) = self.stores.machines.latest(machine) else { return Ok(None) };
             self.watch_node(&machine, state);
@@ -163,12 +164,15 @@ impl<'a> ForeignMachines<'a> {
             if confirmed != drain.as_ref().map(|drain| drain.id()) {
                 facts.safety = None;
             }
-            let surroundings = &self.stores.surroundings(&machine);
+            let mut surroundings = self.stores.surroundings(&machine);
+            if let Some(fresh) = &fresh_machines {
+                surroundings.deletion_order = DeletionOrder::of(&machine, &fresh.all(), &fresh.undecodable());
+            }
             let engine_problem = state.node.as_ref().and_then(|(open, _)| open.engine_problem.lock().clone());
             let seen = Snapshot {
                 engine_problem: engine_problem.as_ref(),
                 machine: &machine,
-                surroundings,
+                surroundings: &surroundings,
                 shard: self.shard,
                 rules: &rules,
                 node: view,
@@ -180,7 +184,11 @@ impl<'a> ForeignMachines<'a> {
             };
             let explain = |error: Error| NodeCluster::explain(&error);
             match (need, &state.node, view) {
-                (Need::FreshMachine, ..) => (rules, facts.is_machine_fresh) = (self.read_afresh(&machine).await?, true),
+                (Need::FreshMachine, ..) => {
+                    (rules, fresh_machines) =
+                        tokio::try_join!(self.read_afresh(&machine), self.list_siblings(&machine))?;
+                    facts.is_machine_fresh = true;
+                }
                 (Need::FreshNode, Some((_, watch)), _) => {
                     facts.fresh_node = Some(watch.relist().await.map(drop).map_err(explain));
                 }
@@ -199,6 +207,16 @@ impl<'a> ForeignMachines<'a> {
                 _ => return Ok(None),
             }
         }
+    }
+
+    /// Lists the Machines of the namespace afresh, if `machine` has to keep to a KubeadmControlPlane's order. The watch
+    /// may not have shown yet that an older sibling was deleted.
+    async fn list_siblings(&self, machine: &ForeignMachine) -> Result<Option<Store<ForeignMachine>>> {
+        if !machine.is_leaving_a_kubeadm_control_plane() {
+            return Ok(None);
+        }
+        let query = self.stores.machines.query().clone().within(&machine.meta.namespace);
+        Load::Required.store(&self.stores.client, query).await.map(Some)
     }
 
     /// The Machine, its Cluster and its namespace are updated in the stores.

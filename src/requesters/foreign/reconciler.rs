@@ -6,7 +6,7 @@ use serde_json::json;
 use tracing::{Span, error_span};
 
 use super::{
-    decide::Decision,
+    decide::{Decision, DrainChange},
     marks,
     observe::{ForeignMachineState, ForeignMachines},
     report, requests,
@@ -44,9 +44,9 @@ impl Reconciler for ForeignMachines<'_> {
             .filter(|machine| machine.cluster() == self.cluster);
         let Some(machine) = machine else { return released.map(|()| Next::Done) };
         let Some((machine, decision)) = self.decide(&machine, state).await? else { return Ok(Next::Now) };
-        let Decision { suspends, patch, report, news, next } = decision;
+        let Decision { drain, patch, report, news, next } = decision;
 
-        let suspended = if suspends { self.suspend(&machine, state).await } else { Ok(()) };
+        let changed = self.change_drain(&machine, state, drain).await;
         if let Some(patch) = patch {
             self.stores.machines.patch(&machine, patch).await?;
         }
@@ -58,7 +58,7 @@ impl Reconciler for ForeignMachines<'_> {
         if let Some(report) = report {
             self.store_report(&machine, &report).await?;
         }
-        released.and(suspended)?;
+        released.and(changed)?;
         Ok(if machine.meta.is_deleting() { next.into() } else { Next::Done })
     }
 }
@@ -92,11 +92,19 @@ impl ForeignMachines<'_> {
         Ok(())
     }
 
-    async fn suspend(&self, machine: &ForeignMachine, state: &ForeignMachineState) -> Result<()> {
+    async fn change_drain(
+        &self,
+        machine: &ForeignMachine,
+        state: &ForeignMachineState,
+        change: DrainChange,
+    ) -> Result<()> {
         let Some((open, nodes)) = state.nodes() else { return Ok(()) };
         for node in &nodes {
-            if let Some(drain) = requests::removal(machine, node, None).find(&open.drains) {
-                request::suspend(&open.drains, &drain, node).await?;
+            let Some(drain) = requests::removal(machine, node, None).find(&open.drains) else { continue };
+            match change {
+                DrainChange::Keep => {}
+                DrainChange::Suspend => request::suspend(&open.drains, &drain, node).await?,
+                DrainChange::Withdraw => request::delete(&open.drains, &drain).await?,
             }
         }
         Ok(())

@@ -32,7 +32,12 @@ pub fn with_way_out(wait: Wait, machine: &ForeignMachine) -> Wait {
     if wait.reason == Reason::ControlPlaneBusy {
         cause += ". If that node is dead, delete its Machine: no remediation may start during this deletion";
     }
-    Wait::new(wait.reason, format!("{cause}{WAY_OUT} {}: {}", machine.system(), marks::how_to_unhook(machine)))
+    Wait::new(wait.reason, cause + &way_out(machine))
+}
+
+/// The end of a message that gives the command for going on without decant.
+pub fn way_out(machine: &ForeignMachine) -> String {
+    format!("{WAY_OUT} {}: {}", machine.system(), marks::how_to_unhook(machine))
 }
 
 pub fn without_way_out(message: &str) -> &str {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{requests::ForeignDeletion, turn::Surroundings};
+use super::{deletion_order::DeletionOrder, requests::ForeignDeletion, turn::Surroundings};
 use crate::{
     api::{NodeDrain, Uid, names},
     model::{ForeignMachine, MachineDrainRule, MachineSystem, WorkloadCluster, index, kinds},
@@ -86,7 +86,13 @@ impl ManagementStores {
     }
 
     pub fn surroundings(&self, machine: &ForeignMachine) -> Surroundings {
+        let deletion_order = if machine.is_leaving_a_kubeadm_control_plane() {
+            DeletionOrder::of(machine, &self.machines_of(machine.cluster().as_ref()), &self.machines.undecodable())
+        } else {
+            DeletionOrder::default()
+        };
         Surroundings {
+            deletion_order,
             cluster: machine.cluster().and_then(|cluster| self.cluster(&cluster)),
             namespace: self.namespaces.get(&machine.meta.namespace),
         }
@@ -97,8 +103,17 @@ impl ManagementStores {
         let each = |machines: Vec<Arc<ForeignMachine>>| machines.iter().for_each(|machine| on_change(machine));
         let all = || each(self.machines.all());
         let in_namespace = |name: &str| each(self.machines.find(index::namespace(name)));
+        let with_its_siblings = |old: Option<&ForeignMachine>, new: Option<&ForeignMachine>| {
+            new.or(old).into_iter().for_each(&on_change);
+            // The other deleted Machines of a KubeadmControlPlane may be waiting for this Machine, or may now have to.
+            if let Some(changed) = old.into_iter().chain(new).find(|own| own.is_leaving_a_kubeadm_control_plane()) {
+                let mut siblings = self.machines_of(changed.cluster().as_ref());
+                siblings.retain(|other| other.is_leaving_a_kubeadm_control_plane());
+                each(siblings);
+            }
+        };
         tokio::join!(
-            self.machines.subscribe(all, |old, new| new.or(old).into_iter().for_each(&on_change)),
+            self.machines.subscribe(all, with_its_siblings),
             self.namespaces
                 .subscribe(all, |old, new| new.or(old).into_iter().for_each(|own| in_namespace(&own.meta.name))),
             self.rules

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::deletion_order::DeletionOrder;
 use crate::{
     api::{Reason, names},
     model::{Authority, ForeignMachine, WorkloadCluster},
@@ -13,6 +14,7 @@ use crate::{
 pub struct Surroundings {
     pub cluster: Option<Arc<WorkloadCluster>>,
     pub namespace: Option<Arc<Metadata>>,
+    pub deletion_order: DeletionOrder,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +27,8 @@ pub enum Turn {
     Unhook(String),
     /// Its hook stays as it is, and nothing is evicted.
     Wait(Wait),
+    /// Its KubeadmControlPlane finishes an older Machine first, so it must not take or keep the control-plane lock.
+    AfterOlderMachine(Wait),
     Drain,
     /// It is being deleted, and has no hook. With the result, if decant has recorded one.
     Passed(Option<Reason>),
@@ -75,6 +79,8 @@ impl Surroundings {
             Turn::Unhook("the Machine has no node to drain".to_owned())
         } else if machine.has_left_etcd() {
             Turn::Unhook("its etcd member has gone, so its pods cannot be evicted".to_owned())
+        } else if let Some(wait) = self.deletion_order.why_not_next(machine) {
+            Turn::AfterOlderMachine(wait)
         } else if !others.is_empty() {
             Turn::Wait(Wait::new(
                 Reason::HookPresent,

@@ -16,6 +16,8 @@ pub const SERVE: &str = "decant.dev/serve";
 pub const HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/decant";
 /// Machine annotation: the stand-in stops before it ends the host.
 pub const HOLD_HOST: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/lab";
+/// Machine annotation: the hook that a KubeadmControlPlane removes from its deleted Machines, one at a time.
+pub const KUBEADM_CLEANUP: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
 /// Machine annotation by which the stand-in says how it passed the drain: `itself` or `excluded`.
 pub const DRAINED_BY: &str = "lab/drain";
 
@@ -104,9 +106,10 @@ impl Lab {
         MachineController(Task::spawn(async move {
             loop {
                 let list = management.send("GET", &machines, &Value::Null).await.unwrap_or_default();
-                for machine in list.each("/items").iter().filter(|machine| machine.is_deleting()) {
+                let deleted: Vec<_> = list.each("/items").iter().filter(|machine| machine.is_deleting()).collect();
+                for machine in &deleted {
                     // A write that loses a race is made again in the next round.
-                    let _ = go_on(api, machine, &management, &workload).await;
+                    let _ = go_on(api, machine, &deleted, &management, &workload).await;
                 }
                 tokio::time::sleep(Duration::from_millis(150)).await;
             }
@@ -114,7 +117,17 @@ impl Lab {
     }
 }
 
-async fn go_on(api: MachineApi, machine: &Value, management: &Api, workload: &Api) -> Result<()> {
+/// Whether a KubeadmControlPlane would remove its hook from `machine` now. It takes the Machine that was deleted first,
+/// with ties by name, and it waits until any deleted Machine without that hook has gone.
+fn is_next_to_leave_etcd(machine: &Value, deleted: &[&Value]) -> bool {
+    let owner = |machine: &Value| machine.text("/metadata/ownerReferences/0/uid").to_owned();
+    let place = |machine: &Value| (machine.text("/metadata/deletionTimestamp").to_owned(), machine.name().to_owned());
+    let mut siblings = deleted.iter().filter(|other| owner(other) == owner(machine));
+    siblings
+        .all(|other| other["metadata"]["annotations"][KUBEADM_CLEANUP].is_string() && place(other) >= place(machine))
+}
+
+async fn go_on(api: MachineApi, machine: &Value, deleted: &[&Value], management: &Api, workload: &Api) -> Result<()> {
     let annotations = machine["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
     let write = async |subresource: &str, patch: Value| {
         let patch = patch.with(json!({"metadata": {"resourceVersion": machine["metadata"]["resourceVersion"]}}));
@@ -153,6 +166,11 @@ async fn go_on(api: MachineApi, machine: &Value, management: &Api, workload: &Ap
             if annotations.contains_key(&format!("{group}/exclude-node-draining")) { "excluded" } else { "itself" };
         write("", json!({"metadata": {"annotations": {DRAINED_BY: by}}})).await
     } else if annotations.contains_key(HOLD_HOST) {
+        Ok(())
+    } else if annotations.contains_key(KUBEADM_CLEANUP) {
+        if is_next_to_leave_etcd(machine, deleted) {
+            write("", json!({"metadata": {"annotations": {KUBEADM_CLEANUP: null}}})).await?;
+        }
         Ok(())
     } else {
         if let Some(node) = machine["status"]["nodeRef"]["name"].as_str() {

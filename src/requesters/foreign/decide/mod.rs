@@ -59,7 +59,7 @@ pub struct Facts {
 }
 
 pub enum Need {
-    /// The Machine, its Cluster, its namespace and its rules.
+    /// The Machine, its Cluster, its namespace, its rules and the other Machines of its KubeadmControlPlane.
     FreshMachine,
     FreshNode,
     /// Make this NodeDrain, or bring it into line.
@@ -69,10 +69,27 @@ pub enum Need {
     Safety,
 }
 
+/// What is done with the Machine's NodeDrain, if it has one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DrainChange {
+    #[default]
+    Keep,
+    /// The NodeDrain stops evicting, and keeps its cordon.
+    Suspend,
+    /// The NodeDrain is deleted, which gives back its cordon and the control-plane lock.
+    Withdraw,
+}
+
+impl DrainChange {
+    /// For a Machine whose hook has come off with this result.
+    fn after(result: Reason) -> Self {
+        if report::is_drained(result) { Self::Keep } else { Self::Suspend }
+    }
+}
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Decision {
-    /// Whether its NodeDrain, if it has one, is to stop evicting.
-    pub suspends: bool,
+    pub drain: DrainChange,
     /// Of the Machine.
     pub patch: Option<Value>,
     /// For the Machine's condition.
@@ -117,15 +134,24 @@ impl Decider<'_> {
             Turn::Hook => self.decision.patch = marks::hook(machine, shard),
             Turn::Unhook(cause) => self.leave(Reason::Skipped, cause)?,
             Turn::Wait(wait) => {
-                self.decision.suspends = true;
+                self.decision.drain = DrainChange::Suspend;
                 self.decision.patch = marks::stop_timeout(machine);
                 if has_begun || (machine.awaits_hooks() && wait.reason != Reason::NotRequested) {
                     self.say(wait, String::new());
                 }
             }
+            Turn::AfterOlderMachine(wait) => {
+                // A NodeDrain exists if this Machine's drain began before decant saw the older Machine's deletion.
+                if matches!(node, NodeView::Present(_, Some(_))) {
+                    self.confirm()?;
+                    self.decision.drain = DrainChange::Withdraw;
+                }
+                self.decision.patch = marks::draining(machine, shard, None);
+                self.say(wait, "older Machine".to_owned());
+            }
             Turn::Drain => self.drain()?,
             Turn::Passed(Some(result)) => {
-                self.decision.suspends = !report::is_drained(result);
+                self.decision.drain = DrainChange::after(result);
                 self.decision.report = Some(report::of_result(result, machine.system()));
             }
             Turn::Passed(None) if has_begun => {
@@ -137,14 +163,15 @@ impl Decider<'_> {
     }
 
     fn drain(&mut self) -> Result<(), Need> {
-        let Snapshot { machine, shard, now, .. } = *self.seen;
+        let Snapshot { machine, surroundings, shard, now, .. } = *self.seen;
         match self.progress()? {
             Progress::Finished(result, remark) => self.hand_over(result, &remark)?,
             Progress::Left(result, cause) => self.leave(result, cause)?,
             Progress::Loading => {}
             Progress::Queued(wait) => {
                 self.decision.patch = marks::draining(machine, shard, None);
-                self.say(report::with_way_out(wait, machine), String::new());
+                let with_way_on = surroundings.deletion_order.with_way_on(&wait, machine);
+                self.say(with_way_on.unwrap_or_else(|| report::with_way_out(wait, machine)), String::new());
             }
             Progress::Unfinished(wait) => {
                 let since = machine.drain_since().unwrap_or(now);
@@ -193,7 +220,7 @@ impl Decider<'_> {
         match why_in_doubt(machine, node).map_or(rules.map_err(|why| Wait::new(Reason::InvalidRules, why)), Err) {
             Ok(rules) => request.spec.rules = rules,
             Err(wait) => {
-                self.decision.suspends = true;
+                self.decision.drain = DrainChange::Suspend;
                 return Ok(Progress::Unfinished(wait));
             }
         }
@@ -206,7 +233,9 @@ impl Decider<'_> {
             Err(wait) => wait,
         };
         // It may be going by rules that no longer hold.
-        self.decision.suspends = wait.reason == Reason::InvalidRules;
+        if wait.reason == Reason::InvalidRules {
+            self.decision.drain = DrainChange::Suspend;
+        }
         Ok(self.failed(wait))
     }
 
@@ -288,7 +317,7 @@ impl Decider<'_> {
     fn hand_over(&mut self, result: Reason, remark: &str) -> Result<(), Need> {
         self.confirm()?;
         let report = report::of_result(result, self.seen.machine.system());
-        self.decision.suspends = !report::is_drained(result);
+        self.decision.drain = DrainChange::after(result);
         self.decision.patch = Some(marks::hand_over(self.seen.machine, result));
         self.decision.news = Some((Wait::new(result, format!("{}{remark}", report.message)), String::new()));
         self.decision.report = Some(report);
@@ -298,7 +327,7 @@ impl Decider<'_> {
     /// Takes the hook off, and leaves the drain to the Machine's own controller.
     fn leave(&mut self, result: Reason, cause: String) -> Result<(), Need> {
         let machine = self.seen.machine;
-        self.decision.suspends = true;
+        self.decision.drain = DrainChange::Suspend;
         self.decision.patch = marks::unhook(machine, result);
         if self.decision.patch.is_some() {
             self.confirm()?;

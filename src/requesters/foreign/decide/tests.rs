@@ -6,9 +6,15 @@ use crate::{
     api::Target,
     fixtures::{at, condition, drain, merge, node, object, ready, seeded},
     model::MachineSystem,
+    requesters::foreign::deletion_order::DeletionOrder,
 };
 
 const EXCLUDE: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
+
+fn of_a_control_plane() -> Value {
+    let owner = json!({"apiVersion": "a", "kind": "KubeadmControlPlane", "name": "k", "uid": "u", "controller": true});
+    json!({"metadata": {"ownerReferences": [owner]}})
+}
 
 /// A served Machine whose controller waits for decant's hook alone, as each word changes it.
 /// With its Cluster, its namespace, its Node and its NodeDrain.
@@ -33,6 +39,10 @@ fn fields(words: &[&str]) -> ([Value; 4], Option<Value>) {
         match *word {
             "living" => merge(&mut machine, &json!({"metadata": {"deletionTimestamp": null}})),
             "unhooked" => merge(&mut machine, &annotated(names::CLUSTER_API_HOOK, Value::Null)),
+            "handed-over" => {
+                merge(&mut machine, &annotated(names::CLUSTER_API_HOOK, Value::Null));
+                merge(&mut machine, &annotated(names::DRAIN_RESULT, json!("Drained")));
+            }
             "other-hook" => {
                 merge(&mut machine, &annotated("pre-drain.delete.hook.machine.cluster.x-k8s.io", json!("")));
             }
@@ -46,9 +56,10 @@ fn fields(words: &[&str]) -> ([Value; 4], Option<Value>) {
             "timeout" => merge(&mut machine, &json!({"spec": {"deletion": {"nodeDrainTimeoutSeconds": 60}}})),
             "long-timeout" => merge(&mut machine, &json!({"spec": {"nodeDrainTimeout": "1.5h"}})),
             "no-node-ref" => merge(&mut machine, &json!({"status": {"nodeRef": null}})),
-            "left-etcd" => {
-                let owner = json!({"apiVersion": "a", "kind": "KubeadmControlPlane", "name": "k", "uid": "u", "controller": true});
-                merge(&mut machine, &json!({"metadata": {"ownerReferences": [owner]}}));
+            "left-etcd" => merge(&mut machine, &of_a_control_plane()),
+            "second" => {
+                merge(&mut machine, &of_a_control_plane());
+                merge(&mut machine, &annotated(names::KUBEADM_CLEANUP_HOOK, json!("")));
             }
             "machine-true" => merge(&mut machine, &labelled(json!("true"))),
             "machine-b" => merge(&mut machine, &labelled(json!("b"))),
@@ -83,7 +94,10 @@ fn decided(words: &[&str]) -> Decision {
     let has = |word| words.contains(&word);
     let (machine, node) = (object("m", machine, json!({})), node("n", of_node));
     let (drain, failure) = (of_drain.map(|fields| drain("d", fields)), Wait::new(Reason::ClusterUnavailable, "down"));
+    // This Machine was deleted in the same second, and its name comes first.
+    let older = object("a", fields(&[]).0[0].clone(), of_a_control_plane());
     let surroundings = Surroundings {
+        deletion_order: DeletionOrder::of(&machine, &[older], &[]),
         cluster: (!has("no-cluster")).then(|| object("c", cluster, json!({}))),
         namespace: Some(object("f", namespace, json!({}))),
     };
@@ -108,6 +122,7 @@ fn decided(words: &[&str]) -> Decision {
         match decide(&seen, &facts) {
             Ok(decision) => {
                 assert!(facts.is_machine_fresh || !takes_the_hook_off(&decision), "{words:?}");
+                assert!(facts.is_machine_fresh || decision.drain != DrainChange::Withdraw, "{words:?}");
                 return decision;
             }
             Err(Need::FreshMachine) => facts.is_machine_fresh = true,
@@ -139,7 +154,8 @@ fn summary(decision: &Decision) -> String {
         (written(decision, names::CLUSTER_API_HOOK).is_some_and(Value::is_string), "hook"),
         (takes_the_hook_off(decision), "unhook"),
         (written(decision, MachineSystem::ClusterApi.exclude_annotation()).is_some(), "exclude"),
-        (decision.suspends, "suspend"),
+        (decision.drain == DrainChange::Suspend, "suspend"),
+        (decision.drain == DrainChange::Withdraw, "withdraw"),
         (written(decision, names::DRAIN_SINCE) == Some(&json!(crate::api::stamp(at(100)))), "start"),
         (written(decision, names::DRAIN_SINCE) == Some(&json!(names::DRAIN_IS_QUEUED)), "queue"),
         (written(decision, names::DRAIN_SINCE).is_some_and(Value::is_null) && result.is_none(), "stop"),
@@ -196,6 +212,14 @@ fn each_state_leads_to_its_step() {
         ("locked-out", "queue ControlPlaneBusy"),
         ("locked-out dead", "unhook suspend Skipped"),
         ("queued dead", "queue Queued"),
+        ("second", "queue ControlPlaneBusy"),
+        ("second dead", "queue ControlPlaneBusy"),
+        ("second unreachable begun timeout", "queue ControlPlaneBusy"),
+        ("second blocked begun timeout", "withdraw queue ControlPlaneBusy"),
+        ("second blocked other-hook", "withdraw queue ControlPlaneBusy"),
+        ("second drained", "withdraw queue ControlPlaneBusy"),
+        ("second drained handed-over", "Drained"),
+        ("second blocked paused", "suspend Paused"),
     ] {
         assert_eq!(summary(&decided(&words.split(' ').collect::<Vec<_>>())), expected, "{words}");
     }
@@ -227,6 +251,7 @@ const WORDS: &[&str] = &[
     "node-gone",
     "late-pods",
     "peer-down",
+    "second",
 ];
 
 proptest! {
@@ -240,7 +265,7 @@ proptest! {
         let words = [state, &words].concat();
         let (decision, any) = (decided(&words), |some: &[&str]| some.iter().any(|word| words.contains(word)));
         let (summary, is_held) = (summary(&decision), any(&["moved", "paused", "cluster-paused", "cluster-deleted", "no-cluster"]));
-        let is_not_its_turn = is_held || any(&["living", "unhooked", "other-hook", "not-waiting", "excluded", "forgotten", "machine-b"]);
+        let is_not_its_turn = is_held || any(&["living", "unhooked", "other-hook", "not-waiting", "excluded", "forgotten", "machine-b", "second"]);
         prop_assert!(!is_held || !takes_the_hook_off(&decision));
         prop_assert!(!is_not_its_turn || !(summary.contains("request") || summary.contains("exclude")));
         if summary.contains("exclude") {
