@@ -22,6 +22,7 @@ mod fit;
 mod forget;
 mod gates;
 mod gitops;
+mod health_checks;
 mod history;
 mod install;
 mod kubeadm_order;

@@ -205,6 +205,10 @@ pub const AGGREGATE_TO_GATES: &str = "decant.dev/aggregate-to-gates";
 
 /// The value that `decant undo` gives the Machine annotation `decant.dev/paused`, which tells its pause from a user's.
 pub const PAUSED_BY_UNDO: &str = "decant undo";
+/// Annotation of Cluster API's Machine: no MachineHealthCheck remediates the Machine while it has this.
+pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
+/// The value that decant gives [`SKIP_REMEDIATION`] during a rollout. decant removes the annotation only if it has this value.
+pub const SKIPPED_BY_DECANT: &str = "decant";
 
 /// The name of the hook that `annotation` is, if it has one of these prefixes. As in Cluster API, it needs no `/NAME`.
 pub(crate) fn hook_name<'a>(annotation: &'a str, prefixes: &[&str]) -> Option<&'a str> {

@@ -225,6 +225,7 @@ impl Adapter {
                 client: self.client.clone(),
                 namespace: self.namespace.clone(),
                 drains,
+                nodes_in_rollouts: None,
                 is_engine_here: false,
                 engine_problem: None.into(),
             }))

@@ -141,6 +141,7 @@ impl WorkloadConnection<'_> {
             engines_namespace.is_none().then(|| Controller::new(client, names::DEFAULT_NAMESPACE, self.engine, None));
         let namespace = engines_namespace.unwrap_or_else(|| names::DEFAULT_NAMESPACE.to_owned());
         let open = NodeCluster {
+            nodes_in_rollouts: Some(Store::new(&fenced, kinds::nodes().with_labels(names::ROLLOUT))),
             client: fenced,
             namespace,
             drains,

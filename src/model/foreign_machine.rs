@@ -199,6 +199,16 @@ impl ForeignMachine {
         self.hooks().contains(&self.own_hook())
     }
 
+    /// Whether decant, and not a user, has told MachineHealthChecks to leave the Machine alone.
+    pub fn is_remediation_skipped_by_decant(&self) -> bool {
+        self.meta.annotations.get(names::SKIP_REMEDIATION) == Some(names::SKIPPED_BY_DECANT)
+    }
+
+    /// Whether the Machine has something of decant's that would do harm if it were left there with no controller.
+    pub fn needs_unhooking(&self) -> bool {
+        self.has_hook() || (self.is_remediation_skipped_by_decant() && !self.meta.is_deleting())
+    }
+
     pub fn other_hooks(&self) -> Vec<&str> {
         self.hooks().into_iter().filter(|hook| *hook != self.own_hook()).collect()
     }

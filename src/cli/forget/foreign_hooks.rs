@@ -1,4 +1,5 @@
-//! Taking decant's hook off every Machine of the other systems, with or without a controller.
+//! Taking decant's hook and its `skip-remediation` annotation off every Machine of the other systems, with or without a
+//! controller.
 
 use std::{sync::Arc, time::Duration};
 
@@ -37,7 +38,8 @@ pub async fn remove(connection: &Connection, system: MachineSystem) -> Outcome<V
     for machine in &first {
         // One that fails is tried again below, which reports it.
         if retrying(async || unhook(machines, machine, is_serving).await).await.is_ok() {
-            output::line(&format!("{system} Machine {}: hook removed", machine.object_ref()))?;
+            let what = if machine.has_hook() { "hook" } else { names::SKIP_REMEDIATION };
+            output::line(&format!("{system} Machine {}: {what} removed", machine.object_ref()))?;
         }
     }
     // The controller may be another shard's, or in another namespace.
@@ -59,7 +61,11 @@ pub async fn remove(connection: &Connection, system: MachineSystem) -> Outcome<V
 
 /// OpenShift copies the hooks of a Machine that Cluster API manages.
 fn hooked(machines: &Store<ForeignMachine>) -> Vec<Arc<ForeignMachine>> {
-    machines.all().into_iter().filter(|own| own.has_hook() && own.status.authority != Authority::ClusterAPI).collect()
+    machines
+        .all()
+        .into_iter()
+        .filter(|own| own.needs_unhooking() && own.status.authority != Authority::ClusterAPI)
+        .collect()
 }
 
 /// A controller that `is_serving` would put the hook back, unless the Machine says not to.

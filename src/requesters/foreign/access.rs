@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use crate::{
     api::{NodeDrain, Reason},
     rules::policy::Wait,
-    runtime::{Client, Error, Store},
+    runtime::{Client, Error, Metadata, Store},
 };
 
 #[derive(Clone, Default)]
@@ -25,6 +25,9 @@ pub struct NodeCluster {
     pub namespace: String,
     /// Loaded, and kept current by whoever opened this.
     pub drains: Store<NodeDrain>,
+    /// The Nodes that have a rollout's label. It is filled while the cluster is served, and a failure to read it holds
+    /// up no drain. It is `None` for OpenShift, whose MachineHealthCheck cannot be told to skip one Machine.
+    pub nodes_in_rollouts: Option<Store<Metadata>>,
     /// Whether the adapter runs its engine, which then has the kubeconfig's rights.
     pub is_engine_here: bool,
     /// Why its own install does nothing, while that is so.

@@ -32,6 +32,10 @@ pub fn unhook(machine: &ForeignMachine, result: Reason) -> Option<Value> {
         json!({"metadata": {"annotations": {names::DRAIN_RESULT: result.to_string(), names::DRAIN_SINCE: null}}})
     };
     set_hook(&mut patch, machine, false);
+    // Nothing would remove this annotation later, and the Machine would then never be remediated.
+    if machine.is_remediation_skipped_by_decant() {
+        patch["metadata"]["annotations"][names::SKIP_REMEDIATION] = Value::Null;
+    }
     unless_in_place(machine, patch)
 }
 
@@ -48,6 +52,16 @@ pub fn draining(machine: &ForeignMachine, shard: &str, since: Option<Time>) -> O
     let since = since.map_or(names::DRAIN_IS_QUEUED.to_owned(), api::stamp);
     let annotations = json!({names::DRAIN_SINCE: since, names::SHARD: shard, names::DRAIN_RESULT: null});
     unless_in_place(machine, json!({"metadata": {"annotations": annotations}}))
+}
+
+/// Tells MachineHealthChecks to leave the Machine alone.
+pub fn skip_remediation() -> Value {
+    json!({"metadata": {"annotations": {names::SKIP_REMEDIATION: names::SKIPPED_BY_DECANT}}})
+}
+
+/// Lets MachineHealthChecks remediate the Machine again.
+pub fn resume_remediation() -> Value {
+    json!({"metadata": {"annotations": {names::SKIP_REMEDIATION: null}}})
 }
 
 pub fn stop_timeout(machine: &ForeignMachine) -> Option<Value> {

@@ -17,7 +17,7 @@ use crate::{
     api::{self, NodeDrain, Reason, names},
     cluster::{Cluster, Intent, Load, Loads},
     model::{Event, ForeignMachine, MachineDrainRule, MachineSystem, Node, Pod, WorkloadCluster, index, kinds},
-    requesters::request::Request,
+    requesters::{request::Request, requester::Requester, rollout::Rollout},
     rules::{
         pods::{ActionSource, PodAction, StayReason},
         policy::Wait,
@@ -93,10 +93,13 @@ impl<'a> ForeignMachines<'a> {
         self.served().for_each(|machine| self.queue.enqueue(machine.object_ref()));
     }
 
-    /// Uses `open` from now on, and keeps its store current for as long as it is polled.
+    /// Uses `open` from now on, and keeps its stores current for as long as it is polled.
     pub async fn serve_through(&self, open: &Arc<NodeCluster>) {
         let enqueue_for_drain = |drain: &NodeDrain| {
             self.machine_of(drain).into_iter().for_each(|key| self.queue.enqueue(key));
+            if open.nodes_in_rollouts.is_some() && Rollout.owns(drain) {
+                self.enqueue_for_node(&drain.spec.node_name);
+            }
         };
         let enqueue_all = || {
             self.set_access(Access::Open(open.clone()));
@@ -104,7 +107,21 @@ impl<'a> ForeignMachines<'a> {
         };
         let on_change =
             |old: Option<&NodeDrain>, new: Option<&NodeDrain>| old.into_iter().chain(new).for_each(enqueue_for_drain);
-        tokio::join!(open.drains.subscribe(enqueue_all, on_change), open.drains.follow());
+        let follow_rollouts = async {
+            let Some(nodes) = &open.nodes_in_rollouts else { return };
+            let on_reset = || self.served().for_each(|machine| self.queue.enqueue(machine.object_ref()));
+            let on_change = |old: Option<&Metadata>, new: Option<&Metadata>| {
+                new.or(old).into_iter().for_each(|node| self.enqueue_for_node(&node.meta.name));
+            };
+            tokio::join!(nodes.subscribe(on_reset, on_change), nodes.follow());
+        };
+        tokio::join!(open.drains.subscribe(enqueue_all, on_change), open.drains.follow(), follow_rollouts);
+    }
+
+    fn enqueue_for_node(&self, node: &str) {
+        let machines = self.stores.machines_of(self.cluster.as_ref());
+        let of_node = machines.iter().filter(|machine| machine.node_name() == Some(node));
+        of_node.for_each(|machine| self.queue.enqueue(machine.object_ref()));
     }
 
     /// The error is why the cluster cannot be used, unless that is not known yet.

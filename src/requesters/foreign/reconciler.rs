@@ -58,7 +58,8 @@ impl Reconciler for ForeignMachines<'_> {
         if let Some(report) = report {
             self.store_report(&machine, &report).await?;
         }
-        released.and(changed)?;
+        let steered = self.steer_health_checks(&machine).await;
+        released.and(changed).and(steered)?;
         Ok(if machine.meta.is_deleting() { next.into() } else { Next::Done })
     }
 }

@@ -45,8 +45,9 @@ impl Surroundings {
 
     /// Whether `shard` serves the Machine, or has something of its own to finish there.
     pub fn concerns(&self, machine: &ForeignMachine, shard: &str) -> bool {
-        let has_marks =
-            machine.has_hook() || machine.drain_result().is_some() || machine.meta.annotations.has(names::DRAIN_SINCE);
+        let has_marks = machine.needs_unhooking()
+            || machine.drain_result().is_some()
+            || machine.meta.annotations.has(names::DRAIN_SINCE);
         self.shard_for(machine) == Some(shard) || (has_marks && self.turn(machine, shard) != Turn::OtherShard)
     }
 
