@@ -39,6 +39,55 @@ fn every_sample_and_every_manifest_in_the_docs_applies() {
     }
 }
 
+fn sample_rollouts() -> Vec<Value> {
+    let texts: Vec<_> = files("config/samples", "yaml").iter().map(|path| fs::read_to_string(path).unwrap()).collect();
+    let objects = texts.iter().flat_map(|text| text.split("\n---\n")).map(|text| serde_saphyr::from_str(text).unwrap());
+    objects.filter(|object: &Value| object["kind"] == "NodeRollout").collect()
+}
+
+#[test]
+fn every_sample_rollout_has_a_proof_of_its_work() {
+    let rollouts = sample_rollouts();
+    assert!(rollouts.len() >= 4);
+    for rollout in rollouts {
+        let (name, spec) = (rollout.name(), &rollout["spec"]);
+        assert!(spec["reboot"] == true || spec["expect"].is_string(), "{name} has no proof");
+        // A restart does not show which version is running.
+        let proves_its_revision = spec["expect"].is_string() || spec["verify"].is_object();
+        assert!(spec["revision"].is_null() || proves_its_revision, "{name} does not prove its revision");
+    }
+}
+
+#[test]
+fn the_ansible_sample_returns_no_node_whose_playbook_did_nothing() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    let sample = sample_rollouts().into_iter().find(|rollout| rollout.name() == "patching").unwrap();
+    let rollout = s.rollout(sample["spec"].clone().with(json!({"nodeSelector": null})));
+    let selector = format!("scene={}", s.id);
+    let mut start = s.command(&["rollout", "start", rollout.name(), "-l", &selector, "--", "true"]);
+    let worker = s.lab.sandbox.spawn("worker", &mut start).unwrap();
+    s.listed(&rollout, "active", &node, "Returning", "");
+    s.give_it_time();
+    assert!(s.now(&node).is_cordoned());
+    s.patch(&node, labelled("example.com/patched", sample["spec"]["revision"].clone()));
+    assert!(worker.wait().unwrap().success(), "{}", worker.log());
+}
+
+#[test]
+fn the_example_hook_owner_keeps_the_hook_of_a_machine_that_names_no_node() {
+    let s = Scene::shared();
+    let hook = format!("pre-terminate.hook.decant.dev/{}", s.id);
+    let host = spec(json!({"nodeName": null, "providerID": format!("lab://{}", s.id)}));
+    let machine = s.create(objects::machine(&s.name("a")).with(host).with(annotated(&hook, "")));
+    s.until(&machine, |machine| !machine.each("/metadata/finalizers").is_empty());
+    let mut command = s.shell(&format!("exec docs/examples/hook-owner.sh --pre-terminate {} true", s.id));
+    let owner = s.lab.sandbox.spawn("hook-owner", &mut command).unwrap();
+    s.delete(&machine);
+    s.wait("it to refuse", || owner.log().contains("names no node").then_some(()));
+    assert!(s.now(&machine)["metadata"]["annotations"][hook].is_string());
+}
+
 #[test]
 fn the_example_hook_owner_does_its_work_before_the_drain() {
     let s = Scene::shared();

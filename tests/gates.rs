@@ -65,6 +65,9 @@ fn the_prometheus_gate_is_closed_while_prometheus_is_down_hung_or_firing() {
     assert!(!s.versions(&node).iter().any(|(_, node)| node.is_cordoned()));
     prometheus.signal(Signal::CONT);
     prometheus.set_firing(false).unwrap();
+    // The lab's Prometheus scrapes nothing, and the sample does not take its silence for health.
+    s.queued(&drain, "has its gate scraping closed: its query found");
+    s.patch(&policy, spec(json!({"gates": [policy["spec"]["gates"][0]]})));
     s.reports(&drain, "Drained");
     s.gate(&policy, "Open", "");
 

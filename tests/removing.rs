@@ -266,8 +266,6 @@ fn the_example_takes_a_drained_node_out_of_etcd_only_while_the_others_are_health
     running[2].signal(Signal::CONT);
     s.gone(&machine);
     s.wait("two members", || Some(listed()).filter(|left| left.lines().count() == 2 && !left.contains(node.name())));
-    assert_contains(
-        &Ran::from(shell(&format!("docs/examples/remove-etcd-member.sh {}", node.name())).output().unwrap()).ok(),
-        "nothing to remove",
-    );
+    let unknown = Ran::from(shell("docs/examples/remove-etcd-member.sh another-name").output().unwrap());
+    assert!(unknown.code == Some(1) && unknown.stderr.contains("no member named another-name"), "{unknown:?}");
 }

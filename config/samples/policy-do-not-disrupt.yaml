@@ -1,5 +1,6 @@
-# Drains wait for the pods that ask Karpenter or the cluster autoscaler to leave them alone. A pod that never finishes
-# holds its drain until its annotation is removed.
+# Drains wait for every pod that asks Karpenter to leave it alone, and for the pods of Jobs that ask the cluster
+# autoscaler. Other pods with the autoscaler's annotation are still evicted. A pod that never finishes holds its drain
+# until its annotation is removed.
 apiVersion: decant.dev/v1
 kind: DrainPolicy
 metadata:

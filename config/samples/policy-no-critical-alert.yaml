@@ -8,3 +8,7 @@ spec:
     - name: quiet
       prometheus:
         query: ALERTS{severity="critical",alertstate="firing"}
+    # A Prometheus that monitors nothing has no alerts either, so this gate stays closed until it has scraped a target.
+    - name: scraping
+      prometheus:
+        query: absent(up)

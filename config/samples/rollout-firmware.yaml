@@ -19,3 +19,10 @@ spec:
     envFrom:
       - secretRef: {name: bmc}
     timeout: 90m
+  # A new boot ID proves only that the host restarted, and a host may fall back to its old firmware when it does.
+  verify:
+    # This command has to fail unless the BMC reports that the host now runs this version.
+    image: registry.example.com/bmc-tools:1
+    command: [check-firmware, --bmc=$(DECANT_NODE).bmc.example.com, --version=$(DECANT_REVISION)]
+    envFrom:
+      - secretRef: {name: bmc}

@@ -22,6 +22,8 @@ waiting='{{range .items}}{{$machine := .}}{{$turn := false}}'"$turn"'
 
 while true; do
   kubectl get machines.decant.dev -o go-template="$waiting" | while read -r machine uid node; do
+    # COMMAND might succeed without doing anything if it were given an empty name.
+    [ -n "$node" ] || { echo "Machine $machine names no node, so do the work and remove $hook yourself" >&2; continue; }
     # An undo makes a new Machine of the same name, whose node must be left alone, and whose hook must stay.
     [ "$(kubectl get machines.decant.dev "$machine" -o jsonpath='{.metadata.uid}')" = "$uid" ] || continue
     remove='{"metadata": {"uid": "'"$uid"'", "annotations": {"'"$hook"'": null}}}'
