@@ -255,3 +255,32 @@ fn the_control_plane_lock_lets_an_upgrade_and_a_remediation_through() {
     w.remove(&maintenance);
     replace(&also_dead);
 }
+
+#[test]
+fn a_machine_waits_for_its_local_volume_unless_its_host_is_dead() {
+    let f = Fleet::shared();
+    let (m, w) = (&f.management, &f.workload);
+    let [(kept, excluded), (dying, replaced), (late, drained)] = ["a", "b", "c"].map(|short| f.host(short, none()));
+    // Most of the cluster's nodes are Ready, whatever the other scenarios have left.
+    (0..20).for_each(|n| drop(w.node(&format!("spare{n}"))));
+    let (_, budget) = w.guarded_pod("db", &late);
+    w.local_volume("a", &kept);
+    w.local_volume("b", &dying);
+    w.set_ready(&dying, "Unknown");
+    [&excluded, &replaced, &drained].into_iter().for_each(|machine| m.delete(machine));
+    f.reports(&excluded, "Queued", "/a, 10Gi");
+    f.reports(&replaced, "Queued", "/b, 10Gi");
+
+    f.reports(&drained, "Blocked", "");
+    w.local_volume("c", &late);
+    w.delete(&budget);
+    f.reports(&drained, "LocalVolumes", "/c, 10Gi");
+    m.patch(&excluded, annotated("machine.cluster.x-k8s.io/exclude-node-draining", ""));
+    f.reports(&excluded, "LocalVolumes", "/a, 10Gi");
+
+    w.set_dead(&dying);
+    [&excluded, &drained]
+        .into_iter()
+        .for_each(|machine| drop(m.patch(machine, annotated("decant.dev/allow-data-loss", "true"))));
+    [&excluded, &replaced, &drained].into_iter().for_each(|machine| assert_eq!(f.passed(machine), "excluded"));
+}

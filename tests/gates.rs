@@ -56,7 +56,7 @@ fn the_prometheus_gate_is_closed_while_prometheus_is_down_hung_or_firing() {
     s.patch(&policy, spec(json!({"paused": false})));
     s.queued(&drain, alert);
     s.gate(&policy, "Closed", alert);
-    s.set_ready(&dead, "False");
+    s.set_dead(&dead);
     s.reports(&s.drain(&dead, none()), "Drained");
 
     prometheus.signal(Signal::STOP);

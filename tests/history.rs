@@ -59,7 +59,7 @@ fn an_applied_drain_and_a_rollout_name_their_field_manager_or_their_user() {
             object.is("Drained") || object.is("Complete")
         }));
     }
-    s.decant(&["rollout", "start", &s.id, "-l", &format!("scene={}", s.id), "--", "true"]).ok();
+    s.decant(&["rollout", "start", &s.id, "-l", &format!("scene={}", s.id), "--no-reboot", "--", "true"]).ok();
     let mut users: Vec<_> = history(&s, &[node.name()]).iter().map(|record| record.text("/user").to_owned()).collect();
     users.sort();
     assert_eq!(users, ["argocd (field manager)", "argocd (field manager)", "operator"]);

@@ -54,7 +54,7 @@ fn sixty_machines_go_five_at_a_time_across_a_kill_and_spare_no_slot() {
 }
 
 #[test]
-fn a_freed_slot_goes_to_the_oldest_and_an_unavailable_node_needs_none() {
+fn a_freed_slot_goes_to_the_oldest_and_a_dead_node_needs_none() {
     let s = Scene::shared();
     let policy = s.policy(json!({"maxUnavailable": "10%"}));
     let [first, second, third, broken] = ["d", "c", "b", "a"].map(|short| s.node(short));
@@ -81,7 +81,7 @@ fn a_freed_slot_goes_to_the_oldest_and_an_unavailable_node_needs_none() {
     s.drains_of(&first).iter().for_each(|drain| s.delete(drain));
     s.reports(&older, "Drained");
     assert!(!s.now(&second).has_taint(QUEUED) && s.now(&younger).reason("Drained") == "Queued");
-    s.set_ready(&broken, "False");
+    s.set_dead(&broken);
     s.reports(&s.drain(&broken, none()), "Drained");
     s.remove(&younger);
     assert_eq!(marks(&s.now(&third)), marks(&third));

@@ -9,6 +9,12 @@ fn report_done(s: &Scene, node: &Value) {
     s.patch(node, annotated(WORK, Value::Null));
 }
 
+/// No pod becomes ready on the node afterwards.
+fn report_done_and_break(s: &Scene, node: &Value) {
+    s.asked(node);
+    s.patch(node, json!({"metadata": {"annotations": {CRASHES_PODS: "", WORK: null}}}));
+}
+
 fn is_finished(s: &Scene, node: &Value) -> bool {
     node["metadata"]["annotations"][format!("rollout.decant.dev/{}", s.id)].is_string()
 }
@@ -68,8 +74,7 @@ fn break_the_first_node(s: &Scene, replicas: usize, fields: Value) -> [Value; 3]
     s.workload("Deployment", "web", replicas, none());
     let patched = s.node("a");
     let rollout = s.rollout(json!({"returnTimeout": "10s", "maxFailures": 9}).with(fields));
-    s.asked(&patched);
-    s.patch(&patched, annotated(CRASHES_PODS, "").with(annotated(WORK, Value::Null)));
+    report_done_and_break(s, &patched);
     [rollout, patched, good]
 }
 
@@ -123,8 +128,7 @@ fn a_workload_that_can_only_run_on_the_node_is_waited_for_once_the_node_is_back(
     }
     let rollout = s.rollout(json!({"returnTimeout": "20s", "maxFailures": 9}));
     report_done(&s, &first);
-    s.asked(&second);
-    s.patch(&second, annotated(CRASHES_PODS, "").with(annotated(WORK, Value::Null)));
+    report_done_and_break(&s, &second);
     s.listed(&rollout, "failures", &second, "Soaking", &format!("StatefulSet {}/two has 0 ready pods", s.id));
     assert_eq!(s.settles(&rollout, "Halted"), [1, 0, 1]);
     assert!(s.was_never_cordoned(&untouched));

@@ -300,12 +300,9 @@ fn an_active_node_finishes_its_revision_by_that_revisions_steps_and_repeat_makes
     let key = format!("rollout.decant.dev/{}", s.id);
     let done_at =
         |revision| s.first(&node, |node| node["metadata"]["annotations"][&key].text("").starts_with(&result(revision)));
-    let first_step = s
-        .history
-        .changes()
-        .unwrap()
-        .into_iter()
-        .find(|change| change.object["metadata"]["labels"]["decant.dev/rollout"] == s.id);
+    let first_step = s.history.changes().unwrap().into_iter().find(|change| {
+        change.object["kind"] == "Pod" && change.object["metadata"]["labels"]["decant.dev/rollout"] == s.id
+    });
     assert!(done_at("1") < first_step.unwrap().revision && done_at("1") < done_at("2"));
     s.remove(&rollout);
 }

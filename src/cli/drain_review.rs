@@ -8,13 +8,14 @@ use super::{
     drain_outlook::{DrainOutlook, Evictions},
     failure::Outcome,
     output,
-    plan::{DataLoss, Harm, Planner},
+    plan::{Harm, Planner},
     remedy,
     surge_rights::SurgeRights,
 };
 use crate::{
     api::{DefaultAction, Purpose},
     model::Node,
+    rules::data_protection::DataLoss,
     text,
 };
 
@@ -40,7 +41,7 @@ pub async fn review(
         action => action.unwrap_or_default(),
     };
     let planner =
-        Planner { purpose, prometheus: None, default_action: &default_action, data_loss: &|_| DataLoss::NotAllowed };
+        Planner { purpose, prometheus: None, default_action: &default_action, data_loss: &|_| DataLoss::Refused };
     let harms = match planner.report(connection, nodes).await {
         Ok(plan) => {
             let harms = plan.harms();

@@ -26,7 +26,7 @@ impl Cluster {
         }
         // A caller that follows no stores needs these only for the rare node that has such volumes.
         if !self.nodes.is_loaded() {
-            self.nodes.relist().await?;
+            tokio::try_join!(self.nodes.relist(), self.drains.relist())?;
         }
         self.policies.relist().await?;
         let policies = self.policy_snapshot();

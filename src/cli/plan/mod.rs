@@ -29,6 +29,7 @@ use crate::{
         admission::{self, Candidate},
         checks::{Check, CheckResult, about_fit},
         data_protection,
+        data_protection::DataLoss,
         fit::Verdict,
         pods::{
             ActionSource, BudgetPods, Cause, OWN_POD_ORDER, PodAction, PodContext, StayReason, blocker,
@@ -115,7 +116,7 @@ impl Plan {
             purpose: self.purpose,
             prometheus,
             default_action: &|_| by_switch.unwrap_or_default(),
-            data_loss: &|_| DataLoss::NotAllowed,
+            data_loss: &|_| DataLoss::Refused,
         };
         let report = planner.report(connection, &nodes).await?;
         match self.output {
@@ -155,13 +156,6 @@ impl PlanReport {
             .collect::<Vec<_>>()
             .join("\n")
     }
-}
-
-/// Whether a removal may destroy the local volumes of its node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DataLoss {
-    NotAllowed,
-    Allowed,
 }
 
 pub struct Planner<'a> {

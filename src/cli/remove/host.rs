@@ -7,13 +7,12 @@ use crate::{
     cli::{
         failure::{Failure, Outcome},
         output,
-        plan::DataLoss,
         targets::{self, Targets},
         undo_copy::UndoCopy,
     },
     model::{Node, kinds},
     requesters::machine::hooks::{self, HookPoint},
-    rules::checks::allows_data_loss,
+    rules::data_protection::DataLoss,
     runtime::{Client, Custom, Store},
     text,
 };
@@ -135,7 +134,7 @@ impl Host {
     /// What the annotation on the host's Machine says about its local volumes.
     pub fn data_loss(&self) -> DataLoss {
         let value = self.machine.as_ref().and_then(|machine| machine.annotation(names::ALLOW_DATA_LOSS));
-        if allows_data_loss(value) { DataLoss::Allowed } else { DataLoss::NotAllowed }
+        DataLoss::by_annotation(value, DataLoss::Refused)
     }
 
     /// `node` is the one that has its name now.

@@ -17,7 +17,7 @@ use super::{
     flags,
     liveness::{self, ControllerLiveness},
     output,
-    plan::{DataLoss, Planner},
+    plan::Planner,
     prometheus_flags::PrometheusFlags,
     remedy,
     targets::{self, Targets},
@@ -27,6 +27,7 @@ use crate::{
     api::{Duration, Machine, Purpose, names},
     cluster::Load,
     model::{Node, kinds},
+    rules::data_protection::DataLoss,
     runtime::{Custom, Store, retrying},
     text,
 };
@@ -69,15 +70,15 @@ impl Remove {
         let machines: &Store<Machine> = &Load::Required.store(client, kinds::machines()).await?;
         let hosts = host::resolve(client, &self.targets, machines).await?;
         let nodes: Vec<_> = hosts.iter().filter_map(|host| host.node.clone()).collect();
-        let data_loss = if self.allow_data_loss { DataLoss::Allowed } else { DataLoss::NotAllowed };
+        let data_loss = if self.allow_data_loss { DataLoss::Allowed } else { DataLoss::Refused };
         let starts_a_removal = hosts.iter().any(Host::needs_consent);
         let newly_allows_data_loss =
-            self.allow_data_loss && hosts.iter().any(|host| host.data_loss() == DataLoss::NotAllowed);
+            self.allow_data_loss && hosts.iter().any(|host| host.data_loss() == DataLoss::Refused);
         if !nodes.is_empty() && (starts_a_removal || newly_allows_data_loss) {
             let host_of = |node: &Node| hosts.iter().find(|host| host.name == node.name());
             let default_action = |node: &Node| host_of(node).map(Host::default_action).unwrap_or_default();
             let data_loss_on = |node: &Node| match (data_loss, host_of(node)) {
-                (DataLoss::NotAllowed, Some(host)) => host.data_loss(),
+                (DataLoss::Refused, Some(host)) => host.data_loss(),
                 _ => data_loss,
             };
             let plan = Planner {

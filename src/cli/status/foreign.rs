@@ -224,7 +224,8 @@ impl ForeignMachineView {
                 note += &place.for_an_emergency(2, drain);
             }
         }
-        if self.object.has_hook() {
+        // Beside a dead member of etcd, the other system's own drain could cost quorum.
+        if self.object.has_hook() && self.reason != Reason::ControlPlaneBusy.to_string() {
             note +=
                 &output::remedy(2, &format!("leave the drain to {}", self.system), &remedy::for_this_cluster(&unhook));
         }

@@ -19,6 +19,7 @@ use crate::{
     model::{Event, ForeignMachine, MachineDrainRule, MachineSystem, Node, Pod, WorkloadCluster, index, kinds},
     requesters::{request::Request, requester::Requester, rollout::Rollout},
     rules::{
+        data_protection::DataLoss,
         pods::{ActionSource, PodAction, StayReason},
         policy::Wait,
         safety::{Hazard, Safety},
@@ -143,8 +144,9 @@ impl<'a> ForeignMachines<'a> {
         };
         let query = kinds::nodes().named(name);
         // Most of a deleted Cluster's Machines, and those that decant has passed on without a drain, need no Node.
-        let is_needed = self.stores.surroundings(machine).turn(machine, self.shard) == Turn::Drain
-            || open.drains.all().iter().any(|drain| requests::is_for(drain, machine));
+        let is_needed =
+            matches!(self.stores.surroundings(machine).turn(machine, self.shard), Turn::Drain | Turn::Excluded)
+                || open.drains.all().iter().any(|drain| requests::is_for(drain, machine));
         let earlier = state.node.take().filter(|(own, watch)| Arc::ptr_eq(own, &open) && *watch.query() == query);
         state.node = is_needed.then(|| {
             earlier.unwrap_or_else(|| {
@@ -214,6 +216,11 @@ impl<'a> ForeignMachines<'a> {
                     facts.request = Some(ask(open, &request).await);
                 }
                 (Need::SurgeRights, Some((open, _)), _) => facts.may_surge = Some(may_surge(open).await),
+                (Need::LocalVolumes, Some((open, _)), NodeView::Present(node, _)) => {
+                    facts.local_volumes =
+                        Some(check_local_volumes(open, &machine, node).await.map_err(explain).flatten());
+                    facts.is_machine_fresh = false;
+                }
                 (Need::Safety, Some((open, _)), NodeView::Present(node, Some(drain))) => {
                     facts.safety =
                         Some(check_safety(open, machine.system(), node, drain).await.map_err(explain).flatten());
@@ -287,6 +294,13 @@ async fn ask(open: &NodeCluster, request: &Request) -> Result<(), Wait> {
 async fn may_surge(open: &NodeCluster) -> bool {
     open.is_engine_here
         || matches!(open.client.get::<Metadata>(&kinds::role_bindings(), names::SURGE_ROLE).await, Ok(Some(_)))
+}
+
+/// As [`Facts::local_volumes`].
+async fn check_local_volumes(open: &NodeCluster, machine: &ForeignMachine, node: &Node) -> Result<Result<(), Wait>> {
+    let asked = DataLoss::by_annotation(machine.meta.annotations.get(names::ALLOW_DATA_LOSS), DataLoss::AllowedIfDead);
+    let cluster = Cluster::new(&open.client, &open.namespace);
+    Ok(cluster.data_objection(node, asked).await?.map_or(Ok(()), Err))
 }
 
 /// As [`Facts::safety`].

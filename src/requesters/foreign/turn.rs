@@ -11,6 +11,8 @@ use crate::{
     text,
 };
 
+pub const EXCLUDED: &str = "an annotation excludes the node from draining";
+
 pub struct Surroundings {
     pub cluster: Option<Arc<WorkloadCluster>>,
     pub namespace: Option<Arc<Metadata>>,
@@ -25,6 +27,8 @@ pub enum Turn {
     Hook,
     /// It is to have no hook, for this cause.
     Unhook(String),
+    /// It is being deleted, and is not to be drained. Its hook comes off unless its local volumes are protected.
+    Excluded,
     /// Its hook stays as it is, and nothing is evicted.
     Wait(Wait),
     /// Its KubeadmControlPlane finishes an older Machine first, so it must not take or keep the control-plane lock.
@@ -68,9 +72,12 @@ impl Surroundings {
         let is_excluded =
             exclusion.is_some_and(|value| value != names::EXCLUDED_BY_DECANT || machine.meta.is_deleting());
         let others = machine.other_hooks();
-        if is_excluded {
-            Turn::Unhook("an annotation excludes the node from draining".to_owned())
-        } else if wanted != Some(shard) || annotations.has(names::FORGOTTEN) {
+        let is_served = wanted == Some(shard) && !annotations.has(names::FORGOTTEN);
+        if is_excluded && is_served && machine.awaits_hooks() && machine.node_name().is_some() {
+            Turn::Excluded
+        } else if is_excluded {
+            Turn::Unhook(EXCLUDED.to_owned())
+        } else if !is_served {
             Turn::Unhook(format!("decant no longer serves this Machine, so {system} drains it"))
         } else if !machine.meta.is_deleting() {
             Turn::Hook

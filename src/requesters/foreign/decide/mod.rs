@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{
     drain_rules::DrainRules,
     marks, report, requests,
-    turn::{Surroundings, Turn},
+    turn::{self, Surroundings, Turn},
 };
 use crate::{
     api::{DefaultAction, NodeDrain, Reason, Suggestion, Time, names},
@@ -23,8 +23,6 @@ use crate::{
 /// How soon something that no watch announces is looked at again, at first and once it has lasted.
 const FIRST_POLL: TimeDelta = TimeDelta::seconds(3);
 const LONGEST_POLL: TimeDelta = TimeDelta::minutes(1);
-/// A control-plane node that has not been Ready for this long is dead, and not just restarting.
-const DEAD_AFTER: TimeDelta = TimeDelta::minutes(1);
 
 pub struct Snapshot<'a> {
     pub machine: &'a ForeignMachine,
@@ -54,6 +52,8 @@ pub struct Facts {
     pub fresh_node: Option<Result<(), Wait>>,
     pub request: Option<Result<(), Wait>>,
     pub may_surge: Option<bool>,
+    /// `Ok` unless the deletion would destroy local volumes that are protected.
+    pub local_volumes: Option<Result<(), Wait>>,
     /// If the node is safe to end, the pods that stay and may hold up its own controller's wait for volumes.
     pub safety: Option<Result<Vec<String>, Wait>>,
 }
@@ -66,6 +66,7 @@ pub enum Need {
     Request(Box<Request>),
     /// Whether the engine has them.
     SurgeRights,
+    LocalVolumes,
     Safety,
 }
 
@@ -133,6 +134,12 @@ impl Decider<'_> {
         match surroundings.turn(machine, shard) {
             Turn::Hook => self.decision.patch = marks::hook(machine, shard),
             Turn::Unhook(cause) => self.leave(Reason::Skipped, cause)?,
+            Turn::Excluded => {
+                self.decision.drain = DrainChange::Suspend;
+                if !matches!(node, NodeView::Loading) && !self.waits_for_local_volumes()? {
+                    self.leave(Reason::Skipped, turn::EXCLUDED.to_owned())?;
+                }
+            }
             Turn::Wait(wait) => {
                 self.decision.drain = DrainChange::Suspend;
                 self.decision.patch = marks::stop_timeout(machine);
@@ -165,6 +172,7 @@ impl Decider<'_> {
     fn drain(&mut self) -> Result<(), Need> {
         let Snapshot { machine, surroundings, shard, now, .. } = *self.seen;
         match self.progress()? {
+            Progress::Finished(..) | Progress::Left(..) if self.waits_for_local_volumes()? => {}
             Progress::Finished(result, remark) => self.hand_over(result, &remark)?,
             Progress::Left(result, cause) => self.leave(result, cause)?,
             Progress::Loading => {}
@@ -180,7 +188,7 @@ impl Decider<'_> {
                     .drain_timeout()
                     .and_then(|timeout| since.checked_add_signed(timeout + TimeDelta::seconds(1)));
                 if deadline.is_some_and(|deadline| now >= deadline) {
-                    return self.time_out(&wait);
+                    return if self.waits_for_local_volumes()? { Ok(()) } else { self.time_out(&wait) };
                 }
                 self.look_again_at(deadline);
                 self.decision.patch = marks::draining(machine, shard, Some(since));
@@ -254,9 +262,9 @@ impl Decider<'_> {
         }
         // The holder of the lock may itself be waiting for this member's removal.
         if wait.reason == Reason::ControlPlaneBusy
-            && let Some(since) = node.unready_since()
+            && let Some(dead_from) = node.dead_from()
         {
-            if self.seen.now >= since + DEAD_AFTER {
+            if self.seen.now >= dead_from {
                 let cause = format!(
                     "this control-plane node is dead, and another is held, so {} deals with it",
                     self.seen.machine.system()
@@ -268,7 +276,7 @@ impl Decider<'_> {
                     .ok_or(Need::FreshNode)?
                     .map_or_else(|wait| self.failed(wait), |()| Progress::Left(Reason::Skipped, cause)));
             }
-            self.look_again_at(Some(since + DEAD_AFTER));
+            self.look_again_at(Some(dead_from));
         }
         let is_queued = matches!(
             wait.reason,
@@ -282,6 +290,18 @@ impl Decider<'_> {
         };
         let wait = self.seen.engine_problem.cloned().or(drain.has_late_pods().then(late)).unwrap_or(wait);
         Ok(if is_queued { Progress::Queued(wait) } else { Progress::Unfinished(wait) })
+    }
+
+    /// The final check before the hook comes off, whatever the cause. Admission has looked for local volumes too, but one
+    /// may have been bound since, and a node that is not drained is never admitted.
+    fn waits_for_local_volumes(&mut self) -> Result<bool, Need> {
+        if !matches!(self.seen.node, NodeView::Present(..)) {
+            return Ok(false);
+        }
+        let Err(wait) = self.facts.local_volumes.clone().ok_or(Need::LocalVolumes)? else { return Ok(false) };
+        self.poll();
+        self.say(wait, String::new());
+        Ok(true)
     }
 
     fn failed(&mut self, wait: Wait) -> Progress {

@@ -82,7 +82,7 @@ fn fields(words: &[&str]) -> ([Value; 4], Option<Value>) {
                 of_drain.iter_mut().for_each(|drain| drain["status"]["blockers"] = json!([blocker]));
             }
             "no-engine" | "may-surge" | "no-cluster" | "unreachable" | "connecting" | "node-gone" | "late-pods"
-            | "peer-down" => {}
+            | "peer-down" | "local-volume" => {}
             _ => panic!("unknown word {word}"),
         }
     }
@@ -132,6 +132,10 @@ fn decided(words: &[&str]) -> Decision {
                 assert!(facts.is_machine_fresh && request.spec.target == Target::Drained, "{words:?}");
                 return Decision { patch: Some(json!("request")), ..Decision::default() };
             }
+            Err(Need::LocalVolumes) if has("local-volume") => {
+                facts.local_volumes = Some(Err(Wait::new(Reason::LocalVolumes, "")))
+            }
+            Err(Need::LocalVolumes) => facts.local_volumes = Some(Ok(())),
             Err(Need::Safety) if has("late-pods") => facts.safety = Some(Err(Wait::new(Reason::LatePods, ""))),
             Err(Need::Safety) if has("peer-down") => facts.safety = Some(Err(Wait::new(Reason::ControlPlaneBusy, ""))),
             Err(Need::Safety) => facts.safety = Some(Ok(Vec::new())),
@@ -191,6 +195,9 @@ fn each_state_leads_to_its_step() {
         ("no-node-ref", "unhook suspend Skipped"),
         ("left-etcd", "unhook suspend Skipped"),
         ("excluded blocked", "unhook suspend Skipped"),
+        ("excluded local-volume", "suspend LocalVolumes"),
+        ("drained local-volume", "LocalVolumes"),
+        ("blocked begun timeout local-volume", "LocalVolumes"),
         ("unhooked blocked", "suspend HookRemoved"),
         ("node-gone", "unhook suspend NodeGone"),
         ("other-host", "suspend start NodeAmbiguous"),

@@ -433,8 +433,8 @@ impl World {
                 self.happen(WorkerGoesOn(n));
                 let mut active =
                     self.rollouts.iter().flat_map(|rollout| &rollout.status).flat_map(|status| &status.active);
-                let is_at_work = active.any(|entry| entry.node == name && entry.stage >= RolloutStage::Working);
-                if (is_at_work && self.unproven.contains_key(&name))
+                let attempt = self.unproven.get(&name).map(|work| work.attempt);
+                if active.any(|entry| entry.node == name && Some(entry.attempt) == attempt)
                     || self.truth.nodes[&name]["status"]["conditions"][0]["status"] != "True"
                 {
                     self.happen(WorkSucceeds(n));

@@ -39,7 +39,7 @@ impl<'a> PacedPool<'a> {
             let drains = api.list(&format!("{DRAINS}?labelSelector={LABEL}={round}"))?;
             drains
                 .iter()
-                .filter(|drain| drain.is("Drained"))
+                .filter(|drain| drain.is("Drained") && drain["metadata"]["deletionTimestamp"].is_null())
                 .try_for_each(|drain| api.delete(&drain.path()).map(drop))?;
             Ok(drains.is_empty().then_some(()))
         })?;

@@ -29,19 +29,20 @@ pub fn check_reboots(history: &History, rollout: &str) -> Result<Vec<String>> {
             ensure!(!order.contains(&name), "{name} was worked on twice");
             boots.insert(name.clone(), node["status"]["nodeInfo"]["bootID"].clone());
             order.push(name);
-        } else if object["kind"] == "Node"
-            && !is_held(object)
-            && let Some(before) = boots.remove(object.name())
-        {
-            let is_back = object.is("Ready") && object["status"]["nodeInfo"]["bootID"] != before;
+        }
+        // A node may stop being Ready again between its proof and its uncordon, which no controller can rule out.
+        for node in world.all("Node") {
+            let Some(before) = boots.get(node.name()) else { continue };
             let is_agent = |pod: &&Value| {
-                pod["spec"]["nodeName"] == object.name() && pod.text("/metadata/ownerReferences/0/kind") == "DaemonSet"
+                pod["spec"]["nodeName"] == node.name() && pod.text("/metadata/ownerReferences/0/kind") == "DaemonSet"
             };
-            ensure!(
-                is_back && world.all("Pod").filter(is_agent).all(|pod| pod.is("Ready")),
-                "{} was returned before it was back",
-                object.name()
-            );
+            ensure!(is_held(node), "{} was returned before it was back", node.name());
+            if node.is("Ready")
+                && node["status"]["nodeInfo"]["bootID"] != *before
+                && world.all("Pod").filter(is_agent).all(|pod| pod.is("Ready"))
+            {
+                boots.remove(node.name());
+            }
         }
         Ok(())
     })?;
