@@ -163,7 +163,11 @@ fn a_canary_that_never_comes_back_and_is_removed_has_failed() {
     let machine = s.machine(&canary, none());
     let rollout = s.rollout(json!({"reboot": true, "work": step("reboot")}));
     s.listed(&rollout, "active", &canary, "Returning", "it is not Ready");
-    s.remove(&machine);
+    s.delete(&machine);
+    s.listed(&rollout, "failures", &canary, "Returning", "its removal began before it was back");
+    // The pod of the work never ends on a host that never returns, and must not hold the removal for ever.
+    s.set_ready_since(&canary, "Unknown", 295);
+    s.gone(&machine);
     s.give_it_time();
     assert!(s.was_never_cordoned(&next));
     assert_eq!((s.settles(&rollout, "Halted"), s.now(&rollout).reason("Halted")), ([0, 0, 1], "CanaryFailed"));

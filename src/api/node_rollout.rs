@@ -126,6 +126,14 @@ fn staggering() -> DrainSettings {
     DrainSettings { default_action: Some(DefaultAction::Stagger), ..DrainSettings::default() }
 }
 
+impl NodeRollout {
+    /// The names of its active and failed nodes, which no other rollout may start on.
+    pub fn taken_nodes(&self) -> impl Iterator<Item = &str> {
+        let entries = self.status.iter().flat_map(|status| status.active.iter().chain(&status.failures));
+        entries.map(|entry| entry.node.as_str())
+    }
+}
+
 impl Procedure {
     pub fn of(spec: &NodeRolloutSpec) -> Self {
         let NodeRolloutSpec { expect, prepare, work, verify, reboot, .. } = spec.clone();

@@ -151,7 +151,10 @@ impl Decider<'_, '_> {
             Evictions::Unknown | Evictions::Failed(Error::Contested(_)) => None,
             Evictions::Failed(error) => return Continue(Err(error)),
         };
-        let next = [progress_at, delay.map(|(until, _)| until), backoff.next(now)].into_iter().flatten().min();
+        // What the drain waits for changes when the node counts as dead, which no watch announces.
+        let dead_from = node.dead_from().filter(|from| self.is_watching && *from > now);
+        let next =
+            [progress_at, dead_from, delay.map(|(until, _)| until), backoff.next(now)].into_iter().flatten().min();
         let has_state_to_keep = self.is_watching || is_releasing || !backoff.is_empty();
         Continue(Ok(if has_state_to_keep { next.into() } else { Next::Done }))
     }

@@ -259,6 +259,10 @@ fn allow_for_an_unready_node(context: &mut PodContext, node: &Node, now: Time) {
     let has_no_other_guard = context.budgets.is_empty() && !context.is_surged();
     match context.treatment.action {
         PodAction::Stagger if node.is_dead(now) => context.treatment.action = PodAction::Evict,
+        // Such a pod tolerates every taint, so nothing else would end it, and the host could never be removed.
+        PodAction::WaitCompleted if node.is_dead(now) && context.treatment.source == ActionSource::Maintenance => {
+            context.treatment.action = PodAction::Evict;
+        }
         PodAction::Stagger | PodAction::Surge
             if !node.is_ready() && !node.is_dead(now) && has_no_other_guard && !context.pod.is_ready() =>
         {

@@ -189,8 +189,7 @@ impl Rollouts {
     fn taken_by_others(&self, own: &NodeRollout) -> HashMap<String, String> {
         let mut taken = HashMap::new();
         for other in self.store.all().iter().filter(|other| other.id() != own.id()) {
-            let entries = other.status.iter().flat_map(|status| status.active.iter().chain(&status.failures));
-            taken.extend(entries.map(|entry| (entry.node.clone(), other.name().to_owned())));
+            taken.extend(other.taken_nodes().map(|node| (node.to_owned(), other.name().to_owned())));
         }
         for other in self.store.undecodable() {
             let entries =

@@ -1,6 +1,6 @@
 //! Rollouts as a requester, and which changes in the cluster concern each.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use futures::future::LocalBoxFuture;
 use serde_json::json;
@@ -95,21 +95,23 @@ async fn enqueue_on_changes(Rollouts { cluster, store, queue, .. }: &Rollouts) {
     };
     let enqueue_for_node = |node: &Node| {
         let is_concerned = |rollout: &&Arc<NodeRollout>| {
-            let mut entries = rollout.status.iter().flat_map(|status| status.active.iter().chain(&status.failures));
             let has_its_result = node.meta.annotations.has(&marks::result_key(rollout.name()));
             let is_kept = rollout.status.iter().flat_map(|status| &status.kept_cordons).any(|kept| kept == node.name());
             node.meta.labels.selected_by(&rollout.spec.node_selector)
                 || has_its_result
                 || is_kept
-                || entries.any(|entry| entry.node == node.name())
+                || rollout.taken_nodes().any(|taken| taken == node.name())
         };
         store.all().iter().filter(is_concerned).for_each(|rollout| queue.enqueue(rollout.object_ref()));
     };
     tokio::join!(
-        // Another rollout may be waiting for one of this one's nodes.
-        store.subscribe(enqueue_all, |old, _| {
-            old.into_iter().for_each(|old| queue.enqueue(old.object_ref()));
-            enqueue_each();
+        // Another rollout may be waiting for one of this one's nodes. The rest of a status is nothing to the others.
+        store.subscribe(enqueue_all, |old, new| {
+            old.into_iter().chain(new).for_each(|rollout| queue.enqueue(rollout.object_ref()));
+            let (Some(old), Some(new)) = (old, new) else { return enqueue_each() };
+            let [before, after] = [old, new].map(|rollout| rollout.taken_nodes().collect::<HashSet<_>>());
+            let changed = before.symmetric_difference(&after).filter_map(|name| cluster.nodes.get(name));
+            changed.for_each(|node| enqueue_for_node(&node));
         }),
         cluster.nodes.subscribe(enqueue_each, |old, new| old.into_iter().chain(new).for_each(enqueue_for_node)),
         cluster.drains.subscribe(enqueue_all, |old, new| {

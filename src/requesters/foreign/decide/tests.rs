@@ -4,7 +4,7 @@ use serde_json::json;
 use super::*;
 use crate::{
     api::Target,
-    fixtures::{at, condition, drain, merge, node, object, ready, seeded},
+    fixtures::{at, condition, drain, merge, node, object, ready, seeded, unready_for},
     model::MachineSystem,
     requesters::foreign::deletion_order::DeletionOrder,
 };
@@ -68,7 +68,8 @@ fn fields(words: &[&str]) -> ([Value; 4], Option<Value>) {
             "cluster-paused" => merge(&mut cluster, &json!({"spec": {"paused": true}})),
             "cluster-deleted" => merge(&mut cluster, &json!({"metadata": {"deletionTimestamp": at(0)}})),
             "other-host" => merge(&mut of_node, &json!({"spec": {"providerID": "q"}})),
-            "dead" => merge(&mut of_node, &ready("Unknown")),
+            "dead" => merge(&mut of_node, &unready_for("Unknown", 200)),
+            "unready" => merge(&mut of_node, &ready("Unknown")),
             "queued" => reports(false, "Queued", false),
             "locked-out" => reports(false, "ControlPlaneBusy", false),
             "blocked" => reports(false, "Blocked", true),
@@ -218,6 +219,7 @@ fn each_state_leads_to_its_step() {
         ("queued begun timeout", "queue Queued"),
         ("locked-out", "queue ControlPlaneBusy"),
         ("locked-out dead", "unhook suspend Skipped"),
+        ("locked-out unready", "queue ControlPlaneBusy"),
         ("queued dead", "queue Queued"),
         ("second", "queue ControlPlaneBusy"),
         ("second dead", "queue ControlPlaneBusy"),
