@@ -807,6 +807,34 @@ spec:
                 items:
                   type: string
                 type: array
+              movedWorkloads:
+                description: >-
+                  Up to 25 of the latest workloads whose pods it has moved. They must stay
+                  healthy for as long as it runs.
+                items:
+                  description: A workload as it was before a node's turn, when all its pods were ready.
+                  properties:
+                    kind:
+                      description: Its kind, such as Deployment.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                    ready:
+                      description: How many ready pods it had.
+                      format: uint
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - kind
+                  - name
+                  - namespace
+                  - ready
+                  type: object
+                type: array
               nodes:
                 default:
                   active: 0

@@ -117,3 +117,23 @@ fn remove_can_allow_the_loss_also_midway_and_an_undo_takes_that_back() {
     s.decant(&["undo", undone.name()]).ok();
     assert_eq!(s.lab.api.get(&machine.path()).unwrap().unwrap()["metadata"]["annotations"], json!({PRE_TERMINATE: ""}));
 }
+
+#[test]
+fn a_host_whose_node_is_deleted_still_waits_for_its_volumes() {
+    let s = Scene::own();
+    s.allow_infrastructure();
+    let vm = s.create(objects::object("v1", "ConfigMap", &s.id, "vm"));
+    let ended = spec(json!({"infrastructureRef": {"kind": "ConfigMap", "namespace": s.id, "name": "vm"}}));
+    let machines = [("ended", ended), ("wiped", annotated(PRE_TERMINATE, ""))].map(|(short, fields)| {
+        let node = s.node(short);
+        s.local_volume(short, &node);
+        let machine = s.machine(&node, fields);
+        s.delete(&machine);
+        s.queued(&machine, "would lose data");
+        s.remove(&node);
+        s.until(&machine, |machine| machine.reason("Terminable") == "LocalVolumes")
+    });
+    assert!(s.find(&vm).is_some());
+    s.decant(&["remove", machines[0].name(), "--allow-data-loss"]).ok();
+    s.gone(&vm);
+}

@@ -224,3 +224,47 @@ fn no_work_begins_and_no_drain_command_succeeds_while_volumes_are_attached() {
     s.delete(&attachment);
     s.asked(&node);
 }
+
+#[test]
+fn a_workload_that_crashes_after_it_had_recovered_halts_the_rollout_until_its_node_is_skipped() {
+    let s = Scene::shared();
+    let first = s.node("a");
+    s.workload("Deployment", "web", 1, none());
+    let [second, third] = ["b", "c"].map(|short| s.node(short));
+    let others =
+        json!({"matchLabels": {"scene": s.id}, "matchExpressions": [{"key": "spare", "operator": "DoesNotExist"}]});
+    let spare = s.node_with("spare", labelled("spare", ""));
+    [&second, &third]
+        .into_iter()
+        .for_each(|node| drop(s.patch(node, spec(json!({"taints": [{"key": "other", "effect": "NoSchedule"}]})))));
+    let rollout = s.rollout(json!({"returnTimeout": "10s", "nodeSelector": others}));
+    report_done(&s, &first);
+    s.asked(&second);
+
+    [&first, &spare].into_iter().for_each(|node| drop(s.patch(node, annotated(CRASHES_PODS, ""))));
+    s.pods("web").iter().for_each(|pod| s.remove(pod));
+    report_done(&s, &second);
+    s.listed(&rollout, "failures", &second, "Soaking", &format!("Deployment {}/web has 0 ready pods", s.id));
+    assert!(s.was_never_cordoned(&third));
+    s.decant(&["rollout", "skip", &s.id, second.name()]).ok();
+    report_done(&s, &third);
+    s.settles(&rollout, "Complete");
+}
+
+#[test]
+fn a_pod_that_waits_for_its_node_keeps_its_peers_on_theirs_and_halts_the_rollout_if_that_fails() {
+    let s = Scene::shared();
+    let nodes = ["a", "b"].map(|short| s.node(short));
+    let apart = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "db"}}});
+    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}});
+    s.workload("StatefulSet", "db", 2, template(spec(json!({"affinity": affinity}))));
+    let rollout = s.rollout(json!({"canaries": 0, "maxParallel": 2, "maxFailures": 9}));
+    let is_asked = |node: &&Value| s.now(node)["metadata"]["annotations"][WORK].is_string();
+    let first = s.wait("work to be asked for", || nodes.iter().find(is_asked));
+    let second = nodes.iter().find(|node| node.name() != first.name()).unwrap();
+    s.listed(&rollout, "active", second, "Draining", "to find a node");
+    s.patch(first, annotated("decant.dev/work-failed", "no space left"));
+    assert_eq!((s.settles(&rollout, "Halted"), s.now(&rollout).reason("Halted")), ([0, 0, 1], "WorkloadNotRecovered"));
+    s.until(second, |node| !node.is_cordoned());
+    assert_eq!(s.pods("db").iter().filter(|pod| pod.is("Ready")).count(), 1);
+}

@@ -223,3 +223,15 @@ fn a_removal_that_is_undone_during_the_work_repeats_nothing_and_leaves_no_cordon
     assert!(runs.count() == 1 && !s.now(&node).is_cordoned());
     assert_eq!(s.settles(&s.own_rollout(), "Complete"), [1, 0, 0]);
 }
+
+#[test]
+fn a_retry_repeats_work_that_failed_although_it_got_as_far_as_its_proof() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    let rollout = s.rollout(json!({"expect": "'patched' in node.metadata.labels"}));
+    s.take_up(&rollout, &node);
+    s.patch(&node, labelled("patched", "").with(annotated("decant.dev/work-failed", "the last task failed")));
+    s.settles(&rollout, "Halted");
+    s.decant(&["rollout", "retry", &s.id]).ok();
+    s.listed(&rollout, "active", &node, "Working", "waiting for someone to do the work");
+}

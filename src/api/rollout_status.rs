@@ -30,6 +30,9 @@ pub struct RolloutStatus {
     /// Up to 100 of the nodes that the rollout has let go of without proof, for as long as they stay cordoned.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept_cordons: Vec<String>,
+    /// Up to 25 of the latest workloads whose pods it has moved. They must stay healthy for as long as it runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moved_workloads: Vec<HealthyWorkload>,
     /// The current revision, and any earlier one that an active node has yet to finish.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub revisions: Vec<RolloutRevision>,

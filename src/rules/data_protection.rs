@@ -74,7 +74,8 @@ pub fn objection(node: &str, volumes: &[LocalVolume]) -> Option<String> {
         let (volumes, annotation) = (text::list(volumes, 5), names::ALLOW_DATA_LOSS);
         format!(
             "the removal would lose data, since no node that stays can reach {volumes}; move the data and delete the \
-             claim, or to lose it: kubectl annotate --overwrite node {node} {annotation}=true"
+             claim. Otherwise give decant remove --allow-data-loss, or allow any removal of the node to lose it: \
+             kubectl annotate --overwrite node {node} {annotation}=true"
         )
     })
 }

@@ -25,10 +25,10 @@ impl Scene {
 
     /// As [`Scene::set_ready`], for a condition that changed so many seconds ago.
     pub fn set_ready_since(&self, node: &Value, status: &str, seconds: i64) {
+        const TAINT: &str = "node.kubernetes.io/not-ready";
         let since = (chrono::Utc::now() - chrono::TimeDelta::seconds(seconds))
             .to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
         let ready = objects::ready(status).with(json!({"lastTransitionTime": since}));
-        const TAINT: &str = "node.kubernetes.io/not-ready";
         assert!(["True", "False", "Unknown"].contains(&status), "{status}");
         self.edit(node, "", |node| {
             let mut taints: Vec<_> =

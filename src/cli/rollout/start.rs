@@ -36,8 +36,11 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit status 0 means that the rollout is Complete, and no node has failed. Ctrl-C detaches. \
-                        Run again, it attaches and applies the flags given.")]
+#[command(
+    after_help = "Exit status 0 means that the rollout is Complete, and no node has failed. Ctrl-C detaches, and \
+                        work that it cuts short waits for you to retry it or to say that it is done. \
+                        Run again, it attaches and applies the flags given."
+)]
 pub struct Start {
     #[command(flatten)]
     rollout: RolloutName,

@@ -304,7 +304,9 @@ fn is_on_the_boot_of(entry: &RolloutNode, node: &Node) -> bool {
 fn say_why_not_repeated(rollout: &NodeRollout, node: &str) {
     let retry = format!("decant rollout retry {} {node}", rollout.name());
     output::note(&format!(
-        "{node}: its work may have been started already, so it is not repeated; if nothing is doing it: {retry}"
+        "{node}: its work may have been started already, so it is not repeated. If it has been done: kubectl annotate \
+         node {node} {}-. If it has not, and nothing is doing it: {retry}",
+        names::WORK
     ));
 }
 

@@ -144,7 +144,8 @@ fn may_take(n: usize, hosts: &[Host], states: &[State], rules: &[Rules]) -> bool
         !rules.paused && (!rules.by_zone || zones.len() == 1) && (!costs || is_within)
     });
     let peers = || all().filter(|(m, (host, _))| *m != n && host.control_plane && own.control_plane);
-    let is_spared = is_dead && peers().any(|(_, (peer, _))| peer.unready.is_none());
+    let unready_members = 1 + peers().filter(|(_, (peer, _))| peer.unready.is_some()).count();
+    let is_spared = is_dead && unready_members * 2 <= 1 + peers().count();
     let is_fit = |peer: &Host| peer.unready.is_none() && (!peer.cordoned || own.cordoned);
     policies_agree && peers().all(|(_, (peer, state))| !state.held && (is_spared || is_fit(peer)))
 }

@@ -21,7 +21,7 @@ pub enum StaggerTurn {
     Wait(Cause, Time),
 }
 
-/// How long a pod waits for another of its workload that has a node and is not ready.
+/// How long a pod waits for another of its workload that is not ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Patience {
     /// For [`LONGEST_STAGGER`], so that the drain finishes.
@@ -33,7 +33,8 @@ pub enum Patience {
 /// The turn of a pod that waits for `unready` with no limit.
 pub fn until_ready(unready: &Pod, now: Time) -> StaggerTurn {
     let (pod, node) = (unready.reference(), &unready.spec.node_name);
-    let message = format!("its workload was healthy before the drain; waiting for {pod} to be ready on node {node}");
+    let awaited = if node.is_empty() { "find a node".to_owned() } else { format!("be ready on node {node}") };
+    let message = format!("its workload was healthy before the drain; waiting for {pod} to {awaited}");
     StaggerTurn::Wait(Cause::new(BlockerReason::Staggered, Urgency::IfItLasts, message), now + LONGEST_STAGGER)
 }
 
@@ -49,6 +50,7 @@ pub struct Staggering {
 #[derive(Clone, Debug)]
 struct LastTurn {
     pod: PodRef,
+    node: String,
     ready_before: usize,
     at: Time,
 }
@@ -89,8 +91,13 @@ impl Staggering {
         if self.last_pod().is_some_and(|last| last.uid == pod.meta.uid) {
             return StaggerTurn::Now;
         }
-        let starting =
-            siblings.into_iter().flatten().find(|other| other.meta.uid != pod.meta.uid && other.is_bound_but_unready());
+        // A replacement that no node takes may be waiting for the node that it left. If that is this node, then waiting for
+        // it would never end. If it is another, then that node has to be back first.
+        let last_left_this_node = self.last.as_ref().is_some_and(|last| last.node == pod.spec.node_name);
+        let is_awaited = |other: &&Arc<Pod>| {
+            other.is_bound_but_unready() || (other.unschedulable().is_some() && !last_left_this_node)
+        };
+        let starting = siblings.into_iter().flatten().filter(|other| other.meta.uid != pod.meta.uid).find(is_awaited);
         if let Some(starting) = starting.filter(|_| patience == Patience::UntilReady) {
             return until_ready(starting, now);
         }
@@ -135,7 +142,12 @@ impl Staggering {
     /// The eviction of `pod` is about to be sent. Sending it again is no progress.
     pub fn take_turn(&mut self, pod: &Pod, now: Time) {
         if self.last_pod().is_none_or(|last| last.uid != pod.meta.uid) {
-            self.last = Some(LastTurn { pod: pod.reference(), ready_before: self.ready, at: now });
+            self.last = Some(LastTurn {
+                pod: pod.reference(),
+                node: pod.spec.node_name.clone(),
+                ready_before: self.ready,
+                at: now,
+            });
         }
     }
 
@@ -169,6 +181,11 @@ mod tests {
             (name, "new") => pod(name, json!({"metadata": {"creationTimestamp": at(100)}})),
             (name, "unready") => pod(name, ready("False")),
             (name, "bound") => pod(name, json!({"spec": {"nodeName": "other"}, "status": {"conditions": []}})),
+            (name, "elsewhere") => pod(name, json!({"spec": {"nodeName": "other"}})),
+            (name, "pending") => {
+                let unschedulable = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+                pod(name, json!({"status": {"phase": "Pending", "conditions": [unschedulable]}}))
+            }
             (name, "failed") => pod(name, json!({"status": {"phase": "Failed", "conditions": []}})),
             (name, "leaving") => {
                 pod(name, json!({"metadata": {"deletionTimestamp": at(130), "deletionGracePeriodSeconds": 30}}))
@@ -211,17 +228,17 @@ mod tests {
     }
 
     #[test]
-    fn the_wait_for_a_healthy_workloads_replacement_never_runs_out_once_that_has_a_node() {
-        for (patience, siblings, waits) in [
-            (Patience::UntilReady, "a c d:bound", true),
-            (Patience::UntilReady, "a c d:unready", false),
-            (Patience::Limited, "a c d:bound", false),
+    fn the_wait_for_a_healthy_workloads_replacement_runs_out_only_if_that_may_need_this_very_node() {
+        for (patience, last, siblings, waits) in [
+            (Patience::UntilReady, Some("b"), "a c d:bound", true),
+            (Patience::UntilReady, Some("b"), "a c d:pending", false),
+            (Patience::UntilReady, Some("b:elsewhere"), "a c d:pending", true),
+            (Patience::UntilReady, None, "a c d:pending", true),
+            (Patience::Limited, Some("b"), "a c d:bound", false),
+            (Patience::Limited, Some("b:elsewhere"), "a c d:pending", false),
         ] {
-            assert_eq!(
-                waits_with(patience, Some("b"), siblings, Some(100), 9999).is_some(),
-                waits,
-                "{patience:?} {siblings}"
-            );
+            let found = waits_with(patience, last, siblings, Some(100), 9999).is_some();
+            assert_eq!(found, waits, "{patience:?} {last:?} {siblings}");
         }
     }
 

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use strum::VariantArray;
 
-use super::wait::Wait;
+use super::{GroupHealth, wait::Wait};
 use crate::{
     api::{Purpose, Reason, Time, Uid, names},
     model::{ControlPlaneRole, Node},
@@ -66,9 +66,15 @@ impl ControlPlane<'_> {
     }
 
     fn about_peers(&self, node: &Node, was_cordoned: bool) -> Option<Wait> {
-        // Taking out a dead member costs nothing, and it must stay removable. If no member at all is Ready while the API
-        // server answers, then their Nodes are wrong about them.
-        if node.is_dead(self.now) && self.peers(node).any(|peer| peer.is_ready()) {
+        // Taking out a dead member costs nothing, and it must stay removable. If most members of a role are not Ready while
+        // the API server answers, then their Nodes may be wrong about them, and this one may still be voting.
+        let is_excused_in = |role: &ControlPlaneRole| {
+            let peers = self.peers(node).filter(|peer| peer.has_role(*role)).map(|peer| -> &Node { peer });
+            GroupHealth::of(peers.chain([node])).excuses(node, self.now)
+        };
+        if node.is_dead(self.now)
+            && ControlPlaneRole::VARIANTS.iter().filter(|role| node.has_role(**role)).all(is_excused_in)
+        {
             return None;
         }
         if let Some(peer) = self.peers(node).find(|peer| peer.is_cordoned() && !was_cordoned) {
@@ -131,9 +137,11 @@ mod tests {
     }
 
     #[test]
-    fn a_dead_member_may_go_beside_another_while_a_third_is_ready() {
-        for (own, expected) in [("dead", None), ("blip", Some(Reason::ControlPlaneBusy))] {
-            let members = [member("own", own), member("other", "dead"), member("third", "fine")];
+    fn a_dead_member_may_go_beside_another_only_while_most_members_are_ready() {
+        let busy = Some(Reason::ControlPlaneBusy);
+        for (own, ready, expected) in [("dead", 3, None), ("blip", 3, busy), ("dead", 1, busy)] {
+            let mut members = vec![member("own", own), member("other", "dead")];
+            members.extend((0..ready).map(|n| member(&format!("ready{n}"), "fine")));
             let plane = ControlPlane { members: &members, held: &HashSet::new(), holder: None, now: at(0) };
             assert_eq!(plane.objection(&members[0], Purpose::Removal).map(|wait| wait.reason), expected, "{own}");
         }

@@ -134,7 +134,7 @@ fn decided(words: &[&str]) -> Decision {
                 return Decision { patch: Some(json!("request")), ..Decision::default() };
             }
             Err(Need::LocalVolumes) if has("local-volume") => {
-                facts.local_volumes = Some(Err(Wait::new(Reason::LocalVolumes, "")))
+                facts.local_volumes = Some(Err(Wait::new(Reason::LocalVolumes, "")));
             }
             Err(Need::LocalVolumes) => facts.local_volumes = Some(Ok(())),
             Err(Need::Safety) if has("late-pods") => facts.safety = Some(Err(Wait::new(Reason::LatePods, ""))),

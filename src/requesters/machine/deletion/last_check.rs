@@ -21,12 +21,16 @@ pub async fn obstacle(
     drain: Option<&NodeDrain>,
 ) -> Result<Option<Wait>> {
     stores.cluster.stores().check_current().and(stores.own().check_current())?;
+    // With neither a Node nor infrastructure, there is nothing left for the deletion to destroy.
+    let ends_something = link.node().is_some() || machine.spec.infrastructure_ref.is_some();
+    if let Some(node) = local_volumes::node_at_stake(machine, link).filter(|_| ends_something)
+        && let Some(wait) = local_volumes::obstacle(stores, machine, &node).await?
+    {
+        return Ok(Some(wait));
+    }
     let Some(node) = link.node() else { return Ok(None) };
     let is_excluded = machine.is_annotated(names::EXCLUDE_DRAINING);
     let drain = drain.filter(|drain| drain.spec.target == Target::Drained && !is_excluded);
-    if let Some(wait) = local_volumes::obstacle(stores, machine, node).await? {
-        return Ok(Some(wait));
-    }
     if drain.is_none() {
         local_volumes::warn(stores, machine, node).await;
     }

@@ -25,9 +25,9 @@ impl Decider<'_> {
             is_ready && node.is_some_and(|node| node.meta.uid == entry.node_uid && !has_rebooted(entry, node));
         match work {
             // The work may report its error only after its host has gone down or come back.
-            Work::Failed(cause) => return Ok(Move::Fail(cause)),
+            Work::Failed(cause) => return Ok(fail_in_its_work(entry, cause)),
             // Its host never went down, so the reboot is not what kept the work from ending.
-            Work::TimedOut(cause) if is_on_the_same_boot => return Ok(Move::Fail(cause)),
+            Work::TimedOut(cause) if is_on_the_same_boot => return Ok(fail_in_its_work(entry, cause)),
             Work::NotStarted => return Ok(Move::To(RolloutStage::Working)),
             // Work that a worker has taken up ends only when the worker says so.
             Work::Unclaimed | Work::UnderWay(_) if is_ready && entry.job.is_none() => {
@@ -128,6 +128,7 @@ impl Decider<'_> {
         (entry.job, entry.boot_id, entry.guarded_boot_id) = (None, None, None);
         (entry.daemon_sets, entry.earlier_readiness) = Default::default();
         entry.ready_since = self.node(&entry.node).and_then(|node| node.condition("Ready")?.last_transition_time);
+        self.await_moved_workloads_too(entry);
         Move::To(RolloutStage::Soaking)
     }
 
@@ -165,4 +166,10 @@ impl Decider<'_> {
             Move::Finish(ResultKind::Done)
         })
     }
+}
+
+/// A retry goes by the stage of the failure to tell whether the work has to be done again.
+fn fail_in_its_work(entry: &mut RolloutNode, cause: String) -> Move {
+    entry.stage = RolloutStage::Working;
+    Move::Fail(cause)
 }

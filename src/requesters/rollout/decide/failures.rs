@@ -2,7 +2,7 @@
 
 use super::{Decider, MOST_RECORDED, Need, Step};
 use crate::{
-    api::{EventReason, OnRelease, Reason, RolloutNode, Target, names},
+    api::{EventReason, OnRelease, Reason, RolloutNode, RolloutStage, Target, names},
     model::{Event, Node},
     requesters::rollout::requests as drains,
     rules::policy::Wait,
@@ -70,8 +70,12 @@ impl Decider<'_> {
     pub(super) fn why_halted(&self) -> Option<Wait> {
         let failed: Vec<_> =
             self.decision.status.failures.iter().filter(|entry| !self.is_to_be_retried(entry)).collect();
-        let (reason, what) = match failed.iter().find(|entry| entry.workload_not_recovered || entry.canary) {
-            Some(entry) if entry.workload_not_recovered => {
+        // A failed node stays cordoned, so the pods that can only run there stay down, and their peers must not follow.
+        let harms_a_workload = |entry: &RolloutNode| {
+            entry.workload_not_recovered || (!entry.workloads.is_empty() && entry.stage < RolloutStage::Soaking)
+        };
+        let (reason, what) = match failed.iter().find(|entry| harms_a_workload(entry) || entry.canary) {
+            Some(entry) if entry.workload_not_recovered || !entry.canary => {
                 (Reason::WorkloadNotRecovered, format!("a workload has not recovered from the turn of {}", entry.node))
             }
             Some(canary) => (Reason::CanaryFailed, format!("the canary {} failed", canary.node)),

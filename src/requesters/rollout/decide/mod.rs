@@ -134,6 +134,10 @@ impl<'a> Decider<'a> {
         }
         let since =
             status.revisions.last().filter(|last| last.name == spec.revision).map_or(self.second, |last| last.since);
+        if status.revisions.last().is_some_and(|last| last.name != spec.revision) {
+            // The new revision may be the very fix that they need.
+            status.moved_workloads.clear();
+        }
         let is_in_use = |name: &String| status.active.iter().any(|entry| entry.revision == *name);
         status.revisions.retain(|earlier| earlier.name != spec.revision && is_in_use(&earlier.name));
         status.revisions.push(RolloutRevision { name: spec.revision.clone(), since, procedure: Procedure::of(spec) });

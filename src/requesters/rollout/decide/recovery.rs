@@ -1,7 +1,8 @@
 //! A workload that was healthy before a node's turn has to recover. Until it does the rollout waits, and then it halts.
 //!
 //! The healthy workloads are noted on the node's NodeDrain. Their pods must be ready elsewhere before the work begins.
-//! Pods that no other node will take are waited for once the node is back, and only their workloads go in the status.
+//! Pods that no other node will take are waited for once the node is back. A pod may also be ready for a moment before it
+//! crashes, so the latest workloads that were moved are looked at again before each later node's work and at its end.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -77,7 +78,12 @@ impl<'a> Decider<'a> {
         let Ok(readings) = self.readings(awaited, |_, health| now < health.read_at + pause)? else { return Ok(None) };
         let mut harmed = Vec::new();
         for (before, health) in readings {
-            let Some(since) = health.unready.as_ref().map(|pod| pod.created.max(started_at)) else { continue };
+            let unready_since = health.unready.as_ref().map(|pod| pod.created.max(started_at));
+            // A pod that no node takes may be waiting for another of the rollout's nodes to be back.
+            let is_stranded = health.unschedulable.is_some()
+                && !self.has_another(entry, RolloutStage::Working..=RolloutStage::Soaking);
+            let progressed_at = self.decision.status.progressed_at.unwrap_or(started_at).max(started_at);
+            let Some(since) = unready_since.or(is_stranded.then_some(progressed_at)) else { continue };
             if self.has_passed(since, pause) {
                 self.awaited_workload = Some(health.describe(&before));
             }
@@ -94,10 +100,27 @@ impl<'a> Decider<'a> {
         entry: &mut RolloutNode,
         drain: &NodeDrain,
     ) -> Result<Option<Move>, Need> {
-        let mut awaited = [entry.workloads.clone(), recovery::awaited_by(drain)].concat();
-        let mut seen = BTreeSet::new();
-        awaited.retain(|before| seen.insert(WorkloadName::from(before)));
-        self.await_recovery(entry, awaited, drain.completed_at().unwrap_or(entry.since))
+        let moved = self.decision.status.moved_workloads.clone();
+        let awaited = without_repeats([entry.workloads.clone(), recovery::awaited_by(drain), moved].concat());
+        let wait = self.await_recovery(entry, awaited.clone(), drain.completed_at().unwrap_or(entry.since))?;
+        if wait.is_none() {
+            self.status().moved_workloads = awaited.into_iter().take(MOST_IN_STATUS).collect();
+        }
+        Ok(wait)
+    }
+
+    /// Has a node that is being released wait for the moved workloads too, unless other nodes are still moving them.
+    pub(super) fn await_moved_workloads_too(&self, entry: &mut RolloutNode) {
+        if !self.has_another(entry, RolloutStage::Preparing..=RolloutStage::Verifying) {
+            let all = [entry.workloads.clone(), self.decision.status.moved_workloads.clone()].concat();
+            entry.workloads = without_repeats(all).into_iter().take(MOST_IN_STATUS).collect();
+        }
+    }
+
+    /// Somebody has said that the rollout is to go on although these workloads have not recovered.
+    pub(super) fn give_up_on(&mut self, workloads: &[HealthyWorkload]) {
+        let names: BTreeSet<_> = workloads.iter().map(WorkloadName::from).collect();
+        self.status().moved_workloads.retain(|moved| !names.contains(&WorkloadName::from(moved)));
     }
 
     /// Waits from `since` for the `awaited` workloads, unless they may be waiting for the node itself.
@@ -218,6 +241,13 @@ impl<'a> Decider<'a> {
         let mut active = self.seen.rollout.status.iter().flat_map(|status| &status.active);
         active.any(|other| other.attempt != entry.attempt && stages.contains(&other.stage))
     }
+}
+
+/// Keeps the first record of each workload.
+fn without_repeats(mut workloads: Vec<HealthyWorkload>) -> Vec<HealthyWorkload> {
+    let mut seen = BTreeSet::new();
+    workloads.retain(|before| seen.insert(WorkloadName::from(before)));
+    workloads
 }
 
 fn for_the_status(readings: &Readings) -> Vec<HealthyWorkload> {

@@ -38,6 +38,10 @@ impl Decider<'_> {
     }
 
     fn skip(&mut self, name: &str) {
+        let status = self.status();
+        let own = status.active.iter_mut().chain(&mut status.failures).filter(|entry| entry.node == name);
+        let awaited: Vec<_> = own.flat_map(|entry| std::mem::take(&mut entry.workloads)).collect();
+        self.give_up_on(&awaited);
         let status = &self.decision.status;
         if status
             .active

@@ -138,6 +138,8 @@ impl<'a> Decider<'a> {
         }
         let worked_before = earlier.is_some_and(|index| status.failures[index].has_been_worked_on());
         let failure = earlier.map(|index| &status.failures[index]);
+        // Work that failed halfway may well have got as far as what `expect` looks at.
+        let owes_its_work = worked_before && failure.is_some_and(|failure| failure.stage <= RolloutStage::Working);
         let boot_id = failure
             .filter(|failure| spec.reboot && !has_rebooted(failure, node))
             .and_then(|failure| failure.boot_id.clone());
@@ -147,7 +149,7 @@ impl<'a> Decider<'a> {
                     self.poll(error);
                     return Ok(false);
                 }
-                checked => checked == Some(Ok(None)) && boot_id.is_none(),
+                checked => checked == Some(Ok(None)) && boot_id.is_none() && !owes_its_work,
             };
         let status = self.status();
         let earlier = earlier.map(|index| status.failures.remove(index));

@@ -46,6 +46,9 @@ impl Decider<'_> {
 
         let status = &mut self.decision.status;
         (status.nodes, status.waiting, status.phase) = (counts, waiting, Some(phase));
+        if phase == RolloutPhase::Complete {
+            status.moved_workloads.clear();
+        }
         status.active.sort_by_key(|entry| entry.attempt);
         shorten_messages(&mut status.active, 300);
         shorten_messages(&mut status.failures, 1000);

@@ -59,7 +59,6 @@ impl Decider<'_> {
         let is_on_the_host = procedure.work.as_ref().is_some_and(|step| step.host);
         let has_restarted = node.is_some_and(|node| node.meta.uid != entry.node_uid || has_rebooted(entry, node));
         Ok(match work {
-            Work::Failed(cause) | Work::TimedOut(cause) => Move::Fail(cause),
             Work::Unknown(why) => Move::Stay(why),
             Work::Unclaimed => match self.tend_unclaimed_work(entry)? {
                 Some(taken_back) => taken_back,
@@ -83,7 +82,7 @@ impl Decider<'_> {
                 Move::To(RolloutStage::Returning)
             }
             Work::Killed(_) if is_on_the_host && entry.boot_id.is_some() => Move::To(RolloutStage::Returning),
-            Work::Killed(cause) => Move::Fail(cause),
+            Work::Failed(cause) | Work::TimedOut(cause) | Work::Killed(cause) => Move::Fail(cause),
             Work::UnderWay(words) => Move::Stay(words),
             Work::Done | Work::NotStarted => Move::To(RolloutStage::Returning),
         })

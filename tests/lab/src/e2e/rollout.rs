@@ -31,11 +31,31 @@ pub fn play(lab: &Lab) -> Result<()> {
     let output = format!("exited with code 3: {}: seen on the host", super::node::NAME);
     check(failure.text("/message").contains(&output), "the failure of verify has its exit code and its output")?;
 
-    lab.api.patch(&path, &json!({"spec": {"revision": "2", "verify": null}}))?;
+    lab.api.patch(&path, &json!({"spec": {"revision": "2", "verify": null, "work": step("exit 4")}}))?;
+    let job = wait::until("the work to fail", || {
+        let failure = lab.api.get(&path)?.unwrap_or_default()["status"]["failures"][0].take();
+        Ok((failure["revision"] == "2").then(|| failure.text("/job").to_owned()))
+    })?;
+    start_again_after_a_reboot(lab, &job)?;
+
+    lab.api.patch(&path, &json!({"spec": {"revision": "3", "work": step("true")}}))?;
     check(
         await_condition("Complete")?["status"]["nodes"]["done"] == 1,
         "a new revision cleared the halt, and the node is done",
     )?;
     lab.api.delete(&path)?;
     wait::until("the rollout to go", || Ok(lab.api.get(&path)?.is_none().then_some(())))
+}
+
+/// Has the kubelet start the pod of the work `job` once more, with `/run` as empty of decant's files as a reboot leaves it.
+fn start_again_after_a_reboot(lab: &Lab, job: &str) -> Result<()> {
+    let job = lab.api.get(&format!("/apis/batch/v1/namespaces/decant-jobs/jobs/{job}"))?.unwrap_or_default();
+    fs::remove_dir_all("/run/decant")?;
+    let again = objects::object("v1", "Pod", "decant-jobs", "again");
+    let again = lab.api.create(&again.with(json!({"spec": job["spec"]["template"]["spec"]})))?.path();
+    let events = "/api/v1/namespaces/decant-jobs/events?fieldSelector=involvedObject.name=again,reason=FailedMount";
+    wait::until("the kubelet to refuse the pod", || Ok(lab.api.list(events)?.pop()))?;
+    let is_pending = lab.api.get(&again)?.is_some_and(|pod| pod["status"]["phase"] == "Pending");
+    check(is_pending, "the work cannot start again once a reboot has emptied /run")?;
+    lab.api.delete(&again).map(drop)
 }

@@ -8,6 +8,7 @@ use crate::{
         DeletionStage as Stage, EventReason, NodeDrain, Reason, Target, names,
     },
     model::Event,
+    requesters::machine::deletion::local_volumes,
     requesters::machine::hooks::{self, HookPoint},
     rules::policy::Wait,
     runtime::Custom,
@@ -35,7 +36,8 @@ impl Decider<'_> {
     pub(super) fn pre_terminate_hooks(&mut self) -> Check {
         let holding = hooks::holding(self.seen.machine, HookPoint::PreTerminate);
         // A hook may wipe the disks, so it is not its turn while protected volumes are there.
-        if let Some(node) = self.seen.link.node().filter(|_| holding.is_some())
+        if let Some(node) =
+            local_volumes::node_at_stake(self.seen.machine, self.seen.link).filter(|_| holding.is_some())
             && let Err(wait) = known(self.seen.facts.local_volumes.clone(), || Need::LocalVolumes(node.clone()))?
         {
             self.set(Terminable, false, wait.reason, &wait.message);
