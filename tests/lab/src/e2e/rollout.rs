@@ -33,7 +33,7 @@ pub fn play(lab: &Lab) -> Result<()> {
 
     lab.api.patch(&path, &json!({"spec": {"revision": "2", "verify": null, "work": step("exit 4")}}))?;
     let job = wait::until("the work to fail", || {
-        let failure = lab.api.get(&path)?.unwrap_or_default()["status"]["failures"][0].take();
+        let failure = lab.api.get(&path)?.unwrap_or_default()["status"]["failures"][0].clone();
         Ok((failure["revision"] == "2").then(|| failure.text("/job").to_owned()))
     })?;
     start_again_after_a_reboot(lab, &job)?;
