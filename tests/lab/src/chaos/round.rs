@@ -282,13 +282,10 @@ impl<'a> Round<'a> {
 
     fn await_end(&self) -> Result<()> {
         let api = &self.lab.api;
-        let budgets = objects::budgets_in(&self.name);
-        wait::until_after(CHARGE_LASTS, "the budgets to count no unfinished eviction", || {
-            Ok(api.list(&budgets)?.iter().all(|budget| budget["status"]["disruptedPods"].is_null()).then_some(()))
-        })?;
         for host in &self.hosts {
             let path = if matches!(host.story, Story::Maintained(_)) { host.drain() } else { host.machine() };
-            wait::until(&path, || Ok(api.get(&path)?.is_none().then_some(())))?;
+            // An eviction that a fault cut off may have been charged to its budget, at any moment up to now.
+            wait::until_after(CHARGE_LASTS, &path, || Ok(api.get(&path)?.is_none().then_some(())))?;
         }
         Ok(())
     }
