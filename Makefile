@@ -54,6 +54,9 @@ TRIPLE ?= $(shell uname -m)-unknown-linux-gnu
 # Being installed is not enough: a docker client may have no engine behind it.
 BUILDER ?= $(or $(shell for tool in podman buildah docker; do $$tool info >/dev/null 2>&1 && echo $$tool && break; done), \
 	$(error none of podman, buildah and docker works here; install one, or start its engine))
+# The root certificates that the image trusts.
+CA_BUNDLE ?= $(or $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/cert.pem)), \
+	$(error this system has no bundle of root certificates; name one with CA_BUNDLE=FILE))
 ARCHIVE := $(TARGET)/image.tar
 
 .PHONY: image push deploy e2e
@@ -66,6 +69,7 @@ image:
 	mkdir -p $(TARGET)/image
 	install -m 755 $(TARGET)/$(TRIPLE)/release/decant $(TARGET)/image/
 	install -m 644 LICENSE $(TARGET)/image/
+	install -m 644 $(CA_BUNDLE) $(TARGET)/image/ca-certificates.crt
 	$(BUILDER) build -f config/image/Dockerfile -t $(IMAGE) $(TARGET)/image
 
 push: image

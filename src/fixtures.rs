@@ -70,6 +70,7 @@ pub fn context(pod: Arc<Pod>) -> PodContext {
         budgets: Vec::new(),
         budget_pods: BudgetPods::Unknown,
         surge: SurgeState::Unchecked,
+        surge_advice: None,
         stagger: StaggerTurn::Now,
     }
 }

@@ -51,6 +51,11 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// `512 KiB`, `16 MiB`.
+pub fn size(bytes: usize) -> String {
+    if bytes < 1 << 20 { format!("{} KiB", bytes >> 10) } else { format!("{} MiB", bytes >> 20) }
+}
+
 /// A digest for object names. It is stored in the cluster, so it must never change, as `std`'s hasher may.
 pub fn digest(parts: &[&str]) -> String {
     let mut hasher = FnvHasher::default();

@@ -284,3 +284,34 @@ fn a_machine_waits_for_its_local_volume_unless_its_host_is_dead() {
         .for_each(|machine| drop(m.patch(machine, annotated("decant.dev/allow-data-loss", "true"))));
     [&excluded, &replaced, &drained].into_iter().for_each(|machine| assert_eq!(f.passed(machine), "excluded"));
 }
+
+#[test]
+fn the_paused_annotation_of_a_cluster_pauses_none_of_its_machines() {
+    let f = Fleet::shared();
+    let (_, machine) = f.host("a", none());
+    f.management.patch(&f.cluster, annotated("cluster.x-k8s.io/paused", ""));
+    f.management.delete(&machine);
+    assert_eq!(f.passed(&machine), "excluded");
+}
+
+#[test]
+fn no_budget_holds_a_machine_whose_infrastructure_is_gone_or_being_deleted() {
+    let f = Fleet::shared();
+    let m = &f.management;
+    let [_, reported, ..] = f.blocked("a", none());
+    m.edit(&reported, "/status", |machine| {
+        let gone = objects::ready("False").with(json!({"type": "InfrastructureReady", "reason": "ObjectDeleted"}));
+        json!({"status": {"conditions": ([machine.each("/status/conditions"), &[gone]].concat())}})
+    });
+    assert_eq!(f.passed(&reported), "itself");
+
+    m.create(decant_lab::foreign::crd("infrastructure.cluster.x-k8s.io/v1beta2", "LabMachine", "Namespaced").unwrap());
+    let host = objects::object("infrastructure.cluster.x-k8s.io/v1beta2", "LabMachine", &m.id, "b")
+        .with(finalizers(&["lab/host"]));
+    m.wait("the kind to be served", || m.lab.api.create(&host).ok());
+    let [_, machine, pod, _] = f.blocked("b", spec(json!({"infrastructureRef": {"kind": "LabMachine", "name": "b"}})));
+    f.workload.give_it_time();
+    assert!(has_hook(&m.now(&machine)));
+    m.delete(&host);
+    assert!(f.passed(&machine) == "itself" && f.workload.is_untouched(&pod));
+}

@@ -157,3 +157,12 @@ fn the_crate_has_every_file_that_the_binary_builds_in() {
         assert_contains(&listed, &format!("config/{}\n", file.trim_start_matches("../../config/")));
     }
 }
+
+#[test]
+fn the_image_has_the_root_certificates_that_the_help_gives_as_the_default() {
+    let read = |path| std::fs::read_to_string(decant_lab::repository().join(path)).unwrap();
+    let mut make = std::process::Command::new("make");
+    make.args(["--dry-run", "image", "BUILDER=buildah", "CA_BUNDLE=roots.pem"]).current_dir(decant_lab::repository());
+    assert_contains(&Ran::from(make.output().unwrap()).ok(), "/image/ca-certificates.crt");
+    assert_contains(&read("config/image/Dockerfile"), "COPY ca-certificates.crt /etc/ssl/certs/");
+}

@@ -157,3 +157,29 @@ fn work_that_was_asked_for_is_not_taken_up_while_the_rollout_is_paused_or_halted
     assert!(s.now(&nodes[1])["metadata"]["labels"]["scene"].is_null() && !s.now(&nodes[1]).is_cordoned());
     s.remove(&rollout);
 }
+
+#[test]
+fn remove_and_rollout_start_take_the_flags_of_drain_and_an_undo_takes_them_back() {
+    let s = Scene::shared();
+    let flags = ["--surge", "--grace-period=7", "--urgent", "--reason=bad disk", "--timeout=2h", "--on-timeout=GiveUp"];
+    let has_them = |node: &Value| {
+        let spec = s.drain_of(node)["spec"].clone();
+        let settings = ["defaultAction", "gracePeriodSeconds", "urgent", "reason", "timeout", "onTimeout"];
+        assert_eq!(json!(settings.map(|field| &spec[field])), json!(["Surge", 7, true, "bad disk", "2h", "GiveUp"]));
+    };
+    let (node, selector) = (s.node("a"), format!("scene={}", s.id));
+    let machine = s.machine(&node, annotated(PRE_TERMINATE, "").with(spec(json!({"drain": {"timeout": "3h"}}))));
+    s.decant(&[&["remove", node.name(), "--yes", "--no-wait"], &flags[..]].concat()).ok();
+    has_them(&node);
+    s.decant(&["undo", node.name()]).ok();
+    let restored = s.lab.api.get(&machine.path()).unwrap().unwrap();
+    assert_eq!(
+        [&restored["spec"], &restored["metadata"]["annotations"]],
+        [&machine["spec"], &machine["metadata"]["annotations"]]
+    );
+
+    s.decant(&start(&s, &selector, &[&["--no-reboot", "--no-wait"], &flags[..]].concat())).ok();
+    has_them(&node);
+    s.decant(&start(&s, &selector, &["--no-wait", "--grace-period=-1"])).ok();
+    s.until(&s.drain_of(&node), |drain| drain["spec"]["gracePeriodSeconds"].is_null());
+}

@@ -228,7 +228,8 @@ fn each_other_way_to_fail_is_named() {
         s.listed(&rollout, "failures", node, stage, words);
     }
     assert_eq!(s.settles(&rollout, "Complete"), [0, 0, 5]);
-    [&blocked, &slow, &unverified, &flapping].into_iter().for_each(|node| drop(s.until(node, Value::is_cordoned)));
+    [&slow, &unverified, &flapping].into_iter().for_each(|node| drop(s.until(node, Value::is_cordoned)));
+    s.until(&blocked, |node| marks(node) == marks(&blocked));
     assert!(s.was_never_cordoned(&unprepared));
     s.decant(&["rollout", "start", &s.id, "-l", &format!("scene={}", s.id)]).fails(1, "has ended, but");
 }
@@ -245,18 +246,22 @@ fn what_cannot_run_cordons_nothing_and_says_why() {
     s.patch(&rollout, json!({"spec": {"expect": null}}));
     s.until(&rollout, |rollout| rollout.message("Complete").contains("decant manifests --rollouts --only-overlays"));
     s.allow_steps();
-    s.listed(&rollout, "active", &node, "Draining", "env[3].valueFrom: Invalid value");
-    s.give_it_time();
-    assert!(s.was_never_cordoned(&node));
+    s.listed(&rollout, "active", &node, "Preparing", "env[3].valueFrom: Invalid value");
 
-    s.patch(&rollout, json!({"spec": {"work": {"env": null, "image": objects::MISSING_IMAGE}}}));
-    s.listed(
-        &rollout,
-        "active",
-        &node,
-        "Draining",
-        "work cannot start: ErrImagePull: example.invalid/missing was not found",
-    );
+    s.patch(&objects::namespace("decant-jobs"), labelled("pod-security.kubernetes.io/enforce", "baseline"));
+    s.wait("Pod Security to apply", || {
+        let on_the_host = objects::pod("decant-jobs", "probe", "nowhere").with(spec(json!({"hostPID": true})));
+        s.lab.api.call("POST", &format!("{}?dryRun=All", objects::collection_of(&on_the_host)), &on_the_host).err()
+    });
+    s.patch(&rollout, json!({"spec": {"work": {"env": null}}}));
+    let refused = s.listed(&rollout, "active", &node, "Preparing", "work cannot start: FailedCreate");
+    assert_contains(refused.text("/message"), "violates PodSecurity");
+    assert!(s.was_never_cordoned(&node));
+    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
+        "groups": ["system:serviceaccounts:decant-jobs"],
+        "resourceAttributes": {"namespace": "decant-jobs", "verb": "use", "group": "security.openshift.io", "resource": "securitycontextconstraints", "name": "privileged"},
+    }});
+    assert_eq!(s.create(review)["status"]["allowed"], true);
     let empty = s.create(objects::rollout("empty", json!({"pool": "typo"}), none()));
     s.until(&empty, |rollout| {
         rollout.message("Complete") == "no node matches the selector \"pool=typo\"" && !rollout.is("Complete")
@@ -342,13 +347,15 @@ fn a_node_that_its_prepare_step_breaks_halts_the_rollout() {
 #[test]
 fn a_reboot_before_the_work_has_run_proves_nothing() {
     let s = Scene::shared();
-    let node = s.node("a");
-    let rollout = s.rollout(rebooting(json!({"work": {"image": objects::MISSING_IMAGE}})));
-    s.listed(&rollout, "active", &node, "Draining", "work cannot start");
+    let node = s.node_with("a", instead_of("trial", "no-image"));
+    let rollout = s.rollout(rebooting(json!({"work": step("exit 0"), "returnTimeout": "10s"})));
+    s.listed(&rollout, "active", &node, "Preparing", "work cannot start");
     s.patch(&node, annotated(objects::REBOOT, "now"));
     s.until(&node, |now| now.is("Ready") && now["status"]["nodeInfo"] != node["status"]["nodeInfo"]);
-    s.give_it_time();
-    assert!(s.now(&node).is_cordoned() && s.now(&rollout).text("/status/active/0/stage") == "Draining");
+    s.patch(&node, instead_of("trial", Value::Null));
+    // Another image makes another trial.
+    s.patch(&rollout, spec(json!({"work": {"image": "example.invalid/other"}})));
+    s.listed(&rollout, "failures", &node, "Returning", "it has no new boot ID since its work began");
 }
 
 #[test]

@@ -73,6 +73,10 @@ fn a_blip_does_not_let_staggered_pods_go_together() {
     left.iter().for_each(|pod| s.patch_status(pod, json!({"conditions": [objects::ready("False")]})));
     s.give_it_time();
     assert!(left.len() == 2 && left.iter().all(|pod| s.is_untouched(pod)));
+    // The kubelet reports its Node before its pods.
+    s.set_ready(&node, "True");
+    s.give_it_time();
+    assert!(left.iter().all(|pod| s.is_untouched(pod)));
     s.set_dead(&node);
     s.reports(&drain, "Unreachable");
     s.delete(&spare);

@@ -15,6 +15,10 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [machinedrainrules]
     verbs: [list, watch]
+  # To tell whether the host of a Machine whose drain is blocked has been deleted already. decant reads only metadata.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: ["*"]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

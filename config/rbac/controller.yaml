@@ -43,7 +43,8 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get, list, watch]
-  # For a rollout to tell a workload that has not recovered from one that was scaled down.
+  # For a rollout to tell a workload that has not recovered from one that was scaled down, and to tell whether
+  # Surge would help a blocked pod.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
     verbs: [get]
@@ -64,6 +65,9 @@ rules:
     verbs: [list]
   - apiGroups: [storage.k8s.io]
     resources: [csinodes]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
     verbs: [list]
   # Events about cluster-scoped objects live in the namespace default. A Role there would be moved by kustomize's
   # namespace field.

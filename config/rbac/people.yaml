@@ -26,6 +26,13 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csinodes]
     verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list]
+  # To tell whether an eviction would fail a Job.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   # To tell whether an autoscaler may add nodes.
   - apiGroups: [""]
     resources: [configmaps]

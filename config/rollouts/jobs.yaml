@@ -5,6 +5,8 @@ metadata:
   labels:
     # For steps with host: true.
     pod-security.kubernetes.io/enforce: privileged
+    # OpenShift would otherwise set the level above by itself.
+    security.openshift.io/scc.podSecurityLabelSync: "false"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -15,6 +17,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch, create, patch, delete]
+  # An Event is the only sign that the pod of a Job was refused.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -24,3 +30,24 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: decant-rollouts}
 subjects:
   - {kind: ServiceAccount, name: decant, namespace: decant-system}
+---
+# OpenShift admits a step with host: true only under the SecurityContextConstraints privileged. Other clusters ignore this.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: decant-host-steps
+  namespace: decant-jobs
+rules:
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [privileged]
+    verbs: [use]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: decant-host-steps
+  namespace: decant-jobs
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: decant-host-steps}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:serviceaccounts:decant-jobs"}

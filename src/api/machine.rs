@@ -117,6 +117,10 @@ pub struct Hook {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct DrainSettings {
+    /// Why, as free text for whoever finds the node cordoned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub reason: Option<String>,
     /// How long evicting may take before onTimeout applies. By default, 1h.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
@@ -138,8 +142,21 @@ pub struct DrainSettings {
 }
 
 impl DrainSettings {
+    /// The settings that a NodeDrain has.
+    pub(crate) fn of(spec: &super::NodeDrainSpec) -> Self {
+        Self {
+            reason: spec.reason.clone(),
+            timeout: Some(spec.timeout),
+            on_timeout: Some(spec.on_timeout),
+            grace_period_seconds: spec.grace_period_seconds,
+            default_action: Some(spec.default_action),
+            urgent: spec.urgent,
+        }
+    }
+
     /// `default_action` is for when these set none.
     pub(crate) fn apply_to(&self, spec: &mut super::NodeDrainSpec, default_action: DefaultAction) {
+        spec.reason = self.reason.clone().or(spec.reason.take());
         spec.timeout = self.timeout.unwrap_or(spec.timeout);
         spec.on_timeout = self.on_timeout.unwrap_or_default();
         spec.grace_period_seconds = self.grace_period_seconds;

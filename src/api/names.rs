@@ -25,9 +25,11 @@ pub const RETRY: &str = "decant.dev/retry";
 pub const SKIP: &str = "decant.dev/skip";
 /// NodeRollout annotation: a digest of the command that does the work, then a space, then the revision that it is for.
 pub const COMMAND: &str = "decant.dev/command";
+/// NodeRollout annotation that a running `decant rollout start` renews: the time, then a space, then its revision.
+pub const WORKER_HEARTBEAT: &str = "decant.dev/worker-heartbeat";
 /// Label of an active Node and of a step's Job and pod, and annotation of a NodeDrain: the rollout's name.
 pub const ROLLOUT: &str = "decant.dev/rollout";
-/// Label of a step's Job and pod: `prepare`, `guard`, `work` or `verify`.
+/// Label of a step's Job and pod: `prepare`, `trial`, `work` or `verify`.
 pub const STEP: &str = "decant.dev/step";
 /// Node annotation prefix, before a rollout's name: the revision at which the node was done or skipped, as JSON.
 pub const ROLLOUT_RESULT: &str = "rollout.decant.dev/";
@@ -41,6 +43,8 @@ pub const WORK: &str = "decant.dev/work";
 pub const WORK_FAILED: &str = "decant.dev/work-failed";
 /// Node and Job annotation: the work has been started, and must not be started again.
 pub const WORK_STARTED: &str = "decant.dev/work-started";
+/// Job annotation: decant has suspended the work again, because its container could not start for this reason.
+pub const WORK_RETRACTED: &str = "decant.dev/work-retracted";
 /// Node annotation: the rollout and the attempt for which work was asked for, as `NAME/NUMBER`.
 pub const WORK_ATTEMPT: &str = "decant.dev/work-attempt";
 
@@ -69,6 +73,8 @@ pub const KEEP_NODE: &str = "decant.dev/keep-node";
 
 /// Annotation of the Machine in which `decant undo` keeps a copy of another while that does not exist: the copy, as JSON.
 pub const UNDO: &str = "decant.dev/undo";
+/// Machine annotation: its `spec.drain` from before the flags of `decant remove` changed that, as JSON, for an undo.
+pub const DRAIN_BEFORE_REMOVAL: &str = "decant.dev/drain-before-removal";
 /// NodeDrain, NodeRollout and Machine annotation: who asked for the drain, the rollout or the removal, by their own word.
 pub const USER: &str = "decant.dev/user";
 
@@ -218,7 +224,8 @@ pub(crate) fn hook_name<'a>(annotation: &'a str, prefixes: &[&str]) -> Option<&'
 
 /// Whether this Machine annotation means something to decant.
 pub(crate) fn is_read_on_machines(annotation: &str) -> bool {
-    let own = [KEEP_NODE, STATUS_REFUSED, EXCLUDE_INFRASTRUCTURE_WAIT, ALLOW_DATA_LOSS, USER, UNDO];
+    let own =
+        [KEEP_NODE, STATUS_REFUSED, EXCLUDE_INFRASTRUCTURE_WAIT, ALLOW_DATA_LOSS, USER, UNDO, DRAIN_BEFORE_REMOVAL];
     [EXCLUDE_DRAINING, EXCLUDE_VOLUME_WAIT, PAUSED, &own].concat().contains(&annotation)
         || hook_name(annotation, &[PRE_DRAIN_HOOK, PRE_TERMINATE_HOOK].concat()).is_some()
 }

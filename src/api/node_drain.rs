@@ -282,6 +282,9 @@ pub struct Remedy {
     pub purpose: String,
     /// A kubectl command, quoted for a shell.
     pub command: String,
+    /// If it loosens PodDisruptionBudgets, the kubectl commands that put them back as they were.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restore: Vec<String>,
 }
 
 /// A pod.

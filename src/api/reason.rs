@@ -120,6 +120,8 @@ pub enum Reason {
     WorkloadNotRecovered,
     /// A node that the rollout has finished is not Ready.
     NodeNotReady,
+    /// The `decant rollout start` that did the rollout's work is no longer running.
+    WorkerGone,
 }
 
 /// Why a pod is still on its node.

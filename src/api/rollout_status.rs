@@ -39,9 +39,12 @@ pub struct RolloutStatus {
     /// How many times a node has been started.
     #[serde(default)]
     pub attempts: u64,
-    /// About how long a node takes, going by the latest ones.
+    /// About how long a node takes, going by the latest ones. The time that their drains were queued does not count.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds_per_node: Option<i64>,
+    /// About how long the rollout still needed at progressedAt. It is absent while the rollout is stopped or blocked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds_left: Option<i64>,
     /// When a node last changed its stage, or the rollout its phase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progressed_at: Option<Time>,
@@ -138,6 +141,9 @@ pub struct RolloutNode {
     /// Digests of when those DaemonSets' pods had become ready. A pod that still says so after a reboot is not believed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub earlier_readiness: String,
+    /// Since when it has been Ready again without any pod of one of those DaemonSets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub back_since: Option<Time>,
     /// The only boot of the host in which the pod of its work can start.
     #[serde(rename = "guardedBootID", skip_serializing_if = "Option::is_none")]
     pub guarded_boot_id: Option<String>,
@@ -153,6 +159,15 @@ pub struct RolloutNode {
     /// Its Node was being removed when decant last saw it, so it will not register again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub removing: bool,
+    /// It failed after its work had taken away the labels that selected it. A retry works on it all the same.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deselected: bool,
+    /// How often its present step has been given a new Job, because the kubelet rejected or lost the pod of the last.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub reruns: u32,
+    /// How long its drain waited for its turn.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub queued_seconds: u32,
     /// The Job that does its work, or that failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
@@ -162,6 +177,10 @@ pub struct RolloutNode {
     /// When its release had finished, and its soak began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released_at: Option<Time>,
+}
+
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 impl RolloutNode {
@@ -182,11 +201,15 @@ impl RolloutNode {
             boot_id: None,
             daemon_sets: String::new(),
             earlier_readiness: String::new(),
+            back_since: None,
             guarded_boot_id: None,
             outside_work: None,
             workloads: Vec::new(),
             workload_not_recovered: false,
             removing: false,
+            deselected: false,
+            reruns: 0,
+            queued_seconds: 0,
             job: None,
             ready_since: None,
             released_at: None,
@@ -201,6 +224,13 @@ impl RolloutNode {
     /// Whether it waits for a worker to take its work up or to report it, which may never happen.
     pub(crate) fn awaits_its_worker(&self) -> bool {
         self.stage == RolloutStage::Working && self.job.is_none()
+    }
+
+    /// Takes the attempt back to the stage `Draining`, for work that is known never to have begun.
+    pub(crate) fn take_work_back(&mut self) {
+        self.stage = RolloutStage::Draining;
+        // An earlier attempt may still owe its reboot.
+        self.boot_id.take_if(|_| !self.worked_before);
     }
 
     /// Whether work may have been done on the host.

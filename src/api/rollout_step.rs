@@ -36,6 +36,11 @@ pub struct RolloutStep {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253), pattern(DNS_SUBDOMAIN))]
     pub service_account_name: Option<String>,
+    /// The pod's PriorityClass. On a full node, the kubelet makes room only for system-node-critical and
+    /// system-cluster-critical, by evicting other pods without asking their PodDisruptionBudgets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253), pattern(DNS_SUBDOMAIN))]
+    pub priority_class_name: Option<String>,
     /// Run on the node: privileged, in its PID and network namespaces, with / at /host. Otherwise, unprivileged on another.
     #[serde(default)]
     pub host: bool,

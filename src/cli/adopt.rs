@@ -19,6 +19,7 @@ use crate::{
     api::{Machine, MachineSpec, names},
     cluster::Load,
     model::{Node, kinds},
+    requesters::machine::hooks,
     runtime::{Custom, Store, retrying},
 };
 
@@ -91,7 +92,7 @@ impl Adopt {
                 }
                 (Adoption::Adopt, true) => machines.push(self.protected(machine_for(node))),
                 (Adoption::Adopt, false) => {
-                    existing.create(name, &self.protected(machine_for(node))).await?;
+                    create(&existing, &self.protected(machine_for(node))).await?;
                     output::line(&format!("{name}: adopted{}", if self.protect { ", and protected" } else { "" }))?;
                 }
             }
@@ -154,6 +155,15 @@ pub fn machine_for(node: &Node) -> Machine {
         machine.labels_mut().insert(key.to_owned(), value.to_owned());
     }
     machine
+}
+
+/// Makes the Machine. That the same command elsewhere has just made the same Machine is success too.
+pub async fn create(machines: &Store<Machine>, machine: &Machine) -> Outcome {
+    let is_the_same = |own: Arc<Machine>| own.spec == machine.spec && hooks::names(&own) == hooks::names(machine);
+    match machines.create(machine.name(), machine).await {
+        Err(error) if error.is_conflict() && machines.get(machine.name()).is_some_and(is_the_same) => Ok(()),
+        made => Ok(made?),
+    }
 }
 
 async fn protect(machines: &Store<Machine>, name: &str) -> Outcome {

@@ -13,7 +13,7 @@ use super::{
     surge_rights::SurgeRights,
 };
 use crate::{
-    api::{DefaultAction, Purpose},
+    api::{DefaultAction, DrainSettings, Purpose},
     model::Node,
     rules::data_protection::DataLoss,
     text,
@@ -40,8 +40,9 @@ pub async fn review(
         Some(DefaultAction::Surge) if missing_grant.is_some() => DefaultAction::Evict,
         action => action.unwrap_or_default(),
     };
-    let planner =
-        Planner { purpose, prometheus: None, default_action: &default_action, data_loss: &|_| DataLoss::Refused };
+    let settings =
+        |node: &Node| DrainSettings { default_action: Some(default_action(node)), ..DrainSettings::default() };
+    let planner = Planner { purpose, prometheus: None, settings: &settings, data_loss: &|_| DataLoss::Refused };
     let harms = match planner.report(connection, nodes).await {
         Ok(plan) => {
             let harms = plan.harms();

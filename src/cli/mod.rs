@@ -6,6 +6,7 @@ mod connection;
 mod consent;
 mod crds;
 mod drain;
+mod drain_flags;
 mod drain_outlook;
 mod drain_review;
 mod failure;
@@ -155,19 +156,19 @@ async fn dispatch(command: Command, flags: &ClusterFlags) -> Outcome {
     match command {
         Command::Run(command) => command.run(flags).await,
         Command::NeedsDrain(command) => command.run(),
-        Command::Manifests(command) => command.run(&flags.namespace),
-        Command::Remove(command) => command.run(&flags.connect()?).await,
-        Command::Undo(command) => command.run(&flags.connect()?).await,
-        Command::History(command) => command.run(&flags.connect()?).await,
+        Command::Manifests(command) => command.run(flags.namespace()),
+        Command::Remove(command) => command.run(&flags.connect().await?).await,
+        Command::Undo(command) => command.run(&flags.connect().await?).await,
+        Command::History(command) => command.run(&flags.connect().await?).await,
         Command::Crds(command) => command.run(),
         Command::Completions(command) => command.run(Cli::command()),
         Command::Drain(command) => command.run(flags).await,
         Command::Rollout(command) => command.run(flags).await,
-        Command::Release(command) => command.run(&flags.connect()?).await,
-        Command::Status(command) => command.run(&flags.connect()?).await,
-        Command::Plan(command) => command.run(&flags.connect()?).await,
-        Command::Adopt(command) => command.run(&flags.connect()?).await,
-        Command::Kubeconfig(command) => command.run(&flags.connect()?).await,
-        Command::Forget(command) => command.run(&flags.connect()?).await,
+        Command::Release(command) => command.run(&flags.connect().await?).await,
+        Command::Status(command) => command.run(&flags.connect().await?).await,
+        Command::Plan(command) => command.run(&flags.connect().await?).await,
+        Command::Adopt(command) => command.run(&flags.connect().await?).await,
+        Command::Kubeconfig(command) => command.run(&flags.connect().await?).await,
+        Command::Forget(command) => command.run(&flags.connect().await?).await,
     }
 }

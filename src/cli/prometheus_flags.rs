@@ -30,22 +30,7 @@ fn address(text: &str) -> Result<Uri, String> {
 
 impl PrometheusFlags {
     pub fn client(&self) -> Outcome<Option<Prometheus>> {
-        let Some(url) = &self.url else { return Ok(None) };
-        let unreadable = |path: &PathBuf, cause: &dyn std::fmt::Display| {
-            Failure::BadInput(format!("cannot read {}: {cause}", path.display()))
-        };
-        let read = |path: &PathBuf| std::fs::read_to_string(path).map_err(|error| unreadable(path, &error));
-        self.token_file.as_ref().map(read).transpose()?;
-        let certificates = |path: &PathBuf| {
-            let blocks = pem::parse_many(read(path)?).map_err(|error| unreadable(path, &error))?;
-            let found: Vec<_> =
-                blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents).collect();
-            if found.is_empty() { Err(unreadable(path, &"it has no certificate")) } else { Ok(found) }
-        };
-        let client =
-            Prometheus::new(url.clone(), self.token_file.clone(), self.ca_file.as_ref().map(certificates).transpose()?);
-        client.map(Some).map_err(|cause| {
-            Failure::BadInput(format!("cannot use --prometheus-url: {cause}; see --prometheus-ca-file"))
-        })
+        let client = self.url.clone().map(|url| Prometheus::new(url, self.token_file.clone(), self.ca_file.clone()));
+        client.transpose().map_err(|cause| Failure::BadInput(format!("cannot use --prometheus-url: {cause}")))
     }
 }

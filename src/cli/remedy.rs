@@ -28,8 +28,8 @@ static NAMESPACE_FLAG: OnceLock<String> = OnceLock::new();
 pub fn remember(flags: &ClusterFlags) {
     let kubeconfig = flags.kubeconfig.as_ref().map(|path| ("--kubeconfig", path.to_string_lossy()));
     let context = flags.context.as_ref().map(|context| ("--context", context.into()));
-    if flags.namespace != names::DEFAULT_NAMESPACE {
-        NAMESPACE_FLAG.get_or_init(|| format!(" --namespace {}", flags.namespace));
+    if flags.namespace() != names::DEFAULT_NAMESPACE {
+        NAMESPACE_FLAG.get_or_init(|| format!(" --namespace {}", flags.namespace()));
     }
     let flags = [kubeconfig, context].into_iter().flatten();
     let quoted = flags.map(|(flag, value)| [" ", flag, " ", &shlex::try_quote(&value).unwrap_or_default()].concat());
@@ -107,10 +107,16 @@ impl Place<'_> {
 
     /// Whoever can write a status chooses the command, so it is quoted anew and can be nothing but one call of kubectl.
     pub fn offer(self, indent: usize, remedy: &Remedy) -> String {
-        let words =
-            shlex::split(&remedy.command).filter(|words| words.first().is_some_and(|program| program == "kubectl"));
-        let command = words.and_then(|words| shlex::try_join(words.iter().map(String::as_str)).ok());
-        command.map(|command| output::remedy(indent, &remedy.purpose, &self.command(&command))).unwrap_or_default()
+        let line = |indent: usize, purpose: &str, command: &str| {
+            let words =
+                shlex::split(command).filter(|words| words.first().is_some_and(|program| program == "kubectl"))?;
+            let command = shlex::try_join(words.iter().map(String::as_str)).ok()?;
+            Some(output::remedy(indent, purpose, &self.command(&command)))
+        };
+        let Some(offer) = line(indent, &remedy.purpose, &remedy.command) else { return String::new() };
+        let restores =
+            remedy.restore.iter().filter_map(|command| line(indent + 2, "restore it after the drain", command));
+        offer + &restores.collect::<String>()
     }
 
     /// The commands that blockers bring, each once.

@@ -86,8 +86,8 @@ impl Run {
         let engine = EngineSettings { lease_duration: self.lease_duration, history };
         let systems = MachineSystem::VARIANTS.iter().filter(|system| self.serve_machines.contains(system));
         let adapters: Vec<_> =
-            systems.map(|system| Adapter::new(&client, &flags.namespace, engine, *system, &self.shard)).collect();
-        let mut controller = Controller::new(client, &flags.namespace, engine, Some(self.requesters));
+            systems.map(|system| Adapter::new(&client, flags.namespace(), engine, *system, &self.shard)).collect();
+        let mut controller = Controller::new(client, flags.namespace(), engine, Some(self.requesters));
         controller.prometheus = self.prometheus.client()?;
         let (started, stop) = (CancellationToken::new(), CancellationToken::new());
         let on_start = || {
@@ -111,7 +111,7 @@ impl Run {
             }
         };
         tokio::select! {
-            (result, ()) = join(control, serve_machines) => result.map_err(|error| explain(error, &flags.namespace)),
+            (result, ()) = join(control, serve_machines) => result.map_err(|error| explain(error, flags.namespace())),
             result = server::serve(listener, controller.ready.clone(), registry) => {
                 result.map_err(|error| Failure::NotDone(error.to_string()))
             }

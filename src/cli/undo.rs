@@ -4,7 +4,7 @@
 //! Machine is [paused](super::undo_pause) first, so that no deletion goes on while a later step is slow or is refused.
 //! A run that is cut off is finished by the next.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use kube::ResourceExt;
@@ -14,12 +14,12 @@ use super::{
     connection::Connection,
     failure::{Failure, Outcome},
     forget::{self, Dropped, OtherDrains},
-    machine_manifest, output, remedy, targets,
+    machine_manifest, output, remedy, remove, targets,
     undo_copy::UndoCopy,
     undo_pause::{self, PauseOutcome},
 };
 use crate::{
-    api::{AtDeletion, Hook, Machine, names},
+    api::{AtDeletion, DeletionStage, Hook, Machine, names},
     cluster::Load,
     model::kinds,
     requesters::machine::hooks::{self, HookPoint},
@@ -60,6 +60,10 @@ impl Undo {
                 UndoSubject::CutOff(copy) => copies.push(*copy),
             }
         }
+        // The controller may release these nodes before this command has looked at their NodeDrains.
+        let is_draining = |machine: &&Arc<Machine>| machine.stage() >= Some(DeletionStage::Draining);
+        let held =
+            deleted.iter().filter(is_draining).filter_map(|machine| Some(machine.node_ref()?.name.clone())).collect();
         let pauses = join_all(deleted.iter().map(|machine| undo_pause::pause(store, machine))).await;
         let cancellations =
             deleted.iter().zip(pauses).map(|(machine, pause)| cancel(connection, store, machine, pause));
@@ -70,7 +74,7 @@ impl Undo {
             }
         }
         if !copies.is_empty()
-            && let Err(failure) = restore(connection, store, &copies, &mut failures).await
+            && let Err(failure) = restore(connection, store, &copies, held, &mut failures).await
         {
             failures.push(failure);
         }
@@ -160,11 +164,12 @@ async fn keep_copy(connection: &Connection, store: &Store<Machine>, machine: &Ma
 }
 
 /// Lets the deleted Machines go, and makes each again from its copy. A failure that concerns only one Machine is added
-/// to `failures`, so that the other Machines are still restored.
+/// to `failures`, so that the other Machines are still restored. `held` are nodes that are known to have had a NodeDrain.
 async fn restore(
     connection: &Connection,
     store: &Store<Machine>,
     copies: &[UndoCopy],
+    mut held: BTreeSet<String>,
     failures: &mut Vec<Failure>,
 ) -> Outcome {
     let unfinished = |failure: Failure| {
@@ -176,10 +181,14 @@ async fn restore(
     };
     let drains =
         &Load::Required.store(&connection.client, kinds::drains()).await.map_err(|error| unfinished(error.into()))?;
-    let deleted = copies.iter().filter_map(|copy| store.get(copy.machine.name()).filter(|own| own.id() == copy.uid));
+    let deleted = copies.iter().filter_map(|copy| deleted_machine(store, copy));
     let Dropped { nodes, .. } = forget::drop_machines(connection, store, drains, deleted.collect(), &OtherDrains::Stay)
         .await
         .map_err(unfinished)?;
+    // A Machine that other finalizers still keep after this wait is reported by `make_again`.
+    store.relist().await.map_err(|error| unfinished(error.into()))?;
+    let have_gone = store.until(|| copies.iter().all(|copy| deleted_machine(store, copy).is_none()));
+    let _ = timeout(LONGEST_WAIT, store.follow_during(have_gone)).await;
     for copy in copies {
         let made = match make_again(connection, store, copy).await {
             Ok(()) => copy.discard(store).await.map_err(Failure::from),
@@ -187,7 +196,8 @@ async fn restore(
         };
         failures.extend(made.err());
     }
-    forget::report_releases(connection, store, drains, &nodes).await
+    held.retain(|name| copies.iter().any(|copy| copy.node.as_ref().is_some_and(|node| node.name == *name)));
+    forget::report_releases(connection, store, drains, &(&nodes | &held)).await
 }
 
 /// With the hooks that it has had at any time since its deletion, and the settings that it had before.
@@ -215,6 +225,7 @@ fn as_it_was(whole: &Machine) -> Machine {
         machine.annotations_mut().remove(names::ALLOW_DATA_LOSS);
     }
     machine.annotations_mut().remove(names::KEEP_NODE);
+    remove::settings::take_back(&mut machine);
     // The controller may have noted the annotations only after this command paused the Machine.
     undo_pause::remove_own_pause(&mut machine);
     machine_manifest::of(&machine)
@@ -243,12 +254,15 @@ fn warn_of_what_stays_undone(whole: &Machine) {
     }
 }
 
+/// The Machine that `copy` was made of, if it is still there.
+fn deleted_machine(store: &Store<Machine>, copy: &UndoCopy) -> Option<Arc<Machine>> {
+    store.get(copy.machine.name()).filter(|own| own.id() == copy.uid)
+}
+
 async fn make_again(connection: &Connection, store: &Store<Machine>, copy: &UndoCopy) -> Outcome {
     let (machine, name) = (&copy.machine, copy.machine.name());
-    store.relist().await?;
-    let is_gone = store.follow_during(store.until(|| store.get(name).is_none_or(|own| own.id() != copy.uid)));
-    if timeout(LONGEST_WAIT, is_gone).await.is_err() {
-        let finalizers = text::list(store.get(name).iter().flat_map(|own| own.finalizers()), 5);
+    if let Some(deleted) = deleted_machine(store, copy) {
+        let finalizers = text::list(deleted.finalizers(), 5);
         return Err(Failure::NotDone(format!(
             "the finalizer {finalizers} keeps the deleted Machine {name}; run this again once it has gone"
         )));

@@ -70,7 +70,7 @@ impl Via {
         ControllerLiveness::check_and_warn(connection).await;
         let (client, events) = (&connection.client, Recorder::new(&connection.client));
         let outcomes = join_all(nodes.iter().map(|node| ask(client, &events, node, verb, &value, limit))).await;
-        events.flush().await;
+        events.flush(client).await;
         let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).map(Failure::into_message).collect();
         Some(if failures.is_empty() { Ok(()) } else { Err(Failure::NotDone(crate::text::list(failures, 5))) })
     }

@@ -1,28 +1,29 @@
-//! The reads behind [`crate::rules::gates`].
+//! The reads behind [`crate::rules::gates`], and whether a gate is open given what was read.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use serde::de::Error as _;
+use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{off_thread::evaluate_off_thread, stores::Cluster};
+use super::{
+    gate_objects::{GateObjects, MOST_BYTES, ObjectsError, without_managed_fields},
+    off_thread::evaluate_off_thread,
+    stores::Cluster,
+};
 use crate::{
-    api::{Gate, ObjectGate, PodsGate, names},
+    api::{Gate, ObjectGate, PodRef, PodsGate, names},
     model::{Node, Pod, kinds},
     rules::{
         expression::Expression,
-        gates::{self, GateForm, GateNode, GateReading},
+        gates::{self, GateForm},
     },
     runtime::{Error, Version},
     text,
 };
 
-const LONGEST_READ: Duration = Duration::from_secs(30);
+const LONGEST_READ_OF_PODS: Duration = Duration::from_secs(30);
 
-/// Of all of a gate's objects, as JSON.
-const MOST_BYTES: usize = 64 << 20;
-
-/// Whole Nodes that were read for expressions, by name, so that one is read again only when it changes.
+/// By a Node's name, what a gate's expression sees of it, so that the Node is read again only when it changes.
 pub type GateNodes = HashMap<String, (Version, Arc<Value>)>;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,6 +32,8 @@ pub enum GateError {
     NoPrometheus,
     #[error("{0}; for the controller, grant that in a ClusterRole labelled {label}=true", label = names::AGGREGATE_TO_GATES)]
     MissingRight(Error),
+    #[error("its objects are over {}; narrow the selector", text::size(MOST_BYTES))]
+    OverTheLimit,
     #[error("{0}")]
     Other(String),
 }
@@ -41,46 +44,102 @@ impl From<Error> for GateError {
     }
 }
 
-impl Cluster {
-    pub async fn read_gate(&self, gate: &Gate) -> Result<GateReading, GateError> {
-        let read = async {
-            match GateForm::of(gate).map_err(|why| GateError::Other(format!("it{why}")))? {
-                GateForm::Object(gate) => self.read_objects(gate).await,
-                GateForm::Pods(gate) => self.read_pods(gate).await,
-                GateForm::Prometheus(gate) => {
-                    let prometheus = self.prometheus.as_ref().ok_or(GateError::NoPrometheus)?;
-                    prometheus.query(&gate.query).await.map(GateReading::Series).map_err(GateError::Other)
-                }
-            }
-        };
-        let late = |_| Err(GateError::Other(format!("it was not read within {LONGEST_READ:?}")));
-        tokio::time::timeout(LONGEST_READ, read).await.unwrap_or_else(late)
+impl From<ObjectsError> for GateError {
+    fn from(error: ObjectsError) -> Self {
+        match error {
+            ObjectsError::OverTheLimit => Self::OverTheLimit,
+            ObjectsError::TimedOut(limit) => Self::Other(format!("it was not read within {limit:?}")),
+            ObjectsError::Api(error) => error.into(),
+        }
+    }
+}
+
+/// What was read for a gate.
+pub enum GateReading {
+    Objects {
+        expression: Arc<Expression>,
+        objects: Arc<GateObjects>,
+        /// By what the expression sees of a Node, its objection. Most nodes look alike to it, as those of one zone do.
+        verdicts: Mutex<HashMap<String, Option<String>>>,
+    },
+    /// A query's result, each series in PromQL's notation.
+    Series(Vec<String>),
+    /// The unfinished pods, by the name of their node.
+    Pods(HashMap<String, Vec<PodRef>>),
+}
+
+impl GateReading {
+    /// Whether it has to be dropped as soon as it has been used.
+    pub fn is_large(&self) -> bool {
+        matches!(self, Self::Objects { objects, .. } if objects.is_large())
     }
 
-    /// What closes the gate for `node`, if anything does.
-    pub async fn judge_gate(&self, reading: &Arc<GateReading>, node: &Node, known: &mut GateNodes) -> Option<String> {
-        let needs_the_whole = matches!(&**reading, GateReading::Objects(expression, _) if expression.reads_the_node());
-        match if needs_the_whole { self.whole_node(node, known).await } else { Ok(Arc::default()) } {
-            Ok(object) => judge(reading, GateNode { name: node.name().to_owned(), object }).await,
+    /// What closes a gate that does not depend on the node, if anything does.
+    pub async fn objection_for_any_node(&self) -> Option<String> {
+        self.objection("", Arc::default()).await
+    }
+
+    /// `seen` is what the expression sees of the node.
+    async fn objection(&self, node: &str, seen: Arc<Value>) -> Option<String> {
+        match self {
+            Self::Series(series) => (!series.is_empty()).then(|| format!("its query found {}", text::list(series, 3))),
+            Self::Pods(by_node) => by_node.get(node).map(|pods| format!("the node runs {}", text::list(pods, 3))),
+            Self::Objects { expression, objects, verdicts } => {
+                let likeness = seen.to_string();
+                if let Some(verdict) = verdicts.lock().get(&likeness) {
+                    return verdict.clone();
+                }
+                let _turn = if objects.is_large() { Some(objects.evaluating.lock().await) } else { None };
+                let (expression, objects) = (expression.clone(), objects.clone());
+                let verdict =
+                    evaluate_off_thread(move |is_late| expression.objection(&objects.objects, &seen, is_late)).await;
+                verdicts.lock().insert(likeness, verdict.clone());
+                verdict
+            }
+        }
+    }
+}
+
+impl Cluster {
+    pub async fn read_gate(&self, gate: &Gate) -> Result<GateReading, GateError> {
+        match GateForm::of(gate).map_err(|why| GateError::Other(format!("it{why}")))? {
+            GateForm::Object(gate) => self.read_objects(gate).await,
+            GateForm::Pods(gate) => self.read_pods(gate).await,
+            GateForm::Prometheus(gate) => {
+                let prometheus = self.prometheus.as_ref().ok_or(GateError::NoPrometheus)?;
+                prometheus.query(&gate.query).await.map(GateReading::Series).map_err(GateError::Other)
+            }
+        }
+    }
+
+    /// What closes the gate for `node`, if anything does. `known` must be this gate's own.
+    pub async fn judge_gate(&self, reading: &GateReading, node: &Node, known: &mut GateNodes) -> Option<String> {
+        let seen = match reading {
+            GateReading::Objects { expression, .. } if expression.reads_the_node() => {
+                self.node_as_seen_by(expression, node, known).await
+            }
+            _ => Ok(Arc::default()),
+        };
+        match seen {
+            Ok(seen) => reading.objection(node.name(), seen).await,
             Err(error) => Some(format!("cannot read the Node: {error}")),
         }
     }
 
-    /// For a gate that does not depend on the node.
-    pub async fn judge_gate_for_any_node(reading: &Arc<GateReading>) -> Option<String> {
-        judge(reading, GateNode::default()).await
-    }
-
-    async fn whole_node(&self, node: &Node, known: &mut GateNodes) -> Result<Arc<Value>, Error> {
+    async fn node_as_seen_by(
+        &self,
+        expression: &Expression,
+        node: &Node,
+        known: &mut GateNodes,
+    ) -> Result<Arc<Value>, Error> {
         let version = self.nodes.latest(node).map_or(node.meta.resource_version, |latest| latest.meta.resource_version);
-        if let Some((_, whole)) = known.get(node.name()).filter(|(known, _)| *known == version) {
-            return Ok(whole.clone());
+        if let Some((_, seen)) = known.get(node.name()).filter(|(known, _)| *known == version) {
+            return Ok(seen.clone());
         }
-        let whole = Arc::new(
-            self.client.get_json(&kinds::nodes(), node.name()).await?.map(without_managed_fields).unwrap_or_default(),
-        );
-        known.insert(node.name().to_owned(), (version, whole.clone()));
-        Ok(whole)
+        let whole = self.client.get_json(&kinds::nodes(), node.name()).await?.map(without_managed_fields);
+        let seen = Arc::new(expression.part_read_of(&whole.unwrap_or_default()));
+        known.insert(node.name().to_owned(), (version, seen.clone()));
+        Ok(seen)
     }
 
     async fn read_objects(&self, gate: &ObjectGate) -> Result<GateReading, GateError> {
@@ -103,41 +162,15 @@ impl Cluster {
             }
             (Some(found), namespace) => found.query.within(namespace.as_deref().unwrap_or_default()),
         };
-        let (mut objects, mut bytes) = (Vec::new(), 0);
-        let mut keep = |object: Value| {
-            let mut object = without_managed_fields(object);
-            // The items of a list of a built-in kind lack these.
-            if let Some(fields) = object.as_object_mut() {
-                fields.extend(
-                    [("apiVersion", api_version), ("kind", kind)]
-                        .map(|(key, value)| (key.to_owned(), value.as_str().into())),
-                );
-            }
-            let json = object.to_string();
-            bytes += json.len();
-            objects.push(json);
-            if bytes > MOST_BYTES {
-                Err(serde_json::Error::custom("they are over 64 MiB; narrow the selector"))
-            } else {
-                Ok(())
-            }
-        };
-        let selector = selector.clone().unwrap_or_default();
-        match name {
-            Some(name) => self.client.get_json(&query, name).await?.map_or(Ok(()), keep).map_err(Error::from)?,
-            None => {
-                self.client.for_each(&query.selected_by(&selector), |json| keep(serde_json::from_str(json)?)).await?;
-            }
-        }
-        if objects.is_empty() {
-            let which = name
-                .as_ref()
-                .map_or_else(|| format!("that matches {:?}", text::shorten(&selector.to_string(), 200)), String::clone);
+        let objects = self.gate_objects.read(&self.client, gate, query).await?;
+        if objects.objects.is_empty() {
+            let selector = text::shorten(&selector.clone().unwrap_or_default().to_string(), 200);
+            let which = name.clone().unwrap_or_else(|| format!("that matches {selector:?}"));
             let place =
                 namespace.as_ref().map(|namespace| format!(" in the namespace {namespace}")).unwrap_or_default();
             return fail(format!("there is no {kind} {which}{place}"));
         }
-        Ok(GateReading::Objects(expression, objects))
+        Ok(GateReading::Objects { expression: expression.into(), objects, verdicts: Mutex::default() })
     }
 
     async fn read_pods(&self, gate: &PodsGate) -> Result<GateReading, GateError> {
@@ -149,19 +182,9 @@ impl Cluster {
             }
             Ok(())
         };
-        self.client.for_each(&kinds::pods().selected_by(&gate.selector), keep).await?;
+        let query = kinds::pods().selected_by(&gate.selector);
+        let read = tokio::time::timeout(LONGEST_READ_OF_PODS, self.client.for_each(&query, keep)).await;
+        read.map_err(|_| ObjectsError::TimedOut(LONGEST_READ_OF_PODS))??;
         Ok(GateReading::Pods(by_node))
     }
-}
-
-async fn judge(reading: &Arc<GateReading>, node: GateNode) -> Option<String> {
-    let reading = reading.clone();
-    evaluate_off_thread(move |is_late| reading.objection(&node, is_late)).await
-}
-
-fn without_managed_fields(mut object: Value) -> Value {
-    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.remove("managedFields");
-    }
-    object
 }

@@ -51,10 +51,15 @@ impl Cluster {
         Ok(Inventory { nodes, pods, examined, departures, ..Inventory::default() })
     }
 
-    /// Completes an inventory. Volumes are read only if they can matter, so that few verdicts need the right to.
+    /// Completes an inventory. Volumes and DeviceClasses are read only if they can matter, so that few verdicts need the
+    /// right to.
     pub async fn add_storage(&self, inventory: &mut Inventory) -> Result<()> {
         let namespaces = self.client.list::<Metadata>(kinds::namespaces()).await?;
         inventory.namespaces = namespaces.iter().map(|one| (one.meta.name.clone(), one.meta.labels.clone())).collect();
+        let mut requested = inventory.departures.keys().flat_map(|index| inventory.pods[*index].usage.requests.iter());
+        if requested.any(|(name, _)| name.contains('/')) {
+            inventory.device_resources = self.read_device_resources().await?;
+        }
         if inventory.departures.keys().all(|index| inventory.pods[*index].claims.is_empty()) {
             return Ok(());
         }
@@ -70,6 +75,20 @@ impl Cluster {
             node.attach_limits = limits.remove(node.node.name()).unwrap_or_default();
         }
         Ok(())
+    }
+
+    /// The extended resources that DeviceClasses provide. There are none before Kubernetes 1.34.
+    async fn read_device_resources(&self) -> Result<HashSet<String>> {
+        let mut names = HashSet::new();
+        let keep = |json: &str| {
+            let class: serde_json::Value = serde_json::from_str(json)?;
+            names.extend(class["spec"]["extendedResourceName"].as_str().map(str::to_owned));
+            Ok(())
+        };
+        match self.client.for_each(&kinds::device_classes(), keep).await {
+            Err(error) if !error.is_unknown_kind() => Err(error),
+            _ => Ok(names),
+        }
     }
 
     pub async fn read_volumes(&self) -> Result<Vec<BoundVolume>> {

@@ -3,6 +3,7 @@
 //! Nothing here is global, so a process can serve several clusters side by side.
 
 mod attached_volumes;
+mod gate_objects;
 mod gates;
 mod inventory;
 mod load;
@@ -17,7 +18,7 @@ pub mod workload_kubeconfig;
 mod workloads;
 
 pub use self::{
-    gates::{GateError, GateNodes},
+    gates::{GateError, GateNodes, GateReading},
     load::{Load, Loads},
     off_thread::{evaluate_off_thread, off_thread},
     safety::Intent,

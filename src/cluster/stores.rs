@@ -4,6 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use parking_lot::Mutex;
 
+use super::gate_objects::GateObjectReader;
 use crate::{
     api::{DrainPolicy, NodeDrain, Purpose, Uid, names},
     model::{BoundVolume, Budget, Node, Pod, kinds},
@@ -37,6 +38,7 @@ pub struct Cluster {
     /// The watches of pods that the engine and the requesters have open.
     pub pods: SharedWatches<Pod>,
     pub host_volumes: SharedRead<Result<Arc<[BoundVolume]>>>,
+    pub gate_objects: GateObjectReader,
 }
 
 impl Cluster {
@@ -59,6 +61,7 @@ impl Cluster {
             lock: Store::new(client, Lease::query().within(namespace).named(names::CONTROL_PLANE_LEASE)),
             pods: SharedWatches::new(client),
             host_volumes: SharedRead::default(),
+            gate_objects: GateObjectReader::default(),
         }
     }
 

@@ -125,6 +125,7 @@ impl Adapter {
             }
         };
         tokio::join!(follow, work);
+        events.flush(&self.client).await;
     }
 
     /// Hands each changed Machine to the queue of its cluster, which it starts if need be.

@@ -4,6 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
+use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{sleep, timeout};
 use tracing::{Instrument, info, warn};
@@ -16,7 +17,7 @@ use crate::{
     model::kinds,
     requesters::{self, RequesterSettings, RequesterTask},
     rules::history::HistoryLimits,
-    runtime::{Client, Election, Error, Prometheus, Result, StoreGroup},
+    runtime::{Client, Election, Error, Prometheus, Recorder, Result, StoreGroup},
     telemetry::server::ReadyFlag,
 };
 
@@ -37,6 +38,10 @@ pub struct Controller {
     /// `None` for a workload cluster, where only the engine runs.
     settings: Option<RequesterSettings>,
     election: Election,
+    /// It outlasts each term, so that the events which are queued at a shutdown can still be sent.
+    events: Recorder,
+    /// Why the leader's stores cannot be loaded or kept current, while that is so.
+    pub problem: Mutex<Option<Error>>,
     is_leader: Gauge,
     /// Where the queries of gates go.
     pub prometheus: Option<Prometheus>,
@@ -55,8 +60,11 @@ pub enum StartError {
 impl Controller {
     /// `namespace` holds the Leases.
     pub fn new(client: Client, namespace: &str, engine: EngineSettings, settings: Option<RequesterSettings>) -> Self {
+        let election = Election::new(&client, namespace, names::LEADER_LEASE, engine.lease_duration);
         Self {
-            election: Election::new(&client, namespace, names::LEADER_LEASE, engine.lease_duration),
+            events: Recorder::new(&client.fenced(election.fence().clone())),
+            election,
+            problem: Mutex::default(),
             is_leader: client.metrics.gauge("leader", "1 if this replica is the leader").with(&[]),
             client,
             namespace: namespace.to_owned(),
@@ -96,6 +104,8 @@ impl Controller {
             if writes_have_finished && let Ok(Err(error)) = timeout(LAST_WRITES, self.election.release()).await {
                 warn!(%error, "cannot give up the leader's Lease; it will run out");
             }
+            // This comes after the release, since a successor need not wait for events.
+            self.events.flush(&self.client).await;
             Ok(())
         };
         work_then_shut_down.instrument(self.client.span.clone()).await
@@ -135,6 +145,7 @@ impl Controller {
             () = control => {}
         }
         self.is_leader.set(0);
+        self.problem.lock().take();
     }
 
     /// Starts from empty stores, so that nothing is trusted from an earlier term or from before a restore.
@@ -142,6 +153,7 @@ impl Controller {
         let cluster = Arc::new(Cluster {
             prometheus: self.prometheus.clone(),
             history: self.history,
+            events: self.events.clone(),
             ..Cluster::new(client, &self.namespace)
         });
         let tasks = self.tasks(&cluster);
@@ -159,7 +171,12 @@ impl Controller {
         let readiness = async {
             // A takeover that loads in a moment should not show as unready.
             sleep(READINESS_INTERVAL).await;
-            self.report_readiness(|| stores.are_loaded() && stores.check_current().is_ok()).await;
+            let is_ready = || {
+                let mut problem = self.problem.lock();
+                *problem = stores.check_current().err();
+                stores.are_loaded() && problem.is_none()
+            };
+            self.report_readiness(is_ready).await;
         };
         tokio::join!(stores.follow(), cluster.events.run(), reconcile, readiness);
     }

@@ -3,7 +3,6 @@
 use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
@@ -15,14 +14,11 @@ use super::{
 use crate::{
     api::{self, EventReason, Reason, names},
     cluster::workload_kubeconfig,
-    model::{Event, WorkloadCluster, kinds},
+    model::{Event, RoleBinding, WorkloadCluster, kinds},
     requesters::foreign::{Access, ForeignMachines, ManagementStores, NodeCluster},
     rules::policy::Wait,
-    runtime::{
-        Cached, Client, Error, Fence, Identity, Lease, Meta, Metadata, ObjectRef, Result, Store, UntrustedKubeconfig,
-    },
+    runtime::{Cached, Client, Error, Fence, Lease, Metadata, ObjectRef, Result, Store, UntrustedKubeconfig},
     telemetry::metrics::Metrics,
-    text,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -48,38 +44,16 @@ pub struct WorkloadConnection<'a> {
     pub last_event: RefCell<Option<Event>>,
 }
 
-/// The controller's ClusterRoleBinding. Only an admin can make one, unlike a Deployment with decant's labels.
-#[derive(Deserialize)]
-struct Binding {
-    metadata: Meta,
-    #[serde(default)]
-    subjects: Vec<Subject>,
-}
-
-#[derive(Deserialize)]
-struct Subject {
-    #[serde(default)]
-    namespace: String,
-}
-
-impl Cached for Binding {
-    fn identity(&self) -> Identity<'_> {
-        self.metadata.identity()
-    }
-}
-
 /// The namespace of the cluster's own install, if it has one.
-fn installed_in(bindings: &Store<Binding>) -> Option<String> {
+fn installed_in(bindings: &Store<RoleBinding>) -> Option<String> {
     let binding = bindings.get(names::CONTROLLER_BINDING)?;
-    let namespace =
-        binding.subjects.iter().map(|subject| subject.namespace.as_str()).find(|name| text::is_dns_label(name, 63));
-    Some(namespace.unwrap_or(names::DEFAULT_NAMESPACE).to_owned())
+    Some(binding.namespace_of_subject().unwrap_or(names::DEFAULT_NAMESPACE).to_owned())
 }
 
 struct Session {
     kubeconfig: UntrustedKubeconfig,
     open: Arc<NodeCluster>,
-    bindings: Store<Binding>,
+    bindings: Store<RoleBinding>,
     engine: Option<Controller>,
 }
 
@@ -185,7 +159,7 @@ impl WorkloadConnection<'_> {
     async fn supervise(
         &self,
         mut kubeconfig: UntrustedKubeconfig,
-        open: &NodeCluster,
+        open: &Arc<NodeCluster>,
         engine: Option<&Controller>,
     ) -> Result<(), Wait> {
         let mut last_ready = Instant::now();
@@ -199,8 +173,12 @@ impl WorkloadConnection<'_> {
             if engine.is_none_or(|engine| engine.ready.is_ready()) {
                 last_ready = Instant::now();
             }
+            if let Some(engine) = engine {
+                self.set_engine_problem(open, engine.problem.lock().as_ref().map(engine_cannot_read));
+            }
             if problem.as_ref().is_some_and(Error::is_unknown_kind) || last_ready.elapsed() > LONGEST_UNREADY {
-                return Err(problem.as_ref().map_or_else(engine_not_ready, NodeCluster::explain));
+                let cause = problem.as_ref().map(NodeCluster::explain).or(open.engine_problem.lock().clone());
+                return Err(cause.unwrap_or_else(engine_not_ready));
             }
             self.report(problem.as_ref().map(NodeCluster::explain).or(open.engine_problem.lock().clone()).as_ref());
             if was_refused || problem.is_some() {
@@ -233,13 +211,19 @@ impl WorkloadConnection<'_> {
                 let patience =
                     leases.get(names::LEADER_LEASE).map_or(self.engine.lease_duration, |lease| lease.duration() * 2);
                 let is_silent = timeout(patience.max(CHECK_INTERVAL), changes.next()).await.is_err();
-                let problem = is_silent.then(|| Wait::new(Reason::NoEngine, &message));
-                if std::mem::replace(&mut *open.engine_problem.lock(), problem.clone()) != problem {
-                    self.machines.set_access(Access::Open(open.clone()));
-                }
+                self.set_engine_problem(open, is_silent.then(|| Wait::new(Reason::NoEngine, &message)));
             }
         };
         leases.follow_during(watch).await;
+    }
+
+    /// The Machines are looked at again if that is news. The words of a network error differ from one try to the next, so
+    /// the first ones stand for as long as there is a problem.
+    fn set_engine_problem(&self, open: &Arc<NodeCluster>, problem: Option<Wait>) {
+        if open.engine_problem.lock().is_some() != problem.is_some() {
+            *open.engine_problem.lock() = problem;
+            self.machines.set_access(Access::Open(open.clone()));
+        }
     }
 
     /// A Cluster that is being deleted is expected to stop answering.
@@ -264,4 +248,8 @@ fn engine_not_ready() -> Wait {
     let message =
         "decant cannot run its engine for the node's cluster; its log has the cause, under that cluster's name";
     Wait::new(Reason::NoEngine, message)
+}
+
+fn engine_cannot_read(error: &Error) -> Wait {
+    Wait::new(Reason::NoEngine, format!("decant cannot run its engine for the node's cluster: {error}"))
 }

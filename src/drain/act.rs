@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{NodeDrain, Time},
-    rules::history::Outcomes,
+    rules::{history::Outcomes, pods::surge::SurgeTask},
     runtime::Result,
 };
 
@@ -47,6 +47,9 @@ impl Engine<'_> {
             (Step::StopWatchingPods, _, pods) => *pods = None,
             (Step::WithdrawEvictions, _, Some(pods)) => pods.withdraw_evictions(),
             (Step::Evict(plan), _, Some(pods)) => self.evictor.evict(pods, &plan, now),
+            (Step::Surge(context, SurgeTask::ReadAdvice), _, Some(pods)) => {
+                self.evictor.read_surge_advice(pods, context).await;
+            }
             (Step::Surge(context, task), _, Some(pods)) => {
                 self.surger.carry_out(&mut pods.surges, target.name, &context.pod, &context.budgets, task).await;
             }

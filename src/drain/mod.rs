@@ -30,6 +30,6 @@ pub use self::{
     gauges::export_gauges,
     run::run,
     status::remark_on_the_cordon,
-    surge::{Eligibility, read_eligibility},
+    surge::{Eligibility, read_eligibility, read_surge_advice},
     unattended::{LOADS_FOR_RELEASE, release_unattended},
 };

@@ -13,7 +13,7 @@ use crate::{
     api::DrainPolicy,
     cluster::Cluster,
     model::Node,
-    runtime::{Cached, Custom, ObjectRef, Queue},
+    runtime::{Batcher, Cached, Custom, ObjectRef, Queue},
 };
 
 /// Runs the engine for as long as it is polled. The cluster's stores must have loaded.
@@ -21,16 +21,18 @@ pub async fn run(cluster: &Cluster, has_lapsed: HasLapsed) {
     let (engine_queue, admission_queue) = (Queue::default(), Queue::default());
     let (conditions_queue, policy_queue) = (Queue::default(), Queue::default());
     let (nodes, conditions, policies) = (engine_queue.handle(), conditions_queue.handle(), policy_queue.handle());
-    let (checks_queue, warnings_queue, to_admit) = (Queue::default(), Queue::default(), admission_queue.handle());
+    let (checks_queue, warnings_queue) = (Queue::default(), Queue::default());
+    // Each round of admission looks at every queued drain, so one for each answer would cost the square of their number.
+    let to_admit = Batcher::new(admission_queue.handle(), AdmissionKey::AllDrains);
     let checks = Checks::new(cluster, checks_queue.handle(), |source| {
-        to_admit.enqueue(AdmissionKey::AllDrains);
+        to_admit.enqueue();
         if let Source::Gate { policy, .. } = source {
             policies.enqueue(ObjectRef::new(policy));
         }
     });
     let warnings = VolumeWarnings::new(cluster, warnings_queue.handle());
     cluster.drains.all().iter().for_each(|drain| warnings.drain_changed(None, drain));
-    let admission = Admission::new(cluster, admission_queue.handle(), nodes.clone(), &checks);
+    let admission = Admission::new(cluster, admission_queue.handle(), to_admit.clone(), nodes.clone(), &checks);
     let engine = Engine::new(cluster, Caller::Leader(&admission), has_lapsed, nodes.clone());
     let (node_conditions, policy_counts) = (NodeConditions(cluster), PolicyCounts { cluster, checks: &checks });
 

@@ -110,6 +110,7 @@ struct Spec {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Container {
+    name: String,
     resources: Requests,
     ports: Vec<HostPort>,
     restart_policy: String,
@@ -122,10 +123,21 @@ struct Requests {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: PodPhase,
     conditions: Vec<BuiltinCondition>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+    resources: Requests,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    resources: Option<Requests>,
+    allocated_resources: Amounts,
 }
 
 impl Container {
@@ -136,6 +148,29 @@ impl Container {
 }
 
 impl Spec {
+    /// A container that is being resized in place holds the larger of what it asks for and what it has. If the kubelet
+    /// has found the new size infeasible, it holds only what it has.
+    fn allow_for_resizing(&mut self, status: &Status) {
+        let mut conditions = status.conditions.iter();
+        let is_infeasible = conditions.any(|one| one.r#type == "PodResizePending" && one.reason == "Infeasible");
+        for container in self.containers.iter_mut().chain(&mut self.init_containers) {
+            let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
+            let Some(own) = statuses.find(|own| own.name == container.name) else { continue };
+            let requests = &mut container.resources.requests;
+            match &own.resources {
+                Some(actual) if is_infeasible => requests.clone_from(&actual.requests),
+                Some(actual) => requests.raise_to(&actual.requests),
+                None => {}
+            }
+            requests.raise_to(&own.allocated_resources);
+        }
+        // The status has figures for the whole pod also where the spec has none, and those only repeat the containers'.
+        let of_the_pod = self.resources.requests.clone();
+        for (name, amount) in of_the_pod.iter() {
+            self.resources.requests.set(name, amount.max(status.resources.requests.get(name)));
+        }
+    }
+
     /// The most that the pod needs at any point of its life. An init container runs beside the sidecars before it.
     fn requests(&self) -> Amounts {
         let (mut running, mut most) = (Amounts::default(), Amounts::default());
@@ -181,10 +216,11 @@ fn share<T: Hash + Eq>(known: &mut HashSet<Arc<T>>, value: T) -> Arc<T> {
 impl BoundPodReader {
     /// `None` for a pod that is not bound, or has finished.
     pub fn read(&mut self, json: &str) -> serde_json::Result<Option<BoundPod>> {
-        let WholePod { metadata, spec, status } = serde_json::from_str(json)?;
+        let WholePod { metadata, mut spec, status } = serde_json::from_str(json)?;
         if spec.node_name.is_empty() || matches!(status.phase, PodPhase::Succeeded | PodPhase::Failed) {
             return Ok(None);
         }
+        spec.allow_for_resizing(&status);
         let usage = PodUsage {
             requests: spec.requests(),
             host_ports: spec.host_ports(),

@@ -23,8 +23,9 @@ pub struct Budget {
 #[serde(default, rename_all = "camelCase")]
 pub struct BudgetSpec {
     pub selector: Option<LabelSelector>,
-    min_available: serde_json::Value,
-    unhealthy_pod_eviction_policy: String,
+    pub min_available: serde_json::Value,
+    pub max_unavailable: serde_json::Value,
+    pub unhealthy_pod_eviction_policy: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -75,7 +76,7 @@ impl Budget {
     /// Whether an unready pod may be evicted without using a slot.
     pub fn lets_unready_pods_go(&self) -> bool {
         let BudgetStatus { current_healthy, desired_healthy, .. } = self.status;
-        self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
+        self.spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")
             || (current_healthy >= desired_healthy && desired_healthy > 0)
     }
 }

@@ -24,8 +24,9 @@ struct ClusterSpec {
 }
 
 impl WorkloadCluster {
+    /// On a Cluster, `cluster.x-k8s.io/paused` stops only the Cluster's own controller, and its Machines go on.
     pub fn is_paused(&self) -> bool {
-        self.spec.paused || !self.meta.annotations.iter().all(|(key, _)| !names::PAUSED.contains(&key))
+        self.spec.paused || self.meta.annotations.has(names::PAUSED[0])
     }
 }
 
@@ -37,7 +38,7 @@ impl Cached for WorkloadCluster {
     }
 
     fn before_storing(&mut self, _previous: Option<&Self>) {
-        self.meta.annotations.keep(|key| names::PAUSED.contains(&key));
+        self.meta.annotations.keep(|key| key == names::PAUSED[0]);
     }
 
     fn is_notable_change(&self, previous: &Self) -> bool {

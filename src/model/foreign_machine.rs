@@ -101,6 +101,24 @@ struct Spec {
     node_drain_timeout: Option<kube::core::Duration>,
     deletion: Deletion,
     lifecycle_hooks: Hooks,
+    infrastructure_ref: Option<Box<InfrastructureMachineRef>>,
+}
+
+/// The object, in the Machine's namespace, that stands for its host.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InfrastructureMachineRef {
+    /// v1beta2 has this, and v1beta1 has `api_version`.
+    api_group: String,
+    api_version: String,
+    pub kind: String,
+    pub name: String,
+}
+
+impl InfrastructureMachineRef {
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or(&self.api_group, |(group, _)| group)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -239,6 +257,18 @@ impl ForeignMachine {
         self.api_version == ApiVersion::ClusterApiV1Beta2
             && self.kubeadm_control_plane().is_some()
             && !self.meta.annotations.has(names::KUBEADM_CLEANUP_HOOK)
+    }
+
+    /// `None` also if the reference has names that must not go into a URL.
+    pub fn infrastructure_ref(&self) -> Option<&InfrastructureMachineRef> {
+        let reference = self.spec.infrastructure_ref.as_deref();
+        reference.filter(|reference| text::is_object_name(reference.group()) && text::is_object_name(&reference.name))
+    }
+
+    /// Whether Cluster API says that the infrastructure machine does not exist.
+    pub fn reports_no_infrastructure(&self) -> bool {
+        let ready = self.status.conditions.get("InfrastructureReady").unwrap_or_default();
+        ready.status == "False" && ["ObjectDeleted", "ObjectDoesNotExist"].contains(&ready.reason.as_str())
     }
 
     pub fn drain_timeout(&self) -> Option<TimeDelta> {

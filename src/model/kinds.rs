@@ -22,7 +22,7 @@ kinds! {
     namespaces: core::Namespace,
     services: core::Service,
     config_maps: core::ConfigMap,
-secrets: core::Secret,
+    secrets: core::Secret,
     csi_nodes: storage::CSINode,
     deployments: apps::Deployment,
     replica_sets: apps::ReplicaSet,
@@ -35,7 +35,7 @@ secrets: core::Secret,
     policies: DrainPolicy,
     drains: NodeDrain,
     rollouts: NodeRollout,
-records: DrainRecord,
+    records: DrainRecord,
     jobs: batch::Job,
 }
 
@@ -45,4 +45,12 @@ pub fn pods_on(node: &str) -> Query {
 
 pub fn pending_pods() -> Query {
     pods().with_fields("status.phase=Pending".to_owned())
+}
+
+pub fn failed_creates() -> Query {
+    Query::of::<core::Event>().with_fields("reason=FailedCreate".to_owned())
+}
+
+pub fn device_classes() -> Query {
+    Query::custom("resource.k8s.io", "v1", "DeviceClass", "deviceclasses")
 }

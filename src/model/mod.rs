@@ -17,6 +17,7 @@ mod placement;
 mod pod;
 mod pod_needs;
 pub mod resources;
+mod role_binding;
 mod storage;
 mod workload;
 mod writers;
@@ -24,18 +25,19 @@ mod writers;
 pub use self::{
     bound_pod::{BoundPod, BoundPodReader, HostPort, PodUsage, WorkloadName},
     bound_volume::BoundVolume,
-    budget::Budget,
+    budget::{Budget, BudgetSpec},
     cluster_api::{DrainBehavior, MachineDrainRule, WorkloadCluster},
     custom::{Event, user_of},
     foreign_conditions::{ForeignConditions, NewCondition},
     foreign_machine::{Authority, ForeignMachine, MachineSystem},
-    job::Job,
+    job::{FailedCreate, Job},
     mark::{CORDONS, Mark, Marks},
     node::{ControlPlaneRole, DEAD_AFTER, Node, Readiness, SCHEDULER_LAG, Taint},
     node_capacity::{CsiNode, NodeCapacity},
     placement::{NodeTerms, Placement},
     pod::{ContainerExit, Pod, PodPhase},
     pod_needs::{PodNeeds, PodTerm, Spread},
+    role_binding::RoleBinding,
     storage::{Attachment, Claim, Volume},
     workload::{Service, Workload},
     writers::Writers,

@@ -19,10 +19,27 @@ impl Placement {
         node.meta.labels.includes(&self.node_selector) && self.affinity.allows(node)
     }
 
+    /// Whether it asks for a node by its name, rather than for a kind of node.
+    pub fn goes_by_node_name(&self) -> bool {
+        let by_affinity = self.affinity.node_affinity.required.iter().flat_map(NodeTerms::keys);
+        let mut keys = self.node_selector.iter().map(|(key, _)| key).chain(by_affinity);
+        keys.any(|key| ["kubernetes.io/hostname", "metadata.name"].contains(&key))
+    }
+
     /// The first of the node's taints that keeps the pod off.
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
         let mut taints = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
         taints.find(|taint| !self.tolerates(&taint.key, &taint.value, &taint.effect))
+    }
+
+    /// Whether a taint keeps the pod off the node even while the node is Ready and not cordoned.
+    pub fn is_tainted_off(&self, node: &Node) -> bool {
+        let is_lasting = |taint: &&Taint| {
+            taint.effect != "PreferNoSchedule"
+                && !taint.key.starts_with("node.kubernetes.io/")
+                && taint.key != crate::api::names::CORDON_TAINT
+        };
+        node.spec.taints.iter().filter(is_lasting).any(|taint| !self.tolerates(&taint.key, &taint.value, &taint.effect))
     }
 
     pub fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {

@@ -25,6 +25,7 @@ pub struct PodSpec {
     /// Empty until it is bound.
     pub node_name: String,
     pub priority_class_name: String,
+    priority: i32,
     pub termination_grace_period_seconds: Option<i64>,
     node_selector: Labels,
     affinity: Affinity,
@@ -88,7 +89,8 @@ struct ClaimSource {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: PodPhase,
-    /// Why the kubelet refused or ended the pod, if it did.
+    /// Why the kubelet refused or ended the pod, if it did, in one word and in a sentence.
+    pub reason: String,
     pub message: String,
     conditions: Vec<BuiltinCondition>,
     init_container_statuses: Vec<ContainerStatus>,
@@ -96,15 +98,24 @@ pub struct PodStatus {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct ContainerStatus {
+    ready: bool,
     state: ContainerState,
+    last_state: LastState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct LastState {
+    terminated: Option<Box<ContainerExit>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct ContainerState {
     waiting: Waiting,
+    running: Option<IgnoredAny>,
     terminated: Option<Box<ContainerExit>>,
 }
 
@@ -115,6 +126,13 @@ pub struct ContainerExit {
     pub reason: String,
     /// The end of its output, where the container asks for that.
     pub message: String,
+}
+
+impl ContainerExit {
+    /// Whether the container runtime could not execute the command, so that no program ran.
+    pub fn is_a_failure_to_start(&self) -> bool {
+        ["StartError", "ContainerCannotRun"].contains(&self.reason.as_str())
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -172,6 +190,12 @@ impl Pod {
         !self.spec.node_name.is_empty() && !self.is_ready() && !self.meta.is_deleting() && !self.is_finished()
     }
 
+    /// Whether its kubelet last reported every container as ready. The node controller changes only the pod's condition.
+    pub fn has_ready_containers(&self) -> bool {
+        let containers = &self.status.container_statuses;
+        !containers.is_empty() && containers.iter().all(|container| container.ready)
+    }
+
     /// The pod as it would be if it were ready. The node controller marks every pod of a silent node as not ready.
     pub fn presumed_ready(&self) -> Self {
         let mut pod = self.clone();
@@ -213,9 +237,26 @@ impl Pod {
         containers.map(|container| container.state.waiting.reason.as_str()).find(|reason| LASTING.contains(reason))
     }
 
-    /// How its first container ended.
+    /// How the first container ended, in a pod that never restarts its containers. A kubelet that has lost track of a
+    /// container may report it as waiting, and put its end in `lastState`.
     pub fn exit(&self) -> Option<&ContainerExit> {
-        self.status.container_statuses.first()?.state.terminated.as_deref()
+        let ContainerStatus { state, last_state, .. } = self.status.container_statuses.first()?;
+        state.terminated.as_deref().or(last_state.terminated.as_deref().filter(|_| state.running.is_none()))
+    }
+
+    /// Whether the status shows that the program of the first container has been started.
+    pub fn has_run(&self) -> bool {
+        // The kubelet also gives this reason to a container that it never made, once the pod is deleted.
+        let has_exited =
+            self.exit().is_some_and(|exit| !exit.is_a_failure_to_start() && exit.reason != "ContainerStatusUnknown");
+        self.status.phase == PodPhase::Running || has_exited
+    }
+
+    /// Whether the kubelet refused to admit the pod, as it does with the reason `OutOfpods` when its node is full.
+    pub fn was_rejected(&self) -> bool {
+        let is_a_refusal =
+            self.status.reason.starts_with("OutOf") || self.status.message.starts_with("Pod was rejected");
+        self.status.phase == PodPhase::Failed && is_a_refusal && !self.has_run()
     }
 
     /// The kubelet's words for why its first container has not started, unless that is only a matter of time.
@@ -243,6 +284,16 @@ impl Pod {
     /// Whether its kubelet has confirmed its end, so that only finalizers keep the object.
     pub fn has_stopped(&self) -> bool {
         self.meta.is_deleting() && self.meta.deletion_grace_period_seconds == 0
+    }
+
+    /// Whether its priority is negative. Such a pod stands for spare room, and every ordinary pod may preempt it.
+    pub fn is_a_placeholder(&self) -> bool {
+        self.spec.priority < 0
+    }
+
+    /// Its controller, if that is another pod, as it is for the pods that attach disks to a KubeVirt machine.
+    pub fn owning_pod(&self) -> Option<&Owner> {
+        self.meta.controller().filter(|owner| owner.api_version == "v1" && owner.kind == "Pod")
     }
 
     pub fn is_of_a_job(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use crate::api::LabelSelector;
+use crate::{api::LabelSelector, runtime::Labels};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -12,6 +12,12 @@ pub struct PodNeeds {
     scheduler_name: String,
     preemption_policy: String,
     resource_claims: Vec<IgnoredAny>,
+    /// These name the pod's group for gang scheduling, in Kubernetes 1.35 and in later versions.
+    workload_ref: Option<IgnoredAny>,
+    scheduling_group: Option<IgnoredAny>,
+    /// Whether the scheduler has served one of its extended resources with a ResourceClaim.
+    #[serde(skip)]
+    has_extended_resource_claim: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -69,8 +75,16 @@ impl PodNeeds {
         #[derive(Deserialize)]
         struct Whole {
             spec: PodNeeds,
+            #[serde(default)]
+            status: Status,
         }
-        serde_json::from_str::<Whole>(json).map(|pod| pod.spec)
+        #[derive(Default, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Status {
+            extended_resource_claim_status: Option<IgnoredAny>,
+        }
+        let Whole { spec, status } = serde_json::from_str(json)?;
+        Ok(Self { has_extended_resource_claim: status.extended_resource_claim_status.is_some(), ..spec })
     }
 
     pub fn affinity(&self) -> &[PodTerm] {
@@ -90,6 +104,12 @@ impl PodNeeds {
     }
 
     pub fn claims_devices(&self) -> bool {
-        !self.resource_claims.is_empty()
+        !self.resource_claims.is_empty() || self.has_extended_resource_claim
+    }
+
+    /// Whether it is scheduled only together with other pods, by Kubernetes, the coscheduling plugin or Kueue.
+    pub fn is_in_a_gang(&self, labels: &Labels) -> bool {
+        const GANG_LABELS: [&str; 2] = ["scheduling.x-k8s.io/pod-group", "kueue.x-k8s.io/pod-group-name"];
+        self.workload_ref.is_some() || self.scheduling_group.is_some() || GANG_LABELS.iter().any(|key| labels.has(key))
     }
 }

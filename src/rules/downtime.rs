@@ -64,5 +64,5 @@ fn is_taken_down(context: &PodContext) -> bool {
     let is_protected =
         context.budgets.iter().any(|budget| budget.status.desired_healthy > 0 || budget.count_failure().is_some());
     let serves = pod.is_ready() && !pod.meta.is_deleting() && !pod.is_of_a_job() && pod.daemon_set().is_none();
-    serves && is_evicted && !is_protected
+    serves && is_evicted && !is_protected && !pod.is_a_placeholder()
 }

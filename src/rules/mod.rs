@@ -13,4 +13,5 @@ pub mod pods;
 pub mod policy;
 pub mod recovery;
 pub mod safety;
+pub mod stranding;
 pub mod volumes;

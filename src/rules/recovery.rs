@@ -13,7 +13,7 @@ use crate::{
 pub fn workload_to_watch(pod: &Pod) -> Option<WorkloadName> {
     let stays =
         pod.daemon_set().is_some() || pod.is_of_a_foreign_daemon_set() || pod.meta.annotations.has(names::MIRROR_POD);
-    WorkloadName::of(&pod.meta).filter(|_| pod.serves() && !stays && !pod.is_of_a_job())
+    WorkloadName::of(&pod.meta).filter(|_| pod.serves() && !stays && !pod.is_of_a_job() && !pod.is_a_placeholder())
 }
 
 /// The workloads that the drain's requester found healthy before it, and wants to see healthy again.

@@ -1,6 +1,8 @@
 //! Sending one request: with a deadline, and only while it is safe to write.
 
 use std::{
+    future::ready,
+    io,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -38,6 +40,8 @@ const READ_DEADLINE: Duration = Duration::from_secs(15);
 const WRITE_DEADLINE: Duration = Duration::from_secs(40);
 /// For how long in all a command's request waits as `Retry-After` asks.
 const LONGEST_THROTTLING: Duration = Duration::from_mins(1);
+/// For one answer, or one event of a watch. An object is at most 3 MiB as JSON, and lists are read in pages that fit.
+const LARGEST_ANSWER: usize = 16 << 20;
 
 #[derive(Clone)]
 pub struct Client {
@@ -48,6 +52,7 @@ pub struct Client {
     server: Arc<str>,
     fence: Option<Fence>,
     longest_throttling: Duration,
+    largest_answer: usize,
     /// Whether decant takes its time from this cluster.
     sets_the_clock: bool,
     pub congestion: Arc<Congestion>,
@@ -70,6 +75,7 @@ impl Client {
             server: server.into(),
             fence: None,
             longest_throttling: Duration::ZERO,
+            largest_answer: LARGEST_ANSWER,
             sets_the_clock: false,
             congestion: Arc::default(),
         }
@@ -97,6 +103,11 @@ impl Client {
     /// The same cluster, for a caller that has no retries of its own.
     pub fn retrying_when_throttled(&self) -> Self {
         Self { longest_throttling: LONGEST_THROTTLING, ..self.clone() }
+    }
+
+    /// The same cluster, with [`Error::TooLarge`] for any answer of more than so many `bytes`.
+    pub fn accepting_at_most(&self, bytes: usize) -> Self {
+        Self { largest_answer: bytes, ..self.clone() }
     }
 
     /// The same cluster, as the one whose API server [`clock`] follows. A process has one such cluster.
@@ -149,7 +160,13 @@ impl Client {
     /// The body of a watch. The caller bounds how long it waits.
     pub(super) async fn stream(&self, request: Request<Vec<u8>>) -> Result<impl AsyncBufRead + use<>> {
         let response = Box::pin(self.open(request)).await?;
-        Ok(response.into_body().into_data_stream().map_err(std::io::Error::other).into_async_read())
+        let (largest, mut line_length) = (self.largest_answer, 0);
+        let within_bounds = move |chunk: Bytes| {
+            let after_last_line = chunk.iter().rev().position(|byte| *byte == b'\n');
+            line_length = after_last_line.unwrap_or(line_length + chunk.len());
+            ready(if line_length > largest { Err(io::Error::other(Error::TooLarge(largest))) } else { Ok(chunk) })
+        };
+        Ok(response.into_body().into_data_stream().map_err(io::Error::other).and_then(within_bounds).into_async_read())
     }
 
     async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>> {
@@ -183,7 +200,14 @@ impl Client {
     }
 
     async fn read_body(&self, response: Response<Body>) -> Result<Bytes> {
-        response.into_body().collect_bytes().await.map_err(|error| self.no_answer(root_cause(&error)))
+        let (mut chunks, mut body) = (response.into_body().into_data_stream(), Vec::new());
+        while let Some(chunk) = chunks.try_next().await.map_err(|error| self.no_answer(root_cause(&error)))? {
+            if body.len() + chunk.len() > self.largest_answer {
+                return Err(Error::TooLarge(self.largest_answer));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body.into())
     }
 
     /// A call that times out may have met a dead connection, and the pool may be full of those.

@@ -31,7 +31,8 @@ pub(super) struct Credentials {
 impl CredentialSource {
     /// Whether loading again can yield other credentials.
     pub fn is_renewable(&self) -> bool {
-        self.token_file.is_some() || self.config.auth_info.exec.is_some()
+        let AuthInfo { exec, client_certificate, .. } = &self.config.auth_info;
+        self.token_file.is_some() || exec.is_some() || client_certificate.is_some()
     }
 
     /// Blocks while an exec plugin runs.

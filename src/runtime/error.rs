@@ -20,6 +20,10 @@ pub enum Error {
     NotLeader,
     #[error("cannot read {what}: {cause}")]
     Undecodable { what: String, cause: String },
+    #[error("the API server's answer is larger than the {} that decant accepts", crate::text::size(*.0))]
+    TooLarge(usize),
+    #[error("the list of {0} does not end; a proxy may be dropping the parameter continue")]
+    EndlessList(String),
     #[error("the CustomResourceDefinition {0} is being deleted")]
     CrdDeleted(String),
     #[error("something, such as a mutating webhook, undoes decant's change ({0})")]
@@ -125,7 +129,7 @@ impl Error {
             Self::NoAnswer { .. } => "no_answer",
             Self::NotCurrent { cause, .. } => cause.category(),
             Self::NotLeader => "not_leader",
-            Self::Undecodable { .. } => "undecodable",
+            Self::Undecodable { .. } | Self::TooLarge(_) | Self::EndlessList(_) => "undecodable",
             Self::CrdDeleted(_) => "not_found",
             Self::Contested(_) => "conflict",
             Self::BadRequest(_) | Self::Undone(_) => "invalid",

@@ -2,6 +2,7 @@
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream};
 use governor::{Quota, RateLimiter};
 use kube::api::PostParams;
 use serde_json::json;
@@ -15,7 +16,7 @@ use super::{
     cached::{Cached, Identity},
     client::Client,
     custom::Custom,
-    error::Result,
+    error::{Error, Result},
     query::Query,
 };
 use crate::{api, text};
@@ -24,6 +25,9 @@ use crate::{api, text};
 const NAMESPACE: &str = "default";
 const LONGEST_MESSAGE: usize = 1024;
 const BACKLOG: usize = 8192;
+/// A flush has to end well within a pod's 30 s of grace.
+const LONGEST_FLUSH: Duration = Duration::from_secs(8);
+const FLUSHED_AT_ONCE: usize = 16;
 const PER_SECOND: NonZeroU32 = NonZeroU32::new(50).unwrap();
 
 /// A kind that events can be about.
@@ -97,13 +101,19 @@ struct QueuedEvent {
 pub struct Recorder {
     client: Client,
     sender: mpsc::Sender<QueuedEvent>,
-    backlog: Arc<Mutex<mpsc::Receiver<QueuedEvent>>>,
+    backlog: Arc<Mutex<Backlog>>,
+}
+
+struct Backlog {
+    /// The event that is being sent. It stays here until it has been, so that it outlasts a sender that is dropped.
+    first: Option<QueuedEvent>,
+    rest: mpsc::Receiver<QueuedEvent>,
 }
 
 impl Recorder {
     pub fn new(client: &Client) -> Self {
         let (sender, receiver) = mpsc::channel(BACKLOG);
-        Self { client: client.clone(), sender, backlog: Arc::new(Mutex::new(receiver)) }
+        Self { client: client.clone(), sender, backlog: Arc::new(Mutex::new(Backlog { first: None, rest: receiver })) }
     }
 
     pub fn on<T: HasEvents>(&self, object: &T, event: &EventOf<impl Copy + Into<&'static str>>) {
@@ -125,41 +135,53 @@ impl Recorder {
     /// Sends events for as long as it is polled.
     pub async fn run(&self) {
         let limit = RateLimiter::direct(Quota::per_second(PER_SECOND));
-        let mut backlog = self.backlog.lock().await;
-        while let Some(event) = backlog.recv().await {
+        let Backlog { first, rest } = &mut *self.backlog.lock().await;
+        loop {
+            if first.is_none() {
+                *first = rest.recv().await;
+            }
+            let Some(event) = &*first else { return };
             limit.until_ready().await;
             // Past half full, the backlog goes out whatever else is under way.
-            if backlog.len() < BACKLOG / 2 {
+            if rest.len() < BACKLOG / 2 {
                 self.client.congestion.until_less_busy(event.queued_at).await;
             }
-            self.deliver(&event).await;
+            deliver(&self.client, event).await;
+            *first = None;
         }
     }
 
-    /// Sends what is queued. For a process that does not call [`Recorder::run`].
-    pub async fn flush(&self) {
-        let mut backlog = self.backlog.lock().await;
-        while let Ok(event) = backlog.try_recv() {
-            self.deliver(&event).await;
+    /// Sends what is queued, for a process that is about to end. `client` may differ from the recorder's own, which stops
+    /// writing when its replica stops leading.
+    pub async fn flush(&self, client: &Client) {
+        let Backlog { first, rest } = &mut *self.backlog.lock().await;
+        let queued = stream::iter(first.take().into_iter().chain(std::iter::from_fn(|| rest.try_recv().ok())));
+        let send = queued.for_each_concurrent(FLUSHED_AT_ONCE, async |event| deliver(client, &event).await);
+        if tokio::time::timeout(LONGEST_FLUSH, send).await.is_err() {
+            warn!("not every event could be recorded in time; the log has them all");
         }
     }
+}
 
-    async fn deliver(&self, event: &QueuedEvent) {
-        for attempts_left in (0..3).rev() {
-            match self.create(event).await {
-                Err(error) if error.is_conflict() => return,
-                Err(error) if attempts_left == 0 || matches!(error.code(), Some(400..429)) => {
-                    return warn!(%error, "cannot record an event");
-                }
-                Err(_) => tokio::time::sleep(Duration::from_millis(500)).await,
-                Ok(()) => return,
+async fn deliver(client: &Client, event: &QueuedEvent) {
+    let mut attempts_left = 3;
+    loop {
+        match create(client, event).await {
+            Ok(()) => return,
+            Err(error) if error.is_conflict() => return,
+            // The event is kept for a flush, or for this replica's next term.
+            Err(Error::NotLeader) => {}
+            Err(error) if attempts_left == 1 || matches!(error.code(), Some(400..429)) => {
+                return warn!(%error, "cannot record an event");
             }
+            Err(_) => attempts_left -= 1,
         }
+        tokio::time::sleep(Duration::from_millis(500)).await;
     }
+}
 
-    async fn create(&self, event: &QueuedEvent) -> Result<()> {
-        let requests = Query::of::<k8s_openapi::api::core::v1::Event>().requests(&event.namespace);
-        let request = requests.create(&PostParams::default(), event.json.as_bytes().to_vec())?;
-        self.client.send(request).await.map(drop)
-    }
+async fn create(client: &Client, event: &QueuedEvent) -> Result<()> {
+    let requests = Query::of::<k8s_openapi::api::core::v1::Event>().requests(&event.namespace);
+    let request = requests.create(&PostParams::default(), event.json.as_bytes().to_vec())?;
+    client.send(request).await.map(drop)
 }

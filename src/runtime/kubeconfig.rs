@@ -85,6 +85,10 @@ pub fn select(kubeconfig: Kubeconfig, context: Option<&str>) -> Result<Config, C
         let certificates = blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE");
         config.root_cert = Some(certificates.map(pem::Pem::into_contents).collect());
     }
+    // kube reads this file again each minute, so that a new authority needs no restart.
+    let ca_file =
+        cluster.certificate_authority.filter(|path| !path.is_empty() && cluster.certificate_authority_data.is_none());
+    config.root_cert_file = ca_file.map(PathBuf::from);
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
     config.disable_compression = cluster.disable_compression.unwrap_or_default();
     config.tls_server_name = cluster.tls_server_name;

@@ -1,6 +1,10 @@
 //! Instant queries to a Prometheus server.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use http::{Request, Uri, header::AUTHORIZATION};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -14,11 +18,12 @@ use crate::text;
 const DEADLINE: Duration = Duration::from_secs(5);
 const LARGEST_ANSWER: usize = 1 << 20;
 
+/// The files are read for each query, since tokens and certificate authorities are rotated.
 #[derive(Clone)]
 pub struct Prometheus {
-    client: kube::Client,
-    /// Read for each query, since tokens are rotated.
+    url: Uri,
     token_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
 }
 
 #[derive(Default, Deserialize)]
@@ -43,13 +48,20 @@ struct Series {
 }
 
 impl Prometheus {
-    /// With no `certificates` (in DER), it trusts the system's.
-    pub fn new(url: Uri, token_file: Option<PathBuf>, certificates: Option<Vec<Vec<u8>>>) -> Result<Self, String> {
-        // An image without certificates must do for plain HTTP.
-        let root_cert = certificates.or((url.scheme_str() == Some("http")).then(Vec::new));
-        let mut config = Config::new(url);
-        (config.root_cert, config.default_retry) = (root_cert, false);
-        Ok(Self { client: config.try_into().map_err(|error: kube::Error| root_cause(&error))?, token_file })
+    /// With no `ca_file`, it trusts the system's certificates. The error says which of these cannot be used now.
+    pub fn new(url: Uri, token_file: Option<PathBuf>, ca_file: Option<PathBuf>) -> Result<Self, String> {
+        let prometheus = Self { url, token_file, ca_file };
+        prometheus.token_file.as_deref().map(read).transpose()?;
+        prometheus.client().map(|_| prometheus)
+    }
+
+    fn client(&self) -> Result<kube::Client, String> {
+        let certificates = self.ca_file.as_deref().map(read_certificates).transpose()?;
+        let mut config = Config::new(self.url.clone());
+        // A system without certificates must do for plain HTTP.
+        config.root_cert = certificates.or((self.url.scheme_str() == Some("http")).then(Vec::new));
+        config.default_retry = false;
+        config.try_into().map_err(|error: kube::Error| format!("cannot use its certificates: {}", root_cause(&error)))
     }
 
     /// The series that `query` finds, sorted and in PromQL's notation.
@@ -83,14 +95,12 @@ impl Prometheus {
             .finish();
         let mut request = Request::get(format!("/api/v1/query?{parameters}"));
         if let Some(path) = &self.token_file {
-            let token =
-                std::fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-            request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
+            request = request.header(AUTHORIZATION, format!("Bearer {}", read(path)?.trim()));
         }
         let request =
             request.body(Body::empty()).map_err(|error| format!("cannot build the query's request: {error}"))?;
         let unanswered = |error: &dyn std::error::Error| format!("no answer from Prometheus: {}", root_cause(error));
-        let (head, body) = self.client.send(request).await.map_err(|error| unanswered(&error))?.into_parts();
+        let (head, body) = self.client()?.send(request).await.map_err(|error| unanswered(&error))?.into_parts();
         let body = match Limited::new(body, LARGEST_ANSWER).collect().await {
             Err(error) if error.is::<LengthLimitError>() => {
                 return Err("its query found more than 1 MiB of series".to_owned());
@@ -104,6 +114,19 @@ impl Prometheus {
             format!("the answer is not Prometheus's: HTTP {} {start}", head.status)
         })
     }
+}
+
+fn read(path: &Path) -> Result<String, String> {
+    std::fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+}
+
+/// The certificates of a PEM file, in DER.
+fn read_certificates(path: &Path) -> Result<Vec<Vec<u8>>, String> {
+    let unreadable = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}", path.display());
+    let blocks = pem::parse_many(read(path)?).map_err(|error| unreadable(&error))?;
+    let found: Vec<_> =
+        blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents).collect();
+    if found.is_empty() { Err(unreadable(&"it has no certificate")) } else { Ok(found) }
 }
 
 impl Series {

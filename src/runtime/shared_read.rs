@@ -31,6 +31,8 @@ impl<T: Clone> SharedRead<T> {
         if let Some(answer) = latest.as_ref().filter(|answer| answer.earlier_reads >= begun_before_call) {
             return answer.value.clone();
         }
+        // The earlier answer may be large, and no later caller can use it.
+        *latest = None;
         let earlier_reads = self.reads_begun.fetch_add(1, Ordering::SeqCst);
         let value = read.await;
         *latest = Some(Answer { earlier_reads, value: value.clone() });

@@ -14,7 +14,7 @@ use super::{
     crd::Crd,
     error::{Error, Result},
     object_ref::object_path,
-    pages::Page,
+    pages::ListForm,
     query::Query,
     shared_read::SharedRead,
 };
@@ -185,7 +185,11 @@ impl<T: Cached> Store<T> {
     }
 
     pub(super) async fn list(&self, freshness: Freshness) -> Result<()> {
-        let listed = self.list_pages(freshness).await;
+        let mut listed = self.list_pages(freshness).await;
+        // The API server's cache gives a list in one piece, so a large one has to be read afresh.
+        if freshness == Freshness::Recent && matches!(listed, Err(Error::TooLarge(_))) {
+            listed = self.list_pages(Freshness::Current).await;
+        }
         let lacks_the_kind = self.is_optional && listed.as_ref().is_err_and(Error::is_unknown_kind);
         // A load balancer can answer 404 too, so objects are dropped only once their CRD is known to be gone.
         let has_objects = !self.state.lock().contents.objects.is_empty();
@@ -209,47 +213,37 @@ impl<T: Cached> Store<T> {
 
     async fn list_pages(&self, freshness: Freshness) -> Result<()> {
         let read = (freshness == Freshness::Current).then(|| self.edit(Contents::begin_read));
-        let mut params = self.query.list_params();
-        params = match freshness {
-            Freshness::Current => params.limit(T::PAGE_SIZE),
-            Freshness::Recent => params.at("0").matching(VersionMatch::NotOlderThan),
+        let params = match freshness {
+            Freshness::Current => self.query.list_params().limit(T::PAGE_SIZE),
+            Freshness::Recent => self.query.list_params().at("0").matching(VersionMatch::NotOlderThan),
         };
         let mut present = BTreeSet::new();
-        let mut version = None;
-        loop {
-            let requests = self.query.requests("");
-            let request = if T::METADATA_ONLY { requests.list_metadata(&params) } else { requests.list(&params) };
-            let body = self.client.send(request?).await?;
-            let page: Page = serde_json::from_slice(&body).map_err(|cause| self.unreadable(&cause))?;
-            let version = *version.get_or_insert(page.metadata.resource_version);
-            for json in page.items.unwrap_or_default() {
-                let item = self.decode(json.get())?;
-                let key = object_path(item.identity().namespace, item.identity().name);
-                present.insert(self.edit(|contents| {
-                    match &read {
-                        Some(read) => contents.read(read, item),
-                        None => contents.merge(item),
-                    }
-                    // The store's own key, so that a long list does not hold each name twice.
-                    contents.objects.get_key_value(&key).map_or(key, |(held, _)| held.clone())
-                }));
-            }
-            if page.metadata.r#continue.is_empty() {
-                // A list that lacks nothing cannot be mistaken for a deletion.
-                let lacks = |key: &Arc<str>| !present.contains(key);
-                let may_lack =
-                    self.edit(|contents| contents.objects.keys().chain(contents.undecodable.keys()).any(lacks));
-                if may_lack || !self.is_loaded() || self.problem().is_some() {
-                    self.check_crd().await?;
+        let take = |json: &str| {
+            let item = self.decode(json)?;
+            let key = object_path(item.identity().namespace, item.identity().name);
+            present.insert(self.edit(|contents| {
+                match &read {
+                    Some(read) => contents.read(read, item),
+                    None => contents.merge(item),
                 }
-                self.edit(|contents| match &read {
-                    Some(read) => contents.read_all(read, &present, version),
-                    None => contents.listed(&present, version),
-                });
-                return Ok(());
-            }
-            params.continue_token = Some(page.metadata.r#continue);
+                // The store's own key, so that a long list does not hold each name twice.
+                contents.objects.get_key_value(&key).map_or(key, |(held, _)| held.clone())
+            }));
+            Ok::<_, Error>(())
+        };
+        let form = if T::METADATA_ONLY { ListForm::Metadata } else { ListForm::Whole };
+        let version = self.client.read_pages(&self.query, form, params, take).await?;
+        // A list that lacks nothing cannot be mistaken for a deletion.
+        let lacks = |key: &Arc<str>| !present.contains(key);
+        let may_lack = self.edit(|contents| contents.objects.keys().chain(contents.undecodable.keys()).any(lacks));
+        if may_lack || !self.is_loaded() || self.problem().is_some() {
+            self.check_crd().await?;
         }
+        self.edit(|contents| match &read {
+            Some(read) => contents.read_all(read, &present, version),
+            None => contents.listed(&present, version),
+        });
+        Ok(())
     }
 
     pub(super) async fn check_crd(&self) -> Result<()> {

@@ -249,7 +249,7 @@ fn a_custom_kind_may_be_installed_late_and_have_namespaces() {
     );
     let events = Recorder::new(&one.client);
     events.on(&*written, &EventOf::normal("Grown", "it grew"));
-    block_on(events.flush());
+    block_on(events.flush(&one.client));
     assert_eq!(LAB.api.list("/api/v1/namespaces/widgets-two/events").unwrap()[0]["involvedObject"]["name"], "w");
     block_on(store.delete(&written)).unwrap();
     block_on(store.remove_finalizer(&second().unwrap())).unwrap();
@@ -309,4 +309,26 @@ fn a_leader_that_finds_another_in_its_lease_stops_and_does_not_take_it_back() {
     block_on(async { tokio::time::timeout(wait::PATIENCE, election.keep_renewing()).await }).unwrap();
     assert!(!block_on(can_write(&setup, &election)));
     assert_eq!(LAB.api.get(path).unwrap().unwrap()["spec"]["holderIdentity"], "another");
+}
+
+/// kube reads the file again after a minute, so this test spends that long waiting.
+#[test]
+fn a_new_authority_in_the_file_that_a_kubeconfig_names_is_taken_up() {
+    use decant_lab::{https::Server, tls::Tls};
+    let (folder, current) = (tempfile::tempdir().unwrap(), Tls::new().unwrap());
+    let (ca_file, kubeconfig) = (folder.path().join("ca.crt"), folder.path().join("kubeconfig"));
+    let server = Server::start(&current, |_| Some(serde_json::json!({}))).unwrap();
+    let cluster =
+        serde_json::json!({"name": "c", "cluster": {"server": server.url, "certificate-authority": "ca.crt"}});
+    let context = serde_json::json!({"name": "c", "context": {"cluster": "c"}});
+    let config = serde_json::json!({"clusters": [cluster], "contexts": [context], "current-context": "c"});
+    std::fs::write(&kubeconfig, config.to_string()).unwrap();
+    std::fs::write(&ca_file, Tls::new().unwrap().authority).unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let client =
+        runtime.block_on(async { super::connect(Some(&kubeconfig), None, &Registry::default(), None) }).unwrap();
+    let shakes_hands = || runtime.block_on(client.send(http::Request::get("/").body(Vec::new()).unwrap()));
+    assert!(shakes_hands().unwrap_err().to_string().contains("certificate"));
+    std::fs::write(&ca_file, &current.authority).unwrap();
+    decant_lab::wait::until("the new authority", || Ok(shakes_hands().ok())).unwrap();
 }

@@ -125,9 +125,9 @@ fn nothing_is_left_behind(s: &Scene, stored: &Recording) {
     s.wait("the Jobs to go", || s.lab.api.list("/apis/batch/v1/jobs").unwrap().is_empty().then_some(()));
 }
 
-/// A pod's node and step. A guard, which may come before a host's work, changes nothing and so does not count.
+/// A pod's node and step. A trial changes nothing and so does not count.
 fn step_of(pod: &Value) -> Option<(&str, &str)> {
-    let step = pod["metadata"]["labels"]["decant.dev/step"].as_str().filter(|step| *step != "guard")?;
+    let step = pod["metadata"]["labels"]["decant.dev/step"].as_str().filter(|step| *step != "trial")?;
     (pod["kind"] == "Pod").then(|| (pod.text("/spec/nodeName"), step))
 }
 

@@ -62,6 +62,13 @@ impl Scene {
         ["done", "skipped", "failed"].map(|count| settled["status"]["nodes"][count].as_u64().unwrap())
     }
 
+    /// Waits until a pod of a rollout's step is running.
+    pub fn running_step(&self, rollout: &Value, step: &str) -> Value {
+        let labels = format!("decant.dev/rollout={},decant.dev/step={step}", rollout.name());
+        let running = format!("{PODS}?labelSelector={labels}&fieldSelector=status.phase=Running");
+        self.wait("the step to run", || self.lab.api.list(&running).unwrap().pop())
+    }
+
     /// The nodes on which a rollout's step has run, in order.
     pub fn ran(&self, rollout: &Value, step: &str) -> Vec<String> {
         let mut seen = std::collections::HashSet::new();

@@ -12,10 +12,11 @@ use tokio::time::Instant;
 use super::{
     connection::{ClusterFlags, Connection},
     consent,
+    drain_flags::DrainFlags,
     drain_outlook::DrainOutlook,
     drain_review,
     failure::{Failure, Outcome},
-    flags::{self, Grace, choice},
+    flags::{self, choice},
     kubectl_habits::KubectlFlags,
     liveness::ControllerLiveness,
     output,
@@ -25,7 +26,7 @@ use super::{
     via::{Verb, Via},
 };
 use crate::{
-    api::{self, CordonKind, DefaultAction, Duration, NodeDrain, NodeDrainSpec, OnRelease, OnTimeout, Purpose, Target},
+    api::{self, CordonKind, DrainSettings, Duration, NodeDrain, NodeDrainSpec, OnRelease, Purpose, Target},
     cluster::{Cluster, Load, Loads},
     model::{Node, kinds},
     requesters::{
@@ -42,6 +43,7 @@ const LONGEST_SETUP: std::time::Duration = std::time::Duration::from_secs(4);
 const LONGEST_OVERRUN: std::time::Duration = std::time::Duration::from_secs(10);
 
 #[derive(clap::Args)]
+#[command(mut_group("DrainFlags", |group| group.conflicts_with("via")))]
 #[command(
     after_help = "Exit status 0 means that every node is Drained or Forced, so `decant drain NODE && reboot` is safe. \
                         Run again, it attaches to the same request and applies the flags given. Ctrl-C detaches. \
@@ -68,6 +70,8 @@ pub struct Drain {
     #[command(flatten)]
     via: Via,
     #[command(flatten)]
+    how: DrainFlags,
+    #[command(flatten)]
     settings: RequestFlags,
     #[command(flatten)]
     kubectl: KubectlFlags,
@@ -77,30 +81,6 @@ pub struct Drain {
 #[command(next_help_heading = "The request")]
 #[group(id = "settings", conflicts_with = "via")]
 struct RequestFlags {
-    /// Why, for whoever finds the node cordoned
-    #[arg(long, value_name = "TEXT")]
-    reason: Option<String>,
-    /// Start the replacement of each Deployment pod before evicting it
-    #[arg(long, conflicts_with = "default_action")]
-    surge: bool,
-    /// Move the pods of each workload that has no budget one at a time
-    #[arg(long, conflicts_with_all = ["default_action", "surge"])]
-    stagger: bool,
-    /// Go first, and past windows, gates, requireFit and limits. Never past a pause or a budget
-    #[arg(long)]
-    urgent: bool,
-    /// How pods go, unless a label or a DrainPolicy says otherwise [default: Evict]
-    #[arg(long, value_parser = choice::<DefaultAction>(), ignore_case = true, value_name = "ACTION")]
-    default_action: Option<DefaultAction>,
-    /// The seconds that each pod gets to stop [default: its own]
-    #[arg(long, alias = "grace-period-seconds", value_parser = flags::grace, value_name = "SECONDS", allow_negative_numbers = true)]
-    grace_period: Option<Grace>,
-    /// How long evicting may take before --on-timeout applies [default: 1h]
-    #[arg(long, value_parser = flags::duration, value_name = "DURATION")]
-    timeout: Option<Duration>,
-    /// What happens then. DeletePods bypasses disruption budgets [default: Wait]
-    #[arg(long, value_parser = choice::<OnTimeout>(), ignore_case = true, value_name = "ACTION")]
-    on_timeout: Option<OnTimeout>,
     /// Cordoned holds the node and evicts nothing, and succeeds once it is cordoned [default: Drained]
     #[arg(long, value_parser = choice::<Target>(), ignore_case = true)]
     target: Option<Target>,
@@ -116,19 +96,9 @@ struct RequestFlags {
 }
 
 impl RequestFlags {
-    fn over(&self, base: &NodeDrainSpec) -> Outcome<NodeDrainSpec> {
+    fn over(&self, how: &DrainFlags, base: &NodeDrainSpec) -> Outcome<NodeDrainSpec> {
         let mut spec = base.clone();
-        spec.reason = self.reason.clone().or(spec.reason);
-        let by_switch = self.surge.then_some(DefaultAction::Surge).or(self.stagger.then_some(DefaultAction::Stagger));
-        spec.default_action = by_switch.or(self.default_action).unwrap_or(spec.default_action);
-        spec.urgent |= self.urgent;
-        spec.grace_period_seconds = match self.grace_period {
-            Some(Grace::Seconds(seconds)) => Some(seconds),
-            Some(Grace::Own) => None,
-            None => spec.grace_period_seconds,
-        };
-        spec.timeout = self.timeout.unwrap_or(spec.timeout);
-        spec.on_timeout = self.on_timeout.unwrap_or(spec.on_timeout);
+        how.over(DrainSettings::of(base)).apply_to(&mut spec, base.default_action);
         // Never inherited: a plain `decant drain` that attached to a mere cordon would succeed with the pods still there.
         spec.target = self.target.unwrap_or(Target::Drained);
         spec.purpose = self.purpose.unwrap_or(spec.purpose);
@@ -137,17 +107,14 @@ impl RequestFlags {
         if (spec.cordon, spec.on_release) == (CordonKind::Taint, OnRelease::KeepCordoned) {
             return Err(Failure::BadInput("--on-release KeepCordoned needs --cordon Unschedulable".to_owned()));
         }
-        if spec.reason.as_ref().is_some_and(|reason| reason.chars().count() > 1024) {
-            return Err(Failure::BadInput("--reason is longer than 1024 characters".to_owned()));
-        }
         Ok(spec)
     }
 }
 
 impl Drain {
     pub async fn run(self, flags: &ClusterFlags) -> Outcome {
-        self.settings.over(&NodeDrainSpec::new(""))?;
-        let connection = flags.connect()?;
+        self.settings.over(&self.how, &NodeDrainSpec::new(""))?;
+        let connection = flags.connect().await?;
         let mut started = Instant::now();
         let nodes = self.unless_overdue(started, self.targets.resolve(&connection.client)).await?;
         if self.skip_single_node {
@@ -214,9 +181,9 @@ impl Drain {
         let liveness = ControllerLiveness::check_and_warn(connection).await;
         self.kubectl.explain();
         for request in &requests {
-            advice::about_request(cluster, request, self.settings.on_timeout)?;
+            advice::about_request(cluster, request, self.how.on_timeout)?;
         }
-        if !self.settings.urgent {
+        if !self.how.urgent {
             advice::about_limits(&connection.client, nodes).await;
         }
         let surge_rights = SurgeRights::check(connection).await;
@@ -253,7 +220,7 @@ impl Drain {
             )));
         }
         let existing = request.find(&cluster.drains);
-        request.spec = self.settings.over(existing.as_ref().map_or(&request.spec, |drain| &drain.spec))?;
+        request.spec = self.settings.over(&self.how, existing.as_ref().map_or(&request.spec, |drain| &drain.spec))?;
         if existing
             .is_some_and(|drain| (drain.spec.purpose, drain.spec.cordon) != (request.spec.purpose, request.spec.cordon))
         {

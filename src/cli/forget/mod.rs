@@ -225,7 +225,7 @@ async fn await_release(connection: &Connection, store: &Store<NodeDrain>, drains
                 // With no controller, a CRD that is being deleted does not keep a forgotten Machine's node cordoned.
                 drain::release_unattended(leader, node, requesters::has_lapsed, is_of_a_machine, on_wait).await?;
             }
-            leader.events.flush().await;
+            leader.events.flush(&leader.client).await;
             Ok(())
         };
         takeover.run(lease, release_each).await

@@ -23,15 +23,13 @@ pub struct GatePlan {
 
 /// By node. A dead host that its policy excuses has none.
 pub async fn evaluate(cluster: &Cluster, nodes: &[Arc<Node>]) -> HashMap<String, Vec<GatePlan>> {
-    let (mut by_node, mut whole_nodes) = (HashMap::<_, Vec<_>>::new(), GateNodes::new());
+    let mut by_node = HashMap::<_, Vec<_>>::new();
     for policy in cluster.policies.all() {
         let (count, now) = (policy::PolicyCount::new(&policy, &cluster.nodes.all(), Node::is_held), api::now());
         let governed: Vec<_> =
             nodes.iter().filter(|node| policy::selects(&policy, node) && !count.excuses(node, now)).cloned().collect();
         for gate in policy.spec.gates.iter().filter(|_| !governed.is_empty()) {
-            for (node, (state, message)) in
-                governed.iter().zip(states(cluster, gate, &governed, &mut whole_nodes).await)
-            {
+            for (node, (state, message)) in governed.iter().zip(states(cluster, gate, &governed).await) {
                 let plan = GatePlan { policy: policy.name().to_owned(), name: gate.name.clone(), state, message };
                 by_node.entry(node.name().to_owned()).or_default().push(plan);
             }
@@ -40,22 +38,17 @@ pub async fn evaluate(cluster: &Cluster, nodes: &[Arc<Node>]) -> HashMap<String,
     by_node
 }
 
-async fn states(
-    cluster: &Cluster,
-    gate: &Gate,
-    nodes: &[Arc<Node>],
-    known: &mut GateNodes,
-) -> Vec<(GateState, Option<String>)> {
-    let objections = match cluster.read_gate(gate).await.map(Arc::new) {
+async fn states(cluster: &Cluster, gate: &Gate, nodes: &[Arc<Node>]) -> Vec<(GateState, Option<String>)> {
+    let objections = match cluster.read_gate(gate).await {
         Ok(reading) if gates::depends_on_the_node(gate) => {
             let mut objections = Vec::new();
             for node in nodes {
-                objections.push(cluster.judge_gate(&reading, node, known).await);
+                objections.push(cluster.judge_gate(&reading, node, &mut GateNodes::new()).await);
             }
             objections
         }
-        Ok(reading) => vec![Cluster::judge_gate_for_any_node(&reading).await; nodes.len()],
-        Err(GateError::Other(error)) => vec![Some(error); nodes.len()],
+        Ok(reading) => vec![reading.objection_for_any_node().await; nodes.len()],
+        Err(error @ (GateError::Other(_) | GateError::OverTheLimit)) => vec![Some(error.to_string()); nodes.len()],
         // The controller may have what this command lacks.
         Err(GateError::MissingRight(error)) => return vec![(GateState::Unknown, Some(error.to_string())); nodes.len()],
         Err(error @ GateError::NoPrometheus) => {

@@ -3,6 +3,7 @@
 mod consequences;
 mod gates;
 mod harm;
+mod jobs;
 mod render;
 
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use super::{
     targets::Targets,
 };
 use crate::{
-    api::{self, Blocker, DefaultAction, GateState, NodeDrainSpec, PodRef, Purpose},
+    api::{self, Blocker, DefaultAction, DrainSettings, GateState, NodeDrainSpec, PodRef, Purpose},
     cluster::{Cluster, Load, Loads},
     drain::{self, Eligibility},
     model::{Node, Pod, Readiness, kinds},
@@ -36,6 +37,7 @@ use crate::{
             surge::{self, SurgeState},
             unknown_label,
         },
+        stranding,
     },
     runtime::{Client, Custom, Prometheus},
     text,
@@ -115,7 +117,7 @@ impl Plan {
         let planner = Planner {
             purpose: self.purpose,
             prometheus,
-            default_action: &|_| by_switch.unwrap_or_default(),
+            settings: &|_| DrainSettings { default_action: by_switch, ..DrainSettings::default() },
             data_loss: &|_| DataLoss::Refused,
         };
         let report = planner.report(connection, &nodes).await?;
@@ -161,7 +163,8 @@ impl PlanReport {
 pub struct Planner<'a> {
     pub purpose: Purpose,
     pub prometheus: Option<Prometheus>,
-    pub default_action: &'a dyn Fn(&Node) -> DefaultAction,
+    /// How each node would be drained.
+    pub settings: &'a dyn Fn(&Node) -> DrainSettings,
     /// What the request says about each node. The Node's own annotation is taken into account in any case.
     pub data_loss: &'a dyn Fn(&Node) -> DataLoss,
 }
@@ -183,8 +186,16 @@ impl Planner<'_> {
             plans.push(NodePlan { gates: gates.remove(node.name()).unwrap_or_default(), ..plan });
             contexts.extend(pods);
         }
-        let consequences = Consequences::read(&cluster, nodes, &contexts.iter().collect::<Vec<_>>()).await;
+        let contexts: Vec<_> = contexts.iter().collect();
+        let consequences = Consequences::read(&cluster, nodes, &contexts).await;
+        let held = stranding::held_for_ever(&contexts, &consequences.fit);
+        let mut about_jobs = jobs::warnings(&cluster.client, &contexts).await;
         for (plan, node) in plans.iter_mut().zip(nodes) {
+            for (context, cause) in held.iter().filter(|(context, _)| context.pod.spec.node_name == node.name()) {
+                plan.add_blocker(&context.pod, cause.clone());
+            }
+            plan.pods.iter_mut().for_each(|pod| pod.warnings.extend(about_jobs.remove(&pod.pod.uid)));
+            blocker::sort(&mut plan.blockers);
             plan.waits_for = self.why_queued(&cluster, node, &plan.gates, &consequences);
         }
         Ok(PlanReport { nodes: plans, consequences })
@@ -208,37 +219,46 @@ impl Planner<'_> {
             seen.map_or(CheckResult::Passed, CheckResult::Failed)
         };
         let mut spec = NodeDrainSpec::new(node.name());
-        spec.purpose = self.purpose;
+        (spec.purpose, spec.urgent) = (self.purpose, (self.settings)(node).urgent);
         admission::why_queued(spec, node, &cluster.nodes.all(), &cluster.policy_snapshot(), checker, api::now())
     }
 
     /// The plan lacks its gates and what it waits for. The node's pods come with it.
     async fn plan(&self, cluster: &Cluster, node: &Node) -> Outcome<(NodePlan, Vec<PodContext>)> {
-        let default_action = (self.default_action)(node);
-        let (policies, mut blockers, now) = (cluster.policy_snapshot(), Vec::new(), api::now());
+        let default_action = (self.settings)(node).default_action.unwrap_or_default();
+        let policies = cluster.policy_snapshot();
         let pods = cluster.client.list::<Pod>(kinds::pods_on(node.name())).await?;
-        let mut contexts = cluster.pod_contexts(node, pods, default_action);
+        let (mut contexts, mut causes) = (cluster.pod_contexts(node, pods, default_action), Vec::new());
         for context in &mut contexts {
             let cause = expected_cause(&cluster.client, node, context).await?;
-            blockers.extend(
-                cause.map(|cause| cause.into_blocker(&context.pod, chrono::SubsecRound::trunc_subsecs(now, 0), now)),
-            );
+            causes.extend(cause.map(|cause| (context.pod.clone(), cause)));
         }
-        blocker::sort(&mut blockers);
         contexts.sort_by_key(|context| (!context.must_go(None), context.treatment.order));
         let mut orders: Vec<_> =
             contexts.iter().filter(|context| context.must_go(None)).map(|context| context.treatment.order).collect();
         orders.dedup();
-        let plan = NodePlan {
+        let mut plan = NodePlan {
             node: node.name().to_owned(),
             unreachable: node.readiness() == Readiness::Unreachable,
             policies: policies.selecting(node).map(|policy| policy.name().to_owned()).collect(),
             waits_for: None,
             gates: Vec::new(),
             pods: contexts.iter().map(|context| PodPlan::new(context, &orders)).collect(),
-            blockers,
+            blockers: Vec::new(),
         };
+        causes.into_iter().for_each(|(pod, cause)| plan.add_blocker(&pod, cause));
         Ok((plan, contexts))
+    }
+}
+
+impl NodePlan {
+    /// A pod has one blocker. An earlier one that needs action stands, and any other is replaced.
+    fn add_blocker(&mut self, pod: &Pod, cause: Cause) {
+        self.blockers.retain(|earlier| earlier.pod.uid != pod.meta.uid || earlier.needs_action);
+        if self.blockers.iter().all(|earlier| earlier.pod.uid != pod.meta.uid) {
+            let now = api::now();
+            self.blockers.push(cause.into_blocker(pod, chrono::SubsecRound::trunc_subsecs(now, 0), now));
+        }
     }
 }
 
@@ -275,6 +295,9 @@ async fn expected_cause(client: &Client, node: &Node, context: &mut PodContext) 
     if let Some(query) = context.budget_query().filter(|_| blocker::expected(context).is_some()) {
         context.budget_pods = BudgetPods::All(client.list(query).await?);
     }
+    if blocker::may_advise_surge(context) {
+        context.surge_advice = Some(drain::read_surge_advice(client, context).await);
+    }
     let why_not_surged = if let SurgeState::Ineligible(why) = &context.surge { Some(why.as_str()) } else { None };
     Ok(blocker::expected(context).map(|cause| blocker::despite_surge(cause, why_not_surged, &context.surge)))
 }
@@ -303,6 +326,7 @@ impl PodPlan {
             (.., ActionSource::Maintenance) => Some("a Job sent to the drained node".to_owned()),
             (.., ActionSource::Rule(policy, index)) => Some(format!("DrainPolicy {policy} rule {}", index + 1)),
             (.., ActionSource::DrainRule(drain, index)) => Some(format!("NodeDrain {drain} rule {}", index + 1)),
+            _ if let Some(owner) = pod.owning_pod() => Some(format!("after its owner {}", owner.name)),
             _ if treatment.order == OWN_POD_ORDER => Some("decant's own".to_owned()),
             (.., ActionSource::Default) => (treatment.order != 0).then(|| "critical".to_owned()),
         };

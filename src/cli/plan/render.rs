@@ -135,9 +135,13 @@ fn render_fit(fit: &Fit, purpose: Purpose) -> String {
     let never = if purpose == Purpose::Removal { ", which will not come back" } else { "" };
     let waiting =
         fit.waiting_for_their_node.iter().map(|pod| format!("{pod} has a local volume, and waits for its node{never}"));
+    let pinned =
+        fit.pinned_to_their_node.iter().map(|pod| format!("{pod} asks for its node by name, and waits for it{never}"));
     let autoscaler = fit.autoscaler.iter().filter(|_| fit.verdict != Verdict::Fits);
-    let lines =
-        unplaced.chain(waiting).chain(autoscaler.map(|name| format!("The cluster runs {name}, which may add nodes.")));
+    let lines = unplaced
+        .chain(waiting)
+        .chain(pinned)
+        .chain(autoscaler.map(|name| format!("The cluster runs {name}, which may add nodes.")));
     let heading = format!("Room: {}; {}", fit.verdict, fit.message);
     section(&heading, lines).unwrap_or_else(|| output::paragraph(0, &heading))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{ConditionType, DefaultAction, Machine, Reason, names},
+    api::{ConditionType, Machine, Reason, names},
     cli::{
         failure::{Failure, Outcome},
         output,
@@ -125,10 +125,6 @@ impl Host {
         self.machine
             .as_ref()
             .is_none_or(|machine| !machine.is_deleting() || machine.is_annotated(&[names::CONFIRM_HOOK]))
-    }
-
-    pub fn default_action(&self) -> DefaultAction {
-        self.machine.as_ref().and_then(|machine| machine.spec.drain.as_ref()?.default_action).unwrap_or_default()
     }
 
     /// What the annotation on the host's Machine says about its local volumes.

@@ -2,6 +2,7 @@
 
 mod follow;
 mod host;
+pub mod settings;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use super::{
     adopt,
     connection::Connection,
     consent,
+    drain_flags::DrainFlags,
     failure::{Failure, Outcome},
     flags,
     liveness::{self, ControllerLiveness},
@@ -61,6 +63,8 @@ pub struct Remove {
     #[arg(long, value_parser = flags::duration, value_name = "DURATION", conflicts_with = "no_wait")]
     wait_timeout: Option<Duration>,
     #[command(flatten)]
+    how: DrainFlags,
+    #[command(flatten)]
     prometheus: PrometheusFlags,
 }
 
@@ -74,21 +78,20 @@ impl Remove {
         let starts_a_removal = hosts.iter().any(Host::needs_consent);
         let newly_allows_data_loss =
             self.allow_data_loss && hosts.iter().any(|host| host.data_loss() == DataLoss::Refused);
-        if !nodes.is_empty() && (starts_a_removal || newly_allows_data_loss) {
+        let is_to_be_changed = |machine: &Arc<Machine>| settings::patch(&self.how, machine).is_some();
+        let changes_a_removal =
+            newly_allows_data_loss || hosts.iter().flat_map(|host| &host.machine).any(is_to_be_changed);
+        if !nodes.is_empty() && (starts_a_removal || changes_a_removal) {
             let host_of = |node: &Node| hosts.iter().find(|host| host.name == node.name());
-            let default_action = |node: &Node| host_of(node).map(Host::default_action).unwrap_or_default();
+            let settings =
+                |node: &Node| settings::wanted(&self.how, host_of(node).and_then(|host| host.machine.as_deref()));
             let data_loss_on = |node: &Node| match (data_loss, host_of(node)) {
                 (DataLoss::Refused, Some(host)) => host.data_loss(),
                 _ => data_loss,
             };
-            let plan = Planner {
-                purpose: Purpose::Removal,
-                prometheus,
-                default_action: &default_action,
-                data_loss: &data_loss_on,
-            }
-            .report(connection, &nodes)
-            .await?;
+            let plan = Planner { purpose: Purpose::Removal, prometheus, settings: &settings, data_loss: &data_loss_on }
+                .report(connection, &nodes)
+                .await?;
             output::print(&(plan.render(connection, Purpose::Removal).await + "\n"))?;
         }
         output::print(&hosts.iter().map(Host::render).collect::<String>())?;
@@ -98,9 +101,9 @@ impl Remove {
         if self.dry_run {
             return Ok(());
         }
-        // For a removal that is under way, the flag and the node's name are consent enough. A selector may also match
+        // For a removal that is under way, the flags and the node's name are consent enough. A selector may also match
         // removals that someone else started, whose volumes the user has not seen.
-        if starts_a_removal || (newly_allows_data_loss && !self.targets.are_named()) {
+        if starts_a_removal || (changes_a_removal && !self.targets.are_named()) {
             // A Machine that no controller has taken up would be deleted, and its node would stay.
             if ControllerLiveness::check(connection).await == ControllerLiveness::Absent {
                 return Err(Failure::NotDone(format!("{}; nothing was changed", liveness::absence(connection))));
@@ -109,7 +112,7 @@ impl Remove {
         }
         machines.relist().await?;
         let remove = async {
-            let deleted = start(connection, machines, &hosts).await?;
+            let deleted = start(connection, machines, &hosts, &self.how).await?;
             grant_permissions(machines, &deleted, data_loss).await?;
             let undo = remedy::undo(&deleted.iter().map(|machine| machine.name()).collect::<Vec<_>>().join(" "));
             output::print(&format!(
@@ -139,7 +142,12 @@ impl Remove {
 }
 
 /// Deletes no Machine before every one is there, linked, and as it was shown.
-async fn start(connection: &Connection, store: &Store<Machine>, hosts: &[Host]) -> Outcome<Vec<Arc<Machine>>> {
+async fn start(
+    connection: &Connection,
+    store: &Store<Machine>,
+    hosts: &[Host],
+    how: &DrainFlags,
+) -> Outcome<Vec<Arc<Machine>>> {
     let changed = |host: &Host| {
         Failure::NotDone(format!("{} or its Machine has changed since the plan; run this again", host.name))
     };
@@ -152,7 +160,7 @@ async fn start(connection: &Connection, store: &Store<Machine>, hosts: &[Host]) 
     let mut machines = Vec::new();
     for host in hosts {
         if let (None, Some(node)) = (&host.machine, &host.node) {
-            store.create(node.name(), &adopt::machine_for(node)).await?;
+            adopt::create(store, &adopt::machine_for(node)).await?;
         }
         machines.push(host.machine.clone().or_else(|| store.get(&host.name)).ok_or_else(|| changed(host))?);
     }
@@ -172,6 +180,13 @@ async fn start(connection: &Connection, store: &Store<Machine>, hosts: &[Host]) 
         )));
     }
 
+    for machine in &machines {
+        let write = async || match store.latest(machine).and_then(|own| Some((settings::patch(how, &own)?, own))) {
+            Some((patch, machine)) => store.patch(&machine, patch).await,
+            None => Ok(()),
+        };
+        retrying(write).await?;
+    }
     let user = user::name(&connection.client).await;
     for (_, machine) in hosts.iter().zip(&machines).filter(|(host, _)| host.needs_consent()) {
         annotate(store, machine, &json!({names::USER: user})).await?;

@@ -6,7 +6,7 @@ use futures::StreamExt;
 
 use super::{
     handle::{Handle, current_status},
-    render,
+    presence, render,
     worker::Worker,
 };
 use crate::{
@@ -34,19 +34,14 @@ pub async fn to_its_end(handle: &Handle<'_>, worker: Option<&Worker>) -> Outcome
             changes.next().await;
         }
     };
-    let work = async {
-        match worker {
-            Some(worker) => worker.serve(&handle.store, &uid).await,
-            None => std::future::pending().await,
-        }
-    };
+    let Some(worker) = worker else { return handle.store.follow_during(follow).await };
     let follow_and_work = async {
         tokio::select! {
             ending = follow => ending,
-            failure = work => Err(failure),
+            failure = worker.serve(&handle.store, &uid) => Err(failure),
         }
     };
-    handle.store.follow_during(follow_and_work).await
+    handle.store.follow_during(presence::during(handle, &uid, worker, follow_and_work)).await
 }
 
 /// `said` has the last line about each node, and about the whole.

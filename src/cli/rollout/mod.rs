@@ -1,7 +1,10 @@
 //! `decant rollout`: start a NodeRollout, follow it, and steer it.
 
+mod command;
+mod dry_run;
 mod follow;
 mod handle;
+mod presence;
 pub mod render;
 mod selector;
 mod start;
@@ -58,7 +61,7 @@ impl RolloutCommand {
         match self {
             Self::Start(start) => start.run(flags).await,
             Self::Status { rollout, output } => {
-                let connection = connect()?;
+                let connection = connect().await?;
                 let rollout = Handle::open(&connection, rollout.name).await?.existing()?;
                 ControllerLiveness::check_and_warn(&connection).await;
                 output.map_or_else(
@@ -66,11 +69,11 @@ impl RolloutCommand {
                     |format| format.print(&rollout),
                 )
             }
-            Self::Pause(rollout) => Handle::open(&connect()?, rollout.name).await?.set_paused(true).await,
-            Self::Resume(rollout) => Handle::open(&connect()?, rollout.name).await?.set_paused(false).await,
-            Self::Retry { rollout, nodes } => Handle::open(&connect()?, rollout.name).await?.retry(&nodes).await,
-            Self::Skip { rollout, nodes } => Handle::open(&connect()?, rollout.name).await?.skip(&nodes).await,
-            Self::Cancel(rollout) => Handle::open(&connect()?, rollout.name).await?.cancel().await,
+            Self::Pause(rollout) => Handle::open(&connect().await?, rollout.name).await?.set_paused(true).await,
+            Self::Resume(rollout) => Handle::open(&connect().await?, rollout.name).await?.set_paused(false).await,
+            Self::Retry { rollout, nodes } => Handle::open(&connect().await?, rollout.name).await?.retry(&nodes).await,
+            Self::Skip { rollout, nodes } => Handle::open(&connect().await?, rollout.name).await?.skip(&nodes).await,
+            Self::Cancel(rollout) => Handle::open(&connect().await?, rollout.name).await?.cancel().await,
         }
     }
 }

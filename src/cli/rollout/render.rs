@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 
 use crate::{
-    api::{ConditionType, CordonKind, NodeRollout, Reason, RolloutNode, RolloutPhase, Time, names},
+    api::{ConditionType, CordonKind, NodeRollout, RolloutNode, Time, names},
     cli::{output, remedy},
     drain::how_to_lift,
     runtime::Custom,
@@ -16,20 +16,10 @@ pub fn headline(rollout: &NodeRollout) -> String {
     else {
         return format!("NodeRollout {name} has not been seen by the controller");
     };
-    let is_moving = phase == RolloutPhase::Progressing && complete.known_reason() == Some(Reason::Progressing);
-    let left = time_left(rollout)
-        .filter(|_| is_moving)
-        .map(|left| format!("; about {} left", output::age(Time::default(), Time::default() + left)));
+    let left =
+        status.and_then(|status| Time::default().checked_add_signed(TimeDelta::try_seconds(status.seconds_left?)?));
+    let left = left.map(|end| format!("; about {} left", output::age(Time::default(), end)));
     format!("NodeRollout {name} is {phase}: {}{}", complete.message, left.unwrap_or_default())
-}
-
-/// It knows nothing of policies and windows.
-fn time_left(rollout: &NodeRollout) -> Option<TimeDelta> {
-    let status = rollout.status.as_ref()?;
-    let rounds = (status.nodes.pending() + status.nodes.active)
-        .div_ceil(rollout.spec.max_parallel.of(status.nodes.total).clamp(1, 100));
-    let seconds = status.seconds_per_node?.checked_mul(rounds.try_into().ok()?)?;
-    TimeDelta::try_seconds(seconds).filter(|left| *left < TimeDelta::days(3650) && seconds > 0)
 }
 
 pub fn active_line(entry: &RolloutNode) -> String {

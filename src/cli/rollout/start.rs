@@ -1,12 +1,10 @@
 //! `decant rollout start`: the flags for a rollout's spec, and making or attaching to it.
 
-use std::sync::Arc;
-
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
-    follow,
+    dry_run, follow,
     handle::{Handle, RolloutName},
     selector,
     worker::Worker,
@@ -14,29 +12,27 @@ use super::{
 use crate::{
     api::{
         self, ControlPlaneOrder, DefaultAction, Duration, DurationOrZero, LabelSelector, NodeCount, NodeRollout,
-        NodeRolloutSpec, OnTimeout, names,
+        NodeRolloutSpec, names,
     },
     cli::{
-        connection::{ClusterFlags, Connection},
+        connection::ClusterFlags,
+        drain_flags::{self, DrainFlags},
         failure::{Failure, Outcome},
         flags::{self, choice},
         liveness::ControllerLiveness,
         output::{self, OutputFormat},
         user,
     },
-    cluster::{Cluster, Load, Loads},
     model::{Node, kinds},
-    requesters::rollout::{
-        self, marks,
-        order::{self, NodeGroup, Standing},
-        revision,
-    },
+    requesters::rollout::{self, expect, heartbeat, revision},
     runtime::Custom,
-    text,
 };
 
 #[derive(clap::Args)]
 #[command(
+    mut_arg("timeout", |flag| flag.long("drain-timeout").alias(None).alias("timeout")),
+    mut_arg("default_action", |flag| flag.help("How pods go, unless a label or a DrainPolicy says otherwise [default: Stagger]")),
+    mut_arg("on_timeout", |flag| flag.help("What happens then. GiveUp fails the node, and DeletePods bypasses disruption budgets [default: Wait]")),
     after_help = "Exit status 0 means that the rollout is Complete, and no node has failed. Ctrl-C detaches, and \
                         work that it cuts short waits for you to retry it or to say that it is done. \
                         Run again, it attaches and applies the flags given."
@@ -65,6 +61,8 @@ pub struct Start {
     command: Vec<String>,
     #[command(flatten)]
     spec: SpecFlags,
+    #[command(flatten)]
+    how: DrainFlags,
 }
 
 #[derive(clap::Args)]
@@ -112,15 +110,6 @@ struct SpecFlags {
     /// When control-plane nodes go [default: Last]
     #[arg(long, value_parser = choice::<ControlPlaneOrder>(), ignore_case = true, value_name = "WHEN")]
     control_plane: Option<ControlPlaneOrder>,
-    /// How pods go, unless a label or a DrainPolicy says otherwise [default: Stagger]
-    #[arg(long, value_parser = choice::<DefaultAction>(), ignore_case = true, value_name = "ACTION")]
-    default_action: Option<DefaultAction>,
-    /// How long each drain may take before --on-timeout applies [default: 1h]
-    #[arg(long, value_parser = flags::duration, value_name = "DURATION")]
-    drain_timeout: Option<Duration>,
-    /// What happens then. GiveUp fails the node, and DeletePods bypasses disruption budgets [default: Wait]
-    #[arg(long, value_parser = choice::<OnTimeout>(), ignore_case = true, value_name = "ACTION")]
-    on_timeout: Option<OnTimeout>,
 }
 
 fn node_count(text: &str) -> Result<NodeCount, &'static str> {
@@ -149,13 +138,13 @@ impl Start {
             "reboot": (flags.reboot || flags.no_reboot).then_some(flags.reboot), "revision": flags.revision, "repeat": flags.repeat, "expect": flags.expect,
             "work": flags.image.is_some().then_some(work), "maxParallel": flags.max_parallel, "canaries": flags.canaries,
             "soak": flags.soak, "maxFailures": flags.max_failures, "returnTimeout": flags.return_timeout, "controlPlane": flags.control_plane,
-            "drain": {"defaultAction": flags.default_action, "timeout": flags.drain_timeout, "onTimeout": flags.on_timeout},
         });
         let new = || json!({"nodeSelector": selector, "drain": {"defaultAction": DefaultAction::Stagger}});
         let mut spec = existing.map_or_else(new, |existing| json!(existing));
         overlay(&mut spec, given);
-        let spec: NodeRolloutSpec =
+        let mut spec: NodeRolloutSpec =
             serde_json::from_value(spec).map_err(|error| Failure::BadInput(error.to_string()))?;
+        spec.drain = self.how.over(spec.drain);
         let name = &self.rollout.name;
         let objection = if spec.node_selector != selector {
             format!(
@@ -200,17 +189,28 @@ impl Start {
         self.spec.image.is_none() && !self.command.is_empty()
     }
 
+    /// The spec that the rollout is to have, given the one that exists now.
+    fn checked_spec(&self, existing: Option<&NodeRollout>) -> Outcome<NodeRolloutSpec> {
+        let spec = self.over(existing.map(|existing| &existing.spec))?;
+        self.check_proof(&spec, existing).map(|()| spec)
+    }
+
     pub async fn run(self, flags: &ClusterFlags) -> Outcome {
         self.over(None)?;
-        let (connection, name) = (&flags.connect()?, &self.rollout.name);
+        let (connection, name) = (&flags.connect().await?, &self.rollout.name);
         let handle = Handle::open(connection, name.clone()).await?;
         let existing = handle.get();
-        let spec = self.over(existing.as_ref().map(|existing| &existing.spec))?;
-        self.check_proof(&spec, existing.as_deref())?;
+        let spec = self.checked_spec(existing.as_deref())?;
+        let nodes = connection.client.list::<Node>(kinds::nodes().selected_by(&spec.node_selector)).await?;
+        if let Some(source) = &spec.expect
+            && let Some(node) = expect::sample(&connection.client, nodes.iter()).await?
+            && let Some(flaw) = expect::flaw(source.clone(), node).await
+        {
+            return Err(Failure::BadInput(format!("{flaw}; nothing was changed")));
+        }
         if let Some(format) = self.output {
             return format.print(&NodeRollout::new(name, spec));
         }
-        let nodes = connection.client.list::<Node>(kinds::nodes().selected_by(&spec.node_selector)).await?;
         if nodes.is_empty() && existing.is_none() {
             return Err(Failure::NotDone(format!(
                 "no node matches the selector {:?}; nothing was changed",
@@ -218,7 +218,7 @@ impl Start {
             )));
         }
         if self.dry_run {
-            return print_order(connection, name, &spec, existing.as_deref(), &nodes).await;
+            return dry_run::print_order(connection, name, &spec, existing.as_deref(), &nodes).await;
         }
         let worker = if self.is_the_worker() {
             Some(Worker::new(connection, self.command.clone(), &spec.revision).await?)
@@ -226,8 +226,12 @@ impl Start {
             None
         };
         ControllerLiveness::check_and_warn(connection).await;
-        self.place(&handle, &spec, user::name(&connection.client).await).await?;
-        if worker.is_none() && spec.work.is_none() {
+        let is_new = existing.is_none() && self.create(&handle, &spec, user::name(&connection.client).await).await?;
+        if !is_new {
+            self.attach(&handle).await?;
+        }
+        let has_a_worker = handle.get().is_some_and(|rollout| rollout.is_annotated(&[names::COMMAND]));
+        if !has_a_worker && spec.work.is_none() {
             output::note(
                 "note: with no COMMAND and no Job, each drained node waits until someone else has done the work",
             );
@@ -235,66 +239,58 @@ impl Start {
         if self.no_wait { Ok(()) } else { follow::to_its_end(&handle, worker.as_ref()).await }
     }
 
-    async fn place(&self, handle: &Handle<'_>, spec: &NodeRolloutSpec, user: Option<String>) -> Outcome {
-        let (name, refused) = (&handle.name, |error: crate::runtime::Error| match error.code() {
-            Some(400 | 422) => Failure::BadInput(error.to_string()),
-            _ => error.into(),
-        });
-        let command = self.is_the_worker().then(|| revision::command_record(&spec.revision, &self.command));
-        let Some(existing) = handle.get() else {
-            let mut rollout = NodeRollout::new(name, spec.clone());
-            let annotations = [(names::USER, user), (names::COMMAND, command)];
-            rollout
-                .annotations_mut()
-                .extend(annotations.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
-            handle.store.create(name, &rollout).await.map_err(refused)?;
-            return output::line(&format!("NodeRollout {name} was made, for revision {}", spec.revision));
-        };
-        let command = command.as_deref().or(existing.annotation(names::COMMAND));
-        if existing.spec != *spec || existing.annotation(names::COMMAND) != command {
-            let mut spec = json!(spec);
+    /// The annotations by which this command says that it does the work of `revision`, and that it is running.
+    fn worker_annotations(&self, revision: &str) -> Option<[(&'static str, String); 2]> {
+        self.is_the_worker().then(|| {
+            [
+                (names::COMMAND, revision::command_record(revision, &self.command)),
+                (names::WORKER_HEARTBEAT, heartbeat::value(revision, api::now())),
+            ]
+        })
+    }
+
+    /// Returns false if another command has made a rollout of this name first.
+    async fn create(&self, handle: &Handle<'_>, spec: &NodeRolloutSpec, user: Option<String>) -> Outcome<bool> {
+        let mut rollout = NodeRollout::new(&handle.name, spec.clone());
+        let annotations = self.worker_annotations(&spec.revision).into_iter().flatten();
+        let annotations = annotations.chain(user.map(|user| (names::USER, user)));
+        rollout.annotations_mut().extend(annotations.map(|(key, value)| (key.to_owned(), value)));
+        match handle.store.create(&handle.name, &rollout).await {
+            Ok(()) => output::line(&format!("NodeRollout {} was made, for revision {}", handle.name, spec.revision))?,
+            Err(error) if error.is_conflict() => return Ok(false),
+            Err(error) if matches!(error.code(), Some(400 | 422)) => return Err(Failure::BadInput(error.to_string())),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(true)
+    }
+
+    /// Lays the flags over the rollout as it is now.
+    async fn attach(&self, handle: &Handle<'_>) -> Outcome {
+        let existing = handle.existing()?;
+        let spec = self.checked_spec(Some(&existing))?;
+        let mut annotations = json!({});
+        match self.worker_annotations(&spec.revision) {
+            Some(own) => own.into_iter().for_each(|(key, value)| annotations[key] = value.into()),
+            // A new revision with no command is for some other worker.
+            None if spec.revision != existing.spec.revision => annotations[names::COMMAND] = Value::Null,
+            None => {}
+        }
+        if existing.spec != spec || self.is_the_worker() {
+            let mut fields = json!(spec);
             // These are left out when they are empty, and an earlier value must not stay. Nor must a pause be undone.
+            fields["drain"] = drain_flags::replacing_patch(&spec.drain);
             if self.spec.image.is_some() {
-                spec["work"]["command"] = json!(self.command);
+                fields["work"]["command"] = json!(self.command);
             }
-            spec.as_object_mut().map(|fields| fields.remove("paused"));
-            handle.patch(|_| json!({"metadata": {"annotations": {names::COMMAND: command}}, "spec": spec})).await?;
+            fields.as_object_mut().map(|fields| fields.remove("paused"));
+            let fields = if existing.spec == spec { json!({}) } else { fields };
+            handle.patch(|_| json!({"metadata": {"annotations": annotations}, "spec": fields})).await?;
         }
         output::line(&format!(
-            "attached to NodeRollout {name}, made at {}, for revision {}",
+            "attached to NodeRollout {}, made at {}, for revision {}",
+            handle.name,
             api::stamp(existing.created()),
             spec.revision
         ))
     }
-}
-
-async fn print_order(
-    connection: &Connection,
-    name: &str,
-    spec: &NodeRolloutSpec,
-    existing: Option<&NodeRollout>,
-    nodes: &[Arc<Node>],
-) -> Outcome {
-    let cluster: Cluster = connection.load(Loads { policies: Load::IfReadable, ..Loads::default() }).await?;
-    let (policies, key, now) = (cluster.policy_snapshot(), marks::result_key(name), api::now());
-    let mut revisions = existing.iter().flat_map(|existing| &existing.status).flat_map(|status| &status.revisions);
-    let began = revisions.find(|revision| revision.name == spec.revision).map_or(now, |revision| revision.since);
-    let mut due: Vec<_> = nodes
-        .iter()
-        .map(Arc::as_ref)
-        .filter(|node| order::standing(spec, &key, node, began, now) == Standing::Due)
-        .collect();
-    order::sort(&mut due, spec, &key, &policies, None);
-    let row = |(place, node): (usize, &&Node)| {
-        let NodeGroup { zone, is_control_plane, .. } = NodeGroup::of(spec, &policies, node);
-        let notes = [
-            (place <= spec.canaries, "canary"),
-            (is_control_plane, "control plane"),
-            (!node.is_ready(), "waits, since it is not Ready"),
-        ];
-        let notes = text::list(notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note), 3);
-        [place.to_string(), node.name().to_owned(), if zone.is_empty() { "-" } else { zone }.to_owned(), notes]
-    };
-    output::print(&output::table(["ORDER", "NODE", "ZONE", "NOTES"], (1..).zip(&due).map(row)))?;
-    output::line(&format!("{} of {} due; nothing was changed", due.len(), text::count(nodes.len(), "node")))
 }

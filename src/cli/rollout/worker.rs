@@ -1,17 +1,12 @@
 //! Doing a rollout's work by a command on this machine.
 
-use std::{
-    cell::RefCell,
-    collections::HashSet,
-    process::{Command, Output, Stdio},
-    sync::Arc,
-    time::Duration,
-};
+use std::{cell::RefCell, collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use super::command::{self, CommandResult};
 use crate::{
     api::{self, NodeRollout, OutsideWork, RolloutNode, RolloutPhase, RolloutStage, Uid, names},
     cli::{
@@ -27,7 +22,6 @@ use crate::{
     },
     rules::safety::Safety,
     runtime::{Custom, Error, Result, Store},
-    text,
 };
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -41,7 +35,7 @@ pub struct Worker {
     cluster: Cluster,
     command: Vec<String>,
     /// The only revision that the command is for.
-    revision: String,
+    pub revision: String,
     /// Tells this command's claims from any other's.
     identity: String,
     /// The attempts that this command is working on, or has run the work of.
@@ -76,13 +70,7 @@ enum Claim {
 impl Worker {
     /// A command that cannot be found is refused before any node is drained for it.
     pub async fn new(connection: &Connection, command: Vec<String>, revision: &str) -> Outcome<Self> {
-        let program = command.first().cloned().unwrap_or_default();
-        if !program.contains("{}") && which::which(&program).is_err() {
-            return Err(Failure::BadInput(format!(
-                "there is no program {:?}; nothing was changed",
-                text::shorten(&program, 200)
-            )));
-        }
+        command::check(&command)?;
         let nodes = Store::new(&connection.client, kinds::nodes());
         nodes.relist().await?;
         let identity = format!("{} by decant rollout start {:08x}", api::stamp(api::now()), fastrand::u32(..));
@@ -191,14 +179,9 @@ impl Worker {
             "{node}: running {}",
             shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
         ))?;
-        let run = move || {
-            Command::new(&words[0])
-                .args(&words[1..])
-                .stdin(Stdio::null())
-                .output()
-                .map_err(|error| format!("cannot run the command: {error}"))
-        };
-        let failure = off_thread(run).await.flatten().map_or_else(Some, |ran| report(&entry, &ran));
+        let name = node.clone();
+        let run = move || command::run(&name, &words).map_err(|error| format!("cannot run the command: {error}"));
+        let failure = off_thread(run).await.flatten().map_or_else(Some, |ran| why_failed(&entry, &ran));
         let annotations = failure.map_or(json!({names::WORK: null}), |cause| json!({names::WORK_FAILED: cause}));
         self.annotate(&assignment, &annotations).await
     }
@@ -330,12 +313,10 @@ async fn persist<T>(node: &str, attempt: impl AsyncFn() -> Result<Option<T>>) ->
     Err(Failure::NotDone(format!("gave up on {node}")))
 }
 
-/// Prints the command's output, and returns the cause of its failure, if it failed.
-fn report(entry: &RolloutNode, Output { status, stdout, stderr }: &Output) -> Option<String> {
-    let output = String::from_utf8_lossy(&[stdout.as_slice(), stderr].concat()).into_owned();
-    output.lines().for_each(|line| output::note(&format!("{}| {line}", entry.node)));
+/// The cause of the command's failure, if it failed.
+fn why_failed(entry: &RolloutNode, CommandResult { status, end_of_output }: &CommandResult) -> Option<String> {
     let was_cut_off_by_its_reboot = entry.boot_id.is_some() && status.code() == Some(CONNECTION_LOST);
-    let end = Some(text::end_of(&output, 400)).filter(|end| !end.is_empty()).map(|end| format!(": {end}"));
+    let separator = if end_of_output.is_empty() { "" } else { ": " };
     (!status.success() && !was_cut_off_by_its_reboot)
-        .then(|| format!("the command ended with {status}{}", end.unwrap_or_default()))
+        .then(|| format!("the command ended with {status}{separator}{end_of_output}"))
 }

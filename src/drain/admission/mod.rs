@@ -49,7 +49,7 @@ pub enum AdmissionKey {
 pub struct Admission<'a> {
     cluster: &'a Cluster,
     queue: QueueHandle<AdmissionKey>,
-    /// For changes of drains and Nodes, which come by the thousand.
+    /// For changes of drains and Nodes and for the answers of checks, which come by the thousand.
     changes: Batcher<AdmissionKey>,
     engine: NodeQueue,
     checks: &'a Checks<'a>,
@@ -61,10 +61,10 @@ impl<'a> Admission<'a> {
     pub fn new(
         cluster: &'a Cluster,
         queue: QueueHandle<AdmissionKey>,
+        changes: Batcher<AdmissionKey>,
         engine: NodeQueue,
         checks: &'a Checks<'a>,
     ) -> Self {
-        let changes = Batcher::new(queue.clone(), AdmissionKey::AllDrains);
         Self { cluster, queue, changes, engine, checks, grants: Mutex::default(), history: Mutex::default() }
     }
 
@@ -130,6 +130,7 @@ impl<'a> Admission<'a> {
         let (candidates, held) =
             self.grants.lock().candidates_and_held(&cluster.drains.all(), |name| cluster.nodes.get(name));
         self.changes.set_size(candidates.len() + held.len());
+        debug!(candidates = candidates.len(), "round of admission");
         let lock = cluster.lock.get(names::CONTROL_PLANE_LEASE);
         let holder = lock.as_ref().and_then(|lock| lock.holder()).filter(|holder| self.needs_lock(holder));
         let members: Vec<Arc<Node>> = cluster.nodes.find(index::control_plane());

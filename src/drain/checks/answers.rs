@@ -194,21 +194,27 @@ impl Answers {
         self.asked.iter().filter(move |(question, _)| question.source == *source)
     }
 
-    /// Of those that lack an answer from this `read`, the first in the queue among those that have gone longest without.
-    pub fn next_to_answer(
+    pub fn asked(&self, question: &Question) -> Option<&Asked> {
+        self.asked.get(question)
+    }
+
+    /// The questions that lack an answer from this `read`. Those that have gone longest without one come first, and then
+    /// the order is the queue's.
+    pub fn open_questions(
         &self,
         source: &Source,
         read: ReadTimes,
         can_answer: impl Fn(&Question, &Asked) -> bool,
-    ) -> Option<(Question, Asked)> {
+    ) -> Vec<Question> {
         let is_answered =
             |asked: &Asked| asked.answer.as_ref().is_some_and(|answer| answer.read == read && asked.applies(answer));
         let open = self.asked_of(source).filter(|(question, asked)| !is_answered(asked) && can_answer(question, asked));
         let answered_from = |asked: &Asked| {
             asked.answer.as_ref().filter(|answer| asked.applies(answer)).map(|answer| answer.read.began)
         };
-        let (question, asked) = open.min_by_key(|(_, asked)| (answered_from(asked), asked.place))?;
-        Some((question.clone(), asked.clone()))
+        let mut open: Vec<_> = open.collect();
+        open.sort_by_cached_key(|(_, asked)| (answered_from(asked), asked.place));
+        open.into_iter().map(|(question, _)| question.clone()).collect()
     }
 
     pub fn answer(&mut self, question: &Question, answer: Answer) {

@@ -22,6 +22,8 @@ use crate::{
 const POLL_INTERVAL: TimeDelta = TimeDelta::seconds(10);
 /// Polling pauses at least this many times as long as the work took, for the sake of large clusters.
 const PAUSE_PER_WORK: i32 = 5;
+/// Finding out again that a gate has too many objects means reading as many as are allowed.
+const PAUSE_OVER_THE_LIMIT: TimeDelta = TimeDelta::minutes(5);
 /// However many questions are left, a read gives no more answers this long after its end.
 const READING_LASTS: TimeDelta = TimeDelta::minutes(1);
 
@@ -45,7 +47,13 @@ pub struct Latest {
 
 impl Latest {
     fn next_poll(&self) -> Time {
-        self.times.ended + POLL_INTERVAL.max(self.work * PAUSE_PER_WORK)
+        let least = if matches!(self.reading, Reading::OverTheLimit(_)) { PAUSE_OVER_THE_LIMIT } else { POLL_INTERVAL };
+        self.times.ended + least.max(self.work * PAUSE_PER_WORK)
+    }
+
+    /// A gate that is closed for every node stays so until it is read again.
+    fn still_answers(&self, now: Time) -> bool {
+        matches!(self.gate, Some((_, Overall::Closed(_)))) || now < self.times.ended + READING_LASTS
     }
 }
 
@@ -78,9 +86,11 @@ impl<'a> Checks<'a> {
             (None, _) => Reading::of_volumes(cluster).await,
         };
         let gate = match (gate, &reading) {
-            (Some((policy, _)), Reading::Failed(error)) => Some((policy, Overall::Closed(error.clone()))),
+            (Some((policy, _)), Reading::Failed(error) | Reading::OverTheLimit(error)) => {
+                Some((policy, Overall::Closed(error.clone())))
+            }
             (Some((policy, gate)), Reading::Gate(reading, _)) if !gates::depends_on_the_node(gate) => {
-                Some((policy, Cluster::judge_gate_for_any_node(reading).await.map_or(Overall::Open, Overall::Closed)))
+                Some((policy, reading.objection_for_any_node().await.map_or(Overall::Open, Overall::Closed)))
             }
             (gate, _) => gate.map(|(policy, _)| (policy, Overall::DependsOnTheNode)),
         };
@@ -92,16 +102,21 @@ impl<'a> Checks<'a> {
         Latest { reading, times: ReadTimes { began, ended }, gate, work }
     }
 
-    /// Answers one question at a time, since an answer may change the questions after it.
+    /// Answers the open questions in turn. Each is looked up as its turn comes, since an answer may change those after it.
     async fn answer(&self, source: &Source, latest: &mut Latest) {
-        while api::now() < latest.times.ended + READING_LASTS {
-            let can_answer = |question: &Question, asked: &Asked| {
-                latest.gate.as_ref().is_none_or(|(policy, _)| Some(policy) == question.policy.as_ref())
-                    && latest.reading.can_answer(asked)
+        let mut open = Vec::new().into_iter();
+        while latest.still_answers(api::now()) {
+            let can_answer = |question: &Question, asked: &Asked| match &latest.gate {
+                Some((policy, _)) if Some(policy) != question.policy.as_ref() => false,
+                Some((_, Overall::Open | Overall::Closed(_))) => true,
+                _ => latest.reading.can_answer(asked),
             };
-            let Some((question, asked)) = self.answers().next_to_answer(source, latest.times, can_answer) else {
-                return;
-            };
+            if open.as_slice().is_empty() {
+                open = self.answers().open_questions(source, latest.times, can_answer).into_iter();
+            }
+            let Some(question) = open.next() else { break };
+            let asked = self.answers().asked(&question).filter(|asked| can_answer(&question, asked)).cloned();
+            let Some(asked) = asked else { continue };
             let began = api::now();
             let objection = match &latest.gate {
                 Some((_, Overall::Open)) => None,
@@ -116,6 +131,7 @@ impl<'a> Checks<'a> {
                 (self.on_answer)(source);
             }
         }
+        latest.reading.drop_if_large();
     }
 }
 

@@ -5,34 +5,48 @@ use std::{collections::HashMap, sync::Arc};
 use super::answers::Asked;
 use crate::{
     api::Gate,
-    cluster::{Cluster, GateNodes, off_thread},
+    cluster::{Cluster, GateError, GateNodes, GateReading, off_thread},
     model::{BoundVolume, Node},
     rules::{
         checks::about_fit,
         data_protection,
         fit::{self, Inventory},
-        gates::GateReading,
     },
     runtime::{Error, Result},
 };
 
 pub enum Reading {
-    Gate(Arc<GateReading>, GateNodes),
+    Gate(GateReading, GateNodes),
+    /// A gate's objects have been dropped, since they were large.
+    Dropped(GateNodes),
     Fit(Arc<Inventory>),
     LocalVolumes(Arc<[BoundVolume]>),
     /// With the error, which is every question's answer.
     Failed(String),
+    /// The same for a gate that has more objects than decant reads.
+    OverTheLimit(String),
 }
 
 impl Reading {
     /// It takes over the Nodes that `earlier` has read.
     pub async fn of_gate(cluster: &Cluster, gate: &Gate, earlier: Option<Self>) -> Self {
-        let mut nodes = if let Some(Self::Gate(_, nodes)) = earlier { nodes } else { HashMap::new() };
+        let mut nodes =
+            if let Some(Self::Gate(_, nodes) | Self::Dropped(nodes)) = earlier { nodes } else { HashMap::new() };
         nodes.retain(|name, _| !cluster.drains.of_node(name).is_empty());
-        cluster
-            .read_gate(gate)
-            .await
-            .map_or_else(|error| Self::Failed(error.to_string()), |read| Self::Gate(read.into(), nodes))
+        match cluster.read_gate(gate).await {
+            Ok(read) => Self::Gate(read, nodes),
+            Err(error @ GateError::OverTheLimit) => Self::OverTheLimit(error.to_string()),
+            Err(error) => Self::Failed(error.to_string()),
+        }
+    }
+
+    /// Drops a gate's objects if they are large, and so keep other gates from being read.
+    pub fn drop_if_large(&mut self) {
+        if let Self::Gate(read, nodes) = self
+            && read.is_large()
+        {
+            *self = Self::Dropped(std::mem::take(nodes));
+        }
     }
 
     pub async fn of_fit(cluster: &Cluster) -> Self {
@@ -52,7 +66,7 @@ impl Reading {
     }
 
     pub fn can_answer(&self, asked: &Asked) -> bool {
-        let Self::Fit(inventory) = self else { return true };
+        let Self::Fit(inventory) = self else { return !matches!(self, Self::Dropped(_)) };
         asked.others.iter().chain([&asked.node.meta.name]).all(|node| inventory.examined.contains(node))
     }
 
@@ -60,7 +74,8 @@ impl Reading {
     pub async fn objection(&mut self, cluster: &Cluster, asked: &Asked) -> Option<String> {
         let (node, others) = (asked.node.clone(), asked.others.clone());
         match self {
-            Self::Failed(error) => Some(error.clone()),
+            Self::Failed(error) | Self::OverTheLimit(error) => Some(error.clone()),
+            Self::Dropped(_) => Some("its objects have to be read again".to_owned()),
             Self::Gate(reading, known) => cluster.judge_gate(reading, &node, known).await,
             Self::LocalVolumes(volumes) => match cluster.volumes_lost_with(&node, volumes).await {
                 Ok(lost) => data_protection::objection(node.name(), &lost),

@@ -1,6 +1,7 @@
 //! The I/O on either side of an eviction plan: observing a node's pods, and starting the evictions.
 
 use std::{
+    cell::LazyCell,
     collections::{HashMap, HashSet},
     sync::Arc,
 };
@@ -20,11 +21,11 @@ use super::{
     stagger_turns::StaggerTurns,
 };
 use crate::{
-    api::{BlockerReason, DefaultAction, NodeDrain, Time},
+    api::{BlockerReason, DefaultAction, NodeDrain, Purpose, Time},
     cluster::Cluster,
     drain::{
         node_queue::NodeQueue,
-        surge::SurgeRecords,
+        surge::{SurgeRecords, read_surge_advice},
         terms::{DrainTerms, RemovalMethod},
     },
     model::{Budget, Node, Pod, WorkloadName, kinds},
@@ -69,6 +70,7 @@ impl<'a> Evictor<'a> {
             node_uid: node.meta.uid.clone(),
             watch: self.cluster.pods.join(&kinds::pods_on(node.name()), changes.callback()),
             surges: SurgeRecords::default(),
+            surge_advice: HashMap::new(),
             node_name: node.name().to_owned(),
             attempts: Attempts::default(),
             in_flight: InFlight::new(self.path.clone(), changes.clone()),
@@ -93,6 +95,11 @@ impl<'a> Evictor<'a> {
         Ok(())
     }
 
+    pub async fn read_surge_advice(&self, pods: &mut NodePods, context: &PodContext) {
+        pods.surge_advice.insert(context.pod.meta.uid.clone(), read_surge_advice(&self.cluster.client, context).await);
+        pods.changes.enqueue();
+    }
+
     /// Takes in the node's pods as they are now, and starts or ends the watches of other pods that bear on them.
     pub fn observe(
         &self,
@@ -112,6 +119,10 @@ impl<'a> Evictor<'a> {
         let default_action = terms.map_or(DefaultAction::Evict, |terms| terms.default_action);
         let mut contexts = self.cluster.pod_contexts(node, on_node, default_action);
         contexts.iter_mut().for_each(|context| allow_for_an_unready_node(context, node, now));
+        if terms.is_some() && holders.iter().all(|drain| drain.spec.purpose == Purpose::Maintenance) {
+            let nodes = LazyCell::new(|| self.cluster.nodes.all());
+            contexts.iter_mut().for_each(|context| allow_for_an_only_node(context, node, || &nodes));
+        }
         self.observe_surges(pods, &mut contexts, terms, holders, now);
         let refused =
             contexts.iter_mut().filter(|context| terms.is_some() && pods.attempts.is_refused_by_budget(&context.pod));
@@ -163,6 +174,11 @@ impl<'a> Evictor<'a> {
             surging.insert(context.pod.meta.uid.clone());
         }
         pods.surges.keep_only(|pod| surging.contains(pod));
+        let mut earlier = std::mem::take(&mut pods.surge_advice);
+        for context in contexts {
+            context.surge_advice = earlier.remove(&context.pod.meta.uid);
+            pods.surge_advice.extend(context.surge_advice.clone().map(|advice| (context.pod.meta.uid.clone(), advice)));
+        }
     }
 
     fn observe_staggering(
@@ -256,6 +272,8 @@ impl<'a> Evictor<'a> {
 /// The pods of a dead node serve nobody, whatever their status says, so they go at once. Those of a node that has only
 /// just gone silent may be back in a moment, so they keep to their turns although they are marked as not ready.
 fn allow_for_an_unready_node(context: &mut PodContext, node: &Node, now: Time) {
+    // The Node and its pods come through different watches, and a kubelet that is back reports its Node first.
+    let is_marked_for_its_node = !context.pod.is_ready() && (!node.is_ready() || context.pod.has_ready_containers());
     let has_no_other_guard = context.budgets.is_empty() && !context.is_surged();
     match context.treatment.action {
         PodAction::Stagger if node.is_dead(now) => context.treatment.action = PodAction::Evict,
@@ -263,11 +281,24 @@ fn allow_for_an_unready_node(context: &mut PodContext, node: &Node, now: Time) {
         PodAction::WaitCompleted if node.is_dead(now) && context.treatment.source == ActionSource::Maintenance => {
             context.treatment.action = PodAction::Evict;
         }
-        PodAction::Stagger | PodAction::Surge
-            if !node.is_ready() && !node.is_dead(now) && has_no_other_guard && !context.pod.is_ready() =>
-        {
+        PodAction::Stagger | PodAction::Surge if is_marked_for_its_node && !node.is_dead(now) && has_no_other_guard => {
             (context.treatment.action, context.pod) = (PodAction::Stagger, context.pod.presumed_ready().into());
         }
         _ => {}
+    }
+}
+
+/// Stagger and Surge wait for a replacement. If only this node can run that, then it comes only once the node is back.
+fn allow_for_an_only_node<'n>(context: &mut PodContext, node: &Node, nodes: impl FnOnce() -> &'n Vec<Arc<Node>>) {
+    if !matches!(context.treatment.action, PodAction::Stagger | PodAction::Surge) || context.is_surged() {
+        return;
+    }
+    let (placement, nodes) = (context.pod.placement(), nodes());
+    let could_run_it =
+        |other: &Arc<Node>| other.name() != node.name() && placement.selects(other) && !placement.is_tainted_off(other);
+    // In a cloud, an autoscaler may add a node for the replacement, unless the autoscaler is being drained too.
+    let may_get_a_node = node.spec.provider_id.is_some() && nodes.len() > 1;
+    if !may_get_a_node && !nodes.iter().any(could_run_it) {
+        context.treatment.action = PodAction::Evict;
     }
 }

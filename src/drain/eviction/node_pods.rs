@@ -18,7 +18,10 @@ use crate::{
     model::{Node, Pod},
     rules::{
         history::Outcomes,
-        pods::{PodContext, surge::SurgeOrigin},
+        pods::{
+            PodContext,
+            surge::{SurgeAdvice, SurgeOrigin},
+        },
     },
     runtime::{Batcher, Error, ObjectRef, Query, Watch},
 };
@@ -27,6 +30,7 @@ pub struct NodePods {
     pub node_uid: Uid,
     pub watch: Watch<Pod>,
     pub surges: SurgeRecords,
+    pub(super) surge_advice: HashMap<Uid, SurgeAdvice>,
     pub(super) node_name: String,
     pub(super) attempts: Attempts,
     pub(super) in_flight: InFlight,

@@ -2,12 +2,20 @@
 
 use std::sync::Arc;
 
+use chrono::TimeDelta;
+
 use crate::{
-    api::{LabelSelector, names},
+    api::{self, LabelSelector, names},
     model::{Budget, Claim, Pod, Service, Workload, kinds},
-    rules::pods::surge::{self, NameAndUid, SurgeOrigin},
+    rules::pods::{
+        PodContext,
+        surge::{self, NameAndUid, SurgeAdvice, SurgeOrigin},
+    },
     runtime::{Client, Error, Query, Result},
 };
+
+/// Somebody may change the Deployment while its pod is blocked, and nothing watches for that.
+const ADVICE_LASTS: TimeDelta = TimeDelta::minutes(5);
 
 pub enum Eligibility {
     /// The pod cannot be surged, for this reason.
@@ -18,6 +26,27 @@ pub enum Eligibility {
 
 /// Finds out whether a pod can be surged or, if it has been, what is left of its Deployment.
 pub async fn read_eligibility(client: &Client, pod: &Pod, budgets: &[Arc<Budget>]) -> Result<Eligibility> {
+    let services = client.list::<Service>(kinds::services().within(&pod.meta.namespace));
+    eligibility_given(client, pod, budgets, services).await
+}
+
+/// Finds out whether Surge would help a pod that is not being surged. Services are left out, since only the rights of
+/// Surge allow reading them.
+pub async fn read_surge_advice(client: &Client, PodContext { pod, budgets, .. }: &PodContext) -> SurgeAdvice {
+    let (objection, lasts) = match eligibility_given(client, pod, budgets, async { Ok(Vec::new()) }).await {
+        Ok(Eligibility::Surge(..)) => (None, ADVICE_LASTS),
+        Ok(Eligibility::Ineligible(why)) => (Some(why), ADVICE_LASTS),
+        Err(error) => (Some(format!("decant cannot read what that depends on: {error}")), TimeDelta::seconds(5)),
+    };
+    SurgeAdvice { objection, until: api::now() + lasts }
+}
+
+async fn eligibility_given(
+    client: &Client,
+    pod: &Pod,
+    budgets: &[Arc<Budget>],
+    services: impl Future<Output = Result<Vec<Arc<Service>>>>,
+) -> Result<Eligibility> {
     let namespace = &pod.meta.namespace;
     let read = async |kind: Query, wanted: &NameAndUid| {
         let found = client.get::<Workload>(&kind.within(namespace), &wanted.name).await?;
@@ -47,7 +76,7 @@ pub async fn read_eligibility(client: &Client, pod: &Pod, budgets: &[Arc<Budget>
         deployment: NameAndUid { name: owner.name.clone(), uid: owner.uid.clone() },
     };
     let Some(deployment) = read(kinds::deployments(), &origin.deployment).await? else { return ordinary() };
-    let services = client.list::<Service>(kinds::services().within(namespace)).await?;
+    let services = services.await?;
     let mut claims = Vec::new();
     for name in pod.lasting_claims() {
         claims.extend(client.get::<Claim>(&kinds::claims().within(namespace), &name).await?);

@@ -5,7 +5,7 @@ mod records;
 mod surger;
 
 pub use self::{
-    eligibility::{Eligibility, read_eligibility},
+    eligibility::{Eligibility, read_eligibility, read_surge_advice},
     records::SurgeRecords,
     surger::Surger,
 };

@@ -208,6 +208,9 @@ impl<'a> ForeignMachines<'a> {
                         tokio::try_join!(self.read_afresh(&machine), self.list_siblings(&machine))?;
                     facts.is_machine_fresh = true;
                 }
+                (Need::Infrastructure, ..) => {
+                    facts.is_infrastructure_going = Some(self.is_infrastructure_going(&machine).await);
+                }
                 (Need::FreshNode, Some((_, watch)), _) => {
                     facts.fresh_node = Some(watch.relist().await.map(drop).map_err(explain));
                 }
@@ -231,6 +234,14 @@ impl<'a> ForeignMachines<'a> {
                 _ => return Ok(None),
             }
         }
+    }
+
+    /// A kind that is not served, or that decant may not read, shows nothing about the host.
+    async fn is_infrastructure_going(&self, machine: &ForeignMachine) -> bool {
+        let (client, Some(host)) = (&self.stores.client, machine.infrastructure_ref()) else { return false };
+        let Ok(Some(kind)) = client.discover(host.group(), &host.kind).await else { return false };
+        let read = client.get::<Metadata>(&kind.query.within(&machine.meta.namespace), &host.name).await;
+        read.is_ok_and(|found| found.is_none_or(|found| found.meta.is_deleting()))
     }
 
     /// Lists the Machines of the namespace afresh, if `machine` has to keep to a KubeadmControlPlane's order. The watch

@@ -26,9 +26,13 @@ impl Rollouts {
                 let started = json!({names::WORK_STARTED: api::stamp(api::now())});
                 jobs.patch(&job, json!({"metadata": {"annotations": started}, "spec": {"suspend": false}})).await
             }
+            (Step::RetractJob(_, job, why), Some(jobs)) => {
+                let retracted = json!({names::WORK_RETRACTED: why});
+                jobs.patch(&job, json!({"metadata": {"annotations": retracted}, "spec": {"suspend": true}})).await
+            }
             (Step::DeleteJob(job), Some(jobs)) => jobs.delete_with_dependents(&job).await,
             // `decide` gives no step for a Job unless they are watched.
-            (Step::CreateJob(..) | Step::StartJob(..) | Step::DeleteJob(_), None) => Ok(()),
+            (Step::CreateJob(..) | Step::StartJob(..) | Step::RetractJob(..) | Step::DeleteJob(_), None) => Ok(()),
             (Step::SetWork(node, annotations), _) => {
                 nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await
             }

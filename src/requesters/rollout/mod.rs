@@ -5,7 +5,11 @@
 
 mod act;
 mod decide;
+mod estimate;
+pub mod expect;
 mod gauges;
+pub mod heartbeat;
+mod job_outcome;
 mod jobs;
 pub mod marks;
 pub mod node_marks;

@@ -6,19 +6,20 @@ use chrono::TimeDelta;
 use futures::{StreamExt, stream};
 
 use super::{
-    decide::{self, Decision, EXPECT_VARIABLES, Facts, JobsView, Need, Snapshot},
+    decide::{self, Decision, Facts, JobsView, Need, Snapshot},
+    expect,
+    job_outcome::KnownJobs,
     state::{JobWatches, RolloutState, Rollouts},
 };
 use crate::{
     api::{self, NodeRollout, Procedure, RolloutStage, Uid, names},
-    cluster::{Intent, evaluate_off_thread},
-    model::{Pod, index, kinds},
+    cluster::Intent,
+    model::{Placement, Pod, index, kinds},
     rules::{
-        expression::Expression,
         pods::remedy,
         safety::{self, Hazard, Safety},
     },
-    runtime::{Cached, Custom, Error, Result, Watch},
+    runtime::{Cached, Custom, Error, Metadata, ObjectRef, Result, Watch},
 };
 
 /// No decision goes by an older read of a workload than this.
@@ -36,7 +37,8 @@ impl Rollouts {
             let own = format!("{}={}", names::ROLLOUT, rollout.name());
             let jobs = Watch::start(client, kinds::jobs().within(&self.job_namespace).with_labels(&own), on_change());
             let pods = Watch::start(client, kinds::pods().within(&self.job_namespace).with_labels(own), on_change());
-            state.jobs = Some(JobWatches { jobs, pods });
+            let refusals = Watch::start(client, kinds::failed_creates().within(&self.job_namespace), on_change());
+            state.jobs = Some(JobWatches { jobs, pods, refusals });
         }
         let active = status.iter().flat_map(|status| &status.active);
         let mut earlier = std::mem::take(&mut state.pods);
@@ -57,11 +59,14 @@ impl Rollouts {
     /// Each fresh read updates the stores, so each round decides on all that is known by then.
     pub(super) async fn decide(&self, rollout: &NodeRollout, state: &mut RolloutState) -> Result<Decision> {
         let leader_node = self.leader_node.get_or_try_init(|| self.find_leader_node()).await?.as_deref();
+        let expect_flaw = self.flaw_of_expect(rollout, state).await?;
         let (cluster, mut workloads) = (&self.cluster, std::mem::take(&mut state.workloads));
         workloads.retain(|_, health| api::now() < health.read_at + WORKLOAD_READ_LASTS);
         let mut facts = Facts { workloads, ..Facts::default() };
         loop {
             let loaded = state.pods.iter().filter_map(|(node, watch)| Some((node.clone(), watch.all_if_loaded()?)));
+            let (stale, now) = (cluster.stores().check_current().and(self.store.check_current()).err(), api::now());
+            let worker_gone_from = state.heartbeats.gone_from(rollout, stale.is_some(), now);
             let snapshot = Snapshot {
                 rollout,
                 nodes: &cluster.nodes.all(),
@@ -73,15 +78,13 @@ impl Rollouts {
                 jobs: &self.jobs_view(state),
                 pods: &loaded.collect(),
                 errors: &state.errors,
-                stale: cluster
-                    .stores()
-                    .check_current()
-                    .and(self.store.check_current())
-                    .err()
-                    .map(|error| error.to_string()),
+                passed_over: &state.passed_over,
+                expect_flaw: expect_flaw.as_deref(),
+                worker_gone_from,
+                stale: stale.map(|error| error.to_string()),
                 leader_node,
                 leading_since: self.leading_since,
-                now: api::now(),
+                now,
             };
             match decide::decide(&snapshot, &facts) {
                 Ok(decision) => {
@@ -114,6 +117,10 @@ impl Rollouts {
                 let safe = self.check_safety(&node, &drain, state).await;
                 facts.safe_nodes.insert(node, safe.unwrap_or_else(|error| Err(words(error))));
             }
+            Need::Placement(set) => {
+                let read = self.read_placement(&set).await;
+                facts.placements.insert(set, read.map_err(words));
+            }
             Need::Workloads(names) => {
                 let reads =
                     stream::iter(names).map(async |name| (self.cluster.read_workload_health(&name).await, name));
@@ -133,13 +140,26 @@ impl Rollouts {
         self.cluster.nodes.refresh(node).await.map(drop)
     }
 
+    async fn read_placement(&self, set: &ObjectRef<Metadata>) -> Result<Option<Placement>> {
+        let whole = self.cluster.client.get_json(&kinds::daemon_sets().within(set.namespace()), set.name()).await?;
+        Ok(whole.map(|mut whole| serde_json::from_value(whole["spec"]["template"]["spec"].take())).transpose()?)
+    }
+
     async fn try_expect(&self, node: &str, expect: String) -> Result<Option<String>> {
         let node = self.cluster.client.get_json(&kinds::nodes(), node).await?.unwrap_or_default();
-        let evaluate = move |is_late| match Expression::compile(&expect, EXPECT_VARIABLES) {
-            Ok(expression) => expression.objection_to_node(&node, is_late),
-            Err(cause) => Some(format!("it {cause}")),
-        };
-        Ok(evaluate_off_thread(evaluate).await)
+        Ok(expect::unmet(expect, node).await)
+    }
+
+    /// Tries each new `expect` on one Node, so that a mistake in it is found before any node is drained.
+    async fn flaw_of_expect(&self, rollout: &NodeRollout, state: &mut RolloutState) -> Result<Option<String>> {
+        let Some(source) = &rollout.spec.expect else { return Ok(None) };
+        if state.tried_expect.as_ref().is_none_or(|(tried, _)| tried != source) {
+            let nodes = self.cluster.nodes.all();
+            let selected = nodes.iter().filter(|node| node.meta.labels.selected_by(&rollout.spec.node_selector));
+            let Some(node) = expect::sample(&self.cluster.client, selected).await? else { return Ok(None) };
+            state.tried_expect = Some((source.clone(), expect::flaw(source.clone(), node).await));
+        }
+        Ok(state.tried_expect.as_ref().and_then(|(_, flaw)| flaw.clone()))
     }
 
     /// The node's pods if it is safe to reboot, and otherwise what is in the way.
@@ -172,7 +192,9 @@ impl Rollouts {
     }
 
     fn jobs_view(&self, state: &RolloutState) -> JobsView {
-        let Some(JobWatches { jobs, pods }) = &state.jobs else { return JobsView::Known(Vec::new(), Vec::new()) };
+        let Some(JobWatches { jobs, pods, refusals }) = &state.jobs else {
+            return JobsView::Known(KnownJobs::default());
+        };
         match (jobs.problem().or(pods.problem()), jobs.all_if_loaded(), pods.all_if_loaded()) {
             (Some(error), ..) if error.is_missing_right() => JobsView::Unavailable(format!(
                 "steps run as Jobs in the namespace {}, which decant may not use; allow that with: {}",
@@ -180,7 +202,9 @@ impl Rollouts {
                 remedy::apply_overlay("rollouts", &self.cluster.namespace)
             )),
             (Some(error), ..) => JobsView::Unavailable(format!("decant cannot watch the rollout's Jobs: {error}")),
-            (None, Some(jobs), Some(pods)) => JobsView::Known(jobs, pods),
+            (None, Some(jobs), Some(pods)) => {
+                JobsView::Known(KnownJobs { jobs, pods, refusals: refusals.all_if_loaded().unwrap_or_default() })
+            }
             (None, ..) => JobsView::Loading,
         }
     }
@@ -209,7 +233,7 @@ impl Rollouts {
 }
 
 async fn read_jobs(state: &RolloutState) -> Result<()> {
-    if let Some(JobWatches { jobs, pods }) = &state.jobs {
+    if let Some(JobWatches { jobs, pods, .. }) = &state.jobs {
         // In this order, a Job that has failed is never seen without its pod's account of how.
         jobs.relist().await?;
         pods.relist().await?;

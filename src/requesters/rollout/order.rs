@@ -31,9 +31,10 @@ pub fn standing(spec: &NodeRolloutSpec, key: &str, node: &Node, began: Time, now
 }
 
 /// Nodes that may be active together. Groups go in ascending order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeGroup<'a> {
-    is_late: bool,
+    /// Whether it is of the kind that goes second, workers or the control plane.
+    pub is_late: bool,
     pub zone: &'a str,
     pub is_control_plane: bool,
 }
@@ -44,6 +45,11 @@ impl<'a> NodeGroup<'a> {
         let (zone, is_control_plane) =
             (by_policy.or(node.meta.labels.get(ZONE)).unwrap_or_default(), node.is_control_plane());
         Self { is_late: is_control_plane == (spec.control_plane == ControlPlaneOrder::Last), zone, is_control_plane }
+    }
+
+    /// Whether a node of this group may start while nodes of the `busy` groups are active.
+    pub fn may_join(self, busy: &[Self]) -> bool {
+        busy.iter().all(|other| *other == self && !other.is_control_plane)
     }
 }
 

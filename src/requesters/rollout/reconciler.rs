@@ -46,8 +46,9 @@ impl Reconciler for Rollouts {
             self.store.relist().await?;
             decision = self.decide(&rollout, state).await?;
         }
-        let Decision { status, steps, events, next } = decision;
+        let Decision { status, steps, events, passed_over, next } = decision;
         debug!(steps = text::list(steps.iter().map(<&str>::from), 20), "decided");
+        state.passed_over = passed_over;
 
         let rollout = if rollout.status.as_ref() == Some(&status) {
             rollout

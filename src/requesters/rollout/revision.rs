@@ -48,7 +48,7 @@ fn refusal(what: &str, revision: &str) -> String {
 }
 
 fn first_difference(old: &Procedure, new: &Procedure) -> Option<&'static str> {
-    // A timeout, a pull secret, resources and a ServiceAccount change how a step runs, and not what it does.
+    // A timeout, a pull secret, resources, a priority and a ServiceAccount change how a step runs, and not what it does.
     let differ = |old: &Option<RolloutStep>, new: &Option<RolloutStep>| {
         let [old, new] = [old, new]
             .map(|step| step.as_ref().map(|step| (&step.image, &step.command, &step.env, &step.env_from, step.host)));

@@ -2,10 +2,11 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use super::{decide::PassedOver, heartbeat::HeartbeatMonitor};
 use crate::{
     api::{NodeRollout, Time},
     cluster::Cluster,
-    model::{Attachment, Job, Pod, WorkloadName},
+    model::{Attachment, FailedCreate, Job, Pod, WorkloadName},
     rules::recovery::WorkloadHealth,
     runtime::{ObjectRef, QueueHandle, Store, Watch},
 };
@@ -32,9 +33,15 @@ pub struct RolloutState {
     pub workloads: HashMap<WorkloadName, WorkloadHealth>,
     /// By node, why its last step failed.
     pub errors: HashMap<String, String>,
+    pub passed_over: HashMap<String, PassedOver>,
+    pub heartbeats: HeartbeatMonitor,
+    /// The latest `expect` that was tried on a Node, and its flaw if it has one.
+    pub tried_expect: Option<(String, Option<String>)>,
 }
 
 pub struct JobWatches {
     pub jobs: Watch<Job>,
     pub pods: Watch<Pod>,
+    /// These only explain a wait, so the rollout goes on if they cannot be watched.
+    pub refusals: Watch<FailedCreate>,
 }

@@ -16,6 +16,10 @@ use crate::{
     runtime::{Custom, Error},
 };
 
+/// Each question about fit takes the drains before it to have started, so one answer changes all the questions after it.
+/// Only this many are open at a time, or a long queue would cost the square of its length.
+const MOST_OPEN_FIT_QUESTIONS: usize = 32;
+
 /// A drain that waits to be admitted.
 #[derive(Clone, Debug)]
 pub struct Candidate {
@@ -149,6 +153,7 @@ struct Tally<'a> {
     held: HashSet<Uid>,
     /// The nodes whose pods need room.
     going: Arc<BTreeSet<String>>,
+    open_fit_questions: usize,
     fleet: GroupHealth,
     changes_at: Vec<Time>,
 }
@@ -184,6 +189,7 @@ impl<'a> Tally<'a> {
             policies: policies.collect(),
             held: snapshot.held.clone(),
             going: Arc::new(going),
+            open_fit_questions: 0,
             fleet: GroupHealth::of(snapshot.nodes.iter().map(Arc::as_ref)),
             changes_at: Vec::new(),
         }
@@ -241,7 +247,9 @@ impl<'a> Tally<'a> {
         // Fit reads the whole cluster, which would be wasted on a drain that cannot start anyway.
         let requiring =
             gating.iter().find(|policy| policy.spec.require_fit).filter(|_| !results.iter().any(is_failure));
-        results.extend(requiring.map(|policy| ask(Check::Fit(policy, self.going.clone()))));
+        let may_ask = self.open_fit_questions < MOST_OPEN_FIT_QUESTIONS;
+        let fit = requiring.map(|policy| Check::Fit(policy, self.going.clone()));
+        results.extend(fit.map(|check| if may_ask { ask(check) } else { (CheckResult::Pending, check) }));
 
         results.retain(|(result, _)| *result != CheckResult::Passed);
         let has_failed = results.iter().any(is_failure);
@@ -262,7 +270,8 @@ impl<'a> Tally<'a> {
         let asks =
             |tally: &&mut PolicyTally| check.policy().is_some_and(|policy| std::ptr::eq(policy, tally.count.policy));
         self.policies.iter_mut().filter(asks).for_each(|tally| tally.reserve(node));
-        if matches!(check, Check::Fit(..)) {
+        if matches!(check, Check::Fit(..)) && self.open_fit_questions < MOST_OPEN_FIT_QUESTIONS {
+            self.open_fit_questions += 1;
             Arc::make_mut(&mut self.going).insert(node.name().to_owned());
         }
     }

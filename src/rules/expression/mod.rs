@@ -1,6 +1,8 @@
 //! A CEL expression over Kubernetes objects.
 
+mod flaws;
 mod limits;
+mod node_fields;
 
 use std::collections::BTreeSet;
 
@@ -56,8 +58,17 @@ impl Expression {
         self.paths.iter().any(|path| path.split('.').next() == Some("node"))
     }
 
+    /// `node` without the fields that the expression cannot read. Nodes for which this is the same get the same verdict.
+    pub fn part_read_of(&self, node: &Value) -> Value {
+        let mut part = Value::Null;
+        node_fields::read_by(&mut self.tree.clone())
+            .iter()
+            .for_each(|fields| node_fields::copy(fields, node, &mut part));
+        part
+    }
+
     /// The first of the JSON `objects` that does not pass, and how.
-    pub fn objection(&self, objects: &[String], node: &Value, is_late: IsLate) -> Option<String> {
+    pub fn objection(&self, objects: &[Box<str>], node: &Value, is_late: IsLate) -> Option<String> {
         let limited = Limited::new(is_late);
         let mut scope = limited.context.new_inner_scope();
         scope.add_variable_from_value("node", to_cel(node));
@@ -78,6 +89,16 @@ impl Expression {
         let mut scope = limited.context.new_inner_scope();
         scope.add_variable_from_value("node", to_cel(node));
         self.why_not_true(&limited, &scope, "node", node)
+    }
+
+    /// Why an expression that sees only `node` can never be evaluated, as far as a trial on this Node shows. A label or
+    /// a condition that the Node lacks is no flaw, since it may be added later.
+    pub fn flaw(&self, node: &Value, is_late: IsLate) -> Option<String> {
+        let limited = Limited::new(is_late);
+        let mut scope = limited.context.new_inner_scope();
+        scope.add_variable_from_value("node", to_cel(node));
+        let mut tree = self.tree.clone();
+        flaws::unknown_field(&mut tree, node).or_else(|| flaws::in_evaluation(&mut tree, &scope))
     }
 
     /// The fields of `object`, which is the value of `variable`, are quoted.
@@ -178,7 +199,7 @@ mod tests {
         let looks = AtomicUsize::new(0);
         let is_late = Arc::new(move || looks.fetch_add(1, Ordering::Relaxed) > 20_000);
         Expression::compile(source, &["object", "node"])?
-            .objection(&[object.to_string()], &node, is_late)
+            .objection(&[object.to_string().into()], &node, is_late)
             .map_or(Ok(()), Err)
     }
 

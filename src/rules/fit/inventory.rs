@@ -20,11 +20,15 @@ pub struct Inventory {
     /// By the `namespace/name` of their claims. Empty if no departing pod has a claim.
     pub volumes: HashMap<String, BoundVolume>,
     pub namespaces: HashMap<String, Labels>,
+    /// The extended resources that a DeviceClass provides. Nodes need not list these among their allocatable resources.
+    pub device_resources: HashSet<String>,
 }
 
 pub enum Departure {
     /// Nothing will make it again.
     Final,
+    /// It is a placeholder, whose replacement takes room only if there is some to spare.
+    Spare,
     Replaced(Box<Replacement>),
 }
 
@@ -33,6 +37,8 @@ pub struct Replacement {
     pub pod: PodRef,
     pub placement: Placement,
     pub needs: PodNeeds,
+    /// Whether its template has `spec.nodeName`.
+    pub names_its_node: bool,
     /// The claims that it mounts again. Those of ephemeral volumes are made anew, wherever it goes.
     pub lasting_claims: Vec<String>,
 }
@@ -43,14 +49,25 @@ impl Departure {
         let is_replaced = match action {
             PodAction::Stay(_) => return None,
             PodAction::WaitCompleted if pod.is_of_a_job() => false,
+            _ if pod.owning_pod().is_some() => false,
             // Only a StatefulSet waits for a pod to be gone. The others have made its replacement already.
             _ if pod.meta.is_deleting() => pod.meta.controller().is_some_and(|owner| owner.kind == "StatefulSet"),
             // A DaemonSet's pod departs only when its DaemonSet is gone, and a surged pod has its replacement.
             _ => pod.meta.controller().is_some() && pod.daemon_set().is_none() && surge::SurgeOrigin::of(pod).is_none(),
         };
         let (placement, lasting_claims) = (pod.placement(), pod.lasting_claims().collect());
-        let replacement = Replacement { pod: pod.reference(), placement, needs, lasting_claims };
-        Some(if is_replaced { Self::Replaced(replacement.into()) } else { Self::Final })
+        let replacement = Replacement {
+            pod: pod.reference(),
+            placement,
+            needs,
+            names_its_node: pod.names_its_node(),
+            lasting_claims,
+        };
+        Some(match (is_replaced, pod.is_a_placeholder()) {
+            (false, _) => Self::Final,
+            (true, true) => Self::Spare,
+            (true, false) => Self::Replaced(replacement.into()),
+        })
     }
 }
 

@@ -28,13 +28,15 @@ use crate::{model::Node, text};
 /// The nodes that decant holds go as well as those that `is_going`. All must be among the inventory's `examined`.
 pub fn judge(inventory: &Inventory, is_going: impl Fn(&Node) -> bool) -> Fit {
     let problem = Problem::new(inventory, |node| node.is_held() || is_going(node));
-    let start = problem.occupancy_from(i32::MIN);
-    let waiting_for_their_node = problem.tied_to_their_node.iter().copied().cloned().collect();
-    let mut fit = Fit { waiting_for_their_node, ..Fit::default() };
+    let start = problem.start();
+    let [waiting_for_their_node, pinned_to_their_node] = [&problem.tied_to_their_node, &problem.pinned_to_their_node]
+        .map(|pods| pods.iter().copied().cloned().collect());
+    let mut fit = Fit { waiting_for_their_node, pinned_to_their_node, ..Fit::default() };
     let run = |(order, choice)| simulate(&problem, &start, order, choice);
     (fit.verdict, fit.message) = match simulate::trials().map(run).find(|outcome| !outcome.unplaced.is_empty()) {
-        Some(_) if proof::cannot_fit(&problem, &start) => {
+        Some(_) if proof::cannot_fit(&problem, &problem.occupancy_from(i32::MIN)) => {
             let best = run((Order::HardestFirst, Choice::Fullest));
+            fit.without_room = best.unplaced.iter().map(|pod| pod.replacement.pod.clone()).collect();
             let shortfall = fit.explain(&problem, &best).map(|words| format!("; the cluster needs {words}"));
             let pods = text::count(best.unplaced.len(), "pod");
             (Verdict::DoesNotFit, format!("{pods} would find no room{}", shortfall.unwrap_or_default()))

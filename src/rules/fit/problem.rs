@@ -27,8 +27,12 @@ pub struct Problem<'a> {
     pub resources: Resources<'a>,
     pub counters: Counters<'a>,
     pub moving: Vec<MovingPod<'a>>,
-    /// Pods with a volume that only the going nodes can reach.
+    /// Pods with a volume whose data is on the going nodes.
     pub tied_to_their_node: Vec<&'a PodRef>,
+    /// Pods that ask for their own node by its name.
+    pub pinned_to_their_node: Vec<&'a PodRef>,
+    /// Whether placeholders leave the going nodes too, and will compete for room.
+    has_moving_placeholders: bool,
     /// Pods that need room, with what about them is not modelled.
     pub not_modelled: Vec<(&'a PodRef, String)>,
     /// With no pod at all.
@@ -65,11 +69,13 @@ impl<'a> Problem<'a> {
         let going = node_set(inventory, |_, node| is_going(node));
         let indices: HashMap<_, _> = inventory.nodes.iter().map(|node| node.node.name()).zip(0..).collect();
         let (mut staying, mut departing, mut replaced) = (Vec::new(), Vec::new(), Vec::new());
+        let mut has_moving_placeholders = false;
         for (index, pod) in inventory.pods.iter().enumerate() {
             let Some(&node) = indices.get(pod.node.as_str()) else { continue };
             match going[node].then(|| inventory.departures.get(&index)).flatten() {
                 Some(departure) => {
                     departing.push((node, pod));
+                    has_moving_placeholders |= matches!(departure, Departure::Spare);
                     if let Departure::Replaced(replacement) = departure {
                         replaced.push((pod, &**replacement));
                     }
@@ -88,6 +94,8 @@ impl<'a> Problem<'a> {
             counters: Counters::new(inventory),
             moving: Vec::new(),
             tied_to_their_node: Vec::new(),
+            pinned_to_their_node: Vec::new(),
+            has_moving_placeholders,
             not_modelled: Vec::new(),
             departing: empty.clone(),
             empty,
@@ -110,20 +118,28 @@ impl<'a> Problem<'a> {
         occupancy
     }
 
+    /// What a simulation starts from: the pods that stay, without the placeholders if every moving pod may preempt those.
+    pub fn start(&self) -> Occupancy {
+        self.occupancy_from(if self.moving.iter().all(|pod| pod.preempts_below >= 0) { 0 } else { i32::MIN })
+    }
+
     /// Returns whether it has become a moving pod.
     fn add_replacement(&mut self, pod: &'a BoundPod, replacement: &'a Replacement, sets: &mut NodeSets<'a>) -> bool {
         let (inventory, needs) = (self.inventory, &replacement.needs);
-        let volumes = replacement.lasting_claims.iter().filter_map(|claim| inventory.volume(pod, claim));
-        let volume_affinities: Vec<_> = volumes.filter_map(|volume| volume.node_affinity.as_ref()).collect();
-        if volume_affinities.iter().any(|terms| *sets.is_tied.entry(terms).or_insert_with(|| self.only_going(terms))) {
+        let volumes = || replacement.lasting_claims.iter().filter_map(|claim| inventory.volume(pod, claim));
+        let volume_affinities: Vec<_> = volumes().filter_map(|volume| volume.node_affinity.as_ref()).collect();
+        // A disk that only belongs to a zone is no tie. Its pod is meant to move, and lacks room if the zone has no node.
+        let mut on_hosts =
+            volumes().filter(|volume| volume.is_on_hosts).filter_map(|volume| volume.node_affinity.as_ref());
+        if on_hosts.any(|terms| *sets.is_tied.entry(terms).or_insert_with(|| self.only_going(terms))) {
             self.tied_to_their_node.push(&replacement.pod);
             return false;
         }
-        let unbound = replacement.lasting_claims.iter().find(|claim| inventory.volume(pod, claim).is_none());
-        let not_modelled = (needs.other_scheduler().map(|name| format!("it uses the scheduler {name}")))
-            .or_else(|| needs.claims_devices().then(|| "it claims devices".to_owned()))
-            .or_else(|| unbound.map(|claim| format!("its claim {claim} is not bound")));
-        if let Some(why) = not_modelled {
+        if self.is_pinned(pod, replacement) {
+            self.pinned_to_their_node.push(&replacement.pod);
+            return false;
+        }
+        if let Some(why) = self.why_not_modelled(pod, replacement) {
             self.not_modelled.push((&replacement.pod, why));
             return false;
         }
@@ -154,6 +170,30 @@ impl<'a> Problem<'a> {
         };
         self.moving.push(moving);
         true
+    }
+
+    fn is_pinned(&self, pod: &BoundPod, Replacement { placement, names_its_node, .. }: &Replacement) -> bool {
+        let mut others = self.inventory.nodes.iter().map(|node| &node.node).filter(|node| node.name() != *pod.node);
+        *names_its_node || (placement.goes_by_node_name() && !others.any(|other| placement.selects(other)))
+    }
+
+    fn why_not_modelled(
+        &self,
+        pod: &BoundPod,
+        Replacement { needs, lasting_claims, .. }: &Replacement,
+    ) -> Option<String> {
+        let is_a_device = |name: &&str| {
+            name.starts_with("deviceclass.resource.kubernetes.io/") || self.inventory.device_resources.contains(*name)
+        };
+        let device = pod.usage.requests.iter().map(|(name, _)| name).find(is_a_device);
+        let unbound = lasting_claims.iter().find(|claim| self.inventory.volume(pod, claim).is_none());
+        let may_lose_its_room = self.has_moving_placeholders && !needs.may_preempt();
+        (needs.other_scheduler().map(|name| format!("it uses the scheduler {name}")))
+            .or_else(|| needs.claims_devices().then(|| "it claims devices".to_owned()))
+            .or_else(|| device.map(|name| format!("it requests {name}, which a DeviceClass provides")))
+            .or_else(|| needs.is_in_a_gang(&pod.labels).then(|| "it is scheduled as part of a gang".to_owned()))
+            .or_else(|| unbound.map(|claim| format!("its claim {claim} is not bound")))
+            .or_else(|| may_lose_its_room.then(|| "it may not preempt the placeholders that move too".to_owned()))
     }
 
     fn only_going(&self, terms: &NodeTerms) -> bool {

@@ -37,8 +37,13 @@ pub struct Fit {
     pub pods: Vec<UnplacedPod>,
     /// What those pods request of the resources that ran out, as quantities.
     pub shortfall: BTreeMap<String, String>,
-    /// Pods with a volume that no other node can reach. They do not count against the verdict.
+    /// Pods with a volume whose data is on their node. They do not count against the verdict.
     pub waiting_for_their_node: Vec<PodRef>,
+    /// Pods that ask for their node by its name. They do not count against the verdict either.
+    pub pinned_to_their_node: Vec<PodRef>,
+    /// Under `DoesNotFit`, those of `pods` that the best packing leaves without a node.
+    #[serde(skip)]
+    pub without_room: Vec<PodRef>,
     /// An autoscaler that may add nodes.
     pub autoscaler: Option<String>,
 }
@@ -60,7 +65,7 @@ impl Fit {
     /// Notes the pods that `outcome` left without a node. Returns the shortfall in words, if there is one.
     pub(super) fn explain(&mut self, problem: &Problem, outcome: &Outcome) -> Option<String> {
         let (mut lacking, mut cleared) = (BTreeSet::new(), BTreeMap::new());
-        let start = problem.occupancy_from(i32::MIN);
+        let start = problem.start();
         for pod in &outcome.unplaced {
             let obstacles = obstacles(problem, outcome, pod);
             lacking.extend(obstacles.keys().copied());

@@ -80,6 +80,12 @@ fn cpu(cpus: impl ToString) -> Value {
     json!({"containers": [{"resources": {"requests": {"cpu": cpus.to_string()}}}]})
 }
 
+/// A pod that asks for so many CPUs and has so many, with the reason why its resize is pending.
+fn resized(wanted: i64, actual: i64, reason: &str) -> Value {
+    let conditions = [json!({"type": "PodResizePending", "status": "True", "reason": reason})];
+    json!({"spec": cpu(wanted), "status": {"containerStatuses": cpu(actual)["containers"], "conditions": conditions}})
+}
+
 fn with(mut spec: Value, more: &Value) -> Value {
     merge(&mut spec, more);
     spec
@@ -115,6 +121,9 @@ fn each_filter_keeps_a_pod_off_and_is_named() {
             two().node("c", &gpu).pods("db", "b", &cpu(3)).pods("web", "a!", &cpu(2)),
             "1 node: taint gpu; 1: too little CPU",
         ),
+        (two().pod("db", "b", resized(1, 3, "")).pods("web", "a!", &cpu(2)), "1 node: too little CPU"),
+        (two().pod("db", "b", resized(3, 1, "Deferred")).pods("web", "a!", &cpu(2)), "1 node: too little CPU"),
+        (two().volume("v", "zone", "a").pods("web", "a!", &mounting("v")), "1 node: cannot reach its volume"),
         (other(ready("False")), "1 node: not Ready"),
         (other(json!({"spec": {"unschedulable": true}})), "1 node: cordoned"),
         (other(json!({"status": {"allocatable": {"pods": "0"}}})), "1 node: too many pods"),
@@ -176,6 +185,12 @@ fn what_the_scheduler_allows_fits() {
                 )
                 .pods("web", "a!", &none),
         ),
+        (
+            "placeholders",
+            two().pods("spare", "a! b", &with(cpu(2), &json!({"priority": -1}))).pods("web", "a!", &cpu(3)),
+        ),
+        ("pinned to its node", two().pods("web", "a!", &json!({"nodeSelector": {HOST: "a!"}}))),
+        ("an infeasible resize", two().pod("db", "b", resized(4, 1, "Infeasible")).pods("web", "a!", &cpu(3))),
         ("a soft spread", zones(json!({"whenUnsatisfiable": "ScheduleAnyway"}))),
         ("a wide spread", zones(json!({"maxSkew": 2}))),
         ("a spread that leaves out cordoned nodes", zones(json!({"nodeTaintsPolicy": "Honor"}))),
@@ -210,10 +225,25 @@ fn a_pod_with_a_local_volume_waits_for_its_node() {
 fn what_depends_on_luck_or_is_not_modelled_is_unknown() {
     let two = || Cluster::of("a! b");
     let shared = Cluster::of("a! a").volume("v", "zone", "a").attach_limit(1).pods("web", "a a!", &mounting("v"));
+    let mut with_a_device_class =
+        two().pods("web", "a!", &json!({"containers": [{"resources": {"requests": {"example.com/gpu": "1"}}}]}));
+    with_a_device_class.inventory.device_resources.insert("example.com/gpu".to_owned());
     for (cluster, words) in [
         (Cluster::of("a! a2! b c").pods("small", "a! a!", &cpu(2)).pods("large", "a2!", &cpu(4)), "too little CPU"),
         (two().pods("web", "a!", &json!({"schedulerName": "volcano"})), "it uses the scheduler volcano"),
         (two().pods("web", "a!", &json!({"resourceClaims": [{"name": "gpu"}]})), "it claims devices"),
+        (two().pods("web", "a!", &json!({"workloadRef": {"name": "w"}})), "part of a gang"),
+        (two().pods("web", "a!", &json!({"schedulingGroup": {"podGroupName": "g"}})), "part of a gang"),
+        (two().pod("web", "a!", json!({"status": {"extendedResourceClaimStatus": {}}})), "it claims devices"),
+        (with_a_device_class, "which a DeviceClass provides"),
+        (
+            two().pods("spare", "a!", &json!({"priority": -1})).pods(
+                "web",
+                "a!",
+                &json!({"preemptionPolicy": "Never"}),
+            ),
+            "may not preempt the placeholders",
+        ),
         (two().pods("web", "a!", &mounting("v")), "its claim v is not bound"),
         (shared, "too many volumes"),
     ] {

@@ -6,7 +6,7 @@ use super::{
     cutoff::Cutoff,
     snapshot::ClusterSnapshot,
     stagger::StaggerTurn,
-    surge::{self, SurgeState},
+    surge::{self, SurgeAdvice, SurgeState},
     treatment::{ActionSource, PodAction, Treatment},
 };
 use crate::{
@@ -22,6 +22,8 @@ pub struct PodContext {
     pub budgets: Vec<Arc<Budget>>,
     pub budget_pods: BudgetPods,
     pub surge: SurgeState,
+    /// It is read only for a pod that Surge might get past its budget.
+    pub surge_advice: Option<SurgeAdvice>,
     pub stagger: StaggerTurn,
 }
 
@@ -55,6 +57,7 @@ impl PodContext {
             budgets,
             budget_pods: BudgetPods::Unknown,
             surge: SurgeState::Unchecked,
+            surge_advice: None,
             stagger: StaggerTurn::Now,
             pod,
         }
@@ -81,7 +84,7 @@ impl PodContext {
             PodAction::Surge => self.surge.brings_no_replacement(),
             action => action == PodAction::Stagger,
         };
-        goes_in_turn && is_replaced && pod.serves() && self.budgets.is_empty()
+        goes_in_turn && is_replaced && pod.serves() && !pod.is_a_placeholder() && self.budgets.is_empty()
     }
 
     pub fn is_surged(&self) -> bool {

@@ -4,46 +4,59 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Remedy, names},
-    model::{Budget, Pod},
+    model::{Budget, BudgetSpec, Pod},
 };
 
 /// A budget's name may have any character in it, so every word is quoted.
 fn kubectl<'a>(purpose: impl Into<String>, arguments: impl IntoIterator<Item = &'a str>) -> Remedy {
     let command = shlex::try_join(["kubectl"].into_iter().chain(arguments)).unwrap_or_default();
-    Remedy { purpose: purpose.into(), command }
+    Remedy { purpose: purpose.into(), command, restore: Vec::new() }
 }
 
 fn on_pod(purpose: impl Into<String>, verb: &str, pod: &Pod, flags: &[&str]) -> Remedy {
     kubectl(purpose, [&["-n", &pod.meta.namespace, verb, "pod", &pod.meta.name], flags].concat())
 }
 
-fn patch_budget(purpose: String, budget: &Budget, spec: &Value) -> Remedy {
-    let patch = json!({"spec": spec}).to_string();
-    kubectl(purpose, ["-n", &budget.meta.namespace, "patch", "pdb", &budget.meta.name, "--type", "merge", "-p", &patch])
+/// Patches the `spec` of budgets of one namespace. `as_it_is` gives the patch that puts a budget back afterwards.
+fn loosen(purpose: String, budgets: &[&Budget], spec: &Value, as_it_is: impl Fn(&BudgetSpec) -> Value) -> Remedy {
+    let patch = |budgets: &[&Budget], spec: &Value| {
+        let namespace = budgets.first().map_or("", |budget| &budget.meta.namespace);
+        let (names, patch) =
+            (budgets.iter().map(|budget| budget.meta.name.as_str()), json!({"spec": spec}).to_string());
+        kubectl("", ["-n", namespace, "patch", "pdb"].into_iter().chain(names).chain(["--type", "merge", "-p", &patch]))
+            .command
+    };
+    let restore = budgets.iter().map(|budget| patch(&[budget], &as_it_is(&budget.spec))).collect();
+    Remedy { purpose, command: patch(budgets, spec), restore }
 }
 
 pub fn let_unready_pods_go(budget: &Budget) -> Remedy {
     let purpose = format!("have budget {} let unready pods go", budget.meta.name);
-    patch_budget(purpose, budget, &json!({"unhealthyPodEvictionPolicy": "AlwaysAllow"}))
+    let as_it_is = |spec: &BudgetSpec| json!({"unhealthyPodEvictionPolicy": spec.unhealthy_pod_eviction_policy});
+    loosen(purpose, &[budget], &json!({"unhealthyPodEvictionPolicy": "AlwaysAllow"}), as_it_is)
 }
 
 /// A whole number is the one form of budget that can be counted whoever owns the pods.
 pub fn relax(budget: &Budget, pods: usize) -> Remedy {
     let least = pods.saturating_sub(1);
     let purpose = format!("relax budget {} to {least} of its {pods} available", budget.meta.name);
-    patch_budget(purpose, budget, &json!({"minAvailable": least, "maxUnavailable": null}))
+    let as_it_is =
+        |spec: &BudgetSpec| json!({"minAvailable": spec.min_available, "maxUnavailable": spec.max_unavailable});
+    loosen(purpose, &[budget], &json!({"minAvailable": least, "maxUnavailable": null}), as_it_is)
 }
 
-/// Keeps an operator's, which would come back, or else the one that guards the most pods.
+/// Keeps an operator's budget, which would come back, or else the one that guards the most pods. The others lose their
+/// selectors and so select nothing, which unlike a deletion can be taken back exactly.
 pub fn keep_one_budget(budgets: &[std::sync::Arc<Budget>]) -> Option<Remedy> {
     let kept = budgets.iter().max_by_key(|budget| {
         (!budget.meta.owner_references.is_empty(), budget.status.expected_pods, budget.status.desired_healthy)
     })?;
-    let others = budgets.iter().map(|budget| budget.meta.name.as_str()).filter(|name| *name != kept.meta.name);
-    let arguments = ["-n", &kept.meta.namespace, "delete", "pdb"].into_iter().chain(others);
+    let others: Vec<_> =
+        budgets.iter().map(AsRef::as_ref).filter(|budget| budget.meta.name != kept.meta.name).collect();
     let select_alike = budgets.iter().all(|budget| budget.spec.selector == kept.spec.selector);
     let warning = if select_alike { "" } else { ", which leaves any pod that it does not select unguarded" };
-    Some(kubectl(format!("keep only budget {}{warning}", kept.meta.name), arguments))
+    let purpose = format!("keep only budget {}{warning}", kept.meta.name);
+    Some(loosen(purpose, &others, &json!({"selector": null}), |spec| json!({"selector": spec.selector})))
 }
 
 pub fn describe(pod: &Pod) -> Remedy {

@@ -5,7 +5,7 @@ mod limits;
 mod outage;
 mod policies;
 mod wait;
-mod window;
+pub mod window;
 
 pub use self::{
     control_plane::ControlPlane,

@@ -28,8 +28,14 @@ fn openings(window: &Window, now: Time) -> impl Iterator<Item = Time> {
     })
 }
 
+/// When the window closes, if it is open.
+pub fn open_until(window: &Window, now: Time) -> Option<Time> {
+    let closings = openings(window, now).filter(|opens| *opens <= now).map(|opens| opens + window.duration.delta());
+    closings.filter(|closes| now < *closes).max()
+}
+
 pub fn is_open(window: &Window, now: Time) -> bool {
-    openings(window, now).any(|opens| (opens..opens + window.duration.delta()).contains(&now))
+    open_until(window, now).is_some()
 }
 
 pub fn next_opening(window: &Window, now: Time) -> Option<Time> {

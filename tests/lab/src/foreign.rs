@@ -67,7 +67,7 @@ pub fn kubeconfig_secret(namespace: &str, cluster: &str, kubeconfig: impl AsRef<
 }
 
 /// It takes any fields. With `DECANT_LAB_CRDS`, it is the real one from the file `GROUP_PLURAL.yaml` in that folder.
-fn crd(api_version: &str, kind: &str, scope: &str) -> Result<Value> {
+pub fn crd(api_version: &str, kind: &str, scope: &str) -> Result<Value> {
     let (group, version) = api_version.split_once('/').context("no group")?;
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});

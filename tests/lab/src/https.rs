@@ -13,7 +13,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::{net::TcpListener, task::JoinSet};
 
-use crate::{Lab, RUNTIME, Task};
+use crate::{Lab, RUNTIME, Task, tls::Tls};
 
 /// Serves until it is dropped.
 pub struct Server {
@@ -27,9 +27,19 @@ impl Lab {
         &self,
         answer: impl Fn(http::Request<Bytes>) -> Option<Value> + Send + Sync + 'static,
     ) -> Result<Server> {
+        Server::start(&self.tls, answer)
+    }
+}
+
+impl Server {
+    /// As [`Lab::serve_https`], with the certificate of `tls`.
+    pub fn start(
+        tls: &Tls,
+        answer: impl Fn(http::Request<Bytes>) -> Option<Value> + Send + Sync + 'static,
+    ) -> Result<Self> {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
         let url = format!("https://{}", listener.local_addr()?);
-        let (acceptor, answer) = (self.tls.acceptor(&[])?, Arc::new(answer));
+        let (acceptor, answer) = (tls.acceptor(&[])?, Arc::new(answer));
         let task = Task::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((socket, _)) = listener.accept().await {
@@ -43,7 +53,7 @@ impl Lab {
                 });
             }
         });
-        Ok(Server { url, _task: task })
+        Ok(Self { url, _task: task })
     }
 }
 

@@ -178,11 +178,14 @@ async fn carry_out(hosts: Hosts, job: Job, at: Instant, pod: Value) {
             let running =
                 |container: &Value| json!({"name": container["name"], "ready": true, "state": {"running": {}}});
             let containers: Vec<_> = pod.each("/spec/containers").iter().map(running).collect();
-            let status = if pod.text("/spec/containers/0/image") == MISSING_IMAGE {
+            let words = node.as_ref().map_or("", |node| words_for(node, &pod));
+            let status = if words == "rejected" {
+                json!({"phase": "Failed", "reason": "OutOfpods", "message": "Pod was rejected: Node didn't have enough resource: pods"})
+            } else if pod.text("/spec/containers/0/image") == MISSING_IMAGE || words == "no-image" {
                 let waiting =
                     json!({"waiting": {"reason": "ErrImagePull", "message": format!("{MISSING_IMAGE} was not found")}});
                 json!({"containerStatuses": [{"name": containers[0]["name"], "ready": false, "state": waiting}]})
-            } else if pod.text("/spec/containers/0/command/0") == "/decant-runs-nothing" {
+            } else if is_a_step && pod.text("/spec/containers/0/command/0").starts_with('/') {
                 host::exited(&pod, 128, "StartError", "no such file or directory")["status"].clone()
             } else if pod["metadata"]["annotations"][CRASHES].is_null()
                 && (is_a_step || !hosts.state.lock().crashing.contains(pod.text("/spec/nodeName")))

@@ -59,6 +59,10 @@ pub enum Fault {
     LoseReplyAfter(Box<dyn FnOnce() + Send>),
     /// Passes the request and the answer on, and closes the connection instead of ending the answer.
     LoseEnd,
+    /// Answers with this many mebibytes that have no line break, and passes nothing on.
+    Flood(usize),
+    /// Passes the request on without its parameter `continue`, and with pages of one object.
+    DropContinue,
 }
 
 type Rule = Box<dyn FnMut(&Call) -> Fault + Send>;
@@ -191,6 +195,15 @@ async fn relay(
             let status = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "message": "injected by the proxy"});
             let body = Full::from(status.to_string()).map_err(|never| match never {}).boxed_unsync();
             return Ok(http::Response::builder().status(code).header("retry-after", "1").body(body)?);
+        }
+        Fault::Flood(mebibytes) => {
+            let chunks = futures::stream::repeat(Bytes::from(vec![b' '; 1 << 20])).take(mebibytes);
+            return Ok(http::Response::new(StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync()));
+        }
+        Fault::DropContinue => {
+            let (path, query) = call.uri.split_once('?').unwrap_or((&call.uri, ""));
+            let kept = query.split('&').filter(|part| !part.starts_with("continue=") && !part.starts_with("limit="));
+            head.uri = format!("{path}?{}", kept.chain(["limit=1"]).collect::<Vec<_>>().join("&")).parse()?;
         }
         Fault::None | Fault::LoseReply | Fault::LoseReplyAfter(_) | Fault::LoseEnd => {}
     }

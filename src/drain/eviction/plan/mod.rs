@@ -147,6 +147,7 @@ impl<'a> EvictionPlan<'a> {
     fn in_its_turn(&mut self, context: &'a PodContext, waves: &Waves, attempts: &Attempts, now: Time) {
         match if context.is_surged() { WaveTurn::Now } else { waves.turn(context) } {
             WaveTurn::ByRuleAfter(order) => self.causes.push((context, blocker::held_back(context, order))),
+            WaveTurn::AfterItsOwner => self.causes.push((context, blocker::outlasts_its_owner(&context.pod))),
             WaveTurn::ByDefaultLater if !self.is_default_order_given_up => self.later.push(context),
             WaveTurn::Last => self.later.push(context),
             _ if context.is_surged() || context.treatment.action == PodAction::Surge => {
@@ -178,6 +179,15 @@ impl<'a> EvictionPlan<'a> {
         if attempts.is_refused_by_budget(pod) {
             let waits = !is_due && !attempts.is_in_flight(pod);
             self.refused.push(RefusedPod { context, waits, refused_version: attempts.refused_version(pod) });
+        }
+        if attempts.is_refused_by_budget(pod) && blocker::may_advise_surge(context) {
+            if context.surge_advice.as_ref().is_none_or(|advice| now >= advice.until) {
+                self.surge_tasks.push((context, SurgeTask::ReadAdvice));
+            }
+            // The blocker comes with its advice, a moment later, rather than changing its words at once.
+            if context.surge_advice.is_none() {
+                return;
+            }
         }
         let slow_at = attempts.in_flight_since(pod).or(is_due.then_some(now)).map(|sent| sent + blocker::SLOW_AFTER);
         let refusal = attempts.answer(pod).and_then(|answer| blocker::refused(context, answer));

@@ -52,6 +52,8 @@ pub struct Facts {
     pub fresh_node: Option<Result<(), Wait>>,
     pub request: Option<Result<(), Wait>>,
     pub may_surge: Option<bool>,
+    /// True only if a read has shown that the infrastructure machine is gone, or is being deleted.
+    pub is_infrastructure_going: Option<bool>,
     /// `Ok` unless the deletion would destroy local volumes that are protected.
     pub local_volumes: Option<Result<(), Wait>>,
     /// If the node is safe to end, the pods that stay and may hold up its own controller's wait for volumes.
@@ -66,6 +68,7 @@ pub enum Need {
     Request(Box<Request>),
     /// Whether the engine has them.
     SurgeRights,
+    Infrastructure,
     LocalVolumes,
     Safety,
 }
@@ -213,6 +216,10 @@ impl Decider<'_> {
             }
             NodeView::Present(node, drain) => (node, drain),
         };
+        if self.is_host_going(node, drain)? {
+            let cause = "the Machine's infrastructure is gone or is being deleted, so a drain would protect nothing";
+            return Ok(Progress::Left(Reason::Skipped, cause.to_owned()));
+        }
         let mut request = requests::removal(machine, node, drain);
         // These Machines have no setting for it, and such a budget would otherwise hold the drain for ever.
         let mut blockers = drain.iter().flat_map(|drain| drain.blockers());
@@ -245,6 +252,22 @@ impl Decider<'_> {
             self.decision.drain = DrainChange::Suspend;
         }
         Ok(self.failed(wait))
+    }
+
+    /// Whether the host has been taken away already. Cluster API skips its own drain then, from version 1.14.
+    fn is_host_going(&mut self, node: &Node, drain: Option<&NodeDrain>) -> Result<bool, Need> {
+        let machine = self.seen.machine;
+        if machine.reports_no_infrastructure() {
+            return Ok(true);
+        }
+        // Nothing watches the infrastructure machine, so it is read only while the drain may well be waiting in vain.
+        let is_in_doubt =
+            |drain: &NodeDrain| !drain.is_finished() && (!node.is_ready() || !drain.blockers().is_empty());
+        if machine.infrastructure_ref().is_none() || !drain.is_some_and(is_in_doubt) {
+            return Ok(false);
+        }
+        self.poll();
+        self.facts.is_infrastructure_going.ok_or(Need::Infrastructure)
     }
 
     fn progress_of(&mut self, node: &Node, drain: &NodeDrain) -> Result<Progress, Need> {

@@ -23,7 +23,7 @@ fn fields(words: &[&str]) -> ([Value; 4], Option<Value>) {
     let mut machine = json!({
         "apiVersion": "cluster.x-k8s.io/v1beta2",
         "metadata": {"namespace": "f", "deletionTimestamp": at(0), "annotations": {names::CLUSTER_API_HOOK: ""}},
-        "spec": {"clusterName": "c", "providerID": "p"},
+        "spec": {"clusterName": "c", "providerID": "p", "infrastructureRef": {"apiGroup": "g", "kind": "K", "name": "h"}},
         "status": {"nodeRef": {"name": "n"}, "conditions": [waiting]},
     });
     let (mut cluster, mut namespace) = (json!({}), json!({"metadata": {"labels": {names::SERVE: "true"}}}));
@@ -66,6 +66,7 @@ fn fields(words: &[&str]) -> ([Value; 4], Option<Value>) {
             "cluster-false" => merge(&mut cluster, &labelled(json!("false"))),
             "unlabelled" => merge(&mut namespace, &labelled(Value::Null)),
             "cluster-paused" => merge(&mut cluster, &json!({"spec": {"paused": true}})),
+            "cluster-annotated" => merge(&mut cluster, &annotated("cluster.x-k8s.io/paused", json!(""))),
             "cluster-deleted" => merge(&mut cluster, &json!({"metadata": {"deletionTimestamp": at(0)}})),
             "other-host" => merge(&mut of_node, &json!({"spec": {"providerID": "q"}})),
             "dead" => merge(&mut of_node, &unready_for("Unknown", 200)),
@@ -83,7 +84,7 @@ fn fields(words: &[&str]) -> ([Value; 4], Option<Value>) {
                 of_drain.iter_mut().for_each(|drain| drain["status"]["blockers"] = json!([blocker]));
             }
             "no-engine" | "may-surge" | "no-cluster" | "unreachable" | "connecting" | "node-gone" | "late-pods"
-            | "peer-down" | "local-volume" => {}
+            | "peer-down" | "local-volume" | "host-going" => {}
             _ => panic!("unknown word {word}"),
         }
     }
@@ -128,6 +129,7 @@ fn decided(words: &[&str]) -> Decision {
             }
             Err(Need::FreshMachine) => facts.is_machine_fresh = true,
             Err(Need::SurgeRights) => facts.may_surge = Some(has("may-surge")),
+            Err(Need::Infrastructure) => facts.is_infrastructure_going = Some(has("host-going")),
             Err(Need::FreshNode) => facts.fresh_node = Some(Ok(())),
             Err(Need::Request(request)) => {
                 assert!(facts.is_machine_fresh && request.spec.target == Target::Drained, "{words:?}");
@@ -191,6 +193,10 @@ fn each_state_leads_to_its_step() {
         ("not-waiting", "suspend"),
         ("moved", "suspend"),
         ("cluster-deleted blocked begun", "suspend stop NotRequested"),
+        ("cluster-annotated", "request"),
+        ("blocked unready host-going", "unhook suspend Skipped"),
+        ("queued unready host-going", "unhook suspend Skipped"),
+        ("blocked unready host-going local-volume", "LocalVolumes"),
         ("cluster-paused drained", "suspend Paused"),
         ("other-hook", "suspend HookPresent"),
         ("no-node-ref", "unhook suspend Skipped"),

@@ -3,12 +3,13 @@
 use super::{
     Decider, Move, Need,
     steps::unfinished,
-    work::{Work, has_rebooted, is_past_its_guard},
+    work::{Work, has_proof, has_rebooted, is_past_its_guard},
 };
 use crate::{
     api::{Procedure, RolloutNode, RolloutStage},
     requesters::rollout::{
-        jobs::{JobOutcome, StepJob, StepKind},
+        job_outcome::JobOutcome,
+        jobs::{StepJob, StepKind},
         marks::ResultKind,
     },
     runtime::Custom,
@@ -25,7 +26,13 @@ impl Decider<'_> {
             is_ready && node.is_some_and(|node| node.meta.uid == entry.node_uid && !has_rebooted(entry, node));
         match work {
             // The work may report its error only after its host has gone down or come back.
-            Work::Failed(cause) => return Ok(fail_in_its_work(entry, cause)),
+            Work::Failed(cause) | Work::Rejected(cause) | Work::NeverRan(cause) => {
+                return Ok(fail_in_its_work(entry, cause));
+            }
+            // Only its own end could have shown that this work was done.
+            Work::Killed(cause) | Work::PodDeleted(cause) | Work::TimedOut(cause) if !has_proof(procedure) => {
+                return Ok(fail_in_its_work(entry, cause));
+            }
             // Its host never went down, so the reboot is not what kept the work from ending.
             Work::TimedOut(cause) if is_on_the_same_boot => return Ok(fail_in_its_work(entry, cause)),
             Work::NotStarted => return Ok(Move::To(RolloutStage::Working)),
@@ -40,9 +47,12 @@ impl Decider<'_> {
             }
             // It was unready for some other reason than a reboot.
             Work::UnderWay(_) if is_on_the_same_boot => return Ok(Move::To(RolloutStage::Working)),
-            Work::Starting(_) if is_ready && node.is_some_and(|node| is_past_its_guard(entry, node)) => {
+            Work::Starting(_) | Work::CannotStart(_)
+                if is_ready && node.is_some_and(|node| is_past_its_guard(entry, node)) =>
+            {
                 return self.await_word_of_the_work(entry);
             }
+            Work::CannotStart(words) if is_ready => return Ok(self.unless_overdue(entry, &format!("work {words}"))),
             Work::Starting(why) | Work::UnderWay(why) | Work::Unknown(why) if is_ready => {
                 return Ok(self.unless_overdue(entry, &why));
             }
@@ -79,9 +89,13 @@ impl Decider<'_> {
         }
         if let Some(step) = &procedure.verify {
             let job = StepJob::new(self.seen.rollout, entry, StepKind::Verify, step);
-            let outcome = self.run(entry, job);
-            if outcome != Ok(JobOutcome::Succeeded) {
-                return Ok(unfinished(StepKind::Verify, outcome));
+            match self.run(entry, job) {
+                Ok(JobOutcome::Succeeded) => {}
+                // A check that was cut short says nothing about the node.
+                Ok(JobOutcome::Rejected(words) | JobOutcome::Killed(words)) => {
+                    return Ok(self.rerun(entry, &format!("verify {words}")));
+                }
+                other => return Ok(unfinished(StepKind::Verify, other)),
             }
         }
         Ok(match self.why_not_back(entry, procedure)? {
@@ -96,13 +110,14 @@ impl Decider<'_> {
             return Ok(Some("its Node has not registered again".to_owned()));
         };
         if !node.is_ready() {
+            entry.back_since = None;
             return Ok(Some("it is not Ready".to_owned()));
         }
         entry.node_uid = node.meta.uid.clone();
         if entry.boot_id.is_some() && !has_rebooted(entry, node) {
             return Ok(Some("it has no new boot ID since its work began".to_owned()));
         }
-        if let Some(missing) = self.missing_daemon_sets(entry) {
+        if let Some(missing) = self.missing_daemon_sets(entry, node)? {
             return Ok(Some(missing));
         }
         if let Err(error) = self.fresh_node(&entry.node)? {
@@ -126,7 +141,7 @@ impl Decider<'_> {
 
     fn release(&self, entry: &mut RolloutNode) -> Move {
         (entry.job, entry.boot_id, entry.guarded_boot_id) = (None, None, None);
-        (entry.daemon_sets, entry.earlier_readiness) = Default::default();
+        (entry.daemon_sets, entry.earlier_readiness, entry.back_since) = Default::default();
         entry.ready_since = self.node(&entry.node).and_then(|node| node.condition("Ready")?.last_transition_time);
         self.await_moved_workloads_too(entry);
         Move::To(RolloutStage::Soaking)

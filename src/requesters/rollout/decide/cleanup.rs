@@ -12,6 +12,7 @@ use crate::{
     api::{ConditionType, NodeDrain, OnRelease, RolloutNode, RolloutStage},
     model::Node,
     requesters::rollout::{
+        job_outcome::KnownJobs,
         marks,
         protection::{self, Protection},
         requests,
@@ -25,9 +26,8 @@ const MOST_UNMARKED: usize = 100;
 impl<'a> Decider<'a> {
     pub(super) fn clean_up(&mut self) {
         let (seen, status) = (self.seen, &self.decision.status);
-        // An untouched node whose workloads did not recover elsewhere goes back into service, so that they can return to it.
-        let held_failures =
-            || status.failures.iter().filter(|entry| entry.has_been_worked_on() || !entry.workload_not_recovered);
+        // A node whose work never began is as good as it was, so it goes back into service although it has failed.
+        let held_failures = || status.failures.iter().filter(|entry| entry.has_been_worked_on());
         let holding = status.active.iter().filter(|entry| entry.stage != RolloutStage::Soaking).chain(held_failures());
         let holding: HashMap<_, _> = holding.map(|entry| (entry.node.as_str(), entry)).collect();
         // An earlier attempt's drain stays until this one's has the node, which leaves no gap in the cordon.
@@ -40,9 +40,7 @@ impl<'a> Decider<'a> {
         let mut steps: Vec<_> = unneeded.map(|drain| Step::Release(drain.clone(), OnRelease::Uncordon)).collect();
 
         let active: HashMap<_, _> = status.active.iter().map(|entry| (entry.node.as_str(), entry)).collect();
-        let out_of_service =
-            held_failures().filter(|entry| entry.worked_before || entry.stage >= RolloutStage::Draining);
-        let failed: HashSet<_> = out_of_service.map(|entry| entry.node.as_str()).collect();
+        let failed: HashSet<_> = held_failures().map(|entry| entry.node.as_str()).collect();
         for node in seen.nodes {
             let entry = active.get(node.name()).copied();
             let protection = match entry {
@@ -52,7 +50,7 @@ impl<'a> Decider<'a> {
             };
             steps.extend(self.marks_to_change(node, entry, protection).into_iter().flatten());
         }
-        if let JobsView::Known(jobs, _) = seen.jobs {
+        if let JobsView::Known(KnownJobs { jobs, .. }) = seen.jobs {
             let is_named =
                 |name| status.active.iter().chain(&status.failures).any(|entry| entry.job.as_ref() == Some(name));
             let unused =
@@ -81,7 +79,7 @@ impl<'a> Decider<'a> {
         self.decision.steps = if steps.is_empty() { vec![Step::RemoveFinalizer] } else { steps };
     }
 
-    fn own_drains(&self) -> impl Iterator<Item = &'a Arc<NodeDrain>> + use<'a> {
+    pub(super) fn own_drains(&self) -> impl Iterator<Item = &'a Arc<NodeDrain>> + use<'a> {
         let rollout = self.seen.rollout;
         self.seen.drains.iter().filter(move |drain| requests::is_of(drain, rollout))
     }

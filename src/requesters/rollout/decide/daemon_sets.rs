@@ -1,9 +1,15 @@
-//! The part of a node's proof that its DaemonSets give: each that had a ready pod on the node has one again.
+//! The part of a node's proof that its DaemonSets give: each that had a ready pod on the node has one again,
+//! unless it is no longer meant to run there.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::Decider;
-use crate::{api::RolloutNode, model::Pod, text};
+use super::{Decider, Need, inputs::known};
+use crate::{
+    api::RolloutNode,
+    model::{Node, Pod},
+    runtime::{Cached, Metadata},
+    text,
+};
 
 /// Tells a thing from the others on its node in few bytes of the status.
 fn digest(parts: &[&str]) -> String {
@@ -32,17 +38,38 @@ pub(super) fn note_before_work(entry: &mut RolloutNode, pods: &[Arc<Pod>]) {
 }
 
 impl Decider<'_> {
-    pub(super) fn missing_daemon_sets(&self, entry: &RolloutNode) -> Option<String> {
+    pub(super) fn missing_daemon_sets(&mut self, entry: &mut RolloutNode, node: &Node) -> Result<Option<String>, Need> {
         let has = |digests: &str, digest: &str| digests.split_whitespace().any(|one| one == digest);
         // After a quick reboot, a kubelet may report its Node before it corrects what its pods say.
         let pods = self.seen.pods.get(&entry.node).into_iter().flatten();
         let believed = pods.filter(|pod| !has(&entry.earlier_readiness, &readiness_digest(pod)));
         let ready: Vec<_> = believed.filter_map(|pod| daemon_set_served_by(pod)).collect();
-        let missing = self.seen.daemon_sets.iter().map(|set| &set.meta).filter(|set| {
-            let digest = digest(&[&set.namespace, &set.name]);
-            has(&entry.daemon_sets, &digest) && !ready.contains(&digest) && !set.is_deleting()
-        });
-        let names = text::list(missing.map(|set| format!("{}/{}", set.namespace, set.name)), 3);
-        (!names.is_empty()).then(|| format!("it has no ready pod of DaemonSet {names}"))
+        let mut missing = Vec::new();
+        for set in self.seen.daemon_sets {
+            let digest = digest(&[&set.meta.namespace, &set.meta.name]);
+            let lacks_its_pod = has(&entry.daemon_sets, &digest) && !ready.contains(&digest) && !set.meta.is_deleting();
+            if lacks_its_pod && !self.has_left_the_node(set, entry, node)? {
+                missing.push(format!("{}/{}", set.meta.namespace, set.meta.name));
+            }
+        }
+        Ok((!missing.is_empty()).then(|| format!("it has no ready pod of DaemonSet {}", text::list(missing, 3))))
+    }
+
+    /// Whether the DaemonSet no longer makes a pod for the node, because the work changed the node's labels or taints, or
+    /// because somebody changed the DaemonSet.
+    fn has_left_the_node(&mut self, set: &Metadata, entry: &mut RolloutNode, node: &Node) -> Result<bool, Need> {
+        let is_its_pod = |pod: &Arc<Pod>| pod.daemon_set().is_some_and(|owner| owner.uid == set.meta.uid);
+        if self.seen.pods.get(&entry.node).is_none_or(|pods| pods.iter().any(is_its_pod)) {
+            return Ok(false);
+        }
+        // A change of the DaemonSet's template does not enqueue the rollout.
+        self.poll(String::new());
+        let placement = known(self.facts.placements.get(&set.object_ref()), || Need::Placement(set.object_ref()))?;
+        let Ok(Some(placement)) = placement else { return Ok(false) };
+        // A node may be tainted while it starts, and a new Node gets some of its labels only from other controllers.
+        let has_settled = self.has_passed(*entry.back_since.get_or_insert(self.second), self.longest_blip());
+        let is_a_new_node = node.meta.created() > entry.started_at;
+        Ok((!placement.selects(node) && (has_settled || !is_a_new_node))
+            || (placement.is_tainted_off(node) && has_settled))
     }
 }

@@ -17,7 +17,9 @@ impl Decider<'_> {
         Ok(jobs.and(self.fresh_node(&entry.node)?))
     }
 
-    pub(super) fn fail(&mut self, entry: RolloutNode, cause: &str) {
+    pub(super) fn fail(&mut self, mut entry: RolloutNode, cause: &str) {
+        entry.deselected |=
+            entry.stage >= RolloutStage::Working && self.node(&entry.node).is_some_and(|node| !self.selects(node));
         let (rollout, node) = (self.seen.rollout.name(), &entry.node);
         let message = format!("{cause}. To try again: decant rollout retry {rollout} {node}");
         let event = Event::warning(EventReason::NodeFailed, format!("{node} failed in {}: {message}", entry.stage));
@@ -25,7 +27,7 @@ impl Decider<'_> {
         self.decision.status.failures.push(RolloutNode { since: self.second, message, ..entry });
     }
 
-    /// Keeps failed nodes cordoned, and lets go of those that the rollout has no more to do with.
+    /// Keeps the failed nodes that were worked on cordoned, and lets go of those that the rollout has no more to do with.
     pub(super) fn tend_failures(&mut self) {
         for mut entry in std::mem::take(&mut self.decision.status.failures) {
             let node = self.node(&entry.node);
@@ -97,8 +99,7 @@ impl Decider<'_> {
         match self.node(&entry.node) {
             None => entry.has_been_worked_on() && !entry.removing,
             // Its removal may be undone, and it must not be left cordoned then.
-            Some(node) if entry.has_been_worked_on() => self.selects(node),
-            node => self.is_to_stay(node),
+            Some(node) => self.has_chosen(entry, node) && (entry.has_been_worked_on() || !self.is_being_removed(node)),
         }
     }
 

@@ -6,10 +6,11 @@ use std::{
 };
 
 use crate::{
-    api::{NodeDrain, NodeRollout, Time, Uid},
-    model::{Job, Node, Pod, WorkloadName},
+    api::{NodeDrain, NodeRollout, RolloutNode, Time, Uid},
+    model::{Node, Placement, Pod, WorkloadName},
+    requesters::rollout::job_outcome::KnownJobs,
     rules::{policy::Policies, recovery::WorkloadHealth},
-    runtime::Metadata,
+    runtime::{Metadata, ObjectRef},
 };
 
 pub struct Snapshot<'a> {
@@ -29,6 +30,12 @@ pub struct Snapshot<'a> {
     pub pods: &'a HashMap<String, Vec<Arc<Pod>>>,
     /// By node, why its last step failed.
     pub errors: &'a HashMap<String, String>,
+    /// By node, the due nodes that have given their turn to others.
+    pub passed_over: &'a HashMap<String, PassedOver>,
+    /// Why `expect` can never be evaluated, going by a trial on one Node.
+    pub expect_flaw: Option<&'a str>,
+    /// From when the `decant rollout start` that does the work counts as gone, if the rollout has had one.
+    pub worker_gone_from: Option<Time>,
     /// Why the stores may be out of date.
     pub stale: Option<String>,
     pub leader_node: Option<&'a str>,
@@ -37,10 +44,17 @@ pub struct Snapshot<'a> {
     pub now: Time,
 }
 
+/// A due node that could not go on, and gave its turn to others before it was cordoned.
+#[derive(Clone, Debug)]
+pub struct PassedOver {
+    /// The attempt as it was then. Its message says what the node waited for.
+    pub entry: RolloutNode,
+    pub at: Time,
+}
+
 /// The rollout's Jobs.
 pub enum JobsView {
-    /// With their pods.
-    Known(Vec<Arc<Job>>, Vec<Arc<Pod>>),
+    Known(KnownJobs),
     Loading,
     /// With the cause, then the remedy.
     Unavailable(String),
@@ -56,6 +70,8 @@ pub struct Facts {
     pub expectations: HashMap<String, Result<Option<String>, String>>,
     /// The pods on the drained node, or what is in the way of its work.
     pub safe_nodes: HashMap<String, Result<Vec<Arc<Pod>>, String>>,
+    /// Where the pods of each DaemonSet may run now. `None` for a DaemonSet that is gone.
+    pub placements: HashMap<ObjectRef<Metadata>, Result<Option<Placement>, String>>,
     /// The latest read of each workload, which may be an earlier reconcile's.
     pub workloads: HashMap<WorkloadName, WorkloadHealth>,
     /// The workloads that this reconcile has read, or why it could not.
@@ -75,6 +91,8 @@ pub enum Need {
     Expectation(String, String),
     /// Whether the node is safe to reboot, on the word of this NodeDrain.
     Safety(String, Uid),
+    /// The pod template of this DaemonSet.
+    Placement(ObjectRef<Metadata>),
     Workloads(Vec<WorkloadName>),
 }
 

@@ -4,14 +4,16 @@
 //! cleans up what no node needs any more.
 
 mod after_work;
-mod before_work;
 mod cleanup;
 mod daemon_sets;
+mod draining;
 mod failures;
 mod finished_nodes;
 mod inputs;
 mod outputs;
 mod outside_work;
+mod pass_over;
+mod preparing;
 mod recovery;
 mod requests;
 mod start;
@@ -27,7 +29,7 @@ use chrono::{SubsecRound, TimeDelta};
 
 use self::inputs::known;
 pub use self::{
-    inputs::{Facts, JobsView, Need, Snapshot},
+    inputs::{Facts, JobsView, Need, PassedOver, Snapshot},
     outputs::{AWAITS_A_WORKER, Decision, Step},
 };
 use super::{
@@ -67,12 +69,21 @@ pub fn decide(seen: &Snapshot, facts: &Facts) -> Result<Decision, Need> {
         seen,
         facts,
         key: marks::result_key(seen.rollout.name()),
-        invalid: why_invalid(&seen.rollout.spec).or_else(|| revision::why_changed(&seen.rollout.spec, &status)),
+        invalid: why_invalid(&seen.rollout.spec)
+            .or_else(|| seen.expect_flaw.map(str::to_owned))
+            .or_else(|| revision::why_changed(&seen.rollout.spec, &status)),
         awaited_workload: None,
         second: seen.now.trunc_subsecs(0),
         jobs_in_use: HashSet::new(),
-        deadlines: Vec::new(),
-        decision: Decision { status, steps: Vec::new(), events: Vec::new(), next: None },
+        rejected: HashSet::new(),
+        deadlines: Vec::from_iter(seen.worker_gone_from),
+        decision: Decision {
+            status,
+            steps: Vec::new(),
+            events: Vec::new(),
+            passed_over: seen.passed_over.clone(),
+            next: None,
+        },
     };
     decider.decide()?;
     let next = decider.deadlines.into_iter().filter(|at| *at > seen.now).min();
@@ -91,6 +102,8 @@ struct Decider<'a> {
     second: Time,
     /// Jobs that are needed, besides those that the status names.
     jobs_in_use: HashSet<String>,
+    /// The attempts whose `prepare` step the kubelet has rejected.
+    rejected: HashSet<u64>,
     deadlines: Vec<Time>,
     decision: Decision,
 }
@@ -119,6 +132,7 @@ impl<'a> Decider<'a> {
             self.watch_finished_nodes()?;
             self.advance_all()?;
             self.tend_failures();
+            self.pass_over_held_nodes();
             self.start_nodes()?;
             self.clean_up();
         }
@@ -170,7 +184,13 @@ impl<'a> Decider<'a> {
         entry.message = loop {
             match self.next_move(&mut entry, &procedure)? {
                 Move::Stay(message) => break message,
-                Move::To(stage) => (entry.stage, entry.since) = (stage, self.second),
+                Move::To(stage) => {
+                    // The Jobs of these stages are counted afresh. Those of the work keep their names across stages.
+                    if entry.stage == RolloutStage::Preparing || stage == RolloutStage::Verifying {
+                        entry.reruns = 0;
+                    }
+                    (entry.stage, entry.since) = (stage, self.second);
+                }
                 Move::Fail(cause) => match self.confirm_failure(&entry)? {
                     Ok(()) => {
                         self.fail(entry, &cause);
@@ -224,8 +244,8 @@ impl<'a> Decider<'a> {
 
     fn note_duration(&mut self, entry: &RolloutNode, result: &NodeResult) {
         if result.result == ResultKind::Done {
-            let (average, latest) =
-                (&mut self.decision.status.seconds_per_node, (result.at - entry.started_at).num_seconds());
+            let latest = (result.at - entry.started_at).num_seconds() - i64::from(entry.queued_seconds);
+            let average = &mut self.decision.status.seconds_per_node;
             *average =
                 Some(average.map_or(latest, |earlier| earlier.saturating_mul(3).saturating_add(latest) / 4).max(1));
         }
@@ -243,13 +263,13 @@ impl<'a> Decider<'a> {
             self.why_halted()
                 .or(wait(Reason::Paused, &format!("it is paused. To go on: decant rollout resume {}", rollout.name())))
         } else {
-            self.why_halted().or_else(|| self.about_unready_nodes())
+            self.why_halted().or_else(|| self.about_unready_nodes()).or_else(|| self.about_the_worker())
         }
     }
 
-    /// Whether the node is one for the rollout to begin work on, now or later.
-    fn is_to_stay(&self, node: Option<&Arc<Node>>) -> bool {
-        node.is_some_and(|node| self.selects(node) && !self.is_being_removed(node))
+    /// Whether the entry's node is still one of the rollout's, by its labels or because its own work took those away.
+    fn has_chosen(&self, entry: &RolloutNode, node: &Node) -> bool {
+        entry.deselected || self.selects(node)
     }
 
     fn selects(&self, node: &Node) -> bool {

@@ -1,9 +1,10 @@
 //! What a decision about a rollout says.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use serde_json::Value;
 
+use super::inputs::PassedOver;
 use crate::{
     api::{NodeDrain, OnRelease, RolloutStatus, Time},
     model::{Event, Job, Node},
@@ -25,6 +26,8 @@ pub struct Decision {
     pub steps: Vec<Step>,
     /// For the rollout, once the status is stored.
     pub events: Vec<Event>,
+    /// For the next decision's snapshot.
+    pub passed_over: HashMap<String, PassedOver>,
     /// When something changes by time alone, or is to be looked at again.
     pub next: Option<Time>,
 }
@@ -38,6 +41,8 @@ pub enum Step {
     CreateJob(String, StepJob),
     /// For this node.
     StartJob(String, Arc<Job>),
+    /// Suspend this node's Job again, since its container cannot start for this reason.
+    RetractJob(String, Arc<Job>, String),
     DeleteJob(Arc<Job>),
     /// Give the Node these annotations of outside work, if it is still as it was read. So a worker that takes the work
     /// up at the same moment either sees the change or prevents it.
@@ -59,7 +64,7 @@ impl Step {
         match self {
             Self::Hold(request) => Some(&request.spec.node_name),
             Self::Release(drain, _) => Some(&drain.spec.node_name),
-            Self::CreateJob(node, _) | Self::StartJob(node, _) => Some(node),
+            Self::CreateJob(node, _) | Self::StartJob(node, _) | Self::RetractJob(node, ..) => Some(node),
             Self::SetWork(node, _) | Self::Record(node, _) => Some(node.name()),
             _ => None,
         }

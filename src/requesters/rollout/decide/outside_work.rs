@@ -7,10 +7,10 @@ use super::{
     work::{Work, has_rebooted},
 };
 use crate::{
-    api::{OutsideWork, RolloutNode, RolloutStage, names},
+    api::{OutsideWork, Reason, RolloutNode, RolloutStage, names},
     model::Node,
     requesters::rollout::{marks, revision},
-    rules::policy::ControlPlane,
+    rules::policy::{ControlPlane, Wait},
     runtime::Custom,
     text,
 };
@@ -83,11 +83,23 @@ impl Decider<'_> {
         self.drain_of(entry).map(|_| Move::Stay(not_asked_for(&stop.message)))
     }
 
+    /// Why no node is drained while the command that does the work is known to have ended.
+    pub(super) fn about_the_worker(&self) -> Option<Wait> {
+        self.seen.worker_gone_from.filter(|from| self.seen.now >= *from)?;
+        let message = format!(
+            "the decant rollout start that does its work is not running, so no node is drained. Run that command again, \
+             or leave the work to another worker with: kubectl annotate noderollout {} {}-",
+            self.seen.rollout.name(),
+            names::COMMAND
+        );
+        Some(Wait::new(Reason::WorkerGone, message))
+    }
+
     fn why_no_longer_permitted(&mut self, entry: &RolloutNode, node: &Node) -> Option<String> {
         let drain = self.drain_of(entry).filter(|drain| drain.is_finished());
         let causes = [
             (entry.revision != self.seen.rollout.spec.revision, "the rollout has a new revision"),
-            (!self.selects(node), "the rollout no longer selects the node"),
+            (!self.has_chosen(entry, node), "the rollout no longer selects the node"),
             (self.is_being_removed(node), "the node is being removed"),
             (
                 drain.is_none_or(|drain| !node.has_cordon(drain.spec.cordon) || !drain.is_cordoned()),

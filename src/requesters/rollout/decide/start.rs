@@ -7,7 +7,7 @@ use crate::{
     api::{ControlPlaneOrder, Procedure, Reason, RolloutNode, RolloutStage, Time},
     model::Node,
     requesters::rollout::{
-        marks::ResultKind,
+        marks::{NodeResult, ResultKind},
         order::{self, NodeGroup, Standing},
         requests,
     },
@@ -15,7 +15,7 @@ use crate::{
     runtime::Custom,
 };
 
-/// The selected nodes that are neither active nor failed.
+/// The rollout's nodes that are neither active nor failed.
 #[derive(Default)]
 pub(super) struct Idle<'a> {
     pub done: usize,
@@ -39,9 +39,16 @@ impl<'a> Decider<'a> {
         let recorded: HashSet<_> =
             status.active.iter().chain(&status.failures).map(|entry| entry.node.as_str()).collect();
         let mut idle = Idle::default();
-        for node in self.seen.nodes.iter().filter(|node| self.selects(node) && !recorded.contains(node.name())) {
+        // The work may take away the label that selected its node, and the node is one of the rollout's all the same.
+        let has_had_the_revision = |node: &Node| {
+            NodeResult::on(node, &self.key).is_some_and(|result| {
+                result.result == ResultKind::Done && result.revision == self.seen.rollout.spec.revision
+            })
+        };
+        let is_its_own = |node: &Node| self.selects(node) || has_had_the_revision(node);
+        for node in self.seen.nodes.iter().filter(|node| is_its_own(node) && !recorded.contains(node.name())) {
             match self.standing(node) {
-                Standing::Due => idle.due.push(node),
+                Standing::Due => idle.due.extend(self.selects(node).then_some(&**node)),
                 Standing::Finished(result, due_again) => {
                     *(if result == ResultKind::Done { &mut idle.done } else { &mut idle.skipped }) += 1;
                     idle.next_due = idle.next_due.into_iter().chain(due_again).min();
@@ -91,9 +98,11 @@ impl<'a> Decider<'a> {
         let (Idle { done, skipped, mut due, .. }, status) = (self.idle(), &self.decision.status);
         let is_canary = done < spec.canaries;
         let total = done + skipped + due.len() + status.active.len() + status.failures.len();
-        let mut free = if is_canary { 1 } else { spec.max_parallel.of(total) }
-            .min(MOST_RECORDED)
-            .saturating_sub(status.active.len());
+        // A withdrawn drain may have been admitted at the last moment, so it keeps its place until it is released.
+        let is_recorded = |node: &str| status.active.iter().chain(&status.failures).any(|entry| entry.node == node);
+        let withdrawn = self.own_drains().filter(|drain| drain.has_finalizer() && !is_recorded(&drain.spec.node_name));
+        let most = if is_canary { 1 } else { self.max_parallel(total) };
+        let mut free = most.saturating_sub(status.active.len() + withdrawn.count());
         if free == 0 {
             return Ok(());
         }
@@ -105,8 +114,13 @@ impl<'a> Decider<'a> {
         let mut retried: Vec<_> = retried.filter_map(|failure| self.node(&failure.node).map(|node| &**node)).collect();
         order::sort(&mut retried, spec, &self.key, policies, self.seen.leader_node);
         order::sort(&mut due, spec, &self.key, policies, self.seen.leader_node);
-        // The group under way is finished before a node that was passed over has its turn.
+        // The group under way is finished before a node of an earlier group that could not start has its turn.
         due.sort_by_cached_key(|node| !busy.contains(&group(node)));
+        if !self.decision.passed_over.is_empty() {
+            let mut would_queue = self.queue_forecast();
+            let passed_over_at = |node: &Node| self.decision.passed_over.get(node.name()).map(|earlier| earlier.at);
+            due.sort_by_cached_key(|node| (group(node).is_late, would_queue(node), passed_over_at(node)));
+        }
 
         let obstacle = self.obstacles();
         // Workers that are upgraded ahead of a control-plane node may be newer than its API server allows.
@@ -119,7 +133,7 @@ impl<'a> Decider<'a> {
         let may_start = |node: &&Node| obstacle(node).is_none() && (node.is_control_plane() || !is_held_back);
         for node in retried.iter().chain(&due).copied().filter(may_start) {
             // The group of a Node that is being re-imaged is not known.
-            let may_join = !has_absent && busy.iter().all(|other| *other == group(node) && !other.is_control_plane);
+            let may_join = !has_absent && group(node).may_join(&busy);
             if free == 0 || !may_join || !self.start(node, is_canary)? {
                 break;
             }
@@ -127,6 +141,11 @@ impl<'a> Decider<'a> {
             busy.push(group(node));
         }
         Ok(())
+    }
+
+    /// How many of its `total` nodes the rollout works on at once, after its canaries.
+    pub(super) fn max_parallel(&self, total: usize) -> usize {
+        self.seen.rollout.spec.max_parallel.of(total).min(MOST_RECORDED)
     }
 
     /// Returns whether the next node may be looked at.
@@ -164,8 +183,13 @@ impl<'a> Decider<'a> {
         if is_as_expected {
             entry.stage = RolloutStage::Returning;
         }
+        // A node that was passed over after its preparation is not prepared again.
+        let passed_over = self.decision.passed_over.remove(node.name());
+        if passed_over.is_some_and(|earlier| earlier.entry.stage == RolloutStage::Draining) {
+            entry.stage = entry.stage.max(RolloutStage::Draining);
+        }
         if let Some(earlier) = earlier {
-            entry.daemon_sets = earlier.daemon_sets;
+            (entry.daemon_sets, entry.deselected) = (earlier.daemon_sets, earlier.deselected);
             // A new revision may be the very fix that the workloads need.
             if earlier.revision == spec.revision {
                 entry.workloads = earlier.workloads;

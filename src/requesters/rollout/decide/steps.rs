@@ -2,12 +2,29 @@
 
 use std::sync::Arc;
 
+use chrono::TimeDelta;
+
 use super::{Decider, JobsView, Move, Step};
 use crate::{
-    api::{RolloutNode, RolloutStep, names},
+    api::{RolloutNode, RolloutStage, RolloutStep, names},
     model::{Job, Node, Pod},
-    requesters::rollout::jobs::{self, JobOutcome, StepJob, StepKind},
+    requesters::rollout::{
+        job_outcome::{JobOutcome, KnownJobs},
+        jobs::{StepJob, StepKind},
+    },
 };
+
+/// A step on a drained node fails once it has had this many new Jobs, which takes about four minutes.
+const MOST_RERUNS: u32 = 8;
+
+/// What the [trial](StepJob::trial) of a step has shown.
+pub(super) enum Trial {
+    Passed,
+    /// The kubelet did not admit the pod, so nothing is known of its image. With the words about that.
+    Rejected(String),
+    /// The trial is under way or has failed, and this is what becomes of the node.
+    NotPassed(Move),
+}
 
 impl<'a> Decider<'a> {
     /// Makes the Job if it does not exist, and notes it in `entry`. The error is what there is to wait for.
@@ -20,46 +37,90 @@ impl<'a> Decider<'a> {
         Err("making its Job".to_owned())
     }
 
-    /// Runs the [guard](StepJob::guard) of a host step for the node's present boot. `None` once the work may start.
-    pub(super) fn guard(&mut self, entry: &mut RolloutNode, node: &Node, work: &RolloutStep) -> Option<Move> {
-        const GETTING_READY: &str = "getting the host ready for the work";
-        if entry.guarded_boot_id.as_deref() != Some(node.boot_id()) {
-            let guard = StepJob::guard(self.seen.rollout, entry, work, node.boot_id());
-            let pod = self.job(&guard.name).ok().flatten().and_then(|job| jobs::pod_of(job, self.job_pods()));
-            if !pod.is_some_and(|pod| pod.has_had_its_volumes_set_up()) {
-                return Some(match self.run(entry, guard) {
-                    Err(_) => Move::Stay(GETTING_READY.to_owned()),
-                    Ok(JobOutcome::Starting(_)) if pod.is_none_or(|pod| pod.why_not_started().is_none()) => {
-                        Move::Stay(GETTING_READY.to_owned())
-                    }
-                    outcome => unfinished(StepKind::Work, outcome),
-                });
-            }
-            entry.guarded_boot_id = Some(node.boot_id().to_owned());
+    /// Tries the pod of `step` in the node's present boot. `kind` names the step in messages.
+    pub(super) fn try_step(
+        &mut self,
+        entry: &mut RolloutNode,
+        node: &Node,
+        kind: StepKind,
+        step: &RolloutStep,
+    ) -> Trial {
+        let trial = StepJob::trial(self.seen.rollout, entry, step, node.boot_id());
+        // While the node is being prepared, the Job is the only record that its trial is over.
+        self.jobs_in_use.extend((entry.stage == RolloutStage::Preparing).then(|| trial.name.clone()));
+        let job = self.job(&trial.name).ok().flatten();
+        if job.and_then(|job| self.known_jobs()?.pod_of(job)).is_some_and(|pod| pod.has_had_its_volumes_set_up()) {
+            return Trial::Passed;
         }
-        // The guard's own pod could start again after a reboot too, and would then let the work in.
-        let is_unfinished_guard = |pod: &Arc<Pod>| {
-            let is_a_guard = pod.meta.labels.get(names::STEP) == Some(&StepKind::Guard.to_string());
-            is_a_guard && pod.spec.node_name == entry.node && !pod.is_finished()
+        let outcome = self.run(entry, trial);
+        let is_overdue = job.is_some_and(|job| self.has_passed(job.meta.created(), step.timeout.delta()));
+        Trial::NotPassed(match outcome {
+            Ok(JobOutcome::Rejected(words)) => return Trial::Rejected(format!("{kind} {words}")),
+            Ok(JobOutcome::Starting(words) | JobOutcome::CannotStart(words)) if is_overdue => {
+                Move::Fail(format!("after a trial of {}, {kind} {words}", step.timeout))
+            }
+            Ok(JobOutcome::Starting(_)) => Move::Stay(format!("trying whether {kind} can start")),
+            // A trial changes nothing, so one that was cut short is simply repeated.
+            Ok(JobOutcome::Killed(words) | JobOutcome::PodDeleted(words)) => {
+                self.rerun(entry, &format!("the trial of {kind} {words}"))
+            }
+            other => unfinished(kind, other),
+        })
+    }
+
+    /// Has a trial let the pod of the host step `work` start in the node's present boot. `None` once the work may start.
+    pub(super) fn guard(&mut self, entry: &mut RolloutNode, node: &Node, work: &RolloutStep) -> Option<Move> {
+        if entry.guarded_boot_id.as_deref() != Some(node.boot_id()) {
+            match self.try_step(entry, node, StepKind::Work, work) {
+                Trial::Passed => entry.guarded_boot_id = Some(node.boot_id().to_owned()),
+                Trial::Rejected(words) => return Some(self.rerun(entry, &words)),
+                Trial::NotPassed(other) => return Some(other),
+            }
+        }
+        // The pod of a trial could start again after a reboot too, and would then let the work in.
+        let is_unfinished_trial = |pod: &Arc<Pod>| {
+            let is_a_trial = pod.meta.labels.get(names::STEP) == Some(&StepKind::Trial.to_string());
+            is_a_trial && pod.spec.node_name == entry.node && !pod.is_finished()
         };
-        self.job_pods().iter().any(is_unfinished_guard).then(|| Move::Stay(GETTING_READY.to_owned()))
+        let has_one = self.known_jobs().is_some_and(|known| known.pods.iter().any(is_unfinished_trial));
+        has_one.then(|| Move::Stay(self.poll("waiting for the pod of its trial to end".to_owned())))
+    }
+
+    /// For a step whose Job ended as `words` say, and that is safe to run again. It fails if that keeps happening.
+    pub(super) fn rerun(&mut self, entry: &mut RolloutNode, words: &str) -> Move {
+        if entry.reruns >= MOST_RERUNS {
+            return Move::Fail(format!("after {} tries, {words}", MOST_RERUNS + 1));
+        }
+        self.rerun_without_limit(entry, words)
+    }
+
+    /// Gives the step a new Job, after a pause that doubles each time.
+    pub(super) fn rerun_without_limit(&mut self, entry: &mut RolloutNode, words: &str) -> Move {
+        let pause = TimeDelta::seconds(2 << entry.reruns.min(5)).min(self.longest_blip());
+        let ended = entry.job.as_ref().and_then(|name| self.job(name).ok().flatten());
+        if ended.is_none_or(|job| self.has_passed(job.meta.created(), pause)) {
+            entry.reruns = entry.reruns.saturating_add(1);
+        }
+        Move::Stay(format!("{words}; decant tries it again"))
     }
 
     /// The error says why the Jobs are not known.
     pub(super) fn job(&self, name: &str) -> Result<Option<&'a Arc<Job>>, String> {
         match self.seen.jobs {
-            JobsView::Known(jobs, _) => Ok(jobs.iter().find(|job| job.meta.name == name && !job.meta.is_deleting())),
+            JobsView::Known(known) => {
+                Ok(known.jobs.iter().find(|job| job.meta.name == name && !job.meta.is_deleting()))
+            }
             JobsView::Loading => Err("listing the rollout's Jobs".to_owned()),
             JobsView::Unavailable(why) => Err(why.clone()),
         }
     }
 
     pub(super) fn outcome(&self, job: &Job) -> JobOutcome {
-        JobOutcome::of(job, self.job_pods())
+        self.known_jobs().unwrap_or(&KnownJobs::default()).outcome(job)
     }
 
-    fn job_pods(&self) -> &'a [Arc<Pod>] {
-        if let JobsView::Known(_, pods) = self.seen.jobs { pods } else { &[] }
+    fn known_jobs(&self) -> Option<&'a KnownJobs> {
+        if let JobsView::Known(known) = self.seen.jobs { Some(known) } else { None }
     }
 }
 
@@ -68,10 +129,15 @@ pub(super) fn unfinished(kind: StepKind, outcome: Result<JobOutcome, String>) ->
     match outcome {
         Err(wait) => Move::Stay(wait),
         Ok(JobOutcome::Succeeded) => Move::Stay(format!("{kind} has succeeded")),
-        Ok(JobOutcome::Starting(words) | JobOutcome::Running(words)) => Move::Stay(format!("{kind} {words}")),
+        Ok(JobOutcome::Starting(words) | JobOutcome::CannotStart(words) | JobOutcome::Running(words)) => {
+            Move::Stay(format!("{kind} {words}"))
+        }
         Ok(
             JobOutcome::Exited(_, words)
+            | JobOutcome::Rejected(words)
+            | JobOutcome::NeverRan(words)
             | JobOutcome::Killed(words)
+            | JobOutcome::PodDeleted(words)
             | JobOutcome::TimedOut(words)
             | JobOutcome::Failed(words),
         ) => Move::Fail(format!("{kind} {words}")),

@@ -9,7 +9,7 @@ use super::*;
 use crate::{
     api::{NodeRollout, OnRelease, RolloutPhase, names},
     fixtures::{at, condition, merge, object, seeded},
-    requesters::request::Request,
+    requesters::{request::Request, rollout::job_outcome::KnownJobs},
     rules::policy::Policies,
 };
 
@@ -236,15 +236,19 @@ impl World {
                 daemon_sets: &[],
                 removals: &self.removals,
                 taken: &taken,
-                jobs: &JobsView::Known(
-                    parsed(&self.cache.jobs)
+                jobs: &JobsView::Known(KnownJobs {
+                    jobs: parsed(&self.cache.jobs)
                         .into_iter()
                         .filter(|job: &Arc<crate::model::Job>| job.meta.name.starts_with(&format!("r{index}")))
                         .collect(),
-                    parsed(&self.cache.pods),
-                ),
+                    pods: parsed(&self.cache.pods),
+                    refusals: Vec::new(),
+                }),
                 pods: &self.truth.nodes.keys().map(|node| (node.clone(), Vec::new())).collect(),
                 errors: &HashMap::new(),
+                passed_over: &HashMap::new(),
+                expect_flaw: None,
+                worker_gone_from: None,
                 stale: None,
                 leader_node: None,
                 leading_since: at(0),
@@ -325,7 +329,7 @@ impl World {
                     .jobs
                     .entry(job.name.clone())
                     .or_insert_with(|| object(&job.name, job.manifest, json!({})));
-                if job.name.contains("-guard-") {
+                if job.name.contains("-trial-") {
                     let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": job.name, "uid": stored["metadata"]["uid"], "controller": true});
                     let status =
                         json!({"phase": "Failed", "containerStatuses": [{"state": {"terminated": {"exitCode": 128}}}]});

@@ -36,6 +36,22 @@ pub fn cause(context: &PodContext) -> Option<Cause> {
     Some(cause)
 }
 
+/// Whether one more pod would satisfy the pod's budget, and nobody has tried Surge for it. Its
+/// [advice](PodContext::surge_advice) then says whether it can be surged.
+pub fn may_advise_surge(context: &PodContext) -> bool {
+    let needs_every_pod = |budget: &Arc<Budget>| {
+        budget.status.expected_pods > 0 && budget.status.desired_healthy == budget.status.expected_pods
+    };
+    surge::replica_set(&context.pod).is_some()
+        && matches!(context.surge, SurgeState::Unchecked)
+        && context.budget().is_some_and(needs_every_pod)
+}
+
+/// Words for the end of a message.
+pub fn why_surge_cannot_help(why: &str) -> String {
+    format!(" (Surge cannot help, since {why})")
+}
+
 fn by_budget(context: &PodContext, budget: &Budget) -> Cause {
     let (name, status) = (&budget.meta.name, &budget.status);
     let counts = format!(
@@ -83,12 +99,13 @@ fn by_budget(context: &PodContext, budget: &Budget) -> Cause {
              give it a whole number as minAvailable, or delete it"
         ))
     } else if is_too_strict {
-        let could_surge = surge::replica_set(&context.pod).is_some()
-            && matches!(context.surge, SurgeState::Unchecked)
-            && status.desired_healthy == status.expected_pods;
+        let advice = context.surge_advice.as_ref().filter(|_| may_advise_surge(context));
+        let could_surge = advice.is_some_and(|advice| advice.objection.is_none());
         let surge = if could_surge { "use Surge (defaultAction: Surge), " } else { "" };
+        let why_not =
+            advice.and_then(|advice| advice.objection.as_deref()).map(why_surge_cannot_help).unwrap_or_default();
         let cause = unsatisfiable(format!(
-            "budget {name} allows no eviction even with every pod healthy ({counts}); {surge}add a replica or relax the budget"
+            "budget {name} allows no eviction even with every pod healthy ({counts}); {surge}add a replica or relax the budget{why_not}"
         ));
         Cause { suggestion: could_surge.then_some(Suggestion::Surge), ..cause }
     } else if budget.is_charged_for(&context.pod) {

@@ -8,7 +8,10 @@ mod list;
 
 use chrono::TimeDelta;
 
-pub use self::list::{MOST_LISTED, grouped, sort, summary};
+pub use self::{
+    budgets::may_advise_surge,
+    list::{MOST_LISTED, grouped, sort, summary},
+};
 use super::{
     answer::EvictionAnswer,
     cause::{Cause, Urgency},
@@ -35,7 +38,7 @@ pub fn despite_surge(mut cause: Cause, why: Option<&str>, surge_state: &surge::S
     if let surge::SurgeState::Failed(failure) = surge_state {
         cause.remedies.splice(..0, failure.cause.remedies.iter().cloned());
     }
-    let note = why.map(|why| format!(" (Surge cannot help, since {why})")).unwrap_or_default();
+    let note = why.map(budgets::why_surge_cannot_help).unwrap_or_default();
     Cause { message: cause.message + &note, ..cause }
 }
 
@@ -98,6 +101,13 @@ pub fn held_back(context: &PodContext, wave: i64) -> Cause {
         "its order is {}, and DrainPolicy rules have the pods of order {wave} go first; clear their way, or change the rules",
         context.treatment.order
     );
+    Cause::new(BlockerReason::HeldBack, Urgency::Never, message)
+}
+
+pub fn outlasts_its_owner(pod: &Pod) -> Cause {
+    let owner = pod.owning_pod().map_or("", |owner| &owner.name);
+    let message =
+        format!("its controller is pod {owner}, which may need it until that pod has gone; clear that pod's way");
     Cause::new(BlockerReason::HeldBack, Urgency::Never, message)
 }
 

@@ -152,9 +152,9 @@ fn of_several_budgets_the_widest_is_kept_and_what_deleting_another_would_expose_
     for (other_key, warns) in [("app", false), ("tier", true)] {
         let mut context = context(pod("p", json!({})));
         context.budgets = vec![budget("wide", selecting("app", 9)), budget("narrow", selecting(other_key, 2))];
-        let Remedy { purpose, command } = expected(&context).unwrap().remedies.remove(0);
+        let Remedy { purpose, command, .. } = expected(&context).unwrap().remedies.remove(0);
         assert!(
-            command.ends_with("delete pdb narrow") && purpose.contains("unguarded") == warns,
+            command.contains("patch pdb narrow ") && purpose.contains("unguarded") == warns,
             "{purpose}: {command}"
         );
     }

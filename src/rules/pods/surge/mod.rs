@@ -13,7 +13,7 @@ pub use self::{
     objection::objection,
     origin::{NameAndUid, SurgeOrigin, controller, replica_set},
     steps::{
-        DeploymentPods, EvictionState, NOT_ENOUGH, NOT_READY, SurgeFailure, SurgeState, SurgeStep, SurgeTask,
-        cannot_create, step,
+        DeploymentPods, EvictionState, NOT_ENOUGH, NOT_READY, SurgeAdvice, SurgeFailure, SurgeState, SurgeStep,
+        SurgeTask, cannot_create, step,
     },
 };

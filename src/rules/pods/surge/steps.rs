@@ -46,6 +46,15 @@ impl SurgeState {
     }
 }
 
+/// Whether Surge would help a pod that is not being surged.
+#[derive(Clone, Debug)]
+pub struct SurgeAdvice {
+    /// Why it would not, as words that follow "since".
+    pub objection: Option<String>,
+    /// When this is to be read again.
+    pub until: Time,
+}
+
 /// A step or a watch that has failed.
 #[derive(Clone, Debug)]
 pub struct SurgeFailure {
@@ -92,6 +101,8 @@ pub enum SurgeStep {
 pub enum SurgeTask {
     /// Read whether the pod can be surged.
     CheckEligibility,
+    /// Read whether Surge would help a pod that is not being surged.
+    ReadAdvice,
     /// Take the pod from its ReplicaSet, which then starts the replacement.
     Detach,
     /// Give the pod back to its ReplicaSet.

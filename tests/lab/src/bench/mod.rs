@@ -3,6 +3,7 @@
 mod chart;
 mod clusters;
 mod contenders;
+mod costs;
 mod fit;
 mod limits;
 mod peaks;
@@ -54,9 +55,9 @@ fn median(mut figures: Vec<f64>) -> f64 {
 pub type Row = (Scenario, Vec<(Contender, Figure)>);
 
 const RACES: [Scenario; 4] = [Scenario::Plain, Scenario::Budget, Scenario::Fleet(50), Scenario::BehindBlocked];
-const PARTS: [&str; 17] = [
+const PARTS: [&str; 21] = [
     "plain", "budget", "fleet", "behind", "control", "required", "blocked", "takeover", "growth", "memory", "rollout",
-    "fit", "clusters", "held", "refusals", "webhook", "cpu",
+    "fit", "clusters", "held", "refusals", "webhook", "cpu", "gates", "queues", "undo", "hostile",
 ];
 
 fn start_lab(options: Options) -> Result<Lab> {
@@ -99,6 +100,10 @@ impl Bench {
             ("refusals", limits::refusals),
             ("webhook", limits::webhook),
             ("cpu", limits::cpu),
+            ("gates", costs::gates),
+            ("queues", costs::queues),
+            ("undo", costs::undo),
+            ("hostile", costs::hostile),
             ("memory", scale::memory),
             ("rollout", rollout::rollout),
             ("fit", fit::fit),

@@ -22,11 +22,12 @@ pub struct RandomCluster {
 }
 
 /// What all the clusters of a lab refer to.
-pub fn shared_objects() -> [Value; 2] {
+pub fn shared_objects() -> [Value; 3] {
     let overhead = json!({"handler": "sandboxed", "overhead": {"podFixed": {"cpu": "250m", "memory": "128Mi"}}});
     [
         objects::object("node.k8s.io/v1", "RuntimeClass", "", "sandboxed").with(overhead),
         objects::object("scheduling.k8s.io/v1", "PriorityClass", "", "high").with(json!({"value": 1000})),
+        objects::object("scheduling.k8s.io/v1", "PriorityClass", "", "placeholder").with(json!({"value": -10})),
     ]
 }
 
@@ -41,6 +42,16 @@ impl RandomCluster {
         let (wanted, mut requested) = (cpus * cluster.rng.usize(150..700), 0);
         while requested < wanted && cluster.workloads.len() < 24 {
             requested += cluster.add_workload();
+        }
+        if cluster.one_in(3) {
+            // Enough of them to take up most of the room that is left.
+            let spec = json!({"containers": [container("main", 2000, 128)], "priorityClassName": "placeholder"});
+            cluster.add_replica_set(
+                "placeholder",
+                (cpus * 1000).saturating_sub(requested).min(40_000) / 2000,
+                spec,
+                true,
+            );
         }
         if cluster.one_in(5) {
             let too_large = json!({"containers": [container("main", 999_000, 1)]});
@@ -67,8 +78,10 @@ impl RandomCluster {
         let (name, cpus, has_gpus) = (format!("{}-{index}", self.name), self.pick(&[4, 8, 8, 16]), self.one_in(6));
         let (memory, pods) = (format!("{}Gi", cpus * self.pick(&[2, 4, 4])), self.pick(&["110", "110", "110", "8"]));
         let capacity = json!({"cpu": cpus.to_string(), "memory": memory, "pods": pods, GPU: has_gpus.then_some("2")});
+        // In some clusters the first node is alone in its zone, and a disk there can go nowhere else.
+        let zone = if index == 0 && self.one_in(3) { 3 } else { index % 3 };
         let labels = json!({
-            "cluster": self.name, self.key("host"): name, self.key("zone"): (index % 3).to_string(),
+            "cluster": self.name, self.key("host"): name, self.key("zone"): zone.to_string(),
             "disk": self.pick(&["ssd", "ssd", "hdd"]), "generation": self.rng.u8(1..5).to_string(),
         });
         let taints = has_gpus.then(|| json!([{"key": "gpu", "effect": "NoSchedule"}]));
@@ -166,13 +179,14 @@ impl RandomCluster {
 
     /// Two pods with a volume each, in a zone or on a host.
     fn add_stateful_workload(&mut self, app: &str, spec: &Value) {
-        let key = self.pick(&["zone", "zone", "host"]);
-        let key = self.key(key);
+        let is_local = self.one_in(3);
+        let key = self.key(if is_local { "host" } else { "zone" });
         for claim in [format!("{app}-0"), format!("{app}-1")] {
             let index = self.rng.usize(..self.nodes.len());
             let value = self.nodes[index]["metadata"]["labels"][&key].clone();
             let mut reaching = self.nodes.iter().filter(|node| node["metadata"]["labels"][&key] == value);
-            let waits_for_its_node = reaching.all(|node| self.going.iter().any(|going| going == node.name()));
+            let waits_for_its_node =
+                is_local && reaching.all(|node| self.going.iter().any(|going| going == node.name()));
             self.volumes.push(objects::volume(&self.name, &claim, (&key, value.text(""))));
             self.add_replica_set(&claim, 1, spec.clone().with(objects::mounting(&claim)), waits_for_its_node);
         }

@@ -1,14 +1,13 @@
-//! The stages `Preparing` and `Draining`, from which a node can still be withdrawn.
+//! The stage `Draining`, from which a node can still be withdrawn.
 
 use std::sync::Arc;
 
-use super::{Decider, Move, Need, Step, daemon_sets, inputs::known, outputs::DRAINING, steps::unfinished};
+use super::{Decider, Move, Need, Step, daemon_sets, inputs::known, outputs::DRAINING};
 use crate::{
     api::{NodeDrain, Procedure, Reason, RolloutNode, RolloutStage, RolloutStep, names},
     model::{Job, Node},
     requesters::rollout::{
-        jobs::{JobOutcome, NOTHING_TO_DO, StepJob, StepKind},
-        marks::ResultKind,
+        jobs::{StepJob, StepKind},
         requests,
     },
     rules::pods::blocker,
@@ -16,46 +15,12 @@ use crate::{
 };
 
 impl<'a> Decider<'a> {
-    pub(super) fn prepare(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Move {
-        let Some(step) = &procedure.prepare else { return Move::To(RolloutStage::Draining) };
-        let job = StepJob::new(self.seen.rollout, entry, StepKind::Prepare, step);
-        // A pause lets a step finish, since it may be changing the host.
-        let is_running = !matches!(self.job(&job.name), Ok(None)) && !self.seen.rollout.is_deleting();
-        // It may also be the step that has made the node unready, and then its outcome must count.
-        let may_go_on = |node: &Arc<Node>| is_running || (node.is_ready() && self.why_stopped().is_none());
-        if !self.node_to_work_on(entry).is_some_and(may_go_on) {
-            return Move::Withdraw;
-        }
-        match self.run(entry, job) {
-            Ok(JobOutcome::Succeeded) => Move::To(RolloutStage::Draining),
-            // An earlier attempt's reboot is still owed.
-            Ok(JobOutcome::Exited(NOTHING_TO_DO, _)) if entry.boot_id.is_some() => Move::To(RolloutStage::Draining),
-            Ok(JobOutcome::Exited(NOTHING_TO_DO, _)) if entry.worked_before => {
-                entry.job = None;
-                Move::To(RolloutStage::Returning)
-            }
-            Ok(JobOutcome::Exited(NOTHING_TO_DO, _)) => Move::Finish(ResultKind::Skipped),
-            other => unfinished(StepKind::Prepare, other),
-        }
-    }
-
     pub(super) fn drain(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Need> {
         entry.job = None;
-        // No worker is there for an earlier revision, so the node starts again with the current one.
-        let is_superseded = procedure.work.is_none() && entry.revision != self.seen.rollout.spec.revision;
-        let Some(node) = self.node_to_work_on(entry).filter(|_| self.why_stopped().is_none() && !is_superseded) else {
-            return Ok(Move::Withdraw);
+        let node = match self.node_fit_for_work(entry, procedure) {
+            Ok(node) => node,
+            Err(other) => return Ok(other),
         };
-        if let Some(since) = node.unready_since() {
-            // Passing over each node that a step breaks would let it break the whole fleet.
-            return Ok(match &procedure.prepare {
-                None => Move::Withdraw,
-                Some(_) if self.has_passed(since, self.longest_blip()) => {
-                    Move::Fail("it did not stay Ready after its prepare step".to_owned())
-                }
-                Some(_) => Move::Stay("it is not Ready".to_owned()),
-            });
-        }
         // The work's Job comes first, so that a node is not cordoned for work that cannot be run.
         let job = match procedure.work.as_ref().map(|step| self.suspended_job(entry, step)).transpose() {
             Ok(job) => job,
@@ -78,6 +43,8 @@ impl<'a> Decider<'a> {
             Ok(pods) => pods,
             Err(hazard) => return Ok(Move::Stay(self.poll(hazard))),
         };
+        let admitted_at = drain.status.as_ref().and_then(|status| status.admitted_at).unwrap_or(drain.created());
+        entry.queued_seconds = (admitted_at - drain.created()).num_seconds().try_into().unwrap_or_default();
         entry.boot_id = procedure.reboot.then(|| node.boot_id().to_owned());
         daemon_sets::note_before_work(entry, &pods);
         entry.job = job.map(|job| job.meta.name.clone());
@@ -105,10 +72,31 @@ impl<'a> Decider<'a> {
         })
     }
 
+    /// The entry's Node, if its work may still be begun. Otherwise the error is what becomes of the node.
+    pub(super) fn node_fit_for_work(
+        &mut self,
+        entry: &RolloutNode,
+        procedure: &Procedure,
+    ) -> Result<&'a Arc<Node>, Move> {
+        // The node starts again with the current revision, which may be the fix of the one that it was going to get.
+        let is_superseded = entry.revision != self.seen.rollout.spec.revision;
+        let node = self.node_to_work_on(entry).filter(|_| self.why_stopped().is_none() && !is_superseded);
+        let node = node.ok_or(Move::Withdraw)?;
+        match (node.unready_since(), &procedure.prepare) {
+            (None, _) => Ok(node),
+            (Some(_), None) => Err(Move::Withdraw),
+            // Passing over each node that a step breaks would let it break the whole fleet.
+            (Some(since), Some(_)) if self.has_passed(since, self.longest_blip()) => {
+                Err(Move::Fail("it did not stay Ready after its prepare step".to_owned()))
+            }
+            (Some(_), Some(_)) => Err(Move::Stay("it is not Ready".to_owned())),
+        }
+    }
+
     /// The entry's Node, unless it is gone, replaced, deselected or being removed.
-    fn node_to_work_on(&self, entry: &RolloutNode) -> Option<&'a Arc<Node>> {
+    pub(super) fn node_to_work_on(&self, entry: &RolloutNode) -> Option<&'a Arc<Node>> {
         let node = self.node(&entry.node).filter(|node| node.meta.uid == entry.node_uid);
-        node.filter(|node| self.is_to_stay(Some(node)))
+        node.filter(|node| self.has_chosen(entry, node) && !self.is_being_removed(node))
     }
 
     /// The error is what there is to wait for.

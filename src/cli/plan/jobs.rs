@@ -1,0 +1,32 @@
+//! The Jobs that a drain's evictions would fail.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::{
+    api::Uid,
+    model::{Job, Pod, kinds},
+    rules::pods::{PodAction, PodContext},
+    runtime::Client,
+};
+
+/// By the UID of an evicted pod, a warning about its Job. `pods` are those of all the nodes that are drained together.
+pub async fn warnings(client: &Client, pods: &[&PodContext]) -> HashMap<Uid, String> {
+    let mut by_job = BTreeMap::<_, Vec<&Pod>>::new();
+    for PodContext { pod, treatment, .. } in pods {
+        let is_evicted = !matches!(treatment.action, PodAction::Stay(_) | PodAction::WaitCompleted);
+        if let Some(job) = pod.meta.controller().filter(|_| is_evicted && pod.is_of_a_job() && !pod.meta.is_deleting())
+        {
+            by_job.entry((&pod.meta.namespace, &job.name)).or_default().push(pod);
+        }
+    }
+    let mut warnings = HashMap::new();
+    for ((namespace, name), evicted) in by_job {
+        let job = client.get::<Job>(&kinds::jobs().within(namespace), name).await;
+        let warning = |pod: &Pod| match &job {
+            Ok(job) => job.as_ref()?.harm_of_evicting(pod, evicted.len()),
+            Err(error) => Some(format!("its eviction may fail Job {name}, which cannot be read: {error}")),
+        };
+        warnings.extend(evicted.iter().filter_map(|pod| Some((pod.meta.uid.clone(), warning(pod)?))));
+    }
+    warnings
+}

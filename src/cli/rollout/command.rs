@@ -1,0 +1,62 @@
+//! Running the command that is a rollout's work, for one node.
+
+use std::{
+    io::{self, BufRead, BufReader, Read},
+    process::{Command, ExitStatus, Stdio},
+};
+
+use tempfile::NamedTempFile;
+
+use crate::{
+    cli::{
+        failure::{Failure, Outcome},
+        output,
+    },
+    text,
+};
+
+/// How much of the end of a command's output is quoted in the cause of a failure.
+const LONGEST_QUOTE: usize = 400;
+
+pub struct CommandResult {
+    pub status: ExitStatus,
+    pub end_of_output: String,
+}
+
+/// Refuses a command that could not be run, so that no node is drained for it.
+pub fn check(command: &[String]) -> Outcome {
+    let program = command.first().map_or("", String::as_str);
+    let cause = if !program.contains("{}") && which::which(program).is_err() {
+        format!("there is no program {:?}", text::shorten(program, 200))
+    } else if let Err(error) = NamedTempFile::new() {
+        format!("cannot make a file for the command's output ({error}); set TMPDIR to a directory that can be written")
+    } else {
+        return Ok(());
+    };
+    Err(Failure::BadInput(format!("{cause}; nothing was changed")))
+}
+
+/// Blocks until the command has exited, and then prints its output under the name of `node`.
+///
+/// The output goes to a file and not to a pipe. A pipe ends only when every process that has it has ended, and a command
+/// may leave one behind, as ssh does with ControlPersist.
+pub fn run(node: &str, words: &[String]) -> io::Result<CommandResult> {
+    let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let file = NamedTempFile::new()?;
+    // The file loses its name at once, so that nothing is left behind if this process is killed.
+    let (reader, writer) = (file.reopen()?, file.into_file());
+    let status = Command::new(program)
+        .args(arguments)
+        .stdin(Stdio::null())
+        .stdout(writer.try_clone()?)
+        .stderr(writer)
+        .status()?;
+    let (length, mut end_of_output) = (reader.metadata().map_or(0, |metadata| metadata.len()), String::new());
+    // The command's status stands even if its output cannot be read.
+    for line in BufReader::new(reader.take(length)).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line);
+        output::note(&format!("{node}| {}", line.trim_end_matches('\r')));
+        end_of_output = text::end_of(&format!("{end_of_output} {line}"), LONGEST_QUOTE);
+    }
+    Ok(CommandResult { status, end_of_output })
+}

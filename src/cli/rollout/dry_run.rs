@@ -1,0 +1,74 @@
+//! `decant rollout start --dry-run`: which nodes are due, and in what order.
+
+use std::{collections::HashSet, sync::Arc};
+
+use serde_json::Value;
+
+use crate::{
+    api::{self, NodeRollout, NodeRolloutSpec},
+    cli::{connection::Connection, failure::Outcome, output},
+    cluster::{Cluster, Load, Loads},
+    model::{Node, kinds},
+    requesters::rollout::{
+        expect, marks,
+        order::{self, NodeGroup, Standing},
+    },
+    text,
+};
+
+/// `nodes` are those that `spec` selects.
+pub async fn print_order(
+    connection: &Connection,
+    name: &str,
+    spec: &NodeRolloutSpec,
+    existing: Option<&NodeRollout>,
+    nodes: &[Arc<Node>],
+) -> Outcome {
+    let cluster: Cluster = connection.load(Loads { policies: Load::IfReadable, ..Loads::default() }).await?;
+    let (policies, key, now) = (cluster.policy_snapshot(), marks::result_key(name), api::now());
+    let mut revisions = existing.iter().flat_map(|existing| &existing.status).flat_map(|status| &status.revisions);
+    let began = revisions.find(|revision| revision.name == spec.revision).map_or(now, |revision| revision.since);
+    let satisfying = satisfying_expect(connection, spec).await?;
+    let (as_expected, mut due): (Vec<_>, Vec<_>) = nodes
+        .iter()
+        .map(Arc::as_ref)
+        .filter(|node| order::standing(spec, &key, node, began, now) == Standing::Due)
+        .partition(|node| satisfying.contains(node.name()));
+    order::sort(&mut due, spec, &key, &policies, None);
+    let row = |(place, node): (usize, &&Node)| {
+        let NodeGroup { zone, is_control_plane, .. } = NodeGroup::of(spec, &policies, node);
+        let notes = [
+            (place <= spec.canaries, "canary"),
+            (is_control_plane, "control plane"),
+            (!node.is_ready(), "waits, since it is not Ready"),
+        ];
+        let notes = text::list(notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note), 3);
+        [place.to_string(), node.name().to_owned(), if zone.is_empty() { "-" } else { zone }.to_owned(), notes]
+    };
+    if !due.is_empty() {
+        output::print(&output::table(["ORDER", "NODE", "ZONE", "NOTES"], (1..).zip(&due).map(row)))?;
+    }
+    if !as_expected.is_empty() {
+        let names = text::list(as_expected.iter().map(|node| node.name()), 5);
+        output::line(&format!("skipped, since expect is true already: {names}"))?;
+    }
+    output::line(&format!("{} of {} due; nothing was changed", due.len(), text::count(nodes.len(), "node")))
+}
+
+/// The names of the selected nodes of which `expect` is true now.
+async fn satisfying_expect(connection: &Connection, spec: &NodeRolloutSpec) -> Outcome<HashSet<String>> {
+    let (mut names, mut nodes) = (HashSet::new(), Vec::new());
+    let Some(source) = &spec.expect else { return Ok(names) };
+    // Each Node is kept as text until its turn, which takes a fraction of the memory of a parsed one.
+    let keep = |json: &str| {
+        nodes.push(json.to_owned());
+        Ok(())
+    };
+    connection.client.for_each(&kinds::nodes().selected_by(&spec.node_selector), keep).await?;
+    for json in nodes {
+        let node: Value = serde_json::from_str(&json).unwrap_or_default();
+        let name = node["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        names.extend(expect::unmet(source.clone(), node).await.is_none().then_some(name));
+    }
+    Ok(names)
+}

@@ -1,0 +1,185 @@
+//! Inputs that cost a careless controller without bound. The scenarios check each bound, and `make bench` gives the figures.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use crate::{
+    Lab, audit,
+    controller::Controller,
+    objects::{self, DRAINS, MACHINES, NODES, Object, POLICIES},
+    usage, wait,
+};
+
+const BALLAST: &str = "ballast";
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+/// Lets gates read ConfigMaps. It needs no kube-controller-manager, which would aggregate the role.
+fn allow_config_maps(lab: &Lab) -> Result<()> {
+    let rules = json!({"aggregationRule": null, "rules": [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list"]}]});
+    lab.api.patch("/apis/rbac.authorization.k8s.io/v1/clusterroles/decant-gates", &rules).map(drop)
+}
+
+fn policy(spec: Value) -> Value {
+    objects::object("decant.dev/v1", "DrainPolicy", "", "costs").with(json!({"spec": spec}))
+}
+
+/// Fills the namespace of the gates below up to this many ConfigMaps, each of a megabyte.
+pub fn add_ballast(lab: &Lab, megabytes: std::ops::Range<usize>) -> Result<()> {
+    if megabytes.start == 0 {
+        allow_config_maps(lab)?;
+        lab.api.create(&objects::namespace(BALLAST))?;
+    }
+    let data = json!({"data": {"text": "x".repeat(1_000_000)}});
+    megabytes.into_iter().try_for_each(|n| {
+        lab.api.create(&objects::object("v1", "ConfigMap", BALLAST, &format!("map{n}")).with(data.clone())).map(drop)
+    })
+}
+
+pub struct GateCost {
+    /// Before the policy was made.
+    pub idle_mib: f64,
+    pub peak_mib: f64,
+    /// The first gate's entry in the policy's status.
+    pub gate: Value,
+    /// How many lists of the objects began in the 15 s after every gate had been read.
+    pub later_lists: usize,
+}
+
+/// A new controller's cost for so many gates over all the ballast. With `reads_the_node`, a drain waits for them.
+pub fn gates(lab: &Lab, decant: &Path, count: usize, reads_the_node: bool) -> Result<GateCost> {
+    let controller = lab.run_controller(decant, &[])?;
+    let idle_mib = usage::peak_mib(controller.id())?;
+    let expression = if reads_the_node { "object.metadata.name == node.metadata.name" } else { "object.kind != ''" };
+    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "namespace": BALLAST, "selector": {}, "expression": expression});
+    let gates: Vec<_> = (0..count).map(|n| json!({"name": format!("gate{n}"), "object": object})).collect();
+    let policy = lab.api.create(&policy(json!({"gates": gates})))?;
+    if reads_the_node {
+        lab.api.create(&objects::node("gated"))?;
+        lab.api.create(&objects::drain("gated", "gated"))?;
+    }
+    let has_read_all =
+        |policy: &Value| policy.each("/status/gates").iter().filter(|gate| gate["state"] != "Unknown").count() == count;
+    let read = wait::until("the gates", || Ok(lab.api.get(&policy.path())?.filter(has_read_all)))?;
+    let (gate, since) = (read["status"]["gates"][0].clone(), chrono::Utc::now());
+    std::thread::sleep(Duration::from_secs(15));
+    let lists = lab.audit_since(audit::DECANT, since)?;
+    let later_lists = lists.iter().filter(|one| one.is("list", "configmaps") && !one.uri.contains("continue=")).count();
+    let peak_mib = usage::peak_mib(controller.id())?;
+    clear(lab, &controller)?;
+    Ok(GateCost { idle_mib, peak_mib, gate, later_lists })
+}
+
+/// A kind of check that keeps every drain queued, each for a reason of its own node's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CheckKind {
+    /// A gate over one object, which reads the node's name.
+    OneObject,
+    /// A gate over every Node, which reads the node's zone.
+    EveryNode,
+    Pods,
+    Fit,
+    LocalVolumes,
+}
+
+impl CheckKind {
+    pub const ALL: [Self; 5] = [Self::OneObject, Self::EveryNode, Self::Pods, Self::Fit, Self::LocalVolumes];
+
+    /// The policy's fields, and words of the message of a drain that it holds.
+    fn policy_and_words(self) -> (Value, &'static str) {
+        let gate = |form: Value| (json!({"gates": [form.with(json!({"name": "own"}))]}), "its gate own closed");
+        let over = |kind: &str, which: Value, expression: String| {
+            gate(json!({"object": which.with(json!({"apiVersion": "v1", "kind": kind, "expression": expression}))}))
+        };
+        match self {
+            Self::OneObject => {
+                over("Namespace", json!({"name": "default"}), "object.metadata.name == node.metadata.name".to_owned())
+            }
+            Self::EveryNode => {
+                let in_its_zone = format!("object.metadata.labels['{ZONE}'] == node.metadata.labels['{ZONE}']");
+                over("Node", json!({"selector": {}}), format!("{in_its_zone} || object.metadata.name != 'unwell'"))
+            }
+            Self::Pods => gate(json!({"pods": {"selector": {"matchLabels": {"holds": "its-node"}}}})),
+            Self::Fit => (json!({"requireFit": true}), "would find no room"),
+            Self::LocalVolumes => (json!({}), "would lose data"),
+        }
+    }
+}
+
+pub struct QueueCost {
+    pub cpu_seconds: f64,
+    /// How often the controller went through all the queued drains. Only a controller with a debug log shows that.
+    pub admission_rounds: usize,
+}
+
+/// What a new controller spends until each of so many drains, of as many nodes, says that this check holds it.
+pub fn queued_drains(lab: &Lab, decant: &Path, kind: CheckKind, count: usize, flags: &[&str]) -> Result<QueueCost> {
+    let namespace = format!("queue-{:08x}", fastrand::u32(..));
+    let names: Vec<_> = (0..count).map(|n| format!("{namespace}-{n}")).collect();
+    let in_zone =
+        |name: &str, zone: usize| objects::node(name).with(json!({"metadata": {"labels": {ZONE: zone.to_string()}}}));
+    lab.api.create(&objects::namespace(&namespace))?;
+    lab.api.create_all(names.iter().enumerate().map(|(n, name)| in_zone(name, n % 3)).chain([in_zone("unwell", 3)]))?;
+    let owner = json!({"apiVersion": "example.com/v1", "kind": "Set", "name": "set", "uid": "set", "controller": true});
+    let container = json!({"name": "main", "image": "example.invalid/app", "resources": {"requests": {"cpu": "40"}}});
+    let pod = json!({"metadata": {"labels": {"holds": "its-node"}, "ownerReferences": [owner]}, "spec": {"containers": [container]}});
+    if matches!(kind, CheckKind::Pods | CheckKind::Fit) {
+        lab.api.create_all(
+            names
+                .iter()
+                .map(String::as_str)
+                .chain(["unwell"])
+                .map(|name| objects::pod(&namespace, name, name).with(pod.clone())),
+        )?;
+    }
+    for name in names.iter().filter(|_| kind == CheckKind::LocalVolumes) {
+        lab.create_volume(&objects::volume(&namespace, name, ("kubernetes.io/hostname", name)))?;
+    }
+    let (fields, words) = kind.policy_and_words();
+    lab.api.create(&policy(fields))?;
+    let controller = lab.run_controller(decant, flags)?;
+    let before = usage::cpu_seconds(controller.id())?;
+    let purpose = if kind == CheckKind::LocalVolumes { "Removal" } else { "Maintenance" };
+    lab.api
+        .create_all(names.iter().map(|name| objects::drain(name, name).with(json!({"spec": {"purpose": purpose}}))))?;
+    wait::until("the drains to be held", || {
+        std::thread::sleep(Duration::from_millis(500));
+        Ok(lab.api.list(DRAINS)?.iter().all(|drain| drain.message("Drained").contains(words)).then_some(()))
+    })?;
+    let cpu_seconds = usage::cpu_seconds(controller.id())? - before;
+    let admission_rounds = controller.entries().iter().filter(|entry| entry["message"] == "round of admission").count();
+    clear(lab, &controller)?;
+    lab.api.call("DELETE", &format!("/api/v1/namespaces/{namespace}/pods"), &json!({"gracePeriodSeconds": 0}))?;
+    for volume in lab.api.list("/api/v1/persistentvolumes")? {
+        lab.api.patch(&volume.path(), &json!({"metadata": {"finalizers": null}}))?;
+    }
+    lab.api.delete("/api/v1/persistentvolumes")?;
+    Ok(QueueCost { cpu_seconds, admission_rounds })
+}
+
+/// How many lists `decant undo` makes to cancel the removal of so many nodes.
+pub fn undo(lab: &Lab, decant: &Path, count: usize) -> Result<usize> {
+    let controller = lab.run_controller(decant, &[])?;
+    let names: Vec<_> = (0..count).map(|n| format!("undone-{n}")).collect();
+    let hook = json!({"metadata": {"annotations": {"pre-terminate.hook.decant.dev/stop": ""}}});
+    lab.api
+        .create_all(names.iter().flat_map(|name| [objects::node(name), objects::machine(name).with(hook.clone())]))?;
+    let await_all = |holds: fn(&Value) -> bool| {
+        wait::until("the Machines", || Ok(lab.api.list(MACHINES)?.iter().all(holds).then_some(())))
+    };
+    await_all(|machine| machine.is("NodeLinked"))?;
+    lab.api.delete(MACHINES)?;
+    await_all(|machine| machine.is("Drained"))?;
+    let (since, kubeconfig) = (chrono::Utc::now(), lab.kubeconfig_for(&lab.server, &lab.user_token("operator"))?);
+    let undone = lab.command(decant, &kubeconfig).arg("undo").args(&names).output()?;
+    ensure!(undone.status.success(), "{}", String::from_utf8_lossy(&undone.stderr));
+    controller.stop()?;
+    Ok(lab.audit_since("operator", since)?.iter().filter(|request| request.verb == "list").count())
+}
+
+fn clear(lab: &Lab, controller: &Controller) -> Result<()> {
+    [NODES, DRAINS, POLICIES].iter().try_for_each(|path| lab.api.delete(path).map(drop))?;
+    wait::until("the drains to go", || Ok(lab.api.list(DRAINS)?.is_empty().then_some(())))?;
+    controller.stop()
+}
