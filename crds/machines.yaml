@@ -80,6 +80,11 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  reason:
+                    description: Why, as free text for whoever finds the node cordoned.
+                    maxLength: 1024
+                    nullable: true
+                    type: string
                   timeout:
                     description: How long evicting may take before onTimeout applies. By default, 1h.
                     maxLength: 32
@@ -300,6 +305,11 @@ spec:
                         - DeletePods
                         - GiveUp
                         - null
+                        nullable: true
+                        type: string
+                      reason:
+                        description: Why, as free text for whoever finds the node cordoned.
+                        maxLength: 1024
                         nullable: true
                         type: string
                       timeout:

@@ -398,6 +398,13 @@ spec:
                           purpose:
                             description: What it does, as words that follow "To".
                             type: string
+                          restore:
+                            description: >-
+                              If it loosens PodDisruptionBudgets, the kubectl commands that put them back as
+                              they were.
+                            items:
+                              type: string
+                            type: array
                         required:
                         - command
                         - purpose

@@ -103,6 +103,11 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  reason:
+                    description: Why, as free text for whoever finds the node cordoned.
+                    maxLength: 1024
+                    nullable: true
+                    type: string
                   timeout:
                     description: How long evicting may take before onTimeout applies. By default, 1h.
                     maxLength: 32
@@ -249,6 +254,15 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 64
                     type: array
+                  priorityClassName:
+                    description: |-
+                      The pod's PriorityClass. On a full node, the kubelet makes room only for system-node-critical and
+                      system-cluster-critical, by evicting other pods without asking their PodDisruptionBudgets.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
                   resources:
                     description: As a container's.
                     type: object
@@ -361,6 +375,15 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 64
                     type: array
+                  priorityClassName:
+                    description: |-
+                      The pod's PriorityClass. On a full node, the kubelet makes room only for system-node-critical and
+                      system-cluster-critical, by evicting other pods without asking their PodDisruptionBudgets.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
                   resources:
                     description: As a container's.
                     type: object
@@ -430,6 +453,15 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 64
                     type: array
+                  priorityClassName:
+                    description: |-
+                      The pod's PriorityClass. On a full node, the kubelet makes room only for system-node-critical and
+                      system-cluster-critical, by evicting other pods without asking their PodDisruptionBudgets.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
                   resources:
                     description: As a container's.
                     type: object
@@ -479,6 +511,11 @@ spec:
                       format: uint64
                       minimum: 0.0
                       type: integer
+                    backSince:
+                      description: Since when it has been Ready again without any pod of one of those DaemonSets.
+                      format: date-time
+                      nullable: true
+                      type: string
                     bootID:
                       description: Its work is done only when the Node has another boot ID than this.
                       nullable: true
@@ -489,6 +526,11 @@ spec:
                     daemonSets:
                       description: Digests of the DaemonSets that had a ready pod on it before its work.
                       type: string
+                    deselected:
+                      description: >-
+                        It failed after its work had taken away the labels that selected it. A retry
+                        works on it all the same.
+                      type: boolean
                     earlierReadiness:
                       description: >-
                         Digests of when those DaemonSets' pods had become ready. A pod that still says
@@ -520,6 +562,11 @@ spec:
                       - null
                       nullable: true
                       type: string
+                    queuedSeconds:
+                      description: How long its drain waited for its turn.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
                     readySince:
                       description: When its Ready condition last changed before its release.
                       format: date-time
@@ -535,6 +582,13 @@ spec:
                         Its Node was being removed when decant last saw it, so it will not register
                         again.
                       type: boolean
+                    reruns:
+                      description: >-
+                        How often its present step has been given a new Job, because the kubelet
+                        rejected or lost the pod of the last.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
                     retry:
                       description: It has failed, and is to be tried again when its turn comes.
                       type: boolean
@@ -671,6 +725,11 @@ spec:
                       format: uint64
                       minimum: 0.0
                       type: integer
+                    backSince:
+                      description: Since when it has been Ready again without any pod of one of those DaemonSets.
+                      format: date-time
+                      nullable: true
+                      type: string
                     bootID:
                       description: Its work is done only when the Node has another boot ID than this.
                       nullable: true
@@ -681,6 +740,11 @@ spec:
                     daemonSets:
                       description: Digests of the DaemonSets that had a ready pod on it before its work.
                       type: string
+                    deselected:
+                      description: >-
+                        It failed after its work had taken away the labels that selected it. A retry
+                        works on it all the same.
+                      type: boolean
                     earlierReadiness:
                       description: >-
                         Digests of when those DaemonSets' pods had become ready. A pod that still says
@@ -712,6 +776,11 @@ spec:
                       - null
                       nullable: true
                       type: string
+                    queuedSeconds:
+                      description: How long its drain waited for its turn.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
                     readySince:
                       description: When its Ready condition last changed before its release.
                       format: date-time
@@ -727,6 +796,13 @@ spec:
                         Its Node was being removed when decant last saw it, so it will not register
                         again.
                       type: boolean
+                    reruns:
+                      description: >-
+                        How often its present step has been given a new Job, because the kubelet
+                        rejected or lost the pod of the last.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
                     retry:
                       description: It has failed, and is to be tried again when its turn comes.
                       type: boolean
@@ -913,8 +989,17 @@ spec:
                   - since
                   type: object
                 type: array
+              secondsLeft:
+                description: >-
+                  About how long the rollout still needed at progressedAt. It is absent while the
+                  rollout is stopped or blocked.
+                format: int64
+                nullable: true
+                type: integer
               secondsPerNode:
-                description: About how long a node takes, going by the latest ones.
+                description: >-
+                  About how long a node takes, going by the latest ones. The time that their
+                  drains were queued does not count.
                 format: int64
                 nullable: true
                 type: integer
