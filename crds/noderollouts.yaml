@@ -562,6 +562,9 @@ spec:
                       - null
                       nullable: true
                       type: string
+                    prepared:
+                      description: Its prepare step has succeeded.
+                      type: boolean
                     queuedSeconds:
                       description: How long its drain waited for its turn.
                       format: uint32
@@ -776,6 +779,9 @@ spec:
                       - null
                       nullable: true
                       type: string
+                    prepared:
+                      description: Its prepare step has succeeded.
+                      type: boolean
                     queuedSeconds:
                       description: How long its drain waited for its turn.
                       format: uint32

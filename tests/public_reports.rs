@@ -23,7 +23,8 @@ fn deleting_a_rollout_whose_step_keeps_failing_leaves_no_job_and_no_cordon() {
     s.listed(&rollout, "active", &node, "Preparing", "prepare cannot start");
     s.remove(&rollout);
     let jobs = format!("/apis/batch/v1/jobs?labelSelector=decant.dev/rollout={}", s.id);
-    assert!(s.lab.api.list(&jobs).unwrap().is_empty() && marks(&s.now(&node)) == marks(&node));
+    assert!(s.lab.api.list(&jobs).unwrap().is_empty() && s.was_never_cordoned(&node));
+    assert_eq!(marks(&s.now(&node)), marks(&node));
 }
 
 /// rancher/rancher, issue 26154.

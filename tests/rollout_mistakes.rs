@@ -86,3 +86,16 @@ fn nothing_is_drained_for_a_worker_that_has_gone_and_its_untouched_nodes_are_ret
         assert_eq!(s.settles(&rollout, "Complete"), [2, 0, 0]);
     }
 }
+
+#[test]
+fn a_node_whose_work_never_began_harms_no_workload_and_counts_against_max_failures() {
+    let s = Scene::shared();
+    let node = s.node_with("a", instead_of("work", "no-image"));
+    s.local_volume("data", &node);
+    s.workload("StatefulSet", "db", 1, template(spec(objects::mounting("data"))));
+    s.node("b");
+    let work = step("exit 0").with(json!({"timeout": "20s"}));
+    let rollout = s.rollout(json!({"work": work, "canaries": 0, "maxFailures": 1}));
+    assert_eq!(s.settles(&rollout, "Complete"), [1, 0, 1]);
+    is_back_in_service(&s, &node);
+}

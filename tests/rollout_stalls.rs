@@ -181,3 +181,43 @@ fn a_check_that_is_lost_with_its_container_runtime_is_run_again() {
     s.patch_status(&again, host::exited(&again, 0, "Completed", "")["status"].take());
     assert!(s.settles(&rollout, "Complete") == [1, 0, 0] && !s.now(&node).is_cordoned());
 }
+
+#[test]
+fn a_retry_works_on_a_node_whose_work_took_its_label_and_was_never_reported() {
+    let s = Scene::shared();
+    let node = s.node_with("a", labelled("needs-reboot", &*s.id));
+    let rollout = s.create(objects::rollout(&s.id, json!({"needs-reboot": s.id}), none()));
+    s.take_up(&rollout, &node);
+    s.patch(&node, labelled("needs-reboot", Value::Null));
+    s.decant(&["rollout", "retry", &s.id, node.name()]).ok();
+    s.listed(&rollout, "active", &node, "Working", "waiting for someone");
+    s.take_up(&rollout, &node);
+    s.patch(&node, annotated(WORK, Value::Null));
+    assert_eq!(s.settles(&rollout, "Complete"), [1, 0, 0]);
+}
+
+#[test]
+fn passing_over_held_nodes_does_not_prepare_the_whole_fleet_ahead_of_the_canary() {
+    let s = Scene::shared();
+    let nodes = ["a", "b", "c", "d"].map(|short| s.node(short));
+    nodes.iter().for_each(|node| drop(s.pod(node.name(), node, labelled("job", &*s.id))));
+    let policy = hold_by_a_gate(&s);
+    let rollout = s.rollout(json!({"prepare": step("exit 0"), "work": step("exit 0")}));
+    s.until(&rollout, |rollout| rollout["status"]["waiting"].to_string().contains("no canary is done"));
+    s.give_it_time();
+    assert_eq!(s.ran(&rollout, "prepare"), ["a", "b", "c"]);
+    s.delete(&policy);
+    assert_eq!((s.settles(&rollout, "Complete"), s.ran(&rollout, "prepare").len()), ([4, 0, 0], 4));
+}
+
+#[test]
+fn a_trial_that_is_cut_short_does_not_prepare_its_node_again() {
+    let s = Scene::shared();
+    let node = s.node_with("a", instead_of("trial", "no-image"));
+    let rollout = s.rollout(json!({"prepare": step("exit 0"), "work": step("exit 0")}));
+    s.listed(&rollout, "active", &node, "Preparing", "work cannot start");
+    s.patch(&node, instead_of("trial", Value::Null));
+    let trials = format!("{PODS}?labelSelector=decant.dev/rollout={},decant.dev/step=trial", s.id);
+    s.lab.api.list(&trials).unwrap().iter().for_each(|pod| s.delete(pod));
+    assert_eq!((s.settles(&rollout, "Complete"), s.ran(&rollout, "prepare").len()), ([1, 0, 0], 1));
+}

@@ -101,3 +101,28 @@ fn surge_takes_only_one_pod_of_a_deployment_whose_replacements_fit_nowhere() {
     s.give_it_time();
     assert_eq!(s.fewest_ready("web", since), 2);
 }
+
+#[test]
+fn pods_that_a_readiness_gate_keeps_unready_go_at_once() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    s.workload("Deployment", "web", 3, none());
+    let unready = objects::ready("False").with(json!({"reason": "ReadinessGatesNotReady"}));
+    s.pods("web").iter().for_each(|pod| s.patch_status(pod, json!({"conditions": [unready]})));
+    s.reports(&s.drain(&node, json!({"defaultAction": "Stagger"})), "Drained");
+}
+
+#[test]
+fn pods_keep_to_their_turns_while_the_only_other_node_is_still_starting() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    s.workload("Deployment", "web", 3, none());
+    let taint = json!({"key": "node.cilium.io/agent-not-ready", "effect": "NoSchedule"});
+    let (pods, starting) = (s.pods("web"), s.node_with("b", spec(json!({"taints": [taint]}))));
+    let rollout = s.rollout(json!({"work": step("exit 0")}));
+    s.listed(&rollout, "active", &node, "Draining", "web");
+    s.give_it_time();
+    assert_eq!(pods.iter().filter(|pod| s.is_untouched(pod)).count(), 2);
+    s.patch(&starting, spec(json!({"taints": null})));
+    assert_eq!(s.settles(&rollout, "Complete"), [2, 0, 0]);
+}

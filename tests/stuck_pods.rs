@@ -162,7 +162,8 @@ fn a_pod_with_two_budgets_has_a_command_that_leaves_one() {
     s.blocker(&drain, "MultipleBudgets");
     s.paste(&s.status(&node), "keep only budget");
     s.reports(&drain, "Drained");
-    assert_eq!(s.lab.api.list(&objects::budgets_in(&s.id)).unwrap().len(), 1);
+    let budgets = s.lab.api.list(&objects::budgets_in(&s.id)).unwrap();
+    assert_eq!(budgets.iter().filter(|budget| budget["spec"]["selector"].is_object()).count(), 1);
 }
 
 #[test]

@@ -162,6 +162,9 @@ pub struct RolloutNode {
     /// It failed after its work had taken away the labels that selected it. A retry works on it all the same.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deselected: bool,
+    /// Its prepare step has succeeded.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub prepared: bool,
     /// How often its present step has been given a new Job, because the kubelet rejected or lost the pod of the last.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub reruns: u32,
@@ -208,6 +211,7 @@ impl RolloutNode {
             workload_not_recovered: false,
             removing: false,
             deselected: false,
+            prepared: false,
             reruns: 0,
             queued_seconds: 0,
             job: None,

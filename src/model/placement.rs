@@ -21,9 +21,14 @@ impl Placement {
 
     /// Whether it asks for a node by its name, rather than for a kind of node.
     pub fn goes_by_node_name(&self) -> bool {
-        let by_affinity = self.affinity.node_affinity.required.iter().flat_map(NodeTerms::keys);
-        let mut keys = self.node_selector.iter().map(|(key, _)| key).chain(by_affinity);
-        keys.any(|key| ["kubernetes.io/hostname", "metadata.name"].contains(&key))
+        let is_a_name = |key: &str| ["kubernetes.io/hostname", "metadata.name"].contains(&key);
+        let lists_names = |term: &NodeTerm| {
+            let mut requirements = term.match_expressions.iter().chain(&term.match_fields);
+            requirements.any(|wanted| wanted.operator == "In" && is_a_name(&wanted.key))
+        };
+        let required = self.affinity.node_affinity.required.as_ref();
+        self.node_selector.iter().any(|(key, _)| is_a_name(key))
+            || required.is_some_and(|required| required.node_selector_terms.iter().all(lists_names))
     }
 
     /// The first of the node's taints that keeps the pod off.
@@ -40,6 +45,17 @@ impl Placement {
                 && taint.key != crate::api::names::CORDON_TAINT
         };
         node.spec.taints.iter().filter(is_lasting).any(|taint| !self.tolerates(&taint.key, &taint.value, &taint.effect))
+    }
+
+    /// Whether the taint of a node's role, such as `node-role.kubernetes.io/control-plane`, keeps the pod off the node.
+    pub fn is_kept_off_by_role(&self, node: &Node) -> bool {
+        let is_of_a_role =
+            |taint: &&Taint| taint.effect != "PreferNoSchedule" && taint.key.starts_with("node-role.kubernetes.io/");
+        node.spec
+            .taints
+            .iter()
+            .filter(is_of_a_role)
+            .any(|taint| !self.tolerates(&taint.key, &taint.value, &taint.effect))
     }
 
     pub fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {

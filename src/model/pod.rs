@@ -190,10 +190,12 @@ impl Pod {
         !self.spec.node_name.is_empty() && !self.is_ready() && !self.meta.is_deleting() && !self.is_finished()
     }
 
-    /// Whether its kubelet last reported every container as ready. The node controller changes only the pod's condition.
-    pub fn has_ready_containers(&self) -> bool {
+    /// Whether its kubelet last reported it as ready. The node controller changes only the status of the pod's condition,
+    /// while a kubelet gives a reason for every pod that is not ready.
+    pub fn is_ready_by_its_kubelet(&self) -> bool {
         let containers = &self.status.container_statuses;
-        !containers.is_empty() && containers.iter().all(|container| container.ready)
+        let has_a_reason = self.status.conditions.iter().any(|one| one.r#type == "Ready" && !one.reason.is_empty());
+        !containers.is_empty() && containers.iter().all(|container| container.ready) && !has_a_reason
     }
 
     /// The pod as it would be if it were ready. The node controller marks every pod of a silent node as not ready.

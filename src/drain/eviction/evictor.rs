@@ -21,7 +21,7 @@ use super::{
     stagger_turns::StaggerTurns,
 };
 use crate::{
-    api::{BlockerReason, DefaultAction, NodeDrain, Purpose, Time},
+    api::{BlockerReason, DefaultAction, NodeDrain, Purpose, Time, names},
     cluster::Cluster,
     drain::{
         node_queue::NodeQueue,
@@ -37,7 +37,7 @@ use crate::{
         },
         recovery,
     },
-    runtime::{Batcher, Cached, ObjectRef, Query, Result, Watch},
+    runtime::{Batcher, Cached, Custom, ObjectRef, Query, Result, Watch},
 };
 
 /// One for each cluster.
@@ -121,7 +121,8 @@ impl<'a> Evictor<'a> {
         contexts.iter_mut().for_each(|context| allow_for_an_unready_node(context, node, now));
         if terms.is_some() && holders.iter().all(|drain| drain.spec.purpose == Purpose::Maintenance) {
             let nodes = LazyCell::new(|| self.cluster.nodes.all());
-            contexts.iter_mut().for_each(|context| allow_for_an_only_node(context, node, || &nodes));
+            let is_a_rollouts = holders.iter().any(|drain| drain.is_annotated(&[names::AWAIT_RECOVERY]));
+            contexts.iter_mut().for_each(|context| allow_for_an_only_node(context, node, is_a_rollouts, || &nodes));
         }
         self.observe_surges(pods, &mut contexts, terms, holders, now);
         let refused =
@@ -273,7 +274,7 @@ impl<'a> Evictor<'a> {
 /// just gone silent may be back in a moment, so they keep to their turns although they are marked as not ready.
 fn allow_for_an_unready_node(context: &mut PodContext, node: &Node, now: Time) {
     // The Node and its pods come through different watches, and a kubelet that is back reports its Node first.
-    let is_marked_for_its_node = !context.pod.is_ready() && (!node.is_ready() || context.pod.has_ready_containers());
+    let is_marked_for_its_node = !context.pod.is_ready() && (!node.is_ready() || context.pod.is_ready_by_its_kubelet());
     let has_no_other_guard = context.budgets.is_empty() && !context.is_surged();
     match context.treatment.action {
         PodAction::Stagger if node.is_dead(now) => context.treatment.action = PodAction::Evict,
@@ -289,16 +290,26 @@ fn allow_for_an_unready_node(context: &mut PodContext, node: &Node, now: Time) {
 }
 
 /// Stagger and Surge wait for a replacement. If only this node can run that, then it comes only once the node is back.
-fn allow_for_an_only_node<'n>(context: &mut PodContext, node: &Node, nodes: impl FnOnce() -> &'n Vec<Arc<Node>>) {
+///
+/// In a cluster of several nodes this applies only to a rollout's drain, which returns the node by itself. Whoever asked
+/// for any other drain may be about to add a node.
+fn allow_for_an_only_node<'n>(
+    context: &mut PodContext,
+    node: &Node,
+    is_a_rollouts: bool,
+    nodes: impl FnOnce() -> &'n Vec<Arc<Node>>,
+) {
     if !matches!(context.treatment.action, PodAction::Stagger | PodAction::Surge) || context.is_surged() {
         return;
     }
     let (placement, nodes) = (context.pod.placement(), nodes());
-    let could_run_it =
-        |other: &Arc<Node>| other.name() != node.name() && placement.selects(other) && !placement.is_tainted_off(other);
-    // In a cloud, an autoscaler may add a node for the replacement, unless the autoscaler is being drained too.
-    let may_get_a_node = node.spec.provider_id.is_some() && nodes.len() > 1;
-    if !may_get_a_node && !nodes.iter().any(could_run_it) {
+    // Any taint but that of a role may be lifted in a moment, as a network plugin's is once the node has started.
+    let could_run_it = |other: &Arc<Node>| {
+        other.name() != node.name() && placement.selects(other) && !placement.is_kept_off_by_role(other)
+    };
+    // In a cloud, an autoscaler may add a node for the replacement.
+    let has_a_fixed_pool = is_a_rollouts && node.spec.provider_id.is_none();
+    if nodes.len() == 1 || (has_a_fixed_pool && !nodes.iter().any(could_run_it)) {
         context.treatment.action = PodAction::Evict;
     }
 }

@@ -114,6 +114,7 @@ fn by_exit(job: &Job, exit: &ContainerExit) -> JobOutcome {
 /// `words` say why the work could not start. It may have started after all, just as its Job was suspended.
 fn after_retraction(job: &Job, pod: Option<&Pod>, words: &str) -> JobOutcome {
     match pod {
+        _ if job.is_complete() => JobOutcome::Succeeded,
         Some(pod) if pod.has_run() => {
             JobOutcome::Failed(with_command(job, "began just as it was taken back, and was stopped", "describe"))
         }

@@ -2,11 +2,14 @@
 
 use cel::{
     Context, ExecutionError, IdedExpr,
-    common::ast::{Expr, operators},
+    common::ast::{Expr, LiteralValue, operators},
 };
 use serde_json::Value;
 
-use super::{limits::children, node_fields::fields_of};
+use super::{
+    limits::children,
+    node_fields::{fields_of, read_by},
+};
 use crate::text;
 
 /// The maps of a Node whose keys are chosen by its users.
@@ -35,6 +38,9 @@ const OPTIONAL_IN_ENTRIES: &str = "blockOwnerDeletion controller features lastHe
 /// Words about the first field of `node` that the expression reads and that no Node has.
 pub fn unknown_field(tree: &mut IdedExpr, node: &Value) -> Option<String> {
     // An expression that asks `has()` is ready for the field to be absent, as one of a later Kubernetes would be.
+    if let Some(field) = unknown_field_of_entries(tree, node) {
+        return Some(format!("the entries of a list that it goes through have no field {field}"));
+    }
     let is_a_question = matches!(&tree.expr, Expr::Select(select) if select.test);
     match fields_of(&tree.expr) {
         Some(_) if is_a_question => None,
@@ -49,6 +55,59 @@ pub fn unknown_field(tree: &mut IdedExpr, node: &Value) -> Option<String> {
             })
         }
     }
+}
+
+/// For a loop over one of the Node's lists, a field that it reads and that no entry of such a list has.
+fn unknown_field_of_entries(tree: &mut IdedExpr, node: &Value) -> Option<String> {
+    let Expr::Comprehension(fold) = &mut tree.expr else { return None };
+    let list = fields_of(&fold.iter_range.expr)?.iter().try_fold(node, |value, field| value.get(field))?;
+    let example = list.get(0)?.as_object()?;
+    let mut read = fields_read_of(&fold.iter_var, &mut fold.loop_step).into_iter();
+    read.find(|field| !example.contains_key(field) && !is_listed(OPTIONAL_IN_ENTRIES, field))
+}
+
+/// The fields that the expression selects from `variable`. It has none if it asks `has()` about any of them.
+fn fields_read_of(variable: &str, tree: &mut IdedExpr) -> Vec<String> {
+    let (mut fields, mut pending) = (Vec::new(), vec![tree]);
+    while let Some(tree) = pending.pop() {
+        match &tree.expr {
+            Expr::Select(select) if matches!(&select.operand.expr, Expr::Ident(name) if name == variable) => {
+                if select.test {
+                    return Vec::new();
+                }
+                fields.push(select.field.clone());
+            }
+            // An inner loop with a variable of the same name reads other entries.
+            Expr::Comprehension(fold) if fold.iter_var == variable => {}
+            _ => pending.extend(children(&mut tree.expr)),
+        }
+    }
+    fields
+}
+
+/// `node` with a value for each label, annotation and resource that the expression reads and that the Node lacks so far.
+/// Evaluation ends at a missing key, and would not reach a mistake after it.
+pub fn with_every_key(tree: &mut IdedExpr, node: &Value) -> Value {
+    let mut node = node.clone();
+    for fields in read_by(tree) {
+        if let [section, map, key] = fields.as_slice()
+            && FREE_MAPS.contains(&map.as_str())
+            && let Some(section) = node.get_mut(section).and_then(Value::as_object_mut)
+            && let Some(map) = section.entry(map).or_insert_with(|| serde_json::json!({})).as_object_mut()
+        {
+            map.entry(key).or_insert_with(|| "1".into());
+        }
+    }
+    node
+}
+
+/// Whether the expression tests some text for equality with a number or a boolean, which CEL answers with false.
+fn compares_text_with_another_type(tree: &IdedExpr, scope: &Context) -> bool {
+    let Expr::Call(call) = &tree.expr else { return false };
+    let is_not_text = |operand: &IdedExpr| matches!(&operand.expr, Expr::Literal(value) if !matches!(value, LiteralValue::String(_) | LiteralValue::Null));
+    [operators::EQUALS, operators::NOT_EQUALS].contains(&call.func_name.as_str())
+        && call.args.iter().any(is_not_text)
+        && call.args.iter().any(|operand| matches!(scope.resolve(operand), Ok(cel::Value::String(_))))
 }
 
 fn is_unknown(expr: &Expr, node: &Value) -> bool {
@@ -80,11 +139,13 @@ pub fn in_evaluation(tree: &mut IdedExpr, scope: &Context) -> Option<String> {
         return children(&mut tree.expr).into_iter().find_map(|operand| in_evaluation(operand, scope));
     }
     match scope.resolve(tree) {
+        Ok(_) if compares_text_with_another_type(tree, scope) => {
+            Some("it compares text with a value that is not in quotes".to_owned())
+        }
         Ok(cel::Value::Bool(_)) => None,
         Ok(_) => Some("it gives neither true nor false".to_owned()),
-        Err(ExecutionError::NoSuchKey(key)) => {
-            let is_a_typo = !is_listed(OPTIONAL_IN_ENTRIES, &key) && is_field_of_an_entry(tree, &key);
-            is_a_typo.then(|| format!("the entries of a list that it goes through have no field {key}"))
+        Err(ExecutionError::FunctionError { function, message }) if function == "matches" => {
+            Some(format!("its regular expression cannot be used: {}", text::shorten(&text::one_line(&message), 200)))
         }
         Err(
             error @ (ExecutionError::UndeclaredReference(_)
@@ -98,13 +159,6 @@ pub fn in_evaluation(tree: &mut IdedExpr, scope: &Context) -> Option<String> {
         // The others depend on the Node's present values, as the conversion of a label to a number does.
         Err(_) => None,
     }
-}
-
-/// Whether the expression selects `field` from the variable of a loop.
-fn is_field_of_an_entry(tree: &mut IdedExpr, field: &str) -> bool {
-    let is_a_loop_variable = |operand: &Expr| matches!(operand, Expr::Ident(name) if name != "node");
-    matches!(&tree.expr, Expr::Select(select) if select.field == field && is_a_loop_variable(&select.operand.expr))
-        || children(&mut tree.expr).into_iter().any(|child| is_field_of_an_entry(child, field))
 }
 
 fn is_listed(fields: &str, field: &str) -> bool {
@@ -139,6 +193,12 @@ mod tests {
             ("false && node.metadata.label.patched == 'yes'", Some("node.metadata has no field label")),
             ("false && node.status.nodeInfo.kernelVersion.startswith('6')", Some("startswith")),
             ("node.status.conditions.exists(c, c.typ == 'Ready')", Some("no field typ")),
+            ("node.status.conditions.exists(c, c.type == 'Patched' && c.Status == 'True')", Some("no field Status")),
+            ("node.metadata.annotations['x/v'].startswith('a')", Some("startswith")),
+            ("node.metadata.labels['x/v']", Some("neither true nor false")),
+            ("node.status.allocatable['nvidia.com/gpu'] > 0", Some("")),
+            ("node.status.nodeInfo.kernelVersion.matches('^6.(12')", Some("regular expression")),
+            ("node.status.nodeInfo.kernelVersion == 6.12", Some("not in quotes")),
             ("node.status.nodeInfo.kernelVersion > 6", Some("")),
             ("node.status.nodeInfo.kernelVersion", Some("neither true nor false")),
         ] {

@@ -96,8 +96,8 @@ impl Expression {
     pub fn flaw(&self, node: &Value, is_late: IsLate) -> Option<String> {
         let limited = Limited::new(is_late);
         let mut scope = limited.context.new_inner_scope();
-        scope.add_variable_from_value("node", to_cel(node));
         let mut tree = self.tree.clone();
+        scope.add_variable_from_value("node", to_cel(&flaws::with_every_key(&mut tree, node)));
         flaws::unknown_field(&mut tree, node).or_else(|| flaws::in_evaluation(&mut tree, &scope))
     }
 

@@ -111,6 +111,9 @@ fn mounting(claim: &str) -> Value {
 
 #[test]
 fn each_filter_keeps_a_pod_off_and_is_named() {
+    let terms = [json!({"matchExpressions": [{"key": HOST, "operator": "NotIn", "values": ["b"]}]})];
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+    let avoiding_b = json!({"affinity": {"nodeAffinity": required}});
     let (none, two) = (json!({}), || Cluster::of("a! b"));
     let other = |fields: Value| Cluster::of("a!").node("b", &fields).pods("web", "a!", &none);
     let gpu = json!({"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}});
@@ -124,6 +127,7 @@ fn each_filter_keeps_a_pod_off_and_is_named() {
         (two().pod("db", "b", resized(1, 3, "")).pods("web", "a!", &cpu(2)), "1 node: too little CPU"),
         (two().pod("db", "b", resized(3, 1, "Deferred")).pods("web", "a!", &cpu(2)), "1 node: too little CPU"),
         (two().volume("v", "zone", "a").pods("web", "a!", &mounting("v")), "1 node: cannot reach its volume"),
+        (two().pods("web", "a!", &avoiding_b), "1 node: not its node selector or affinity"),
         (other(ready("False")), "1 node: not Ready"),
         (other(json!({"spec": {"unschedulable": true}})), "1 node: cordoned"),
         (other(json!({"status": {"allocatable": {"pods": "0"}}})), "1 node: too many pods"),

@@ -238,7 +238,8 @@ impl Lab {
     }
 
     pub fn install(&self) -> Result<()> {
-        self.kubectl(&["apply", "-f", "crds/", "-f", "config/rbac/"])?;
+        // Validation needs the OpenAPI documents, which cost a second. The tests of the install validate these files.
+        self.kubectl(&["apply", "--validate=false", "--openapi-patch=false", "-f", "crds/", "-f", "config/rbac/"])?;
         self.await_crds()
     }
 

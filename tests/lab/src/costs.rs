@@ -109,8 +109,9 @@ impl CheckKind {
 
 pub struct QueueCost {
     pub cpu_seconds: f64,
-    /// How often the controller went through all the queued drains. Only a controller with a debug log shows that.
-    pub admission_rounds: usize,
+    /// How many drains the rounds of admission looked at in all. Only a controller with a debug log shows that.
+    pub examined: u64,
+    pub lasted: Duration,
 }
 
 /// What a new controller spends until each of so many drains, of as many nodes, says that this check holds it.
@@ -139,7 +140,7 @@ pub fn queued_drains(lab: &Lab, decant: &Path, kind: CheckKind, count: usize, fl
     let (fields, words) = kind.policy_and_words();
     lab.api.create(&policy(fields))?;
     let controller = lab.run_controller(decant, flags)?;
-    let before = usage::cpu_seconds(controller.id())?;
+    let (before, began) = (usage::cpu_seconds(controller.id())?, std::time::Instant::now());
     let purpose = if kind == CheckKind::LocalVolumes { "Removal" } else { "Maintenance" };
     lab.api
         .create_all(names.iter().map(|name| objects::drain(name, name).with(json!({"spec": {"purpose": purpose}}))))?;
@@ -148,14 +149,15 @@ pub fn queued_drains(lab: &Lab, decant: &Path, kind: CheckKind, count: usize, fl
         Ok(lab.api.list(DRAINS)?.iter().all(|drain| drain.message("Drained").contains(words)).then_some(()))
     })?;
     let cpu_seconds = usage::cpu_seconds(controller.id())? - before;
-    let admission_rounds = controller.entries().iter().filter(|entry| entry["message"] == "round of admission").count();
+    let examined = controller.entries().iter().filter_map(|entry| entry["candidates"].as_u64()).sum();
+    let lasted = began.elapsed();
     clear(lab, &controller)?;
     lab.api.call("DELETE", &format!("/api/v1/namespaces/{namespace}/pods"), &json!({"gracePeriodSeconds": 0}))?;
     for volume in lab.api.list("/api/v1/persistentvolumes")? {
         lab.api.patch(&volume.path(), &json!({"metadata": {"finalizers": null}}))?;
     }
     lab.api.delete("/api/v1/persistentvolumes")?;
-    Ok(QueueCost { cpu_seconds, admission_rounds })
+    Ok(QueueCost { cpu_seconds, examined, lasted })
 }
 
 /// How many lists `decant undo` makes to cancel the removal of so many nodes.

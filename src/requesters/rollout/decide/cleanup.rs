@@ -53,8 +53,9 @@ impl<'a> Decider<'a> {
         if let JobsView::Known(KnownJobs { jobs, .. }) = seen.jobs {
             let is_named =
                 |name| status.active.iter().chain(&status.failures).any(|entry| entry.job.as_ref() == Some(name));
-            let unused =
-                jobs.iter().filter(|job| !self.jobs_in_use.contains(&job.meta.name) && !is_named(&job.meta.name));
+            // A node that was withdrawn in this very decision has still asked for its Jobs.
+            let is_in_use = |name| !status.active.is_empty() && self.jobs_in_use.contains(name);
+            let unused = jobs.iter().filter(|job| !is_in_use(&job.meta.name) && !is_named(&job.meta.name));
             steps.extend(unused.filter(|job| !job.meta.is_deleting()).cloned().map(Step::DeleteJob));
         }
 

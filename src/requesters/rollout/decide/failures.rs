@@ -74,7 +74,8 @@ impl Decider<'_> {
             self.decision.status.failures.iter().filter(|entry| !self.is_to_be_retried(entry)).collect();
         // A failed node stays cordoned, so the pods that can only run there stay down, and their peers must not follow.
         let harms_a_workload = |entry: &RolloutNode| {
-            entry.workload_not_recovered || (!entry.workloads.is_empty() && entry.stage < RolloutStage::Soaking)
+            let stays_cordoned = entry.has_been_worked_on() && entry.stage < RolloutStage::Soaking;
+            entry.workload_not_recovered || (stays_cordoned && !entry.workloads.is_empty())
         };
         let (reason, what) = match failed.iter().find(|entry| harms_a_workload(entry) || entry.canary) {
             Some(entry) if entry.workload_not_recovered || !entry.canary => {

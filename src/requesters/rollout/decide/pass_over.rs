@@ -3,7 +3,7 @@
 //! Its NodeDrain has to be withdrawn for that, or it could be admitted later on top of `maxParallel` others. The node is
 //! due again at once, and comes after the others of its kind, worker or control plane.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use chrono::TimeDelta;
 
@@ -24,8 +24,18 @@ use crate::{
 const PATIENCE: TimeDelta = TimeDelta::seconds(5);
 /// The same where the other node has been passed over too, and is probably still held.
 const PATIENCE_AMONG_HELD: TimeDelta = TimeDelta::seconds(30);
+/// Until the canaries have shown that `prepare` is harmless, no further node is prepared while this many are passed over.
+const MOST_PREPARED_AHEAD: usize = 3;
 
 impl<'a> Decider<'a> {
+    /// The nodes that were passed over after their `prepare` step, if there are so many that no other may be prepared.
+    pub(super) fn prepared_ahead_of_the_canaries(&self) -> Option<HashSet<String>> {
+        let spec = &self.seen.rollout.spec;
+        let passed_over = self.decision.passed_over.values().map(|earlier| &earlier.entry);
+        let prepared: HashSet<_> = passed_over.filter(|entry| entry.prepared).map(|entry| entry.node.clone()).collect();
+        (prepared.len() >= MOST_PREPARED_AHEAD && self.idle().done < spec.canaries).then_some(prepared)
+    }
+
     pub(super) fn pass_over_held_nodes(&mut self) {
         let active = &self.decision.status.active;
         let held: Vec<_> = active.iter().filter_map(|entry| Some((entry.clone(), self.held_since(entry)?))).collect();

@@ -19,8 +19,11 @@ use crate::{
 
 impl Decider<'_> {
     pub(super) fn prepare(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Move {
-        if let Some(other) = procedure.prepare.as_ref().and_then(|step| self.run_prepare(entry, step)) {
-            return other;
+        if let Some(step) = procedure.prepare.as_ref().filter(|_| !entry.prepared) {
+            if let Some(other) = self.run_prepare(entry, step) {
+                return other;
+            }
+            (entry.prepared, entry.reruns) = (true, 0);
         }
         let node = match self.node_fit_for_work(entry, procedure) {
             Ok(node) => node,
@@ -51,7 +54,8 @@ impl Decider<'_> {
         };
         // It may also be the step that has made the node unready, and then its outcome must count.
         let may_go_on = |node: &Arc<Node>| {
-            (has_begun && !self.seen.rollout.is_deleting()) || (node.is_ready() && self.why_stopped().is_none())
+            let is_wanted = self.why_stopped().is_none() && entry.revision == self.seen.rollout.spec.revision;
+            (has_begun && !self.seen.rollout.is_deleting()) || (node.is_ready() && is_wanted)
         };
         if !self.node_to_work_on(entry).is_some_and(may_go_on) {
             return Some(Move::Withdraw);

@@ -29,10 +29,13 @@ impl Decider<'_> {
 
     /// Besides a failure, it ends an attempt whose outside work may have been started and will never be reported.
     fn retry(&mut self, node: &str) {
+        let is_deselected = self.node(node).is_some_and(|node| !self.selects(node));
         let status = self.status();
         let is_in_doubt = |entry: &mut RolloutNode| entry.node == node && entry.awaits_its_worker();
         status.failures.extend(status.active.extract_if(.., is_in_doubt));
         for failure in status.failures.iter_mut().filter(|failure| failure.node == node) {
+            // Its work may have taken the labels away only after the failure, as with a slow reboot.
+            failure.deselected |= is_deselected && failure.has_been_worked_on();
             (failure.retry, failure.message) = (true, "it is tried again when its turn comes".to_owned());
         }
     }

@@ -80,12 +80,17 @@ impl<'a> Decider<'a> {
         let of_others =
             seen.drains.iter().filter(|drain| !drain.is_deleting() && !requests::is_of(drain, seen.rollout));
         let held: HashMap<_, _> = of_others.filter_map(|drain| Some((drain.node_uid()?, drain.name()))).collect();
+        let prepared = self.prepared_ahead_of_the_canaries();
         move |node| {
             (!node.is_ready())
                 .then(|| "it is not Ready".to_owned())
                 .or_else(|| seen.removals.contains(&node.meta.uid).then(|| "it is being removed".to_owned()))
                 .or_else(|| seen.taken.get(node.name()).map(|other| format!("NodeRollout {other} has it")))
                 .or_else(|| held.get(&node.meta.uid).map(|drain| format!("NodeDrain {drain} has it")))
+                .or_else(|| {
+                    let prepared = prepared.as_ref().filter(|prepared| !prepared.contains(node.name()))?;
+                    Some(format!("prepare has run on {} nodes that are held up, and no canary is done", prepared.len()))
+                })
         }
     }
 
@@ -185,6 +190,7 @@ impl<'a> Decider<'a> {
         }
         // A node that was passed over after its preparation is not prepared again.
         let passed_over = self.decision.passed_over.remove(node.name());
+        entry.prepared = passed_over.as_ref().is_some_and(|earlier| earlier.entry.prepared);
         if passed_over.is_some_and(|earlier| earlier.entry.stage == RolloutStage::Draining) {
             entry.stage = entry.stage.max(RolloutStage::Draining);
         }

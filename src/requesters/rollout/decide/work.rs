@@ -187,6 +187,13 @@ impl Decider<'_> {
                 JobOutcome::Running(words) => Work::UnderWay(format!("work {words}")),
                 JobOutcome::Killed(words) => Work::Killed(format!("work {words}")),
                 JobOutcome::TimedOut(words) => Work::TimedOut(format!("work {words}")),
+                // Only the pod shows that retracted work has run, and the pod is about to go. So this is stored first.
+                JobOutcome::Failed(words)
+                    if job.meta.annotations.has(names::WORK_RETRACTED) && !entry.worked_before =>
+                {
+                    entry.worked_before = true;
+                    Work::Unknown(self.poll(format!("work {words}")))
+                }
                 JobOutcome::Exited(_, words) | JobOutcome::Failed(words) => Work::Failed(format!("work {words}")),
             },
         }
