@@ -123,6 +123,13 @@ impl Lab {
         Ok(())
     }
 
+    /// Makes the pods on `node` look as if the scheduler had bound them. A pod that is made with a `nodeName` otherwise
+    /// counts as meant for that node alone.
+    pub fn mark_as_scheduled(&self, node: &str) -> Result<()> {
+        let pods = self.api.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName={node}"))?;
+        self.api.call_all(pods.iter().map(|pod| ("PATCH", pod.path(), json!({"metadata": {"managedFields": [{}]}}))))
+    }
+
     fn restart_controllers(&self) -> Result<()> {
         for (name, command, process) in &mut *self.controllers.lock() {
             *process = None;

@@ -134,6 +134,7 @@ pub fn queued_drains(lab: &Lab, decant: &Path, kind: CheckKind, count: usize, fl
                 .map(|name| objects::pod(&namespace, name, name).with(pod.clone())),
         )?;
     }
+    names.iter().filter(|_| kind == CheckKind::Fit).try_for_each(|name| lab.mark_as_scheduled(name))?;
     for name in names.iter().filter(|_| kind == CheckKind::LocalVolumes) {
         lab.create_volume(&objects::volume(&namespace, name, ("kubernetes.io/hostname", name)))?;
     }

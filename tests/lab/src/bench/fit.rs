@@ -58,6 +58,7 @@ pub fn fit(decant: &Path) -> Result<()> {
 
 /// `plan` reads on its main thread, and works out the verdict on another.
 fn measure(lab: &Lab, decant: &Path, going: &[String], what: &str) -> Result<()> {
+    going.iter().try_for_each(|node| lab.mark_as_scheduled(node))?;
     let plan = lab.sandbox.spawn("plan", lab.command(decant, &lab.kubeconfig).arg("plan").args(going))?;
     let (id, mut reading, mut judging, mut mib) = (plan.id(), 0_f64, 0_f64, 0_f64);
     while plan.exit_status().is_none() {
