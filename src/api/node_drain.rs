@@ -221,6 +221,9 @@ pub struct NodeDrainStatus {
     /// A setting that would let a queued drain start: Urgent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<Suggestion>,
+    /// The other control-plane node that the drain waits for, while its reason is ControlPlaneBusy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaited_node: Option<String>,
     /// Cordoned and Drained. Drained=True is final.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use strum::VariantArray;
 
 use super::stores::Cluster;
+use crate::rules::pods::allow_for_an_unready_node;
 use crate::{
     api::DefaultAction,
     model::{ControlPlaneRole, Node, Pod, index, kinds},
@@ -49,14 +50,22 @@ impl Cluster {
         }
     }
 
-    pub fn pod_contexts(&self, node: &Node, pods: Vec<Arc<Pod>>, default_action: DefaultAction) -> Vec<PodContext> {
+    pub fn pod_contexts(
+        &self,
+        node: &Node,
+        pods: Vec<Arc<Pod>>,
+        default_action: DefaultAction,
+        now: crate::api::Time,
+    ) -> Vec<PodContext> {
         let snapshot = self.snapshot(node, &pods);
         let context = |pod: Arc<Pod>| {
             let labels = pod.meta.labels.iter().map(Some).chain([None]);
             let mut budgets: Vec<_> =
                 labels.flat_map(|label| self.budgets.find(index::required_label(&pod.meta.namespace, label))).collect();
             budgets.sort_by(|one, other| one.meta.name.cmp(&other.meta.name));
-            PodContext::new(pod, &snapshot, budgets).with_default(default_action)
+            let mut context = PodContext::new(pod, &snapshot, budgets).with_default(default_action);
+            allow_for_an_unready_node(&mut context, node, now);
+            context
         };
         pods.into_iter().map(context).collect()
     }

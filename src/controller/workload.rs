@@ -17,12 +17,11 @@ use crate::{
     model::{Event, RoleBinding, WorkloadCluster, kinds},
     requesters::foreign::{Access, ForeignMachines, ManagementStores, NodeCluster},
     rules::policy::Wait,
-    runtime::{Cached, Client, Error, Fence, Lease, Metadata, ObjectRef, Result, Store, UntrustedKubeconfig},
+    runtime::{Backoff, Cached, Client, Error, Fence, Lease, Metadata, ObjectRef, Result, Store, UntrustedKubeconfig},
     telemetry::metrics::Metrics,
 };
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const RECONNECTS: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 /// How often the connection's health is looked at. That costs no request while it is healthy.
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 /// An engine that is unready for this long may have lost its namespace or a CRD, which starting again puts back.
@@ -60,7 +59,7 @@ struct Session {
 impl WorkloadConnection<'_> {
     /// Returns once `stop` is cancelled, and the cluster's Lease has been given up.
     pub async fn run(&self, stop: &CancellationToken) {
-        let mut pause = FIRST_PAUSE;
+        let mut failures: u32 = 0;
         while let Some(session) = stop.run_until_cancelled(self.connect()).await {
             let started = Instant::now();
             let ended = match session {
@@ -71,8 +70,8 @@ impl WorkloadConnection<'_> {
             if let Err(failure) = &ended {
                 self.report(Some(failure));
             }
-            pause = if started.elapsed() > LONGEST_UNREADY { FIRST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
-            stop.run_until_cancelled(sleep(pause.mul_f64(0.75 + fastrand::f64() / 2.))).await;
+            failures = if started.elapsed() > LONGEST_UNREADY { 1 } else { failures.saturating_add(1) };
+            stop.run_until_cancelled(sleep(RECONNECTS.jittered(failures))).await;
         }
     }
 
@@ -101,7 +100,7 @@ impl WorkloadConnection<'_> {
                 Err(error)
                     if tries_left > 0 && engines_namespace.is_none() && matches!(error.code(), Some(404 | 429)) =>
                 {
-                    sleep(FIRST_PAUSE).await;
+                    sleep(Duration::from_millis(250)).await;
                 }
                 listed => {
                     listed?;
@@ -186,7 +185,7 @@ impl WorkloadConnection<'_> {
                 if !latest.has_same_server(&kubeconfig) {
                     return Ok(());
                 } else if latest == kubeconfig {
-                    sleep(FIRST_PAUSE * 4).await;
+                    sleep(Duration::from_secs(1)).await;
                 } else {
                     latest.renew(&open.client).map_err(|flaw| workload_kubeconfig::explain(self.cluster, &flaw))?;
                     info!("using the Secret's new credentials");

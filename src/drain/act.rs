@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    cordon::mark,
-    decide::Step,
+    cordon::{Marked, leave_load_balancers, mark, mark_with_backoff},
+    decide::{Facts, Step, Write},
     engine::{Caller, Engine},
     eviction::NodePods,
     observe::NodeAndDrains,
@@ -13,10 +13,39 @@ use super::{
 use crate::{
     api::{NodeDrain, Time},
     rules::{history::Outcomes, pods::surge::SurgeTask},
-    runtime::Result,
+    runtime::{Result, SnapshotIs},
 };
 
 impl Engine<'_> {
+    /// Makes a write that the decision is waiting for, and notes its outcome in `facts`.
+    pub(super) async fn write(
+        &self,
+        write: Write,
+        NodeAndDrains { node, drains, .. }: &NodeAndDrains<'_>,
+        state: &mut NodeState,
+        facts: &mut Facts,
+    ) -> Result<SnapshotIs> {
+        let cluster = self.cluster;
+        match (write, node) {
+            (Write::Finalizer(drain), _) => {
+                let added = cluster.drains.add_finalizer(&drain).await;
+                facts.left_without_finalizer = cluster.drains.latest(&drain);
+                added.map(|()| SnapshotIs::Outdated)
+            }
+            (Write::Marks(wanted), Some(node)) => {
+                let marked = mark_with_backoff(cluster, node, wanted, &drains.holders, &mut state.backoff).await?;
+                facts.marks_are_applied = marked == Marked::Unchanged;
+                Ok(if facts.marks_are_applied { SnapshotIs::Current } else { SnapshotIs::Outdated })
+            }
+            (Write::LoadBalancerLabel, Some(node)) => {
+                facts.last_node_read = Some(leave_load_balancers(cluster, node, drains, &mut state.backoff).await?);
+                Ok(SnapshotIs::Current)
+            }
+            // `decide` asks for no write to a Node that its snapshot lacks.
+            (Write::Marks(_) | Write::LoadBalancerLabel, None) => Ok(SnapshotIs::Outdated),
+        }
+    }
+
     /// Returns when a status is next due to be written.
     ///
     /// A step that fails stops none of the others, so that one drain's refused status holds up no other drain's release.

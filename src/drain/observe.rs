@@ -1,13 +1,11 @@
 //! What [`super::decide`] goes by: the snapshot from the stores, and the facts that it asks for.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
-
-use tokio::time::timeout;
+use std::{collections::HashSet, sync::Arc};
 
 use super::{
     admission::AdmissionResult,
-    cordon::{Marked, leave_load_balancers, mark_with_backoff, on_release},
-    decide::{Facts, Need, Scope, Snapshot},
+    cordon::on_release,
+    decide::{Facts, Read, Scope, Snapshot},
     engine::{Caller, Engine},
     eviction::{NodePods, PodWatch},
     sorted_drains::SortedDrains,
@@ -17,25 +15,14 @@ use crate::{
     api::{self, NodeDrain, OnRelease, Purpose, Reason, Time, Uid},
     model::{Node, index, kinds},
     rules::policy::{ControlPlane, Wait},
-    runtime::{Cached, Custom, ObjectRef, Result},
+    runtime::{Cached, Custom, ObjectRef, Result, SnapshotIs},
 };
-
-/// A node that waits for its list keeps its turn, so its evictions start before every other node is listed. A slower list
-/// enqueues the node when it comes.
-const FIRST_POD_LIST_WAIT: Duration = Duration::from_millis(250);
 
 /// The node of one reconcile, and the NodeDrains that name it.
 pub struct NodeAndDrains<'a> {
     pub name: &'a str,
     pub node: Option<Arc<Node>>,
     pub drains: SortedDrains,
-}
-
-/// Whether the Node and its drains are still as the reconcile first saw them.
-#[derive(Clone, Copy)]
-pub enum TargetIs {
-    Current,
-    Outdated,
 }
 
 impl Engine<'_> {
@@ -84,62 +71,44 @@ impl Engine<'_> {
         }
     }
 
-    /// Makes the read or the write that `need` asks for, and notes what it showed in `facts` or in `state`.
-    pub(super) async fn meet(
+    /// Makes the read, and notes what it showed in `facts` or in `state`.
+    pub(super) async fn read(
         &self,
-        need: Need,
+        read: Read,
         target: &NodeAndDrains<'_>,
         state: &mut NodeState,
         facts: &mut Facts,
         now: Time,
-    ) -> Result<TargetIs> {
-        let (cluster, drains) = (self.cluster, &target.drains);
-        match (need, target.node.as_deref(), &mut state.pods) {
-            (Need::Finalizer(drain), ..) => {
-                let added = cluster.drains.add_finalizer(&drain).await;
-                facts.left_without_finalizer = cluster.drains.latest(&drain);
-                return added.map(|()| TargetIs::Outdated);
-            }
-            (Need::FreshNode, node, _) => {
-                let fresh = cluster.nodes.refresh(target.name).await?;
+    ) -> Result<SnapshotIs> {
+        match (read, target.node.as_deref(), &mut state.pods) {
+            (Read::FreshNode, node, _) => {
+                let fresh = self.cluster.nodes.refresh(target.name).await?;
                 if fresh.as_ref().map(|node| &node.meta.uid) != node.map(|node| &node.meta.uid) {
-                    return Ok(TargetIs::Outdated);
+                    return Ok(SnapshotIs::Outdated);
                 }
                 facts.node_is_fresh = true;
             }
-            (Need::ReadsBeforeRelease(deleted), ..) => {
+            (Read::ReadsBeforeRelease(deleted), ..) => {
                 self.read_before_release(target.name, &deleted, state).await?;
-                return Ok(TargetIs::Outdated);
+                return Ok(SnapshotIs::Outdated);
             }
-            (Need::Marks(wanted), Some(node), _) => {
-                if mark_with_backoff(cluster, node, wanted, &drains.holders, &mut state.backoff).await?
-                    != Marked::Unchanged
-                {
-                    return Ok(TargetIs::Outdated);
-                }
-                facts.marks_are_applied = true;
+            (Read::PodContext, _, Some(pods)) => self.evictor.read_context(pods).await?,
+            (Read::Pods(terms), Some(node), Some(pods)) => {
+                facts.pods = Some(self.evictor.observe(pods, node, terms.as_ref(), &target.drains.holders, now));
             }
-            (Need::FirstPodList, _, Some(NodePods { watch, .. })) => {
-                _ = timeout(FIRST_POD_LIST_WAIT, watch.until(|| watch.is_loaded() || watch.problem().is_some())).await;
-            }
-            (Need::PodContext, _, Some(pods)) => self.evictor.read_context(pods).await?,
-            (Need::Pods(terms), Some(node), Some(pods)) => {
-                facts.pods = Some(self.evictor.observe(pods, node, terms.as_ref(), &drains.holders, now));
-            }
-            (Need::ControlPlane(purpose), Some(node), _) => {
+            (Read::ControlPlane(purpose), Some(node), _) => {
                 facts.control_plane = Some(self.control_plane_objection(node, purpose).await?.map_or(Ok(()), Err));
             }
-            (Need::FreshPods, _, Some(pods)) => {
+            (Read::FreshPods, _, Some(pods)) => {
                 pods.watch.relist().await?;
                 facts.pods_are_fresh = true;
             }
-            (Need::LoadBalancerLabel, Some(node), _) => {
-                facts.last_node_read = Some(leave_load_balancers(cluster, node, drains, &mut state.backoff).await?);
-            }
             // `decide` asks for nothing of a Node or a watch that its snapshot lacks.
-            _ => return Ok(TargetIs::Outdated),
+            (Read::PodContext | Read::Pods(_) | Read::ControlPlane(_) | Read::FreshPods, ..) => {
+                return Ok(SnapshotIs::Outdated);
+            }
         }
-        Ok(TargetIs::Current)
+        Ok(SnapshotIs::Current)
     }
 
     /// A cordon or a surge whose answer was lost may not be in the stores yet, and would be left behind.

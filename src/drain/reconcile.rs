@@ -3,15 +3,15 @@
 use tracing::{Span, debug, error_span};
 
 use super::{
-    decide::{Decision, Facts, Need, Then, decide},
+    decide::{Decision, Facts, Read, Step, Then, Write, decide},
     engine::Engine,
-    observe::TargetIs,
+    observe::NodeAndDrains,
     state::NodeState,
 };
 use crate::{
-    api,
+    api::{self, Time},
     model::Node,
-    runtime::{Next, ObjectRef, Reconciler, Result},
+    runtime::{ControlLoop, Error, Next, ObjectRef, Reconciler, Result, Round, SnapshotIs, run_control_loop},
     text,
 };
 
@@ -26,39 +26,68 @@ impl Reconciler for Engine<'_> {
     }
 
     async fn reconcile(&self, key: &Self::Key, state: &mut NodeState) -> Result<Next> {
-        let has_started = || self.cluster.drains.of_node(key.name()).iter().any(|drain| drain.has_started());
-        let had_started = has_started();
-        let next = self.take_next_steps(key, state).await?;
-        // The first evictions waited only for the status that was just stored, and need not wait for other nodes' too.
-        // Earlier steps keep their place in the queue, or evicted pods would land on nodes that await their cordon.
-        if !had_started && has_started() { self.take_next_steps(key, state).await } else { Ok(next) }
+        let target = self.observe_target(key, state);
+        run_control_loop(NodeReconcile { engine: self, target, state, now: api::now() }, Facts::default()).await
     }
 }
 
-impl Engine<'_> {
-    async fn take_next_steps(&self, key: &ObjectRef<Node>, state: &mut NodeState) -> Result<Next> {
-        // The Node and its drains stay as they are read here, so that every fact is about these versions of them.
-        let target = self.observe_target(key, state);
-        let (mut facts, mut now) = (Facts::default(), api::now());
-        loop {
-            let Decision { steps, then } = decide(&self.observe(&target, state, now), &facts);
-            debug!(steps = text::list(steps.iter().map(<&str>::from), 20), %then, "decided");
-            let acted = self.act(&target, steps, state, now).await;
-            let need = match then {
-                Then::Ask(need) => acted.map(|_| need)?,
-                Then::Return(next) => return Ok(next?.at_the_latest(acted?)),
-            };
-            // Observed pods hold for one instant and one plan. Every other need can take time.
-            let takes_time = !matches!(need, Need::Pods(_));
-            match self.meet(need, &target, state, &mut facts, now).await {
-                Ok(TargetIs::Current) => {}
-                Ok(TargetIs::Outdated) => return Ok(Next::Now),
-                Err(error) if error.is_stale() => return Err(error),
-                Err(error) => facts.failure = Some(error),
-            }
-            if takes_time {
-                (facts.pods, now) = (None, api::now());
-            }
+struct NodeReconcile<'a> {
+    engine: &'a Engine<'a>,
+    /// The Node and its drains stay as they were first read, so that every fact is about these versions of them.
+    target: NodeAndDrains<'a>,
+    state: &'a mut NodeState,
+    now: Time,
+}
+
+impl NodeReconcile<'_> {
+    /// Observed pods hold for one instant and one plan, so they are dropped after any request.
+    fn note_time_has_passed(&mut self, facts: &mut Facts) {
+        (facts.pods, self.now) = (None, api::now());
+    }
+}
+
+impl ControlLoop for NodeReconcile<'_> {
+    type Facts = Facts;
+    type Read = Read;
+    type Write = Write;
+    /// The steps, and what the reconcile ends with if they succeed.
+    type Steps<'facts> = (Vec<Step<'facts>>, Result<Next>);
+
+    fn decide<'facts>(&mut self, facts: &'facts mut Facts) -> Round<Self::Steps<'facts>, Read, Write> {
+        let Decision { steps, then } = decide(&self.engine.observe(&self.target, self.state, self.now), facts);
+        debug!(steps = text::list(steps.iter().map(<&str>::from), 20), %then, "decided");
+        match then {
+            Then::Ask(need) => Round::ActThenAsk((steps, Ok(Next::OnChange)), need),
+            Then::Return(next) => Round::Act((steps, next)),
         }
+    }
+
+    async fn read(&mut self, read: Read, facts: &mut Facts) -> Result<SnapshotIs> {
+        let sends_a_request = !matches!(read, Read::Pods(_));
+        let outcome = self.engine.read(read, &self.target, self.state, facts, self.now).await;
+        if sends_a_request {
+            self.note_time_has_passed(facts);
+        }
+        outcome
+    }
+
+    async fn write(&mut self, write: Write, facts: &mut Facts) -> Result<SnapshotIs> {
+        let outcome = self.engine.write(write, &self.target, self.state, facts).await;
+        self.note_time_has_passed(facts);
+        outcome
+    }
+
+    async fn act(&mut self, (steps, next): Self::Steps<'_>) -> Result<Next> {
+        let status_due_at = self.engine.act(&self.target, steps, self.state, self.now).await;
+        Ok(next?.at_the_latest(status_due_at?))
+    }
+
+    /// A conflict needs only another reconcile. Any other failure is reported in the status of the node's drains.
+    fn note_failure(&mut self, error: Error, facts: &mut Facts) -> Result<()> {
+        if error.is_stale() {
+            return Err(error);
+        }
+        facts.failure = Some(error);
+        Ok(())
     }
 }

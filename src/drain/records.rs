@@ -14,13 +14,14 @@ use crate::{
     cluster::Cluster,
     model::kinds,
     rules::history::{self, Outcomes},
-    runtime::{Client, Custom, Metadata, Result, Version},
+    runtime::{Backoff, Client, Custom, Metadata, Result, Version},
     text,
 };
 
 /// How long a release waits for its record. After that the write goes on by itself.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const TRIES: u32 = 4;
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(8));
 /// Pruning lists every record, so it is done no more often than this.
 const SHORTEST_PAUSE: Duration = Duration::from_mins(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_mins(10);
@@ -50,7 +51,7 @@ impl<'a> Records<'a> {
         let create = async move {
             for tried in 1..=TRIES {
                 match create(&client, &record).await {
-                    Err(error) if error.is_transient() && tried < TRIES => sleep(LONGEST_WAIT * (1 << tried)).await,
+                    Err(error) if error.is_transient() && tried < TRIES => sleep(RETRIES.pause(tried)).await,
                     Err(error) if !error.is_conflict() => return warn!(%error, "cannot write a DrainRecord"),
                     _ => return,
                 }

@@ -14,8 +14,6 @@ const PAUSE_PER_OBJECT: Duration = Duration::from_millis(1);
 /// A reconcile of so few costs less than the request behind a change.
 const FREE_OBJECTS: usize = 16;
 const LONGEST_PAUSED_FOR: usize = 1000;
-const PAUSE_PER_EXPECTED_CHANGE: Duration = Duration::from_millis(15);
-const MOST_EXPECTED_CHANGES: usize = 10;
 
 #[derive(Clone)]
 pub struct Batcher<K> {
@@ -40,14 +38,6 @@ impl<K: Clone + Send + 'static> Batcher<K> {
     pub fn set_size(&self, objects: usize) {
         let objects = objects.saturating_sub(FREE_OBJECTS).min(LONGEST_PAUSED_FOR);
         self.times.lock().pause = PAUSE_PER_OBJECT * u32::try_from(objects).unwrap_or_default();
-    }
-
-    /// Lengthens the pause, until the size is next set, by how many changes are sure to come. The last one gets no pause.
-    pub fn expect_changes(&self, changes: usize) {
-        let before_the_last = changes.min(MOST_EXPECTED_CHANGES).saturating_sub(1);
-        let pause = PAUSE_PER_EXPECTED_CHANGE * u32::try_from(before_the_last).unwrap_or_default();
-        let mut times = self.times.lock();
-        times.pause = times.pause.max(pause);
     }
 
     /// At once after a quiet spell, and otherwise at the end of the pause.
@@ -79,18 +69,6 @@ impl<K: Clone + Send + 'static> Batcher<K> {
 mod tests {
     use super::*;
     use crate::runtime::queue::Queue;
-
-    #[test]
-    fn expected_changes_lengthen_the_pause_within_a_limit_and_never_shorten_it() {
-        let batcher = Batcher::new(Queue::default().handle(), "key");
-        for (objects, changes, millis) in
-            [(10, 10, 135), (10, 2, 15), (10, 1, 0), (10, 0, 0), (110, 110, 135), (1016, 2, 1000)]
-        {
-            batcher.set_size(objects);
-            batcher.expect_changes(changes);
-            assert_eq!(batcher.times.lock().pause.as_millis(), millis, "{changes} changes of {objects} objects");
-        }
-    }
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_is_announced_at_its_start_and_after_its_end_and_a_small_key_every_time() {

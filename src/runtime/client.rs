@@ -22,7 +22,6 @@ use tokio::{sync::Notify, time::sleep};
 use tracing::{Span, debug};
 
 use super::{
-    congestion::Congestion,
     connections::Connections,
     crd::Crd,
     error::{Error, Refusal, Result, root_cause},
@@ -55,7 +54,6 @@ pub struct Client {
     largest_answer: usize,
     /// Whether decant takes its time from this cluster.
     sets_the_clock: bool,
-    pub congestion: Arc<Congestion>,
     requests: Series<Counter>,
     /// This cluster's, for all that works on it.
     pub metrics: Metrics,
@@ -77,7 +75,6 @@ impl Client {
             longest_throttling: Duration::ZERO,
             largest_answer: LARGEST_ANSWER,
             sets_the_clock: false,
-            congestion: Arc::default(),
         }
     }
 
@@ -138,7 +135,6 @@ impl Client {
             Some(fence) if request.method() != Method::GET => Some(fence.begin_write().ok_or(Error::NotLeader)?),
             _ => None,
         };
-        let _in_flight = self.congestion.count_request();
         let deadline = if request.method() == Method::GET { READ_DEADLINE } else { WRITE_DEADLINE };
         // Boxed, so that a task that may send a request is small while it sends none.
         self.within(deadline, Box::pin(async { self.read_body(self.open(request).await?).await })).await

@@ -6,10 +6,7 @@ use futures::{StreamExt, stream};
 use governor::{Quota, RateLimiter};
 use kube::api::PostParams;
 use serde_json::json;
-use tokio::{
-    sync::{Mutex, mpsc},
-    time::Instant,
-};
+use tokio::sync::{Mutex, mpsc};
 use tracing::{info, warn};
 
 use super::{
@@ -86,7 +83,7 @@ impl<R: Copy + Into<&'static str>> EventOf<R> {
             "lastTimestamp": now,
             "count": 1,
         });
-        QueuedEvent { namespace: own_namespace.into(), json: event.to_string().into(), queued_at: Instant::now() }
+        QueuedEvent { namespace: own_namespace.into(), json: event.to_string().into() }
     }
 }
 
@@ -94,7 +91,6 @@ impl<R: Copy + Into<&'static str>> EventOf<R> {
 struct QueuedEvent {
     namespace: Box<str>,
     json: Box<str>,
-    queued_at: Instant,
 }
 
 #[derive(Clone)]
@@ -142,10 +138,6 @@ impl Recorder {
             }
             let Some(event) = &*first else { return };
             limit.until_ready().await;
-            // Past half full, the backlog goes out whatever else is under way.
-            if rest.len() < BACKLOG / 2 {
-                self.client.congestion.until_less_busy(event.queued_at).await;
-            }
             deliver(&self.client, event).await;
             *first = None;
         }

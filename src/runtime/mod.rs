@@ -5,13 +5,14 @@
 //! which runs a [`Reconciler`] for each. A reconciler reads the stores, decides, and writes back through them. Every write
 //! that depends on what was read carries that object's resourceVersion or UID.
 
+mod backoff;
 mod batcher;
 mod cached;
 mod client;
-mod congestion;
 mod connect;
 mod connections;
 mod contents;
+mod control_loop;
 mod crd;
 mod credentials;
 mod custom;
@@ -42,12 +43,13 @@ mod watch;
 mod writes;
 
 pub use self::{
+    backoff::Backoff,
     batcher::Batcher,
     cached::{Cached, Identity, IndexKey, Version},
     client::Client,
-    congestion::{Congestion, LONGEST_PUT_OFF, PutOff},
     connect::connect,
     contents::{Notice, Undecodable},
+    control_loop::{ControlLoop, Need, Round, SnapshotIs, run_control_loop},
     crd::Crd,
     custom::{Custom, Finalized},
     election::Election,

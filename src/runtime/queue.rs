@@ -18,14 +18,16 @@ use tokio::{
 };
 use tracing::{Instrument, Span, debug, warn};
 
-use super::error::{Error, Result};
+use super::{
+    backoff::Backoff,
+    error::{Error, Result},
+};
 use crate::{
     api::{self, Time},
     telemetry::metrics::{Metrics, Series},
 };
 
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-const LONGEST_RETRY: Duration = Duration::from_mins(1);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_mins(1));
 /// Conflicts are expected, and are retried without a pause this many times in a row.
 const FREE_CONFLICTS: u32 = 5;
 /// No work takes this many reconciles in a row. Past that, something is undoing the writes, and the queue backs off.
@@ -235,18 +237,18 @@ impl<K: Clone + Display + Hash + Ord, S: Default> Schedule<K, S> {
         let delay = match outcome {
             Ok(Next::Now) if entry.repeats > FREE_REPEATS => {
                 warn!(controller, %key, "writes have no effect; check for a mutating webhook, and that the CRDs are current");
-                Some(backoff(entry.repeats - FREE_REPEATS))
+                Some(RETRIES.pause(entry.repeats - FREE_REPEATS))
             }
             Ok(Next::Now) => Some(Duration::ZERO),
             Ok(Next::At(at)) => Some((at - api::now()).to_std().unwrap_or_default().min(LONGEST_SLEEP)),
             Ok(Next::OnChange | Next::Done) => None,
             Err(error) if error.is_stale() && entry.failures <= FREE_CONFLICTS => Some(Duration::ZERO),
-            Err(Error::NotLeader) => Some(FIRST_RETRY),
+            Err(Error::NotLeader) => Some(RETRIES.pause(1)),
             Err(error) => {
                 warn!(controller, %key, %error, "a step failed; retrying");
                 self.errors.with(&[("controller", controller), ("category", error.category())]).inc();
                 let asked_for = error.refusal().and_then(|refusal| refusal.retry_after);
-                Some(backoff(entry.failures).max(asked_for.unwrap_or_default()))
+                Some(RETRIES.pause(entry.failures).max(asked_for.unwrap_or_default()))
             }
         };
         if entry.is_enqueued || delay == Some(Duration::ZERO) {
@@ -258,10 +260,6 @@ impl<K: Clone + Display + Hash + Ord, S: Default> Schedule<K, S> {
             self.entries.remove(&key);
         }
     }
-}
-
-fn backoff(tries: u32) -> Duration {
-    (FIRST_RETRY * 2_u32.pow(tries.saturating_sub(1).min(10))).min(LONGEST_RETRY)
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ use tokio::{task::JoinSet, time::sleep};
 use tracing::{Instrument, info, warn};
 
 use super::{
+    backoff::Backoff,
     cached::Cached,
     client::Client,
     error::{Error, Refusal, Result},
@@ -38,8 +39,7 @@ const TRIAL_SECONDS: u32 = 1;
 const STALLED_AFTER: Duration = Duration::from_secs(5);
 /// How often an optional kind that is absent is looked for.
 const ABSENT_PAUSE: Duration = Duration::from_secs(10);
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
 
 #[derive(Deserialize)]
 struct WatchEvent<'a> {
@@ -116,7 +116,7 @@ impl<T: Cached> Store<T> {
 
     /// `list` says how to list before the first watch, if at all.
     pub(super) async fn follow_from(&self, mut list: Option<Freshness>) {
-        let mut pause = FIRST_PAUSE;
+        let mut failures: u32 = 0;
         loop {
             let started = Instant::now();
             let list_and_watch = async {
@@ -133,25 +133,26 @@ impl<T: Cached> Store<T> {
             match ended {
                 Ok(Ended::OnTime) => {
                     self.recover();
-                    (list, pause) = (None, FIRST_PAUSE);
+                    (list, failures) = (None, 0);
                     continue;
                 }
                 Ok(Ended::KindIsAbsent) => {
                     self.recover();
-                    pause = ABSENT_PAUSE;
+                    failures = 0;
+                    sleep(ABSENT_PAUSE).await;
                 }
                 // The next list shows any worse cause than a proxy.
                 Ok(Ended::CutOff) => self.client.connections.cut_off_a_watch.store(true, Ordering::Relaxed),
-                Ok(Ended::Early) if started.elapsed() > STALLED_AFTER => pause = FIRST_PAUSE,
-                Ok(Ended::Early) if pause <= FIRST_PAUSE * 2 => {}
+                Ok(Ended::Early) if started.elapsed() > STALLED_AFTER => failures = 0,
+                Ok(Ended::Early) if failures < 2 => {}
                 Ok(Ended::Early) => self.fail(self.client.no_answer("the watch keeps ending early".to_owned())),
                 Err(error) => self.fail(error),
             }
             if self.is_loaded() {
                 list = Some(Freshness::Current);
             }
-            sleep(pause.mul_f64(0.75 + fastrand::f64() / 2.)).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            failures = failures.saturating_add(1);
+            sleep(RETRIES.jittered(failures)).await;
         }
     }
 

@@ -1,10 +1,6 @@
 //! The promises to users: what each release stored is carried on, and none of its names is lost.
 
-#[path = "d484804/library.rs"]
-mod d484804;
 mod drains;
-#[path = "f40faf1/library.rs"]
-mod f40faf1;
 mod history;
 mod names;
 mod recording;

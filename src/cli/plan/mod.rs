@@ -95,7 +95,7 @@ struct NodePlan {
 #[serde(rename_all = "camelCase")]
 struct PodPlan {
     pod: PodRef,
-    action: &'static str,
+    action: PlannedAction,
     /// From 1. Null for a pod that stays.
     wave: Option<usize>,
     /// As in a DrainPolicy's rules. Null for a pod that stays.
@@ -143,8 +143,10 @@ impl PlanReport {
     pub fn harms(&self) -> Vec<Harm> {
         let Consequences { goes_down, fit, .. } = &self.consequences;
         let pods = self.nodes.iter().flat_map(|node| &node.pods);
-        let evicted: Vec<_> =
-            pods.filter(|plan| plan.wave.is_some() && plan.action != "WaitCompleted").map(|plan| &plan.pod).collect();
+        let evicted: Vec<_> = pods
+            .filter(|plan| plan.wave.is_some() && plan.action != PlannedAction::WaitCompleted)
+            .map(|plan| &plan.pod)
+            .collect();
         let unplaced: Vec<_> = fit.pods.iter().map(|unplaced| &unplaced.pod).collect();
         harm::harms(goes_down, fit.verdict, &unplaced, &evicted)
     }
@@ -228,8 +230,12 @@ impl Planner<'_> {
         let default_action = (self.settings)(node).default_action.unwrap_or_default();
         let policies = cluster.policy_snapshot();
         let pods = cluster.client.list::<Pod>(kinds::pods_on(node.name())).await?;
-        let (mut contexts, mut causes) = (cluster.pod_contexts(node, pods, default_action), Vec::new());
+        let (mut contexts, mut causes) = (cluster.pod_contexts(node, pods, default_action, api::now()), Vec::new());
+        let all_nodes = cluster.nodes.all();
         for context in &mut contexts {
+            if self.purpose == Purpose::Maintenance {
+                crate::rules::pods::allow_for_an_only_node(context, node, false, || &all_nodes);
+            }
             let cause = expected_cause(&cluster.client, node, context).await?;
             causes.extend(cause.map(|cause| (context.pod.clone(), cause)));
         }
@@ -265,29 +271,20 @@ impl NodePlan {
 /// Makes the reads that the engine would, and says what would hold the pod.
 async fn expected_cause(client: &Client, node: &Node, context: &mut PodContext) -> Outcome<Option<Cause>> {
     let pod = context.pod.clone();
-    let is_unready_and_unsurged = !pod.is_ready() && !context.is_surged();
     match context.treatment.action {
         PodAction::Stay(_) => return Ok(None),
         _ if pod.meta.is_deleting() && node.readiness() == Readiness::Unreachable => return Ok(None),
         _ if pod.meta.is_deleting() => return Ok(blocker::terminating(&pod, api::now()).0),
         PodAction::WaitCompleted => return Ok(Some(blocker::waits_for_completion(context))),
-        // A replacement is taken to be as unready as the pod, unless the node is to blame.
-        PodAction::Surge if is_unready_and_unsurged && (node.is_ready() || blocker::expected(context).is_none()) => {
-            context.surge = SurgeState::Ineligible(surge::NOT_READY.to_owned());
+        PodAction::Surge if let Some(why) = surge::why_pointless(context, node) => {
+            context.surge = SurgeState::Ineligible(why.to_owned());
         }
         PodAction::Surge => match drain::read_eligibility(client, &pod, &context.budgets).await? {
             Eligibility::Ineligible(why) => context.surge = SurgeState::Ineligible(why),
-            Eligibility::Surge(..) => match context.budgets.as_slice() {
-                [] => return Ok(None),
-                [budget]
-                    if budget.count_failure().is_none()
-                        && budget.status.current_healthy
-                            >= budget.status.desired_healthy - i64::from(!pod.is_ready()) =>
-                {
-                    return Ok(None);
-                }
-                [_] => context.surge = SurgeState::Ineligible(surge::NOT_ENOUGH.to_owned()),
-                _ => {}
+            Eligibility::Surge(..) => match surge::why_not_enough(context) {
+                Some(why) => context.surge = SurgeState::Ineligible(why.to_owned()),
+                None if context.budgets.len() <= 1 => return Ok(None),
+                None => {}
             },
         },
         PodAction::Evict | PodAction::Stagger => {}
@@ -302,6 +299,16 @@ async fn expected_cause(client: &Client, node: &Node, context: &mut PodContext) 
     Ok(blocker::expected(context).map(|cause| blocker::despite_surge(cause, why_not_surged, &context.surge)))
 }
 
+/// What a drain would do with a pod.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+enum PlannedAction {
+    Stay,
+    Evict,
+    Stagger,
+    Surge,
+    WaitCompleted,
+}
+
 impl PodPlan {
     fn new(context: &PodContext, orders: &[i64]) -> Self {
         let PodContext { pod, treatment, surge, .. } = context;
@@ -310,11 +317,11 @@ impl PodPlan {
         let has_owner = pod.meta.controller().is_some() || context.is_surged();
         let may_return = pod.meta.controller().is_some() && pod.tolerates_a_cordon();
         let action = match (treatment.action, surge) {
-            (PodAction::Stay(_), _) => "Stay",
-            _ if context.is_staggered() => "Stagger",
-            (PodAction::Evict | PodAction::Stagger, _) | (_, SurgeState::Ineligible(_)) => "Evict",
-            (PodAction::Surge, _) => "Surge",
-            (PodAction::WaitCompleted, _) => "WaitCompleted",
+            (PodAction::Stay(_), _) => PlannedAction::Stay,
+            _ if context.is_staggered() => PlannedAction::Stagger,
+            (PodAction::Evict | PodAction::Stagger, _) | (_, SurgeState::Ineligible(_)) => PlannedAction::Evict,
+            (PodAction::Surge, _) => PlannedAction::Surge,
+            (PodAction::WaitCompleted, _) => PlannedAction::WaitCompleted,
         };
         let why = match (treatment.action, surge, &treatment.source) {
             (PodAction::Stay(StayReason::Mirror), ..) => Some("static pod".to_owned()),

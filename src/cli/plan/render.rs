@@ -53,7 +53,7 @@ impl NodePlan {
             let seen = seen.map(|message| format!(": {message}")).unwrap_or_default();
             text += &output::paragraph(0, &format!("Gate {name} of DrainPolicy {policy} is {state}{seen}"));
         }
-        if self.pods.iter().any(|pod| pod.action == "Surge") {
+        if self.pods.iter().any(|pod| pod.action == super::PlannedAction::Surge) {
             text.extend(surge_rights.grant().map(|grant| remedy::Place::Here.offer(0, grant)));
         }
         if !self.pods.is_empty() {
@@ -65,7 +65,7 @@ impl NodePlan {
                         Some(order) => order.to_string(),
                     },
                     plan.pod.to_string(),
-                    plan.action.to_owned(),
+                    plan.action.to_string(),
                     plan.notes(),
                 ]
             };

@@ -15,7 +15,6 @@ use crate::{
         failure::{Failure, Outcome},
         output,
     },
-    requesters::rollout::AWAITS_A_WORKER,
     runtime::Custom,
     text,
 };
@@ -53,7 +52,8 @@ fn say_what_changed(
 ) -> Outcome {
     let Some(status) = current_status(rollout) else { return Ok(()) };
     // The status asks for someone to do the work, and this command is about to.
-    let is_own_to_start = |entry: &&RolloutNode| worker.is_some() && entry.message.starts_with(AWAITS_A_WORKER);
+    let is_own_to_start =
+        |entry: &&RolloutNode| worker.is_some() && entry.outside_work == Some(api::OutsideWork::Asked);
     let active = status.active.iter().filter(|entry| !is_own_to_start(entry));
     let active = active.map(|entry| (entry.node.clone(), render::active_line(entry)));
     let failed = status.failures.iter().map(|entry| (entry.node.clone(), render::failure_line(entry)));

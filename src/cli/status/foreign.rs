@@ -216,7 +216,9 @@ impl ForeignMachineView {
         } else if drain.is_some() && !self.blockers.is_empty() {
             output::paragraph(0, &format!("{subject} waits for:")) + &output::blockers(2, &self.blockers)
         } else {
-            output::paragraph(0, &format!("{subject}: {}", foreign::report::without_way_out(&self.message)))
+            // The command for going on without decant gets a line of its own below, where it can be copied.
+            let message = self.message.replace(&foreign::report::way_out(&self.object), "");
+            output::paragraph(0, &format!("{subject}: {message}"))
         };
         if let Some(drain) = drain {
             note += &place.for_stuck_drain(2, drain, &self.surge_rights, now);

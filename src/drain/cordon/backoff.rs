@@ -10,11 +10,13 @@ use super::marks::WantedMarks;
 use crate::{
     api::Time,
     model::{CORDONS, Mark, Marks, Node},
+    runtime::Backoff,
 };
+use std::time::Duration;
 
 /// A mark is added this many times without a pause, since a person who lifts a cordon may well try twice.
 const FREE_TRIES: u32 = 3;
-const LONGEST_PAUSE: i64 = 60;
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_mins(1));
 /// A contested mark that has stayed this long counts as being in place.
 const HOLDS_AFTER: TimeDelta = TimeDelta::seconds(5);
 /// A mark that has stayed this long was not contested after all.
@@ -33,7 +35,7 @@ struct Tries {
 impl Tries {
     fn next(&self) -> Option<Time> {
         let beyond = self.count.checked_sub(FREE_TRIES)?;
-        Some(self.last + TimeDelta::seconds((2 << beyond.min(6)).min(LONGEST_PAUSE)))
+        Some(self.last + RETRIES.delta(beyond.saturating_add(1)))
     }
 }
 

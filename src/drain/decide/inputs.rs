@@ -26,7 +26,7 @@ pub struct Snapshot<'a> {
     /// `None` while the node's pods are not watched.
     pub pods: Option<PodWatch<'a>>,
     pub backoff: &'a MarkBackoff,
-    /// What becomes of the cordon of each deleted drain, once [`super::Need::ReadsBeforeRelease`] has been met.
+    /// What becomes of the cordon of each deleted drain, once [`super::Read::ReadsBeforeRelease`] has been met.
     pub on_release: &'a HashMap<Uid, OnRelease>,
     pub notes: &'a StatusNotes,
     pub now: Time,

@@ -18,7 +18,7 @@ use chrono::TimeDelta;
 
 pub use self::{
     inputs::{Facts, Scope, Snapshot},
-    outputs::{Decision, Need, Step, Then},
+    outputs::{Decision, Need, Read, Step, Then, Write},
 };
 use super::{
     cordon::{NodeRead, mark_change},
@@ -77,7 +77,7 @@ impl Decider<'_, '_> {
             if drains.holders.is_empty() {
                 self.watch_pods_if_needed(node);
             }
-            return self.ask(Need::ReadsBeforeRelease(just_deleted));
+            return self.ask(Need::Read(Read::ReadsBeforeRelease(just_deleted)));
         }
         let next = match node {
             Some(node) => self.serve(node)?,
@@ -92,11 +92,11 @@ impl Decider<'_, '_> {
         let Snapshot { node, drains, .. } = *self.seen;
         if let Some(drain) = drains.without_finalizer.first() {
             self.report_missing_finalizer();
-            return self.ask(Need::Finalizer(drain.clone()));
+            return self.ask(Need::Write(Write::Finalizer(drain.clone())));
         }
         // `NodeGone` is final, and the store may merely be late to show a new Node.
         if !self.facts.node_is_fresh && !drains.without_node.iter().all(|drain| has_reported_no_node(drain)) {
-            return self.ask(Need::FreshNode);
+            return self.ask(Need::Read(Read::FreshNode));
         }
         let Some(node) = node else { return Continue(()) };
         for drain in &drains.without_uid {
@@ -170,7 +170,7 @@ impl Decider<'_, '_> {
             wanted.handed_over.clear();
             wanted.keep_all(node);
         }
-        self.ask(Need::Marks(wanted))
+        self.ask(Need::Write(Write::Marks(wanted)))
     }
 
     /// With no `terms`, it only undoes or completes the surges that are under way.
@@ -179,14 +179,11 @@ impl Decider<'_, '_> {
             self.withdraw_evictions();
             return Continue(Evictions::Failed(error));
         }
-        if terms.is_some() && self.watch().is_none() {
-            return self.ask(Need::FirstPodList);
-        }
         let Some(watch) = self.watch().filter(|watch| watch.is_loaded) else { return Continue(Evictions::Unknown) };
         if terms.is_some() && watch.has_unread_context {
-            return self.ask(Need::PodContext);
+            return self.ask(Need::Read(Read::PodContext));
         }
-        let Some(pods) = &self.facts.pods else { return self.ask(Need::Pods(terms.cloned())) };
+        let Some(pods) = &self.facts.pods else { return self.ask(Need::Read(Read::Pods(terms.cloned()))) };
         let mut plan = plan(&pods.contexts, terms, watch.attempts, self.seen.now);
         let reported: Vec<_> = self.seen.drains.holders.iter().flat_map(|drain| drain.blockers()).collect();
         let progress = plan.conclude(watch.attempts, &pods.awaited, &reported, self.seen.now);
@@ -225,7 +222,7 @@ impl Decider<'_, '_> {
         match &self.facts.control_plane {
             None if node.is_control_plane() => {
                 let purpose = drains.holders.iter().map(|drain| drain.spec.purpose).min().unwrap_or_default();
-                return self.ask(Need::ControlPlane(purpose));
+                return self.ask(Need::Read(Read::ControlPlane(purpose)));
             }
             Some(Err(wait)) => {
                 *next = Some(now + PEER_CHECK);
@@ -234,10 +231,10 @@ impl Decider<'_, '_> {
             _ => {}
         }
         if !self.facts.pods_are_fresh {
-            return self.ask(Need::FreshPods);
+            return self.ask(Need::Read(Read::FreshPods));
         }
         match self.facts.last_node_read {
-            None => self.ask(Need::LoadBalancerLabel),
+            None => self.ask(Need::Write(Write::LoadBalancerLabel)),
             Some(NodeRead::Unchanged) => Continue(Completion::Confirmed),
             // The change enqueues the node, and the next reconcile starts from it.
             Some(NodeRead::Changed) => Continue(Completion::NotYet),

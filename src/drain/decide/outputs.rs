@@ -8,7 +8,7 @@ use crate::{
     api::{NodeDrain, Purpose},
     drain::{cordon::WantedMarks, eviction::EvictionPlan, status::StatusUpdate, terms::DrainTerms},
     rules::pods::{PodContext, surge::SurgeTask},
-    runtime::{Next, Result},
+    runtime::{self, Next, Result},
 };
 
 pub struct Decision<'a> {
@@ -40,25 +40,32 @@ pub enum Then {
     Return(Result<Next>),
 }
 
-/// A read or a write whose outcome the rest of the decision depends on.
+pub type Need = runtime::Need<Read, Write>;
+
+/// A read whose answer the rest of the decision depends on.
 #[derive(IntoStaticStr)]
-pub enum Need {
-    /// Add decant's finalizer.
-    Finalizer(Arc<NodeDrain>),
+pub enum Read {
+    /// Get the Node from the API server.
     FreshNode,
     /// Read the pods, the Node and the CRD afresh, before these deleted drains are released.
     ReadsBeforeRelease(Vec<Arc<NodeDrain>>),
-    /// Give the Node these marks.
-    Marks(WantedMarks),
-    /// Wait briefly for the list with which the new watch of the pods begins.
-    FirstPodList,
     /// Read the DaemonSets and namespaces of new pods.
     PodContext,
     /// Take in the node's pods as the watch has them now.
     Pods(Option<DrainTerms>),
     /// Read the other control-plane Nodes afresh.
     ControlPlane(Purpose),
+    /// List the node's pods from the API server.
     FreshPods,
+}
+
+/// A write whose outcome the rest of the decision depends on.
+#[derive(IntoStaticStr)]
+pub enum Write {
+    /// Add decant's finalizer to this NodeDrain.
+    Finalizer(Arc<NodeDrain>),
+    /// Give the Node this cordon, and these taints, labels and annotations.
+    Marks(WantedMarks),
     /// Take the empty node out of its load balancers, which also reads the Node afresh.
     LoadBalancerLabel,
 }
@@ -66,7 +73,7 @@ pub enum Need {
 impl fmt::Display for Then {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Ask(need) => write!(f, "needs {}", <&str>::from(need)),
+            Self::Ask(need) => write!(f, "needs {}", need.name()),
             Self::Return(Ok(next)) => write!(f, "next {next:?}"),
             Self::Return(Err(error)) => write!(f, "fails: {error}"),
         }

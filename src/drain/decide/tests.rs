@@ -163,7 +163,7 @@ impl World {
                 Then::Return(next) => return Outcome { trace, next },
                 Then::Ask(need) => need,
             };
-            let name = <&str>::from(&need);
+            let name = need.name();
             facts.pods = None;
             trace.extend((name != "Pods").then(|| name.to_owned()));
             match need {
@@ -171,16 +171,17 @@ impl World {
                     (facts.failure, facts.left_without_finalizer) =
                         (Some(Error::NotLeader), Some(drain("d", self.drain.clone())));
                 }
-                Need::Marks(wanted) if mark_change(node.as_ref().unwrap(), &wanted, at(NOW)).is_none() => {
+                Need::Write(Write::Marks(wanted))
+                    if mark_change(node.as_ref().unwrap(), &wanted, at(NOW)).is_none() =>
+                {
                     facts.marks_are_applied = true;
                 }
-                Need::Marks(_) | Need::Finalizer(_) | Need::ReadsBeforeRelease(_) => {
+                Need::Write(Write::Marks(_) | Write::Finalizer(_)) | Need::Read(Read::ReadsBeforeRelease(_)) => {
                     return Outcome { trace, next: Ok(Next::Now) };
                 }
-                Need::FreshNode => facts.node_is_fresh = true,
-                Need::FirstPodList => is_loaded = !self.is("loading"),
-                Need::PodContext => has_unread_context = false,
-                Need::Pods(_) => {
+                Need::Read(Read::FreshNode) => facts.node_is_fresh = true,
+                Need::Read(Read::PodContext) => has_unread_context = false,
+                Need::Read(Read::Pods(_)) => {
                     let has_pod = self.is("pod") || self.is("new-pod") || (self.is("late-pod") && facts.pods_are_fresh);
                     let pods = Vec::from_iter(has_pod.then(|| pod("p", json!({}))));
                     attempts.observe(&pods, at(NOW));
@@ -189,13 +190,15 @@ impl World {
                         ..ObservedPods::default()
                     });
                 }
-                Need::ControlPlane(_) if self.is("peer-down") => {
+                Need::Read(Read::ControlPlane(_)) if self.is("peer-down") => {
                     facts.control_plane = Some(Err(Wait::new(Reason::ControlPlaneBusy, "")));
                 }
-                Need::ControlPlane(_) => facts.control_plane = Some(Ok(())),
-                Need::FreshPods => facts.pods_are_fresh = true,
-                Need::LoadBalancerLabel if self.is("node-changes") => facts.last_node_read = Some(NodeRead::Changed),
-                Need::LoadBalancerLabel => facts.last_node_read = Some(NodeRead::Unchanged),
+                Need::Read(Read::ControlPlane(_)) => facts.control_plane = Some(Ok(())),
+                Need::Read(Read::FreshPods) => facts.pods_are_fresh = true,
+                Need::Write(Write::LoadBalancerLabel) if self.is("node-changes") => {
+                    facts.last_node_read = Some(NodeRead::Changed)
+                }
+                Need::Write(Write::LoadBalancerLabel) => facts.last_node_read = Some(NodeRead::Unchanged),
             }
         }
         panic!("the reconcile does not end: {trace:?}")
@@ -239,8 +242,8 @@ fn each_situation_leads_to_its_steps() {
         ("uncordoned pod in-flight fail-Marks", "Marks WithdrawEvictions d:DrainError", None),
         ("unmarked unwatched pod", "Marks", now),
         ("unmarked unwatched pod fail-Marks", "Marks WatchPods d:DrainError", None),
-        ("unwatched unrecorded pod", "Marks WatchPods FirstPodList d:Draining", change),
-        ("unwatched loading pod", "Marks WatchPods FirstPodList", change),
+        ("unwatched unrecorded pod", "Marks WatchPods", change),
+        ("unrecorded pod", "Marks d:Draining", change),
         ("unrecorded pod", "Marks d:Draining", change),
         ("pod", "Marks Evict d:Draining", after(10)),
         ("new-pod", "Marks PodContext Evict d:Draining", after(10)),

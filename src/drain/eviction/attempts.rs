@@ -4,6 +4,7 @@ use std::{
     collections::HashMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
+    time::Duration,
 };
 
 use chrono::{SubsecRound, TimeDelta};
@@ -13,21 +14,17 @@ use crate::{
     drain::terms::RemovalMethod,
     model::Pod,
     rules::pods::{Cause, EvictionAnswer, PodContext},
-    runtime::Version,
+    runtime::{Backoff, Version},
 };
 
-const FIRST_RETRY: i64 = 5;
-const LONGEST_RETRY: i64 = 60;
-const LONGEST_RETURN_DELAY: i64 = 1000;
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_mins(1));
+/// The wait before the eviction of a pod that keeps being put back on the node.
+const RETURNS: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(1000));
 /// In a cluster, for pods whose budgets are seen to have no room. Such a retry is only in case a change is missed.
 const RETRIES_PER_MINUTE: usize = 80;
 
-fn doubling(times: u32, longest: i64) -> TimeDelta {
-    TimeDelta::seconds((FIRST_RETRY << times.saturating_sub(1).min(16)).min(longest))
-}
-
 pub fn retry_delay(failures: u32) -> TimeDelta {
-    doubling(failures, LONGEST_RETRY)
+    RETRIES.delta(failures)
 }
 
 /// The first of the pod's own turns from `earliest` on. The turns of `refused` pods are spread evenly over time.
@@ -214,8 +211,7 @@ impl Attempts {
     pub fn due(&self, context: &PodContext, options: RemovalOptions) -> Option<(Time, Trigger)> {
         let record = self.pods.get(&context.pod.meta.uid).filter(|record| record.in_flight.is_none())?;
         let Some(Answered { sent, answer, at }) = &record.last else {
-            let delay =
-                if record.returns > 0 { doubling(record.returns, LONGEST_RETURN_DELAY) } else { TimeDelta::zero() };
+            let delay = if record.returns > 0 { RETURNS.delta(record.returns) } else { TimeDelta::zero() };
             return Some((record.first_seen + delay, Trigger::First));
         };
         let backoff = retry_delay(record.answers);

@@ -31,7 +31,7 @@ use crate::{
     model::{Budget, Node, Pod, WorkloadName, kinds},
     rules::{
         pods::{
-            ActionSource, EvictionAnswer, PodAction, PodContext, TerminationWait,
+            ActionSource, EvictionAnswer, PodAction, PodContext, TerminationWait, allow_for_an_only_node,
             stagger::{self, Patience},
             surge::SurgeState,
         },
@@ -54,7 +54,7 @@ impl<'a> Evictor<'a> {
     pub fn new(cluster: &'a Cluster, queue: NodeQueue) -> Self {
         let (slots, turns) = (Arc::new(BudgetSlots::new(queue.clone())), StaggerTurns::new(queue.clone()));
         let (retries, sender) = (cluster.retries.clone(), EvictionSender::new(&cluster.client));
-        let limiter = EvictionLimiter::new(cluster.client.congestion.clone());
+        let limiter = EvictionLimiter::default();
         let path = Arc::new(EvictionPath { retries, limiter, sender });
         Self { cluster, path, slots, turns, budget_watch_limit: BudgetWatchLimit::default(), queue }
     }
@@ -111,14 +111,10 @@ impl<'a> Evictor<'a> {
     ) -> ObservedPods {
         let on_node = pods.watch.all();
         pods.changes.set_size(on_node.len());
-        if self.cluster.client.congestion.has_backlog() {
-            pods.changes.expect_changes(on_node.iter().filter(|pod| pod.meta.is_deleting()).count());
-        }
         pods.attempts.observe(&on_node, now);
         pods.attempts.refused_in_cluster = self.slots.refused_pods();
         let default_action = terms.map_or(DefaultAction::Evict, |terms| terms.default_action);
-        let mut contexts = self.cluster.pod_contexts(node, on_node, default_action);
-        contexts.iter_mut().for_each(|context| allow_for_an_unready_node(context, node, now));
+        let mut contexts = self.cluster.pod_contexts(node, on_node, default_action, now);
         if terms.is_some() && holders.iter().all(|drain| drain.spec.purpose == Purpose::Maintenance) {
             let nodes = LazyCell::new(|| self.cluster.nodes.all());
             let is_a_rollouts = holders.iter().any(|drain| drain.is_annotated(&[names::AWAIT_RECOVERY]));
@@ -267,49 +263,5 @@ impl<'a> Evictor<'a> {
         changes: &Batcher<ObjectRef<Node>>,
     ) -> Watch<Pod> {
         earlier.remove(query).unwrap_or_else(|| self.cluster.pods.join(query, changes.callback()))
-    }
-}
-
-/// The pods of a dead node serve nobody, whatever their status says, so they go at once. Those of a node that has only
-/// just gone silent may be back in a moment, so they keep to their turns although they are marked as not ready.
-fn allow_for_an_unready_node(context: &mut PodContext, node: &Node, now: Time) {
-    // The Node and its pods come through different watches, and a kubelet that is back reports its Node first.
-    let is_marked_for_its_node = !context.pod.is_ready() && (!node.is_ready() || context.pod.is_ready_by_its_kubelet());
-    let has_no_other_guard = context.budgets.is_empty() && !context.is_surged();
-    match context.treatment.action {
-        PodAction::Stagger if node.is_dead(now) => context.treatment.action = PodAction::Evict,
-        // Such a pod tolerates every taint, so nothing else would end it, and the host could never be removed.
-        PodAction::WaitCompleted if node.is_dead(now) && context.treatment.source == ActionSource::Maintenance => {
-            context.treatment.action = PodAction::Evict;
-        }
-        PodAction::Stagger | PodAction::Surge if is_marked_for_its_node && !node.is_dead(now) && has_no_other_guard => {
-            (context.treatment.action, context.pod) = (PodAction::Stagger, context.pod.presumed_ready().into());
-        }
-        _ => {}
-    }
-}
-
-/// Stagger and Surge wait for a replacement. If only this node can run that, then it comes only once the node is back.
-///
-/// In a cluster of several nodes this applies only to a rollout's drain, which returns the node by itself. Whoever asked
-/// for any other drain may be about to add a node.
-fn allow_for_an_only_node<'n>(
-    context: &mut PodContext,
-    node: &Node,
-    is_a_rollouts: bool,
-    nodes: impl FnOnce() -> &'n Vec<Arc<Node>>,
-) {
-    if !matches!(context.treatment.action, PodAction::Stagger | PodAction::Surge) || context.is_surged() {
-        return;
-    }
-    let (placement, nodes) = (context.pod.placement(), nodes());
-    // Any taint but that of a role may be lifted in a moment, as a network plugin's is once the node has started.
-    let could_run_it = |other: &Arc<Node>| {
-        other.name() != node.name() && placement.selects(other) && !placement.is_kept_off_by_role(other)
-    };
-    // In a cloud, an autoscaler may add a node for the replacement.
-    let has_a_fixed_pool = is_a_rollouts && node.spec.provider_id.is_none();
-    if nodes.len() == 1 || (has_a_fixed_pool && !nodes.iter().any(could_run_it)) {
-        context.treatment.action = PodAction::Evict;
     }
 }

@@ -1,19 +1,13 @@
 //! How many evictions are sent at once: in the cluster, for a node, and under a budget.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::atomic::{AtomicUsize, Ordering},
     time::Duration,
 };
 
 use tokio::{sync::Semaphore, time::timeout};
 
-use crate::{
-    api::Uid,
-    runtime::{Congestion, SharedByKey},
-};
+use crate::{api::Uid, runtime::SharedByKey};
 
 /// More requests only make the API server slower.
 const MOST_IN_FLIGHT: usize = 24;
@@ -33,7 +27,6 @@ pub struct EvictionLimiter {
     /// For nodes that have a slow request.
     slow_permits: Semaphore,
     budget_locks: SharedByKey<Uid, BudgetLock>,
-    congestion: Arc<Congestion>,
 }
 
 /// One node's share.
@@ -69,12 +62,14 @@ impl NodeLimit {
     }
 }
 
-impl EvictionLimiter {
-    pub fn new(congestion: Arc<Congestion>) -> Self {
+impl Default for EvictionLimiter {
+    fn default() -> Self {
         let [permits, slow_permits] = [MOST_IN_FLIGHT; 2].map(Semaphore::new);
-        Self { permits, slow_permits, budget_locks: SharedByKey::default(), congestion }
+        Self { permits, slow_permits, budget_locks: SharedByKey::default() }
     }
+}
 
+impl EvictionLimiter {
     /// Starts `request` once the limits allow. `budget` is the one that it would update.
     pub async fn run<T>(&self, node: &NodeLimit, budget: Option<&Uid>, request: impl Future<Output = T>) -> T {
         let _node_permit = node.permits.acquire().await;
@@ -83,13 +78,8 @@ impl EvictionLimiter {
             Some(lock) => Some(lock.lock().await),
             None => None,
         };
-        let permit = if node.slow.load(Ordering::Relaxed) > 0 {
-            self.slow_permits.acquire().await
-        } else if let Ok(permit) = self.permits.try_acquire() {
-            Ok(permit)
-        } else {
-            self.permits.acquire().await.inspect(|_| self.congestion.note_backlog())
-        };
+        let permits = if node.slow.load(Ordering::Relaxed) > 0 { &self.slow_permits } else { &self.permits };
+        let permit = permits.acquire().await;
         let mut request = Box::pin(request);
         if let Ok(answer) = timeout(LONGEST_BUDGET_LOCK, &mut request).await {
             node.note_quick_answer();
@@ -117,7 +107,7 @@ mod tests {
 
     /// How many of these requests, none of which is ever answered, have started at each of these milliseconds.
     async fn started_at<const N: usize>(requests: &[(usize, Option<&str>)], times: [u64; N]) -> [usize; N] {
-        let (limiter, nodes) = (EvictionLimiter::new(Arc::default()), [(); 20].map(|()| NodeLimit::default()));
+        let (limiter, nodes) = (EvictionLimiter::default(), [(); 20].map(|()| NodeLimit::default()));
         let (started, begin) = (Cell::new(0), tokio::time::Instant::now());
         let all = join_all(requests.iter().map(async |(node, budget)| {
             let request = async {
@@ -154,7 +144,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_healthy_node_does_not_wait_for_eight_whose_requests_hang() {
         for arrives_at in [0, 1, 2090, 2110, 5000].map(Duration::from_millis) {
-            let (limiter, hung) = (EvictionLimiter::new(Arc::default()), [(); 8].map(|()| NodeLimit::default()));
+            let (limiter, hung) = (EvictionLimiter::default(), [(); 8].map(|()| NodeLimit::default()));
             let hanging = join_all((0..8 * 110).map(|n| limiter.run(&hung[n % 8], None, std::future::pending::<()>())));
             let healthy = async {
                 sleep(arrives_at).await;
@@ -179,7 +169,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_answer_lets_the_next_request_start_at_once() {
-        let (limiter, node, budget) = (EvictionLimiter::new(Arc::default()), NodeLimit::default(), Uid::from("a"));
+        let (limiter, node, budget) = (EvictionLimiter::default(), NodeLimit::default(), Uid::from("a"));
         let begin = tokio::time::Instant::now();
         join_all((0..30).map(|_| limiter.run(&node, Some(&budget), async { sleep(Duration::from_millis(10)).await })))
             .await;

@@ -91,6 +91,11 @@ fn next(drain: &NodeDrain, state: &DrainState, now: Time) -> NodeDrainStatus {
     let mut draft = Draft { drain, status: drain.status.clone().unwrap_or_default(), now };
     let node = &drain.spec.node_name;
     draft.status.node_uid = drain.node_uid().cloned();
+    draft.status.awaited_node = match state {
+        DrainState::Waiting(wait) => wait.awaited_node.clone(),
+        DrainState::Held(HeldState { completion: Completion::Withheld(wait), .. }) => wait.awaited_node.clone(),
+        _ => None,
+    };
     draft.status.suggestion = if let DrainState::Waiting(wait) = state { wait.suggestion } else { None };
     match state {
         DrainState::NodeFound(uid) => {

@@ -10,7 +10,7 @@ use crate::{
     api::{self, ConditionStatus, ConditionType, DrainPhase, NodeDrain, Reason, Time},
     cluster::Cluster,
     model::{Mark, Node},
-    runtime::{Custom, Next, ObjectRef, PutOff, Reconciler, Result},
+    runtime::{Custom, Next, ObjectRef, Reconciler, Result},
 };
 
 pub struct NodeConditions<'a>(pub &'a Cluster);
@@ -19,22 +19,17 @@ impl Reconciler for NodeConditions<'_> {
     const NAME: &'static str = "node-conditions";
     const CONCURRENCY: usize = 2;
     type Key = ObjectRef<Node>;
-    type State = PutOff;
+    type State = ();
 
     fn span(node: &Self::Key) -> Span {
         error_span!("node_conditions", %node)
     }
 
-    async fn reconcile(&self, key: &Self::Key, put_off: &mut PutOff) -> Result<Next> {
+    async fn reconcile(&self, key: &Self::Key, (): &mut ()) -> Result<Next> {
         let name = key.name();
         if let Some(node) = self.0.nodes.get(name)
             && let Some(conditions) = changes(&node, &self.0.drains.of_node(name), api::now())
         {
-            if self.0.client.congestion.is_busy()
-                && let Some(later) = put_off.prolong()
-            {
-                return Ok(later);
-            }
             self.0.nodes.patch_status(&node, json!({"conditions": conditions})).await?;
         }
         Ok(Next::Done)

@@ -14,7 +14,7 @@ use crate::{
     drain::terms::{DrainMode, mode},
     model::{Event, Node},
     rules::{history, pods::NEEDS_ACTION_AFTER},
-    runtime::{Cached, Custom, ERROR_REWRITE_INTERVAL, LONGEST_PUT_OFF, Result},
+    runtime::{Cached, Custom, ERROR_REWRITE_INTERVAL, Result},
     telemetry::metrics::Series,
     text,
 };
@@ -22,8 +22,6 @@ use crate::{
 const PROGRESS_INTERVAL: TimeDelta = TimeDelta::seconds(1);
 /// Pods tend to go in bursts. Waiting out the burst saves a write, often the last one before `Drained`.
 const BURST: TimeDelta = TimeDelta::milliseconds(300);
-/// The same while many requests are in flight. Evictions need the API server more than progress does.
-const BUSY_BURST: TimeDelta = TimeDelta::seconds(3);
 
 pub struct StatusWriter<'a> {
     cluster: &'a Cluster,
@@ -67,7 +65,7 @@ impl<'a> StatusWriter<'a> {
         if *new == old || (repeats_a_failure && now < notes.written_at + ERROR_REWRITE_INTERVAL) {
             notes.unwritten_since = None;
         } else {
-            let burst_ends_at = *notes.unwritten_since.get_or_insert(now) + self.burst();
+            let burst_ends_at = *notes.unwritten_since.get_or_insert(now) + BURST;
             let due = burst_ends_at.max(notes.written_at + PROGRESS_INTERVAL);
             // A drain that gives up keeps the blockers that it had written by then, so they must not be held back.
             let gives_up_first = drain.spec.on_timeout == OnTimeout::GiveUp && drain.is_overdue(due);
@@ -75,10 +73,6 @@ impl<'a> StatusWriter<'a> {
             if can_wait && now < due {
                 write_at = Some(due.min(now + PROGRESS_INTERVAL));
             } else {
-                // Drains that end together are all reported before the cleanup after any of them.
-                if old.completed_at.is_none() && new.completed_at.is_some() {
-                    self.cluster.client.congestion.note_backlog_if_busy();
-                }
                 // What is for the record goes with a write that is due anyway, and brings about none.
                 let mut whole = new.clone();
                 history::note(&mut whole, &old, &update.remaining, &all_notes.outcomes, now);
@@ -90,18 +84,6 @@ impl<'a> StatusWriter<'a> {
         }
         let deadline = drain.deadline().filter(|_| !drain.is_finished());
         Ok([write_at, slow_at, deadline].into_iter().flatten().filter(|at| *at > now).min())
-    }
-
-    /// How long a change of progress waits for further ones.
-    fn burst(&self) -> TimeDelta {
-        let congestion = &self.cluster.client.congestion;
-        if congestion.has_backlog() {
-            LONGEST_PUT_OFF
-        } else if congestion.is_busy() {
-            BUSY_BURST
-        } else {
-            BURST
-        }
     }
 
     fn announce(&self, drain: &NodeDrain, node: Option<&Node>, old: &NodeDrainStatus, new: &NodeDrainStatus) {

@@ -83,8 +83,7 @@ impl DeletionOrder {
         if wait.reason != Reason::ControlPlaneBusy || !machine.meta.annotations.has(names::KUBEADM_CLEANUP_HOOK) {
             return None;
         }
-        let is_mentioned = |node: &str| wait.message.split([' ', ',', ';']).any(|word| word == node);
-        let awaited = self.younger.iter().find(|sibling| sibling.node.as_deref().is_some_and(is_mentioned));
+        let awaited = self.younger.iter().find(|sibling| sibling.node.is_some() && sibling.node == wait.awaited_node);
         let cause = text::shorten(wait.message.trim_end_matches('.'), 300);
         let advice = match awaited {
             Some(Sibling { name, has_hook: true, .. }) => format!(
@@ -190,7 +189,8 @@ mod tests {
 
     #[test]
     fn the_oldest_machine_is_told_how_to_get_past_the_node_that_it_waits_for() {
-        let wait = Wait::new(Reason::ControlPlaneBusy, "control-plane node node-z is not Ready; waiting");
+        let wait =
+            Wait { awaited_node: Some("node-z".to_owned()), ..Wait::new(Reason::ControlPlaneBusy, "a peer is down") };
         for (name, other, offers_to_skip_it, offers_to_unhook) in [
             ("z", "later", true, false),
             ("z", "later handed-over", true, true),

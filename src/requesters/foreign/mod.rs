@@ -4,6 +4,7 @@
 //! Unlike the other requesters, this one runs under a Lease of its own, and its NodeDrains may be in another cluster.
 
 mod access;
+mod control_loop;
 mod decide;
 mod deletion_order;
 mod drain_rules;

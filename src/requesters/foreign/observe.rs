@@ -6,15 +6,13 @@ use parking_lot::Mutex;
 
 use super::{
     access::{Access, NodeCluster},
-    decide::{self, Decision, Facts, Need, NodeView, Snapshot},
-    deletion_order::DeletionOrder,
     drain_rules::DrainRules,
     requests,
     stores::ManagementStores,
     turn::Turn,
 };
 use crate::{
-    api::{self, NodeDrain, Reason, names},
+    api::{NodeDrain, Reason, names},
     cluster::{Cluster, Intent, Load, Loads},
     model::{Event, ForeignMachine, MachineDrainRule, MachineSystem, Node, Pod, WorkloadCluster, index, kinds},
     requesters::{request::Request, requester::Requester, rollout::Rollout},
@@ -24,7 +22,7 @@ use crate::{
         policy::Wait,
         safety::{Hazard, Safety},
     },
-    runtime::{Cached, Crd, Custom, Error, Metadata, ObjectRef, QueueHandle, Result, Store, Watch, retrying},
+    runtime::{Cached, Crd, Error, Metadata, ObjectRef, QueueHandle, Result, Store, Watch, retrying},
 };
 
 /// The Machines of one cluster. Each cluster has a queue of its own, so that one that hangs delays no other.
@@ -156,88 +154,8 @@ impl<'a> ForeignMachines<'a> {
         });
     }
 
-    /// With the Machine as it was decided on. `None` if that has gone meanwhile.
-    pub(super) async fn decide(
-        &self,
-        machine: &ForeignMachine,
-        state: &mut ForeignMachineState,
-    ) -> Result<Option<(Arc<ForeignMachine>, Decision)>> {
-        let (mut facts, mut rules) = (Facts::default(), rules_in(&self.stores.rules, &machine.meta.namespace));
-        let (mut confirmed, mut fresh_machines) = (None, None::<Store<ForeignMachine>>);
-        loop {
-            let Some(machine) = self.stores.machines.latest(machine) else { return Ok(None) };
-            self.watch_node(&machine, state);
-            let watch_problem = state.node.as_ref().and_then(|(_, watch)| watch.problem());
-            let problem = self.open().err().flatten().or(watch_problem.map(|error| NodeCluster::explain(&error)));
-            let node = state.nodes().map(|(_, nodes)| nodes.first().cloned());
-            let drain = state
-                .nodes()
-                .and_then(|(open, nodes)| requests::removal(&machine, nodes.first()?, None).find(&open.drains));
-            let view = match (&problem, &node) {
-                (Some(wait), _) => NodeView::Unavailable(wait),
-                (None, None) => NodeView::Loading,
-                (None, Some(None)) => NodeView::Absent,
-                (None, Some(Some(node))) => NodeView::Present(node, drain.as_deref()),
-            };
-            // A verdict on one NodeDrain says nothing of another.
-            if confirmed != drain.as_ref().map(|drain| drain.id()) {
-                facts.safety = None;
-            }
-            let mut surroundings = self.stores.surroundings(&machine);
-            if let Some(fresh) = &fresh_machines {
-                surroundings.deletion_order = DeletionOrder::of(&machine, &fresh.all(), &fresh.undecodable());
-            }
-            let engine_problem = state.node.as_ref().and_then(|(open, _)| open.engine_problem.lock().clone());
-            let seen = Snapshot {
-                engine_problem: engine_problem.as_ref(),
-                machine: &machine,
-                surroundings: &surroundings,
-                shard: self.shard,
-                rules: &rules,
-                node: view,
-                now: api::now(),
-            };
-            let need = match decide::decide(&seen, &facts) {
-                Ok(decision) => return Ok(Some((machine, decision))),
-                Err(need) => need,
-            };
-            let explain = |error: Error| NodeCluster::explain(&error);
-            match (need, &state.node, view) {
-                (Need::FreshMachine, ..) => {
-                    (rules, fresh_machines) =
-                        tokio::try_join!(self.read_afresh(&machine), self.list_siblings(&machine))?;
-                    facts.is_machine_fresh = true;
-                }
-                (Need::Infrastructure, ..) => {
-                    facts.is_infrastructure_going = Some(self.is_infrastructure_going(&machine).await);
-                }
-                (Need::FreshNode, Some((_, watch)), _) => {
-                    facts.fresh_node = Some(watch.relist().await.map(drop).map_err(explain));
-                }
-                (Need::Request(request), Some((open, _)), _) => {
-                    let request = request.annotated(names::MANAGEMENT_CLUSTER, self.stores.cluster_id().as_str());
-                    facts.request = Some(ask(open, &request).await);
-                }
-                (Need::SurgeRights, Some((open, _)), _) => facts.may_surge = Some(may_surge(open).await),
-                (Need::LocalVolumes, Some((open, _)), NodeView::Present(node, _)) => {
-                    facts.local_volumes =
-                        Some(check_local_volumes(open, &machine, node).await.map_err(explain).flatten());
-                    facts.is_machine_fresh = false;
-                }
-                (Need::Safety, Some((open, _)), NodeView::Present(node, Some(drain))) => {
-                    facts.safety =
-                        Some(check_safety(open, machine.system(), node, drain).await.map_err(explain).flatten());
-                    // The check takes a moment, in which the Cluster may have been paused.
-                    (confirmed, facts.is_machine_fresh) = (Some(drain.id()), false);
-                }
-                // `decide` asks about no Node that it has not been shown.
-                _ => return Ok(None),
-            }
-        }
-    }
-
     /// A kind that is not served, or that decant may not read, shows nothing about the host.
-    async fn is_infrastructure_going(&self, machine: &ForeignMachine) -> bool {
+    pub(super) async fn is_infrastructure_going(&self, machine: &ForeignMachine) -> bool {
         let (client, Some(host)) = (&self.stores.client, machine.infrastructure_ref()) else { return false };
         let Ok(Some(kind)) = client.discover(host.group(), &host.kind).await else { return false };
         let read = client.get::<Metadata>(&kind.query.within(&machine.meta.namespace), &host.name).await;
@@ -246,7 +164,7 @@ impl<'a> ForeignMachines<'a> {
 
     /// Lists the Machines of the namespace afresh, if `machine` has to keep to a KubeadmControlPlane's order. The watch
     /// may not have shown yet that an older sibling was deleted.
-    async fn list_siblings(&self, machine: &ForeignMachine) -> Result<Option<Store<ForeignMachine>>> {
+    pub(super) async fn list_siblings(&self, machine: &ForeignMachine) -> Result<Option<Store<ForeignMachine>>> {
         if !machine.is_leaving_a_kubeadm_control_plane() {
             return Ok(None);
         }
@@ -255,7 +173,7 @@ impl<'a> ForeignMachines<'a> {
     }
 
     /// The Machine, its Cluster and its namespace are updated in the stores.
-    async fn read_afresh(&self, machine: &ForeignMachine) -> Result<DrainRules> {
+    pub(super) async fn read_afresh(&self, machine: &ForeignMachine) -> Result<DrainRules> {
         let (ManagementStores { client, machines, namespaces, clusters, rules, .. }, namespace) =
             (self.stores, &machine.meta.namespace);
         let read_cluster_and_rules = async {
@@ -273,14 +191,14 @@ impl<'a> ForeignMachines<'a> {
     }
 }
 
-fn rules_in(store: &Store<MachineDrainRule>, namespace: &str) -> DrainRules {
+pub(super) fn rules_in(store: &Store<MachineDrainRule>, namespace: &str) -> DrainRules {
     let (mut readable, mut unreadable) = (store.find(index::namespace(namespace)), store.undecodable());
     readable.sort_by(|a, b| a.meta.name.cmp(&b.meta.name));
     unreadable.retain(|rule| rule.namespace == namespace);
     DrainRules { readable, unreadable }
 }
 
-async fn ask(open: &NodeCluster, request: &Request) -> Result<(), Wait> {
+pub(super) async fn ask(open: &NodeCluster, request: &Request) -> Result<(), Wait> {
     let failed = |error: Error| match error.code() {
         Some(422) if !request.spec.rules.is_empty() => {
             Wait::new(Reason::InvalidRules, format!("its MachineDrainRules cannot be passed on: {error}; correct them"))
@@ -302,20 +220,24 @@ async fn ask(open: &NodeCluster, request: &Request) -> Result<(), Wait> {
 }
 
 /// Without the rights, Surge would hold every Deployment's pod for minutes. The blocker then says how to grant them.
-async fn may_surge(open: &NodeCluster) -> bool {
+pub(super) async fn may_surge(open: &NodeCluster) -> bool {
     open.is_engine_here
         || matches!(open.client.get::<Metadata>(&kinds::role_bindings(), names::SURGE_ROLE).await, Ok(Some(_)))
 }
 
-/// As [`Facts::local_volumes`].
-async fn check_local_volumes(open: &NodeCluster, machine: &ForeignMachine, node: &Node) -> Result<Result<(), Wait>> {
+/// Returns the objection, if the deletion would destroy local volumes that are protected.
+pub(super) async fn check_local_volumes(
+    open: &NodeCluster,
+    machine: &ForeignMachine,
+    node: &Node,
+) -> Result<Result<(), Wait>> {
     let asked = DataLoss::by_annotation(machine.meta.annotations.get(names::ALLOW_DATA_LOSS), DataLoss::AllowedIfDead);
     let cluster = Cluster::new(&open.client, &open.namespace);
     Ok(cluster.data_objection(node, asked).await?.map_or(Ok(()), Err))
 }
 
-/// As [`Facts::safety`].
-async fn check_safety(
+/// If the host may be deleted, returns the pods left on the node that may hold up Cluster API's wait for volumes.
+pub(super) async fn check_safety(
     open: &NodeCluster,
     system: MachineSystem,
     node: &Node,

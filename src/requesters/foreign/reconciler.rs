@@ -6,7 +6,8 @@ use serde_json::json;
 use tracing::{Span, error_span};
 
 use super::{
-    decide::{Decision, DrainChange},
+    control_loop::ForeignReconcile,
+    decide::{Decision, DrainChange, Facts},
     marks,
     observe::{ForeignMachineState, ForeignMachines},
     report, requests,
@@ -16,7 +17,7 @@ use crate::{
     model::{ForeignMachine, MachineSystem, Node, kinds},
     requesters::request,
     rules::policy::Wait,
-    runtime::{Cached, Custom, Next, ObjectRef, Reconciler, Result},
+    runtime::{Cached, Custom, Next, ObjectRef, Reconciler, Result, run_control_loop},
 };
 
 impl Reconciler for ForeignMachines<'_> {
@@ -43,12 +44,21 @@ impl Reconciler for ForeignMachines<'_> {
             .get_in(key.namespace(), key.name())
             .filter(|machine| machine.cluster() == self.cluster);
         let Some(machine) = machine else { return released.map(|()| Next::Done) };
-        let Some((machine, decision)) = self.decide(&machine, state).await? else { return Ok(Next::Now) };
-        let Decision { drain, patch, report, news, next } = decision;
+        let next = run_control_loop(ForeignReconcile::new(self, machine, state), Facts::default()).await?;
+        released.map(|()| next)
+    }
+}
 
-        let changed = self.change_drain(&machine, state, drain).await;
+impl ForeignMachines<'_> {
+    pub(super) async fn carry_out(
+        &self,
+        Decision { drain, patch, report, news, next }: Decision,
+        machine: &ForeignMachine,
+        state: &mut ForeignMachineState,
+    ) -> Result<Next> {
+        let changed = self.change_drain(machine, state, drain).await;
         if let Some(patch) = patch {
-            self.stores.machines.patch(&machine, patch).await?;
+            self.stores.machines.patch(machine, patch).await?;
         }
         if let Some(event) = news.map(|(wait, occasion)| report::event(&wait, &occasion))
             && state.last_event.replace(event.clone()).is_none_or(|last| last.occasion() != event.occasion())
@@ -56,15 +66,13 @@ impl Reconciler for ForeignMachines<'_> {
             self.stores.events.record(self.stores.machines.query(), machine.identity(), &event);
         }
         if let Some(report) = report {
-            self.store_report(&machine, &report).await?;
+            self.store_report(machine, &report).await?;
         }
-        let steered = self.steer_health_checks(&machine).await;
-        released.and(changed).and(steered)?;
+        let steered = self.steer_health_checks(machine).await;
+        changed.and(steered)?;
         Ok(if machine.meta.is_deleting() { next.into() } else { Next::Done })
     }
-}
 
-impl ForeignMachines<'_> {
     /// Releases the NodeDrains whose Machine or Node is gone.
     async fn release_unneeded(&self, key: &ObjectRef<ForeignMachine>, state: &ForeignMachineState) -> Result<()> {
         let Ok(open) = self.open() else { return Ok(()) };

@@ -10,7 +10,6 @@ use crate::{
 };
 
 const EVICTING: &str = "evicting pods";
-const WAY_OUT: &str = ". To leave the drain to";
 
 /// Whether the node was drained, going by the reason. A timeout never counts.
 pub fn is_drained(reason: Reason) -> bool {
@@ -37,11 +36,7 @@ pub fn with_way_out(wait: Wait, machine: &ForeignMachine) -> Wait {
 
 /// The end of a message that gives the command for going on without decant.
 pub fn way_out(machine: &ForeignMachine) -> String {
-    format!("{WAY_OUT} {}: {}", machine.system(), marks::how_to_unhook(machine))
-}
-
-pub fn without_way_out(message: &str) -> &str {
-    message.split_once(WAY_OUT).map_or(message, |(cause, _)| cause)
+    format!(". To leave the drain to {}: {}", machine.system(), marks::how_to_unhook(machine))
 }
 
 /// `occasion` tells it from other events with the same reason.
@@ -81,7 +76,10 @@ pub fn of_drain(drain: &NodeDrain) -> Wait {
         Some((Reason::Blocked, _)) if drain.spec.default_action == DefaultAction::Surge && is_outdated => {
             Wait::new(Reason::Draining, EVICTING)
         }
-        Some((reason, message)) => Wait::new(reason, message),
+        Some((reason, message)) => {
+            let awaited_node = drain.status.as_ref().and_then(|status| status.awaited_node.clone());
+            Wait { awaited_node, ..Wait::new(reason, message) }
+        }
     }
 }
 

@@ -22,7 +22,4 @@ pub mod revision;
 mod state;
 mod task;
 
-pub use self::{
-    decide::{AWAITS_A_WORKER, why_invalid},
-    task::Rollout,
-};
+pub use self::{decide::why_invalid, task::Rollout};

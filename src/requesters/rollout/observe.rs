@@ -6,7 +6,7 @@ use chrono::TimeDelta;
 use futures::{StreamExt, stream};
 
 use super::{
-    decide::{self, Decision, Facts, JobsView, Need, Snapshot},
+    decide::{self, Decision, Facts, JobsView, Read, Snapshot},
     expect,
     job_outcome::KnownJobs,
     state::{JobWatches, RolloutState, Rollouts},
@@ -56,72 +56,88 @@ impl Rollouts {
         state.attachments = (active.count() > 0).then(attachments);
     }
 
-    /// Each fresh read updates the stores, so each round decides on all that is known by then.
-    pub(super) async fn decide(&self, rollout: &NodeRollout, state: &mut RolloutState) -> Result<Decision> {
-        let leader_node = self.leader_node.get_or_try_init(|| self.find_leader_node()).await?.as_deref();
-        let expect_flaw = self.flaw_of_expect(rollout, state).await?;
-        let (cluster, mut workloads) = (&self.cluster, std::mem::take(&mut state.workloads));
+    /// The facts that a reconcile starts with: the reads of workloads that earlier reconciles made a short while ago.
+    pub(super) fn remembered_facts(state: &RolloutState) -> Facts {
+        let mut workloads = state.workloads.clone();
         workloads.retain(|_, health| api::now() < health.read_at + WORKLOAD_READ_LASTS);
-        let mut facts = Facts { workloads, ..Facts::default() };
-        loop {
-            let loaded = state.pods.iter().filter_map(|(node, watch)| Some((node.clone(), watch.all_if_loaded()?)));
-            let (stale, now) = (cluster.stores().check_current().and(self.store.check_current()).err(), api::now());
-            let worker_gone_from = state.heartbeats.gone_from(rollout, stale.is_some(), now);
-            let snapshot = Snapshot {
-                rollout,
-                nodes: &cluster.nodes.all(),
-                drains: &cluster.drains.all(),
-                policies: &cluster.policy_snapshot(),
-                daemon_sets: &cluster.daemon_sets.all(),
-                removals: &cluster.removals(),
-                taken: &self.taken_by_others(rollout),
-                jobs: &self.jobs_view(state),
-                pods: &loaded.collect(),
-                errors: &state.errors,
-                passed_over: &state.passed_over,
-                expect_flaw: expect_flaw.as_deref(),
-                worker_gone_from,
-                stale: stale.map(|error| error.to_string()),
-                leader_node,
-                leading_since: self.leading_since,
-                now,
-            };
-            match decide::decide(&snapshot, &facts) {
-                Ok(decision) => {
-                    state.workloads = facts.workloads;
-                    return Ok(decision);
-                }
-                Err(need) => self.meet(need, rollout, state, &mut facts).await?,
-            }
-        }
+        Facts { workloads, ..Facts::default() }
     }
 
-    /// A read for one node that fails holds up only that node.
-    async fn meet(&self, need: Need, rollout: &NodeRollout, state: &RolloutState, facts: &mut Facts) -> Result<()> {
+    /// Takes a snapshot from the stores, which every fresh read updates, and decides on it.
+    pub(super) fn decide(
+        &self,
+        rollout: &NodeRollout,
+        state: &mut RolloutState,
+        expect_flaw: Option<&str>,
+        facts: &Facts,
+    ) -> Result<Decision, Read> {
+        let cluster = &self.cluster;
+        let loaded = state.pods.iter().filter_map(|(node, watch)| Some((node.clone(), watch.all_if_loaded()?)));
+        let (stale, now) = (cluster.stores().check_current().and(self.store.check_current()).err(), api::now());
+        let worker_gone_from = state.heartbeats.gone_from(rollout, stale.is_some(), now);
+        let snapshot = Snapshot {
+            rollout,
+            nodes: &cluster.nodes.all(),
+            drains: &cluster.drains.all(),
+            policies: &cluster.policy_snapshot(),
+            daemon_sets: &cluster.daemon_sets.all(),
+            removals: &cluster.removals(),
+            taken: &self.taken_by_others(rollout),
+            jobs: &self.jobs_view(state),
+            pods: &loaded.collect(),
+            errors: &state.errors,
+            passed_over: &state.passed_over,
+            expect_flaw,
+            worker_gone_from,
+            stale: stale.map(|error| error.to_string()),
+            leader_node: self.leader_node.get().and_then(Option::as_deref),
+            leading_since: self.leading_since,
+            now,
+        };
+        let decision = decide::decide(&snapshot, facts)?;
+        let starts_a_node = decision.status.attempts > rollout.status.as_ref().map_or(0, |status| status.attempts);
+        if starts_a_node && !facts.other_rollouts_are_fresh && self.store.all().len() > 1 {
+            return Err(Read::OtherRollouts);
+        }
+        Ok(decision)
+    }
+
+    /// Makes the read, and notes its answer in `facts`. A read for one node that fails holds up only that node.
+    pub(super) async fn read(
+        &self,
+        read: Read,
+        rollout: &NodeRollout,
+        state: &RolloutState,
+        facts: &mut Facts,
+    ) -> Result<()> {
         let words = |error: Error| format!("decant cannot check: {error}");
-        match need {
-            Need::Crd => {
+        match read {
+            Read::OtherRollouts => {
+                self.store.relist().await?;
+                facts.other_rollouts_are_fresh = true;
+            }
+            Read::Crd => {
                 facts.is_uninstalled =
                     Some(self.cluster.client.crd(&kinds::rollouts()).await?.may_have_deleted(rollout));
             }
-            Need::FreshJobs => facts.fresh_jobs = Some(read_jobs(state).await.map_err(words)),
-            Need::FreshNode(node) => {
+            Read::FreshJobs => facts.fresh_jobs = Some(read_jobs(state).await.map_err(words)),
+            Read::FreshNode(node) => {
                 let read = self.read_node(&node, state).await;
                 facts.fresh_nodes.insert(node, read.map_err(words));
             }
-            Need::Expectation(node, expect) => {
+            Read::Expectation(node, expect) => {
                 let unmet = self.try_expect(&node, expect).await;
                 facts.expectations.insert(node, unmet.map_err(words));
             }
-            Need::Safety(node, drain) => {
+            Read::Safety(node, drain) => {
                 let safe = self.check_safety(&node, &drain, state).await;
                 facts.safe_nodes.insert(node, safe.unwrap_or_else(|error| Err(words(error))));
             }
-            Need::Placement(set) => {
+            Read::Placement(set) => {
                 let read = self.read_placement(&set).await;
                 facts.placements.insert(set, read.map_err(words));
             }
-            Need::Workloads(names) => {
+            Read::Workloads(names) => {
                 let reads =
                     stream::iter(names).map(async |name| (self.cluster.read_workload_health(&name).await, name));
                 for (read, name) in reads.buffer_unordered(WORKLOAD_READS_AT_ONCE).collect::<Vec<_>>().await {
@@ -151,7 +167,11 @@ impl Rollouts {
     }
 
     /// Tries each new `expect` on one Node, so that a mistake in it is found before any node is drained.
-    async fn flaw_of_expect(&self, rollout: &NodeRollout, state: &mut RolloutState) -> Result<Option<String>> {
+    pub(super) async fn flaw_of_expect(
+        &self,
+        rollout: &NodeRollout,
+        state: &mut RolloutState,
+    ) -> Result<Option<String>> {
         let Some(source) = &rollout.spec.expect else { return Ok(None) };
         if state.tried_expect.as_ref().is_none_or(|(tried, _)| tried != source) {
             let nodes = self.cluster.nodes.all();
@@ -224,7 +244,7 @@ impl Rollouts {
     }
 
     /// A pod's host name is its own name.
-    async fn find_leader_node(&self) -> Result<Option<String>> {
+    pub(super) async fn find_leader_node(&self) -> Result<Option<String>> {
         let ((label, value), own_name) = (names::OWN_POD, std::env::var("HOSTNAME").unwrap_or_default());
         let query = kinds::pods().within(&self.cluster.namespace).with_labels(format!("{label}={value}"));
         let pods = self.cluster.client.list::<Pod>(query).await?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tracing::{Span, debug, error_span};
 
 use super::{
-    decide::Decision,
+    decide::{Decision, Facts, Read},
     node_marks, protection, requests,
     state::{RolloutState, Rollouts},
 };
@@ -13,7 +13,7 @@ use crate::{
     api::{NodeDrain, NodeRollout},
     model::Node,
     requesters::request,
-    runtime::{Custom, Next, ObjectRef, Reconciler, Result},
+    runtime::{ControlLoop, Custom, Need, Next, ObjectRef, Reconciler, Result, Round, SnapshotIs, run_control_loop},
     text,
 };
 
@@ -39,13 +39,60 @@ impl Reconciler for Rollouts {
             return self.store.add_finalizer(&rollout).await.map(|()| Next::Now);
         }
         self.watch(&rollout, state);
-        let mut decision = self.decide(&rollout, state).await?;
-        let attempts = rollout.status.as_ref().map_or(0, |status| status.attempts);
-        if decision.status.attempts > attempts && self.store.all().len() > 1 {
-            // Another rollout's write may have taken a node though its answer was lost.
-            self.store.relist().await?;
-            decision = self.decide(&rollout, state).await?;
+        self.leader_node.get_or_try_init(|| self.find_leader_node()).await?;
+        let (expect_flaw, facts) = (self.flaw_of_expect(&rollout, state).await?, Self::remembered_facts(state));
+        run_control_loop(RolloutReconcile { rollouts: self, rollout, state, expect_flaw }, facts).await
+    }
+}
+
+struct RolloutReconcile<'a> {
+    rollouts: &'a Rollouts,
+    rollout: Arc<NodeRollout>,
+    state: &'a mut RolloutState,
+    expect_flaw: Option<String>,
+}
+
+/// A rollout's decision waits for no write, since its status has to be stored before any of its steps is taken.
+enum NoWrite {}
+
+impl From<&NoWrite> for &'static str {
+    fn from(write: &NoWrite) -> Self {
+        match *write {}
+    }
+}
+
+impl ControlLoop for RolloutReconcile<'_> {
+    type Facts = Facts;
+    type Read = Read;
+    type Write = NoWrite;
+    type Steps<'facts> = Decision;
+
+    fn decide<'facts>(&mut self, facts: &'facts mut Facts) -> Round<Self::Steps<'facts>, Read, NoWrite> {
+        match self.rollouts.decide(&self.rollout, self.state, self.expect_flaw.as_deref(), facts) {
+            Ok(decision) => {
+                self.state.workloads = std::mem::take(&mut facts.workloads);
+                Round::Act(decision)
+            }
+            Err(read) => Round::Ask(Need::Read(read)),
         }
+    }
+
+    async fn read(&mut self, read: Read, facts: &mut Facts) -> Result<SnapshotIs> {
+        self.rollouts.read(read, &self.rollout, self.state, facts).await.map(|()| SnapshotIs::Current)
+    }
+
+    async fn write(&mut self, write: NoWrite, _facts: &mut Facts) -> Result<SnapshotIs> {
+        match write {}
+    }
+
+    async fn act(&mut self, decision: Self::Steps<'_>) -> Result<Next> {
+        self.rollouts.carry_out(decision, self.rollout.clone(), self.state).await
+    }
+}
+
+impl Rollouts {
+    /// Stores the status, and only then takes the decision's steps.
+    async fn carry_out(&self, decision: Decision, rollout: Arc<NodeRollout>, state: &mut RolloutState) -> Result<Next> {
         let Decision { status, steps, events, passed_over, next } = decision;
         debug!(steps = text::list(steps.iter().map(<&str>::from), 20), "decided");
         state.passed_over = passed_over;

@@ -21,7 +21,7 @@ pub struct ControlPlane<'a> {
 
 fn busy(other: &str, state: &str, remedy: &str) -> Wait {
     let message = format!("control-plane node {other} is {state}; waiting until it is {remedy}");
-    Wait::new(Reason::ControlPlaneBusy, message)
+    Wait { awaited_node: Some(other.to_owned()), ..Wait::new(Reason::ControlPlaneBusy, message) }
 }
 
 impl ControlPlane<'_> {

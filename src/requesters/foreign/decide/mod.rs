@@ -16,7 +16,7 @@ use crate::{
     model::{ForeignMachine, Node},
     requesters::request::Request,
     rules::policy::Wait,
-    runtime::{Custom, Labels},
+    runtime::{self, Custom, Labels},
     text,
 };
 
@@ -60,17 +60,26 @@ pub struct Facts {
     pub safety: Option<Result<Vec<String>, Wait>>,
 }
 
-pub enum Need {
+pub type Need = runtime::Need<Read, Write>;
+
+/// A read whose answer the decision depends on.
+#[derive(strum::IntoStaticStr)]
+pub enum Read {
     /// The Machine, its Cluster, its namespace, its rules and the other Machines of its KubeadmControlPlane.
     FreshMachine,
     FreshNode,
-    /// Make this NodeDrain, or bring it into line.
-    Request(Box<Request>),
     /// Whether the engine has them.
     SurgeRights,
     Infrastructure,
     LocalVolumes,
     Safety,
+}
+
+/// A write whose outcome the decision depends on.
+#[derive(strum::IntoStaticStr)]
+pub enum Write {
+    /// Make this NodeDrain, or bring it into line.
+    Request(Box<Request>),
 }
 
 /// What is done with the Machine's NodeDrain, if it has one.
@@ -209,7 +218,7 @@ impl Decider<'_> {
             NodeView::Unavailable(wait) if machine.is_queued() => return Ok(Progress::Queued(wait.clone())),
             NodeView::Unavailable(wait) => return Ok(Progress::Unfinished(wait.clone())),
             NodeView::Absent => {
-                return Ok(match self.facts.fresh_node.clone().ok_or(Need::FreshNode)? {
+                return Ok(match self.facts.fresh_node.clone().ok_or(Need::Read(Read::FreshNode))? {
                     Ok(()) => Progress::Left(Reason::NodeGone, "the Machine's node is gone".to_owned()),
                     Err(wait) => self.failed(wait),
                 });
@@ -225,7 +234,7 @@ impl Decider<'_> {
         let mut blockers = drain.iter().flat_map(|drain| drain.blockers());
         if request.spec.default_action != DefaultAction::Surge
             && blockers.any(|blocker| blocker.suggestion == Some(Suggestion::Surge))
-            && self.facts.may_surge.ok_or(Need::SurgeRights)?
+            && self.facts.may_surge.ok_or(Need::Read(Read::SurgeRights))?
         {
             request.spec.default_action = DefaultAction::Surge;
         }
@@ -243,7 +252,7 @@ impl Decider<'_> {
             return self.progress_of(node, drain);
         }
         self.confirm()?;
-        let wait = match self.facts.request.clone().ok_or_else(|| Need::Request(request.into()))? {
+        let wait = match self.facts.request.clone().ok_or_else(|| Need::Write(Write::Request(request.into())))? {
             Ok(()) => Wait::new(Reason::Draining, "waiting for its earlier NodeDrain to be released"),
             Err(wait) => wait,
         };
@@ -267,14 +276,14 @@ impl Decider<'_> {
             return Ok(false);
         }
         self.poll();
-        self.facts.is_infrastructure_going.ok_or(Need::Infrastructure)
+        self.facts.is_infrastructure_going.ok_or(Need::Read(Read::Infrastructure))
     }
 
     fn progress_of(&mut self, node: &Node, drain: &NodeDrain) -> Result<Progress, Need> {
         let wait = report::of_drain(drain);
         if drain.is_finished() && report::is_drained(wait.reason) && !drain.has_late_pods() {
             self.confirm()?;
-            return Ok(match self.facts.safety.clone().ok_or(Need::Safety)? {
+            return Ok(match self.facts.safety.clone().ok_or(Need::Read(Read::Safety))? {
                 Ok(staying) => Progress::Finished(wait.reason, about_volumes(&staying)),
                 Err(obstacle) if matches!(obstacle.reason, Reason::ControlPlaneBusy | Reason::LastControlPlane) => {
                     self.poll();
@@ -296,7 +305,7 @@ impl Decider<'_> {
                     .facts
                     .fresh_node
                     .clone()
-                    .ok_or(Need::FreshNode)?
+                    .ok_or(Need::Read(Read::FreshNode))?
                     .map_or_else(|wait| self.failed(wait), |()| Progress::Left(Reason::Skipped, cause)));
             }
             self.look_again_at(Some(dead_from));
@@ -321,7 +330,9 @@ impl Decider<'_> {
         if !matches!(self.seen.node, NodeView::Present(..)) {
             return Ok(false);
         }
-        let Err(wait) = self.facts.local_volumes.clone().ok_or(Need::LocalVolumes)? else { return Ok(false) };
+        let Err(wait) = self.facts.local_volumes.clone().ok_or(Need::Read(Read::LocalVolumes))? else {
+            return Ok(false);
+        };
         self.poll();
         self.say(wait, String::new());
         Ok(true)
@@ -381,7 +392,7 @@ impl Decider<'_> {
 
     /// Nothing is evicted, and no hook comes off, on the word of stores that may lag behind a pause.
     fn confirm(&self) -> Result<(), Need> {
-        if self.facts.is_machine_fresh { Ok(()) } else { Err(Need::FreshMachine) }
+        if self.facts.is_machine_fresh { Ok(()) } else { Err(Need::Read(Read::FreshMachine)) }
     }
 
     fn say(&mut self, wait: Wait, occasion: String) {

@@ -127,21 +127,25 @@ fn decided(words: &[&str]) -> Decision {
                 assert!(facts.is_machine_fresh || decision.drain != DrainChange::Withdraw, "{words:?}");
                 return decision;
             }
-            Err(Need::FreshMachine) => facts.is_machine_fresh = true,
-            Err(Need::SurgeRights) => facts.may_surge = Some(has("may-surge")),
-            Err(Need::Infrastructure) => facts.is_infrastructure_going = Some(has("host-going")),
-            Err(Need::FreshNode) => facts.fresh_node = Some(Ok(())),
-            Err(Need::Request(request)) => {
+            Err(Need::Read(Read::FreshMachine)) => facts.is_machine_fresh = true,
+            Err(Need::Read(Read::SurgeRights)) => facts.may_surge = Some(has("may-surge")),
+            Err(Need::Read(Read::Infrastructure)) => facts.is_infrastructure_going = Some(has("host-going")),
+            Err(Need::Read(Read::FreshNode)) => facts.fresh_node = Some(Ok(())),
+            Err(Need::Write(Write::Request(request))) => {
                 assert!(facts.is_machine_fresh && request.spec.target == Target::Drained, "{words:?}");
                 return Decision { patch: Some(json!("request")), ..Decision::default() };
             }
-            Err(Need::LocalVolumes) if has("local-volume") => {
+            Err(Need::Read(Read::LocalVolumes)) if has("local-volume") => {
                 facts.local_volumes = Some(Err(Wait::new(Reason::LocalVolumes, "")));
             }
-            Err(Need::LocalVolumes) => facts.local_volumes = Some(Ok(())),
-            Err(Need::Safety) if has("late-pods") => facts.safety = Some(Err(Wait::new(Reason::LatePods, ""))),
-            Err(Need::Safety) if has("peer-down") => facts.safety = Some(Err(Wait::new(Reason::ControlPlaneBusy, ""))),
-            Err(Need::Safety) => facts.safety = Some(Ok(Vec::new())),
+            Err(Need::Read(Read::LocalVolumes)) => facts.local_volumes = Some(Ok(())),
+            Err(Need::Read(Read::Safety)) if has("late-pods") => {
+                facts.safety = Some(Err(Wait::new(Reason::LatePods, "")))
+            }
+            Err(Need::Read(Read::Safety)) if has("peer-down") => {
+                facts.safety = Some(Err(Wait::new(Reason::ControlPlaneBusy, "")))
+            }
+            Err(Need::Read(Read::Safety)) => facts.safety = Some(Ok(Vec::new())),
         }
     }
 }

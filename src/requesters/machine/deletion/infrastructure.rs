@@ -41,7 +41,12 @@ impl HostState {
     }
 
     /// Deletes the object that the status names. `Ok` once it is gone.
-    pub async fn end_host(&mut self, client: &Client, queue: &MachineQueue, machine: &Machine) -> Result<(), Wait> {
+    pub async fn delete_infrastructure(
+        &mut self,
+        client: &Client,
+        queue: &MachineQueue,
+        machine: &Machine,
+    ) -> Result<(), Wait> {
         let is_excluded = machine.is_annotated(&[names::EXCLUDE_INFRASTRUCTURE_WAIT]);
         let Some(reference) = machine.spec.infrastructure_ref.as_ref().filter(|_| !is_excluded) else { return Ok(()) };
         let way_out = format!(

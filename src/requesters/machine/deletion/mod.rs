@@ -6,11 +6,13 @@ mod last_check;
 mod local_volumes;
 mod stages;
 
+use std::{sync::Arc, time::Duration};
+
 use chrono::TimeDelta;
 
 use self::{
     infrastructure::HostState,
-    stages::{Decision, Facts, Need, Snapshot, Step},
+    stages::{Decision, Facts, Read, Snapshot, Step, Write},
 };
 use super::{
     link::{self, Link},
@@ -21,15 +23,19 @@ use crate::{
     api::{self, ConditionType, DeletionStage, EventReason, Machine, MachineStatus, NodeDrain, Reason, Target},
     model::{Event, Node, index, kinds},
     requesters::request,
-    runtime::{Crd, Custom, ERROR_REWRITE_INTERVAL, Error, Next, PutOff, Result},
+    runtime::{
+        Backoff, ControlLoop, Crd, Custom, ERROR_REWRITE_INTERVAL, Error, Next, Result, Round, SnapshotIs,
+        run_control_loop,
+    },
 };
 
 /// How long the last check holds. A host that is still untouched after that, as after a restart, gets another.
 const LAST_CHECK_HOLDS: TimeDelta = TimeDelta::seconds(5);
+/// How often a Machine asks again about something that no watch announces.
+const POLLS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(32));
 
 #[derive(Default)]
 pub struct DeletionState {
-    put_off: PutOff,
     /// When the last check found nothing in the way.
     last_checked_at: api::Time,
     infrastructure: HostState,
@@ -48,98 +54,102 @@ pub async fn reconcile(
 ) -> Result<Next> {
     let is_uninstalled =
         stores.crd.get(&kinds::machines().crd_name()).is_some_and(|crd| Crd(Some(crd)).may_have_deleted(machine));
-    let mut facts = Facts { is_uninstalled: is_uninstalled.then_some(true), ..Facts::default() };
-    // Each fresh read updates the stores, so each round decides on all that is known by then.
-    let (link, drain, decision) = loop {
-        let link = link::find(stores, machine);
-        let drain =
-            link.node().and_then(|node| requests::removal(machine, node, Target::Drained).find(&stores.cluster.drains));
-        let snapshot = Snapshot { machine, link: &link, drain: drain.as_deref(), facts: &facts, now: api::now() };
-        match stages::decide(&snapshot) {
-            Ok(decision) => break (link, drain, decision),
-            Err(Need::Crd | Need::LastCheck)
-                if makes_way(stores, machine)
-                    && let Some(later) = state.put_off.prolong() =>
-            {
-                return Ok(later);
+    let facts = Facts { is_uninstalled: is_uninstalled.then_some(true), ..Facts::default() };
+    run_control_loop(DeletionReconcile { stores, queue, machine, state, link: Link::None, drain: None }, facts).await
+}
+
+struct DeletionReconcile<'a> {
+    stores: &'a MachineStores,
+    queue: &'a MachineQueue,
+    machine: &'a Machine,
+    state: &'a mut DeletionState,
+    /// The Machine's Node, as the latest decision saw it.
+    link: Link,
+    /// The Machine's NodeDrain, as the latest decision saw it.
+    drain: Option<Arc<NodeDrain>>,
+}
+
+impl ControlLoop for DeletionReconcile<'_> {
+    type Facts = Facts;
+    type Read = Read;
+    type Write = Write;
+    /// The decision, and the failure of a read that it reports, if there was one.
+    type Steps<'facts> = (Decision, Option<Error>);
+
+    /// Each fresh read updates the stores, so the Node and the NodeDrain are looked up again for each decision.
+    fn decide<'facts>(&mut self, facts: &'facts mut Facts) -> Round<Self::Steps<'facts>, Read, Write> {
+        let (machine, drains) = (self.machine, &self.stores.cluster.drains);
+        self.link = link::find(self.stores, machine);
+        self.drain = self.link.node().and_then(|node| requests::removal(machine, node, Target::Drained).find(drains));
+        let snapshot = Snapshot { machine, link: &self.link, drain: self.drain.as_deref(), facts, now: api::now() };
+        stages::decide(&snapshot).map_or_else(Round::Ask, |decision| Round::Act((decision, facts.failure.clone())))
+    }
+
+    async fn read(&mut self, read: Read, facts: &mut Facts) -> Result<SnapshotIs> {
+        let Self { stores, machine, state, link, drain, .. } = self;
+        let (client, drain) = (&stores.cluster.client, drain.as_deref());
+        match read {
+            Read::Crd => facts.is_uninstalled = Some(client.crd(&kinds::machines()).await?.may_have_deleted(*machine)),
+            Read::NoNode => {
+                confirm_no_node(stores, machine).await?;
+                facts.no_node = true;
             }
-            Err(need) => match read(stores, queue, need, &snapshot, state).await {
-                Ok(more) => facts = more,
-                Err(error) => facts.failure = Some(error),
-            },
+            Read::Volumes(node) => {
+                let attachments = stores.attachments.find(index::node(node.name()));
+                facts.volumes = Some(stores.cluster.attached_volumes(&node, drain, attachments).await?);
+            }
+            Read::LocalVolumes(node) => {
+                facts.local_volumes = Some(local_volumes::obstacle(stores, machine, &node).await?.map_or(Ok(()), Err));
+            }
+            Read::LastCheck => {
+                facts.last_check =
+                    Some(if let Some(obstacle) = last_check::obstacle(stores, machine, link, drain).await? {
+                        Err(obstacle)
+                    } else {
+                        state.last_checked_at = api::now();
+                        state.infrastructure.dry_run(client, machine).await
+                    });
+                facts.volumes = None;
+            }
+            Read::LastCheckAgain => {
+                let is_recent = api::now() < state.last_checked_at + LAST_CHECK_HOLDS;
+                let is_due = !is_recent
+                    && (machine.stage() == Some(DeletionStage::DeletingNode)
+                        || state.infrastructure.is_untouched(client, machine).await);
+                let obstacle = if is_due { last_check::obstacle(stores, machine, link, drain).await? } else { None };
+                facts.last_check_again = Some(obstacle.map_or(Ok(()), Err));
+            }
         }
-    };
-    tracing::debug!(stage = ?decision.status.deletion_stage, step = ?decision.step, "decided");
-    let next = if decision.polls {
-        state.polls += 1;
-        Some(api::now() + TimeDelta::seconds(1 << state.polls.min(5))).into_iter().chain(decision.next).min()
-    } else {
-        state.polls = 0;
-        decision.next
-    };
-    // If a drain is to follow, preservation ends once that has the node, which leaves no gap in the cordon.
-    let ends_preservation =
-        !matches!(decision.step, Step::Request(_)) || drain.as_ref().is_some_and(|drain| drain.is_cordoned());
-    act(stores, machine, &link, drain.as_deref(), decision, state).await?;
-    if ends_preservation && facts.failure.is_none() {
-        let requests = Requests::of(&stores.cluster, machine.name());
-        requests.release(requests.preserving()).await?;
+        Ok(SnapshotIs::Current)
     }
-    facts.failure.map_or(Ok(next.into()), Err)
-}
 
-/// Between `Drained` and the point of no return, a Machine makes way for other nodes' drains that wait for the API server.
-fn makes_way(stores: &MachineStores, machine: &Machine) -> bool {
-    let is_drained = machine.status.as_ref().is_some_and(|status| status.conditions.is_true(ConditionType::Drained));
-    is_drained && !machine.is_past_undo() && stores.cluster.client.congestion.has_backlog()
-}
-
-/// What is known once `need` has been met.
-async fn read(
-    stores: &MachineStores,
-    queue: &MachineQueue,
-    need: Need,
-    seen: &Snapshot<'_>,
-    state: &mut DeletionState,
-) -> Result<Facts> {
-    let Snapshot { machine, link, drain, .. } = *seen;
-    let (mut facts, host) = (seen.facts.clone(), &mut state.infrastructure);
-    match need {
-        Need::Crd => {
-            facts.is_uninstalled = Some(stores.cluster.client.crd(&kinds::machines()).await?.may_have_deleted(machine));
-        }
-        Need::NoNode => {
-            confirm_no_node(stores, machine).await?;
-            facts.no_node = true;
-        }
-        Need::Volumes(node) => {
-            let attachments = stores.attachments.find(index::node(node.name()));
-            facts.volumes = Some(stores.cluster.attached_volumes(&node, drain, attachments).await?);
-        }
-        Need::LocalVolumes(node) => {
-            facts.local_volumes = Some(local_volumes::obstacle(stores, machine, &node).await?.map_or(Ok(()), Err));
-        }
-        Need::LastCheck => {
-            facts.last_check =
-                Some(if let Some(obstacle) = last_check::obstacle(stores, machine, link, drain).await? {
-                    Err(obstacle)
-                } else {
-                    state.last_checked_at = api::now();
-                    host.dry_run(&stores.cluster.client, machine).await
-                });
-            facts.volumes = None;
-        }
-        Need::LastCheckAgain => {
-            let is_recent = api::now() < state.last_checked_at + LAST_CHECK_HOLDS;
-            let needs_a_look = !is_recent
-                && (machine.stage() == Some(DeletionStage::DeletingNode)
-                    || host.is_untouched(&stores.cluster.client, machine).await);
-            let obstacle = if needs_a_look { last_check::obstacle(stores, machine, link, drain).await? } else { None };
-            facts.last_check_again = Some(obstacle.map_or(Ok(()), Err));
-        }
-        Need::EndHost => facts.host = Some(host.end_host(&stores.cluster.client, queue, machine).await),
+    async fn write(&mut self, Write::DeleteInfrastructure: Write, facts: &mut Facts) -> Result<SnapshotIs> {
+        let client = &self.stores.cluster.client;
+        facts.host = Some(self.state.infrastructure.delete_infrastructure(client, self.queue, self.machine).await);
+        Ok(SnapshotIs::Current)
     }
-    Ok(facts)
+
+    async fn act(&mut self, (decision, failure): Self::Steps<'_>) -> Result<Next> {
+        let Self { stores, machine, state, link, drain, .. } = self;
+        tracing::debug!(stage = ?decision.status.deletion_stage, step = ?decision.step, "decided");
+        state.polls = if decision.polls { state.polls.saturating_add(1) } else { 0 };
+        let poll_at = decision.polls.then(|| api::now() + POLLS.delta(state.polls));
+        let next = poll_at.into_iter().chain(decision.next).min();
+        // If a drain is to follow, preservation ends once that has the node, which leaves no gap in the cordon.
+        let ends_preservation =
+            !matches!(decision.step, Step::Request(_)) || drain.as_ref().is_some_and(|drain| drain.is_cordoned());
+        carry_out(stores, machine, link, drain.as_deref(), decision, state).await?;
+        if ends_preservation && failure.is_none() {
+            let requests = Requests::of(&stores.cluster, machine.name());
+            requests.release(requests.preserving()).await?;
+        }
+        failure.map_or(Ok(next.into()), Err)
+    }
+
+    fn note_failure(&mut self, error: Error, facts: &mut Facts) -> Result<()> {
+        facts.failure = Some(error);
+        Ok(())
+    }
 }
 
 async fn confirm_no_node(stores: &MachineStores, machine: &Machine) -> Result<()> {
@@ -149,7 +159,8 @@ async fn confirm_no_node(stores: &MachineStores, machine: &Machine) -> Result<()
     }
 }
 
-async fn act(
+/// Stores the status, and only then takes the decision's step.
+async fn carry_out(
     stores: &MachineStores,
     machine: &Machine,
     link: &Link,

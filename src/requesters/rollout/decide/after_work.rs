@@ -1,7 +1,7 @@
 //! The stages `Returning`, `Verifying` and `Soaking`, in which a node returns to service only on proof.
 
 use super::{
-    Decider, Move, Need,
+    Decider, Move, Read,
     steps::unfinished,
     work::{Work, has_proof, has_rebooted, is_past_its_guard},
 };
@@ -16,7 +16,7 @@ use crate::{
 };
 
 impl Decider<'_> {
-    pub(super) fn await_return(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Need> {
+    pub(super) fn await_return(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
         let (work, node) = (self.work_of(entry), self.node(&entry.node));
         if let Some(failure) = self.hold_while_away(entry).filter(|_| !matches!(work, Work::Unclaimed)) {
             return Ok(failure);
@@ -66,7 +66,7 @@ impl Decider<'_> {
     }
 
     /// The kubelet may yet report the container from the earlier boot. If it does not, nobody knows what caused the reboot.
-    fn await_word_of_the_work(&mut self, entry: &mut RolloutNode) -> Result<Move, Need> {
+    fn await_word_of_the_work(&mut self, entry: &mut RolloutNode) -> Result<Move, Read> {
         const CAUSE: &str = "its host restarted before the kubelet had reported the work as running";
         if !self.has_passed(entry.since, self.longest_blip()) {
             return Ok(Move::Stay(format!("{CAUSE}; waiting for the kubelet to say whether it ran")));
@@ -79,7 +79,7 @@ impl Decider<'_> {
         Ok(Move::Fail(format!("{CAUSE}, so it is not known whether the work was done; it was not started again")))
     }
 
-    pub(super) fn verify(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Need> {
+    pub(super) fn verify(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
         if let Some(failure) = self.hold_while_away(entry) {
             return Ok(failure);
         }
@@ -105,7 +105,7 @@ impl Decider<'_> {
     }
 
     /// `None` only on fresh reads. It notes the UID of a Node that is new, once that is Ready.
-    fn why_not_back(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Option<String>, Need> {
+    fn why_not_back(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Option<String>, Read> {
         let Some(node) = self.node(&entry.node) else {
             return Ok(Some("its Node has not registered again".to_owned()));
         };
@@ -147,7 +147,7 @@ impl Decider<'_> {
         Move::To(RolloutStage::Soaking)
     }
 
-    pub(super) fn soak(&mut self, entry: &mut RolloutNode) -> Result<Move, Need> {
+    pub(super) fn soak(&mut self, entry: &mut RolloutNode) -> Result<Move, Read> {
         self.note_removal(entry);
         let Some(node) = self.node(&entry.node).filter(|node| node.meta.uid == entry.node_uid) else {
             return Ok(Move::Fail("its Node was deleted before its soak had ended".to_owned()));

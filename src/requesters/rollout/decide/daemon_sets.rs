@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Decider, Need, inputs::known};
+use super::{Decider, Read, inputs::known};
 use crate::{
     api::RolloutNode,
     model::{Node, Pod},
@@ -38,7 +38,7 @@ pub(super) fn note_before_work(entry: &mut RolloutNode, pods: &[Arc<Pod>]) {
 }
 
 impl Decider<'_> {
-    pub(super) fn missing_daemon_sets(&mut self, entry: &mut RolloutNode, node: &Node) -> Result<Option<String>, Need> {
+    pub(super) fn missing_daemon_sets(&mut self, entry: &mut RolloutNode, node: &Node) -> Result<Option<String>, Read> {
         let has = |digests: &str, digest: &str| digests.split_whitespace().any(|one| one == digest);
         // After a quick reboot, a kubelet may report its Node before it corrects what its pods say.
         let pods = self.seen.pods.get(&entry.node).into_iter().flatten();
@@ -57,14 +57,14 @@ impl Decider<'_> {
 
     /// Whether the DaemonSet no longer makes a pod for the node, because the work changed the node's labels or taints, or
     /// because somebody changed the DaemonSet.
-    fn has_left_the_node(&mut self, set: &Metadata, entry: &mut RolloutNode, node: &Node) -> Result<bool, Need> {
+    fn has_left_the_node(&mut self, set: &Metadata, entry: &mut RolloutNode, node: &Node) -> Result<bool, Read> {
         let is_its_pod = |pod: &Arc<Pod>| pod.daemon_set().is_some_and(|owner| owner.uid == set.meta.uid);
         if self.seen.pods.get(&entry.node).is_none_or(|pods| pods.iter().any(is_its_pod)) {
             return Ok(false);
         }
         // A change of the DaemonSet's template does not enqueue the rollout.
         self.poll(String::new());
-        let placement = known(self.facts.placements.get(&set.object_ref()), || Need::Placement(set.object_ref()))?;
+        let placement = known(self.facts.placements.get(&set.object_ref()), || Read::Placement(set.object_ref()))?;
         let Ok(Some(placement)) = placement else { return Ok(false) };
         // A node may be tainted while it starts, and a new Node gets some of its labels only from other controllers.
         let has_settled = self.has_passed(*entry.back_since.get_or_insert(self.second), self.longest_blip());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Decider, Move, Need, Step, daemon_sets, inputs::known, outputs::DRAINING};
+use super::{Decider, Move, Read, Step, daemon_sets, inputs::known, outputs::DRAINING};
 use crate::{
     api::{NodeDrain, Procedure, Reason, RolloutNode, RolloutStage, RolloutStep, names},
     model::{Job, Node},
@@ -15,7 +15,7 @@ use crate::{
 };
 
 impl<'a> Decider<'a> {
-    pub(super) fn drain(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Need> {
+    pub(super) fn drain(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
         entry.job = None;
         let node = match self.node_fit_for_work(entry, procedure) {
             Ok(node) => node,
@@ -38,7 +38,7 @@ impl<'a> Decider<'a> {
         if let Some(wait) = self.await_recovery_before_work(entry, drain)? {
             return Ok(wait);
         }
-        let pods = match known(self.facts.safe_nodes.get(&entry.node), || Need::Safety(entry.node.clone(), drain.id()))?
+        let pods = match known(self.facts.safe_nodes.get(&entry.node), || Read::Safety(entry.node.clone(), drain.id()))?
         {
             Ok(pods) => pods,
             Err(hazard) => return Ok(Move::Stay(self.poll(hazard))),
@@ -52,7 +52,7 @@ impl<'a> Decider<'a> {
     }
 
     /// Asks for the node's drain, and returns it once the node is empty. Until then, the error is what becomes of the node.
-    fn await_drain(&mut self, entry: &mut RolloutNode, node: &Node) -> Result<Result<&'a Arc<NodeDrain>, Move>, Need> {
+    fn await_drain(&mut self, entry: &mut RolloutNode, node: &Node) -> Result<Result<&'a Arc<NodeDrain>, Move>, Read> {
         let drain = self.drain_of(entry);
         let healthy = match self.workloads_before_drain(entry, drain.map(Arc::as_ref))? {
             Ok(healthy) => serde_json::json!(healthy).to_string(),

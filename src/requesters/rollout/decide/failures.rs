@@ -1,6 +1,6 @@
 //! Failed nodes: when they halt the rollout, and how they are kept out of service or let go of.
 
-use super::{Decider, MOST_RECORDED, Need, Step};
+use super::{Decider, MOST_RECORDED, Read, Step};
 use crate::{
     api::{EventReason, OnRelease, Reason, RolloutNode, RolloutStage, Target, names},
     model::{Event, Node},
@@ -12,7 +12,7 @@ use crate::{
 
 impl Decider<'_> {
     /// A failure lasts, so it is not taken from stores that may lag.
-    pub(super) fn confirm_failure(&self, entry: &RolloutNode) -> Result<Result<(), String>, Need> {
+    pub(super) fn confirm_failure(&self, entry: &RolloutNode) -> Result<Result<(), String>, Read> {
         let jobs = if entry.job.is_some() { self.fresh_jobs()? } else { Ok(()) };
         Ok(jobs.and(self.fresh_node(&entry.node)?))
     }

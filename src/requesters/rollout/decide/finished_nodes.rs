@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Decider, Need};
+use super::{Decider, Read};
 use crate::{
     api::{ConditionType, Reason, RolloutNode, RolloutStage, UnreadyNode, names},
     model::Node,
@@ -15,7 +15,7 @@ use crate::{
 const MOST_LISTED: usize = 20;
 
 impl<'a> Decider<'a> {
-    pub(super) fn watch_finished_nodes(&mut self) -> Result<(), Need> {
+    pub(super) fn watch_finished_nodes(&mut self) -> Result<(), Read> {
         let finished = self.finished_in_this_run();
         let mut listed = std::mem::take(&mut self.decision.status.unready);
         let is_listed: HashSet<_> = listed.iter().map(|unready| unready.node.clone()).collect();

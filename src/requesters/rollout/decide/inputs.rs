@@ -60,10 +60,11 @@ pub enum JobsView {
     Unavailable(String),
 }
 
-/// What this reconcile has found out so far. Each answers a [`Need`], or says why that could not be met.
+/// What this reconcile has found out so far. Each answers a [`Read`], or says why that could not be met.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub is_uninstalled: Option<bool>,
+    pub other_rollouts_are_fresh: bool,
     pub fresh_jobs: Option<Result<(), String>>,
     pub fresh_nodes: HashMap<String, Result<(), String>>,
     /// How the node falls short of `expect`, if it does.
@@ -79,8 +80,10 @@ pub struct Facts {
 }
 
 /// A fresh read that the decision depends on.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Need {
+#[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+pub enum Read {
+    /// The other rollouts. One of them may have taken a node by a write whose answer was lost.
+    OtherRollouts,
     /// Whether decant is being uninstalled.
     Crd,
     /// The rollout's Jobs and their pods.
@@ -96,6 +99,6 @@ pub enum Need {
     Workloads(Vec<WorkloadName>),
 }
 
-pub fn known<T: Clone>(fact: Option<&T>, need: impl FnOnce() -> Need) -> Result<T, Need> {
+pub fn known<T: Clone>(fact: Option<&T>, need: impl FnOnce() -> Read) -> Result<T, Read> {
     fact.cloned().ok_or_else(need)
 }

@@ -29,8 +29,8 @@ use chrono::{SubsecRound, TimeDelta};
 
 use self::inputs::known;
 pub use self::{
-    inputs::{Facts, JobsView, Need, PassedOver, Snapshot},
-    outputs::{AWAITS_A_WORKER, Decision, Step},
+    inputs::{Facts, JobsView, PassedOver, Read, Snapshot},
+    outputs::{Decision, Step},
 };
 use super::{
     marks::{self, NodeResult, ResultKind},
@@ -63,7 +63,7 @@ pub fn why_invalid(spec: &NodeRolloutSpec) -> Option<String> {
     Some(format!("spec.expect {}", Expression::compile(spec.expect.as_ref()?, EXPECT_VARIABLES).err()?))
 }
 
-pub fn decide(seen: &Snapshot, facts: &Facts) -> Result<Decision, Need> {
+pub fn decide(seen: &Snapshot, facts: &Facts) -> Result<Decision, Read> {
     let status = seen.rollout.status.clone().unwrap_or_default();
     let mut decider = Decider {
         seen,
@@ -121,8 +121,8 @@ enum Move {
 }
 
 impl<'a> Decider<'a> {
-    fn decide(&mut self) -> Result<(), Need> {
-        if self.seen.rollout.is_deleting() && known(self.facts.is_uninstalled.as_ref(), || Need::Crd)? {
+    fn decide(&mut self) -> Result<(), Read> {
+        if self.seen.rollout.is_deleting() && known(self.facts.is_uninstalled.as_ref(), || Read::Crd)? {
             self.uninstall();
             return Ok(());
         }
@@ -157,7 +157,7 @@ impl<'a> Decider<'a> {
         status.revisions.push(RolloutRevision { name: spec.revision.clone(), since, procedure: Procedure::of(spec) });
     }
 
-    fn advance_all(&mut self) -> Result<(), Need> {
+    fn advance_all(&mut self) -> Result<(), Read> {
         // Nodes at work come first, so that a failure among them stops the others in the same decision.
         let mut entries = std::mem::take(&mut self.decision.status.active);
         let is_at_work = |entry: &RolloutNode| {
@@ -171,7 +171,7 @@ impl<'a> Decider<'a> {
     }
 
     /// Takes `entry` as far as it can go, and puts it among the active or the failed nodes unless it is finished with.
-    fn advance(&mut self, mut entry: RolloutNode) -> Result<(), Need> {
+    fn advance(&mut self, mut entry: RolloutNode) -> Result<(), Read> {
         let (node, before) = (self.node(&entry.node), entry.clone());
         let result = node.and_then(|node| NodeResult::on(node, &self.key));
         if let Some(result) =
@@ -226,7 +226,7 @@ impl<'a> Decider<'a> {
         Ok(())
     }
 
-    fn next_move(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Need> {
+    fn next_move(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
         match entry.stage {
             RolloutStage::Preparing => Ok(self.prepare(entry, procedure)),
             RolloutStage::Draining => self.drain(entry, procedure),
@@ -302,17 +302,17 @@ impl<'a> Decider<'a> {
         self.drains_of(&entry.node).find(|drain| request.is_served_by(drain) && !drain.is_deleting())
     }
 
-    fn fresh_jobs(&self) -> Result<Result<(), String>, Need> {
-        known(self.facts.fresh_jobs.as_ref(), || Need::FreshJobs)
+    fn fresh_jobs(&self) -> Result<Result<(), String>, Read> {
+        known(self.facts.fresh_jobs.as_ref(), || Read::FreshJobs)
     }
 
-    fn fresh_node(&self, node: &str) -> Result<Result<(), String>, Need> {
-        known(self.facts.fresh_nodes.get(node), || Need::FreshNode(node.to_owned()))
+    fn fresh_node(&self, node: &str) -> Result<Result<(), String>, Read> {
+        known(self.facts.fresh_nodes.get(node), || Read::FreshNode(node.to_owned()))
     }
 
     /// `Ok(None)` if the node satisfies `expect`.
-    fn expectation(&self, node: &str, expect: &str) -> Result<Result<Option<String>, String>, Need> {
-        known(self.facts.expectations.get(node), || Need::Expectation(node.to_owned(), expect.to_owned()))
+    fn expectation(&self, node: &str, expect: &str) -> Result<Result<Option<String>, String>, Read> {
+        known(self.facts.expectations.get(node), || Read::Expectation(node.to_owned(), expect.to_owned()))
     }
 
     /// Whether `wait` has passed since the stored time `since`. If it has not, the rollout is looked at again when it has.

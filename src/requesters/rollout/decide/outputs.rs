@@ -14,9 +14,6 @@ use crate::{
     },
 };
 
-/// How the message of a node begins while nobody has taken up its work.
-pub const AWAITS_A_WORKER: &str = "waiting for someone to do the work";
-
 /// The message of a node whose drain needs no explaining.
 pub const DRAINING: &str = "draining";
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{
-    Decider, Move, Need, Step, daemon_sets,
+    Decider, Move, Read, Step, daemon_sets,
     work::{Work, has_rebooted},
 };
 use crate::{
@@ -53,7 +53,7 @@ impl Decider<'_> {
     }
 
     /// Keeps the request for work true for as long as nobody has taken it up. Returns the node's move if it is taken back.
-    pub(super) fn tend_unclaimed_work(&mut self, entry: &mut RolloutNode) -> Result<Option<Move>, Need> {
+    pub(super) fn tend_unclaimed_work(&mut self, entry: &mut RolloutNode) -> Result<Option<Move>, Read> {
         let Some(node) = self.node(&entry.node) else {
             return Ok(entry.removing.then(|| {
                 entry.stage = RolloutStage::Draining;

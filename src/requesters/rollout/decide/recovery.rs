@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::TimeDelta;
 
-use super::{Decider, Move, Need, outputs::DRAINING};
+use super::{Decider, Move, Read, outputs::DRAINING};
 use crate::{
     api::{HealthyWorkload, NodeDrain, RolloutNode, RolloutStage, Time},
     model::WorkloadName,
@@ -32,7 +32,7 @@ impl<'a> Decider<'a> {
         &mut self,
         entry: &mut RolloutNode,
         drain: Option<&NodeDrain>,
-    ) -> Result<Result<Vec<HealthyWorkload>, Move>, Need> {
+    ) -> Result<Result<Vec<HealthyWorkload>, Move>, Read> {
         if let Some(drain) = drain.filter(|drain| !drain.is_queued()) {
             return Ok(Ok(recovery::awaited_by(drain)));
         }
@@ -66,7 +66,7 @@ impl<'a> Decider<'a> {
         &mut self,
         entry: &mut RolloutNode,
         drain: &NodeDrain,
-    ) -> Result<Option<Move>, Need> {
+    ) -> Result<Option<Move>, Read> {
         let (awaited, timeout) = (recovery::awaited_by(drain), self.seen.rollout.spec.return_timeout.delta());
         let started_at = drain.status.as_ref().and_then(|status| status.started_at).filter(|_| !awaited.is_empty());
         let Some(started_at) = started_at else { return Ok(None) };
@@ -99,7 +99,7 @@ impl<'a> Decider<'a> {
         &mut self,
         entry: &mut RolloutNode,
         drain: &NodeDrain,
-    ) -> Result<Option<Move>, Need> {
+    ) -> Result<Option<Move>, Read> {
         let moved = self.decision.status.moved_workloads.clone();
         let awaited = without_repeats([entry.workloads.clone(), recovery::awaited_by(drain), moved].concat());
         let wait = self.await_recovery(entry, awaited.clone(), drain.completed_at().unwrap_or(entry.since))?;
@@ -129,7 +129,7 @@ impl<'a> Decider<'a> {
         entry: &mut RolloutNode,
         awaited: Vec<HealthyWorkload>,
         since: Time,
-    ) -> Result<Option<Move>, Need> {
+    ) -> Result<Option<Move>, Read> {
         let unrecovered = match self.unrecovered(awaited, since)? {
             Ok(unrecovered) => unrecovered,
             Err(error) => return Ok(Some(Move::Stay(self.poll(error)))),
@@ -155,7 +155,7 @@ impl<'a> Decider<'a> {
         &mut self,
         entry: &mut RolloutNode,
         released_at: Time,
-    ) -> Result<Option<Move>, Need> {
+    ) -> Result<Option<Move>, Read> {
         let unrecovered = match self.unrecovered(entry.workloads.clone(), released_at)? {
             Ok(unrecovered) => unrecovered,
             Err(error) => return Ok(Some(Move::Stay(self.poll(error)))),
@@ -193,7 +193,7 @@ impl<'a> Decider<'a> {
     }
 
     /// Those of `awaited` that have not been seen to be well after `since`, by fresh reads.
-    fn unrecovered(&self, awaited: Vec<HealthyWorkload>, since: Time) -> Result<Result<Readings<'a>, String>, Need> {
+    fn unrecovered(&self, awaited: Vec<HealthyWorkload>, since: Time) -> Result<Result<Readings<'a>, String>, Read> {
         let readings =
             self.readings(awaited, |before, health| health.read_at >= since + SECOND && health.has_recovered(before))?;
         Ok(readings.map(|all| all.into_iter().filter(|(before, health)| !health.has_recovered(before)).collect()))
@@ -203,7 +203,7 @@ impl<'a> Decider<'a> {
         &self,
         awaited: Vec<HealthyWorkload>,
         will_do: impl Fn(&HealthyWorkload, &WorkloadHealth) -> bool,
-    ) -> Result<Result<Readings<'a>, String>, Need> {
+    ) -> Result<Result<Readings<'a>, String>, Read> {
         let awaited: BTreeMap<_, _> = awaited.into_iter().map(|before| (WorkloadName::from(&before), before)).collect();
         let will_do = |name: &WorkloadName, health: &WorkloadHealth| {
             awaited.get(name).is_some_and(|before| will_do(before, health))
@@ -218,7 +218,7 @@ impl<'a> Decider<'a> {
         &self,
         names: impl Iterator<Item = WorkloadName>,
         will_do: impl Fn(&WorkloadName, &WorkloadHealth) -> bool,
-    ) -> Result<Result<(), String>, Need> {
+    ) -> Result<Result<(), String>, Read> {
         let mut unread = Vec::new();
         for name in names {
             match (self.facts.fresh_workloads.get(&name), self.facts.workloads.get(&name)) {
@@ -228,11 +228,11 @@ impl<'a> Decider<'a> {
                 (None, _) => unread.push(name),
             }
         }
-        if unread.is_empty() { Ok(Ok(())) } else { Err(Need::Workloads(unread)) }
+        if unread.is_empty() { Ok(Ok(())) } else { Err(Read::Workloads(unread)) }
     }
 
     /// A halt lasts, so it is not taken from an earlier reconcile's read.
-    fn is_fresh(&self, workload: &HealthyWorkload) -> Result<bool, Need> {
+    fn is_fresh(&self, workload: &HealthyWorkload) -> Result<bool, Read> {
         Ok(self.read_workloads([workload.into()].into_iter(), |_, _| false)?.is_ok())
     }
 

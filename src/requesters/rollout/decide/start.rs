@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Decider, JobsView, MOST_RECORDED, Need, work::has_rebooted};
+use super::{Decider, JobsView, MOST_RECORDED, Read, work::has_rebooted};
 use crate::{
     api::{ControlPlaneOrder, Procedure, Reason, RolloutNode, RolloutStage, Time},
     model::Node,
@@ -94,7 +94,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    pub(super) fn start_nodes(&mut self) -> Result<(), Need> {
+    pub(super) fn start_nodes(&mut self) -> Result<(), Read> {
         let (spec, policies) = (&self.seen.rollout.spec, self.seen.policies);
         let is_loading = matches!(self.seen.jobs, JobsView::Loading);
         if is_loading || self.why_stopped().or(self.why_none_starts()).is_some() {
@@ -154,7 +154,7 @@ impl<'a> Decider<'a> {
     }
 
     /// Returns whether the next node may be looked at.
-    fn start(&mut self, node: &Node, canary: bool) -> Result<bool, Need> {
+    fn start(&mut self, node: &Node, canary: bool) -> Result<bool, Read> {
         let (spec, status) = (&self.seen.rollout.spec, &self.decision.status);
         let earlier = status.failures.iter().position(|failure| failure.node == node.name());
         if earlier.is_none() && status.active.len() + status.failures.len() >= MOST_RECORDED {

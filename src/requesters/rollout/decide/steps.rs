@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use chrono::TimeDelta;
+use crate::runtime::Backoff;
+use std::time::Duration;
 
 use super::{Decider, JobsView, Move, Step};
 use crate::{
@@ -16,6 +17,7 @@ use crate::{
 
 /// A step on a drained node fails once it has had this many new Jobs, which takes about four minutes.
 const MOST_RERUNS: u32 = 8;
+const RERUNS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_mins(1));
 
 /// What the [trial](StepJob::trial) of a step has shown.
 pub(super) enum Trial {
@@ -96,7 +98,7 @@ impl<'a> Decider<'a> {
 
     /// Gives the step a new Job, after a pause that doubles each time.
     pub(super) fn rerun_without_limit(&mut self, entry: &mut RolloutNode, words: &str) -> Move {
-        let pause = TimeDelta::seconds(2 << entry.reruns.min(5)).min(self.longest_blip());
+        let pause = RERUNS.delta(entry.reruns.saturating_add(1)).min(self.longest_blip());
         let ended = entry.job.as_ref().and_then(|name| self.job(name).ok().flatten());
         if ended.is_none_or(|job| self.has_passed(job.meta.created(), pause)) {
             entry.reruns = entry.reruns.saturating_add(1);

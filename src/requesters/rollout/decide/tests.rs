@@ -256,15 +256,15 @@ impl World {
             };
             match decide(&snapshot, &facts) {
                 Ok(decision) => return decision,
-                Err(Need::FreshJobs) => {
+                Err(Read::FreshJobs) => {
                     (self.cache.jobs, self.cache.pods) = (self.truth.jobs.clone(), self.truth.pods.clone());
                     facts.fresh_jobs = Some(Ok(()));
                 }
-                Err(Need::FreshNode(node)) => {
+                Err(Read::FreshNode(node)) => {
                     self.cache.nodes.insert(node.clone(), self.truth.nodes[&node].clone());
                     facts.fresh_nodes.insert(node, Ok(()));
                 }
-                Err(Need::Safety(node, _)) => {
+                Err(Read::Safety(node, _)) => {
                     self.cache.nodes.insert(node.clone(), self.truth.nodes[&node].clone());
                     facts.safe_nodes.insert(node, Ok(Vec::new()));
                 }

@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-use super::{Decider, Move, Need, Step, outputs::AWAITS_A_WORKER};
+use super::{Decider, Move, Read, Step};
 use crate::{
     api::{OutsideWork, Procedure, RolloutNode, RolloutStage, Target, names},
     model::Node,
@@ -42,7 +42,7 @@ pub(super) enum Work {
 
 fn waiting_for_a_worker() -> String {
     format!(
-        "{AWAITS_A_WORKER}: to annotate the Node {} first, and to remove {} when it is done; decant rollout skip passes it over",
+        "waiting for someone to do the work: to annotate the Node {} first, and to remove {} when it is done; decant rollout skip passes it over",
         names::WORK_STARTED,
         names::WORK
     )
@@ -64,7 +64,7 @@ pub(super) fn has_proof(procedure: &Procedure) -> bool {
 }
 
 impl Decider<'_> {
-    pub(super) fn work(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Need> {
+    pub(super) fn work(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
         let work = self.work_of(entry);
         if matches!(work, Work::NotStarted) {
             return self.start_work(entry, procedure);
@@ -121,7 +121,7 @@ impl Decider<'_> {
     }
 
     /// A reboot from before the work's container has started proves nothing, so the proof starts from the new boot.
-    fn note_earlier_reboot(&self, entry: &mut RolloutNode) -> Result<(), Need> {
+    fn note_earlier_reboot(&self, entry: &mut RolloutNode) -> Result<(), Read> {
         if let Some(node) = self.node(&entry.node).filter(|node| has_rebooted(entry, node))
             && self.fresh_jobs()?.is_ok()
         {
@@ -131,7 +131,7 @@ impl Decider<'_> {
     }
 
     /// Suspends the Job of work that cannot start, so that the node can go back into service.
-    fn retract_if_due(&mut self, entry: &RolloutNode, procedure: &Procedure, words: &str) -> Result<Move, Need> {
+    fn retract_if_due(&mut self, entry: &RolloutNode, procedure: &Procedure, words: &str) -> Result<Move, Read> {
         // This has to come before the Job's own deadline, after which nothing would show that the work never ran.
         let patience =
             procedure.work.as_ref().map_or(LONGEST_START, |step| LONGEST_START.min(step.timeout.delta() / 2));
@@ -200,7 +200,7 @@ impl Decider<'_> {
     }
 
     /// The stage is stored before the work starts. If decant was stopped in between, the node is checked all over again.
-    fn start_work(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Need> {
+    fn start_work(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
         let stored =
             self.seen.rollout.status.iter().flat_map(|status| &status.active).find(|own| own.attempt == entry.attempt);
         if stored.is_some_and(|stored| stored.stage == RolloutStage::Working) {

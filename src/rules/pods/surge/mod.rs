@@ -3,6 +3,7 @@
 //! Taking off the pod's `pod-template-hash` label makes its ReplicaSet let go of it and make another, while the pod
 //! goes on serving and counting in its budget. The Deployment is never edited, so nothing fights an autoscaler.
 
+mod forecast;
 mod objection;
 mod origin;
 mod steps;
@@ -10,10 +11,10 @@ mod steps;
 mod tests;
 
 pub use self::{
+    forecast::{why_not_enough, why_pointless},
     objection::objection,
     origin::{NameAndUid, SurgeOrigin, controller, replica_set},
     steps::{
-        DeploymentPods, EvictionState, NOT_ENOUGH, NOT_READY, SurgeAdvice, SurgeFailure, SurgeState, SurgeStep,
-        SurgeTask, cannot_create, step,
+        DeploymentPods, EvictionState, SurgeAdvice, SurgeFailure, SurgeState, SurgeStep, SurgeTask, cannot_create, step,
     },
 };

@@ -109,10 +109,14 @@ pub enum SurgeTask {
     Restore,
 }
 
+/// Whether the pod is unready, and no surge of it has begun.
+pub(super) fn has_nothing_to_keep_serving(pod: &Pod) -> bool {
+    !pod.is_ready() && SurgeOrigin::of(pod).is_none()
+}
+
 pub fn step(pod: &Pod, surge_state: &SurgeState, eviction: EvictionState, now: Time) -> SurgeStep {
     // A replacement is worth starting for an unready pod only if its budget turns out to need one.
-    let is_unready_and_unsurged = !pod.is_ready() && SurgeOrigin::of(pod).is_none();
-    if eviction == EvictionState::Wanted && is_unready_and_unsurged {
+    if eviction == EvictionState::Wanted && has_nothing_to_keep_serving(pod) {
         return SurgeStep::Evict(NOT_READY.to_owned());
     }
     match surge_state {

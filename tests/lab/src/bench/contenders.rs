@@ -1,4 +1,5 @@
-//! The ways to drain a stage. Time runs from the first request to the last timed node being reported drained.
+//! The ways to drain a stage. Time runs from the first request to the last timed node being reported
+//! drained, or for a Machine's deletion, to the last Node being gone.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -149,8 +150,15 @@ fn decant(stage: &Stage, contender: Contender) -> Result<f64> {
         Ok(())
     };
     let names = stage.timed.iter().map(|node| node.name().to_owned()).collect();
-    let collection = if contender == Contender::Machine { MACHINES } else { DRAINS };
-    time(api, collection, names, reported_drained, work)
+    if contender == Contender::Machine {
+        time(api, objects::NODES, names, deleted, work)
+    } else {
+        time(api, DRAINS, names, reported_drained, work)
+    }
+}
+
+fn deleted(seen: &Seen) -> Option<&Value> {
+    if let Seen::Deleted(object) = seen { Some(object) } else { None }
 }
 
 fn reported_drained(seen: &Seen) -> Option<&Value> {
@@ -205,7 +213,7 @@ fn floor(stage: &Stage) -> Result<f64> {
         try_join_all(stage.timed.iter().map(drain)).await.map(drop)
     };
     let names = stage.timed.iter().flat_map(on).map(|pod| pod.name().to_owned()).collect();
-    time(&lab.api, &stage.pods(), names, |seen| if let Seen::Deleted(pod) = seen { Some(pod) } else { None }, work)
+    time(&lab.api, &stage.pods(), names, deleted, work)
 }
 
 /// One process for each node, all at once.

@@ -113,14 +113,9 @@ impl<'a> Stage<'a> {
         .map(drop)
     }
 
-    /// Gives each node a Machine. A hook stops its deletion after the drain, except where others' deletions are part of the race.
+    /// Gives each node a Machine.
     pub fn adopt(&self) -> Result<()> {
-        let hook = (!matches!(self.scenario, Scenario::ControlPlane | Scenario::Fleet(_))).then_some("bench");
-        let machine = |node: &Value| {
-            objects::machine(node.name())
-                .with(json!({"metadata": {"annotations": {"pre-terminate.hook.decant.dev/stop": hook}}}))
-        };
-        self.lab.api.create_all(self.blocked.iter().chain(&self.timed).map(machine))?;
+        self.lab.api.create_all(self.blocked.iter().chain(&self.timed).map(|node| objects::machine(node.name())))?;
         wait::until("the Machines", || {
             Ok(self.lab.api.list(MACHINES)?.iter().all(|machine| machine.is("NodeLinked")).then_some(()))
         })
@@ -132,9 +127,6 @@ impl<'a> Stage<'a> {
         api.delete(&self.budgets())?;
         api.delete(&format!("{NODES}?labelSelector=run={}", self.namespace))?;
         api.call("DELETE", &self.pods(), &json!({"gracePeriodSeconds": 0}))?;
-        for machine in api.list(MACHINES)? {
-            api.patch(&machine.path(), &json!({"metadata": {"annotations": null}})).ok();
-        }
         api.delete(DRAINS)?;
         wait::until("decant to clear up", || {
             Ok((api.list(DRAINS)?.is_empty() && api.list(MACHINES)?.is_empty()).then_some(()))

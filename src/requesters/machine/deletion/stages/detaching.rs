@@ -1,6 +1,6 @@
 //! The wait for volumes.
 
-use super::{Check, Decider, Need, PASS, Snapshot, WAIT, known};
+use super::{Check, Decider, Need, PASS, Read, Snapshot, WAIT, known};
 use crate::{
     api::{
         ConditionType::{Terminable, VolumesDetached},
@@ -28,7 +28,7 @@ impl Decider<'_> {
             }
             None => (Reason::NodeGone, "the node is gone"),
             Some(node) => {
-                let volumes = known(facts.volumes.as_ref(), || Need::Volumes(node.clone()))?;
+                let volumes = known(facts.volumes.as_ref(), || Need::Read(Read::Volumes(node.clone())))?;
                 let unreachable = node.readiness() == Readiness::Unreachable;
                 let since = waited.filter(|waited| !waited.is_true()).map_or(now, |waited| waited.last_transition_time);
                 let deadline = machine.spec.volume_detach_timeout.map(|timeout| since + timeout.delta());

@@ -1,6 +1,6 @@
 //! The checks up to `Drained`: confirmation, skipping, pre-drain hooks, and the drain.
 
-use super::{Check, Decider, Need, PASS, Snapshot, Step, WAIT, known};
+use super::{Check, Decider, Need, PASS, Read, Snapshot, Step, WAIT, known};
 use crate::{
     api::{
         ConditionType::{Drainable, Drained, Terminable, VolumesDetached},
@@ -47,7 +47,7 @@ impl Decider<'_> {
                 if self.decision.status.node_ref.is_some() && !is_excluded {
                     self.pre_drain_hooks()?;
                 }
-                known(facts.no_node.then_some(()), || Need::NoNode)?;
+                known(facts.no_node.then_some(()), || Need::Read(Read::NoNode))?;
                 if *link != Link::None {
                     self.decision.status.node_ref = None;
                 }

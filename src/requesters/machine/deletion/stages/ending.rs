@@ -1,6 +1,6 @@
 //! The last checks before the point of no return, and the steps after it.
 
-use super::{Check, Decider, Need, PASS, Snapshot, Step, WAIT, known};
+use super::{Check, Decider, Need, PASS, Read, Snapshot, Step, WAIT, Write, known};
 use crate::{
     api::{
         BlockerReason,
@@ -38,7 +38,8 @@ impl Decider<'_> {
         // A hook may wipe the disks, so it is not its turn while protected volumes are there.
         if let Some(node) =
             local_volumes::node_at_stake(self.seen.machine, self.seen.link).filter(|_| holding.is_some())
-            && let Err(wait) = known(self.seen.facts.local_volumes.clone(), || Need::LocalVolumes(node.clone()))?
+            && let Err(wait) =
+                known(self.seen.facts.local_volumes.clone(), || Need::Read(Read::LocalVolumes(node.clone())))?
         {
             self.set(Terminable, false, wait.reason, &wait.message);
             self.decision.polls = true;
@@ -70,12 +71,12 @@ impl Decider<'_> {
         if !is_reported || is_changing {
             return WAIT;
         }
-        known(facts.is_uninstalled, || Need::Crd)?;
+        known(facts.is_uninstalled, || Need::Read(Read::Crd))?;
         if link.node().is_none() && machine.spec.infrastructure_ref.is_some() {
-            known(facts.no_node.then_some(()), || Need::NoNode)?;
+            known(facts.no_node.then_some(()), || Need::Read(Read::NoNode))?;
             self.unless_in_doubt(Terminable)?;
         }
-        match known(facts.last_check.clone(), || Need::LastCheck)? {
+        match known(facts.last_check.clone(), || Need::Read(Read::LastCheck))? {
             Err(Wait { reason, message, .. }) => {
                 self.set(Terminable, false, reason, &message);
                 self.decision.polls = true;
@@ -115,7 +116,9 @@ impl Decider<'_> {
         self.repeat_last_check()?;
         if self.seen.machine.stage() == Some(Stage::DeletingNode) {
             self.decision.step = Step::DeleteNode;
-        } else if let Err(Wait { reason, message, .. }) = known(self.seen.facts.host.clone(), || Need::EndHost)? {
+        } else if let Err(Wait { reason, message, .. }) =
+            known(self.seen.facts.host.clone(), || Need::Write(Write::DeleteInfrastructure))?
+        {
             self.set(Terminable, true, reason, &message);
             self.decision.polls = true;
             return WAIT;
@@ -134,7 +137,9 @@ impl Decider<'_> {
         if is_too_late || facts.is_uninstalled == Some(true) {
             return PASS;
         }
-        let Err(Wait { reason, message, .. }) = known(facts.last_check_again.clone(), || Need::LastCheckAgain)? else {
+        let Err(Wait { reason, message, .. }) =
+            known(facts.last_check_again.clone(), || Need::Read(Read::LastCheckAgain))?
+        else {
             return PASS;
         };
         self.set(Terminable, false, reason, &message);

@@ -20,7 +20,7 @@ use crate::{
     model::{Event, Node},
     requesters::machine::link::Link,
     rules::policy::Wait,
-    runtime::{Custom, Error, Result},
+    runtime::{self, Custom, Error, Result},
 };
 
 pub struct Snapshot<'a> {
@@ -53,9 +53,11 @@ pub struct Facts {
     pub failure: Option<Error>,
 }
 
-/// A fact that the decision depends on.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Need {
+pub type Need = runtime::Need<Read, Write>;
+
+/// A read whose answer the decision depends on.
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+pub enum Read {
     /// Whether decant is being uninstalled.
     Crd,
     /// A fresh look for the Node.
@@ -66,8 +68,13 @@ pub enum Need {
     LastCheck,
     /// The same after that point, if the host is still untouched.
     LastCheckAgain,
-    /// Delete the infrastructure object, and say whether it is gone.
-    EndHost,
+}
+
+/// A write whose outcome the decision depends on.
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+pub enum Write {
+    /// Delete the infrastructure object, and note whether it is gone.
+    DeleteInfrastructure,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,11 +168,13 @@ impl Decider<'_> {
 
     fn report_failure(&mut self, need: &Need, error: &Error) {
         let (r#type, what) = match need {
-            Need::Crd => (Terminable, "that decant is not being uninstalled"),
-            Need::NoNode => (Terminable, "that the node is gone"),
-            Need::Volumes(_) => (VolumesDetached, "the node's volumes"),
-            Need::LocalVolumes(_) => (Terminable, "for local volumes"),
-            Need::LastCheck | Need::LastCheckAgain | Need::EndHost => (Terminable, "that the host may be ended"),
+            Need::Read(Read::Crd) => (Terminable, "that decant is not being uninstalled"),
+            Need::Read(Read::NoNode) => (Terminable, "that the node is gone"),
+            Need::Read(Read::Volumes(_)) => (VolumesDetached, "the node's volumes"),
+            Need::Read(Read::LocalVolumes(_)) => (Terminable, "for local volumes"),
+            Need::Read(Read::LastCheck | Read::LastCheckAgain) | Need::Write(Write::DeleteInfrastructure) => {
+                (Terminable, "that the host may be ended")
+            }
         };
         let r#type = if self.decision.status.conditions.is_true(Drained) { r#type } else { Drained };
         self.set(r#type, false, Reason::CheckFailed, &format!("cannot check {what}: {error}; decant keeps retrying"));
@@ -200,7 +209,7 @@ impl Decider<'_> {
     /// Asks for the NodeDrain. Before it starts anything, a fresh read must show that this is no uninstall.
     fn request(&mut self, target: Target) -> Check {
         if self.seen.drain.is_none_or(|drain| drain.spec.target != target) {
-            known(self.seen.facts.is_uninstalled, || Need::Crd)?;
+            known(self.seen.facts.is_uninstalled, || Need::Read(Read::Crd))?;
         }
         self.decision.step = Step::Request(target);
         PASS

@@ -239,12 +239,12 @@ fn fresh_reads_come_before_the_drain_the_skip_and_the_end() {
         world.facts = Facts { volumes: Some(Vec::new()), ..Facts::default() };
         world
     };
-    assert_eq!(unread("").decide(0).err(), Some(Need::Crd));
+    assert_eq!(unread("").decide(0).err(), Some(Need::Read(Read::Crd)));
     let mut drained = unread("drained");
-    assert_eq!(drained.decide(0).err(), Some(Need::Crd));
+    assert_eq!(drained.decide(0).err(), Some(Need::Read(Read::Crd)));
     drained.facts.is_uninstalled = Some(false);
-    assert_eq!(drained.decide(0).err(), Some(Need::LastCheck));
-    assert_eq!(World { facts: Facts::default(), ..world("gone") }.decide(0).err(), Some(Need::NoNode));
+    assert_eq!(drained.decide(0).err(), Some(Need::Read(Read::LastCheck)));
+    assert_eq!(World { facts: Facts::default(), ..world("gone") }.decide(0).err(), Some(Need::Read(Read::NoNode)));
 }
 
 proptest! {
