@@ -3,39 +3,47 @@ K8S ?= 1.34
 export K8S
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-LAB := $(TARGET)/debug/lab --decant $(TARGET)/debug/decant
+XTASK := $(TARGET)/debug/xtask --decant $(TARGET)/debug/decant
 
-.PHONY: build demo lab test chaos soak fit bench lint generate record
+.PHONY: build demo lab test test-rules chaos soak fit bench lint generate record
 
 build:
 	cargo build --locked
 
 demo: build
-	@$(LAB) demo
+	@$(XTASK) demo
 
 lab: build
-	@$(LAB) up
+	@$(XTASK) up
 
 # Scenarios spend their time waiting, so more of them run at once than there are cores. ONLY=name runs some.
+# The unit tests run beside the scenarios, since some of those wait too.
 test:
-	cargo test --locked -- --test-threads=12 $(ONLY)
+	cargo test --locked --no-run
+	cargo test --locked --lib --no-fail-fast -- $(ONLY) > $(TARGET)/unit-tests.log 2>&1 & unit=$$!; \
+	cargo test --locked --test scenarios -- --test-threads=14 $(ONLY); scenarios=$$?; \
+	wait $$unit; unit=$$?; cat $(TARGET)/unit-tests.log; [ $$unit = 0 ] && [ $$scenarios = 0 ]
+
+# The tests of the rules need no client and no control plane.
+test-rules:
+	cargo test --locked --package decant-rules -- $(ONLY)
 
 # SEED=n starts with the round that has this seed.
 chaos: build
-	@$(LAB) chaos $(if $(SEED),--seed $(SEED))
+	@$(XTASK) chaos $(if $(SEED),--seed $(SEED))
 
 soak: build
 	cargo build --locked --release -p kube-decant
-	@$(TARGET)/debug/lab --decant $(TARGET)/release/decant soak $(if $(SEED),--seed $(SEED))
+	@$(TARGET)/debug/xtask --decant $(TARGET)/release/decant soak $(if $(SEED),--seed $(SEED))
 
 # SEED=n starts from another cluster.
 fit: build
-	@$(LAB) fit $(if $(SEED),--seed $(SEED))
+	@$(XTASK) fit $(if $(SEED),--seed $(SEED))
 
 # ONLY='fleet floor' runs some parts and contenders.
 bench: build
 	cargo build --locked --release -p kube-decant
-	@$(TARGET)/debug/lab --decant $(TARGET)/release/decant bench --chart docs/performance.svg $(ONLY)
+	@$(TARGET)/debug/xtask --decant $(TARGET)/release/decant bench --chart docs/performance.svg $(ONLY)
 
 lint:
 	cargo fmt --all --check
@@ -43,11 +51,11 @@ lint:
 
 generate: build
 	for kind in drainpolicies drainrecords machines nodedrains noderollouts; do $(TARGET)/debug/decant crds $$kind > crds/$$kind.yaml; done
-	$(LAB) reference
+	$(XTASK) reference
 
 # For a release: what it stores and the names that it has, which every later build is tested against.
 record: build
-	$(LAB) record $(shell git rev-parse --short HEAD)
+	$(XTASK) record $(shell git rev-parse --short HEAD)
 
 IMAGE ?= localhost/decant:dev
 TRIPLE ?= $(shell uname -m)-unknown-linux-gnu
@@ -81,10 +89,10 @@ deploy:
 
 # The check comes first, so that a missing program does not cost a release build.
 e2e: build
-	@$(LAB) e2e --check
+	@$(XTASK) e2e --check
 	$(MAKE) image
 	rm -f $(ARCHIVE)
 	$(BUILDER) $(if $(filter %buildah,$(BUILDER)),push $(IMAGE) docker-archive:$(ARCHIVE):$(IMAGE),save -o $(ARCHIVE) $(IMAGE))
-	@$(LAB) e2e --archive $(ARCHIVE)
+	@$(XTASK) e2e --archive $(ARCHIVE)
 
 include config/release.mk

@@ -1,5 +1,5 @@
 # The steps of a release, which .github/workflows/release.yaml runs for a tag. Each writes into $(DIST).
-VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml | head -1)
 DIST ?= $(TARGET)/dist
 # The binary that prints the install.
 DECANT ?= $(TARGET)/$(TRIPLE)/release/decant

@@ -339,6 +339,12 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              awaitedNode:
+                description: >-
+                  The other control-plane node that the drain waits for, while its reason is
+                  ControlPlaneBusy.
+                nullable: true
+                type: string
               blockers:
                 description: "The pods in the way: those that need action first, at most 20."
                 items:

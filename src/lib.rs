@@ -4,20 +4,10 @@
 
 #![cfg_attr(test, allow(clippy::needless_pass_by_value, reason = "fixtures read better without borrows"))]
 
-pub mod api;
 mod cli;
-mod clock;
 mod cluster;
-mod controller;
-mod drain;
-#[cfg(test)]
-mod fixtures;
-mod host_config;
-mod model;
-mod requesters;
-mod rules;
-mod runtime;
-mod telemetry;
-mod text;
+mod controllers;
+mod manager;
 
 pub use cli::main;
+pub use decant_api as api;

@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use decant_api::{Machine, MachineSpec, names};
+use decant_core::Custom;
+use decant_rules::model::{Node, kinds};
+use decant_runtime::{Store, retrying};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -16,11 +20,8 @@ use super::{
     undo_copy::UndoCopy,
 };
 use crate::{
-    api::{Machine, MachineSpec, names},
-    cluster::Load,
-    model::{Node, kinds},
-    requesters::machine::hooks,
-    runtime::{Custom, Store, retrying},
+    cluster::{Load, MachineLookups},
+    controllers::machine::hooks,
 };
 
 #[derive(clap::Args)]

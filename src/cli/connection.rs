@@ -2,14 +2,12 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use decant_api::names;
+use decant_rules::model::{RoleBinding, kinds};
+use decant_runtime::{Client, Lease, clock, connect, telemetry::metrics::Registry};
+
 use super::{failure::Outcome, flags};
-use crate::{
-    api::{self, names},
-    cluster::{Cluster, Loads},
-    model::{RoleBinding, kinds},
-    runtime::{Client, Lease, connect},
-    telemetry::metrics::Registry,
-};
+use crate::cluster::{Cluster, Loads};
 
 /// How long a command looks for the controller's namespace before it takes the default one.
 const LONGEST_SEARCH: Duration = Duration::from_secs(5);
@@ -61,7 +59,7 @@ impl ClusterFlags {
 async fn find_controller(client: &Client) -> Option<String> {
     let default = Lease::query().within(names::DEFAULT_NAMESPACE);
     match client.get::<Lease>(&default, names::LEADER_LEASE).await {
-        Ok(Some(lease)) if lease.looks_alive(api::now()) => return None,
+        Ok(Some(lease)) if lease.looks_alive(clock::now()) => return None,
         Err(error) if !error.is_forbidden() => return None,
         _ => {}
     }
@@ -72,7 +70,7 @@ async fn find_controller(client: &Client) -> Option<String> {
         return Some(namespace.to_owned());
     }
     let mut leases = client.list::<Lease>(Lease::query().named(names::LEADER_LEASE)).await.ok()?;
-    leases.retain(|lease| lease.looks_alive(api::now()));
+    leases.retain(|lease| lease.looks_alive(clock::now()));
     leases.pop().filter(|_| leases.is_empty()).map(|only| only.meta.namespace.clone())
 }
 

@@ -1,8 +1,9 @@
+use decant_api::crds;
+
 use super::{
     failure::{Failure, Outcome},
     output,
 };
-use crate::api;
 
 #[derive(clap::Args)]
 pub struct Crds {
@@ -12,7 +13,7 @@ pub struct Crds {
 
 impl Crds {
     pub fn run(self) -> Outcome {
-        let all = api::crds();
+        let all = crds();
         let wanted = all.iter().filter(|crd| {
             let names = &crd.spec.names;
             self.kind
@@ -21,7 +22,7 @@ impl Crds {
         });
         let documents = wanted.map(output::yaml).collect::<Outcome<Vec<_>>>()?;
         if documents.is_empty() {
-            let kinds = crate::text::list(all.iter().map(|crd| &crd.spec.names.plural), 9);
+            let kinds = decant_core::text::list(all.iter().map(|crd| &crd.spec.names.plural), 9);
             return Err(Failure::BadInput(format!(
                 "no kind {:?}; the kinds are {kinds}",
                 self.kind.unwrap_or_default()

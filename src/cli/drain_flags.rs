@@ -1,7 +1,8 @@
 //! The flags that say how a node is drained. `drain`, `remove` and `rollout start` all have them.
 
+use decant_api::{DefaultAction, DrainSettings, Duration, OnTimeout};
+
 use super::flags::{self, Grace, choice};
-use crate::api::{DefaultAction, DrainSettings, Duration, OnTimeout};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The drain")]

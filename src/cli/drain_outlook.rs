@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{
-    api::{DefaultAction, NodeDrain, NodeDrainSpec, OnTimeout, Target, Time, names},
-    model::Node,
-    runtime::Custom,
-};
+use decant_api::{DefaultAction, NodeDrain, NodeDrainSpec, OnTimeout, Target, Time, names};
+use decant_core::Custom;
+use decant_rules::model::Node;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Evictions {
@@ -72,6 +70,7 @@ fn has_given_up(drain: &NodeDrain, now: Time) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use decant_rules::fixtures::{at, condition, drain, merge, node};
     use serde_json::json;
 
     use super::{
@@ -79,7 +78,6 @@ mod tests {
         Evictions::{AlreadyRequested, New},
         *,
     };
-    use crate::fixtures::{at, condition, drain, merge, node};
 
     fn described(name: &str, words: &str) -> Arc<NodeDrain> {
         let mut fields = json!({});

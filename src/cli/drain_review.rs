@@ -3,6 +3,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use decant_api::{DefaultAction, DrainSettings, Purpose};
+use decant_core::text;
+use decant_rules::{data_protection::DataLoss, model::Node};
+
 use super::{
     connection::Connection,
     drain_outlook::{DrainOutlook, Evictions},
@@ -11,12 +15,6 @@ use super::{
     plan::{Harm, Planner},
     remedy,
     surge_rights::SurgeRights,
-};
-use crate::{
-    api::{DefaultAction, DrainSettings, Purpose},
-    model::Node,
-    rules::data_protection::DataLoss,
-    text,
 };
 
 /// Returns what the user has to agree to, if anything, and prints the plan in that case. `outlooks` has an entry for

@@ -1,6 +1,7 @@
 //! How a command fails: one line that says what to do, and an exit status.
 
-use crate::runtime::{ConnectError, Error, Result};
+use decant_core::{Error, Result};
+use decant_runtime::ConnectError;
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 

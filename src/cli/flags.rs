@@ -1,13 +1,9 @@
 //! Parsers of flag values. All ignore letter case.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use decant_api::{Duration, ParseDurationError};
+use decant_core::{Result, text};
 use strum::VariantArray;
-
-use crate::{
-    api::{Duration, ParseDurationError},
-    runtime::Result,
-    text,
-};
 
 /// How long each pod gets to stop.
 #[derive(Clone, Copy)]
@@ -42,10 +38,10 @@ pub fn age(text: &str) -> Result<Duration, &'static str> {
 }
 
 /// One of a field's choices, spelled as in the API. The flag must set `ignore_case`.
-pub fn choice<T: VariantArray + Copy + Default + Into<&'static str> + Send + Sync>() -> impl TypedValueParser<Value = T>
-{
-    PossibleValuesParser::new(T::VARIANTS.iter().map(|choice| (*choice).into())).map(|text| {
-        T::VARIANTS.iter().copied().find(|choice| text.eq_ignore_ascii_case((*choice).into())).unwrap_or_default()
+pub fn choice<T: VariantArray + Copy + Into<&'static str> + Send + Sync>() -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(T::VARIANTS.iter().map(|choice| (*choice).into())).try_map(|text| {
+        let found = T::VARIANTS.iter().copied().find(|choice| text.eq_ignore_ascii_case((*choice).into()));
+        found.ok_or("it is not one of the possible values")
     })
 }
 

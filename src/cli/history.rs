@@ -1,5 +1,12 @@
 //! `decant history`: who drained what, and how it went.
 
+use decant_api::{DrainRecord, DrainRecordSpec, Duration, NodeDrain, PodOutcome, Time};
+use decant_core::{Custom, stamp, text};
+use decant_rules::{
+    history::{self, Outcomes},
+    model::kinds,
+};
+use decant_runtime::clock;
 use serde_json::json;
 
 use super::{
@@ -8,13 +15,6 @@ use super::{
     flags,
     output::{self, OutputFormat},
     targets,
-};
-use crate::{
-    api::{self, DrainRecord, DrainRecordSpec, Duration, NodeDrain, PodOutcome, Time},
-    model::kinds,
-    rules::history::{self, Outcomes},
-    runtime::Custom,
-    text,
 };
 
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub struct HistoryCommand {
 
 impl HistoryCommand {
     pub async fn run(self, connection: &Connection) -> Outcome {
-        let (client, now) = (&connection.client, api::now());
+        let (client, now) = (&connection.client, clock::now());
         let node = self.node.as_ref().map(|name| targets::plain_names(std::slice::from_ref(name), &["node"]).concat());
         let is_wanted = |record: &DrainRecordSpec| {
             node.as_ref().is_none_or(|node| *node == record.node_name)
@@ -83,7 +83,7 @@ fn table(records: &[DrainRecordSpec]) -> String {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     let row = |record: &DrainRecordSpec| {
         [
-            api::stamp(record.requested_at),
+            stamp(record.requested_at),
             record.node_name.clone(),
             or_dash(record.user.clone().or(record.requester.clone())),
             result(record),
@@ -106,7 +106,7 @@ fn in_full(record: &DrainRecordSpec) -> String {
         ("finished", record.completed_at),
         ("released", record.released_at),
     ];
-    lines.extend(stages.into_iter().filter_map(|(stage, at)| Some(format!("{} {stage}", api::stamp(at?)))));
+    lines.extend(stages.into_iter().filter_map(|(stage, at)| Some(format!("{} {stage}", stamp(at?)))));
     for outcome in [PodOutcome::Evicted, PodOutcome::Surged, PodOutcome::Forced, PodOutcome::Other] {
         let pods = text::list(record.pods.iter().filter(|pod| pod.outcome == Some(outcome)).map(|pod| &pod.pod), 250);
         lines.extend((!pods.is_empty()).then(|| format!("{outcome}: {pods}")));

@@ -1,11 +1,14 @@
 //! `decant kubeconfig`: the way from a management cluster to a workload cluster, for commands that are pasted.
 
+use decant_core::ObjectRef;
+use decant_rules::model::WorkloadCluster;
+
 use super::{
     connection::Connection,
     failure::{Failure, Outcome},
     output,
 };
-use crate::{cluster::workload_kubeconfig, model::WorkloadCluster, runtime::ObjectRef};
+use crate::cluster::workload_kubeconfig;
 
 #[derive(clap::Args)]
 #[command(after_help = "It prints an admin's credentials. One that would run a program or read a file is refused.")]

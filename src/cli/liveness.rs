@@ -1,12 +1,11 @@
 //! Whether a controller is there to do what a command asks for.
 
+use decant_api::names;
+use decant_core::text;
+use decant_rules::model::MachineSystem;
+use decant_runtime::{Lease, clock};
+
 use super::{connection::Connection, output};
-use crate::{
-    api::{self, names},
-    model::MachineSystem,
-    runtime::Lease,
-    text,
-};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ControllerLiveness {
@@ -32,7 +31,7 @@ impl ControllerLiveness {
 
     async fn of_lease(connection: &Connection, name: &str) -> Self {
         match connection.client.get::<Lease>(&Lease::query().within(&connection.namespace), name).await {
-            Ok(Some(lease)) if lease.looks_alive(api::now()) => Self::Running,
+            Ok(Some(lease)) if lease.looks_alive(clock::now()) => Self::Running,
             Ok(_) => Self::Absent,
             Err(_) => Self::Unknown,
         }

@@ -1,13 +1,12 @@
 //! A Machine as someone would apply it.
 
+use decant_api::{Machine, names};
+use decant_core::Custom;
+use decant_rules::model::kinds;
+use decant_runtime::Client;
 use kube::api::ObjectMeta;
 
 use super::failure::{Failure, Outcome};
-use crate::{
-    api::{Machine, names},
-    model::kinds,
-    runtime::{Client, Custom},
-};
 
 /// The same Machine afresh, with the labels and annotations that a store leaves out.
 pub async fn read_whole(client: &Client, machine: &Machine) -> Outcome<Machine> {

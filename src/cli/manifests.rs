@@ -1,16 +1,14 @@
 //! `decant manifests`: the install of `config/`, from the binary.
 
+use decant_api::{crds, names};
+use decant_core::text;
+use decant_rules::model::{MachineSystem, kinds};
 use serde_json::{Value, json};
 use strum::VariantArray;
 
 use super::{
     failure::{Failure, Outcome},
     output,
-};
-use crate::{
-    api::{self, names},
-    model::{MachineSystem, kinds},
-    text,
 };
 
 macro_rules! config {
@@ -109,8 +107,7 @@ impl Manifests {
         if !self.only_overlays {
             let is_left_out =
                 |name| (self.no_machine_crd || self.openshift) && name == Some(kinds::machines().crd_name());
-            objects
-                .extend(api::crds().iter().filter(|crd| !is_left_out(crd.metadata.name.clone())).map(|crd| json!(crd)));
+            objects.extend(crds().iter().filter(|crd| !is_left_out(crd.metadata.name.clone())).map(|crd| json!(crd)));
             objects.extend(parse(RIGHTS)?);
             objects.extend(parse(CONTROLLER)?.into_iter().map(|object| self.configured(object)));
         }

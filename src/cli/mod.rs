@@ -39,12 +39,12 @@ mod via;
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ContextValue};
+use decant_core::text;
 
 use self::{
     connection::ClusterFlags,
     failure::{Failure, Outcome},
 };
-use crate::text;
 
 /// Takes Kubernetes nodes out of service.
 ///

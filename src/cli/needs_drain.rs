@@ -1,14 +1,12 @@
 use std::path::{Path, PathBuf};
 
+use decant_core::text;
+use decant_host_config::{DrainNeed, HostAction, OnHazard, RegistryChange};
 use serde::Serialize;
 
 use super::{
     failure::{Failure, Outcome},
     output::{self, OutputFormat},
-};
-use crate::{
-    host_config::{self, DrainNeed, HostAction, OnHazard, RegistryChange},
-    text,
 };
 
 #[derive(clap::Args)]
@@ -43,7 +41,8 @@ impl NeedsDrain {
         // Read even when the actions settle it, so that a wrong path shows up before the day it matters.
         let read = |path: &Path| {
             let name = path.display();
-            let contents = host_config::read(path).map_err(|error| Failure::BadInput(format!("{name}: {error}")))?;
+            let contents =
+                decant_host_config::read(path).map_err(|error| Failure::BadInput(format!("{name}: {error}")))?;
             if contents.is_none() {
                 output::note(&format!(
                     "warning: {name} is empty, and counts as having no registries; it may be a failed export"
@@ -55,7 +54,7 @@ impl NeedsDrain {
         let new = self.new.as_deref().map(read).transpose()?;
         let change = old.zip(new).map(|(old, new)| RegistryChange { old, new });
         let on_hazard = if self.allow_registry_change { OnHazard::Allow } else { OnHazard::Drain };
-        let need = host_config::decide(&self.actions, change.as_ref(), on_hazard)
+        let need = decant_host_config::decide(&self.actions, change.as_ref(), on_hazard)
             .map_err(|error| Failure::BadInput(format!("{error}; give both --old and --new")))?;
         if let DrainNeed::Waived(hazards) = &need {
             output::note(&format!("warning: skipping a drain although {hazards}"));

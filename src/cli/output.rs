@@ -5,14 +5,12 @@ use std::{
     io::{ErrorKind, Write},
 };
 
+use decant_api::{Blocker, Time};
+use decant_core::text;
+use decant_rules::pods::blocker;
 use serde::Serialize;
 
 use super::failure::{Failure, Outcome};
-use crate::{
-    api::{Blocker, Time},
-    rules::pods::blocker,
-    text,
-};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum OutputFormat {

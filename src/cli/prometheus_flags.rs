@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use decant_runtime::Prometheus;
 use http::Uri;
 
 use super::failure::{Failure, Outcome};
-use crate::runtime::Prometheus;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Prometheus, for gates")]

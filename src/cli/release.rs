@@ -1,5 +1,10 @@
 //! `decant release`: end the holds that `decant drain` made.
 
+use decant_api::{CordonKind, Duration, Machine, NodeDrain};
+use decant_core::{Custom, text};
+use decant_rules::model::{Node, kinds};
+use decant_runtime::{Client, Store};
+
 use super::{
     connection::Connection,
     failure::{Failure, Outcome},
@@ -10,18 +15,16 @@ use super::{
     via::{Verb, Via},
 };
 use crate::{
-    api::{CordonKind, Duration, Machine, NodeDrain},
-    cluster::Load,
-    drain,
-    model::{Node, kinds},
-    requesters::{
-        self, Requester,
-        command::{DEFAULT_HOLD, DrainCommand},
+    cluster::{DrainLookups, Load, MachineLookups},
+    controllers::{
+        drain,
         machine::MachineDeletion,
-        request,
+        requesters::{
+            self, Requester,
+            command::{DEFAULT_HOLD, DrainCommand},
+            request,
+        },
     },
-    runtime::{Client, Custom, Store},
-    text,
 };
 
 #[derive(clap::Args)]
@@ -121,13 +124,13 @@ pub async fn describe_node(
     let mut others = drains.of_node(name);
     others.retain(|drain| !drain.is_deleting() && drain.node_uid().is_none_or(|uid| *uid == node.meta.uid));
     if !others.is_empty() {
-        let holders = others.iter().map(|drain| {
+        let admitted_drains = others.iter().map(|drain| {
             let cancel = remedy::cancel(drain).filter(|_| !is_final || !MachineDeletion.owns(drain));
             requesters::describe(drain)
                 + &cancel.map(|command| format!(" (to end that: {command})")).unwrap_or_default()
         });
         return Ok(NodeAfterRelease {
-            description: format!("still held by {}", text::list(holders, 5)),
+            description: format!("still held by {}", text::list(admitted_drains, 5)),
             is_held: true,
         });
     }

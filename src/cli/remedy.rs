@@ -3,17 +3,16 @@
 use std::{collections::HashSet, sync::OnceLock};
 
 use chrono::TimeDelta;
+use decant_api::{
+    Blocker, BlockerReason, DefaultAction, Duration, Machine, NodeDrain, OnTimeout, Remedy, Suggestion, Time, names,
+};
+use decant_core::{Custom, ObjectRef, text};
+use decant_rules::{model::WorkloadCluster, pods::blocker::USUAL_GRACE_SECONDS};
 
 use super::{connection::ClusterFlags, output, surge_rights::SurgeRights};
-use crate::{
-    api::{
-        Blocker, BlockerReason, DefaultAction, Duration, Machine, NodeDrain, OnTimeout, Remedy, Suggestion, Time, names,
-    },
-    model::WorkloadCluster,
-    requesters::{self, SettingChange, machine::how_to_undo},
-    rules::pods::blocker::USUAL_GRACE_SECONDS,
-    runtime::{Custom, ObjectRef},
-    text,
+use crate::controllers::{
+    machine::how_to_undo,
+    requesters::{self, SettingChange},
 };
 
 const MOST_FROM_BLOCKERS: usize = 4;

@@ -2,6 +2,13 @@
 
 use std::{net::SocketAddr, time::Duration};
 
+use decant_api::names;
+use decant_core::Result;
+use decant_rules::{history::HistoryLimits, model::MachineSystem};
+use decant_runtime::{
+    keep_returning_freed_memory,
+    telemetry::{logs, metrics::Registry, server},
+};
 use futures::future::{join, join_all};
 use strum::VariantArray;
 use tokio::{
@@ -17,13 +24,8 @@ use super::{
     prometheus_flags::PrometheusFlags,
 };
 use crate::{
-    api::names,
-    controller::{Adapter, Controller, EngineSettings, StartError},
-    model::MachineSystem,
-    requesters::RequesterSettings,
-    rules::history::HistoryLimits,
-    runtime::{Result, keep_returning_freed_memory},
-    telemetry::{logs, metrics::Registry, server},
+    controllers::requesters::RequesterSettings,
+    manager::{Adapter, Controller, EngineSettings, StartError},
 };
 
 #[derive(clap::Args)]
@@ -37,14 +39,14 @@ pub struct Run {
     #[command(flatten)]
     requesters: RequesterSettings,
     /// The other systems whose labelled Machines to drain [default: none]
-    #[arg(long, env = "DECANT_SERVE_MACHINES", value_delimiter = ',', ignore_case = true, value_name = "SYSTEMS")]
+    #[arg(value_parser = super::flags::choice::<MachineSystem>(), long, env = "DECANT_SERVE_MACHINES", value_delimiter = ',', ignore_case = true, value_name = "SYSTEMS")]
     serve_machines: Vec<MachineSystem>,
     /// The value of the label decant.dev/serve that selects those Machines
     #[arg(long, env = "DECANT_SHARD", default_value = names::DEFAULT_SHARD, value_parser = shard, value_name = "NAME")]
     shard: String,
     /// For how long DrainRecords are kept
     #[arg(long, env = "DECANT_HISTORY_MAX_AGE", default_value_t = HistoryLimits::default().max_age, value_parser = super::flags::duration, value_name = "DURATION")]
-    history_max_age: crate::api::Duration,
+    history_max_age: decant_api::Duration,
     /// How many DrainRecords are kept. With 0, none is written
     #[arg(long, env = "DECANT_HISTORY_MAX_RECORDS", default_value_t = HistoryLimits::default().max_records, value_name = "COUNT")]
     history_max_records: usize,
@@ -65,7 +67,7 @@ fn lease_duration(text: &str) -> Result<Duration, String> {
 }
 
 fn shard(text: &str) -> Result<String, &'static str> {
-    let is_valid = crate::text::is_dns_label(text, 63) && text != names::NO_SHARD;
+    let is_valid = decant_core::text::is_dns_label(text, 63) && text != names::NO_SHARD;
     is_valid.then(|| text.to_owned()).ok_or("use at most 63 small letters, digits and inner hyphens, and not \"false\"")
 }
 

@@ -1,12 +1,10 @@
 //! Whether the controller has the rights that Surge needs, which a default install leaves out.
 
+use decant_api::{Remedy, names};
+use decant_core::Metadata;
+use decant_rules::{model::kinds, pods::remedy};
+
 use super::connection::Connection;
-use crate::{
-    api::{Remedy, names},
-    model::kinds,
-    rules::pods::remedy,
-    runtime::Metadata,
-};
 
 #[derive(Clone)]
 pub enum SurgeRights {

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
+use decant_core::text;
+use decant_rules::model::{Node, kinds};
+use decant_runtime::Client;
+
 use super::failure::{Failure, Outcome};
-use crate::{
-    model::{Node, kinds},
-    runtime::Client,
-    text,
-};
 
 #[derive(clap::Args)]
 #[group(id = "targets", required = true, multiple = false)]

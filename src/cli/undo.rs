@@ -6,6 +6,10 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use decant_api::{AtDeletion, DeletionStage, Hook, Machine, names};
+use decant_core::{Custom, text};
+use decant_rules::model::kinds;
+use decant_runtime::Store;
 use futures::future::join_all;
 use kube::ResourceExt;
 use tokio::time::timeout;
@@ -19,12 +23,8 @@ use super::{
     undo_pause::{self, PauseOutcome},
 };
 use crate::{
-    api::{AtDeletion, DeletionStage, Hook, Machine, names},
     cluster::Load,
-    model::kinds,
-    requesters::machine::hooks::{self, HookPoint},
-    runtime::{Custom, Store},
-    text,
+    controllers::machine::hooks::{self, HookPoint},
 };
 
 /// How long other controllers' finalizers may keep the deleted Machine.
@@ -301,10 +301,10 @@ async fn make_again(connection: &Connection, store: &Store<Machine>, copy: &Undo
 
 #[cfg(test)]
 mod tests {
+    use decant_rules::fixtures::machine;
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::fixtures::machine;
 
     /// The annotations of the restored Machine, given those that the deleted Machine has now and its status.
     fn restored(annotations: &Value, status: &Value) -> Value {

@@ -1,15 +1,12 @@
 //! The copy of a Machine that `decant undo` keeps while that does not exist. It is held by a second Machine, which names
 //! no host, since whoever may undo can write those.
 
+use decant_api::{ConditionType, Machine, MachineSpec, NodeRef, Uid, names};
+use decant_core::{Custom, Result, text};
+use decant_runtime::{Store, retrying};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-
-use crate::{
-    api::{ConditionType, Machine, MachineSpec, NodeRef, Uid, names},
-    runtime::{Custom, Result, Store, retrying},
-    text,
-};
 
 #[derive(Serialize, Deserialize)]
 pub struct UndoCopy {

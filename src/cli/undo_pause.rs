@@ -1,12 +1,10 @@
 //! The first step of `decant undo`: pausing a deleted Machine, so that its host is safe whichever later step fails.
 
+use decant_api::{Machine, names};
+use decant_core::{Custom, Error};
+use decant_runtime::{Store, retrying};
 use kube::ResourceExt;
 use serde_json::json;
-
-use crate::{
-    api::{Machine, names},
-    runtime::{Custom, Error, Store, retrying},
-};
 
 /// decant's own spelling of the annotation that pauses a Machine.
 const PAUSED: &str = names::PAUSED[0];

@@ -1,9 +1,9 @@
 //! Who is running this command, for the record.
 
+use decant_core::Query;
+use decant_runtime::Client;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::PostParams;
-
-use crate::runtime::{Client, Query};
 
 /// As the API server knows them. `None` if it will not say, which stops no command.
 pub async fn name(client: &Client) -> Option<String> {

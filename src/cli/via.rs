@@ -2,6 +2,13 @@
 
 use std::sync::Arc;
 
+use decant_api::{Duration, EventReason, names};
+use decant_core::Result;
+use decant_rules::{
+    model::{Event, Node, kinds},
+    safety::{Evidence, Hazard, Safety, judge_by_node},
+};
+use decant_runtime::{Client, Recorder, Store, clock, retrying};
 use futures::future::join_all;
 use serde_json::json;
 
@@ -11,13 +18,7 @@ use super::{
     liveness::ControllerLiveness,
     output,
 };
-use crate::{
-    api::{self, Duration, EventReason, names},
-    cluster::Load,
-    model::{Event, Node, kinds},
-    rules::safety::{Evidence, Hazard, Safety, judge_by_node},
-    runtime::{Client, Recorder, Result, Store, retrying},
-};
+use crate::cluster::Load;
 
 #[derive(clap::Args)]
 #[group(id = "protocol")]
@@ -72,7 +73,7 @@ impl Via {
         let outcomes = join_all(nodes.iter().map(|node| ask(client, &events, node, verb, &value, limit))).await;
         events.flush(client).await;
         let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).map(Failure::into_message).collect();
-        Some(if failures.is_empty() { Ok(()) } else { Err(Failure::NotDone(crate::text::list(failures, 5))) })
+        Some(if failures.is_empty() { Ok(()) } else { Err(Failure::NotDone(decant_core::text::list(failures, 5))) })
     }
 }
 
@@ -94,7 +95,7 @@ async fn ask(
 
     // A node agent may read nothing but its Node. An uncordon has no safety to judge.
     let safety = |node: &Node, evidence| match verb {
-        Verb::Drain => judge_by_node(Some(node), evidence, api::now()),
+        Verb::Drain => judge_by_node(Some(node), evidence, clock::now()),
         Verb::Uncordon => Safety::Safe,
     };
 

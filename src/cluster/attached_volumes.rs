@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::stores::Cluster;
-use crate::{
-    api::NodeDrain,
+use decant_api::NodeDrain;
+use decant_core::Result;
+use decant_rules::{
     model::{Attachment, Claim, Node, Pod, Volume, kinds},
-    rules::pods::Cutoff,
-    runtime::Result,
+    pods::LatePodRule,
 };
+
+use super::stores::Cluster;
 
 impl Cluster {
     /// Sorted names, going by the Node's status and by its `attachments`. The volumes of pods that stay are left out, since
@@ -32,8 +33,8 @@ impl Cluster {
                 continue;
             }
             self.read_context(&pod).await?;
-            let cutoff = drain.and_then(|drain| Cutoff::of(drain, node));
-            if self.snapshot(node, std::slice::from_ref(&pod)).must_go(&pod, cutoff) {
+            let late_pod_rule = drain.and_then(|drain| LatePodRule::of(drain, node));
+            if self.snapshot(node, std::slice::from_ref(&pod)).must_go(&pod, late_pod_rule) {
                 continue;
             }
             for claim in pod.claims() {

@@ -5,13 +5,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use decant_api::ObjectGate;
+use decant_core::{Error, Query};
+use decant_runtime::{Client, SharedByKey, SharedRead};
 use serde_json::Value;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
-
-use crate::{
-    api::ObjectGate,
-    runtime::{Client, Error, Query, SharedByKey, SharedRead},
-};
 
 /// Of all of a gate's objects, as JSON.
 pub const MOST_BYTES: usize = 64 << 20;

@@ -1,7 +1,14 @@
-//! The reads behind [`crate::rules::gates`], and whether a gate is open given what was read.
+//! The reads behind [`decant_rules::gates`], and whether a gate is open given what was read.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use decant_api::{Gate, ObjectGate, PodRef, PodsGate, names};
+use decant_core::{Error, Version, text};
+use decant_rules::{
+    expression::Expression,
+    gates::{self, GateForm},
+    model::{Node, Pod, kinds},
+};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -9,16 +16,6 @@ use super::{
     gate_objects::{GateObjects, MOST_BYTES, ObjectsError, without_managed_fields},
     off_thread::evaluate_off_thread,
     stores::Cluster,
-};
-use crate::{
-    api::{Gate, ObjectGate, PodRef, PodsGate, names},
-    model::{Node, Pod, kinds},
-    rules::{
-        expression::Expression,
-        gates::{self, GateForm},
-    },
-    runtime::{Error, Version},
-    text,
 };
 
 const LONGEST_READ_OF_PODS: Duration = Duration::from_secs(30);

@@ -1,16 +1,17 @@
-//! The reads behind [`crate::rules::fit`]. Nothing here is watched.
+//! The reads behind [`decant_rules::fit`]. Nothing here is watched.
 
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
-use super::stores::Cluster;
-use crate::{
+use decant_core::{Metadata, Result};
+use decant_rules::{
+    fit::{Departure, Inventory},
     model::{BoundPodReader, BoundVolume, CsiNode, NodeCapacity, Pod, PodNeeds, kinds},
-    rules::fit::{Departure, Inventory},
-    runtime::{Metadata, Result},
 };
+
+use super::stores::Cluster;
 
 impl Cluster {
     /// For verdicts on any of the nodes that are `examined`, and on the held ones.

@@ -1,10 +1,10 @@
 //! Stores for a command, which lists once what it needs.
 
+use decant_core::{Cached, Query, Result};
+use decant_rules::model::kinds;
+use decant_runtime::{Client, Store};
+
 use super::stores::Cluster;
-use crate::{
-    model::kinds,
-    runtime::{Cached, Client, Query, Result, Store},
-};
 
 /// Whether a command needs a kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

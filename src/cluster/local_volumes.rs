@@ -1,18 +1,18 @@
-//! The reads behind [`crate::rules::data_protection`]: which volumes a removal would destroy.
+//! The reads behind [`decant_rules::data_protection`]: which volumes a removal would destroy.
 
 use std::sync::Arc;
 
-use super::stores::Cluster;
-use crate::{
-    api::{self, Reason},
+use decant_api::Reason;
+use decant_core::Result;
+use decant_rules::{
+    data_protection::{self, DataLoss},
     model::{BoundVolume, Claim, Node, kinds},
-    rules::{
-        data_protection::{self, DataLoss},
-        policy::{GroupHealth, Wait},
-        volumes::{LocalVolume, local_volumes},
-    },
-    runtime::Result,
+    policy::{GroupHealth, Wait},
+    volumes::{LocalVolume, local_volumes},
 };
+use decant_runtime::clock;
+
+use super::stores::Cluster;
 
 impl Cluster {
     /// Why the removal of `node` has to wait for its local volumes, by a fresh read of them.
@@ -32,7 +32,7 @@ impl Cluster {
         let policies = self.policy_snapshot();
         policies.why_unknown(node).map_or(Ok(()), Err)?;
         let fleet = || GroupHealth::of(self.nodes.all().iter().map(Arc::as_ref));
-        if !data_protection::is_protected(node, asked, &policies, fleet, api::now()) {
+        if !data_protection::is_protected(node, asked, &policies, fleet, clock::now()) {
             return Ok(None);
         }
         let message = data_protection::objection(node.name(), &self.volumes_lost_with(node, &volumes).await?);

@@ -8,6 +8,7 @@ mod gates;
 mod inventory;
 mod load;
 mod local_volumes;
+mod lookups;
 mod off_thread;
 mod safety;
 mod snapshots;
@@ -20,6 +21,7 @@ mod workloads;
 pub use self::{
     gates::{GateError, GateNodes, GateReading},
     load::{Load, Loads},
+    lookups::{DrainLookups, MachineLookups},
     off_thread::{evaluate_off_thread, off_thread},
     safety::Intent,
     stores::Cluster,

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::rules::expression::IsLate;
+use decant_rules::expression::IsLate;
 
 /// For one node and all the objects that an expression is tried on.
 const LONGEST_EVALUATION: Duration = Duration::from_secs(2);

@@ -1,18 +1,18 @@
-//! The fresh reads behind [`crate::rules::safety`].
+//! The fresh reads behind [`decant_rules::safety`].
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::stores::Cluster;
-use crate::{
-    api::{self, NodeDrain, Purpose, names},
+use decant_api::{NodeDrain, Purpose, names};
+use decant_core::{Custom, Result};
+use decant_rules::{
     model::{Node, Pod, kinds},
-    rules::{
-        pods::Cutoff,
-        policy::ControlPlane,
-        safety::{self, Evidence, Hazard, Safety},
-    },
-    runtime::{Custom, Result},
+    pods::LatePodRule,
+    policy::ControlPlane,
+    safety::{self, Evidence, Hazard, Safety},
 };
+use decant_runtime::clock;
+
+use super::stores::Cluster;
 
 /// What is about to be done to a node.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ impl Cluster {
             Intent::Reboot(drain) => (Some(drain), drain.spec.purpose),
             Intent::End(drain) => (drain, Purpose::Removal),
         };
-        let listed_at = api::now();
+        let listed_at = clock::now();
         let (FreshNode { node, drain: fresh_drain, pods, going }, pods_refused) =
             match self.read_node(node, drain).await {
                 Err(error) if error.is_missing_right() && matches!(intent, Intent::Reboot(_)) => {
@@ -57,7 +57,7 @@ impl Cluster {
             Some(_) => Evidence::Pods { drain: fresh_drain.as_deref(), going: &going, listed_at },
             None => Evidence::NotNeeded,
         };
-        let snapshot = safety::Snapshot { node: node.as_deref(), evidence, control_plane: None, now: api::now() };
+        let snapshot = safety::Snapshot { node: node.as_deref(), evidence, control_plane: None, now: clock::now() };
         let by_pods = safety::judge(&snapshot);
         if let (Safety::NotSafe(Hazard::CordonWasLifted), Some(error)) = (&by_pods, &pods_refused) {
             // Only the pods can settle it, so waiting would not help.
@@ -122,7 +122,7 @@ impl Cluster {
         }
         let snapshot = self.snapshot(node, &pods);
         snapshot.policies.why_unknown(node).map_or(Ok(()), Err)?;
-        pods.retain(|pod| snapshot.must_go(pod, Cutoff::of(drain, node)));
+        pods.retain(|pod| snapshot.must_go(pod, LatePodRule::of(drain, node)));
         Ok(pods)
     }
 }

@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
+use decant_api::{DefaultAction, index};
+use decant_core::{Custom, Result};
+use decant_rules::{
+    model::{ControlPlaneRole, Node, OnNode, Pod, kinds},
+    pods::{ClusterSnapshot, PodContext, allow_for_an_unready_node, is_own_pod},
+    policy::Policies,
+};
 use strum::VariantArray;
 
 use super::stores::Cluster;
-use crate::rules::pods::allow_for_an_unready_node;
-use crate::{
-    api::DefaultAction,
-    model::{ControlPlaneRole, Node, Pod, index, kinds},
-    rules::{
-        pods::{ClusterSnapshot, PodContext, is_own_pod},
-        policy::Policies,
-    },
-    runtime::{Custom, Result},
-};
+use crate::cluster::DrainLookups;
 
 impl Cluster {
     pub fn policy_snapshot(&self) -> Policies {
@@ -34,7 +32,7 @@ impl Cluster {
             node,
             namespace: &self.namespace,
             policies: self.policy_snapshot(),
-            holders: drains
+            admitted_drains: drains
                 .iter()
                 .filter(|drain| drain.is_for(node) && drain.is_admitted() && !drain.is_deleting())
                 .cloned()
@@ -55,7 +53,7 @@ impl Cluster {
         node: &Node,
         pods: Vec<Arc<Pod>>,
         default_action: DefaultAction,
-        now: crate::api::Time,
+        now: decant_api::Time,
     ) -> Vec<PodContext> {
         let snapshot = self.snapshot(node, &pods);
         let context = |pod: Arc<Pod>| {

@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
+use decant_api::{EventReason, names};
+use decant_core::{Error, Finalized, Result, text};
+use decant_rules::model::Event;
+use decant_runtime::Store;
 use serde::Serialize;
 use serde_json::json;
 
 use super::stores::Cluster;
-use crate::{
-    api::{EventReason, names},
-    model::Event,
-    runtime::{Error, Finalized, Result, Store},
-    text,
-};
 
 impl Cluster {
     /// Replaces the status, if the object is still as it was read. Returns the object as it now is.

@@ -2,18 +2,18 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use decant_api::{DrainPolicy, NodeDrain, Purpose, Uid, names};
+use decant_core::{Custom, Metadata, Result};
+use decant_rules::{
+    history::HistoryLimits,
+    model::{BoundVolume, Budget, Node, Pod, kinds},
+};
+use decant_runtime::{
+    Client, Lease, Prometheus, Queue, Reconciler, Recorder, RetryLimiter, SharedRead, SharedWatches, Store, StoreGroup,
+};
 use parking_lot::Mutex;
 
 use super::gate_objects::GateObjectReader;
-use crate::{
-    api::{DrainPolicy, NodeDrain, Purpose, Uid, names},
-    model::{BoundVolume, Budget, Node, Pod, kinds},
-    rules::history::HistoryLimits,
-    runtime::{
-        Client, Custom, Lease, Metadata, Prometheus, Queue, Reconciler, Recorder, Result, RetryLimiter, SharedRead,
-        SharedWatches, Store, StoreGroup,
-    },
-};
 
 /// Pods are not among the stores: they are watched for each held node. Nor are the requesters' own kinds.
 pub struct Cluster {

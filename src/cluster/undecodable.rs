@@ -1,14 +1,14 @@
 //! Telling people of stored objects that decant cannot read.
 
-use futures::StreamExt;
-use prometheus_client::metrics::gauge::Gauge;
-
-use crate::{
-    api::EventReason,
-    model::Event,
-    runtime::{Cached, Notice, Recorder, Store, Undecodable},
+use decant_api::EventReason;
+use decant_core::{Cached, Undecodable};
+use decant_rules::model::Event;
+use decant_runtime::{
+    Notice, Recorder, Store,
     telemetry::metrics::{Metrics, Series},
 };
+use futures::StreamExt;
+use prometheus_client::metrics::gauge::Gauge;
 
 /// Each with its kind.
 pub fn list<T: Cached>(store: &Store<T>) -> Vec<(String, std::sync::Arc<Undecodable>)> {

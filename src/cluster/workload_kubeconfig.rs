@@ -1,14 +1,14 @@
 //! The kubeconfig that Cluster API keeps for a workload cluster.
 
+use decant_api::Reason;
+use decant_core::{Cached, Identity, Meta, ObjectRef};
+use decant_rules::{
+    model::{WorkloadCluster, kinds},
+    policy::Wait,
+};
+use decant_runtime::{Client, KubeconfigFlaw, UntrustedKubeconfig};
 use k8s_openapi::ByteString;
 use serde::Deserialize;
-
-use crate::{
-    api::Reason,
-    model::{WorkloadCluster, kinds},
-    rules::policy::Wait,
-    runtime::{Cached, Client, Identity, KubeconfigFlaw, Meta, ObjectRef, UntrustedKubeconfig},
-};
 
 #[derive(Deserialize)]
 struct Secret {

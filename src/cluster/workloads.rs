@@ -1,16 +1,17 @@
-//! The fresh reads behind [`crate::rules::recovery`].
+//! The fresh reads behind [`decant_rules::recovery`].
+
+use decant_core::Result;
+use decant_rules::{
+    model::{Pod, Workload, WorkloadName, kinds},
+    recovery::WorkloadHealth,
+};
+use decant_runtime::clock;
 
 use super::stores::Cluster;
-use crate::{
-    api,
-    model::{Pod, Workload, WorkloadName, kinds},
-    rules::recovery::WorkloadHealth,
-    runtime::Result,
-};
 
 impl Cluster {
     pub async fn read_workload_health(&self, name: &WorkloadName) -> Result<WorkloadHealth> {
-        let read_at = api::now();
+        let read_at = clock::now();
         let kind = match name.kind.as_str() {
             "Deployment" => Some(kinds::deployments()),
             "ReplicaSet" => Some(kinds::replica_sets()),

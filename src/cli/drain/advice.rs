@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
-use crate::{
-    api::{self, DefaultAction, NodeDrain, OnTimeout, Target},
-    cli::{failure::Outcome, output, remedy, surge_rights::SurgeRights},
-    cluster::Cluster,
+use decant_api::{DefaultAction, NodeDrain, OnTimeout, Target};
+use decant_core::{Custom, stamp};
+use decant_rules::{
     model::{Node, kinds},
-    requesters::{self, SettingChange, request::Request},
-    rules::policy::{self, PolicyCount},
-    runtime::{Client, Custom},
+    policy::{self, PolicyCount},
+};
+use decant_runtime::{Client, clock};
+
+use crate::{
+    cli::{failure::Outcome, output, remedy, surge_rights::SurgeRights},
+    cluster::{Cluster, DrainLookups},
+    controllers::requesters::{self, SettingChange, request::Request},
 };
 
 /// `on_timeout` is the flag, if it was given.
@@ -18,7 +22,7 @@ pub fn about_request(cluster: &Cluster, request: &Request, on_timeout: Option<On
     // It may be someone else's, under the same name, and either one's release ends it.
     if let Some(drain) = &existing {
         let why = drain.spec.reason.as_ref().map(|reason| format!(" for: {reason}")).unwrap_or_default();
-        output::line(&format!("{node}: attached to the hold made at {}{why}", api::stamp(drain.created())))?;
+        output::line(&format!("{node}: attached to the hold made at {}{why}", stamp(drain.created())))?;
     }
     let oldest = cluster
         .drains
@@ -42,9 +46,9 @@ pub fn about_request(cluster: &Cluster, request: &Request, on_timeout: Option<On
         ));
     }
     let timeout = request.spec.timeout;
-    let started = existing.and_then(|drain| drain.status.as_ref()?.started_at).unwrap_or_else(api::now);
+    let started = existing.and_then(|drain| drain.status.as_ref()?.started_at).unwrap_or_else(clock::now);
     if on_timeout == Some(OnTimeout::DeletePods)
-        && started + timeout.delta() > api::now() + chrono::TimeDelta::minutes(1)
+        && started + timeout.delta() > clock::now() + chrono::TimeDelta::minutes(1)
     {
         output::line(&format!(
             "{node}: pods are deleted only once it has been evicting for {timeout}; --timeout sets that"
@@ -69,7 +73,7 @@ pub async fn about_limits(client: &Client, nodes: &[Arc<Node>]) {
     for policy in policies.iter().filter(|_| !fleet.is_empty()) {
         let mut count = PolicyCount::new(policy, &fleet, |_| false);
         let does_not_fit = nodes.iter().filter(|node| policy::selects(policy, node)).any(|node| {
-            let is_refused = count.objection(node, api::now()).is_some();
+            let is_refused = count.objection(node, clock::now()).is_some();
             count.hold(node);
             is_refused
         });

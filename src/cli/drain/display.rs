@@ -3,14 +3,13 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use console::style;
+use decant_api::{NodeDrain, Reason};
+use decant_core::text;
+use decant_rules::pods::blocker;
+use decant_runtime::clock;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::{
-    api::{self, NodeDrain, Reason},
-    cli::{failure::Outcome, output, remedy, surge_rights::SurgeRights},
-    rules::pods::blocker,
-    text,
-};
+use crate::cli::{failure::Outcome, output, remedy, surge_rights::SurgeRights};
 
 /// For the details of one node, however many nodes there are.
 const FEWEST_ROWS: usize = 5;
@@ -92,7 +91,7 @@ impl Display {
                     && said.insert(node.clone(), line.clone()).as_ref() != Some(&line)
                 {
                     output::line(&line)?;
-                    output::print(&remedy::Place::Here.for_stuck_drain(2, drain, surge_rights, api::now()))?;
+                    output::print(&remedy::Place::Here.for_stuck_drain(2, drain, surge_rights, clock::now()))?;
                 }
             }
             Self::Live { screen, bars, name_width } => {
@@ -116,7 +115,7 @@ impl Display {
                     ([], Some(message)) => output::paragraph(4, &message),
                     (blockers, _) => {
                         output::blockers(4, blockers)
-                            + &remedy::Place::Here.for_stuck_drain(4, drain, surge_rights, api::now())
+                            + &remedy::Place::Here.for_stuck_drain(4, drain, surge_rights, clock::now())
                     }
                 };
                 let details = fit(details, rows.max(FEWEST_ROWS), node);

@@ -1,12 +1,13 @@
 //! Judging how a drain has ended. Success means that the node is safe to reboot.
 
+use decant_api::{NodeDrain, Reason, Target};
+use decant_core::Result;
+use decant_rules::safety::{Hazard, Safety};
+
 use crate::{
-    api::{NodeDrain, Reason, Target},
     cli::{failure::Outcome, remedy},
     cluster::{Cluster, Intent},
-    requesters::SettingChange,
-    rules::safety::{Hazard, Safety},
-    runtime::Result,
+    controllers::requesters::SettingChange,
 };
 
 #[derive(Debug, PartialEq, Eq)]
@@ -35,7 +36,7 @@ pub async fn of(cluster: &Cluster, drain: &NodeDrain, asked: Target) -> Outcome<
 
 fn reported(drain: &NodeDrain, asked: Target) -> Ending {
     let drained = drain.drained().filter(|drained| drained.observed_generation == drain.metadata.generation);
-    match drained.and_then(crate::api::Condition::known_reason) {
+    match drained.and_then(decant_api::Condition::known_reason) {
         Some(Reason::NodeGone) => Ending::Failed("is gone".to_owned()),
         Some(_) if asked == Target::Cordoned && drain.is_cordoned() => Ending::Succeeded,
         Some(_) if asked == Target::Cordoned => Ending::NotYet,
@@ -75,10 +76,10 @@ async fn confirm(cluster: &Cluster, drain: &NodeDrain, asked: Target) -> Result<
 
 #[cfg(test)]
 mod tests {
+    use decant_rules::fixtures::{condition, drain};
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::{condition, drain};
 
     #[test]
     fn only_an_empty_node_is_a_success() {

@@ -2,6 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use decant_api::{Duration, NodeDrain, Target, Uid};
+use decant_core::{Custom, text};
+use decant_runtime::retrying;
 use futures::{StreamExt, future::join_all};
 use tokio::time::{Instant, interval, sleep, sleep_until, timeout_at};
 
@@ -10,7 +13,6 @@ use super::{
     ending::{self, Ending},
 };
 use crate::{
-    api::{Duration, NodeDrain, Target, Uid},
     cli::{
         connection::Connection,
         failure::{Failure, Outcome},
@@ -20,8 +22,6 @@ use crate::{
         via::Withdrawal,
     },
     cluster::Cluster,
-    runtime::{Custom, retrying},
-    text,
 };
 
 const CONTROLLER_CHECK: std::time::Duration = std::time::Duration::from_secs(10);

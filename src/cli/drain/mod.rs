@@ -7,6 +7,10 @@ mod follow;
 
 use std::{collections::HashMap, sync::Arc};
 
+use decant_api::{CordonKind, DrainSettings, Duration, NodeDrain, NodeDrainSpec, OnRelease, Purpose, Target};
+use decant_core::Custom;
+use decant_rules::model::{Node, kinds};
+use decant_runtime::{clock, retrying};
 use tokio::time::Instant;
 
 use super::{
@@ -26,15 +30,12 @@ use super::{
     via::{Verb, Via},
 };
 use crate::{
-    api::{self, CordonKind, DrainSettings, Duration, NodeDrain, NodeDrainSpec, OnRelease, Purpose, Target},
-    cluster::{Cluster, Load, Loads},
-    model::{Node, kinds},
-    requesters::{
+    cluster::{Cluster, DrainLookups, Load, Loads},
+    controllers::requesters::{
         Requester,
         command::{DEFAULT_HOLD, DrainCommand},
         request::{self, Request},
     },
-    runtime::{Custom, retrying},
 };
 
 /// How long making the requests may take before it counts against `--wait-timeout`.
@@ -154,13 +155,13 @@ impl Drain {
             let mut drains = cluster.drains.of_node(node.name());
             drains.retain(|drain| drain.node_uid().is_none_or(|uid| *uid == node.meta.uid));
             let outlook = if self.via.is_asked_for() {
-                DrainOutlook::of_annotation(node, &drains, api::now())
+                DrainOutlook::of_annotation(node, &drains, clock::now())
             } else {
                 let request = self.request(cluster, node)?;
                 if request.spec.purpose == Purpose::Removal {
                     purpose = Purpose::Removal;
                 }
-                DrainOutlook::of_request(&request.spec, request.find(&cluster.drains).as_deref(), &drains, api::now())
+                DrainOutlook::of_request(&request.spec, request.find(&cluster.drains).as_deref(), &drains, clock::now())
             };
             outlooks.insert(node.name(), outlook);
         }

@@ -3,17 +3,17 @@
 
 use std::{sync::Arc, time::Duration};
 
+use decant_api::{Reason, names};
+use decant_core::{Cached, Result, text};
+use decant_rules::model::{Authority, ForeignMachine, MachineSystem};
+use decant_runtime::{Store, retrying};
 use serde_json::json;
 use tokio::time::timeout;
 
 use crate::{
-    api::{Reason, names},
     cli::{connection::Connection, failure::Outcome, liveness::ControllerLiveness, output},
     cluster::undecodable,
-    model::{Authority, ForeignMachine, MachineSystem},
-    requesters::foreign::{ManagementStores, marks},
-    runtime::{Cached, Result, Store, retrying},
-    text,
+    controllers::adapters::{ManagementStores, marks},
 };
 
 /// How long a controller that its Lease does not show gets to put a hook back.

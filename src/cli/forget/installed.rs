@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{
-    api::names,
-    runtime::{Cached, Client, Result, Store},
-};
+use decant_api::names;
+use decant_core::{Cached, Result};
+use decant_runtime::{Client, Store};
 
 /// Lists the store's objects afresh. A kind that is not installed has no objects, even for a user who may not list it.
 ///

@@ -1,10 +1,11 @@
 //! What `decant forget` could not remove, and which NodeDrains it must therefore leave in place. No I/O.
 
+use decant_api::NodeDrain;
+use decant_core::text;
+
 use crate::{
-    api::NodeDrain,
     cli::failure::{Failure, Outcome},
-    requesters::{Requester, request},
-    text,
+    controllers::requesters::{Requester, request},
 };
 
 /// What happens to the NodeDrains that the forgotten Machines did not make.
@@ -61,10 +62,12 @@ impl Leftovers {
 
 #[cfg(test)]
 mod tests {
+    use decant_api::names;
+    use decant_rules::fixtures::drain;
     use serde_json::json;
 
     use super::*;
-    use crate::{api::names, fixtures::drain, requesters::rollout::Rollout};
+    use crate::controllers::rollout::Rollout;
 
     #[test]
     fn only_the_nodedrains_of_a_requester_that_is_still_active_are_spared() {

@@ -12,7 +12,17 @@ use serde_json::json;
 use strum::VariantArray;
 use tokio::time::timeout;
 
+use crate::cluster::MachineLookups;
+
 pub use self::leftovers::OtherDrains;
+use decant_api::{Blocker, Machine, NodeDrain, names};
+use decant_core::{Custom, Result, text};
+use decant_rules::{
+    model::{MachineSystem, kinds},
+    pods::blocker,
+};
+use decant_runtime::{Store, retrying};
+
 use self::{leftovers::Leftovers, takeover::Takeover};
 use super::{
     connection::Connection,
@@ -21,20 +31,14 @@ use super::{
     output, release, targets,
 };
 use crate::{
-    api::{Blocker, Machine, NodeDrain, names},
     cluster::{Cluster, Load, undecodable},
-    drain,
-    model::{MachineSystem, kinds},
-    requesters::{
-        self,
-        foreign::ForeignDeletion,
+    controllers::{
+        adapters::ForeignDeletion,
+        drain,
         machine::{MachineDeletion, Preservation, hooks, is_of_a_machine},
-        request,
+        requesters::{self, request},
         rollout::Rollout,
     },
-    rules::pods::blocker,
-    runtime::{Custom, Result, Store, retrying},
-    text,
 };
 
 /// How long the release may take. A dead leader's Lease has to run out, and a surged pod may wait for its replacement.
@@ -223,7 +227,8 @@ async fn await_release(connection: &Connection, store: &Store<NodeDrain>, drains
             for node in lingering() {
                 let on_wait = |blockers: &[Blocker]| waits_for = blocker::summary(blockers);
                 // With no controller, a CRD that is being deleted does not keep a forgotten Machine's node cordoned.
-                drain::release_unattended(leader, node, requesters::has_lapsed, is_of_a_machine, on_wait).await?;
+                drain::release_unattended(leader, node, requesters::is_requester_done, is_of_a_machine, on_wait)
+                    .await?;
             }
             leader.events.flush(&leader.client).await;
             Ok(())

@@ -1,16 +1,18 @@
 //! Dropping every rollout, with or without a controller. Work that is under way is left to end by itself.
 
+use decant_api::NodeRollout;
+use decant_core::Custom;
+use decant_rules::model::kinds;
+use decant_runtime::{Store, retrying};
+
 use super::installed;
 use crate::{
-    api::NodeRollout,
     cli::{
         connection::Connection,
         failure::{Failure, Outcome},
         output,
     },
-    model::kinds,
-    requesters::rollout::node_marks,
-    runtime::{Custom, Store, retrying},
+    controllers::rollout::node_marks,
 };
 
 /// Deletes every rollout. It fails if any rollout may be left, as when the user may not list them.

@@ -3,15 +3,12 @@
 
 use std::{cell::RefCell, time::Duration};
 
+use decant_api::names;
+use decant_core::{Error, Result};
+use decant_runtime::{Client, Election, Lease};
 use tokio::time::sleep;
 
-use crate::{
-    api::names,
-    cli::connection::Connection,
-    cluster::Cluster,
-    drain::LOADS_FOR_RELEASE,
-    runtime::{Client, Election, Error, Lease, Result},
-};
+use crate::{cli::connection::Connection, cluster::Cluster, controllers::drain::LOADS_FOR_RELEASE};
 
 /// How long a controller waits for a command that dies while it has the Lease.
 const LEASE: Duration = Duration::from_secs(15);
@@ -68,7 +65,7 @@ impl Takeover {
         match lease {
             LeaseOutcome::NobodyCanLead => work(&self.client).await,
             LeaseOutcome::HasTheLease => {
-                let client = self.client.fenced(self.election.fence().clone());
+                let client = self.client.with_leader_check(self.election.leader_check().clone());
                 tokio::select! {
                     () = self.election.keep_renewing() => Err(Error::NotLeader),
                     done = work(&client) => done,

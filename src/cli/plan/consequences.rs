@@ -2,20 +2,18 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use decant_api::{PodRef, names};
+use decant_core::{Error, Metadata};
+use decant_rules::{
+    downtime::{Outage, outages},
+    fit::{self, Fit, Inventory},
+    model::{Node, Pod, kinds},
+    pods::{PodAction, PodContext},
+    volumes::{LocalVolume, local_volumes},
+};
 use serde::Serialize;
 
-use crate::{
-    api::{PodRef, names},
-    cluster::{Cluster, off_thread},
-    model::{Node, Pod, kinds},
-    rules::{
-        downtime::{Outage, outages},
-        fit::{self, Fit, Inventory},
-        pods::{PodAction, PodContext},
-        volumes::{LocalVolume, local_volumes},
-    },
-    runtime::{Error, Metadata},
-};
+use crate::cluster::{Cluster, off_thread};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

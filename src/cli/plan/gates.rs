@@ -2,15 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use decant_api::{Gate, GateState};
+use decant_core::Custom;
+use decant_rules::{gates, model::Node, policy};
+use decant_runtime::clock;
 use serde::Serialize;
 
-use crate::{
-    api::{self, Gate, GateState},
-    cluster::{Cluster, GateError, GateNodes},
-    model::Node,
-    rules::{gates, policy},
-    runtime::Custom,
-};
+use crate::cluster::{Cluster, GateError, GateNodes};
 
 #[derive(Serialize)]
 pub struct GatePlan {
@@ -25,7 +23,7 @@ pub struct GatePlan {
 pub async fn evaluate(cluster: &Cluster, nodes: &[Arc<Node>]) -> HashMap<String, Vec<GatePlan>> {
     let mut by_node = HashMap::<_, Vec<_>>::new();
     for policy in cluster.policies.all() {
-        let (count, now) = (policy::PolicyCount::new(&policy, &cluster.nodes.all(), Node::is_held), api::now());
+        let (count, now) = (policy::PolicyCount::new(&policy, &cluster.nodes.all(), Node::is_held), clock::now());
         let governed: Vec<_> =
             nodes.iter().filter(|node| policy::selects(&policy, node) && !count.excuses(node, now)).cloned().collect();
         for gate in policy.spec.gates.iter().filter(|_| !governed.is_empty()) {

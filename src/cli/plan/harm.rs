@@ -1,7 +1,10 @@
 //! The parts of a plan that a user should agree to before the nodes are drained. No I/O.
 
+use decant_api::PodRef;
+use decant_core::text;
+use decant_rules::fit::Verdict;
+
 use super::consequences::GoesDown;
-use crate::{api::PodRef, rules::fit::Verdict, text};
 
 /// A way in which a drain may interrupt a workload.
 #[derive(Debug, PartialEq, Eq)]
@@ -54,10 +57,10 @@ pub fn harms(goes_down: &GoesDown, verdict: Verdict, unplaced: &[&PodRef], evict
 
 #[cfg(test)]
 mod tests {
+    use decant_rules::{downtime::Outage, fixtures::pod};
     use serde_json::json;
 
     use super::*;
-    use crate::{fixtures::pod, rules::downtime::Outage};
 
     #[test]
     fn an_outage_an_unknown_downtime_and_an_evicted_pod_without_room_are_harms() {

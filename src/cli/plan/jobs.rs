@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::{
-    api::Uid,
+use decant_api::Uid;
+use decant_rules::{
     model::{Job, Pod, kinds},
-    rules::pods::{PodAction, PodContext},
-    runtime::Client,
+    pods::{PodAction, PodContext},
 };
+use decant_runtime::Client;
 
 /// By the UID of an evicted pod, a warning about its Job. `pods` are those of all the nodes that are drained together.
 pub async fn warnings(client: &Client, pods: &[&PodContext]) -> HashMap<Uid, String> {

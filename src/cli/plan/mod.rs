@@ -8,9 +8,27 @@ mod render;
 
 use std::sync::Arc;
 
+use decant_runtime::clock;
 use serde::Serialize;
 
 pub use self::harm::Harm;
+use decant_api::{Blocker, DefaultAction, DrainSettings, GateState, NodeDrainSpec, PodRef, Purpose};
+use decant_core::{Custom, text};
+use decant_rules::{
+    admission::{self, Candidate},
+    checks::{Check, CheckResult, about_fit},
+    data_protection::{self, DataLoss},
+    fit::Verdict,
+    model::{Node, Pod, Readiness, kinds},
+    pods::{
+        ActionSource, BudgetPods, Cause, OWN_POD_ORDER, PodAction, PodContext, StayReason, blocker,
+        surge::{self, SurgeState},
+        unknown_label,
+    },
+    stranding,
+};
+use decant_runtime::{Client, Prometheus};
+
 use self::{consequences::Consequences, gates::GatePlan};
 use super::{
     connection::Connection,
@@ -22,25 +40,8 @@ use super::{
     targets::Targets,
 };
 use crate::{
-    api::{self, Blocker, DefaultAction, DrainSettings, GateState, NodeDrainSpec, PodRef, Purpose},
     cluster::{Cluster, Load, Loads},
-    drain::{self, Eligibility},
-    model::{Node, Pod, Readiness, kinds},
-    rules::{
-        admission::{self, Candidate},
-        checks::{Check, CheckResult, about_fit},
-        data_protection,
-        data_protection::DataLoss,
-        fit::Verdict,
-        pods::{
-            ActionSource, BudgetPods, Cause, OWN_POD_ORDER, PodAction, PodContext, StayReason, blocker,
-            surge::{self, SurgeState},
-            unknown_label,
-        },
-        stranding,
-    },
-    runtime::{Client, Custom, Prometheus},
-    text,
+    controllers::drain::{self, Eligibility},
 };
 
 #[derive(clap::Args)]
@@ -222,7 +223,7 @@ impl Planner<'_> {
         };
         let mut spec = NodeDrainSpec::new(node.name());
         (spec.purpose, spec.urgent) = (self.purpose, (self.settings)(node).urgent);
-        admission::why_queued(spec, node, &cluster.nodes.all(), &cluster.policy_snapshot(), checker, api::now())
+        admission::why_queued(spec, node, &cluster.nodes.all(), &cluster.policy_snapshot(), checker, clock::now())
     }
 
     /// The plan lacks its gates and what it waits for. The node's pods come with it.
@@ -230,11 +231,11 @@ impl Planner<'_> {
         let default_action = (self.settings)(node).default_action.unwrap_or_default();
         let policies = cluster.policy_snapshot();
         let pods = cluster.client.list::<Pod>(kinds::pods_on(node.name())).await?;
-        let (mut contexts, mut causes) = (cluster.pod_contexts(node, pods, default_action, api::now()), Vec::new());
+        let (mut contexts, mut causes) = (cluster.pod_contexts(node, pods, default_action, clock::now()), Vec::new());
         let all_nodes = cluster.nodes.all();
         for context in &mut contexts {
             if self.purpose == Purpose::Maintenance {
-                crate::rules::pods::allow_for_an_only_node(context, node, false, || &all_nodes);
+                decant_rules::pods::allow_for_an_only_node(context, node, false, || &all_nodes);
             }
             let cause = expected_cause(&cluster.client, node, context).await?;
             causes.extend(cause.map(|cause| (context.pod.clone(), cause)));
@@ -262,7 +263,7 @@ impl NodePlan {
     fn add_blocker(&mut self, pod: &Pod, cause: Cause) {
         self.blockers.retain(|earlier| earlier.pod.uid != pod.meta.uid || earlier.needs_action);
         if self.blockers.iter().all(|earlier| earlier.pod.uid != pod.meta.uid) {
-            let now = api::now();
+            let now = clock::now();
             self.blockers.push(cause.into_blocker(pod, chrono::SubsecRound::trunc_subsecs(now, 0), now));
         }
     }
@@ -274,7 +275,7 @@ async fn expected_cause(client: &Client, node: &Node, context: &mut PodContext) 
     match context.treatment.action {
         PodAction::Stay(_) => return Ok(None),
         _ if pod.meta.is_deleting() && node.readiness() == Readiness::Unreachable => return Ok(None),
-        _ if pod.meta.is_deleting() => return Ok(blocker::terminating(&pod, api::now()).0),
+        _ if pod.meta.is_deleting() => return Ok(blocker::terminating(&pod, clock::now()).0),
         PodAction::WaitCompleted => return Ok(Some(blocker::waits_for_completion(context))),
         PodAction::Surge if let Some(why) = surge::why_pointless(context, node) => {
             context.surge = SurgeState::Ineligible(why.to_owned());

@@ -1,20 +1,19 @@
 //! A plan as tables and paragraphs.
 
+use decant_api::{GateState, Purpose, Suggestion};
+use decant_core::text;
+use decant_rules::{
+    downtime::Outage,
+    fit::{Fit, Verdict},
+    pods::OWN_POD_ORDER,
+};
+
 use super::{
     NodePlan, PodPlan,
     consequences::{AskedToStay, Consequences, HostPathMount},
     gates::GatePlan,
 };
-use crate::{
-    api::{GateState, Purpose, Suggestion},
-    cli::{output, remedy, surge_rights::SurgeRights},
-    rules::{
-        downtime::Outage,
-        fit::{Fit, Verdict},
-        pods::OWN_POD_ORDER,
-    },
-    text,
-};
+use crate::cli::{output, remedy, surge_rights::SurgeRights};
 
 impl PodPlan {
     fn notes(&self) -> String {

@@ -2,11 +2,14 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use decant_api::{Duration, Machine, NodeDrain, names};
+use decant_core::{Custom, text};
+use decant_rules::model::kinds;
+use decant_runtime::{Notice, Store, clock};
 use futures::{StreamExt, stream::select};
 use tokio::time::sleep;
 
 use crate::{
-    api::{self, Duration, Machine, NodeDrain, names},
     cli::{
         connection::Connection,
         failure::{Failure, Outcome},
@@ -15,11 +18,8 @@ use crate::{
         surge_rights::SurgeRights,
         targets,
     },
-    cluster::Load,
-    model::kinds,
-    requesters::request,
-    runtime::{Custom, Notice, Store},
-    text,
+    cluster::{DrainLookups, Load},
+    controllers::requesters::request,
 };
 
 /// Someone else keeps `machines` current.
@@ -108,7 +108,7 @@ impl Removals<'_> {
             None => format!("{stage}{pods}{}", waits_for.map(|own| format!(": {}", own.message)).unwrap_or_default()),
         };
         let remedies = drain
-            .map(|drain| Place::Here.for_stuck_drain(2, drain, &self.surge_rights, api::now()))
+            .map(|drain| Place::Here.for_stuck_drain(2, drain, &self.surge_rights, clock::now()))
             .unwrap_or_default();
         let whole = format!("{}: {}\n{remedies}", text::one_line(node_of(machine)), text::one_line(&line));
         if self.said.insert(machine.name().to_owned(), whole.clone()).as_ref() == Some(&whole) {

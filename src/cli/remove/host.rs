@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
+use decant_api::{ConditionType, Machine, Reason, names};
+use decant_core::{Custom, text};
+use decant_rules::{
+    data_protection::DataLoss,
+    model::{Node, kinds},
+};
+use decant_runtime::{Client, Store};
+
 use crate::{
-    api::{ConditionType, Machine, Reason, names},
     cli::{
         failure::{Failure, Outcome},
         output,
         targets::{self, Targets},
         undo_copy::UndoCopy,
     },
-    model::{Node, kinds},
-    requesters::machine::hooks::{self, HookPoint},
-    rules::data_protection::DataLoss,
-    runtime::{Client, Custom, Store},
-    text,
+    cluster::MachineLookups,
+    controllers::machine::hooks::{self, HookPoint},
 };
 
 pub struct Host {

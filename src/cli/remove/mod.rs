@@ -6,6 +6,13 @@ pub mod settings;
 
 use std::sync::Arc;
 
+use decant_api::{Duration, Machine, Purpose, names};
+use decant_core::{Custom, text};
+use decant_rules::{
+    data_protection::DataLoss,
+    model::{Node, kinds},
+};
+use decant_runtime::{Store, retrying};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -25,14 +32,7 @@ use super::{
     targets::{self, Targets},
     user,
 };
-use crate::{
-    api::{Duration, Machine, Purpose, names},
-    cluster::Load,
-    model::{Node, kinds},
-    rules::data_protection::DataLoss,
-    runtime::{Custom, Store, retrying},
-    text,
-};
+use crate::cluster::Load;
 
 /// How long the controller may take to answer for a Machine.
 const LONGEST_ANSWER: std::time::Duration = std::time::Duration::from_secs(30);

@@ -3,14 +3,12 @@
 //! The settings have to be in place before the deletion, or the drain would begin without them. The controller then
 //! takes them for the Machine's own, so the earlier ones are kept in an annotation.
 
+use decant_api::{DrainSettings, Machine, names};
+use decant_core::Custom;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::{
-    api::{DrainSettings, Machine, names},
-    cli::drain_flags::{self, DrainFlags},
-    runtime::Custom,
-};
+use crate::cli::drain_flags::{self, DrainFlags};
 
 /// The Machine's own settings, if a removal has changed them.
 #[expect(clippy::option_option, reason = "a Machine may have had no settings, which differs from having no record")]

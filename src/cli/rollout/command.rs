@@ -5,14 +5,12 @@ use std::{
     process::{Command, ExitStatus, Stdio},
 };
 
+use decant_core::text;
 use tempfile::NamedTempFile;
 
-use crate::{
-    cli::{
-        failure::{Failure, Outcome},
-        output,
-    },
-    text,
+use crate::cli::{
+    failure::{Failure, Outcome},
+    output,
 };
 
 /// How much of the end of a command's output is quoted in the cause of a failure.

@@ -2,18 +2,19 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use decant_api::{NodeRollout, NodeRolloutSpec};
+use decant_core::text;
+use decant_rules::model::{Node, kinds};
+use decant_runtime::clock;
 use serde_json::Value;
 
 use crate::{
-    api::{self, NodeRollout, NodeRolloutSpec},
     cli::{connection::Connection, failure::Outcome, output},
     cluster::{Cluster, Load, Loads},
-    model::{Node, kinds},
-    requesters::rollout::{
+    controllers::rollout::{
         expect, marks,
         order::{self, NodeGroup, Standing},
     },
-    text,
 };
 
 /// `nodes` are those that `spec` selects.
@@ -25,7 +26,7 @@ pub async fn print_order(
     nodes: &[Arc<Node>],
 ) -> Outcome {
     let cluster: Cluster = connection.load(Loads { policies: Load::IfReadable, ..Loads::default() }).await?;
-    let (policies, key, now) = (cluster.policy_snapshot(), marks::result_key(name), api::now());
+    let (policies, key, now) = (cluster.policy_snapshot(), marks::result_key(name), clock::now());
     let mut revisions = existing.iter().flat_map(|existing| &existing.status).flat_map(|status| &status.revisions);
     let began = revisions.find(|revision| revision.name == spec.revision).map_or(now, |revision| revision.since);
     let satisfying = satisfying_expect(connection, spec).await?;

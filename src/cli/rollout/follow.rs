@@ -2,6 +2,9 @@
 
 use std::collections::HashMap;
 
+use decant_api::{ConditionType, NodeRollout, OutsideWork, Reason, RolloutNode, RolloutPhase, names};
+use decant_core::{Custom, text};
+use decant_runtime::clock;
 use futures::StreamExt;
 
 use super::{
@@ -9,14 +12,9 @@ use super::{
     presence, render,
     worker::Worker,
 };
-use crate::{
-    api::{self, ConditionType, NodeRollout, Reason, RolloutNode, RolloutPhase},
-    cli::{
-        failure::{Failure, Outcome},
-        output,
-    },
-    runtime::Custom,
-    text,
+use crate::cli::{
+    failure::{Failure, Outcome},
+    output,
 };
 
 pub async fn to_its_end(handle: &Handle<'_>, worker: Option<&Worker>) -> Outcome {
@@ -52,8 +50,7 @@ fn say_what_changed(
 ) -> Outcome {
     let Some(status) = current_status(rollout) else { return Ok(()) };
     // The status asks for someone to do the work, and this command is about to.
-    let is_own_to_start =
-        |entry: &&RolloutNode| worker.is_some() && entry.outside_work == Some(api::OutsideWork::Asked);
+    let is_own_to_start = |entry: &&RolloutNode| worker.is_some() && entry.outside_work == Some(OutsideWork::Asked);
     let active = status.active.iter().filter(|entry| !is_own_to_start(entry));
     let active = active.map(|entry| (entry.node.clone(), render::active_line(entry)));
     let failed = status.failures.iter().map(|entry| (entry.node.clone(), render::failure_line(entry)));
@@ -63,7 +60,7 @@ fn say_what_changed(
         .map_or_else(|| render::headline(rollout), |problem| format!("cannot follow the rollout for now: {problem}"));
     for (subject, line) in active.chain(failed).chain(waiting).chain([(String::new(), whole)]) {
         if said.get(&subject) != Some(&line) {
-            output::line(&format!("{} {line}", api::now().format("%H:%M:%S")))?;
+            output::line(&format!("{} {line}", clock::now().format("%H:%M:%S")))?;
             said.insert(subject, line);
         }
     }
@@ -82,7 +79,7 @@ fn ending(rollout: &NodeRollout, worker: Option<&Worker>) -> Option<Outcome> {
     let complete = status.conditions.get(ConditionType::Complete)?;
     let not_done = |why: String| Some(Err(Failure::NotDone(format!("NodeRollout {} {why}", rollout.name()))));
     match (status.phase?, complete.known_reason()?) {
-        _ if rollout.is_annotated(&[api::names::RETRY, api::names::SKIP]) => None,
+        _ if rollout.is_annotated(&[names::RETRY, names::SKIP]) => None,
         (RolloutPhase::Complete, _) if status.failures.is_empty() => Some(Ok(())),
         (RolloutPhase::Complete, _) => not_done(format!(
             "has ended, but {} failed",

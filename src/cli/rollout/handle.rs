@@ -2,23 +2,23 @@
 
 use std::{sync::Arc, time::Duration};
 
+use decant_api::{
+    ConditionType, NodeRollout, OutsideWork, RolloutNode, RolloutPhase, RolloutStage, RolloutStatus, names,
+};
+use decant_core::{Custom, text};
+use decant_rules::model::kinds;
+use decant_runtime::{Store, clock, retrying};
 use serde_json::{Value, json};
 
 use super::render;
 use crate::{
-    api::{
-        self, ConditionType, NodeRollout, OutsideWork, RolloutNode, RolloutPhase, RolloutStage, RolloutStatus, names,
-    },
     cli::{
         connection::Connection,
         failure::{Failure, Outcome},
         liveness::ControllerLiveness,
         output, targets,
     },
-    model::kinds,
-    requesters::rollout::marks,
-    runtime::{Custom, Store, retrying},
-    text,
+    controllers::rollout::marks,
 };
 
 /// How long a command waits to see the controller act on it.
@@ -91,7 +91,7 @@ impl<'a> Handle<'a> {
         }
         output::print(&self.get().map_or_else(
             || format!("NodeRollout {} is gone\n", self.name),
-            |rollout| render::details(&rollout, api::now()),
+            |rollout| render::details(&rollout, clock::now()),
         ))
     }
 

@@ -10,6 +10,8 @@ mod selector;
 mod start;
 mod worker;
 
+use decant_runtime::clock;
+
 use self::handle::{Handle, RolloutName};
 use super::{
     connection::ClusterFlags,
@@ -17,7 +19,6 @@ use super::{
     liveness::ControllerLiveness,
     output::{self, OutputFormat},
 };
-use crate::api;
 
 #[derive(clap::Subcommand)]
 pub enum RolloutCommand {
@@ -65,7 +66,7 @@ impl RolloutCommand {
                 let rollout = Handle::open(&connection, rollout.name).await?.existing()?;
                 ControllerLiveness::check_and_warn(&connection).await;
                 output.map_or_else(
-                    || output::print(&render::details(&rollout, api::now())),
+                    || output::print(&render::details(&rollout, clock::now())),
                     |format| format.print(&rollout),
                 )
             }

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use decant_api::{NodeRollout, Uid, names};
+use decant_core::Custom;
+use decant_runtime::clock;
 use serde_json::json;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -10,10 +13,8 @@ use tokio::{
 
 use super::{handle::Handle, worker::Worker};
 use crate::{
-    api::{self, NodeRollout, Uid, names},
     cli::failure::{Failure, Outcome},
-    requesters::rollout::heartbeat,
-    runtime::Custom,
+    controllers::rollout::heartbeat,
 };
 
 /// How long a command that is ending tries to say so. Failing that, the controller finds out by the silence.
@@ -34,7 +35,7 @@ pub async fn during(handle: &Handle<'_>, uid: &Uid, worker: &Worker, work: impl 
             let is_missing =
                 handle.store.until(|| served().is_some_and(|rollout| heartbeat::latest(&rollout).is_none()));
             let _ = timeout(heartbeat::INTERVAL, is_missing).await;
-            while served().is_some() && write(Some(heartbeat::value(&worker.revision, api::now()))).await.is_err() {
+            while served().is_some() && write(Some(heartbeat::value(&worker.revision, clock::now()))).await.is_err() {
                 sleep(RETRY).await;
             }
         }

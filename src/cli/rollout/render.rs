@@ -1,12 +1,12 @@
 //! A rollout's status, for people.
 
 use chrono::TimeDelta;
+use decant_api::{ConditionType, CordonKind, NodeRollout, RolloutNode, Time, names};
+use decant_core::Custom;
 
 use crate::{
-    api::{ConditionType, CordonKind, NodeRollout, RolloutNode, Time, names},
     cli::{output, remedy},
-    drain::how_to_lift,
-    runtime::Custom,
+    controllers::drain::how_to_lift,
 };
 
 pub fn headline(rollout: &NodeRollout) -> String {
@@ -42,11 +42,14 @@ pub fn details(rollout: &NodeRollout, now: Time) -> String {
     text.extend(active.chain(waiting).map(|line| output::paragraph(2, &line)));
     // These end in commands, which must not be wrapped.
     text.extend(
-        status.failures.iter().map(|entry| format!("  {}\n", crate::text::one_line(&with_age(failure_line, entry)))),
+        status
+            .failures
+            .iter()
+            .map(|entry| format!("  {}\n", decant_core::text::one_line(&with_age(failure_line, entry)))),
     );
     if let Some(first) = status.failures.iter().find(|failure| !failure.retry) {
         let command = |words: String| remedy::for_this_cluster(&format!("decant rollout {words}"));
-        let node = Some(&*first.node).filter(|node| crate::text::is_object_name(node)).unwrap_or("NODE");
+        let node = Some(&*first.node).filter(|node| decant_core::text::is_object_name(node)).unwrap_or("NODE");
         text += &output::remedy(2, "try every failed node again", &command(format!("retry {}", rollout.name())));
         text +=
             &output::remedy(2, &format!("go on without {node}"), &command(format!("skip {} {node}", rollout.name())));
@@ -60,5 +63,5 @@ pub fn kept_cordons(nodes: &[String]) -> String {
         let purpose = format!("return {node}, which stays cordoned since its work may have been begun");
         output::remedy(0, &purpose, &remedy::for_this_cluster(&how_to_lift(CordonKind::Unschedulable, node)))
     };
-    nodes.iter().filter(|node| crate::text::is_object_name(node)).map(offer).collect()
+    nodes.iter().filter(|node| decant_core::text::is_object_name(node)).map(offer).collect()
 }

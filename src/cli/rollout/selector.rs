@@ -1,6 +1,6 @@
 //! A label selector as `kubectl -l` takes it.
 
-use crate::api::{LabelOperator, LabelRequirement, LabelSelector};
+use decant_api::{LabelOperator, LabelRequirement, LabelSelector};
 
 pub fn parse(text: &str) -> Result<LabelSelector, String> {
     if text.trim().is_empty() {

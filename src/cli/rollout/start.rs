@@ -1,5 +1,12 @@
 //! `decant rollout start`: the flags for a rollout's spec, and making or attaching to it.
 
+use decant_api::{
+    ControlPlaneOrder, DefaultAction, Duration, DurationOrZero, LabelSelector, NodeCount, NodeRollout, NodeRolloutSpec,
+    names,
+};
+use decant_core::{Custom, stamp};
+use decant_rules::model::{Node, kinds};
+use decant_runtime::clock;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -10,10 +17,6 @@ use super::{
     worker::Worker,
 };
 use crate::{
-    api::{
-        self, ControlPlaneOrder, DefaultAction, Duration, DurationOrZero, LabelSelector, NodeCount, NodeRollout,
-        NodeRolloutSpec, names,
-    },
     cli::{
         connection::ClusterFlags,
         drain_flags::{self, DrainFlags},
@@ -23,9 +26,7 @@ use crate::{
         output::{self, OutputFormat},
         user,
     },
-    model::{Node, kinds},
-    requesters::rollout::{self, expect, heartbeat, revision},
-    runtime::Custom,
+    controllers::rollout::{self, expect, heartbeat, revision},
 };
 
 #[derive(clap::Args)]
@@ -244,7 +245,7 @@ impl Start {
         self.is_the_worker().then(|| {
             [
                 (names::COMMAND, revision::command_record(revision, &self.command)),
-                (names::WORKER_HEARTBEAT, heartbeat::value(revision, api::now())),
+                (names::WORKER_HEARTBEAT, heartbeat::value(revision, clock::now())),
             ]
         })
     }
@@ -289,7 +290,7 @@ impl Start {
         output::line(&format!(
             "attached to NodeRollout {}, made at {}, for revision {}",
             handle.name,
-            api::stamp(existing.created()),
+            stamp(existing.created()),
             spec.revision
         ))
     }

@@ -2,26 +2,29 @@
 
 use std::{cell::RefCell, collections::HashSet, sync::Arc, time::Duration};
 
+use decant_api::{NodeRollout, OutsideWork, RolloutNode, RolloutPhase, RolloutStage, Uid, names};
+use decant_core::{Custom, Error, Result, stamp};
+use decant_rules::{
+    model::{Node, kinds},
+    safety::Safety,
+};
+use decant_runtime::{Store, clock};
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::command::{self, CommandResult};
 use crate::{
-    api::{self, NodeRollout, OutsideWork, RolloutNode, RolloutPhase, RolloutStage, Uid, names},
     cli::{
         connection::Connection,
         failure::{Failure, Outcome},
         output,
     },
-    cluster::{Cluster, Intent, Loads, off_thread},
-    model::{Node, kinds},
-    requesters::{
-        Requester,
+    cluster::{Cluster, DrainLookups, Intent, Loads, off_thread},
+    controllers::{
+        requesters::Requester,
         rollout::{Rollout, marks, revision},
     },
-    rules::safety::Safety,
-    runtime::{Custom, Error, Result, Store},
 };
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -73,7 +76,7 @@ impl Worker {
         command::check(&command)?;
         let nodes = Store::new(&connection.client, kinds::nodes());
         nodes.relist().await?;
-        let identity = format!("{} by decant rollout start {:08x}", api::stamp(api::now()), fastrand::u32(..));
+        let identity = format!("{} by decant rollout start {:08x}", stamp(clock::now()), fastrand::u32(..));
         Ok(Self {
             cluster: Cluster { nodes, ..connection.load(Loads::default()).await? },
             command,

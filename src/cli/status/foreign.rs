@@ -6,13 +6,19 @@ use std::{
     time::Duration,
 };
 
+use decant_api::{Blocker, NodeDrain, Reason, Time, names};
+use decant_core::{Cached, ObjectRef, Result, Undecodable, text};
+use decant_rules::{
+    model::{ForeignMachine, MachineSystem, WorkloadCluster, kinds},
+    policy::Wait,
+};
+use decant_runtime::Client;
 use futures::future::join_all;
 use serde::Serialize;
 use strum::VariantArray;
 use tokio::time::timeout;
 
 use crate::{
-    api::{Blocker, NodeDrain, Reason, Time, names},
     cli::{
         connection::Connection,
         liveness::ControllerLiveness,
@@ -21,11 +27,7 @@ use crate::{
         surge_rights::SurgeRights,
     },
     cluster::{undecodable, workload_kubeconfig},
-    model::{ForeignMachine, MachineSystem, WorkloadCluster, kinds},
-    requesters::foreign::{self, ManagementStores, NodeCluster, Turn, marks},
-    rules::policy::Wait,
-    runtime::{Cached, Client, ObjectRef, Result, Undecodable},
-    text,
+    controllers::adapters::{self, ManagementStores, NodeCluster, Turn, marks},
 };
 
 /// A workload cluster that takes longer is left out, since its Machines have decant's own account of it.
@@ -103,7 +105,7 @@ impl ForeignReport {
         for machine in deleted {
             let (drains, surge_rights) =
                 drains.get(&machine.cluster()).cloned().unwrap_or((Vec::new(), SurgeRights::Granted));
-            let drain = drains.into_iter().find(|drain| foreign::is_for(drain, &machine));
+            let drain = drains.into_iter().find(|drain| adapters::is_for(drain, &machine));
             self.machines.push(ForeignMachineView::new(stores, machine, drain, surge_rights));
         }
         self.unreadable.extend(
@@ -183,10 +185,12 @@ impl ForeignMachineView {
 
         let (reason, message) = match stores.surroundings(&object).turn(&object, object.shard()) {
             Turn::Wait(wait) => of_wait(wait),
-            Turn::Passed(Some(result)) => of_wait(foreign::report::of_result(result, object.system())),
-            _ => object.drain_status().or(drain.as_deref().map(foreign::report::of_drain).map(of_wait)).unwrap_or_else(
-                || of_wait(Wait::new(Reason::HookPresent, "decant has yet to start its drain; see its events")),
-            ),
+            Turn::Passed(Some(result)) => of_wait(adapters::report::of_result(result, object.system())),
+            _ => {
+                object.drain_status().or(drain.as_deref().map(adapters::report::of_drain).map(of_wait)).unwrap_or_else(
+                    || of_wait(Wait::new(Reason::HookPresent, "decant has yet to start its drain; see its events")),
+                )
+            }
         };
         Self {
             system: object.system(),
@@ -217,7 +221,7 @@ impl ForeignMachineView {
             output::paragraph(0, &format!("{subject} waits for:")) + &output::blockers(2, &self.blockers)
         } else {
             // The command for going on without decant gets a line of its own below, where it can be copied.
-            let message = self.message.replace(&foreign::report::way_out(&self.object), "");
+            let message = self.message.replace(&adapters::report::way_out(&self.object), "");
             output::paragraph(0, &format!("{subject}: {message}"))
         };
         if let Some(drain) = drain {

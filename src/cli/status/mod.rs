@@ -7,6 +7,11 @@ mod report;
 
 use std::sync::Arc;
 
+use decant_api::{DrainPolicy, Machine, MachinePhase, NodeDrain};
+use decant_core::{Custom, Undecodable};
+use decant_rules::model::kinds;
+use decant_runtime::{Store, clock};
+
 use self::report::{DrainView, MachineView, RolloutView, StatusReport, Unreadable};
 use super::{
     connection::Connection,
@@ -16,12 +21,7 @@ use super::{
     surge_rights::SurgeRights,
     targets::{self, find_node},
 };
-use crate::{
-    api::{self, DrainPolicy, Machine, MachinePhase, NodeDrain},
-    cluster::{Load, undecodable},
-    model::kinds,
-    runtime::{Custom, Store, Undecodable},
-};
+use crate::cluster::{Load, undecodable};
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -65,7 +65,7 @@ impl Status {
             if report.is_empty() && find_node(client, &name).await?.is_none() {
                 return Err(Failure::BadInput(format!(
                     "there is no node, Machine or NodeDrain {:?}; a removed host leaves only what decant history shows",
-                    crate::text::shorten(&name, 260)
+                    decant_core::text::shorten(&name, 260)
                 )));
             }
         }
@@ -80,7 +80,7 @@ impl Status {
         }
         match self.output {
             Some(format) => format.print(&report),
-            None => output::print(&report.render(&SurgeRights::check(connection).await, api::now())),
+            None => output::print(&report.render(&SurgeRights::check(connection).await, clock::now())),
         }
     }
 }

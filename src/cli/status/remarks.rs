@@ -1,14 +1,15 @@
 //! What is amiss, or in the way, besides the deletions and drains themselves.
 
-use super::report::StatusReport;
-use crate::{
-    api::{ConditionType, DrainPolicy, MachinePhase, Reason, names},
+use decant_api::{ConditionType, DrainPolicy, MachinePhase, Reason, names};
+use decant_core::{Custom, text};
+use decant_rules::{
     model::{Node, kinds},
-    requesters::machine::hooks,
-    rules::policy,
-    runtime::{Client, Custom},
-    text,
+    policy,
 };
+use decant_runtime::Client;
+
+use super::report::StatusReport;
+use crate::controllers::machine::hooks;
 
 pub async fn gather(client: &Client, policies: &[std::sync::Arc<DrainPolicy>], report: &StatusReport) -> Vec<String> {
     let machines = || report.machines.iter().map(|machine| &machine.object);

@@ -2,21 +2,20 @@
 
 use std::collections::HashSet;
 
+use decant_api::{Condition, Machine, Reason, Time, names};
+use decant_core::{Custom, text};
+
 use super::{
     foreign,
     report::{DrainView, MachineView, StatusReport, Unreadable},
 };
 use crate::{
-    api::{Condition, Machine, Reason, Time, names},
     cli::{
         output::{self, age},
         remedy, rollout,
         surge_rights::SurgeRights,
     },
-    drain::remark_on_the_cordon,
-    requesters,
-    runtime::Custom,
-    text,
+    controllers::{drain::remark_on_the_cordon, requesters},
 };
 
 fn or_dash(value: Option<impl ToString>) -> String {

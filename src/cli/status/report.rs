@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
+use decant_api::{
+    Blocker, ConditionType, DeletionStage, DrainPhase, Machine, MachinePhase, NodeDrain, NodeRollout, PodCounts,
+    RolloutCounts, RolloutPhase, Time,
+};
+use decant_core::Custom;
+use decant_rules::model::user_of;
 use serde::Serialize;
 
 use super::foreign::ForeignMachineView;
-use crate::{
-    api::{
-        Blocker, ConditionType, DeletionStage, DrainPhase, Machine, MachinePhase, NodeDrain, NodeRollout, PodCounts,
-        RolloutCounts, RolloutPhase, Time,
-    },
-    model::user_of,
-    requesters::{self, machine::hooks},
-    runtime::Custom,
-};
+use crate::controllers::{machine::hooks, requesters};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,0 +1,49 @@
+//! The `decant.dev/v1` kinds, and every annotation, label and reason that decant reads or writes.
+#![expect(clippy::duplicated_attributes, reason = "clippy takes two printer columns of one type for a repeat")]
+
+mod condition;
+mod drain_policy;
+mod drain_record;
+mod duration;
+mod gate;
+pub mod index;
+mod machine;
+pub mod names;
+mod node_drain;
+mod node_rollout;
+mod reason;
+mod recorded;
+mod rollout_status;
+mod rollout_step;
+mod stored;
+
+pub use condition::{Condition, ConditionStatus, ConditionType, Conditions};
+pub use decant_core::{LabelOperator, LabelRequirement, LabelSelector, Time, Uid};
+pub use drain_policy::{Day, DrainPolicy, DrainPolicySpec, DrainPolicyStatus, NodeCount, PodRule, RuleAction, Window};
+pub use drain_record::{DrainRecord, DrainRecordSpec};
+pub use duration::{Duration, DurationOrZero, ParseDurationError};
+pub use gate::{Gate, GateState, GateStatus, ObjectGate, PodsGate, PrometheusGate};
+pub use machine::{
+    AtDeletion, DeletionStage, DrainSettings, Hook, InfrastructureRef, LifecycleHooks, Machine, MachinePhase,
+    MachineSpec, MachineStatus, NodeRef,
+};
+pub use node_drain::{
+    Blocker, CordonKind, DefaultAction, DrainPhase, MOST_RULES, NodeDrain, NodeDrainSpec, NodeDrainStatus, OnRelease,
+    OnTimeout, PodCounts, PodRef, Purpose, Remedy, Suggestion, Target,
+};
+pub use node_rollout::{ControlPlaneOrder, NodeRollout, NodeRolloutSpec};
+pub use reason::{BlockerReason, EventReason, Reason};
+pub use recorded::{PodOutcome, RecordedBlocker, RecordedPod};
+pub use rollout_status::{
+    HealthyWorkload, OutsideWork, Procedure, RolloutCounts, RolloutNode, RolloutPhase, RolloutRevision, RolloutStage,
+    RolloutStatus, UnreadyNode, WaitingNode,
+};
+pub use rollout_step::RolloutStep;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+/// The definitions of decant's kinds.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![DrainPolicy::crd(), DrainRecord::crd(), Machine::crd(), NodeDrain::crd(), NodeRollout::crd()]
+}

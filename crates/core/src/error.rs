@@ -1,0 +1,178 @@
+use std::time::Duration;
+
+use kube::core::Status;
+
+/// A refusal may quote a webhook, at any length, and is logged at each try.
+const LONGEST_MESSAGE: usize = 2000;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(Box<Refusal>),
+    /// A write that ends so may or may not have happened.
+    #[error("no answer from the API server at {server}: {cause}")]
+    NoAnswer { server: String, cause: String },
+    #[error("decant's view of {resource} may be out of date, since it cannot watch them: {cause}")]
+    NotCurrent { resource: String, cause: Box<Error> },
+    #[error("this replica is no longer the leader")]
+    NotLeader,
+    #[error("cannot read {what}: {cause}")]
+    Undecodable { what: String, cause: String },
+    #[error("the API server's answer is larger than the {} that decant accepts", crate::text::size(*.0))]
+    TooLarge(usize),
+    #[error("the list of {0} does not end; a proxy may be dropping the parameter continue")]
+    EndlessList(String),
+    #[error("the CustomResourceDefinition {0} is being deleted")]
+    CrdDeleted(String),
+    #[error("something, such as a mutating webhook, undoes decant's change ({0})")]
+    Undone(String),
+    #[error("{0}")]
+    Contested(String),
+    #[error("cannot build a request: {0}")]
+    BadRequest(String),
+}
+
+/// The API server's answer to a request that failed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub code: u16,
+    pub message: String,
+    /// The object that the answer is about, if it names one.
+    pub name: String,
+    /// The reasons in `details.causes`.
+    pub causes: Vec<String>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Refusal {
+    /// `body` is a Status, or anything at all from a proxy on the way.
+    pub fn parse(code: u16, body: &[u8], retry_after: Option<Duration>) -> Self {
+        let status = serde_json::from_slice::<Status>(body).ok().filter(|status| !status.message.is_empty());
+        let Some(Status { message, details, code: own_code, .. }) = status else {
+            let message = format!("HTTP {code}: {}", crate::text::shorten(String::from_utf8_lossy(body).trim(), 200));
+            return Self { code, message: crate::text::one_line(&message), retry_after, ..Self::default() };
+        };
+        let (name, causes) = details.map(|details| (details.name, details.causes)).unwrap_or_default();
+        Self {
+            code: if code == 200 { own_code } else { code },
+            message: crate::text::shorten(&crate::text::one_line(&message), LONGEST_MESSAGE),
+            name,
+            causes: causes.into_iter().map(|cause| cause.reason).collect(),
+            retry_after,
+        }
+    }
+}
+
+impl Error {
+    pub fn undecodable(what: impl Into<String>, cause: &impl ToString) -> Self {
+        Self::Undecodable { what: what.into(), cause: cause.to_string() }
+    }
+
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match self {
+            Self::Refused(refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+
+    pub fn code(&self) -> Option<u16> {
+        self.refusal().map(|refusal| refusal.code)
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.code() == Some(403)
+    }
+
+    /// RBAC refused. A webhook may answer 403 as well, and granting rights would not help with that.
+    pub fn is_missing_right(&self) -> bool {
+        self.refusal().is_some_and(|refusal| refusal.code == 403 && refusal.message.contains(" is forbidden: User "))
+    }
+
+    /// The server says that the named object does not exist. A bare 404 says nothing of the sort: it comes from a
+    /// missing kind, or a load balancer that has lost its way.
+    pub fn is_gone(&self) -> bool {
+        self.refusal().is_some_and(|refusal| refusal.code == 404 && !refusal.name.is_empty())
+    }
+
+    pub fn is_unknown_kind(&self) -> bool {
+        self.code() == Some(404) && !self.is_gone()
+    }
+
+    /// The write was based on a read that no longer holds.
+    pub fn is_stale(&self) -> bool {
+        self.is_conflict() || self.is_gone()
+    }
+
+    /// The same request may well succeed in a moment.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::NoAnswer { .. }) || matches!(self.code(), Some(429 | 500..))
+    }
+
+    /// A word for metrics.
+    pub fn category(&self) -> &'static str {
+        match self {
+            Self::Refused(refusal) => match refusal.code {
+                401 | 403 => "forbidden",
+                404 => "not_found",
+                409 => "conflict",
+                429 => "throttled",
+                500.. => "server",
+                _ => "invalid",
+            },
+            Self::NoAnswer { .. } => "no_answer",
+            Self::NotCurrent { cause, .. } => cause.category(),
+            Self::NotLeader => "not_leader",
+            Self::Undecodable { .. } | Self::TooLarge(_) | Self::EndlessList(_) => "undecodable",
+            Self::CrdDeleted(_) => "not_found",
+            Self::Contested(_) => "conflict",
+            Self::BadRequest(_) | Self::Undone(_) => "invalid",
+        }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(Box::new(refusal))
+    }
+}
+
+impl From<kube::core::request::Error> for Error {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::BadRequest(error.to_string())
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::BadRequest(error.to_string())
+    }
+}
+
+/// The last of an error's causes, which is the one that says what happened.
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    crate::text::one_line(&error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+
+    #[test]
+    fn only_the_api_server_can_say_that_an_object_is_gone() {
+        let gone = |body: &str| Error::from(Refusal::parse(404, body.as_bytes(), None)).is_gone();
+        assert!(gone(r#"{"message": "nodes \"a\" not found", "code": 404, "details": {"name": "a"}}"#));
+        assert!(!gone(r#"{"message": "the server could not find the requested resource", "details": {}}"#));
+        assert!(!gone("<html>404 no such backend</html>"));
+    }
+}

@@ -1,0 +1,104 @@
+//! Finding the registries file in an Ignition config, or in a MachineConfig around one.
+
+use std::path::Path;
+
+use data_url::DataUrl;
+use flate2::read::MultiGzDecoder;
+
+use crate::{
+    document::{Field, only},
+    error::{FileError, Result, excerpt},
+    read_text::read_text,
+    registries::Registries,
+};
+
+pub const REGISTRIES_PATH: &str = "/etc/containers/registries.conf";
+
+pub fn registries(object: &Field) -> Result<Registries> {
+    match object.get("kind")?.text()? {
+        "List" | "MachineConfigList" => registries(&only(object.get("items")?.items()?)?),
+        "MachineConfig" => in_machine_config(object),
+        "" if object.get("ignition")?.is_present() => in_config(object),
+        _ => Err(FileError::Unrelated),
+    }
+}
+
+fn in_machine_config(object: &Field) -> Result<Registries> {
+    let spec = object.get("spec")?;
+    if !spec.is_present() {
+        return Err(spec.expected("set"));
+    }
+    // One that only sets kernel arguments or the like has no Ignition config.
+    let config = spec.get("config")?;
+    if config.is_blank() { Ok(Registries::default()) } else { in_config(&config) }
+}
+
+fn in_config(config: &Field) -> Result<Registries> {
+    check_header(&config.get("ignition")?)?;
+    let storage = config.get("storage")?;
+    for kind in ["links", "directories"] {
+        if let Some(entry) = find_entry(&storage.get(kind)?)? {
+            return Err(FileError::Incomplete(entry.path));
+        }
+    }
+    match find_entry(&storage.get("files")?)? {
+        None => Ok(Registries::default()),
+        Some(file) => contents(&file)
+            .and_then(|text| Registries::parse(&text))
+            .map_err(|error| FileError::Embedded { path: REGISTRIES_PATH, cause: error.into() }),
+    }
+}
+
+fn check_header(ignition: &Field) -> Result<()> {
+    let version = ignition.get("version")?.required_text()?;
+    if !version.starts_with("3.") {
+        return Err(FileError::IgnitionVersion(excerpt(version)));
+    }
+    let others = ignition.get("config")?;
+    refuse_any(others.get("merge")?)?;
+    // Generated configs spell out an empty `replace`, so only its source counts.
+    let replace = others.get("replace")?;
+    if replace.get("source")?.text()?.is_empty() { Ok(()) } else { Err(FileError::Incomplete(replace.path)) }
+}
+
+fn refuse_any(additions: Field) -> Result<()> {
+    if additions.items()?.is_empty() { Ok(()) } else { Err(FileError::Incomplete(additions.path)) }
+}
+
+fn find_entry<'a>(entries: &Field<'a>) -> Result<Option<Field<'a>>> {
+    let mut found = None;
+    for entry in entries.items()? {
+        let is_wanted = Path::new(entry.get("path")?.required_text()?) == Path::new(REGISTRIES_PATH);
+        if is_wanted && found.replace(entry).is_some() {
+            return Err(FileError::Duplicate(REGISTRIES_PATH.to_owned()));
+        }
+    }
+    Ok(found)
+}
+
+fn contents(file: &Field) -> Result<String> {
+    refuse_any(file.get("append")?)?;
+    let contents = file.get("contents")?;
+    // With no source, Ignition keeps whatever the host has, which cannot be known here.
+    let bytes = decode(contents.get("source")?.required_text()?)?;
+    let compression = contents.get("compression")?;
+    match compression.text()? {
+        "" => read_text(bytes.as_slice(), FileError::Io),
+        "gzip" => read_text(MultiGzDecoder::new(bytes.as_slice()), FileError::Gzip),
+        _ => Err(compression.expected("\"gzip\" or empty")),
+    }
+}
+
+fn decode(source: &str) -> Result<Vec<u8>> {
+    let url = DataUrl::process(source).map_err(|error| match error {
+        data_url::DataUrlError::NotADataUrl => FileError::Remote,
+        data_url::DataUrlError::NoComma => FileError::DataUrl("has no comma"),
+    })?;
+    // URL rules drop line breaks and all that follows a `#`, which would lose registries without a word.
+    let (header, body) = source.trim().split_once(',').unwrap_or_default();
+    let is_base64 = header.to_ascii_lowercase().ends_with(";base64");
+    if body.contains('#') || (!is_base64 && body.contains(['\n', '\r'])) {
+        return Err(FileError::DataUrl("has a # or a line break that is not percent-encoded"));
+    }
+    url.decode_to_vec().map(|(bytes, _)| bytes).map_err(|_| FileError::DataUrl("has invalid base64"))
+}

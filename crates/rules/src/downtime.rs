@@ -1,0 +1,70 @@
+//! The workloads that would have no ready pod during a drain.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+
+use crate::{
+    model::{BoundPod, WorkloadName},
+    pods::{PodAction, PodContext, surge::SurgeState},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outage {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+    pub ready_replicas: usize,
+    pub remedy: &'static str,
+}
+
+/// `drained` are the pods of the nodes that go, and `all` are the cluster's.
+pub fn outages(drained: &[&PodContext], all: &[BoundPod]) -> Vec<Outage> {
+    let mut evicted: BTreeMap<_, Vec<&PodContext>> = BTreeMap::new();
+    for context in drained.iter().filter(|context| is_taken_down(context)) {
+        if let Some(workload) = WorkloadName::of(&context.pod.meta) {
+            evicted.entry(workload).or_default().push(context);
+        }
+    }
+    let mut ready: HashMap<_, _> = evicted.keys().map(|workload| (workload, 0)).collect();
+    for workload in
+        all.iter().filter(|pod| pod.is_ready && !pod.is_terminating).filter_map(|pod| pod.workload.as_deref())
+    {
+        ready.entry(workload).and_modify(|count| *count += 1);
+    }
+    let goes_down = |(workload, pods): &(&WorkloadName, &Vec<&PodContext>)| {
+        let goes_one_by_one = pods.len() > 1 && pods.iter().all(|context| context.is_staggered());
+        pods.len() >= ready[workload] && !goes_one_by_one
+    };
+    let outage = |(workload, pods): (&WorkloadName, &Vec<&PodContext>)| {
+        let WorkloadName { namespace, kind, name } = workload.clone();
+        let could_stagger = pods.len() > 1 && pods.iter().all(|context| context.budgets.is_empty());
+        let has_tried_surge = pods.iter().any(|context| context.treatment.action == PodAction::Surge);
+        let remedy = if could_stagger {
+            "drain with --stagger, or give it a disruption budget"
+        } else if kind == "Deployment" && !has_tried_surge {
+            "drain with --surge"
+        } else if pods.len() > 1 {
+            "have its disruption budget keep a pod"
+        } else {
+            "give it a second replica, or accept the downtime"
+        };
+        Outage { namespace, kind, name, ready_replicas: pods.len(), remedy }
+    };
+    evicted.iter().filter(goes_down).map(outage).collect()
+}
+
+/// Whether it serves now, and would be evicted with nothing to keep its workload up.
+fn is_taken_down(context: &PodContext) -> bool {
+    let pod = &context.pod;
+    let is_evicted = match context.treatment.action {
+        PodAction::Evict | PodAction::Stagger => true,
+        PodAction::Surge => matches!(context.surge, SurgeState::Ineligible(_)),
+        PodAction::Stay(_) | PodAction::WaitCompleted => false,
+    };
+    let is_protected =
+        context.budgets.iter().any(|budget| budget.status.desired_healthy > 0 || budget.count_failure().is_some());
+    let serves = pod.is_ready() && !pod.meta.is_deleting() && !pod.is_of_a_job() && pod.daemon_set().is_none();
+    serves && is_evicted && !is_protected && !pod.is_a_placeholder()
+}

@@ -1,0 +1,210 @@
+//! Mistakes in an expression about a Node that show before the Node is as the expression wants it.
+
+use cel::{
+    Context, ExecutionError, IdedExpr,
+    common::ast::{Expr, LiteralValue, operators},
+};
+use decant_core::text;
+use serde_json::Value;
+
+use super::{
+    limits::children,
+    node_fields::{fields_of, read_by},
+};
+
+/// The maps of a Node whose keys are chosen by its users.
+const FREE_MAPS: [&str; 4] = ["labels", "annotations", "capacity", "allocatable"];
+
+/// The fields that a Node may lack, by the field that they are in.
+const OPTIONAL_FIELDS: [(&str, &str); 5] = [
+    (
+        "metadata",
+        "annotations deletionGracePeriodSeconds deletionTimestamp finalizers generation labels ownerReferences",
+    ),
+    ("spec", "configSource externalID podCIDR podCIDRs providerID taints unschedulable"),
+    (
+        "status",
+        "addresses allocatable capacity conditions config declaredFeatures features images phase runtimeHandlers \
+         volumesAttached volumesInUse",
+    ),
+    ("nodeInfo", "swap"),
+    ("features", "supplementalGroupsPolicy"),
+];
+
+/// The fields that an entry of one of a Node's lists may lack.
+const OPTIONAL_IN_ENTRIES: &str = "blockOwnerDeletion controller features lastHeartbeatTime lastTransitionTime message \
+                                   names reason recursiveReadOnlyMounts sizeBytes timeAdded userNamespaces value";
+
+/// Words about the first field of `node` that the expression reads and that no Node has.
+pub fn unknown_field(tree: &mut IdedExpr, node: &Value) -> Option<String> {
+    // An expression that asks `has()` is ready for the field to be absent, as one of a later Kubernetes would be.
+    if let Some(field) = unknown_field_of_entries(tree, node) {
+        return Some(format!("the entries of a list that it goes through have no field {field}"));
+    }
+    let is_a_question = matches!(&tree.expr, Expr::Select(select) if select.test);
+    match fields_of(&tree.expr) {
+        Some(_) if is_a_question => None,
+        Some(fields) => why_unknown(&fields, node),
+        None => {
+            let mut asked_about = false;
+            children(&mut tree.expr).into_iter().find_map(|child| {
+                // What follows a `has()` is read only if the field exists.
+                asked_about |=
+                    matches!(&child.expr, Expr::Select(select) if select.test && is_unknown(&child.expr, node));
+                if asked_about { None } else { unknown_field(child, node) }
+            })
+        }
+    }
+}
+
+/// For a loop over one of the Node's lists, a field that it reads and that no entry of such a list has.
+fn unknown_field_of_entries(tree: &mut IdedExpr, node: &Value) -> Option<String> {
+    let Expr::Comprehension(fold) = &mut tree.expr else { return None };
+    let list = fields_of(&fold.iter_range.expr)?.iter().try_fold(node, |value, field| value.get(field))?;
+    let example = list.get(0)?.as_object()?;
+    let mut read = fields_read_of(&fold.iter_var, &mut fold.loop_step).into_iter();
+    read.find(|field| !example.contains_key(field) && !is_listed(OPTIONAL_IN_ENTRIES, field))
+}
+
+/// The fields that the expression selects from `variable`. It has none if it asks `has()` about any of them.
+fn fields_read_of(variable: &str, tree: &mut IdedExpr) -> Vec<String> {
+    let (mut fields, mut pending) = (Vec::new(), vec![tree]);
+    while let Some(tree) = pending.pop() {
+        match &tree.expr {
+            Expr::Select(select) if matches!(&select.operand.expr, Expr::Ident(name) if name == variable) => {
+                if select.test {
+                    return Vec::new();
+                }
+                fields.push(select.field.clone());
+            }
+            // An inner loop with a variable of the same name reads other entries.
+            Expr::Comprehension(fold) if fold.iter_var == variable => {}
+            _ => pending.extend(children(&mut tree.expr)),
+        }
+    }
+    fields
+}
+
+/// `node` with a value for each label, annotation and resource that the expression reads and that the Node lacks so far.
+/// Evaluation ends at a missing key, and would not reach a mistake after it.
+pub fn with_every_key(tree: &mut IdedExpr, node: &Value) -> Value {
+    let mut node = node.clone();
+    for fields in read_by(tree) {
+        if let [section, map, key] = fields.as_slice()
+            && FREE_MAPS.contains(&map.as_str())
+            && let Some(section) = node.get_mut(section).and_then(Value::as_object_mut)
+            && let Some(map) = section.entry(map).or_insert_with(|| serde_json::json!({})).as_object_mut()
+        {
+            map.entry(key).or_insert_with(|| "1".into());
+        }
+    }
+    node
+}
+
+/// Whether the expression tests some text for equality with a number or a boolean, which CEL answers with false.
+fn compares_text_with_another_type(tree: &IdedExpr, scope: &Context) -> bool {
+    let Expr::Call(call) = &tree.expr else { return false };
+    let is_not_text = |operand: &IdedExpr| matches!(&operand.expr, Expr::Literal(value) if !matches!(value, LiteralValue::String(_) | LiteralValue::Null));
+    [operators::EQUALS, operators::NOT_EQUALS].contains(&call.func_name.as_str())
+        && call.args.iter().any(is_not_text)
+        && call.args.iter().any(|operand| matches!(scope.resolve(operand), Ok(cel::Value::String(_))))
+}
+
+fn is_unknown(expr: &Expr, node: &Value) -> bool {
+    fields_of(expr).is_some_and(|fields| why_unknown(&fields, node).is_some())
+}
+
+fn why_unknown(fields: &[String], node: &Value) -> Option<String> {
+    let (mut value, mut path, mut parent) = (node, "node".to_owned(), "");
+    for field in fields {
+        let Some(inner) = value.get(field) else {
+            let is_optional = |(of, optional): &(&str, &str)| *of == parent && is_listed(optional, field);
+            if FREE_MAPS.contains(&parent) || OPTIONAL_FIELDS.iter().any(is_optional) {
+                return None;
+            }
+            let mut present = value.as_object().into_iter().flat_map(|fields| fields.keys());
+            let alike = present.find(|other| other.eq_ignore_ascii_case(field));
+            let hint = alike.map(|alike| format!("; did you mean {alike}?")).unwrap_or_default();
+            return Some(format!("{path} has no field {}{hint}", text::shorten(&text::one_line(field), 100)));
+        };
+        (value, path, parent) = (inner, format!("{path}.{field}"), field);
+    }
+    None
+}
+
+/// Evaluates each operand of the logical operators by itself, since one that is false hides the errors of the others.
+pub fn in_evaluation(tree: &mut IdedExpr, scope: &Context) -> Option<String> {
+    let logical = [operators::LOGICAL_AND, operators::LOGICAL_OR, operators::LOGICAL_NOT, operators::CONDITIONAL];
+    if matches!(&tree.expr, Expr::Call(call) if logical.contains(&call.func_name.as_str())) {
+        return children(&mut tree.expr).into_iter().find_map(|operand| in_evaluation(operand, scope));
+    }
+    match scope.resolve(tree) {
+        Ok(_) if compares_text_with_another_type(tree, scope) => {
+            Some("it compares text with a value that is not in quotes".to_owned())
+        }
+        Ok(cel::Value::Bool(_)) => None,
+        Ok(_) => Some("it gives neither true nor false".to_owned()),
+        Err(ExecutionError::FunctionError { function, message }) if function == "matches" => {
+            Some(format!("its regular expression cannot be used: {}", text::shorten(&text::one_line(&message), 200)))
+        }
+        Err(
+            error @ (ExecutionError::UndeclaredReference(_)
+            | ExecutionError::NoSuchOverload(_)
+            | ExecutionError::InvalidArgumentCount { .. }
+            | ExecutionError::NotSupportedAsMethod { .. }
+            | ExecutionError::UnexpectedType { .. }
+            | ExecutionError::ValuesNotComparable(..)
+            | ExecutionError::UnsupportedBinaryOperator(..)),
+        ) => Some(text::shorten(&text::one_line(&error.to_string()), 200)),
+        // The others depend on the Node's present values, as the conversion of a label to a number does.
+        Err(_) => None,
+    }
+}
+
+fn is_listed(fields: &str, field: &str) -> bool {
+    fields.split_whitespace().any(|listed| listed == field)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use crate::expression::Expression;
+
+    #[test]
+    fn a_mistake_is_a_flaw_and_what_the_work_may_yet_add_is_not() {
+        let status = json!({"nodeInfo": {"kernelVersion": "6.1"}, "conditions": [{"type": "Ready", "status": "True"}]});
+        let node = json!({"metadata": {"name": "n", "labels": {"os": "debian"}}, "spec": {}, "status": status});
+        for (source, flaw) in [
+            ("node.status.nodeInfo.kernelVersion.startsWith('6.12')", None),
+            ("node.metadata.labels['example.com/patched'] == 'yes'", None),
+            ("node.metadata.annotations.patched == 'yes' && int(node.metadata.labels.os) > 1", None),
+            ("node.status.allocatable['nvidia.com/gpu'] == '8' && !node.spec.unschedulable", None),
+            ("node.status.conditions.filter(c, c.type == 'Patched')[0].status == 'True'", None),
+            ("node.status.conditions.exists(c, c.reason == 'Patched')", None),
+            ("has(node.status.ofTheFuture) && node.status.ofTheFuture.enabled", None),
+            (
+                "node.status.nodeinfo.kernelVersion == '6.12'",
+                Some("node.status has no field nodeinfo; did you mean nodeInfo?"),
+            ),
+            ("node.status['nodeInfo'].kernel == '6.12'", Some("node.status.nodeInfo has no field kernel")),
+            ("false && node.metadata.label.patched == 'yes'", Some("node.metadata has no field label")),
+            ("false && node.status.nodeInfo.kernelVersion.startswith('6')", Some("startswith")),
+            ("node.status.conditions.exists(c, c.typ == 'Ready')", Some("no field typ")),
+            ("node.status.conditions.exists(c, c.type == 'Patched' && c.Status == 'True')", Some("no field Status")),
+            ("node.metadata.annotations['x/v'].startswith('a')", Some("startswith")),
+            ("node.metadata.labels['x/v']", Some("neither true nor false")),
+            ("node.status.allocatable['nvidia.com/gpu'] > 0", Some("")),
+            ("node.status.nodeInfo.kernelVersion.matches('^6.(12')", Some("regular expression")),
+            ("node.status.nodeInfo.kernelVersion == 6.12", Some("not in quotes")),
+            ("node.status.nodeInfo.kernelVersion > 6", Some("")),
+            ("node.status.nodeInfo.kernelVersion", Some("neither true nor false")),
+        ] {
+            let found = Expression::compile(source, &["node"]).unwrap().flaw(&node, Arc::new(|| false));
+            assert_eq!(found.is_some(), flaw.is_some(), "{source}: {found:?}");
+            assert!(found.clone().unwrap_or_default().contains(flaw.unwrap_or_default()), "{source}: {found:?}");
+        }
+    }
+}

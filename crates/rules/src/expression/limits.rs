@@ -1,0 +1,136 @@
+//! Bounds on an expression's time and memory. The CEL library has none, so checks are written into the parsed expression.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use cel::{
+    Context, Env, ExecutionError, IdedExpr, Value,
+    common::ast::{CallExpr, EntryExpr, Expr, operators},
+    extractors::This,
+    objects::Key,
+};
+use regex_lite::RegexBuilder;
+
+/// No expression can spell this name.
+const CHECK: &str = "@check";
+/// How many bytes one evaluation may build, in all.
+const MOST_BUILT: usize = 8 << 20;
+
+/// A match cannot be interrupted, and takes time in proportion to the text's bytes times the compiled pattern's.
+const LONGEST_MATCHED: usize = 16 << 10;
+const LARGEST_PATTERN: usize = 64 << 10;
+
+/// Says whether the time for evaluating has run out.
+pub type IsLate = Arc<dyn Fn() -> bool + Send + Sync>;
+
+pub fn children(expr: &mut Expr) -> Vec<&mut IdedExpr> {
+    match expr {
+        Expr::Call(call) => call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
+        Expr::Comprehension(fold) => {
+            vec![&mut fold.iter_range, &mut fold.accu_init, &mut fold.loop_cond, &mut fold.loop_step, &mut fold.result]
+        }
+        Expr::List(list) => list.elements.iter_mut().collect(),
+        Expr::Map(map) => map.entries.iter_mut().flat_map(|entry| entry_parts(&mut entry.expr)).collect(),
+        Expr::Struct(fields) => fields.entries.iter_mut().flat_map(|entry| entry_parts(&mut entry.expr)).collect(),
+        Expr::Select(select) => vec![&mut select.operand],
+        Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => Vec::new(),
+    }
+}
+
+fn entry_parts(entry: &mut EntryExpr) -> Vec<&mut IdedExpr> {
+    match entry {
+        EntryExpr::MapEntry(entry) => vec![&mut entry.key, &mut entry.value],
+        EntryExpr::StructField(field) => vec![&mut field.value],
+    }
+}
+
+/// Has every turn of a loop, every pattern match, and every value that is copied into a larger one go through the check.
+pub fn add_checks(expr: &mut IdedExpr) {
+    children(&mut expr.expr).into_iter().for_each(add_checks);
+    let checked = match &mut expr.expr {
+        Expr::Comprehension(fold) => vec![&mut fold.loop_cond],
+        Expr::Call(call) if [operators::ADD, "matches"].contains(&call.func_name.as_str()) => {
+            // What a loop has gathered so far was counted as it came.
+            let is_gathered =
+                |argument: &IdedExpr| matches!(&argument.expr, Expr::Ident(name) if name.starts_with('@'));
+            call.args.iter_mut().filter(|argument| !is_gathered(argument)).collect()
+        }
+        other @ (Expr::List(_) | Expr::Map(_) | Expr::Struct(_)) => children(other),
+        _ => Vec::new(),
+    };
+    for part in checked {
+        let call = CallExpr { func_name: CHECK.to_owned(), target: None, args: vec![std::mem::take(part)] };
+        part.expr = Expr::Call(call);
+    }
+}
+
+/// Evaluates expressions that have had their checks added.
+pub struct Limited {
+    pub context: Context<'static, 'static>,
+    built: Arc<AtomicUsize>,
+    is_late: IsLate,
+}
+
+impl Limited {
+    pub fn new(is_late: IsLate) -> Self {
+        // An optional value would hide its size.
+        let standard = Env::default().with_optional_support(false).with_stdlib();
+        let (mut context, built) = (Context::with_env(standard.into()), Arc::<AtomicUsize>::default());
+        let (total, has_run_out) = (built.clone(), is_late.clone());
+        let check = move |value: Value| {
+            let size = size(&value);
+            match objection(total.fetch_add(size, Ordering::Relaxed) + size, &has_run_out) {
+                Some(cause) => Err(ExecutionError::function_error(CHECK, cause)),
+                None => Ok(value),
+            }
+        };
+        // These fail only for a name that the standard library has, and the tests would then fail too.
+        let _ = (context.add_function(CHECK, check), context.add_function("matches", matches));
+        Self { context, built, is_late }
+    }
+
+    /// `scope` is an inner scope of `self.context`.
+    pub fn evaluate(&self, expr: &IdedExpr, scope: &Context) -> Result<Value, String> {
+        self.built.store(0, Ordering::Relaxed);
+        let result = (!(self.is_late)()).then(|| scope.resolve(expr));
+        match (objection(self.built.load(Ordering::Relaxed), &self.is_late), result) {
+            (None, Some(result)) => result.map_err(|error| error.to_string()),
+            (cause, _) => Err(cause.unwrap_or_default().to_owned()),
+        }
+    }
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "the library passes its arguments so")]
+fn matches(This(text): This<Arc<String>>, pattern: Arc<String>) -> Result<bool, ExecutionError> {
+    let fail = |cause: String| ExecutionError::function_error("matches", cause);
+    if text.len() > LONGEST_MATCHED {
+        return Err(fail("the text is over 16 KiB".to_owned()));
+    }
+    let pattern = RegexBuilder::new(&pattern).size_limit(LARGEST_PATTERN).build();
+    Ok(pattern.map_err(|error| fail(error.to_string()))?.is_match(&text))
+}
+
+fn objection(built: usize, is_late: &IsLate) -> Option<&'static str> {
+    (built > MOST_BUILT)
+        .then_some("it builds more than 8 MiB of values")
+        .or_else(|| is_late().then_some("it takes too long"))
+}
+
+/// Roughly, in bytes.
+fn size(value: &Value) -> usize {
+    const OVERHEAD: usize = 48;
+    match value {
+        // These are what loops check at each turn, and are not kept.
+        Value::Bool(_) => 0,
+        Value::List(items) => items.iter().map(|item| OVERHEAD + size(item)).sum(),
+        Value::Map(map) => {
+            let key_size = |key: &Key| if let Key::String(text) = key { text.len() } else { 0 };
+            map.map.iter().map(|(key, value)| 2 * OVERHEAD + key_size(key) + size(value)).sum()
+        }
+        Value::String(text) => text.len(),
+        Value::Bytes(bytes) => bytes.len(),
+        _ => 8,
+    }
+}

@@ -1,0 +1,116 @@
+//! A pod that needs another node, and the scheduler's filters for it.
+
+use std::{collections::BTreeSet, rc::Rc};
+
+use decant_api::names;
+use fixedbitset::FixedBitSet;
+
+use super::{
+    counters::{CounterId, Counters, Domain},
+    inventory::Replacement,
+    occupancy::{Footprint, Occupancy},
+    resource::Demand,
+};
+use crate::model::{Node, NodeTerms};
+
+pub struct MovingPod<'a> {
+    pub replacement: &'a Replacement,
+    pub volume_affinities: Vec<&'a NodeTerms>,
+    /// The nodes that stay, and that [`fixed_obstacle`] allows.
+    pub allowed: Rc<FixedBitSet>,
+    pub needs: Demand,
+    pub footprint: Footprint,
+    pub affinity: Vec<CounterId>,
+    pub spreads: Vec<SpreadRule>,
+    /// It may preempt the pods whose priority is below this.
+    pub preempts_below: i32,
+    /// It shares a volume, which `needs` counts as one more attachment wherever it goes.
+    pub may_need_less: bool,
+}
+
+pub struct SpreadRule {
+    pub counter: CounterId,
+    pub max_skew: u32,
+    /// The domains over which the least count is taken.
+    pub domains: Rc<BTreeSet<Domain>>,
+    /// With fewer than `minDomains`, the least count is taken to be zero.
+    pub has_too_few_domains: bool,
+}
+
+/// Why a pod cannot go to a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle<'a> {
+    NotReady,
+    Cordoned,
+    Taint(&'a str),
+    NodeSelector,
+    Volume,
+    /// By its index.
+    Resource(usize),
+    AntiAffinity,
+    Affinity,
+    Spread,
+}
+
+/// The obstacles that do not depend on other pods.
+pub fn fixed_obstacle<'a>(pod: &Replacement, volumes: &[&NodeTerms], node: &'a Node) -> Option<Obstacle<'a>> {
+    if !node.is_ready() {
+        Some(Obstacle::NotReady)
+    } else if node.spec.unschedulable && !pod.placement.tolerates(names::UNSCHEDULABLE_TAINT, "", "NoSchedule") {
+        Some(Obstacle::Cordoned)
+    } else if let Some(taint) = pod.placement.untolerated(node) {
+        Some(Obstacle::Taint(&taint.key))
+    } else if !pod.placement.selects(node) {
+        Some(Obstacle::NodeSelector)
+    } else {
+        (!volumes.iter().all(|terms| terms.allow(node))).then_some(Obstacle::Volume)
+    }
+}
+
+/// The filters that depend on other pods, for one pod and one occupancy.
+pub struct Filters<'a> {
+    pod: &'a MovingPod<'a>,
+    occupancy: &'a Occupancy,
+    counters: &'a Counters<'a>,
+    /// For each spread, the most pods that a domain may have before this one comes.
+    most_per_domain: Vec<u32>,
+    /// It is the first of pods that want each other's company, and so may go anywhere.
+    is_first: bool,
+}
+
+impl<'a> Filters<'a> {
+    pub fn new(pod: &'a MovingPod, occupancy: &'a Occupancy, counters: &'a Counters) -> Self {
+        let counts_itself = |counter| pod.footprint.counted_by.contains(counter);
+        let most = |spread: &'a SpreadRule| {
+            let counts = &occupancy.counted[spread.counter];
+            let has_an_empty_domain = spread.has_too_few_domains || counts.len() < spread.domains.len();
+            let least = if has_an_empty_domain { 0 } else { counts.values().copied().min().unwrap_or_default() };
+            (least + spread.max_skew).saturating_sub(counts_itself(&spread.counter).into())
+        };
+        let most_per_domain = pod.spreads.iter().map(most).collect();
+        let is_first = pod.affinity.iter().all(|id| occupancy.counted[*id].is_empty() && counts_itself(id));
+        Self { pod, occupancy, counters, most_per_domain, is_first }
+    }
+
+    pub fn obstacle(&self, node: usize) -> Option<Obstacle<'static>> {
+        let count = |id| self.counters.domain(id, node).map(|domain| self.occupancy.count(id, domain));
+        let has_company = |id: &CounterId| count(*id).is_some_and(|count| count > 0 || self.is_first);
+        let is_even = |(spread, most): (&SpreadRule, &u32)| count(spread.counter).is_some_and(|count| count <= *most);
+        self.lasting_obstacle(node)
+            .or_else(|| (!self.pod.affinity.iter().all(has_company)).then_some(Obstacle::Affinity))
+            .or_else(|| (!self.pod.spreads.iter().zip(&self.most_per_domain).all(is_even)).then_some(Obstacle::Spread))
+    }
+
+    /// The obstacles that no further pod's arrival can lift.
+    pub fn lasting_obstacle(&self, node: usize) -> Option<Obstacle<'static>> {
+        let Self { pod, occupancy, counters, .. } = self;
+        if let Some((resource, _)) = pod.needs.iter().find(|(resource, need)| occupancy.free(node, *resource) < *need) {
+            return Some(Obstacle::Resource(*resource));
+        }
+        let sides = [(&pod.footprint.excludes, &occupancy.counted), (&pod.footprint.counted_by, &occupancy.excluding)];
+        let is_excluded = sides.iter().any(|(ids, counts)| {
+            ids.iter().any(|id| counters.domain(*id, node).is_some_and(|domain| counts[*id].contains_key(&domain)))
+        });
+        is_excluded.then_some(Obstacle::AntiAffinity)
+    }
+}

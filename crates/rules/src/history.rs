@@ -1,0 +1,141 @@
+//! What is recorded of a drain, and which records are kept.
+
+use std::collections::HashMap;
+
+use chrono::{SubsecRound, TimeDelta};
+use decant_api::{
+    Blocker, DrainRecordSpec, Duration, NodeDrain, NodeDrainStatus, PodOutcome, PodRef, RecordedBlocker, RecordedPod,
+    Time, Uid, names,
+};
+use decant_core::{Custom, text};
+
+use crate::model::user_of;
+
+const MOST_PODS: usize = 250;
+const MOST_BLOCKERS: usize = 20;
+/// A shorter wait is part of any drain.
+const LASTING: TimeDelta = TimeDelta::seconds(10);
+
+/// How the pods went that decant itself has removed.
+pub type Outcomes = HashMap<Uid, PodOutcome>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct HistoryLimits {
+    pub max_age: Duration,
+    pub max_records: usize,
+}
+
+impl Default for HistoryLimits {
+    fn default() -> Self {
+        Self { max_age: Duration::minutes(30 * 24 * 60), max_records: 5000 }
+    }
+}
+
+impl HistoryLimits {
+    /// `created` has the time of each record, oldest first. Returns how many of the first are to go.
+    pub fn surplus(self, created: &[Time], now: Time) -> usize {
+        let expired = created.partition_point(|at| now - *at >= self.max_age.delta());
+        expired.max(created.len().saturating_sub(self.max_records))
+    }
+}
+
+/// Adds to `new` what has happened since `old` was written. `remaining` are the pods that have to go now.
+pub fn note(new: &mut NodeDrainStatus, old: &NodeDrainStatus, remaining: &[PodRef], outcomes: &Outcomes, now: Time) {
+    for pod in remaining {
+        if new.recorded_pods.len() < MOST_PODS && !new.recorded_pods.iter().any(|known| known.uid == pod.uid) {
+            new.recorded_pods.push(RecordedPod { pod: pod.to_string(), uid: pod.uid.clone(), outcome: None });
+        }
+    }
+    for pod in &mut new.recorded_pods {
+        pod.outcome = outcomes.get(&pod.uid).copied().or(pod.outcome);
+    }
+    let goes_on = |old: &Blocker| new.blockers.iter().any(|own| (&own.pod, own.reason) == (&old.pod, old.reason));
+    let ended: Vec<_> = old.blockers.iter().filter(|old| now - old.since >= LASTING && !goes_on(old)).collect();
+    let kept = &mut new.recorded_blockers;
+    for blocker in ended {
+        let (pod, reason, since) = (blocker.pod.to_string(), blocker.reason, blocker.since);
+        // It may have dropped out of the status for a while, behind others.
+        kept.retain(|known| (&known.pod, known.reason, known.since) != (&pod, reason, since));
+        kept.push(RecordedBlocker {
+            pod,
+            reason,
+            since,
+            until: now.trunc_subsecs(0),
+            message: text::shorten(&blocker.message, 300),
+        });
+    }
+    kept.sort_by_key(|blocker| blocker.since - blocker.until);
+    kept.truncate(MOST_BLOCKERS);
+}
+
+/// The record of `drain`, were it to end now.
+pub fn record(drain: &NodeDrain, outcomes: &Outcomes, now: Time) -> DrainRecordSpec {
+    let old = drain.status.clone().unwrap_or_default();
+    let mut last = NodeDrainStatus { blockers: Vec::new(), ..old.clone() };
+    note(&mut last, &old, &[], outcomes, now);
+    let has_emptied_its_node = drain.is_finished() && !drain.has_late_pods();
+    last.recorded_pods.retain_mut(|pod| {
+        pod.outcome = pod.outcome.or(has_emptied_its_node.then_some(PodOutcome::Other));
+        pod.outcome.is_some()
+    });
+    let (result, message) = drain.drained().map_or(("Requested", ""), |drained| (&drained.reason, &drained.message));
+    DrainRecordSpec {
+        node_name: drain.spec.node_name.clone(),
+        node_uid: drain.node_uid().cloned(),
+        node_drain: drain.name().to_owned(),
+        requester: drain.metadata.labels.as_ref().and_then(|labels| labels.get(names::REQUESTER)).cloned(),
+        user: user_of(drain),
+        reason: drain.spec.reason.clone(),
+        purpose: drain.spec.purpose,
+        requested_at: drain.created(),
+        admitted_at: last.admitted_at,
+        started_at: last.started_at,
+        forced_at: last.forced_at,
+        completed_at: last.completed_at,
+        released_at: drain.deleted(),
+        result: result.to_owned(),
+        message: text::shorten(message, 1000),
+        pods: last.recorded_pods,
+        blockers: last.recorded_blockers,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{at, condition, drain};
+
+    #[test]
+    fn the_oldest_go_by_age_or_by_count() {
+        let created = [0, 10, 20, 30].map(at);
+        for (max_records, now, surplus) in [(9, 59, 0), (9, 60, 1), (9, 999, 4), (3, 0, 1), (3, 75, 2), (0, 0, 4)] {
+            let limits = HistoryLimits { max_age: Duration::minutes(1), max_records };
+            assert_eq!(limits.surplus(&created, at(now)), surplus, "{max_records} at {now}");
+        }
+    }
+
+    #[test]
+    fn a_record_has_the_pods_that_went_and_the_longest_blockers() {
+        let pod =
+            |n: usize| PodRef { namespace: "a".to_owned(), name: n.to_string(), uid: n.to_string().as_str().into() };
+        let blocker = |n: usize| json!({"pod": pod(n), "reason": "BudgetExhausted", "needsAction": false, "since": at(n.try_into().unwrap()), "message": ""});
+        let (mut status, pods): (_, Vec<_>) = (NodeDrainStatus::default(), (0..300).map(pod).collect());
+        note(&mut status, &NodeDrainStatus::default(), &pods, &[(pod(0).uid, PodOutcome::Surged)].into(), at(0));
+        for (is_drained, blocked, now, recorded) in
+            [(false, 30, 100, (2, 20)), (false, 30, 12, (2, 3)), (true, 0, 99, (250, 0))]
+        {
+            let blockers: Vec<_> = (0..blocked).rev().map(blocker).collect();
+            let fields = json!({"recordedPods": status.recorded_pods, "blockers": blockers, "conditions": [condition("Drained", is_drained, "X")]});
+            let record =
+                record(&drain("d", json!({"status": fields})), &[(pod(1).uid, PodOutcome::Forced)].into(), at(now));
+            assert_eq!((record.pods.len(), record.blockers.len()), recorded);
+            assert_eq!(
+                [record.pods[0].outcome, record.pods[1].outcome],
+                [PodOutcome::Surged, PodOutcome::Forced].map(Some)
+            );
+            assert!(record.blockers.first().is_none_or(|longest| longest.pod == "a/0"));
+        }
+    }
+}

@@ -1,0 +1,96 @@
+use std::collections::BTreeMap;
+
+use decant_api::{LabelSelector, Time, index};
+use decant_core::{BuiltinCondition, Cached, Identity, IndexKey, Labels, Meta};
+use serde::Deserialize;
+
+use super::pod::Pod;
+
+/// A PodDisruptionBudget.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Budget {
+    #[serde(rename = "metadata")]
+    pub meta: Meta,
+    #[serde(default)]
+    pub spec: BudgetSpec,
+    #[serde(default)]
+    pub status: BudgetStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetSpec {
+    pub selector: Option<LabelSelector>,
+    pub min_available: serde_json::Value,
+    pub max_unavailable: serde_json::Value,
+    pub unhealthy_pod_eviction_policy: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetStatus {
+    observed_generation: i64,
+    disruptions_allowed: i64,
+    disrupted_pods: BTreeMap<String, Time>,
+    pub current_healthy: i64,
+    pub desired_healthy: i64,
+    pub expected_pods: i64,
+    conditions: Vec<BuiltinCondition>,
+}
+
+impl Budget {
+    /// A budget with no selector selects nothing; one with an empty selector, its whole namespace.
+    pub fn selects(&self, pod: &Pod) -> bool {
+        self.meta.namespace == pod.meta.namespace
+            && self.spec.selector.as_ref().is_some_and(|selector| pod.meta.labels.selected_by(selector))
+    }
+
+    /// Whether the status reflects the spec. Until it does, the API server refuses evictions.
+    pub fn is_current(&self) -> bool {
+        self.status.observed_generation >= self.meta.generation
+    }
+
+    /// kube-controller-manager's words, if it cannot count the budget's pods.
+    pub fn count_failure(&self) -> Option<&str> {
+        let failed = self.status.conditions.iter().find(|condition| condition.reason == "SyncFailed");
+        failed.map(|failed| failed.message.as_str())
+    }
+
+    /// Whether it asks for a whole number of pods, and so expects the pods that exist rather than their owner's scale.
+    pub fn has_fixed_minimum(&self) -> bool {
+        self.spec.min_available.is_number()
+    }
+
+    /// How many evictions it would allow now.
+    pub fn disruptions_allowed(&self) -> usize {
+        if self.is_current() { self.status.disruptions_allowed.try_into().unwrap_or(0) } else { 0 }
+    }
+
+    /// Whether an eviction of `pod` has used up a slot, and the pod has yet to be deleted.
+    pub fn is_charged_for(&self, pod: &Pod) -> bool {
+        self.status.disrupted_pods.contains_key(&pod.meta.name)
+    }
+
+    /// Whether an unready pod may be evicted without using a slot.
+    pub fn lets_unready_pods_go(&self) -> bool {
+        let BudgetStatus { current_healthy, desired_healthy, .. } = self.status;
+        self.spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")
+            || (current_healthy >= desired_healthy && desired_healthy > 0)
+    }
+}
+
+impl Cached for Budget {
+    fn identity(&self) -> Identity<'_> {
+        self.meta.identity()
+    }
+
+    fn before_storing(&mut self, _previous: Option<&Self>, _now: decant_api::Time) {
+        (self.meta.labels, self.meta.annotations) = (Labels::default(), Labels::default());
+    }
+
+    fn index_keys(&self) -> Vec<IndexKey> {
+        let label = self.spec.selector.as_ref().and_then(|selector| selector.match_labels.last_key_value());
+        let label = label.map(|(key, value)| (key.as_str(), value.as_str()));
+        vec![index::namespace(&self.meta.namespace), index::required_label(&self.meta.namespace, label)]
+    }
+}

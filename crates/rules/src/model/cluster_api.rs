@@ -1,0 +1,100 @@
+//! Cluster API's Clusters and MachineDrainRules. What decant reads of them is the same in v1beta1 and v1beta2.
+
+use decant_api::{LabelSelector, index, names};
+use decant_core::{Cached, Identity, IndexKey, Meta};
+use serde::Deserialize;
+
+/// The kind `Cluster`.
+#[derive(Clone, Debug, Deserialize)]
+pub struct WorkloadCluster {
+    #[serde(rename = "metadata")]
+    pub meta: Meta,
+    #[serde(default)]
+    spec: ClusterSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ClusterSpec {
+    paused: bool,
+}
+
+impl WorkloadCluster {
+    /// On a Cluster, `cluster.x-k8s.io/paused` stops only the Cluster's own controller, and its Machines go on.
+    pub fn is_paused(&self) -> bool {
+        self.spec.paused || self.meta.annotations.has(names::PAUSED[0])
+    }
+}
+
+impl Cached for WorkloadCluster {
+    const SETS_ASIDE_UNDECODABLE: bool = true;
+
+    fn identity(&self) -> Identity<'_> {
+        self.meta.identity()
+    }
+
+    fn before_storing(&mut self, _previous: Option<&Self>, _now: decant_api::Time) {
+        self.meta.annotations.keep(|key| key == names::PAUSED[0]);
+    }
+
+    fn is_notable_change(&self, previous: &Self) -> bool {
+        (&self.meta.uid, &self.meta.labels, self.meta.is_deleting(), self.is_paused())
+            != (&previous.meta.uid, &previous.meta.labels, previous.meta.is_deleting(), previous.is_paused())
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct MachineDrainRule {
+    #[serde(rename = "metadata")]
+    pub meta: Meta,
+    pub spec: DrainRuleSpec,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct DrainRuleSpec {
+    pub drain: DrainRuleAction,
+    #[serde(default)]
+    pub machines: Vec<DrainRuleMachines>,
+    #[serde(default)]
+    pub pods: Vec<DrainRulePods>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct DrainRuleAction {
+    pub behavior: DrainBehavior,
+    #[serde(default)]
+    pub order: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum DrainBehavior {
+    Drain,
+    Skip,
+    WaitCompleted,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DrainRuleMachines {
+    pub selector: LabelSelector,
+    pub cluster_selector: LabelSelector,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainRulePods {
+    pub selector: Option<LabelSelector>,
+    pub namespace_selector: Option<LabelSelector>,
+}
+
+impl Cached for MachineDrainRule {
+    const SETS_ASIDE_UNDECODABLE: bool = true;
+
+    fn identity(&self) -> Identity<'_> {
+        self.meta.identity()
+    }
+
+    fn index_keys(&self) -> Vec<IndexKey> {
+        vec![index::namespace(&self.meta.namespace)]
+    }
+}

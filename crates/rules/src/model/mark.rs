@@ -1,0 +1,92 @@
+//! What decant can put on a Node, and the Node's record of which of those are decant's.
+
+use std::collections::BTreeSet;
+
+use decant_api::{ConditionType, CordonKind, names};
+use strum::{Display, EnumString, VariantArray};
+
+use super::node::Node;
+
+/// These names are stored in the annotation [`names::ADDED`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Mark {
+    Unschedulable,
+    CordonTaint,
+    QueuedTaint,
+    LoadBalancerLabel,
+    ScaleDownDisabled,
+    /// The right to write the Node's drain conditions. They are in its status, so they take a request of their own.
+    Conditions,
+    /// The same for `MaintenancePlanned`, which a cloud provider may have written first.
+    PlannedCondition,
+}
+
+pub type Marks = BTreeSet<Mark>;
+
+pub const CORDONS: [Mark; 2] = [Mark::Unschedulable, Mark::CordonTaint];
+
+impl From<CordonKind> for Mark {
+    fn from(kind: CordonKind) -> Self {
+        match kind {
+            CordonKind::Unschedulable => Self::Unschedulable,
+            CordonKind::Taint => Self::CordonTaint,
+        }
+    }
+}
+
+impl Mark {
+    /// Where it is on a Node, and what people call it.
+    pub fn path_and_name(self) -> (&'static [&'static str], &'static str) {
+        match self {
+            Self::Unschedulable => (&["spec", "unschedulable"], "the cordon"),
+            Self::CordonTaint => (&["spec", "taints"], "the taint decant.dev/cordoned"),
+            Self::QueuedTaint => (&["spec", "taints"], "the taint decant.dev/queued"),
+            Self::LoadBalancerLabel => {
+                (&["metadata", "labels", names::EXCLUDE_FROM_LOAD_BALANCERS], "the load-balancer label")
+            }
+            Self::ScaleDownDisabled => {
+                (&["metadata", "annotations", names::SCALE_DOWN_DISABLED], "the annotation scale-down-disabled")
+            }
+            Self::Conditions | Self::PlannedCondition => (&["status", "conditions"], "its conditions"),
+        }
+    }
+
+    pub fn condition_types(self) -> &'static [ConditionType] {
+        match self {
+            Self::Conditions => &[ConditionType::DrainInProgress, ConditionType::Drained],
+            Self::PlannedCondition => &[ConditionType::MaintenancePlanned],
+            _ => &[],
+        }
+    }
+
+    /// Whether adding it only records the right to write conditions.
+    pub fn is_in_the_status(self) -> bool {
+        !self.condition_types().is_empty()
+    }
+
+    pub fn is_on(self, node: &Node) -> bool {
+        match self {
+            Self::Unschedulable => node.has_cordon(CordonKind::Unschedulable),
+            Self::CordonTaint => node.has_cordon(CordonKind::Taint),
+            Self::QueuedTaint => node.has_taint(names::QUEUED_TAINT),
+            Self::LoadBalancerLabel => node.meta.labels.has(names::EXCLUDE_FROM_LOAD_BALANCERS),
+            Self::ScaleDownDisabled => node.meta.annotations.has(names::SCALE_DOWN_DISABLED),
+            Self::Conditions | Self::PlannedCondition => {
+                self.condition_types().iter().any(|own| node.condition(own.into()).is_some())
+            }
+        }
+    }
+}
+
+impl Node {
+    /// The marks that decant added, whether or not they are still there.
+    pub fn own_marks(&self) -> Marks {
+        let record = self.meta.annotations.get(names::ADDED).unwrap_or_default();
+        record.split(',').filter_map(|mark| mark.parse().ok()).collect()
+    }
+
+    pub fn is_cordoned_by_another(&self) -> bool {
+        CORDONS.iter().any(|cordon| cordon.is_on(self) && !self.own_marks().contains(cordon))
+    }
+}

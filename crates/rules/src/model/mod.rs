@@ -1,0 +1,43 @@
+//! Kubernetes objects as plain data. Built-in kinds are slim: only the fields that decant reads are parsed.
+
+mod bound_pod;
+mod bound_volume;
+mod budget;
+mod cluster_api;
+mod custom;
+mod foreign_conditions;
+mod foreign_machine;
+mod job;
+pub mod kinds;
+mod mark;
+mod node;
+mod node_capacity;
+mod placement;
+mod pod;
+mod pod_needs;
+pub mod resources;
+mod role_binding;
+mod storage;
+mod workload;
+mod writers;
+
+pub use self::{
+    bound_pod::{BoundPod, BoundPodReader, HostPort, PodUsage, WorkloadName},
+    bound_volume::BoundVolume,
+    budget::{Budget, BudgetSpec},
+    cluster_api::{DrainBehavior, MachineDrainRule, WorkloadCluster},
+    custom::{Event, OnNode, user_of},
+    foreign_conditions::{ForeignConditions, NewCondition},
+    foreign_machine::{Authority, ForeignMachine, MachineSystem},
+    job::{FailedCreate, Job},
+    mark::{CORDONS, Mark, Marks},
+    node::{ControlPlaneRole, DEAD_AFTER, Node, Readiness, SCHEDULER_LAG, Taint},
+    node_capacity::{CsiNode, NodeCapacity},
+    placement::{NodeTerms, Placement},
+    pod::{ContainerExit, Pod, PodPhase},
+    pod_needs::{PodNeeds, PodTerm, Spread},
+    role_binding::RoleBinding,
+    storage::{Attachment, Claim, Volume},
+    workload::{Service, Workload},
+    writers::Writers,
+};

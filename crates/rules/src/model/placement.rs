@@ -1,0 +1,154 @@
+//! The parts of a pod's spec that say which Nodes it may run on.
+
+use decant_core::Labels;
+use serde::Deserialize;
+
+use super::node::{Node, Taint};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Placement {
+    pub(super) node_selector: Labels,
+    pub(super) affinity: Affinity,
+    pub(super) tolerations: Vec<Toleration>,
+}
+
+impl Placement {
+    /// By its node selector and its node affinity.
+    pub fn selects(&self, node: &Node) -> bool {
+        node.meta.labels.includes(&self.node_selector) && self.affinity.allows(node)
+    }
+
+    /// Whether it asks for a node by its name, rather than for a kind of node.
+    pub fn goes_by_node_name(&self) -> bool {
+        let is_a_name = |key: &str| ["kubernetes.io/hostname", "metadata.name"].contains(&key);
+        let lists_names = |term: &NodeTerm| {
+            let mut requirements = term.match_expressions.iter().chain(&term.match_fields);
+            requirements.any(|wanted| wanted.operator == "In" && is_a_name(&wanted.key))
+        };
+        let required = self.affinity.node_affinity.required.as_ref();
+        self.node_selector.iter().any(|(key, _)| is_a_name(key))
+            || required.is_some_and(|required| required.node_selector_terms.iter().all(lists_names))
+    }
+
+    /// The first of the node's taints that keeps the pod off.
+    pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
+        let mut taints = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
+        taints.find(|taint| !self.tolerates(&taint.key, &taint.value, &taint.effect))
+    }
+
+    /// Whether a taint keeps the pod off the node even while the node is Ready and not cordoned.
+    pub fn is_tainted_off(&self, node: &Node) -> bool {
+        let is_lasting = |taint: &&Taint| {
+            taint.effect != "PreferNoSchedule"
+                && !taint.key.starts_with("node.kubernetes.io/")
+                && taint.key != decant_api::names::CORDON_TAINT
+        };
+        node.spec.taints.iter().filter(is_lasting).any(|taint| !self.tolerates(&taint.key, &taint.value, &taint.effect))
+    }
+
+    /// Whether the taint of a node's role, such as `node-role.kubernetes.io/control-plane`, keeps the pod off the node.
+    pub fn is_kept_off_by_role(&self, node: &Node) -> bool {
+        let is_of_a_role =
+            |taint: &&Taint| taint.effect != "PreferNoSchedule" && taint.key.starts_with("node-role.kubernetes.io/");
+        node.spec
+            .taints
+            .iter()
+            .filter(is_of_a_role)
+            .any(|taint| !self.tolerates(&taint.key, &taint.value, &taint.effect))
+    }
+
+    pub fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.tolerates(key, value, effect))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Affinity {
+    node_affinity: NodeAffinity,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Option<NodeTerms>,
+}
+
+/// A node selector, as the affinity of a pod or of a volume has it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeTerms {
+    node_selector_terms: Vec<NodeTerm>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeTerm {
+    match_expressions: Vec<NodeRequirement>,
+    match_fields: Vec<NodeRequirement>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+struct NodeRequirement {
+    key: String,
+    operator: String,
+    values: Vec<String>,
+}
+
+impl NodeRequirement {
+    fn allows(&self, value: Option<&str>) -> bool {
+        let listed = self.values.iter().any(|listed| Some(listed.as_str()) == value);
+        let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
+        match self.operator.as_str() {
+            "In" => listed,
+            "NotIn" => !listed,
+            "Exists" => value.is_some(),
+            "DoesNotExist" => value.is_none(),
+            "Gt" => numbers().is_some_and(|(value, bound)| value > bound),
+            "Lt" => numbers().is_some_and(|(value, bound)| value < bound),
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub(super) struct Toleration {
+    key: String,
+    operator: String,
+    value: String,
+    effect: String,
+}
+
+impl Toleration {
+    pub(super) fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {
+        (self.effect.is_empty() || self.effect == effect)
+            && (self.key.is_empty() || self.key == key)
+            && (self.operator == "Exists" || self.value == value)
+    }
+}
+
+impl Affinity {
+    pub(super) fn allows(&self, node: &Node) -> bool {
+        self.node_affinity.required.as_ref().is_none_or(|required| required.allow(node))
+    }
+}
+
+impl NodeTerms {
+    /// The labels and the fields that the terms go by.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let terms = self.node_selector_terms.iter();
+        terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields)).map(|wanted| wanted.key.as_str())
+    }
+
+    /// An empty term matches no node.
+    pub fn allow(&self, node: &Node) -> bool {
+        self.node_selector_terms.iter().filter(|term| **term != NodeTerm::default()).any(|term| {
+            term.match_expressions.iter().all(|wanted| wanted.allows(node.meta.labels.get(&wanted.key)))
+                && term.match_fields.iter().all(|wanted| wanted.allows(Some(node.name())))
+        })
+    }
+}

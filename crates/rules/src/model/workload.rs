@@ -1,0 +1,76 @@
+use decant_api::LabelSelector;
+use decant_core::{BuiltinCondition, Cached, Identity, Labels, Meta};
+use serde::Deserialize;
+use serde_json::Value;
+
+/// A Deployment, a ReplicaSet or a StatefulSet.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Workload {
+    #[serde(rename = "metadata")]
+    pub meta: Meta,
+    pub spec: WorkloadSpec,
+    #[serde(default)]
+    status: WorkloadStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct WorkloadStatus {
+    conditions: Vec<BuiltinCondition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkloadSpec {
+    pub replicas: usize,
+    pub selector: LabelSelector,
+    pub min_ready_seconds: i32,
+    pub progress_deadline_seconds: Option<i32>,
+    strategy: Value,
+}
+
+impl Workload {
+    /// Why a ReplicaSet cannot make its pods, such as for a quota or an admission webhook.
+    pub fn creation_failure(&self) -> Option<&str> {
+        let is_failure = |condition: &&BuiltinCondition| {
+            condition.r#type == "ReplicaFailure" && condition.status == "True" && condition.reason == "FailedCreate"
+        };
+        self.status.conditions.iter().find(is_failure).map(|failure| failure.message.as_str())
+    }
+
+    /// The setting by which a Deployment forbids running more pods than its replicas.
+    pub fn forbids_surge(&self) -> Option<&'static str> {
+        let max_surge = &self.spec.strategy["rollingUpdate"]["maxSurge"];
+        if self.spec.strategy["type"] == "Recreate" {
+            Some("strategy Recreate")
+        } else {
+            (*max_surge == 0 || *max_surge == "0%").then_some("maxSurge: 0")
+        }
+    }
+}
+
+impl Cached for Workload {
+    fn identity(&self) -> Identity<'_> {
+        self.meta.identity()
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Service {
+    #[serde(rename = "metadata")]
+    pub meta: Meta,
+    #[serde(default)]
+    pub spec: ServiceSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ServiceSpec {
+    pub selector: Labels,
+}
+
+impl Cached for Service {
+    fn identity(&self) -> Identity<'_> {
+        self.meta.identity()
+    }
+}

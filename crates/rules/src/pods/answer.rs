@@ -1,0 +1,114 @@
+//! Telling apart the answers to an eviction: by code, then by cause, then by message.
+
+use std::time::Duration;
+
+use decant_core::{Error, Refusal, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum EvictionAnswer {
+    Accepted,
+    Budget,
+    MultipleBudgets,
+    Webhook(String),
+    Throttled(Option<Duration>),
+    /// The namespace's own deletion will take the pod.
+    NamespaceTerminating,
+    Forbidden(String),
+    /// The pod is gone, or its name has passed to another.
+    Stale(String),
+    Failed(String),
+    /// The eviction may or may not have happened.
+    Unknown(String),
+}
+
+impl From<Result<(), Error>> for EvictionAnswer {
+    fn from(result: Result<(), Error>) -> Self {
+        match result {
+            Ok(()) => Self::Accepted,
+            Err(Error::Refused(refusal)) => Self::of(*refusal),
+            Err(error @ Error::NoAnswer { .. }) => Self::Unknown(error.to_string()),
+            Err(error) => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl EvictionAnswer {
+    fn of(Refusal { code, message, causes, retry_after, .. }: Refusal) -> Self {
+        let caused_by = |cause: &str| causes.iter().any(|listed| listed == cause);
+        let says = |words: &str| message.contains(words);
+        let message = decant_core::text::shorten(&message, 500);
+        match code {
+            // A webhook may use any code and any cause, but the server always introduces its words like this.
+            _ if message.starts_with("admission webhook ") && says(" denied the request") => Self::Webhook(message),
+            _ if says("ValidatingAdmissionPolicy") && says(" denied request") => Self::Webhook(message),
+            429 if caused_by("DisruptionBudget") || says("disruption budget") => Self::Budget,
+            429 => Self::Throttled(retry_after),
+            403 if caused_by("NamespaceTerminating") => Self::NamespaceTerminating,
+            403 if caused_by("DisruptionBudget") || says("poddisruptionbudget") => Self::Budget,
+            403 => Self::Forbidden(message),
+            404 | 409 => Self::Stale(message),
+            500 if says("more than one PodDisruptionBudget") => Self::MultipleBudgets,
+            502 | 504 => Self::Unknown(message),
+            _ => Self::Failed(message),
+        }
+    }
+
+    /// A word for logs and metrics.
+    pub fn outcome(&self) -> &'static str {
+        match self {
+            Self::Accepted => "evicted",
+            Self::Budget | Self::MultipleBudgets => "budget",
+            Self::Webhook(_) => "webhook",
+            Self::Throttled(_) => "throttled",
+            Self::NamespaceTerminating => "namespace_terminating",
+            Self::Forbidden(_) => "forbidden",
+            Self::Stale(_) => "gone",
+            Self::Failed(_) | Self::Unknown(_) => "error",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+
+    #[test]
+    fn answers_are_told_apart() {
+        let denied = r#"admission webhook "vm.example" denied the request: would violate the disruption budget"#;
+        let rbac = r#"pods "a" is forbidden: User "u" cannot create resource "pods/eviction""#;
+        let down = r#"Internal error occurred: failed calling webhook "vm.example": connection refused"#;
+        let policy = "pods \"a\" is forbidden: ValidatingAdmissionPolicy 'p' with binding 'b' denied request: no";
+        let seven = Some(Duration::from_secs(7));
+        for (code, cause, message, expected) in [
+            (429, "DisruptionBudget", "Cannot evict pod", EvictionAnswer::Budget),
+            (429, "", "Cannot evict pod as it would violate the pod's disruption budget.", EvictionAnswer::Budget),
+            (429, "", "Too many requests, please try again later.", EvictionAnswer::Throttled(seven)),
+            (429, "", denied, EvictionAnswer::Webhook(denied.into())),
+            (403, "", denied, EvictionAnswer::Webhook(denied.into())),
+            (404, "", denied, EvictionAnswer::Webhook(denied.into())),
+            (422, "", policy, EvictionAnswer::Webhook(policy.into())),
+            (403, "NamespaceTerminating", "unable to create new content", EvictionAnswer::NamespaceTerminating),
+            (
+                403,
+                "",
+                r#"poddisruptionbudget.policy "b" is forbidden: DisruptedPods map too big"#,
+                EvictionAnswer::Budget,
+            ),
+            (403, "", rbac, EvictionAnswer::Forbidden(rbac.into())),
+            (409, "", "Precondition failed: UID", EvictionAnswer::Stale("Precondition failed: UID".into())),
+            (500, "", "This pod has more than one PodDisruptionBudget, which", EvictionAnswer::MultipleBudgets),
+            (500, "", down, EvictionAnswer::Failed(down.into())),
+            (504, "", "timeout", EvictionAnswer::Unknown("timeout".into())),
+        ] {
+            let refusal = Refusal {
+                code,
+                message: message.into(),
+                causes: vec![cause.into()],
+                retry_after: seven,
+                name: String::new(),
+            };
+            assert_eq!(EvictionAnswer::from(Err(refusal.into())), expected, "{code} {message}");
+        }
+    }
+}

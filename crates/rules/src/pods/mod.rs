@@ -1,0 +1,25 @@
+//! What a drain does with each pod, and why a pod is still on its node.
+
+mod answer;
+pub mod blocker;
+mod cause;
+mod context;
+mod late_pod_rule;
+mod node_state;
+pub mod remedy;
+mod snapshot;
+pub mod stagger;
+pub mod surge;
+mod termination;
+mod treatment;
+
+pub use self::{
+    answer::EvictionAnswer,
+    cause::{Cause, NEEDS_ACTION_AFTER, Urgency},
+    context::{BudgetPods, PodContext},
+    late_pod_rule::LatePodRule,
+    node_state::{allow_for_an_only_node, allow_for_an_unready_node},
+    snapshot::{ClusterSnapshot, is_own_pod},
+    termination::TerminationWait,
+    treatment::{ActionSource, OWN_POD_ORDER, PodAction, StayReason, Treatment, unknown_label},
+};

@@ -1,0 +1,71 @@
+//! The part of a cluster that decides what becomes of the pods of one node.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use decant_api::{NodeDrain, Time, Uid, names};
+use decant_core::{Custom, Labels, Metadata};
+
+use super::{
+    late_pod_rule::LatePodRule,
+    treatment::{ActionSource, OwnPod, PodFacts, Treatment, treatment},
+};
+use crate::{
+    model::{Node, Pod},
+    policy::{self, Policies},
+};
+
+pub struct ClusterSnapshot<'a> {
+    pub node: &'a Node,
+    /// decant's own namespace.
+    pub namespace: &'a str,
+    pub policies: Policies,
+    /// The drains that hold the node, oldest first.
+    pub admitted_drains: Vec<Arc<NodeDrain>>,
+    /// When the first of the drains that hold the node finished.
+    pub drained_at: Option<Time>,
+    /// The pods whose DaemonSet exists.
+    pub with_daemon_set: HashSet<Uid>,
+    /// The pods' namespaces, by name.
+    pub namespaces: HashMap<String, Arc<Metadata>>,
+    /// Every Node, if decant's own pod is among the pods.
+    pub nodes: Vec<Arc<Node>>,
+}
+
+/// `namespace` is decant's own.
+pub fn is_own_pod(pod: &Pod, namespace: &str) -> bool {
+    let (label, value) = names::OWN_POD;
+    pod.meta.namespace == namespace && pod.meta.labels.get(label) == Some(value)
+}
+
+impl ClusterSnapshot<'_> {
+    pub fn treatment(&self, pod: &Pod) -> Treatment {
+        let own_pod = is_own_pod(pod, self.namespace).then(|| {
+            // Capacity is not considered.
+            let placement = pod.placement();
+            let others = self.nodes.iter().filter(|other| other.name() != self.node.name());
+            let mut in_service = others.filter(|other| other.is_ready() && !other.is_cordoned());
+            let can_move = in_service.any(|other| placement.selects(other) && placement.untolerated(other).is_none());
+            if can_move { OwnPod::Movable } else { OwnPod::Stuck }
+        });
+        let no_labels = Labels::default();
+        let namespace = self.namespaces.get(&pod.meta.namespace).map_or(&no_labels, |namespace| &namespace.meta.labels);
+        // A DaemonSet of another API group cannot be read, and is taken to exist.
+        let has_daemon_set = pod.is_of_a_foreign_daemon_set() || self.with_daemon_set.contains(&pod.meta.uid);
+        let of_a_holder = self.admitted_drains.iter().find_map(|drain| {
+            let (index, rule) = policy::first_match(&drain.spec.rules, pod, namespace)?;
+            Some((ActionSource::DrainRule(drain.name().to_owned(), index), rule))
+        });
+        let rule = of_a_holder.or_else(|| {
+            let (policy, index, rule) = self.policies.rule_for(self.node, pod, namespace)?;
+            Some((ActionSource::Rule(policy.to_owned(), index), rule))
+        });
+        treatment(pod, &PodFacts { has_daemon_set, own_pod, rule, drained_at: self.drained_at })
+    }
+
+    pub fn must_go(&self, pod: &Pod, late_pod_rule: Option<LatePodRule>) -> bool {
+        self.treatment(pod).must_go(pod, late_pod_rule)
+    }
+}

@@ -1,0 +1,23 @@
+//! What [`super::step`] would come to for a pod whose surge has not begun. `decant plan` shows this.
+
+use super::steps::{NOT_ENOUGH, NOT_READY, has_nothing_to_keep_serving};
+use crate::{
+    model::Node,
+    pods::{PodContext, blocker},
+};
+
+/// Why no replacement would be started for the pod, as words that follow "since".
+///
+/// An unready pod is surged only if its PodDisruptionBudget refuses the eviction. Its replacement is then expected to be
+/// unready too, unless the node is to blame.
+pub fn why_pointless(context: &PodContext, node: &Node) -> Option<&'static str> {
+    let would_help = !node.is_ready() && blocker::expected(context).is_some();
+    (has_nothing_to_keep_serving(&context.pod) && !would_help).then_some(NOT_READY)
+}
+
+/// Why the pod's PodDisruptionBudget would refuse the eviction even with a ready replacement, as words that follow "since".
+pub fn why_not_enough(context: &PodContext) -> Option<&'static str> {
+    let budget = context.budget()?;
+    let needed = budget.status.desired_healthy - i64::from(!context.pod.is_ready());
+    (budget.count_failure().is_some() || budget.status.current_healthy < needed).then_some(NOT_ENOUGH)
+}

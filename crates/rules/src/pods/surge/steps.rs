@@ -1,0 +1,298 @@
+//! The next step of a pod's surge. Whenever a replacement cannot come or cannot help, that is to evict it as usual.
+
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+use decant_api::{BlockerReason, Time, Uid};
+use decant_core::text;
+
+use super::origin::{SurgeOrigin, replica_set};
+use crate::{
+    model::{Pod, PodPhase, Workload},
+    pods::{
+        cause::{Cause, NEEDS_ACTION_AFTER, Urgency},
+        stagger::{self, LONGEST_STAGGER, Patience, StaggerTurn},
+    },
+};
+
+/// A Deployment may have no progress deadline at all.
+const LONGEST_WAIT: TimeDelta = TimeDelta::hours(1);
+pub const NOT_ENOUGH: &str = "one more pod is not enough";
+pub const NOT_READY: &str = "it is not ready, so there is nothing to keep serving";
+
+/// What is known of a pod that is surged, or is to be.
+#[derive(Clone, Debug, Default)]
+pub enum SurgeState {
+    #[default]
+    Unchecked,
+    /// It cannot be surged, for this reason.
+    Ineligible(String),
+    Failed(SurgeFailure),
+    Loading,
+    Known(DeploymentPods),
+}
+
+impl SurgeState {
+    /// Whether a pod that is not surged yet will be evicted with no replacement started for it.
+    pub fn brings_no_replacement(&self) -> bool {
+        match self {
+            Self::Ineligible(_) | Self::Failed(_) => true,
+            Self::Known(known) => {
+                known.deployment.is_none()
+                    || known.replica_set.as_deref().is_none_or(|set| cannot_create(set).is_some())
+            }
+            Self::Unchecked | Self::Loading => false,
+        }
+    }
+}
+
+/// Whether Surge would help a pod that is not being surged.
+#[derive(Clone, Debug)]
+pub struct SurgeAdvice {
+    /// Why it would not, as words that follow "since".
+    pub objection: Option<String>,
+    /// When this is to be read again.
+    pub until: Time,
+}
+
+/// A step or a watch that has failed.
+#[derive(Clone, Debug)]
+pub struct SurgeFailure {
+    pub cause: Cause,
+    pub error: String,
+    pub retry_at: Time,
+    /// From when a pod that has to go is evicted as usual.
+    pub gives_up_at: Time,
+}
+
+/// The pod's Deployment and ReplicaSet, if they still exist, and all of the Deployment's pods.
+#[derive(Clone, Debug)]
+pub struct DeploymentPods {
+    pub origin: SurgeOrigin,
+    pub deployment: Option<Arc<Workload>>,
+    pub replica_set: Option<Arc<Workload>>,
+    pub pods: Vec<Arc<Pod>>,
+    /// Since when the pod has waited for the surge that is under way, its own or another pod's.
+    pub waiting_since: Time,
+}
+
+/// Where the pod's eviction stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EvictionState {
+    Wanted,
+    /// Wanted, and its budget has refused it.
+    Refused,
+    /// No drain wants it any more, and none was sent or all were refused.
+    Off,
+    InFlight,
+    /// One was sent, and may yet take effect.
+    InDoubt,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SurgeStep {
+    SurgeTask(SurgeTask),
+    Wait(Option<Cause>, Option<Time>),
+    /// With the reason why Surge does no more for it, to be given if the eviction is refused.
+    Evict(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SurgeTask {
+    /// Read whether the pod can be surged.
+    CheckEligibility,
+    /// Read whether Surge would help a pod that is not being surged.
+    ReadAdvice,
+    /// Take the pod from its ReplicaSet, which then starts the replacement.
+    Detach,
+    /// Give the pod back to its ReplicaSet.
+    Restore,
+}
+
+/// Whether the pod is unready, and no surge of it has begun.
+pub(super) fn has_nothing_to_keep_serving(pod: &Pod) -> bool {
+    !pod.is_ready() && SurgeOrigin::of(pod).is_none()
+}
+
+pub fn step(pod: &Pod, surge_state: &SurgeState, eviction: EvictionState, now: Time) -> SurgeStep {
+    // A replacement is worth starting for an unready pod only if its budget turns out to need one.
+    if eviction == EvictionState::Wanted && has_nothing_to_keep_serving(pod) {
+        return SurgeStep::Evict(NOT_READY.to_owned());
+    }
+    match surge_state {
+        SurgeState::Unchecked => SurgeStep::SurgeTask(SurgeTask::CheckEligibility),
+        SurgeState::Ineligible(why) => SurgeStep::Evict(why.clone()),
+        SurgeState::Failed(SurgeFailure { cause, error, retry_at, gives_up_at }) => match eviction {
+            EvictionState::Refused if !pod.is_ready() => SurgeStep::Evict(format!("a step of it failed: {error}")),
+            EvictionState::Wanted | EvictionState::Refused if now >= *gives_up_at => {
+                SurgeStep::Evict(format!("its steps keep failing: {error}"))
+            }
+            _ => {
+                SurgeStep::Wait(Some(cause.clone()), [*retry_at, *gives_up_at].into_iter().filter(|at| *at > now).min())
+            }
+        },
+        SurgeState::Loading => SurgeStep::Wait(None, None),
+        SurgeState::Known(deployment_pods) => {
+            // The watch of the Deployment's pods shows decant's own patch before the watch of the node's pods does.
+            let copy = deployment_pods.pods.iter().find(|copy| copy.meta.uid == pod.meta.uid);
+            let newest =
+                copy.filter(|copy| copy.meta.resource_version > pod.meta.resource_version).map_or(pod, Arc::as_ref);
+            match SurgeOrigin::of(newest) {
+                _ if newest.meta.is_deleting() => SurgeStep::Wait(None, None),
+                Some(_) => deployment_pods.complete(newest, eviction, now),
+                None if matches!(eviction, EvictionState::Wanted | EvictionState::Refused) => {
+                    deployment_pods.begin(newest, now)
+                }
+                None => SurgeStep::Wait(None, None),
+            }
+        }
+    }
+}
+
+/// Why a ReplicaSet would make no replacement.
+pub fn cannot_create(replica_set: &Workload) -> Option<String> {
+    let words = text::shorten(replica_set.creation_failure()?, 300);
+    Some(format!("ReplicaSet {} cannot make a pod: {words}", replica_set.meta.name))
+}
+
+/// Why a replacement will not become ready.
+fn cannot_start(pod: &Pod) -> Option<String> {
+    let unschedulable = pod.unschedulable().map(|_| "fits on no node".to_owned());
+    let state = unschedulable.or_else(|| Some(format!("is in {}", pod.container_failure()?)))?;
+    Some(format!("the replacement {} {state}", pod.meta.name))
+}
+
+impl DeploymentPods {
+    /// The pod whose surge is under way, `pod` itself before any other.
+    pub fn surged(&self, pod: &Pod) -> Option<&Uid> {
+        let surged = self
+            .pods
+            .iter()
+            .filter(|pod| SurgeOrigin::of(pod).is_some() && !pod.meta.is_deleting() && !pod.is_finished());
+        surged.map(|surged| &surged.meta.uid).max_by_key(|uid| **uid == pod.meta.uid)
+    }
+
+    fn others<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
+        self.pods
+            .iter()
+            .filter(|other| other.meta.uid != pod.meta.uid && !other.meta.is_deleting() && !other.is_finished())
+    }
+
+    /// When the surged `pod` may be evicted if its replacement does not come. It keeps to the pace of Stagger, or a
+    /// Deployment whose new pods cannot start would lose all its old ones in a few seconds.
+    pub fn turn(&self, pod: &Pod, patience: Patience, now: Time) -> StaggerTurn {
+        let wanted = self.deployment.as_ref().map_or(0, |deployment| deployment.spec.replicas);
+        let ready = self.others(pod).filter(|other| other.is_ready()).count();
+        let starting = self.others(pod).find(|other| other.is_bound_but_unready());
+        let until = self.waiting_since + LONGEST_STAGGER;
+        match starting.filter(|_| patience == Patience::UntilReady && ready < wanted) {
+            Some(starting) => stagger::until_ready(starting, now),
+            None if ready + 1 < wanted && now < until => {
+                let message = format!(
+                    "Deployment {} has only {ready} of {wanted} other pods ready, so this one waits for up to 5 minutes",
+                    self.origin.deployment.name
+                );
+                StaggerTurn::Wait(Cause::new(BlockerReason::Staggered, Urgency::Never, message), until)
+            }
+            None => StaggerTurn::Now,
+        }
+    }
+
+    /// Waits for as long as the Deployment gives a rollout to make progress.
+    fn wait(&self, pod: &Pod, message: String, next: Option<Time>, now: Time) -> SurgeStep {
+        let seconds = self.deployment.as_ref().and_then(|deployment| deployment.spec.progress_deadline_seconds);
+        let longest =
+            seconds.map_or(NEEDS_ACTION_AFTER, |seconds| TimeDelta::seconds(seconds.into())).min(LONGEST_WAIT);
+        let deadline = self.waiting_since + longest;
+        if now >= deadline {
+            return SurgeStep::Evict(format!("no replacement was available within {}s", longest.num_seconds()));
+        }
+        let cause = Cause {
+            awaited: self.surged(pod).cloned(),
+            ..Cause::new(BlockerReason::Surging, Urgency::IfItLasts, message)
+        };
+        SurgeStep::Wait(Some(cause), Some(next.map_or(deadline, |next| next.min(deadline))))
+    }
+
+    fn begin(&self, pod: &Pod, now: Time) -> SurgeStep {
+        let (Some(deployment), Some(replica_set)) = (&self.deployment, &self.replica_set) else {
+            return SurgeStep::Evict("its Deployment or its ReplicaSet is gone".to_owned());
+        };
+        if deployment.spec.replicas == 0 || pod.status.phase == PodPhase::Pending {
+            return SurgeStep::Evict("there is nothing to keep serving".to_owned());
+        }
+        if let Some(why) = cannot_create(replica_set) {
+            return SurgeStep::Evict(why);
+        }
+        let Some(surged) = self.others(pod).find(|other| SurgeOrigin::of(other).is_some()) else {
+            return SurgeStep::SurgeTask(SurgeTask::Detach);
+        };
+        let (deployment, other) = (&deployment.meta.name, &surged.meta.name);
+        if !pod.is_ready() {
+            return SurgeStep::Evict(NOT_READY.to_owned());
+        }
+        self.wait(
+            pod,
+            format!("Deployment {deployment} is surged one pod at a time; wait for {other} to be replaced"),
+            None,
+            now,
+        )
+    }
+
+    fn complete(&self, pod: &Pod, eviction: EvictionState, now: Time) -> SurgeStep {
+        // A Deployment that was deleted without its dependents leaves its ReplicaSet in charge.
+        let Some(workload) = self.deployment.as_ref().or(self.replica_set.as_ref()) else {
+            return SurgeStep::Evict("its Deployment is gone".to_owned());
+        };
+        let wanted = workload.spec.replicas;
+        // Times are stored in whole seconds, so the Deployment may count a pod up to a second earlier than is true.
+        let warm_up = TimeDelta::seconds(workload.spec.min_ready_seconds.into());
+        let available_at =
+            |other: &Pod| other.ready_since().map(|since| if warm_up.is_zero() { now } else { since + warm_up });
+        let is_available = |other: &&Arc<Pod>| available_at(other).is_some_and(|at| at <= now);
+        let others = self.others(pod).filter(|other| replica_set(other).is_some());
+        let siblings = others
+            .clone()
+            .filter(|other| replica_set(other).is_some_and(|owner| owner.uid == self.origin.replica_set.uid));
+        let sibling_places = self.replica_set.as_ref().map_or(0, |set| set.spec.replicas);
+
+        // If the surge is undone while the ReplicaSet has all its pods, it deletes one, regardless of budgets. That is
+        // harmless only if it has an unavailable pod to delete, or is meant to have none.
+        let is_harmless = (wanted == 0 && self.replica_set.is_some())
+            || siblings.clone().filter(is_available).count() < sibling_places;
+        match eviction {
+            EvictionState::InFlight => return SurgeStep::Wait(None, None),
+            EvictionState::Off if is_harmless => return SurgeStep::SurgeTask(SurgeTask::Restore),
+            _ if wanted == 0 && is_harmless => return SurgeStep::SurgeTask(SurgeTask::Restore),
+            _ => {}
+        }
+
+        // Once the ReplicaSet is full its newest pod is the replacement, and older ones that are unwell are not waited for.
+        let is_full = siblings.clone().count() >= sibling_places;
+        let newest = siblings.clone().map(|other| other.meta.created()).max().filter(|_| is_full);
+        let coming: Vec<_> =
+            siblings.filter(|other| Some(other.meta.created()) == newest && !is_available(other)).collect();
+        let available = others.clone().filter(is_available).count();
+        if available >= wanted || (newest.is_some() && coming.is_empty()) {
+            return SurgeStep::Evict(NOT_ENOUGH.to_owned());
+        }
+        let hopeless = if is_full {
+            coming.iter().map(|other| cannot_start(other)).collect::<Option<Vec<_>>>().and_then(|mut all| all.pop())
+        } else {
+            self.replica_set.as_deref().and_then(cannot_create)
+        };
+        if let Some(why) = hopeless {
+            return SurgeStep::Evict(why);
+        }
+        if !pod.is_ready() {
+            return SurgeStep::Evict("no replacement is ready either".to_owned());
+        }
+        let name = &self.origin.deployment.name;
+        let message = format!(
+            "Deployment {name} has {available} of {wanted} other pods available; it is evicted once its replacement is, \
+             and if that lasts, see why with kubectl -n {} describe deployment {name}",
+            pod.meta.namespace
+        );
+        self.wait(pod, message, others.filter_map(|other| available_at(other)).filter(|at| *at > now).min(), now)
+    }
+}

@@ -1,0 +1,193 @@
+use std::sync::Arc;
+
+use decant_api::names;
+use serde_json::{Value, json};
+
+use super::{
+    origin::{NameAndUid, SurgeOrigin},
+    steps::{DeploymentPods, EvictionState, SurgeFailure, SurgeState, SurgeStep, SurgeTask, step},
+    *,
+};
+use crate::{
+    fixtures::{at, budget, merge, object, pod},
+    model::{Claim, Pod, Workload},
+    pods::cause::{Cause, Urgency},
+};
+
+fn origin() -> SurgeOrigin {
+    let reference = |name: &str| NameAndUid { name: name.into(), uid: name.into() };
+    SurgeOrigin { pod_template_hash: "1".into(), replica_set: reference("old"), deployment: reference("web") }
+}
+
+fn member(name: &str, state: &str) -> Arc<Pod> {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "old", "uid": if state == "newer" { "new" } else { "old" }, "controller": true});
+    let mut fields = json!({"metadata": {"labels": {names::POD_TEMPLATE_HASH: "1"}, "ownerReferences": [owner]}});
+    let unschedulable = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+    let more = match state {
+        "surged" => origin().detach(&pod(name, json!({}))),
+        "starting" => json!({"status": {"conditions": []}}),
+        "unschedulable" => json!({"status": {"conditions": [unschedulable]}}),
+        "crashing" => {
+            json!({"status": {"conditions": [], "containerStatuses": [{"state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}})
+        }
+        "long-unready" => json!({"metadata": {"creationTimestamp": at(-9)}, "status": {"conditions": []}}),
+        "surged-unready" => {
+            let mut fields = origin().detach(&pod(name, json!({})));
+            fields["status"] = json!({"conditions": []});
+            fields
+        }
+        "terminating" => json!({"metadata": {"deletionTimestamp": at(0)}}),
+        "ready" | "newer" => json!({}),
+        _ => panic!("unknown state {state}"),
+    };
+    merge(&mut fields, &more);
+    pod(name, fields)
+}
+
+fn workload(spec: Value) -> Arc<Workload> {
+    object("web", json!({}), Value::from_iter([("spec", spec)]))
+}
+
+fn step_of(own: &str, others: &[&str], replicas: [Option<usize>; 2], eviction: EvictionState) -> &'static str {
+    let [deployment, replica_set] = replicas.map(|replicas| Some(workload(json!({"replicas": replicas?}))));
+    let pods = others.iter().enumerate().map(|(n, state)| member(&n.to_string(), state)).collect();
+    match step(
+        &member("own", own),
+        &SurgeState::Known(DeploymentPods { origin: origin(), deployment, replica_set, pods, waiting_since: at(0) }),
+        eviction,
+        at(0),
+    ) {
+        SurgeStep::SurgeTask(SurgeTask::Detach) => "detach",
+        SurgeStep::SurgeTask(SurgeTask::Restore) => "restore",
+        SurgeStep::Evict(_) => "evict",
+        _ => "wait",
+    }
+}
+
+#[test]
+fn each_rule_of_a_surge() {
+    use EvictionState::*;
+    const ONE: [Option<usize>; 2] = [Some(1), Some(1)];
+    const TWO: [Option<usize>; 2] = [Some(2), Some(2)];
+    for (own, others, replicas, eviction, expected) in [
+        ("ready", &[][..], ONE, Wanted, "detach"),
+        ("ready", &["surged"], TWO, Wanted, "wait"),
+        ("starting", &["surged"], TWO, Wanted, "evict"),
+        ("starting", &["surged"], TWO, Refused, "evict"),
+        ("starting", &[], ONE, Wanted, "evict"),
+        ("starting", &[], ONE, Refused, "detach"),
+        ("surged-unready", &["starting"], ONE, Refused, "evict"),
+        ("surged", &["crashing"], ONE, Wanted, "evict"),
+        ("surged", &["long-unready"], TWO, Wanted, "wait"),
+        ("surged", &["long-unready", "starting"], TWO, Wanted, "wait"),
+        ("surged", &["long-unready", "ready"], TWO, Wanted, "evict"),
+        ("ready", &[], [Some(0), Some(0)], Wanted, "evict"),
+        ("surged", &[], ONE, Wanted, "wait"),
+        ("surged", &["starting", "terminating"], ONE, Wanted, "wait"),
+        ("surged", &["ready"], ONE, Wanted, "evict"),
+        ("surged", &["ready"], TWO, Wanted, "wait"),
+        ("surged", &["ready", "newer"], TWO, Wanted, "evict"),
+        ("surged", &["unschedulable"], ONE, Wanted, "evict"),
+        ("surged", &["unschedulable"], TWO, Wanted, "wait"),
+        ("surged", &["unschedulable", "starting"], TWO, Wanted, "wait"),
+        ("surged", &[], [Some(0), Some(0)], Wanted, "restore"),
+        ("surged", &[], [None, None], Wanted, "evict"),
+        ("surged", &["starting"], [None, Some(1)], Wanted, "wait"),
+        ("surged", &["starting"], ONE, Off, "restore"),
+        ("surged", &["unschedulable"], ONE, Off, "restore"),
+        ("surged", &["unschedulable"], ONE, InFlight, "wait"),
+        ("surged", &["unschedulable"], ONE, InDoubt, "evict"),
+        ("surged", &["ready"], ONE, Off, "evict"),
+        ("surged", &["newer"], [Some(1), None], Off, "evict"),
+        ("surged", &[], [Some(1), Some(0)], Off, "wait"),
+    ] {
+        assert_eq!(
+            step_of(own, others, replicas, eviction),
+            expected,
+            "{own} beside {others:?} of {replicas:?}, {eviction:?}"
+        );
+    }
+}
+
+#[test]
+fn a_replacement_counts_once_it_has_been_ready_for_min_ready_seconds() {
+    let workload = Some(workload(json!({"replicas": 1, "minReadySeconds": 10})));
+    let deployment_pods = DeploymentPods {
+        origin: origin(),
+        deployment: workload.clone(),
+        replica_set: workload,
+        pods: vec![member("new", "ready")],
+        waiting_since: at(0),
+    };
+    let step_at = |seconds| {
+        step(&member("own", "surged"), &SurgeState::Known(deployment_pods.clone()), EvictionState::Wanted, at(seconds))
+    };
+    assert!(matches!(step_at(9), SurgeStep::Wait(Some(_), Some(next)) if next == at(10)));
+    assert!(matches!(step_at(10), SurgeStep::Evict(_)));
+}
+
+#[test]
+fn no_wait_outlasts_the_deployments_progress_deadline() {
+    for (own, other, deadline, longest) in [
+        ("surged", "starting", Some(30), 30),
+        ("ready", "surged", None, 600),
+        ("surged", "starting", Some(i32::MAX), 3600),
+    ] {
+        let workload = Some(workload(json!({"replicas": 1, "progressDeadlineSeconds": deadline})));
+        let pods = vec![member("other", other)];
+        let known = SurgeState::Known(DeploymentPods {
+            origin: origin(),
+            deployment: workload.clone(),
+            replica_set: workload,
+            pods,
+            waiting_since: at(0),
+        });
+        let step_at = |seconds| step(&member("own", own), &known, EvictionState::Wanted, at(seconds));
+        assert!(matches!(step_at(longest - 1), SurgeStep::Wait(Some(_), Some(next)) if next == at(longest)));
+        assert_eq!(step_at(longest), SurgeStep::Evict(format!("no replacement was available within {longest}s")));
+    }
+}
+
+#[test]
+fn a_pod_that_must_not_run_twice_or_would_lose_its_place_is_not_surged() {
+    let (own, hash) = (member("own", "ready"), |value| json!({names::POD_TEMPLATE_HASH: value}));
+    let claim = |mode| object::<Claim>("data", json!({}), json!({"spec": {"accessModes": [mode]}}));
+    let service = |value| object("web", json!({}), json!({"spec": {"selector": hash(value)}}));
+    let strategy = |strategy| objection(&own, &workload(json!({"strategy": strategy})), &[], &[], &[]);
+    let plain = workload(json!({}));
+    let objections = [
+        strategy(json!({"type": "Recreate"})),
+        strategy(json!({"rollingUpdate": {"maxSurge": 0}})),
+        strategy(json!({"rollingUpdate": {"maxSurge": "0%"}})),
+        objection(&own, &plain, &[], &[], &[claim("ReadWriteOnce")]),
+        objection(&own, &plain, &[], &[], &[claim("ReadWriteOncePod")]),
+        objection(&own, &plain, &[], &[service("1")], &[]),
+        objection(&own, &plain, &[budget("b", json!({"spec": {"selector": {"matchLabels": hash("1")}}}))], &[], &[]),
+    ];
+    assert!(objections.iter().all(Option::is_some), "{objections:?}");
+    assert_eq!(strategy(json!({"rollingUpdate": {"maxSurge": "25%"}})), None);
+    assert_eq!(objection(&own, &plain, &[budget("b", json!({}))], &[service("2")], &[claim("ReadWriteMany")]), None);
+}
+
+#[test]
+fn the_record_is_stored_in_this_form() {
+    assert_eq!(
+        member("own", "surged").meta.annotations.get("decant.dev/surged"),
+        Some(
+            r#"{"deployment":{"name":"web","uid":"web"},"podTemplateHash":"1","replicaSet":{"name":"old","uid":"old"}}"#
+        )
+    );
+}
+
+#[test]
+fn failing_steps_end_in_an_eviction_only_in_time_and_only_if_one_is_wanted() {
+    let cause = Cause::new(decant_api::BlockerReason::Error, Urgency::IfItLasts, "");
+    let failed =
+        SurgeState::Failed(SurgeFailure { cause, error: String::new(), retry_at: at(900), gives_up_at: at(600) });
+    for (eviction, seconds, evicts) in
+        [(EvictionState::Wanted, 599, false), (EvictionState::Wanted, 600, true), (EvictionState::Off, 600, false)]
+    {
+        let step = step(&member("own", "surged"), &failed, eviction, at(seconds));
+        assert_eq!(matches!(step, SurgeStep::Evict(_)), evicts, "{eviction:?} {seconds}");
+    }
+}

@@ -1,0 +1,196 @@
+//! Each pod's action and wave.
+
+use decant_api::{PodRule, RuleAction, Time, names};
+
+use super::late_pod_rule::LatePodRule;
+use crate::model::Pod;
+
+const CRITICAL_ORDER: i64 = 1000;
+/// After any order that a rule can give.
+pub const OWN_POD_ORDER: i64 = i64::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodAction {
+    Stay(StayReason),
+    Evict,
+    Surge,
+    Stagger,
+    WaitCompleted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StayReason {
+    Mirror,
+    DaemonSet,
+    Skipped,
+    Finished,
+    /// decant's own pod, which no other node could run.
+    LastController,
+}
+
+/// What a drain does with a pod, and when.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Treatment {
+    pub action: PodAction,
+    /// Waves go in ascending order.
+    pub order: i64,
+    /// A rule set the order, so it is kept. The default order is only a preference.
+    pub is_ordered_by_rule: bool,
+    pub source: ActionSource,
+}
+
+impl Treatment {
+    /// Whether `pod` has to go. After a drain has finished, only pods within its `late_pod_rule` do.
+    pub fn must_go(&self, pod: &Pod, late_pod_rule: Option<LatePodRule>) -> bool {
+        !matches!(self.action, PodAction::Stay(_))
+            && late_pod_rule.is_none_or(|late_pod_rule| late_pod_rule.includes(pod))
+    }
+}
+
+/// What chose the action.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ActionSource {
+    Default,
+    Label,
+    /// A DrainPolicy, and the index of its rule.
+    Rule(String, usize),
+    /// A NodeDrain, and the index of its rule.
+    DrainRule(String, usize),
+    /// It is of a Job that was sent to the drained node, which is what the node was drained for.
+    Maintenance,
+}
+
+/// What the rest of the cluster says about a pod.
+#[derive(Clone, Debug, Default)]
+pub struct PodFacts<'a> {
+    pub has_daemon_set: bool,
+    pub own_pod: Option<OwnPod>,
+    /// The first rule that matches, and where it is.
+    pub rule: Option<(ActionSource, &'a PodRule)>,
+    /// When the first of the drains that hold its node finished.
+    pub drained_at: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OwnPod {
+    Movable,
+    Stuck,
+}
+
+pub fn treatment(pod: &Pod, facts: &PodFacts) -> Treatment {
+    let critical = matches!(pod.spec.priority_class_name.as_str(), "system-cluster-critical" | "system-node-critical");
+    let mut treatment = Treatment {
+        action: PodAction::Evict,
+        order: if critical { CRITICAL_ORDER } else { 0 },
+        is_ordered_by_rule: false,
+        source: ActionSource::Default,
+    };
+    if pod.meta.annotations.has(names::MIRROR_POD) {
+        treatment.action = PodAction::Stay(StayReason::Mirror);
+    } else if facts.has_daemon_set {
+        treatment.action = PodAction::Stay(StayReason::DaemonSet);
+    } else if pod.is_finished() {
+        treatment.action = PodAction::Stay(StayReason::Finished);
+    } else if facts.own_pod == Some(OwnPod::Stuck) {
+        treatment.action = PodAction::Stay(StayReason::LastController);
+    } else if let Some(action) = labelled_action(pod) {
+        (treatment.action, treatment.source) = (action, ActionSource::Label);
+    } else if let Some((source, rule)) = &facts.rule {
+        treatment.action = match rule.action {
+            RuleAction::Evict => PodAction::Evict,
+            RuleAction::Skip => PodAction::Stay(StayReason::Skipped),
+            RuleAction::WaitCompleted => PodAction::WaitCompleted,
+            RuleAction::Surge => PodAction::Surge,
+            RuleAction::Stagger => PodAction::Stagger,
+        };
+        treatment.is_ordered_by_rule = rule.order.is_some();
+        (treatment.order, treatment.source) = (rule.order.map_or(treatment.order, i64::from), source.clone());
+    }
+    let came_after_the_drain = facts.drained_at.is_some_and(|at| pod.meta.created() >= at);
+    let is_sent_job = pod.is_of_a_job() && pod.gets_past_a_cordon();
+    let is_maintenance = came_after_the_drain && is_sent_job;
+    if is_maintenance && !matches!(treatment.action, PodAction::Stay(_)) {
+        (treatment.action, treatment.source) = (PodAction::WaitCompleted, ActionSource::Maintenance);
+    }
+    if facts.own_pod.is_some() {
+        treatment.order = OWN_POD_ORDER;
+    }
+    treatment
+}
+
+fn labelled_action(pod: &Pod) -> Option<PodAction> {
+    names::POD_DRAIN.iter().filter_map(|label| pod.meta.labels.get(label)).find_map(action_named)
+}
+
+/// A drain label whose value means nothing, as `key=value`.
+pub fn unknown_label(pod: &Pod) -> Option<String> {
+    names::POD_DRAIN.iter().find_map(|key| {
+        Some(format!("{key}={}", pod.meta.labels.get(key).filter(|value| action_named(value).is_none())?))
+    })
+}
+
+fn action_named(value: &str) -> Option<PodAction> {
+    // Cluster API takes WaitCompleted as well.
+    match value.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
+        "skip" => Some(PodAction::Stay(StayReason::Skipped)),
+        "waitcompleted" => Some(PodAction::WaitCompleted),
+        "surge" => Some(PodAction::Surge),
+        "stagger" => Some(PodAction::Stagger),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::pod;
+
+    #[test]
+    fn first_match_wins() {
+        let labelled = |labels| json!({"metadata": {"labels": labels}});
+        let plain = PodFacts::default;
+        let daemon = || PodFacts { has_daemon_set: true, ..plain() };
+        let own = |own| PodFacts { own_pod: Some(own), ..plain() };
+        for (fields, facts, action, order) in [
+            (json!({}), plain(), PodAction::Evict, 0),
+            (json!({"spec": {"volumes": [{"name": "tmp", "emptyDir": {}}]}}), plain(), PodAction::Evict, 0),
+            (
+                json!({"metadata": {"annotations": {names::MIRROR_POD: "x"}}}),
+                plain(),
+                PodAction::Stay(StayReason::Mirror),
+                0,
+            ),
+            (
+                labelled(json!({"decant.dev/drain": "wait-completed"})),
+                daemon(),
+                PodAction::Stay(StayReason::DaemonSet),
+                0,
+            ),
+            (labelled(json!({"decant.dev/drain": "skip"})), plain(), PodAction::Stay(StayReason::Skipped), 0),
+            (labelled(json!({"decant.dev/drain": "Skip"})), plain(), PodAction::Stay(StayReason::Skipped), 0),
+            (labelled(json!({"cluster.x-k8s.io/drain": "skip"})), plain(), PodAction::Stay(StayReason::Skipped), 0),
+            (labelled(json!({"cluster.x-k8s.io/drain": "wait-completed"})), plain(), PodAction::WaitCompleted, 0),
+            (
+                labelled(json!({"decant.dev/drain": "wait-completed", "cluster.x-k8s.io/drain": "skip"})),
+                plain(),
+                PodAction::WaitCompleted,
+                0,
+            ),
+            (labelled(json!({"cluster.x-k8s.io/drain": "WaitCompleted"})), plain(), PodAction::WaitCompleted, 0),
+            (labelled(json!({"decant.dev/drain": "surge"})), plain(), PodAction::Surge, 0),
+            (labelled(json!({"decant.dev/drain": "stagger"})), plain(), PodAction::Stagger, 0),
+            (labelled(json!({"decant.dev/drain": "sometimes"})), plain(), PodAction::Evict, 0),
+            (json!({"status": {"phase": "Succeeded"}}), plain(), PodAction::Stay(StayReason::Finished), 0),
+            (json!({"status": {"phase": "Failed"}}), plain(), PodAction::Stay(StayReason::Finished), 0),
+            (json!({"spec": {"priorityClassName": "system-node-critical"}}), plain(), PodAction::Evict, 1000),
+            (json!({"spec": {"priorityClassName": "system-cluster-critical"}}), plain(), PodAction::Evict, 1000),
+            (json!({}), own(OwnPod::Movable), PodAction::Evict, OWN_POD_ORDER),
+            (json!({}), own(OwnPod::Stuck), PodAction::Stay(StayReason::LastController), OWN_POD_ORDER),
+        ] {
+            let treatment = treatment(&pod("p", fields.clone()), &facts);
+            assert_eq!((treatment.action, treatment.order), (action, order), "{fields}");
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Maintenance windows.
+//!
+//! A window opens at a local time and stays open for an elapsed time. If the clocks skip its start, it opens when they
+//! land; if they repeat it, it opens the first time only.
+
+use chrono::{Datelike, TimeDelta, TimeZone};
+use chrono_tz::Tz;
+use decant_api::{Time, Window};
+
+pub fn zone(window: &Window) -> Option<Tz> {
+    window.time_zone.parse().ok()
+}
+
+/// Its openings from over a week before `now`, which is as long as one can last, to over a week after.
+fn openings(window: &Window, now: Time) -> impl Iterator<Item = Time> {
+    zone(window).into_iter().flat_map(move |zone| {
+        let today = now.with_timezone(&zone).date_naive();
+        let days = (-8..=8).map(move |offset| today + TimeDelta::days(offset));
+        days.filter(|day| {
+            window.days.is_empty()
+                || window.days.iter().any(|listed| *listed as u32 == day.weekday().num_days_from_monday())
+        })
+        .filter_map(move |day| {
+            let mut local = (0..=24 * 60).map(|minutes| day.and_time(window.start) + TimeDelta::minutes(minutes));
+            local.find_map(|local| zone.from_local_datetime(&local).earliest()).map(|opens| opens.to_utc())
+        })
+    })
+}
+
+/// When the window closes, if it is open.
+pub fn open_until(window: &Window, now: Time) -> Option<Time> {
+    let closings = openings(window, now).filter(|opens| *opens <= now).map(|opens| opens + window.duration.delta());
+    closings.filter(|closes| now < *closes).max()
+}
+
+pub fn is_open(window: &Window, now: Time) -> bool {
+    open_until(window, now).is_some()
+}
+
+pub fn next_opening(window: &Window, now: Time) -> Option<Time> {
+    openings(window, now).find(|opens| *opens > now)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_window_opens_by_the_local_clock_and_lasts_in_elapsed_time() {
+        // In Berlin, 02:00 to 03:00 does not exist on 28 March 2027, and happens twice on 31 October.
+        for (day, start, duration, zone, opens, closes) in [
+            ("Sat", "01:00", "4h", "UTC", "2027-01-02T01:00", "2027-01-02T05:00"),
+            ("Sun", "23:00", "3h", "UTC", "2027-01-03T23:00", "2027-01-04T02:00"),
+            ("Mon", "00:30", "1h", "Europe/Berlin", "2027-01-03T23:30", "2027-01-04T00:30"),
+            ("Fri", "22:00", "56h", "America/Los_Angeles", "2027-01-02T06:00", "2027-01-04T14:00"),
+            ("Sun", "01:00", "4h", "Europe/Berlin", "2027-03-28T00:00", "2027-03-28T04:00"),
+            ("Sun", "02:30", "1h", "Europe/Berlin", "2027-03-28T01:00", "2027-03-28T02:00"),
+            ("Sun", "04:00", "1h", "Europe/Berlin", "2027-03-28T02:00", "2027-03-28T03:00"),
+            ("Sun", "01:00", "4h", "Europe/Berlin", "2027-10-30T23:00", "2027-10-31T03:00"),
+            ("Sun", "02:30", "20m", "Europe/Berlin", "2027-10-31T00:30", "2027-10-31T00:50"),
+        ] {
+            let window =
+                serde_json::from_value(json!({"days": [day], "start": start, "duration": duration, "timeZone": zone}))
+                    .unwrap();
+            let [opens, closes] = [opens, closes].map(|time| format!("{time}:00Z").parse::<Time>().unwrap());
+            let second = TimeDelta::seconds(1);
+            let states = [opens - second, opens, closes - second, closes].map(|now| is_open(&window, now));
+            assert_eq!(states, [false, true, true, false], "{window:?}");
+            assert_eq!(next_opening(&window, opens - TimeDelta::days(3)), Some(opens), "{window:?}");
+            assert!(next_opening(&window, closes).unwrap() > opens + TimeDelta::days(6), "{window:?}");
+        }
+    }
+
+    #[test]
+    fn without_days_it_opens_daily() {
+        let window = serde_json::from_value(json!({"start": "08:00", "duration": "1h"})).unwrap();
+        let now = crate::fixtures::at(0);
+        assert!(is_open(&window, now));
+        assert_eq!(next_opening(&window, now), Some(now + TimeDelta::days(1)));
+    }
+}

@@ -1,0 +1,106 @@
+//! The pods that a PodDisruptionBudget would hold for ever, because the pods that are evicted first cannot come back.
+
+use std::collections::BTreeMap;
+
+use decant_api::BlockerReason;
+use decant_core::text;
+
+use crate::{
+    fit::Fit,
+    model::Budget,
+    pods::{Cause, PodAction, PodContext, Urgency, surge::SurgeState},
+};
+
+/// `going` are the pods of all the nodes that are drained together, in the order of the nodes.
+pub fn held_for_ever<'a>(going: &[&'a PodContext], fit: &Fit) -> Vec<(&'a PodContext, Cause)> {
+    let mut by_budget = BTreeMap::<_, (&Budget, Vec<&PodContext>)>::new();
+    for context in going.iter().filter(|context| uses_up_a_disruption(context)) {
+        if let Some(budget) = context.budget() {
+            by_budget.entry(&budget.meta.uid).or_insert((budget, Vec::new())).1.push(context);
+        }
+    }
+    by_budget.into_values().flat_map(|(budget, pods)| held_by(budget, &pods, fit)).collect()
+}
+
+fn uses_up_a_disruption(context: &PodContext) -> bool {
+    let is_evicted = match context.treatment.action {
+        PodAction::Evict | PodAction::Stagger | PodAction::Surge => true,
+        PodAction::Stay(_) | PodAction::WaitCompleted => false,
+    };
+    is_evicted && context.pod.serves()
+}
+
+/// Words that follow "which", if no replacement of the pod becomes ready while the nodes are out of service.
+fn why_stranded(context: &PodContext, fit: &Fit) -> Option<&'static str> {
+    let pod = context.pod.reference();
+    let causes = [
+        (context.pod.meta.controller().is_none() && !context.is_surged(), "has no controller to replace it"),
+        (fit.waiting_for_their_node.contains(&pod), "has a local volume, and cannot start on another node"),
+        (fit.pinned_to_their_node.contains(&pod), "asks for its node by name"),
+        (fit.without_room.contains(&pod) && fit.autoscaler.is_none(), "finds no room on another node"),
+    ];
+    causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
+}
+
+fn held_by<'a>(budget: &Budget, pods: &[&'a PodContext], fit: &Fit) -> Vec<(&'a PodContext, Cause)> {
+    // A budget that allows nothing now allows this many once all its pods are healthy.
+    let at_best = usize::try_from(budget.status.expected_pods - budget.status.desired_healthy).unwrap_or_default();
+    let allowed = Some(budget.disruptions_allowed()).filter(|allowed| *allowed > 0).unwrap_or(at_best);
+    let stranded = pods.iter().filter_map(|context| Some((&context.pod, why_stranded(context, fit)?)));
+    let first: Vec<_> = stranded.take(allowed).collect();
+    let Some((example, why)) = first.first().filter(|_| first.len() == allowed) else { return Vec::new() };
+    let message = format!(
+        "PodDisruptionBudget {} allows {}, and does not get back the one for {}, which {why}; drain fewer nodes \
+         at a time, or relax the PDB",
+        budget.meta.name,
+        text::count(allowed, "disruption"),
+        example.meta.name
+    );
+    let is_held = |context: &&&PodContext| {
+        let brings_its_replacement = context.treatment.action == PodAction::Surge
+            && !matches!(context.surge, SurgeState::Ineligible(_))
+            && why_stranded(context, fit).is_none();
+        !brings_its_replacement && first.iter().all(|(pod, _)| pod.meta.uid != context.pod.meta.uid)
+    };
+    let cause = Cause::new(BlockerReason::ReplacementUnschedulable, Urgency::Now, message);
+    pods.iter().filter(is_held).map(|context| (*context, cause.clone())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{budget, context, pod};
+
+    #[test]
+    fn a_budget_holds_the_rest_once_pods_that_cannot_come_back_have_used_it_up() {
+        // A capital letter is a pod with a local volume.
+        for (names, healthy, desired, expected) in [
+            ("AB", 2, 1, "B"),
+            ("A", 2, 1, ""),
+            ("AB", 3, 1, ""),
+            ("ABC", 3, 1, "C"),
+            ("ab", 2, 1, ""),
+            ("aB", 3, 2, "a"),
+            ("AB", 2, 2, ""),
+        ] {
+            let status = json!({"currentHealthy": healthy, "expectedPods": healthy, "desiredHealthy": desired, "disruptionsAllowed": healthy - desired});
+            let owner =
+                json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "s", "uid": "s", "controller": true});
+            let guarded = |name: char| PodContext {
+                budgets: vec![budget("b", json!({"status": status}))],
+                ..context(pod(&name.to_string(), json!({"metadata": {"ownerReferences": [owner]}})))
+            };
+            let pods: Vec<_> = names.chars().map(guarded).collect();
+            let tied = pods.iter().filter(|one| one.pod.meta.name.contains(char::is_uppercase));
+            let fit = Fit { waiting_for_their_node: tied.map(|one| one.pod.reference()).collect(), ..Fit::default() };
+            let held = held_for_ever(&pods.iter().collect::<Vec<_>>(), &fit);
+            assert_eq!(
+                held.iter().map(|(one, _)| &*one.pod.meta.name).collect::<String>(),
+                expected,
+                "{names} {status}"
+            );
+        }
+    }
+}

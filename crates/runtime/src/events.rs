@@ -1,0 +1,140 @@
+//! Kubernetes Events, sent from a queue so that no reconcile waits for one.
+
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
+
+use decant_core::{Error, EventOf, HasEvents, Identity, Query, Result, stamp, text};
+use futures::{StreamExt, stream};
+use governor::{Quota, RateLimiter};
+use kube::api::PostParams;
+use serde_json::json;
+use tokio::sync::{Mutex, mpsc};
+use tracing::{info, warn};
+
+use crate::{client::Client, clock};
+
+/// Events about cluster-scoped objects live here.
+const NAMESPACE: &str = "default";
+const LONGEST_MESSAGE: usize = 1024;
+const BACKLOG: usize = 8192;
+/// A flush has to end well within a pod's 30 s of grace.
+const LONGEST_FLUSH: Duration = Duration::from_secs(8);
+const FLUSHED_AT_ONCE: usize = 16;
+const PER_SECOND: NonZeroU32 = NonZeroU32::new(50).unwrap();
+
+impl QueuedEvent {
+    fn new(
+        event: &EventOf<impl Copy + Into<&'static str>>,
+        kind: &Query,
+        Identity { namespace, name, uid, .. }: Identity,
+    ) -> Self {
+        let reason: &str = event.reason.into();
+        let (api_version, kind) = (&kind.resource.api_version, kind.kind());
+        let own_namespace = if namespace.is_empty() { NAMESPACE } else { namespace };
+        let occasion = event.occasion.clone().unwrap_or_else(|| fastrand::u64(..).to_string());
+        let now = stamp(clock::now());
+        let object = json!({
+            "metadata": {"namespace": own_namespace, "name": text::object_name(name, &text::digest(&[uid, reason, &occasion]))},
+            "involvedObject": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid},
+            "type": if event.warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": text::shorten(&text::one_line(&event.message), LONGEST_MESSAGE),
+            "source": {"component": "decant"},
+            "reportingComponent": "decant",
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        Self { namespace: own_namespace.into(), json: object.to_string().into() }
+    }
+}
+
+/// As text, which takes a fraction of a parsed event's memory.
+struct QueuedEvent {
+    namespace: Box<str>,
+    json: Box<str>,
+}
+
+#[derive(Clone)]
+pub struct Recorder {
+    client: Client,
+    sender: mpsc::Sender<QueuedEvent>,
+    backlog: Arc<Mutex<Backlog>>,
+}
+
+struct Backlog {
+    /// The event that is being sent. It stays here until it has been, so that it outlasts a sender that is dropped.
+    first: Option<QueuedEvent>,
+    rest: mpsc::Receiver<QueuedEvent>,
+}
+
+impl Recorder {
+    pub fn new(client: &Client) -> Self {
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        Self { client: client.clone(), sender, backlog: Arc::new(Mutex::new(Backlog { first: None, rest: receiver })) }
+    }
+
+    pub fn on<T: HasEvents>(&self, object: &T, event: &EventOf<impl Copy + Into<&'static str>>) {
+        self.record(&T::kind(), object.identity(), event);
+    }
+
+    pub fn record(&self, query: &Query, object: Identity, event: &EventOf<impl Copy + Into<&'static str>>) {
+        let (kind, name, reason): (_, _, &str) = (query.kind(), object.name, event.reason.into());
+        let message = text::shorten(&text::one_line(&event.message), LONGEST_MESSAGE);
+        if event.warning {
+            warn!(kind, name, %reason, "{message}");
+        } else {
+            info!(kind, name, %reason, "{message}");
+        }
+        // With the backlog full, the log line has to do.
+        let _ = self.sender.try_send(QueuedEvent::new(event, query, object));
+    }
+
+    /// Sends events for as long as it is polled.
+    pub async fn run(&self) {
+        let limit = RateLimiter::direct(Quota::per_second(PER_SECOND));
+        let Backlog { first, rest } = &mut *self.backlog.lock().await;
+        loop {
+            if first.is_none() {
+                *first = rest.recv().await;
+            }
+            let Some(event) = &*first else { return };
+            limit.until_ready().await;
+            deliver(&self.client, event).await;
+            *first = None;
+        }
+    }
+
+    /// Sends what is queued, for a process that is about to end. `client` may differ from the recorder's own, which stops
+    /// writing when its replica stops leading.
+    pub async fn flush(&self, client: &Client) {
+        let Backlog { first, rest } = &mut *self.backlog.lock().await;
+        let queued = stream::iter(first.take().into_iter().chain(std::iter::from_fn(|| rest.try_recv().ok())));
+        let send = queued.for_each_concurrent(FLUSHED_AT_ONCE, async |event| deliver(client, &event).await);
+        if tokio::time::timeout(LONGEST_FLUSH, send).await.is_err() {
+            warn!("not every event could be recorded in time; the log has them all");
+        }
+    }
+}
+
+async fn deliver(client: &Client, event: &QueuedEvent) {
+    let mut attempts_left = 3;
+    loop {
+        match create(client, event).await {
+            Ok(()) => return,
+            Err(error) if error.is_conflict() => return,
+            // The event is kept for a flush, or for this replica's next term.
+            Err(Error::NotLeader) => {}
+            Err(error) if attempts_left == 1 || matches!(error.code(), Some(400..429)) => {
+                return warn!(%error, "cannot record an event");
+            }
+            Err(_) => attempts_left -= 1,
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
+
+async fn create(client: &Client, event: &QueuedEvent) -> Result<()> {
+    let requests = Query::of::<k8s_openapi::api::core::v1::Event>().requests(&event.namespace);
+    let request = requests.create(&PostParams::default(), event.json.as_bytes().to_vec())?;
+    client.send(request).await.map(drop)
+}

@@ -1,0 +1,44 @@
+use std::time::Duration;
+
+use decant_core::{Cached, Identity, Meta, Query, Time};
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Lease {
+    #[serde(rename = "metadata")]
+    pub meta: Meta,
+    #[serde(default)]
+    spec: LeaseSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LeaseSpec {
+    holder_identity: Option<String>,
+    lease_duration_seconds: u32,
+    renew_time: Option<Time>,
+}
+
+impl Lease {
+    pub fn query() -> Query {
+        Query::of::<k8s_openapi::api::coordination::v1::Lease>()
+    }
+    pub fn holder(&self) -> Option<&str> {
+        self.spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+    }
+
+    pub fn duration(&self) -> Duration {
+        Duration::from_secs(self.spec.lease_duration_seconds.into())
+    }
+
+    /// Whether its holder seems to be running. The Lease may run out at any moment, so this is only good for advice.
+    pub fn looks_alive(&self, now: Time) -> bool {
+        self.holder().is_some() && self.spec.renew_time.is_some_and(|renewed| now - self.duration() < renewed)
+    }
+}
+
+impl Cached for Lease {
+    fn identity(&self) -> Identity<'_> {
+        self.meta.identity()
+    }
+}

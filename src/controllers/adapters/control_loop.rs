@@ -1,0 +1,132 @@
+//! How one of another system's Machines goes through the control loop: what its decision sees, and the reads and the
+//! write that the decision may ask for.
+
+use std::sync::Arc;
+
+use decant_api::{NodeDrain, Uid, names};
+use decant_core::{Custom, Error, Result};
+use decant_rules::model::{ForeignMachine, Node};
+use decant_runtime::{ControlLoop, Next, Round, SnapshotIs, Store, clock};
+
+use super::{
+    access::NodeCluster,
+    decide::{self, Decision, Facts, NodeView, Read, Snapshot, Write},
+    deletion_order::DeletionOrder,
+    drain_rules::DrainRules,
+    observe::{ForeignMachineState, ForeignMachines, ask, check_local_volumes, check_safety, may_surge, rules_in},
+    requests,
+};
+
+pub(super) struct ForeignReconcile<'a> {
+    machines: &'a ForeignMachines<'a>,
+    state: &'a mut ForeignMachineState,
+    /// The Machine, as the latest decision saw it. So are `node` and `drain`.
+    machine: Arc<ForeignMachine>,
+    node: Option<Arc<Node>>,
+    drain: Option<Arc<NodeDrain>>,
+    rules: DrainRules,
+    /// A fresh list of the Machines in the namespace, if a KubeadmControlPlane's order has called for one.
+    siblings: Option<Store<ForeignMachine>>,
+    /// The NodeDrain that [`Facts::safety`] is about.
+    confirmed_drain: Option<Uid>,
+}
+
+impl<'a> ForeignReconcile<'a> {
+    pub fn new(
+        machines: &'a ForeignMachines,
+        machine: Arc<ForeignMachine>,
+        state: &'a mut ForeignMachineState,
+    ) -> Self {
+        let rules = rules_in(&machines.stores.rules, &machine.meta.namespace);
+        Self { machines, state, machine, node: None, drain: None, rules, siblings: None, confirmed_drain: None }
+    }
+}
+
+impl ControlLoop for ForeignReconcile<'_> {
+    type Facts = Facts;
+    type Read = Read;
+    type Write = Write;
+    type Steps<'facts> = Decision;
+
+    fn decide<'facts>(&mut self, facts: &'facts mut Facts) -> Round<Self::Steps<'facts>, Read, Write> {
+        let (machines, state) = (self.machines, &mut *self.state);
+        let Some(machine) = machines.stores.machines.latest(&self.machine) else { return Round::StartOver };
+        machines.watch_node(&machine, state);
+        let watch_problem = state.node.as_ref().and_then(|(_, watch)| watch.problem());
+        let problem = machines.open().err().flatten().or(watch_problem.map(|error| NodeCluster::explain(&error)));
+        let watched = state.nodes();
+        self.node = watched.as_ref().and_then(|(_, nodes)| nodes.first().cloned());
+        self.drain = (watched.as_ref().zip(self.node.as_ref()))
+            .and_then(|((open, _), node)| requests::removal(&machine, node, None).find(&open.drains));
+        let node = match (&problem, &watched, &self.node) {
+            (Some(wait), ..) => NodeView::Unavailable(wait),
+            (None, None, _) => NodeView::Loading,
+            (None, Some(_), None) => NodeView::Absent,
+            (None, Some(_), Some(node)) => NodeView::Present(node, self.drain.as_deref()),
+        };
+        // A verdict on one NodeDrain says nothing of another.
+        if self.confirmed_drain != self.drain.as_ref().map(|drain| drain.id()) {
+            facts.safety = None;
+        }
+        let mut surroundings = machines.stores.surroundings(&machine);
+        if let Some(siblings) = &self.siblings {
+            surroundings.deletion_order = DeletionOrder::of(&machine, &siblings.all(), &siblings.undecodable());
+        }
+        let engine_problem = state.node.as_ref().and_then(|(open, _)| open.engine_problem.lock().clone());
+        self.machine = machine;
+        let snapshot = Snapshot {
+            engine_problem: engine_problem.as_ref(),
+            machine: &self.machine,
+            surroundings: &surroundings,
+            shard: machines.shard,
+            rules: &self.rules,
+            node,
+            now: clock::now(),
+        };
+        decide::decide(&snapshot, facts).map_or_else(Round::Ask, Round::Act)
+    }
+
+    async fn read(&mut self, read: Read, facts: &mut Facts) -> Result<SnapshotIs> {
+        let (machines, machine) = (self.machines, &self.machine);
+        let explain = |error: Error| NodeCluster::explain(&error);
+        match (read, &self.state.node, &self.node, &self.drain) {
+            (Read::FreshMachine, ..) => {
+                (self.rules, self.siblings) =
+                    tokio::try_join!(machines.read_afresh(machine), machines.list_siblings(machine))?;
+                facts.is_machine_fresh = true;
+            }
+            (Read::Infrastructure, ..) => {
+                facts.is_infrastructure_going = Some(machines.is_infrastructure_going(machine).await);
+            }
+            (Read::FreshNode, Some((_, watch)), ..) => {
+                facts.fresh_node = Some(watch.relist().await.map(drop).map_err(explain));
+            }
+            (Read::SurgeRights, Some((open, _)), ..) => facts.may_surge = Some(may_surge(open).await),
+            (Read::LocalVolumes, Some((open, _)), Some(node), _) => {
+                facts.local_volumes = Some(check_local_volumes(open, machine, node).await.map_err(explain).flatten());
+                facts.is_machine_fresh = false;
+            }
+            (Read::Safety, Some((open, _)), Some(node), Some(drain)) => {
+                facts.safety = Some(check_safety(open, machine.system(), node, drain).await.map_err(explain).flatten());
+                // The check takes a moment, in which the Cluster may have been paused.
+                (self.confirmed_drain, facts.is_machine_fresh) = (Some(drain.id()), false);
+            }
+            // `decide` asks about no Node that it has not been shown.
+            (Read::FreshNode | Read::SurgeRights | Read::LocalVolumes | Read::Safety, ..) => {
+                return Ok(SnapshotIs::Outdated);
+            }
+        }
+        Ok(SnapshotIs::Current)
+    }
+
+    async fn write(&mut self, Write::Request(request): Write, facts: &mut Facts) -> Result<SnapshotIs> {
+        let Some((open, _)) = &self.state.node else { return Ok(SnapshotIs::Outdated) };
+        let request = request.annotated(names::MANAGEMENT_CLUSTER, self.machines.stores.cluster_id().as_str());
+        facts.request = Some(ask(open, &request).await);
+        Ok(SnapshotIs::Current)
+    }
+
+    async fn act(&mut self, decision: Self::Steps<'_>) -> Result<Next> {
+        self.machines.carry_out(decision, &self.machine, self.state).await
+    }
+}

@@ -1,0 +1,132 @@
+//! Deckhouse's protocol: `draining` becomes `drained`, and the requester lifts the cordon itself. No I/O.
+
+use decant_api::{NodeDrain, OnRelease, names};
+use decant_core::{Cached, Custom, Meta, text};
+use decant_rules::model::Node;
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::{Protocol, ProtocolTask, Snapshot, Step};
+use crate::controllers::requesters::{
+    request::Request,
+    requester::{Requester, RequesterTask, TaskContext},
+    settings::AnnotationProtocol,
+};
+
+/// The value with which a person asks. Deckhouse's agents remove their own answers, but nobody removes this one.
+const BY_HAND: &str = "user";
+
+pub struct Deckhouse;
+
+impl Requester for Deckhouse {
+    fn label(&self) -> &'static str {
+        "deckhouse"
+    }
+
+    fn describe(&self, _: &NodeDrain) -> String {
+        "Deckhouse".to_owned()
+    }
+
+    fn how_to_cancel(&self, drain: &NodeDrain) -> Option<String> {
+        Some(format!("kubectl annotate node {} {}-", drain.spec.node_name, names::DECKHOUSE_DRAINING))
+    }
+
+    /// Deckhouse lifts the cordon itself as soon as it has its answer, so decant must not put it back.
+    fn is_requester_done(&self, _: &NodeDrain, node: &Node) -> bool {
+        !node.meta.annotations.has(names::DECKHOUSE_DRAINING)
+    }
+
+    fn task(&self, context: &TaskContext) -> Option<Box<dyn RequesterTask>> {
+        Some(Box::new(ProtocolTask::new(&Self, context)))
+    }
+}
+
+impl Protocol for Deckhouse {
+    fn flag(&self) -> AnnotationProtocol {
+        AnnotationProtocol::Deckhouse
+    }
+
+    fn has_work_on(&self, node: &Node) -> bool {
+        node.meta.annotations.has(names::DECKHOUSE_DRAINING) || has_stale_answer(node)
+    }
+
+    fn step(&self, seen: &Snapshot) -> Step {
+        step(seen)
+    }
+}
+
+/// Whether the Node has an answer that no longer holds. Deckhouse takes any answer as permission to reboot.
+fn has_stale_answer(node: &Node) -> bool {
+    let Meta { labels, annotations, .. } = &node.meta;
+    let has_answer = labels.has(names::DECKHOUSE_GROUP) && annotations.get(names::DECKHOUSE_DRAINED) == Some(BY_HAND);
+    has_answer && (!node.spec.unschedulable || annotations.has(names::DECKHOUSE_DRAINING))
+}
+
+fn step(seen: &Snapshot) -> Step {
+    let retraction = has_stale_answer(seen.node).then_some(Step::Retract(names::DECKHOUSE_DRAINED));
+    let serves =
+        |drain: &NodeDrain, value: &str| drain.annotations().get(names::ASKED) == Some(&text::digest(&[value]));
+    let Some(value) =
+        seen.annotation(names::DECKHOUSE_DRAINING).filter(|_| seen.node.meta.labels.has(names::DECKHOUSE_GROUP))
+    else {
+        let Some(drain) = seen.own.last() else { return retraction.unwrap_or(Step::Nothing) };
+        let was_answered =
+            drain.is_finished() && seen.annotation(names::DECKHOUSE_DRAINED).is_some_and(|value| serves(drain, value));
+        return Step::Release(drain.clone(), if was_answered { OnRelease::KeepCordoned } else { OnRelease::Uncordon });
+    };
+    if let Some(retraction) = retraction {
+        return retraction;
+    }
+    // Requesters use the same value every time. A drain found finished at start-up may have served an earlier request,
+    // since when the node has been back in service, so it does not count.
+    match seen.own.iter().find(|drain| serves(drain, value) && seen.seen_unfinished.contains(&drain.id())) {
+        None => {
+            let parts: Vec<_> = [value].into_iter().chain(seen.own.iter().map(|drain| drain.identity().uid)).collect();
+            let mut request = Request::new(Deckhouse.label(), &text::digest(&parts), seen.node)
+                .annotated(names::ASKED, &text::digest(&[value]));
+            request.spec.reason = Some(format!("draining is {}", text::shorten(value, 200)));
+            Step::Make(request.into())
+        }
+        Some(drain) => match seen.release_replaced(drain, |_| false) {
+            Some(step) => step,
+            None if seen.is_done(drain) => {
+                Step::Answer(json!({names::DECKHOUSE_DRAINING: null, names::DECKHOUSE_DRAINED: value}), None)
+            }
+            None => Step::Nothing,
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+    use crate::controllers::annotations::tests::step_of;
+
+    #[test]
+    fn each_request_leads_to_its_step() {
+        for (draining, drained, drains, expected) in [
+            (None, Some("a"), &[][..], "rest"),
+            (Some("a"), Some("a"), &[], "make"),
+            (Some(""), None, &[], "make"),
+            (Some("a"), None, &[("a", "draining")], "rest"),
+            (Some("a"), None, &[("a", "done")], "answer"),
+            (Some("a"), None, &[("a", "late")], "rest"),
+            (Some("a"), None, &[("a", "lifted")], "rest"),
+            (Some("a"), None, &[("a", "gone")], "rest"),
+            (Some("a"), None, &[("a", "stale")], "make"),
+            (Some("a"), None, &[("a", "stale"), ("a", "draining")], "Uncordon a stale"),
+            (Some("b"), None, &[("a", "draining")], "make"),
+            (None, Some("a"), &[("a", "stale")], "KeepCordoned a stale"),
+            (None, Some("a"), &[("a", "draining")], "Uncordon a draining"),
+            (None, Some("b"), &[("a", "done")], "Uncordon a done"),
+            (None, Some("user"), &[], "retract"),
+            (Some("a"), Some("user"), &[("a", "draining")], "retract"),
+            (None, Some("user"), &[("user", "done")], "KeepCordoned user done"),
+            (None, None, &[("a", "done")], "Uncordon a done"),
+        ] {
+            let annotations = json!({names::DECKHOUSE_DRAINING: draining, names::DECKHOUSE_DRAINED: drained});
+            assert_eq!(step_of(&Deckhouse, &annotations, drains), expected, "{annotations} {drains:?}");
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Carries out the steps that [`super::decide`] gives.
+
+use std::sync::Arc;
+
+use decant_api::{NodeDrain, Time};
+use decant_core::Result;
+use decant_rules::{history::Outcomes, pods::surge::SurgeTask};
+use decant_runtime::SnapshotIs;
+
+use super::{
+    cordon::{Marked, leave_load_balancers, mark, mark_with_backoff},
+    decide::{Facts, Step, Write},
+    engine::{Caller, Engine},
+    eviction::NodePods,
+    observe::NodeAndDrains,
+    state::NodeState,
+};
+
+impl Engine<'_> {
+    /// Makes a write that the decision is waiting for, and notes its outcome in `facts`.
+    pub(super) async fn write(
+        &self,
+        write: Write,
+        NodeAndDrains { node, drains, .. }: &NodeAndDrains<'_>,
+        state: &mut NodeState,
+        facts: &mut Facts,
+    ) -> Result<SnapshotIs> {
+        let cluster = self.cluster;
+        match (write, node) {
+            (Write::Finalizer(drain), _) => {
+                let added = cluster.drains.add_finalizer(&drain).await;
+                facts.left_without_finalizer = cluster.drains.latest(&drain);
+                added.map(|()| SnapshotIs::Outdated)
+            }
+            (Write::Marks(wanted), Some(node)) => {
+                let marked =
+                    mark_with_backoff(cluster, node, wanted, &drains.admitted_drains, &mut state.backoff).await?;
+                facts.marks_are_applied = marked == Marked::Unchanged;
+                Ok(if facts.marks_are_applied { SnapshotIs::Current } else { SnapshotIs::Outdated })
+            }
+            (Write::LoadBalancerLabel, Some(node)) => {
+                facts.last_node_read = Some(leave_load_balancers(cluster, node, drains, &mut state.backoff).await?);
+                Ok(SnapshotIs::Current)
+            }
+            // `decide` asks for no write to a Node that its snapshot lacks.
+            (Write::Marks(_) | Write::LoadBalancerLabel, None) => Ok(SnapshotIs::Outdated),
+        }
+    }
+
+    /// Returns when a status is next due to be written.
+    ///
+    /// A step that fails stops none of the others, so that one drain's refused status holds up no other drain's release.
+    pub(super) async fn act(
+        &self,
+        target: &NodeAndDrains<'_>,
+        steps: Vec<Step<'_>>,
+        state: &mut NodeState,
+        now: Time,
+    ) -> Result<Option<Time>> {
+        let mut outcomes = Vec::new();
+        for step in steps {
+            outcomes.push(self.take_step(step, target, state, now).await);
+        }
+        Ok(outcomes.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().min())
+    }
+
+    async fn take_step(
+        &self,
+        step: Step<'_>,
+        target: &NodeAndDrains<'_>,
+        state: &mut NodeState,
+        now: Time,
+    ) -> Result<Option<Time>> {
+        state.notes.outcomes.extend(state.pods.iter_mut().flat_map(NodePods::take_outcomes));
+        match (step, target.node.as_deref(), &mut state.pods) {
+            (Step::WatchPods, Some(node), pods) => *pods = Some(self.evictor.watch(node)),
+            (Step::StopWatchingPods, _, pods) => *pods = None,
+            (Step::WithdrawEvictions, _, Some(pods)) => pods.withdraw_evictions(),
+            (Step::Evict(plan), _, Some(pods)) => self.evictor.evict(pods, &plan, now),
+            (Step::Surge(context, SurgeTask::ReadAdvice), _, Some(pods)) => {
+                self.evictor.read_surge_advice(pods, context).await;
+            }
+            (Step::Surge(context, task), _, Some(pods)) => {
+                self.surger.carry_out(&mut pods.surges, target.name, &context.pod, &context.budgets, task).await;
+            }
+            (Step::WriteStatus(update), node, _) => match self.caller {
+                Caller::Leader(_) => return self.writer.write(*update, node, &mut state.notes, now).await,
+                Caller::Command { .. } => state.unreported_blockers = update.status.blockers,
+            },
+            (Step::RestoreNode(wanted, deleted), Some(node), _) => {
+                _ = mark(self.cluster, node, &wanted, &deleted).await?;
+            }
+            (Step::RemoveFinalizers(deleted), ..) => {
+                self.remove_finalizers(target.name, &deleted, &state.notes.outcomes).await?;
+            }
+            // `decide` gives no step for a Node or a watch that its snapshot lacks.
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// The control-plane lock is freed first. Admission does that, which enqueues the node again. Without a leader it needs
+    /// no step, since a lock counts as free once no NodeDrain names its holder.
+    async fn remove_finalizers(&self, node: &str, deleted: &[Arc<NodeDrain>], outcomes: &Outcomes) -> Result<()> {
+        if let Caller::Leader(admission) = self.caller {
+            deleted.iter().for_each(|drain| admission.stop_counting(drain));
+            if admission.has_yet_to_unlock(node) {
+                return Ok(());
+            }
+        }
+        for drain in deleted {
+            self.records.write(drain, outcomes).await;
+            self.cluster.drains.remove_finalizer(drain).await?;
+        }
+        Ok(())
+    }
+}

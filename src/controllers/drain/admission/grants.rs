@@ -1,0 +1,58 @@
+//! Admission's memory of its own decisions, which the stores show only later. No I/O.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use decant_api::{NodeDrain, Uid};
+use decant_core::Custom;
+use decant_rules::{admission::Candidate, model::Node, policy::Wait};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AdmissionResult {
+    Admitted,
+    Wait(Wait),
+}
+
+#[derive(Default)]
+pub struct Grants {
+    /// For drains whose status does not show them admitted.
+    pub results: HashMap<Uid, AdmissionResult>,
+    /// Deleted drains that the engine has taken off their Node.
+    pub released: HashSet<Uid>,
+}
+
+impl Grants {
+    pub fn holds(&self, drain: &NodeDrain) -> bool {
+        let is_released = drain.is_deleting() && (!drain.has_finalizer() || self.released.contains(&drain.id()));
+        !is_released && (drain.is_admitted() || self.results.get(&drain.id()) == Some(&AdmissionResult::Admitted))
+    }
+
+    /// The drains that wait to be admitted, oldest first, and the Nodes that drains hold or are about to. `drains` are in
+    /// order of name, which decides between those made in the same second.
+    pub fn candidates_and_held(
+        &mut self,
+        drains: &[Arc<NodeDrain>],
+        node: impl Fn(&str) -> Option<Arc<Node>>,
+    ) -> (Vec<Candidate>, HashSet<Uid>) {
+        let by_id: HashMap<_, _> = drains.iter().map(|drain| (drain.id(), drain)).collect();
+        self.released.retain(|uid| by_id.contains_key(uid));
+        let held =
+            drains.iter().filter(|drain| self.holds(drain)).filter_map(|drain| drain.node_uid().cloned()).collect();
+        let waiting = drains.iter().filter(|drain| !drain.is_deleting() && drain.has_finalizer() && !self.holds(drain));
+        let mut candidates: Vec<_> = waiting
+            .filter_map(|drain| {
+                let node = node(&drain.spec.node_name).filter(|node| drain.node_uid() == Some(&node.meta.uid))?;
+                Some(Candidate { drain: drain.clone(), node })
+            })
+            .collect();
+        candidates.sort_by_key(|candidate| candidate.drain.created());
+        let asking: HashSet<_> = candidates.iter().map(|candidate| candidate.drain.id()).collect();
+        self.results.retain(|uid, result| match result {
+            AdmissionResult::Admitted => by_id.get(uid).is_some_and(|drain| !drain.is_admitted()),
+            AdmissionResult::Wait(_) => asking.contains(uid),
+        });
+        (candidates, held)
+    }
+}

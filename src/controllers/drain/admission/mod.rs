@@ -1,0 +1,268 @@
+//! Which drains may start: one serial decision over all of them, by [`decant_rules::admission`].
+//!
+//! A grant is remembered from the moment it is made until the drain's status shows it, so the next decision counts it
+//! whatever the stores say.
+
+mod grants;
+mod history;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use chrono::TimeDelta;
+use decant_rules::model::OnNode;
+use decant_runtime::clock;
+use parking_lot::Mutex;
+use serde_json::json;
+use tracing::{Span, debug, error_span};
+
+use crate::cluster::DrainLookups;
+
+pub use self::grants::AdmissionResult;
+use decant_api::{NodeDrain, Reason, Time, Uid, index, names};
+use decant_core::{Custom, Error, Result};
+use decant_rules::{
+    admission::{self, Candidate, Decision, Snapshot},
+    checks::Check,
+    data_protection::DataLoss,
+    model::Node,
+    policy::{ControlPlane, Wait},
+};
+use decant_runtime::{Batcher, Next, QueueHandle, Reconciler};
+
+use self::{grants::Grants, history::History};
+use super::{
+    checks::{Asking, Checks},
+    node_queue::NodeQueue,
+};
+use crate::cluster::Cluster;
+
+/// How long a refusal by a fresh read, or a failure to take the lock, stands before the next try.
+const LOCK_RETRY: TimeDelta = TimeDelta::seconds(2);
+
+/// The only key of admission's queue.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
+pub enum AdmissionKey {
+    AllDrains,
+}
+
+pub struct Admission<'a> {
+    cluster: &'a Cluster,
+    queue: QueueHandle<AdmissionKey>,
+    /// For changes of drains and Nodes and for the answers of checks, which come by the thousand.
+    changes: Batcher<AdmissionKey>,
+    engine: NodeQueue,
+    checks: &'a Checks<'a>,
+    grants: Mutex<Grants>,
+    history: Mutex<History>,
+}
+
+impl<'a> Admission<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        queue: QueueHandle<AdmissionKey>,
+        changes: Batcher<AdmissionKey>,
+        engine: NodeQueue,
+        checks: &'a Checks<'a>,
+    ) -> Self {
+        Self { cluster, queue, changes, engine, checks, grants: Mutex::default(), history: Mutex::default() }
+    }
+
+    /// For a drain whose status does not show it admitted. `None` until it has been decided on.
+    pub fn result(&self, drain: &NodeDrain) -> Option<AdmissionResult> {
+        self.grants.lock().results.get(&drain.id()).cloned()
+    }
+
+    /// For a deleted drain whose marks the engine has taken off its Node.
+    pub fn stop_counting(&self, drain: &NodeDrain) {
+        if self.grants.lock().released.insert(drain.id()) {
+            self.enqueue();
+        }
+    }
+
+    /// Whether the lock names `node` though nothing holds the node any more.
+    pub fn has_yet_to_unlock(&self, node: &str) -> bool {
+        let lock = self.cluster.lock.get(names::CONTROL_PLANE_LEASE);
+        lock.is_some_and(|lock| lock.holder() == Some(node)) && !self.needs_lock(node)
+    }
+
+    pub fn enqueue(&self) {
+        self.queue.enqueue(AdmissionKey::AllDrains);
+    }
+
+    pub fn drain_changed(&self, old: Option<&NodeDrain>, new: Option<&NodeDrain>) {
+        let what_counts = |drain: &NodeDrain| {
+            let settings = (drain.spec.urgent, DataLoss::of_drain(drain));
+            (drain.id(), drain.node_uid().cloned(), drain.is_deleting(), drain.has_finalizer(), settings)
+        };
+        if old.map(what_counts) != new.map(what_counts) {
+            self.changes.enqueue();
+        }
+    }
+
+    pub fn node_changed(&self, old: Option<&Node>, new: Option<&Node>) {
+        let is_waiting = self.grants.lock().results.values().any(|result| *result != AdmissionResult::Admitted);
+        let identity = |node: &Node| (node.meta.uid.clone(), node.is_control_plane() && node.is_held());
+        if is_waiting || old.map(identity) != new.map(identity) {
+            self.changes.enqueue();
+        }
+    }
+
+    /// A drain keeps the lock even when its Node has gone: its Machine may still be taking the member out of etcd.
+    fn needs_lock(&self, node: &str) -> bool {
+        let grants = self.grants.lock();
+        self.cluster.drains.of_node(node).iter().any(|drain| grants.holds(drain))
+            || self.cluster.nodes.get(node).is_some_and(|node| node.is_held())
+            || self.cluster.drains.has_unreadable_for(node)
+    }
+
+    fn publish(&self, drain: &NodeDrain, result: AdmissionResult) {
+        let earlier = self.grants.lock().results.insert(drain.id(), result.clone());
+        if earlier != Some(result) {
+            debug!(node = drain.spec.node_name, drain = drain.name(), result = ?self.result(drain), "admission");
+            self.engine.enqueue(drain.node_key());
+        }
+    }
+
+    /// Decides on the stores as they are. `stale` is a reason beyond their own for which they may be out of date.
+    fn decide(&self, refused: &Refused, stale: Option<&Error>) -> Round {
+        let cluster = self.cluster;
+        let (candidates, held) =
+            self.grants.lock().candidates_and_held(&cluster.drains.all(), |name| cluster.nodes.get(name));
+        self.changes.set_size(candidates.len() + held.len());
+        debug!(candidates = candidates.len(), "round of admission");
+        let lock = cluster.lock.get(names::CONTROL_PLANE_LEASE);
+        let holder = lock.as_ref().and_then(|lock| lock.holder()).filter(|holder| self.needs_lock(holder));
+        let members: Vec<Arc<Node>> = cluster.nodes.find(index::control_plane());
+        let policies = cluster.policy_snapshot();
+        let counts_nodes = !policies.readable.is_empty() || candidates.iter().any(|one| !one.node.is_ready());
+        let (nodes, now) = (if counts_nodes { cluster.nodes.all() } else { Vec::new() }, clock::now());
+        let (mut history, mut answers) = (self.history.lock(), self.checks.answers());
+        let held_nodes = nodes.iter().filter(|node| node.is_held() || held.contains(&node.meta.uid)).cloned().collect();
+        for node in history.observe(held_nodes, &policies.readable, &candidates) {
+            policies.selecting(&node).for_each(|policy| answers.note_release(policy, now));
+        }
+        let problem = cluster.nodes.check_current().and(cluster.drains.check_current()).err();
+        let stale = stale.or(problem.as_ref());
+        let snapshot = Snapshot {
+            policies: &policies,
+            nodes: &nodes,
+            members: &members,
+            held: &held,
+            holder,
+            last_domains: &history.last_domains,
+            stale,
+            now,
+        };
+        let mut questions = Vec::new();
+        let checker = |candidate: &Candidate, check: &Check| {
+            let asking = Asking::new(candidate, check);
+            let result = answers.result_for(&asking, now);
+            questions.push(asking);
+            result
+        };
+        let refused = |candidate: &Candidate| refused.get(&candidate.drain.id()).map(|(wait, _)| wait.clone());
+        let (decisions, changes_at) = admission::decide(&candidates, &snapshot, refused, checker);
+        drop(answers);
+        self.checks.ask(questions, now);
+        let decisions = decisions.into_iter().map(|(candidate, decision)| (candidate.clone(), decision)).collect();
+        Round { decisions, held, changes_at }
+    }
+
+    /// Checks the rules again on a fresh read, then claims the lock. Returns the objection, if there is one.
+    async fn take_lock(&self, candidate: &Candidate, held: &HashSet<Uid>) -> Result<Option<Wait>> {
+        let cluster = self.cluster;
+        let (members, lock) =
+            tokio::try_join!(cluster.read_control_plane(), cluster.lock.refresh(names::CONTROL_PLANE_LEASE))?;
+        let Some(node) = members.iter().find(|member| member.meta.uid == candidate.node.meta.uid) else {
+            let message = format!("node {} has just changed; decant looks again in a moment", candidate.node.name());
+            return Ok(Some(Wait::new(Reason::ControlPlaneBusy, message)));
+        };
+        let holder = lock.as_ref().and_then(|lock| lock.holder());
+        let holding = holder.filter(|holder| self.needs_lock(holder));
+        let plane = ControlPlane { members: &members, held, holder: holding, now: clock::now() };
+        // The store has watched how long the node has been unready, which one read of it cannot tell.
+        let node = if node.is_ready() || candidate.node.is_ready() { node } else { &candidate.node };
+        let objection = admission::control_plane_objection(&plane, &candidate.drain, node);
+        if objection.is_none() && holder != Some(node.name()) {
+            cluster.lock.set_holder(names::CONTROL_PLANE_LEASE, lock.as_deref(), Some(node.name()), json!({})).await?;
+        }
+        Ok(objection)
+    }
+}
+
+/// Drains that were refused the lock a moment ago, and until when that stands.
+type Refused = HashMap<Uid, (Wait, Time)>;
+
+struct Round {
+    decisions: Vec<(Candidate, Decision)>,
+    /// The Nodes that were held before these decisions.
+    held: HashSet<Uid>,
+    /// When time alone may change a decision.
+    changes_at: Option<Time>,
+}
+
+impl Reconciler for Admission<'_> {
+    const NAME: &'static str = "admission";
+    const CONCURRENCY: usize = 1;
+    type Key = AdmissionKey;
+    type State = Refused;
+
+    fn span(_: &AdmissionKey) -> Span {
+        error_span!("admission")
+    }
+
+    async fn reconcile(&self, _: &AdmissionKey, refused: &mut Refused) -> Result<Next> {
+        let (cluster, now) = (self.cluster, clock::now());
+        refused.retain(|_, (_, until)| now < *until);
+        let mut round = self.decide(refused, None);
+        let mut policies_read = Ok(());
+        if round.decisions.iter().any(|(_, decision)| matches!(decision, Decision::Admit | Decision::TakeLock)) {
+            // A watch can be silent for a while before that shows, and a pause must hold every request made after it.
+            let asked_before: HashSet<_> = cluster.drains.all().iter().map(|drain| drain.id()).collect();
+            policies_read = cluster.policies.relist().await.map(drop);
+            round = self.decide(refused, policies_read.as_ref().err());
+            // Those that came during the read have enqueued the next reconcile.
+            round.decisions.retain(|(candidate, _)| asked_before.contains(&candidate.drain.id()));
+        }
+        let Round { decisions, held, changes_at } = round;
+
+        // Workers get their answers before anything is asked of the server on behalf of the control plane.
+        let mut claimant = None;
+        if decisions.iter().any(|(_, decision)| *decision == Decision::Admit) {
+            // The next round notes these nodes as held, and ends their questions.
+            self.enqueue();
+        }
+        for (candidate, decision) in decisions {
+            match decision {
+                Decision::Admit => self.publish(&candidate.drain, AdmissionResult::Admitted),
+                Decision::Wait(wait) => self.publish(&candidate.drain, AdmissionResult::Wait(wait)),
+                Decision::Undecided => {}
+                Decision::TakeLock => claimant = Some(candidate),
+            }
+        }
+        if let Some(candidate) = claimant {
+            let objection = match self.take_lock(&candidate, &held).await {
+                Err(error) if error.is_stale() => return Err(error),
+                Err(error) => {
+                    Some(Wait::new(Reason::DrainError, format!("cannot take the control-plane lock: {error}")))
+                }
+                Ok(objection) => objection,
+            };
+            match objection {
+                Some(wait) => drop(refused.insert(candidate.drain.id(), (wait, clock::now() + LOCK_RETRY))),
+                None => self.publish(&candidate.drain, AdmissionResult::Admitted),
+            }
+            return Ok(Next::Now);
+        }
+        let lock = cluster.lock.get(names::CONTROL_PLANE_LEASE);
+        if lock.as_ref().and_then(|lock| lock.holder()).is_some_and(|holder| !self.needs_lock(holder)) {
+            cluster.lock.set_holder(names::CONTROL_PLANE_LEASE, lock.as_deref(), None, json!({})).await?;
+        }
+        policies_read.map(|()| refused.values().map(|(_, until)| *until).chain(changes_at).min().into())
+    }
+}

@@ -1,0 +1,149 @@
+//! Which marks a node's drains want it to have. No I/O.
+
+use decant_api::{Condition, NodeDrain, OnRelease, Reason, Target, names};
+use decant_core::{Crd, Custom};
+use decant_rules::model::{CORDONS, Mark, Node};
+
+use super::marks::WantedMarks;
+use crate::controllers::drain::sorted_drains::SortedDrains;
+
+impl SortedDrains {
+    /// How the Node should be while nothing is being released.
+    pub fn wanted_marks(&self, node: &Node) -> WantedMarks {
+        let mut wanted = self.wanted();
+        // A drain that waits on a held node may be the one that cordoned it, just before a restart.
+        let waiting_drain_may_own_cordon = node.is_held() && !self.waiting.is_empty();
+        let has_unsure_owner = self.has_undecided || self.is_requester_done || self.has_unreadable;
+        let is_releasing = self.deleted_from(node).next().is_some();
+        if waiting_drain_may_own_cordon || has_unsure_owner || is_releasing {
+            wanted.keep_all(node);
+        } else if self.admitted_drains.is_empty() {
+            // Someone stripped a finalizer, so nothing says whether the node is fit for service.
+            wanted.handed_over.extend(CORDONS);
+        }
+        wanted
+    }
+
+    /// How the Node should be once its deleted drains are released.
+    pub fn wanted_marks_after_release(&self, node: &Node, keeps_cordon: impl Fn(&NodeDrain) -> bool) -> WantedMarks {
+        let mut wanted = self.wanted();
+        if self.is_requester_done || self.has_unreadable {
+            wanted.keep_all(node);
+        }
+        // A drain that was never admitted cannot keep the cordon that other drains made.
+        let had_a_say = self.deleted_from(node).filter(|drain| drain.is_admitted() || self.admitted_drains.is_empty());
+        wanted
+            .handed_over
+            .extend(had_a_say.filter(|drain| keeps_cordon(drain)).map(|drain| Mark::from(drain.spec.cordon)));
+        wanted
+    }
+
+    fn wanted(&self) -> WantedMarks {
+        let mut wanted = WantedMarks::default();
+        for holder in &self.admitted_drains {
+            wanted.hold(holder.spec.cordon);
+        }
+        self.want_load_balancer_label(&mut wanted);
+        if self.admitted_drains.is_empty() && self.waiting.iter().any(|(_, wait)| wait.is_queued()) {
+            wanted.present.extend([Mark::QueuedTaint, Mark::PlannedCondition]);
+        } else if !self.admitted_drains.is_empty() {
+            // It turns false, and goes with the other conditions. Taking it off now would delay the cordon.
+            wanted.untouched.insert(Mark::PlannedCondition);
+        }
+        if self
+            .admitted_drains
+            .iter()
+            .chain(self.waiting.iter().map(|(drain, _)| drain))
+            .any(|drain| drain.is_annotated(&[names::PREVENT_SCALE_DOWN]))
+        {
+            wanted.present.insert(Mark::ScaleDownDisabled);
+        }
+        wanted
+    }
+
+    /// The label takes the traffic from pods that still serve, so it comes only once they are gone, or where a policy
+    /// asks for connections to drain first.
+    fn want_load_balancer_label(&self, wanted: &mut WantedMarks) {
+        let has_given_up =
+            |drain: &NodeDrain| drain.drained().and_then(Condition::known_reason) == Some(Reason::GaveUp);
+        let is_evicting = self
+            .admitted_drains
+            .iter()
+            .any(|drain| drain.spec.target == Target::Drained && !drain.is_finished() && !has_given_up(drain));
+        wanted.delays_evictions = is_evicting && self.eviction_delay.is_some();
+        if wanted.delays_evictions || self.admitted_drains.iter().any(|drain| drain.is_finished()) {
+            wanted.present.insert(Mark::LoadBalancerLabel);
+        } else if is_evicting {
+            // The engine adds it just before it reports `Drained`.
+            wanted.untouched.insert(Mark::LoadBalancerLabel);
+        }
+    }
+}
+
+/// What becomes of the cordon of a deleted `drain`. Uninstalling decant is no sign that a node is fit for service.
+pub fn on_release(drain: &NodeDrain, crd: &Crd) -> OnRelease {
+    if crd.may_have_deleted(drain) || drain.is_annotated(&[names::KEEP_CORDON]) {
+        OnRelease::KeepCordoned
+    } else {
+        drain.spec.on_release
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use decant_api::Duration;
+    use decant_rules::{
+        fixtures::{at, condition, drain, node},
+        policy::Wait,
+    };
+    use serde_json::json;
+
+    use super::*;
+    use crate::controllers::drain::{admission::AdmissionResult, cordon::marks::mark_change};
+
+    #[test]
+    fn a_node_leaves_its_load_balancers_when_its_pods_are_gone_or_a_delay_asks_for_it() {
+        let reporting = |holds, reason| json!({"status": {"conditions": [condition("Drained", holds, reason)]}});
+        let cordon_only = json!({"spec": {"target": "Cordoned"}});
+        for (fields, has_eviction_delay, is_labelled) in [
+            (json!({}), false, false),
+            (json!({}), true, true),
+            (cordon_only.clone(), false, false),
+            (cordon_only, true, false),
+            (reporting(false, "GaveUp"), true, false),
+            (reporting(true, "Drained"), false, true),
+        ] {
+            let node = node("n", json!({}));
+            let sorted = SortedDrains::new(
+                vec![drain("d", fields.clone())],
+                Some(&node),
+                |_| Some(AdmissionResult::Admitted),
+                |_, _| false,
+            );
+            let wanted = SortedDrains { eviction_delay: has_eviction_delay.then_some(Duration::minutes(1)), ..sorted }
+                .wanted_marks(&node);
+            assert_eq!(wanted.present.contains(&Mark::LoadBalancerLabel), is_labelled, "{fields} {has_eviction_delay}");
+        }
+    }
+
+    #[test]
+    fn a_cordon_is_handed_over_only_when_no_drain_could_be_its_owner() {
+        let annotations = json!({names::HELD_SINCE: at(0), names::ADDED: "unschedulable"});
+        let held = node("n", json!({"metadata": {"annotations": annotations}, "spec": {"unschedulable": true}}));
+        let queued = AdmissionResult::Wait(Wait::new(Reason::Queued, ""));
+        for (drains, result, has_unreadable, handed_over) in [
+            (0, None, false, true),
+            (0, None, true, false),
+            (1, None, false, false),
+            (1, Some(queued), false, false),
+            (1, Some(AdmissionResult::Admitted), false, false),
+        ] {
+            let sorted =
+                SortedDrains::new(vec![drain("d", json!({})); drains], Some(&held), |_| result.clone(), |_, _| false);
+            let wanted = SortedDrains { has_unreadable, ..sorted }.wanted_marks(&held);
+            let change = mark_change(&held, &wanted, at(1));
+            assert!(change.as_ref().is_none_or(|change| change.removed.is_empty()), "{result:?}");
+            assert_eq!(change.is_some_and(|change| !change.handed_over.is_empty()), handed_over, "{result:?}");
+        }
+    }
+}

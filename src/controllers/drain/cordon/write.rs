@@ -1,0 +1,150 @@
+//! Writing a change of marks to a Node, with the events that go with it.
+
+use std::sync::Arc;
+
+use decant_api::{EventReason, NodeDrain, names};
+use decant_core::{Custom, Error, Result, text};
+use decant_rules::model::{CORDONS, Event, Mark, Node, Writers, kinds};
+use decant_runtime::clock;
+use serde_json::json;
+
+use super::{
+    backoff::MarkBackoff,
+    marks::{MarkChange, WantedMarks, how_to_lift, mark_change},
+};
+use crate::cluster::Cluster;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Marked {
+    Unchanged,
+    Written,
+    /// The patch failed, and is to be tried again at once with fewer marks.
+    Refused,
+}
+
+/// [`mark`], less the marks that something else keeps taking off or refusing.
+pub async fn mark_with_backoff(
+    cluster: &Cluster,
+    node: &Node,
+    mut wanted: WantedMarks,
+    drains: &[Arc<NodeDrain>],
+    backoff: &mut MarkBackoff,
+) -> Result<Marked> {
+    backoff.forget_old(&wanted, clock::now());
+    let withheld = backoff.withhold(node, &mut wanted, clock::now());
+    for mark in &withheld {
+        if let Some(cause) = backoff.missing_cause(*mark) {
+            let message = blame(cluster, node, *mark).await;
+            cluster.events.on(node, &Event::warning(EventReason::MarkContested, &message));
+            *cause = Some(message);
+        }
+    }
+    // Whatever takes the cordon off may remove decant's annotations too, so those are backed off from with it.
+    if CORDONS.iter().any(|cordon| withheld.contains(cordon)) && !node.is_held() {
+        return Ok(Marked::Unchanged);
+    }
+    let mut adding = mark_change(node, &wanted, clock::now()).map(|change| change.added).unwrap_or_default();
+    adding.retain(|mark| !mark.is_in_the_status());
+    match mark(cluster, node, &wanted, drains).await {
+        Ok(Marked::Written) => {
+            adding.into_iter().for_each(|mark| backoff.note_added(mark, clock::now()));
+            Ok(Marked::Written)
+        }
+        Ok(marked) => Ok(marked),
+        Err(error) => {
+            adding.retain(|mark| !CORDONS.contains(mark));
+            let is_objected_to =
+                matches!(error, Error::Undone(_)) || (!error.is_stale() && matches!(error.code(), Some(400..429)));
+            if adding.is_empty() || !is_objected_to {
+                return Err(error);
+            }
+            for mark in adding {
+                backoff.note_refused(
+                    mark,
+                    format!("{} cannot be added: {error}", mark.path_and_name().1),
+                    clock::now(),
+                );
+            }
+            Ok(Marked::Refused)
+        }
+    }
+}
+
+async fn blame(cluster: &Cluster, node: &Node, mark: Mark) -> String {
+    let (path, name) = mark.path_and_name();
+    // The names are only for people, so a read that fails leaves them out.
+    let writers = cluster.client.get::<Writers>(&kinds::nodes(), node.name()).await.ok().flatten();
+    let suspects = match writers.as_ref().map(|writers| writers.suspects(path)).unwrap_or_default().as_slice() {
+        [] => "the audit log shows what".to_owned(),
+        managers => format!("the Node's other writers, likeliest first, are {}", text::list(managers, 3)),
+    };
+    format!("something keeps taking {name} off ({suspects}); have it leave this Node alone")
+}
+
+/// Makes the Node as wanted on behalf of `drains`.
+pub async fn mark(cluster: &Cluster, node: &Node, wanted: &WantedMarks, drains: &[Arc<NodeDrain>]) -> Result<Marked> {
+    let Some(change) = mark_change(node, wanted, clock::now()) else { return Ok(Marked::Unchanged) };
+    let types = change.removed.iter().filter(|mark| mark.is_on(node)).flat_map(|mark| mark.condition_types());
+    let deletions: Vec<_> = types.map(|r#type| json!({"type": r#type.to_string(), "$patch": "delete"})).collect();
+    if !deletions.is_empty() {
+        // The conditions go first, while the Node's record still says that they are decant's.
+        cluster.nodes.patch_status(node, json!({"conditions": deletions})).await?;
+        return Ok(Marked::Written);
+    }
+    cluster.nodes.patch(node, change.patch.clone()).await?;
+    let stored = cluster.nodes.get(node.name()).filter(|stored| stored.meta.uid == node.meta.uid);
+    if let Some(left) = stored.and_then(|stored| mark_change(&stored, wanted, clock::now())).filter(|left| {
+        left.added.iter().any(|mark| !mark.is_in_the_status() && change.added.contains(mark))
+            || !left.removed.is_empty()
+    }) {
+        return Err(Error::Undone(text::list(
+            left.added.iter().chain(&left.removed).filter(|mark| !mark.is_in_the_status()),
+            5,
+        )));
+    }
+    for event in events(node, wanted, &change, drains) {
+        cluster.events.on(node, &event);
+    }
+    Ok(Marked::Written)
+}
+
+fn events(node: &Node, wanted: &WantedMarks, change: &MarkChange, drains: &[Arc<NodeDrain>]) -> Vec<Event> {
+    let names = text::list(drains.iter().map(|drain| drain.name()), 5);
+    let was_lifted = |drain: &Arc<NodeDrain>| drain.is_cordoned() && change.added.contains(&drain.spec.cordon.into());
+    let mut events = Vec::new();
+    if node.is_held() && drains.iter().any(was_lifted) {
+        let message = format!(
+            "the cordon was lifted while NodeDrain {names} holds the node, so decant put it back; to cancel, delete the \
+             NodeDrain or, if a Machine made it, annotate the Machine {}",
+            names::KEEP_NODE,
+        );
+        events.push(Event::warning(EventReason::Cordon, message));
+    } else if wanted.held && (!node.is_held() || CORDONS.iter().any(|mark| change.added.contains(mark))) {
+        let why = drains.iter().find_map(|drain| drain.spec.reason.as_ref()).map(|reason| format!(": {reason}"));
+        events.push(Event::normal(
+            EventReason::Cordon,
+            format!("cordoned for NodeDrain {names}{}", why.unwrap_or_default()),
+        ));
+    }
+    for mark in change.handed_over.iter().filter(|mark| mark.is_on(node)) {
+        let lift = how_to_lift(*mark, node.name());
+        events.push(if drains.is_empty() {
+            Event::warning(
+                EventReason::CordonKept,
+                format!("its NodeDrain vanished without a release, so the cordon stays; to lift it, {lift}"),
+            )
+        } else {
+            Event::normal(
+                EventReason::CordonKept,
+                format!("NodeDrain {names} was released and left its cordon; to lift it, {lift}"),
+            )
+        });
+    }
+    let ends_the_hold = node.is_held() && !wanted.held;
+    if ends_the_hold && change.handed_over.is_empty() {
+        let stays = CORDONS.iter().any(|mark| mark.is_on(node) && !change.removed.contains(mark));
+        let outcome = if stays { "a cordon that is not decant's stays" } else { "the node is back in service" };
+        events.push(Event::normal(EventReason::Uncordon, format!("NodeDrain {names} was released; {outcome}")));
+    }
+    events
+}

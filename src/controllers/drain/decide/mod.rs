@@ -1,0 +1,393 @@
+//! What to do next for one node. No I/O.
+//!
+//! Each decision starts from the top, so that nothing which has come undone is passed over: record the drains, mark the
+//! Node, evict, confirm that the node is empty, report, and release. Where it needs the outcome of a read or a write, it
+//! stops and asks for that.
+
+mod inputs;
+mod outputs;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    ops::ControlFlow::{self, Break, Continue},
+    sync::Arc,
+};
+
+use chrono::TimeDelta;
+use decant_rules::model::OnNode;
+
+pub use self::{
+    inputs::{Facts, Scope, Snapshot},
+    outputs::{Decision, Need, Read, Step, Then, Write},
+};
+use decant_api::{Condition, Duration, NodeDrain, OnRelease, Reason, Time};
+use decant_core::{Custom, Error, Result};
+use decant_rules::{
+    model::{Node, SCHEDULER_LAG},
+    pods::LatePodRule,
+    policy::Wait,
+};
+use decant_runtime::Next;
+
+use super::{
+    cordon::{NodeRead, mark_change},
+    eviction::{PodWatch, Progress, plan},
+    eviction_settings::EvictionSettings,
+    status::{Completion, DrainState, HeldState, StatusUpdate},
+};
+
+/// A change of another control-plane Node does not enqueue this one, so a drain that waits for them looks this often.
+const PEER_CHECK: TimeDelta = TimeDelta::seconds(2);
+
+pub fn decide<'a>(seen: &Snapshot, facts: &'a Facts) -> Decision<'a> {
+    let mut decider = Decider { seen, facts, steps: Vec::new(), is_watching: seen.pods.is_some() };
+    let then = match decider.decide() {
+        Break(then) => then,
+        Continue(next) => Then::Return(next),
+    };
+    Decision { steps: decider.steps, then }
+}
+
+struct Decider<'s, 'a> {
+    seen: &'s Snapshot<'s>,
+    facts: &'a Facts,
+    steps: Vec<Step<'a>>,
+    /// Whether the node's pods are watched once the steps so far are done.
+    is_watching: bool,
+}
+
+/// How far a node's evictions are.
+enum Evictions {
+    /// There is nothing to report yet. Whatever is awaited enqueues the node.
+    Unknown,
+    Failed(Error),
+    Known(Progress, Completion),
+}
+
+impl Decider<'_, '_> {
+    fn decide(&mut self) -> ControlFlow<Then, Result<Next>> {
+        let Snapshot { node, drains, on_release, .. } = *self.seen;
+        let deleted = node.into_iter().flat_map(|node| drains.deleted_from(node));
+        let just_deleted: Vec<_> = deleted.filter(|drain| !on_release.contains_key(&drain.id())).cloned().collect();
+        if !just_deleted.is_empty() {
+            // What such a drain had queued must not be sent while this reconcile waits for the API server.
+            self.withdraw_evictions();
+        }
+        if self.seen.scope == Scope::Everything {
+            self.record_drains()?;
+        }
+        if let Some(node) = node.filter(|_| !just_deleted.is_empty()) {
+            if drains.admitted_drains.is_empty() {
+                self.watch_pods_if_needed(node);
+            }
+            return self.ask(Need::Read(Read::ReadsBeforeRelease(just_deleted)));
+        }
+        let next = match node {
+            Some(node) => self.serve(node)?,
+            None => Ok(Next::Done),
+        };
+        self.end_drains_of_other_nodes();
+        Continue(next)
+    }
+
+    /// Stores in each drain what has to be stored before the Node is touched for it.
+    fn record_drains(&mut self) -> ControlFlow<Then> {
+        let Snapshot { node, drains, .. } = *self.seen;
+        if let Some(drain) = drains.without_finalizer.first() {
+            self.report_missing_finalizer();
+            return self.ask(Need::Write(Write::Finalizer(drain.clone())));
+        }
+        // `NodeGone` is final, and the store may merely be late to show a new Node.
+        if !self.facts.node_is_fresh && !drains.without_node.iter().all(|drain| has_reported_no_node(drain)) {
+            return self.ask(Need::Read(Read::FreshNode));
+        }
+        let Some(node) = node else { return Continue(()) };
+        for drain in &drains.without_uid {
+            self.report(drain, &DrainState::NodeFound(&node.meta.uid));
+        }
+        let just_admitted: Vec<_> = drains.admitted_drains.iter().filter(|drain| !drain.is_admitted()).collect();
+        for drain in &just_admitted {
+            self.report(drain, &DrainState::Admitted);
+        }
+        if drains.without_uid.is_empty() && just_admitted.is_empty() {
+            Continue(())
+        } else {
+            Break(Then::Return(Ok(Next::Now)))
+        }
+    }
+
+    fn serve(&mut self, node: &Node) -> ControlFlow<Then, Result<Next>> {
+        let Snapshot { scope, drains, backoff, now, .. } = *self.seen;
+        let is_releasing = drains.deleted_from(node).next().is_some();
+        if scope == Scope::ReleaseOnly && !drains.admitted_drains.is_empty() {
+            // The pods are the business of the drains that stay.
+            return Continue(Ok(if is_releasing { self.release(node) } else { Next::Done }));
+        }
+        // The marks of a node that nobody holds depend on its pods. A cordon does not, and goes before their list.
+        if drains.admitted_drains.is_empty() {
+            self.watch_pods_if_needed(node);
+        }
+        let may_need_pods_soon = drains.has_undecided || drains.is_requester_done || is_releasing;
+        if !self.needs_pods(node) && !may_need_pods_soon && std::mem::take(&mut self.is_watching) {
+            self.steps.push(Step::StopWatchingPods);
+        }
+        if scope == Scope::Everything {
+            self.mark(node)?;
+        }
+        self.watch_pods_if_needed(node);
+
+        let delay = self.seen.policies.first_eviction(node).filter(|(first_at, _)| now < *first_at);
+        let mut undelayed = drains.admitted_drains.clone();
+        undelayed.retain(|drain| delay.is_none() || drain.has_started());
+        let eviction_settings = EvictionSettings::of(node, &undelayed, now);
+        let evictions = self.evict(node, eviction_settings.as_ref())?;
+        self.report_all(node, eviction_settings.as_ref(), delay.map(|(_, delay)| delay), &evictions);
+
+        // Where another drain goes on evicting, it takes over the evictions in flight and the surged pods.
+        let leaves_nothing_behind = eviction_settings.is_some() || self.is_idle();
+        if is_releasing && !drains.has_undecided && leaves_nothing_behind {
+            return Continue(Ok(self.release(node)));
+        }
+        let progress_at = match evictions {
+            Evictions::Known(progress, _) => progress.next,
+            // A contested cordon has a backoff of its own.
+            Evictions::Unknown | Evictions::Failed(Error::Contested(_)) => None,
+            Evictions::Failed(error) => return Continue(Err(error)),
+        };
+        // What the drain waits for changes when the node counts as dead, which no watch announces.
+        let dead_from = node.dead_from().filter(|from| self.is_watching && *from > now);
+        let next =
+            [progress_at, dead_from, delay.map(|(until, _)| until), backoff.next(now)].into_iter().flatten().min();
+        let has_state_to_keep = self.is_watching || is_releasing || !backoff.is_empty();
+        Continue(Ok(if has_state_to_keep { next.into() } else { Next::Done }))
+    }
+
+    fn mark(&mut self, node: &Node) -> ControlFlow<Then> {
+        if self.facts.marks_are_applied || self.facts.failure.is_some() {
+            return Continue(());
+        }
+        let mut wanted = self.seen.drains.wanted_marks(node);
+        let is_held_by_nobody = node.is_held() && self.seen.drains.admitted_drains.is_empty();
+        if is_held_by_nobody && !self.is_idle() {
+            // After a restart, only the Node's marks would lead the engine back to a pod that is still surged.
+            wanted.handed_over.clear();
+            wanted.keep_all(node);
+        }
+        self.ask(Need::Write(Write::Marks(wanted)))
+    }
+
+    /// With no `eviction_settings`, it only undoes or completes the surges that are under way.
+    fn evict(&mut self, node: &Node, eviction_settings: Option<&EvictionSettings>) -> ControlFlow<Then, Evictions> {
+        if let Some(error) = self.why_not_evict(node, eviction_settings) {
+            self.withdraw_evictions();
+            return Continue(Evictions::Failed(error));
+        }
+        let Some(watch) = self.watch().filter(|watch| watch.is_loaded) else { return Continue(Evictions::Unknown) };
+        if eviction_settings.is_some() && watch.has_unread_context {
+            return self.ask(Need::Read(Read::PodContext));
+        }
+        let Some(pods) = &self.facts.pods else { return self.ask(Need::Read(Read::Pods(eviction_settings.cloned()))) };
+        let mut plan = plan(&pods.contexts, eviction_settings, watch.attempts, self.seen.now);
+        let reported: Vec<_> = self.seen.drains.admitted_drains.iter().flat_map(|drain| drain.blockers()).collect();
+        let progress = plan.conclude(watch.attempts, &pods.awaited, &reported, self.seen.now);
+        let mut progress = Progress { may_return: pods.may_return.clone(), ..progress };
+        let surge_tasks = std::mem::take(&mut plan.surge_tasks);
+        self.steps.push(Step::Evict(plan.into()));
+        if !surge_tasks.is_empty() {
+            self.steps.extend(surge_tasks.into_iter().map(|(context, task)| Step::Surge(context, task)));
+            return Continue(Evictions::Unknown);
+        }
+        let is_unfinished =
+            eviction_settings.is_some_and(|eviction_settings| eviction_settings.late_pod_rule.is_none());
+        let looks_empty = progress.remaining.is_empty();
+        let completion =
+            if is_unfinished && looks_empty { self.confirm(node, &mut progress.next)? } else { Completion::NotYet };
+        Continue(Evictions::Known(progress, completion))
+    }
+
+    fn why_not_evict(&self, node: &Node, eviction_settings: Option<&EvictionSettings>) -> Option<Error> {
+        let Snapshot { policies, stale, backoff, now, .. } = self.seen;
+        let contested = backoff.about_the_cordon(node, *now).map(|cause| Error::Contested(cause.to_owned()));
+        // A store that is out of date may lack a rule that spares a pod, a cancellation, or the node's recovery.
+        let unknown = policies.why_unknown(node).or(stale.clone()).filter(|_| eviction_settings.is_some());
+        self.facts.failure.clone().or(contested).or(unknown).or_else(|| self.watch()?.problem.clone())
+    }
+
+    /// The checks between a node looking empty and its drains being reported as finished.
+    fn confirm(&mut self, node: &Node, next: &mut Option<Time>) -> ControlFlow<Then, Completion> {
+        let Snapshot { drains, now, .. } = *self.seen;
+        let cordoned_at =
+            drains.admitted_drains.iter().filter_map(|drain| node.cordoned_since(drain.spec.cordon)).max();
+        let last_binding_at = cordoned_at.map_or(now + PEER_CHECK, |at| at + SCHEDULER_LAG);
+        if now < last_binding_at {
+            *next = Some(last_binding_at);
+            return Continue(Completion::NotYet);
+        }
+        // A peer may have failed while the node was draining, and people reboot a node that is reported as drained.
+        match &self.facts.control_plane {
+            None if node.is_control_plane() => {
+                let purpose = drains.admitted_drains.iter().map(|drain| drain.spec.purpose).min().unwrap_or_default();
+                return self.ask(Need::Read(Read::ControlPlane(purpose)));
+            }
+            Some(Err(wait)) => {
+                *next = Some(now + PEER_CHECK);
+                return Continue(Completion::Withheld(wait.clone()));
+            }
+            _ => {}
+        }
+        if !self.facts.pods_are_fresh {
+            return self.ask(Need::Read(Read::FreshPods));
+        }
+        match self.facts.last_node_read {
+            None => self.ask(Need::Write(Write::LoadBalancerLabel)),
+            Some(NodeRead::Unchanged) => Continue(Completion::Confirmed),
+            // The change enqueues the node, and the next reconcile starts from it.
+            Some(NodeRead::Changed) => Continue(Completion::NotYet),
+        }
+    }
+
+    /// Restores the Node and, once that shows, lets the deleted drains go.
+    fn release(&mut self, node: &Node) -> Next {
+        let Snapshot { drains, backoff, on_release, now, .. } = *self.seen;
+        let deleted: Vec<_> = drains.deleted_from(node).cloned().collect();
+        let keeps_cordon = |drain: &NodeDrain| on_release.get(&drain.id()) == Some(&OnRelease::KeepCordoned);
+        let mut wanted = drains.wanted_marks_after_release(node, keeps_cordon);
+        backoff.withhold(node, &mut wanted, now);
+        if mark_change(node, &wanted, now).is_some() {
+            self.steps.push(Step::RestoreNode(wanted, deleted));
+            Next::Now
+        } else {
+            self.steps.push(Step::RemoveFinalizers(deleted));
+            Next::OnChange
+        }
+    }
+
+    /// Ends the drains whose Node does not exist, or was replaced by another of its name.
+    fn end_drains_of_other_nodes(&mut self) {
+        let Snapshot { scope, node, drains, .. } = *self.seen;
+        for drain in drains.without_node.iter().filter(|_| scope == Scope::Everything) {
+            self.report(drain, &DrainState::NoNode);
+        }
+        // Pods are bound to a name, so one that was surged on the replaced Node is still here and must be given back first.
+        let may_have_surged_pod = self.is_watching && self.watch().is_none_or(|watch| watch.may_have_surged_pod);
+        let stays = |drain: &NodeDrain| {
+            node.is_some_and(|node| drain.is_for(node) || (drain.has_started() && may_have_surged_pod))
+        };
+        let done: Vec<_> = drains.deleted.iter().filter(|drain| !stays(drain)).cloned().collect();
+        if !done.is_empty() {
+            self.steps.push(Step::RemoveFinalizers(done));
+        }
+    }
+
+    fn report_all(
+        &mut self,
+        node: &Node,
+        eviction_settings: Option<&EvictionSettings>,
+        delay: Option<Duration>,
+        evictions: &Evictions,
+    ) {
+        let Snapshot { drains, backoff, notes, now, .. } = *self.seen;
+        let contest = backoff.about_other_marks(node, now);
+        for (drain, wait) in drains.waiting.iter().filter(|_| self.seen.scope == Scope::Everything) {
+            let meanwhile = contest.map(|contest| format!("; meanwhile {contest}")).unwrap_or_default();
+            self.report(
+                drain,
+                &DrainState::Waiting(&Wait { message: wait.message.clone() + &meanwhile, ..wait.clone() }),
+            );
+        }
+        let (progress, completion) = match evictions {
+            Evictions::Unknown => return,
+            Evictions::Failed(error) => (Err(error), &Completion::NotYet),
+            Evictions::Known(progress, completion) => (Ok(progress), completion),
+        };
+        let is_contested = matches!(progress, Err(Error::Contested(_)));
+        for drain in &drains.admitted_drains {
+            let late_pod_rule = LatePodRule::of(drain, node);
+            let remaining = progress.map(|progress| progress.remaining_for(late_pod_rule)).unwrap_or_default();
+            let is_marked = node.has_cordon(drain.spec.cordon) && node.is_held();
+            let held = HeldState {
+                cordoned: is_marked && !is_contested,
+                contest,
+                progress,
+                delay: delay.filter(|_| !drain.has_started()),
+                counted: notes.count_with(drain, &remaining),
+                late_pod_rule,
+                wants_force: eviction_settings.is_some_and(|eviction_settings| eviction_settings.wants_force),
+                completion,
+            };
+            self.steps.push(Step::WriteStatus(Box::new(StatusUpdate {
+                remaining: progress
+                    .iter()
+                    .flat_map(|own| &own.remaining)
+                    .filter(|pod| remaining.contains(&&pod.meta.uid))
+                    .map(|pod| pod.reference())
+                    .collect(),
+                is_intended_wait: progress.is_ok_and(Progress::is_intended_wait),
+                is_contested,
+                ..StatusUpdate::new(drain, &DrainState::Held(held), now)
+            })));
+        }
+        if let (Ok(progress), None) = (progress, eviction_settings) {
+            for drain in drains.deleted_from(node).filter(|_| !progress.blockers.is_empty()) {
+                self.report(drain, &DrainState::Releasing(progress));
+            }
+        }
+    }
+
+    fn report_missing_finalizer(&mut self) {
+        let Facts { left_without_finalizer: Some(drain), failure: Some(error), .. } = self.facts else { return };
+        if !drain.is_admitted() && !drain.is_finished() {
+            let message = format!("cannot add the NodeDrain's finalizer: {error}; decant keeps retrying");
+            self.report(drain, &DrainState::Waiting(&Wait::new(Reason::DrainError, message)));
+        }
+    }
+
+    fn report(&mut self, drain: &Arc<NodeDrain>, state: &DrainState) {
+        self.steps.push(Step::WriteStatus(StatusUpdate::new(drain, state, self.seen.now).into()));
+    }
+
+    /// After a failure, the reconcile ends with that instead.
+    fn ask<T>(&self, need: Need) -> ControlFlow<Then, T> {
+        Break(self.facts.failure.clone().map_or(Then::Ask(need), |error| Then::Return(Err(error))))
+    }
+
+    fn needs_pods(&self, node: &Node) -> bool {
+        let Snapshot { scope, drains, .. } = *self.seen;
+        if drains.admitted_drains.is_empty() {
+            node.is_held() || drains.has_started_on_another(node)
+        } else {
+            scope == Scope::Everything
+        }
+    }
+
+    fn watch_pods_if_needed(&mut self, node: &Node) {
+        if self.needs_pods(node) && !std::mem::replace(&mut self.is_watching, true) {
+            self.steps.push(Step::WatchPods);
+        }
+    }
+
+    fn withdraw_evictions(&mut self) {
+        if self.watch().is_some_and(|watch| watch.has_evictions_in_flight) {
+            self.steps.push(Step::WithdrawEvictions);
+        }
+    }
+
+    /// Whether no eviction may still take effect, and no pod is left surged.
+    fn is_idle(&self) -> bool {
+        !self.is_watching
+            || self.watch().is_some_and(|watch| !watch.has_evictions_in_flight && !watch.may_have_surged_pod)
+    }
+}
+
+impl<'s> Decider<'s, '_> {
+    /// `None` also for a watch that this decision has only just asked for.
+    fn watch(&self) -> Option<&'s PodWatch<'s>> {
+        self.seen.pods.as_ref().filter(|_| self.is_watching)
+    }
+}
+
+fn has_reported_no_node(drain: &NodeDrain) -> bool {
+    let says_not_found = drain.drained().and_then(Condition::known_reason) == Some(Reason::NodeNotFound);
+    drain.is_finished() || (drain.node_uid().is_none() && says_not_found)
+}

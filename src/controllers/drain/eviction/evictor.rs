@@ -1,0 +1,277 @@
+//! The I/O on either side of an eviction plan: observing a node's pods, and starting the evictions.
+
+use std::{
+    cell::LazyCell,
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use decant_api::{BlockerReason, DefaultAction, NodeDrain, Purpose, Time, names};
+use decant_core::{Cached, Custom, ObjectRef, Query, Result};
+use decant_rules::{
+    model::{Budget, Node, Pod, WorkloadName, kinds},
+    pods::{
+        ActionSource, EvictionAnswer, PodAction, PodContext, TerminationWait, allow_for_an_only_node,
+        stagger::{self, Patience},
+        surge::SurgeState,
+    },
+    recovery,
+};
+use decant_runtime::{Batcher, Watch};
+use tracing::debug;
+
+use super::{
+    attempts::{Attempts, Trigger},
+    budget_slots::BudgetSlots,
+    budget_watches::{BudgetWatchLimit, BudgetWatches},
+    in_flight::{EvictionPath, InFlight},
+    limiter::EvictionLimiter,
+    node_pods::{NodePods, ObservedPods},
+    plan::EvictionPlan,
+    replacements::Replacements,
+    send::EvictionSender,
+    stagger_turns::StaggerTurns,
+};
+use crate::{
+    cluster::Cluster,
+    controllers::drain::{
+        eviction_settings::{EvictionSettings, RemovalMethod},
+        node_queue::NodeQueue,
+        surge::{SurgeRecords, read_surge_advice},
+    },
+};
+
+/// One for each cluster.
+pub struct Evictor<'a> {
+    cluster: &'a Cluster,
+    path: Arc<EvictionPath>,
+    slots: Arc<BudgetSlots>,
+    turns: StaggerTurns,
+    budget_watch_limit: BudgetWatchLimit,
+    queue: NodeQueue,
+}
+
+impl<'a> Evictor<'a> {
+    pub fn new(cluster: &'a Cluster, queue: NodeQueue) -> Self {
+        let (slots, turns) = (Arc::new(BudgetSlots::new(queue.clone())), StaggerTurns::new(queue.clone()));
+        let (retries, sender) = (cluster.retries.clone(), EvictionSender::new(&cluster.client));
+        let limiter = EvictionLimiter::default();
+        let path = Arc::new(EvictionPath { retries, limiter, sender });
+        Self { cluster, path, slots, turns, budget_watch_limit: BudgetWatchLimit::default(), queue }
+    }
+
+    /// Enqueues the nodes that may wait for it.
+    pub fn budget_changed(&self, budget: &Budget) {
+        self.slots.budget_changed(&budget.meta.namespace);
+    }
+
+    pub fn watch(&self, node: &Node) -> NodePods {
+        let changes = Batcher::new(self.queue.clone(), node.object_ref());
+        NodePods {
+            node_uid: node.meta.uid.clone(),
+            watch: self.cluster.pods.join(&kinds::pods_on(node.name()), changes.callback()),
+            surges: SurgeRecords::default(),
+            surge_advice: HashMap::new(),
+            node_name: node.name().to_owned(),
+            attempts: Attempts::default(),
+            in_flight: InFlight::new(self.path.clone(), changes.clone()),
+            changes,
+            slots: self.slots.clone(),
+            with_context: HashSet::new(),
+            budget_pods: BudgetWatches::default(),
+            replacements: Replacements::default(),
+            siblings: HashMap::new(),
+            staggered_siblings: HashMap::new(),
+        }
+    }
+
+    /// Reads what the stores may lack about new pods, so that none is evicted for want of its DaemonSet.
+    pub async fn read_context(&self, pods: &mut NodePods) -> Result<()> {
+        for pod in pods.watch.all() {
+            if !pods.with_context.contains(&pod.meta.uid) {
+                self.cluster.read_context(&pod).await?;
+                pods.with_context.insert(pod.meta.uid.clone());
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn read_surge_advice(&self, pods: &mut NodePods, context: &PodContext) {
+        pods.surge_advice.insert(context.pod.meta.uid.clone(), read_surge_advice(&self.cluster.client, context).await);
+        pods.changes.enqueue();
+    }
+
+    /// Takes in the node's pods as they are now, and starts or ends the watches of other pods that bear on them.
+    pub fn observe(
+        &self,
+        pods: &mut NodePods,
+        node: &Node,
+        eviction_settings: Option<&EvictionSettings>,
+        admitted_drains: &[Arc<NodeDrain>],
+        now: Time,
+    ) -> ObservedPods {
+        let on_node = pods.watch.all();
+        pods.changes.set_size(on_node.len());
+        pods.attempts.observe(&on_node, now);
+        pods.attempts.refused_in_cluster = self.slots.refused_pods();
+        let default_action =
+            eviction_settings.map_or(DefaultAction::Evict, |eviction_settings| eviction_settings.default_action);
+        let mut contexts = self.cluster.pod_contexts(node, on_node, default_action, now);
+        if eviction_settings.is_some() && admitted_drains.iter().all(|drain| drain.spec.purpose == Purpose::Maintenance)
+        {
+            let nodes = LazyCell::new(|| self.cluster.nodes.all());
+            let is_a_rollouts = admitted_drains.iter().any(|drain| drain.is_annotated(&[names::AWAIT_RECOVERY]));
+            contexts.iter_mut().for_each(|context| allow_for_an_only_node(context, node, is_a_rollouts, || &nodes));
+        }
+        self.observe_surges(pods, &mut contexts, eviction_settings, admitted_drains, now);
+        let refused = contexts
+            .iter_mut()
+            .filter(|context| eviction_settings.is_some() && pods.attempts.is_refused_by_budget(&context.pod));
+        pods.budget_pods.observe(refused, &self.cluster.pods, &self.budget_watch_limit, || pods.changes.callback());
+        self.observe_staggering(pods, node, &mut contexts, eviction_settings, admitted_drains, now);
+        self.observe_replacements(pods, &contexts, eviction_settings, admitted_drains, now);
+        let awaited = if eviction_settings.is_some() { pods.replacements.awaited() } else { Vec::new() };
+        ObservedPods { contexts, awaited, may_return: pods.replacements.that_may_return() }
+    }
+
+    /// Starts the evictions that are due or that get a budget's free slot, and withdraws those no longer wanted.
+    pub fn evict(&self, pods: &mut NodePods, plan: &EvictionPlan, now: Time) {
+        let NodePods { attempts, in_flight, node_name, .. } = pods;
+        attempts.remember(&plan.waits);
+        in_flight.withdraw(|pod, removal| !plan.wanted.contains(pod) || removal != plan.options.removal, attempts);
+        let given_a_slot = self.slots.wait_for_slots(node_name, &plan.seniority, &plan.refused);
+        debug!(
+            wanted = plan.wanted.len(),
+            due = plan.due.len(),
+            refused = plan.refused.len(),
+            given_a_slot = given_a_slot.len(),
+            "pods"
+        );
+        let given_a_slot = given_a_slot.into_iter().map(|context| (context, Trigger::BudgetSlot));
+        for (context, trigger) in plan.due.iter().copied().chain(given_a_slot) {
+            let needs_its_turn = context.is_staggered() && plan.options.removal == RemovalMethod::Evict;
+            if needs_its_turn && !self.turns.take(&context.pod, now) {
+                continue;
+            }
+            attempts.start(context, plan.options, trigger, now);
+            in_flight.start(context, plan.options, trigger);
+        }
+    }
+
+    fn observe_surges(
+        &self,
+        pods: &mut NodePods,
+        contexts: &mut [PodContext],
+        eviction_settings: Option<&EvictionSettings>,
+        admitted_drains: &[Arc<NodeDrain>],
+        now: Time,
+    ) {
+        let reported: Vec<_> = admitted_drains.iter().flat_map(|drain| drain.blockers()).collect();
+        let is_to_surge =
+            |context: &PodContext| eviction_settings.is_some() && context.treatment.action == PodAction::Surge;
+        let is_surging = |context: &PodContext| context.is_surged() || is_to_surge(context);
+        let mut surging = HashSet::new();
+        for context in contexts.iter_mut().filter(|context| is_surging(context) && !context.pod.meta.is_deleting()) {
+            context.surge = pods.surges.surge_state(&context.pod, &reported, &self.cluster.namespace, now);
+            surging.insert(context.pod.meta.uid.clone());
+        }
+        pods.surges.keep_only(|pod| surging.contains(pod));
+        let mut earlier = std::mem::take(&mut pods.surge_advice);
+        for context in contexts {
+            context.surge_advice = earlier.remove(&context.pod.meta.uid);
+            pods.surge_advice.extend(context.surge_advice.clone().map(|advice| (context.pod.meta.uid.clone(), advice)));
+        }
+    }
+
+    fn observe_staggering(
+        &self,
+        pods: &mut NodePods,
+        node: &Node,
+        contexts: &mut [PodContext],
+        eviction_settings: Option<&EvictionSettings>,
+        admitted_drains: &[Arc<NodeDrain>],
+        now: Time,
+    ) {
+        for PodContext { pod, .. } in contexts.iter().filter(|context| !context.pod.meta.is_deleting()) {
+            let may_be_evicted =
+                matches!(pods.attempts.answer(pod), Some(EvictionAnswer::Accepted | EvictionAnswer::Unknown(_)));
+            if !may_be_evicted && !pods.attempts.is_in_flight(pod) {
+                self.turns.give_back(pod);
+            }
+        }
+        let mut unused = std::mem::take(&mut pods.staggered_siblings);
+        let Some(eviction_settings) = eviction_settings else { return };
+        let awaited: Vec<_> = admitted_drains
+            .iter()
+            .flat_map(|drain| recovery::awaited_by(drain))
+            .map(|one| WorkloadName::from(&one))
+            .collect();
+        let patience = |is_it: &dyn Fn(&WorkloadName) -> bool| {
+            if awaited.iter().any(is_it) { Patience::UntilReady } else { Patience::Limited }
+        };
+        for context in contexts.iter_mut().filter(|context| context.must_go(eviction_settings.late_pod_rule)) {
+            let pod = &context.pod;
+            if context.is_staggered() {
+                let watch = pods.staggered_siblings.entry(stagger::siblings_query(pod));
+                let watch = watch.or_insert_with_key(|query| self.reuse(&mut unused, query, &pods.changes));
+                let mut listed = watch.all_if_loaded().filter(|_| watch.check_current().is_ok());
+                for sibling in
+                    listed.iter_mut().flatten().filter(|one| !node.is_ready() && one.spec.node_name == node.name())
+                {
+                    *sibling = sibling.presumed_ready().into();
+                }
+                let waiting_since = pods.attempts.blocked_since(pod, BlockerReason::Staggered);
+                let patience = patience(&|awaited| WorkloadName::of(&pod.meta).as_ref() == Some(awaited));
+                context.stagger = self.turns.observe(pod, listed, waiting_since, patience, now);
+            } else if let SurgeState::Known(deployment) = &context.surge
+                && context.budgets.is_empty()
+                && pod.serves()
+            {
+                let name = &deployment.origin.deployment.name;
+                let patience = patience(&|awaited| awaited.namespace == pod.meta.namespace && awaited.name == *name);
+                context.stagger = deployment.turn(pod, patience, now);
+            }
+        }
+    }
+
+    fn observe_replacements(
+        &self,
+        pods: &mut NodePods,
+        contexts: &[PodContext],
+        eviction_settings: Option<&EvictionSettings>,
+        admitted_drains: &[Arc<NodeDrain>],
+        now: Time,
+    ) {
+        let must_go = |context: &&PodContext| {
+            eviction_settings.is_some_and(|eviction_settings| context.must_go(eviction_settings.late_pod_rule))
+                && context.treatment.source != ActionSource::Maintenance
+        };
+        let going: Vec<_> = contexts.iter().filter(must_go).map(|context| context.pod.clone()).collect();
+        pods.replacements.inherit(admitted_drains.iter().flat_map(|drain| drain.pods_that_may_return()), &going, now);
+        let mut unused = std::mem::take(&mut pods.siblings);
+        // Nothing starts on an unreachable node, and its drain promises nothing about what still runs there.
+        if eviction_settings
+            .is_some_and(|eviction_settings| eviction_settings.termination_wait == TerminationWait::OneSecond)
+        {
+            return pods.replacements.clear();
+        }
+        let list = |query: &Query| {
+            pods.siblings
+                .entry(query.clone())
+                .or_insert_with(|| self.reuse(&mut unused, query, &pods.changes))
+                .all_if_loaded()
+        };
+        let on_node: Vec<_> = contexts.iter().map(|context| context.pod.clone()).collect();
+        pods.replacements.observe(&on_node, &going, |pod| pods.attempts.has_returned(pod), list, now);
+    }
+
+    /// The node's earlier watch of `query`, or else a new one.
+    fn reuse(
+        &self,
+        earlier: &mut HashMap<Query, Watch<Pod>>,
+        query: &Query,
+        changes: &Batcher<ObjectRef<Node>>,
+    ) -> Watch<Pod> {
+        earlier.remove(query).unwrap_or_else(|| self.cluster.pods.join(query, changes.callback()))
+    }
+}

@@ -1,0 +1,107 @@
+//! The watches and the evictions of one held node.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use decant_api::{PodRef, Uid};
+use decant_core::{Error, ObjectRef, Query};
+use decant_rules::{
+    history::Outcomes,
+    model::{Node, Pod},
+    pods::{
+        PodContext,
+        surge::{SurgeAdvice, SurgeOrigin},
+    },
+};
+use decant_runtime::{Batcher, Watch};
+
+use super::{
+    attempts::Attempts,
+    budget_slots::BudgetSlots,
+    budget_watches::BudgetWatches,
+    in_flight::InFlight,
+    replacements::{AwaitedPod, Replacements},
+};
+use crate::controllers::drain::surge::SurgeRecords;
+
+pub struct NodePods {
+    pub node_uid: Uid,
+    pub watch: Watch<Pod>,
+    pub surges: SurgeRecords,
+    pub(super) surge_advice: HashMap<Uid, SurgeAdvice>,
+    pub(super) node_name: String,
+    pub(super) attempts: Attempts,
+    pub(super) in_flight: InFlight,
+    pub(super) slots: Arc<BudgetSlots>,
+    /// Pods whose DaemonSet and namespace have been read.
+    pub(super) with_context: HashSet<Uid>,
+    /// Enqueues the node for a change of a pod, or an answer.
+    pub(super) changes: Batcher<ObjectRef<Node>>,
+    pub(super) budget_pods: BudgetWatches,
+    pub(super) replacements: Replacements,
+    /// The pods among which those replacements will be.
+    pub(super) siblings: HashMap<Query, Watch<Pod>>,
+    /// The same for staggered pods.
+    pub(super) staggered_siblings: HashMap<Query, Watch<Pod>>,
+}
+
+/// How the watch of a node's pods stands.
+#[expect(clippy::struct_excessive_bools, reason = "they are independent of each other")]
+pub struct PodWatch<'a> {
+    pub is_loaded: bool,
+    /// Why it may be out of date.
+    pub problem: Option<Error>,
+    /// A pod's DaemonSet and namespace have yet to be read.
+    pub has_unread_context: bool,
+    /// True as well until the pods are loaded.
+    pub may_have_surged_pod: bool,
+    pub has_evictions_in_flight: bool,
+    pub attempts: &'a Attempts,
+}
+
+/// The node's pods at one instant.
+#[derive(Default)]
+pub struct ObservedPods {
+    pub contexts: Vec<PodContext>,
+    /// Pods that are gone, and whose replacements are waited for.
+    pub awaited: Vec<AwaitedPod>,
+    /// Pods, here or gone, that the cordon would not keep from coming back.
+    pub may_return: Vec<PodRef>,
+}
+
+impl NodePods {
+    pub fn summary(&self) -> PodWatch<'_> {
+        let is_surged = |pod: &Arc<Pod>| SurgeOrigin::of(pod).is_some() && !pod.meta.is_deleting();
+        let pods = self.watch.all_if_loaded();
+        PodWatch {
+            is_loaded: pods.is_some(),
+            problem: self.watch.check_current().err(),
+            has_unread_context: pods.iter().flatten().any(|pod| !self.with_context.contains(&pod.meta.uid)),
+            may_have_surged_pod: pods.is_none_or(|pods| pods.iter().any(is_surged)),
+            has_evictions_in_flight: !self.in_flight.is_empty(),
+            attempts: &self.attempts,
+        }
+    }
+
+    pub fn collect_answers(&mut self) {
+        self.in_flight.complete(&mut self.attempts);
+    }
+
+    /// Of the pods that have been removed since this was last called.
+    pub fn take_outcomes(&mut self) -> Outcomes {
+        std::mem::take(&mut self.in_flight.outcomes)
+    }
+
+    /// Takes back the evictions that have not been sent yet.
+    pub fn withdraw_evictions(&mut self) {
+        self.in_flight.withdraw(|_, _| true, &mut self.attempts);
+    }
+}
+
+impl Drop for NodePods {
+    fn drop(&mut self) {
+        self.slots.leave(&self.node_name);
+    }
+}

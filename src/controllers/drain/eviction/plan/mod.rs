@@ -1,0 +1,315 @@
+//! Which of a node's pods to evict now, and what holds the others. No I/O.
+
+mod waves;
+
+use std::{collections::HashSet, sync::Arc};
+
+use decant_api::{Blocker, BlockerReason, PodRef, Time, Uid};
+use decant_rules::{
+    model::Pod,
+    pods::{
+        Cause, EvictionAnswer, LatePodRule, PodAction, PodContext, StayReason, TerminationWait, blocker, remedy,
+        stagger::StaggerTurn,
+        surge::{self, EvictionState, SurgeStep, SurgeTask},
+    },
+};
+
+use self::waves::{LONGEST_STALL, WaveTurn, Waves};
+use super::{
+    attempts::{Attempts, RemovalOptions, Trigger, Waits},
+    budget_slots::RefusedPod,
+    replacements::AwaitedPod,
+};
+use crate::controllers::drain::eviction_settings::{EvictionSettings, RemovalMethod};
+
+pub struct EvictionPlan<'a> {
+    pub options: RemovalOptions,
+    /// Pods whose eviction is called for, now or after a wait.
+    pub wanted: HashSet<Uid>,
+    /// Pods to evict now.
+    pub due: Vec<(&'a PodContext, Trigger)>,
+    pub refused: Vec<RefusedPod<'a>>,
+    pub surge_tasks: Vec<(&'a PodContext, SurgeTask)>,
+    /// The drain's place among those that wait for a budget.
+    pub seniority: (Time, String),
+    /// Filled in by [`EvictionPlan::conclude`].
+    pub waits: Waits,
+    remaining: Vec<&'a PodContext>,
+    unconfirmed: usize,
+    causes: Vec<(&'a PodContext, Cause)>,
+    /// Pods that wait for an earlier wave, with no cause of their own.
+    later: Vec<&'a PodContext>,
+    is_default_order_given_up: bool,
+    deadlines: Vec<Time>,
+}
+
+/// How a node's evictions stand.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    /// The pods that hold the drain, with those that are gone and whose replacements are awaited.
+    pub remaining: Vec<Arc<Pod>>,
+    /// Those of them that the cordon would not keep from coming back.
+    pub may_return: Vec<PodRef>,
+    /// Terminating pods that are no longer waited for, since the node is unreachable.
+    pub unconfirmed: usize,
+    /// How many of the remaining pods wait for an earlier wave by default, and so are no blockers.
+    pub later: usize,
+    /// Sorted, and not capped.
+    pub blockers: Vec<Blocker>,
+    /// When something changes by time alone.
+    pub next: Option<Time>,
+}
+
+impl Progress {
+    /// Whether all that holds the drain is meant to: pods that run to completion, and those that are ordered after them.
+    pub fn is_intended_wait(&self) -> bool {
+        let with_cause: HashSet<_> = self.blockers.iter().map(|blocker| &blocker.pod.uid).collect();
+        let unexplained = self.remaining.iter().filter(|pod| !with_cause.contains(&pod.meta.uid)).count();
+        let waits_for_completion =
+            self.blockers.iter().any(|blocker| blocker.reason == BlockerReason::WaitingForCompletion);
+        let is_all_explained = unexplained <= self.later;
+        waits_for_completion && is_all_explained && self.blockers.iter().all(blocker::is_intended)
+    }
+
+    /// Those of the remaining pods that concern a drain with this cutoff.
+    pub fn remaining_for(&self, late_pod_rule: Option<LatePodRule>) -> HashSet<&Uid> {
+        self.remaining
+            .iter()
+            .filter(|pod| late_pod_rule.is_none_or(|late_pod_rule| late_pod_rule.includes(pod)))
+            .map(|pod| &pod.meta.uid)
+            .collect()
+    }
+}
+
+pub fn plan<'a>(
+    contexts: &'a [PodContext],
+    eviction_settings: Option<&EvictionSettings>,
+    attempts: &Attempts,
+    now: Time,
+) -> EvictionPlan<'a> {
+    let mut plan = EvictionPlan {
+        options: RemovalOptions {
+            removal: eviction_settings.map_or(RemovalMethod::Evict, |eviction_settings| eviction_settings.removal),
+            grace: eviction_settings.and_then(|eviction_settings| eviction_settings.grace),
+        },
+        wanted: HashSet::new(),
+        due: Vec::new(),
+        refused: Vec::new(),
+        surge_tasks: Vec::new(),
+        seniority: eviction_settings.map(|eviction_settings| eviction_settings.seniority.clone()).unwrap_or_default(),
+        waits: Waits { stalled_since: attempts.stalled_since, blocked: Vec::new() },
+        remaining: Vec::new(),
+        unconfirmed: 0,
+        causes: Vec::new(),
+        later: Vec::new(),
+        is_default_order_given_up: attempts.stalled_since.is_some_and(|since| now >= since + LONGEST_STALL),
+        deadlines: Vec::new(),
+    };
+    let is_wanted = |context: &PodContext| {
+        eviction_settings.is_some_and(|eviction_settings| context.must_go(eviction_settings.late_pod_rule))
+    };
+    let is_still_surged = |context: &PodContext| context.is_surged() && !context.pod.meta.is_deleting();
+    for context in contexts.iter().filter(|context| is_still_surged(context) && !is_wanted(context)) {
+        let eviction = match attempts.answer(&context.pod) {
+            _ if attempts.is_in_flight(&context.pod) => EvictionState::InFlight,
+            Some(EvictionAnswer::Accepted | EvictionAnswer::Unknown(_)) => EvictionState::InDoubt,
+            _ => EvictionState::Off,
+        };
+        plan.surge(context, eviction, attempts, now);
+    }
+    let Some(eviction_settings) = eviction_settings else { return plan };
+    // Whether decant's own pod has somewhere to go depends on every other Node, and their changes do not enqueue this one.
+    let is_stranded =
+        contexts.iter().any(|context| context.treatment.action == PodAction::Stay(StayReason::LastController));
+    plan.deadlines.extend(is_stranded.then(|| now + chrono::TimeDelta::seconds(10)));
+    let going: Vec<_> = contexts.iter().filter(|context| context.must_go(eviction_settings.late_pod_rule)).collect();
+    plan.remaining = going
+        .iter()
+        .copied()
+        .filter(|context| eviction_settings.termination_wait.waits_for(&context.pod, now))
+        .collect();
+    if eviction_settings.termination_wait == TerminationWait::OneSecond {
+        plan.unconfirmed = going.len() - plan.remaining.len();
+    }
+    let waves = Waves::of(&plan.remaining);
+    for context in going {
+        let runs_to_completion = context.treatment.action == PodAction::WaitCompleted && !context.is_surged();
+        if context.pod.meta.is_deleting() {
+            plan.await_end(context, eviction_settings, attempts, now);
+        } else if runs_to_completion && eviction_settings.removal == RemovalMethod::Evict {
+            plan.causes.push((context, blocker::waits_for_completion(context)));
+        } else if !eviction_settings.is_recorded {
+            // Nothing is evicted until the status shows work. That write enqueues the node again.
+        } else if eviction_settings.removal == RemovalMethod::Delete {
+            plan.remove(context, None, attempts, now);
+        } else {
+            plan.in_its_turn(context, &waves, attempts, now);
+        }
+    }
+    plan
+}
+
+impl<'a> EvictionPlan<'a> {
+    fn in_its_turn(&mut self, context: &'a PodContext, waves: &Waves, attempts: &Attempts, now: Time) {
+        match if context.is_surged() { WaveTurn::Now } else { waves.turn(context) } {
+            WaveTurn::ByRuleAfter(order) => self.causes.push((context, blocker::held_back(context, order))),
+            WaveTurn::AfterItsOwner => self.causes.push((context, blocker::outlasts_its_owner(&context.pod))),
+            WaveTurn::ByDefaultLater if !self.is_default_order_given_up => self.later.push(context),
+            WaveTurn::Last => self.later.push(context),
+            _ if context.is_surged() || context.treatment.action == PodAction::Surge => {
+                let eviction = if attempts.is_refused_by_budget(&context.pod) {
+                    EvictionState::Refused
+                } else {
+                    EvictionState::Wanted
+                };
+                self.surge(context, eviction, attempts, now);
+            }
+            _ => self.remove_in_turn(context, None, attempts, now),
+        }
+    }
+
+    fn remove_in_turn(&mut self, context: &'a PodContext, not_surged: Option<&str>, attempts: &Attempts, now: Time) {
+        match &context.stagger {
+            StaggerTurn::Now => self.remove(context, not_surged, attempts, now),
+            StaggerTurn::Wait(cause, until) => {
+                self.causes.push((context, cause.clone()));
+                self.deadlines.push(*until);
+            }
+        }
+    }
+
+    /// `not_surged` is why Surge does no more for a pod that it was asked for.
+    fn remove(&mut self, context: &'a PodContext, not_surged: Option<&str>, attempts: &Attempts, now: Time) {
+        let pod = &context.pod;
+        let is_due = self.schedule(context, attempts, now);
+        if attempts.is_refused_by_budget(pod) {
+            let waits = !is_due && !attempts.is_in_flight(pod);
+            self.refused.push(RefusedPod { context, waits, refused_version: attempts.refused_version(pod) });
+        }
+        if attempts.is_refused_by_budget(pod) && blocker::may_advise_surge(context) {
+            if context.surge_advice.as_ref().is_none_or(|advice| now >= advice.until) {
+                self.surge_tasks.push((context, SurgeTask::ReadAdvice));
+            }
+            // The blocker comes with its advice, a moment later, rather than changing its words at once.
+            if context.surge_advice.is_none() {
+                return;
+            }
+        }
+        let slow_at = attempts.in_flight_since(pod).or(is_due.then_some(now)).map(|sent| sent + blocker::SLOW_AFTER);
+        let refusal = attempts.answer(pod).and_then(|answer| blocker::refused(context, answer));
+        let returning = || blocker::keeps_returning(pod).offering([remedy::leave_on_the_node(pod)]);
+        let cause = refusal
+            .map(|refusal| blocker::despite_surge(refusal, not_surged, &context.surge))
+            .or_else(|| attempts.has_returned(pod).then(returning))
+            .or_else(|| slow_at.filter(|at| now >= *at).map(|_| blocker::unanswered()));
+        self.deadlines.extend(slow_at.filter(|_| cause.is_none()));
+        self.causes.extend(cause.map(|cause| (context, cause)));
+    }
+
+    fn surge(&mut self, context: &'a PodContext, eviction: EvictionState, attempts: &Attempts, now: Time) {
+        match surge::step(&context.pod, &context.surge, eviction, now) {
+            SurgeStep::Evict(why) => self.remove_in_turn(context, Some(&why), attempts, now),
+            // An ordinary eviction that was sent before Surge was asked for has to be answered first.
+            SurgeStep::SurgeTask(SurgeTask::Detach) if attempts.is_in_flight(&context.pod) => {}
+            SurgeStep::SurgeTask(task) => self.surge_tasks.push((context, task)),
+            SurgeStep::Wait(cause, next) => {
+                // An eviction that finishes an unwanted surge is still to be sent, unless the surge can be undone.
+                if eviction == EvictionState::InFlight
+                    && matches!(surge::step(&context.pod, &context.surge, EvictionState::Off, now), SurgeStep::Evict(_))
+                {
+                    self.wanted.insert(context.pod.meta.uid.clone());
+                }
+                self.causes.extend(cause.map(|cause| (context, cause)));
+                self.deadlines.extend(next);
+            }
+        }
+    }
+
+    fn await_end(
+        &mut self,
+        context: &'a PodContext,
+        eviction_settings: &EvictionSettings,
+        attempts: &Attempts,
+        now: Time,
+    ) {
+        let pod = &context.pod;
+        // Asking again with a shorter grace period brings the end forward, and no budget applies any more.
+        let grace = eviction_settings.grace.or(pod
+            .spec
+            .termination_grace_period_seconds
+            .filter(|_| eviction_settings.removal == RemovalMethod::Delete));
+        if grace.is_some_and(|grace| grace.max(1) < pod.meta.deletion_grace_period_seconds) {
+            self.schedule(context, attempts, now);
+        }
+        if !eviction_settings.termination_wait.waits_for(pod, now) {
+            return;
+        }
+        self.deadlines.extend(eviction_settings.termination_wait.ends(pod));
+        let (slow, changes_at) = blocker::terminating(pod, now);
+        self.deadlines.extend(changes_at);
+        let cause = slow.or_else(|| attempts.has_returned(pod).then(|| blocker::keeps_returning(pod)));
+        self.causes.extend(cause.map(|cause| (context, cause)));
+    }
+
+    /// Whether the default order keeps a pod behind others of which none is on its way out.
+    fn is_stalled(&self) -> bool {
+        let is_on_its_way =
+            |cause: &Cause| matches!(cause.reason, BlockerReason::Terminating | BlockerReason::Staggered);
+        let refused = self.causes.iter().filter(|(_, cause)| !is_on_its_way(cause)).map(|(context, _)| context);
+        let refused_or_waiting: HashSet<_> = refused.chain(&self.later).map(|context| &context.pod.meta.uid).collect();
+        !self.later.is_empty()
+            && self.remaining.iter().all(|context| refused_or_waiting.contains(&context.pod.meta.uid))
+    }
+
+    /// Returns whether its eviction is due now.
+    fn schedule(&mut self, context: &'a PodContext, attempts: &Attempts, now: Time) -> bool {
+        self.wanted.insert(context.pod.meta.uid.clone());
+        let Some((at, trigger)) = attempts.due(context, self.options) else { return false };
+        if at <= now {
+            self.due.push((context, trigger));
+        }
+        self.deadlines.push(at);
+        at <= now
+    }
+
+    /// Works out how things stand. `reported` are the blockers in the drains' status.
+    pub fn conclude(
+        &mut self,
+        attempts: &Attempts,
+        awaited: &[AwaitedPod],
+        reported: &[&Blocker],
+        now: Time,
+    ) -> Progress {
+        if !self.is_default_order_given_up || self.remaining.is_empty() {
+            self.waits.stalled_since = self.is_stalled().then(|| attempts.stalled_since.unwrap_or(now));
+            self.deadlines.extend(self.waits.stalled_since.map(|since| since + LONGEST_STALL));
+        }
+        let mut remaining: Vec<_> = self.remaining.iter().map(|context| context.pod.clone()).collect();
+        let is_gone = |awaited: &&AwaitedPod| remaining.iter().all(|pod| pod.meta.uid != awaited.pod.meta.uid);
+        let awaited: Vec<_> = awaited.iter().filter(is_gone).collect();
+        remaining.extend(awaited.iter().map(|awaited| awaited.pod.clone()));
+        self.deadlines.extend(awaited.iter().map(|awaited| awaited.until));
+        let causes = self.causes.drain(..).map(|(context, cause)| (&context.pod, cause));
+        let mut blockers = Vec::new();
+        for (pod, cause) in causes.chain(awaited.iter().map(|awaited| (&awaited.pod, awaited.cause.clone()))) {
+            let same = reported.iter().filter(|old| old.pod.uid == pod.meta.uid && old.reason == cause.reason);
+            let blocked = attempts.blocked(pod, &cause, same.map(|old| old.since).min(), now);
+            let since = blocked.since;
+            self.waits.blocked.push((pod.meta.uid.clone(), blocked));
+            self.deadlines.extend(cause.needs_action_at(since));
+            blockers.push(cause.into_blocker(pod, since, now));
+        }
+        blocker::sort(&mut blockers);
+        Progress {
+            remaining,
+            may_return: Vec::new(),
+            unconfirmed: self.unconfirmed,
+            later: self.later.len(),
+            blockers,
+            next: self.deadlines.iter().copied().filter(|at| *at > now).min(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

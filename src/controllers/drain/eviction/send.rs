@@ -1,0 +1,70 @@
+//! The request that evicts or deletes one pod.
+
+use decant_core::{Cached, Identity, Result};
+use decant_rules::{
+    model::{Pod, kinds},
+    pods::EvictionAnswer,
+};
+use decant_runtime::{Client, telemetry::metrics::Series};
+use kube::api::{DeleteParams, PostParams, Preconditions};
+use prometheus_client::metrics::counter::Counter;
+use serde_json::json;
+use tracing::info;
+
+use super::attempts::{RemovalOptions, Trigger};
+use crate::controllers::drain::eviction_settings::RemovalMethod;
+
+pub struct EvictionSender {
+    client: Client,
+    outcomes: Series<Counter>,
+}
+
+impl EvictionSender {
+    pub fn new(client: &Client) -> Self {
+        let outcomes = client.metrics.counter("evictions", "Evictions and forced deletions, by outcome");
+        Self { client: client.clone(), outcomes }
+    }
+
+    pub async fn send(
+        &self,
+        pod: &Pod,
+        RemovalOptions { removal, grace }: RemovalOptions,
+        trigger: Trigger,
+    ) -> EvictionAnswer {
+        // With no grace period given, deleting a terminating pod would leave its old one in force.
+        let own =
+            pod.spec.termination_grace_period_seconds.filter(|_| pod.meta.is_deleting()).map(|grace| grace.max(1));
+        let result = self.remove(pod, removal, grace.or(own)).await;
+        let error = result.as_ref().err().map(ToString::to_string);
+        let answer = EvictionAnswer::from(result);
+        let is_deleted = removal == RemovalMethod::Delete && answer == EvictionAnswer::Accepted;
+        let outcome = if is_deleted { "deleted" } else { answer.outcome() };
+        self.outcomes.with(&[("outcome", outcome)]).inc();
+        info!(node = pod.spec.node_name, pod = %pod.reference(), uid = %pod.meta.uid, %trigger, outcome, error, "eviction");
+        answer
+    }
+
+    /// Evicts or deletes the pod with this UID. `grace` is in seconds; `None` is the pod's own.
+    async fn remove(&self, pod: &Pod, removal: RemovalMethod, grace: Option<i64>) -> Result<()> {
+        let Identity { namespace, name, uid, .. } = pod.identity();
+        let options = DeleteParams {
+            grace_period_seconds: grace.and_then(|grace| grace.try_into().ok()),
+            preconditions: Some(Preconditions { uid: Some(uid.to_owned()), resource_version: None }),
+            ..DeleteParams::default()
+        };
+        let requests = kinds::pods().requests(namespace);
+        let request = match removal {
+            RemovalMethod::Delete => requests.delete(name, &options)?,
+            RemovalMethod::Evict => {
+                let eviction = json!({
+                    "apiVersion": "policy/v1",
+                    "kind": "Eviction",
+                    "metadata": {"name": name, "namespace": namespace},
+                    "deleteOptions": options,
+                });
+                requests.create_subresource("eviction", name, &PostParams::default(), serde_json::to_vec(&eviction)?)?
+            }
+        };
+        self.client.send(request).await.map(drop)
+    }
+}

@@ -1,0 +1,54 @@
+//! The gauges of NodeDrains and DrainPolicies, which are worked out from the stores at each scrape.
+
+use std::sync::Arc;
+
+use decant_api::{Condition, DrainPhase, GateState, Reason};
+use decant_core::Custom;
+use decant_runtime::{clock, telemetry::metrics::ScrapeGuard};
+
+use crate::cluster::{Cluster, undecodable::UndecodableGauge};
+
+pub fn export_gauges(cluster: &Arc<Cluster>) -> ScrapeGuard {
+    let (metrics, cluster) = (&cluster.client.metrics, cluster.clone());
+    let drains = metrics.scraped_gauge("drains", "NodeDrains by phase");
+    let queue_length = metrics.scraped_gauge("queue_length", "NodeDrains that wait for their turn, by reason");
+    let blockers = metrics.scraped_gauge("blockers", "Blockers listed in NodeDrains, by reason");
+    let timed_out = metrics.scraped_gauge("drain_timed_out", "1 for a node with an unfinished drain past its timeout");
+    let needs_action =
+        metrics.scraped_gauge("drain_needs_action", "1 for a node with a blocker that needs a person to act");
+    let gate_closed =
+        metrics.scraped_gauge("gate_closed", "1 for a gate of a DrainPolicy that is closed, and 0 for the others");
+    let undecodable = UndecodableGauge::new(metrics);
+    metrics.on_scrape(move || {
+        let now = clock::now();
+        for drain in cluster.drains.all_if_loaded().unwrap_or_default() {
+            let phase = drain.status.as_ref().and_then(|status| status.phase).unwrap_or(DrainPhase::Queued);
+            drains.with(&[("phase", phase.into())]).inc();
+            if phase == DrainPhase::Queued {
+                let reason = drain.drained().and_then(Condition::known_reason).unwrap_or(Reason::Queued);
+                queue_length.with(&[("reason", reason.into())]).inc();
+            }
+            let node = [("node", drain.spec.node_name.as_str())];
+            if drain.has_timed_out(now) && !drain.is_deleting() {
+                timed_out.with(&node).set(1);
+            }
+            for blocker in drain.blockers() {
+                blockers
+                    .with(&[("reason", blocker.reason.into()), ("needs_action", &blocker.needs_action.to_string())])
+                    .inc();
+                if blocker.needs_action {
+                    needs_action.with(&node).set(1);
+                }
+            }
+        }
+        for policy in cluster.policies.all_if_loaded().unwrap_or_default() {
+            for gate in policy.status.iter().flat_map(|status| &status.gates) {
+                gate_closed
+                    .with(&[("policy", policy.name()), ("gate", &gate.name)])
+                    .set((gate.state == GateState::Closed).into());
+            }
+        }
+        undecodable.count(&cluster.drains);
+        undecodable.count(&cluster.policies);
+    })
+}

@@ -1,0 +1,151 @@
+//! What [`super::decide`] goes by: the snapshot from the stores, and the facts that it asks for.
+
+use std::{collections::HashSet, sync::Arc};
+
+use decant_api::{NodeDrain, OnRelease, Purpose, Reason, Time, Uid, index};
+use decant_core::{Cached, Custom, ObjectRef, Result};
+use decant_rules::{
+    model::{Node, kinds},
+    policy::{ControlPlane, Wait},
+};
+use decant_runtime::{SnapshotIs, clock};
+
+use super::{
+    admission::AdmissionResult,
+    cordon::on_release,
+    decide::{Facts, Read, Scope, Snapshot},
+    engine::{Caller, Engine},
+    eviction::{NodePods, PodWatch},
+    sorted_drains::SortedDrains,
+    state::NodeState,
+};
+use crate::cluster::DrainLookups;
+
+/// The node of one reconcile, and the NodeDrains that name it.
+pub struct NodeAndDrains<'a> {
+    pub name: &'a str,
+    pub node: Option<Arc<Node>>,
+    pub drains: SortedDrains,
+}
+
+impl Engine<'_> {
+    /// Also drops what `state` has of an earlier Node, or of drains that are gone.
+    pub(super) fn observe_target<'a>(&self, key: &'a ObjectRef<Node>, state: &mut NodeState) -> NodeAndDrains<'a> {
+        let (cluster, name) = (self.cluster, key.name());
+        let (node, drains) = (cluster.nodes.get(name), cluster.drains.of_node(name));
+        let exists = |uid: &Uid| drains.iter().any(|drain| drain.identity().uid == uid.as_str());
+        state.notes.retain(exists);
+        state.on_release.retain(|uid, _| exists(uid));
+        state.pods.take_if(|pods| node.as_ref().is_none_or(|node| node.meta.uid != pods.node_uid));
+
+        let admission = |drain: &NodeDrain| match self.caller {
+            _ if drain.is_admitted() => Some(AdmissionResult::Admitted),
+            Caller::Leader(admission) => admission.result(drain),
+            Caller::Command { .. } => Some(AdmissionResult::Wait(Wait::new(Reason::DrainError, "no controller runs"))),
+        };
+        let drains = SortedDrains {
+            has_unreadable: cluster.drains.has_unreadable_for(name),
+            eviction_delay: node.as_ref().and_then(|node| cluster.policy_snapshot().eviction_delay(node)),
+            ..SortedDrains::new(drains, node.as_deref(), admission, self.is_requester_done)
+        };
+        NodeAndDrains { name, node, drains }
+    }
+
+    pub(super) fn observe<'a>(&self, target: &'a NodeAndDrains, state: &'a mut NodeState, now: Time) -> Snapshot<'a> {
+        let cluster = self.cluster;
+        if let Some(pods) = &mut state.pods {
+            pods.collect_answers();
+        }
+        Snapshot {
+            scope: if matches!(self.caller, Caller::Leader(_)) { Scope::Everything } else { Scope::ReleaseOnly },
+            node: target.node.as_deref(),
+            drains: &target.drains,
+            policies: cluster.policy_snapshot(),
+            stale: cluster.drains.check_current().and(cluster.nodes.check_current()).err(),
+            pods: state.pods.as_ref().map(NodePods::summary).map(|watch| match self.caller {
+                Caller::Leader(_) => watch,
+                // A command lists the pods before each reconcile, and so does without the watch.
+                Caller::Command { .. } => PodWatch { problem: None, ..watch },
+            }),
+            backoff: &state.backoff,
+            on_release: &state.on_release,
+            notes: &state.notes,
+            now,
+        }
+    }
+
+    /// Makes the read, and notes what it showed in `facts` or in `state`.
+    pub(super) async fn read(
+        &self,
+        read: Read,
+        target: &NodeAndDrains<'_>,
+        state: &mut NodeState,
+        facts: &mut Facts,
+        now: Time,
+    ) -> Result<SnapshotIs> {
+        match (read, target.node.as_deref(), &mut state.pods) {
+            (Read::FreshNode, node, _) => {
+                let fresh = self.cluster.nodes.refresh(target.name).await?;
+                if fresh.as_ref().map(|node| &node.meta.uid) != node.map(|node| &node.meta.uid) {
+                    return Ok(SnapshotIs::Outdated);
+                }
+                facts.node_is_fresh = true;
+            }
+            (Read::ReadsBeforeRelease(deleted), ..) => {
+                self.read_before_release(target.name, &deleted, state).await?;
+                return Ok(SnapshotIs::Outdated);
+            }
+            (Read::PodContext, _, Some(pods)) => self.evictor.read_context(pods).await?,
+            (Read::Pods(eviction_settings), Some(node), Some(pods)) => {
+                facts.pods = Some(self.evictor.observe(
+                    pods,
+                    node,
+                    eviction_settings.as_ref(),
+                    &target.drains.admitted_drains,
+                    now,
+                ));
+            }
+            (Read::ControlPlane(purpose), Some(node), _) => {
+                facts.control_plane = Some(self.control_plane_objection(node, purpose).await?.map_or(Ok(()), Err));
+            }
+            (Read::FreshPods, _, Some(pods)) => {
+                pods.watch.relist().await?;
+                facts.pods_are_fresh = true;
+            }
+            // `decide` asks for nothing of a Node or a watch that its snapshot lacks.
+            (Read::PodContext | Read::Pods(_) | Read::ControlPlane(_) | Read::FreshPods, ..) => {
+                return Ok(SnapshotIs::Outdated);
+            }
+        }
+        Ok(SnapshotIs::Current)
+    }
+
+    /// A cordon or a surge whose answer was lost may not be in the stores yet, and would be left behind.
+    async fn read_before_release(&self, node: &str, deleted: &[Arc<NodeDrain>], state: &mut NodeState) -> Result<()> {
+        let (cluster, kind) = (self.cluster, kinds::drains());
+        if let Some(pods) = &state.pods {
+            pods.watch.relist().await?;
+        }
+        let (_, crd) = tokio::try_join!(cluster.nodes.refresh(node), cluster.client.crd(&kind))?;
+        for drain in deleted {
+            let on_release = match self.caller {
+                Caller::Command { always_uncordons } if always_uncordons(drain) => OnRelease::Uncordon,
+                _ => on_release(drain, &crd),
+            };
+            state.on_release.insert(drain.id(), on_release);
+        }
+        Ok(())
+    }
+
+    /// An objection that the store shows saves the fresh read.
+    async fn control_plane_objection(&self, node: &Node, purpose: Purpose) -> Result<Option<Wait>> {
+        let objection = |members: &[Arc<Node>]| {
+            ControlPlane { members, held: &HashSet::new(), holder: None, now: clock::now() }
+                .final_objection(node, purpose)
+        };
+        Ok(match objection(&self.cluster.nodes.find(index::control_plane())) {
+            None => objection(&self.cluster.read_control_plane().await?),
+            known => known,
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! The reconcile of one node: observe, decide and act, until the decision needs nothing more.
+
+use decant_api::Time;
+use decant_core::{Error, ObjectRef, Result, text};
+use decant_rules::model::Node;
+use decant_runtime::{ControlLoop, Next, Reconciler, Round, SnapshotIs, clock, run_control_loop};
+use tracing::{Span, debug, error_span};
+
+use super::{
+    decide::{Decision, Facts, Read, Step, Then, Write, decide},
+    engine::Engine,
+    observe::NodeAndDrains,
+    state::NodeState,
+};
+
+impl Reconciler for Engine<'_> {
+    const NAME: &'static str = "drain";
+    const CONCURRENCY: usize = 16;
+    type Key = ObjectRef<Node>;
+    type State = NodeState;
+
+    fn span(node: &Self::Key) -> Span {
+        error_span!("drain", %node)
+    }
+
+    async fn reconcile(&self, key: &Self::Key, state: &mut NodeState) -> Result<Next> {
+        let target = self.observe_target(key, state);
+        run_control_loop(NodeReconcile { engine: self, target, state, now: clock::now() }, Facts::default()).await
+    }
+}
+
+struct NodeReconcile<'a> {
+    engine: &'a Engine<'a>,
+    /// The Node and its drains stay as they were first read, so that every fact is about these versions of them.
+    target: NodeAndDrains<'a>,
+    state: &'a mut NodeState,
+    now: Time,
+}
+
+impl NodeReconcile<'_> {
+    /// Observed pods hold for one instant and one plan, so they are dropped after any request.
+    fn note_time_has_passed(&mut self, facts: &mut Facts) {
+        (facts.pods, self.now) = (None, clock::now());
+    }
+}
+
+impl ControlLoop for NodeReconcile<'_> {
+    type Facts = Facts;
+    type Read = Read;
+    type Write = Write;
+    /// The steps, and what the reconcile ends with if they succeed.
+    type Steps<'facts> = (Vec<Step<'facts>>, Result<Next>);
+
+    fn decide<'facts>(&mut self, facts: &'facts mut Facts) -> Round<Self::Steps<'facts>, Read, Write> {
+        let Decision { steps, then } = decide(&self.engine.observe(&self.target, self.state, self.now), facts);
+        debug!(steps = text::list(steps.iter().map(<&str>::from), 20), %then, "decided");
+        match then {
+            Then::Ask(need) => Round::ActThenAsk((steps, Ok(Next::OnChange)), need),
+            Then::Return(next) => Round::Act((steps, next)),
+        }
+    }
+
+    async fn read(&mut self, read: Read, facts: &mut Facts) -> Result<SnapshotIs> {
+        let sends_a_request = !matches!(read, Read::Pods(_));
+        let outcome = self.engine.read(read, &self.target, self.state, facts, self.now).await;
+        if sends_a_request {
+            self.note_time_has_passed(facts);
+        }
+        outcome
+    }
+
+    async fn write(&mut self, write: Write, facts: &mut Facts) -> Result<SnapshotIs> {
+        let outcome = self.engine.write(write, &self.target, self.state, facts).await;
+        self.note_time_has_passed(facts);
+        outcome
+    }
+
+    async fn act(&mut self, (steps, next): Self::Steps<'_>) -> Result<Next> {
+        let status_due_at = self.engine.act(&self.target, steps, self.state, self.now).await;
+        Ok(next?.at_the_latest(status_due_at?))
+    }
+
+    /// A conflict needs only another reconcile. Any other failure is reported in the status of the node's drains.
+    fn note_failure(&mut self, error: Error, facts: &mut Facts) -> Result<()> {
+        if error.is_stale() {
+            return Err(error);
+        }
+        facts.failure = Some(error);
+        Ok(())
+    }
+}

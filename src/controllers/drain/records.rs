@@ -1,0 +1,145 @@
+//! Writing a DrainRecord for each released drain, and deleting old ones. None is kept in memory.
+
+use std::{cell::Cell, collections::BTreeMap, time::Duration};
+
+use decant_api::{DrainRecord, NodeDrain, Time};
+use decant_core::{Backoff, Custom, Metadata, Result, Version, text};
+use decant_rules::{
+    history::{self, Outcomes},
+    model::kinds,
+};
+use decant_runtime::{Client, clock};
+use kube::api::PostParams;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+use tracing::{Instrument, warn};
+
+use crate::cluster::Cluster;
+
+/// How long a release waits for its record. After that the write goes on by itself.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+const TRIES: u32 = 4;
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(8));
+/// Pruning lists every record, so it is done no more often than this.
+const SHORTEST_PAUSE: Duration = Duration::from_mins(1);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_mins(10);
+/// Only this many records are held while they are listed, so that a long history takes little memory.
+const MOST_DELETIONS_PER_LIST: usize = 500;
+
+pub struct Records<'a> {
+    cluster: &'a Cluster,
+    /// How many there may be by now.
+    count: Cell<usize>,
+    written: Notify,
+}
+
+impl<'a> Records<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        Self { cluster, count: Cell::default(), written: Notify::new() }
+    }
+
+    /// Its name comes from the drain's UID, so a second try makes no second record.
+    pub async fn write(&self, drain: &NodeDrain, outcomes: &Outcomes) {
+        if self.cluster.history.max_records == 0 {
+            return;
+        }
+        let name = text::object_name(&drain.spec.node_name, &text::digest(&[drain.id().as_str()]));
+        let (client, record) =
+            (self.cluster.client.clone(), DrainRecord::new(&name, history::record(drain, outcomes, clock::now())));
+        let create = async move {
+            for tried in 1..=TRIES {
+                match create(&client, &record).await {
+                    Err(error) if error.is_transient() && tried < TRIES => sleep(RETRIES.pause(tried)).await,
+                    Err(error) if !error.is_conflict() => return warn!(%error, "cannot write a DrainRecord"),
+                    _ => return,
+                }
+            }
+        };
+        let _ = timeout(LONGEST_WAIT, tokio::spawn(create.in_current_span())).await;
+        self.count.set(self.count.get() + 1);
+        self.written.notify_one();
+    }
+
+    /// Prunes for as long as it is polled. It makes no request until a record is due to go.
+    pub async fn keep_pruning(&self) {
+        let limits = self.cluster.history;
+        loop {
+            let pruned = self.prune().await;
+            if let Err(error) = &pruned {
+                warn!(%error, "cannot prune the DrainRecords");
+                sleep(PAUSE_AFTER_FAILURE).await;
+                continue;
+            }
+            sleep(SHORTEST_PAUSE).await;
+            let age = pruned
+                .ok()
+                .flatten()
+                .and_then(|oldest| (clock::now() - oldest).to_std().ok())
+                .unwrap_or(SHORTEST_PAUSE);
+            let too_many = async {
+                while self.count.get() <= limits.max_records {
+                    self.written.notified().await;
+                }
+            };
+            let _ = timeout(limits.max_age.std().saturating_sub(age), too_many).await;
+        }
+    }
+
+    /// Returns when the oldest that is left was made.
+    async fn prune(&self) -> Result<Option<Time>> {
+        let (client, query) = (&self.cluster.client, kinds::records());
+        loop {
+            let before = self.count.get();
+            let Listed { created, oldest } = list(client).await?;
+            let surplus = self.cluster.history.surplus(&created, clock::now());
+            let mut deleted = 0;
+            for record in oldest.into_values().take(surplus) {
+                match client.delete_object(&query, &record).await {
+                    Ok(()) => deleted += 1,
+                    Err(error) if error.is_stale() => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            if surplus <= MOST_DELETIONS_PER_LIST || deleted == 0 {
+                let gone = surplus.min(MOST_DELETIONS_PER_LIST);
+                self.count.set(self.count.get() - before + created.len() - gone);
+                return Ok(created.get(gone).copied());
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Listed {
+    /// When each record was made, oldest first.
+    created: Vec<Time>,
+    /// The records that are the first to go.
+    oldest: BTreeMap<(Time, Version), Metadata>,
+}
+
+async fn list(client: &Client) -> Result<Listed> {
+    let mut listed = Listed::default();
+    let take = |record: Metadata| {
+        // A record that waits for someone's finalizer would be deleted again and again, in the place of others.
+        if record.meta.is_deleting() {
+            return;
+        }
+        listed.created.push(record.meta.created());
+        listed.oldest.insert((record.meta.created(), record.meta.resource_version), record);
+        if listed.oldest.len() > MOST_DELETIONS_PER_LIST {
+            listed.oldest.pop_last();
+        }
+    };
+    client.for_each_metadata(&kinds::records(), take).await?;
+    listed.created.sort_unstable();
+    Ok(listed)
+}
+
+async fn create(client: &Client, record: &DrainRecord) -> Result<()> {
+    client
+        .send(kinds::records().requests("").create(&PostParams::default(), serde_json::to_vec(record)?)?)
+        .await
+        .map(drop)
+}

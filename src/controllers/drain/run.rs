@@ -1,0 +1,107 @@
+//! Starts the engine's queues, and says which changes in the cluster concern each.
+
+use decant_api::DrainPolicy;
+use decant_core::{Cached, Custom, ObjectRef};
+use decant_rules::model::{Node, OnNode};
+use decant_runtime::{Batcher, Queue};
+
+use super::{
+    admission::{Admission, AdmissionKey},
+    checks::{Checks, Source},
+    cordon::has_marks,
+    engine::{Caller, Engine},
+    sorted_drains::IsRequesterDone,
+    status::{NodeConditions, PolicyCounts},
+    volume_warnings::VolumeWarnings,
+};
+use crate::cluster::{Cluster, DrainLookups};
+
+/// Runs the engine for as long as it is polled. The cluster's stores must have loaded.
+pub async fn run(cluster: &Cluster, is_requester_done: IsRequesterDone) {
+    let (engine_queue, admission_queue) = (Queue::default(), Queue::default());
+    let (conditions_queue, policy_queue) = (Queue::default(), Queue::default());
+    let (nodes, conditions, policies) = (engine_queue.handle(), conditions_queue.handle(), policy_queue.handle());
+    let (checks_queue, warnings_queue) = (Queue::default(), Queue::default());
+    // Each round of admission looks at every queued drain, so one for each answer would cost the square of their number.
+    let to_admit = Batcher::new(admission_queue.handle(), AdmissionKey::AllDrains);
+    let checks = Checks::new(cluster, checks_queue.handle(), |source| {
+        to_admit.enqueue();
+        if let Source::Gate { policy, .. } = source {
+            policies.enqueue(ObjectRef::new(policy));
+        }
+    });
+    let warnings = VolumeWarnings::new(cluster, warnings_queue.handle());
+    cluster.drains.all().iter().for_each(|drain| warnings.drain_changed(None, drain));
+    let admission = Admission::new(cluster, admission_queue.handle(), to_admit.clone(), nodes.clone(), &checks);
+    let engine = Engine::new(cluster, Caller::Leader(&admission), is_requester_done, nodes.clone());
+    let (node_conditions, policy_counts) = (NodeConditions(cluster), PolicyCounts { cluster, checks: &checks });
+
+    let enqueue = |node: ObjectRef<Node>| {
+        nodes.enqueue(node.clone());
+        conditions.enqueue(node);
+    };
+    let enqueue_policies = || {
+        cluster.policies.all().iter().for_each(|policy| policies.enqueue(policy.object_ref()));
+        cluster.policies.undecodable().iter().for_each(|policy| policies.enqueue(ObjectRef::new(&policy.name)));
+    };
+    let enqueue_all = || {
+        cluster.policies.all().iter().for_each(|policy| checks.enqueue_gates_of(policy));
+        enqueue_policies();
+        cluster.drains.all().iter().for_each(|drain| enqueue(drain.node_key()));
+        cluster.nodes.all().iter().filter(|node| has_marks(node)).for_each(|node| enqueue(node.object_ref()));
+        admission.enqueue();
+    };
+    let is_of_interest = |node: &Node| has_marks(node) || !cluster.drains.of_node(node.name()).is_empty();
+    tokio::join!(
+        cluster.drains.subscribe(enqueue_all, |old, new| {
+            old.iter().chain(&new).for_each(|drain| enqueue(drain.node_key()));
+            admission.drain_changed(old, new);
+            new.into_iter().for_each(|new| warnings.drain_changed(old, new));
+            enqueue_policies();
+        }),
+        cluster.nodes.subscribe(enqueue_all, |old, new| {
+            old.iter().chain(&new).filter(|node| is_of_interest(node)).for_each(|node| enqueue(node.object_ref()));
+            admission.node_changed(old, new);
+            enqueue_policies();
+        }),
+        cluster.budgets.subscribe(enqueue_all, |old, new| {
+            if let Some(budget) = new.or(old) {
+                engine.evictor.budget_changed(budget);
+            }
+        }),
+        cluster.daemon_sets.subscribe(enqueue_all, |old, new| {
+            if old.map(|old| &old.meta.uid) != new.map(|new| &new.meta.uid) {
+                enqueue_all();
+            }
+        }),
+        cluster.policies.subscribe(enqueue_all, |old, new| {
+            if let Some(policy) = old.or(new) {
+                policies.enqueue(policy.object_ref());
+            }
+            let version = |policy: &DrainPolicy| (policy.id(), policy.metadata.generation);
+            if old.map(version) != new.map(version) {
+                old.into_iter().for_each(|old| checks.enqueue_gates_of(old));
+                enqueue_all();
+            }
+        }),
+        cluster.namespaces.subscribe(enqueue_all, |old, new| {
+            if old.zip(new).is_some_and(|(old, new)| old.meta.labels != new.meta.labels) {
+                enqueue_all();
+            }
+        }),
+        cluster.lock.subscribe(enqueue_all, |old, _| {
+            // The former holder's deleted drains keep their finalizers until the lock is free.
+            if let Some(node) = old.and_then(|lease| lease.holder()) {
+                nodes.enqueue(ObjectRef::new(node));
+            }
+            admission.enqueue();
+        }),
+        engine.records.keep_pruning(),
+        cluster.run(admission_queue, &admission),
+        cluster.run(engine_queue, &engine),
+        cluster.run(conditions_queue, &node_conditions),
+        cluster.run(policy_queue, &policy_counts),
+        cluster.run(checks_queue, &checks),
+        cluster.run(warnings_queue, &warnings),
+    );
+}

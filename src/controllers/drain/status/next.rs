@@ -1,0 +1,397 @@
+//! A NodeDrain's next status. No I/O.
+
+use std::sync::Arc;
+
+use chrono::SubsecRound;
+use decant_api::{
+    ConditionType, DrainPhase, NodeDrain, NodeDrainStatus, OnTimeout, PodCounts, PodRef, Reason, Time, Uid,
+};
+use decant_core::{Error, Result, stamp, text};
+use decant_rules::{
+    pods::{LatePodRule, blocker},
+    policy::Wait,
+};
+
+use crate::controllers::drain::{
+    eviction::Progress,
+    eviction_settings::{DrainMode, mode},
+};
+
+const CORDONED: &str = "the node takes no new pods";
+
+/// What a status says besides that the node is cordoned, if anything.
+pub fn remark_on_the_cordon(drain: &NodeDrain) -> Option<&str> {
+    let cordoned = drain.status.as_ref()?.conditions.get(ConditionType::Cordoned)?;
+    let is_said_in_drained = drain.drained().is_some_and(|drained| drained.message == cordoned.message);
+    (cordoned.message != CORDONED && !is_said_in_drained).then_some(&cordoned.message)
+}
+
+/// A status to write, with what bears on when to write it.
+pub struct StatusUpdate {
+    pub drain: Arc<NodeDrain>,
+    pub status: NodeDrainStatus,
+    /// The pods that hold the drain.
+    pub remaining: Vec<PodRef>,
+    /// All that holds the drain is meant to, so its slowness is no cause for a warning.
+    pub is_intended_wait: bool,
+    /// Something keeps lifting the cordon.
+    pub is_contested: bool,
+}
+
+impl StatusUpdate {
+    pub fn new(drain: &Arc<NodeDrain>, state: &DrainState, now: Time) -> Self {
+        let status = next(drain, state, now);
+        Self { drain: drain.clone(), status, remaining: Vec::new(), is_intended_wait: false, is_contested: false }
+    }
+}
+
+/// Where a drain stands.
+pub enum DrainState<'a> {
+    /// The Node exists and has this UID.
+    NodeFound(&'a Uid),
+    /// A fresh read has shown that the Node does not exist.
+    NoNode,
+    Waiting(&'a Wait),
+    /// It is admitted, and the Node is not yet touched.
+    Admitted,
+    Held(HeldState<'a>),
+    /// The drain is deleted, and its release waits for a surged pod.
+    Releasing(&'a Progress),
+}
+
+pub struct HeldState<'a> {
+    pub cordoned: bool,
+    pub progress: Result<&'a Progress, &'a Error>,
+    /// The `evictionDelay` that it is waiting out.
+    pub delay: Option<decant_api::Duration>,
+    /// How many pods have held this drain, at one time or another.
+    pub counted: usize,
+    /// Once it has finished, the pods that still concern it.
+    pub late_pod_rule: Option<LatePodRule>,
+    pub wants_force: bool,
+    pub completion: &'a Completion,
+    /// A mark other than the cordon that something keeps taking off the Node.
+    pub contest: Option<&'a str>,
+}
+
+/// Whether a drain may be reported as finished.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Completion {
+    NotYet,
+    /// The node is empty, but the rest of the control plane cannot spare it.
+    Withheld(Wait),
+    /// A fresh read has shown that nothing remains.
+    Confirmed,
+}
+
+fn next(drain: &NodeDrain, state: &DrainState, now: Time) -> NodeDrainStatus {
+    let mut draft = Draft { drain, status: drain.status.clone().unwrap_or_default(), now };
+    let node = &drain.spec.node_name;
+    draft.status.node_uid = drain.node_uid().cloned();
+    draft.status.awaited_node = match state {
+        DrainState::Waiting(wait) => wait.awaited_node.clone(),
+        DrainState::Held(HeldState { completion: Completion::Withheld(wait), .. }) => wait.awaited_node.clone(),
+        _ => None,
+    };
+    draft.status.suggestion = if let DrainState::Waiting(wait) = state { wait.suggestion } else { None };
+    match state {
+        DrainState::NodeFound(uid) => {
+            draft.status.node_uid = Some((*uid).clone());
+            draft.status.phase = Some(DrainPhase::Queued);
+            draft.status.conditions.0.clear();
+        }
+        DrainState::NoNode if drain.is_finished() => {}
+        DrainState::NoNode if drain.node_uid().is_some() => {
+            let message = format!("node {node} was deleted, or replaced by another of its name");
+            draft.set(ConditionType::Cordoned, false, Reason::NodeGone, &message);
+            draft.finish(Reason::NodeGone, &message);
+        }
+        DrainState::NoNode => {
+            draft.queue(Reason::NodeNotFound, &format!("there is no node {node}; check spec.nodeName"));
+        }
+        DrainState::Waiting(wait) => draft.queue(wait.reason, &wait.message),
+        DrainState::Admitted => {
+            draft.status.phase.get_or_insert(DrainPhase::Queued);
+            draft.status.admitted_at = Some(now.trunc_subsecs(0));
+        }
+        DrainState::Held(held) => draft.hold(held),
+        DrainState::Releasing(progress) => {
+            draft.status.blockers = progress.blockers.iter().take(blocker::MOST_LISTED).cloned().collect();
+        }
+    }
+    draft.status.conditions.observe(drain.metadata.generation);
+    draft.status
+}
+
+struct Draft<'a> {
+    drain: &'a NodeDrain,
+    status: NodeDrainStatus,
+    now: Time,
+}
+
+impl Draft<'_> {
+    fn set(&mut self, r#type: ConditionType, holds: bool, reason: Reason, message: &str) {
+        self.status.conditions.set(r#type, holds, reason, message, self.now);
+    }
+
+    fn unfinished(&mut self, phase: DrainPhase, reason: Reason, message: &str) {
+        self.status.phase = Some(phase);
+        self.set(ConditionType::Drained, false, reason, message);
+    }
+
+    fn queue(&mut self, reason: Reason, message: &str) {
+        self.set(ConditionType::Cordoned, false, reason, message);
+        self.unfinished(DrainPhase::Queued, reason, message);
+    }
+
+    fn finish(&mut self, reason: Reason, message: &str) {
+        self.status.phase = Some(DrainPhase::Drained);
+        self.status.completed_at = Some(self.now.trunc_subsecs(0));
+        self.status.blockers.clear();
+        self.status.pods_that_may_return.clear();
+        if let Some(pods) = &mut self.status.pods {
+            pods.remaining = 0;
+        }
+        self.set(ConditionType::Drained, true, reason, message);
+    }
+
+    fn hold(&mut self, held: &HeldState) {
+        let mode = mode(self.drain, self.now);
+        if held.cordoned {
+            let message = held.contest.map_or(CORDONED.to_owned(), |contest| format!("{CORDONED}, but {contest}"));
+            self.set(ConditionType::Cordoned, true, Reason::Cordoned, &message);
+        }
+        match (mode, held.progress) {
+            (_, Err(error)) if !held.cordoned => self.fail(&format!("cannot cordon the node: {error}"), false),
+            (DrainMode::CordonOnly, _) => {
+                (self.status.started_at, self.status.pods) = (None, None);
+                self.status.blockers.clear();
+                self.unfinished(
+                    DrainPhase::Cordoned,
+                    Reason::CordonOnly,
+                    "the target is Cordoned, so nothing is evicted",
+                );
+            }
+            // Another drain is forcing the node empty, which ends this one too.
+            (DrainMode::GaveUp, Ok(progress)) if held.wants_force => self.evict(progress, held),
+            (DrainMode::GaveUp, _) => {
+                let message = format!(
+                    "gave up after {}, and kept the cordon; raise the timeout to go on, or cancel the drain. {}",
+                    self.drain.spec.timeout,
+                    blocker::summary(&self.status.blockers),
+                );
+                self.unfinished(DrainPhase::GaveUp, Reason::GaveUp, message.trim_end());
+            }
+            (DrainMode::Finished, Err(_)) => {}
+            (DrainMode::Finished, Ok(progress)) => self.count(progress, held),
+            (DrainMode::Evicting, Err(error)) => self.fail(&error.to_string(), true),
+            (DrainMode::Evicting, Ok(progress)) => match held.delay {
+                Some(delay) => {
+                    let message = format!("waiting out an evictionDelay of {delay} before the first eviction");
+                    self.unfinished(DrainPhase::Cordoned, Reason::Draining, &message);
+                }
+                None => self.evict(progress, held),
+            },
+        }
+    }
+
+    fn fail(&mut self, cause: &str, cordoned: bool) {
+        let message = format!("{cause}; decant keeps retrying");
+        if !cordoned {
+            self.set(ConditionType::Cordoned, false, Reason::DrainError, &message);
+        }
+        if !self.drain.is_finished() {
+            let before_evicting = if cordoned { DrainPhase::Cordoned } else { DrainPhase::Queued };
+            let phase = if self.status.started_at.is_some() { DrainPhase::Draining } else { before_evicting };
+            self.unfinished(phase, Reason::DrainError, &message);
+        }
+    }
+
+    fn count(&mut self, progress: &Progress, held: &HeldState) {
+        let remaining = progress.remaining_for(held.late_pod_rule);
+        let counted = if self.drain.is_finished() { held.counted } else { held.counted.max(progress.unconfirmed) };
+        let number = |n: usize| i32::try_from(n).unwrap_or(i32::MAX);
+        // The stored total carries the count across a restart.
+        let total = number(counted.max(remaining.len())).max(self.status.pods.unwrap_or_default().total);
+        self.status.pods = Some(PodCounts { total, remaining: number(remaining.len()) });
+        let own = progress.blockers.iter().filter(|blocker| remaining.contains(&&blocker.pod.uid));
+        self.status.blockers = own.take(blocker::MOST_LISTED).cloned().collect();
+        self.status.pods_that_may_return.clone_from(&progress.may_return);
+    }
+
+    fn evict(&mut self, progress: &Progress, held: &HeldState) {
+        let (spec, second) = (&self.drain.spec, self.now.trunc_subsecs(0));
+        self.status.started_at.get_or_insert(second);
+        self.count(progress, held);
+        if *held.completion == Completion::Confirmed {
+            return match (self.status.forced_at, progress.unconfirmed) {
+                (Some(_), 0) => self.finish(Reason::Forced, "pods were deleted after a timeout"),
+                (None, 0) => self.finish(Reason::Drained, "every pod that had to go is gone"),
+                (_, pods) => {
+                    let message =
+                        format!("the node is unreachable, so the end of {} is unconfirmed", text::count(pods, "pod"));
+                    self.finish(Reason::Unreachable, &message);
+                }
+            };
+        }
+        if held.wants_force && !progress.remaining.is_empty() {
+            self.status.forced_at.get_or_insert(second);
+        }
+        let summary = match held.completion {
+            Completion::Withheld(wait) => format!("its pods are gone, but {}", wait.message),
+            _ if !progress.blockers.is_empty() => blocker::summary(&progress.blockers),
+            _ if progress.remaining.is_empty() => "checking that the node is empty".to_owned(),
+            _ => format!("evicting {}", text::list(progress.remaining.iter().map(|pod| pod.reference()), 3)),
+        };
+        let waits_on_purpose = spec.on_timeout == OnTimeout::Wait && progress.is_intended_wait();
+        let has_timed_out = self.drain.is_overdue(self.now) && (held.wants_force || !waits_on_purpose);
+        let (reason, message) = if has_timed_out {
+            let now_what = if held.wants_force { "deleting what is left" } else { "still trying" };
+            (Reason::TimedOut, format!("not drained within {}; {now_what}. {summary}", spec.timeout))
+        } else if let Completion::Withheld(wait) = held.completion {
+            (wait.reason, summary)
+        } else if progress.blockers.iter().any(|blocker| blocker.needs_action) {
+            (Reason::Blocked, summary)
+        } else {
+            (Reason::Draining, summary)
+        };
+        self.unfinished(DrainPhase::Draining, reason, message.trim_end());
+    }
+}
+
+/// Whether the change is only progress, which may be gathered up for a moment before it is written.
+pub fn is_only_progress(old: &NodeDrainStatus, new: &NodeDrainStatus) -> bool {
+    let headline = |status: &NodeDrainStatus| {
+        let mut headline =
+            NodeDrainStatus { pods: None, blockers: Vec::new(), pods_that_may_return: Vec::new(), ..status.clone() };
+        for condition in &mut headline.conditions.0 {
+            if matches!(condition.known_reason(), Some(Reason::Draining | Reason::Blocked | Reason::TimedOut)) {
+                condition.message.clear();
+            }
+            if condition.known_reason() == Some(Reason::Blocked) {
+                condition.reason = Reason::Draining.to_string();
+            }
+        }
+        headline
+    };
+    // No eviction is sent until the status shows work, and the next leader has to know which pods may come back.
+    let has_work = |status: &NodeDrainStatus| status.pods.is_some_and(|pods| pods.remaining > 0);
+    let records_more = (has_work(new) && !has_work(old))
+        || new.pods_that_may_return.iter().any(|pod| !old.pods_that_may_return.contains(pod));
+    !records_more && headline(old) == headline(new)
+}
+
+/// What stands in the way, for an event.
+pub fn what_is_left(status: &NodeDrainStatus) -> String {
+    let remaining = status.pods.unwrap_or_default().remaining.try_into().unwrap_or_default();
+    let since = status.started_at.map(stamp).unwrap_or_default();
+    format!("{} left since {since}. {}", text::count(remaining, "pod"), blocker::summary(&status.blockers))
+        .trim_end()
+        .to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use decant_api::BlockerReason;
+    use decant_rules::{
+        fixtures::{at, condition, drain, pod},
+        pods::{Cause, Urgency},
+    };
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn progress(pods: usize, urgency: Option<Urgency>) -> Progress {
+        let pods: Vec<_> = (0..pods).map(|n| pod(&format!("p{n}"), json!({}))).collect();
+        let blocker = |pod, urgency| Cause::new(BlockerReason::Error, urgency, "no").into_blocker(pod, at(0), at(0));
+        Progress {
+            remaining: pods.clone(),
+            blockers: pods.iter().filter_map(|pod| Some(blocker(pod, urgency?))).collect(),
+            ..Progress::default()
+        }
+    }
+
+    fn held(fields: &Value, progress: &Progress, confirmed: bool) -> NodeDrainStatus {
+        let held = HeldState {
+            cordoned: true,
+            progress: Ok(progress),
+            delay: None,
+            counted: 0,
+            late_pod_rule: None,
+            wants_force: false,
+            contest: None,
+            completion: if confirmed { &Completion::Confirmed } else { &Completion::NotYet },
+        };
+        next(&drain("d", fields.clone()), &DrainState::Held(held), at(100))
+    }
+
+    fn drained(status: &NodeDrainStatus) -> (bool, Reason) {
+        (status.conditions.is_true(ConditionType::Drained), status.conditions.reason(ConditionType::Drained).unwrap())
+    }
+
+    #[test]
+    fn only_a_fresh_read_finishes_a_drain() {
+        let overdue =
+            |on_timeout| json!({"spec": {"timeout": "1m", "onTimeout": on_timeout}, "status": {"startedAt": at(0)}});
+        let unconfirmed = Progress { unconfirmed: 1, ..Progress::default() };
+        let finished = json!({"status": {"completedAt": at(5), "conditions": [condition("Drained", true, "Drained")]}});
+        for (fields, progress, confirmed, expected) in [
+            (json!({}), progress(0, None), false, (false, Reason::Draining)),
+            (json!({}), progress(1, Some(Urgency::Never)), false, (false, Reason::Draining)),
+            (json!({}), progress(1, Some(Urgency::Now)), false, (false, Reason::Blocked)),
+            (json!({}), progress(0, None), true, (true, Reason::Drained)),
+            (json!({}), unconfirmed.clone(), true, (true, Reason::Unreachable)),
+            (json!({"status": {"forcedAt": at(0)}}), progress(0, None), true, (true, Reason::Forced)),
+            (json!({"status": {"forcedAt": at(0)}}), unconfirmed, true, (true, Reason::Unreachable)),
+            (json!({"spec": {"target": "Cordoned"}}), progress(0, None), true, (false, Reason::CordonOnly)),
+            (overdue("Wait"), progress(1, Some(Urgency::Now)), false, (false, Reason::TimedOut)),
+            (overdue("Wait"), progress(0, None), true, (true, Reason::Drained)),
+            (overdue("GiveUp"), progress(0, None), true, (false, Reason::GaveUp)),
+            (finished, progress(1, Some(Urgency::Now)), false, (true, Reason::Drained)),
+        ] {
+            assert_eq!(drained(&held(&fields, &progress, confirmed)), expected, "{fields}");
+        }
+    }
+
+    #[test]
+    fn waiting_for_a_pod_to_complete_is_no_timeout_unless_the_timeout_was_to_end_it() {
+        let mut waiting = progress(1, Some(Urgency::Never));
+        waiting.blockers[0].reason = BlockerReason::WaitingForCompletion;
+        let mut mixed = waiting.clone();
+        mixed.remaining.push(pod("slow", json!({})));
+        for (on_timeout, progress, reason) in [
+            ("Wait", &waiting, Reason::Draining),
+            ("Wait", &mixed, Reason::TimedOut),
+            ("DeletePods", &waiting, Reason::TimedOut),
+        ] {
+            let fields = json!({"spec": {"timeout": "1m", "onTimeout": on_timeout}, "status": {"startedAt": at(0)}});
+            assert_eq!(drained(&held(&fields, progress, false)), (false, reason));
+        }
+    }
+
+    #[test]
+    fn a_node_that_was_never_seen_is_not_gone() {
+        let status = |fields| next(&drain("d", fields), &DrainState::NoNode, at(0));
+        assert_eq!(drained(&status(json!({"spec": {"nodeUID": null}}))), (false, Reason::NodeNotFound));
+        assert_eq!(
+            drained(&status(json!({"spec": {"nodeUID": null}, "status": {"nodeUID": "1"}}))),
+            (true, Reason::NodeGone)
+        );
+        assert_eq!(drained(&status(json!({}))), (true, Reason::NodeGone));
+    }
+
+    #[test]
+    fn a_hold_does_not_use_up_the_timeout() {
+        let fields = json!({"spec": {"target": "Cordoned"}, "status": {"startedAt": at(0)}});
+        assert_eq!(held(&fields, &progress(1, None), false).started_at, None);
+    }
+
+    #[test]
+    fn blockers_are_capped_and_count_as_progress() {
+        let (few, many) =
+            (held(&json!({}), &progress(1, None), false), held(&json!({}), &progress(25, Some(Urgency::Now)), false));
+        assert_eq!((many.blockers.len(), many.pods), (20, Some(PodCounts { total: 25, remaining: 25 })));
+        assert!(is_only_progress(&few, &many));
+        assert!(!is_only_progress(&few, &held(&json!({}), &progress(0, None), true)));
+    }
+}

@@ -1,0 +1,89 @@
+//! The standard conditions `MaintenancePlanned` on a queued Node, and `DrainInProgress` and `Drained` on a held one. They
+//! have their own queue, so that no eviction waits for them.
+
+use std::sync::Arc;
+
+use decant_api::{ConditionStatus, ConditionType, DrainPhase, NodeDrain, Reason, Time};
+use decant_core::{Custom, ObjectRef, Result, stamp};
+use decant_rules::model::{Mark, Node, OnNode};
+use decant_runtime::{Next, Reconciler, clock};
+use serde_json::{Value, json};
+use tracing::{Span, error_span};
+
+use crate::cluster::{Cluster, DrainLookups};
+
+pub struct NodeConditions<'a>(pub &'a Cluster);
+
+impl Reconciler for NodeConditions<'_> {
+    const NAME: &'static str = "node-conditions";
+    const CONCURRENCY: usize = 2;
+    type Key = ObjectRef<Node>;
+    type State = ();
+
+    fn span(node: &Self::Key) -> Span {
+        error_span!("node_conditions", %node)
+    }
+
+    async fn reconcile(&self, key: &Self::Key, (): &mut ()) -> Result<Next> {
+        let name = key.name();
+        if let Some(node) = self.0.nodes.get(name)
+            && let Some(conditions) = changes(&node, &self.0.drains.of_node(name), clock::now())
+        {
+            self.0.nodes.patch_status(&node, json!({"conditions": conditions})).await?;
+        }
+        Ok(Next::Done)
+    }
+}
+
+/// `None` when the Node is right already, or is about to be released.
+fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Value>> {
+    let drains: Vec<_> = drains.iter().filter(|drain| !drain.is_deleting() && drain.is_for(node)).collect();
+    let (own, mut wanted) = (node.own_marks(), Vec::new());
+    if own.contains(&Mark::PlannedCondition) && !drains.is_empty() {
+        let reason = if node.is_held() { Reason::Admitted } else { Reason::Queued };
+        wanted.push((ConditionType::MaintenancePlanned, !node.is_held(), reason));
+    }
+    if let Some((phase, reason)) = state_of_the_hold(node, &drains).filter(|_| own.contains(&Mark::Conditions)) {
+        wanted.push((ConditionType::DrainInProgress, phase == DrainPhase::Draining, reason));
+        wanted.push((ConditionType::Drained, phase == DrainPhase::Drained, reason));
+    }
+    let changed = wanted.into_iter().filter_map(|(r#type, holds, reason)| {
+        let status = ConditionStatus::from(holds);
+        let same_status = node.condition(r#type.into()).filter(|old| old.is(status));
+        let state = if reason == Reason::Queued { "queued" } else { "held" };
+        same_status.is_none_or(|old| old.reason != reason.to_string()).then(|| {
+            json!({
+                "type": r#type.to_string(),
+                "status": status,
+                "reason": reason.to_string(),
+                "message": format!("{state} by decant; see kubectl get nodedrains"),
+                "lastTransitionTime": stamp(same_status.and_then(|old| old.last_transition_time).unwrap_or(now)),
+                "lastHeartbeatTime": stamp(now),
+            })
+        })
+    });
+    Some(changed.collect::<Vec<_>>()).filter(|changed| !changed.is_empty())
+}
+
+fn state_of_the_hold(node: &Node, drains: &[&Arc<NodeDrain>]) -> Option<(DrainPhase, Reason)> {
+    // A NodeDrain's `Drained` is final, but the Node's says how things stand now.
+    let states = drains.iter().filter_map(|drain| {
+        let state = (drain.status.as_ref()?.phase?, drain.drained()?.known_reason()?);
+        let is_open = drain.is_finished() && !node.has_cordon(drain.spec.cordon);
+        let setback = is_open.then_some(Reason::CordonLifted).or(drain.setback());
+        Some(setback.map_or(state, |reason| (DrainPhase::Draining, reason)))
+    });
+    let (_, phase, reason) = states
+        .filter_map(|(phase, reason)| match phase {
+            DrainPhase::Draining if matches!(reason, Reason::LatePods | Reason::CordonLifted) => {
+                Some((0, phase, reason))
+            }
+            DrainPhase::Draining => Some((1, phase, Reason::Draining)),
+            DrainPhase::GaveUp => Some((2, phase, Reason::GaveUp)),
+            DrainPhase::Drained => Some((3, phase, reason)),
+            DrainPhase::Cordoned => Some((4, phase, Reason::CordonOnly)),
+            DrainPhase::Queued => None,
+        })
+        .min_by_key(|(rank, ..)| *rank)?;
+    Some((phase, reason))
+}

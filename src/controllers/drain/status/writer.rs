@@ -1,0 +1,138 @@
+//! Writes the status of a NodeDrain when that is due, with the events and metrics that go with each change.
+
+use chrono::TimeDelta;
+use decant_api::{ConditionType, EventReason, NodeDrain, NodeDrainStatus, OnTimeout, Reason, Time};
+use decant_core::{Cached, Custom, Result, text};
+use decant_rules::{
+    history,
+    model::{Event, Node},
+    pods::NEEDS_ACTION_AFTER,
+};
+use decant_runtime::{ERROR_REWRITE_INTERVAL, clock, telemetry::metrics::Series};
+use prometheus_client::metrics::{counter::Counter, histogram::Histogram};
+use tracing::{debug, info};
+
+use super::{
+    next::{StatusUpdate, is_only_progress, what_is_left},
+    notes::StatusNotes,
+};
+use crate::{
+    cluster::Cluster,
+    controllers::drain::eviction_settings::{DrainMode, mode},
+};
+
+const PROGRESS_INTERVAL: TimeDelta = TimeDelta::seconds(1);
+/// Pods tend to go in bursts. Waiting out the burst saves a write, often the last one before `Drained`.
+const BURST: TimeDelta = TimeDelta::milliseconds(300);
+
+pub struct StatusWriter<'a> {
+    cluster: &'a Cluster,
+    finished: Series<Counter>,
+    duration: Histogram,
+}
+
+impl<'a> StatusWriter<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        let metrics = &cluster.client.metrics;
+        let duration =
+            metrics.seconds_histogram("drain_duration_seconds", "Time from the start of evicting to Drained=True");
+        let finished = metrics.counter("drains_finished", "Drains that ended, by result");
+        Self { cluster, finished, duration: duration.with(&[]) }
+    }
+
+    /// Returns when to reconcile again for this drain's sake. A write needs no timer, since it enqueues the node.
+    pub async fn write(
+        &self,
+        update: StatusUpdate,
+        node: Option<&Node>,
+        all_notes: &mut StatusNotes,
+        now: Time,
+    ) -> Result<Option<Time>> {
+        let StatusUpdate { drain, status: new, .. } = &update;
+        let (old, notes) = (drain.status.clone().unwrap_or_default(), all_notes.of(drain));
+        notes.pods.extend(update.remaining.iter().map(|pod| pod.uid.clone()));
+
+        let is_evicting = mode(drain, now) == DrainMode::Evicting && new.completed_at.is_none();
+        let slow_at =
+            new.started_at.map(|at| at + NEEDS_ACTION_AFTER).filter(|_| is_evicting && !update.is_intended_wait);
+        if let Some(node) = node.filter(|_| !notes.has_warned_of_slowness && slow_at.is_some_and(|at| now >= at)) {
+            notes.has_warned_of_slowness = true;
+            let message = format!("NodeDrain {} has taken over 10 minutes: {}", drain.name(), what_is_left(new));
+            let event = Event::warning(EventReason::DrainThresholdExceeded, message).once_per(drain.identity().uid);
+            self.cluster.events.on(node, &event);
+        }
+
+        let mut write_at = None;
+        let repeats_a_failure = is_the_same_failure(&old, new) && !update.is_contested;
+        if *new == old || (repeats_a_failure && now < notes.written_at + ERROR_REWRITE_INTERVAL) {
+            notes.unwritten_since = None;
+        } else {
+            let burst_ends_at = *notes.unwritten_since.get_or_insert(now) + BURST;
+            let due = burst_ends_at.max(notes.written_at + PROGRESS_INTERVAL);
+            // A drain that gives up keeps the blockers that it had written by then, so they must not be held back.
+            let gives_up_first = drain.spec.on_timeout == OnTimeout::GiveUp && drain.is_overdue(due);
+            let can_wait = is_only_progress(&old, new) && !gives_up_first;
+            if can_wait && now < due {
+                write_at = Some(due.min(now + PROGRESS_INTERVAL));
+            } else {
+                // What is for the record goes with a write that is due anyway, and brings about none.
+                let mut whole = new.clone();
+                history::note(&mut whole, &old, &update.remaining, &all_notes.outcomes, now);
+                self.cluster.write_status(&self.cluster.drains, drain, &whole).await?;
+                let notes = all_notes.of(drain);
+                (notes.written_at, notes.unwritten_since) = (now, None);
+                self.announce(drain, node, &old, new);
+            }
+        }
+        let deadline = drain.deadline().filter(|_| !drain.is_finished());
+        Ok([write_at, slow_at, deadline].into_iter().flatten().filter(|at| *at > now).min())
+    }
+
+    fn announce(&self, drain: &NodeDrain, node: Option<&Node>, old: &NodeDrainStatus, new: &NodeDrainStatus) {
+        let (name, drained) = (drain.name(), new.conditions.get(ConditionType::Drained));
+        debug!(drain = name, phase = ?new.phase, says = drained.map(|drained| &drained.message), "status written");
+        let record = |event| {
+            if let Some(node) = node {
+                self.cluster.events.on(node, &event);
+            }
+        };
+        if old.admitted_at.is_none() && new.admitted_at.is_some() && drain.spec.urgent {
+            let message = format!(
+                "NodeDrain {name} is urgent, so it starts whatever the policies' windows, gates, requireFit and limits say"
+            );
+            record(Event::warning(EventReason::Urgent, message).once_per(drain.identity().uid));
+        }
+        if old.started_at.is_none() && new.started_at.is_some() {
+            let pods = text::count(new.pods.unwrap_or_default().total.try_into().unwrap_or_default(), "pod");
+            record(Event::normal(EventReason::Drain, format!("evicting {pods} for NodeDrain {name}")));
+        }
+        let was = old.conditions.reason(ConditionType::Drained);
+        let Some(drained) = drained else { return };
+        let Some(reason) = drained.known_reason().filter(|reason| Some(*reason) != was) else { return };
+        info!(node = drain.spec.node_name, drain = name, drained = drained.is_true(), %reason, "{}", drained.message);
+
+        let timed_out = |reason| matches!(reason, Some(Reason::TimedOut | Reason::GaveUp));
+        if timed_out(Some(reason)) && !timed_out(was) {
+            let (timeout, on_timeout) = (drain.spec.timeout, drain.spec.on_timeout);
+            let message =
+                format!("NodeDrain {name} timed out after {timeout} (onTimeout: {on_timeout}): {}", what_is_left(new));
+            let occasion = format!("{}/{:?}", drain.identity().uid, drain.deadline());
+            record(Event::warning(EventReason::DrainFailed, message).once_per(occasion));
+        }
+        if drained.is_true() || reason == Reason::GaveUp {
+            self.finished.with(&[("result", reason.into())]).inc();
+        }
+        if drained.is_true() {
+            self.duration.observe(new.started_at.map_or(0., |at| (clock::now() - at).as_seconds_f64().max(0.)));
+        }
+    }
+}
+
+/// Whether both report an error, and agree on the cordon. The errors' words may differ.
+fn is_the_same_failure(old: &NodeDrainStatus, new: &NodeDrainStatus) -> bool {
+    let is_failing = |status: &NodeDrainStatus| {
+        status.conditions.0.iter().any(|condition| condition.known_reason() == Some(Reason::DrainError))
+    };
+    let is_cordoned = |status: &NodeDrainStatus| status.conditions.is_true(ConditionType::Cordoned);
+    [old, new].into_iter().all(is_failing) && is_cordoned(old) == is_cordoned(new)
+}

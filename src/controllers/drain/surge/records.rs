@@ -1,0 +1,169 @@
+//! What is known of each surge on a node: its watches, its failures, and how long it has waited.
+
+use std::collections::HashMap;
+
+use chrono::{SubsecRound, TimeDelta};
+use decant_api::{Blocker, BlockerReason, Time, Uid};
+use decant_core::{Error, Result};
+use decant_rules::{
+    model::{Pod, Workload},
+    pods::{
+        Cause, NEEDS_ACTION_AFTER, Urgency, remedy,
+        surge::{DeploymentPods, NameAndUid, SurgeFailure, SurgeOrigin, SurgeState},
+    },
+};
+use decant_runtime::Watch;
+
+/// How long a finding that a pod cannot be surged stands. Someone may be changing the reason.
+pub(super) const RECHECK_AFTER: TimeDelta = TimeDelta::minutes(2);
+
+/// `namespace` is the controller's.
+fn failure(error: &Error, namespace: &str) -> Cause {
+    if error.is_missing_right() {
+        let message = format!(
+            "Surge needs a right that decant lacks ({error}); grant it, as decant manifests --surge does, or after 10 minutes the \
+             pod is evicted as usual"
+        );
+        Cause::new(BlockerReason::Forbidden, Urgency::Now, message).offering([remedy::grant_surge(namespace)])
+    } else {
+        Cause::new(
+            BlockerReason::Error,
+            Urgency::IfItLasts,
+            format!("a step of its surge failed: {error}; decant retries, and after 10 minutes evicts it as usual"),
+        )
+    }
+}
+
+/// What reading a pod's owners has found.
+pub(super) enum Found {
+    Ineligible(String, Time),
+    SurgeWatches(Box<SurgeWatches>),
+}
+
+pub(super) struct SurgeWatches {
+    pub origin: SurgeOrigin,
+    pub deployment: Watch<Workload>,
+    pub replica_set: Watch<Workload>,
+    pub pods: Watch<Pod>,
+}
+
+pub(super) struct SurgeRecord {
+    pub found: Option<Found>,
+    /// The last step's error, and when to try again.
+    pub failed: Option<(Error, Time)>,
+    pub failures: u32,
+    /// Since when its steps or its watches have done nothing but fail.
+    failing_since: Option<Time>,
+    /// In whole seconds, as the times of blockers are.
+    opened_at: Time,
+    /// The pod whose surge it last saw under way.
+    surged: Option<Uid>,
+    /// Since when it has waited for that one.
+    pub waiting_since: Time,
+    /// The start of an earlier wait that the status showed, once that has been taken into account.
+    inherited: Option<Time>,
+}
+
+/// One node's surges.
+#[derive(Default)]
+pub struct SurgeRecords(pub(super) HashMap<Uid, SurgeRecord>);
+
+impl SurgeRecords {
+    pub fn keep_only(&mut self, is_of_interest: impl Fn(&Uid) -> bool) {
+        self.0.retain(|pod, _| is_of_interest(pod));
+    }
+
+    /// `reported` are the blockers in the status, and `namespace` is the controller's.
+    pub fn surge_state(&mut self, pod: &Pod, reported: &[&Blocker], namespace: &str, now: Time) -> SurgeState {
+        let Some(record) = self.0.get_mut(&pod.meta.uid) else { return SurgeState::Unchecked };
+        // A wait that began under an earlier leader counts.
+        let opened_at = record.opened_at;
+        let inherited = |reason| {
+            let own = reported.iter().filter(|blocker| blocker.pod.uid == pod.meta.uid && blocker.reason == reason);
+            own.map(|blocker| blocker.since).filter(|since| *since < opened_at).min()
+        };
+        match record.surge_state(pod, inherited(BlockerReason::Surging), now) {
+            Ok(surge_state) => {
+                record.failing_since.take_if(|_| record.failed.is_none());
+                surge_state
+            }
+            Err((error, retry_at)) => {
+                let since = inherited(BlockerReason::Forbidden).or(record.failing_since).unwrap_or(now);
+                record.failing_since = Some(since);
+                SurgeState::Failed(SurgeFailure {
+                    cause: failure(&error, namespace),
+                    error: error.to_string(),
+                    retry_at,
+                    gives_up_at: since + NEEDS_ACTION_AFTER,
+                })
+            }
+        }
+    }
+}
+
+impl SurgeRecord {
+    pub fn new(now: Time) -> Self {
+        Self {
+            found: None,
+            failed: None,
+            failures: 0,
+            failing_since: None,
+            opened_at: now.trunc_subsecs(0),
+            surged: None,
+            waiting_since: now,
+            inherited: None,
+        }
+    }
+
+    /// An error comes with the time at which to try again.
+    fn surge_state(&mut self, pod: &Pod, inherited: Option<Time>, now: Time) -> Result<SurgeState, (Error, Time)> {
+        if let Some(since) = inherited.filter(|_| inherited != self.inherited) {
+            (self.inherited, self.waiting_since) = (Some(since), since);
+        }
+        if let Some(failed) = self.failed.clone().filter(|(_, retry_at)| now < *retry_at) {
+            return Err(failed);
+        }
+        Ok(match &self.found {
+            Some(Found::SurgeWatches(watches)) => {
+                let mut surge_state =
+                    watches.surge_state(self.waiting_since).map_err(|error| (error, now + RECHECK_AFTER))?;
+                if let SurgeState::Known(deployment_pods) = &mut surge_state {
+                    // Each pod of a Deployment gets the whole wait, however long those before it took.
+                    let surged = deployment_pods.surged(pod).cloned();
+                    let has_moved_on = surged != self.surged && (self.surged.is_some() || self.inherited.is_none());
+                    if has_moved_on {
+                        (self.waiting_since, deployment_pods.waiting_since) = (now, now);
+                    }
+                    self.surged = surged;
+                }
+                surge_state
+            }
+            Some(Found::Ineligible(why, until)) if now < *until && SurgeOrigin::of(pod).is_none() => {
+                SurgeState::Ineligible(why.clone())
+            }
+            _ => SurgeState::Unchecked,
+        })
+    }
+}
+
+impl SurgeWatches {
+    pub fn surge_state(&self, waiting_since: Time) -> Result<SurgeState> {
+        let Self { origin, deployment, replica_set, pods } = self;
+        if let Some(error) = deployment.problem().or(replica_set.problem()).or(pods.problem()) {
+            return Err(error);
+        }
+        if !(deployment.is_loaded() && replica_set.is_loaded() && pods.is_loaded()) {
+            return Ok(SurgeState::Loading);
+        }
+        let living = |watch: &Watch<Workload>, wanted: &NameAndUid| {
+            watch.get(&wanted.name).filter(|found| found.meta.uid == wanted.uid && !found.meta.is_deleting())
+        };
+        Ok(SurgeState::Known(DeploymentPods {
+            deployment: living(deployment, &origin.deployment),
+            replica_set: living(replica_set, &origin.replica_set),
+            pods: pods.all(),
+            origin: origin.clone(),
+            waiting_since,
+        }))
+    }
+}

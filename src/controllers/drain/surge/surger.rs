@@ -1,0 +1,138 @@
+//! Carries out the tasks of surges: reading whether a pod can be surged, and patching it.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use decant_api::Uid;
+use decant_core::{ObjectRef, Query, Result};
+use decant_rules::{
+    model::{Budget, Pod, Workload, kinds},
+    pods::surge::{self, SurgeState, SurgeTask},
+};
+use decant_runtime::{Client, SharedWatches, clock};
+use parking_lot::Mutex;
+use tracing::info;
+
+use super::{
+    eligibility::{Eligibility, read_eligibility},
+    records::{Found, RECHECK_AFTER, SurgeRecord, SurgeRecords, SurgeWatches},
+};
+use crate::controllers::drain::{eviction::retry_delay, node_queue::NodeQueue};
+
+/// What the surges of all nodes share.
+pub struct Surger {
+    client: Client,
+    queue: NodeQueue,
+    pods: SharedWatches<Pod>,
+    workloads: SharedWatches<Workload>,
+    /// Deployments with a patch on its way, and the nodes that wait to hear how it went.
+    patching: Mutex<HashMap<Uid, HashSet<String>>>,
+}
+
+impl Surger {
+    pub fn new(client: &Client, queue: NodeQueue) -> Self {
+        let (pods, workloads) = (SharedWatches::new(client), SharedWatches::new(client));
+        Self { client: client.clone(), queue, pods, workloads, patching: Mutex::default() }
+    }
+
+    /// Does one task. The node is enqueued when there is something new to decide on.
+    pub async fn carry_out(
+        &self,
+        records: &mut SurgeRecords,
+        node: &str,
+        pod: &Pod,
+        budgets: &[Arc<Budget>],
+        task: SurgeTask,
+    ) {
+        let record = records.0.entry(pod.meta.uid.clone()).or_insert_with(|| SurgeRecord::new(clock::now()));
+        let result = match (task, &record.found) {
+            (SurgeTask::Detach | SurgeTask::Restore, Some(Found::SurgeWatches(watches))) => {
+                match self.patch(watches, node, pod, task).await {
+                    Some(result) => result,
+                    None => return,
+                }
+            }
+            _ => read_eligibility(&self.client, pod, budgets)
+                .await
+                .map(|eligibility| record.found = Some(self.follow(eligibility, node, pod))),
+        };
+        match result {
+            Err(error) if !error.is_stale() || record.failures >= 5 => {
+                record.failures += 1;
+                record.failed = Some((error, clock::now() + retry_delay(record.failures)));
+            }
+            Err(_) => record.failures += 1,
+            Ok(()) => {
+                (record.failed, record.failures) = (None, 0);
+                // The replacement gets its whole time, however long it took to ask for it.
+                if task == SurgeTask::Detach {
+                    record.waiting_since = clock::now();
+                }
+            }
+        }
+        self.queue.enqueue(ObjectRef::new(node));
+    }
+
+    fn follow(&self, eligibility: Eligibility, node: &str, pod: &Pod) -> Found {
+        let (origin, selector) = match eligibility {
+            Eligibility::Ineligible(why) => return Found::Ineligible(why, clock::now() + RECHECK_AFTER),
+            Eligibility::Surge(origin, selector) => (origin, selector),
+        };
+        let namespace = &pod.meta.namespace;
+        let workload = |kind: Query, name| {
+            self.workloads.join(&kind.within(namespace).named(name), self.queue.callback(ObjectRef::new(node)))
+        };
+        // The Deployment's status is stale just after a pod is let go, so its pods are counted from a watch.
+        let pods = kinds::pods().within(namespace);
+        let pods = selector.map_or(pods.clone().named(&pod.meta.name), |selector| pods.selected_by(&selector));
+        Found::SurgeWatches(Box::new(SurgeWatches {
+            deployment: workload(kinds::deployments(), &origin.deployment.name),
+            replica_set: workload(kinds::replica_sets(), &origin.replica_set.name),
+            pods: self.pods.join(&pods, self.queue.callback(ObjectRef::new(node))),
+            origin,
+        }))
+    }
+
+    /// `None` if another node is patching a pod of the same Deployment, and will enqueue this one.
+    async fn patch(&self, watches: &SurgeWatches, node: &str, pod: &Pod, task: SurgeTask) -> Option<Result<()>> {
+        let SurgeWatches { origin, pods, .. } = watches;
+        let deployment = &origin.deployment.uid;
+        // An earlier task of this reconcile may have changed what is due.
+        let eviction =
+            if task == SurgeTask::Detach { surge::EvictionState::Refused } else { surge::EvictionState::Off };
+        let surge_state = watches.surge_state(clock::now()).unwrap_or(SurgeState::Loading);
+        if surge::step(pod, &surge_state, eviction, clock::now()) != surge::SurgeStep::SurgeTask(task) {
+            return Some(Ok(()));
+        }
+        {
+            let mut patching = self.patching.lock();
+            if let Some(waiting) = patching.get_mut(deployment) {
+                waiting.insert(node.to_owned());
+                return None;
+            }
+            patching.insert(deployment.clone(), HashSet::new());
+        }
+        let copy = pods
+            .get(&pod.meta.name)
+            .filter(|copy| copy.meta.uid == pod.meta.uid && copy.meta.resource_version > pod.meta.resource_version);
+        let pod = copy.as_deref().unwrap_or(pod);
+        let (patch, what) = if task == SurgeTask::Detach {
+            (origin.detach(pod), "surging")
+        } else {
+            (origin.restore(pod), "surge undone")
+        };
+        let result = pods.patch(pod, patch).await;
+        if result.is_ok() {
+            info!(node, pod = %pod.reference(), deployment = origin.deployment.name, "{what}");
+        }
+        self.patching
+            .lock()
+            .remove(deployment)
+            .into_iter()
+            .flatten()
+            .for_each(|other| self.queue.enqueue(ObjectRef::new(&other)));
+        Some(result)
+    }
+}

@@ -1,0 +1,56 @@
+//! Releasing deleted NodeDrains from a command, with no controller running. The engine does it, with no queue.
+
+use std::time::Duration;
+
+use decant_api::{Blocker, NodeDrain};
+use decant_core::{Custom, ObjectRef, Result};
+use decant_runtime::{Next, Queue, Reconciler};
+
+use super::{
+    engine::{Caller, Engine},
+    sorted_drains::IsRequesterDone,
+    state::NodeState,
+};
+use crate::cluster::{Cluster, DrainLookups, Load, Loads};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// What the engine reads from the stores during a release.
+pub const LOADS_FOR_RELEASE: Loads = Loads {
+    nodes: Load::IfReadable,
+    drains: Load::Required,
+    policies: Load::IfReadable,
+    budgets: Load::IfReadable,
+    daemon_sets: Load::Never,
+};
+
+/// Releases the deleted drains of a node. `on_wait` is told what a surged pod waits for.
+pub async fn release_unattended(
+    cluster: &Cluster,
+    node: &str,
+    is_requester_done: IsRequesterDone,
+    always_uncordons: fn(&NodeDrain) -> bool,
+    mut on_wait: impl FnMut(&[Blocker]),
+) -> Result<()> {
+    let engine =
+        Engine::new(cluster, Caller::Command { always_uncordons }, is_requester_done, Queue::default().handle());
+    let (key, mut state) = (ObjectRef::new(node), NodeState::default());
+    let is_unreleased =
+        || cluster.drains.of_node(node).iter().any(|drain| drain.is_deleting() && drain.has_finalizer());
+    while is_unreleased() {
+        // No watch keeps the store of Nodes current.
+        cluster.nodes.refresh(node).await?;
+        if let Some(pods) = &state.pods {
+            pods.watch.relist().await?;
+        }
+        match engine.reconcile(&key, &mut state).await {
+            Err(error) if !error.is_stale() => return Err(error),
+            Ok(next) if next != Next::Now && is_unreleased() => {
+                on_wait(&state.unreported_blockers);
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}

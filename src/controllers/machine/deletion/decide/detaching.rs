@@ -1,0 +1,72 @@
+//! The wait for volumes.
+
+use decant_api::{
+    ConditionType::{Terminable, VolumesDetached},
+    DeletionStage as Stage, Reason, names,
+};
+use decant_core::{Custom, text};
+use decant_rules::model::{Node, Readiness};
+
+use super::{Check, Decider, Need, PASS, Read, Snapshot, WAIT, known};
+
+impl Decider<'_> {
+    pub(super) fn volumes(&mut self) -> Check {
+        let Snapshot { machine, link, facts, now, .. } = *self.seen;
+        self.unless_paused(Terminable)?;
+        if self.decision.status.conditions.reason(Terminable) == Some(Reason::Paused) {
+            self.decision.status.conditions.remove(Terminable);
+        }
+        self.reach(Stage::DetachingVolumes);
+        let waited = self.decision.status.conditions.get(VolumesDetached).cloned();
+        let (reason, message) = match link.node() {
+            _ if waited.as_ref().is_some_and(|waited| waited.known_reason() == Some(Reason::TimedOut)) => return PASS,
+            _ if self.is_skipped() => (Reason::Skipped, "the drain was skipped"),
+            _ if machine.is_annotated(names::EXCLUDE_VOLUME_WAIT) => {
+                (Reason::Skipped, "an annotation excludes the wait for volumes")
+            }
+            None => (Reason::NodeGone, "the node is gone"),
+            Some(node) => {
+                let volumes = known(facts.volumes.as_ref(), || Need::Read(Read::Volumes(node.clone())))?;
+                let unreachable = node.readiness() == Readiness::Unreachable;
+                let since = waited.filter(|waited| !waited.is_true()).map_or(now, |waited| waited.last_transition_time);
+                let deadline = machine.spec.volume_detach_timeout.map(|timeout| since + timeout.delta());
+                // An object that does not exist ends no host, and its name may just be mistyped.
+                let ends_host = machine.spec.infrastructure_ref.is_some() && facts.final_check != Some(Ok(None));
+                if volumes.is_empty() {
+                    (Reason::Detached, "no volume of an evicted pod is attached")
+                } else if unreachable && ends_host && node.is_dead(now) {
+                    (Reason::Unreachable, "the node is unreachable; deleting its infrastructure will end the host")
+                } else if unreachable && node.has_taint(names::OUT_OF_SERVICE_TAINT) {
+                    (Reason::Unreachable, "the node is unreachable, and marked out of service")
+                } else if deadline.is_some_and(|deadline| now >= deadline) {
+                    (Reason::TimedOut, "volumeDetachTimeout passed with volumes still attached")
+                } else {
+                    // A node that is unreachable only for a moment goes on unmounting its volumes when it is back.
+                    let dead_from = node.dead_from().filter(|_| unreachable && ends_host);
+                    self.decision.next = deadline.into_iter().chain(dead_from).min();
+                    return self.await_volumes(node, volumes);
+                }
+            }
+        };
+        self.set(VolumesDetached, true, reason, message);
+        PASS
+    }
+
+    fn await_volumes(&mut self, node: &Node, volumes: &[String]) -> Check {
+        let volumes = text::list(volumes, 5);
+        if node.readiness() == Readiness::Unreachable {
+            let message = format!(
+                "the node is unreachable and may still be writing to {volumes}; make sure that the host is off, then: \
+                 kubectl taint node {} {}=nodeshutdown:NoExecute",
+                node.name(),
+                names::OUT_OF_SERVICE_TAINT,
+            );
+            self.set(VolumesDetached, false, Reason::WaitingForOutOfService, &message);
+        } else {
+            let message =
+                format!("waiting for {volumes} to detach; check the CSI driver, or set spec.volumeDetachTimeout");
+            self.set(VolumesDetached, false, Reason::VolumesAttached, &message);
+        }
+        WAIT
+    }
+}

@@ -1,0 +1,117 @@
+//! The checks up to `Drained`: confirmation, skipping, pre-drain hooks, and the drain.
+
+use decant_api::{
+    ConditionType::{Drainable, Drained, Terminable, VolumesDetached},
+    DeletionStage as Stage, EventReason, NodeDrain, Reason, Target, names,
+};
+use decant_core::Custom;
+use decant_rules::model::Event;
+
+use super::{Check, Decider, Need, PASS, Read, Snapshot, Step, WAIT, known};
+use crate::controllers::machine::{
+    hooks::{self, HookPoint},
+    link::Link,
+};
+
+impl Decider<'_> {
+    /// The deletion may be a mistake, so nothing else happens, and no other hook's owner sees that its turn has come.
+    pub(super) fn confirmation(&mut self) -> Check {
+        let Some(message) = hooks::awaiting_confirmation(self.seen.machine) else { return PASS };
+        self.decision.step = Step::Suspend;
+        self.decision.status.conditions.remove(VolumesDetached);
+        self.decision.status.conditions.remove(Terminable);
+        self.wait_for_hooks(message)
+    }
+
+    pub(super) fn drain(&mut self) -> Check {
+        let Snapshot { machine, link, drain, facts, .. } = *self.seen;
+        self.decision.step = Step::Suspend;
+        if self.decision.status.conditions.is_true(Drained) {
+            if self.is_skipped() || link.node().is_none() {
+                return PASS;
+            }
+            // If someone deleted the NodeDrain, the node has been back in service, and is drained again.
+            if drain.is_some_and(NodeDrain::is_finished) {
+                return self.request(Target::Drained);
+            }
+            self.decision.status.conditions.remove(VolumesDetached);
+            self.decision.status.conditions.remove(Terminable);
+        }
+        self.unless_paused(Drained)?;
+        self.unless_in_doubt(Drained)?;
+        let is_excluded = machine.is_annotated(names::EXCLUDE_DRAINING);
+        match link {
+            Link::None | Link::InDoubt(..) => {
+                // The hooks' work, such as taking a member out of etcd, is about the host and outlasts its Node.
+                if self.decision.status.node_ref.is_some() && !is_excluded {
+                    self.pre_drain_hooks()?;
+                }
+                known(facts.no_node.then_some(()), || Need::Read(Read::NoNode))?;
+                if *link != Link::None {
+                    self.decision.status.node_ref = None;
+                }
+                return self.skip(Reason::NodeGone, "the Machine has no node to drain");
+            }
+            Link::Node(_) if is_excluded => {
+                return self.skip(Reason::Skipped, "an annotation excludes the node from draining");
+            }
+            Link::Node(_) => {}
+        }
+
+        self.pre_drain_hooks()?;
+        self.reach(Stage::Draining);
+        self.request(Target::Drained)?;
+        if self.set(Drainable, true, Reason::NoHooks, "no pre-drain hook is present") {
+            self.decision
+                .events
+                .push(Event::normal(EventReason::DrainProceeds, "no pre-drain hook holds the Machine; draining"));
+        }
+        self.copy_drain_status()
+    }
+
+    fn pre_drain_hooks(&mut self) -> Check {
+        self.reach(Stage::PreDrainHooks);
+        hooks::holding(self.seen.machine, HookPoint::PreDrain).map_or(PASS, |message| self.wait_for_hooks(message))
+    }
+
+    fn wait_for_hooks(&mut self, message: String) -> Check {
+        self.set(Drained, false, Reason::HookPresent, &message);
+        if self.set(Drainable, false, Reason::HookPresent, &message) {
+            self.decision.events.push(Event::normal(EventReason::DrainBlocked, message));
+        }
+        WAIT
+    }
+
+    fn skip(&mut self, reason: Reason, message: &str) -> Check {
+        self.set(Drainable, true, reason, message);
+        self.set(Drained, true, reason, message);
+        self.decision.events.push(Event::normal(EventReason::DrainSkipped, message));
+        self.reach(Stage::DetachingVolumes);
+        PASS
+    }
+
+    fn copy_drain_status(&mut self) -> Check {
+        let drain = self.seen.drain.filter(|drain| drain.spec.target == Target::Drained || drain.is_finished());
+        let reported = drain.and_then(NodeDrain::drained).and_then(|drained| Some((drained, drained.known_reason()?)));
+        let Some((drained, reason)) = reported.filter(|(_, reason)| *reason != Reason::CordonOnly) else {
+            self.set(Drained, false, Reason::Draining, "evicting pods");
+            return WAIT;
+        };
+        // Until a pod is slow, the NodeDrain's message changes with each that goes, and the Machine would be written as often.
+        let is_routine =
+            reason == Reason::Draining && drain.is_some_and(|drain| drain.has_started() && drain.blockers().is_empty());
+        self.set(Drained, drained.is_true(), reason, if is_routine { "evicting pods" } else { &drained.message });
+        if drained.is_true() {
+            self.decision.events.push(Event::normal(EventReason::DrainSucceeded, &drained.message));
+            return PASS;
+        }
+        let mut causes: Vec<_> =
+            drain.iter().flat_map(|drain| drain.blockers()).map(|blocker| blocker.reason).collect();
+        causes.dedup();
+        if reason != Reason::Draining || !causes.is_empty() {
+            let event = Event::normal(EventReason::DrainRequeued, format!("{reason}: {}", drained.message));
+            self.decision.events.push(event.once_per(format!("{reason} {causes:?}")));
+        }
+        WAIT
+    }
+}

@@ -1,0 +1,180 @@
+//! The last checks before the point of no return, and the steps after it.
+
+use decant_api::{
+    BlockerReason,
+    ConditionType::{self, Drained, Terminable},
+    DeletionStage as Stage, EventReason, NodeDrain, Reason, Target, names,
+};
+use decant_core::{Custom, text};
+use decant_rules::{model::Event, policy::Wait};
+
+use super::{Check, Decider, Need, PASS, Read, Snapshot, Step, WAIT, Write, known};
+use crate::controllers::machine::{
+    deletion::local_volumes,
+    hooks::{self, HookPoint},
+};
+
+impl Decider<'_> {
+    /// A control-plane node that is not drained still goes one at a time, and never as the last.
+    pub(super) fn lock(&mut self) -> Check {
+        if !self.is_skipped() || !self.seen.link.node().is_some_and(|node| node.is_control_plane()) {
+            return PASS;
+        }
+        self.request(Target::Cordoned)?;
+        let drain = self.seen.drain.filter(|drain| drain.spec.target == Target::Cordoned);
+        match drain.and_then(|drain| drain.status.as_ref()?.conditions.get(ConditionType::Cordoned)) {
+            Some(cordoned) if cordoned.is_true() => return PASS,
+            Some(cordoned) => {
+                self.set(Terminable, false, cordoned.known_reason().unwrap_or(Reason::Queued), &cordoned.message)
+            }
+            None => self.set(Terminable, false, Reason::Queued, "waiting for the control-plane lock"),
+        };
+        WAIT
+    }
+
+    pub(super) fn pre_terminate_hooks(&mut self) -> Check {
+        let holding = hooks::holding(self.seen.machine, HookPoint::PreTerminate);
+        // A hook may wipe the disks, so it is not its turn while protected volumes are there.
+        if let Some(node) =
+            local_volumes::node_at_stake(self.seen.machine, self.seen.link).filter(|_| holding.is_some())
+            && let Err(wait) =
+                known(self.seen.facts.local_volumes.clone(), || Need::Read(Read::LocalVolumes(node.clone())))?
+        {
+            self.set(Terminable, false, wait.reason, &wait.message);
+            self.decision.polls = true;
+            return WAIT;
+        }
+        self.reach(Stage::PreTerminateHooks);
+        let Some(message) = holding else { return PASS };
+        // Nor is it while a workload is there. A Job may be the hook's own.
+        let has_workload = |drain: &&NodeDrain| {
+            let jobs = drain.blockers().iter().filter(|blocker| blocker.reason == BlockerReason::WaitingForCompletion);
+            drain.remaining_pods() > jobs.count() && !self.seen.machine.is_annotated(names::EXCLUDE_DRAINING)
+        };
+        if let Some(drain) = self.seen.drain.filter(has_workload) {
+            let message =
+                format!("waiting for pods that came after the drain; NodeDrain {} has the details", drain.name());
+            self.set(Terminable, false, Reason::LatePods, &message);
+        } else {
+            self.set(Terminable, false, Reason::HookPresent, &message);
+        }
+        WAIT
+    }
+
+    pub(super) fn point_of_no_return(&mut self) -> Check {
+        let Snapshot { machine, link, facts, .. } = *self.seen;
+        // `Drained` is reported in a write of its own, and a NodeDrain that is no longer to evict is changed first.
+        let is_reported = machine.status.as_ref().is_some_and(|status| status.conditions.is_true(Drained));
+        let is_changing =
+            self.is_skipped() && self.seen.drain.is_some_and(|drain| drain.spec.target != Target::Cordoned);
+        if !is_reported || is_changing {
+            return WAIT;
+        }
+        known(facts.is_uninstalled, || Need::Read(Read::Crd))?;
+        if link.node().is_none() && machine.spec.infrastructure_ref.is_some() {
+            known(facts.no_node.then_some(()), || Need::Read(Read::NoNode))?;
+            self.unless_in_doubt(Terminable)?;
+        }
+        match known(facts.final_check.clone(), || Need::Read(Read::FinalCheck))? {
+            Err(Wait { reason, message, .. }) => {
+                self.set(Terminable, false, reason, &message);
+                self.decision.polls = true;
+            }
+            Ok(infrastructure) => {
+                self.reach(if infrastructure.is_some() { Stage::DeletingInfrastructure } else { Stage::DeletingNode });
+                if let (Some(object), None) = (&machine.spec.infrastructure_ref, &infrastructure) {
+                    let message =
+                        format!("{object} does not exist, so decant did not end the host; check that it is off");
+                    self.decision
+                        .events
+                        .push(Event::warning(EventReason::InfrastructureNotFound, message).once_per("infrastructure"));
+                }
+                self.decision.status.infrastructure_uid = infrastructure;
+                self.report_ending();
+            }
+        }
+        WAIT
+    }
+
+    pub(super) fn end(&mut self, keep: bool) -> Check {
+        if keep {
+            let message = "it is too late to keep the node: decant has begun to end the host, and will finish";
+            self.decision.events.push(Event::warning(EventReason::KeepNodeRefused, message).once_per("keep-node"));
+        }
+        let is_held = self.keep_holding();
+        self.unless_paused(Terminable)?;
+        if !is_held {
+            self.set(
+                Terminable,
+                true,
+                Reason::Draining,
+                "its NodeDrain was deleted, so the node is taken out of service again first",
+            );
+            return WAIT;
+        }
+        self.repeat_final_check()?;
+        if self.seen.machine.stage() == Some(Stage::DeletingNode) {
+            self.decision.step = Step::DeleteNode;
+        } else if let Err(Wait { reason, message, .. }) =
+            known(self.seen.facts.host.clone(), || Need::Write(Write::DeleteInfrastructure))?
+        {
+            self.set(Terminable, true, reason, &message);
+            self.decision.polls = true;
+            return WAIT;
+        }
+        self.reach(Stage::DeletingNode);
+        self.report_ending();
+        WAIT
+    }
+
+    /// The stage is stored before the host is touched, and a crash or a pause can put hours between the two.
+    fn repeat_final_check(&mut self) -> Check {
+        let Snapshot { machine, link, facts, .. } = *self.seen;
+        let has_ended_infrastructure =
+            machine.stage() == Some(Stage::DeletingNode) && self.decision.status.infrastructure_uid.is_some();
+        let is_too_late = has_ended_infrastructure || link.node().is_none_or(|node| node.meta.is_deleting());
+        if is_too_late || facts.is_uninstalled == Some(true) {
+            return PASS;
+        }
+        let Err(Wait { reason, message, .. }) =
+            known(facts.final_check_again.clone(), || Need::Read(Read::FinalCheckAgain))?
+        else {
+            return PASS;
+        };
+        self.set(Terminable, false, reason, &message);
+        self.decision.polls = true;
+        WAIT
+    }
+
+    /// Ending a host can take long, and its node must not return to service meanwhile. Returns whether it is held.
+    fn keep_holding(&mut self) -> bool {
+        let Snapshot { machine, link, drain, facts, .. } = *self.seen;
+        let is_ending_host =
+            machine.stage() == Some(Stage::DeletingInfrastructure) && facts.is_uninstalled != Some(true);
+        let Some(node) = link.node().filter(|_| is_ending_host) else { return true };
+        if !self.is_skipped() && !machine.is_annotated(names::EXCLUDE_DRAINING) {
+            self.decision.step = Step::Request(Target::Drained);
+            drain.is_some_and(NodeDrain::is_finished)
+        } else if node.is_control_plane() {
+            self.decision.step = Step::Request(Target::Cordoned);
+            drain.is_some_and(NodeDrain::is_cordoned)
+        } else {
+            true
+        }
+    }
+
+    fn report_ending(&mut self) {
+        let infrastructure = self.seen.machine.spec.infrastructure_ref.as_ref();
+        let finalizers = self.seen.link.node().map(|node| &node.meta.finalizers).filter(|all| !all.is_empty());
+        let (reason, message) = match (infrastructure, finalizers) {
+            (Some(object), _) if self.decision.status.deletion_stage < Some(Stage::DeletingNode) => {
+                (Reason::DeletingInfrastructure, format!("deleting {object}"))
+            }
+            (_, Some(finalizers)) => {
+                (Reason::DeletingNode, format!("deleting the Node, which has finalizers {}", text::list(finalizers, 5)))
+            }
+            (_, None) => (Reason::DeletingNode, "deleting the Node".to_owned()),
+        };
+        self.set(Terminable, true, reason, &message);
+    }
+}

@@ -1,0 +1,262 @@
+//! The reconcile of a deleted Machine. [`stages`] decides, asking for each fresh fact as it comes to need it. This makes
+//! those reads, stores the status, and only then acts.
+
+mod decide;
+mod final_check;
+mod infrastructure;
+mod local_volumes;
+
+use std::{sync::Arc, time::Duration};
+
+use chrono::TimeDelta;
+use decant_api::{
+    ConditionType, DeletionStage, EventReason, Machine, MachineStatus, NodeDrain, Reason, Target, Time, index,
+};
+use decant_core::{Backoff, Crd, Custom, Error, Result};
+use decant_rules::model::{Event, Node, kinds};
+use decant_runtime::{ControlLoop, ERROR_REWRITE_INTERVAL, Next, Round, SnapshotIs, clock, run_control_loop};
+
+use self::{
+    decide::{Decision, Facts, Read, Snapshot, Step, Write},
+    infrastructure::HostState,
+};
+use super::{
+    link::{self, Link},
+    requests::{self, Requests},
+    stores::{MachineQueue, MachineStores},
+};
+use crate::controllers::requesters::request;
+
+/// How long the last check holds. A host that is still untouched after that, as after a restart, gets another.
+const FINAL_CHECK_HOLDS: TimeDelta = TimeDelta::seconds(5);
+/// How often a Machine asks again about something that no watch announces.
+const POLLS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(32));
+
+#[derive(Default)]
+pub struct DeletionState {
+    /// When the last check found nothing in the way.
+    final_checked_at: Time,
+    infrastructure: HostState,
+    /// How many times in a row something that cannot be watched has been asked about.
+    polls: u32,
+    /// The last cause that an event was recorded for.
+    cause: String,
+    written_at: Time,
+}
+
+pub async fn reconcile(
+    stores: &MachineStores,
+    queue: &MachineQueue,
+    machine: &Machine,
+    state: &mut DeletionState,
+) -> Result<Next> {
+    let is_uninstalled =
+        stores.crd.get(&kinds::machines().crd_name()).is_some_and(|crd| Crd(Some(crd)).may_have_deleted(machine));
+    let facts = Facts { is_uninstalled: is_uninstalled.then_some(true), ..Facts::default() };
+    run_control_loop(DeletionReconcile { stores, queue, machine, state, link: Link::None, drain: None }, facts).await
+}
+
+struct DeletionReconcile<'a> {
+    stores: &'a MachineStores,
+    queue: &'a MachineQueue,
+    machine: &'a Machine,
+    state: &'a mut DeletionState,
+    /// The Machine's Node, as the latest decision saw it.
+    link: Link,
+    /// The Machine's NodeDrain, as the latest decision saw it.
+    drain: Option<Arc<NodeDrain>>,
+}
+
+impl ControlLoop for DeletionReconcile<'_> {
+    type Facts = Facts;
+    type Read = Read;
+    type Write = Write;
+    /// The decision, and the failure of a read that it reports, if there was one.
+    type Steps<'facts> = (Decision, Option<Error>);
+
+    /// Each fresh read updates the stores, so the Node and the NodeDrain are looked up again for each decision.
+    fn decide<'facts>(&mut self, facts: &'facts mut Facts) -> Round<Self::Steps<'facts>, Read, Write> {
+        let (machine, drains) = (self.machine, &self.stores.cluster.drains);
+        self.link = link::find(self.stores, machine);
+        self.drain = self.link.node().and_then(|node| requests::removal(machine, node, Target::Drained).find(drains));
+        let snapshot = Snapshot { machine, link: &self.link, drain: self.drain.as_deref(), facts, now: clock::now() };
+        decide::decide(&snapshot).map_or_else(Round::Ask, |decision| Round::Act((decision, facts.failure.clone())))
+    }
+
+    async fn read(&mut self, read: Read, facts: &mut Facts) -> Result<SnapshotIs> {
+        let Self { stores, machine, state, link, drain, .. } = self;
+        let (client, drain) = (&stores.cluster.client, drain.as_deref());
+        match read {
+            Read::Crd => facts.is_uninstalled = Some(client.crd(&kinds::machines()).await?.may_have_deleted(*machine)),
+            Read::NoNode => {
+                confirm_no_node(stores, machine).await?;
+                facts.no_node = true;
+            }
+            Read::Volumes(node) => {
+                let attachments = stores.attachments.find(index::node(node.name()));
+                facts.volumes = Some(stores.cluster.attached_volumes(&node, drain, attachments).await?);
+            }
+            Read::LocalVolumes(node) => {
+                facts.local_volumes = Some(local_volumes::obstacle(stores, machine, &node).await?.map_or(Ok(()), Err));
+            }
+            Read::FinalCheck => {
+                facts.final_check =
+                    Some(if let Some(obstacle) = final_check::obstacle(stores, machine, link, drain).await? {
+                        Err(obstacle)
+                    } else {
+                        state.final_checked_at = clock::now();
+                        state.infrastructure.dry_run(client, machine).await
+                    });
+                facts.volumes = None;
+            }
+            Read::FinalCheckAgain => {
+                let is_recent = clock::now() < state.final_checked_at + FINAL_CHECK_HOLDS;
+                let is_due = !is_recent
+                    && (machine.stage() == Some(DeletionStage::DeletingNode)
+                        || state.infrastructure.is_untouched(client, machine).await);
+                let obstacle = if is_due { final_check::obstacle(stores, machine, link, drain).await? } else { None };
+                facts.final_check_again = Some(obstacle.map_or(Ok(()), Err));
+            }
+        }
+        Ok(SnapshotIs::Current)
+    }
+
+    async fn write(&mut self, Write::DeleteInfrastructure: Write, facts: &mut Facts) -> Result<SnapshotIs> {
+        let client = &self.stores.cluster.client;
+        facts.host = Some(self.state.infrastructure.delete_infrastructure(client, self.queue, self.machine).await);
+        Ok(SnapshotIs::Current)
+    }
+
+    async fn act(&mut self, (decision, failure): Self::Steps<'_>) -> Result<Next> {
+        let Self { stores, machine, state, link, drain, .. } = self;
+        tracing::debug!(stage = ?decision.status.deletion_stage, step = ?decision.step, "decided");
+        state.polls = if decision.polls { state.polls.saturating_add(1) } else { 0 };
+        let poll_at = decision.polls.then(|| clock::now() + POLLS.delta(state.polls));
+        let next = poll_at.into_iter().chain(decision.next).min();
+        // If a drain is to follow, preservation ends once that has the node, which leaves no gap in the cordon.
+        let ends_preservation =
+            !matches!(decision.step, Step::Request(_)) || drain.as_ref().is_some_and(|drain| drain.is_cordoned());
+        carry_out(stores, machine, link, drain.as_deref(), decision, state).await?;
+        if ends_preservation && failure.is_none() {
+            let requests = Requests::of(&stores.cluster, machine.name());
+            requests.release(requests.preserving()).await?;
+        }
+        failure.map_or(Ok(next.into()), Err)
+    }
+
+    fn note_failure(&mut self, error: Error, facts: &mut Facts) -> Result<()> {
+        facts.failure = Some(error);
+        Ok(())
+    }
+}
+
+async fn confirm_no_node(stores: &MachineStores, machine: &Machine) -> Result<()> {
+    match machine.node_ref().map(|node| &node.name).or(machine.spec.node_name.as_ref()) {
+        Some(name) => stores.cluster.nodes.refresh(name).await.map(drop),
+        None => stores.cluster.nodes.relist().await.map(drop),
+    }
+}
+
+/// Stores the status, and only then takes the decision's step.
+async fn carry_out(
+    stores: &MachineStores,
+    machine: &Machine,
+    link: &Link,
+    drain: Option<&NodeDrain>,
+    decision: Decision,
+    state: &mut DeletionState,
+) -> Result<()> {
+    let Decision { mut status, step, events, .. } = decision;
+    // Stopping evictions waits for no other write.
+    if let (Step::Suspend, Some(node), Some(drain)) = (step, link.node(), drain) {
+        request::suspend(&stores.cluster.drains, drain, node).await?;
+    }
+    // While the request cannot be made, the Machine goes on saying why, rather than flapping with every try.
+    let is_failing =
+        |status: &MachineStatus| status.conditions.reason(ConditionType::Drained) == Some(Reason::DrainError);
+    let has_yet_to_request = drain.is_none() && matches!(step, Step::Request(_));
+    if let Some(old) = machine.status.as_ref().filter(|old| has_yet_to_request && is_failing(old)) {
+        status.conditions = old.conditions.clone();
+    }
+
+    status.summarise_deletion();
+    let is_repeat = machine.status.as_ref().is_some_and(|old| without_error_text(old) == without_error_text(&status))
+        && clock::now() < state.written_at + ERROR_REWRITE_INTERVAL;
+    let mut stored = None;
+    let is_news = !is_repeat && machine.status.as_ref() != Some(&status);
+    if is_news && step != Step::KeepNode {
+        let Some(written) = stores.cluster.write_status(&stores.machines, machine, &status).await? else {
+            return Ok(());
+        };
+        // The store may hold a yet newer version, with a hook that this decision has not seen.
+        if written.metadata.generation != machine.metadata.generation
+            || written.metadata.annotations != machine.metadata.annotations
+        {
+            return Ok(());
+        }
+        (stored, state.written_at) = (Some(written), clock::now());
+    }
+    let machine = stored.as_deref().unwrap_or(machine);
+    for event in events {
+        let is_repeatable = matches!(event.reason, EventReason::DrainRequeued | EventReason::KeepNodeRefused);
+        if !is_repeatable || std::mem::replace(&mut state.cause, event.occasion().to_owned()) != event.occasion() {
+            stores.cluster.events.on(machine, &event);
+        }
+    }
+
+    match (step, link.node()) {
+        (Step::Request(target), Some(node)) => make_request(stores, machine, node, target).await,
+        (Step::DeleteNode, Some(node)) if !node.meta.is_deleting() => stores.cluster.nodes.delete(node).await,
+        (Step::KeepNode, _) | (Step::DeleteNode, None) => finish(stores, machine, step).await,
+        _ => Ok(()),
+    }
+}
+
+fn without_error_text(status: &MachineStatus) -> MachineStatus {
+    let mut status = MachineStatus { message: None, ..status.clone() };
+    for condition in &mut status.conditions.0 {
+        if matches!(condition.known_reason(), Some(Reason::CheckFailed | Reason::InfrastructureError)) {
+            condition.message.clear();
+        }
+    }
+    status
+}
+
+async fn make_request(stores: &MachineStores, machine: &Machine, node: &Node, target: Target) -> Result<()> {
+    let request = requests::removal(machine, node, target);
+    let result = request.enforce(&stores.cluster.drains).await;
+    let is_worth_reporting = |error: &&Error| !error.is_stale() && !matches!(error, Error::NotLeader);
+    let has_nothing_better_to_say = |status: &MachineStatus| {
+        let conditions = &status.conditions;
+        !conditions.is_true(ConditionType::Drained)
+            && conditions.reason(ConditionType::Drained) != Some(Reason::DrainError)
+    };
+    let failure =
+        result.as_ref().err().filter(is_worth_reporting).filter(|_| request.find(&stores.cluster.drains).is_none());
+    if let (Some(error), Some(mut status)) = (failure, machine.status.clone().filter(has_nothing_better_to_say)) {
+        let message = format!("cannot make the NodeDrain: {error}; decant keeps retrying");
+        status.conditions.set(ConditionType::Drained, false, Reason::DrainError, &message, clock::now());
+        status.conditions.observe(machine.metadata.generation);
+        status.summarise_deletion();
+        stores.cluster.write_status(&stores.machines, machine, &status).await?;
+    }
+    result
+}
+
+/// Releases the Machine's NodeDrains and, once they are gone, the Machine.
+async fn finish(stores: &MachineStores, machine: &Machine, step: Step) -> Result<()> {
+    let requests = Requests::of(&stores.cluster, machine.name());
+    if requests.outstanding().next().is_some() {
+        return requests.release(requests.outstanding()).await;
+    }
+    stores.machines.remove_finalizer(machine).await?;
+    if step == Step::KeepNode {
+        stores.cluster.events.on(
+            machine,
+            &Event::normal(EventReason::NodeKept, "the Machine is gone, and its node was left in the cluster"),
+        );
+    } else {
+        tracing::info!(machine = machine.name(), "decommissioned");
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! The stage `Draining`, from which a node can still be withdrawn.
+
+use std::sync::Arc;
+
+use decant_api::{NodeDrain, Procedure, Reason, RolloutNode, RolloutStage, RolloutStep, names};
+use decant_core::Custom;
+use decant_rules::{
+    model::{Job, Node},
+    pods::blocker,
+};
+
+use super::{Decider, Move, Read, Step, daemon_sets, inputs::known, outputs::DRAINING};
+use crate::controllers::rollout::{
+    jobs::{StepJob, StepKind},
+    requests,
+};
+
+impl<'a> Decider<'a> {
+    pub(super) fn drain(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
+        entry.job = None;
+        let node = match self.node_fit_for_work(entry, procedure) {
+            Ok(node) => node,
+            Err(other) => return Ok(other),
+        };
+        // The work's Job comes first, so that a node is not cordoned for work that cannot be run.
+        let job = match procedure.work.as_ref().map(|step| self.suspended_job(entry, step)).transpose() {
+            Ok(job) => job,
+            Err(wait) => return Ok(Move::Stay(wait)),
+        };
+        let drain = match self.await_drain(entry, node)? {
+            Ok(drain) => drain,
+            Err(other) => return Ok(other),
+        };
+        if let Some(wait) =
+            procedure.work.as_ref().filter(|work| work.host).and_then(|work| self.guard(entry, node, work))
+        {
+            return Ok(wait);
+        }
+        if let Some(wait) = self.await_recovery_before_work(entry, drain)? {
+            return Ok(wait);
+        }
+        let pods = match known(self.facts.safe_nodes.get(&entry.node), || Read::Safety(entry.node.clone(), drain.id()))?
+        {
+            Ok(pods) => pods,
+            Err(hazard) => return Ok(Move::Stay(self.poll(hazard))),
+        };
+        let admitted_at = drain.status.as_ref().and_then(|status| status.admitted_at).unwrap_or(drain.created());
+        entry.queued_seconds = (admitted_at - drain.created()).num_seconds().try_into().unwrap_or_default();
+        entry.boot_id = procedure.reboot.then(|| node.boot_id().to_owned());
+        daemon_sets::note_before_work(entry, &pods);
+        entry.job = job.map(|job| job.meta.name.clone());
+        Ok(Move::To(RolloutStage::Working))
+    }
+
+    /// Asks for the node's drain, and returns it once the node is empty. Until then, the error is what becomes of the node.
+    fn await_drain(&mut self, entry: &mut RolloutNode, node: &Node) -> Result<Result<&'a Arc<NodeDrain>, Move>, Read> {
+        let drain = self.drain_of(entry);
+        let healthy = match self.workloads_before_drain(entry, drain.map(Arc::as_ref))? {
+            Ok(healthy) => serde_json::json!(healthy).to_string(),
+            Err(wait) => return Ok(Err(wait)),
+        };
+        let request = requests::request(self.seen.rollout, node, entry.attempt);
+        self.decision.steps.push(Step::Hold(request.passing_on(names::AWAIT_RECOVERY, Some(&healthy))));
+        let (Some(drain), Some(drained)) = (drain, drain.and_then(|drain| drain.drained())) else {
+            return Ok(Err(Move::Stay(DRAINING.to_owned())));
+        };
+        Ok(match drained.known_reason() {
+            Some(Reason::Drained | Reason::Forced) if !drain.has_late_pods() => Ok(drain),
+            // Nothing confirms that its pods have stopped, so it is drained again in a new attempt.
+            Some(Reason::Unreachable | Reason::NodeGone) => Err(Move::Withdraw),
+            Some(Reason::GaveUp) => Err(Move::Fail(format!("its drain {}", drained.message.trim_end_matches('.')))),
+            _ => Err(self.harm_during_drain(entry, drain)?.unwrap_or_else(|| Move::Stay(what_holds(drain)))),
+        })
+    }
+
+    /// The entry's Node, if its work may still be begun. Otherwise the error is what becomes of the node.
+    pub(super) fn node_fit_for_work(
+        &mut self,
+        entry: &RolloutNode,
+        procedure: &Procedure,
+    ) -> Result<&'a Arc<Node>, Move> {
+        // The node starts again with the current revision, which may be the fix of the one that it was going to get.
+        let is_superseded = entry.revision != self.seen.rollout.spec.revision;
+        let node = self.node_to_work_on(entry).filter(|_| self.why_stopped().is_none() && !is_superseded);
+        let node = node.ok_or(Move::Withdraw)?;
+        match (node.unready_since(), &procedure.prepare) {
+            (None, _) => Ok(node),
+            (Some(_), None) => Err(Move::Withdraw),
+            // Passing over each node that a step breaks would let it break the whole fleet.
+            (Some(since), Some(_)) if self.has_passed(since, self.longest_blip()) => {
+                Err(Move::Fail("it did not stay Ready after its prepare step".to_owned()))
+            }
+            (Some(_), Some(_)) => Err(Move::Stay("it is not Ready".to_owned())),
+        }
+    }
+
+    /// The entry's Node, unless it is gone, replaced, deselected or being removed.
+    pub(super) fn node_to_work_on(&self, entry: &RolloutNode) -> Option<&'a Arc<Node>> {
+        let node = self.node(&entry.node).filter(|node| node.meta.uid == entry.node_uid);
+        node.filter(|node| self.has_chosen(entry, node) && !self.is_being_removed(node))
+    }
+
+    /// The error is what there is to wait for.
+    fn suspended_job(&mut self, entry: &RolloutNode, step: &RolloutStep) -> Result<&'a Arc<Job>, String> {
+        let job = StepJob::new(self.seen.rollout, entry, StepKind::Work, step);
+        self.jobs_in_use.insert(job.name.clone());
+        self.job(&job.name)?.ok_or_else(|| {
+            self.decision.steps.push(Step::CreateJob(entry.node.clone(), job));
+            DRAINING.to_owned()
+        })
+    }
+}
+
+/// Routine progress is left out, since the status would be written as often.
+fn what_holds(drain: &NodeDrain) -> String {
+    let is_routine = |drained: &&decant_api::Condition| drained.known_reason() == Some(Reason::Draining);
+    match drain.drained().filter(|drained| !is_routine(drained)) {
+        _ if !drain.blockers().is_empty() => blocker::summary(drain.blockers()),
+        Some(drained) if !drained.is_true() => drained.message.clone(),
+        _ => DRAINING.to_owned(),
+    }
+}

@@ -1,0 +1,112 @@
+//! The watch of the nodes that a rollout has finished, for as long as it runs. Work can take minutes or hours to break a host.
+
+use std::collections::HashSet;
+
+use decant_api::{ConditionType, Reason, RolloutNode, RolloutStage, UnreadyNode, names};
+use decant_core::text;
+use decant_rules::{
+    model::Node,
+    policy::{GroupHealth, Wait},
+};
+
+use super::{Decider, Read};
+use crate::controllers::rollout::marks::{NodeResult, ResultKind};
+
+/// This bounds the status. Further nodes are listed as these recover or fail.
+const MOST_LISTED: usize = 20;
+
+impl<'a> Decider<'a> {
+    pub(super) fn watch_finished_nodes(&mut self) -> Result<(), Read> {
+        let finished = self.finished_in_this_run();
+        let mut listed = std::mem::take(&mut self.decision.status.unready);
+        let is_listed: HashSet<_> = listed.iter().map(|unready| unready.node.clone()).collect();
+        for (place, (node, result)) in finished.iter().enumerate() {
+            if !node.is_ready()
+                && listed.len() < MOST_LISTED
+                && !is_listed.contains(node.name())
+                && self.is_in_service(node)
+            {
+                listed.push(UnreadyNode {
+                    node: node.name().to_owned(),
+                    node_uid: node.meta.uid.clone(),
+                    since: self.second,
+                    attempt: result.attempt.unwrap_or_default(),
+                    canary: place < self.seen.rollout.spec.canaries,
+                });
+            }
+        }
+        if listed.is_empty() || self.seen.rollout.metadata.deletion_timestamp.is_some() {
+            return Ok(());
+        }
+        // If the nodes that the rollout has not touched are down as well, then the work is not the cause.
+        let is_finished: HashSet<_> = finished.iter().map(|(node, _)| node.name()).collect();
+        let others = self.seen.nodes.iter().filter(|node| !is_finished.contains(node.name()) && !node.is_cordoned());
+        let is_an_outage = GroupHealth::of(others.map(AsRef::as_ref)).is_mostly_unready();
+        for unready in listed {
+            let node = self.node(&unready.node).filter(|node| node.meta.uid == unready.node_uid);
+            let cause = match node {
+                Some(node) if node.is_ready() || !is_finished.contains(node.name()) => continue,
+                Some(node) if !self.is_being_removed(node) => {
+                    let has_lasted = self.has_passed(unready.since, self.longest_blip()) && !is_an_outage;
+                    has_lasted.then_some("it stopped being Ready after it was returned to service")
+                }
+                _ => Some("it stopped being Ready after it was returned to service, and was then removed"),
+            };
+            // A failed node is cordoned, so no more fail than it takes to halt the rollout.
+            match cause.filter(|_| self.why_halted().is_none()) {
+                Some(cause) if self.fresh_node(&unready.node)?.is_ok() => self.fail(self.as_failure(&unready), cause),
+                Some(_) => {
+                    self.poll(String::new());
+                    self.status().unready.push(unready);
+                }
+                None => self.status().unready.push(unready),
+            }
+        }
+        Ok(())
+    }
+
+    /// Why nothing may begin while a finished node is not Ready.
+    pub(super) fn about_unready_nodes(&self) -> Option<Wait> {
+        let nodes = text::list(self.decision.status.unready.iter().map(|unready| &unready.node), 3);
+        (!nodes.is_empty()).then(|| {
+            Wait::new(Reason::NodeNotReady, format!("nothing new starts while the finished node {nodes} is not Ready"))
+        })
+    }
+
+    /// In the order in which they were finished. Under `repeat`, a node that was done in an earlier run does not count.
+    fn finished_in_this_run(&self) -> Vec<(&'a Node, NodeResult)> {
+        let (status, revision) = (&self.decision.status, &self.seen.rollout.spec.revision);
+        let running = status.conditions.get(ConditionType::Complete).filter(|complete| !complete.is_true());
+        let is_anything_amiss = !status.unready.is_empty() || self.seen.nodes.iter().any(|node| !node.is_ready());
+        let Some(run_began) = running.filter(|_| is_anything_amiss).map(|complete| complete.last_transition_time)
+        else {
+            return Vec::new();
+        };
+        let as_finished = |node: &'a std::sync::Arc<Node>| {
+            let result = NodeResult::on(node, &self.key)?;
+            let is_done = result.result == ResultKind::Done && result.revision == *revision && result.at >= run_began;
+            let is_active_again =
+                |entry: &RolloutNode| entry.node == node.name() && Some(entry.attempt) != result.attempt;
+            let is_recorded = status.active.iter().any(is_active_again)
+                || status.failures.iter().any(|entry| entry.node == node.name());
+            (is_done && !is_recorded).then_some((&**node, result))
+        };
+        let mut finished: Vec<_> = self.seen.nodes.iter().filter_map(as_finished).collect();
+        finished.sort_by_key(|(_, result)| result.attempt);
+        finished
+    }
+
+    /// A node that somebody else has taken out of service is expected to go down.
+    fn is_in_service(&self, node: &Node) -> bool {
+        let is_leaving =
+            self.is_being_removed(node) || names::AUTOSCALER_REMOVAL_TAINTS.iter().any(|taint| node.has_taint(taint));
+        !is_leaving && !node.is_cordoned() && !self.seen.taken.contains_key(node.name())
+    }
+
+    fn as_failure(&self, unready: &UnreadyNode) -> RolloutNode {
+        let revision = &self.seen.rollout.spec.revision;
+        let mut entry = RolloutNode::new(&unready.node, &unready.node_uid, revision, unready.attempt, unready.since);
+        (entry.stage, entry.canary) = (RolloutStage::Soaking, unready.canary);
+        entry
+    }
+}

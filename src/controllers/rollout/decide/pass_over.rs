@@ -1,0 +1,112 @@
+//! A node that cannot go on gives its turn to one that can, as long as it has not been cordoned.
+//!
+//! Its NodeDrain has to be withdrawn for that, or it could be admitted later on top of `maxParallel` others. The node is
+//! due again at once, and comes after the others of its kind, worker or control plane.
+
+use std::collections::{HashMap, HashSet};
+
+use chrono::TimeDelta;
+use decant_api::{GateState, Reason, RolloutNode, RolloutStage, Time};
+use decant_core::Custom;
+use decant_rules::{
+    admission::{self, Candidate},
+    checks::{Check, CheckResult},
+    gates,
+    model::Node,
+};
+
+use super::{Decider, PassedOver};
+use crate::controllers::rollout::{order::NodeGroup, requests};
+
+/// How long a node keeps its turn while a node that has had none could use it. Checks are answered sooner than this.
+const PATIENCE: TimeDelta = TimeDelta::seconds(5);
+/// The same where the other node has been passed over too, and is probably still held.
+const PATIENCE_AMONG_HELD: TimeDelta = TimeDelta::seconds(30);
+/// Until the canaries have shown that `prepare` is harmless, no further node is prepared while this many are passed over.
+const MOST_PREPARED_AHEAD: usize = 3;
+
+impl<'a> Decider<'a> {
+    /// The nodes that were passed over after their `prepare` step, if there are so many that no other may be prepared.
+    pub(super) fn prepared_ahead_of_the_canaries(&self) -> Option<HashSet<String>> {
+        let spec = &self.seen.rollout.spec;
+        let passed_over = self.decision.passed_over.values().map(|earlier| &earlier.entry);
+        let prepared: HashSet<_> = passed_over.filter(|entry| entry.prepared).map(|entry| entry.node.clone()).collect();
+        (prepared.len() >= MOST_PREPARED_AHEAD && self.idle().done < spec.canaries).then_some(prepared)
+    }
+
+    pub(super) fn pass_over_held_nodes(&mut self) {
+        let active = &self.decision.status.active;
+        let held: Vec<_> = active.iter().filter_map(|entry| Some((entry.clone(), self.held_since(entry)?))).collect();
+        if held.is_empty() && self.decision.passed_over.is_empty() {
+            return;
+        }
+        let (spec, policies) = (&self.seen.rollout.spec, self.seen.policies);
+        let mut due = self.idle().due;
+        let by_name: HashMap<_, _> = due.iter().map(|node| (node.name(), &node.meta.uid)).collect();
+        self.decision.passed_over.retain(|name, earlier| {
+            earlier.entry.revision == spec.revision && by_name.get(name.as_str()) == Some(&&earlier.entry.node_uid)
+        });
+        if held.is_empty() || self.why_stopped().or(self.why_none_starts()).is_some() {
+            return;
+        }
+        let is_moving = |entry: &&RolloutNode| held.iter().all(|(other, _)| other.attempt != entry.attempt);
+        let moving = self.decision.status.active.iter().filter(is_moving).filter_map(|entry| self.node(&entry.node));
+        let busy: Vec<_> = moving.map(|node| NodeGroup::of(spec, policies, node)).collect();
+        let (obstacle, mut would_queue) = (self.obstacles(), self.queue_forecast());
+        due.retain(|node| {
+            obstacle(node).is_none() && NodeGroup::of(spec, policies, node).may_join(&busy) && !would_queue(node)
+        });
+        due.sort_by_key(|node| self.decision.passed_over.contains_key(node.name()));
+        for (entry, since) in held {
+            let is_control_plane = self.node(&entry.node).is_some_and(|node| node.is_control_plane());
+            let Some(next) = due.iter().position(|node| node.is_control_plane() == is_control_plane) else {
+                // A policy may come to allow another node, and nothing announces that.
+                self.deadlines.push(self.seen.now + PATIENCE_AMONG_HELD);
+                continue;
+            };
+            let was_held_too = self.decision.passed_over.contains_key(due[next].name());
+            if self.has_passed(since, if was_held_too { PATIENCE_AMONG_HELD } else { PATIENCE }) {
+                due.remove(next);
+                self.status().active.retain(|other| other.attempt != entry.attempt);
+                self.decision.passed_over.insert(entry.node.clone(), PassedOver { entry, at: self.seen.now });
+            }
+        }
+    }
+
+    /// Since when an untouched node has waited for a policy, or for room for its `prepare` step.
+    pub(super) fn held_since(&self, entry: &RolloutNode) -> Option<Time> {
+        match entry.stage {
+            _ if entry.worked_before => None,
+            RolloutStage::Preparing => self.rejected.contains(&entry.attempt).then_some(entry.since),
+            RolloutStage::Draining => {
+                let drain = self.drain_of(entry).filter(|drain| drain.is_queued())?;
+                (drain.drained()?.known_reason() == Some(Reason::Queued)).then(|| drain.created())
+            }
+            _ => None,
+        }
+    }
+
+    /// By node, whether its drain would be queued for something that is known without asking: a policy's pause, window
+    /// or limit, or a gate that is closed for every node.
+    pub(super) fn queue_forecast(&self) -> impl FnMut(&'a Node) -> bool + use<'a> {
+        let (seen, mut answers) = (self.seen, HashMap::new());
+        move |node| {
+            // Nodes that are alike in these ways get the same answer, and working one out counts the whole fleet.
+            let policies: Vec<_> = seen.policies.selecting(node).map(|policy| policy.name()).collect();
+            let likeness = (policies, NodeGroup::of(&seen.rollout.spec, seen.policies, node), node.is_cordoned());
+            *answers.entry(likeness).or_insert_with(|| {
+                let spec = requests::request(seen.rollout, node, 0).spec;
+                admission::why_queued(spec, node, seen.nodes, seen.policies, by_policy_status, seen.now).is_some()
+            })
+        }
+    }
+}
+
+/// Takes every check to pass, except a gate that its policy's status shows to be closed whatever the node.
+fn by_policy_status(_: &Candidate, check: &Check) -> CheckResult {
+    let Check::Gate(policy, name) = check else { return CheckResult::Passed };
+    let mut states = policy.status.iter().flat_map(|status| &status.gates);
+    let is_closed = states.any(|gate| gate.name == *name && gate.state == GateState::Closed);
+    let is_for_all = || policy.spec.gates.iter().any(|gate| gate.name == *name && !gates::depends_on_the_node(gate));
+    if is_closed && is_for_all() { CheckResult::Failed(String::new()) } else { CheckResult::Passed }
+}

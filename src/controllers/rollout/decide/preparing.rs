@@ -1,0 +1,79 @@
+//! The stage `Preparing`, in which the node still serves: `prepare` runs, and the pods of the later steps are tried.
+
+use std::sync::Arc;
+
+use decant_api::{Procedure, RolloutNode, RolloutStage, RolloutStep};
+use decant_core::Custom;
+use decant_rules::model::Node;
+
+use super::{
+    Decider, Move,
+    steps::{Trial, unfinished},
+};
+use crate::controllers::rollout::{
+    job_outcome::JobOutcome,
+    jobs::{NOTHING_TO_DO, StepJob, StepKind},
+    marks::ResultKind,
+};
+
+impl Decider<'_> {
+    pub(super) fn prepare(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Move {
+        if let Some(step) = procedure.prepare.as_ref().filter(|_| !entry.prepared) {
+            if let Some(other) = self.run_prepare(entry, step) {
+                return other;
+            }
+            (entry.prepared, entry.reruns) = (true, 0);
+        }
+        let node = match self.node_fit_for_work(entry, procedure) {
+            Ok(node) => node,
+            Err(other) => return other,
+        };
+        for (kind, step) in [(StepKind::Work, &procedure.work), (StepKind::Verify, &procedure.verify)] {
+            let Some(step) = step else { continue };
+            match self.try_step(entry, node, kind, step) {
+                Trial::Passed if kind == StepKind::Work && step.host => {
+                    entry.guarded_boot_id = Some(node.boot_id().to_owned());
+                }
+                // A node that is full has room once it is drained.
+                Trial::Passed | Trial::Rejected(_) => {}
+                Trial::NotPassed(other) => return other,
+            }
+        }
+        Move::To(RolloutStage::Draining)
+    }
+
+    /// `None` once the step has found that the node needs its work.
+    fn run_prepare(&mut self, entry: &mut RolloutNode, step: &RolloutStep) -> Option<Move> {
+        let job = StepJob::new(self.seen.rollout, entry, StepKind::Prepare, step);
+        self.jobs_in_use.insert(job.name.clone());
+        // A pause lets a step finish, since it may be changing the host.
+        let has_begun = match self.job(&job.name) {
+            Ok(job) => job.is_some_and(|job| !matches!(self.outcome(job), JobOutcome::CannotStart(_))),
+            Err(_) => true,
+        };
+        // It may also be the step that has made the node unready, and then its outcome must count.
+        let may_go_on = |node: &Arc<Node>| {
+            let is_wanted = self.why_stopped().is_none() && entry.revision == self.seen.rollout.spec.revision;
+            (has_begun && !self.seen.rollout.is_deleting()) || (node.is_ready() && is_wanted)
+        };
+        if !self.node_to_work_on(entry).is_some_and(may_go_on) {
+            return Some(Move::Withdraw);
+        }
+        match self.run(entry, job) {
+            Ok(JobOutcome::Succeeded) => None,
+            // An earlier attempt's reboot is still owed.
+            Ok(JobOutcome::Exited(NOTHING_TO_DO, _)) if entry.boot_id.is_some() => None,
+            Ok(JobOutcome::Exited(NOTHING_TO_DO, _)) if entry.worked_before => {
+                entry.job = None;
+                Some(Move::To(RolloutStage::Returning))
+            }
+            Ok(JobOutcome::Exited(NOTHING_TO_DO, _)) => Some(Move::Finish(ResultKind::Skipped)),
+            // The node goes on serving meanwhile, so this wait costs nothing and needs no end.
+            Ok(JobOutcome::Rejected(words)) => {
+                self.rejected.insert(entry.attempt);
+                Some(self.rerun_without_limit(entry, &format!("prepare {words}")))
+            }
+            other => Some(unfinished(StepKind::Prepare, other)),
+        }
+    }
+}

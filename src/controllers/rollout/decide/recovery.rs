@@ -1,0 +1,263 @@
+//! A workload that was healthy before a node's turn has to recover. Until it does the rollout waits, and then it halts.
+//!
+//! The healthy workloads are noted on the node's NodeDrain. Their pods must be ready elsewhere before the work begins.
+//! Pods that no other node will take are waited for once the node is back. A pod may also be ready for a moment before it
+//! crashes, so the latest workloads that were moved are looked at again before each later node's work and at its end.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::TimeDelta;
+use decant_api::{HealthyWorkload, NodeDrain, RolloutNode, RolloutStage, Time};
+use decant_rules::{
+    model::WorkloadName,
+    recovery::{self, WorkloadHealth},
+};
+
+use super::{Decider, Move, Read, outputs::DRAINING};
+use crate::controllers::rollout::requests;
+
+/// This bounds the status. A node that breaks workloads shows in the first few.
+const MOST_IN_STATUS: usize = 25;
+/// How often the workloads of a node are read again while its drain is queued, which may be for days.
+const QUEUED_POLL: TimeDelta = TimeDelta::minutes(1);
+/// Stored times are rounded down.
+const SECOND: TimeDelta = TimeDelta::seconds(1);
+
+/// Workloads as they were before the node's turn, each with how it is now.
+type Readings<'a> = Vec<(HealthyWorkload, &'a WorkloadHealth)>;
+
+impl<'a> Decider<'a> {
+    /// The workloads that have to recover from the node's drain. The error is what becomes of the node meanwhile.
+    pub(super) fn workloads_before_drain(
+        &mut self,
+        entry: &mut RolloutNode,
+        drain: Option<&NodeDrain>,
+    ) -> Result<Result<Vec<HealthyWorkload>, Move>, Read> {
+        if let Some(drain) = drain.filter(|drain| !drain.is_queued()) {
+            return Ok(Ok(recovery::awaited_by(drain)));
+        }
+        // A retry takes no further pod from the workloads that halted the rollout, unless those may be stuck on this node.
+        if !entry.worked_before
+            && let Some(wait) = self.await_recovery(entry, entry.workloads.clone(), entry.started_at)?
+        {
+            return Ok(Err(wait));
+        }
+        let Some(pods) = self.seen.pods.get(&entry.node) else { return Ok(Err(Move::Stay(DRAINING.to_owned()))) };
+        let names: BTreeSet<_> = pods.iter().filter_map(|pod| recovery::workload_to_watch(pod)).collect();
+        let now = self.seen.now;
+        self.deadlines.extend((drain.is_some() && !names.is_empty()).then(|| now + QUEUED_POLL));
+        let is_recent =
+            |_: &WorkloadName, health: &WorkloadHealth| drain.is_some() && now < health.read_at + QUEUED_POLL;
+        if let Err(error) = self.read_workloads(names.iter().cloned(), is_recent)? {
+            return Ok(Err(Move::Stay(self.poll(error))));
+        }
+        // A workload that lacks a pod only because the rollout is draining another node was healthy too.
+        let is_another = |other: &&std::sync::Arc<NodeDrain>| {
+            requests::is_of(other, self.seen.rollout) && other.spec.node_name != entry.node && other.has_started()
+        };
+        let in_flux = self.seen.drains.iter().filter(is_another).flat_map(|other| recovery::awaited_by(other));
+        let in_flux: BTreeMap<_, _> = in_flux.map(|before| (WorkloadName::from(&before), before)).collect();
+        let as_healthy = |name| self.facts.workloads.get(name)?.as_healthy(name).or(in_flux.get(name).cloned());
+        Ok(Ok(names.iter().filter_map(as_healthy).collect()))
+    }
+
+    /// A drain waits for ever for a replacement that does not become ready, so the rollout has to end that wait.
+    pub(super) fn harm_during_drain(
+        &mut self,
+        entry: &mut RolloutNode,
+        drain: &NodeDrain,
+    ) -> Result<Option<Move>, Read> {
+        let (awaited, timeout) = (recovery::awaited_by(drain), self.seen.rollout.spec.return_timeout.delta());
+        let started_at = drain.status.as_ref().and_then(|status| status.started_at).filter(|_| !awaited.is_empty());
+        let Some(started_at) = started_at else { return Ok(None) };
+        let (now, pause) = (self.seen.now, self.longest_blip());
+        if !self.has_passed(started_at, pause) {
+            return Ok(None);
+        }
+        self.deadlines.push(now + pause);
+        let Ok(readings) = self.readings(awaited, |_, health| now < health.read_at + pause)? else { return Ok(None) };
+        let mut harmed = Vec::new();
+        for (before, health) in readings {
+            let unready_since = health.unready.as_ref().map(|pod| pod.created.max(started_at));
+            // A pod that no node takes may be waiting for another of the rollout's nodes to be back.
+            let is_stranded = health.unschedulable.is_some()
+                && !self.has_another(entry, RolloutStage::Working..=RolloutStage::Soaking);
+            let progressed_at = self.decision.status.progressed_at.unwrap_or(started_at).max(started_at);
+            let Some(since) = unready_since.or(is_stranded.then_some(progressed_at)) else { continue };
+            if self.has_passed(since, pause) {
+                self.awaited_workload = Some(health.describe(&before));
+            }
+            if self.has_passed(since, timeout) && self.is_fresh(&before)? {
+                harmed.push((before, health));
+            }
+        }
+        Ok((!harmed.is_empty()).then(|| self.halt_for(entry, &harmed)))
+    }
+
+    /// `None` once the work may begin.
+    pub(super) fn await_recovery_before_work(
+        &mut self,
+        entry: &mut RolloutNode,
+        drain: &NodeDrain,
+    ) -> Result<Option<Move>, Read> {
+        let moved = self.decision.status.moved_workloads.clone();
+        let awaited = without_repeats([entry.workloads.clone(), recovery::awaited_by(drain), moved].concat());
+        let wait = self.await_recovery(entry, awaited.clone(), drain.completed_at().unwrap_or(entry.since))?;
+        if wait.is_none() {
+            self.status().moved_workloads = awaited.into_iter().take(MOST_IN_STATUS).collect();
+        }
+        Ok(wait)
+    }
+
+    /// Has a node that is being released wait for the moved workloads too, unless other nodes are still moving them.
+    pub(super) fn await_moved_workloads_too(&self, entry: &mut RolloutNode) {
+        if !self.has_another(entry, RolloutStage::Preparing..=RolloutStage::Verifying) {
+            let all = [entry.workloads.clone(), self.decision.status.moved_workloads.clone()].concat();
+            entry.workloads = without_repeats(all).into_iter().take(MOST_IN_STATUS).collect();
+        }
+    }
+
+    /// Somebody has said that the rollout is to go on although these workloads have not recovered.
+    pub(super) fn give_up_on(&mut self, workloads: &[HealthyWorkload]) {
+        let names: BTreeSet<_> = workloads.iter().map(WorkloadName::from).collect();
+        self.status().moved_workloads.retain(|moved| !names.contains(&WorkloadName::from(moved)));
+    }
+
+    /// Waits from `since` for the `awaited` workloads, unless they may be waiting for the node itself.
+    fn await_recovery(
+        &mut self,
+        entry: &mut RolloutNode,
+        awaited: Vec<HealthyWorkload>,
+        since: Time,
+    ) -> Result<Option<Move>, Read> {
+        let unrecovered = match self.unrecovered(awaited, since)? {
+            Ok(unrecovered) => unrecovered,
+            Err(error) => return Ok(Some(Move::Stay(self.poll(error)))),
+        };
+        // The others may depend on one whose pod can only run here, as on a database with a local volume.
+        if unrecovered.is_empty() || unrecovered.iter().any(|(_, health)| health.unschedulable.is_some()) {
+            entry.workloads = for_the_status(&unrecovered);
+            return Ok(None);
+        }
+        // While another node is being drained, a workload may lack one pod after another for longer than any one takes.
+        let is_in_flux = self.has_another(entry, RolloutStage::Draining..=RolloutStage::Draining);
+        let created =
+            unrecovered.iter().map(|(_, health)| health.unready.as_ref().map(|pod| pod.created)).min().flatten();
+        let since = since.max(created.filter(|_| is_in_flux).unwrap_or(since));
+        if self.has_passed(since, self.longest_blip()) {
+            self.awaited_workload = Some(describe(&unrecovered));
+        }
+        Ok(Some(self.wait_or_halt(entry, &unrecovered, since)))
+    }
+
+    /// For a node that has been back in service since `released_at`. `None` once its workloads have recovered.
+    pub(super) fn await_recovery_after_release(
+        &mut self,
+        entry: &mut RolloutNode,
+        released_at: Time,
+    ) -> Result<Option<Move>, Read> {
+        let unrecovered = match self.unrecovered(entry.workloads.clone(), released_at)? {
+            Ok(unrecovered) => unrecovered,
+            Err(error) => return Ok(Some(Move::Stay(self.poll(error)))),
+        };
+        entry.workloads = for_the_status(&unrecovered);
+        if unrecovered.is_empty() {
+            return Ok(None);
+        }
+        self.awaited_workload = Some(describe(&unrecovered));
+        // The pods may be waiting for another of the rollout's nodes, so the time runs from when the last of those is back.
+        let since = if self.has_another(entry, RolloutStage::Working..=RolloutStage::Verifying) {
+            self.seen.now
+        } else {
+            self.decision.status.progressed_at.unwrap_or(released_at).max(released_at)
+        };
+        Ok(Some(self.wait_or_halt(entry, &unrecovered, since)))
+    }
+
+    fn wait_or_halt(&mut self, entry: &mut RolloutNode, unrecovered: &Readings, since: Time) -> Move {
+        if self.has_passed(since, self.seen.rollout.spec.return_timeout.delta()) {
+            return self.halt_for(entry, unrecovered);
+        }
+        // Most replacements are ready within seconds, and the longer one takes, the less a second matters.
+        self.deadlines.push(self.seen.now + ((self.seen.now - since) / 10).clamp(SECOND / 2, SECOND * 10));
+        Move::Stay(format!("waiting for a workload to recover: {}", describe(unrecovered)))
+    }
+
+    fn halt_for(&self, entry: &mut RolloutNode, harmed: &Readings) -> Move {
+        (entry.workloads, entry.workload_not_recovered) = (for_the_status(harmed), true);
+        Move::Fail(format!(
+            "a workload did not recover within {}: {}",
+            self.seen.rollout.spec.return_timeout,
+            describe(harmed)
+        ))
+    }
+
+    /// Those of `awaited` that have not been seen to be well after `since`, by fresh reads.
+    fn unrecovered(&self, awaited: Vec<HealthyWorkload>, since: Time) -> Result<Result<Readings<'a>, String>, Read> {
+        let readings =
+            self.readings(awaited, |before, health| health.read_at >= since + SECOND && health.has_recovered(before))?;
+        Ok(readings.map(|all| all.into_iter().filter(|(before, health)| !health.has_recovered(before)).collect()))
+    }
+
+    fn readings(
+        &self,
+        awaited: Vec<HealthyWorkload>,
+        will_do: impl Fn(&HealthyWorkload, &WorkloadHealth) -> bool,
+    ) -> Result<Result<Readings<'a>, String>, Read> {
+        let awaited: BTreeMap<_, _> = awaited.into_iter().map(|before| (WorkloadName::from(&before), before)).collect();
+        let will_do = |name: &WorkloadName, health: &WorkloadHealth| {
+            awaited.get(name).is_some_and(|before| will_do(before, health))
+        };
+        let read = self.read_workloads(awaited.keys().cloned(), will_do)?;
+        let with_health = |(name, before)| Some((before, self.facts.workloads.get(&name)?));
+        Ok(read.map(|()| awaited.into_iter().filter_map(with_health).collect()))
+    }
+
+    /// Asks for a read of each workload whose latest one is neither this reconcile's nor one that `will_do`.
+    fn read_workloads(
+        &self,
+        names: impl Iterator<Item = WorkloadName>,
+        will_do: impl Fn(&WorkloadName, &WorkloadHealth) -> bool,
+    ) -> Result<Result<(), String>, Read> {
+        let mut unread = Vec::new();
+        for name in names {
+            match (self.facts.fresh_workloads.get(&name), self.facts.workloads.get(&name)) {
+                (Some(Err(error)), _) => return Ok(Err(error.clone())),
+                (Some(Ok(())), _) => {}
+                (None, Some(health)) if will_do(&name, health) => {}
+                (None, _) => unread.push(name),
+            }
+        }
+        if unread.is_empty() { Ok(Ok(())) } else { Err(Read::Workloads(unread)) }
+    }
+
+    /// A halt lasts, so it is not taken from an earlier reconcile's read.
+    fn is_fresh(&self, workload: &HealthyWorkload) -> Result<bool, Read> {
+        Ok(self.read_workloads([workload.into()].into_iter(), |_, _| false)?.is_ok())
+    }
+
+    /// Whether the stored status has another active node in one of these stages.
+    fn has_another(&self, entry: &RolloutNode, stages: std::ops::RangeInclusive<RolloutStage>) -> bool {
+        let mut active = self.seen.rollout.status.iter().flat_map(|status| &status.active);
+        active.any(|other| other.attempt != entry.attempt && stages.contains(&other.stage))
+    }
+}
+
+/// Keeps the first record of each workload.
+fn without_repeats(mut workloads: Vec<HealthyWorkload>) -> Vec<HealthyWorkload> {
+    let mut seen = BTreeSet::new();
+    workloads.retain(|before| seen.insert(WorkloadName::from(before)));
+    workloads
+}
+
+fn for_the_status(readings: &Readings) -> Vec<HealthyWorkload> {
+    readings.iter().take(MOST_IN_STATUS).map(|(before, _)| before.clone()).collect()
+}
+
+fn describe(readings: &Readings) -> String {
+    let first = readings.first().map(|(before, health)| health.describe(before)).unwrap_or_default();
+    match readings.len() {
+        0 | 1 => first,
+        all => format!("{first} ({} more have not recovered either)", all - 1),
+    }
+}

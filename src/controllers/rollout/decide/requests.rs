@@ -1,0 +1,80 @@
+//! People's requests to retry and to skip nodes, which come as annotations of the rollout.
+
+use decant_api::{RolloutNode, RolloutStage, names};
+use decant_core::Custom;
+use decant_rules::model::Node;
+
+use super::{Decider, Step};
+use crate::controllers::rollout::{
+    marks::{self, ResultKind},
+    order::Standing,
+};
+
+impl Decider<'_> {
+    /// Returns whether there are any. Their annotations go once a decision finds nothing left to do for them.
+    pub(super) fn serve_requests(&mut self) -> bool {
+        let rollout = self.seen.rollout;
+        if !rollout.is_annotated(&[names::RETRY, names::SKIP]) {
+            return false;
+        }
+        let before = self.decision.status.clone();
+        marks::named_in(rollout, names::SKIP).for_each(|node| self.skip(node));
+        marks::named_in(rollout, names::RETRY).for_each(|node| self.retry(node));
+        if self.decision.status == before && self.decision.steps.is_empty() {
+            self.decision.steps.push(Step::ClearRequests);
+        }
+        true
+    }
+
+    /// Besides a failure, it ends an attempt whose outside work may have been started and will never be reported.
+    fn retry(&mut self, node: &str) {
+        let is_deselected = self.node(node).is_some_and(|node| !self.selects(node));
+        let status = self.status();
+        let is_in_doubt = |entry: &mut RolloutNode| entry.node == node && entry.awaits_its_worker();
+        status.failures.extend(status.active.extract_if(.., is_in_doubt));
+        for failure in status.failures.iter_mut().filter(|failure| failure.node == node) {
+            // Its work may have taken the labels away only after the failure, as with a slow reboot.
+            failure.deselected |= is_deselected && failure.has_been_worked_on();
+            (failure.retry, failure.message) = (true, "it is tried again when its turn comes".to_owned());
+        }
+    }
+
+    fn skip(&mut self, name: &str) {
+        let status = self.status();
+        let own = status.active.iter_mut().chain(&mut status.failures).filter(|entry| entry.node == name);
+        let awaited: Vec<_> = own.flat_map(|entry| std::mem::take(&mut entry.workloads)).collect();
+        self.give_up_on(&awaited);
+        let status = &self.decision.status;
+        if status
+            .active
+            .iter()
+            .any(|entry| entry.node == name && (!entry.may_be_ended() || entry.stage == RolloutStage::Soaking))
+        {
+            return;
+        }
+        let entry = status.active.iter().chain(&status.failures).find(|entry| entry.node == name).cloned();
+        if entry.is_some_and(|entry| self.hand_over(&entry)) {
+            return;
+        }
+        let status = &self.decision.status;
+        let is_amiss =
+            status.failures.iter().any(|entry| entry.node == name) || status.unready.iter().any(|one| one.node == name);
+        let lacks_the_mark = |node: &Node| match self.standing(node) {
+            Standing::Due => self.selects(node) && !self.has_result_from_now(node),
+            // A node that failed after it was finished would otherwise be counted as done, and would fail again.
+            Standing::Finished(result, _) => result == ResultKind::Done && is_amiss,
+        };
+        if self.node(name).is_some_and(|node| lacks_the_mark(node)) {
+            self.record(name, ResultKind::Skipped, &self.seen.rollout.spec.revision, None);
+            return;
+        }
+        self.status().active.retain(|entry| entry.node != name);
+        self.status().failures.retain(|entry| entry.node != name);
+        self.status().unready.retain(|unready| unready.node != name);
+    }
+
+    /// Under a very short `repeat`, a node may be due again as soon as it is skipped.
+    fn has_result_from_now(&self, node: &Node) -> bool {
+        marks::NodeResult::on(node, &self.key).is_some_and(|result| result.at == self.second)
+    }
+}

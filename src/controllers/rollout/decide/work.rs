@@ -1,0 +1,248 @@
+//! The stage `Working`: starting the work, and telling how it stands.
+
+use chrono::TimeDelta;
+use decant_api::{OutsideWork, Procedure, RolloutNode, RolloutStage, Target, names};
+use decant_rules::model::Node;
+
+use super::{Decider, Move, Read, Step};
+use crate::controllers::rollout::{
+    job_outcome::{self, JobOutcome},
+    marks,
+};
+
+/// A drained node waits at most this long for a container that cannot start.
+const LONGEST_START: TimeDelta = TimeDelta::minutes(5);
+
+/// How the work stands, going by whoever does it.
+pub(super) enum Work {
+    NotStarted,
+    /// It has been asked for, and no worker has taken it up.
+    Unclaimed,
+    /// Its Job has been started, and nothing shows that its container has.
+    Starting(String),
+    /// Its Job has been started, and something keeps its container from starting. The words follow "work".
+    CannotStart(String),
+    /// The kubelet did not admit its pod.
+    Rejected(String),
+    /// Its Job has ended, and no program ran.
+    NeverRan(String),
+    /// With what there is to say of it.
+    UnderWay(String),
+    Done,
+    /// It ended as work does when its host or its container runtime restarts.
+    Killed(String),
+    PodDeleted(String),
+    TimedOut(String),
+    Failed(String),
+    /// With the reason that it cannot be told.
+    Unknown(String),
+}
+
+fn waiting_for_a_worker() -> String {
+    format!(
+        "waiting for someone to do the work: to annotate the Node {} first, and to remove {} when it is done; decant rollout skip passes it over",
+        names::WORK_STARTED,
+        names::WORK
+    )
+}
+
+pub(super) fn has_rebooted(entry: &RolloutNode, node: &Node) -> bool {
+    entry.boot_id.as_ref().is_some_and(|before| !node.boot_id().is_empty() && node.boot_id() != before)
+}
+
+/// Whether the host has left the only boot in which the pod of its work can start.
+pub(super) fn is_past_its_guard(entry: &RolloutNode, node: &Node) -> bool {
+    let is_another_boot = |guarded: &String| !node.boot_id().is_empty() && node.boot_id() != guarded;
+    entry.guarded_boot_id.as_ref().is_some_and(|guarded| is_another_boot(guarded) || node.meta.uid != entry.node_uid)
+}
+
+/// Whether anything but the end of the work shows that it was done.
+pub(super) fn has_proof(procedure: &Procedure) -> bool {
+    procedure.reboot || procedure.expect.is_some() || procedure.verify.is_some()
+}
+
+impl Decider<'_> {
+    pub(super) fn work(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
+        let work = self.work_of(entry);
+        if matches!(work, Work::NotStarted) {
+            return self.start_work(entry, procedure);
+        }
+        if let Some(failure) = self.hold_while_away(entry).filter(|_| !matches!(work, Work::Unclaimed)) {
+            return Ok(failure);
+        }
+        let node = self.node(&entry.node);
+        let is_away = node.is_none_or(|node| entry.boot_id.is_some() && !node.is_ready());
+        // Only a step on the host ends with the host. A worker, or a step that goes through a BMC, may restart or re-image
+        // the host and go on.
+        let is_on_the_host = procedure.work.as_ref().is_some_and(|step| step.host);
+        let has_restarted = node.is_some_and(|node| node.meta.uid != entry.node_uid || has_rebooted(entry, node));
+        let has_left_its_boot = node.is_some_and(|node| is_past_its_guard(entry, node));
+        Ok(match work {
+            Work::Unknown(why) => Move::Stay(why),
+            Work::Unclaimed => match self.tend_unclaimed_work(entry)? {
+                Some(taken_back) => taken_back,
+                None if is_away => Move::To(RolloutStage::Returning),
+                None => Move::Stay(waiting_for_a_worker()),
+            },
+            Work::Starting(_) | Work::CannotStart(_)
+                if node.map_or(is_on_the_host, |node| is_past_its_guard(entry, node)) =>
+            {
+                Move::To(RolloutStage::Returning)
+            }
+            Work::Starting(words) => {
+                self.note_earlier_reboot(entry)?;
+                Move::Stay(words)
+            }
+            Work::CannotStart(words) => {
+                self.note_earlier_reboot(entry)?;
+                self.retract_if_due(entry, procedure, &words)?
+            }
+            // A kubelet admits its pods again when it starts, so after a restart this does not show that nothing ran.
+            Work::Rejected(cause) if is_on_the_host && (is_away || has_restarted || has_left_its_boot) => {
+                Move::Fail(cause)
+            }
+            Work::Rejected(cause) => self.rerun_work(entry, &cause),
+            Work::NeverRan(cause) => self.without_work(entry, cause),
+            Work::UnderWay(_) if is_away && entry.job.is_none() => Move::To(RolloutStage::Returning),
+            Work::UnderWay(_) | Work::PodDeleted(_) if is_on_the_host && (is_away || has_restarted) => {
+                Move::To(RolloutStage::Returning)
+            }
+            Work::PodDeleted(_) if is_on_the_host && entry.boot_id.is_some() => Move::To(RolloutStage::Returning),
+            // Work that restarts its host or its container runtime ends this way when it succeeds.
+            Work::Killed(_) if is_on_the_host && has_proof(procedure) => Move::To(RolloutStage::Returning),
+            Work::Failed(cause) | Work::TimedOut(cause) | Work::Killed(cause) | Work::PodDeleted(cause) => {
+                Move::Fail(cause)
+            }
+            Work::UnderWay(words) => Move::Stay(words),
+            Work::Done | Work::NotStarted => Move::To(RolloutStage::Returning),
+        })
+    }
+
+    /// A reboot from before the work's container has started proves nothing, so the proof starts from the new boot.
+    fn note_earlier_reboot(&self, entry: &mut RolloutNode) -> Result<(), Read> {
+        if let Some(node) = self.node(&entry.node).filter(|node| has_rebooted(entry, node))
+            && self.fresh_jobs()?.is_ok()
+        {
+            entry.boot_id = Some(node.boot_id().to_owned());
+        }
+        Ok(())
+    }
+
+    /// Suspends the Job of work that cannot start, so that the node can go back into service.
+    fn retract_if_due(&mut self, entry: &RolloutNode, procedure: &Procedure, words: &str) -> Result<Move, Read> {
+        // This has to come before the Job's own deadline, after which nothing would show that the work never ran.
+        let patience =
+            procedure.work.as_ref().map_or(LONGEST_START, |step| LONGEST_START.min(step.timeout.delta() / 2));
+        let is_due = self.why_stopped().is_some()
+            || entry.revision != self.seen.rollout.spec.revision
+            || self.has_passed(entry.since, patience);
+        // A kubelet that is silent may have started the container since its last report.
+        if is_due && self.node(&entry.node).is_some_and(|node| node.is_ready()) {
+            if let Err(error) = self.fresh_jobs()? {
+                return Ok(Move::Stay(self.poll(error)));
+            }
+            let job = entry.job.as_ref().and_then(|job| self.job(job).ok().flatten());
+            self.decision
+                .steps
+                .extend(job.map(|job| Step::RetractJob(entry.node.clone(), job.clone(), words.to_owned())));
+        }
+        Ok(Move::Stay(format!("work {words}")))
+    }
+
+    /// Gives work that the kubelet rejected a new Job, which goes through every check of the stage `Draining` again.
+    fn rerun_work(&mut self, entry: &mut RolloutNode, cause: &str) -> Move {
+        let reruns = entry.reruns;
+        match self.rerun(entry, cause) {
+            Move::Stay(words) if entry.reruns == reruns && self.why_stopped().is_none() => Move::Stay(words),
+            Move::Fail(cause) => self.without_work(entry, cause),
+            _ => {
+                entry.take_work_back();
+                Move::To(RolloutStage::Draining)
+            }
+        }
+    }
+
+    /// Ends an attempt whose work is known never to have begun, so that its node goes back into service.
+    fn without_work(&self, entry: &mut RolloutNode, cause: String) -> Move {
+        entry.take_work_back();
+        if self.why_stopped().is_some() { Move::Withdraw } else { Move::Fail(cause) }
+    }
+
+    /// It notes in `entry` what a worker has said.
+    pub(super) fn work_of(&mut self, entry: &mut RolloutNode) -> Work {
+        let Some(job) = &entry.job else { return self.outside_work(entry) };
+        match self.job(job) {
+            Err(why) => Work::Unknown(why),
+            Ok(None) => Work::Failed(format!("the Job {job} was deleted, so the outcome of its work is not known")),
+            Ok(Some(job)) if job.spec.suspend && !job.meta.annotations.has(names::WORK_STARTED) => Work::NotStarted,
+            Ok(Some(job)) => match self.outcome(job) {
+                JobOutcome::Succeeded => Work::Done,
+                JobOutcome::Starting(words) => Work::Starting(format!("work {words}")),
+                JobOutcome::CannotStart(words) => Work::CannotStart(words),
+                JobOutcome::Rejected(words) => Work::Rejected(format!("work {words}")),
+                JobOutcome::NeverRan(words) => Work::NeverRan(format!("work {words}")),
+                JobOutcome::PodDeleted(words) => Work::PodDeleted(format!("work {words}")),
+                JobOutcome::Running(words) => Work::UnderWay(format!("work {words}")),
+                JobOutcome::Killed(words) => Work::Killed(format!("work {words}")),
+                JobOutcome::TimedOut(words) => Work::TimedOut(format!("work {words}")),
+                // Only the pod shows that retracted work has run, and the pod is about to go. So this is stored first.
+                JobOutcome::Failed(words)
+                    if job.meta.annotations.has(names::WORK_RETRACTED) && !entry.worked_before =>
+                {
+                    entry.worked_before = true;
+                    Work::Unknown(self.poll(format!("work {words}")))
+                }
+                JobOutcome::Exited(_, words) | JobOutcome::Failed(words) => Work::Failed(format!("work {words}")),
+            },
+        }
+    }
+
+    /// The stage is stored before the work starts. If decant was stopped in between, the node is checked all over again.
+    fn start_work(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
+        let stored =
+            self.seen.rollout.status.iter().flat_map(|status| &status.active).find(|own| own.attempt == entry.attempt);
+        if stored.is_some_and(|stored| stored.stage == RolloutStage::Working) {
+            let is_fresh = if entry.job.is_some() { self.fresh_jobs()? } else { self.fresh_node(&entry.node)? };
+            if let Err(error) = is_fresh {
+                return Ok(Move::Stay(self.poll(error)));
+            }
+        }
+        if let Some(wait) = self.await_permission_to_ask_again(entry) {
+            return Ok(wait);
+        }
+        (entry.stage, entry.outside_work) = (RolloutStage::Draining, None);
+        match self.drain(entry, procedure)? {
+            Move::To(stage) => entry.stage = stage,
+            other => return Ok(other),
+        }
+        // These are there, or `drain` would not have let the node go on.
+        let job = entry.job.as_ref().and_then(|job| self.job(job).ok().flatten());
+        let (step, message) = match (job, self.node(&entry.node)) {
+            (Some(job), _) => {
+                let words = format!("work {}", job_outcome::not_finished(job));
+                (Step::StartJob(entry.node.clone(), job.clone()), words)
+            }
+            (None, Some(node)) => {
+                entry.outside_work = Some(OutsideWork::Asked);
+                let annotations = marks::asking_for_work(self.seen.rollout, entry.attempt, None);
+                (Step::SetWork(node.clone(), annotations), waiting_for_a_worker())
+            }
+            (None, None) => return Ok(Move::Withdraw),
+        };
+        self.decision.steps.push(step);
+        Ok(Move::Stay(message))
+    }
+
+    /// Keeps the node cordoned, also if it has come back as a new Node. Returns the node's failure if it is lost for good.
+    ///
+    /// A removal by itself ends nothing, since it may be undone, and the work must not then be done again.
+    pub(super) fn hold_while_away(&mut self, entry: &mut RolloutNode) -> Option<Move> {
+        let node = self.node(&entry.node);
+        self.note_removal(entry);
+        if let Some(node) = node.filter(|node| !self.is_being_removed(node)) {
+            self.keep_held(entry, node, Target::Drained);
+        }
+        let is_lost = entry.removing && node.is_none_or(|node| !node.is_ready());
+        is_lost.then(|| Move::Fail("its removal began before it was back from its work".to_owned()))
+    }
+}

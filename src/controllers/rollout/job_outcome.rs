@@ -1,0 +1,208 @@
+//! What the state of a step's Job means. No I/O.
+
+use std::sync::Arc;
+
+use decant_api::names;
+use decant_core::text;
+use decant_rules::model::{ContainerExit, FailedCreate, Job, Pod, PodPhase};
+
+const LONGEST_OUTPUT: usize = 400;
+
+/// A rollout's Jobs, and what else tells how they stand.
+#[derive(Default)]
+pub struct KnownJobs {
+    pub jobs: Vec<Arc<Job>>,
+    pub pods: Vec<Arc<Pod>>,
+    /// The Events about Jobs whose pods were refused, oldest first for each Job.
+    pub refusals: Vec<Arc<FailedCreate>>,
+}
+
+/// Each variant but `Succeeded` has words for a person, which follow the step's name and end in a command to learn more.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JobOutcome {
+    /// Nothing shows that the container has started, and nothing is known to be in its way.
+    Starting(String),
+    /// The pod is refused, fits on no node, or lacks its image or its configuration. Kubernetes keeps trying.
+    CannotStart(String),
+    /// The kubelet did not admit the pod, and Kubernetes does not try again.
+    Rejected(String),
+    /// The Job has ended, and no program ran.
+    NeverRan(String),
+    Running(String),
+    Succeeded,
+    /// The program ended by itself, with this code.
+    Exited(i32, String),
+    /// The program ended by a signal or was lost, as when its host or its container runtime restarts.
+    Killed(String),
+    /// The pod was deleted, by a person or because its Node had gone.
+    PodDeleted(String),
+    TimedOut(String),
+    /// It failed in some other way, and may have run.
+    Failed(String),
+}
+
+impl KnownJobs {
+    pub fn pod_of(&self, job: &Job) -> Option<&Arc<Pod>> {
+        self.pods.iter().find(|pod| pod.meta.controller().is_some_and(|owner| owner.uid == job.meta.uid))
+    }
+
+    /// The Job's pod knows sooner than the Job does, and more.
+    pub fn outcome(&self, job: &Job) -> JobOutcome {
+        let pod = self.pod_of(job).map(Arc::as_ref);
+        if let Some(words) = job.meta.annotations.get(names::WORK_RETRACTED).filter(|_| job.spec.suspend) {
+            return after_retraction(job, pod, words);
+        }
+        let described = |what: &str| with_command(job, what, "describe");
+        let has_timed_out = job.failure().is_some_and(|failure| failure.reason == "DeadlineExceeded");
+        let kubelets_words = |pod: &Pod| text::shorten(&pod.status.message, LONGEST_OUTPUT);
+        match (pod.and_then(Pod::exit), pod) {
+            _ if job.is_complete() => JobOutcome::Succeeded,
+            _ if has_timed_out => JobOutcome::TimedOut(described("did not finish within its timeout")),
+            // A process that is told to stop may exit with 0 halfway through.
+            (_, Some(pod)) if pod.meta.is_deleting() && pod.status.phase != PodPhase::Succeeded => {
+                JobOutcome::PodDeleted(described("had its pod deleted"))
+            }
+            (_, Some(pod)) if pod.was_rejected() => JobOutcome::Rejected(format!(
+                "was rejected by the kubelet ({}): {}",
+                pod.status.reason,
+                kubelets_words(pod)
+            )),
+            (_, Some(pod)) if pod.status.message.contains("shutdown") => {
+                JobOutcome::Killed(described("was stopped by its host's shutdown"))
+            }
+            (Some(exit), _) => by_exit(job, exit),
+            (None, Some(pod)) if pod.status.phase == PodPhase::Failed => {
+                JobOutcome::Failed(described(&format!("failed: {}", kubelets_words(pod))))
+            }
+            _ if job.failure().is_some() => JobOutcome::PodDeleted(described("lost its pod")),
+            _ if job.spec.suspend => JobOutcome::Failed(described("was suspended")),
+            (_, Some(pod)) if pod.status.phase == PodPhase::Running => JobOutcome::Running(not_finished(job)),
+            _ => match self.why_not_started(job, pod) {
+                Some(why) => JobOutcome::CannotStart(described(&format!(
+                    "cannot start: {}",
+                    text::shorten(&why, LONGEST_OUTPUT)
+                ))),
+                None => JobOutcome::Starting(not_finished(job)),
+            },
+        }
+    }
+
+    fn why_not_started(&self, job: &Job, pod: Option<&Pod>) -> Option<String> {
+        if let Some(pod) = pod {
+            return pod.why_not_started().or(pod.unschedulable().map(str::to_owned));
+        }
+        // Each try names another pod, so the first Event is quoted to keep the status still.
+        let refusal = self.refusals.iter().find(|refusal| refusal.is_about(job))?;
+        Some(format!("FailedCreate: {}", refusal.message))
+    }
+}
+
+fn by_exit(job: &Job, exit: &ContainerExit) -> JobOutcome {
+    let words = with_command(job, &format!("exited with code {}{}", exit.exit_code, end_of_output(exit)), "logs");
+    match exit.exit_code {
+        _ if exit.is_a_failure_to_start() => {
+            JobOutcome::NeverRan(with_command(job, &format!("could not be started{}", end_of_output(exit)), "describe"))
+        }
+        0 => JobOutcome::Succeeded,
+        _ if was_killed(exit) => JobOutcome::Killed(words),
+        code => JobOutcome::Exited(code, words),
+    }
+}
+
+/// `words` say why the work could not start. It may have started after all, just as its Job was suspended.
+fn after_retraction(job: &Job, pod: Option<&Pod>, words: &str) -> JobOutcome {
+    match pod {
+        _ if job.is_complete() => JobOutcome::Succeeded,
+        Some(pod) if pod.has_run() => {
+            JobOutcome::Failed(with_command(job, "began just as it was taken back, and was stopped", "describe"))
+        }
+        None if job.has_been_suspended() => JobOutcome::NeverRan(words.to_owned()),
+        _ => JobOutcome::Starting(format!("is being taken back, since it {words}")),
+    }
+}
+
+pub fn not_finished(job: &Job) -> String {
+    with_command(job, "has not finished", "describe")
+}
+
+fn with_command(job: &Job, what: &str, verb: &str) -> String {
+    format!("{what}; see kubectl -n {} {verb} job/{}", job.meta.namespace, job.meta.name)
+}
+
+/// SIGHUP, SIGINT, SIGKILL or SIGTERM; or a container that the runtime has lost track of.
+fn was_killed(exit: &ContainerExit) -> bool {
+    let by_signal = [129, 130, 137, 143].contains(&exit.exit_code) && exit.reason != "OOMKilled";
+    by_signal || ["Unknown", "ContainerStatusUnknown"].contains(&exit.reason.as_str())
+}
+
+fn end_of_output(exit: &ContainerExit) -> String {
+    let reason = Some(&exit.reason).filter(|reason| !["", "Error"].contains(&reason.as_str()));
+    let output = Some(text::end_of(&exit.message, LONGEST_OUTPUT)).filter(|output| !output.is_empty());
+    reason.map(|reason| format!(" ({reason})")).into_iter().chain(output.map(|output| format!(": {output}"))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use decant_rules::fixtures::{at, object, pod};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_signal_or_a_lost_container_may_be_the_hosts_going_down() {
+        let exited = |code, reason| json!({"containerStatuses": [{"state": {"terminated": {"exitCode": code, "reason": reason, "message": "a\nb"}}}]});
+        let mut shut_down = exited(1, "Error");
+        shut_down["message"] = json!("Pod was terminated in response to imminent node shutdown.");
+        let waiting = json!({"phase": "Pending", "containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePull", "message": "no such image"}}}]});
+        let last_state = json!({"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}});
+        let lost = json!({"containerStatuses": [{"state": {"waiting": {"reason": "ContainerCreating"}}, "lastState": last_state}]});
+        let restarted = json!({"containerStatuses": [{"state": {"running": {}}, "lastState": last_state}]});
+        let mut rejected_after_running = exited(255, "Unknown");
+        (rejected_after_running["phase"], rejected_after_running["reason"]) = (json!("Failed"), json!("OutOfcpu"));
+        for (job_failure, status, is_deleting, expected) in [
+            (None, Some(exited(0, "Completed")), false, "Succeeded"),
+            (None, Some(exited(0, "Completed")), true, "PodDeleted"),
+            (
+                None,
+                Some(exited(3, "Error")),
+                false,
+                "Exited(3, \"exited with code 3: a b; see kubectl -n jobs logs job/j",
+            ),
+            (None, Some(exited(255, "Error")), false, "Exited(255"),
+            (None, Some(exited(137, "OOMKilled")), false, "Exited(137"),
+            (None, Some(exited(143, "Error")), false, "Killed"),
+            (None, Some(exited(255, "Unknown")), false, "Killed"),
+            (None, Some(lost), false, "Killed"),
+            (None, Some(restarted), false, "Running"),
+            (None, Some(exited(128, "StartError")), false, "NeverRan"),
+            (None, Some(json!({"phase": "Failed", "reason": "OutOfpods"})), false, "Rejected"),
+            (
+                None,
+                Some(json!({"phase": "Failed", "message": "Pod was rejected: imminent node shutdown"})),
+                false,
+                "Rejected",
+            ),
+            (None, Some(rejected_after_running), false, "Killed"),
+            (None, Some(json!({"phase": "Failed", "reason": "Evicted"})), false, "Failed"),
+            (None, Some(waiting), false, "CannotStart(\"cannot start: ErrImagePull: no such image"),
+            (None, None, false, "Starting"),
+            (None, Some(json!({"phase": "Running"})), false, "Running"),
+            (None, Some(shut_down), false, "Killed"),
+            (Some("BackoffLimitExceeded"), None, false, "PodDeleted"),
+            (Some("DeadlineExceeded"), Some(exited(143, "Error")), false, "TimedOut"),
+        ] {
+            let conditions = job_failure.map(|reason| json!([{"type": "Failed", "status": "True", "reason": reason}]));
+            let job: Job = object(
+                "j",
+                json!({}),
+                json!({"metadata": {"namespace": "jobs"}, "status": {"conditions": conditions}}),
+            );
+            let owner =
+                json!({"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "j-uid", "controller": true});
+            let metadata = json!({"ownerReferences": [owner], "deletionTimestamp": is_deleting.then(|| at(0))});
+            let pods = Vec::from_iter(status.map(|status| pod("p", json!({"metadata": metadata, "status": status}))));
+            let outcome = format!("{:?}", KnownJobs { pods, ..KnownJobs::default() }.outcome(&job));
+            assert!(outcome.starts_with(expected), "{outcome} is not {expected}");
+        }
+    }
+}

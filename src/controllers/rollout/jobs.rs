@@ -1,0 +1,115 @@
+//! The Job that runs a step. No I/O.
+
+use decant_api::{NodeRollout, RolloutNode, RolloutStep, names};
+use decant_core::{Cached, Custom, text};
+use serde_json::{Value, json};
+
+/// The exit code by which `prepare` says that there is nothing to do.
+pub const NOTHING_TO_DO: i32 = 100;
+/// No image has this program, so the container of a trial ends without having run anything.
+const NO_PROGRAM: &str = "/decant-runs-nothing";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum StepKind {
+    Prepare,
+    /// See [`StepJob::trial`].
+    Trial,
+    Work,
+    Verify,
+}
+
+pub struct StepJob {
+    pub name: String,
+    pub manifest: Value,
+}
+
+impl StepJob {
+    /// The name changes with the step and with each rerun, and is otherwise the same at every call. The Job of `work` is
+    /// made suspended, so that it can be recorded before it runs.
+    pub fn new(rollout: &NodeRollout, entry: &RolloutNode, kind: StepKind, step: &RolloutStep) -> Self {
+        let rerun = if entry.reruns == 0 { String::new() } else { entry.reruns.to_string() };
+        let digest =
+            text::digest(&[rollout.identity().uid, entry.node_uid.as_str(), &format!("{}{rerun}", json!(step))]);
+        let stem: String = rollout.name().replace('.', "-").chars().take(24).collect();
+        let name = format!("{}-{kind}-{}-{digest}", stem.trim_end_matches('-'), entry.attempt);
+        let labels = json!({names::ROLLOUT: rollout.name(), names::STEP: kind.to_string()});
+        let mut pod_labels = labels.clone();
+        pod_labels[names::POD_DRAIN[0]] = if kind == StepKind::Trial { "skip" } else { "wait-completed" }.into();
+        // At its deadline a Job deletes its pod, and a trial would lose the reason why that could not start.
+        let deadline = (kind != StepKind::Trial).then(|| step.timeout.delta().num_seconds().max(1));
+        let manifest = json!({
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": {"name": name, "labels": labels},
+            "spec": {
+                "suspend": kind == StepKind::Work,
+                "backoffLimit": 0,
+                "activeDeadlineSeconds": deadline,
+                "template": {
+                    "metadata": {"labels": pod_labels, "annotations": {names::SAFE_TO_EVICT: "false", names::DO_NOT_DISRUPT: "true"}},
+                    "spec": pod_spec(rollout, entry, kind, step),
+                },
+            },
+        });
+        Self { name, manifest }
+    }
+
+    /// A Job whose pod is like that of `step`, but runs no program. It shows before the cordon whether such a pod is
+    /// admitted and scheduled, and gets its image and its Secrets.
+    ///
+    /// The trial of a host step also lets the work start in the boot `boot_id`, and in no other. A kubelet that had no
+    /// time to report a pod as running starts it again after a reboot, and the host would reboot twice. So the work's pod
+    /// needs a directory under `/run`, which a reboot empties, and only a trial has the kubelet make that directory.
+    pub fn trial(rollout: &NodeRollout, entry: &RolloutNode, step: &RolloutStep, boot_id: &str) -> Self {
+        // The boot ID is among the arguments so that it is part of the Job's name.
+        let command = vec![NO_PROGRAM.to_owned(), text::digest(&[boot_id])];
+        Self::new(rollout, entry, StepKind::Trial, &RolloutStep { command, ..step.clone() })
+    }
+}
+
+fn pod_spec(rollout: &NodeRollout, entry: &RolloutNode, kind: StepKind, step: &RolloutStep) -> Value {
+    let own = [("DECANT_NODE", &*entry.node), ("DECANT_ROLLOUT", rollout.name()), ("DECANT_REVISION", &entry.revision)];
+    // The kubelet expands $(NAME) in values. These come first, so that the step's own may refer to them.
+    let own = own.map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}));
+    let mut container = json!({
+        "name": kind.to_string(),
+        "image": step.image,
+        "command": step.command,
+        "env": own.iter().chain(&step.env).collect::<Vec<_>>(),
+        "envFrom": step.env_from,
+        "resources": step.resources,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    });
+    let mut spec = if step.host {
+        container["securityContext"] = json!({"privileged": true});
+        let mut mounts = vec![json!({"name": "host", "mountPath": "/host"})];
+        let mut volumes = vec![json!({"name": "host", "hostPath": {"path": "/"}})];
+        if matches!(kind, StepKind::Trial | StepKind::Work) {
+            let path = format!("/run/decant/{}-{}", rollout.identity().uid, entry.attempt);
+            let r#type = if kind == StepKind::Trial { "DirectoryOrCreate" } else { "Directory" };
+            mounts.push(json!({"name": "this-boot", "mountPath": "/.decant-this-boot", "readOnly": true}));
+            volumes.push(json!({"name": "this-boot", "hostPath": {"path": path, "type": r#type}}));
+        }
+        container["volumeMounts"] = mounts.into();
+        json!({
+            "nodeName": entry.node,
+            "hostPID": true,
+            "hostNetwork": true,
+            "tolerations": [{"operator": "Exists"}],
+            "volumes": volumes,
+        })
+    } else {
+        container["securityContext"] =
+            json!({"allowPrivilegeEscalation": false, "seccompProfile": {"type": "RuntimeDefault"}});
+        let elsewhere = json!({"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [entry.node]}]});
+        json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [elsewhere]}}}})
+    };
+    spec["containers"] = json!([container]);
+    spec["restartPolicy"] = "Never".into();
+    spec["imagePullSecrets"] = json!(step.image_pull_secrets);
+    spec["serviceAccountName"] = json!(step.service_account_name);
+    spec["priorityClassName"] = json!(step.priority_class_name);
+    spec["automountServiceAccountToken"] = step.service_account_name.is_some().into();
+    spec
+}

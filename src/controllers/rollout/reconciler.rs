@@ -1,0 +1,167 @@
+//! The reconcile of one rollout: decide, store the status, and only then act.
+
+use std::sync::Arc;
+
+use decant_api::{NodeDrain, NodeRollout};
+use decant_core::{Custom, ObjectRef, Result, text};
+use decant_rules::model::Node;
+use decant_runtime::{ControlLoop, Need, Next, Reconciler, Round, SnapshotIs, run_control_loop};
+use tracing::{Span, debug, error_span};
+
+use super::{
+    decide::{Decision, Facts, Read},
+    node_marks, protection, requests,
+    state::{RolloutState, Rollouts},
+};
+use crate::controllers::requesters::request;
+
+impl Reconciler for Rollouts {
+    const NAME: &'static str = "rollout";
+    /// So that two rollouts cannot both find a node free.
+    const CONCURRENCY: usize = 1;
+    type Key = ObjectRef<NodeRollout>;
+    type State = RolloutState;
+
+    fn span(rollout: &Self::Key) -> Span {
+        error_span!("rollout", %rollout)
+    }
+
+    async fn reconcile(&self, key: &Self::Key, state: &mut RolloutState) -> Result<Next> {
+        let rollout = self.store.get(key.name()).filter(is_served);
+        let has_orphaned_marks = rollout.is_none() && self.protected_by(key.name()).next().is_some();
+        if has_orphaned_marks || self.orphans(key.name(), rollout.as_deref()).next().is_some() {
+            return self.release_orphans(key.name()).await.map(|()| Next::Now);
+        }
+        let Some(rollout) = rollout else { return Ok(Next::Done) };
+        if !rollout.has_finalizer() {
+            return self.store.add_finalizer(&rollout).await.map(|()| Next::Now);
+        }
+        self.watch(&rollout, state);
+        self.leader_node.get_or_try_init(|| self.find_leader_node()).await?;
+        let (expect_flaw, facts) = (self.flaw_of_expect(&rollout, state).await?, Self::remembered_facts(state));
+        run_control_loop(RolloutReconcile { rollouts: self, rollout, state, expect_flaw }, facts).await
+    }
+}
+
+struct RolloutReconcile<'a> {
+    rollouts: &'a Rollouts,
+    rollout: Arc<NodeRollout>,
+    state: &'a mut RolloutState,
+    expect_flaw: Option<String>,
+}
+
+/// A rollout's decision waits for no write, since its status has to be stored before any of its steps is taken.
+enum NoWrite {}
+
+impl From<&NoWrite> for &'static str {
+    fn from(write: &NoWrite) -> Self {
+        match *write {}
+    }
+}
+
+impl ControlLoop for RolloutReconcile<'_> {
+    type Facts = Facts;
+    type Read = Read;
+    type Write = NoWrite;
+    type Steps<'facts> = Decision;
+
+    fn decide<'facts>(&mut self, facts: &'facts mut Facts) -> Round<Self::Steps<'facts>, Read, NoWrite> {
+        match self.rollouts.decide(&self.rollout, self.state, self.expect_flaw.as_deref(), facts) {
+            Ok(decision) => {
+                self.state.workloads = std::mem::take(&mut facts.workloads);
+                Round::Act(decision)
+            }
+            Err(read) => Round::Ask(Need::Read(read)),
+        }
+    }
+
+    async fn read(&mut self, read: Read, facts: &mut Facts) -> Result<SnapshotIs> {
+        self.rollouts.read(read, &self.rollout, self.state, facts).await.map(|()| SnapshotIs::Current)
+    }
+
+    async fn write(&mut self, write: NoWrite, _facts: &mut Facts) -> Result<SnapshotIs> {
+        match write {}
+    }
+
+    async fn act(&mut self, decision: Self::Steps<'_>) -> Result<Next> {
+        self.rollouts.carry_out(decision, self.rollout.clone(), self.state).await
+    }
+}
+
+impl Rollouts {
+    /// Stores the status, and only then takes the decision's steps.
+    async fn carry_out(&self, decision: Decision, rollout: Arc<NodeRollout>, state: &mut RolloutState) -> Result<Next> {
+        let Decision { status, steps, events, passed_over, next } = decision;
+        debug!(steps = text::list(steps.iter().map(<&str>::from), 20), "decided");
+        state.passed_over = passed_over;
+
+        let rollout = if rollout.status.as_ref() == Some(&status) {
+            rollout
+        } else {
+            let Some(written) = self.cluster.write_status(&self.store, &rollout, &status).await? else {
+                return Ok(Next::Now);
+            };
+            // The store may hold a yet newer version, with a request that this decision has not seen.
+            if written.metadata.generation != rollout.metadata.generation
+                || written.metadata.annotations != rollout.metadata.annotations
+            {
+                return Ok(Next::Now);
+            }
+            written
+        };
+        events.iter().for_each(|event| self.cluster.events.on(&*rollout, event));
+
+        let (earlier, mut outcome) = (std::mem::take(&mut state.errors), Ok(next.into()));
+        for step in steps {
+            let node = step.node().map(str::to_owned);
+            let Err(error) = self.take_step(step, &rollout, state).await else { continue };
+            if let Some(node) = node.filter(|_| !error.is_stale()) {
+                // The first words are kept, since words that differ at each try would have the status written each time.
+                let words = earlier.get(&node).cloned().unwrap_or_else(|| error.to_string());
+                state.errors.insert(node, words);
+            }
+            outcome = outcome.and(Err(error));
+        }
+        if state.errors == earlier { outcome } else { Ok(Next::Now) }
+    }
+}
+
+fn is_served(rollout: &Arc<NodeRollout>) -> bool {
+    rollout.has_finalizer() || !rollout.is_deleting()
+}
+
+impl Rollouts {
+    /// The NodeDrains of a rollout of this name that went without releasing them, as when its finalizer was stripped.
+    fn orphans(&self, name: &str, rollout: Option<&NodeRollout>) -> impl Iterator<Item = Arc<NodeDrain>> {
+        let is_orphan = move |drain: &Arc<NodeDrain>| {
+            requests::rollout_of(drain) == Some(name) && rollout.is_none_or(|rollout| !requests::is_of(drain, rollout))
+        };
+        self.cluster.drains.all().into_iter().filter(|drain| !drain.is_deleting()).filter(is_orphan)
+    }
+
+    fn protected_by(&self, name: &str) -> impl Iterator<Item = Arc<Node>> {
+        self.cluster.nodes.all().into_iter().filter(move |node| protection::owner(node) == Some(name))
+    }
+
+    /// Nothing says any more how far their work got, so their cordons are kept.
+    async fn release_orphans(&self, name: &str) -> Result<()> {
+        // Only a fresh read shows that the rollout is gone. It fails for one that is unreadable.
+        let fresh = match self.store.refresh(name).await {
+            Err(error) if error.is_unknown_kind() && self.cluster.client.crd(self.store.query()).await?.is_going() => {
+                None
+            }
+            read => read?.filter(is_served),
+        };
+        for drain in self.orphans(name, fresh.as_deref()) {
+            if let Some(node) = self.cluster.nodes.get(&drain.spec.node_name) {
+                node_marks::remove(&self.cluster.nodes, &node, |rollout| rollout == name).await?;
+            }
+            request::delete_keeping_cordon(&self.cluster.drains, &drain).await?;
+        }
+        // A node that was soaking has no NodeDrain.
+        for node in self.protected_by(name).filter(|_| fresh.is_none()) {
+            node_marks::remove(&self.cluster.nodes, &node, |rollout| rollout == name).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,135 @@
+//! Rollouts as a requester, and which changes in the cluster concern each.
+
+use std::{collections::HashSet, sync::Arc};
+
+use decant_api::{NodeDrain, NodeRollout, names};
+use decant_core::{Cached, Custom, ObjectRef, text};
+use decant_rules::model::{Node, kinds};
+use decant_runtime::{Queue, Store, clock};
+use futures::future::LocalBoxFuture;
+use serde_json::json;
+
+use super::{gauges, marks, protection, requests, state::Rollouts};
+use crate::{
+    cluster::{Cluster, undecodable},
+    controllers::requesters::requester::{Requester, RequesterTask, SettingChange, TaskContext, kubectl_patch},
+};
+
+pub struct Rollout;
+
+impl Requester for Rollout {
+    fn label(&self) -> &'static str {
+        requests::LABEL
+    }
+
+    fn describe(&self, drain: &NodeDrain) -> String {
+        format!("NodeRollout {}", rollout_name(drain))
+    }
+
+    fn how_to_cancel(&self, drain: &NodeDrain) -> Option<String> {
+        Some(format!("decant rollout skip {} {}", rollout_name(drain), drain.spec.node_name))
+    }
+
+    fn how_to_change(&self, drain: &NodeDrain, change: SettingChange) -> String {
+        kubectl_patch("noderollout", rollout_name(drain), &json!({"drain": change.spec()}))
+    }
+
+    /// The setting would apply to every node of the rollout.
+    fn offers_force(&self) -> bool {
+        false
+    }
+
+    fn task(&self, context: &TaskContext) -> Option<Box<dyn RequesterTask>> {
+        Some(Box::new(RolloutTask {
+            cluster: context.cluster.clone(),
+            job_namespace: context.settings.job_namespace.clone(),
+        }))
+    }
+}
+
+/// An annotation can hold anything, and this goes to a shell.
+fn rollout_name(drain: &NodeDrain) -> &str {
+    drain.annotation(names::ROLLOUT).filter(|name| text::is_object_name(name)).unwrap_or("NAME")
+}
+
+/// It follows its store by itself, so that an install whose CRDs or roles predate rollouts still drains.
+struct RolloutTask {
+    cluster: Arc<Cluster>,
+    job_namespace: String,
+}
+
+impl RequesterTask for RolloutTask {
+    fn run(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async {
+            let (cluster, queue) = (self.cluster.clone(), Queue::default());
+            let store = Arc::new(Store::new(&cluster.client, kinds::rollouts()).optional());
+            let _gauges = gauges::export(&cluster, &store);
+            let rollouts = Rollouts {
+                cluster,
+                store: store.clone(),
+                job_namespace: self.job_namespace.clone(),
+                queue: queue.handle(),
+                leader_node: tokio::sync::OnceCell::new(),
+                leading_since: clock::now(),
+            };
+            let reconcile = async {
+                store.until(|| store.is_loaded()).await;
+                let report = undecodable::report(&store, &self.cluster.events);
+                tokio::join!(enqueue_on_changes(&rollouts), report, self.cluster.run(queue, &rollouts));
+            };
+            tokio::join!(store.follow(), reconcile);
+        })
+    }
+}
+
+async fn enqueue_on_changes(Rollouts { cluster, store, queue, .. }: &Rollouts) {
+    let enqueue_for_drain = |drain: &NodeDrain| {
+        requests::rollout_of(drain).into_iter().for_each(|name| queue.enqueue(ObjectRef::new(name)));
+    };
+    let enqueue_each = || store.all().iter().for_each(|rollout| queue.enqueue(rollout.object_ref()));
+    let enqueue_all = || {
+        enqueue_each();
+        cluster.drains.all().iter().for_each(|drain| enqueue_for_drain(drain));
+        let nodes = cluster.nodes.all();
+        nodes.iter().filter_map(|node| protection::owner(node)).for_each(|name| queue.enqueue(ObjectRef::new(name)));
+    };
+    let enqueue_for_node = |node: &Node| {
+        let is_concerned = |rollout: &&Arc<NodeRollout>| {
+            let has_its_result = node.meta.annotations.has(&marks::result_key(rollout.name()));
+            let is_kept = rollout.status.iter().flat_map(|status| &status.kept_cordons).any(|kept| kept == node.name());
+            node.meta.labels.selected_by(&rollout.spec.node_selector)
+                || has_its_result
+                || is_kept
+                || rollout.taken_nodes().any(|taken| taken == node.name())
+        };
+        store.all().iter().filter(is_concerned).for_each(|rollout| queue.enqueue(rollout.object_ref()));
+    };
+    tokio::join!(
+        // Another rollout may be waiting for one of this one's nodes. The rest of a status is nothing to the others.
+        store.subscribe(enqueue_all, |old, new| {
+            old.into_iter().chain(new).for_each(|rollout| queue.enqueue(rollout.object_ref()));
+            let (Some(old), Some(new)) = (old, new) else { return enqueue_each() };
+            let [before, after] = [old, new].map(|rollout| rollout.taken_nodes().collect::<HashSet<_>>());
+            let changed = before.symmetric_difference(&after).filter_map(|name| cluster.nodes.get(name));
+            changed.for_each(|node| enqueue_for_node(&node));
+        }),
+        cluster.nodes.subscribe(enqueue_each, |old, new| old.into_iter().chain(new).for_each(enqueue_for_node)),
+        cluster.drains.subscribe(enqueue_all, |old, new| {
+            old.into_iter().chain(new).for_each(enqueue_for_drain);
+            if let Some(node) = new.or(old).and_then(|drain| cluster.nodes.get(&drain.spec.node_name)) {
+                enqueue_for_node(&node);
+            }
+        }),
+        // A returning node no longer waits for the pod of a DaemonSet that is gone.
+        cluster.daemon_sets.subscribe(enqueue_each, |_, new| {
+            if new.is_none() {
+                enqueue_each();
+            }
+        }),
+        // Nothing is decided while one of these stores is out of date, so its catching up matters, and its changes do not.
+        cluster.policies.subscribe(enqueue_each, |_, _| {}),
+        cluster.budgets.subscribe(enqueue_each, |_, _| {}),
+        cluster.namespaces.subscribe(enqueue_each, |_, _| {}),
+        cluster.lock.subscribe(enqueue_each, |_, _| {}),
+    );
+}

@@ -1,0 +1,198 @@
+//! The controller of one cluster: it stands for leader there, and while it leads, runs the engine and the
+//! requesters. A process can run any number of these side by side.
+
+use std::{sync::Arc, time::Duration};
+
+use decant_api::names;
+use decant_core::{Error, Result};
+use decant_rules::{history::HistoryLimits, model::kinds};
+use decant_runtime::{Client, Election, Prometheus, Recorder, StoreGroup, clock, telemetry::server::ReadyFlag};
+use futures::future::join_all;
+use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::time::{sleep, timeout};
+use tracing::{Instrument, info, warn};
+
+use crate::{
+    cluster::{Cluster, undecodable},
+    controllers::{
+        drain,
+        requesters::{self, RequesterSettings, RequesterTask},
+    },
+};
+
+/// How long a shutdown waits for writes in flight. Past that, the Lease is left to run out, which gives them time.
+const LAST_WRITES: Duration = Duration::from_secs(3);
+const READINESS_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The same for every cluster that a process serves.
+#[derive(Clone, Copy)]
+pub struct EngineSettings {
+    pub lease_duration: Duration,
+    pub history: HistoryLimits,
+}
+
+pub struct Controller {
+    client: Client,
+    namespace: String,
+    /// `None` for a workload cluster, where only the engine runs.
+    settings: Option<RequesterSettings>,
+    election: Election,
+    /// It outlasts each term, so that the events which are queued at a shutdown can still be sent.
+    events: Recorder,
+    /// Why the leader's stores cannot be loaded or kept current, while that is so.
+    pub problem: Mutex<Option<Error>>,
+    is_leader: Gauge,
+    /// Where the queries of gates go.
+    pub prometheus: Option<Prometheus>,
+    history: HistoryLimits,
+    /// Whether this replica can do its job for this cluster: lead, or take over.
+    pub ready: ReadyFlag,
+}
+
+/// Why a controller cannot start.
+#[derive(Debug)]
+pub enum StartError {
+    NoNamespace,
+    Api(Error),
+}
+
+impl Controller {
+    /// `namespace` holds the Leases.
+    pub fn new(client: Client, namespace: &str, engine: EngineSettings, settings: Option<RequesterSettings>) -> Self {
+        let election = Election::new(&client, namespace, names::LEADER_LEASE, engine.lease_duration);
+        Self {
+            events: Recorder::new(&client.with_leader_check(election.leader_check().clone())),
+            election,
+            problem: Mutex::default(),
+            is_leader: client.metrics.gauge("leader", "1 if this replica is the leader").with(&[]),
+            client,
+            namespace: namespace.to_owned(),
+            settings,
+            prometheus: None,
+            history: engine.history,
+            ready: ReadyFlag::default(),
+        }
+    }
+
+    /// Checks the install, calls `on_start`, and runs until `stop` returns.
+    pub async fn run(&self, on_start: impl FnOnce(), stop: impl Future<Output = ()>) -> Result<(), StartError> {
+        let mut work = Box::pin(async {
+            self.check_install().await?;
+            on_start();
+            loop {
+                tokio::select! {
+                    biased;
+                    () = self.report_readiness(|| self.election.check_current().is_ok()) => {}
+                    () = self.election.acquire() => {}
+                }
+                self.lead().await;
+            }
+        });
+        let work_then_shut_down = async {
+            tokio::select! {
+                failure = &mut work => return failure,
+                () = stop => {}
+            }
+            info!("stopping");
+            let leader_check = self.election.leader_check();
+            leader_check.close_for_good();
+            let writes_have_finished = tokio::select! {
+                _ = work => false,
+                finished = timeout(LAST_WRITES, leader_check.writes_finished()) => finished.is_ok(),
+            };
+            if writes_have_finished && let Ok(Err(error)) = timeout(LAST_WRITES, self.election.release()).await {
+                warn!(%error, "cannot give up the leader's Lease; it will run out");
+            }
+            // This comes after the release, since a successor need not wait for events.
+            self.events.flush(&self.client).await;
+            Ok(())
+        };
+        work_then_shut_down.instrument(self.client.span.clone()).await
+    }
+
+    async fn check_install(&self) -> Result<(), StartError> {
+        let cluster = Arc::new(Cluster::new(&self.client.retrying_when_throttled(), &self.namespace));
+        let tasks = self.tasks(&cluster);
+        all_stores(&cluster, &tasks).probe().await.map_err(StartError::Api)?;
+        cluster.client.probe(&kinds::pods()).await.map_err(StartError::Api)?;
+        self.election.try_acquire().await.map_err(|error| match error.code() {
+            Some(404) => StartError::NoNamespace,
+            _ => StartError::Api(error),
+        })
+    }
+
+    /// Returns when the Lease is lost.
+    async fn lead(&self) {
+        let client = self.client.with_leader_check(self.election.leader_check().clone());
+        let control = async {
+            loop {
+                let cause = tokio::select! {
+                    biased;
+                    () = client.restored() => "the cluster has gone back to an earlier state, as after a restore of etcd",
+                    () = clock::stepped() => "the API server's clock has been set",
+                    () = self.control(&client) => "the controllers have ended",
+                };
+                warn!("{cause}; reading it all again");
+                self.ready.set(false);
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
+        self.is_leader.set(1);
+        tokio::select! {
+            biased;
+            () = self.election.keep_renewing() => {}
+            () = control => {}
+        }
+        self.is_leader.set(0);
+        self.problem.lock().take();
+    }
+
+    /// Starts from empty stores, so that nothing is trusted from an earlier term or from before a restore.
+    async fn control(&self, client: &Client) {
+        let cluster = Arc::new(Cluster {
+            prometheus: self.prometheus.clone(),
+            history: self.history,
+            events: self.events.clone(),
+            ..Cluster::new(client, &self.namespace)
+        });
+        let tasks = self.tasks(&cluster);
+        let stores = all_stores(&cluster, &tasks);
+        let _gauges = drain::export_gauges(&cluster);
+        let reconcile = async {
+            stores.loaded().await;
+            info!(nodes = cluster.nodes.all().len(), drains = cluster.drains.all().len(), "watching");
+            tokio::join!(
+                drain::run(&cluster, requesters::is_requester_done),
+                join_all(tasks.iter().map(|task| task.run())),
+                undecodable::report(&cluster.drains, &cluster.events),
+            );
+        };
+        let readiness = async {
+            // A takeover that loads in a moment should not show as unready.
+            sleep(READINESS_INTERVAL).await;
+            let is_ready = || {
+                let mut problem = self.problem.lock();
+                *problem = stores.check_current().err();
+                stores.are_loaded() && problem.is_none()
+            };
+            self.report_readiness(is_ready).await;
+        };
+        tokio::join!(stores.follow(), cluster.events.run(), reconcile, readiness);
+    }
+
+    fn tasks(&self, cluster: &Arc<Cluster>) -> Vec<Box<dyn RequesterTask>> {
+        self.settings.iter().flat_map(|settings| requesters::tasks(cluster, settings)).collect()
+    }
+
+    async fn report_readiness(&self, is_ready: impl Fn() -> bool) {
+        loop {
+            self.ready.set(is_ready());
+            sleep(READINESS_INTERVAL).await;
+        }
+    }
+}
+
+fn all_stores<'a>(cluster: &'a Cluster, tasks: &'a [Box<dyn RequesterTask>]) -> StoreGroup<'a> {
+    StoreGroup(cluster.stores().0.into_iter().chain(tasks.iter().flat_map(|task| task.stores().0)).collect())
+}

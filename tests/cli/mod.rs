@@ -1,0 +1,10 @@
+//! The command line.
+
+mod commands;
+mod drain_consent;
+mod forget;
+mod kubeconfigs;
+mod needs_drain;
+mod plan_truth;
+mod remedies;
+mod removing;

@@ -1,0 +1,17 @@
+//! The drain controller: cordons, evictions, blockers, Surge and Stagger.
+
+mod blockers;
+mod contested_marks;
+mod cordon;
+mod eviction;
+mod history;
+mod kubectl_parity;
+mod load_balancers;
+mod requests;
+mod returning_pods;
+mod stagger;
+mod stuck_pods;
+mod surge;
+mod timeouts;
+mod unready_nodes;
+mod waves;

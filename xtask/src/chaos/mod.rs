@@ -1,0 +1,106 @@
+//! Rounds of Machine deletions, maintenance drains, two rollouts and OpenShift's Machines, under random faults. A round's seed
+//! fixes what is asked for and which faults come, though not how they interleave with decant's work.
+
+mod blip;
+mod faults;
+mod foreign;
+mod paced;
+mod rollout;
+mod round;
+pub mod soak;
+mod workers;
+
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
+
+pub use self::faults::{Affliction, FleetFault};
+use decant_lab::{Lab, Options, objects};
+
+use self::{
+    faults::{Ending, Replicas},
+    round::Round,
+};
+
+pub struct Plan {
+    /// Of the first round. Each later one has the next number.
+    pub seed: u64,
+    /// It stops after the round in which this many Nodes have been removed.
+    pub deletions: usize,
+    pub hosts_per_round: usize,
+    pub time_limit: Duration,
+    /// The faults that come first, in this order. The rest are drawn.
+    pub first_faults: Vec<Affliction>,
+}
+
+/// Returns how many Nodes were removed, and how many faults came.
+pub fn run(decant: &Path, plan: &Plan) -> Result<(usize, usize)> {
+    let lab = start_lab()?;
+    let mut run = Run::start(&lab, decant, plan, Ending::Either)?;
+    while run.removed < plan.deletions {
+        run.play_a_round()?;
+    }
+    Ok((run.removed, run.faults.len()))
+}
+
+fn start_lab() -> Result<Lab> {
+    let lab = Lab::start(Options { install: true, ..Options::default() })?;
+    lab.kubectl(&["apply", "-k", "config/surge/"])?;
+    lab.kubectl(&["apply", "-k", "config/rollouts/"])?;
+    lab.kubectl(&["apply", "-f", "config/openshift/rbac.yaml"])?;
+    lab.install_machine_api(foreign::API)?;
+    // Without it the last control-plane Machine of a round could not go.
+    lab.api.create(&objects::control_plane_node(faults::ANCHOR))?;
+    Ok(lab)
+}
+
+struct Run<'a> {
+    lab: &'a Lab,
+    plan: &'a Plan,
+    replicas: Replicas<'a>,
+    started: Instant,
+    next_seed: u64,
+    removed: usize,
+    faults: Vec<Affliction>,
+}
+
+impl<'a> Run<'a> {
+    fn start(lab: &'a Lab, decant: &'a Path, plan: &'a Plan, ending: Ending) -> Result<Self> {
+        let replicas = Replicas::start(lab, decant, ending)?;
+        Ok(Self { lab, plan, replicas, started: Instant::now(), next_seed: plan.seed, removed: 0, faults: Vec::new() })
+    }
+
+    fn play_a_round(&mut self) -> Result<()> {
+        ensure!(self.started.elapsed() < self.plan.time_limit, "out of time after {} deletions", self.removed);
+        let (seed, mut rng) = (self.next_seed, Rng::with_seed(self.next_seed));
+        let mut first_faults = self.plan.first_faults.iter().copied().skip(self.faults.len());
+        let met = draw_faults(&mut rng).map(|drawn| first_faults.next().unwrap_or(drawn));
+        println!("round with seed {seed}: {met:?}");
+        self.lab.clear_audit()?;
+        let round = Round::prepare(
+            self.lab,
+            self.replicas.decant(),
+            format!("round{seed:x}x"),
+            self.plan.hosts_per_round,
+            &mut rng,
+        );
+        let deletions =
+            round.and_then(|round| round.play(met, &mut self.replicas, &mut rng).map(|()| round.deletions()));
+        self.removed += deletions.with_context(|| {
+            format!("{}\n\nthe round with {met:?} failed; SEED={seed} starts with it", self.replicas.last_words())
+        })?;
+        self.faults.extend(met);
+        self.next_seed = seed.wrapping_add(1);
+        println!("  {} deletions in {:.0?}", self.removed, self.started.elapsed());
+        Ok(())
+    }
+}
+
+/// The first thing that a round draws.
+fn draw_faults(rng: &mut Rng) -> [Affliction; 6] {
+    std::array::from_fn(|_| Affliction::draw(rng))
+}

@@ -1,0 +1,53 @@
+//! The rollout of one round, which reboots nodes of its own while the faults come.
+
+use anyhow::{Result, ensure};
+use decant_lab::{
+    Lab,
+    history::History,
+    objects::{self, Object},
+    promises, wait,
+};
+use serde_json::{Value, json};
+
+const NODES: usize = 8;
+
+pub struct Reboots<'a> {
+    lab: &'a Lab,
+    nodes: Vec<Value>,
+    rollout: Value,
+}
+
+impl<'a> Reboots<'a> {
+    /// `round` is also the namespace of its pods.
+    pub fn prepare(lab: &'a Lab, round: &str) -> Result<Self> {
+        let (api, labels, mut nodes) = (&lab.api, json!({"rebooted": round}), Vec::new());
+        for n in 0..NODES {
+            let name = format!("{round}-rebooted-{n}");
+            nodes.push(api.create(&objects::node(&name).with(json!({"metadata": {"labels": labels}})))?);
+            api.create(&objects::pod(round, &name, &name))?;
+        }
+        let spec = json!({"reboot": true, "maxParallel": 2, "prepare": objects::step("exit 0"), "work": objects::step("reboot")});
+        Ok(Self { lab, nodes, rollout: objects::rollout(round, labels, spec) })
+    }
+
+    pub fn begin(&self) -> Result<()> {
+        self.lab.api.create(&self.rollout).map(drop)
+    }
+
+    /// Waits for its end, judges it, and takes it away.
+    pub fn finish(&self, history: &History) -> Result<()> {
+        let (api, path) = (&self.lab.api, self.rollout.path());
+        let ended = wait::until("the rollout", || {
+            Ok(api.get(&path)?.filter(|rollout| rollout.is("Complete") || rollout.is("Halted")))
+        })?;
+        ensure!(ended["status"]["nodes"]["done"] == NODES, "the rollout ended as {}", ended["status"]);
+        ensure!(promises::check_reboots(history, self.rollout.name())?.len() == NODES, "a node was not rebooted");
+        api.delete(&path)?;
+        wait::until("the rollout to go", || Ok(api.get(&path)?.is_none().then_some(())))?;
+        for node in &self.nodes {
+            let now = api.get(&node.path())?;
+            ensure!(now.as_ref().map(objects::marks) == Some(objects::marks(node)), "node {} is {now:?}", node.name());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,372 @@
+//! One round of chaos: a fleet whose hosts each have a story, and the check of how they ended.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use decant_lab::{
+    Lab, audit,
+    history::History,
+    objects::{self, DRAINS, MACHINES, NODES, Object, PODS, START_MS, STOP_MS},
+    promises, wait,
+};
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::{
+    blip,
+    faults::{Affliction, FleetFault, Replicas},
+    foreign::{self, ForeignHosts},
+    paced::{self, PacedPool},
+    rollout::Reboots,
+    workers::{self, Workers},
+};
+
+const REPLICAS: usize = 6;
+/// How long Kubernetes holds a budget's room for an eviction that was charged and then cut off.
+const CHARGE_LASTS: Duration = Duration::from_secs(120);
+const PRE_TERMINATE: &str = "pre-terminate.hook.decant.dev/chaos";
+const PRE_DRAIN: [&str; 3] = [
+    "pre-drain.hook.decant.dev/chaos",
+    "pre-drain.hook.decant.dev/confirm",
+    "pre-drain.delete.hook.machine.cluster.x-k8s.io",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Story {
+    Deleted,
+    /// Deleted, with this hook, which is removed later.
+    Hooked(&'static str),
+    /// Deleted, with a workload of this kind that tolerates the cordon and is pinned to it until the faults are over.
+    Pinned(&'static str),
+    /// Deleted behind a pre-terminate hook. Such a StatefulSet comes just before the hook goes.
+    PinnedLate,
+    Unreachable,
+    Excluded,
+    /// Deleted behind a hook, and then kept.
+    Kept,
+    /// Drained for maintenance with this kind of cordon, and released.
+    Maintained(&'static str),
+}
+
+struct Host {
+    story: Story,
+    node: Value,
+}
+
+impl Host {
+    fn goes(&self) -> bool {
+        !matches!(self.story, Story::Kept | Story::Maintained(_))
+    }
+
+    fn machine(&self) -> String {
+        format!("{MACHINES}/{}", self.node.name())
+    }
+
+    fn drain(&self) -> String {
+        format!("{DRAINS}/{}", self.node.name())
+    }
+}
+
+pub struct Round<'a> {
+    lab: &'a Lab,
+    pub name: String,
+    hosts: Vec<Host>,
+    reboots: Reboots<'a>,
+    workers: Workers<'a>,
+    paced: PacedPool<'a>,
+    foreign: ForeignHosts<'a>,
+    history: History,
+}
+
+impl<'a> Round<'a> {
+    pub fn prepare(lab: &'a Lab, decant: &'a Path, name: String, size: usize, rng: &mut Rng) -> Result<Self> {
+        use Story::*;
+        let (api, pool) = (&lab.api, json!({"round": name}));
+        api.create(&objects::namespace(&name))?;
+        let history = History::record(
+            api,
+            &[
+                NODES,
+                &format!("/api/v1/namespaces/{name}/pods"),
+                "/api/v1/namespaces/decant-jobs/pods",
+                DRAINS,
+                MACHINES,
+                &foreign::collection(&name),
+            ],
+        )?;
+        let stories = [
+            Deleted,
+            Deleted,
+            Deleted,
+            Deleted,
+            Deleted,
+            Hooked(PRE_DRAIN[rng.usize(..PRE_DRAIN.len())]),
+            Hooked(PRE_TERMINATE),
+            Unreachable,
+            Excluded,
+            Kept,
+        ];
+        let mut hosts = Vec::new();
+        for n in 0..size {
+            let story = match n {
+                // The first is of the control plane, whose peers may fail while it waits.
+                0 => Hooked(PRE_TERMINATE),
+                3 => Pinned("StatefulSet"),
+                4 => Pinned("Deployment"),
+                _ if n % 16 == 5 => PinnedLate,
+                _ if n % 8 == 7 => Maintained(["Unschedulable", "Taint"][rng.usize(..2)]),
+                _ => stories[rng.usize(..stories.len())],
+            };
+            let (node_name, is_control_plane) = (format!("{name}-{n}"), n < 3 && story != Unreachable);
+            let node =
+                if is_control_plane { objects::control_plane_node(&node_name) } else { objects::node(&node_name) };
+            // Other people's marks. An excluded node's pods are never evicted, so no application may run there.
+            let effect = if story == Excluded { "NoSchedule" } else { "PreferNoSchedule" };
+            let spec = json!({"unschedulable": (!is_control_plane && n > 4 && rng.u8(..5) == 0).then_some(true), "taints": [{"key": "theirs", "effect": effect}]});
+            let label =
+                json!({"node.kubernetes.io/exclude-from-external-load-balancers": rng.bool().then_some("theirs")});
+            let node =
+                api.create(&node.with(json!({"metadata": {"labels": label.with(pool.clone())}, "spec": spec})))?;
+            let annotation = match story {
+                Hooked(hook) => json!({hook: "chaos"}),
+                Kept | PinnedLate => json!({PRE_TERMINATE: "chaos"}),
+                Excluded => json!({"decant.dev/exclude-node-draining": ""}),
+                _ => json!({}),
+            };
+            api.create(&objects::machine(&node_name).with(json!({"metadata": {"annotations": annotation}})))?;
+            let stop = json!({"metadata": {"annotations": {STOP_MS: rng.u32(..1500).to_string()}}});
+            api.create(&objects::pod(&name, &format!("bare-{n}"), &node_name).with(stop))?;
+            hosts.push(Host { story, node });
+        }
+        for (app, replicas, most, action) in [("web", REPLICAS, 1, "evict"), ("single", 1, 0, "surge")] {
+            let metadata =
+                json!({"annotations": {START_MS: "100", STOP_MS: "100"}, "labels": {"decant.dev/drain": action}});
+            let template = json!({"metadata": metadata, "spec": {"nodeSelector": pool}});
+            api.create(
+                &objects::workload("Deployment", &name, app, Some(replicas))
+                    .with(json!({"spec": {"template": template}})),
+            )?;
+            let budget = api.create(&objects::budget(&name, app, json!({"maxUnavailable": most})))?;
+            wait::until("the application", || {
+                Ok(api.get(&budget.path())?.filter(|budget| budget["status"]["currentHealthy"] == replicas))
+            })?;
+        }
+        api.create(&objects::node(&format!("{name}-spare")).with(json!({"metadata": {"labels": pool}})))?;
+        wait::until("the Machines to be linked", || {
+            Ok(api.list(MACHINES)?.iter().all(|machine| machine.is("NodeLinked")).then_some(()))
+        })?;
+        let (reboots, foreign) = (Reboots::prepare(lab, &name)?, ForeignHosts::prepare(lab, &name, size.div_ceil(20))?);
+        let (workers, paced) = (Workers::prepare(lab, decant, &name)?, PacedPool::prepare(lab, &name)?);
+        let round = Self { lab, name, hosts, reboots, workers, paced, foreign, history };
+        for host in &round.hosts {
+            if let Pinned(kind) = host.story {
+                round.pin(host, kind)?;
+            }
+        }
+        Ok(round)
+    }
+
+    pub fn deletions(&self) -> usize {
+        self.hosts.iter().filter(|host| host.goes()).count()
+    }
+
+    /// Starts a workload that tolerates the cordon, on whichever Node has a label that the host is now given.
+    fn pin(&self, host: &Host, kind: &str) -> Result<()> {
+        let (api, name) = (&self.lab.api, host.node.name());
+        api.patch(&host.node.path(), &json!({"metadata": {"labels": {name: "pin"}}}))?;
+        let spec = objects::tolerating_cordons().with(json!({"nodeSelector": {name: "pin"}}));
+        api.create(
+            &objects::workload(kind, &self.name, name, Some(1)).with(json!({"spec": {"template": {"spec": spec}}})),
+        )?;
+        wait::until("the pinned pod to be bound", || {
+            let changes = self.history.so_far();
+            let mut pods =
+                changes.iter().map(|change| &change.object).filter(|pod| pod["metadata"]["labels"]["app"] == name);
+            Ok(pods.any(|pod| pod["spec"]["nodeName"] == name).then_some(()))
+        })
+    }
+
+    /// Moves those labels to the spare Node.
+    fn unpin(&self) -> Result<()> {
+        for host in self.hosts.iter().filter(|host| matches!(host.story, Story::Pinned(_) | Story::PinnedLate)) {
+            let label = |value: Value| json!({"metadata": {"labels": {host.node.name(): value}}});
+            self.lab.api.patch(&format!("{NODES}/{}-spare", self.name), &label("pin".into()))?;
+            let unlabelled = self.lab.api.patch(&host.node.path(), &label(Value::Null));
+            // A drain does not wait for the pods of an unreachable node, whatever becomes of them.
+            let is_unreachable =
+                |node: &Value| node.uid() == host.node.uid() && node.condition("Ready")["status"] == "Unknown";
+            if !self.history.so_far().iter().any(|change| is_unreachable(&change.object)) {
+                unlabelled.with_context(|| format!("node {} went while a pod was pinned to it", host.node.name()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts pods that only a lifted cordon lets onto a held node, and that would rather be there.
+    fn crowd(&self) -> Result<()> {
+        let held = self
+            .lab
+            .api
+            .list(NODES)?
+            .into_iter()
+            .filter(|node| node["metadata"]["annotations"]["decant.dev/held-since"].is_string());
+        let held: Vec<_> = held.map(|node| node.name().to_owned()).chain(["none".to_owned()]).collect();
+        let preference =
+            json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": held}]});
+        let spec = json!({
+            "nodeSelector": {"round": self.name},
+            "tolerations": [{"key": "theirs", "effect": "PreferNoSchedule"}],
+            "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": preference}]}},
+        });
+        let crowd =
+            objects::workload("Deployment", &self.name, &format!("crowd-{}", self.lab.api.revision()?), Some(8));
+        self.lab.api.create(&crowd.with(json!({"spec": {"template": {"spec": spec}}}))).map(drop)
+    }
+
+    pub fn play(&self, afflictions: [Affliction; 6], replicas: &mut Replicas, rng: &mut Rng) -> Result<()> {
+        let api = &self.lab.api;
+        let since = api.revision()?;
+        // The lab has no node controller to keep replacements off a dead node.
+        for host in self.hosts.iter().filter(|host| host.story == Story::Unreachable) {
+            let taints = [host.node["spec"]["taints"][0].clone(), json!({"key": "dead", "effect": "NoSchedule"})];
+            api.patch(&host.node.path(), &json!({"spec": {"taints": taints}}))?;
+            api.patch(
+                &format!("{}/status", host.node.path()),
+                &json!({"status": {"conditions": [objects::ready("Unknown")]}}),
+            )?;
+        }
+        self.reboots.begin()?;
+        self.workers.start_one()?;
+        let batches = || self.hosts.chunks(self.hosts.len().div_ceil(3));
+        let steps = [Self::begin, Self::go_on].into_iter().flat_map(|act| batches().map(move |batch| (act, batch)));
+        for (step, ((act, batch), affliction)) in steps.zip(afflictions).enumerate() {
+            let work = || {
+                let mut foreign = self.foreign.machines.iter().skip(step).step_by(afflictions.len());
+                foreign.try_for_each(|machine| api.delete(&machine.path()).map(drop))?;
+                batch.iter().try_for_each(|host| act(self, host))?;
+                if let Affliction::Fleet(fault) = affliction { self.afflict_the_fleet(fault) } else { Ok(()) }
+            };
+            // A restore takes back what the workers have reported, but not what their commands have done.
+            let is_a_restore = matches!(affliction, Affliction::EtcdRestored(_));
+            if is_a_restore {
+                self.workers.kill_all();
+            }
+            replicas.afflict(affliction, rng, &self.history, work, || self.crowd())?;
+            if is_a_restore {
+                self.workers.start_one()?;
+            }
+        }
+        promises::check(&self.history, &[])?;
+        self.unpin()?;
+        self.await_end().with_context(|| self.what_is_left())?;
+        self.reboots.finish(&self.history).with_context(|| self.what_is_left())?;
+        self.workers.finish(&self.history).with_context(|| self.what_is_left())?;
+        self.paced.finish(&self.history).with_context(|| self.what_is_left())?;
+        self.foreign.finish().with_context(|| self.what_is_left())?;
+        self.judge(since)?;
+        self.clear()
+    }
+
+    fn afflict_the_fleet(&self, fault: FleetFault) -> Result<()> {
+        match fault {
+            FleetFault::Blip => return blip::of_every_node(self.lab),
+            FleetFault::StrayReboots => {
+                self.workers.kill_all();
+                self.workers.reboot_waiting_hosts()?;
+            }
+            FleetFault::WorkersKilled => self.workers.kill_all(),
+            FleetFault::WorkersDoubled => {}
+        }
+        self.workers.start_one()
+    }
+
+    fn await_end(&self) -> Result<()> {
+        let api = &self.lab.api;
+        for host in &self.hosts {
+            let path = if matches!(host.story, Story::Maintained(_)) { host.drain() } else { host.machine() };
+            // An eviction that a fault cut off may have been charged to its budget, at any moment up to now.
+            wait::until_after(CHARGE_LASTS, &path, || Ok(api.get(&path)?.is_none().then_some(())))?;
+        }
+        Ok(())
+    }
+
+    fn what_is_left(&self) -> String {
+        let show = |args: &[&str]| self.lab.kubectl(args).unwrap_or_else(|error| error.to_string());
+        [
+            show(&["get", "machines.decant.dev,nodedrains", "-o=wide"]),
+            show(&["get", "pods,replicasets", "-o=wide", "--show-labels", "-n", &self.name]),
+            show(&["get", "noderollouts,machines.machine.openshift.io", "--all-namespaces", "-o=yaml"]),
+            show(&["get", "poddisruptionbudgets", "-o=yaml", "-n", &self.name]),
+        ]
+        .concat()
+    }
+
+    fn begin(&self, host: &Host) -> Result<()> {
+        match host.story {
+            Story::Maintained(cordon) => self
+                .lab
+                .api
+                .create(&objects::drain(host.node.name(), host.node.name()).with(json!({"spec": {"cordon": cordon}}))),
+            _ => self.lab.api.delete(&host.machine()),
+        }
+        .map(drop)
+    }
+
+    fn go_on(&self, host: &Host) -> Result<()> {
+        let annotate = |annotations| {
+            self.lab.api.patch(&host.machine(), &json!({"metadata": {"annotations": annotations}})).map(drop)
+        };
+        match host.story {
+            Story::Hooked(hook) => annotate(json!({hook: null})),
+            Story::PinnedLate => self.pin(host, "StatefulSet").and_then(|()| annotate(json!({PRE_TERMINATE: null}))),
+            Story::Kept => annotate(json!({"decant.dev/keep-node": ""})),
+            Story::Maintained(_) => self.lab.api.delete(&host.drain()).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    fn judge(&self, since: u64) -> Result<()> {
+        let api = &self.lab.api;
+        promises::check(&self.history, &self.lab.audit_mentioning(audit::DECANT, &self.name)?)?;
+        ensure!(
+            self.history.fewest_ready(&self.name, "web", since).unwrap_or(REPLICAS) >= REPLICAS - 1,
+            "the budget of web was broken"
+        );
+        ensure!(
+            self.history.fewest_ready(&self.name, "single", since).unwrap_or(1) >= 1,
+            "the surged application went down"
+        );
+        ensure!(api.list(DRAINS)?.is_empty(), "a NodeDrain was left behind");
+        for host in &self.hosts {
+            let now = api.get(&host.node.path())?;
+            ensure!(
+                now.as_ref().map(objects::marks) == (!host.goes()).then(|| objects::marks(&host.node)),
+                "node {} is {now:?}",
+                host.node.name()
+            );
+        }
+        Ok(())
+    }
+
+    fn clear(&self) -> Result<()> {
+        let api = &self.lab.api;
+        for host in self.hosts.iter().filter(|host| matches!(host.story, Story::Maintained(_))) {
+            api.patch(&host.machine(), &json!({"metadata": {"annotations": {"decant.dev/keep-node": ""}}}))?;
+            api.delete(&host.machine())?;
+        }
+        wait::until("the last Machines to go", || Ok(api.list(MACHINES)?.is_empty().then_some(())))?;
+        for workloads in ["deployments", "statefulsets"] {
+            api.delete(&format!("/apis/apps/v1/namespaces/{}/{workloads}", self.name))?;
+        }
+        api.delete(&objects::budgets_in(&self.name))?;
+        for label in ["round", "rebooted", workers::LABEL, paced::LABEL] {
+            api.delete(&format!("{NODES}?labelSelector={label}={}", self.name))?;
+        }
+        api.call(
+            "DELETE",
+            &PODS.replace("pods", &format!("namespaces/{}/pods", self.name)),
+            &json!({"gracePeriodSeconds": 0}),
+        )
+        .map(drop)
+    }
+}

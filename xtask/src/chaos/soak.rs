@@ -1,0 +1,77 @@
+//! Chaos at length, with one replica that lives through all of it and must not grow.
+
+use std::{fmt, path::Path, thread::sleep, time::Duration};
+
+use anyhow::{Result, ensure};
+use decant_lab::usage;
+use fastrand::Rng;
+
+use super::{Affliction, Plan, Run, draw_faults, faults::Ending, start_lab};
+
+const WARM_UP: usize = 1000;
+const MOST_GROWTH: f64 = 1.1;
+/// By then every watch has been renewed, so no connection that a fault has replaced is still in use.
+const SETTLING: Duration = Duration::from_secs(60);
+
+struct Usage {
+    deletions: usize,
+    mib: f64,
+    files: usize,
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.1} MiB and {} open files after {} deletions", self.mib, self.files, self.deletions)
+    }
+}
+
+/// Returns how many Nodes were removed, and how many faults came.
+pub fn run(decant: &Path, plan: &Plan) -> Result<(usize, usize)> {
+    let lab = start_lab()?;
+    let mut run = Run::start(&lab, decant, plan, Ending::OnlyTheSecond)?;
+    let early = run.usage_after(WARM_UP.min(plan.deletions))?;
+    let late = run.usage_after(plan.deletions)?;
+    let missing = run.missing_faults();
+    ensure!(missing.is_empty(), "too short a run to meet {missing:?}");
+    let has_grown = late.mib > early.mib * MOST_GROWTH || late.files as f64 > early.files as f64 * MOST_GROWTH;
+    ensure!(!has_grown, "the replica grew from {early} to {late}");
+    Ok((run.removed, run.faults.len()))
+}
+
+impl Run<'_> {
+    /// Plays up to `deletions`, and measures the first replica as an idle leader.
+    fn usage_after(&mut self, deletions: usize) -> Result<Usage> {
+        while self.removed + self.plan.hosts_per_round < deletions {
+            let missing = self.missing_faults();
+            self.play_a_round_with(|faults| missing.is_empty() || faults.iter().any(|fault| missing.contains(fault)))?;
+        }
+        // A replica drops its stores and queues with the Lease, so each figure comes after a round that it has led.
+        let replica = loop {
+            self.play_a_round_with(|faults| faults.iter().all(|fault| !fault.moves_the_lease()))?;
+            if self.removed >= deletions && self.replicas.first().leads() {
+                break self.replicas.first().id();
+            }
+        };
+        sleep(SETTLING);
+        let usage =
+            Usage { deletions: self.removed, mib: usage::resident_mib(replica)?, files: usage::open_files(replica)? };
+        println!("soak: {usage}");
+        Ok(usage)
+    }
+
+    /// Passes over seeds until one draws faults that are `wanted`.
+    fn play_a_round_with(&mut self, wanted: impl Fn(&[Affliction]) -> bool) -> Result<()> {
+        while !wanted(&draw_faults(&mut Rng::with_seed(self.next_seed))) {
+            self.next_seed = self.next_seed.wrapping_add(1);
+        }
+        self.replicas.let_the_first_lead()?;
+        self.play_a_round()?;
+        let replica = self.replicas.first().id();
+        println!("  {:.1} MiB and {} open files", usage::resident_mib(replica)?, usage::open_files(replica)?);
+        Ok(())
+    }
+
+    fn missing_faults(&self) -> Vec<Affliction> {
+        Affliction::all().into_iter().filter(|fault| !self.faults.contains(fault)).collect()
+    }
+}
