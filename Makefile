@@ -43,7 +43,7 @@ fit: build
 # ONLY='fleet floor' runs some parts and contenders.
 bench: build
 	cargo build --locked --release -p kube-decant
-	@$(TARGET)/debug/xtask --decant $(TARGET)/release/decant bench --chart docs/performance.svg $(ONLY)
+	@$(TARGET)/debug/xtask --decant $(TARGET)/release/decant bench --chart docs/reference/performance.svg $(ONLY)
 
 lint:
 	cargo fmt --all --check

@@ -1,4 +1,4 @@
-# A whole install for a management cluster of Cluster API, in place of config/: see docs/cluster-api.md.
+# A whole install for a management cluster of Cluster API, in place of config/: see docs/guides/cluster-api.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -62,7 +62,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-          # From docs/performance.md. The limit leaves room for many drains in a large cluster, or for workload clusters.
+          # From docs/reference/performance.md. The limit leaves room for many drains in a large cluster, or for workload clusters.
           resources:
             requests: {cpu: 10m, memory: 48Mi}
             limits: {memory: 512Mi}

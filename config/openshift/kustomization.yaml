@@ -1,4 +1,4 @@
-# A whole install for OpenShift, in place of config/: see docs/openshift.md.
+# A whole install for OpenShift, in place of config/: see docs/guides/openshift.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
