@@ -1,4 +1,8 @@
-//! `decant adopt`: a Machine for each node.
+//! `decant adopt` creates a Machine for each of the given nodes. A Machine is decant's object for one host, and
+//! deleting the Machine drains and removes the host's node.
+//!
+//! With `--protect`, each Machine also gets the pre-drain hook `confirm`. decant takes no action on a deleted Machine
+//! until someone removes that hook.
 
 use std::sync::Arc;
 
@@ -29,19 +33,20 @@ use crate::{
 pub struct Adopt {
     #[command(flatten)]
     targets: Targets,
-    /// Every node
+    /// Adopt every node in the cluster
     #[arg(long, group = "targets")]
     all: bool,
-    /// Add the pre-drain hook `confirm`, to existing Machines too, so that a stray delete or a GitOps prune drains nothing
+    /// Guard against an accidental deletion or a GitOps prune. This adds the pre-drain hook `confirm`, to existing
+    /// Machines too, and a deleted Machine's node is not drained until you remove that hook
     #[arg(long)]
     protect: bool,
-    /// Print the Machines, and make none
+    /// Print the Machines instead of creating them
     #[arg(long)]
     dry_run: bool,
-    /// With --dry-run, also print the Machines that exist, to keep in Git
+    /// With --dry-run, also print the Machines that already exist, so that you can keep them in Git
     #[arg(long, requires = "dry_run")]
     existing: bool,
-    /// With --dry-run, the form to print [default: yaml]
+    /// With --dry-run, the format in which to print the Machines [default: yaml]
     #[arg(long, short, ignore_case = true, value_name = "FORMAT", requires = "dry_run")]
     output: Option<OutputFormat>,
 }
@@ -49,11 +54,14 @@ pub struct Adopt {
 /// The owner of the hook that `--protect` adds.
 const CONFIRMER: &str = "whoever confirms the deletion";
 
+/// What the command does about one node.
 enum Adoption {
     Adopt,
-    /// The Machine that it has already.
+    /// Add the hook `confirm` to the node's existing Machine, which has this name.
     Protect(String),
+    /// Print the node's existing Machine, for `--existing`.
     Export(Arc<Machine>),
+    /// Leave the node alone, for this reason.
     Skip(String),
 }
 
@@ -143,7 +151,8 @@ impl Adopt {
     }
 }
 
-/// It gets the Node's labels, but for the one that decant puts there during a hold.
+/// Builds the Machine for `node`. The Machine gets the Node's labels, except the label that excludes a node from load
+/// balancers, which decant adds to the Node while it has the node out of service.
 pub fn machine_for(node: &Node) -> Machine {
     let spec = MachineSpec {
         node_name: Some(node.name().to_owned()),
@@ -158,7 +167,8 @@ pub fn machine_for(node: &Node) -> Machine {
     machine
 }
 
-/// Makes the Machine. That the same command elsewhere has just made the same Machine is success too.
+/// Creates the Machine. A conflict also counts as success if the existing Machine has the same spec and hooks, as it
+/// does when someone has just run the same command elsewhere.
 pub async fn create(machines: &Store<Machine>, machine: &Machine) -> Outcome {
     let is_the_same = |own: Arc<Machine>| own.spec == machine.spec && hooks::names(&own) == hooks::names(machine);
     match machines.create(machine.name(), machine).await {

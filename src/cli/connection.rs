@@ -1,4 +1,5 @@
-//! Which cluster a command works on.
+//! Connects a command to its cluster. This file has the global flags that choose the cluster, and it finds the
+//! namespace of decant's controller, where commands read the leader's Lease to tell whether a controller is running.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -9,31 +10,32 @@ use decant_runtime::{Client, Lease, clock, connect, telemetry::metrics::Registry
 use super::{failure::Outcome, flags};
 use crate::cluster::{Cluster, Loads};
 
-/// How long a command looks for the controller's namespace before it takes the default one.
+/// How long a command searches for the controller's namespace before it falls back on the default namespace.
 const LONGEST_SEARCH: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterFlags {
-    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    /// The kubeconfig file to use [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context
+    /// The kubeconfig context to use
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
-    /// The controller's namespace, which holds its Leases. Without this, commands look for it [default: decant-system]
+    /// The namespace of decant's controller and its Leases. Without this flag, commands search for the controller
+    /// [default: decant-system]
     #[arg(long, short, global = true, env = "DECANT_NAMESPACE", value_parser = flags::dns_label, value_name = "NAME")]
     namespace: Option<String>,
 }
 
 pub struct Connection {
     pub client: Client,
-    /// The controller's.
+    /// The namespace of decant's controller.
     pub namespace: String,
 }
 
 impl ClusterFlags {
-    /// The namespace that was given, or else the default one.
+    /// The namespace that the user gave, or else the default namespace. Unlike `connect`, this does not search.
     pub fn namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or(names::DEFAULT_NAMESPACE)
     }
@@ -42,7 +44,8 @@ impl ClusterFlags {
         Ok(connect(self.kubeconfig.as_deref(), self.context.as_deref(), registry, None)?.setting_the_clock())
     }
 
-    /// For a command, which has no queue to retry what the API server throttles.
+    /// Connects for a one-off command. The client retries requests that the API server throttles, because a command has
+    /// no work queue to retry them as the controller has.
     pub async fn connect(&self) -> Outcome<Connection> {
         let client = self.client(&Registry::default())?;
         let found = match self.namespace {
@@ -54,8 +57,11 @@ impl ClusterFlags {
     }
 }
 
-/// The controller's namespace, unless it is the default one or cannot be told. A user may lack the right to any of these
-/// reads, and a command's own requests report an API server that does not answer.
+/// Searches for the controller's namespace. Returns `None` if the controller is in the default namespace or cannot be
+/// found.
+///
+/// Errors are not reported here. A user may lack the permission for any of these reads, and if the API server does not
+/// answer, the command's own requests report that.
 async fn find_controller(client: &Client) -> Option<String> {
     let default = Lease::query().within(names::DEFAULT_NAMESPACE);
     match client.get::<Lease>(&default, names::LEADER_LEASE).await {
@@ -63,7 +69,8 @@ async fn find_controller(client: &Client) -> Option<String> {
         Err(error) if !error.is_forbidden() => return None,
         _ => {}
     }
-    // The binding is preferred, because only an admin can make one, and anyone with a namespace can make a Lease.
+    // The ClusterRoleBinding is trusted over a Lease, because only an admin can create the binding, whereas anyone who
+    // has a namespace can create a Lease.
     let binding = client.get::<RoleBinding>(&kinds::role_bindings(), names::CONTROLLER_BINDING).await.ok().flatten();
     let installed = binding.as_ref().and_then(RoleBinding::namespace_of_subject);
     if let Some(namespace) = installed.filter(|namespace| *namespace != names::DEFAULT_NAMESPACE) {
@@ -75,7 +82,7 @@ async fn find_controller(client: &Client) -> Option<String> {
 }
 
 impl Connection {
-    /// With the stores that `loads` names loaded.
+    /// Returns a [`Cluster`] in which the stores (local copies of objects) that `loads` names have been filled.
     pub async fn load(&self, loads: Loads) -> Outcome<Cluster> {
         Ok(Cluster::load(&self.client, &self.namespace, loads).await?)
     }

@@ -1,4 +1,5 @@
-//! Asking the user before a command does something that is hard to take back.
+//! Asks the user for confirmation before a command does something that is hard to take back. `decant remove` and
+//! `decant drain` use this.
 
 use std::io::IsTerminal;
 

@@ -1,3 +1,5 @@
+//! `decant crds` prints decant's CustomResourceDefinitions as YAML. It does not contact a cluster.
+
 use decant_api::crds;
 
 use super::{
@@ -7,7 +9,7 @@ use super::{
 
 #[derive(clap::Args)]
 pub struct Crds {
-    /// Print only this kind's, such as machines
+    /// Print only the CustomResourceDefinition of this kind, such as machines
     kind: Option<String>,
 }
 

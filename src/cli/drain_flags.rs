@@ -1,4 +1,5 @@
-//! The flags that say how a node is drained. `drain`, `remove` and `rollout start` all have them.
+//! The flags that say how a node is drained, which `decant drain`, `decant remove` and `decant rollout start` share.
+//! Each flag overrides one field of [`DrainSettings`].
 
 use decant_api::{DefaultAction, DrainSettings, Duration, OnTimeout};
 
@@ -7,38 +8,40 @@ use super::flags::{self, Grace, choice};
 #[derive(clap::Args)]
 #[command(next_help_heading = "The drain")]
 pub struct DrainFlags {
-    /// Why, for whoever finds the node cordoned
+    /// Why the node is being drained, as free text for whoever finds the node cordoned
     #[arg(long, value_parser = reason, value_name = "TEXT")]
     reason: Option<String>,
-    /// Start the replacement of each Deployment pod before evicting it
+    /// Start a replacement for each pod of a Deployment before evicting the pod
     #[arg(long, conflicts_with = "default_action")]
     surge: bool,
-    /// Move the pods of each workload that has no budget one at a time
+    /// For each workload that has no PodDisruptionBudget, evict its pods one at a time
     #[arg(long, conflicts_with_all = ["default_action", "surge"])]
     stagger: bool,
-    /// Go first, and past windows, gates, requireFit and limits. Never past a pause or a budget
+    /// Put the drain first in the queue, and ignore the windows, gates, requireFit and limits of DrainPolicies. A pause
+    /// and PodDisruptionBudgets still apply
     #[arg(long)]
     pub urgent: bool,
-    /// How pods go, unless a label or a DrainPolicy says otherwise [default: Evict]
+    /// How to move pods off the node, unless a pod's label or a DrainPolicy says otherwise [default: Evict]
     #[arg(long, value_parser = choice::<DefaultAction>(), ignore_case = true, value_name = "ACTION")]
     default_action: Option<DefaultAction>,
-    /// The seconds that each pod gets to stop [default: its own]
+    /// The grace period in seconds that each pod gets to stop [default: its own]
     #[arg(long, alias = "grace-period-seconds", value_parser = flags::grace, value_name = "SECONDS", allow_negative_numbers = true)]
     grace_period: Option<Grace>,
     /// How long evicting a node's pods may take before --on-timeout applies [default: 1h]
     #[arg(long, alias = "drain-timeout", value_parser = flags::duration, value_name = "DURATION")]
     timeout: Option<Duration>,
-    /// What happens then. DeletePods bypasses disruption budgets [default: Wait]
+    /// What to do when evicting times out. Wait keeps trying, GiveUp stops evicting, and DeletePods deletes the
+    /// remaining pods regardless of PodDisruptionBudgets [default: Wait]
     #[arg(long, value_parser = choice::<OnTimeout>(), ignore_case = true, value_name = "ACTION")]
     pub on_timeout: Option<OnTimeout>,
 }
 
 fn reason(text: &str) -> Result<String, &'static str> {
-    (text.chars().count() <= 1024).then(|| text.to_owned()).ok_or("it is longer than 1024 characters")
+    (text.chars().count() <= 1024).then(|| text.to_owned()).ok_or("the reason is longer than 1024 characters")
 }
 
 impl DrainFlags {
-    /// `base`, with what the flags that were given say instead.
+    /// Returns `base` with the given flags applied to it. A flag that was not given leaves its field unchanged.
     pub fn over(&self, base: DrainSettings) -> DrainSettings {
         let by_switch = self.surge.then_some(DefaultAction::Surge).or(self.stagger.then_some(DefaultAction::Stagger));
         DrainSettings {
@@ -56,7 +59,8 @@ impl DrainFlags {
     }
 }
 
-/// The JSON merge patch that replaces any earlier settings with these. It names the fields that these leave out too.
+/// Builds the JSON merge patch that replaces any earlier settings with `settings`. Unset fields are included as nulls,
+/// so that the patch clears their earlier values.
 pub fn replacing_patch(settings: &DrainSettings) -> serde_json::Value {
     let DrainSettings { reason, timeout, on_timeout, grace_period_seconds, default_action, urgent } = settings;
     serde_json::json!({

@@ -1,4 +1,5 @@
-//! What a `decant drain` request would change on one node, given the NodeDrains that the node has already. No I/O.
+//! Works out what a `decant drain` request would change on one node, given the NodeDrains that the node already has.
+//! The review in `drain_review` uses the result to decide whether to ask the user. This file does no I/O.
 
 use std::sync::Arc;
 
@@ -6,6 +7,7 @@ use decant_api::{DefaultAction, NodeDrain, NodeDrainSpec, OnTimeout, Target, Tim
 use decant_core::Custom;
 use decant_rules::model::Node;
 
+/// Whether a request changes how a node's pods are evicted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Evictions {
     /// The node's pods are evicted in the same way whether or not the command runs.
@@ -14,16 +16,17 @@ pub enum Evictions {
     New,
 }
 
+/// The expected effect of a request on one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DrainOutlook {
     pub evictions: Evictions,
-    /// The default action that the controller would really use.
+    /// The default action that the controller would really use, which an older NodeDrain of the node may decide.
     pub default_action: DefaultAction,
 }
 
 impl DrainOutlook {
-    /// For a request that makes a NodeDrain with the spec `wanted`, or gives that spec to `own`. `drains` are all the
-    /// NodeDrains that name the node, oldest first.
+    /// The outlook for a request with the spec `wanted`. The request updates the NodeDrain `own`, or creates a
+    /// NodeDrain if `own` is `None`. `drains` are all the NodeDrains that name the node, oldest first.
     pub fn of_request(wanted: &NodeDrainSpec, own: Option<&NodeDrain>, drains: &[Arc<NodeDrain>], now: Time) -> Self {
         let only_attaches = own.is_some_and(|own| {
             let loses_its_care = ![DefaultAction::Evict, wanted.default_action].contains(&own.spec.default_action);
@@ -39,7 +42,7 @@ impl DrainOutlook {
         }
     }
 
-    /// For a request through OpenShift's Node annotations, which has no settings of its own.
+    /// The outlook for a request through OpenShift's Node annotations. Such a request has no drain settings of its own.
     pub fn of_annotation(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Self {
         let desired = node.meta.annotations.get(names::OPENSHIFT_DESIRED).filter(|value| value.starts_with("drain-"));
         // A request that was answered counts only while decant still has the node cordoned.

@@ -1,5 +1,5 @@
-//! Reviewing a drain of nodes that the user did not name. A selector can match a whole pool, and all the nodes are
-//! drained at once, so the user is shown the plan and is asked before a workload is taken down.
+//! Reviews a `decant drain` whose nodes were chosen by a selector. A selector can match a whole pool, and all the nodes
+//! are drained at once, so the user is shown the plan and is asked before a workload is taken down.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -17,8 +17,8 @@ use super::{
     surge_rights::SurgeRights,
 };
 
-/// Returns what the user has to agree to, if anything, and prints the plan in that case. `outlooks` has an entry for
-/// each node, by its name.
+/// Returns what the user has to agree to, or `None` if there is nothing to ask. When there is something to ask, the
+/// plan is printed first. `outlooks` has an entry for each node, keyed by the node's name.
 pub async fn review(
     connection: &Connection,
     nodes: &[Arc<Node>],
@@ -34,7 +34,8 @@ pub async fn review(
         _ => None,
     };
     let default_action = |node: &Node| match outlooks.get(node.name()).map(|outlook| outlook.default_action) {
-        // A controller without the rights for Surge evicts the pods in the end, with no replacement.
+        // A controller that lacks the permissions for Surge eventually evicts the pods without starting replacements
+        // first.
         Some(DefaultAction::Surge) if missing_grant.is_some() => DefaultAction::Evict,
         action => action.unwrap_or_default(),
     };

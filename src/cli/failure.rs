@@ -1,4 +1,5 @@
-//! How a command fails: one line that says what to do, and an exit status.
+//! The error type of every command. A failure is one line that tells the user what to do, and its variant decides the
+//! exit status. The conversions in this file add advice to common API errors.
 
 use decant_core::{Error, Result};
 use decant_runtime::ConnectError;
@@ -7,8 +8,9 @@ pub type Outcome<T = ()> = Result<T, Failure>;
 
 #[derive(Debug)]
 pub enum Failure {
+    /// The command could not do its job, and exits with status 1.
     NotDone(String),
-    /// Nothing has been changed.
+    /// The input was refused before anything was changed, and the command exits with status 2.
     BadInput(String),
 }
 
@@ -35,7 +37,7 @@ impl From<Error> for Failure {
                 "the API server does not accept these credentials; log in again, or check the kubeconfig".to_owned()
             }
             Some(403) => {
-                format!("{error}; ask for that right: the roles that decant manifests prints list what is needed")
+                format!("{error}; ask for that permission: the roles that decant manifests prints list what is needed")
             }
             Some(404) if error.is_unknown_kind() => {
                 "decant's CustomResourceDefinitions are not installed; run: decant crds | kubectl apply -f -".to_owned()

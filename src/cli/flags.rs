@@ -1,13 +1,14 @@
-//! Parsers of flag values. All ignore letter case.
+//! Parsers for the flag values that several commands share. All of them ignore letter case.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use decant_api::{Duration, ParseDurationError};
 use decant_core::{Result, text};
 use strum::VariantArray;
 
-/// How long each pod gets to stop.
+/// The value of `--grace-period`, which is how long each pod gets to stop.
 #[derive(Clone, Copy)]
 pub enum Grace {
+    /// Each pod gets its own `terminationGracePeriodSeconds`.
     Own,
     Seconds(i32),
 }
@@ -30,14 +31,14 @@ pub fn duration(text: &str) -> Result<Duration, ParseDurationError> {
     text.to_ascii_lowercase().parse()
 }
 
-/// A duration, or whole days such as `7d`.
+/// Parses a duration, or a number of whole days such as `7d`.
 pub fn age(text: &str) -> Result<Duration, &'static str> {
     let days = text.strip_suffix(['d', 'D']).and_then(|days| days.parse::<u16>().ok());
     days.map_or_else(|| duration(text), |days| duration(&format!("{}h", u32::from(days) * 24)))
         .map_err(|_| "use a duration from 1ms to 3650d, written like 90s, 1h30m or 7d")
 }
 
-/// One of a field's choices, spelled as in the API. The flag must set `ignore_case`.
+/// Returns a parser for the values of an API enum, spelled as in the API. The flag must set `ignore_case`.
 pub fn choice<T: VariantArray + Copy + Into<&'static str> + Send + Sync>() -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(T::VARIANTS.iter().map(|choice| (*choice).into())).try_map(|text| {
         let found = T::VARIANTS.iter().copied().find(|choice| text.eq_ignore_ascii_case((*choice).into()));

@@ -1,4 +1,5 @@
-//! `decant history`: who drained what, and how it went.
+//! `decant history` shows who drained which node, and how each drain went. Past drains come from DrainRecords. A
+//! NodeDrain that has no DrainRecord yet is shown in the same form.
 
 use decant_api::{DrainRecord, DrainRecordSpec, Duration, NodeDrain, PodOutcome, Time};
 use decant_core::{Custom, stamp, text};
@@ -18,14 +19,16 @@ use super::{
 };
 
 #[derive(clap::Args)]
-#[command(after_help = "The user is self-declared. The API server's audit log is the authority.")]
+#[command(
+    after_help = "The user who is shown is self-declared and is not verified. For proof of who did what, see the API server's audit log."
+)]
 pub struct HistoryCommand {
-    /// Only this node, which need not exist any more, and in full
+    /// Show only this node's drains, in full detail. The node does not have to exist any more
     node: Option<String>,
-    /// Only requests that existed within this long, such as 12h or 7d
+    /// Show only the drains that existed within this much time before now, such as 12h or 7d
     #[arg(long, value_parser = flags::age, value_name = "DURATION")]
     since: Option<Duration>,
-    /// Print for programs
+    /// Print the records in a machine-readable format
     #[arg(long, short, ignore_case = true, value_name = "FORMAT")]
     output: Option<OutputFormat>,
 }
@@ -38,7 +41,8 @@ impl HistoryCommand {
             node.as_ref().is_none_or(|node| *node == record.node_name)
                 && self.since.is_none_or(|since| now - record.released_at.unwrap_or(now) <= since.delta())
         };
-        // In this order, a drain that is released meanwhile is not missed.
+        // NodeDrains are listed before DrainRecords, so that a drain that is released between the two reads is not
+        // missed.
         let drains = client.list::<NodeDrain>(kinds::drains()).await?;
         let (mut records, mut unreadable) = (Vec::new(), 0);
         let take = |json: &str| {
@@ -113,7 +117,7 @@ fn in_full(record: &DrainRecordSpec) -> String {
     }
     lines.extend(record.blockers.iter().map(|blocker| {
         format!(
-            "{} held it for {} ({}): {}",
+            "{} blocked the drain for {} ({}): {}",
             blocker.pod,
             output::age(blocker.since, blocker.until),
             blocker.reason,

@@ -1,4 +1,5 @@
-//! `decant kubeconfig`: the way from a management cluster to a workload cluster, for commands that are pasted.
+//! `decant kubeconfig` runs against a Cluster API management cluster and prints the kubeconfig of one workload cluster.
+//! When decant suggests a command for a workload cluster, the suggestion pipes this output into that command.
 
 use decant_core::ObjectRef;
 use decant_rules::model::WorkloadCluster;
@@ -11,9 +12,11 @@ use super::{
 use crate::cluster::workload_kubeconfig;
 
 #[derive(clap::Args)]
-#[command(after_help = "It prints an admin's credentials. One that would run a program or read a file is refused.")]
+#[command(
+    after_help = "The output contains an admin's credentials. A kubeconfig that would run a program or read a file is refused."
+)]
 pub struct Kubeconfig {
-    /// The Cluster, which also names the context
+    /// The Cluster object of the workload cluster. The kubeconfig's context gets the same name
     #[arg(value_name = "NAMESPACE/NAME", value_parser = cluster)]
     cluster: ObjectRef<WorkloadCluster>,
 }

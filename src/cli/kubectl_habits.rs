@@ -1,10 +1,11 @@
-//! What people type from habit, mostly kubectl's, and what to do instead.
+//! Handles the subcommands and flags that people type from habit, mostly from `kubectl drain`. Flags for what decant
+//! always does are accepted and ignored. For the others, the error says what to use instead.
 
 use clap::error::{ContextKind, ContextValue};
 
 use super::output;
 
-/// kubectl's flags for what decant always does.
+/// The flags of `kubectl drain` that ask for what decant always does.
 #[derive(clap::Args)]
 pub struct KubectlFlags {
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = ["true"])]
@@ -15,9 +16,11 @@ pub struct KubectlFlags {
     force: Option<String>,
 }
 
-const BYPASS_BUDGETS: &str = "to delete pods regardless of their budgets, use --timeout 1s --on-timeout DeletePods";
+const BYPASS_BUDGETS: &str =
+    "to delete pods regardless of PodDisruptionBudgets, use --timeout 1s --on-timeout DeletePods";
 
 impl KubectlFlags {
+    /// Tells a user who gave `--force` that the flag has no effect.
     pub fn explain(&self) {
         if self.force.is_some() {
             output::note(&format!(
@@ -27,7 +30,8 @@ impl KubectlFlags {
     }
 }
 
-/// clap's own guess at these is worse than none: it offers `--selector`, which picks nodes, for `--pod-selector`.
+/// Returns advice if `error` is about a subcommand or flag that people type from habit. clap's own suggestions would
+/// mislead: for `--pod-selector` it offers `--selector`, which selects nodes.
 pub fn advice(error: &clap::Error) -> Option<String> {
     let typed = error.get(ContextKind::InvalidSubcommand).or(error.get(ContextKind::InvalidArg));
     let (Some(ContextValue::String(typed)), None) = (typed, error.get(ContextKind::InvalidValue)) else { return None };

@@ -1,4 +1,5 @@
-//! Whether a controller is there to do what a command asks for.
+//! Tells whether decant's controller is running, by reading its Lease. Most commands only write a request for the
+//! controller to act on, so they warn or fail when no controller is running.
 
 use decant_api::names;
 use decant_core::text;
@@ -11,7 +12,7 @@ use super::{connection::Connection, output};
 pub enum ControllerLiveness {
     Running,
     Absent,
-    /// The leader's Lease cannot be read, as without the right to.
+    /// The Lease cannot be read, for example because the user lacks the permission.
     Unknown,
 }
 
@@ -20,7 +21,8 @@ impl ControllerLiveness {
         Self::of_lease(connection, names::LEADER_LEASE).await
     }
 
-    /// Whether a controller serves this system's Machines that are labelled for `shard`.
+    /// Checks for a controller that drains the Machines of `system` (Cluster API or OpenShift) whose label
+    /// `decant.dev/serve` has the value `shard`.
     pub async fn of_shard(connection: &Connection, system: MachineSystem, shard: &str) -> Self {
         if text::is_dns_label(shard, 63) {
             Self::of_lease(connection, &system.lease(shard)).await
@@ -37,7 +39,7 @@ impl ControllerLiveness {
         }
     }
 
-    /// For a command that is about to make a request.
+    /// Checks, and prints a warning if no controller is running. A command calls this before it makes a request.
     pub async fn check_and_warn(connection: &Connection) -> Self {
         let liveness = Self::check(connection).await;
         if liveness == Self::Absent {
@@ -52,5 +54,5 @@ pub fn absence(connection: &Connection) -> String {
 }
 
 pub fn warning(connection: &Connection) -> String {
-    format!("warning: {}; nothing happens until one is", absence(connection))
+    format!("warning: {}; nothing happens until a controller starts", absence(connection))
 }

@@ -1,4 +1,5 @@
-//! A Machine as someone would apply it.
+//! Turns a live Machine into a manifest that can be applied. `decant adopt --existing` prints such manifests, and
+//! `decant undo` recreates a Machine from its manifest.
 
 use decant_api::{Machine, names};
 use decant_core::Custom;
@@ -8,14 +9,15 @@ use kube::api::ObjectMeta;
 
 use super::failure::{Failure, Outcome};
 
-/// The same Machine afresh, with the labels and annotations that a store leaves out.
+/// Reads the Machine again from the API server, because the copy in a store (a local cache) leaves out some labels and
+/// annotations. Fails if the Machine is gone or has been replaced.
 pub async fn read_whole(client: &Client, machine: &Machine) -> Outcome<Machine> {
     let whole =
         client.get::<Machine>(&kinds::machines(), machine.name()).await?.filter(|whole| whole.id() == machine.id());
     whole.ok_or_else(|| Failure::NotDone(format!("Machine {} has just gone", machine.name())))
 }
 
-/// Without its status, and without what the API server and decant have added.
+/// Returns the Machine without its status, and without the metadata that the API server and decant have added.
 pub fn of(whole: &Machine) -> Machine {
     let mut annotations = whole.metadata.annotations.clone().unwrap_or_default();
     annotations.retain(|key, _| ![names::STATUS_REFUSED, names::USER].contains(&key.as_str()));

@@ -1,4 +1,6 @@
-//! `decant manifests`: the install of `config/`, from the binary.
+//! `decant manifests` prints the objects that install decant. The YAML files of `config/` are compiled into the binary,
+//! and this file adapts them to the chosen namespace, image and optional features (overlays). The command does not
+//! contact a cluster.
 
 use decant_api::{crds, names};
 use decant_core::text;
@@ -28,7 +30,7 @@ const CONTROLLER: &[&str] =
 const MONITORING: &[&str] = config!["monitoring/pod-monitor.yaml", "monitoring/alerts.yaml"];
 const DASHBOARD: &str = include_str!("../../config/monitoring/dashboard.json");
 
-/// A release's binary names that release's image.
+/// A release build defaults to the image of the same release.
 const DEFAULT_IMAGE: &str = match option_env!("DECANT_RELEASE_IMAGE") {
     Some(image) => image,
     None => "localhost/decant:dev",
@@ -42,25 +44,26 @@ pub struct Manifests {
     /// The controller's image
     #[arg(long, default_value = DEFAULT_IMAGE, value_parser = image)]
     image: String,
-    /// Let drains use Surge
+    /// Grant the permissions for Surge, which starts a pod's replacement before evicting the pod
     #[arg(long, group = "overlays")]
     surge: bool,
-    /// Let rollouts run steps as Jobs, which is root on every node
+    /// Let rollouts run their steps as Jobs. This amounts to root access on every node
     #[arg(long, group = "overlays")]
     rollouts: bool,
-    /// Add alerts and a dashboard. It needs the Prometheus Operator
+    /// Add alerts and a dashboard. This needs the Prometheus Operator
     #[arg(long, group = "overlays")]
     monitoring: bool,
-    /// Drain the labelled Machines of Cluster API
+    /// Drain the Cluster API Machines that are labelled decant.dev/serve
     #[arg(long, group = "overlays")]
     cluster_api: bool,
-    /// Drain the labelled Machines of OpenShift. It implies --no-machine-crd
+    /// Drain the OpenShift Machines that are labelled decant.dev/serve. This implies --no-machine-crd
     #[arg(long, group = "overlays")]
     openshift: bool,
-    /// Leave out decant's own Machine kind
+    /// Leave out the CustomResourceDefinition of decant's own Machine kind
     #[arg(long)]
     no_machine_crd: bool,
-    /// Print only the objects that those flags add, to lay over an install
+    /// Print only the objects that --surge, --rollouts, --monitoring, --cluster-api or --openshift add, to apply on top
+    /// of an existing install
     #[arg(long, requires = "overlays")]
     only_overlays: bool,
 }
@@ -70,8 +73,11 @@ fn image(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| text.to_owned()).ok_or("give an image's name, such as registry.example.com/decant:v1")
 }
 
-/// Another namespace may be shared, so it is neither restricted nor, by an uninstall, deleted. `kube-system` needs no quota,
-/// and that would cap its other pods too.
+/// Whether `object` is part of an install into `namespace`.
+///
+/// A namespace other than the default may be shared, so the Namespace object is left out: the install must not restrict
+/// that namespace, and an uninstall must not delete it. In `kube-system` the ResourceQuota is left out, because decant
+/// needs no quota there and the quota would cap the other pods too.
 fn belongs_in(object: &Value, namespace: &str) -> bool {
     match object["kind"].as_str() {
         Some("Namespace") => {
@@ -82,6 +88,7 @@ fn belongs_in(object: &Value, namespace: &str) -> bool {
     }
 }
 
+/// Replaces the default namespace with `namespace` in every string of `value`.
 fn moved_to(value: Value, namespace: &str) -> Value {
     match value {
         Value::String(text) => text.replace(names::DEFAULT_NAMESPACE, namespace).into(),
@@ -131,7 +138,7 @@ impl Manifests {
         output::print(&objects.iter().map(output::yaml).collect::<Outcome<Vec<_>>>()?.join("---\n"))
     }
 
-    /// Of the controller's objects, only the Deployment has anything to set.
+    /// Sets the image and the environment in the controller's Deployment. Any other object is returned unchanged.
     fn configured(&self, mut object: Value) -> Value {
         let Some(container) = object.pointer_mut("/spec/template/spec/containers/0") else { return object };
         container["image"] = self.image.as_str().into();

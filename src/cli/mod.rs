@@ -1,4 +1,5 @@
-//! The command line. Each command has a module of its name, and the other modules are what they share.
+//! The `decant` command line. This file parses the arguments, runs the chosen command and turns its result into an exit
+//! status. Each command has a module of the same name, and the other modules are helpers for the commands.
 
 mod adopt;
 mod completions;
@@ -48,7 +49,7 @@ use self::{
 
 /// Takes Kubernetes nodes out of service.
 ///
-/// Exit status: 0 for success, 1 for a job not done, 2 for bad input.
+/// Exit status: 0 for success, 1 if the command could not do its job, 2 for bad input.
 #[derive(Parser)]
 #[command(name = "decant", version, max_term_width = 120)]
 struct Cli {
@@ -60,34 +61,34 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Drain nodes and remove them for good, after showing what that would do
+    /// Drain nodes and remove them permanently, after showing what that would do
     Remove(remove::Remove),
-    /// Cancel a removal, and leave its Machine as it was
+    /// Cancel the removal of a node, and restore its Machine as it was
     Undo(undo::Undo),
     /// Take nodes out of service, and wait until they are drained
     Drain(Box<drain::Drain>),
-    /// Return nodes that `drain` took out of service
+    /// Return nodes to service after `decant drain`
     Release(release::Release),
-    /// Show each deletion, rollout and drain, and what it waits for
+    /// Show each Machine deletion, rollout and drain, and what each is waiting for
     Status(status::Status),
-    /// Show who drained what, and how it went
+    /// Show who drained which nodes, and how each drain went
     History(history::HistoryCommand),
-    /// Show what a drain would do, and change nothing
+    /// Show what a drain would do, without changing anything
     Plan(plan::Plan),
     /// Patch, upgrade or reboot a fleet, node by node
     #[command(subcommand)]
     Rollout(rollout::RolloutCommand),
-    /// Make a Machine for each node
+    /// Create a Machine for each node, so that deleting the Machine removes the node
     Adopt(adopt::Adopt),
-    /// Drop Machines with their hooks, and return their nodes to service
+    /// Delete Machines and their hooks, but keep their nodes and return them to service
     Forget(forget::Forget),
-    /// Print the kubeconfig of one of Cluster API's workload clusters
+    /// Print the kubeconfig of a Cluster API workload cluster
     Kubeconfig(kubeconfig::Kubeconfig),
     /// Run the controller
     Run(run::Run),
     /// Say whether a host configuration change needs a drain
     NeedsDrain(needs_drain::NeedsDrain),
-    /// Print the install, for kubectl apply
+    /// Print the manifests that install decant, for kubectl apply
     Manifests(manifests::Manifests),
     /// Print the CustomResourceDefinitions
     Crds(crds::Crds),
@@ -95,20 +96,22 @@ enum Command {
     Completions(completions::Completions),
 }
 
-/// The command line, under the name by which it was called.
+/// Returns the definition of the command line. The usage text says `kubectl decant` if the binary was run as a kubectl
+/// plugin.
 fn command_line() -> clap::Command {
     let program = std::env::args_os().next().map(PathBuf::from);
     let is_plugin = program.is_some_and(|program| program.file_name().is_some_and(|name| name == "kubectl-decant"));
     Cli::command().bin_name(if is_plugin { "kubectl decant" } else { "decant" })
 }
 
-/// clap quotes what it refuses, and a terminal would obey any escape sequence in that.
+/// Removes control characters from a clap error. clap quotes the argument that it refuses, and a terminal would obey
+/// any escape sequence in that argument.
 fn without_control_characters(mut error: clap::Error) -> clap::Error {
     let quoted: Vec<_> = error.context().map(|(kind, value)| (kind, value.clone())).collect();
     for (kind, value) in quoted {
         match value {
             ContextValue::String(text) => drop(error.insert(kind, ContextValue::String(text::one_line(&text)))),
-            // Tips repeat the argument.
+            // clap's tips repeat the argument, so they are dropped.
             ContextValue::StyledStrs(_)
                 if std::env::args_os().any(|word| word.to_string_lossy().contains(char::is_control)) =>
             {
@@ -133,11 +136,11 @@ pub fn main() -> ExitCode {
         }
     };
     remedy::remember(&flags);
-    // One thread is plenty for work that is all waiting, and it keeps memory low.
+    // One thread is enough because the work is nearly all waiting for I/O, and a single thread keeps memory use low.
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let outcome = runtime.block_on(dispatch(command, &flags));
-            // A name lookup that hangs must not keep the process from ending.
+            // A DNS lookup that hangs must not keep the process from exiting.
             runtime.shutdown_background();
             outcome
         }

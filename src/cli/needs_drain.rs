@@ -1,3 +1,7 @@
+//! `decant needs-drain` says whether a change to a host's configuration needs a drain. The `decant_host_config` crate
+//! makes the decision, and this file reads the input files and prints the answer. The command does not contact a
+//! cluster.
+
 use std::path::{Path, PathBuf};
 
 use decant_core::text;
@@ -12,19 +16,19 @@ use super::{
 #[derive(clap::Args)]
 pub struct NeedsDrain {
     /// What the host does to apply the change: reboot, drain, reload-crio, restart-crio, special, reload, restart,
-    /// daemon-reload or none. Any other, or no action at all, needs a drain
+    /// daemon-reload or none. If you give any other action, or no action at all, the change needs a drain
     #[arg(long = "action", num_args = 0.., value_delimiter = ',', value_name = "ACTION")]
     actions: Vec<HostAction>,
     /// The registries.conf, Ignition config or MachineConfig before the change
     #[arg(long, value_name = "FILE")]
     old: Option<PathBuf>,
-    /// The same after the change
+    /// The registries.conf, Ignition config or MachineConfig after the change
     #[arg(long, value_name = "FILE")]
     new: Option<PathBuf>,
-    /// Answer no-drain, with a warning, for a change to the registries that is not safe
+    /// Answer no-drain, with a warning, even if the change to the container registries is not safe without a drain
     #[arg(long)]
     allow_registry_change: bool,
-    /// Print for programs
+    /// Print the answer in a machine-readable format
     #[arg(long, short, ignore_case = true, value_name = "FORMAT")]
     output: Option<OutputFormat>,
 }
@@ -38,7 +42,8 @@ struct NeedsDrainReport {
 
 impl NeedsDrain {
     pub fn run(self) -> Outcome {
-        // Read even when the actions settle it, so that a wrong path shows up before the day it matters.
+        // The files are read even when the actions alone decide the answer, so that a wrong path is noticed before the
+        // day on which the file matters.
         let read = |path: &Path| {
             let name = path.display();
             let contents =

@@ -1,4 +1,6 @@
-//! Printing. Text from the cluster passes through [`text::one_line`] here, so no command has to remember to.
+//! Prints and formats the output of commands. The functions that format lines, paragraphs and tables pass their text
+//! through [`text::one_line`], so that no command has to remember to strip control characters from text that came from
+//! the cluster.
 
 use std::{
     fmt::Write as _,
@@ -23,7 +25,7 @@ impl OutputFormat {
         match self {
             Self::Json => {
                 let json = serde_json::to_string_pretty(value).map_err(|error| Failure::NotDone(error.to_string()))?;
-                // JSON escapes only the first block of control characters, and some terminals obey the second.
+                // JSON escapes only the C0 control characters, but some terminals also obey the C1 block.
                 let escape =
                     |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
                 print(&json.chars().map(escape).chain(["\n".to_owned()]).collect::<String>())
@@ -33,7 +35,8 @@ impl OutputFormat {
     }
 }
 
-/// A reader that has left is no failure: the job goes on, and the exit status still tells how it went.
+/// Writes `text` to standard output unchanged. A closed pipe is not a failure: the command continues its job, and the
+/// exit status still tells how the job went.
 pub fn print(text: &str) -> Outcome {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
@@ -48,8 +51,8 @@ pub fn line(text: &str) -> Outcome {
     print(&format!("{}\n", text::one_line(text)))
 }
 
-/// A line on standard error, left for the terminal to wrap since it may end in a command to paste.
-/// If that is closed, the exit status has to do.
+/// Writes a line to standard error. The line is not wrapped, because it may end in a command to paste. A failed write
+/// is ignored, which leaves the exit status as the only report.
 pub fn note(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", text::one_line(text));
 }
@@ -67,12 +70,12 @@ pub fn height() -> Option<usize> {
     console::Term::stdout().size_checked().map(|(rows, _)| rows.into())
 }
 
-/// A line that ends in a command. It is never wrapped, so that it can be pasted.
+/// Formats the line "To `purpose`: `command`". The line is never wrapped, so that the command can be pasted.
 pub fn remedy(indent: usize, purpose: &str, command: &str) -> String {
     format!("{:indent$}{}\n", "", text::one_line(&format!("To {purpose}: {command}")))
 }
 
-/// One line of text, wrapped on a terminal.
+/// Formats `text` as one paragraph, which is wrapped on a terminal and left as a single line in a pipe.
 pub fn paragraph(indent: usize, text: &str) -> String {
     let (first, rest) = (" ".repeat(indent), " ".repeat(indent + 2));
     let options = textwrap::Options::new(width().map_or(usize::MAX, |width| usize::from(width).max(40) - 1))
@@ -84,7 +87,7 @@ pub fn paragraph(indent: usize, text: &str) -> String {
     textwrap::fill(&text::one_line(text), options) + "\n"
 }
 
-/// The time between two, in one unit as kubectl gives it.
+/// Formats the time from `since` to `now` in a single unit, in the style of kubectl's AGE column.
 pub fn age(since: Time, now: Time) -> String {
     match (now - since).num_seconds().max(0) {
         seconds @ ..120 => format!("{seconds}s"),
@@ -94,7 +97,7 @@ pub fn age(since: Time, now: Time) -> String {
     }
 }
 
-/// Columns as kubectl prints them.
+/// Formats a table in the style of kubectl.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(header);
@@ -111,7 +114,8 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     table.trim_fmt() + "\n"
 }
 
-/// Sorted blockers: for each cause its pods, then its message.
+/// Formats blockers, which are the pods that keep a drain from finishing. Pods with the same cause are listed together,
+/// followed by their message. `blockers` must be sorted.
 pub fn blockers(indent: usize, blockers: &[Blocker]) -> String {
     let mut listing = String::new();
     for group in blocker::grouped(blockers) {

@@ -1,4 +1,6 @@
-//! Where the queries of gates go. A policy cannot say, or whoever may write one could aim the controller anywhere.
+//! The flags that say which Prometheus server answers the queries of DrainPolicy gates (the checks that must pass
+//! before a drain starts). The address is a flag and not a field of the policy, because anyone who may write a policy
+//! could otherwise send the controller's requests to any address.
 
 use std::path::PathBuf;
 
@@ -10,13 +12,13 @@ use super::failure::{Failure, Outcome};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Prometheus, for gates")]
 pub struct PrometheusFlags {
-    /// Its address, such as `http://prometheus.monitoring:9090`
+    /// The address of Prometheus, such as `http://prometheus.monitoring:9090`
     #[arg(long = "prometheus-url", env = "DECANT_PROMETHEUS_URL", value_parser = address, value_name = "URL")]
     url: Option<Uri>,
-    /// A file with a bearer token for it
+    /// A file with a bearer token to send to Prometheus
     #[arg(long = "prometheus-token-file", env = "DECANT_PROMETHEUS_TOKEN_FILE", requires = "url", value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// A PEM file with the certificates to trust [default: the system's]
+    /// A PEM file with the CA certificates to trust [default: the system's]
     #[arg(long = "prometheus-ca-file", env = "DECANT_PROMETHEUS_CA_FILE", requires = "url", value_name = "FILE")]
     ca_file: Option<PathBuf>,
 }

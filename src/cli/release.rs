@@ -1,4 +1,6 @@
-//! `decant release`: end the holds that `decant drain` made.
+//! `decant release` deletes the NodeDrains that `decant drain` created, and waits for the controller to restore their
+//! nodes. A node can have other NodeDrains that keep it out of service, so the command ends by reporting the state of
+//! each node.
 
 use decant_api::{CordonKind, Duration, Machine, NodeDrain};
 use decant_core::{Custom, text};
@@ -31,7 +33,7 @@ use crate::{
 pub struct Release {
     #[command(flatten)]
     targets: Targets,
-    /// Whose hold to release, as given to `drain`
+    /// The name of the request to release, as given to `decant drain --name`
     #[arg(long, default_value = DEFAULT_HOLD, value_parser = flags::dns_label)]
     name: String,
     /// How long to wait for the nodes to be restored
@@ -54,7 +56,7 @@ impl Release {
         let drains = Load::Required.store::<NodeDrain>(client, kinds::drains()).await?;
         let is_own = |drain: &NodeDrain| DrainCommand.owns(drain) && request::id_of(drain) == Some(&self.name);
         let holds = |node: &str| drains.of_node(node).into_iter().filter(|drain| is_own(drain));
-        // A hold may have outlived its Node.
+        // A NodeDrain may have outlived its Node, and can still be released.
         let (gone, unknown): (Vec<_>, Vec<_>) = absent.into_iter().partition(|name| holds(name).next().is_some());
         targets::refuse_unknown("node", &unknown)?;
 
@@ -66,7 +68,7 @@ impl Release {
         let lingering = || released.iter().filter(|old| drains.latest(old).is_some_and(|drain| drain.has_finalizer()));
         if lingering().next().is_some() && ControllerLiveness::check(connection).await == ControllerLiveness::Absent {
             return Err(Failure::NotDone(format!(
-                "{}; the nodes are restored once one is",
+                "{}; the nodes are restored once a controller starts",
                 liveness::absence(connection)
             )));
         }
@@ -78,7 +80,7 @@ impl Release {
                 self.wait_timeout
             ))
         })?;
-        // They are only for mentioning a deletion.
+        // Machines are read only to mention a deletion in the output, so a missing permission is not an error.
         let machines = Load::IfReadable.store(client, kinds::machines()).await?;
         let mut held_by_others = Vec::new();
         for name in &names {
@@ -86,7 +88,7 @@ impl Release {
             let what = if is_released {
                 "released".to_owned()
             } else {
-                format!("decant drain made no hold named {}", self.name)
+                format!("decant drain made no request named {}", self.name)
             };
             let NodeAfterRelease { description, is_held } = describe_node(client, &drains, &machines, name).await?;
             output::line(&format!("{name}: {what}; {description}"))?;
@@ -98,18 +100,21 @@ impl Release {
             return Ok(());
         }
         Err(Failure::NotDone(format!(
-            "nothing was released from {}, which another request holds",
+            "nothing was released from {}, which another request keeps out of service",
             text::list(held_by_others, 5)
         )))
     }
 }
 
 pub struct NodeAfterRelease {
-    /// Who else holds the node, or whether it is in service.
+    /// Who else keeps the node out of service, or else the state of the node.
     pub description: String,
+    /// Whether the node has a NodeDrain that is not being deleted.
     pub is_held: bool,
 }
 
+/// Describes the node `name` after a release, with the command that would return the node to service where there is
+/// such a command.
 pub async fn describe_node(
     client: &Client,
     drains: &Store<NodeDrain>,
@@ -127,10 +132,10 @@ pub async fn describe_node(
         let admitted_drains = others.iter().map(|drain| {
             let cancel = remedy::cancel(drain).filter(|_| !is_final || !MachineDeletion.owns(drain));
             requesters::describe(drain)
-                + &cancel.map(|command| format!(" (to end that: {command})")).unwrap_or_default()
+                + &cancel.map(|command| format!(" (to cancel that request: {command})")).unwrap_or_default()
         });
         return Ok(NodeAfterRelease {
-            description: format!("still held by {}", text::list(admitted_drains, 5)),
+            description: format!("still kept out of service by {}", text::list(admitted_drains, 5)),
             is_held: true,
         });
     }

@@ -1,4 +1,8 @@
-//! Commands for a person to paste. How a drain is changed or cancelled depends on who asked for it.
+//! Builds remedies, which are the commands that decant's output offers for a person to paste.
+//!
+//! The right command for changing or cancelling a drain depends on its requester, which is whatever created the
+//! NodeDrain, such as a Machine, a rollout or `decant drain`. A remedy repeats this process's `--kubeconfig` and
+//! `--context`, so that the pasted command reaches the same cluster.
 
 use std::{collections::HashSet, sync::OnceLock};
 
@@ -15,12 +19,14 @@ use crate::controllers::{
     requesters::{self, SettingChange},
 };
 
+/// The most remedies to print for blockers, which are the pods that keep a drain from finishing.
 const MOST_FROM_BLOCKERS: usize = 4;
 pub const WHAT_SURGE_DOES: &str = "which starts each replacement before the eviction";
 
 /// The flags by which this process was pointed at its cluster, quoted for a shell.
 static CLUSTER_FLAGS: OnceLock<String> = OnceLock::new();
-/// The same for the controller's namespace. To kubectl, that flag would mean the namespace of a pod.
+/// The `--namespace` flag that names the controller's namespace. It is added only to decant commands, because kubectl
+/// would take the flag for the namespace of a pod.
 static NAMESPACE_FLAG: OnceLock<String> = OnceLock::new();
 
 /// Notes how this process was pointed at its cluster, for [`for_this_cluster`].
@@ -35,12 +41,14 @@ pub fn remember(flags: &ClusterFlags) {
     CLUSTER_FLAGS.get_or_init(|| quoted.collect());
 }
 
-/// The command, for the same cluster as this one. Another may well have a node of the same name.
+/// Adds the flags that point `command` at the cluster that this process uses. Without those flags, the pasted command
+/// could act on a node of the same name in another cluster.
 pub fn for_this_cluster(command: &str) -> String {
     let flags = [CLUSTER_FLAGS.get(), NAMESPACE_FLAG.get().filter(|_| command.starts_with("decant "))];
     flags.into_iter().flatten().fold(command.to_owned(), |command, flags| command + flags)
 }
 
+/// Returns the command that cancels `drain`, or `None` if its requester has no such command.
 pub fn cancel(drain: &NodeDrain) -> Option<String> {
     requesters::of(drain).how_to_cancel(drain).as_deref().map(for_this_cluster)
 }
@@ -49,28 +57,30 @@ pub fn undo(machine: &str) -> String {
     for_this_cluster(&how_to_undo(machine))
 }
 
-/// `None` past the point of no return, where `forget` is refused.
+/// Returns the command that undoes the Machine's deletion, or `None` if the deletion is past the point of no return.
 pub fn undo_if_possible(machine: &Machine) -> Option<String> {
     (!machine.is_past_undo()).then(|| undo(machine.name()))
 }
 
+/// Returns the command that confirms a protected Machine's deletion, by removing the hook `confirm`.
 pub fn confirm(machine: &str) -> String {
     for_this_cluster(&format!("kubectl annotate dmachine {machine} {}-", names::CONFIRM_HOOK))
 }
 
+/// Whether to offer the command that makes `drain` urgent.
 pub fn is_urgency_suggested(drain: &NodeDrain) -> bool {
     let is_suggested = drain.status.as_ref().is_some_and(|status| status.suggestion == Some(Suggestion::Urgent));
     is_suggested && requesters::of(drain).offers_force()
 }
 
-/// What `onTimeout: DeletePods` would do to the pods that hold the drain.
+/// Describes which pods `onTimeout: DeletePods` would kill.
 fn what_force_would_kill(drain: &NodeDrain) -> String {
     let pods =
         |pick: fn(&&Blocker) -> bool| text::list(drain.blockers().iter().filter(pick).map(|blocker| &blocker.pod), 5);
     let unfinished = pods(|blocker| blocker.reason == BlockerReason::WaitingForCompletion);
     let remaining = drain.status.as_ref().and_then(|status| status.pods).unwrap_or_default().remaining;
     let named = match pods(|blocker| blocker.reason != BlockerReason::AwaitingReplacement) {
-        all if all.is_empty() => return "That kills every pod that has yet to go.".to_owned(),
+        all if all.is_empty() => return "That kills every pod that has yet to be evicted.".to_owned(),
         all if unfinished.is_empty() => format!("That kills {all}."),
         all if unfinished == all => format!("That kills {all}, whose work is not done."),
         all => format!("That kills {all}; the work of {unfinished} is not done."),
@@ -84,7 +94,8 @@ fn what_force_would_kill(drain: &NodeDrain) -> String {
     }
 }
 
-/// The cluster that a NodeDrain is in, as seen from this command's.
+/// The cluster that a NodeDrain is in: the cluster that this command is connected to, or a Cluster API workload cluster
+/// that is managed from there.
 #[derive(Clone, Copy)]
 pub enum Place<'a> {
     Here,
@@ -92,7 +103,8 @@ pub enum Place<'a> {
 }
 
 impl Place<'_> {
-    /// Naming the context makes the command fail if it gets no kubeconfig, where it might fall back on another cluster.
+    /// Points `command` at this place. For a workload cluster, the command names the context, so that the command fails
+    /// if it receives no kubeconfig instead of falling back on another cluster.
     fn command(self, command: &str) -> String {
         let Self::Workload(cluster) = self else { return for_this_cluster(command) };
         let (program, arguments) = command.split_once(' ').unwrap_or((command, ""));
@@ -100,11 +112,13 @@ impl Place<'_> {
         format!("{kubeconfig} | {program} --kubeconfig /dev/stdin --context {cluster} {arguments}")
     }
 
+    /// Returns the command that applies `change` to `drain`.
     pub fn change(self, drain: &NodeDrain, change: SettingChange) -> String {
         self.command(&requesters::of(drain).how_to_change(drain, change))
     }
 
-    /// Whoever can write a status chooses the command, so it is quoted anew and can be nothing but one call of kubectl.
+    /// Formats a remedy, which may come from an object's status. Anyone who can write that status chooses the command,
+    /// so the command is split and quoted again, and is left out unless it is a single call of kubectl.
     pub fn offer(self, indent: usize, remedy: &Remedy) -> String {
         let line = |indent: usize, purpose: &str, command: &str| {
             let words =
@@ -118,7 +132,7 @@ impl Place<'_> {
         offer + &restores.collect::<String>()
     }
 
-    /// The commands that blockers bring, each once.
+    /// Formats the remedies of `blockers`, without repeating a command.
     pub fn of_blockers(self, indent: usize, blockers: &[Blocker]) -> String {
         let mut seen = HashSet::new();
         let remedies =
@@ -131,8 +145,8 @@ impl Place<'_> {
         output::remedy(indent, &purpose, &self.change(drain, SettingChange::Urgent))
     }
 
-    /// For a drain that is stuck or slow, the gentlest first. Deleting pods is offered only past the timeout, so that it is
-    /// nobody's first thought.
+    /// Formats the remedies for a drain that is stuck or slow, gentlest first. Returns an empty string for any other
+    /// drain. Deleting pods is offered only after the drain's timeout, so that nobody tries that first.
     pub fn for_stuck_drain(self, indent: usize, drain: &NodeDrain, surge_rights: &SurgeRights, now: Time) -> String {
         let (spec, blockers, is_overdue) = (&drain.spec, drain.blockers(), drain.is_overdue(now));
         let may_force = requesters::of(drain).offers_force();
@@ -148,12 +162,12 @@ impl Place<'_> {
         if let Some(deadline) = drain.deadline().filter(|_| is_overdue && spec.on_timeout == OnTimeout::Wait) {
             let twice_so_far = (now - deadline + spec.timeout.delta()) * 2;
             text += &way(
-                "give it longer",
+                "give the drain longer",
                 SettingChange::Timeout(Duration::at_least(twice_so_far.max(TimeDelta::hours(1)))),
             );
         }
         if is_overdue && spec.on_timeout == OnTimeout::GiveUp {
-            text += &way("go on", SettingChange::Resume);
+            text += &way("resume the drain", SettingChange::Resume);
         }
         if spec.default_action != DefaultAction::Surge && is_suggested(Suggestion::Surge) {
             text.extend(surge_rights.grant().map(|grant| self.offer(indent, grant)));
@@ -168,7 +182,7 @@ impl Place<'_> {
         }
         let could_force = may_force && spec.on_timeout != OnTimeout::DeletePods;
         if is_overdue && could_force {
-            text += &way("delete them regardless of budgets", SettingChange::Force);
+            text += &way("delete the pods regardless of PodDisruptionBudgets", SettingChange::Force);
             text += &output::paragraph(indent + 2, &what_force_would_kill(drain));
         }
         text.extend(cancel(drain).map(|command| output::remedy(indent, "cancel", &command)));

@@ -1,4 +1,6 @@
-//! `decant run`: the process around a controller, with its log, its endpoints and its signals.
+//! `decant run` runs the controller. This file sets up the process around the controller: logging, the health and
+//! metrics endpoints, and signal handling. It also starts an adapter for each system in `--serve-machines`, which
+//! drains the nodes of Cluster API's or OpenShift's Machines.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -30,27 +32,27 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// Where to serve /healthz, /readyz and /metrics
+    /// The address on which to serve /healthz, /readyz and /metrics
     #[arg(long, env = "DECANT_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS")]
     listen: SocketAddr,
-    /// How soon another replica takes over from a leader that has died
+    /// The duration of the leader's Lease, which is how soon another replica takes over from a leader that has died
     #[arg(long, env = "DECANT_LEASE_DURATION", default_value = "15s", value_parser = lease_duration, value_name = "DURATION")]
     lease_duration: Duration,
     #[command(flatten)]
     requesters: RequesterSettings,
-    /// The other systems whose labelled Machines to drain [default: none]
+    /// Also drain the nodes of these systems' Machines, if the Machines are labelled decant.dev/serve [default: none]
     #[arg(value_parser = super::flags::choice::<MachineSystem>(), long, env = "DECANT_SERVE_MACHINES", value_delimiter = ',', ignore_case = true, value_name = "SYSTEMS")]
     serve_machines: Vec<MachineSystem>,
-    /// The value of the label decant.dev/serve that selects those Machines
+    /// The value of the label decant.dev/serve that selects the Machines for --serve-machines
     #[arg(long, env = "DECANT_SHARD", default_value = names::DEFAULT_SHARD, value_parser = shard, value_name = "NAME")]
     shard: String,
-    /// For how long DrainRecords are kept
+    /// How long to keep DrainRecords, which `decant history` shows
     #[arg(long, env = "DECANT_HISTORY_MAX_AGE", default_value_t = HistoryLimits::default().max_age, value_parser = super::flags::duration, value_name = "DURATION")]
     history_max_age: decant_api::Duration,
-    /// How many DrainRecords are kept. With 0, none is written
+    /// How many DrainRecords to keep. With 0, no DrainRecords are written
     #[arg(long, env = "DECANT_HISTORY_MAX_RECORDS", default_value_t = HistoryLimits::default().max_records, value_name = "COUNT")]
     history_max_records: usize,
-    /// The form of the log, which goes to standard error
+    /// The format of the log, which is written to standard error
     #[arg(long, env = "DECANT_LOG_FORMAT", default_value = "text", ignore_case = true, value_name = "FORMAT")]
     log_format: logs::LogFormat,
     /// The least important messages to log: error, warn, info or debug

@@ -1,4 +1,6 @@
-//! Whether the controller has the rights that Surge needs, which a default install leaves out.
+//! Checks whether the controller has the permissions for Surge, which starts a pod's replacement before evicting the
+//! pod. A default install leaves those permissions out, so commands that suggest or use Surge also print the command
+//! that grants them.
 
 use decant_api::{Remedy, names};
 use decant_core::Metadata;
@@ -9,9 +11,10 @@ use super::connection::Connection;
 #[derive(Clone)]
 pub enum SurgeRights {
     Granted,
-    /// With the command that grants them.
+    /// The permissions are missing, and this remedy grants them.
     Missing(Remedy),
-    /// This user may not look.
+    /// The bindings cannot be read, for example because this user lacks the permission. The remedy grants Surge in case
+    /// it is missing.
     Unknown(Remedy),
 }
 
@@ -20,7 +23,8 @@ impl SurgeRights {
         let grant = remedy::grant_surge(&connection.namespace);
         let binding = async |name| connection.client.get::<Metadata>(&kinds::role_bindings(), name).await;
         match binding(names::SURGE_ROLE).await {
-            // A cluster with no install has its engine run from its management cluster, as an admin.
+            // If decant is not installed in this cluster, its drain controller runs in the management cluster and
+            // connects as an admin.
             Ok(None) if matches!(binding(names::CONTROLLER_BINDING).await, Ok(None)) => Self::Granted,
             Ok(Some(_)) => Self::Granted,
             Ok(None) => Self::Missing(grant),
@@ -28,6 +32,7 @@ impl SurgeRights {
         }
     }
 
+    /// Returns the command that grants the permissions, unless they are known to be granted.
     pub fn grant(&self) -> Option<&Remedy> {
         match self {
             Self::Granted => None,

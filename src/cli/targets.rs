@@ -1,4 +1,5 @@
-//! The nodes that a command is about. All are resolved before anything is changed.
+//! The arguments that choose a command's nodes, by name or by label selector. A command resolves all its nodes before
+//! it changes anything, so that a mistyped name does not leave a job half done.
 
 use std::sync::Arc;
 
@@ -11,10 +12,10 @@ use super::failure::{Failure, Outcome};
 #[derive(clap::Args)]
 #[group(id = "targets", required = true, multiple = false)]
 pub struct Targets {
-    /// The nodes
+    /// The names of the nodes
     #[arg(value_name = "NODE")]
     nodes: Vec<String>,
-    /// The nodes with these labels
+    /// Use the nodes that match this label selector
     #[arg(long, short = 'l', value_name = "SELECTOR")]
     selector: Option<String>,
 }
@@ -29,14 +30,14 @@ impl Targets {
         !self.nodes.is_empty()
     }
 
-    /// Each once, in order of name.
+    /// Returns the nodes in order of name, without duplicates. Fails if a named node does not exist.
     pub async fn resolve(&self, client: &Client) -> Outcome<Vec<Arc<Node>>> {
         let (nodes, unknown) = self.look_up(client).await?;
         refuse_unknown("node", &unknown)?;
         Ok(nodes)
     }
 
-    /// The nodes, and the names that no node has.
+    /// Returns the nodes that exist, and the given names that no node has.
     pub async fn look_up(&self, client: &Client) -> Outcome<(Vec<Arc<Node>>, Vec<String>)> {
         if let Some(selector) = &self.selector {
             return Ok((select(client, selector).await?, Vec::new()));
@@ -52,12 +53,13 @@ impl Targets {
     }
 }
 
-/// A name that no Node could have is not sent to the API server.
+/// Reads a Node. A name that is not a valid object name returns `None` without being sent to the API server.
 pub async fn find_node(client: &Client, name: &str) -> Outcome<Option<Arc<Node>>> {
     Ok(if text::is_object_name(name) { client.get(&kinds::nodes(), name).await?.map(Arc::new) } else { None })
 }
 
-/// Sorted and without repeats, or the `kind/` that `kubectl get -o name` puts in front.
+/// Sorts `names` and removes duplicates. The `kind/` prefix that `kubectl get -o name` prints is removed if the kind is
+/// one of `kinds`.
 pub fn plain_names(names: &[String], kinds: &[&str]) -> Vec<String> {
     let plain = |name: &String| {
         name.split_once('/').filter(|(kind, _)| kinds.contains(kind)).map_or(name.clone(), |(_, name)| name.to_owned())
@@ -65,6 +67,7 @@ pub fn plain_names(names: &[String], kinds: &[&str]) -> Vec<String> {
     names.iter().map(plain).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
+/// Fails with a message that no `kind` has these `names`, unless `names` is empty.
 pub fn refuse_unknown(kind: &str, names: &[String]) -> Outcome {
     if names.is_empty() {
         return Ok(());

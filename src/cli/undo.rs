@@ -1,8 +1,9 @@
-//! `decant undo`: cancel a deletion, and leave the Machine as it was.
+//! `decant undo` cancels the deletion of a Machine, and leaves the Machine as it was before.
 //!
-//! Kubernetes cannot undelete, so the Machine is deleted for good and made again from a [copy](super::undo_copy). Every
-//! Machine is [paused](super::undo_pause) first, so that no deletion goes on while a later step is slow or is refused.
-//! A run that is cut off is finished by the next.
+//! Kubernetes cannot undelete an object, so the command lets the deletion finish without removing the node, and then
+//! creates the Machine again from a [copy](super::undo_copy). Every Machine is [paused](super::undo_pause) first, so
+//! that no deletion advances while a later step is slow or is refused. If a run is interrupted, the next run finishes
+//! the undo.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -27,13 +28,13 @@ use crate::{
     controllers::machine::hooks::{self, HookPoint},
 };
 
-/// How long other controllers' finalizers may keep the deleted Machine.
+/// How long the command waits for other controllers to remove their finalizers from the deleted Machine.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(after_help = "Evicted pods do not come back, and the work of a hook that has run is not undone.")]
 pub struct Undo {
-    /// The nodes, or their Machines
+    /// The nodes whose removal to cancel, by their own names or the names of their Machines
     #[arg(value_name = "NODE", required = true)]
     names: Vec<String>,
 }
@@ -60,7 +61,8 @@ impl Undo {
                 UndoSubject::CutOff(copy) => copies.push(*copy),
             }
         }
-        // The controller may release these nodes before this command has looked at their NodeDrains.
+        // Note which nodes have NodeDrains now, because the controller may release those nodes before this command has
+        // listed the NodeDrains.
         let is_draining = |machine: &&Arc<Machine>| machine.stage() >= Some(DeletionStage::Draining);
         let held =
             deleted.iter().filter(is_draining).filter_map(|machine| Some(machine.node_ref()?.name.clone())).collect();
@@ -90,7 +92,7 @@ fn joined(failures: Vec<Failure>) -> String {
 enum UndoSubject {
     /// A Machine that is being deleted.
     Deleted(Arc<Machine>),
-    /// The copy that an earlier run kept of a Machine that has gone since.
+    /// The copy that an interrupted run saved of a Machine that has since been deleted.
     CutOff(Box<UndoCopy>),
 }
 
@@ -115,8 +117,8 @@ impl UndoSubject {
     }
 }
 
-/// Keeps a copy of the Machine, and then has its deletion keep the node. Both are tried even if the pause failed,
-/// because keeping the node is then the only way left to save the host.
+/// Saves a copy of the Machine, and then annotates the Machine so that its deletion keeps the node. Both steps are
+/// tried even if the pause failed, because the annotation is then the only way left to save the host.
 async fn cancel(
     connection: &Connection,
     store: &Store<Machine>,
@@ -124,7 +126,9 @@ async fn cancel(
     pause: PauseOutcome,
 ) -> Outcome<UndoCopy> {
     let name = machine.name();
-    let too_late = || Failure::NotDone(format!("Machine {name} has begun to end its host; let the controller finish"));
+    let too_late = || {
+        Failure::NotDone(format!("Machine {name} has begun to delete its infrastructure; let the controller finish"))
+    };
     let earlier = UndoCopy::find(store, name).filter(|earlier| earlier.uid == machine.id());
     if matches!(pause, PauseOutcome::TooLate) {
         // The Machine may also have gone because an earlier run, which kept a copy, told it to keep its node.
@@ -163,8 +167,9 @@ async fn keep_copy(connection: &Connection, store: &Store<Machine>, machine: &Ma
     Ok(copy)
 }
 
-/// Lets the deleted Machines go, and makes each again from its copy. A failure that concerns only one Machine is added
-/// to `failures`, so that the other Machines are still restored. `held` are nodes that are known to have had a NodeDrain.
+/// Lets the deletions of the Machines finish, and creates each Machine again from its copy. A failure that concerns
+/// only one Machine is added to `failures`, so that the other Machines are still restored. `held` are the nodes that
+/// are known to have had a NodeDrain.
 async fn restore(
     connection: &Connection,
     store: &Store<Machine>,
@@ -200,7 +205,8 @@ async fn restore(
     forget::report_releases(connection, store, drains, &(&nodes | &held)).await
 }
 
-/// With the hooks that it has had at any time since its deletion, and the settings that it had before.
+/// Returns the manifest to restore. It has every hook that the Machine had at its deletion or has gained since, and the
+/// settings that the Machine had before the deletion.
 fn as_it_was(whole: &Machine) -> Machine {
     let mut machine = whole.clone();
     if let Some(AtDeletion { annotations, lifecycle_hooks, drain }) =
@@ -221,12 +227,14 @@ fn as_it_was(whole: &Machine) -> Machine {
             }
         }
     } else if whole.stage().is_some() {
-        // An earlier decant noted nothing at the deletion, so this permission may have been meant for that removal only.
+        // An earlier version of decant did not record `status.atDeletion`, so the permission to lose data may have been
+        // meant for this removal only.
         machine.annotations_mut().remove(names::ALLOW_DATA_LOSS);
     }
     machine.annotations_mut().remove(names::KEEP_NODE);
     remove::settings::take_back(&mut machine);
-    // The controller may have noted the annotations only after this command paused the Machine.
+    // The controller may have recorded the annotations only after this command paused the Machine, in which case the
+    // record includes that pause.
     undo_pause::remove_own_pause(&mut machine);
     machine_manifest::of(&machine)
 }
@@ -249,7 +257,8 @@ fn warn_of_what_stays_undone(whole: &Machine) {
         ));
     }
     if !whole.owner_references().is_empty() {
-        // If the owner's deletion is what deleted it, the garbage collector would delete it again.
+        // The copy has no ownerReferences. If the Machine was deleted because its owner was, the garbage collector
+        // would otherwise delete the restored Machine again.
         output::note(&format!("warning: Machine {name} will have no ownerReferences"));
     }
 }
@@ -264,7 +273,7 @@ async fn make_again(connection: &Connection, store: &Store<Machine>, copy: &Undo
     if let Some(deleted) = deleted_machine(store, copy) {
         let finalizers = text::list(deleted.finalizers(), 5);
         return Err(Failure::NotDone(format!(
-            "the finalizer {finalizers} keeps the deleted Machine {name}; run this again once it has gone"
+            "the finalizer {finalizers} keeps the deleted Machine {name}; run this again once that Machine is gone"
         )));
     }
     let is_the_same = |own: Arc<Machine>| own.spec == machine.spec && hooks::names(&own) == hooks::names(machine);
@@ -273,7 +282,7 @@ async fn make_again(connection: &Connection, store: &Store<Machine>, copy: &Undo
         Err(error) if error.is_conflict() && store.get(name).is_some_and(is_the_same) => {}
         Err(error) if error.is_conflict() => {
             return Err(Failure::NotDone(format!(
-                "there is a new Machine {name}, with other hooks or settings. To have the old one back, forget it and run this again; to keep it: decant forget {}",
+                "there is a new Machine {name}, with other hooks or settings. To restore the old Machine, forget the new one and run this again; to keep the new Machine: decant forget {}",
                 copy.holder_name()
             )));
         }
@@ -288,7 +297,7 @@ async fn make_again(connection: &Connection, store: &Store<Machine>, copy: &Undo
     {
         copy.discard(store).await?;
         return Err(Failure::NotDone(format!(
-            "Machine {name} is back, but node {} has gone meanwhile, and its host may have been ended",
+            "Machine {name} is back, but node {} has gone meanwhile, and its infrastructure may have been deleted",
             node.name
         )));
     }

@@ -1,5 +1,8 @@
-//! The copy of a Machine that `decant undo` keeps while that does not exist. It is held by a second Machine, which names
-//! no host, since whoever may undo can write those.
+//! The copy of a Machine that `decant undo` saves while the Machine itself does not exist, so that an interrupted undo
+//! can be finished later.
+//!
+//! The copy is stored in an annotation of a second Machine, called the holder, which refers to no real host. A Machine
+//! is used because anyone who may run an undo already has permission to write Machines.
 
 use decant_api::{ConditionType, Machine, MachineSpec, NodeRef, Uid, names};
 use decant_core::{Custom, Result, text};
@@ -10,11 +13,11 @@ use serde_json::json;
 
 #[derive(Serialize, Deserialize)]
 pub struct UndoCopy {
-    /// As it is to be made.
+    /// The Machine as it is to be created again.
     pub machine: Machine,
-    /// The deleted one's.
+    /// The UID of the deleted Machine.
     pub uid: Uid,
-    /// Unless that was gone already.
+    /// The Node that the deleted Machine was linked to, or `None` if that Node was already gone.
     pub node: Option<NodeRef>,
 }
 
@@ -25,7 +28,7 @@ impl UndoCopy {
         Self { machine, uid: deleted.id(), node: deleted.node_ref().filter(|_| is_linked).cloned() }
     }
 
-    /// By the Machine's name, or its node's.
+    /// Finds a saved copy by the name of the original Machine or of its node.
     pub fn find(machines: &Store<Machine>, name: &str) -> Option<Self> {
         let mut copies = machines
             .all()
@@ -37,7 +40,8 @@ impl UndoCopy {
         })
     }
 
-    /// Why `node` must not get a new Machine, which would lack the hooks of its own.
+    /// Returns why `node` must not get a new Machine, if an undo for the node is unfinished. A new Machine would lack
+    /// the hooks of the saved Machine. The text completes a sentence that begins with the node's name.
     pub fn objection(machines: &Store<Machine>, node: &str) -> Option<String> {
         Self::find(machines, node)
             .map(|_| format!("has an undo that was cut off; finish that with: decant undo {node}"))
@@ -47,7 +51,7 @@ impl UndoCopy {
         text::object_name(self.machine.name(), "undo")
     }
 
-    /// It replaces the copy of an earlier Machine of that name.
+    /// Saves the copy in the cluster, replacing any saved copy of an earlier Machine of the same name.
     pub async fn keep(&self, machines: &Store<Machine>) -> Result<()> {
         self.discard(machines).await?;
         let provider_id = Some(format!("decant-undo://{}", self.uid));
@@ -56,6 +60,7 @@ impl UndoCopy {
         machines.create(&self.holder_name(), &holder).await
     }
 
+    /// Deletes the holder Machine, if it exists.
     pub async fn discard(&self, machines: &Store<Machine>) -> Result<()> {
         let Some(holder) = machines.get(&self.holder_name()).filter(|own| own.is_annotated(&[names::UNDO])) else {
             return Ok(());

@@ -1,4 +1,5 @@
-//! The first step of `decant undo`: pausing a deleted Machine, so that its host is safe whichever later step fails.
+//! The first step of `decant undo`, which pauses a Machine that is being deleted. The controller does not advance the
+//! deletion of a paused Machine, so the host is safe if any later step of the undo fails.
 
 use decant_api::{Machine, names};
 use decant_core::{Custom, Error};
@@ -9,7 +10,7 @@ use serde_json::json;
 /// decant's own spelling of the annotation that pauses a Machine.
 const PAUSED: &str = names::PAUSED[0];
 
-/// What came of the attempt to pause a deleted Machine.
+/// The result of trying to pause a deleted Machine.
 pub enum PauseOutcome {
     /// The Machine is paused, either by this command or by an earlier annotation.
     Paused,

@@ -1,4 +1,8 @@
-//! Asking through OpenShift's annotations, as a node agent would, instead of with a NodeDrain.
+//! Implements `--via openshift` for `decant drain` and `decant release`. Instead of creating a NodeDrain, the command
+//! makes its request through OpenShift's Node annotations, as a node agent would.
+//!
+//! The command writes `drain-ID` or `uncordon-ID` to the Node's `desiredDrain` annotation. The controller answers by
+//! copying that value to `lastAppliedDrain` when the request is done.
 
 use std::sync::Arc;
 
@@ -23,10 +27,11 @@ use crate::cluster::Load;
 #[derive(clap::Args)]
 #[group(id = "protocol")]
 pub struct Via {
-    /// Ask through this protocol's Node annotations, instead of with a NodeDrain
+    /// Make the request through this protocol's Node annotations, instead of with a NodeDrain
     #[arg(long, ignore_case = true, requires = "id", conflicts_with = "name", value_name = "PROTOCOL")]
     via: Option<ViaProtocol>,
-    /// What tells this request from earlier ones, such as the configuration being applied
+    /// With --via, an ID that tells this request from earlier requests, such as the name of the configuration being
+    /// applied
     #[arg(long, requires = "via", value_parser = request_id)]
     id: Option<String>,
 }
@@ -43,7 +48,7 @@ pub enum Verb {
     Uncordon,
 }
 
-/// What came of taking back a request that was still queued.
+/// The result of trying to withdraw a request, which succeeds only while the request is still queued.
 pub enum Withdrawal {
     Done,
     TooLate,
@@ -59,7 +64,8 @@ impl Via {
         self.via.is_some()
     }
 
-    /// `None` unless the flags ask for a protocol. With no `limit`, it does not wait for the answer.
+    /// Makes the request on every node, and waits up to `limit` for the answers. With no `limit`, the function does not
+    /// wait. Returns `None`, and does nothing, if `--via` was not given.
     pub async fn ask(
         &self,
         connection: &Connection,
@@ -93,7 +99,8 @@ async fn ask(
     let is_answered = |node: &Node| says(node, names::OPENSHIFT_APPLIED);
     let is_asked = |node: &Node| says(node, names::OPENSHIFT_DESIRED);
 
-    // A node agent may read nothing but its Node. An uncordon has no safety to judge.
+    // Safety is judged from the Node alone, because a node agent may have permission to read only its own Node. An
+    // uncordon needs no safety check.
     let safety = |node: &Node, evidence| match verb {
         Verb::Drain => judge_by_node(Some(node), evidence, clock::now()),
         Verb::Uncordon => Safety::Safe,
@@ -128,8 +135,8 @@ async fn ask(
         if current().is_some_and(|node| is_answered(&node)) {
             return Err(not_done(&format!("has pods that came after its drain; see decant status {name}")));
         }
-        // A request that has not had its turn must not get it later, when nobody is watching. One that was
-        // there already is not this command's to take back.
+        // A request that is still queued is withdrawn, so that the drain does not start later, when nobody is watching.
+        // A request that was on the Node before this command ran is left in place.
         let is_own = verb == Verb::Drain && earlier.as_deref() != Some(value);
         let is_queued = |node: &Node| !is_answered(node) && !node.is_held();
         let withdraw = async || match current().filter(|node| is_own && is_asked(node)).filter(|node| is_queued(node)) {
@@ -137,10 +144,10 @@ async fn ask(
             None => Ok(Withdrawal::TooLate),
         };
         let what_now = if let Withdrawal::Done = retrying(withdraw).await? {
-            "it had not started, so it was withdrawn; look for a DrainPolicy, \
+            "the drain had not started, so it was withdrawn; look for a DrainPolicy, \
              and check that the controller has --annotation-protocols openshift"
         } else {
-            "it goes on; see decant status, and check that the controller has --annotation-protocols openshift"
+            "the request goes on; see decant status, and check that the controller has --annotation-protocols openshift"
         };
         let why = format!("has no answer to {value} after {limit}; {what_now}");
         if verb == Verb::Drain {

@@ -1,4 +1,5 @@
-//! What to say before a drain, where it will not do what its flags suggest.
+//! The notes and warnings that `decant drain` prints before it creates its NodeDrains. Each covers a case in which the
+//! drain will not do what the flags suggest. None of them stops the command.
 
 use std::sync::Arc;
 
@@ -16,13 +17,16 @@ use crate::{
     controllers::requesters::{self, SettingChange, request::Request},
 };
 
-/// `on_timeout` is the flag, if it was given.
+/// Tells the user if the request attaches to an existing NodeDrain, if an older NodeDrain overrides `--surge` or
+/// `--stagger`, or if `DeletePods` will not apply for over a minute. `on_timeout` is the value of `--on-timeout`, if
+/// that flag was given.
 pub fn about_request(cluster: &Cluster, request: &Request, on_timeout: Option<OnTimeout>) -> Outcome {
     let (node, existing) = (&request.spec.node_name, request.find(&cluster.drains));
-    // It may be someone else's, under the same name, and either one's release ends it.
+    // The existing NodeDrain may have been created by another person with the same `--name`. A `decant release` by
+    // either person then ends the drain for both.
     if let Some(drain) = &existing {
         let why = drain.spec.reason.as_ref().map(|reason| format!(" for: {reason}")).unwrap_or_default();
-        output::line(&format!("{node}: attached to the hold made at {}{why}", stamp(drain.created())))?;
+        output::line(&format!("{node}: attached to the NodeDrain created at {}{why}", stamp(drain.created())))?;
     }
     let oldest = cluster
         .drains
@@ -40,7 +44,7 @@ pub fn about_request(cluster: &Cluster, request: &Request, on_timeout: Option<On
     };
     if let Some((oldest, (verb, change))) = oldest.filter(differs).zip(wanted) {
         output::note(&format!(
-            "warning: {} has an older drain of {node}, which decides how pods go; to {verb}: {}",
+            "warning: {} has an older drain of {node}, whose default action applies; to {verb}: {}",
             requesters::describe(&oldest),
             remedy::Place::Here.change(&oldest, change)
         ));
@@ -51,12 +55,14 @@ pub fn about_request(cluster: &Cluster, request: &Request, on_timeout: Option<On
         && started + timeout.delta() > clock::now() + chrono::TimeDelta::minutes(1)
     {
         output::line(&format!(
-            "{node}: pods are deleted only once it has been evicting for {timeout}; --timeout sets that"
+            "{node}: pods are deleted only once the drain has been evicting for {timeout}; --timeout sets that"
         ))?;
     }
     Ok(())
 }
 
+/// Warns if a request uses Surge (starting a pod's replacement before the eviction) and the controller lacks the
+/// permissions for Surge.
 pub fn about_surge(requests: &[Request], rights: &SurgeRights) {
     if let SurgeRights::Missing(grant) = rights
         && requests.iter().any(|request| request.spec.default_action == DefaultAction::Surge)
@@ -65,9 +71,10 @@ pub fn about_surge(requests: &[Request], rights: &SurgeRights) {
     }
 }
 
-/// A drained node keeps its slot until it is released, so one command cannot take more nodes than a policy allows.
+/// Warns if a DrainPolicy does not allow all of `nodes` to be unavailable at once. A drained node counts against the
+/// policy's limits until the node is released, so the remaining drains would stay queued.
 pub async fn about_limits(client: &Client, nodes: &[Arc<Node>]) {
-    // This is only advice, so a missing right costs nothing else.
+    // The warning is only advice, so a list that fails, as for a missing permission, is treated as empty.
     let policies = if nodes.len() > 1 { client.list(kinds::policies()).await.unwrap_or_default() } else { Vec::new() };
     let fleet = if policies.is_empty() { Vec::new() } else { client.list(kinds::nodes()).await.unwrap_or_default() };
     for policy in policies.iter().filter(|_| !fleet.is_empty()) {
@@ -79,7 +86,7 @@ pub async fn about_limits(client: &Client, nodes: &[Arc<Node>]) {
         });
         if does_not_fit {
             output::note(&format!(
-                "warning: DrainPolicy {} does not let all of these be out at once; the rest wait until others are released",
+                "warning: DrainPolicy {} does not let all these nodes be unavailable at once; the rest wait until others are released",
                 policy.name()
             ));
         }

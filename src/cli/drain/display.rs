@@ -1,4 +1,5 @@
-//! Progress: a live bar for each node on a terminal, and a line for each change in a pipe.
+//! Shows the progress of `decant drain`. On a terminal, each node has a live progress bar, under which its blockers
+//! (the pods that keep the drain from finishing) are listed. In a pipe, one line is printed for each change.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -11,14 +12,17 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::cli::{failure::Outcome, output, remedy, surge_rights::SurgeRights};
 
-/// For the details of one node, however many nodes there are.
+/// The fewest terminal rows that one node's details may use, however many nodes share the screen.
 const FEWEST_ROWS: usize = 5;
 
+/// The output of one `decant drain`. The maps are keyed by node name, and `said` has the last line that was printed for
+/// each node.
 pub enum Display {
     Live { screen: MultiProgress, bars: HashMap<String, ProgressBar>, name_width: usize },
     Plain { said: HashMap<String, String> },
 }
 
+/// Returns how many pods are gone, and the total, once the NodeDrain's status has those counts.
 fn counts(drain: &NodeDrain) -> Option<(u64, u64)> {
     let pods = drain.status.as_ref()?.pods?;
     Some((pods.gone().into(), pods.total.try_into().ok()?))
@@ -34,7 +38,7 @@ fn reason(drain: &NodeDrain) -> &str {
     }
 }
 
-/// The condition's message, where it says more than the reason and the counts do.
+/// Returns a message to show with the drain's reason, or `None` if the reason and the pod counts say everything.
 fn explanation(drain: &NodeDrain) -> Option<String> {
     if let Some(refusal) = drain.status_refusal() {
         return Some(refusal.to_owned());
@@ -48,7 +52,8 @@ fn explanation(drain: &NodeDrain) -> Option<String> {
     (!is_routine && drained.known_reason() != Some(Reason::Drained)).then(|| drained.message.clone())
 }
 
-/// What is taller than the terminal would be cut off without a word.
+/// Shortens `details` to at most `rows` lines and says where to find the rest, because output that is taller than the
+/// terminal would be cut off silently.
 fn fit(details: String, rows: usize, node: &str) -> String {
     if details.lines().count() <= rows {
         return details;
@@ -84,7 +89,7 @@ impl Display {
         match self {
             Self::Plain { said } => {
                 let line = summary(drain);
-                // Until the controller has seen the request as it now is, there is nothing to say.
+                // Nothing is printed until the controller has observed the NodeDrain's current generation.
                 let is_current =
                     drain.drained().is_some_and(|drained| drained.observed_generation == drain.metadata.generation);
                 if (is_current || drain.status_refusal().is_some())
@@ -102,7 +107,7 @@ impl Display {
                     .entry(node.clone())
                     .or_insert_with(|| screen.add(new_bar(columns.saturating_sub(name_width + 42).clamp(10, 40))));
                 let (gone, total) = counts(drain).unwrap_or((0, 0));
-                // Those under way go on top, where they stay in view above a long queue.
+                // A drain that has started moves to the top, so that its bar stays in view above a long queue.
                 let was_queued = bar.length() == Some(1) && bar.position() == 0;
                 if total > 0 && was_queued {
                     screen.remove(bar);
@@ -126,6 +131,7 @@ impl Display {
         Ok(())
     }
 
+    /// Prints the final line for a node. `failure` says why the drain failed, in words that follow the node's name.
     pub fn finish(&mut self, drain: &NodeDrain, failure: Option<&String>) -> Outcome {
         let node = &drain.spec.node_name;
         let line = match failure {
@@ -159,13 +165,13 @@ impl Display {
     }
 }
 
-/// What is unfinished stays on the screen, since it says why.
+/// The bars of unfinished drains are left on the screen, because they show what each drain is waiting for.
 impl Drop for Display {
     fn drop(&mut self) {
         if let Self::Live { screen, bars, .. } = self
             && !bars.is_empty()
         {
-            // The echo of Ctrl-C has moved the cursor, so one more drawing would land a line too low.
+            // The terminal's echo of Ctrl-C has moved the cursor, so another redraw would land one line too low.
             screen.set_draw_target(ProgressDrawTarget::hidden());
             bars.clear();
             let _ = output::print("\n");

@@ -1,4 +1,7 @@
-//! Judging how a drain has ended. Success means that the node is safe to reboot.
+//! Decides whether a NodeDrain that `decant drain` is waiting for has succeeded or failed.
+//!
+//! A successful drain means that the node is safe to reboot. A success in the NodeDrain's status is therefore confirmed
+//! by reading the current state of the node from the API server.
 
 use decant_api::{NodeDrain, Reason, Target};
 use decant_core::Result;
@@ -13,17 +16,18 @@ use crate::{
 #[derive(Debug, PartialEq, Eq)]
 pub enum Ending {
     NotYet,
-    /// The status says that it has succeeded, but a fresh look finds this in the way.
+    /// The NodeDrain's status reports success, but the confirmation found this obstacle, so the command keeps waiting.
     InDoubt(String),
     Succeeded,
-    /// The words follow the node's name.
+    /// The drain failed. The text completes a sentence that begins with the node's name.
     Failed(String),
 }
 
 const UNREACHABLE: &str =
     "was unreachable, so its pods may still be running; once it is back, release it and drain it again";
 
-/// `asked` is this command's target: someone else may change the drain's while it waits.
+/// Decides how `drain` stands. `asked` is the target that this command asked for. The NodeDrain's own target is not
+/// used, because someone else may change that field while the command waits.
 pub async fn of(cluster: &Cluster, drain: &NodeDrain, asked: Target) -> Outcome<Ending> {
     Ok(match reported(drain, asked) {
         Ending::Succeeded => match confirm(cluster, drain, asked).await {
@@ -34,6 +38,7 @@ pub async fn of(cluster: &Cluster, drain: &NodeDrain, asked: Target) -> Outcome<
     })
 }
 
+/// Decides from the NodeDrain's status alone.
 fn reported(drain: &NodeDrain, asked: Target) -> Ending {
     let drained = drain.drained().filter(|drained| drained.observed_generation == drain.metadata.generation);
     match drained.and_then(decant_api::Condition::known_reason) {
@@ -43,14 +48,15 @@ fn reported(drain: &NodeDrain, asked: Target) -> Ending {
         Some(Reason::Drained | Reason::Forced) if !drain.has_late_pods() => Ending::Succeeded,
         Some(Reason::Unreachable) => Ending::Failed(UNREACHABLE.to_owned()),
         Some(Reason::GaveUp) => Ending::Failed(format!(
-            "was given up on, and stays cordoned; to go on: {}",
+            "was given up on, and stays cordoned; to resume the drain: {}",
             remedy::Place::Here.change(drain, SettingChange::Resume)
         )),
         _ => Ending::NotYet,
     }
 }
 
-/// `Drained=True` is final, so a request that finished long ago says nothing about the Node as it is now.
+/// Confirms a reported success against the Node as it is now. The condition `Drained=True` is final, so a NodeDrain
+/// that finished long ago says nothing about the node's present state.
 async fn confirm(cluster: &Cluster, drain: &NodeDrain, asked: Target) -> Result<Ending> {
     let node = cluster.nodes.refresh(&drain.spec.node_name).await?;
     let Some(node) = node.filter(|node| Some(&node.meta.uid) == drain.node_uid()) else {

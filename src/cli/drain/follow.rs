@@ -1,4 +1,5 @@
-//! Waiting for drains to end.
+//! Waits for the NodeDrains of one `decant drain` to finish, and reports their progress. This file also handles Ctrl-C,
+//! which leaves the drains running, and `--wait-timeout`, which deletes the NodeDrains that are still queued.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -27,10 +28,10 @@ use crate::{
 const CONTROLLER_CHECK: std::time::Duration = std::time::Duration::from_secs(10);
 const RECHECK_AFTER: std::time::Duration = std::time::Duration::from_secs(1);
 
-/// How long after `--wait-timeout` the withdrawal of queued requests may go without an answer.
+/// How long after `--wait-timeout` the command waits for the API server to delete the queued NodeDrains.
 const LONGEST_WITHDRAWAL: std::time::Duration = std::time::Duration::from_secs(5);
 
-/// The drains of one command, by how they stand.
+/// Tracks the NodeDrains of one command as waiting, succeeded or failed.
 pub struct Follower<'a> {
     connection: &'a Connection,
     cluster: &'a Cluster,
@@ -38,7 +39,7 @@ pub struct Follower<'a> {
     display: Display,
     surge_rights: SurgeRights,
     waiting: Vec<Arc<NodeDrain>>,
-    /// For finished drains that are still waited for, what a fresh look found in the way.
+    /// Why each NodeDrain that reports success could not be confirmed as safe yet, by the NodeDrain's UID.
     doubts: HashMap<Uid, String>,
     succeeded: Vec<Arc<NodeDrain>>,
     failures: Vec<String>,
@@ -67,7 +68,7 @@ impl<'a> Follower<'a> {
     }
 
     pub async fn until_done(mut self, started: Instant, limit: Duration, liveness: ControllerLiveness) -> Outcome {
-        // Any request can hang on a silent connection, so the limit and Ctrl-C end the work from outside.
+        // Any API request can hang on a silent connection, so the time limit and Ctrl-C cancel the whole future.
         let work = async {
             tokio::select! {
                 biased;
@@ -117,7 +118,8 @@ impl<'a> Follower<'a> {
     }
 
     async fn check_each(&mut self) -> Outcome {
-        // A pod may have come to a node that finished while others were still draining.
+        // A pod may have arrived on a finished node while other nodes were still draining. The command then waits for
+        // that node again.
         let has_late_pods = |seen: &Arc<NodeDrain>| {
             self.asked == Target::Drained && self.current(seen).is_some_and(|drain| drain.has_late_pods())
         };
@@ -159,6 +161,7 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
+    /// The failure to report after Ctrl-C.
     fn detached(&self) -> Failure {
         let nodes = text::list(self.waiting.iter().map(|drain| &drain.spec.node_name), 5);
         let cancel = match self.waiting.as_slice() {
@@ -166,11 +169,12 @@ impl<'a> Follower<'a> {
             _ => "decant release, with the same nodes and --name".to_owned(),
         };
         Failure::NotDone(format!(
-            "detached from {nodes}, and the drain goes on; run this again to follow it, or to cancel: {cancel}"
+            "detached from {nodes}, and the drain goes on; run this again to follow the drain, or to cancel: {cancel}"
         ))
     }
 
-    /// A request that has not had its turn must not get it later, when nobody is watching.
+    /// Records a failure for each unfinished drain once `--wait-timeout` has passed. A NodeDrain that is still queued
+    /// is deleted, so that the drain does not start later, when nobody is watching.
     async fn give_up_waiting(&mut self, limit: Duration) -> Outcome {
         let asked = if self.asked == Target::Cordoned { "cordoned" } else { "drained" };
         let deadline = Instant::now() + LONGEST_WITHDRAWAL;
@@ -185,8 +189,8 @@ impl<'a> Follower<'a> {
             let cancel = remedy::cancel(drain).unwrap_or_default();
             let what_now = match timeout_at(deadline, withdrawn).await.ok().transpose()? {
                 Some(Withdrawal::Done) => "its request was withdrawn".to_owned(),
-                Some(Withdrawal::TooLate) => format!("it goes on until {cancel}"),
-                None => format!("the API server does not answer, so it may still start until {cancel}"),
+                Some(Withdrawal::TooLate) => format!("the drain goes on until {cancel}"),
+                None => format!("the API server does not answer, so the drain may still start until {cancel}"),
             };
             Ok::<_, Failure>(format!("{} is not {asked} after {limit}{why}; {what_now}", drain.spec.node_name))
         });

@@ -1,4 +1,8 @@
-//! `decant drain`: make or attach to a NodeDrain for each node, and follow them to their end.
+//! `decant drain` creates a NodeDrain for each node, or attaches to the NodeDrain that an earlier run created, and
+//! waits until the drains finish.
+//!
+//! The controller does the cordoning and evicting. A node stays out of service until `decant release` deletes its
+//! NodeDrain. With `--via`, the command writes Node annotations instead of creating NodeDrains.
 
 mod advice;
 mod display;
@@ -38,34 +42,38 @@ use crate::{
     },
 };
 
-/// How long making the requests may take before it counts against `--wait-timeout`.
+/// How long the creation of the NodeDrains may take before the time counts against `--wait-timeout`.
 const LONGEST_SETUP: std::time::Duration = std::time::Duration::from_secs(4);
-/// How long a command may outlast `--wait-timeout`: more than the setup and the withdrawal together.
+/// How long the command may run past `--wait-timeout`. This is longer than `LONGEST_SETUP` and the withdrawal of queued
+/// NodeDrains together.
 const LONGEST_OVERRUN: std::time::Duration = std::time::Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(mut_group("DrainFlags", |group| group.conflicts_with("via")))]
 #[command(
     after_help = "Exit status 0 means that every node is Drained or Forced, so `decant drain NODE && reboot` is safe. \
-                        Run again, it attaches to the same request and applies the flags given. Ctrl-C detaches. \
-                        With a selector, it shows the plan and asks first if a workload may go down."
+                        Running the command again attaches to the same NodeDrain and applies the flags given. Ctrl-C stops the command, but not the drain. \
+                        With a selector, the command shows the plan and asks first if a workload may go down."
 )]
 pub struct Drain {
     #[command(flatten)]
     targets: Targets,
-    /// Whose hold this is. `release` takes the same name
+    /// A name for this request, so that several people or scripts can each keep the same node out of service. Give the
+    /// same name to `decant release`
     #[arg(long, default_value = DEFAULT_HOLD, value_parser = flags::dns_label)]
     name: String,
-    /// Do not ask when a selector's drain may take a workload down. Without a terminal, such a drain needs this flag
+    /// Do not ask for confirmation when draining by a selector may take a workload down. Without a terminal, such a
+    /// drain needs this flag
     #[arg(long, short)]
     yes: bool,
-    /// Make the requests and return. The nodes are not yet drained
+    /// Request the drains and exit, without waiting for the nodes to be drained
     #[arg(long)]
     no_wait: bool,
-    /// How long to wait. A request that is still queued then is withdrawn
+    /// How long to wait for the drains. A drain that is still queued after this time is withdrawn, and a drain that has
+    /// started continues
     #[arg(long, default_value = "1h", value_parser = flags::duration, value_name = "DURATION")]
     wait_timeout: Duration,
-    /// On a cluster of one node, succeed without draining it
+    /// If the cluster has only one node, succeed without draining that node
     #[arg(long)]
     skip_single_node: bool,
     #[command(flatten)]
@@ -82,25 +90,28 @@ pub struct Drain {
 #[command(next_help_heading = "The request")]
 #[group(id = "settings", conflicts_with = "via")]
 struct RequestFlags {
-    /// Cordoned holds the node and evicts nothing, and succeeds once it is cordoned [default: Drained]
+    /// How far to take each node. Cordoned evicts nothing, and succeeds as soon as the node is cordoned [default:
+    /// Drained]
     #[arg(long, value_parser = choice::<Target>(), ignore_case = true)]
     target: Option<Target>,
-    /// Removal if the node will not come back [default: Maintenance]
+    /// The purpose of the drain. Use Removal if the node will not come back [default: Maintenance]
     #[arg(long, value_parser = choice::<Purpose>(), ignore_case = true)]
     purpose: Option<Purpose>,
-    /// How new pods are kept off [default: Unschedulable]
+    /// How to keep new pods off the node: with spec.unschedulable, or with a taint [default: Unschedulable]
     #[arg(long, value_parser = choice::<CordonKind>(), ignore_case = true, value_name = "KIND")]
     cordon: Option<CordonKind>,
-    /// Whether `release` lifts the cordon [default: Uncordon]
+    /// Whether `decant release` uncordons the node [default: Uncordon]
     #[arg(long, value_parser = choice::<OnRelease>(), ignore_case = true, value_name = "ACTION")]
     on_release: Option<OnRelease>,
 }
 
 impl RequestFlags {
+    /// Returns `base` with the given flags applied to it.
     fn over(&self, how: &DrainFlags, base: &NodeDrainSpec) -> Outcome<NodeDrainSpec> {
         let mut spec = base.clone();
         how.over(DrainSettings::of(base)).apply_to(&mut spec, base.default_action);
-        // Never inherited: a plain `decant drain` that attached to a mere cordon would succeed with the pods still there.
+        // The target is never inherited from an existing NodeDrain. Otherwise a plain `decant drain` that attached to a
+        // cordon-only NodeDrain would succeed with the pods still on the node.
         spec.target = self.target.unwrap_or(Target::Drained);
         spec.purpose = self.purpose.unwrap_or(spec.purpose);
         spec.cordon = self.cordon.unwrap_or(spec.cordon);
@@ -135,7 +146,8 @@ impl Drain {
         self.unless_overdue(started, self.drain(&connection, &nodes, started)).await
     }
 
-    /// Gives up on requests that get no answer. The wait for the drains has its own, better informed end.
+    /// Runs `work`, and fails if it lasts well past `--wait-timeout`, as it does when the API server never answers. The
+    /// wait for the drains has an earlier timeout of its own, which gives a more precise message.
     async fn unless_overdue<T>(&self, started: Instant, work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
         tokio::time::timeout_at(started + self.wait_timeout.std() + LONGEST_OVERRUN, work).await.unwrap_or_else(|_| {
             Err(Failure::NotDone(format!(
@@ -145,9 +157,10 @@ impl Drain {
         })
     }
 
-    /// Returns what the user has to agree to before these nodes are drained, if anything. It changes nothing.
+    /// Returns what the user has to agree to before these nodes are drained, or `None` if there is nothing to ask. The
+    /// review changes nothing in the cluster.
     async fn review(&self, connection: &Connection, nodes: &[Arc<Node>]) -> Outcome<Option<String>> {
-        // A node agent that asks by annotation may have no right to read NodeDrains.
+        // A node agent that requests drains by annotation may not have permission to read NodeDrains.
         let drains = if self.via.is_asked_for() { Load::IfReadable } else { Load::Required };
         let cluster = &connection.load(Loads { drains, ..Loads::default() }).await?;
         let (mut outlooks, mut purpose) = (HashMap::new(), Purpose::Maintenance);
@@ -211,7 +224,7 @@ impl Drain {
         cluster.drains.follow_during(work).await
     }
 
-    /// What to ask for, checked against what has been asked for already.
+    /// Builds the request for one node. Fails if the request conflicts with an existing NodeDrain of the same name.
     fn request(&self, cluster: &Cluster, node: &Node) -> Outcome<Request> {
         let mut request = DrainCommand::request(&self.name, node);
         let name = request.name().to_owned();
@@ -233,9 +246,11 @@ impl Drain {
         Ok(request)
     }
 
+    /// Creates or updates the NodeDrain for `request`, and returns that NodeDrain.
     async fn place(&self, cluster: &Cluster, request: &Request) -> Outcome<Arc<NodeDrain>> {
         let drains = &cluster.drains;
-        // One for an earlier Node of this name, or one that is being released, has to go first.
+        // An existing NodeDrain of this name has to be gone first if it was for an earlier Node of the same name, or if
+        // it is being released.
         if let Some(old) = drains.get(request.name()).filter(|_| request.find(drains).is_none()) {
             request::delete(drains, &old).await?;
             let is_gone = drains.until(|| drains.latest(&old).is_none());

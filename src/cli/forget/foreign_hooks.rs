@@ -1,5 +1,5 @@
-//! Taking decant's hook and its `skip-remediation` annotation off every Machine of the other systems, with or without a
-//! controller.
+//! The step of `decant forget --all` that removes decant's pre-drain hook and its `skip-remediation` annotation from
+//! every Machine of Cluster API or OpenShift. The step works whether or not decant's controller is running.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,11 +16,12 @@ use crate::{
     controllers::adapters::{ManagementStores, marks},
 };
 
-/// How long a controller that its Lease does not show gets to put a hook back.
+/// When no Lease shows a running controller, how long to watch in case a controller puts a hook back nevertheless.
 const WATCHED_FOR: Duration = Duration::from_secs(2);
 
-/// Returns a sentence for each Machine that may still have the hook. A system that discovery does not show has no
-/// Machines, but it is an error if the Machines of an installed system cannot be listed.
+/// Removes decant's hook from the Machines of `system`, and returns a message for each Machine that may still have the
+/// hook. A system that API discovery does not show has no Machines, but it is an error if the Machines of an installed
+/// system cannot be listed.
 pub async fn remove(connection: &Connection, system: MachineSystem) -> Outcome<Vec<String>> {
     let Some(ManagementStores { machines, .. }) = &ManagementStores::discover(&connection.client, system).await? else {
         return Ok(Vec::new());
@@ -28,7 +29,7 @@ pub async fn remove(connection: &Connection, system: MachineSystem) -> Outcome<V
     machines.relist().await?;
     let unreadable = undecodable::list(machines).into_iter().map(|(_, machine)| {
         format!(
-            "{system} Machine {}/{} cannot be read, and may have a hook; correct it",
+            "{system} Machine {}/{} cannot be read, and may have decant's hook; correct the Machine",
             machine.namespace, machine.name
         )
     });
@@ -36,13 +37,14 @@ pub async fn remove(connection: &Connection, system: MachineSystem) -> Outcome<V
     let Some(any) = first.first() else { return Ok(left) };
     let is_serving = ControllerLiveness::of_shard(connection, system, any.shard()).await != ControllerLiveness::Absent;
     for machine in &first {
-        // One that fails is tried again below, which reports it.
+        // A Machine that cannot be patched here is tried again below, and the error is reported there.
         if retrying(async || unhook(machines, machine, is_serving).await).await.is_ok() {
             let what = if machine.has_hook() { "hook" } else { names::SKIP_REMEDIATION };
             output::line(&format!("{system} Machine {}: {what} removed", machine.object_ref()))?;
         }
     }
-    // The controller may be another shard's, or in another namespace.
+    // The Lease check misses a controller that serves another shard (another value of the label `decant.dev/serve`) or
+    // runs in another namespace, so wait to see whether a hook comes back.
     if !is_serving {
         let _ = timeout(WATCHED_FOR, machines.follow()).await;
     }
@@ -59,7 +61,8 @@ pub async fn remove(connection: &Connection, system: MachineSystem) -> Outcome<V
     Ok(left)
 }
 
-/// OpenShift copies the hooks of a Machine that Cluster API manages.
+/// Returns the Machines that still have decant's hook or annotation. An OpenShift Machine that Cluster API manages is
+/// left out, because OpenShift copies its hooks from the Cluster API Machine.
 fn hooked(machines: &Store<ForeignMachine>) -> Vec<Arc<ForeignMachine>> {
     machines
         .all()
@@ -68,7 +71,8 @@ fn hooked(machines: &Store<ForeignMachine>) -> Vec<Arc<ForeignMachine>> {
         .collect()
 }
 
-/// A controller that `is_serving` would put the hook back, unless the Machine says not to.
+/// Removes the hook from one Machine. `is_serving` means that a controller may be running and would put the hook back,
+/// so the Machine is also annotated as forgotten, which tells the controller to leave it alone.
 async fn unhook(machines: &Store<ForeignMachine>, machine: &ForeignMachine, is_serving: bool) -> Result<()> {
     let Some(machine) = machines.latest(machine) else { return Ok(()) };
     let Some(mut patch) = marks::unhook(&machine, Reason::Skipped) else { return Ok(()) };

@@ -1,4 +1,7 @@
-//! What `decant forget` could not remove, and which NodeDrains it must therefore leave in place. No I/O.
+//! Collects what `decant forget` could not remove, and decides which NodeDrains the command must therefore leave in
+//! place. This file does no I/O.
+//!
+//! A requester is whatever creates a NodeDrain and later deletes it, such as a Machine or a rollout.
 
 use decant_api::NodeDrain;
 use decant_core::text;
@@ -8,14 +11,15 @@ use crate::{
     controllers::requesters::{Requester, request},
 };
 
-/// What happens to the NodeDrains that the forgotten Machines did not make.
+/// What happens to the NodeDrains that do not belong to the forgotten Machines.
 pub enum OtherDrains {
     Stay,
-    /// They are deleted, except those of the requesters with these labels.
+    /// The other NodeDrains are deleted, except for those whose requester label has one of these values.
     GoExcept(Vec<&'static str>),
 }
 
 impl OtherDrains {
+    /// Whether `drain` is to be deleted.
     pub fn includes(&self, drain: &NodeDrain) -> bool {
         match self {
             Self::Stay => false,
@@ -35,13 +39,13 @@ impl Leftovers {
         self.problems.push(problem);
     }
 
-    /// Notes a step that failed. `consequence` says what is left because of that.
+    /// Notes a step that failed. `consequence` says what is left in the cluster because of the failure.
     pub fn note_failure(&mut self, consequence: &str, failure: Failure) {
         self.note(format!("{consequence}: {}", failure.into_message()));
     }
 
-    /// Leaves the NodeDrains of a requester that could not be stopped. It may still be working on those nodes, and it
-    /// would make its NodeDrains again, with cordons that are no longer recorded as decant's.
+    /// Keeps the NodeDrains of a requester that could not be stopped. The requester may still be working on those
+    /// nodes. It would also create its NodeDrains again, and the cordons would then no longer be recorded as decant's.
     pub fn spare_drains_of(&mut self, requester: &dyn Requester) {
         self.active_requesters.push(requester.label());
     }
@@ -54,7 +58,8 @@ impl Leftovers {
         if self.problems.is_empty() { Ok(()) } else { Err(Failure::NotDone(self.problems.join(". "))) }
     }
 
-    /// Notes problems of one sort, of which there may be one for each object in the cluster.
+    /// Notes problems of one sort, and lists only the first five, because every object in the cluster may have such a
+    /// problem.
     pub fn note_each(&mut self, problems: impl IntoIterator<Item = String>) {
         self.problems.extend(Some(text::list(problems, 5)).filter(|listed| !listed.is_empty()));
     }

@@ -1,4 +1,9 @@
-//! `decant forget`: drop Machines and return their nodes to service, with or without a controller.
+//! `decant forget` deletes decant's Machines without removing their nodes, and returns those nodes to service. With
+//! `--all`, it clears the cluster for an uninstall.
+//!
+//! Deleting a NodeDrain starts its release: decant takes its cordon and other changes off the Node, and then removes
+//! the NodeDrain's finalizer. If no controller is running, this command does the release itself. `decant undo` reuses
+//! these steps.
 
 mod foreign_hooks;
 mod installed;
@@ -41,16 +46,18 @@ use crate::{
     },
 };
 
-/// How long the release may take. A dead leader's Lease has to run out, and a surged pod may wait for its replacement.
+/// How long the release may take. The Lease of a leader that has died has to expire first, and a pod that is being
+/// surged may have to wait for its replacement.
 const LONGEST_RELEASE: Duration = Duration::from_mins(2);
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub struct Forget {
-    /// The Machines, by their own names or their nodes'
+    /// The Machines to forget, by their own names or the names of their nodes
     #[arg(value_name = "MACHINE")]
     machines: Vec<String>,
-    /// Every Machine and rollout, the hooks on other systems' Machines, and every other NodeDrain, whose cordons are kept. This is the way to uninstall
+    /// Prepare for an uninstall: delete every Machine, NodeRollout and NodeDrain, and remove decant's hook from Cluster
+    /// API and OpenShift Machines. A node that was not drained for a Machine stays cordoned
     #[arg(long)]
     all: bool,
 }
@@ -70,8 +77,8 @@ impl Forget {
     }
 }
 
-/// Removes all that it safely can, and fails if anything may be left. An uninstall relies on the exit status, because
-/// a hook or a finalizer that outlives the controller blocks a deletion for ever.
+/// Removes everything that can safely be removed, and fails if anything may be left. An uninstall relies on the exit
+/// status, because a hook or a finalizer that outlives the controller blocks a deletion for ever.
 async fn forget_all(connection: &Connection) -> Outcome {
     let (client, mut leftovers) = (&connection.client, Leftovers::default());
     // Hooks and rollouts are removed first, because the controller would otherwise make their NodeDrains again.
@@ -110,7 +117,8 @@ async fn forget_all(connection: &Connection) -> Outcome {
     leftovers.into_outcome()
 }
 
-/// Drops the Machines and says what became of each. Those for which it is too late are noted in `leftovers`.
+/// Forgets the Machines and prints what became of each. A Machine whose deletion is past the point of no return is
+/// noted in `leftovers`.
 async fn forget_machines(
     connection: &Connection,
     store: &Store<Machine>,
@@ -120,11 +128,9 @@ async fn forget_machines(
     leftovers: &mut Leftovers,
 ) -> Outcome {
     let Dropped { kept, too_late, nodes } = drop_machines(connection, store, drains, machines, others).await?;
-    leftovers.note_each(
-        too_late
-            .iter()
-            .map(|machine| format!("Machine {} has begun to end its host; let the controller finish", machine.name())),
-    );
+    leftovers.note_each(too_late.iter().map(|machine| {
+        format!("Machine {} has begun to delete its infrastructure; let the controller finish", machine.name())
+    }));
     for machine in &kept {
         let hooks = text::list(hooks::names(machine), 5);
         let lost = if hooks.is_empty() { hooks } else { format!(", and its hooks with it: {hooks}") };
@@ -133,15 +139,18 @@ async fn forget_machines(
     report_releases(connection, store, drains, &nodes).await
 }
 
+/// The result of [`drop_machines`].
 pub struct Dropped {
     /// The Machines whose nodes stay in the cluster.
     pub kept: Vec<Arc<Machine>>,
+    /// The Machines that were left alone, because their infrastructure may already have been deleted.
     pub too_late: Vec<Arc<Machine>>,
-    /// Those that had a NodeDrain.
+    /// The names of the nodes whose NodeDrains were deleted.
     pub nodes: BTreeSet<String>,
 }
 
-/// Lets the Machines go and returns their nodes to service. `others` says which other NodeDrains are deleted too.
+/// Deletes the Machines without removing their nodes, and returns those nodes to service. `others` says which other
+/// NodeDrains are deleted too.
 pub async fn drop_machines(
     connection: &Connection,
     store: &Store<Machine>,
@@ -164,6 +173,7 @@ pub async fn drop_machines(
     Ok(Dropped { kept, too_late, nodes })
 }
 
+/// Prints a line for each of the released `nodes`, which says whether the node is back in service.
 pub async fn report_releases(
     connection: &Connection,
     machines: &Store<Machine>,
@@ -177,7 +187,8 @@ pub async fn report_releases(
     Ok(())
 }
 
-/// Returns the nodes that they were on.
+/// Deletes the NodeDrains of the `kept` Machines and those that `others` includes, and waits for their release. Returns
+/// the names of the nodes that those NodeDrains were for.
 async fn release_drains(
     others: &OtherDrains,
     connection: &Connection,
@@ -206,7 +217,8 @@ async fn release_drains(
     Ok(drains.iter().map(|drain| drain.spec.node_name.clone()).collect())
 }
 
-/// Leaves the release of deleted `drains` to the controller, or does it in its place if none has the Lease.
+/// Waits for the controller to release the deleted `drains`. If no controller holds the leader's Lease, this command
+/// takes the Lease and does the release itself.
 async fn await_release(connection: &Connection, store: &Store<NodeDrain>, drains: &[Arc<NodeDrain>]) -> Outcome {
     let lingering = || {
         let unreleased = drains.iter().filter(|drain| store.latest(drain).is_some_and(|drain| drain.has_finalizer()));
@@ -226,7 +238,8 @@ async fn await_release(connection: &Connection, store: &Store<NodeDrain>, drains
         let release_each = async |leader: &Cluster| {
             for node in lingering() {
                 let on_wait = |blockers: &[Blocker]| waits_for = blocker::summary(blockers);
-                // With no controller, a CRD that is being deleted does not keep a forgotten Machine's node cordoned.
+                // When no controller is running, a forgotten Machine's node is uncordoned even if a
+                // CustomResourceDefinition is being deleted.
                 drain::release_unattended(leader, node, requesters::is_requester_done, is_of_a_machine, on_wait)
                     .await?;
             }
@@ -237,7 +250,7 @@ async fn await_release(connection: &Connection, store: &Store<NodeDrain>, drains
     };
     let released = timeout(LONGEST_RELEASE, release).await;
     if let Some(error) = takeover.obstacle.take() {
-        waits_for = format!("no controller did it, and the leader's Lease cannot be taken: {error}");
+        waits_for = format!("no controller did the release, and the leader's Lease cannot be taken: {error}");
     }
     takeover.end().await;
     let nodes = text::list(lingering(), 5);
@@ -246,7 +259,8 @@ async fn await_release(connection: &Connection, store: &Store<NodeDrain>, drains
     })??)
 }
 
-/// With a controller, or without one but with its rights, there is little to wait for. This speaks up otherwise.
+/// After five seconds, tells the user if no controller is running and this command cannot take the Lease either. In
+/// every other case the wait is short and needs no explanation. This function never returns.
 async fn explain_the_wait(connection: &Connection, takeover: &Takeover) -> std::convert::Infallible {
     tokio::time::sleep(Duration::from_secs(5)).await;
     if ControllerLiveness::check(connection).await != ControllerLiveness::Running
@@ -257,7 +271,7 @@ async fn explain_the_wait(connection: &Connection, takeover: &Takeover) -> std::
     std::future::pending().await
 }
 
-/// By its own name, or its node's.
+/// Finds a Machine by its own name, or by the name of the node that it is linked to.
 pub fn find(store: &Store<Machine>, name: &str) -> Option<Arc<Machine>> {
     let is_linked = |machine: &Arc<Machine>| machine.node_ref().is_some_and(|node| node.name == name);
     store.get(name).or_else(|| store.naming(Some(name), None).into_iter().find(is_linked))
@@ -272,14 +286,16 @@ fn named(store: &Store<Machine>, names: &[String]) -> Outcome<Vec<Arc<Machine>>>
     Ok(machines)
 }
 
-/// Marks the Machine as one to keep the node of, then deletes it. Returns whether that was in time.
+/// Annotates the Machine so that its deletion leaves the node in the cluster, and then deletes the Machine. Returns
+/// false, and changes nothing, if the Machine's deletion is already past the point of no return.
 pub async fn keep_node(machines: &Store<Machine>, machine: &Machine) -> Result<bool> {
     retrying(async || {
         let Some(machine) = machines.latest(machine) else { return Ok(true) };
         if machine.is_past_undo() {
             return Ok(false);
         }
-        // The patch carries a resourceVersion, so the controller cannot pass the point of no return unseen.
+        // The patch carries the resourceVersion that was checked above, so the patch fails if the controller has passed
+        // the point of no return in the meantime.
         machines.patch(&machine, json!({"metadata": {"annotations": {names::KEEP_NODE: "decant forget"}}})).await?;
         machines.delete(&machine).await.map(|()| true)
     })

@@ -1,4 +1,6 @@
-//! Dropping every rollout, with or without a controller. Work that is under way is left to end by itself.
+//! The step of `decant forget --all` that deletes every NodeRollout and removes the rollouts' annotations from Nodes.
+//! The step works whether or not the controller is running. Work that has already started on a node is left to finish
+//! by itself.
 
 use decant_api::NodeRollout;
 use decant_core::Custom;
@@ -15,7 +17,7 @@ use crate::{
     controllers::rollout::node_marks,
 };
 
-/// Deletes every rollout. It fails if any rollout may be left, as when the user may not list them.
+/// Deletes every rollout. Fails if any rollout may be left, as when the user may not list rollouts.
 pub async fn delete_all(connection: &Connection) -> Outcome {
     let store = Store::<NodeRollout>::new(&connection.client, kinds::rollouts()).optional();
     for rollout in &installed::list(&connection.client, &store).await? {

@@ -1,5 +1,8 @@
-//! Doing the controller's work from a command. Only the leader's Lease can tell that no controller is doing it too:
-//! its times are from another host's clock, and a Lease that cannot be read says nothing.
+//! Lets `decant forget` do the controller's work when no controller is running.
+//!
+//! The command takes the leader's Lease first, because holding the Lease is the only proof that no controller is doing
+//! the same work. Reading the Lease is not enough: its timestamps come from another host's clock, and a Lease that
+//! cannot be read proves nothing.
 
 use std::{cell::RefCell, time::Duration};
 
@@ -10,27 +13,29 @@ use tokio::time::sleep;
 
 use crate::{cli::connection::Connection, cluster::Cluster, controllers::drain::LOADS_FOR_RELEASE};
 
-/// How long a controller waits for a command that dies while it has the Lease.
+/// The duration of the Lease, which is how long a controller has to wait if this command dies while holding the Lease.
 const LEASE: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(2);
 
+/// This command's attempt to become the leader.
 pub struct Takeover {
     client: Client,
     namespace: String,
     election: Election,
-    /// Why the Lease cannot be had, other than that a controller has it.
+    /// The last error that kept the command from taking the Lease. That a controller holds the Lease is not an error.
     pub obstacle: RefCell<Option<Error>>,
 }
 
 pub enum LeaseOutcome {
     HasTheLease,
-    /// The Lease's namespace is gone, as late in an uninstall, so that nobody can lead.
+    /// The Lease's namespace is gone or terminating, as happens late in an uninstall, so no controller can lead.
     NobodyCanLead,
 }
 
 impl Takeover {
     pub async fn new(Connection { client, namespace: given }: &Connection) -> Self {
-        // With a wrong --namespace this would take a Lease that nobody wants. Not everyone may look in all namespaces.
+        // With a wrong --namespace, the command would take a Lease that no controller competes for, so look for a Lease
+        // that is in use. A failed list is ignored, because not every user may list Leases in all namespaces.
         let leases = client.list::<Lease>(Lease::query().named(names::LEADER_LEASE)).await.unwrap_or_default();
         let in_use = leases.iter().filter(|lease| lease.holder().is_some()).map(|lease| &lease.meta.namespace);
         let namespace = in_use.min_by_key(|namespace| *namespace != given).unwrap_or(given);
@@ -38,7 +43,7 @@ impl Takeover {
         Self { client: client.clone(), namespace: namespace.clone(), election, obstacle: RefCell::default() }
     }
 
-    /// Returns once no controller can be writing.
+    /// Returns once no controller can be writing, because this command holds the Lease or nobody can hold it.
     pub async fn wait_for_lease(&self) -> LeaseOutcome {
         while let Err(error) = self.election.try_acquire().await {
             if error.refusal().is_some_and(|refusal| refusal.code == 404 && refusal.name == self.namespace) {
@@ -46,7 +51,7 @@ impl Takeover {
             }
             if error.refusal().is_some_and(|refusal| refusal.causes.iter().any(|cause| cause == "NamespaceTerminating"))
             {
-                // The Lease has just been deleted, and its holder may not know yet.
+                // The Lease has just been deleted, and the leader may not have noticed yet.
                 sleep(LEASE).await;
                 return LeaseOutcome::NobodyCanLead;
             }
@@ -58,7 +63,8 @@ impl Takeover {
         LeaseOutcome::HasTheLease
     }
 
-    /// Runs `work` on stores whose writes stop if the Lease is lost.
+    /// Runs `work`. If this command holds the Lease, the Lease is renewed meanwhile, and writes stop if the Lease is
+    /// lost.
     pub async fn run(&self, lease: LeaseOutcome, work: impl AsyncFnOnce(&Cluster) -> Result<()>) -> Result<()> {
         let work =
             async |client: &Client| work(&Cluster::load(client, &self.namespace, LOADS_FOR_RELEASE).await?).await;
@@ -74,7 +80,7 @@ impl Takeover {
         }
     }
 
-    /// Gives the Lease back, if this has it. Otherwise it runs out.
+    /// Gives the Lease up, if this command holds it. If that write fails, the Lease expires by itself.
     pub async fn end(self) {
         let _ = self.election.release().await;
     }

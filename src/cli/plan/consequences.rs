@@ -1,4 +1,5 @@
-//! What the nodes' going would mean, taken together: room for their pods, downtime and data.
+//! Works out the part of a plan that concerns all its nodes together: whether the other nodes have capacity for the
+//! evicted pods (the fit), which workloads would go down, and which local data would be lost or out of reach.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -24,10 +25,11 @@ pub struct Consequences {
     pub asked_to_stay: Vec<AskedToStay>,
 }
 
+/// The workloads that the drain would leave without a ready pod.
 #[derive(Default, Serialize)]
 pub struct GoesDown {
     pub workloads: Vec<Outage>,
-    /// Why they are not known.
+    /// Why the workloads could not be worked out, if they could not.
     pub unknown: Option<String>,
 }
 
@@ -35,7 +37,7 @@ pub struct GoesDown {
 #[serde(rename_all = "camelCase")]
 pub struct LocalData {
     pub volumes: Vec<LocalVolume>,
-    /// Why the volumes are not known.
+    /// Why the volumes could not be read, if they could not.
     pub unknown: Option<String>,
     pub host_paths: Vec<HostPathMount>,
 }
@@ -47,15 +49,17 @@ pub struct HostPathMount {
     pub path: String,
 }
 
+/// A pod that would be evicted although an autoscaler's annotation asks that it not be disrupted.
 #[derive(Serialize)]
 pub struct AskedToStay {
     pub pod: PodRef,
-    /// As `key=value`.
+    /// The annotation, as `key=value`.
     pub annotation: String,
 }
 
 impl Consequences {
-    /// `pods` are those of `nodes`. What cannot be read is unknown, and costs nothing else.
+    /// Works out the consequences of draining `nodes`, whose pods are `pods`. If a read fails, the parts that depend on
+    /// that read are reported as unknown, and the other parts are still filled in.
     pub async fn read(cluster: &Cluster, nodes: &[Arc<Node>], pods: &[&PodContext]) -> Self {
         let names: HashSet<_> = nodes.iter().map(|node| node.name().to_owned()).collect();
         let (fit, goes_down) = match cluster.read_nodes_and_pods(names.clone()).await {
@@ -97,7 +101,7 @@ impl Consequences {
 }
 
 fn unreadable(error: &Error) -> Fit {
-    Fit::unknown(format!("decant cannot read what it depends on: {error}"))
+    Fit::unknown(format!("decant cannot read the objects that the verdict depends on: {error}"))
 }
 
 async fn judge_fit(cluster: &Cluster, mut inventory: Inventory, going: HashSet<String>) -> Fit {
@@ -109,7 +113,8 @@ async fn judge_fit(cluster: &Cluster, mut inventory: Inventory, going: HashSet<S
     Fit { autoscaler, ..fit.unwrap_or_else(Fit::unknown) }
 }
 
-/// A managed cluster hides its autoscaler's pods, but not its status or the labels that it gives to nodes.
+/// Returns the name of the cluster's node autoscaler, if one can be detected. A managed cluster hides the autoscaler's
+/// pods, so the autoscaler's status ConfigMap and the labels that it gives to nodes are checked too.
 async fn find_autoscaler(cluster: &Cluster, inventory: &Inventory) -> Option<&'static str> {
     let is_running = |name: &str| {
         let workloads = inventory.pods.iter().filter_map(|pod| pod.workload.as_ref());

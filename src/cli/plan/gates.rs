@@ -1,4 +1,6 @@
-//! How the gates stand for the nodes of a plan, as far as this command can tell.
+//! Evaluates gates for the nodes of a plan. A gate is a check in a DrainPolicy that must pass before a drain starts.
+//! The command uses the user's own permissions and Prometheus flags, so it reports a gate that it cannot check as
+//! unknown.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -15,11 +17,12 @@ pub struct GatePlan {
     pub policy: String,
     pub name: String,
     pub state: GateState,
-    /// What it saw, or why it is not known.
+    /// Why the gate is closed, or why its state is unknown.
     pub message: Option<String>,
 }
 
-/// By node. A dead host that its policy excuses has none.
+/// Returns the gates of each node, keyed by node name. A policy's gates are left out for a dead node (a node that has
+/// been not Ready for 5 minutes) that the policy exempts from its checks.
 pub async fn evaluate(cluster: &Cluster, nodes: &[Arc<Node>]) -> HashMap<String, Vec<GatePlan>> {
     let mut by_node = HashMap::<_, Vec<_>>::new();
     for policy in cluster.policies.all() {
@@ -47,7 +50,7 @@ async fn states(cluster: &Cluster, gate: &Gate, nodes: &[Arc<Node>]) -> Vec<(Gat
         }
         Ok(reading) => vec![reading.objection_for_any_node().await; nodes.len()],
         Err(error @ (GateError::Other(_) | GateError::OverTheLimit)) => vec![Some(error.to_string()); nodes.len()],
-        // The controller may have what this command lacks.
+        // The controller may have the permission or the Prometheus address that this command lacks.
         Err(GateError::MissingRight(error)) => return vec![(GateState::Unknown, Some(error.to_string())); nodes.len()],
         Err(error @ GateError::NoPrometheus) => {
             return vec![(GateState::Unknown, Some(error.to_string())); nodes.len()];

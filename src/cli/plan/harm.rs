@@ -1,4 +1,5 @@
-//! The parts of a plan that a user should agree to before the nodes are drained. No I/O.
+//! Picks out the parts of a plan that may interrupt a workload. `decant drain` asks the user to agree to these harms
+//! before it drains nodes by a selector. This file does no I/O.
 
 use decant_api::PodRef;
 use decant_core::text;
@@ -35,7 +36,8 @@ impl std::fmt::Display for Harm {
     }
 }
 
-/// `unplaced` are the pods that the fit verdict found no room for, and `evicted` are the pods that this drain evicts.
+/// Lists the harms of a drain. `unplaced` are the pods for which the scheduling simulation found no node, `verdict` is
+/// the result of that simulation, and `evicted` are the pods that this drain evicts.
 pub fn harms(goes_down: &GoesDown, verdict: Verdict, unplaced: &[&PodRef], evicted: &[&PodRef]) -> Vec<Harm> {
     let workloads: Vec<_> = goes_down
         .workloads

@@ -1,4 +1,4 @@
-//! The Jobs that a drain's evictions would fail.
+//! Finds the Jobs that a drain's evictions would cause to fail, so that the plan can warn about their pods.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,7 +9,8 @@ use decant_rules::{
 };
 use decant_runtime::Client;
 
-/// By the UID of an evicted pod, a warning about its Job. `pods` are those of all the nodes that are drained together.
+/// Returns warnings about Jobs, keyed by the UID of the evicted pod. `pods` are the pods of all the nodes that are
+/// drained together.
 pub async fn warnings(client: &Client, pods: &[&PodContext]) -> HashMap<Uid, String> {
     let mut by_job = BTreeMap::<_, Vec<&Pod>>::new();
     for PodContext { pod, treatment, .. } in pods {

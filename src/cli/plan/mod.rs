@@ -1,4 +1,9 @@
-//! `decant plan`: what the engine would do with each pod, by its own decision code. It only reads.
+//! `decant plan` shows what a drain would do with each pod, without changing anything. It calls the same decision code
+//! as the drain controller. `decant remove` and `decant drain` use [`Planner`] to show a plan before they ask for
+//! confirmation.
+//!
+//! A wave is a group of a node's pods that are evicted together, after the earlier waves. A blocker is a pod that keeps
+//! a drain from finishing. To surge a pod is to start its replacement before the eviction.
 
 mod consequences;
 mod gates;
@@ -46,31 +51,32 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "All the nodes are taken to go together. Exit status 1 means that a pod would need someone to act. \
-                        It needs no controller and no CRDs."
+    after_help = "The plan assumes that all the nodes are drained together. Exit status 1 means that a pod would block the drain until someone acts. \
+                        The command works without decant's controller or CRDs."
 )]
 pub struct Plan {
     #[command(flatten)]
     targets: Targets,
-    /// Plan as for `drain --surge`
+    /// Show the plan for `decant drain --surge`
     #[arg(long)]
     surge: bool,
-    /// Plan as for `drain --stagger`
+    /// Show the plan for `decant drain --stagger`
     #[arg(long, conflicts_with = "surge")]
     stagger: bool,
-    /// Removal if the nodes will not come back
+    /// The purpose of the drain. Use Removal if the nodes will not come back
     #[arg(long, value_parser = choice::<Purpose>(), ignore_case = true, default_value = "Maintenance")]
     purpose: Purpose,
-    /// Also exit 1 unless the verdict on room is Fits
+    /// Also exit with status 1 unless the evicted pods are known to fit on the remaining nodes (the verdict Fits)
     #[arg(long)]
     require_fit: bool,
-    /// Print for programs
+    /// Print the plan in a machine-readable format
     #[arg(long, short, ignore_case = true, value_name = "FORMAT")]
     output: Option<OutputFormat>,
     #[command(flatten)]
     prometheus: PrometheusFlags,
 }
 
+/// The plan for a set of nodes, in the form of the command's JSON output.
 #[derive(Serialize)]
 pub struct PlanReport {
     nodes: Vec<NodePlan>,
@@ -83,7 +89,7 @@ pub struct PlanReport {
 struct NodePlan {
     node: String,
     unreachable: bool,
-    /// The DrainPolicies that select it.
+    /// The DrainPolicies that select the node.
     policies: Vec<String>,
     /// Why a drain would not start now.
     waits_for: Option<String>,
@@ -97,16 +103,16 @@ struct NodePlan {
 struct PodPlan {
     pod: PodRef,
     action: PlannedAction,
-    /// From 1. Null for a pod that stays.
+    /// The pod's wave, counted from 1. This is null for a pod that is left on the node.
     wave: Option<usize>,
-    /// As in a DrainPolicy's rules. Null for a pod that stays.
+    /// The pod's eviction order, as in a DrainPolicy's rules. This is null for a pod that is left on the node.
     order: Option<i64>,
     why: Option<String>,
-    /// Nothing will start it again elsewhere.
+    /// Whether the pod is evicted and has no controller to recreate it elsewhere.
     unmanaged: bool,
-    /// Volumes whose contents go with it.
+    /// The volumes whose contents are deleted with the pod.
     lost_volumes: Vec<String>,
-    /// What may not go as its owner expects.
+    /// The ways in which the drain may surprise the pod's owner.
     warnings: Vec<String>,
 }
 
@@ -163,12 +169,14 @@ impl PlanReport {
     }
 }
 
+/// Builds a [`PlanReport`] for the drain that the fields describe.
 pub struct Planner<'a> {
     pub purpose: Purpose,
     pub prometheus: Option<Prometheus>,
     /// How each node would be drained.
     pub settings: &'a dyn Fn(&Node) -> DrainSettings,
-    /// What the request says about each node. The Node's own annotation is taken into account in any case.
+    /// Whether the request allows each node's local volumes to be lost. The Node's own annotation is taken into account
+    /// in either case.
     pub data_loss: &'a dyn Fn(&Node) -> DataLoss,
 }
 
@@ -179,7 +187,8 @@ impl Planner<'_> {
             daemon_sets: Load::Required,
             budgets: Load::Required,
             policies: Load::IfInstalled,
-            // They only tell which Jobs came after a drain, and which rules their holders have.
+            // NodeDrains are optional, because the plan needs them only to tell which Jobs arrived after a drain, and
+            // which pod rules the admitted NodeDrains have.
             drains: Load::IfReadable,
         };
         let cluster = Cluster { prometheus: self.prometheus.clone(), ..connection.load(loads).await? };
@@ -204,7 +213,8 @@ impl Planner<'_> {
         Ok(PlanReport { nodes: plans, consequences })
     }
 
-    /// A check that this command could not make is taken to pass.
+    /// Returns why a new drain of `node` would be queued, or `None` if the drain would start now. A check that this
+    /// command could not make is assumed to pass.
     fn why_queued(&self, cluster: &Cluster, node: &Node, gates: &[GatePlan], all: &Consequences) -> Option<String> {
         let checker = |_: &Candidate, check: &Check| {
             let seen = match check {
@@ -226,7 +236,7 @@ impl Planner<'_> {
         admission::why_queued(spec, node, &cluster.nodes.all(), &cluster.policy_snapshot(), checker, clock::now())
     }
 
-    /// The plan lacks its gates and what it waits for. The node's pods come with it.
+    /// Returns the plan for one node, and the node's pods. The caller fills in the plan's `gates` and `waits_for`.
     async fn plan(&self, cluster: &Cluster, node: &Node) -> Outcome<(NodePlan, Vec<PodContext>)> {
         let default_action = (self.settings)(node).default_action.unwrap_or_default();
         let policies = cluster.policy_snapshot();
@@ -259,7 +269,8 @@ impl Planner<'_> {
 }
 
 impl NodePlan {
-    /// A pod has one blocker. An earlier one that needs action stands, and any other is replaced.
+    /// Records `cause` as the blocker for `pod`. A pod has at most one blocker: an earlier blocker is kept if it needs
+    /// someone to act, and is replaced otherwise.
     fn add_blocker(&mut self, pod: &Pod, cause: Cause) {
         self.blockers.retain(|earlier| earlier.pod.uid != pod.meta.uid || earlier.needs_action);
         if self.blockers.iter().all(|earlier| earlier.pod.uid != pod.meta.uid) {
@@ -269,7 +280,8 @@ impl NodePlan {
     }
 }
 
-/// Makes the reads that the engine would, and says what would hold the pod.
+/// Returns what would block the pod's eviction, if anything. This makes the same reads as the drain controller, and
+/// records their results in `context`.
 async fn expected_cause(client: &Client, node: &Node, context: &mut PodContext) -> Outcome<Option<Cause>> {
     let pod = context.pod.clone();
     match context.treatment.action {
@@ -328,7 +340,9 @@ impl PodPlan {
             (PodAction::Stay(StayReason::Mirror), ..) => Some("static pod".to_owned()),
             (PodAction::Stay(StayReason::DaemonSet), ..) => Some("DaemonSet".to_owned()),
             (PodAction::Stay(StayReason::Finished), ..) => Some("finished".to_owned()),
-            (PodAction::Stay(StayReason::LastController), ..) => Some("decant's own, with nowhere to go".to_owned()),
+            (PodAction::Stay(StayReason::LastController), ..) => {
+                Some("decant's own, which no other node can run".to_owned())
+            }
             (_, SurgeState::Ineligible(why), _) => Some(format!("not surged, since {why}")),
             (.., ActionSource::Label) => Some("its label".to_owned()),
             (.., ActionSource::Maintenance) => Some("a Job sent to the drained node".to_owned()),

@@ -1,4 +1,5 @@
-//! A plan as tables and paragraphs.
+//! Formats a plan as the tables and paragraphs that `decant plan` prints. There is a section for each node, followed by
+//! the consequences of draining all the nodes together.
 
 use decant_api::{GateState, Purpose, Suggestion};
 use decant_core::text;
@@ -37,8 +38,10 @@ impl NodePlan {
             &format!("Node {}: {} to go, {} to stay", self.node, text::count(going, "pod"), self.pods.len() - going),
         );
         if self.unreachable {
-            text +=
-                &output::paragraph(0, "It is unreachable: pods get 1 s to stop, and their end will be unconfirmed.");
+            text += &output::paragraph(
+                0,
+                "The node is unreachable: pods get 1 s to stop, and decant cannot confirm that they stopped.",
+            );
         }
         if !self.policies.is_empty() {
             text += &output::paragraph(0, &format!("Policies: {}", self.policies.join(", ")));
@@ -87,7 +90,7 @@ impl NodePlan {
     }
 }
 
-/// Nothing, if there are no lines.
+/// Formats a heading with indented lines under it. Returns `None` if there are no lines.
 fn section(heading: &str, lines: impl IntoIterator<Item = String>) -> Option<String> {
     let lines: String = lines.into_iter().map(|line| output::paragraph(2, &line)).collect();
     (!lines.is_empty()).then(|| output::paragraph(0, heading) + &lines)
@@ -115,7 +118,7 @@ impl Consequences {
         [
             Some(render_fit(fit, purpose)),
             section(
-                "Goes down, since no budget protects it and it has no ready pod elsewhere:",
+                "Goes down, since no PodDisruptionBudget protects it and it has no ready pod elsewhere:",
                 outages.chain(unknown(&goes_down.unknown)),
             ),
             section(&format!("Data that {fate}:"), volumes.chain(unknown(&data.unknown)).chain(paths)),

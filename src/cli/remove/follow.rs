@@ -1,4 +1,5 @@
-//! Following deleted Machines: a line for each change, until they are gone.
+//! Follows the Machines that `decant remove` has deleted, and prints a line for each change until the Machines are
+//! gone.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -22,7 +23,8 @@ use crate::{
     controllers::requesters::request,
 };
 
-/// Someone else keeps `machines` current.
+/// Waits until every Machine in `deleted` is gone. Fails after `limit`, on Ctrl-C, or if a node is still in the cluster
+/// after its Machine has gone. The caller must keep the watch of the `machines` store running.
 pub async fn to_their_end(
     connection: &Connection,
     machines: &Store<Machine>,
@@ -52,7 +54,7 @@ pub async fn to_their_end(
         _ = tokio::signal::ctrl_c() => "detached from",
     };
     let names = text::list(follower.waiting.iter().map(|machine| machine.name()), 5);
-    Err(Failure::NotDone(format!("{why} {names}, and the removal goes on; run this again to follow it")))
+    Err(Failure::NotDone(format!("{why} {names}, and the removal goes on; run this again to follow the removal")))
 }
 
 struct Removals<'a> {
@@ -60,10 +62,11 @@ struct Removals<'a> {
     machines: &'a Store<Machine>,
     drains: &'a Store<NodeDrain>,
     surge_rights: SurgeRights,
-    /// Each as it was last seen.
+    /// The Machines that still exist, each as it was last seen.
     waiting: Vec<Arc<Machine>>,
+    /// The last text that was printed for each Machine, by the Machine's name.
     said: HashMap<String, String>,
-    /// The nodes whose Machines went without them.
+    /// The nodes that are still in the cluster although their Machines are gone.
     kept: Vec<String>,
 }
 
@@ -87,7 +90,7 @@ impl Removals<'_> {
                     kept => Err(Failure::NotDone(format!("the removal of {kept} did not last"))),
                 };
             }
-            // A Machine's last version tells how it went.
+            // Keep each Machine's last version, because that version shows whether the removal finished or was undone.
             for notice in changes.next().await.into_iter().flatten().flatten() {
                 if let Notice::Changed { old: Some(old), .. } = notice {
                     self.waiting.iter_mut().filter(|seen| seen.id() == old.id()).for_each(|seen| *seen = old.clone());
@@ -118,7 +121,8 @@ impl Removals<'_> {
         }
     }
 
-    /// A Machine also goes when its deletion is undone.
+    /// Prints the result for a Machine that is gone. The node has not necessarily been removed, because `decant undo`
+    /// also deletes the Machine, and a running kubelet registers its Node again.
     async fn say_how_it_ended(&mut self, machine: &Machine) -> Outcome {
         let name = node_of(machine);
         let how = match targets::find_node(&self.connection.client, name).await? {

@@ -1,4 +1,5 @@
-//! What `decant remove` is about: a node, its Machine, or both.
+//! Resolves the arguments of `decant remove` to hosts, and describes what the removal of each host will do. A host is a
+//! node, its Machine, or both: a node may not have a Machine yet, and a Machine may have outlived its Node.
 
 use std::sync::Arc;
 
@@ -22,14 +23,15 @@ use crate::{
 };
 
 pub struct Host {
-    /// The node's, or else the name that was given.
+    /// The node's name, or the name that the user gave if there is no Node.
     pub name: String,
-    /// `None` once only its Machine is left.
+    /// `None` if only the host's Machine is left.
     pub node: Option<Arc<Node>>,
-    /// `None` if it has yet to be adopted.
+    /// `None` if the node has no Machine yet.
     pub machine: Option<Arc<Machine>>,
 }
 
+/// Finds the hosts that `targets` names or selects. Fails, before anything is changed, if any host cannot be removed.
 pub async fn resolve(client: &Client, targets: &Targets, machines: &Store<Machine>) -> Outcome<Vec<Host>> {
     let without_a_node = lost_hosts(client, targets).await?;
     let (nodes, mut others) = match targets.look_up(client).await {
@@ -41,14 +43,15 @@ pub async fn resolve(client: &Client, targets: &Targets, machines: &Store<Machin
     let mut unknown = Vec::new();
     for name in others {
         match machines.naming(Some(&name), None).first() {
-            // Its host may be running another Node by now, which the plan would not show.
+            // A Machine that is linked to a Node of another name is refused, because the plan would not show that Node.
             Some(machine) if machine.node_ref().is_none_or(|node| node.name == name) => {
                 hosts.push(Host { name, node: None, machine: Some(machine.clone()) });
             }
             _ => unknown.push(name),
         }
     }
-    // Of a removal that is being followed again, some may have finished.
+    // When the user runs the command again to follow removals, some of the removals may have finished. Unknown names
+    // are therefore accepted as long as no new removal would start.
     if hosts.is_empty() || hosts.iter().any(Host::needs_consent) {
         targets::refuse_unknown("node", &unknown)?;
     }
@@ -65,13 +68,13 @@ pub async fn resolve(client: &Client, targets: &Targets, machines: &Store<Machin
     }
 }
 
-/// The names of the nodes that are gone, and whose Machines the selector picks.
+/// Returns the names of the Nodes that are gone but whose Machines match the selector.
 async fn lost_hosts(client: &Client, targets: &Targets) -> Outcome<Vec<String>> {
     let Some(selector) = targets.selector().filter(|selector| !selector.trim().is_empty()) else {
         return Ok(Vec::new());
     };
     let selected = match client.list::<Machine>(kinds::machines().with_labels(selector)).await {
-        // Looking up the nodes says what is wrong with it.
+        // The selector is not valid. The caller reports that when it looks up the nodes.
         Err(error) if error.code() == Some(400) => Vec::new(),
         listed => listed?,
     };
@@ -124,7 +127,8 @@ fn of_node(node: Arc<Node>, machines: &Store<Machine>) -> Outcome<Host> {
 }
 
 impl Host {
-    /// Unless its removal is under way, and confirmed.
+    /// Whether the command would start or confirm this host's removal. This is false only if the Machine is already
+    /// being deleted and does not have the hook `confirm`.
     pub fn needs_consent(&self) -> bool {
         self.machine
             .as_ref()
@@ -137,7 +141,8 @@ impl Host {
         DataLoss::by_annotation(value, DataLoss::Refused)
     }
 
-    /// `node` is the one that has its name now.
+    /// Whether the Node and the Machine are still as the plan showed them. `node` is the Node that has the host's name
+    /// now.
     pub fn is_unchanged(&self, node: Option<&Node>, machines: &Store<Machine>) -> bool {
         let is_the_same_machine = match (&self.machine, node) {
             (Some(shown), _) => machines.latest(shown).is_some_and(|now| {
@@ -150,14 +155,14 @@ impl Host {
         is_the_same_machine && node.map(|node| &node.meta.uid) == self.node.as_ref().map(|node| &node.meta.uid)
     }
 
-    /// What will happen, in order.
+    /// Describes the steps of this host's removal, in order.
     pub fn render(&self) -> String {
         let (name, mut steps) = (&self.name, Vec::new());
         let Some(machine) = &self.machine else {
             return output::paragraph(
                 0,
                 &format!(
-                    "{name} gets a Machine, is drained, and its Node is deleted. Its host stays on: stop its kubelet, or it registers again."
+                    "{name} gets a Machine, is drained, and its Node is deleted. Its host stays on: stop its kubelet, or the Node registers again."
                 ),
             );
         };
@@ -183,13 +188,9 @@ impl Host {
         }
         steps.extend(hooks(HookPoint::PreTerminate));
         steps.extend(
-            machine
-                .spec
-                .infrastructure_ref
-                .as_ref()
-                .map(|host| format!("has its host ended by the deletion of {host}")),
+            machine.spec.infrastructure_ref.as_ref().map(|host| format!("has its infrastructure deleted: {host}")),
         );
-        steps.push(format!("goes, with its Machine {}", machine.name()));
+        steps.push(format!("is removed, with its Machine {}", machine.name()));
         output::paragraph(0, &format!("{name}:"))
             + &steps.iter().map(|step| output::paragraph(2, step)).collect::<String>()
     }

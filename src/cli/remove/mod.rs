@@ -1,4 +1,8 @@
-//! `decant remove`: show what removing nodes would do, ask, delete their Machines, and follow those to their end.
+//! `decant remove` removes nodes permanently. It shows the plan, asks for confirmation, deletes the nodes' Machines,
+//! and follows the deletions until they finish.
+//!
+//! A Machine is decant's object for one host, and a node that has no Machine is given one first. The controller does
+//! the draining and removing, in response to the Machine's deletion.
 
 mod follow;
 mod host;
@@ -34,32 +38,32 @@ use super::{
 };
 use crate::cluster::Load;
 
-/// How long the controller may take to answer for a Machine.
+/// How long the command waits for the controller to act on a Machine.
 const LONGEST_ANSWER: std::time::Duration = std::time::Duration::from_secs(30);
 const DATA_LOSS_NOTICE: &str = "Because of --allow-data-loss, any local volumes are lost with the nodes.";
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exit status 0 means that every node is gone. Ctrl-C detaches, and run again it follows the same removal. \
-                        `decant undo` cancels it."
+    after_help = "Exit status 0 means that every node is gone. Ctrl-C stops the command, but not the removal, and running the command again follows the same removal. \
+                        `decant undo` cancels a removal."
 )]
 #[expect(clippy::struct_excessive_bools, reason = "each is a command-line switch")]
 pub struct Remove {
     #[command(flatten)]
     targets: Targets,
-    /// Do not ask. This is needed where there is no terminal
+    /// Do not ask for confirmation. This flag is required when there is no terminal
     #[arg(long, short)]
     yes: bool,
     /// Remove the nodes even if local volumes are lost with them. This also applies to removals that are under way
     #[arg(long)]
     allow_data_loss: bool,
-    /// Show the plan, and change nothing
+    /// Show the plan without changing anything
     #[arg(long)]
     dry_run: bool,
-    /// Start the removals and return. The nodes are not yet gone
+    /// Start the removals and exit, without waiting for the nodes to be gone
     #[arg(long)]
     no_wait: bool,
-    /// How long to follow them. They go on after that [default: for ever]
+    /// How long to wait for the removals, which continue after this time [default: for ever]
     #[arg(long, value_parser = flags::duration, value_name = "DURATION", conflicts_with = "no_wait")]
     wait_timeout: Option<Duration>,
     #[command(flatten)]
@@ -104,7 +108,8 @@ impl Remove {
         // For a removal that is under way, the flags and the node's name are consent enough. A selector may also match
         // removals that someone else started, whose volumes the user has not seen.
         if starts_a_removal || (changes_a_removal && !self.targets.are_named()) {
-            // A Machine that no controller has taken up would be deleted, and its node would stay.
+            // Without a controller, a new Machine would get no finalizer, so deleting the Machine would leave its node
+            // in place.
             if ControllerLiveness::check(connection).await == ControllerLiveness::Absent {
                 return Err(Failure::NotDone(format!("{}; nothing was changed", liveness::absence(connection))));
             }
@@ -141,7 +146,8 @@ impl Remove {
     }
 }
 
-/// Deletes no Machine before every one is there, linked, and as it was shown.
+/// Creates the missing Machines, applies the drain settings, and then deletes and returns the Machines. No Machine is
+/// deleted until every Machine exists, is linked to its Node, and has been checked against what the plan showed.
 async fn start(
     connection: &Connection,
     store: &Store<Machine>,
@@ -176,7 +182,7 @@ async fn start(
     if let Some((host, machine)) = waiting() {
         let (machine, node) = (machine.name(), &host.name);
         return Err(Failure::NotDone(format!(
-            "the controller has not linked Machine {machine} to {node}, so none was deleted; see decant status {machine}"
+            "the controller has not linked Machine {machine} to {node}, so no Machine was deleted; see decant status {machine}"
         )));
     }
 
@@ -195,10 +201,10 @@ async fn start(
     Ok(machines)
 }
 
-/// Lifts the hook `confirm` from the deleted Machines, and allows the loss of their data if the user asked for that.
+/// Removes the hook `confirm` from the deleted Machines, and allows the loss of their data if the user asked for that.
 ///
-/// An undo restores the annotations that the controller noted in `status.atDeletion`. Each Machine is therefore changed
-/// only after the controller has made that note, so that an undo takes these permissions back.
+/// An undo restores the annotations that the controller recorded in `status.atDeletion`. Each Machine is therefore
+/// changed only after the controller has made that record, so that an undo takes these permissions back.
 async fn grant_permissions(store: &Store<Machine>, deleted: &[Arc<Machine>], data_loss: DataLoss) -> Outcome {
     for machine in deleted {
         let mut annotations = json!({});

@@ -1,7 +1,7 @@
-//! Giving a Machine the drain settings of one removal, in such a way that an undo takes them back.
+//! Gives a Machine the drain settings of one `decant remove`, in such a way that `decant undo` can take them back.
 //!
-//! The settings have to be in place before the deletion, or the drain would begin without them. The controller then
-//! takes them for the Machine's own, so the earlier ones are kept in an annotation.
+//! The settings have to be in place before the deletion, or the drain would begin without them. The controller cannot
+//! then tell them from the Machine's own settings, so the earlier settings are saved in an annotation.
 
 use decant_api::{DrainSettings, Machine, names};
 use decant_core::Custom;
@@ -10,21 +10,23 @@ use serde_json::{Value, json};
 
 use crate::cli::drain_flags::{self, DrainFlags};
 
-/// The Machine's own settings, if a removal has changed them.
+/// Returns the drain settings that the Machine had before a removal changed them, or `None` if no removal has changed
+/// them.
 #[expect(clippy::option_option, reason = "a Machine may have had no settings, which differs from having no record")]
 fn earlier(machine: &Machine) -> Option<Option<DrainSettings>> {
     serde_json::from_str(machine.annotation(names::DRAIN_BEFORE_REMOVAL)?).ok()
 }
 
-/// The settings by which the Machine's node is to be drained.
+/// Returns the settings for draining the Machine's node, which are the Machine's own settings with the flags applied.
 pub fn wanted(flags: &DrainFlags, machine: Option<&Machine>) -> DrainSettings {
-    // A run that was cut off before the deletion has left its settings behind, and they were meant for that run only.
+    // A run that was interrupted before the deletion has left its settings on the Machine. Those settings were meant
+    // for that run only, so the saved settings are used instead.
     let own =
         |machine: &Machine| earlier(machine).filter(|_| !machine.is_deleting()).unwrap_or(machine.spec.drain.clone());
     flags.over(machine.and_then(own).unwrap_or_default())
 }
 
-/// The patch that gives the Machine those settings, unless it has them.
+/// Returns the patch that gives the Machine the [`wanted`] settings, or `None` if the Machine already has them.
 pub fn patch(flags: &DrainFlags, machine: &Machine) -> Option<Value> {
     let wanted = wanted(flags, Some(machine));
     (wanted != machine.spec.drain.clone().unwrap_or_default()).then(|| {
@@ -34,7 +36,7 @@ pub fn patch(flags: &DrainFlags, machine: &Machine) -> Option<Value> {
     })
 }
 
-/// Gives the copy of a Machine the settings that it had before any removal.
+/// Restores, on undo's copy of a Machine, the settings that the Machine had before any removal.
 pub fn take_back(copy: &mut Machine) {
     if let Some(earlier) = earlier(copy) {
         copy.spec.drain = earlier;

@@ -1,4 +1,5 @@
-//! Running the command that is a rollout's work, for one node.
+//! Runs the local command that was given to `decant rollout start` for one node, and captures its output. The `worker`
+//! module decides when the command is run.
 
 use std::{
     io::{self, BufRead, BufReader, Read},
@@ -13,7 +14,7 @@ use crate::cli::{
     output,
 };
 
-/// How much of the end of a command's output is quoted in the cause of a failure.
+/// How much of the end of a command's output is quoted in the failure message.
 const LONGEST_QUOTE: usize = 400;
 
 pub struct CommandResult {
@@ -21,7 +22,8 @@ pub struct CommandResult {
     pub end_of_output: String,
 }
 
-/// Refuses a command that could not be run, so that no node is drained for it.
+/// Fails if the program cannot be found or its output cannot be stored, so that no node is drained for a command that
+/// cannot run.
 pub fn check(command: &[String]) -> Outcome {
     let program = command.first().map_or("", String::as_str);
     let cause = if !program.contains("{}") && which::which(program).is_err() {
@@ -34,14 +36,14 @@ pub fn check(command: &[String]) -> Outcome {
     Err(Failure::BadInput(format!("{cause}; nothing was changed")))
 }
 
-/// Blocks until the command has exited, and then prints its output under the name of `node`.
+/// Runs the command, blocks until it has exited, and then prints its output with the name of `node` before each line.
 ///
-/// The output goes to a file and not to a pipe. A pipe ends only when every process that has it has ended, and a command
-/// may leave one behind, as ssh does with ControlPersist.
+/// The output goes to a file and not to a pipe. A pipe reaches its end only when every process has closed it, and a
+/// command may leave a background process behind, as ssh does with ControlPersist.
 pub fn run(node: &str, words: &[String]) -> io::Result<CommandResult> {
     let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let file = NamedTempFile::new()?;
-    // The file loses its name at once, so that nothing is left behind if this process is killed.
+    // The file is unlinked at once, so that nothing is left behind if this process is killed.
     let (reader, writer) = (file.reopen()?, file.into_file());
     let status = Command::new(program)
         .args(arguments)
@@ -50,7 +52,7 @@ pub fn run(node: &str, words: &[String]) -> io::Result<CommandResult> {
         .stderr(writer)
         .status()?;
     let (length, mut end_of_output) = (reader.metadata().map_or(0, |metadata| metadata.len()), String::new());
-    // The command's status stands even if its output cannot be read.
+    // The command's exit status counts even if its output cannot be read.
     for line in BufReader::new(reader.take(length)).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line);
         output::note(&format!("{node}| {}", line.trim_end_matches('\r')));

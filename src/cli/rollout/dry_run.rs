@@ -1,4 +1,5 @@
-//! `decant rollout start --dry-run`: which nodes are due, and in what order.
+//! `decant rollout start --dry-run` prints which nodes still need the rollout's work (are due), and in what order. It
+//! uses the same ordering code as the rollout controller.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -17,7 +18,7 @@ use crate::{
     },
 };
 
-/// `nodes` are those that `spec` selects.
+/// Prints the nodes that are due, in order. `nodes` are the nodes that `spec` selects.
 pub async fn print_order(
     connection: &Connection,
     name: &str,
@@ -56,11 +57,12 @@ pub async fn print_order(
     output::line(&format!("{} of {} due; nothing was changed", due.len(), text::count(nodes.len(), "node")))
 }
 
-/// The names of the selected nodes of which `expect` is true now.
+/// Returns the names of the selected nodes that already satisfy the CEL expression `spec.expect`.
 async fn satisfying_expect(connection: &Connection, spec: &NodeRolloutSpec) -> Outcome<HashSet<String>> {
     let (mut names, mut nodes) = (HashSet::new(), Vec::new());
     let Some(source) = &spec.expect else { return Ok(names) };
-    // Each Node is kept as text until its turn, which takes a fraction of the memory of a parsed one.
+    // Each Node is kept as JSON text until it is evaluated, because text takes a fraction of the memory of a parsed
+    // Node.
     let keep = |json: &str| {
         nodes.push(json.to_owned());
         Ok(())

@@ -1,4 +1,5 @@
-//! Following a rollout: a line for each change, until it ends.
+//! Follows a NodeRollout for `decant rollout start`, and prints a line for each change until the rollout ends. If the
+//! user gave a local command, the worker that runs that command on each drained node runs here too.
 
 use std::collections::HashMap;
 
@@ -41,7 +42,8 @@ pub async fn to_its_end(handle: &Handle<'_>, worker: Option<&Worker>) -> Outcome
     handle.store.follow_during(presence::during(handle, &uid, worker, follow_and_work)).await
 }
 
-/// `said` has the last line about each node, and about the whole.
+/// Prints the lines that differ from those in `said`, which has the last line about each node. The line about the whole
+/// rollout is stored under the empty key.
 fn say_what_changed(
     rollout: &NodeRollout,
     worker: Option<&Worker>,
@@ -49,7 +51,8 @@ fn say_what_changed(
     said: &mut HashMap<String, String>,
 ) -> Outcome {
     let Some(status) = current_status(rollout) else { return Ok(()) };
-    // The status asks for someone to do the work, and this command is about to.
+    // The status asks for someone to do the work. That request is not printed, because this command is about to do the
+    // work.
     let is_own_to_start = |entry: &&RolloutNode| worker.is_some() && entry.outside_work == Some(OutsideWork::Asked);
     let active = status.active.iter().filter(|entry| !is_own_to_start(entry));
     let active = active.map(|entry| (entry.node.clone(), render::active_line(entry)));
@@ -67,9 +70,11 @@ fn say_what_changed(
     Ok(())
 }
 
-/// A halted rollout is followed until its active nodes have finished, since this command may be doing their work.
+/// Returns the command's result, or `None` if the command should keep following. A halted rollout is followed until its
+/// active nodes have finished, because this command may be doing their work.
 fn ending(rollout: &NodeRollout, worker: Option<&Worker>) -> Option<Outcome> {
-    // A worker that has been superseded ends the command itself, once it has finished what it began.
+    // A worker whose revision or command has been replaced ends this process itself, after finishing the work that it
+    // began.
     let is_superseded = worker.is_some_and(|worker| worker.why_superseded(rollout).is_some());
     let status = current_status(rollout).filter(|_| !rollout.is_deleting() && !is_superseded)?;
     let is_left = |entry| status.phase == Some(RolloutPhase::Halted) && worker.is_some_and(|own| own.has_left(entry));

@@ -1,4 +1,5 @@
-//! Reading one rollout, and the commands that steer it.
+//! Reads one NodeRollout, and implements `decant rollout pause`, `resume`, `retry`, `skip` and `cancel`. Each of those
+//! commands changes the NodeRollout, waits briefly for the controller to act, and prints the rollout's status.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,12 +22,12 @@ use crate::{
     controllers::rollout::marks,
 };
 
-/// How long a command waits to see the controller act on it.
+/// How long a command waits for the controller to act on its change.
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct RolloutName {
-    /// The rollout
+    /// The name of the NodeRollout
     #[arg(value_parser = rollout_name)]
     pub name: String,
 }
@@ -38,14 +39,15 @@ fn rollout_name(text: &str) -> Result<String, &'static str> {
         .ok_or("use at most 63 letters, digits, and inner hyphens and dots")
 }
 
-/// One rollout, as a store.
+/// Access to one NodeRollout, through a store (a local copy) that contains only that object. The rollout need not exist
+/// yet.
 pub struct Handle<'a> {
     pub connection: &'a Connection,
     pub store: Store<NodeRollout>,
     pub name: String,
 }
 
-/// `None` until the controller has seen the rollout as it now is.
+/// Returns the rollout's status, or `None` until the controller has observed the rollout's current generation.
 pub fn current_status(rollout: &NodeRollout) -> Option<&RolloutStatus> {
     let status = rollout.status.as_ref()?;
     (status.conditions.get(ConditionType::Complete)?.observed_generation == rollout.metadata.generation)
@@ -83,7 +85,7 @@ impl<'a> Handle<'a> {
         .await?)
     }
 
-    /// Waits a while for the controller to make `has_acted` true, and prints how the rollout then stands.
+    /// Waits up to `LONGEST_WAIT` for the controller to make `has_acted` true, and then prints the rollout's status.
     async fn report(&self, has_acted: impl Fn(&NodeRollout) -> bool) -> Outcome {
         if ControllerLiveness::check_and_warn(self.connection).await != ControllerLiveness::Absent {
             let acted = self.store.until(|| self.get().is_none_or(|rollout| has_acted(&rollout)));
@@ -108,6 +110,8 @@ impl<'a> Handle<'a> {
         Ok(())
     }
 
+    /// Adds `nodes` to the annotation that asks the controller to retry or skip nodes, and waits for the controller to
+    /// remove that annotation.
     async fn request(&self, annotation: &str, nodes: &[String]) -> Outcome {
         self.patch(|rollout| {
             let all: Vec<_> = marks::named_in(rollout, annotation).chain(nodes.iter().map(String::as_str)).collect();
@@ -168,7 +172,8 @@ impl<'a> Handle<'a> {
         if self.get().is_some() {
             return Ok(());
         }
-        // The status that named the nodes which stay cordoned has gone with the rollout.
+        // The rollout is gone, and so is the status that named the nodes which stay cordoned. Those nodes are worked
+        // out from the status as it was before the deletion.
         let status = rollout.status.clone().unwrap_or_default();
         let entries = status.active.iter().chain(&status.failures).filter(|entry| entry.has_been_worked_on());
         let mut kept = Vec::new();

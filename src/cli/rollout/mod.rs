@@ -1,4 +1,6 @@
-//! `decant rollout`: start a NodeRollout, follow it, and steer it.
+//! `decant rollout` and its subcommands start, follow and control a NodeRollout. A rollout takes a set of nodes a few
+//! at a time: it drains each node, has some work done on the node (such as a patch or a reboot), and returns the node
+//! to service.
 
 mod command;
 mod dry_run;
@@ -22,37 +24,38 @@ use super::{
 
 #[derive(clap::Subcommand)]
 pub enum RolloutCommand {
-    /// Make a rollout or attach to it, and follow it to its end
+    /// Create a rollout or attach to an existing one, and follow the rollout until it ends
     Start(Box<start::Start>),
-    /// Show how far a rollout has come, and what it waits for
+    /// Show the progress of a rollout, and what the rollout is waiting for
     Status {
         #[command(flatten)]
         rollout: RolloutName,
-        /// Print the NodeRollout, for programs
+        /// Print the NodeRollout in a machine-readable format
         #[arg(long, short, ignore_case = true, value_name = "FORMAT")]
         output: Option<OutputFormat>,
     },
-    /// Start nothing new. Nodes whose work has begun finish
+    /// Stop starting new nodes. Nodes whose work has already begun still finish
     Pause(RolloutName),
-    /// Go on after a pause
+    /// Continue a paused rollout
     Resume(RolloutName),
     /// Try failed nodes again, from the beginning
     Retry {
         #[command(flatten)]
         rollout: RolloutName,
-        /// Also one whose work may have been started by a command that was cut off [default: every failed node]
+        /// The nodes to retry. You can also name a node whose work may have been started by a `decant rollout start`
+        /// that was interrupted [default: every failed node]
         #[arg(value_name = "NODE")]
         nodes: Vec<String>,
     },
-    /// Pass over nodes. One whose work has begun stays cordoned
+    /// Skip nodes. A skipped node whose work has already begun stays cordoned
     Skip {
         #[command(flatten)]
         rollout: RolloutName,
-        /// The nodes
+        /// The nodes to skip
         #[arg(value_name = "NODE", required = true)]
         nodes: Vec<String>,
     },
-    /// Delete a rollout. Nodes whose work has begun finish, and failed ones stay cordoned
+    /// Delete a rollout. Nodes whose work has begun still finish, and failed nodes stay cordoned
     Cancel(RolloutName),
 }
 

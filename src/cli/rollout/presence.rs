@@ -1,4 +1,6 @@
-//! Telling the controller whether this command is still there to do a rollout's work. See [`heartbeat`].
+//! Tells the controller that this `decant rollout start` is still running, and so can do the rollout's work. The
+//! command renews a heartbeat annotation on the NodeRollout and removes the annotation when it exits. See [`heartbeat`]
+//! for the controller's side.
 
 use std::time::Duration;
 
@@ -17,11 +19,12 @@ use crate::{
     controllers::rollout::heartbeat,
 };
 
-/// How long a command that is ending tries to say so. Failing that, the controller finds out by the silence.
+/// How long an exiting command tries to remove its heartbeat. If the removal fails, the controller notices later that
+/// the heartbeat has stopped changing.
 const LONGEST_GOODBYE: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(1);
 
-/// Runs `work`, and keeps up the heartbeat of the rollout with this `uid` until that ends or a signal comes.
+/// Runs `work`, and renews the heartbeat on the rollout with this `uid` until `work` ends or SIGINT or SIGTERM arrives.
 pub async fn during(handle: &Handle<'_>, uid: &Uid, worker: &Worker, work: impl Future<Output = Outcome>) -> Outcome {
     let listen = |kind| signal(kind).map_err(|error| Failure::NotDone(format!("cannot listen for signals: {error}")));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
@@ -31,7 +34,8 @@ pub async fn during(handle: &Handle<'_>, uid: &Uid, worker: &Worker, work: impl 
     };
     let beat = async {
         loop {
-            // Another worker of the same revision removes the heartbeat when it ends, and this one puts it back at once.
+            // Another worker of the same revision removes the heartbeat when it exits, so this worker puts a missing
+            // heartbeat back at once.
             let is_missing =
                 handle.store.until(|| served().is_some_and(|rollout| heartbeat::latest(&rollout).is_none()));
             let _ = timeout(heartbeat::INTERVAL, is_missing).await;
@@ -44,7 +48,8 @@ pub async fn during(handle: &Handle<'_>, uid: &Uid, worker: &Worker, work: impl 
         let advice = "no further node is drained until you run this command again";
         Err(Failure::NotDone(format!("detached from NodeRollout {}; {advice}", handle.name)))
     };
-    // A signal comes first, since Ctrl-C also ends the work's command, and that end says nothing about the work.
+    // Signals are checked first. Ctrl-C also kills the user's command, and that exit must not be reported as the result
+    // of the work.
     let outcome = tokio::select! {
         biased;
         _ = interrupt.recv() => detached(),

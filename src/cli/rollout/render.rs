@@ -1,4 +1,4 @@
-//! A rollout's status, for people.
+//! Formats a NodeRollout's status as text for people. `decant rollout` and `decant status` both use these functions.
 
 use chrono::TimeDelta;
 use decant_api::{ConditionType, CordonKind, NodeRollout, RolloutNode, Time, names};
@@ -40,7 +40,7 @@ pub fn details(rollout: &NodeRollout, now: Time) -> String {
     let active = status.active.iter().map(|entry| with_age(active_line, entry));
     let waiting = status.waiting.iter().map(|node| format!("{} waits: {}", node.node, node.message));
     text.extend(active.chain(waiting).map(|line| output::paragraph(2, &line)));
-    // These end in commands, which must not be wrapped.
+    // Failure messages end in commands to paste, so these lines must not be wrapped.
     text.extend(
         status
             .failures
@@ -57,10 +57,10 @@ pub fn details(rollout: &NodeRollout, now: Time) -> String {
     text + &kept_cordons(&status.kept_cordons)
 }
 
-/// For nodes that the rollout has let go of.
+/// Formats the uncordon command for each of `nodes`, which the rollout has released but left cordoned.
 pub fn kept_cordons(nodes: &[String]) -> String {
     let offer = |node: &String| {
-        let purpose = format!("return {node}, which stays cordoned since its work may have been begun");
+        let purpose = format!("return {node}, which stays cordoned since its work may have begun");
         output::remedy(0, &purpose, &remedy::for_this_cluster(&how_to_lift(CordonKind::Unschedulable, node)))
     };
     nodes.iter().filter(|node| decant_core::text::is_object_name(node)).map(offer).collect()

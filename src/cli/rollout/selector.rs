@@ -1,4 +1,5 @@
-//! A label selector as `kubectl -l` takes it.
+//! Parses a label selector in the syntax of `kubectl -l` into the structured form that a NodeRollout's
+//! `spec.nodeSelector` needs.
 
 use decant_api::{LabelOperator, LabelRequirement, LabelSelector};
 

@@ -1,4 +1,9 @@
-//! `decant rollout start`: the flags for a rollout's spec, and making or attaching to it.
+//! `decant rollout start` builds a NodeRollout's spec from its flags, and then creates the rollout or attaches to an
+//! existing rollout of the same name.
+//!
+//! The work is what is done to each drained node. If the user gives a command without `--image`, this process is the
+//! worker, which means that it runs the command locally. A revision names one version of the work, and each node is
+//! done once for each revision.
 
 use decant_api::{
     ControlPlaneOrder, DefaultAction, Duration, DurationOrZero, LabelSelector, NodeCount, NodeRollout, NodeRolloutSpec,
@@ -32,32 +37,32 @@ use crate::{
 #[derive(clap::Args)]
 #[command(
     mut_arg("timeout", |flag| flag.long("drain-timeout").alias(None).alias("timeout")),
-    mut_arg("default_action", |flag| flag.help("How pods go, unless a label or a DrainPolicy says otherwise [default: Stagger]")),
-    mut_arg("on_timeout", |flag| flag.help("What happens then. GiveUp fails the node, and DeletePods bypasses disruption budgets [default: Wait]")),
-    after_help = "Exit status 0 means that the rollout is Complete, and no node has failed. Ctrl-C detaches, and \
-                        work that it cuts short waits for you to retry it or to say that it is done. \
-                        Run again, it attaches and applies the flags given."
+    mut_arg("default_action", |flag| flag.help("How to move pods off the node, unless a pod's label or a DrainPolicy says otherwise [default: Stagger]")),
+    mut_arg("on_timeout", |flag| flag.help("What to do when evicting times out. Wait keeps trying, GiveUp fails the node, and DeletePods deletes the remaining pods regardless of PodDisruptionBudgets [default: Wait]")),
+    after_help = "Exit status 0 means that the rollout is Complete, and no node has failed. Ctrl-C detaches from the rollout. \
+                        If that interrupts a node's work, the node waits until you retry it or report the work as done. \
+                        Running the command again attaches to the rollout and applies the flags given."
 )]
 pub struct Start {
     #[command(flatten)]
     rollout: RolloutName,
-    /// The nodes with these labels
+    /// Roll out to the nodes that match this label selector
     #[arg(long, short = 'l', value_parser = selector::parse, required_unless_present = "all", value_name = "SELECTOR")]
     selector: Option<LabelSelector>,
-    /// Every node
+    /// Roll out to every node in the cluster
     #[arg(long, conflicts_with = "selector")]
     all: bool,
-    /// Make the rollout and return
+    /// Create the rollout and exit, without following it
     #[arg(long)]
     no_wait: bool,
-    /// Print the order of the nodes, and change nothing
+    /// Print the order of the nodes without changing anything
     #[arg(long)]
     dry_run: bool,
-    /// With --dry-run, print the NodeRollout instead
+    /// With --dry-run, print the NodeRollout in this format instead of the order of the nodes
     #[arg(long, short, ignore_case = true, requires = "dry_run", value_name = "FORMAT")]
     output: Option<OutputFormat>,
-    /// The work. With --image it is the Job's command. Otherwise it runs here for each drained node, with {} replaced by
-    /// the node's name, and never through a shell
+    /// The work to do for each drained node. With --image this is the Job's command; otherwise it runs on this machine,
+    /// without a shell, and with {} replaced by the node's name
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<String>,
     #[command(flatten)]
@@ -69,46 +74,48 @@ pub struct Start {
 #[derive(clap::Args)]
 #[command(next_help_heading = "The rollout")]
 struct SpecFlags {
-    /// The work is done only when the Node has a new boot ID
+    /// The work reboots the node, so count the work as done only when the Node has a new boot ID
     #[arg(long)]
     reboot: bool,
-    /// The work is done when it exits. A new rollout needs this, --reboot or --expect
+    /// Count the work as done when its command exits. A new rollout needs one of --no-reboot, --reboot and --expect
     #[arg(long, conflicts_with = "reboot")]
     no_reboot: bool,
-    /// A node is done once for each revision, so new work needs a new one [default: 1]
+    /// The version of the work. Each node is done once for each revision, so new work needs a new revision [default: 1]
     #[arg(long, value_name = "TEXT")]
     revision: Option<String>,
-    /// A node that was done longer ago than this is due again
+    /// Do the work again on any node that was last done longer ago than this
     #[arg(long, value_parser = flags::duration, value_name = "DURATION")]
     repeat: Option<Duration>,
-    /// What is true of `node` once it has had the work
+    /// A CEL expression over `node` that is true once the work has been done. A node that already satisfies the
+    /// expression is skipped
     #[arg(long, value_name = "CEL")]
     expect: Option<String>,
     /// Run the work as a Job with this image
     #[arg(long)]
     image: Option<String>,
-    /// Run that Job on the node, privileged, with / at /host
+    /// Run the Job on the drained node, privileged, with the node's root filesystem at /host
     #[arg(long, requires = "image")]
     host: bool,
-    /// How long that Job may take [default: 30m]
+    /// How long the Job may take [default: 30m]
     #[arg(long, value_parser = flags::duration, requires = "image", value_name = "DURATION")]
     work_timeout: Option<Duration>,
-    /// How many nodes at once, or what percentage [default: 1]
+    /// How many nodes to work on at once, as a number or a percentage [default: 1]
     #[arg(long, value_parser = node_count, value_name = "COUNT")]
     max_parallel: Option<NodeCount>,
-    /// How many nodes go one at a time before any others [default: 1]
+    /// How many nodes are done one at a time, as canaries, before any other node starts [default: 1]
     #[arg(long, value_name = "COUNT")]
     canaries: Option<usize>,
-    /// How long a released node must stay Ready before it counts as done [default: 0s]
+    /// How long a node must stay Ready after returning to service before it counts as done [default: 0s]
     #[arg(long, value_parser = |text: &str| DurationOrZero::try_from(text.to_ascii_lowercase()), value_name = "DURATION")]
     soak: Option<DurationOrZero>,
-    /// More failed nodes than this halt it [default: 0]
+    /// Halt the rollout when more than this many nodes have failed [default: 0]
     #[arg(long, value_name = "COUNT")]
     max_failures: Option<usize>,
-    /// How long a node may take to be back, and a workload to recover [default: 30m]
+    /// How long a node may take to come back after its work, and how long a workload may take to recover from the drain
+    /// [default: 30m]
     #[arg(long, value_parser = flags::duration, value_name = "DURATION")]
     return_timeout: Option<Duration>,
-    /// When control-plane nodes go [default: Last]
+    /// When to do the control-plane nodes, relative to the other nodes [default: Last]
     #[arg(long, value_parser = choice::<ControlPlaneOrder>(), ignore_case = true, value_name = "WHEN")]
     control_plane: Option<ControlPlaneOrder>,
 }
@@ -118,7 +125,7 @@ fn node_count(text: &str) -> Result<NodeCount, &'static str> {
     count.filter(|count| count.of(1) > 0).ok_or("use a number of nodes from 1, or a percentage from 1% to 100%")
 }
 
-/// Lays what `given` has over `base`. A null is a flag that was not given.
+/// Merges `given` into `base`. A null in `given` stands for a flag that was not given, and leaves `base` unchanged.
 fn overlay(base: &mut Value, given: Value) {
     match given {
         Value::Null => {}
@@ -131,6 +138,7 @@ fn overlay(base: &mut Value, given: Value) {
 }
 
 impl Start {
+    /// Applies the flags to the `existing` spec, or to the defaults for a new rollout, and validates the result.
     fn over(&self, existing: Option<&NodeRolloutSpec>) -> Outcome<NodeRolloutSpec> {
         let (flags, selector) = (&self.spec, self.selector.clone().unwrap_or_default());
         let work =
@@ -166,11 +174,12 @@ impl Start {
         Err(Failure::BadInput(objection))
     }
 
-    /// Refuses what would let a node count as done without having had the work.
+    /// Refuses a spec that would let a node count as done without having had the work. A new rollout must say how its
+    /// work is verified, and an existing rollout needs a new revision for different work.
     fn check_proof(&self, spec: &NodeRolloutSpec, existing: Option<&NodeRollout>) -> Outcome {
         let objection = match existing {
             None if self.spec.reboot || self.spec.no_reboot || self.spec.expect.is_some() => None,
-            // The order of the nodes does not depend on it.
+            // A dry run that only prints the order of the nodes does not depend on how the work is verified.
             None if self.dry_run && self.output.is_none() => None,
             None => Some(
                 "say how the work is proved: --reboot if it restarts the host, --expect for what is true of the Node \
@@ -186,11 +195,13 @@ impl Start {
         objection.map_or(Ok(()), |why| Err(Failure::BadInput(format!("{why}; nothing was changed"))))
     }
 
+    /// Whether this process does the work itself, by running COMMAND locally.
     fn is_the_worker(&self) -> bool {
         self.spec.image.is_none() && !self.command.is_empty()
     }
 
-    /// The spec that the rollout is to have, given the one that exists now.
+    /// Returns the validated spec that the rollout should have. `existing` is the rollout as it is now, if there is
+    /// one.
     fn checked_spec(&self, existing: Option<&NodeRollout>) -> Outcome<NodeRolloutSpec> {
         let spec = self.over(existing.map(|existing| &existing.spec))?;
         self.check_proof(&spec, existing).map(|()| spec)
@@ -240,7 +251,8 @@ impl Start {
         if self.no_wait { Ok(()) } else { follow::to_its_end(&handle, worker.as_ref()).await }
     }
 
-    /// The annotations by which this command says that it does the work of `revision`, and that it is running.
+    /// Returns the annotations that tell the controller that this process does the work of `revision` and is running.
+    /// Returns `None` if this process is not the worker.
     fn worker_annotations(&self, revision: &str) -> Option<[(&'static str, String); 2]> {
         self.is_the_worker().then(|| {
             [
@@ -250,7 +262,7 @@ impl Start {
         })
     }
 
-    /// Returns false if another command has made a rollout of this name first.
+    /// Creates the rollout. Returns false if someone else has created a rollout of this name first.
     async fn create(&self, handle: &Handle<'_>, spec: &NodeRolloutSpec, user: Option<String>) -> Outcome<bool> {
         let mut rollout = NodeRollout::new(&handle.name, spec.clone());
         let annotations = self.worker_annotations(&spec.revision).into_iter().flatten();
@@ -265,20 +277,23 @@ impl Start {
         Ok(true)
     }
 
-    /// Lays the flags over the rollout as it is now.
+    /// Applies the flags to the existing rollout.
     async fn attach(&self, handle: &Handle<'_>) -> Outcome {
         let existing = handle.existing()?;
         let spec = self.checked_spec(Some(&existing))?;
         let mut annotations = json!({});
         match self.worker_annotations(&spec.revision) {
             Some(own) => own.into_iter().for_each(|(key, value)| annotations[key] = value.into()),
-            // A new revision with no command is for some other worker.
+            // The user gave a new revision but no command, so some other worker will do the work, and the record of the
+            // old command is removed.
             None if spec.revision != existing.spec.revision => annotations[names::COMMAND] = Value::Null,
             None => {}
         }
         if existing.spec != spec || self.is_the_worker() {
             let mut fields = json!(spec);
-            // These are left out when they are empty, and an earlier value must not stay. Nor must a pause be undone.
+            // The serialized spec omits empty drain settings and an empty command, so the patch sets them explicitly to
+            // clear any earlier values. `paused` is left out of the patch, so that attaching never resumes a paused
+            // rollout.
             fields["drain"] = drain_flags::replacing_patch(&spec.drain);
             if self.spec.image.is_some() {
                 fields["work"]["command"] = json!(self.command);

@@ -1,4 +1,12 @@
-//! Doing a rollout's work by a command on this machine.
+//! The worker of `decant rollout start`, which does a rollout's work by running the user's command on this machine for
+//! each drained node.
+//!
+//! The controller and the worker communicate through Node annotations. The controller asks for the work with
+//! `names::WORK`. The worker claims the work with `names::WORK_STARTED`, so that the command is not run twice, and then
+//! reports by removing `names::WORK` or by setting `names::WORK_FAILED`.
+//!
+//! An attempt is one try of the rollout on one node, and is identified by a number. A store is a local copy of some
+//! objects.
 
 use std::{cell::RefCell, collections::HashSet, sync::Arc, time::Duration};
 
@@ -28,34 +36,35 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_secs(1);
-/// How long a wait may take before the worker says what it waits for.
+/// How long the worker waits for the controller before it tells the user what it is waiting for.
 const SILENT_WAIT: Duration = Duration::from_secs(5);
-/// ssh's exit status when its connection is cut, as by the reboot that it asked for.
+/// The exit status of ssh when its connection is cut, as happens when the remote command reboots the host.
 const CONNECTION_LOST: i32 = 255;
 
 pub struct Worker {
-    /// Its store has every Node, since the work may change the labels that select one.
+    /// The Node store contains every Node and not only the selected Nodes, because the work may change a node's labels.
     cluster: Cluster,
     command: Vec<String>,
-    /// The only revision that the command is for.
+    /// The revision of the rollout that the command was given for. The worker does no work for any other revision.
     pub revision: String,
-    /// Tells this command's claims from any other's.
+    /// The value that this worker writes in its claims, which tells them apart from the claims of other workers.
     identity: String,
-    /// The attempts that this command is working on, or has run the work of.
+    /// The attempts that this worker is working on, or has already run the command for.
     taken: RefCell<HashSet<u64>>,
 }
 
-/// One attempt of one rollout. The rollout is looked up anew at each step, since it may be stopped at any moment.
+/// One attempt that the worker has taken on. The rollout is looked up again at each step, because the rollout may be
+/// stopped at any moment.
 struct Assignment<'a> {
     rollouts: &'a Store<NodeRollout>,
-    /// As it was when the work was first seen to be asked for.
+    /// The rollout as it was when the worker first saw the request for this work.
     rollout: Arc<NodeRollout>,
     node: String,
     attempt: u64,
 }
 
 impl Assignment<'_> {
-    /// The rollout and the attempt's entry as they are now, unless the attempt has ended.
+    /// Returns the current rollout and the attempt's entry in its status, or `None` if the attempt has ended.
     fn current(&self) -> Option<(Arc<NodeRollout>, RolloutNode)> {
         let rollout = self.rollouts.latest(&self.rollout)?;
         let entry = rollout.status.as_ref()?.active.iter().find(|entry| entry.attempt == self.attempt)?.clone();
@@ -63,15 +72,15 @@ impl Assignment<'_> {
     }
 }
 
-/// What came of trying to take work up.
+/// The result of trying to claim an attempt's work.
 enum Claim {
     Own,
-    /// The work is no longer asked for, or is another worker's.
+    /// The work is no longer requested, or another worker has claimed it.
     Lost,
 }
 
 impl Worker {
-    /// A command that cannot be found is refused before any node is drained for it.
+    /// Fails if the command cannot be run, so that no node is drained for such a command.
     pub async fn new(connection: &Connection, command: Vec<String>, revision: &str) -> Outcome<Self> {
         command::check(&command)?;
         let nodes = Store::new(&connection.client, kinds::nodes());
@@ -86,7 +95,7 @@ impl Worker {
         })
     }
 
-    /// Does the work of the rollout with this `uid`. Returns only if it cannot go on.
+    /// Does the work of the rollout with this `uid`. Returns only when the worker cannot continue, with the reason.
     pub async fn serve(&self, rollouts: &Store<NodeRollout>, uid: &Uid) -> Failure {
         let mut changes = futures::stream::select(rollouts.notices().map(drop), self.cluster.nodes.notices().map(drop));
         let (mut running, mut in_doubt) = (FuturesUnordered::new(), HashSet::new());
@@ -119,29 +128,31 @@ impl Worker {
         self.cluster.nodes.follow_during(serve).await
     }
 
-    /// Whether the node waits for work that this command has not taken up.
+    /// Whether the node of `entry` is waiting for work that this worker has not taken on.
     pub fn has_left(&self, entry: &RolloutNode) -> bool {
         entry.stage == RolloutStage::Working && !self.taken.borrow().contains(&entry.attempt)
     }
 
-    /// Why this command is no longer the rollout's work.
+    /// Returns why this worker must stop, if the rollout has moved to another revision or has been given another
+    /// command.
     pub fn why_superseded(&self, rollout: &NodeRollout) -> Option<String> {
         let (name, own, current) = (rollout.name(), &self.revision, &rollout.spec.revision);
         let record = revision::command_record(own, &self.command);
         if own == current {
             let is_another = revision::command_for(rollout, own).is_some_and(|stored| stored != record);
             is_another.then(|| {
-                format!("NodeRollout {name} has been given another command, so this one does no more of its work")
+                format!("NodeRollout {name} has been given another command, so this command does no more of the work")
             })
         } else {
             Some(format!(
                 "NodeRollout {name} has gone on to revision {current:?}, and this command is the work of revision {own:?}; \
-                 start it again with the new revision's command"
+                 start the rollout again with the new revision's command"
             ))
         }
     }
 
-    /// The work may have been asked for long before the rollout stopped.
+    /// Whether the work of `entry` may start now. A request for work is not enough, because the rollout may have been
+    /// paused, halted or deleted since the controller made the request.
     fn may_begin(&self, rollout: &NodeRollout, entry: &RolloutNode) -> bool {
         let is_stopped_by_harm = rollout
             .status
@@ -154,7 +165,7 @@ impl Worker {
             && self.why_superseded(rollout).is_none()
     }
 
-    /// The Node, while it is asked for the work of this attempt and that has not been reported.
+    /// Returns the Node if its annotations request the work of this attempt and no result has been reported yet.
     fn asked(&self, rollout: &NodeRollout, attempt: u64, node: &str) -> Option<Arc<Node>> {
         self.cluster.nodes.get(node).filter(|node| {
             let annotations = &node.meta.annotations;
@@ -164,6 +175,7 @@ impl Worker {
         })
     }
 
+    /// Claims the work, runs the command, and reports the result on the Node.
     async fn work(&self, assignment: Assignment<'_>) -> Outcome {
         let node = &assignment.node;
         let entry = match persist(node, async || self.claim(&assignment).await).await? {
@@ -172,7 +184,8 @@ impl Worker {
         };
         let Some(entry) = entry else {
             persist(node, async || self.give_up_claim(&assignment).await.map(Some)).await?;
-            // The stores may take a moment to show why, and the work may be asked for again.
+            // The stores may take a moment to show why the work could not start. The attempt is then forgotten, because
+            // its work may be requested again.
             sleep(RETRY).await;
             self.taken.borrow_mut().remove(&assignment.attempt);
             return Ok(());
@@ -189,20 +202,22 @@ impl Worker {
         self.annotate(&assignment, &annotations).await
     }
 
-    /// Says on the Node that this command takes the work up. `None` if the node is not safe for it yet.
+    /// Claims the work by annotating the Node. Returns `None` if the node is not safe to work on yet, so that the
+    /// caller tries again.
     async fn claim(&self, assignment: &Assignment<'_>) -> Result<Option<Claim>> {
         let permitted = || assignment.current().filter(|(rollout, entry)| self.may_begin(rollout, entry));
         let asked = || permitted().and_then(|_| self.asked(&assignment.rollout, assignment.attempt, &assignment.node));
         let Some(node) = asked() else { return Ok(Some(Claim::Lost)) };
         if let Some(by) = node.meta.annotations.get(names::WORK_STARTED) {
-            // It is this command's own if the answer to its claim was lost.
+            // The claim is this worker's own if an earlier patch succeeded but its response was lost.
             return Ok(Some(if by == self.identity { Claim::Own } else { Claim::Lost }));
         }
-        // The work may have been asked for hours ago.
+        // The work may have been requested hours ago, so check again that the node is safe to reboot.
         if !self.is_safe(&node).await? {
             return Ok(None);
         }
-        // The controller has to have noted the present boot, or a restart from before the work would count as its proof.
+        // The controller must have recorded the node's current boot ID. Otherwise a reboot from before the work would
+        // count as proof that the work was done.
         let is_on_the_noted_boot =
             |node: &Arc<Node>| permitted().is_some_and(|(_, entry)| is_on_the_boot_of(&entry, node));
         let unclaimed = asked().filter(|node| !node.meta.annotations.has(names::WORK_STARTED));
@@ -214,8 +229,9 @@ impl Worker {
         Ok(Some(Claim::Own))
     }
 
-    /// Waits until the controller has recorded the claim, which then outlasts a Node that the work replaces. Returns the
-    /// attempt's entry if fresh reads show that the work may still begin.
+    /// Waits until the controller has recorded the claim in the rollout's status, where the claim survives even if the
+    /// work replaces the Node. Returns the attempt's entry if new reads from the API server show that the work may
+    /// still begin.
     async fn confirm(&self, assignment: &Assignment<'_>) -> Outcome<Option<RolloutNode>> {
         let permitted =
             || assignment.current().filter(|(rollout, entry)| self.may_begin(rollout, entry)).map(|(_, entry)| entry);
@@ -238,7 +254,8 @@ impl Worker {
         persist(&assignment.node, look).await
     }
 
-    /// By fresh reads, which update the Node in the store.
+    /// Whether the node is drained and safe to reboot. This reads from the API server, and updates the Node in the
+    /// store.
     async fn is_safe(&self, node: &Node) -> Result<bool> {
         self.cluster.drains.relist().await?;
         let drains = self.cluster.drains.of_node(node.name());
@@ -258,8 +275,8 @@ impl Worker {
         }
     }
 
-    /// Reports on the Node, unless the attempt has ended meanwhile. If the work has replaced the Node, this waits until
-    /// the controller has asked the new one.
+    /// Reports the result by writing `annotations` on the Node, unless the attempt has ended in the meantime. If the
+    /// work has replaced the Node, this waits until the controller has put its request on the new Node.
     async fn annotate(&self, assignment: &Assignment<'_>, annotations: &Value) -> Outcome {
         let asked = || {
             let node = self.cluster.nodes.get(&assignment.node);
@@ -283,6 +300,7 @@ impl Worker {
     }
 }
 
+/// Whether the node is Ready and has the boot ID that `entry` recorded, if `entry` recorded one.
 fn is_on_the_boot_of(entry: &RolloutNode, node: &Node) -> bool {
     node.is_ready() && entry.boot_id.as_deref().is_none_or(|noted| noted == node.boot_id())
 }
@@ -296,12 +314,13 @@ fn say_why_not_repeated(rollout: &NodeRollout, node: &str) {
     ));
 }
 
-/// Tries until there is an outcome. The API server may well be down, since the work may be to reboot its host.
+/// Calls `attempt` until it returns a value or a permanent error. Transient errors are retried without limit, because
+/// the work may be rebooting the API server's own host.
 async fn persist<T>(node: &str, attempt: impl AsyncFn() -> Result<Option<T>>) -> Outcome<T> {
     for tries in 1.. {
         let cause = match attempt().await {
             Ok(Some(outcome)) => return Ok(outcome),
-            Ok(None) => "it is not safe to work on as it is now; see decant status".to_owned(),
+            Ok(None) => "the node is not safe to work on as it is now; see decant status".to_owned(),
             Err(error) if error.is_stale() && tries < 5 => continue,
             Err(error) if error.is_stale() || error.is_transient() || matches!(error, Error::NotCurrent { .. }) => {
                 error.to_string()
@@ -316,7 +335,8 @@ async fn persist<T>(node: &str, attempt: impl AsyncFn() -> Result<Option<T>>) ->
     Err(Failure::NotDone(format!("gave up on {node}")))
 }
 
-/// The cause of the command's failure, if it failed.
+/// Returns why the command failed, or `None` if it succeeded. When a reboot is expected, ssh's exit status for a lost
+/// connection counts as success.
 fn why_failed(entry: &RolloutNode, CommandResult { status, end_of_output }: &CommandResult) -> Option<String> {
     let was_cut_off_by_its_reboot = entry.boot_id.is_some() && status.code() == Some(CONNECTION_LOST);
     let separator = if end_of_output.is_empty() { "" } else { ": " };

@@ -1,4 +1,8 @@
-//! The Machines of Cluster API and OpenShift that are being deleted, with their NodeDrains from their own clusters.
+//! The part of `decant status` that shows the Cluster API and OpenShift Machines that are being deleted. The code calls
+//! those Machines foreign, to tell them from decant's own Machine kind.
+//!
+//! The NodeDrain for a Cluster API Machine is in the Machine's workload cluster, so this file connects to each workload
+//! cluster to read the blockers, which are the pods that keep a drain from finishing.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -30,7 +34,8 @@ use crate::{
     controllers::adapters::{self, ManagementStores, NodeCluster, Turn, marks},
 };
 
-/// A workload cluster that takes longer is left out, since its Machines have decant's own account of it.
+/// How long to wait for a workload cluster. A slower cluster is left out, which loses little, because the controller
+/// also reports each drain's status on the Machine.
 const LONGEST_READ: Duration = Duration::from_secs(3);
 
 #[derive(Serialize)]
@@ -43,7 +48,7 @@ pub struct ForeignMachineView {
     pub node: Option<String>,
     pub reason: String,
     pub message: String,
-    /// Empty if its cluster cannot be read.
+    /// This is empty if the Machine's workload cluster cannot be read.
     pub blockers: Vec<Blocker>,
     #[serde(skip)]
     object: Arc<ForeignMachine>,
@@ -60,13 +65,15 @@ pub struct ForeignReport {
     pub remarks: Vec<String>,
 }
 
-/// `own_drains` are those of the cluster that has the Machines.
+/// Reads the Machines of both systems. `own_drains` are the NodeDrains of the cluster that the command is connected to,
+/// which is also the cluster that has the Machines.
 pub async fn gather(connection: &Connection, own_drains: &[Arc<NodeDrain>]) -> ForeignReport {
     let mut report = ForeignReport::default();
     for system in MachineSystem::VARIANTS {
         match load(&connection.client, *system).await {
             Ok(Some(stores)) => report.add(connection, &stores, own_drains).await,
-            // Most who may not read them do not use decant for them.
+            // A missing permission is not reported, because most users who may not read these Machines do not use
+            // decant for them.
             Err(error) if !error.is_missing_right() => {
                 report.remarks.push(format!("The Machines of {system} cannot be read: {error}"));
             }
@@ -91,7 +98,7 @@ impl ForeignReport {
             deleted.iter().filter(|machine| machine.has_hook()).filter_map(|machine| machine.cluster()).collect();
         let read = async |cluster| {
             let listed = timeout(LONGEST_READ, drains_in(&connection.client, cluster)).await;
-            listed.unwrap_or_else(|_| Err(format!("it gave no answer within {LONGEST_READ:?}")))
+            listed.unwrap_or_else(|_| Err(format!("its API server gave no answer within {LONGEST_READ:?}")))
         };
         let mut drains = BTreeMap::from([(None, (own_drains.to_vec(), SurgeRights::Granted))]);
         for (cluster, listed) in clusters.iter().zip(join_all(clusters.iter().map(read)).await) {
@@ -131,7 +138,8 @@ async fn drains_in(
     Ok((drains, SurgeRights::check(&Connection { client: its, namespace: names::DEFAULT_NAMESPACE.to_owned() }).await))
 }
 
-/// About Machines that have the hook or the label, and no controller.
+/// Returns remarks about the Machines that have decant's hook or label but that decant will not drain, because no
+/// controller serves them or because `decant forget --all` has excluded them.
 async fn unserved(connection: &Connection, stores: &ManagementStores) -> Vec<String> {
     let (system, mut remarks, mut by_shard) = (stores.system, Vec::new(), BTreeMap::<_, Vec<_>>::new());
     let mut forgotten = Vec::new();
@@ -150,7 +158,7 @@ async fn unserved(connection: &Connection, stores: &ManagementStores) -> Vec<Str
             let names = text::list(machines.iter().map(|machine| machine.object_ref()), 3);
             let consequence = if machines.iter().any(|machine| machine.has_hook()) {
                 format!(
-                    "Its hook holds their deletion. To remove every hook: {}",
+                    "decant's hook blocks their deletion. To remove every hook: {}",
                     remedy::for_this_cluster("decant forget --all")
                 )
             } else {
@@ -207,7 +215,8 @@ impl ForeignMachineView {
         }
     }
 
-    /// `shown` are the NodeDrains that have notes of their own.
+    /// Describes what the Machine is waiting for, with commands to paste. `shown` are the NodeDrains that the output
+    /// describes elsewhere, whose details are not repeated here.
     fn note(&self, shown: &[&NodeDrain], now: Time) -> String {
         let (cluster, subject) =
             (self.object.cluster(), format!("{} Machine {}", self.system, self.object.object_ref()));
@@ -230,7 +239,8 @@ impl ForeignMachineView {
                 note += &place.for_an_emergency(2, drain);
             }
         }
-        // Beside a dead member of etcd, the other system's own drain could cost quorum.
+        // Removing the hook is not offered while the control plane is busy. If an etcd member is down, the other
+        // system's own drain could cost etcd its quorum.
         if self.object.has_hook() && self.reason != Reason::ControlPlaneBusy.to_string() {
             note +=
                 &output::remedy(2, &format!("leave the drain to {}", self.system), &remedy::for_this_cluster(&unhook));
@@ -239,7 +249,7 @@ impl ForeignMachineView {
     }
 }
 
-/// A table, and a note for each.
+/// Returns the sections of the output: a table of the Machines, and then a note for each Machine.
 pub fn render(machines: &[ForeignMachineView], shown: &[&NodeDrain], now: Time) -> Vec<String> {
     let rows = machines.iter().map(|view| {
         let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".to_owned());

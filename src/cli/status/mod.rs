@@ -1,4 +1,6 @@
-//! `decant status`: each deletion and drain, and what it waits for.
+//! `decant status` shows each Machine deletion, rollout and drain, and what each is waiting for. This file reads the
+//! objects and narrows them to the name that the user gave. The `report` module defines the result, and `render`
+//! formats it.
 
 mod foreign;
 mod remarks;
@@ -25,9 +27,9 @@ use crate::cluster::{Load, undecodable};
 
 #[derive(clap::Args)]
 pub struct Status {
-    /// Only this node, Machine or NodeDrain
+    /// Show only what concerns the node, Machine or NodeDrain of this name
     name: Option<String>,
-    /// Print for programs
+    /// Print the status in a machine-readable format
     #[arg(long, short, ignore_case = true, value_name = "FORMAT")]
     output: Option<OutputFormat>,
 }
@@ -39,7 +41,7 @@ impl Status {
             Load::IfReadable.store(client, kinds::rollouts()),
             Load::IfInstalled.store(client, kinds::machines()),
             Load::Required.store(client, kinds::drains()),
-            // They are only for remarks.
+            // DrainPolicies are needed only for the remarks, so a missing permission is not an error.
             Load::IfReadable.store(client, kinds::policies()),
         )?;
         let mut report = gather(&machines, &drains, &policies, ControllerLiveness::check(connection).await);
@@ -93,7 +95,7 @@ fn gather(
 ) -> StatusReport {
     let undecodable = [undecodable::list(machines), undecodable::list(drains), undecodable::list(policies)].concat();
     let (machines, mut drains) = (machines.all(), drains.all());
-    // Those under way first, then the queue in the order in which admission considers it.
+    // Drains that have started come first, followed by the queued drains, oldest first.
     drains.sort_by_key(|drain| (drain.is_queued(), drain.created()));
     let mut positions = 1..;
     StatusReport {

@@ -1,4 +1,6 @@
-//! What is amiss, or in the way, besides the deletions and drains themselves.
+//! Collects the remarks at the end of `decant status`. A remark describes a problem outside the deletions and drains
+//! themselves, such as a misspelled hook, a Machine with no node, an invalid DrainPolicy, or the unavailable nodes that
+//! keep a drain queued.
 
 use decant_api::{ConditionType, DrainPolicy, MachinePhase, Reason, names};
 use decant_core::{Custom, text};
@@ -42,7 +44,8 @@ pub async fn gather(client: &Client, policies: &[std::sync::Arc<DrainPolicy>], r
     }));
     let queued: Vec<_> =
         report.drains.iter().filter(|drain| drain.reason == Some(Reason::Queued.to_string())).collect();
-    // A queued drain's own message names no nodes, since every one would be written again whenever they changed.
+    // A queued NodeDrain's own message does not name the unavailable nodes, because the controller would have to
+    // rewrite every queued NodeDrain whenever those nodes changed. The nodes are listed here instead.
     let nodes =
         if queued.is_empty() { Vec::new() } else { client.list::<Node>(kinds::nodes()).await.unwrap_or_default() };
     for policy in policies {
@@ -54,9 +57,10 @@ pub async fn gather(client: &Client, policies: &[std::sync::Arc<DrainPolicy>], r
     remarks
 }
 
+/// Lists the unavailable nodes among those that `policy` selects. Returns `None` if all the nodes are available.
 fn unavailable(policy: &DrainPolicy, selected: &[&Node]) -> Option<String> {
     let state = |node: &Node| match (node.is_held(), node.is_cordoned(), node.is_ready()) {
-        (true, ..) => Some("held"),
+        (true, ..) => Some("cordoned by decant"),
         (_, true, _) => Some("cordoned"),
         (.., is_ready) => (!is_ready).then_some("not Ready"),
     };

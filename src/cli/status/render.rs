@@ -1,4 +1,5 @@
-//! The report as tables and paragraphs.
+//! Formats the report of `decant status` for people. Tables of Machines and NodeDrains come first, followed by
+//! paragraphs that say what each is waiting for and offer commands to paste.
 
 use std::collections::HashSet;
 
@@ -75,7 +76,7 @@ impl StatusReport {
         sections.join("\n")
     }
 
-    /// What each Machine waits for, unless its drain says so too.
+    /// Describes what each Machine is waiting for. A Machine is left out if its node's drain has the same message.
     fn machine_notes(&self) -> Vec<String> {
         let mut sections = Vec::new();
         for MachineView { name, node, reason, message, hooks, object, .. } in &self.machines {
@@ -104,7 +105,8 @@ impl StatusReport {
         sections
     }
 
-    /// What each drain is for, and waits for. Drains with the same to say share a paragraph.
+    /// Describes why each drain was requested and what it is waiting for. Drains with the same message share a
+    /// paragraph.
     fn drain_notes(&self, surge_rights: &SurgeRights, now: Time) -> Vec<String> {
         let mut sections = Vec::new();
         let mut shared: Vec<(String, Vec<&String>)> = Vec::new();
@@ -117,7 +119,7 @@ impl StatusReport {
         for drain in &self.drains {
             let is_by_a_person = requesters::of(&drain.object).has_personal_reason();
             if let Some(why) = drain.requested_for.as_ref().filter(|_| is_by_a_person) {
-                let state = if drain.object.is_admitted() { "held" } else { "requested" };
+                let state = if drain.object.is_admitted() { "out of service" } else { "requested" };
                 share(format!("{state} for: {why}"), &drain.node);
             }
             if let Some(remark) =
@@ -128,7 +130,8 @@ impl StatusReport {
             let is_routine =
                 drain.releasing || drain.object.drained().and_then(Condition::known_reason) == Some(Reason::Drained);
             if !drain.blockers.is_empty() || (drain.object.is_overdue(now) && !drain.releasing) {
-                // The first is the oldest, which sets the terms.
+                // Only the first NodeDrain of a node is explained. The first is the oldest, whose eviction settings
+                // apply.
                 if explained.insert(&drain.node) {
                     let what = drain.message.as_ref().filter(|_| drain.blockers.is_empty());
                     let what = what.map_or(" waits for:".to_owned(), |message| format!(": {message}"));

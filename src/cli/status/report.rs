@@ -1,4 +1,5 @@
-//! What `decant status` shows, in the form of its JSON output.
+//! The data that `decant status` shows. These types are serialized as the command's JSON and YAML output, so scripts
+//! may rely on their field names.
 
 use std::sync::Arc;
 
@@ -16,15 +17,15 @@ use crate::controllers::{machine::hooks, requesters};
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct StatusReport {
-    /// Null if the leader's Lease cannot be read.
+    /// Whether a controller is running. This is null if the leader's Lease cannot be read.
     pub controller_running: Option<bool>,
     pub machines: Vec<MachineView>,
     pub drains: Vec<DrainView>,
     pub rollouts: Vec<RolloutView>,
-    /// Those of Cluster API and OpenShift.
+    /// The Cluster API and OpenShift Machines that are being deleted.
     pub foreign_machines: Vec<ForeignMachineView>,
     pub unreadable: Vec<Unreadable>,
-    /// Whatever else a person should know, in no fixed form.
+    /// Anything else that a person should know, as free text with no fixed form.
     pub remarks: Vec<String>,
 }
 
@@ -49,17 +50,18 @@ pub struct DrainView {
     pub name: String,
     pub node: String,
     pub requested_by: String,
-    /// Who asked, by their own word, or else the field manager.
+    /// The self-declared user who requested the drain, or else the NodeDrain's field manager.
     pub user: Option<String>,
-    /// Its `spec.reason`.
+    /// The NodeDrain's `spec.reason`.
     pub requested_for: Option<String>,
     pub phase: Option<DrainPhase>,
+    /// Whether the NodeDrain is being deleted, which returns its node to service.
     pub releasing: bool,
-    /// Whether the node is empty and cordoned now. Unlike the condition `Drained`, this can turn false again.
+    /// Whether the node is empty and cordoned now. Unlike the condition `Drained`, this field can turn false again.
     pub drained: bool,
     pub reason: Option<String>,
     pub message: Option<String>,
-    /// From 1, among all queued drains.
+    /// The drain's position among all queued drains, counted from 1.
     pub queue_position: Option<usize>,
     pub pods: Option<PodCounts>,
     pub blockers: Vec<Blocker>,
@@ -68,6 +70,7 @@ pub struct DrainView {
     pub object: Arc<NodeDrain>,
 }
 
+/// An object that this version of decant cannot decode.
 #[derive(Serialize)]
 pub struct Unreadable {
     pub kind: String,
