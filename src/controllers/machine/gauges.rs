@@ -1,4 +1,5 @@
-//! The gauges of Machines, which are worked out from the store at each scrape.
+//! The Prometheus gauges about Machines. Their values are computed at each scrape from the controller's cache of
+//! Machines, so no reconcile has to update them.
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use decant_runtime::{clock, telemetry::metrics::ScrapeGuard};
 use super::{hooks::HookPoint, stores::MachineStores};
 use crate::cluster::undecodable::UndecodableGauge;
 
+/// Registers the gauges. They are updated at each scrape until the returned guard is dropped.
 pub fn export(stores: &Arc<MachineStores>) -> ScrapeGuard {
     let (metrics, stores) = (&stores.cluster.client.metrics, stores.clone());
     let machines = metrics.scraped_gauge("machines", "Machines by phase");

@@ -1,10 +1,12 @@
-//! The status of a Machine that is not being deleted. No I/O.
+//! Works out the phase (Pending, Running or Failed) of a Machine that is not being deleted. A Machine fails when its
+//! Node is gone, or has not been Ready for the Machine's failure timeout. This file does no I/O.
 
 use decant_api::{Machine, MachinePhase, MachineStatus, Time};
 
 use super::link::Link;
 
-/// Returns the status, and when it will change by time alone.
+/// Returns the Machine's new status. If the Node is not Ready and the Machine's failure timeout is still running, also
+/// returns the time at which that timeout ends.
 pub fn assess(machine: &Machine, link: &Link, now: Time) -> (MachineStatus, Option<Time>) {
     let mut status = machine.status.clone().unwrap_or_default();
     link.record(&mut status, now);

@@ -1,4 +1,8 @@
-//! Lifecycle hooks, in both spellings.
+//! Reads the lifecycle hooks of a Machine. A hook makes a deletion wait, either before the drain (pre-drain) or before
+//! the infrastructure is deleted (pre-terminate), until the hook's owner removes it.
+//!
+//! A hook is either an entry in `spec.lifecycleHooks`, as on OpenShift, or an annotation with decant's or Cluster API's
+//! prefix.
 
 use decant_api::{Hook, Machine, names};
 use decant_core::text;
@@ -11,7 +15,7 @@ pub enum HookPoint {
     PreTerminate,
 }
 
-/// Sorted by name.
+/// Returns the Machine's hooks at `point`, from both its spec and its annotations, sorted by name.
 pub fn present(machine: &Machine, point: HookPoint) -> Vec<Hook> {
     let listed = machine.spec.lifecycle_hooks.clone().unwrap_or_default();
     let (mut hooks, prefixes) = match point {
@@ -26,19 +30,21 @@ pub fn present(machine: &Machine, point: HookPoint) -> Vec<Hook> {
     hooks
 }
 
-/// The same without the hook of `adopt --protect`, which only waits for a person's word.
+/// Returns the hooks at `point` whose owners have work to do. That leaves out the `confirm` hook of `decant adopt
+/// --protect`, which only waits for a person to confirm the deletion.
 pub fn with_work(machine: &Machine, point: HookPoint) -> Vec<Hook> {
     let mut machine = machine.clone();
     machine.annotations_mut().remove(names::CONFIRM_HOOK);
     present(&machine, point)
 }
 
-/// Who holds the Machine at `point`, if anyone does.
+/// Returns a message that names the hooks at `point` and their owners, or `None` if there is no such hook.
 pub fn holding(machine: &Machine, point: HookPoint) -> Option<String> {
     describe(&present(machine, point), point)
 }
 
-/// The same for the hook of `adopt --protect` alone, which comes before all others.
+/// Returns a message that names the `confirm` hook of `decant adopt --protect`, or `None` if the Machine does not have
+/// that hook. A deletion waits for the `confirm` hook before it looks at any other.
 pub fn awaiting_confirmation(machine: &Machine) -> Option<String> {
     let owner = machine.annotations().get(names::CONFIRM_HOOK)?.clone();
     let name = names::hook_name(names::CONFIRM_HOOK, names::PRE_DRAIN_HOOK)?.to_owned();
@@ -52,10 +58,11 @@ fn describe(hooks: &[Hook], point: HookPoint) -> Option<String> {
     });
     let (noun, remedy) =
         if hooks.len() == 1 { ("hook", "its owner removes it") } else { ("hooks", "their owners remove them") };
-    (!hooks.is_empty()).then(|| format!("held by {point} {noun} {}; it goes on when {remedy}", text::list(named, 20)))
+    (!hooks.is_empty())
+        .then(|| format!("blocked by {point} {noun} {}; the deletion continues when {remedy}", text::list(named, 20)))
 }
 
-/// The names of its hooks of both kinds.
+/// Returns the names of the Machine's pre-drain and pre-terminate hooks.
 pub fn names(machine: &Machine) -> Vec<String> {
     [HookPoint::PreDrain, HookPoint::PreTerminate]
         .into_iter()
@@ -64,7 +71,8 @@ pub fn names(machine: &Machine) -> Vec<String> {
         .collect()
 }
 
-/// A mistyped hook holds nothing, and nothing else would tell.
+/// Returns a warning if the Machine has annotations that look misspelt. A misspelt hook does not block a deletion, and
+/// without this warning nothing would tell its owner so.
 pub fn misspelling(machine: &Machine) -> Option<String> {
     let keys = text::list(machine.annotations().keys().filter(|key| names::is_misspelt_on_machines(key)), 3);
     let [drain, terminate] = [names::PRE_DRAIN_HOOK[0], names::PRE_TERMINATE_HOOK[0]];
@@ -96,7 +104,7 @@ mod tests {
         );
         assert_eq!(
             holding(&machine, HookPoint::PreDrain).unwrap(),
-            "held by pre-drain hooks a (owner: etcd), b (owner: capi), c (no owner given); it goes on when their owners remove them"
+            "blocked by pre-drain hooks a (owner: etcd), b (owner: capi), c (no owner given); the deletion continues when their owners remove them"
         );
         let names: Vec<_> = present(&machine, HookPoint::PreTerminate).into_iter().map(|hook| hook.name).collect();
         assert_eq!(names, ["d", "e", "f"]);

@@ -1,4 +1,8 @@
-//! Which Node is a Machine's, going by the stores.
+//! Finds the Node that belongs to a Machine, by the Machine's `nodeName` and `providerID`. The result is called the
+//! Machine's link, and is recorded in `status.nodeRef` and in the `NodeLinked` condition. A Node is linked to at most
+//! one Machine.
+//!
+//! This file reads only the controller's caches (its stores), and sends no request to the API server.
 
 use std::sync::Arc;
 
@@ -9,11 +13,13 @@ use decant_rules::model::Node;
 use super::stores::MachineStores;
 use crate::cluster::MachineLookups;
 
+/// The result of looking for a Machine's Node.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Link {
     Node(Arc<Node>),
     None,
-    /// A Node that may be this host's exists, but decant cannot act on it for this Machine.
+    /// A Node exists that may belong to this host, but decant cannot act on that Node for this Machine. The reason and
+    /// the message say why.
     InDoubt(Reason, String),
 }
 
@@ -25,11 +31,12 @@ impl Link {
         }
     }
 
+    /// Writes the link to `status`: the `NodeLinked` condition, `nodeRef` and `providerID`.
     pub fn record(&self, status: &mut MachineStatus, now: Time) {
         let (linked, reason, message) = match (self, &status.node_ref) {
             (Self::Node(node), _) => (true, Reason::Linked, format!("linked to node {}", node.name())),
             (Self::None, Some(node)) => (false, Reason::NodeGone, format!("node {} is gone", node.name)),
-            (Self::None, None) => (false, Reason::NodeNotFound, "no node matches the spec".to_owned()),
+            (Self::None, None) => (false, Reason::NodeNotFound, "no node matches the Machine's spec".to_owned()),
             (Self::InDoubt(reason, message), _) => (false, *reason, message.clone()),
         };
         status.conditions.set(ConditionType::NodeLinked, linked, reason, &message, now);
@@ -42,7 +49,7 @@ impl Link {
     }
 }
 
-/// The host's providerID: the one asked for, or else the one that its Node has had.
+/// Returns the host's providerID from the Machine's spec, or else the providerID that was recorded from its Node.
 pub fn provider_id(machine: &Machine) -> Option<&str> {
     machine.spec.provider_id.as_deref().or_else(|| machine.status.as_ref()?.provider_id.as_deref())
 }
@@ -65,16 +72,19 @@ fn is_linked_to(machine: &Machine, node: &Node) -> bool {
     machine.node_ref().is_some_and(|linked| linked.uid == node.meta.uid)
 }
 
-/// From here on the Machine has acted on its link, which is therefore final.
+/// Whether the Machine's deletion has reached the drain. From that stage on, decant has acted on the link, so the
+/// Machine is never linked to another Node.
 fn is_committed(machine: &Machine) -> bool {
     machine.stage() >= Some(DeletionStage::Draining)
 }
 
-/// `candidates` share a name or providerID with the Machine; `rivals` gives the Machines that share one with a Node.
+/// Chooses the Machine's Node from `candidates`, which are the Nodes that share a name or a providerID with the
+/// Machine. `rivals` returns the Machines that share a name or a providerID with a Node, and so may also claim it.
 fn link(machine: &Machine, candidates: &[Arc<Node>], rivals: impl Fn(&Node) -> Vec<Arc<Machine>>) -> Link {
     let current = candidates.iter().find(|node| is_linked_to(machine, node));
     let in_doubt = |message| Link::InDoubt(Reason::NodeAmbiguous, message);
-    // Another providerID is another host. Short of that, the Node may well be this one's.
+    // A Node with a different providerID belongs to a different host. A Node with the same providerID, or with none,
+    // may belong to this Machine's host.
     let may_be_it = candidates
         .iter()
         .find(|node| node.spec.provider_id.is_none() || node.spec.provider_id.as_deref() == provider_id(machine));

@@ -1,6 +1,9 @@
-//! Machines: linking each to its Node, noticing failure, and taking a deleted one through its stages.
+//! The controller of decant's own Machine kind, which stands for one host. The controller links each Machine to its
+//! Node, notices when the host fails, and takes a deleted Machine through the stages that remove the host.
 //!
-//! A Machine is two requesters: its deletion asks for one drain, and the preservation of a failed host for another.
+//! The controller never cordons a node or evicts a pod itself. It is a requester, which means that it creates
+//! NodeDrains for the drain controller to carry out. A Machine asks for a NodeDrain in two cases: when the Machine is
+//! deleted, and when its failed host is preserved for debugging.
 
 mod deletion;
 mod gauges;

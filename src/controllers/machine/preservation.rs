@@ -1,20 +1,23 @@
-//! Keeping a failed host for debugging. No I/O.
+//! Decides whether a failed host is preserved. A Machine with `spec.preserveOnFailure` has its failed host drained and
+//! kept for that long, so that a person can debug it. This file does no I/O: the reconciler carries out the step.
 
 use decant_api::{ConditionType::Preserved, Machine, MachinePhase, MachineStatus, Reason, Time, names};
 use decant_core::{Custom, stamp};
 
 use super::link::Link;
 
+/// What to do with the NodeDrain that preserves a Machine's host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PreservationStep {
-    /// Have a NodeDrain, until this time.
+    /// Make sure that the NodeDrain exists. The preservation expires at the given time.
     Drain(Time),
-    /// Keep any NodeDrain, but stop its evictions.
+    /// Stop the NodeDrain's evictions, if there is a NodeDrain, and leave its cordon in place.
     Suspend,
     Release,
 }
 
-/// Completes `status`, which has the Machine's phase. `is_under_limit` is whether one more may be preserved.
+/// Sets the `Preserved` condition and `preservedUntil` in `status`, and returns the step to take. `status` must already
+/// have the Machine's current phase. `is_under_limit` says whether `--max-preserved` allows one more host.
 pub fn decide(
     machine: &Machine,
     link: &Link,
@@ -39,7 +42,8 @@ pub fn decide(
         status.conditions.remove(Preserved);
         return PreservationStep::Release;
     };
-    // Counted from the start, so that a longer duration set meanwhile buys more time.
+    // The duration counts from the start of the preservation, so raising `preserveOnFailure` during a preservation
+    // extends it.
     let until = chrono::SubsecRound::trunc_subsecs(since.unwrap_or(now) + duration.delta(), 0);
     let (reason, message) = if node.is_control_plane() {
         (Reason::ControlPlane, "control-plane hosts are never preserved".to_owned())

@@ -1,4 +1,9 @@
-//! The reconcile of one Machine, and which changes in the cluster call for it.
+//! The entry point of the Machine controller: the reconcile of one Machine, and the changes in the cluster that trigger
+//! a reconcile. A Machine that is being deleted is passed to [`deletion`]. For any other Machine, this file updates the
+//! link to its Node, its phase, and the preservation of its host if the host has failed.
+//!
+//! Reconciles work from stores, which are local copies of objects that watches keep up to date. A store may lag, so
+//! `refresh` reads an object from the API server where that matters.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -26,6 +31,7 @@ use crate::{
     },
 };
 
+/// The Machine controller, as a task that the leading replica runs.
 pub struct MachineTask {
     stores: Arc<MachineStores>,
     max_preserved: usize,
@@ -35,7 +41,8 @@ struct MachineReconciler<'a> {
     stores: &'a MachineStores,
     queue: MachineQueue,
     max_preserved: usize,
-    /// Machines whose preservation is being written. They count against the limit.
+    /// The Machines for which a status with `Preserved=True` is being written. They count against `--max-preserved`
+    /// before the store shows them as preserved, so that concurrent reconciles cannot exceed the limit.
     reserved: Mutex<HashSet<String>>,
 }
 
@@ -67,7 +74,7 @@ impl RequesterTask for MachineTask {
 
 impl Reconciler for MachineReconciler<'_> {
     const NAME: &'static str = "machine";
-    /// Machines that are reconciled together share their fresh reads.
+    /// Machines that are reconciled at the same time share their reads from the API server.
     const CONCURRENCY: usize = 32;
     type Key = ObjectRef<Machine>;
     type State = DeletionState;
@@ -84,7 +91,8 @@ impl Reconciler for MachineReconciler<'_> {
             Span::current().record("node", field::display(&node.name));
         }
         if self.reserved.lock().contains(name) {
-            // The write of its preservation failed, and may have happened all the same.
+            // An earlier write of this Machine's preservation returned an error, but may still have been applied. The
+            // Machine is read again before it stops counting against the limit.
             machines.refresh(name).await?;
             self.reserved.lock().remove(name);
             self.enqueue_waiting_for_preservation();
@@ -92,7 +100,8 @@ impl Reconciler for MachineReconciler<'_> {
         }
         let requests = Requests::of(&self.stores.cluster, name);
         if requests.not_made_by(machine.as_deref()).next().is_some() {
-            // Only a fresh read shows that the Machine which made them is gone. It fails for one that is unreadable.
+            // Some NodeDrains seem to belong to a Machine that no longer exists. Only a read from the API server proves
+            // that. The read fails for a Machine that cannot be decoded, so such a Machine keeps its NodeDrains.
             let fresh = machines.refresh(name).await?.filter(is_ours);
             requests.release(requests.not_made_by(fresh.as_deref())).await?;
             return Ok(Next::Now);
@@ -109,7 +118,7 @@ impl Reconciler for MachineReconciler<'_> {
 }
 
 impl MachineReconciler<'_> {
-    /// For a Machine that is not being deleted.
+    /// Reconciles a Machine that is not being deleted.
     async fn reconcile_living(&self, machine: &Machine, requests: &Requests<'_>) -> Result<Next> {
         let (MachineStores { cluster, machines, .. }, now) = (self.stores, clock::now());
         if let Some(message) = hooks::misspelling(machine) {
@@ -118,8 +127,8 @@ impl MachineReconciler<'_> {
         let link = link::find(self.stores, machine);
         if let Some((node, (key, owner))) = link.node().and_then(|node| Some((node, node.foreign_machine()?))) {
             let message = format!(
-                "another system's Machine owns node {} ({key}: {owner}), and deleting this one would not end its host; \
-         run decant forget {}, and label that Machine {}=true instead",
+                "another system's Machine owns node {} ({key}: {owner}), so deleting decant's Machine would not delete \
+                 the host; run decant forget {}, and label the other Machine {}=true instead",
                 node.name(),
                 machine.name(),
                 names::SERVE,
@@ -206,7 +215,8 @@ impl MachineReconciler<'_> {
         };
         let enqueue_for_node =
             |node: &Node| self.enqueue(machines.naming(Some(node.name()), node.spec.provider_id.as_deref()));
-        // Every store asks for this at the start. One pass serves them all, and holds each key in memory once.
+        // Every store asks at start-up for all Machines to be enqueued. A single pass serves all of those requests, so
+        // that each key is in memory only once.
         let wants_all = Notify::new();
         let enqueue_all = || {
             *cluster.announced_removals.lock() =
@@ -235,6 +245,8 @@ impl MachineReconciler<'_> {
     }
 }
 
+/// Returns the UID of the Node that the Machine's deletion is going to remove. Returns `None` if the Machine is not
+/// being deleted, has no Node, or has the `keep-node` annotation while that can still be honoured.
 fn node_being_removed(machine: &Machine) -> Option<&Uid> {
     let is_kept = machine.is_annotated(&[names::KEEP_NODE]) && !machine.is_past_undo();
     Some(&machine.node_ref()?.uid).filter(|_| machine.is_deleting() && !is_kept)

@@ -1,4 +1,6 @@
-//! How a Machine's two kinds of drain are named, changed and cancelled.
+//! The two implementations of [`Requester`] for Machines. A requester is whatever creates a NodeDrain and later deletes
+//! it. These implementations say how a Machine's NodeDrains are described to people, and which commands change or
+//! cancel them.
 
 use decant_api::{NodeDrain, names};
 use decant_core::{Custom, text};
@@ -10,8 +12,10 @@ use super::{
 };
 use crate::controllers::requesters::requester::{Requester, RequesterTask, SettingChange, TaskContext, kubectl_patch};
 
+/// The requester of the NodeDrain that drains a deleted Machine's node.
 pub struct MachineDeletion;
 
+/// The requester of the NodeDrain that keeps a failed host out of service for debugging.
 pub struct Preservation;
 
 impl Requester for MachineDeletion {
@@ -31,7 +35,7 @@ impl Requester for MachineDeletion {
         kubectl_patch("dmachine", machine_name(drain), &json!({"drain": change.spec()}))
     }
 
-    /// It serves preservation too.
+    /// This task is the whole Machine controller, so [`Preservation`] needs no task of its own.
     fn task(&self, context: &TaskContext) -> Option<Box<dyn RequesterTask>> {
         Some(Box::new(MachineTask::new(context)))
     }
@@ -54,7 +58,8 @@ impl Requester for Preservation {
         MachineDeletion.how_to_change(drain, change)
     }
 
-    /// A Machine's settings would outlast the preservation, and apply to its deletion too.
+    /// Settings that kill pods are not offered, because they would stay in the Machine's spec after the preservation
+    /// and would then apply to the Machine's deletion too.
     fn offers_force(&self) -> bool {
         false
     }
@@ -64,7 +69,8 @@ pub fn how_to_undo(machine: &str) -> String {
     format!("decant undo {machine}")
 }
 
-/// An annotation can hold anything, and this goes to a shell.
+/// Returns the Machine's name for use in a command that a person will paste into a shell. The name comes from an
+/// annotation, which can contain anything, so a placeholder replaces a value that is not a valid object name.
 fn machine_name(drain: &NodeDrain) -> &str {
     drain.annotation(names::MACHINE).filter(|name| text::is_object_name(name)).unwrap_or("MACHINE")
 }

@@ -1,4 +1,6 @@
-//! The NodeDrains that a Machine makes.
+//! Builds, finds and deletes the NodeDrains that a Machine asks for. A Machine has one kind of NodeDrain for its
+//! deletion, and another for the preservation of its failed host. The requester label of a NodeDrain says which kind it
+//! is.
 
 use std::sync::Arc;
 
@@ -14,11 +16,12 @@ use crate::{
 pub const DELETION_LABEL: &str = "machine";
 pub const PRESERVATION_LABEL: &str = "preservation";
 
+/// Whether one of decant's own Machines asked for `drain`, for a deletion or for a preservation.
 pub fn is_of_a_machine(drain: &NodeDrain) -> bool {
     matches!(request::label_of(drain), Some(DELETION_LABEL | PRESERVATION_LABEL))
 }
 
-/// The NodeDrains made in the name of one Machine, by it or by an earlier one of that name.
+/// The NodeDrains that carry one Machine's name. Some may belong to an earlier Machine that had the same name.
 pub struct Requests<'a> {
     cluster: &'a Cluster,
     drains: Vec<Arc<NodeDrain>>,
@@ -31,7 +34,8 @@ impl<'a> Requests<'a> {
         Self { cluster, drains }
     }
 
-    /// Those that the engine has yet to release.
+    /// Returns the NodeDrains that the drain controller has not finished releasing. A NodeDrain is released once it has
+    /// been deleted, and the drain controller has cleaned up its Node and removed its finalizer.
     pub fn outstanding(&self) -> impl Iterator<Item = &Arc<NodeDrain>> {
         self.drains.iter().filter(|drain| drain.has_finalizer() || !drain.is_deleting())
     }
@@ -40,11 +44,14 @@ impl<'a> Requests<'a> {
         self.drains.iter().filter(|drain| request::label_of(drain) == Some(PRESERVATION_LABEL))
     }
 
+    /// Returns the NodeDrains that `machine` did not create, or all of them if there is no Machine. NodeDrains that are
+    /// already being deleted are left out.
     pub fn not_made_by<'b>(&'b self, machine: Option<&'b Machine>) -> impl Iterator<Item = &'b Arc<NodeDrain>> {
         let uid = machine.map(|machine| machine.identity().uid);
         self.drains.iter().filter(move |drain| !drain.is_deleting() && (uid.is_none() || request::id_of(drain) != uid))
     }
 
+    /// Deletes the NodeDrains, which makes the drain controller release their nodes.
     pub async fn release(&self, drains: impl Iterator<Item = &Arc<NodeDrain>>) -> Result<()> {
         for drain in drains {
             request::delete(&self.cluster.drains, drain).await?;
@@ -53,6 +60,7 @@ impl<'a> Requests<'a> {
     }
 }
 
+/// Returns the NodeDrain that a deleted Machine asks for.
 pub fn removal(machine: &Machine, node: &Node, target: Target) -> Request {
     let mut request = request(DELETION_LABEL, machine, node, "is being deleted")
         .by(machine.annotation(names::USER))
@@ -61,7 +69,8 @@ pub fn removal(machine: &Machine, node: &Node, target: Target) -> Request {
     request
 }
 
-/// A taint, since that is the only cordon under which a `kubectl cordon` typed meanwhile survives.
+/// Returns the NodeDrain that preserves a failed host. It cordons with a taint and not with `spec.unschedulable`,
+/// because only then does a `kubectl cordon` that someone runs during the preservation outlast the NodeDrain.
 pub fn preservation(machine: &Machine, node: &Node) -> Request {
     let mut request = request(PRESERVATION_LABEL, machine, node, "has failed, and is preserved")
         .annotated(names::PREVENT_SCALE_DOWN, "");

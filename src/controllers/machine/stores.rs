@@ -1,4 +1,5 @@
-//! The stores that only Machines need.
+//! The stores that only the Machine controller needs. A store is a local copy of some objects that a watch keeps up to
+//! date. The stores that all controllers share are in [`Cluster`].
 
 use std::sync::Arc;
 
@@ -9,14 +10,15 @@ use decant_runtime::{QueueHandle, Store, StoreGroup};
 
 use crate::cluster::Cluster;
 
-/// Has a Machine reconciled.
+/// A handle for adding a Machine to the controller's work queue.
 pub type MachineQueue = QueueHandle<ObjectRef<Machine>>;
 
 pub struct MachineStores {
     pub cluster: Arc<Cluster>,
     pub machines: Store<Machine>,
     pub attachments: Store<Attachment>,
-    /// The Machine's CustomResourceDefinition, whose deletion must end no host.
+    /// The CustomResourceDefinition of the Machine kind. Deleting it deletes every Machine, and decant must not remove
+    /// any host for that reason.
     pub crd: Store<Metadata>,
 }
 
@@ -25,14 +27,15 @@ impl MachineStores {
         let client = &cluster.client;
         Self {
             cluster: cluster.clone(),
-            // On OpenShift, decant's kind would take over the name in `kubectl delete machines`.
+            // The store is optional because decant's Machine kind is not installed on OpenShift, where it would take
+            // over the name `machines` in `kubectl delete machines`.
             machines: Store::new(client, kinds::machines()).optional(),
             attachments: Store::new(client, kinds::attachments()),
             crd: Store::new(client, Crd::query().named(&kinds::machines().crd_name())),
         }
     }
 
-    /// Those that are not the cluster's.
+    /// Returns the stores that belong to this controller, without the shared stores of [`Cluster`].
     pub fn own(&self) -> StoreGroup<'_> {
         StoreGroup(vec![&self.machines, &self.attachments, &self.crd])
     }

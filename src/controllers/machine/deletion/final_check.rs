@@ -1,4 +1,6 @@
-//! The last check, on fresh reads, before a host is ended.
+//! The final check of a Machine's deletion, made just before decant deletes the infrastructure or the Node. Those steps
+//! cannot be undone, so this check reads from the API server and does not rely only on the stores, which are caches
+//! that may lag.
 
 use decant_api::{Machine, NodeDrain, Reason, Target, names};
 use decant_core::{Custom, Result};
@@ -13,8 +15,8 @@ use crate::{
     controllers::machine::{link::Link, stores::MachineStores},
 };
 
-/// What stands in the way, if anything does. The Node and the NodeDrain are updated in the stores, so the stages then see
-/// whether either is gone.
+/// Returns why the deletion has to wait, or `None` if it may go on. The reads also update the Node and the NodeDrain in
+/// the stores, so the next decision sees whether either object is gone.
 pub async fn obstacle(
     stores: &MachineStores,
     machine: &Machine,
@@ -36,13 +38,14 @@ pub async fn obstacle(
         local_volumes::warn(stores, machine, node).await;
     }
     Ok(match stores.cluster.check_safety(node, Intent::End(drain)).await? {
-        // A dead host must stay removable. The wait for its volumes guards what its pods may still be writing.
+        // An unreachable node (`Unconfirmed`) passes, because it must be possible to remove a dead host. The earlier
+        // wait for volumes to detach protects the data that the node's pods may still be writing.
         Safety::Safe | Safety::Unconfirmed | Safety::NotSafe(Hazard::NodeGone) => None,
         Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait) | Hazard::VolumesAttached(wait)) => {
             Some(wait)
         }
         Safety::NotSafe(Hazard::Uncordoned | Hazard::CordonWasLifted | Hazard::Released) => {
-            Some(Wait::new(Reason::DrainError, "the cordon was lifted; waiting for it to be put back"))
+            Some(Wait::new(Reason::DrainError, "the node was uncordoned; waiting for decant to cordon it again"))
         }
     })
 }

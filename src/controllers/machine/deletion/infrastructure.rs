@@ -1,4 +1,6 @@
-//! The object whose deletion ends the host.
+//! Deletes the object that a Machine's `spec.infrastructureRef` names, such as a virtual machine. Deleting that object
+//! is how decant gets rid of the host. The object can be of any kind, so this file finds the kind through API discovery
+//! and reads only the object's metadata.
 
 use decant_api::{InfrastructureRef, Machine, Reason, Uid, names};
 use decant_core::{Cached, Custom, Error, Metadata, Query, Result, text};
@@ -7,23 +9,27 @@ use decant_runtime::{Client, Watch};
 
 use crate::controllers::machine::stores::MachineQueue;
 
+/// What one Machine's deletion remembers about its infrastructure object, from one reconcile to the next.
 #[derive(Default)]
 pub struct HostState {
-    /// Where the kind is served.
+    /// The API resource of the object's kind, once discovery has found it.
     kind: Option<Query>,
+    /// A watch on the object while it is being deleted. Each change enqueues the Machine.
     watch: Option<Watch<Metadata>>,
 }
 
-/// Adds a remedy. Which one works depends on whether the Machine is past the point of no return.
+/// Appends the remedy `way_out` to the message of an error. The caller chooses the remedy, because what works depends
+/// on whether the deletion can still be undone.
 fn with_way_out(Wait { reason, message, .. }: Wait, way_out: &str) -> Wait {
     Wait::new(reason, if reason == Reason::DeletingInfrastructure { message } else { format!("{message}, {way_out}") })
 }
 
 impl HostState {
-    /// Tries the deletion as a dry run, so that a missing right shows while the Machine can still be kept.
+    /// Deletes the object as a dry run, so that a missing permission is reported while the Machine's deletion can still
+    /// be undone. Returns the object's UID, or `None` if the Machine names no object or the object does not exist.
     pub async fn dry_run(&mut self, client: &Client, machine: &Machine) -> Result<Option<Uid>, Wait> {
         let Some(reference) = &machine.spec.infrastructure_ref else { return Ok(None) };
-        let way_out = format!("or annotate the Machine {} to leave the host", names::KEEP_NODE);
+        let way_out = format!("or annotate the Machine {} to keep the host", names::KEEP_NODE);
         let (query, object) =
             self.read(client, reference).await.map_err(|obstacle| with_way_out(obstacle, &way_out))?;
         let Some(object) = object else { return Ok(None) };
@@ -31,7 +37,8 @@ impl HostState {
         Ok(Some(object.meta.uid))
     }
 
-    /// Whether the object that the status names is still there, and nobody has asked for its deletion.
+    /// Whether the object with the UID in the Machine's status still exists and is not being deleted. An object that
+    /// cannot be read counts as untouched.
     pub async fn is_untouched(&mut self, client: &Client, machine: &Machine) -> bool {
         let Some(reference) = &machine.spec.infrastructure_ref else { return false };
         let uid = machine.status.as_ref().and_then(|status| status.infrastructure_uid.as_ref());
@@ -39,7 +46,9 @@ impl HostState {
         !self.read(client, reference).await.is_ok_and(|(_, object)| object.as_ref().is_none_or(is_going))
     }
 
-    /// Deletes the object that the status names. `Ok` once it is gone.
+    /// Deletes the object with the UID in the Machine's status. Returns `Ok` once the object is gone, and otherwise
+    /// says what the deletion is waiting for. Returns `Ok` at once if an annotation excludes the wait for the
+    /// infrastructure.
     pub async fn delete_infrastructure(
         &mut self,
         client: &Client,
@@ -112,6 +121,7 @@ impl HostState {
         Ok(query)
     }
 
+    /// Turns an error from the API server into a reason and a message for the Machine's status.
     fn obstacle(&mut self, reference: &InfrastructureRef, error: &Error) -> Wait {
         if let Some(resource) = self.kind.as_ref().map(Query::plural).filter(|_| error.is_missing_right()) {
             let message = format!(
@@ -122,7 +132,7 @@ impl HostState {
             );
             return Wait::new(Reason::InfrastructureForbidden, message);
         }
-        // The version that was found may no longer be served.
+        // The API version that discovery found may no longer be served, so the next try discovers the kind again.
         self.kind.take_if(|_| error.is_unknown_kind());
         Wait::new(Reason::InfrastructureError, format!("cannot delete {reference}: {error}; decant keeps retrying"))
     }

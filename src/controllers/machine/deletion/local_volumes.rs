@@ -1,5 +1,8 @@
-//! The volumes that a Machine's deletion would destroy. Admission looks at them too, but a node that is excluded from
-//! draining is never admitted, and a policy may have changed or a volume may have come since.
+//! Checks whether a Machine's deletion would destroy local volumes that are protected.
+//!
+//! The drain controller makes the same check before it admits a NodeDrain (lets it start), but that is not enough. A
+//! node that is excluded from draining never goes through that admission, and a DrainPolicy may have changed or a
+//! volume may have been added since the admission.
 
 use std::sync::Arc;
 
@@ -12,8 +15,11 @@ use crate::controllers::machine::{link::Link, stores::MachineStores};
 
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
-/// The Node whose volumes are at stake. A host keeps its disks when its Node is deleted, as a cloud controller may do
-/// while the host is off, so the Machine's labels then stand in for the Node's.
+/// Returns the Node whose local volumes the deletion could destroy.
+///
+/// A host keeps its disks when its Node is deleted, which a cloud controller may do while the host is off. In that case
+/// this function builds a stand-in Node from `status.nodeRef` and the Machine's labels, unless the deletion is already
+/// past its point of no return.
 pub fn node_at_stake(machine: &Machine, link: &Link) -> Option<Arc<Node>> {
     if let Some(node) = link.node() {
         return Some(node.clone());
@@ -24,12 +30,14 @@ pub fn node_at_stake(machine: &Machine, link: &Link) -> Option<Arc<Node>> {
     serde_json::from_value(json!({"metadata": {"name": was.name, "uid": was.uid, "labels": labels}})).ok().map(Arc::new)
 }
 
+/// Returns why the deletion has to wait, or `None` if it would destroy no protected volume.
 pub async fn obstacle(stores: &MachineStores, machine: &Machine, node: &Node) -> Result<Option<Wait>> {
     let asked = DataLoss::by_annotation(machine.annotation(names::ALLOW_DATA_LOSS), DataLoss::Refused);
     stores.cluster.data_objection(node, asked).await
 }
 
-/// For a Machine with no NodeDrain, of which the engine would have warned.
+/// Records a warning on the Node about the local volumes that the deletion will destroy. The drain controller gives
+/// this warning for a NodeDrain, so this function is for a Machine whose node is not drained.
 pub async fn warn(stores: &MachineStores, machine: &Machine, node: &Node) {
     let cluster = &stores.cluster;
     let lost = async { cluster.volumes_lost_with(node, &cluster.read_host_volumes().await?).await };

@@ -1,5 +1,9 @@
-//! The reconcile of a deleted Machine. [`stages`] decides, asking for each fresh fact as it comes to need it. This makes
-//! those reads, stores the status, and only then acts.
+//! The reconcile of a Machine that is being deleted. The `decide` module makes the decisions without any I/O, and asks
+//! for each fact from the API server when it needs that fact. This file makes those reads, writes the Machine's status,
+//! and only then takes the step that was decided on.
+//!
+//! A store is a local copy of some objects that a watch keeps up to date. The final check is the last check before
+//! decant deletes the infrastructure object or the Node.
 
 mod decide;
 mod final_check;
@@ -27,20 +31,24 @@ use super::{
 };
 use crate::controllers::requesters::request;
 
-/// How long the last check holds. A host that is still untouched after that, as after a restart, gets another.
+/// How long a passed final check stays valid. If the host is still untouched after this time, as it may be after a
+/// restart of decant, the check is repeated.
 const FINAL_CHECK_HOLDS: TimeDelta = TimeDelta::seconds(5);
-/// How often a Machine asks again about something that no watch announces.
+/// The intervals at which a deletion polls for something that no watch reports.
 const POLLS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(32));
 
+/// What the controller remembers in memory about one Machine's deletion, from one reconcile to the next.
 #[derive(Default)]
 pub struct DeletionState {
-    /// When the last check found nothing in the way.
+    /// When the final check last passed.
     final_checked_at: Time,
     infrastructure: HostState,
-    /// How many times in a row something that cannot be watched has been asked about.
+    /// How many reconciles in a row have ended by polling. The interval grows with this count.
     polls: u32,
-    /// The last cause that an event was recorded for.
+    /// The cause of the last `DrainRequeued` or `KeepNodeRefused` event, so that an unchanged cause is not recorded
+    /// again.
     cause: String,
+    /// When the status was last written. A status in which only the text of an error changes is written less often.
     written_at: Time,
 }
 
@@ -74,7 +82,7 @@ impl ControlLoop for DeletionReconcile<'_> {
     /// The decision, and the failure of a read that it reports, if there was one.
     type Steps<'facts> = (Decision, Option<Error>);
 
-    /// Each fresh read updates the stores, so the Node and the NodeDrain are looked up again for each decision.
+    /// Each read from the API server updates the stores, so every decision looks up the Node and the NodeDrain again.
     fn decide<'facts>(&mut self, facts: &'facts mut Facts) -> Round<Self::Steps<'facts>, Read, Write> {
         let (machine, drains) = (self.machine, &self.stores.cluster.drains);
         self.link = link::find(self.stores, machine);
@@ -133,7 +141,9 @@ impl ControlLoop for DeletionReconcile<'_> {
         state.polls = if decision.polls { state.polls.saturating_add(1) } else { 0 };
         let poll_at = decision.polls.then(|| clock::now() + POLLS.delta(state.polls));
         let next = poll_at.into_iter().chain(decision.next).min();
-        // If a drain is to follow, preservation ends once that has the node, which leaves no gap in the cordon.
+        // A preserved host has a NodeDrain of its own. If the deletion asks for a NodeDrain too, the preservation's
+        // NodeDrain is deleted only after the new one has cordoned the node, so that the node is never schedulable in
+        // between.
         let ends_preservation =
             !matches!(decision.step, Step::Request(_)) || drain.as_ref().is_some_and(|drain| drain.is_cordoned());
         carry_out(stores, machine, link, drain.as_deref(), decision, state).await?;
@@ -150,6 +160,8 @@ impl ControlLoop for DeletionReconcile<'_> {
     }
 }
 
+/// Reads the Machine's Node from the API server, or lists all Nodes if its name is not known. If the Node exists after
+/// all, the read puts it in the store, where the next decision finds it.
 async fn confirm_no_node(stores: &MachineStores, machine: &Machine) -> Result<()> {
     match machine.node_ref().map(|node| &node.name).or(machine.spec.node_name.as_ref()) {
         Some(name) => stores.cluster.nodes.refresh(name).await.map(drop),
@@ -157,7 +169,7 @@ async fn confirm_no_node(stores: &MachineStores, machine: &Machine) -> Result<()
     }
 }
 
-/// Stores the status, and only then takes the decision's step.
+/// Writes the status and records the events, and then takes the decision's step.
 async fn carry_out(
     stores: &MachineStores,
     machine: &Machine,
@@ -167,11 +179,12 @@ async fn carry_out(
     state: &mut DeletionState,
 ) -> Result<()> {
     let Decision { mut status, step, events, .. } = decision;
-    // Stopping evictions waits for no other write.
+    // Evictions are stopped first, so that a slow or failed status write cannot delay that.
     if let (Step::Suspend, Some(node), Some(drain)) = (step, link.node(), drain) {
         request::suspend(&stores.cluster.drains, drain, node).await?;
     }
-    // While the request cannot be made, the Machine goes on saying why, rather than flapping with every try.
+    // While the NodeDrain cannot be created, the Machine keeps the conditions that report the error. Otherwise the
+    // conditions would flap with every retry.
     let is_failing =
         |status: &MachineStatus| status.conditions.reason(ConditionType::Drained) == Some(Reason::DrainError);
     let has_yet_to_request = drain.is_none() && matches!(step, Step::Request(_));
@@ -188,7 +201,8 @@ async fn carry_out(
         let Some(written) = stores.cluster.write_status(&stores.machines, machine, &status).await? else {
             return Ok(());
         };
-        // The store may hold a yet newer version, with a hook that this decision has not seen.
+        // The write returns the store's latest version of the Machine. That version may be newer still, and may have a
+        // hook that this decision has not seen.
         if written.metadata.generation != machine.metadata.generation
             || written.metadata.annotations != machine.metadata.annotations
         {
@@ -222,6 +236,8 @@ fn without_error_text(status: &MachineStatus) -> MachineStatus {
     status
 }
 
+/// Creates or updates the Machine's NodeDrain. If the NodeDrain cannot be created, reports the error in the Machine's
+/// `Drained` condition.
 async fn make_request(stores: &MachineStores, machine: &Machine, node: &Node, target: Target) -> Result<()> {
     let request = requests::removal(machine, node, target);
     let result = request.enforce(&stores.cluster.drains).await;
@@ -234,7 +250,7 @@ async fn make_request(stores: &MachineStores, machine: &Machine, node: &Node, ta
     let failure =
         result.as_ref().err().filter(is_worth_reporting).filter(|_| request.find(&stores.cluster.drains).is_none());
     if let (Some(error), Some(mut status)) = (failure, machine.status.clone().filter(has_nothing_better_to_say)) {
-        let message = format!("cannot make the NodeDrain: {error}; decant keeps retrying");
+        let message = format!("cannot create the NodeDrain: {error}; decant keeps retrying");
         status.conditions.set(ConditionType::Drained, false, Reason::DrainError, &message, clock::now());
         status.conditions.observe(machine.metadata.generation);
         status.summarise_deletion();
@@ -243,7 +259,7 @@ async fn make_request(stores: &MachineStores, machine: &Machine, node: &Node, ta
     result
 }
 
-/// Releases the Machine's NodeDrains and, once they are gone, the Machine.
+/// Deletes the Machine's NodeDrains. Once the drain controller has released them all, removes the Machine's finalizer.
 async fn finish(stores: &MachineStores, machine: &Machine, step: Step) -> Result<()> {
     let requests = Requests::of(&stores.cluster, machine.name());
     if requests.outstanding().next().is_some() {

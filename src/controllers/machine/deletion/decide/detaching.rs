@@ -1,4 +1,6 @@
-//! The wait for volumes.
+//! The stage of a Machine's deletion that follows the drain: waiting for the volumes of the evicted pods to detach from
+//! the node. The result is reported in the `VolumesDetached` condition. A node is called dead here once it has not been
+//! Ready for 5 minutes.
 
 use decant_api::{
     ConditionType::{Terminable, VolumesDetached},
@@ -30,18 +32,20 @@ impl Decider<'_> {
                 let unreachable = node.readiness() == Readiness::Unreachable;
                 let since = waited.filter(|waited| !waited.is_true()).map_or(now, |waited| waited.last_transition_time);
                 let deadline = machine.spec.volume_detach_timeout.map(|timeout| since + timeout.delta());
-                // An object that does not exist ends no host, and its name may just be mistyped.
+                // If the infrastructure object does not exist, then decant will not be stopping the host. The object's
+                // name may simply be mistyped, with the host still running.
                 let ends_host = machine.spec.infrastructure_ref.is_some() && facts.final_check != Some(Ok(None));
                 if volumes.is_empty() {
                     (Reason::Detached, "no volume of an evicted pod is attached")
                 } else if unreachable && ends_host && node.is_dead(now) {
-                    (Reason::Unreachable, "the node is unreachable; deleting its infrastructure will end the host")
+                    (Reason::Unreachable, "the node is unreachable; deleting its infrastructure will stop the host")
                 } else if unreachable && node.has_taint(names::OUT_OF_SERVICE_TAINT) {
-                    (Reason::Unreachable, "the node is unreachable, and marked out of service")
+                    (Reason::Unreachable, "the node is unreachable, and has the out-of-service taint")
                 } else if deadline.is_some_and(|deadline| now >= deadline) {
                     (Reason::TimedOut, "volumeDetachTimeout passed with volumes still attached")
                 } else {
-                    // A node that is unreachable only for a moment goes on unmounting its volumes when it is back.
+                    // The wait for an unreachable node lasts until the node counts as dead, because a node that is
+                    // unreachable only briefly resumes unmounting its volumes when it comes back.
                     let dead_from = node.dead_from().filter(|_| unreachable && ends_host);
                     self.decision.next = deadline.into_iter().chain(dead_from).min();
                     return self.await_volumes(node, volumes);

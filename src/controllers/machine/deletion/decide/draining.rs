@@ -1,4 +1,6 @@
-//! The checks up to `Drained`: confirmation, skipping, pre-drain hooks, and the drain.
+//! The first checks of a Machine's deletion, up to the point at which its `Drained` condition becomes true. They wait
+//! for a person's confirmation, decide whether the drain is skipped, wait for the pre-drain hooks, and then ask for a
+//! NodeDrain and copy its progress to the Machine.
 
 use decant_api::{
     ConditionType::{Drainable, Drained, Terminable, VolumesDetached},
@@ -14,7 +16,8 @@ use crate::controllers::machine::{
 };
 
 impl Decider<'_> {
-    /// The deletion may be a mistake, so nothing else happens, and no other hook's owner sees that its turn has come.
+    /// Waits while the Machine has the `confirm` hook of `decant adopt --protect`. The deletion may be a mistake, so
+    /// nothing else happens. The stage does not advance either, so the owners of other hooks do not start their work.
     pub(super) fn confirmation(&mut self) -> Check {
         let Some(message) = hooks::awaiting_confirmation(self.seen.machine) else { return PASS };
         self.decision.step = Step::Suspend;
@@ -23,6 +26,7 @@ impl Decider<'_> {
         self.wait_for_hooks(message)
     }
 
+    /// Passes once the node is drained, or once the drain is skipped.
     pub(super) fn drain(&mut self) -> Check {
         let Snapshot { machine, link, drain, facts, .. } = *self.seen;
         self.decision.step = Step::Suspend;
@@ -30,7 +34,8 @@ impl Decider<'_> {
             if self.is_skipped() || link.node().is_none() {
                 return PASS;
             }
-            // If someone deleted the NodeDrain, the node has been back in service, and is drained again.
+            // The earlier drain counts only while its finished NodeDrain exists. If someone deleted the NodeDrain, the
+            // node has been back in service and has to be drained again.
             if drain.is_some_and(NodeDrain::is_finished) {
                 return self.request(Target::Drained);
             }
@@ -42,7 +47,8 @@ impl Decider<'_> {
         let is_excluded = machine.is_annotated(names::EXCLUDE_DRAINING);
         match link {
             Link::None | Link::InDoubt(..) => {
-                // The hooks' work, such as taking a member out of etcd, is about the host and outlasts its Node.
+                // The pre-drain hooks still apply when the Node is gone, because their work, such as removing a member
+                // from etcd, concerns the host.
                 if self.decision.status.node_ref.is_some() && !is_excluded {
                     self.pre_drain_hooks()?;
                 }
@@ -62,9 +68,10 @@ impl Decider<'_> {
         self.reach(Stage::Draining);
         self.request(Target::Drained)?;
         if self.set(Drainable, true, Reason::NoHooks, "no pre-drain hook is present") {
-            self.decision
-                .events
-                .push(Event::normal(EventReason::DrainProceeds, "no pre-drain hook holds the Machine; draining"));
+            self.decision.events.push(Event::normal(
+                EventReason::DrainProceeds,
+                "no pre-drain hook blocks the deletion; draining the node",
+            ));
         }
         self.copy_drain_status()
     }
@@ -97,7 +104,8 @@ impl Decider<'_> {
             self.set(Drained, false, Reason::Draining, "evicting pods");
             return WAIT;
         };
-        // Until a pod is slow, the NodeDrain's message changes with each that goes, and the Machine would be written as often.
+        // While no pod blocks the drain, the NodeDrain's message changes with every pod that is evicted. The Machine
+        // gets a fixed message in that case, so that its status is not written as often.
         let is_routine =
             reason == Reason::Draining && drain.is_some_and(|drain| drain.has_started() && drain.blockers().is_empty());
         self.set(Drained, drained.is_true(), reason, if is_routine { "evicting pods" } else { &drained.message });

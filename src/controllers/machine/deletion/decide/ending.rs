@@ -1,4 +1,8 @@
-//! The last checks before the point of no return, and the steps after it.
+//! The end of a Machine's deletion: the control-plane lock, the pre-terminate hooks, the final check, and then the
+//! deletion of the infrastructure object and the Node.
+//!
+//! The point of no return is the status write that records the stage `DeletingInfrastructure` or `DeletingNode`. After
+//! that write, the deletion can no longer be undone.
 
 use decant_api::{
     BlockerReason,
@@ -15,7 +19,9 @@ use crate::controllers::machine::{
 };
 
 impl Decider<'_> {
-    /// A control-plane node that is not drained still goes one at a time, and never as the last.
+    /// Waits for the control-plane lock if the drain of a control-plane node was skipped. Even without a drain,
+    /// control-plane nodes are removed one at a time and the last one is never removed. A NodeDrain that only cordons
+    /// the node takes the lock and enforces both rules.
     pub(super) fn lock(&mut self) -> Check {
         if !self.is_skipped() || !self.seen.link.node().is_some_and(|node| node.is_control_plane()) {
             return PASS;
@@ -34,7 +40,8 @@ impl Decider<'_> {
 
     pub(super) fn pre_terminate_hooks(&mut self) -> Check {
         let holding = hooks::holding(self.seen.machine, HookPoint::PreTerminate);
-        // A hook may wipe the disks, so it is not its turn while protected volumes are there.
+        // A hook may wipe the disks. While the node has protected volumes, the Machine therefore does not report
+        // `HookPresent`, which is the signal for the hook's owner to start.
         if let Some(node) =
             local_volumes::node_at_stake(self.seen.machine, self.seen.link).filter(|_| holding.is_some())
             && let Err(wait) =
@@ -46,7 +53,8 @@ impl Decider<'_> {
         }
         self.reach(Stage::PreTerminateHooks);
         let Some(message) = holding else { return PASS };
-        // Nor is it while a workload is there. A Job may be the hook's own.
+        // `HookPresent` is not reported while a workload is on the node either. Pods that the drain only waits for to
+        // complete do not count, because such a pod may belong to a Job that the hook's owner started.
         let has_workload = |drain: &&NodeDrain| {
             let jobs = drain.blockers().iter().filter(|blocker| blocker.reason == BlockerReason::WaitingForCompletion);
             drain.remaining_pods() > jobs.count() && !self.seen.machine.is_annotated(names::EXCLUDE_DRAINING)
@@ -61,9 +69,12 @@ impl Decider<'_> {
         WAIT
     }
 
+    /// Makes the final check and, if it passes, advances the stage past the point of no return. This function always
+    /// ends the decision, so that the new stage is stored before anything is deleted.
     pub(super) fn point_of_no_return(&mut self) -> Check {
         let Snapshot { machine, link, facts, .. } = *self.seen;
-        // `Drained` is reported in a write of its own, and a NodeDrain that is no longer to evict is changed first.
+        // Two things have to happen first. `Drained=True` is stored in a status write of its own. And if the drain was
+        // skipped, any NodeDrain is changed to only cordon the node, so that it stops evicting.
         let is_reported = machine.status.as_ref().is_some_and(|status| status.conditions.is_true(Drained));
         let is_changing =
             self.is_skipped() && self.seen.drain.is_some_and(|drain| drain.spec.target != Target::Cordoned);
@@ -83,8 +94,9 @@ impl Decider<'_> {
             Ok(infrastructure) => {
                 self.reach(if infrastructure.is_some() { Stage::DeletingInfrastructure } else { Stage::DeletingNode });
                 if let (Some(object), None) = (&machine.spec.infrastructure_ref, &infrastructure) {
-                    let message =
-                        format!("{object} does not exist, so decant did not end the host; check that it is off");
+                    let message = format!(
+                        "{object} does not exist, so decant did not delete the host; check that the host is off"
+                    );
                     self.decision
                         .events
                         .push(Event::warning(EventReason::InfrastructureNotFound, message).once_per("infrastructure"));
@@ -96,9 +108,11 @@ impl Decider<'_> {
         WAIT
     }
 
+    /// Takes the steps after the point of no return: deletes the infrastructure object, and then the Node. `keep` says
+    /// that the node was meant to be kept, which is now refused with a warning.
     pub(super) fn end(&mut self, keep: bool) -> Check {
         if keep {
-            let message = "it is too late to keep the node: decant has begun to end the host, and will finish";
+            let message = "it is too late to keep the node: decant has begun to delete the host, and will finish";
             self.decision.events.push(Event::warning(EventReason::KeepNodeRefused, message).once_per("keep-node"));
         }
         let is_held = self.keep_holding();
@@ -108,7 +122,7 @@ impl Decider<'_> {
                 Terminable,
                 true,
                 Reason::Draining,
-                "its NodeDrain was deleted, so the node is taken out of service again first",
+                "the Machine's NodeDrain was deleted, so the node is taken out of service again first",
             );
             return WAIT;
         }
@@ -127,7 +141,8 @@ impl Decider<'_> {
         WAIT
     }
 
-    /// The stage is stored before the host is touched, and a crash or a pause can put hours between the two.
+    /// Repeats the final check if the host is still untouched. The stage is stored before anything is deleted, and a
+    /// crash or a pause can put hours between that write and the deletion.
     fn repeat_final_check(&mut self) -> Check {
         let Snapshot { machine, link, facts, .. } = *self.seen;
         let has_ended_infrastructure =
@@ -146,7 +161,9 @@ impl Decider<'_> {
         WAIT
     }
 
-    /// Ending a host can take long, and its node must not return to service meanwhile. Returns whether it is held.
+    /// Keeps asking for the NodeDrain while the infrastructure is being deleted, because that can take a long time and
+    /// the node must not return to service in the meantime. Returns false if the node needs a NodeDrain, and that
+    /// NodeDrain has not reached its target yet.
     fn keep_holding(&mut self) -> bool {
         let Snapshot { machine, link, drain, facts, .. } = *self.seen;
         let is_ending_host =

@@ -1,7 +1,12 @@
-//! The stages of a deletion. No I/O.
+//! Decides the next step in the deletion of a Machine. This module does no I/O. When it needs a fact from the API
+//! server, it returns a [`Need`], and the caller fetches the fact and decides again.
 //!
-//! Each decision makes the checks from the first, so that nothing which has come undone is passed over. Only the recorded
-//! stage never goes back.
+//! A deletion waits for pre-drain hooks, drains the node, waits for volumes to detach, and waits for pre-terminate
+//! hooks. After a final check it passes the point of no return, from which it cannot be undone, and deletes the
+//! infrastructure object and the Node.
+//!
+//! Until that point, every decision runs the checks again from the first, so a check that passed earlier and would now
+//! fail is not skipped. Only the stage that is recorded in the status never moves back.
 
 mod detaching;
 mod draining;
@@ -24,33 +29,37 @@ use decant_rules::{
 
 use crate::controllers::machine::link::Link;
 
+/// Everything that one decision is based on.
 pub struct Snapshot<'a> {
     pub machine: &'a Machine,
     pub link: &'a Link,
-    /// The Machine's NodeDrain.
+    /// The NodeDrain that was created for the Machine's deletion, if there is one.
     pub drain: Option<&'a NodeDrain>,
     pub facts: &'a Facts,
     pub now: Time,
 }
 
-/// What has been found out in this reconcile.
+/// The answers to the reads and writes that this reconcile has made. `None` means that the question has not been asked.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
-    /// The Machine's deletion may be no more than its CRD's.
+    /// Whether the Machine may have been deleted only because its CRD was deleted, as happens in an uninstall.
     pub is_uninstalled: Option<bool>,
-    /// A fresh read has looked for the Node.
+    /// Whether a read from the API server has looked for the Node that the cache does not have.
     pub no_node: bool,
-    /// The attached volumes that matter.
+    /// The volumes that are still attached to the node and that the deletion has to wait for.
     pub volumes: Option<Vec<String>>,
     /// `Ok` unless the removal would destroy volumes that are protected.
     pub local_volumes: Option<Result<(), Wait>>,
-    /// If nothing stands in the way of the point of no return, the infrastructure object that there is to delete.
+    /// The result of the final check. `Ok` has the UID of the infrastructure object to delete, or `None` if there is no
+    /// such object. `Err` says why the deletion has to wait.
     pub final_check: Option<Result<Option<Uid>, Wait>>,
-    /// Past the point of no return: `Ok` unless the host is still untouched, and something has come in the way.
+    /// The result of repeating the final check after the point of no return. It is `Err` only if the host is still
+    /// untouched and an obstacle has appeared.
     pub final_check_again: Option<Result<(), Wait>>,
     /// `Ok` once the infrastructure object is gone.
     pub host: Option<Result<(), Wait>>,
-    /// Why the next fact that is needed cannot be had.
+    /// The error of the last read, if it failed. The decision then reports the error in the status and does not ask
+    /// again.
     pub failure: Option<Error>,
 }
 
@@ -59,15 +68,15 @@ pub type Need = decant_runtime::Need<Read, Write>;
 /// A read whose answer the decision depends on.
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
 pub enum Read {
-    /// Whether decant is being uninstalled.
+    /// Reads the Machine CRD, to find out whether decant is being uninstalled.
     Crd,
-    /// A fresh look for the Node.
+    /// Looks for the Node on the API server, to confirm that it does not exist.
     NoNode,
     Volumes(Arc<Node>),
     LocalVolumes(Arc<Node>),
-    /// The last check before the point of no return.
+    /// Makes the final check before the point of no return.
     FinalCheck,
-    /// The same after that point, if the host is still untouched.
+    /// Repeats the final check after the point of no return, if the host is still untouched.
     FinalCheckAgain,
 }
 
@@ -78,16 +87,17 @@ pub enum Write {
     DeleteInfrastructure,
 }
 
+/// What the reconcile does in addition to writing the status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Nothing,
-    /// Have a NodeDrain with this target.
+    /// Make sure that the Machine has a NodeDrain with this target.
     Request(Target),
     /// Stop the NodeDrain's evictions, if there is one.
     Suspend,
-    /// Delete the Node and, once it is gone, finish.
+    /// Delete the Node. Once the Node is gone, delete the Machine's NodeDrains and remove the Machine's finalizer.
     DeleteNode,
-    /// Finish, leaving the Node and the host.
+    /// Delete the Machine's NodeDrains and remove the Machine's finalizer, but keep the Node and the host.
     KeepNode,
 }
 
@@ -96,20 +106,25 @@ pub struct Decision {
     pub status: MachineStatus,
     pub step: Step,
     pub events: Vec<Event>,
+    /// When to reconcile again even if nothing changes.
     pub next: Option<Time>,
-    /// It waits for something that no watch will announce.
+    /// Whether the deletion waits for something that no watch reports, so that the reconcile has to be repeated on a
+    /// timer.
     pub polls: bool,
 }
 
-/// A check lets the decision go on, or ends it: to wait, or to ask for a fact.
+/// The result of one check. `Continue` goes on to the next check. `Break(None)` ends the decision, so that the deletion
+/// waits, and `Break(Some(need))` ends it to ask for a missing fact.
 type Check = ControlFlow<Option<Need>>;
 const PASS: Check = ControlFlow::Continue(());
 const WAIT: Check = ControlFlow::Break(None);
 
+/// Continues with `fact` if this reconcile already has it, and otherwise ends the decision to ask for it.
 fn known<T>(fact: Option<T>, need: impl FnOnce() -> Need) -> ControlFlow<Option<Need>, T> {
     fact.map_or_else(|| ControlFlow::Break(Some(need())), ControlFlow::Continue)
 }
 
+/// Returns the decision, or as `Err` the read or write that has to be made before a decision is possible.
 pub fn decide(snapshot: &Snapshot) -> Result<Decision, Need> {
     let mut status = snapshot.machine.status.clone().unwrap_or_default();
     if status.deletion_stage.is_none() {
@@ -156,6 +171,7 @@ impl Decider<'_> {
         self.point_of_no_return()
     }
 
+    /// Advances the recorded stage to `stage`, unless the deletion has already reached a later stage.
     fn reach(&mut self, stage: Stage) {
         self.decision.status.deletion_stage = self.decision.status.deletion_stage.max(Some(stage));
     }
@@ -174,13 +190,14 @@ impl Decider<'_> {
             Need::Read(Read::Volumes(_)) => (VolumesDetached, "the node's volumes"),
             Need::Read(Read::LocalVolumes(_)) => (Terminable, "for local volumes"),
             Need::Read(Read::FinalCheck | Read::FinalCheckAgain) | Need::Write(Write::DeleteInfrastructure) => {
-                (Terminable, "that the host may be ended")
+                (Terminable, "that the host may be deleted")
             }
         };
         let r#type = if self.decision.status.conditions.is_true(Drained) { r#type } else { Drained };
         self.set(r#type, false, Reason::CheckFailed, &format!("cannot check {what}: {error}; decant keeps retrying"));
     }
 
+    /// Whether the drain was skipped, because an annotation excludes it or because there is no Node.
     fn is_skipped(&self) -> bool {
         matches!(self.decision.status.conditions.reason(Drained), Some(Reason::Skipped | Reason::NodeGone))
     }
@@ -193,21 +210,23 @@ impl Decider<'_> {
         WAIT
     }
 
-    /// Holds the Machine if its infrastructure may be behind a Node that it cannot drain.
+    /// Makes the deletion wait if the Machine has infrastructure to delete, and a Node that decant cannot link to the
+    /// Machine may be running on that infrastructure. decant cannot drain such a Node.
     fn unless_in_doubt(&mut self, reported_in: ConditionType) -> Check {
         let Snapshot { machine, link, .. } = *self.seen;
         let would_end_it = machine.spec.infrastructure_ref.is_some() && !machine.is_annotated(names::EXCLUDE_DRAINING);
         let (Link::InDoubt(reason, doubt), true) = (link, would_end_it) else { return PASS };
         let (keep, exclude) = (names::KEEP_NODE, names::EXCLUDE_DRAINING[0]);
         let message = format!(
-            "{doubt}, so deleting the infrastructure could end a host that was not drained; annotate the Machine \
-             {keep} to leave the host, or {exclude} to end it"
+            "{doubt}, so deleting the infrastructure could destroy a host that was not drained; annotate the Machine \
+             {keep} to keep the host, or {exclude} to delete the host anyway"
         );
         self.set(reported_in, false, *reason, &message);
         WAIT
     }
 
-    /// Asks for the NodeDrain. Before it starts anything, a fresh read must show that this is no uninstall.
+    /// Asks for a NodeDrain with `target`. Before a NodeDrain is created or its target is changed, a read from the API
+    /// server must show that the Machine was not deleted by an uninstall.
     fn request(&mut self, target: Target) -> Check {
         if self.seen.drain.is_none_or(|drain| drain.spec.target != target) {
             known(self.seen.facts.is_uninstalled, || Need::Read(Read::Crd))?;

@@ -1,3 +1,6 @@
+//! Tests of the decisions in a Machine's deletion. Each test describes a Machine, its Node and its NodeDrain with a few
+//! keywords, and runs the decision against that description without an API server.
+
 use decant_rules::fixtures::{at, condition, drain, machine, merge, node, ready, seeded};
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -9,7 +12,7 @@ use super::*;
 struct World {
     machine: Value,
     node: Option<Value>,
-    /// What it is linked to without a Node.
+    /// The Machine's link when there is no Node.
     unlinked: Link,
     drain: Option<Value>,
     facts: Facts,
@@ -114,7 +117,8 @@ impl World {
         decision
     }
 
-    /// Where it comes to rest: the stage, the reason of the first condition that is not true, and the act.
+    /// Decides several times, and returns where the deletion settles: the stage, the reason of the first condition that
+    /// is not true, and the step.
     fn rest(&mut self, seconds: i64) -> (Stage, Option<Reason>, Step) {
         let Decision { status, step, .. } = (0..4).map(|_| self.step(seconds)).last().unwrap();
         let mut waiting =
