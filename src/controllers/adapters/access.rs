@@ -1,4 +1,8 @@
-//! The way to the cluster that has a Machine's Node.
+//! An adapter's connection to the cluster that has a Machine's Node. For Cluster API that is a workload cluster, which
+//! the adapter reaches through a kubeconfig Secret. For OpenShift it is the cluster that also has the Machines.
+//!
+//! The adapter creates its NodeDrains in that cluster. The drain controller that carries them out is called the engine
+//! in the names here.
 
 use std::sync::Arc;
 
@@ -8,31 +12,37 @@ use decant_rules::policy::Wait;
 use decant_runtime::{Client, Store};
 use parking_lot::Mutex;
 
+/// The state of the connection to the Node's cluster.
 #[derive(Clone, Default)]
 pub enum Access {
-    /// The first try has yet to end.
+    /// The first try to connect has neither succeeded nor failed yet.
     #[default]
     Connecting,
     Open(Arc<NodeCluster>),
     Failed(Wait),
 }
 
+/// An open connection to the cluster that has the Nodes.
 pub struct NodeCluster {
     pub client: Client,
-    /// The namespace of its engine.
+    /// The namespace that the drain controller uses in this cluster.
     pub namespace: String,
-    /// Loaded, and kept current by whoever opened this.
+    /// A cache of the cluster's NodeDrains. It is already loaded, and whoever opened the connection keeps it up to
+    /// date.
     pub drains: Store<NodeDrain>,
-    /// The Nodes that have a rollout's label. It is filled while the cluster is served, and a failure to read it holds
-    /// up no drain. It is `None` for OpenShift, whose MachineHealthCheck cannot be told to skip one Machine.
+    /// A cache of the Nodes that have a rollout's label. It is filled while the cluster is served, and a failure to
+    /// read it does not block any drain. It is `None` for OpenShift, whose MachineHealthCheck cannot be told to skip
+    /// one Machine.
     pub nodes_in_rollouts: Option<Store<Metadata>>,
-    /// Whether the adapter runs its engine, which then has the kubeconfig's rights.
+    /// Whether this process runs the drain controller for the cluster, with the permissions of the kubeconfig.
+    /// Otherwise the cluster has an install of decant of its own.
     pub is_engine_here: bool,
-    /// Why its own install does nothing, while that is so.
+    /// Why the cluster's own install of decant is not carrying out NodeDrains, for as long as that is the case.
     pub engine_problem: Mutex<Option<Wait>>,
 }
 
 impl NodeCluster {
+    /// Turns an error from the Node's cluster into a reason, and a message that includes a remedy.
     pub fn explain(error: &Error) -> Wait {
         let (reason, cause, remedy) = match error {
             Error::NotCurrent { cause, .. } => return Self::explain(cause),

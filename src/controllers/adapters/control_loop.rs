@@ -1,5 +1,6 @@
-//! How one of another system's Machines goes through the control loop: what its decision sees, and the reads and the
-//! write that the decision may ask for.
+//! Connects the decision for a Machine of Cluster API or OpenShift to the control loop that all of decant's controllers
+//! share. This file builds the snapshot that the decision sees, and makes the reads and the write that the decision
+//! asks for. The loop then has the decision made again with the new facts.
 
 use std::sync::Arc;
 
@@ -17,15 +18,17 @@ use super::{
     requests,
 };
 
+/// One reconcile of one Machine.
 pub(super) struct ForeignReconcile<'a> {
     machines: &'a ForeignMachines<'a>,
     state: &'a mut ForeignMachineState,
-    /// The Machine, as the latest decision saw it. So are `node` and `drain`.
+    /// The Machine as the latest decision saw it. `node` and `drain` are also from that decision.
     machine: Arc<ForeignMachine>,
     node: Option<Arc<Node>>,
     drain: Option<Arc<NodeDrain>>,
     rules: DrainRules,
-    /// A fresh list of the Machines in the namespace, if a KubeadmControlPlane's order has called for one.
+    /// The Machines of the namespace, listed from the API server. They are listed only for a deleted Machine of a
+    /// KubeadmControlPlane, whose drain has to wait for older deletions.
     siblings: Option<Store<ForeignMachine>>,
     /// The NodeDrain that [`Facts::safety`] is about.
     confirmed_drain: Option<Uid>,
@@ -64,7 +67,7 @@ impl ControlLoop for ForeignReconcile<'_> {
             (None, Some(_), None) => NodeView::Absent,
             (None, Some(_), Some(node)) => NodeView::Present(node, self.drain.as_deref()),
         };
-        // A verdict on one NodeDrain says nothing of another.
+        // The result of the safety check applies only to the NodeDrain that was checked.
         if self.confirmed_drain != self.drain.as_ref().map(|drain| drain.id()) {
             facts.safety = None;
         }
@@ -108,10 +111,12 @@ impl ControlLoop for ForeignReconcile<'_> {
             }
             (Read::Safety, Some((open, _)), Some(node), Some(drain)) => {
                 facts.safety = Some(check_safety(open, machine.system(), node, drain).await.map_err(explain).flatten());
-                // The check takes a moment, in which the Cluster may have been paused.
+                // The Cluster may have been paused while the check ran, so the Machine and its Cluster have to be read
+                // again.
                 (self.confirmed_drain, facts.is_machine_fresh) = (Some(drain.id()), false);
             }
-            // `decide` asks about no Node that it has not been shown.
+            // `decide` asks for these reads only when its snapshot has the Node's cluster and the objects that the read
+            // needs. If one is missing here, the reconcile starts over.
             (Read::FreshNode | Read::SurgeRights | Read::LocalVolumes | Read::Safety, ..) => {
                 return Ok(SnapshotIs::Outdated);
             }

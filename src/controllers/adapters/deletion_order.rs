@@ -19,11 +19,12 @@ struct Sibling {
     name: String,
     deleted_at: Time,
     node: Option<String>,
-    /// Whether decant's hook still holds the Machine before its drain.
+    /// Whether the Machine still has decant's pre-drain hook.
     has_hook: bool,
 }
 
-/// The deletions that are under way beside one Machine's own, oldest first.
+/// The other deleted Machines of one Machine's KubeadmControlPlane, split by whether they were deleted before or after
+/// that Machine. Each list has the oldest deletion first.
 #[derive(Default)]
 pub struct DeletionOrder {
     older: Vec<Sibling>,
@@ -59,8 +60,11 @@ impl DeletionOrder {
         Self { older, younger }
     }
 
-    /// Why `machine` may not be drained yet. A Machine without the KubeadmControlPlane's hook does not wait, because
-    /// nothing then keeps Cluster API from finishing it out of order. That is also how a dead member gets out of the way.
+    /// Returns why `machine` may not be drained yet, or `None` if it does not have to wait for an older Machine.
+    ///
+    /// A Machine without the KubeadmControlPlane's hook does not wait, because nothing then keeps Cluster API from
+    /// finishing it out of order. Removing that hook is also how an operator lets the Machine of a dead etcd member be
+    /// deleted first.
     pub fn why_not_next(&self, machine: &ForeignMachine) -> Option<Wait> {
         let oldest = &self.older.first().filter(|_| machine.meta.annotations.has(names::KUBEADM_CLEANUP_HOOK))?.name;
         let message = format!(
@@ -71,10 +75,11 @@ impl DeletionOrder {
         Some(Wait::new(Reason::ControlPlaneBusy, message))
     }
 
-    /// Adds the way on to the message of a Machine that is next in the order, but that waits for another control-plane
-    /// node. Returns `None` if the KubeadmControlPlane's order has no bearing on this wait.
+    /// Adds advice on how to proceed to the message of a Machine that is next in the order, but that waits for another
+    /// control-plane node. Returns `None` if the KubeadmControlPlane's order has no bearing on this wait.
     ///
-    /// Deleting a dead member's Machine is not enough here, because that Machine would be the younger one.
+    /// The usual advice, to delete the dead member's Machine, is not enough here. That Machine would be the younger
+    /// deletion, so the KubeadmControlPlane would not finish it first.
     pub fn with_way_on(&self, wait: &Wait, machine: &ForeignMachine) -> Option<Wait> {
         if wait.reason != Reason::ControlPlaneBusy || !machine.meta.annotations.has(names::KUBEADM_CLEANUP_HOOK) {
             return None;
@@ -103,7 +108,8 @@ impl DeletionOrder {
     }
 }
 
-/// Removing the dead member first never costs quorum, because etcd loses no vote and needs no more votes than before.
+/// Returns advice on how to remove the Machine `dead` ahead of the order. Removing the dead member first never costs
+/// quorum, because etcd loses no vote and needs no more votes than before.
 fn way_past_a_dead_member(machine: &ForeignMachine, dead: &str) -> String {
     let command = marks::how_to_skip_kubeadm_cleanup(&machine.meta.namespace, dead);
     format!(

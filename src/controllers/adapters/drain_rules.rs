@@ -1,4 +1,5 @@
-//! MachineDrainRules, as the rules of a NodeDrain. No I/O.
+//! Translates Cluster API's MachineDrainRules into the `spec.rules` of a NodeDrain, so that decant's drain skips, waits
+//! for and orders pods as those rules ask. This file does no I/O.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -6,10 +7,11 @@ use decant_api::{DefaultAction, MOST_RULES, PodRule, RuleAction};
 use decant_core::{Labels, Undecodable};
 use decant_rules::model::{DrainBehavior, ForeignMachine, MachineDrainRule};
 
-/// Orders beyond this are replaced by their rank among such orders, since a NodeDrain's range is smaller.
+/// A NodeDrain allows a smaller range of orders than a MachineDrainRule does. An order beyond this limit, in either
+/// direction, becomes the limit plus its rank among such orders, which keeps the rules in the same sequence.
 const LARGEST_KEPT_ORDER: i32 = 999_000;
 
-/// Those of one namespace, in order of name.
+/// The MachineDrainRules of one namespace. The readable rules are sorted by name.
 #[derive(Clone, Default)]
 pub struct DrainRules {
     pub readable: Vec<Arc<MachineDrainRule>>,
@@ -17,7 +19,8 @@ pub struct DrainRules {
 }
 
 impl DrainRules {
-    /// `cluster` has the labels of the Machine's Cluster. The error says what is wrong, and what to do.
+    /// Returns the NodeDrain rules for `machine`. `cluster` has the labels of the Machine's Cluster. The error is a
+    /// message that says what is wrong with the MachineDrainRules and how to correct it.
     pub fn for_machine(
         &self,
         machine: &ForeignMachine,
@@ -62,7 +65,8 @@ impl DrainRules {
         }
         if rules.len() > MOST_RULES {
             return Err(format!(
-                "its MachineDrainRules have {} entries of pods, and decant takes {MOST_RULES}; merge some, or narrow their machines",
+                "the Machine's MachineDrainRules have {} entries in spec.pods, and decant accepts at most {MOST_RULES}; \
+                 merge some, or narrow their spec.machines",
                 rules.len()
             ));
         }

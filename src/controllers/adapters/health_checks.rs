@@ -1,4 +1,6 @@
-//! The reads and writes that carry out the decisions of [`super::remediation`].
+//! Keeps Cluster API's MachineHealthChecks from deleting a Machine whose node a rollout has taken down on purpose.
+//! [`super::remediation`] decides when the Machine needs the `skip-remediation` annotation, and this file makes the
+//! reads and writes for that decision.
 
 use decant_core::{Metadata, Result};
 use decant_rules::model::{ForeignMachine, kinds};
@@ -12,8 +14,9 @@ use super::{
 use crate::cluster::DrainLookups;
 
 impl ForeignMachines<'_> {
-    /// Adds or removes the `skip-remediation` annotation of a served, living Machine. It changes nothing while the
-    /// workload cluster cannot be read, and every Machine is reconciled again once the cluster can be read.
+    /// Adds or removes the `skip-remediation` annotation of a Machine that decant serves and that is not being deleted.
+    /// It changes nothing while the workload cluster cannot be read, and every Machine is reconciled again once the
+    /// cluster can be read.
     pub(super) async fn steer_health_checks(&self, machine: &ForeignMachine) -> Result<()> {
         let (Some(machine), Ok(open)) = (self.stores.machines.latest(machine), self.open()) else { return Ok(()) };
         let current = open.nodes_in_rollouts.as_ref().filter(|nodes| nodes.is_loaded() && nodes.problem().is_none());

@@ -1,4 +1,9 @@
-//! What decant writes on another system's Machine, as merge patches. No I/O.
+//! Builds the merge patches with which decant changes a Machine of Cluster API or OpenShift. The marks that decant puts
+//! on such a Machine are its pre-drain hook and a few annotations. The hook is an annotation for Cluster API, and an
+//! entry in `spec.lifecycleHooks` for OpenShift.
+//!
+//! This file does no I/O. A function that returns an optional patch returns `None` if the Machine needs no change. A
+//! shard is the set of Machines that one install of decant serves.
 
 use decant_api::{Reason, Time, names};
 use decant_core::{stamp, text};
@@ -13,7 +18,7 @@ const CLUSTER_API_HELP: &str =
 const OPENSHIFT_HELP: &str = "decant drains this node. If decant is not running, remove the entry named decant from \
                               spec.lifecycleHooks.preDrain, or run: decant forget --all";
 
-/// Gives a living Machine the hook of `shard`. `None` if it has that.
+/// Adds decant's hook to a Machine that is not being deleted, and records that `shard` serves the Machine.
 pub fn hook(machine: &ForeignMachine, shard: &str) -> Option<Value> {
     let mut patch = without_copied_marks(machine);
     patch["metadata"]["annotations"][names::SHARD] = json!((shard != names::DEFAULT_SHARD).then_some(shard));
@@ -21,7 +26,8 @@ pub fn hook(machine: &ForeignMachine, shard: &str) -> Option<Value> {
     unless_in_place(machine, patch)
 }
 
-/// Takes the hook off. On a deleted Machine, `result` is recorded with that, unless the drain has already been handed over.
+/// Removes decant's hook. On a deleted Machine, the same patch records `result`, unless [`hand_over`] has already
+/// recorded a result.
 pub fn unhook(machine: &ForeignMachine, result: Reason) -> Option<Value> {
     let mut patch = if !machine.meta.is_deleting() {
         without_copied_marks(machine)
@@ -31,21 +37,23 @@ pub fn unhook(machine: &ForeignMachine, result: Reason) -> Option<Value> {
         json!({"metadata": {"annotations": {names::DRAIN_RESULT: result.to_string(), names::DRAIN_SINCE: null}}})
     };
     set_hook(&mut patch, machine, false);
-    // Nothing would remove this annotation later, and the Machine would then never be remediated.
+    // decant's `skip-remediation` annotation is removed with the hook. Nothing would remove it later, and the Machine
+    // would then never be remediated.
     if machine.is_remediation_skipped_by_decant() {
         patch["metadata"]["annotations"][names::SKIP_REMEDIATION] = Value::Null;
     }
     unless_in_place(machine, patch)
 }
 
-/// Takes the hook off, and keeps the Machine's own controller from draining again.
+/// Removes decant's hook, and adds the annotation that keeps the Machine's own controller from draining the node again.
 pub fn hand_over(machine: &ForeignMachine, result: Reason) -> Value {
     let mut patch = unhook(machine, result).unwrap_or_default();
     patch["metadata"]["annotations"][machine.system().exclude_annotation()] = names::EXCLUDED_BY_DECANT.into();
     patch
 }
 
-/// For a Machine that is being drained: notes since when its timeout runs, or that it is queued, and takes it over for `shard`.
+/// Records that `shard` is draining the Machine's node. `since` is when the Machine's drain timeout began to run, or
+/// `None` if the drain is queued and the timeout is not running.
 pub fn draining(machine: &ForeignMachine, shard: &str, since: Option<Time>) -> Option<Value> {
     let shard = (shard != names::DEFAULT_SHARD).then_some(shard);
     let since = since.map_or(names::DRAIN_IS_QUEUED.to_owned(), stamp);
@@ -63,17 +71,19 @@ pub fn resume_remediation() -> Value {
     json!({"metadata": {"annotations": {names::SKIP_REMEDIATION: null}}})
 }
 
+/// Removes the start time of the drain timeout, so that the timeout starts from zero when the drain resumes.
 pub fn stop_timeout(machine: &ForeignMachine) -> Option<Value> {
     unless_in_place(machine, json!({"metadata": {"annotations": {names::DRAIN_SINCE: null}}}))
 }
 
-/// For OpenShift, whose controller writes its Machine's conditions as a whole.
+/// Records the drain's reason and message in an annotation. OpenShift's Machines get this annotation in place of a
+/// condition, because OpenShift's controller overwrites a Machine's whole list of conditions.
 pub fn drain_status(machine: &ForeignMachine, Wait { reason, message, .. }: &Wait) -> Option<Value> {
     let status = format!("{reason}: {}", text::shorten(message, 2000));
     unless_in_place(machine, json!({"metadata": {"annotations": {names::DRAIN_STATUS: status}}}))
 }
 
-/// The command that takes the hook off, whether or not decant is running.
+/// Returns the command that removes decant's hook. The command works whether or not decant is running.
 pub fn how_to_unhook(machine: &ForeignMachine) -> String {
     let (namespace, system) = (&machine.meta.namespace, machine.system());
     let object = format!("machines.{} {}", system.group(), machine.meta.name);
@@ -95,7 +105,8 @@ fn is_excluded_by_decant(machine: &ForeignMachine) -> bool {
     machine.meta.annotations.get(machine.system().exclude_annotation()) == Some(names::EXCLUDED_BY_DECANT)
 }
 
-/// A move or a restore can give a living Machine the marks of a deleted one.
+/// Returns a patch that removes decant's annotations about a drain. A `clusterctl move` or a restore can copy them from
+/// a deleted Machine to a Machine that is not being deleted.
 fn without_copied_marks(machine: &ForeignMachine) -> Value {
     let mut annotations =
         json!({names::SHARD: null, names::DRAIN_STATUS: null, names::DRAIN_RESULT: null, names::DRAIN_SINCE: null});
@@ -108,7 +119,8 @@ fn without_copied_marks(machine: &ForeignMachine) -> Value {
 fn set_hook(patch: &mut Value, machine: &ForeignMachine, is_wanted: bool) {
     let annotations = &mut patch["metadata"]["annotations"];
     match machine.system() {
-        // Whatever value it has is left, since something else may be copying it.
+        // The value of an existing hook annotation is not corrected, because another controller may be copying that
+        // value to the Machine.
         MachineSystem::ClusterApi if machine.has_hook() == is_wanted => {}
         MachineSystem::ClusterApi => {
             annotations[names::CLUSTER_API_HOOK] = json!(is_wanted.then_some(CLUSTER_API_HELP));
@@ -125,6 +137,7 @@ fn set_hook(patch: &mut Value, machine: &ForeignMachine, is_wanted: bool) {
     }
 }
 
+/// Drops the annotations that the Machine already has from `patch`, and returns `None` if no change remains.
 fn unless_in_place(machine: &ForeignMachine, mut patch: Value) -> Option<Value> {
     let mut annotations = patch["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
     annotations.retain(|key, value| machine.meta.annotations.get(key) != value.as_str());

@@ -1,7 +1,12 @@
-//! The Machines of Cluster API and OpenShift. decant keeps a pre-drain hook on each that it serves, drains its node when
-//! its controller waits for that hook, and then hands the Machine back to be ended.
+//! The adapters, which drain nodes for the Machines of Cluster API and OpenShift. The code calls these foreign
+//! Machines, to tell them from decant's own Machine kind.
 //!
-//! Unlike the other requesters, this one runs under a Lease of its own, and its NodeDrains may be in another cluster.
+//! An adapter keeps a pre-drain hook on each Machine that it serves. When a Machine is deleted and its own controller
+//! waits for that hook, the adapter creates a NodeDrain. After the drain, the adapter removes the hook, and the
+//! Machine's own controller goes on to delete the infrastructure.
+//!
+//! Unlike the other controllers that create NodeDrains, an adapter runs under a Lease of its own, and its NodeDrains
+//! may be in a different cluster from its Machines.
 
 mod access;
 mod control_loop;

@@ -1,4 +1,9 @@
-//! What [`super::decide`] goes by: the snapshot from the stores, and the facts that it asks for.
+//! Gathers what [`super::decide`] needs in order to decide about a Machine of Cluster API or OpenShift. This file keeps
+//! the connection to the cluster that has the Nodes, watches the Node of each deleted Machine, and makes the requests
+//! that a decision asks for.
+//!
+//! A store is a local copy of some objects that a watch keeps up to date. A shard is the set of Machines that one
+//! install of decant serves.
 
 use std::{cell::Cell, sync::Arc};
 
@@ -29,11 +34,12 @@ use crate::{
     },
 };
 
-/// The Machines of one cluster. Each cluster has a queue of its own, so that one that hangs delays no other.
+/// The reconciler for the Machines of one cluster. Each cluster has a queue of its own, so that a cluster that hangs
+/// does not delay the others.
 pub struct ForeignMachines<'a> {
     pub(super) stores: &'a ManagementStores,
     pub(super) shard: &'a str,
-    /// `None` for OpenShift.
+    /// The Cluster that the Machines belong to. It is `None` for OpenShift, which has no Cluster objects.
     pub(super) cluster: Option<ObjectRef<WorkloadCluster>>,
     pub(super) queue: QueueHandle<ObjectRef<ForeignMachine>>,
     access: Mutex<Access>,
@@ -41,15 +47,18 @@ pub struct ForeignMachines<'a> {
     had_drains: Cell<bool>,
 }
 
+/// What the adapter remembers in memory about one Machine, from one reconcile to the next.
 #[derive(Default)]
 pub struct ForeignMachineState {
-    /// While the Machine is being deleted: the cluster in which its Node is watched, and that watch.
+    /// The cluster that has the Machine's Node, and a watch on that Node. It is set only while the Machine is being
+    /// deleted.
     pub(super) node: Option<(Arc<NodeCluster>, Watch<Node>)>,
     pub(super) last_event: Option<Event>,
 }
 
 impl ForeignMachineState {
-    /// `None` until the watch has loaded. It has one Node at most.
+    /// Returns the Node's cluster and what the watch has found, which is one Node at most. Returns `None` if there is
+    /// no watch, or if the watch has not loaded yet.
     pub(super) fn nodes(&self) -> Option<(&NodeCluster, Vec<Arc<Node>>)> {
         let (cluster, watch) = self.node.as_ref()?;
         Some((cluster, watch.all_if_loaded()?))
@@ -66,13 +75,14 @@ impl<'a> ForeignMachines<'a> {
         Self { stores, shard, cluster, queue, access: Mutex::default(), had_drains: Cell::default() }
     }
 
-    /// The Machines that this shard has anything to do with.
+    /// Returns the Machines that this shard serves, or on which it still has a hook or an annotation to deal with.
     pub fn served(&self) -> impl Iterator<Item = Arc<ForeignMachine>> {
         let machines = self.stores.machines_of(self.cluster.as_ref()).into_iter();
         machines.filter(|machine| self.stores.surroundings(machine).concerns(machine, self.shard))
     }
 
-    /// A workload cluster's NodeDrain can name any Machine, another tenant's included.
+    /// Returns the Machine that `drain` was created for, unless that Machine is outside this Cluster. The check is
+    /// needed because a NodeDrain in a workload cluster can name any Machine, including a Machine of another tenant.
     pub(super) fn machine_of(&self, drain: &NodeDrain) -> Option<ObjectRef<ForeignMachine>> {
         let key = self.stores.machine_of(drain)?;
         let machine = self.stores.machines.get_in(key.namespace(), key.name());
@@ -80,6 +90,8 @@ impl<'a> ForeignMachines<'a> {
         (is_in_its_namespace && machine.is_none_or(|machine| machine.cluster() == self.cluster)).then_some(key)
     }
 
+    /// Whether the cluster has NodeDrains for these Machines. While the cluster cannot be read, returns the last known
+    /// answer, or false if the Cluster object is gone.
     pub fn has_drains(&self) -> bool {
         match self.open() {
             Ok(open) => self.had_drains.set(open.drains.all().iter().any(|drain| self.machine_of(drain).is_some())),
@@ -96,7 +108,7 @@ impl<'a> ForeignMachines<'a> {
         self.served().for_each(|machine| self.queue.enqueue(machine.object_ref()));
     }
 
-    /// Uses `open` from now on, and keeps its stores current for as long as it is polled.
+    /// Uses the connection `open` from now on, and keeps its stores up to date until the future is dropped.
     pub async fn serve_through(&self, open: &Arc<NodeCluster>) {
         let enqueue_for_drain = |drain: &NodeDrain| {
             self.machine_of(drain).into_iter().for_each(|key| self.queue.enqueue(key));
@@ -127,7 +139,8 @@ impl<'a> ForeignMachines<'a> {
         of_node.for_each(|machine| self.queue.enqueue(machine.object_ref()));
     }
 
-    /// The error is why the cluster cannot be used, unless that is not known yet.
+    /// Returns the connection to the cluster that has the Nodes. The error says why the cluster cannot be used, and is
+    /// `None` while the first try to connect is still under way.
     pub(super) fn open(&self) -> Result<Arc<NodeCluster>, Option<Wait>> {
         match self.access.lock().clone() {
             Access::Connecting => Err(None),
@@ -138,6 +151,7 @@ impl<'a> ForeignMachines<'a> {
         }
     }
 
+    /// Starts, keeps or stops the watch on the Machine's Node, depending on whether a decision needs the Node.
     pub(super) fn watch_node(&self, machine: &ForeignMachine, state: &mut ForeignMachineState) {
         let Some((open, name)) = self.open().ok().zip(machine.node_name().filter(|_| machine.meta.is_deleting()))
         else {
@@ -145,7 +159,9 @@ impl<'a> ForeignMachines<'a> {
             return;
         };
         let query = kinds::nodes().named(name);
-        // Most of a deleted Cluster's Machines, and those that decant has passed on without a drain, need no Node.
+        // The Node is watched only if the Machine is due to be drained, is excluded from draining, or has a NodeDrain.
+        // That saves a watch for most Machines of a deleted Cluster, and for Machines whose hook decant removed without
+        // a drain.
         let is_needed =
             matches!(self.stores.surroundings(machine).turn(machine, self.shard), Turn::Drain | Turn::Excluded)
                 || open.drains.all().iter().any(|drain| requests::is_for(drain, machine));
@@ -158,7 +174,8 @@ impl<'a> ForeignMachines<'a> {
         });
     }
 
-    /// A kind that is not served, or that decant may not read, shows nothing about the host.
+    /// Whether a read shows that the Machine's infrastructure machine is gone or is being deleted. Returns false if the
+    /// kind is not served or decant may not read it, because that says nothing about the host.
     pub(super) async fn is_infrastructure_going(&self, machine: &ForeignMachine) -> bool {
         let (client, Some(host)) = (&self.stores.client, machine.infrastructure_ref()) else { return false };
         let Ok(Some(kind)) = client.discover(host.group(), &host.kind).await else { return false };
@@ -166,8 +183,8 @@ impl<'a> ForeignMachines<'a> {
         read.is_ok_and(|found| found.is_none_or(|found| found.meta.is_deleting()))
     }
 
-    /// Lists the Machines of the namespace afresh, if `machine` has to keep to a KubeadmControlPlane's order. The watch
-    /// may not have shown yet that an older sibling was deleted.
+    /// Lists the Machines of the namespace from the API server, if `machine` has to keep to the order in which a
+    /// KubeadmControlPlane finishes deletions. The watch may not have shown yet that an older sibling was deleted.
     pub(super) async fn list_siblings(&self, machine: &ForeignMachine) -> Result<Option<Store<ForeignMachine>>> {
         if !machine.is_leaving_a_kubeadm_control_plane() {
             return Ok(None);
@@ -176,7 +193,8 @@ impl<'a> ForeignMachines<'a> {
         Load::Required.store(&self.stores.client, query).await.map(Some)
     }
 
-    /// The Machine, its Cluster and its namespace are updated in the stores.
+    /// Reads the Machine, its Cluster and its namespace from the API server, and updates them in the stores. Returns
+    /// the MachineDrainRules of the namespace, which are also read from the API server.
     pub(super) async fn read_afresh(&self, machine: &ForeignMachine) -> Result<DrainRules> {
         let (ManagementStores { client, machines, namespaces, clusters, rules, .. }, namespace) =
             (self.stores, &machine.meta.namespace);
@@ -202,16 +220,18 @@ pub(super) fn rules_in(store: &Store<MachineDrainRule>, namespace: &str) -> Drai
     DrainRules { readable, unreadable }
 }
 
+/// Creates or updates the NodeDrain in the Node's cluster. The error is what to report on the Machine.
 pub(super) async fn ask(open: &NodeCluster, request: &Request) -> Result<(), Wait> {
     let failed = |error: Error| match error.code() {
         Some(422) if !request.spec.rules.is_empty() => {
-            Wait::new(Reason::InvalidRules, format!("its MachineDrainRules cannot be passed on: {error}; correct them"))
+            Wait::new(Reason::InvalidRules, format!("the MachineDrainRules cannot be passed on: {error}; correct them"))
         }
-        Some(400..500) => Wait::new(Reason::DrainError, format!("cannot write its NodeDrain: {error}")),
+        Some(400..500) => Wait::new(Reason::DrainError, format!("cannot write the Machine's NodeDrain: {error}")),
         _ => NodeCluster::explain(&error),
     };
     if !request.spec.rules.is_empty() {
-        // The API server would drop the rules without a word, and pods that they spare would be evicted.
+        // If the cluster's NodeDrain CRD is too old to have `spec.rules`, the API server would silently drop the rules,
+        // and pods that the rules protect would be evicted.
         let crd = open.client.get_json(&Crd::query(), &kinds::drains().crd_name()).await.map_err(failed)?;
         let rules = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/rules";
         if crd.is_none_or(|crd| crd.pointer(rules).is_none()) {
@@ -223,13 +243,16 @@ pub(super) async fn ask(open: &NodeCluster, request: &Request) -> Result<(), Wai
     retrying(async || request.enforce(&open.drains).await).await.map_err(failed)
 }
 
-/// Without the rights, Surge would hold every Deployment's pod for minutes. The blocker then says how to grant them.
+/// Whether the drain controller in the Node's cluster has the permissions for Surge, which starts a pod's replacement
+/// before the pod is removed. Without them, turning Surge on would delay every pod of a Deployment for minutes. Surge
+/// then stays off, and the NodeDrain's message about the blocked pod says how to grant the permissions.
 pub(super) async fn may_surge(open: &NodeCluster) -> bool {
     open.is_engine_here
         || matches!(open.client.get::<Metadata>(&kinds::role_bindings(), names::SURGE_ROLE).await, Ok(Some(_)))
 }
 
-/// Returns the objection, if the deletion would destroy local volumes that are protected.
+/// Checks whether the deletion would destroy protected local volumes. If so, the inner `Err` says which. The outer
+/// `Err` means that the check itself failed.
 pub(super) async fn check_local_volumes(
     open: &NodeCluster,
     machine: &ForeignMachine,
@@ -240,18 +263,19 @@ pub(super) async fn check_local_volumes(
     Ok(cluster.data_objection(node, asked).await?.map_or(Ok(()), Err))
 }
 
-/// If the host may be deleted, returns the pods left on the node that may hold up Cluster API's wait for volumes.
+/// Makes the final check before decant lets the host be deleted. The inner `Err` says why the host may not be deleted
+/// yet. Otherwise the result lists the pods that are left on the node and whose volumes Cluster API may wait for.
 pub(super) async fn check_safety(
     open: &NodeCluster,
     system: MachineSystem,
     node: &Node,
     drain: &NodeDrain,
 ) -> Result<Result<Vec<String>, Wait>> {
-    // Its stores are not followed, so none may outlive this check.
+    // No watch keeps these stores up to date, so they must not be used after this check.
     let cluster =
         Cluster::load(&open.client, &open.namespace, Loads { drains: Load::Required, ..Loads::default() }).await?;
     let pods = match cluster.check_safety_and_pods(node, Intent::End(Some(drain))).await? {
-        // A dead host must stay removable.
+        // An unreachable node (`Unconfirmed`) passes, because it must be possible to remove a dead host.
         (Safety::Safe | Safety::Unconfirmed, pods) => pods,
         (Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait)), _) => return Ok(Err(wait)),
         (Safety::NotSafe(_), _) => {

@@ -1,4 +1,7 @@
-//! The reconcile of one of another system's Machines.
+//! The reconcile of one Machine of Cluster API or OpenShift. It deletes NodeDrains that are no longer needed, runs the
+//! control loop to reach a decision, and carries the decision out.
+//!
+//! A store is a local copy of some objects that a watch keeps up to date, so it may lag behind the API server.
 
 use std::sync::Arc;
 
@@ -36,9 +39,10 @@ impl Reconciler for ForeignMachines<'_> {
         if self.stores.all().check_current().is_err() {
             return Ok(Next::OnChange);
         }
-        // Trouble with a NodeDrain must not keep a hook from coming off, so its error is given last.
+        // A failure to delete a NodeDrain must not keep decant's hook from being removed, so this error is returned
+        // only after the rest of the reconcile has run.
         let released = self.release_unneeded(key, state).await;
-        // Its name may have passed to a Machine of another Cluster.
+        // The name may now belong to a Machine of another Cluster, which has a queue of its own.
         let machine = self
             .stores
             .machines
@@ -51,6 +55,7 @@ impl Reconciler for ForeignMachines<'_> {
 }
 
 impl ForeignMachines<'_> {
+    /// Applies a decision: changes the NodeDrain, patches the Machine, and records the event and the condition.
     pub(super) async fn carry_out(
         &self,
         Decision { drain, patch, report, news, next }: Decision,
@@ -74,7 +79,8 @@ impl ForeignMachines<'_> {
         Ok(if machine.meta.is_deleting() { next.into() } else { Next::Done })
     }
 
-    /// Releases the NodeDrains whose Machine or Node is gone.
+    /// Deletes the NodeDrains that were created for `key`, if their Machine is gone or is no longer being deleted, or
+    /// if their Node is gone.
     async fn release_unneeded(&self, key: &ObjectRef<ForeignMachine>, state: &ForeignMachineState) -> Result<()> {
         let Ok(open) = self.open() else { return Ok(()) };
         let machines = &self.stores.machines;
@@ -84,12 +90,13 @@ impl ForeignMachines<'_> {
             let is_wanted_by =
                 |machine: &Arc<ForeignMachine>| requests::is_for(drain, machine) && machine.meta.is_deleting();
             if !machines.get_in(key.namespace(), key.name()).as_ref().is_some_and(is_wanted_by) {
-                // Only a fresh read shows that the Machine is gone. It fails for one that is unreadable.
+                // Only a read from the API server proves that the Machine is gone. The read fails for a Machine that
+                // cannot be decoded, so such a Machine keeps its NodeDrain.
                 match machines.refresh_in(key.namespace(), key.name()).await? {
                     Some(machine) if is_wanted_by(&machine) => {}
-                    // It lives again, as after a restore of etcd.
+                    // The same Machine is no longer being deleted, as can happen after a restore of etcd.
                     Some(machine) if requests::is_for(drain, &machine) => request::delete(&open.drains, drain).await?,
-                    // Its host may be half ended.
+                    // The Machine is gone, and its host may be partly deleted, so the node stays cordoned.
                     _ => request::delete_keeping_cordon(&open.drains, drain).await?,
                 }
             } else if lacks_its_node(drain, state) {
@@ -122,7 +129,8 @@ impl ForeignMachines<'_> {
 
     async fn store_report(&self, machine: &ForeignMachine, report: &Wait) -> Result<()> {
         let machines = &self.stores.machines;
-        // A living Machine's other conditions are not in the store, so they could not be written back.
+        // The patch replaces the whole list of conditions, and the store keeps that list only for deleted Machines. The
+        // condition therefore cannot be written to a Machine that is not being deleted.
         let Some(machine) = machines.latest(machine).filter(|own| own.meta.is_deleting()) else { return Ok(()) };
         if machine.system() == MachineSystem::Openshift {
             let Some(patch) = marks::drain_status(&machine, report) else { return Ok(()) };
@@ -136,7 +144,7 @@ impl ForeignMachines<'_> {
     }
 }
 
-/// Going by a watch, which may trail.
+/// Whether the watch shows that the NodeDrain's Node is gone. The watch may lag, so the caller confirms with a read.
 fn lacks_its_node(drain: &NodeDrain, state: &ForeignMachineState) -> bool {
     state.nodes().is_some_and(|(_, nodes)| !nodes.iter().any(|node| drain.is_for(node)))
 }

@@ -1,4 +1,4 @@
-//! When Cluster API's MachineHealthCheck is told to leave a Machine alone. No I/O.
+//! Decides when Cluster API's MachineHealthCheck is told to leave a Machine alone. This file does no I/O.
 //!
 //! A rollout takes a node down on purpose, and a MachineHealthCheck would delete the Machine of a node that is not
 //! Ready. The Machine therefore has Cluster API's `skip-remediation` annotation while its Node has the rollout's label.
@@ -11,14 +11,14 @@ use decant_rules::model::ForeignMachine;
 
 use crate::controllers::{requesters::requester::Requester, rollout::Rollout};
 
-/// What is known about the Node of a served, living Machine.
+/// What is known about the Node of a Machine that decant serves and that is not being deleted.
 #[derive(Clone, Copy)]
 pub enum RolloutEvidence<'a> {
     /// The watch shows the rollout's label on the Node.
     Labelled,
     /// The watch shows no labelled Node of that name. The watch may lag, and the Node may be absent.
     NotSeen,
-    /// Fresh reads of the Node, if it exists, and of the NodeDrains that name it.
+    /// The Node, if it exists, and the NodeDrains that name it, as just read from the API server.
     Fresh { node: Option<&'a Meta>, drains: &'a [Arc<NodeDrain>] },
 }
 
@@ -27,7 +27,7 @@ pub enum RemediationStep {
     Nothing,
     /// Add the annotation.
     Skip,
-    /// Read the Node and its NodeDrains afresh, and decide again.
+    /// Read the Node and its NodeDrains from the API server, and decide again.
     Confirm,
     /// Remove the annotation.
     Resume,

@@ -1,4 +1,6 @@
-//! What decant says on another system's Machine: its condition, and the event that goes with it. No I/O.
+//! Builds what decant tells people about the drain of a Machine of Cluster API or OpenShift: the condition on the
+//! Machine, and the event that goes with it. Both are made from a [`Wait`], which is a reason and a message. This file
+//! does no I/O.
 
 use decant_api::{DefaultAction, EventReason, NodeDrain, Reason, names};
 use decant_core::{Custom, text};
@@ -11,7 +13,7 @@ use super::marks;
 
 const EVICTING: &str = "evicting pods";
 
-/// Whether the node was drained, going by the reason. A timeout never counts.
+/// Whether `reason` means that the node was drained. `TimedOut` does not count as drained.
 pub fn is_drained(reason: Reason) -> bool {
     matches!(reason, Reason::Drained | Reason::Forced | Reason::Unreachable)
 }
@@ -21,12 +23,13 @@ pub fn condition(Wait { reason, message, .. }: &Wait) -> NewCondition {
     NewCondition { r#type, status, reason: reason.to_string(), message: message.clone() }
 }
 
-/// Adds how to go on without decant.
+/// Appends the command that removes decant's hook, so that an operator can let the deletion go on without decant. The
+/// message of a routine wait is returned unchanged.
 pub fn with_way_out(wait: Wait, machine: &ForeignMachine) -> Wait {
     if matches!(wait.reason, Reason::Draining | Reason::LatePods | Reason::Queued) {
         return wait;
     }
-    // The command has to fit in an event.
+    // The cause is shortened so that the command still fits in the 1,024 bytes of an event.
     let mut cause = text::shorten(wait.message.trim_end_matches('.'), 500);
     if wait.reason == Reason::ControlPlaneBusy {
         cause += ". If that node is dead, delete its Machine: no remediation may start during this deletion";
@@ -34,12 +37,13 @@ pub fn with_way_out(wait: Wait, machine: &ForeignMachine) -> Wait {
     Wait::new(wait.reason, cause + &way_out(machine))
 }
 
-/// The end of a message that gives the command for going on without decant.
+/// Returns the last sentence of a message, which gives the command that removes decant's hook.
 pub fn way_out(machine: &ForeignMachine) -> String {
     format!(". To leave the drain to {}: {}", machine.system(), marks::how_to_unhook(machine))
 }
 
-/// `occasion` tells it from other events with the same reason.
+/// Returns the event for a reason and a message. `occasion` tells this event from others with the same reason, so that
+/// each occasion is recorded once.
 pub fn event(Wait { reason, message, .. }: &Wait, occasion: &str) -> Event {
     let with_reason = format!("{reason}: {message}");
     let event = match reason {
@@ -60,7 +64,7 @@ pub fn event(Wait { reason, message, .. }: &Wait, occasion: &str) -> Event {
     event.once_per(format!("{reason} {occasion}"))
 }
 
-/// How a drain that has not finished stands.
+/// Returns the reason and the message that describe the progress of `drain`.
 pub fn of_drain(drain: &NodeDrain) -> Wait {
     let reported = drain.drained().and_then(|drained| Some((drained.known_reason()?, &drained.message)));
     let is_outdated = drain.drained().is_some_and(|drained| drained.observed_generation < drain.metadata.generation);
@@ -69,7 +73,8 @@ pub fn of_drain(drain: &NodeDrain) -> Wait {
             Reason::Draining,
             format!("waiting for a decant controller in the node's cluster to take up NodeDrain {}", drain.name()),
         ),
-        // Until a pod is slow, the NodeDrain's message changes with each that goes, and the Machine would be written as often.
+        // While no pod blocks the drain, the NodeDrain's message changes with every pod that is evicted. The Machine
+        // gets a fixed message in that case, so that it is not written as often.
         Some((Reason::Draining, _)) if drain.has_started() && drain.blockers().is_empty() => {
             Wait::new(Reason::Draining, EVICTING)
         }
@@ -83,7 +88,7 @@ pub fn of_drain(drain: &NodeDrain) -> Wait {
     }
 }
 
-/// For a Machine whose hook has come off.
+/// Returns the reason and the message for a Machine whose hook was removed with `result`.
 pub fn of_result(result: Reason, system: MachineSystem) -> Wait {
     let what = match result {
         Reason::Drained => "the node is drained",
@@ -91,7 +96,7 @@ pub fn of_result(result: Reason, system: MachineSystem) -> Wait {
         Reason::Unreachable => "the node is unreachable, so its pods are not known to have stopped",
         Reason::TimedOut => "the Machine's drain timeout ran out before the node was drained",
         Reason::NodeGone => "the node is gone",
-        Reason::HookRemoved => "decant's hook was removed, so it evicts no more, and keeps any cordon",
+        Reason::HookRemoved => "decant's hook was removed, so decant evicts no more pods, and keeps any cordon",
         _ => "decant has not drained the node",
     };
     Wait::new(result, format!("{what}; {system} goes on with the deletion"))

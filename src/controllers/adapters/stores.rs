@@ -1,4 +1,5 @@
-//! One system's objects, in the cluster that has its Machines.
+//! The stores of Cluster API's or OpenShift's objects in the management cluster, which is the cluster that has the
+//! Machines. A store is a local copy of some objects that a watch keeps up to date.
 
 use std::sync::Arc;
 
@@ -16,13 +17,14 @@ pub struct ManagementStores {
     pub system: MachineSystem,
     pub machines: Store<ForeignMachine>,
     pub namespaces: Store<Metadata>,
-    /// These two are empty for OpenShift.
+    /// This store and `rules` are empty for OpenShift, which has neither kind.
     pub clusters: Store<WorkloadCluster>,
     pub rules: Store<MachineDrainRule>,
 }
 
 impl ManagementStores {
-    /// Empty stores for the newest version that is served. `None` if the system is not installed.
+    /// Returns empty stores for the newest API version of the system that the cluster serves, or `None` if the system
+    /// is not installed.
     pub async fn discover(client: &Client, system: MachineSystem) -> Result<Option<Self>> {
         let versions: &[_] = if system == MachineSystem::ClusterApi { &["v1beta2", "v1beta1"] } else { &["v1beta1"] };
         for version in versions {
@@ -44,7 +46,7 @@ impl ManagementStores {
             machines: Store::new(client, query("Machine", "machines")),
             namespaces: Store::new(client, kinds::namespaces()),
             clusters: Store::new(client, query("Cluster", "clusters")),
-            // Cluster API has them from 1.9 on.
+            // This store is optional, because Cluster API has MachineDrainRules only since version 1.9.
             rules: Store::new(client, query("MachineDrainRule", "machinedrainrules")).optional(),
         };
         if system == MachineSystem::Openshift {
@@ -63,13 +65,14 @@ impl ManagementStores {
         }
     }
 
-    /// What tells this cluster from every other.
+    /// Returns the UID of the `kube-system` namespace, which tells this management cluster from every other cluster.
     pub fn cluster_id(&self) -> Uid {
         self.namespaces.get("kube-system").map(|own| own.meta.uid.clone()).unwrap_or_default()
     }
 
-    /// The Machine here that `drain` was made for. Around a move, a workload cluster has two management clusters, and
-    /// neither may take the other's NodeDrains for orphans.
+    /// Returns the Machine that `drain` was created for, or `None` if this management cluster did not create the
+    /// NodeDrain. Around a `clusterctl move`, a workload cluster has two management clusters, and neither may mistake
+    /// the other's NodeDrains for orphans.
     pub fn machine_of(&self, drain: &NodeDrain) -> Option<ObjectRef<ForeignMachine>> {
         let is_own = ForeignDeletion(self.system).owns(drain)
             && drain.annotation(names::MANAGEMENT_CLUSTER) == Some(self.cluster_id().as_str());
@@ -80,7 +83,7 @@ impl ManagementStores {
         self.clusters.get_in(cluster.namespace(), cluster.name())
     }
 
-    /// `None` stands for OpenShift's one cluster.
+    /// Returns the Machines of `cluster`. OpenShift has no Cluster objects, so `None` returns all Machines.
     pub fn machines_of(&self, cluster: Option<&ObjectRef<WorkloadCluster>>) -> Vec<Arc<ForeignMachine>> {
         cluster.map_or_else(|| self.machines.all(), |cluster| self.machines.find(index::cluster(&cluster.to_string())))
     }
@@ -98,14 +101,15 @@ impl ManagementStores {
         }
     }
 
-    /// Calls `on_change` for each Machine that a change may concern, for as long as it is polled.
+    /// Calls `on_change` for each Machine that a change in the stores may affect. The future runs until it is dropped.
     pub async fn subscribe(&self, on_change: impl Fn(&ForeignMachine)) {
         let each = |machines: Vec<Arc<ForeignMachine>>| machines.iter().for_each(|machine| on_change(machine));
         let all = || each(self.machines.all());
         let in_namespace = |name: &str| each(self.machines.find(index::namespace(name)));
         let with_its_siblings = |old: Option<&ForeignMachine>, new: Option<&ForeignMachine>| {
             new.or(old).into_iter().for_each(&on_change);
-            // The other deleted Machines of a KubeadmControlPlane may be waiting for this Machine, or may now have to.
+            // The other deleted Machines of a KubeadmControlPlane may be waiting for this Machine, or may now have to
+            // wait for it.
             if let Some(changed) = old.into_iter().chain(new).find(|own| own.is_leaving_a_kubeadm_control_plane()) {
                 let mut siblings = self.machines_of(changed.cluster().as_ref());
                 siblings.retain(|other| other.is_leaving_a_kubeadm_control_plane());

@@ -1,4 +1,9 @@
-//! What a Machine asks of decant, going only by the cluster that has the Machine. No I/O.
+//! Works out what a Machine of Cluster API or OpenShift needs from decant at the moment: to get decant's pre-drain
+//! hook, to lose the hook, to wait, or to be drained. The answer is called the Machine's [`Turn`]. It depends only on
+//! objects in the cluster that has the Machine, and not on the Node. This file does no I/O.
+//!
+//! Several installs of decant can divide the Machines among themselves. Each install serves one shard, which is the set
+//! of Machines that have one value of the `decant.dev/serve` label.
 
 use std::sync::Arc;
 
@@ -13,33 +18,39 @@ use super::deletion_order::DeletionOrder;
 
 pub const EXCLUDED: &str = "an annotation excludes the node from draining";
 
+/// The objects around a Machine that affect what decant does with it.
 pub struct Surroundings {
     pub cluster: Option<Arc<WorkloadCluster>>,
     pub namespace: Option<Arc<Metadata>>,
     pub deletion_order: DeletionOrder,
 }
 
+/// What decant has to do with a Machine at the moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Turn {
-    /// Neither it nor its NodeDrain is touched.
+    /// Another shard serves the Machine, so neither the Machine nor its NodeDrain is touched.
     OtherShard,
-    /// It lives, and is to have the hook.
+    /// The Machine is not being deleted, and should have decant's hook.
     Hook,
-    /// It is to have no hook, for this cause.
+    /// The Machine should not have decant's hook. The string says why.
     Unhook(String),
-    /// It is being deleted, and is not to be drained. Its hook comes off unless its local volumes are protected.
+    /// The Machine is being deleted, and an annotation excludes its node from draining. The hook is removed unless the
+    /// node has protected local volumes.
     Excluded,
-    /// Its hook stays as it is, and nothing is evicted.
+    /// The hook is neither added nor removed, and no pod is evicted.
     Wait(Wait),
-    /// Its KubeadmControlPlane finishes an older Machine first, so it must not take or keep the control-plane lock.
+    /// The Machine's KubeadmControlPlane finishes the deletion of an older Machine first, so this Machine must not take
+    /// or keep the control-plane lock.
     AfterOlderMachine(Wait),
     Drain,
-    /// It is being deleted, and has no hook. With the result, if decant has recorded one.
+    /// The Machine is being deleted, and does not have decant's hook. The field is the result of the drain, if decant
+    /// has recorded a result.
     Passed(Option<Reason>),
 }
 
 impl Surroundings {
-    /// The nearest label's value.
+    /// Returns the shard that should serve the Machine, or `None` if no shard should. The `decant.dev/serve` label on
+    /// the Machine wins over the label on its Cluster, which wins over the label on its namespace.
     pub fn shard_for<'a>(&'a self, machine: &'a ForeignMachine) -> Option<&'a str> {
         let around = [self.cluster.as_ref().map(|own| &own.meta), self.namespace.as_ref().map(|own| &own.meta)];
         let label =
@@ -47,7 +58,8 @@ impl Surroundings {
         label.filter(|shard| *shard != names::NO_SHARD)
     }
 
-    /// Whether `shard` serves the Machine, or has something of its own to finish there.
+    /// Whether `shard` serves the Machine, or still has to deal with a hook or an annotation that decant put on the
+    /// Machine.
     pub fn concerns(&self, machine: &ForeignMachine, shard: &str) -> bool {
         let has_marks = machine.needs_unhooking()
             || machine.drain_result().is_some()
@@ -57,7 +69,8 @@ impl Surroundings {
 
     pub fn turn(&self, machine: &ForeignMachine, shard: &str) -> Turn {
         let (annotations, system, wanted) = (&machine.meta.annotations, machine.system(), self.shard_for(machine));
-        // Any shard takes the hook off a Machine that none serves, since the one that put it there may be gone.
+        // If no shard should serve the Machine, any shard may remove the hook, because the shard that added the hook
+        // may no longer be running.
         if wanted.is_some_and(|wanted| wanted != shard) && machine.shard() != shard {
             return Turn::OtherShard;
         }
@@ -67,7 +80,8 @@ impl Surroundings {
         if let Some(wait) = self.why_held(machine) {
             return Turn::Wait(wait);
         }
-        // On a Machine that lives, decant's own exclusion was copied from a deleted one, as by a restore.
+        // decant adds the exclude annotation only to deleted Machines. On any other Machine, an annotation with
+        // decant's value was copied from a deleted Machine, for example by a restore, and does not count.
         let exclusion = annotations.get(system.exclude_annotation());
         let is_excluded =
             exclusion.is_some_and(|value| value != names::EXCLUDED_BY_DECANT || machine.meta.is_deleting());
@@ -86,7 +100,7 @@ impl Surroundings {
         } else if machine.node_name().is_none() {
             Turn::Unhook("the Machine has no node to drain".to_owned())
         } else if machine.has_left_etcd() {
-            Turn::Unhook("its etcd member has gone, so its pods cannot be evicted".to_owned())
+            Turn::Unhook("the node's etcd member was removed, so the node's pods cannot be evicted".to_owned())
         } else if let Some(wait) = self.deletion_order.why_not_next(machine) {
             Turn::AfterOlderMachine(wait)
         } else if !others.is_empty() {
@@ -99,7 +113,7 @@ impl Surroundings {
         }
     }
 
-    /// Why the Machine is to be left exactly as it is.
+    /// Returns why decant must leave the Machine's hook as it is and evict nothing, for example because of a pause.
     fn why_held(&self, machine: &ForeignMachine) -> Option<Wait> {
         let annotations = &machine.meta.annotations;
         let (paused, not_requested) =

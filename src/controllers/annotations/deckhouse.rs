@@ -1,4 +1,6 @@
-//! Deckhouse's protocol: `draining` becomes `drained`, and the requester lifts the cordon itself. No I/O.
+//! Deckhouse's annotation protocol. An agent asks for a drain by setting the Node's `draining` annotation. Once the
+//! node is drained, decant answers by removing that annotation and setting `drained` to the same value. The agent later
+//! uncordons the node itself. This file only decides the steps, and does no I/O.
 
 use decant_api::{NodeDrain, OnRelease, names};
 use decant_core::{Cached, Custom, Meta, text};
@@ -13,7 +15,8 @@ use crate::controllers::requesters::{
     settings::AnnotationProtocol,
 };
 
-/// The value with which a person asks. Deckhouse's agents remove their own answers, but nobody removes this one.
+/// The value of the annotation when a person asks for the drain. Deckhouse's agents remove the answers to their own
+/// requests, but nothing in Deckhouse removes an answer with this value, so decant does.
 const BY_HAND: &str = "user";
 
 pub struct Deckhouse;
@@ -31,7 +34,7 @@ impl Requester for Deckhouse {
         Some(format!("kubectl annotate node {} {}-", drain.spec.node_name, names::DECKHOUSE_DRAINING))
     }
 
-    /// Deckhouse lifts the cordon itself as soon as it has its answer, so decant must not put it back.
+    /// Deckhouse may uncordon the node itself as soon as it has its answer, and decant must not cordon the node again.
     fn is_requester_done(&self, _: &NodeDrain, node: &Node) -> bool {
         !node.meta.annotations.has(names::DECKHOUSE_DRAINING)
     }
@@ -55,7 +58,9 @@ impl Protocol for Deckhouse {
     }
 }
 
-/// Whether the Node has an answer that no longer holds. Deckhouse takes any answer as permission to reboot.
+/// Whether the Node has an answer to a person's request that is out of date, because the node has been uncordoned or a
+/// new drain has been asked for. Deckhouse takes any answer as permission to reboot, so such an answer has to be
+/// removed.
 fn has_stale_answer(node: &Node) -> bool {
     let Meta { labels, annotations, .. } = &node.meta;
     let has_answer = labels.has(names::DECKHOUSE_GROUP) && annotations.get(names::DECKHOUSE_DRAINED) == Some(BY_HAND);
@@ -77,8 +82,9 @@ fn step(seen: &Snapshot) -> Step {
     if let Some(retraction) = retraction {
         return retraction;
     }
-    // Requesters use the same value every time. A drain found finished at start-up may have served an earlier request,
-    // since when the node has been back in service, so it does not count.
+    // An agent uses the same value for every request. A NodeDrain that was already finished when decant started may
+    // have served an earlier request, and the node may have been back in service since. Such a NodeDrain does not
+    // count, and a new one is created.
     match seen.own.iter().find(|drain| serves(drain, value) && seen.seen_unfinished.contains(&drain.id())) {
         None => {
             let parts: Vec<_> = [value].into_iter().chain(seen.own.iter().map(|drain| drain.identity().uid)).collect();

@@ -1,5 +1,7 @@
-//! Showing the progress of OpenShift's annotation protocol on the Node's MachineConfigNode. It has a queue of its own, so
-//! that a write that fails or hangs holds no drain.
+//! Shows the progress of OpenShift's annotation protocol in the conditions of the Node's MachineConfigNode. In that
+//! protocol, the `desiredDrain` annotation is a request, and decant answers by copying it to `lastAppliedDrain`.
+//!
+//! This controller has a queue of its own, so that a write that fails or hangs does not delay any drain.
 
 use std::sync::Arc;
 
@@ -44,6 +46,7 @@ impl Cached for MachineConfigNode {
     }
 }
 
+/// Returns the task that writes the conditions, or `None` if OpenShift's protocol is turned off.
 pub fn task(context: &TaskContext) -> Option<Box<dyn RequesterTask>> {
     let is_enabled = context.settings.annotation_protocols.contains(&AnnotationProtocol::Openshift);
     is_enabled.then(|| Box::new(ConditionWriter(context.cluster.clone())) as _)
@@ -51,8 +54,9 @@ pub fn task(context: &TaskContext) -> Option<Box<dyn RequesterTask>> {
 
 struct ConditionWriter(Arc<Cluster>);
 
-/// For a request that this leader has seen unanswered. OpenShift's daemon resets the conditions after each update, so
-/// one that was answered earlier must not be reported again.
+/// The request that this replica has seen unanswered on a Node, and the conditions that it last wrote for the request.
+/// OpenShift's daemon resets the conditions after each update, so a request that was answered earlier must not be
+/// reported again.
 #[derive(Default)]
 struct Reported {
     request: Option<String>,
@@ -116,7 +120,8 @@ impl ConditionWriter {
         let query = Query::custom("machineconfiguration.openshift.io", "v1", "MachineConfigNode", "machineconfignodes");
         let store = Store::<MachineConfigNode>::new(&self.0.client, query);
         let object = match store.refresh(node).await {
-            // The protocol is also used away from OpenShift, and without its overlay.
+            // The protocol is also used on clusters that have no MachineConfigNode kind, and in installs that lack the
+            // permissions from `config/openshift/`. Neither case is an error.
             Err(error) if error.is_unknown_kind() || error.is_missing_right() => None,
             read => read?,
         };
@@ -129,6 +134,7 @@ impl ConditionWriter {
     }
 }
 
+/// Returns the value of `desiredDrain`, if decant has not answered it yet.
 fn unanswered(node: &Node) -> Option<&str> {
     let annotations = &node.meta.annotations;
     annotations

@@ -1,4 +1,6 @@
-//! OpenShift's protocol: `desiredDrain` asks, and `lastAppliedDrain` answers. No I/O.
+//! The annotation protocol of OpenShift's machine config daemon. The daemon sets the Node's `desiredDrain` annotation
+//! to `drain-ID` or `uncordon-ID`. Once decant has drained or released the node, it answers by copying that value to
+//! `lastAppliedDrain`. This file only decides the steps, and does no I/O.
 
 use decant_api::{EventReason, NodeDrain, OnRelease, names};
 use decant_core::{Custom, text};
@@ -12,7 +14,8 @@ use crate::controllers::requesters::{
     settings::AnnotationProtocol,
 };
 
-/// The answer is a second copy of the value, and a Node's annotations have a limit that no retry would get past.
+/// The longest request that decant accepts, in bytes. The answer is a second copy of the value, so a very long value
+/// could exceed the size limit of a Node's annotations, and every retry of the write would fail.
 const LONGEST_VALUE: usize = 1024;
 
 pub struct OpenShift;
@@ -26,7 +29,8 @@ impl Requester for OpenShift {
         "OpenShift".to_owned()
     }
 
-    /// Its agent reboots once the two annotations agree, whatever they say. So only the agent may withdraw a request.
+    /// No command is offered. OpenShift's daemon reboots the host as soon as the two annotations are equal, whatever
+    /// their value, so only the daemon may withdraw a request.
     fn how_to_cancel(&self, _: &NodeDrain) -> Option<String> {
         None
     }
@@ -57,7 +61,8 @@ fn step(seen: &Snapshot) -> Step {
     };
     let release = |drain: &std::sync::Arc<NodeDrain>| Step::Release(drain.clone(), OnRelease::Uncordon);
     let Some(desired) = seen.annotation(names::OPENSHIFT_DESIRED).filter(|desired| Some(*desired) != applied) else {
-        // The drain that was answered for keeps the node held. Any other has been withdrawn or replaced.
+        // No request is open. The NodeDrain of the request that was last answered keeps the node cordoned. Any other
+        // NodeDrain belongs to a request that was withdrawn or replaced, and is deleted.
         return seen.own.iter().find(|drain| !serves(drain, applied)).map_or(Step::Nothing, release);
     };
     let answer = |event| Step::Answer(json!({names::OPENSHIFT_APPLIED: desired}), event);
@@ -86,6 +91,7 @@ fn step(seen: &Snapshot) -> Step {
     }
 }
 
+/// Returns the warning for a node that is still cordoned after decant has served a request to uncordon it.
 fn still_cordoned(seen: &Snapshot) -> Event {
     let admitted_drains = seen.others.iter().filter(|drain| drain.is_admitted() && !drain.is_deleting());
     let by = Some(text::list(admitted_drains.map(|drain| (seen.describe)(drain)), 5))

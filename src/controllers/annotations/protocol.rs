@@ -1,4 +1,6 @@
-//! What sets one protocol apart from another. No I/O.
+//! The interface that each annotation protocol implements. In such a protocol, an agent asks for a drain by annotating
+//! its Node, and decant answers with another annotation. A protocol looks at a [`Snapshot`] of one Node and returns the
+//! next [`Step`], without any I/O.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -10,7 +12,7 @@ use serde_json::Value;
 use crate::controllers::requesters::{request::Request, requester::Requester, settings::AnnotationProtocol};
 
 pub trait Protocol: Requester {
-    /// Its value in `--annotation-protocols`.
+    /// The value of `--annotation-protocols` that turns this protocol on.
     fn flag(&self) -> AnnotationProtocol;
 
     /// Whether the Node's annotations may call for a step.
@@ -22,11 +24,13 @@ pub trait Protocol: Requester {
 /// The one thing to do next for a node.
 pub enum Step {
     Nothing,
+    /// Creates a NodeDrain.
     Make(Box<Request>),
+    /// Deletes a NodeDrain, and either lifts or keeps its cordon.
     Release(Arc<NodeDrain>, OnRelease),
-    /// Writes these annotations.
+    /// Answers the agent by writing these annotations to the Node, and then records the event, if there is one.
     Answer(Value, Option<Event>),
-    /// Removes this annotation.
+    /// Takes back an earlier answer by removing this annotation from the Node.
     Retract(&'static str),
     Warn(Event),
 }
@@ -34,14 +38,17 @@ pub enum Step {
 /// A Node, and the NodeDrains that name it.
 pub struct Snapshot<'a> {
     pub node: &'a Node,
-    /// The protocol's own, for this Node, that are not being released.
+    /// The NodeDrains that this protocol created for the Node, except those that are being deleted.
     pub own: &'a [Arc<NodeDrain>],
-    /// One of the protocol's own is being released.
+    /// Whether one of this protocol's NodeDrains has been deleted, and the drain controller has not finished releasing
+    /// the node from it.
     pub is_releasing: bool,
+    /// The Node's NodeDrains that anything other than this protocol created.
     pub others: &'a [Arc<NodeDrain>],
-    /// Drains that this leader has seen unfinished, and not yet answered for.
+    /// The NodeDrains that this replica has seen unfinished since it became the leader, and for which it has not
+    /// answered yet.
     pub seen_unfinished: &'a HashSet<Uid>,
-    /// Names the requester of any drain, for people.
+    /// Returns a description, for people, of who asked for a NodeDrain.
     pub describe: fn(&NodeDrain) -> String,
 }
 
@@ -50,6 +57,8 @@ impl Snapshot<'_> {
         self.node.meta.annotations.get(key)
     }
 
+    /// Whether the agent may be told that the node is drained: the NodeDrain has finished, no pod has arrived since,
+    /// and the cordon is still in place.
     pub fn is_done(&self, drain: &NodeDrain) -> bool {
         let is_drained = drain
             .drained()
@@ -58,7 +67,9 @@ impl Snapshot<'_> {
         is_empty && self.node.has_cordon(drain.spec.cordon)
     }
 
-    /// Releases a drain that `current` has replaced, once that leaves no gap in the cordon.
+    /// Returns the step that deletes an older NodeDrain which `current` has replaced, except those that `keep` selects.
+    /// An older NodeDrain that has been admitted (allowed to start) is deleted only once `current` is admitted too, so
+    /// that the node is never uncordoned in between.
     pub fn release_replaced(&self, current: &NodeDrain, keep: impl Fn(&NodeDrain) -> bool) -> Option<Step> {
         let mut replaced = self.own.iter().filter(|drain| drain.name() != current.name() && !keep(drain));
         let drain = replaced.find(|drain| current.is_admitted() || !drain.is_admitted())?;

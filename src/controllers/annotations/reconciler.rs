@@ -1,4 +1,6 @@
-//! Takes each step that a protocol decides on.
+//! The controller that serves one annotation protocol, in which an agent asks for a drain by annotating its Node. For
+//! each Node, the controller asks the [`Protocol`] for the next step and carries the step out: it creates or deletes a
+//! NodeDrain, or writes the answer to the Node's annotations.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -23,17 +25,19 @@ use crate::{
     },
 };
 
-/// Nothing announces that a node has become safe to reboot, so it is checked this often.
+/// How often a withheld answer is checked again. No watch reports that a node has become safe to reboot.
 const RECHECK_AFTER: TimeDelta = TimeDelta::seconds(2);
 
 pub struct ProtocolTask {
     cluster: Arc<Cluster>,
     protocol: &'static dyn Protocol,
-    /// A protocol that is off starts and answers nothing, but still releases what it held when it was on.
+    /// Whether `--annotation-protocols` lists the protocol. A protocol that is off creates no NodeDrain and gives no
+    /// answer, but still deletes the NodeDrains that it created earlier when their requests end.
     is_enabled: bool,
     describe: fn(&NodeDrain) -> String,
 }
 
+/// What the controller remembers in memory about one Node, from one reconcile to the next.
 #[derive(Default)]
 pub struct ProtocolState {
     seen_unfinished: HashSet<Uid>,
@@ -46,7 +50,8 @@ impl ProtocolTask {
         Self { cluster: context.cluster.clone(), protocol, is_enabled, describe: context.describe }
     }
 
-    /// `own` are the protocol's drains of the node.
+    /// Writes the answer to the Node. An agent takes the answer to a drain as permission to reboot, so that answer is
+    /// withheld while the node is not safe to reboot. `own` has the protocol's NodeDrains for the Node.
     async fn answer(
         &self,
         node: &Node,
@@ -56,7 +61,8 @@ impl ProtocolTask {
         state: &mut ProtocolState,
     ) -> Result<Next> {
         let Cluster { nodes, events, .. } = &*self.cluster;
-        // An unreachable node gets its answer, since its agent cannot act on that before the node is back.
+        // An unreachable node still gets its answer, because its agent cannot act on the answer before the node is
+        // back.
         if let Some(drain) = own.iter().rfind(|drain| drain.is_finished())
             && let Safety::NotSafe(hazard) = self.cluster.check_safety(node, Intent::Reboot(drain)).await?
         {
@@ -64,7 +70,8 @@ impl ProtocolTask {
             return Ok(Next::At(clock::now() + RECHECK_AFTER));
         }
         let answered = nodes.patch(node, json!({"metadata": {"annotations": annotations}})).await;
-        // Unless the write is known to have failed, the answer may have been seen and acted on.
+        // Unless the write is known to have failed, the agent may have seen the answer and acted on it. The same
+        // NodeDrain must then not be used to answer a later request.
         let is_unchanged =
             nodes.get(node.name()).is_some_and(|now| now.meta.resource_version == node.meta.resource_version);
         if !answered.as_ref().is_err_and(|error| is_unchanged || matches!(error.code(), Some(400..500))) {

@@ -1,4 +1,4 @@
-//! For the table tests of each protocol.
+//! A helper for the table tests of the annotation protocols, which builds a Node and its NodeDrains from keywords.
 
 use decant_api::names;
 use decant_core::{Custom, text};
@@ -7,8 +7,12 @@ use serde_json::{Value, json};
 
 use super::protocol::{Protocol, Snapshot, Step};
 
-/// The step for a Node with these annotations. Each drain is its request's value and `queued`, `draining`, `done`,
-/// or done with a catch: `late` pods, a `lifted` cordon, its node `gone`, or `stale`, which this process did not see.
+/// Returns the protocol's step for a Node with these annotations. Each entry of `drains` is the value of the request
+/// that a NodeDrain serves, and the NodeDrain's state.
+///
+/// The plain states are `queued`, `draining` and `done`. The other states are finished drains with a complication: pods
+/// have arrived since (`late`), the node was uncordoned (`lifted`), the Node is `gone`, or this process never saw the
+/// drain unfinished (`stale`).
 pub fn step_of(protocol: &dyn Protocol, annotations: &Value, drains: &[(&str, &str)]) -> String {
     let metadata = json!({"annotations": annotations, "labels": {names::DECKHOUSE_GROUP: "worker"}});
     let node = node(

@@ -1,4 +1,6 @@
-//! `decant drain`, as a requester. A request's id is the `--name` of its hold.
+//! The requester (the creator and owner) of the NodeDrains that `decant drain` creates. The value of `--name`, which
+//! the code calls the hold, is the request's ID. Different names therefore give one node separate NodeDrains, each of
+//! which is released separately.
 
 use decant_api::{NodeDrain, Target};
 use decant_rules::model::Node;
@@ -8,16 +10,18 @@ use super::{
     requester::{Requester, SettingChange},
 };
 
-/// The `--name` of a hold, unless one is given.
+/// The default value of `--name`.
 pub const DEFAULT_HOLD: &str = "manual";
 
 pub struct DrainCommand;
 
 impl DrainCommand {
+    /// Returns the NodeDrain that `decant drain --name HOLD` creates for `node`.
     pub fn request(hold: &str, node: &Node) -> Request {
-        // With no controller running, a finalizer would block the NodeDrain's deletion.
+        // The drain controller adds the finalizer later. If no controller is running, a finalizer added here would
+        // block the NodeDrain's deletion.
         let request = Request::new(Self.label(), hold, node).without_finalizer();
-        // People type the names of their own requests, so those are plain where they fit.
+        // People have to type the names of these NodeDrains, so the name has no hash in it unless it would be too long.
         let plain = format!("{hold}.{}", node.name());
         if plain.len() <= 253 { request.named(plain) } else { request }
     }
@@ -46,7 +50,8 @@ impl Requester for DrainCommand {
             SettingChange::Timeout(timeout) => format!("--timeout {timeout}"),
             SettingChange::GracePeriodSeconds(seconds) => format!("--grace-period {seconds}"),
         };
-        // The target is not inherited, and a mere cordon must not become a drain.
+        // Running `decant drain` again does not keep the NodeDrain's target. The command repeats `--target Cordoned`,
+        // so that a NodeDrain which only cordons does not start to evict.
         let target = if drain.spec.target == Target::Cordoned { " --target Cordoned" } else { "" };
         format!("decant drain {} {flag}{target}", arguments(drain))
     }
@@ -56,7 +61,7 @@ impl Requester for DrainCommand {
     }
 }
 
-/// What picks `drain` on the command line.
+/// Returns the command-line arguments that select `drain`: its node, and its `--name` unless that is the default.
 fn arguments(drain: &NodeDrain) -> String {
     let name = request::id_of(drain).filter(|name| *name != DEFAULT_HOLD).map(|name| format!(" --name {name}"));
     format!("{}{}", drain.spec.node_name, name.unwrap_or_default())

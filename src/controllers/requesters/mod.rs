@@ -1,6 +1,8 @@
-//! What asks for drains. Each requester makes and deletes its own NodeDrains, and touches no pod and no cordon.
+//! The list of requesters, and the code that they share. A requester is whatever creates a NodeDrain and later deletes
+//! it: a Machine, a rollout, an annotation protocol or `decant drain`. A requester never evicts a pod or cordons a node
+//! itself, because the drain controller does that for every NodeDrain.
 //!
-//! To add one: give it a module here that implements [`Requester`], and list it in [`ALL`].
+//! To add a requester, implement [`Requester`] in the module of its controller, and list it in [`ALL`].
 
 pub mod command;
 pub mod request;
@@ -37,21 +39,23 @@ const ALL: &[&dyn Requester] = &[
     &ForeignDeletion(MachineSystem::Openshift),
 ];
 
+/// Returns the requester that the NodeDrain's label names. A NodeDrain with no known label counts as applied by hand.
 pub fn of(drain: &NodeDrain) -> &'static dyn Requester {
     ALL.iter().copied().find(|requester| requester.owns(drain)).unwrap_or(&Unlabelled)
 }
 
-/// Who asked for a drain, for people.
+/// Returns a description, for people, of who asked for the NodeDrain.
 pub fn describe(drain: &NodeDrain) -> String {
     of(drain).describe(drain)
 }
 
-/// All that the engine needs to know of a drain's requester.
+/// Whether the requester has finished with `drain`, although it has not deleted the NodeDrain yet. The drain controller
+/// needs to know nothing else about a requester.
 pub fn is_requester_done(drain: &NodeDrain, node: &Node) -> bool {
     of(drain).is_requester_done(drain, node)
 }
 
-/// What the requesters run in the controller.
+/// Returns the tasks that the requesters run inside `decant run`.
 pub fn tasks(cluster: &Arc<Cluster>, settings: &RequesterSettings) -> Vec<Box<dyn RequesterTask>> {
     let context = TaskContext { cluster, settings, describe };
     ALL.iter().filter_map(|requester| requester.task(&context)).chain(machine_config_node::task(&context)).collect()
@@ -64,7 +68,8 @@ mod tests {
 
     use super::{request::Request, *};
 
-    /// A later version finds the requests of this one by these names.
+    /// A later version of decant finds the NodeDrains that this version created by their names, so the names must not
+    /// change.
     #[test]
     fn the_names_of_requests_are_stable() {
         let node = node("n", json!({}));

@@ -1,7 +1,9 @@
-//! How a requester makes, finds and deletes its NodeDrain.
+//! How a requester creates, finds, changes and deletes its NodeDrains. A requester is whatever asks for a drain, such
+//! as a Machine or a rollout, and a [`Request`] describes one NodeDrain that it wants.
 //!
-//! A pair of labels says whose a NodeDrain is. With an ownerReference, a foreground deletion of the requester would have the garbage
-//! collector cancel the very drain that the deletion waits for.
+//! Two labels say who owns a NodeDrain: one names the requester, and the other has the ID of the request. An
+//! ownerReference is not used, because a foreground deletion of the owner would make the garbage collector delete the
+//! very NodeDrain that the owner's deletion waits for.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,12 +14,12 @@ use decant_runtime::Store;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-/// The label of its requester.
+/// Returns the value of the NodeDrain's requester label.
 pub fn label_of(drain: &NodeDrain) -> Option<&str> {
     drain.labels().get(names::REQUESTER).map(String::as_str)
 }
 
-/// Which of its requester's requests a NodeDrain serves.
+/// Returns the ID that tells the NodeDrain from the other NodeDrains of its requester.
 pub fn id_of(drain: &NodeDrain) -> Option<&str> {
     drain.labels().get(names::REQUEST_ID).map(String::as_str)
 }
@@ -29,17 +31,19 @@ pub struct Request {
     has_finalizer: bool,
     name: String,
     annotations: BTreeMap<String, String>,
-    /// The annotations that are kept as the requester has them, present or not.
+    /// The keys of the annotations that [`Request::enforce`] keeps in sync with the requester, by setting or removing
+    /// them.
     passed_on: Vec<&'static str>,
     pub spec: NodeDrainSpec,
 }
 
 impl Request {
-    /// `requester` is the requester's label, and `id` tells this request from its others. Both must be valid label values.
+    /// `requester` is the value of the requester label, and `id` tells this request from the requester's other
+    /// requests. Both must be valid label values.
     pub fn new(requester: &'static str, id: &str, node: &Node) -> Self {
         let mut spec = NodeDrainSpec::new(node.name());
         spec.node_uid = Some(node.meta.uid.clone());
-        // The same request always gets the same name, so that making it twice makes one object.
+        // The same request always gets the same name, so that creating the NodeDrain twice results in one object.
         let stem = format!("{requester}.{}", node.name());
         let name = text::object_name(&stem, &text::digest(&[id, node.meta.uid.as_str()]));
         Self {
@@ -57,7 +61,8 @@ impl Request {
         Self { name, ..self }
     }
 
-    /// Leaves the finalizer for the engine to add, which costs it a write.
+    /// Creates the NodeDrain without its finalizer. The drain controller then adds the finalizer, at the cost of one
+    /// write.
     pub fn without_finalizer(self) -> Self {
         Self { has_finalizer: false, ..self }
     }
@@ -67,12 +72,14 @@ impl Request {
         self
     }
 
-    /// Names whoever asked, if that is known.
+    /// Records in an annotation which user asked for the drain, if the user is known.
     pub fn by(mut self, user: Option<&str>) -> Self {
         self.annotations.extend(user.map(|user| (names::USER.to_owned(), user.to_owned())));
         self
     }
 
+    /// Copies one of the requester's annotations to the NodeDrain, and keeps the copy in sync. If `value` is `None`,
+    /// the annotation is removed from the NodeDrain.
     pub fn passing_on(mut self, key: &'static str, value: Option<&str>) -> Self {
         self.passed_on.push(key);
         self.annotations.extend(value.map(|value| (key.to_owned(), value.to_owned())));
@@ -83,6 +90,7 @@ impl Request {
         &self.name
     }
 
+    /// Whether `drain` was created for this request, which means that it has the same requester, ID and Node UID.
     pub fn is_served_by(&self, drain: &NodeDrain) -> bool {
         let has_its_labels = label_of(drain) == Some(self.requester) && id_of(drain) == Some(&self.id);
         has_its_labels && drain.spec.node_uid == self.spec.node_uid
@@ -94,12 +102,13 @@ impl Request {
             && self.passed_on.iter().all(|key| drain.annotations().get(*key) == self.annotations.get(*key))
     }
 
-    /// Its NodeDrain, unless there is none or it is being released.
+    /// Returns this request's NodeDrain, unless it does not exist or is being deleted.
     pub fn find(&self, drains: &Store<NodeDrain>) -> Option<Arc<NodeDrain>> {
         drains.get(&self.name).filter(|drain| self.is_served_by(drain) && !drain.is_deleting())
     }
 
-    /// Makes the NodeDrain if there is none. If an earlier one is being released, call this again once that is gone.
+    /// Creates the NodeDrain if it does not exist. If an earlier NodeDrain with the same name is still being deleted,
+    /// nothing is created, and the caller has to call again once that NodeDrain is gone.
     pub async fn make(&self, drains: &Store<NodeDrain>) -> Result<()> {
         match drains.get(&self.name) {
             Some(drain) if drain.is_deleting() || self.is_served_by(&drain) => return Ok(()),
@@ -125,7 +134,7 @@ impl Request {
         drain
     }
 
-    /// Makes the NodeDrain, or brings its spec and the annotations that it passes on into line.
+    /// Creates the NodeDrain, or updates its spec and its passed-on annotations to match this request.
     pub async fn enforce(&self, drains: &Store<NodeDrain>) -> Result<()> {
         let Some(drain) = self.find(drains) else { return self.make(drains).await };
         let differs = |key: &&&str| drain.annotations().get(**key) != self.annotations.get(**key);
@@ -140,7 +149,7 @@ impl Request {
     }
 }
 
-/// Writes the fields in which `spec` differs, if any do.
+/// Patches the fields in which `spec` differs from the NodeDrain's spec. Sends nothing if the two are equal.
 pub async fn change_spec(drains: &Store<NodeDrain>, drain: &NodeDrain, spec: &NodeDrainSpec) -> Result<()> {
     if drain.spec == *spec {
         return Ok(());
@@ -157,7 +166,9 @@ pub async fn change_spec(drains: &Store<NodeDrain>, drain: &NodeDrain, spec: &No
     drains.patch(drain, json!({"spec": new})).await
 }
 
-/// Stops this request's evictions. A cordon in place stays, and a node not yet touched stays untouched.
+/// Stops the NodeDrain's evictions without changing whether the node is cordoned. If the NodeDrain has not been
+/// admitted (allowed to start) and decant has not taken the node out of service, the NodeDrain is deleted. Otherwise
+/// its target becomes `Cordoned`.
 pub async fn suspend(drains: &Store<NodeDrain>, drain: &NodeDrain, node: &Node) -> Result<()> {
     if !drain.is_admitted() && !node.is_held() {
         return drains.delete_unchanged(drain).await;
@@ -167,12 +178,13 @@ pub async fn suspend(drains: &Store<NodeDrain>, drain: &NodeDrain, node: &Node) 
     change_spec(drains, drain, &spec).await
 }
 
-/// The engine then releases it.
+/// Deletes the NodeDrain. The drain controller then undoes the NodeDrain's changes to the Node, and removes the
+/// finalizer.
 pub async fn delete(drains: &Store<NodeDrain>, drain: &NodeDrain) -> Result<()> {
     if drain.is_deleting() { Ok(()) } else { drains.delete(drain).await }
 }
 
-/// The same, but the node stays cordoned for a person to return.
+/// Deletes the NodeDrain, but has the node stay cordoned until a person returns it to service.
 pub async fn delete_keeping_cordon(drains: &Store<NodeDrain>, drain: &NodeDrain) -> Result<()> {
     if !drain.is_deleting() && !drain.is_annotated(&[names::KEEP_CORDON]) {
         drains.patch(drain, json!({"metadata": {"annotations": {names::KEEP_CORDON: ""}}})).await?;

@@ -1,4 +1,6 @@
-//! What a requester tells the rest of decant about itself.
+//! The traits that every requester implements. A requester is whatever creates a NodeDrain and later deletes it, such
+//! as a Machine or a rollout. [`Requester`] tells the rest of decant how to describe, change and cancel the requester's
+//! NodeDrains, and [`RequesterTask`] is the controller that the requester runs, if it has one.
 
 use std::sync::Arc;
 
@@ -13,37 +15,40 @@ use super::{request, settings::RequesterSettings};
 use crate::cluster::Cluster;
 
 pub trait Requester: Sync {
-    /// The value of the label `decant.dev/requester` on its NodeDrains. It is stored, so it can never change.
+    /// The value of the label `decant.dev/requester` on this requester's NodeDrains. The value is stored in clusters,
+    /// so it can never change.
     fn label(&self) -> &'static str;
 
-    /// Who asked for `drain`, for people.
+    /// Returns a description, for people, of who asked for `drain`.
     fn describe(&self, drain: &NodeDrain) -> String;
 
-    /// The command by which a person cancels `drain`, if one may.
+    /// Returns the command with which a person cancels `drain`, or `None` if a person may not cancel it.
     fn how_to_cancel(&self, drain: &NodeDrain) -> Option<String>;
 
-    /// The command by which a person changes a setting of `drain`. A requester that enforces its spec must name its own
-    /// object instead, or the change would be undone.
+    /// Returns the command with which a person changes a setting of `drain`. The default patches the NodeDrain. A
+    /// requester that keeps its NodeDrains' specs in sync with an object of its own must return a command that changes
+    /// that object, because it would revert a change to the NodeDrain.
     fn how_to_change(&self, drain: &NodeDrain, change: SettingChange) -> String {
         kubectl_patch("nodedrain", drain.name(), &change.spec())
     }
 
-    /// Whether to offer settings that kill pods.
+    /// Whether decant's commands may suggest settings that kill pods as a remedy for this requester's drains.
     fn offers_force(&self) -> bool {
         true
     }
 
-    /// Whether a person wrote the `spec.reason` of its drains, so that it is worth showing.
+    /// Whether a person wrote the `spec.reason` of this requester's NodeDrains, so that the reason is worth showing.
     fn has_personal_reason(&self) -> bool {
         false
     }
 
-    /// Whether it has finished with `drain`, though it has yet to delete it. The engine then leaves the Node as it is.
+    /// Whether the requester has finished with `drain`, although it has not deleted the NodeDrain yet. The drain
+    /// controller then leaves the Node as it is.
     fn is_requester_done(&self, _drain: &NodeDrain, _node: &Node) -> bool {
         false
     }
 
-    /// What it runs in the controller, if anything.
+    /// Returns the task that this requester runs inside `decant run`, if it has one.
     fn task(&self, _context: &TaskContext) -> Option<Box<dyn RequesterTask>> {
         None
     }
@@ -53,41 +58,43 @@ pub trait Requester: Sync {
     }
 }
 
+/// What a requester is given to build its task from.
 pub struct TaskContext<'a> {
     pub cluster: &'a Arc<Cluster>,
     pub settings: &'a RequesterSettings,
-    /// Names the requester of any drain, for people.
+    /// Returns a description, for people, of who asked for a NodeDrain.
     pub describe: fn(&NodeDrain) -> String,
 }
 
-/// Made anew each time that a replica becomes the leader.
+/// A requester's controller. The task is created again each time that a replica becomes the leader.
 pub trait RequesterTask {
-    /// Its stores, besides the cluster's. The controller checks at start-up that they can be listed, keeps them current,
-    /// and counts them in its readiness.
+    /// Returns the stores (the caches of watched objects) that the task needs in addition to the shared stores of
+    /// [`Cluster`]. `decant run` checks at start-up that their objects can be listed, keeps the stores up to date, and
+    /// includes them in its readiness.
     fn stores(&self) -> StoreGroup<'_> {
         StoreGroup(Vec::new())
     }
 
-    /// Runs for as long as it is polled, once every store has loaded.
+    /// Runs the controller until the future is dropped. It is called once every store has loaded.
     fn run(&self) -> LocalBoxFuture<'_, ()>;
 }
 
-/// A change to the settings of a drain that commands offer as a remedy.
+/// A change to the settings of a drain, which decant's commands suggest as a remedy when the drain does not progress.
 #[derive(Clone, Copy)]
 pub enum SettingChange {
     Surge,
     Stagger,
     Urgent,
-    /// After it has given up.
+    /// Resumes a drain that gave up at its timeout.
     Resume,
-    /// After its timeout.
+    /// Deletes the pods that remain after the drain's timeout.
     Force,
     Timeout(Duration),
     GracePeriodSeconds(i32),
 }
 
 impl SettingChange {
-    /// As fields of a NodeDrain's spec.
+    /// Returns the change as fields of a NodeDrain's spec.
     pub fn spec(self) -> Value {
         match self {
             Self::Surge => json!({"defaultAction": DefaultAction::Surge}),

@@ -1,4 +1,5 @@
-//! The requesters' flags of `decant run`.
+//! The flags of `decant run` that configure the requesters, which are the controllers that create NodeDrains: the
+//! annotation protocols, the Machine controller and the rollout controller.
 
 use decant_api::names;
 use decant_core::text;
@@ -11,7 +12,7 @@ fn namespace(text: &str) -> Result<String, &'static str> {
 
 #[derive(Clone, Default, clap::Args)]
 pub struct RequesterSettings {
-    /// The Node annotations to serve drain requests from [default: none]
+    /// The protocols through which node agents may ask for a drain by annotating their Node [default: none]
     #[arg(
         long,
         env = "DECANT_ANNOTATION_PROTOCOLS",
@@ -20,7 +21,7 @@ pub struct RequesterSettings {
         value_name = "PROTOCOLS"
     )]
     pub annotation_protocols: Vec<AnnotationProtocol>,
-    /// How many failed hosts may be preserved at once
+    /// How many failed hosts may be preserved for debugging at once, across all Machines that set preserveOnFailure
     #[arg(long, env = "DECANT_MAX_PRESERVED", default_value_t = 3, value_name = "COUNT")]
     pub max_preserved: usize,
     /// The namespace of the Jobs that rollouts run

@@ -1,4 +1,5 @@
-//! Whoever applies a NodeDrain directly.
+//! The fallback requester for a NodeDrain whose `decant.dev/requester` label is missing or unknown. Such a NodeDrain
+//! was applied directly, for example with kubectl, so a person cancels it by deleting it.
 
 use decant_api::NodeDrain;
 use decant_core::Custom;

@@ -1,4 +1,12 @@
-//! What to do next for one of another system's Machines. No I/O.
+//! Decides what to do next for one Machine of Cluster API or OpenShift. This module does no I/O. When it needs a fact
+//! from an API server, it returns a [`Need`], and the caller fetches the fact and decides again.
+//!
+//! decant's pre-drain hook makes a deleted Machine wait while a NodeDrain drains its node. decant can remove the hook
+//! in two ways. `hand_over` also excludes the node from the drain of the Machine's own controller, whereas `leave` lets
+//! that controller drain the node itself.
+//!
+//! In this module, the engine is the drain controller that carries out NodeDrains in the Node's cluster. A blocker is a
+//! pod that keeps a drain from finishing, and a node is dead once it has not been Ready for 5 minutes.
 
 #[cfg(test)]
 mod tests;
@@ -19,17 +27,20 @@ use super::{
 };
 use crate::controllers::requesters::request::Request;
 
-/// How soon something that no watch announces is looked at again, at first and once it has lasted.
+/// The shortest and the longest interval for polling something that no watch reports. The interval grows as the wait
+/// goes on.
 const FIRST_POLL: TimeDelta = TimeDelta::seconds(3);
 const LONGEST_POLL: TimeDelta = TimeDelta::minutes(1);
 
+/// What the caches show about one Machine when a decision is made.
 pub struct Snapshot<'a> {
     pub machine: &'a ForeignMachine,
     pub surroundings: &'a Surroundings,
+    /// The shard that this adapter serves, which is a value of the `decant.dev/serve` label.
     pub shard: &'a str,
     pub rules: &'a DrainRules,
     pub node: NodeView<'a>,
-    /// Why no engine serves the Node's cluster.
+    /// Why no drain controller is working in the Node's cluster, if that is the case.
     pub engine_problem: Option<&'a Wait>,
     pub now: Time,
 }
@@ -40,13 +51,14 @@ pub enum NodeView<'a> {
     Loading,
     Unavailable(&'a Wait),
     Absent,
-    /// With the Machine's NodeDrain, unless there is none or it is being released.
+    /// The Node exists. The second field is the Machine's NodeDrain, unless there is none or it is being deleted.
     Present(&'a Node, Option<&'a NodeDrain>),
 }
 
-/// What this reconcile has found out so far. Each answers a [`Need`].
+/// What this reconcile has found out so far. Each field answers one [`Need`], and is `None` or false until then.
 #[derive(Default)]
 pub struct Facts {
+    /// Whether the Machine has been read from the API server since the last slow check.
     pub is_machine_fresh: bool,
     pub fresh_node: Option<Result<(), Wait>>,
     pub request: Option<Result<(), Wait>>,
@@ -55,7 +67,8 @@ pub struct Facts {
     pub is_infrastructure_going: Option<bool>,
     /// `Ok` unless the deletion would destroy local volumes that are protected.
     pub local_volumes: Option<Result<(), Wait>>,
-    /// If the node is safe to end, the pods that stay and may hold up its own controller's wait for volumes.
+    /// The result of the final check before the host may be deleted. `Ok` lists the pods that are left on the node and
+    /// whose volumes the Machine's own controller may wait for. `Err` says why the hook has to stay.
     pub safety: Option<Result<Vec<String>, Wait>>,
 }
 
@@ -64,10 +77,12 @@ pub type Need = decant_runtime::Need<Read, Write>;
 /// A read whose answer the decision depends on.
 #[derive(strum::IntoStaticStr)]
 pub enum Read {
-    /// The Machine, its Cluster, its namespace, its rules and the other Machines of its KubeadmControlPlane.
+    /// Reads from the API server the Machine, its Cluster, its namespace, the MachineDrainRules, and the other Machines
+    /// of its KubeadmControlPlane.
     FreshMachine,
     FreshNode,
-    /// Whether the engine has them.
+    /// Checks whether the drain controller has the permissions to surge, which means starting a pod's replacement
+    /// before the pod is removed.
     SurgeRights,
     Infrastructure,
     LocalVolumes,
@@ -77,7 +92,7 @@ pub enum Read {
 /// A write whose outcome the decision depends on.
 #[derive(strum::IntoStaticStr)]
 pub enum Write {
-    /// Make this NodeDrain, or bring it into line.
+    /// Create this NodeDrain, or update the existing NodeDrain to match it.
     Request(Box<Request>),
 }
 
@@ -88,12 +103,13 @@ pub enum DrainChange {
     Keep,
     /// The NodeDrain stops evicting, and keeps its cordon.
     Suspend,
-    /// The NodeDrain is deleted, which gives back its cordon and the control-plane lock.
+    /// The NodeDrain is deleted, which lifts its cordon and frees the control-plane lock.
     Withdraw,
 }
 
 impl DrainChange {
-    /// For a Machine whose hook has come off with this result.
+    /// Returns the change for a Machine whose hook was removed with `result`. Evictions stop unless the node was
+    /// drained.
     fn after(result: Reason) -> Self {
         if report::is_drained(result) { Self::Keep } else { Self::Suspend }
     }
@@ -102,28 +118,31 @@ impl DrainChange {
 #[derive(Debug, Default, PartialEq)]
 pub struct Decision {
     pub drain: DrainChange,
-    /// Of the Machine.
+    /// A merge patch for the Machine.
     pub patch: Option<Value>,
-    /// For the Machine's condition.
+    /// The reason and the message for decant's condition on the Machine.
     pub report: Option<Wait>,
-    /// For an event, with what tells it from others of its reason.
+    /// The reason and the message for an event, and a key that tells the event from others with the same reason.
     pub news: Option<(Wait, String)>,
+    /// When to reconcile again even if nothing changes.
     pub next: Option<Time>,
 }
 
-/// How the drain of a Machine whose turn has come stands.
+/// The state of the drain for a Machine that is waiting only for decant's hook.
 enum Progress {
-    /// With the result, and what else there is to say.
+    /// The drain is finished. The fields are the result, and a remark to append to the event's message.
     Finished(Reason, String),
-    /// The Machine's own controller is to deal with the node. With the result and its cause.
+    /// decant leaves the node to the Machine's own controller. The fields are the result and its cause.
     Left(Reason, String),
-    /// The timeout runs.
+    /// The drain is under way or is failing. This time counts against the Machine's drain timeout.
     Unfinished(Wait),
-    /// The timeout does not run.
+    /// The drain waits for a DrainPolicy, for the control plane or for protected local volumes. This time does not
+    /// count against the Machine's drain timeout.
     Queued(Wait),
     Loading,
 }
 
+/// Returns the decision, or as `Err` the read or write that has to be made before a decision is possible.
 pub fn decide(seen: &Snapshot, facts: &Facts) -> Result<Decision, Need> {
     let mut decider = Decider { seen, facts, decision: Decision::default() };
     decider.decide()?;
@@ -194,7 +213,8 @@ impl Decider<'_> {
             }
             Progress::Unfinished(wait) => {
                 let since = machine.drain_since().unwrap_or(now);
-                // The stored time is rounded down.
+                // The stored start time is rounded down to a whole second, so a second is added to keep the timeout
+                // from ending early.
                 let deadline = machine
                     .drain_timeout()
                     .and_then(|timeout| since.checked_add_signed(timeout + TimeDelta::seconds(1)));
@@ -213,7 +233,8 @@ impl Decider<'_> {
         let Snapshot { machine, surroundings, rules, .. } = *self.seen;
         let (node, drain) = match self.seen.node {
             NodeView::Loading => return Ok(Progress::Loading),
-            // An outage must not end every host that a policy was holding back.
+            // A queued Machine stays queued while its cluster is unavailable. Otherwise an outage would let the
+            // timeouts run out, and every host that a DrainPolicy was keeping in service would be deleted.
             NodeView::Unavailable(wait) if machine.is_queued() => return Ok(Progress::Queued(wait.clone())),
             NodeView::Unavailable(wait) => return Ok(Progress::Unfinished(wait.clone())),
             NodeView::Absent => {
@@ -229,7 +250,8 @@ impl Decider<'_> {
             return Ok(Progress::Left(Reason::Skipped, cause.to_owned()));
         }
         let mut request = requests::removal(machine, node, drain);
-        // These Machines have no setting for it, and such a budget would otherwise hold the drain for ever.
+        // These Machines have no setting that turns Surge on, so decant does that when a blocker suggests it. The pod's
+        // PodDisruptionBudget would otherwise block the drain for ever.
         let mut blockers = drain.iter().flat_map(|drain| drain.blockers());
         if request.spec.default_action != DefaultAction::Surge
             && blockers.any(|blocker| blocker.suggestion == Some(Suggestion::Surge))
@@ -252,23 +274,25 @@ impl Decider<'_> {
         }
         self.confirm()?;
         let wait = match self.facts.request.clone().ok_or_else(|| Need::Write(Write::Request(request.into())))? {
-            Ok(()) => Wait::new(Reason::Draining, "waiting for its earlier NodeDrain to be released"),
+            Ok(()) => Wait::new(Reason::Draining, "waiting for the Machine's earlier NodeDrain to be released"),
             Err(wait) => wait,
         };
-        // It may be going by rules that no longer hold.
+        // An existing NodeDrain may be evicting pods by rules that are out of date, so its evictions are stopped.
         if wait.reason == Reason::InvalidRules {
             self.decision.drain = DrainChange::Suspend;
         }
         Ok(self.failed(wait))
     }
 
-    /// Whether the host has been taken away already. Cluster API skips its own drain then, from version 1.14.
+    /// Whether the Machine's infrastructure is already gone or is being deleted. Since version 1.14, Cluster API skips
+    /// its own drain in that case too.
     fn is_host_going(&mut self, node: &Node, drain: Option<&NodeDrain>) -> Result<bool, Need> {
         let machine = self.seen.machine;
         if machine.reports_no_infrastructure() {
             return Ok(true);
         }
-        // Nothing watches the infrastructure machine, so it is read only while the drain may well be waiting in vain.
+        // decant does not watch the infrastructure machine. It polls that object only while the drain may be waiting
+        // for a host that is gone, which is when the node is not Ready or a pod blocks the drain.
         let is_in_doubt =
             |drain: &NodeDrain| !drain.is_finished() && (!node.is_ready() || !drain.blockers().is_empty());
         if machine.infrastructure_ref().is_none() || !drain.is_some_and(is_in_doubt) {
@@ -291,13 +315,14 @@ impl Decider<'_> {
                 Err(obstacle) => self.failed(obstacle),
             });
         }
-        // The holder of the lock may itself be waiting for this member's removal.
+        // A dead control-plane node does not wait for the control-plane lock, because the node that has the lock may
+        // itself be waiting for this member to be removed.
         if wait.reason == Reason::ControlPlaneBusy
             && let Some(dead_from) = node.dead_from()
         {
             if self.seen.now >= dead_from {
                 let cause = format!(
-                    "this control-plane node is dead, and another is held, so {} deals with it",
+                    "this control-plane node is dead, and another is out of service, so decant leaves this node to {}",
                     self.seen.machine.system()
                 );
                 return Ok(self
@@ -323,8 +348,12 @@ impl Decider<'_> {
         Ok(if is_queued { Progress::Queued(wait) } else { Progress::Unfinished(wait) })
     }
 
-    /// The final check before the hook comes off, whatever the cause. Admission has looked for local volumes too, but one
-    /// may have been bound since, and a node that is not drained is never admitted.
+    /// Returns true, and reports why, if the hook has to stay because the deletion would destroy protected local
+    /// volumes.
+    ///
+    /// The drain controller makes this check before it lets a NodeDrain start. The check is repeated here, whatever the
+    /// result of the drain, because a volume may have been bound since, and because a node that is not drained never
+    /// gets the drain controller's check.
     fn waits_for_local_volumes(&mut self) -> Result<bool, Need> {
         if !matches!(self.seen.node, NodeView::Present(..)) {
             return Ok(false);
@@ -342,6 +371,8 @@ impl Decider<'_> {
         Progress::Unfinished(wait)
     }
 
+    /// Schedules another reconcile after a quarter of the time that has passed since the drain finished, or else since
+    /// the Machine was deleted.
     fn poll(&mut self) {
         let Snapshot { machine, node, now, .. } = *self.seen;
         let drained_at = if let NodeView::Present(_, Some(drain)) = node { drain.completed_at() } else { None };
@@ -349,9 +380,11 @@ impl Decider<'_> {
         self.look_again_at(Some(now + (waited / 4).clamp(FIRST_POLL, LONGEST_POLL)));
     }
 
+    /// Removes the hook because the Machine's drain timeout has run out. `wait` is what the drain was waiting for.
     fn time_out(&mut self, wait: &Wait) -> Result<(), Need> {
-        let (remark, system) = (format!(". It was held by: {}", wait.message), self.seen.machine.system());
-        // Where only decant was in the way, the Machine's own controller may well be able to drain.
+        let (remark, system) = (format!(". The drain was blocked by: {}", wait.message), self.seen.machine.system());
+        // If the drain failed because of a problem with decant itself, the Machine's own controller may still be able
+        // to drain the node, so it is allowed to try.
         let is_decants_own = matches!(
             wait.reason,
             Reason::InvalidRules
@@ -361,12 +394,13 @@ impl Decider<'_> {
                 | Reason::CheckFailed
         );
         if is_decants_own {
-            self.leave(Reason::TimedOut, format!("decant could not drain in time, so {system} does{remark}"))
+            self.leave(Reason::TimedOut, format!("decant could not drain in time, so {system} drains the node{remark}"))
         } else {
             self.hand_over(Reason::TimedOut, &remark)
         }
     }
 
+    /// Removes the hook, and excludes the node from the drain of the Machine's own controller.
     fn hand_over(&mut self, result: Reason, remark: &str) -> Result<(), Need> {
         self.confirm()?;
         let report = report::of_result(result, self.seen.machine.system());
@@ -377,7 +411,7 @@ impl Decider<'_> {
         Ok(())
     }
 
-    /// Takes the hook off, and leaves the drain to the Machine's own controller.
+    /// Removes the hook, and leaves the drain to the Machine's own controller.
     fn leave(&mut self, result: Reason, cause: String) -> Result<(), Need> {
         let machine = self.seen.machine;
         self.decision.drain = DrainChange::Suspend;
@@ -389,11 +423,14 @@ impl Decider<'_> {
         Ok(())
     }
 
-    /// Nothing is evicted, and no hook comes off, on the word of stores that may lag behind a pause.
+    /// Asks for the Machine and its Cluster to be read from the API server, unless that has just been done. The caches
+    /// may not show yet that either was paused, so decant never starts evictions or removes a hook based on the caches
+    /// alone.
     fn confirm(&self) -> Result<(), Need> {
         if self.facts.is_machine_fresh { Ok(()) } else { Err(Need::Read(Read::FreshMachine)) }
     }
 
+    /// Reports `wait` both in the Machine's condition and in an event.
     fn say(&mut self, wait: Wait, occasion: String) {
         self.decision.news = Some((wait.clone(), occasion));
         self.decision.report = Some(wait);
@@ -410,16 +447,17 @@ impl Decider<'_> {
     }
 }
 
-/// Why the Node of that name may be another host's.
+/// Returns why the Node that the Machine names may belong to another host, or `None` if the Node is the Machine's own.
 fn why_in_doubt(machine: &ForeignMachine, node: &Node) -> Option<Wait> {
     let (own, its) = (machine.provider_id(), node.spec.provider_id.as_deref());
-    // Azure's providers differ in the case that they write.
+    // The comparison ignores case, because Azure's providers write the same ID in different cases.
     let has_its_id = own.is_none_or(|own| its.is_some_and(|its| its.eq_ignore_ascii_case(own)));
     let is_linked = its.is_none() && machine.node_uid() == Some(&node.meta.uid);
     (!has_its_id && !is_linked).then(|| {
         let (name, own, its) = (node.name(), own.unwrap_or_default(), its.unwrap_or_default());
-        let message =
-            format!("node {name} has the providerID {its:?}, and the Machine {own:?}, so it may be another host's");
+        let message = format!(
+            "node {name} has the providerID {its:?}, but the Machine has {own:?}, so the node may be another host's"
+        );
         Wait::new(Reason::NodeAmbiguous, message)
     })
 }
@@ -429,7 +467,7 @@ fn about_volumes(staying: &[String]) -> String {
         return String::new();
     }
     format!(
-        ". It may wait for the volumes of {}, which only decant skips; label such pods cluster.x-k8s.io/drain=skip",
+        ". Cluster API may wait for the volumes of {}, which only decant skips; label such pods cluster.x-k8s.io/drain=skip",
         text::list(staying, 3)
     )
 }

@@ -1,3 +1,6 @@
+//! Tests of the decisions for Machines of Cluster API and OpenShift. Each test describes a Machine and the objects
+//! around it with a few keywords, and runs the decision against that description without an API server.
+
 use decant_api::Target;
 use decant_rules::{
     fixtures::{at, condition, drain, merge, node, object, ready, seeded, unready_for},
@@ -16,8 +19,8 @@ fn of_a_control_plane() -> Value {
     json!({"metadata": {"ownerReferences": [owner]}})
 }
 
-/// A served Machine whose controller waits for decant's hook alone, as each word changes it.
-/// With its Cluster, its namespace, its Node and its NodeDrain.
+/// Builds a Machine with its Cluster, its namespace, its Node and its NodeDrain. By default, decant serves the Machine,
+/// and the Machine's own controller waits only for decant's hook. Each keyword changes one thing about that.
 fn fields(words: &[&str]) -> ([Value; 4], Option<Value>) {
     let waiting = condition("Deleting", true, "WaitingForPreDrainHook");
     let mut machine = json!({
