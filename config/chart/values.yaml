@@ -1,22 +1,24 @@
-# The controller's image. A release's chart names that release's.
+# The controller's image. In a released chart, this is the image of that release.
 image: localhost/decant:dev
 imagePullSecrets: []
 replicas: 2
 # More flags for `decant run`, such as --prometheus-url=http://prometheus.monitoring:9090.
 args: []
-# These three are laid over the Deployment's own.
+# resources, nodeSelector and tolerations are merged into the Deployment's defaults.
 resources: {}
 nodeSelector: {}
 tolerations: []
 
-# decant's own Machine kind. It is left out with openshift, whose Machines have the same name.
+# Installs decant's own Machine kind. The kind is left out when openshift is true, because OpenShift's Machine kind has
+# the same name.
 machineCRD: true
 # Lets drains use Surge.
 surge: false
-# Lets rollouts run steps as Jobs in the namespace decant-jobs, which is root on every node.
+# Lets rollouts run steps as Jobs in the namespace decant-jobs. Whoever can write a NodeRollout is then root on every
+# node.
 rollouts: false
 # Alerts and a dashboard. It needs the Prometheus Operator.
 monitoring: false
-# Drain the labelled Machines of these systems.
+# Drains the nodes of deleted Cluster API or OpenShift Machines that the label decant.dev/serve selects.
 clusterAPI: false
 openshift: false

@@ -28,8 +28,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: decant-c
 subjects:
   - {kind: ServiceAccount, name: decant, namespace: decant-system}
 ---
-# RBAC cannot match the names CLUSTER-kubeconfig. To confine this, bind it with a RoleBinding in each namespace that
-# has Clusters, in place of the ClusterRoleBinding.
+# RBAC cannot select Secrets by the pattern CLUSTER-kubeconfig. To limit this role, replace the ClusterRoleBinding with
+# a RoleBinding in each namespace that has Clusters.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -47,7 +47,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: decant-k
 subjects:
   - {kind: ServiceAccount, name: decant, namespace: decant-system}
 ---
-# Each shard's Lease has that shard's name in its own.
+# The name of each shard's Lease includes the shard's name, so this role cannot list the Leases by name.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -67,7 +67,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: decant-cluster-
 subjects:
   - {kind: ServiceAccount, name: decant, namespace: decant-system}
 ---
-# Bound to nobody. With decant-viewer, it lets decant status show these Machines.
+# This role is not bound by default. Together with decant-viewer, it lets decant status show Cluster API's Machines.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

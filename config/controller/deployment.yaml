@@ -62,7 +62,8 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-          # From docs/reference/performance.md. The limit leaves room for many drains in a large cluster, or for workload clusters.
+          # These values come from docs/reference/performance.md. The limit allows for many drains in a large cluster,
+          # or for serving workload clusters.
           resources:
             requests: {cpu: 10m, memory: 48Mi}
             limits: {memory: 512Mi}

@@ -1,4 +1,5 @@
-# Health checks for Flux 2.5 and later. Merge them into the Kustomization that applies decant's objects, and give that `wait: true`.
+# Health checks for Flux 2.5 and later. Merge them into the Kustomization that applies decant's objects, and set `wait:
+# true` on that Kustomization.
 spec:
   healthCheckExprs:
     - apiVersion: decant.dev/v1

@@ -24,7 +24,7 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: "A {{ $labels.hook }} hook has held {{ $labels.machine }} for over 2 hours. Run: decant status {{ $labels.machine }}"
+            summary: "A {{ $labels.hook }} hook has blocked the deletion of {{ $labels.machine }} for over 2 hours. Run: decant status {{ $labels.machine }}"
         - alert: DecantGateClosed
           expr: max by (cluster, policy, gate) (decant_gate_closed) > 0
           for: 30m
@@ -45,7 +45,8 @@ spec:
           annotations:
             summary: "The rollout {{ $labels.rollout }} has not moved for 2 hours. Run: decant rollout status {{ $labels.rollout }}"
         - alert: DecantNoLeader
-          # A workload cluster is named NAMESPACE/NAME, and its engine does not count.
+          # The cluster label of a workload cluster is NAMESPACE/NAME. Leading the drain controller of a workload
+          # cluster does not count here.
           expr: absent(decant_leader{cluster!~".+/.+"} == 1)
           for: 5m
           labels:
@@ -72,4 +73,4 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: "decant cannot serve the Machines of {{ $labels.system }}, so deleted ones wait. Run: kubectl -n decant-system logs -l app.kubernetes.io/name=decant"
+            summary: "decant cannot serve the Machines of {{ $labels.system }}, so deleted Machines wait. Run: kubectl -n decant-system logs -l app.kubernetes.io/name=decant"

@@ -16,7 +16,8 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/env/-
         value: {name: DECANT_SERVE_MACHINES, value: openshift}
-  # decant's Machine would take over the bare name in kubectl get machines, and in kubectl delete machines --all.
+  # decant's Machine kind is left out, because it would take over the name "machines" in kubectl get machines and in
+  # kubectl delete machines --all.
   - patch: |
       $patch: delete
       apiVersion: apiextensions.k8s.io/v1

@@ -11,7 +11,7 @@ rules:
     resources: [clusterrolebindings]
     resourceNames: [decant-surge]
     verbs: [get]
-  # For the annotation protocol's progress.
+  # To show the progress of a drain that was requested by annotation on the node's MachineConfigNode.
   - apiGroups: [machineconfiguration.openshift.io]
     resources: [machineconfignodes]
     verbs: [get]
@@ -27,7 +27,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: decant-o
 subjects:
   - {kind: ServiceAccount, name: decant, namespace: decant-system}
 ---
-# Each shard's Lease has that shard's name in its own.
+# The name of each shard's Lease includes the shard's name, so this role cannot list the Leases by name.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -47,7 +47,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: decant-openshif
 subjects:
   - {kind: ServiceAccount, name: decant, namespace: decant-system}
 ---
-# Bound to nobody. With decant-viewer, it lets decant status show these Machines.
+# This role is not bound by default. Together with decant-viewer, it lets decant status show OpenShift's Machines.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

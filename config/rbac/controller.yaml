@@ -3,7 +3,7 @@ kind: ClusterRole
 metadata:
   name: decant-controller
 rules:
-  # It never creates or deletes a Machine or a NodeRollout.
+  # The controller never creates or deletes a Machine or a NodeRollout.
   - apiGroups: [decant.dev]
     resources: [machines, noderollouts]
     verbs: [get, list, watch, patch]
@@ -19,7 +19,7 @@ rules:
   - apiGroups: [decant.dev]
     resources: [drainrecords]
     verbs: [list, create, delete]
-  # To tell an uninstall from a deletion.
+  # To tell whether a person deleted an object, or whether an uninstall did so by deleting its CRD.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [drainpolicies.decant.dev, machines.decant.dev, nodedrains.decant.dev, noderollouts.decant.dev]
@@ -52,7 +52,7 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
-  # To wait for volumes to detach, but not for those of pods that stay.
+  # To wait for volumes to detach, except for the volumes of pods that are left on the node.
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list, watch]

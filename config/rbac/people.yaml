@@ -1,6 +1,6 @@
-# Bound to nobody. Bind them with ClusterRoleBindings.
+# The roles in this file are for people, and are not bound by default. Bind them with ClusterRoleBindings.
 #
-# decant status, plan and history.
+# This role allows decant status, decant plan and decant history.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -45,7 +45,8 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [list]
 ---
-# Adding and removing hooks. RBAC cannot limit a patch to them, so this also allows any other edit of a Machine.
+# This role allows adding and removing hooks. RBAC cannot limit a patch to hooks, so the role also allows any other edit
+# of a Machine.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -55,7 +56,7 @@ rules:
     resources: [machines]
     verbs: [get, list, watch, patch]
 ---
-# All that a viewer may do, and draining and removing any node.
+# This role allows everything that decant-viewer does, and also draining and removing any node.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -76,8 +77,8 @@ rules:
     resources: [drainpolicies, machines, nodedrains]
     verbs: [create, update, patch, delete]
 ---
-# decant rollout. With config/rollouts/, whoever can write a NodeRollout is root on every node, so this is no part of
-# decant-operator. Bind it together with decant-viewer.
+# This role allows decant rollout. With config/rollouts/ installed, whoever can write a NodeRollout is root on every
+# node, so these permissions are not part of decant-operator. Bind this role together with decant-viewer.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

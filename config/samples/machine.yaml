@@ -1,4 +1,5 @@
-# Deleting this waits for the backup hook, drains worker-3, waits for the wipe hook, and deletes the Node.
+# When this Machine is deleted, decant waits for the backup hook, drains worker-3, waits for the wipe hook, and deletes
+# the Node.
 apiVersion: decant.dev/v1
 kind: Machine
 metadata:

@@ -1,4 +1,4 @@
-# worker-2 is out of service until this is deleted.
+# worker-2 is out of service until this NodeDrain is deleted.
 apiVersion: decant.dev/v1
 kind: NodeDrain
 metadata:

@@ -1,4 +1,5 @@
-# A storage node starts only while Rook's Ceph is healthy, and is not removed while it holds local volumes.
+# A storage node's drain starts only while Rook's Ceph is healthy, and the node is not removed while it has local
+# volumes.
 apiVersion: decant.dev/v1
 kind: DrainPolicy
 metadata:

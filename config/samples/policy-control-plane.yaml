@@ -1,4 +1,5 @@
-# Control-plane nodes always go one at a time. This also keeps two in service, so that three never shrink to one.
+# decant always drains control-plane nodes one at a time. This policy also keeps two of them in service, so that a
+# control plane of three never shrinks to one.
 apiVersion: decant.dev/v1
 kind: DrainPolicy
 metadata:

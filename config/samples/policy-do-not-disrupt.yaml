@@ -1,6 +1,6 @@
-# Drains wait for every pod that asks Karpenter to leave it alone, and for the pods of Jobs that ask the cluster
-# autoscaler. Other pods with the autoscaler's annotation are still evicted. A pod that never finishes holds its drain
-# until its annotation is removed.
+# Drains wait for every pod that asks Karpenter not to disrupt it, and for the pods of Jobs that ask the cluster
+# autoscaler not to evict them. Other pods with the autoscaler's annotation are still evicted. A pod that never finishes
+# blocks the drain until the pod's annotation is removed.
 apiVersion: decant.dev/v1
 kind: DrainPolicy
 metadata:

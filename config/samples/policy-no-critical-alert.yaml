@@ -1,4 +1,5 @@
-# No drain starts while a critical alert fires. The controller needs --prometheus-url, or this holds every drain.
+# No drain starts while a critical alert fires. The controller needs --prometheus-url, because without that flag this
+# policy blocks every drain.
 apiVersion: decant.dev/v1
 kind: DrainPolicy
 metadata:

@@ -1,4 +1,4 @@
-# A node starts only while every node in the other zones is Ready, and its pods have room.
+# A node's drain starts only while every node in the other zones is Ready, and the node's pods fit on other nodes.
 apiVersion: decant.dev/v1
 kind: DrainPolicy
 metadata:

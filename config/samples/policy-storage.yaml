@@ -1,4 +1,4 @@
-# Storage nodes go one zone at a time, and their storage daemons go after the pods that use them.
+# Storage nodes are drained one zone at a time, and their storage daemons are evicted after the pods that use them.
 apiVersion: decant.dev/v1
 kind: DrainPolicy
 metadata:

@@ -1,5 +1,6 @@
-# Each day, reboots the Debian or Ubuntu nodes that have /var/run/reboot-required, between 02:00 and 05:00.
-# It needs config/rollouts/. The window holds every other drain of these nodes too, unless that is urgent.
+# Each day between 02:00 and 05:00, this rollout reboots the Debian or Ubuntu nodes that have /var/run/reboot-required.
+# It needs config/rollouts/. Every other drain of these nodes also waits for the policy's window, unless the drain is
+# urgent.
 apiVersion: decant.dev/v1
 kind: DrainPolicy
 metadata:

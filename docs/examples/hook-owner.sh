@@ -1,6 +1,7 @@
 #!/bin/sh
-# Owns the pre-drain hook NAME, or with --pre-terminate that hook: when a deleted Machine's turn for it has come, runs
-# COMMAND NODE, then removes the hook. If COMMAND fails the hook stays, and it is tried again.
+# Acts as the owner of the pre-drain hook NAME, or with --pre-terminate of the pre-terminate hook NAME. When a deleted
+# Machine is waiting for that hook, the script runs COMMAND NODE and then removes the hook. If COMMAND fails, the hook
+# stays and COMMAND is tried again.
 set -eu
 point=pre-drain
 turn='{{if eq (printf "%v" .status.deletionStage) "PreDrainHooks"}}{{$turn = true}}{{end}}'

@@ -20,7 +20,7 @@ fi
 others=$(echo "$members" | grep -v "^$id,") || { echo "$node is the last member of etcd" >&2; exit 1; }
 if echo "$others" | grep -v '^[0-9a-f]*, started, ' >&2; then echo "that member has yet to start" >&2; exit 1; fi
 
-# Through the others alone, since this one stops answering as it goes.
+# Only the other members are used as endpoints, because this member stops answering when it is removed.
 ETCDCTL_ENDPOINTS=$(echo "$others" | awk -F', ' '{print $5}' | paste -sd, -)
 export ETCDCTL_ENDPOINTS
 etcdctl endpoint health

@@ -1,4 +1,4 @@
-{{- /* Helm upgrades only the CRDs that are templates. Each is kept on an uninstall, which would delete its objects. */}}
+{{- /* Helm upgrades only the CRDs that are templates. Each CRD is kept on an uninstall, because deleting it would delete its objects. */}}
 {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- if or (ne $crd.metadata.name "machines.decant.dev") (and $.Values.machineCRD (not $.Values.openshift)) }}

@@ -1,6 +1,6 @@
 {{- /* files/ links to the manifests that kustomize installs. These need only the release's namespace. */}}
 {{- $patterns := list "rbac/*.yaml" "controller/disruption-budget.yaml" }}
-{{- /* kube-system needs no quota, and that would cap its other pods too. */}}
+{{- /* kube-system needs no quota, and a quota there would cap its other pods too. */}}
 {{- if ne .Release.Namespace "kube-system" }}{{ $patterns = append $patterns "controller/quota.yaml" }}{{ end }}
 {{- range $switch, $file := dict "surge" "surge/rbac.yaml" "rollouts" "rollouts/jobs.yaml" "clusterAPI" "cluster-api/rbac.yaml" "openshift" "openshift/rbac.yaml" }}
 {{- if get $.Values $switch }}{{ $patterns = append $patterns $file }}{{ end }}
@@ -9,7 +9,7 @@
 {{- range $path, $_ := $.Files.Glob (print "files/" .) }}
 {{- range $.Files.Get $path | replace "decant-system" (quote $.Release.Namespace) | splitList "\n---\n" }}
 {{- $object := fromYaml . }}
-{{- /* The release's own namespace is Helm's to make. */}}
+{{- /* Helm creates the release's own namespace, so the chart leaves that Namespace out. */}}
 {{- if not (and (eq $object.kind "Namespace") (eq $object.metadata.name $.Release.Namespace)) }}
 ---
 {{ toYaml $object }}
