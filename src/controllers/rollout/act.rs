@@ -1,4 +1,5 @@
-//! Carries out the steps that [`super::decide`] gives.
+//! Carries out the steps that [`super::decide`] returns for a NodeRollout. Each step changes one NodeDrain, Job or
+//! Node, or the rollout itself. The reconciler takes the steps only after it has stored the rollout's status.
 
 use decant_api::{NodeRollout, OnRelease, names};
 use decant_core::{Custom, Result, stamp};
@@ -30,7 +31,7 @@ impl Rollouts {
                 jobs.patch(&job, json!({"metadata": {"annotations": retracted}, "spec": {"suspend": true}})).await
             }
             (Step::DeleteJob(job), Some(jobs)) => jobs.delete_with_dependents(&job).await,
-            // `decide` gives no step for a Job unless they are watched.
+            // This cannot happen, because `decide` returns a step for a Job only while the Jobs are watched.
             (Step::CreateJob(..) | Step::StartJob(..) | Step::RetractJob(..) | Step::DeleteJob(_), None) => Ok(()),
             (Step::SetWork(node, annotations), _) => {
                 nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await

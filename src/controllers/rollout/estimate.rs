@@ -1,4 +1,6 @@
-//! How long the rest of a rollout takes, if every node takes as long as the latest ones did. No I/O.
+//! Estimates how long the rest of a NodeRollout will take, for `status.secondsLeft`. The estimate assumes that every
+//! node takes as long as the latest nodes did. It divides the nodes into rounds that run together, and allows for
+//! canaries, zones, and the limits and maintenance windows of DrainPolicies. This file does no I/O.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -11,24 +13,25 @@ use decant_rules::{
 
 use super::order::NodeGroup;
 
-/// An estimate that would need more openings of windows than this is not given.
+/// No estimate is given if working it out takes more than this many steps through the maintenance windows.
 const MOST_OPENINGS: usize = 400;
 
 /// The nodes that a rollout has yet to finish, and what sets their pace.
 pub struct RemainingWork<'a> {
     pub spec: &'a NodeRolloutSpec,
     pub policies: &'a Policies,
-    /// Every Node of the cluster, which the limits of policies count.
+    /// Every Node of the cluster, since the limits of a DrainPolicy also count nodes outside the rollout.
     pub fleet: &'a [Arc<Node>],
     pub nodes: Vec<&'a Node>,
-    /// How many of the nodes still have to go one at a time.
+    /// How many of the nodes are canaries, which are worked on one at a time.
     pub canaries: usize,
     pub max_parallel: usize,
     pub per_node: TimeDelta,
 }
 
 impl RemainingWork<'_> {
-    /// `None` if a policy lets no node go, or if the end is too far off to tell.
+    /// Returns the time that the remaining nodes need. Returns `None` if a policy allows no node to be drained, or if
+    /// the end is too far off to tell.
     pub fn time_left(&self, now: Time) -> Option<TimeDelta> {
         let mut groups = BTreeMap::<_, Vec<&Node>>::new();
         for node in &self.nodes {
@@ -51,11 +54,12 @@ impl RemainingWork<'_> {
         Some(end - now)
     }
 
-    /// How many nodes the policy lets be out at once. `None` if it lets none.
+    /// Returns how many nodes the policy allows to be out of service at once, or `None` if it allows none.
     fn most_at_once(&self, policy: &DrainPolicy) -> Option<usize> {
         let selected = || self.fleet.iter().filter(|node| policy::selects(policy, node));
         let all = selected().count();
-        // The held nodes are the rollout's own, or will be released like them.
+        // Nodes that decant has taken out of service do not reduce the limit. They are either the rollout's own, or
+        // will be returned to service in the same way.
         let absent = selected().filter(|node| !node.is_held() && (!node.is_ready() || node.is_cordoned())).count();
         let limits = [
             policy.spec.max_unavailable.map(|most| most.of(all)),
@@ -65,7 +69,8 @@ impl RemainingWork<'_> {
         (most > 0).then_some(most)
     }
 
-    /// A round begins only while every one of the `policies` has a window open, and may run past its end.
+    /// Returns when `rounds` rounds end if the first may begin at `time`. A round begins only while each of the
+    /// `policies` has a window open, and may run past the end of that window.
     fn end_of_rounds(&self, mut rounds: usize, mut time: Time, policies: &[&DrainPolicy]) -> Option<Time> {
         let with_windows = || policies.iter().map(|policy| &policy.spec.windows).filter(|windows| !windows.is_empty());
         for _ in 0..MOST_OPENINGS {

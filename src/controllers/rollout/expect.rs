@@ -1,4 +1,6 @@
-//! Evaluating a rollout's `expect` on whole Nodes. The controller and `decant rollout start` share this.
+//! Evaluates a NodeRollout's `spec.expect`, a CEL expression that is true of a Node once the node has had its work. The
+//! expression may read any field, so it is given the whole Node as JSON, and not the trimmed copy that decant caches.
+//! The rollout controller and `decant rollout start` share this code.
 
 use std::sync::Arc;
 
@@ -13,7 +15,7 @@ use serde_json::Value;
 use super::decide::EXPECT_VARIABLES;
 use crate::cluster::evaluate_off_thread;
 
-/// How `node` falls short of the expression, if it does.
+/// Returns why `node` does not satisfy the expression `source`, or `None` if it does.
 pub async fn unmet(source: String, node: Value) -> Option<String> {
     let evaluate = move |is_late| match Expression::compile(&source, EXPECT_VARIABLES) {
         Ok(expression) => expression.objection_to_node(&node, is_late),
@@ -28,7 +30,8 @@ pub async fn flaw(source: String, node: Value) -> Option<String> {
     evaluate_off_thread(evaluate).await.map(|flaw| format!("spec.expect cannot be evaluated: {flaw}"))
 }
 
-/// One of `nodes`, whole, for [`flaw`]. A Ready one is preferred, since its kubelet has filled in the status.
+/// Reads one of `nodes` in full from the API server, as input for [`flaw`]. A Ready node is preferred, since its
+/// kubelet has filled in the status.
 pub async fn sample(client: &Client, nodes: impl Iterator<Item = &Arc<Node>>) -> Result<Option<Value>> {
     match nodes.min_by_key(|node| !node.is_ready()) {
         Some(node) => client.get_json(&kinds::nodes(), node.name()).await,

@@ -1,4 +1,5 @@
-//! The gauges of NodeRollouts, which are worked out from the stores at each scrape.
+//! The Prometheus gauges of NodeRollouts. Their values are computed at each scrape from the stores (the watch caches),
+//! so the gauges of a deleted rollout disappear with it.
 
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use decant_runtime::{Store, clock, telemetry::metrics::ScrapeGuard};
 use super::requests;
 use crate::cluster::{Cluster, undecodable::UndecodableGauge};
 
+/// Registers the gauges. They are updated at each scrape until the returned guard is dropped.
 pub fn export(cluster: &Arc<Cluster>, store: &Arc<Store<NodeRollout>>) -> ScrapeGuard {
     let (metrics, cluster, store) = (&cluster.client.metrics, cluster.clone(), store.clone());
     let nodes = metrics.scraped_gauge("rollout_nodes", "The nodes of each NodeRollout, by state");
@@ -41,7 +43,9 @@ pub fn export(cluster: &Arc<Cluster>, store: &Arc<Store<NodeRollout>>) -> Scrape
     })
 }
 
-/// A soak is a wait that someone asked for, and so is a queue, as for a window.
+/// Returns when the rollout last made progress, or `None` if it is not expected to make any now. A rollout is not
+/// stalled while all its active nodes are soaking or have a queued drain, such as for a maintenance window, because
+/// someone configured those waits.
 fn stalled_since(rollout: &NodeRollout, drains: &[Arc<NodeDrain>]) -> Option<Time> {
     let status = rollout.status.as_ref().filter(|status| status.phase == Some(RolloutPhase::Progressing))?;
     let own = || drains.iter().filter(|drain| requests::is_of(drain, rollout));

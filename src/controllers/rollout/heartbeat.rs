@@ -1,12 +1,14 @@
-//! How the controller knows whether the `decant rollout start` that does a rollout's work is still running. No I/O.
+//! Tells the rollout controller whether a NodeRollout's worker is still running. The worker here is a `decant rollout
+//! start` process that does the work on each node itself, in place of a Job. This file does no I/O.
 //!
-//! The worker renews an annotation of the rollout, and removes it when it ends. The controller goes only by whether the
-//! value changes, so the clock of the worker's machine does not matter.
+//! The worker renews an annotation of the rollout (the heartbeat), and removes it on exit. The controller looks only at
+//! whether the value changes, so the clock of the worker's machine does not matter.
 
 use chrono::TimeDelta;
 use decant_api::{ConditionType, NodeRollout, Reason, Time, names};
 use decant_core::{Custom, stamp};
 
+/// How often a worker renews its heartbeat.
 pub const INTERVAL: std::time::Duration = std::time::Duration::from_secs(10);
 /// A worker that has been silent for this long was killed, or its machine is asleep or cut off.
 const LONGEST_SILENCE: TimeDelta = TimeDelta::seconds(30);
@@ -16,7 +18,7 @@ pub fn value(revision: &str, now: Time) -> String {
     format!("{} {revision}", stamp(now))
 }
 
-/// The latest heartbeat of a worker for the rollout's current revision.
+/// Returns the rollout's heartbeat, unless it is absent or was written for another revision than the current one.
 pub fn latest(rollout: &NodeRollout) -> Option<&str> {
     let is_current = |value: &&str| value.split_once(' ').is_some_and(|(_, own)| own == rollout.spec.revision);
     rollout.annotation(names::WORKER_HEARTBEAT).filter(is_current)
@@ -25,14 +27,16 @@ pub fn latest(rollout: &NodeRollout) -> Option<&str> {
 /// What the controller remembers of one rollout's heartbeats.
 #[derive(Default)]
 pub struct HeartbeatMonitor {
-    /// The latest value, and when its worker is to be taken for gone.
+    /// The latest heartbeat, and the time from which the worker counts as gone unless the heartbeat changes.
     seen: Option<(String, Time)>,
 }
 
 impl HeartbeatMonitor {
-    /// From when the rollout's worker counts as gone. `None` if no `decant rollout start` has ever done its work.
+    /// Returns the time from which the rollout's worker counts as gone, which may be in the future. Returns `None` if
+    /// the rollout's work is not done by a `decant rollout start`.
     ///
-    /// While the controller's view `is_stale`, the silence may be the API server's and not the worker's.
+    /// `is_stale` says that the controller's watches may be out of date. The deadline is then extended, because the
+    /// silence may be the API server's and not the worker's.
     pub fn gone_from(&mut self, rollout: &NodeRollout, is_stale: bool, now: Time) -> Option<Time> {
         if rollout.spec.work.is_some() || !rollout.is_annotated(&[names::COMMAND]) {
             return None;
@@ -42,7 +46,7 @@ impl HeartbeatMonitor {
         let gone_from = match &self.seen {
             _ if value.is_empty() => now,
             Some((earlier, from)) if earlier == value && (!is_stale || *from <= now) => *from,
-            // An earlier leader has found the worker gone, and only a new heartbeat shows that it is back.
+            // An earlier leader found that the worker was gone, and only a new heartbeat shows that the worker is back.
             None if reason == Some(Reason::WorkerGone) => now,
             _ => now + LONGEST_SILENCE,
         };

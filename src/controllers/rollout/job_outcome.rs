@@ -1,4 +1,6 @@
-//! What the state of a step's Job means. No I/O.
+//! Works out how a step of a NodeRollout (`prepare`, `work` or `verify`) is doing, from the step's Job, the Job's pod
+//! and the Events about the Job. The outcomes distinguish a program that never ran from one that may have run, because
+//! a node may go straight back into service only if its work never began. This file does no I/O.
 
 use std::sync::Arc;
 
@@ -6,9 +8,10 @@ use decant_api::names;
 use decant_core::text;
 use decant_rules::model::{ContainerExit, FailedCreate, Job, Pod, PodPhase};
 
+/// The longest excerpt of a container's output, or of a message from Kubernetes, that an outcome quotes.
 const LONGEST_OUTPUT: usize = 400;
 
-/// A rollout's Jobs, and what else tells how they stand.
+/// A rollout's Jobs, with the pods and Events that show their state.
 #[derive(Default)]
 pub struct KnownJobs {
     pub jobs: Vec<Arc<Job>>,
@@ -17,10 +20,11 @@ pub struct KnownJobs {
     pub refusals: Vec<Arc<FailedCreate>>,
 }
 
-/// Each variant but `Succeeded` has words for a person, which follow the step's name and end in a command to learn more.
+/// The state of a step's Job. Each variant but `Succeeded` has a message, which the caller puts after the step's name,
+/// as in "work exited with code 3". Most messages end with a kubectl command that shows more.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobOutcome {
-    /// Nothing shows that the container has started, and nothing is known to be in its way.
+    /// Nothing shows that the container has started, and nothing is known to prevent it from starting.
     Starting(String),
     /// The pod is refused, fits on no node, or lacks its image or its configuration. Kubernetes keeps trying.
     CannotStart(String),
@@ -37,7 +41,7 @@ pub enum JobOutcome {
     /// The pod was deleted, by a person or because its Node had gone.
     PodDeleted(String),
     TimedOut(String),
-    /// It failed in some other way, and may have run.
+    /// The Job failed in some other way, and its program may have run.
     Failed(String),
 }
 
@@ -46,7 +50,8 @@ impl KnownJobs {
         self.pods.iter().find(|pod| pod.meta.controller().is_some_and(|owner| owner.uid == job.meta.uid))
     }
 
-    /// The Job's pod knows sooner than the Job does, and more.
+    /// Returns the state of `job`. Most of the answer comes from the Job's pod, whose status is updated sooner than the
+    /// Job's and has more detail.
     pub fn outcome(&self, job: &Job) -> JobOutcome {
         let pod = self.pod_of(job).map(Arc::as_ref);
         if let Some(words) = job.meta.annotations.get(names::WORK_RETRACTED).filter(|_| job.spec.suspend) {
@@ -91,7 +96,8 @@ impl KnownJobs {
         if let Some(pod) = pod {
             return pod.why_not_started().or(pod.unschedulable().map(str::to_owned));
         }
-        // Each try names another pod, so the first Event is quoted to keep the status still.
+        // Each Event names a different pod, so the first Event is quoted. Otherwise each of the Job's tries would
+        // change the rollout's status.
         let refusal = self.refusals.iter().find(|refusal| refusal.is_about(job))?;
         Some(format!("FailedCreate: {}", refusal.message))
     }
@@ -109,15 +115,16 @@ fn by_exit(job: &Job, exit: &ContainerExit) -> JobOutcome {
     }
 }
 
-/// `words` say why the work could not start. It may have started after all, just as its Job was suspended.
+/// Returns the state of a work Job that decant suspended again ("retracted") because its container could not start.
+/// `words` say why it could not. The container may have started after all, just as the Job was suspended.
 fn after_retraction(job: &Job, pod: Option<&Pod>, words: &str) -> JobOutcome {
     match pod {
         _ if job.is_complete() => JobOutcome::Succeeded,
         Some(pod) if pod.has_run() => {
-            JobOutcome::Failed(with_command(job, "began just as it was taken back, and was stopped", "describe"))
+            JobOutcome::Failed(with_command(job, "began just as decant suspended its Job, and was stopped", "describe"))
         }
         None if job.has_been_suspended() => JobOutcome::NeverRan(words.to_owned()),
-        _ => JobOutcome::Starting(format!("is being taken back, since it {words}")),
+        _ => JobOutcome::Starting(format!("is being suspended, since it {words}")),
     }
 }
 
@@ -129,7 +136,8 @@ fn with_command(job: &Job, what: &str, verb: &str) -> String {
     format!("{what}; see kubectl -n {} {verb} job/{}", job.meta.namespace, job.meta.name)
 }
 
-/// SIGHUP, SIGINT, SIGKILL or SIGTERM; or a container that the runtime has lost track of.
+/// Whether the container was ended by SIGHUP, SIGINT, SIGKILL or SIGTERM, or the container runtime lost track of it. A
+/// kill for lack of memory does not count.
 fn was_killed(exit: &ContainerExit) -> bool {
     let by_signal = [129, 130, 137, 143].contains(&exit.exit_code) && exit.reason != "OOMKilled";
     by_signal || ["Unknown", "ContainerStatusUnknown"].contains(&exit.reason.as_str())

@@ -1,4 +1,6 @@
-//! The Job that runs a step. No I/O.
+//! Builds the manifest of the Job that runs one step of a NodeRollout (`prepare`, `work` or `verify`) for one node. A
+//! step with `host: true` runs privileged on the node itself. Any other step runs unprivileged on a different node.
+//! This file does no I/O.
 
 use decant_api::{NodeRollout, RolloutNode, RolloutStep, names};
 use decant_core::{Cached, Custom, text};
@@ -9,6 +11,7 @@ pub const NOTHING_TO_DO: i32 = 100;
 /// No image has this program, so the container of a trial ends without having run anything.
 const NO_PROGRAM: &str = "/decant-runs-nothing";
 
+/// Which step a Job runs. The lowercase name appears in the Job's name and labels, and in messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum StepKind {
@@ -19,14 +22,18 @@ pub enum StepKind {
     Verify,
 }
 
+/// A Job that is ready to be created.
 pub struct StepJob {
     pub name: String,
     pub manifest: Value,
 }
 
 impl StepJob {
-    /// The name changes with the step and with each rerun, and is otherwise the same at every call. The Job of `work` is
-    /// made suspended, so that it can be recorded before it runs.
+    /// Builds the Job that runs `step` for the node of `entry`. The Job's name is deterministic, so a later reconcile
+    /// finds the same Job. The name changes with the attempt (one try of the rollout on one node), with the step's
+    /// definition and with each rerun.
+    ///
+    /// The Job of `work` is created suspended, so that it can be recorded in the rollout's status before it runs.
     pub fn new(rollout: &NodeRollout, entry: &RolloutNode, kind: StepKind, step: &RolloutStep) -> Self {
         let rerun = if entry.reruns == 0 { String::new() } else { entry.reruns.to_string() };
         let digest =
@@ -36,7 +43,8 @@ impl StepJob {
         let labels = json!({names::ROLLOUT: rollout.name(), names::STEP: kind.to_string()});
         let mut pod_labels = labels.clone();
         pod_labels[names::POD_DRAIN[0]] = if kind == StepKind::Trial { "skip" } else { "wait-completed" }.into();
-        // At its deadline a Job deletes its pod, and a trial would lose the reason why that could not start.
+        // A trial has no deadline. At its deadline a Job deletes its pod, which would lose the reason why the pod could
+        // not start.
         let deadline = (kind != StepKind::Trial).then(|| step.timeout.delta().num_seconds().max(1));
         let manifest = json!({
             "apiVersion": "batch/v1",
@@ -55,12 +63,13 @@ impl StepJob {
         Self { name, manifest }
     }
 
-    /// A Job whose pod is like that of `step`, but runs no program. It shows before the cordon whether such a pod is
-    /// admitted and scheduled, and gets its image and its Secrets.
+    /// Builds a trial: a Job whose pod is like the pod of `step`, but runs no program. The trial shows, before the node
+    /// is cordoned, whether such a pod is admitted and scheduled, and can get its image and its Secrets.
     ///
-    /// The trial of a host step also lets the work start in the boot `boot_id`, and in no other. A kubelet that had no
-    /// time to report a pod as running starts it again after a reboot, and the host would reboot twice. So the work's pod
-    /// needs a directory under `/run`, which a reboot empties, and only a trial has the kubelet make that directory.
+    /// The trial of a host step also restricts the work to the host's current boot, `boot_id`. If the work reboots the
+    /// host before the kubelet has reported the pod as running, the kubelet starts the pod again afterwards, and the
+    /// host would reboot twice. To prevent that, the work's pod mounts a directory under `/run` that must already
+    /// exist. Only a trial makes the kubelet create the directory, and a reboot deletes it.
     pub fn trial(rollout: &NodeRollout, entry: &RolloutNode, step: &RolloutStep, boot_id: &str) -> Self {
         // The boot ID is among the arguments so that it is part of the Job's name.
         let command = vec![NO_PROGRAM.to_owned(), text::digest(&[boot_id])];
@@ -70,7 +79,8 @@ impl StepJob {
 
 fn pod_spec(rollout: &NodeRollout, entry: &RolloutNode, kind: StepKind, step: &RolloutStep) -> Value {
     let own = [("DECANT_NODE", &*entry.node), ("DECANT_ROLLOUT", rollout.name()), ("DECANT_REVISION", &entry.revision)];
-    // The kubelet expands $(NAME) in values. These come first, so that the step's own may refer to them.
+    // The kubelet expands $(NAME) in values, so `$` is escaped. decant's variables come first, so that the step's
+    // variables can refer to them.
     let own = own.map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}));
     let mut container = json!({
         "name": kind.to_string(),

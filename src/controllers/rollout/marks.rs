@@ -1,4 +1,8 @@
-//! What a rollout writes on Nodes. No I/O.
+//! The contents of the annotations and the condition that a NodeRollout writes on Nodes. This file does no I/O.
+//!
+//! One annotation records that the node is done or skipped. A set of work annotations asks a worker (a process or
+//! person outside the controller) to do the work, and carries the worker's answers. The `MaintenanceInProgress`
+//! condition shows that the node is being worked on. An attempt is one try of a rollout on one node.
 
 use decant_api::{ConditionType, NodeRollout, Reason, Time, names};
 use decant_core::{Custom, stamp};
@@ -6,13 +10,13 @@ use decant_rules::model::Node;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// The value of the Node's annotation for a rollout.
+/// What a rollout has finished on a node. It is stored as JSON in the Node's annotation [`result_key`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeResult {
     pub result: ResultKind,
     pub revision: String,
     pub at: Time,
-    /// Absent for a node that was skipped before any attempt.
+    /// The number of the attempt. It is absent for a node that was skipped before any attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u64>,
 }
@@ -23,12 +27,14 @@ pub enum ResultKind {
     Skipped,
 }
 
+/// Returns the key of the Node annotation in which the rollout of this name records its [`NodeResult`].
 pub fn result_key(rollout: &str) -> String {
     format!("{}{rollout}", names::ROLLOUT_RESULT)
 }
 
 impl NodeResult {
-    /// `key` is from [`result_key`]. A value that cannot be read counts as none.
+    /// Reads the result from the Node's annotation `key`, which comes from [`result_key`]. A value that cannot be
+    /// parsed counts as no result.
     pub fn on(node: &Node, key: &str) -> Option<Self> {
         serde_json::from_str(node.meta.annotations.get(key)?).ok()
     }
@@ -39,34 +45,37 @@ fn work_attempt(rollout: &NodeRollout, attempt: u64) -> String {
     format!("{}/{attempt}", rollout.name())
 }
 
-/// The rollout that has asked the Node for work, if one has.
+/// Returns the name of the rollout whose work annotations are on the Node, if there are any.
 pub fn asked_by(node: &Node) -> Option<&str> {
     node.meta.annotations.get(names::WORK_ATTEMPT)?.rsplit_once('/').map(|(rollout, _)| rollout)
 }
 
-/// Whether the Node has been asked for the work of this attempt, whether or not that is done.
+/// Whether the Node's work annotations belong to this attempt, whether or not the work has been done.
 pub fn has_been_asked(node: &Node, rollout: &NodeRollout, attempt: u64) -> bool {
     node.meta.annotations.get(names::WORK_ATTEMPT) == Some(&work_attempt(rollout, attempt))
 }
 
-/// The annotations that ask for the work of this attempt. `started` is for work that a worker has taken up already.
+/// Returns the annotations that ask a worker for the work of this attempt. `started` is set only for work that a worker
+/// has already started, when the annotations are put back on a Node that was replaced.
 pub fn asking_for_work(rollout: &NodeRollout, attempt: u64, started: Option<&str>) -> Value {
     let attempt = work_attempt(rollout, attempt);
     json!({names::WORK: rollout.name(), names::WORK_ATTEMPT: attempt, names::WORK_STARTED: started, names::WORK_FAILED: null})
 }
 
-/// The annotations that take all of that off.
+/// Returns the annotations of a merge patch that removes all the work annotations.
 pub fn without_work() -> Value {
     json!({names::WORK: null, names::WORK_ATTEMPT: null, names::WORK_STARTED: null, names::WORK_FAILED: null})
 }
 
-/// Another writer's condition of this type is left alone.
+/// Whether the Node has a `MaintenanceInProgress` condition that a rollout set. A condition of this type from any other
+/// writer has another reason, and is left alone.
 pub fn has_own_condition(node: &Node) -> bool {
     let condition = node.condition(ConditionType::MaintenanceInProgress.into());
     condition.is_some_and(|condition| condition.reason == Reason::NodeRollout.to_string())
 }
 
-/// An entry of a patch of the Node's conditions. With no `rollout`, it removes the condition.
+/// Returns the `MaintenanceInProgress` entry for a patch of the Node's conditions. If `rollout` is `None`, the entry
+/// removes the condition.
 pub fn condition(rollout: Option<&str>, now: Time) -> Value {
     let r#type = ConditionType::MaintenanceInProgress.to_string();
     let Some(rollout) = rollout else { return json!({"type": r#type, "$patch": "delete"}) };

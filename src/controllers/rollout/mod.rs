@@ -1,7 +1,14 @@
-//! NodeRollouts: drain a node, work on it, prove that it is back, and return it.
+//! The controller of NodeRollouts. A rollout takes each node that it selects through the same stages: it drains the
+//! node, has some work done on it (such as an upgrade or a reboot), checks that the node has come back healthy, and
+//! returns the node to service. The rollout does not evict pods itself. It creates a NodeDrain, which the drain
+//! controller carries out.
 //!
-//! A node that is under way is recorded in the rollout's status, which outlasts a re-imaged Node. One that is done is
-//! recorded on its Node, so that the status stays small however many there are.
+//! A node that is in progress is recorded in the rollout's status, because the Node object may be replaced when its
+//! host is re-imaged. A node that is done is recorded in an annotation of its Node, so that the status stays small
+//! however many nodes there are.
+//!
+//! `reconciler` is the place to start reading. `observe` gathers the inputs, `decide` makes the decision without any
+//! I/O, and `act` carries the decision out.
 
 mod act;
 mod decide;

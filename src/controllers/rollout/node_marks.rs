@@ -1,5 +1,8 @@
-//! Writing a rollout's marks on a Node. Each write goes by the store's latest version, since an earlier one may have
-//! changed it.
+//! Writes and removes a NodeRollout's marks, which are the labels, annotations and condition that the rollout puts on a
+//! Node. [`marks`] and [`protection`] compute the contents.
+//!
+//! Each write starts from the latest version of the Node in the store (the watch cache), because an earlier write of
+//! the same reconcile may have changed the Node. Nothing is written to a Node that is gone.
 
 use decant_api::names;
 use decant_core::Result;
@@ -17,7 +20,7 @@ pub(super) async fn annotate(nodes: &Store<Node>, node: &Node, annotations: Valu
     nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await
 }
 
-/// With no `rollout`, it removes the condition.
+/// Sets the Node's `MaintenanceInProgress` condition on behalf of `rollout`, or removes it if `rollout` is `None`.
 pub(super) async fn set_condition(nodes: &Store<Node>, node: &Node, rollout: Option<&str>) -> Result<()> {
     let Some(node) = nodes.latest(node) else { return Ok(()) };
     nodes.patch_status(&node, json!({"conditions": [marks::condition(rollout, clock::now())]})).await
@@ -31,7 +34,8 @@ pub(super) async fn protect(nodes: &Store<Node>, node: &Node, rollout: &str, wan
     }
 }
 
-/// Takes off the marks of the rollouts for whose names `is_gone` holds.
+/// Removes from `node` the labels and annotations of every rollout for whose name `is_gone` returns true. It also
+/// removes the `MaintenanceInProgress` condition, if any rollout set it.
 pub async fn remove(nodes: &Store<Node>, node: &Node, is_gone: impl Fn(&str) -> bool) -> Result<()> {
     let Some(node) = nodes.latest(node) else { return Ok(()) };
     let mut annotations = if marks::asked_by(&node).is_some_and(&is_gone) { marks::without_work() } else { json!({}) };

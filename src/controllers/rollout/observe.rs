@@ -1,4 +1,6 @@
-//! What [`super::decide`] goes by: the snapshot from the stores, and the facts that it asks for.
+//! Gathers the inputs of [`super::decide`] for one NodeRollout. There are two kinds of input. The snapshot comes from
+//! stores, which are local copies of objects that watches keep up to date. The facts come from reads of the API server
+//! ("fresh" reads), which are made only when the decision asks for them.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -21,7 +23,7 @@ use super::{
 };
 use crate::cluster::{DrainLookups, Intent};
 
-/// No decision goes by an older read of a workload than this.
+/// A read of a workload is forgotten after this long, so that no decision relies on an older read.
 const WORKLOAD_READ_LASTS: TimeDelta = TimeDelta::minutes(2);
 const WORKLOAD_READS_AT_ONCE: usize = 8;
 
@@ -49,7 +51,8 @@ impl Rollouts {
                 .unwrap_or_else(|| self.cluster.pods.join(&kinds::pods_on(&entry.node), on_change()));
             state.pods.insert(entry.node.clone(), watch);
         }
-        // The wait for volumes polls, since most changes of attachments are other nodes'.
+        // A change of a VolumeAttachment does not enqueue the rollout, because most changes concern other nodes. The
+        // wait for volumes to detach polls instead.
         let attachments =
             || state.attachments.take().unwrap_or_else(|| Watch::start(client, kinds::attachments(), || {}));
         state.attachments = (active.count() > 0).then(attachments);
@@ -62,7 +65,8 @@ impl Rollouts {
         Facts { workloads, ..Facts::default() }
     }
 
-    /// Takes a snapshot from the stores, which every fresh read updates, and decides on it.
+    /// Takes a snapshot from the stores and decides on it. `Err` names a read that has to be made before there can be a
+    /// decision. A fresh read of a stored object also updates its store, so the next snapshot has the result.
     pub(super) fn decide(
         &self,
         rollout: &NodeRollout,
@@ -101,7 +105,8 @@ impl Rollouts {
         Ok(decision)
     }
 
-    /// Makes the read, and notes its answer in `facts`. A read for one node that fails holds up only that node.
+    /// Makes the read, and notes its answer in `facts`. If a read for one node fails, the error is noted as the answer,
+    /// so that the failure blocks only that node.
     pub(super) async fn read(
         &self,
         read: Read,
@@ -165,7 +170,8 @@ impl Rollouts {
         Ok(expect::unmet(expect, node).await)
     }
 
-    /// Tries each new `expect` on one Node, so that a mistake in it is found before any node is drained.
+    /// Tries each new `spec.expect` on one selected Node, so that a mistake in the expression is found before any node
+    /// is drained. Returns the mistake, if there is one.
     pub(super) async fn flaw_of_expect(
         &self,
         rollout: &NodeRollout,
@@ -181,7 +187,8 @@ impl Rollouts {
         Ok(state.tried_expect.as_ref().and_then(|(_, flaw)| flaw.clone()))
     }
 
-    /// The node's pods if it is safe to reboot, and otherwise what is in the way.
+    /// Makes the final check before the work on a drained node. The inner result has the node's pods if the node is
+    /// safe to reboot, and otherwise a message that says why it is not.
     async fn check_safety(
         &self,
         name: &str,
@@ -228,7 +235,8 @@ impl Rollouts {
         }
     }
 
-    /// One that cannot be read still has its nodes.
+    /// Returns, by node name, the other rollout in which the node is active or has failed. A rollout that cannot be
+    /// parsed still keeps its nodes, which are then taken from its raw JSON.
     fn taken_by_others(&self, own: &NodeRollout) -> HashMap<String, String> {
         let mut taken = HashMap::new();
         for other in self.store.all().iter().filter(|other| other.id() != own.id()) {
@@ -242,7 +250,8 @@ impl Rollouts {
         taken
     }
 
-    /// A pod's host name is its own name.
+    /// Returns the node that runs this replica, or `None` if the replica's pod is not found. The pod is found through
+    /// `HOSTNAME`, since a pod's host name is the pod's name.
     pub(super) async fn find_leader_node(&self) -> Result<Option<String>> {
         let ((label, value), own_name) = (names::OWN_POD, std::env::var("HOSTNAME").unwrap_or_default());
         let query = kinds::pods().within(&self.cluster.namespace).with_labels(format!("{label}={value}"));
@@ -253,7 +262,8 @@ impl Rollouts {
 
 async fn read_jobs(state: &RolloutState) -> Result<()> {
     if let Some(JobWatches { jobs, pods, .. }) = &state.jobs {
-        // In this order, a Job that has failed is never seen without its pod's account of how.
+        // The Jobs are listed before the pods, so that a failed Job is never seen without the pod status that says how
+        // it failed.
         jobs.relist().await?;
         pods.relist().await?;
     }

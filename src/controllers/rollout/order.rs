@@ -1,4 +1,5 @@
-//! Which of a rollout's nodes are due, and in what order. No I/O.
+//! Decides which of a NodeRollout's nodes are due for their work, and in what order they start. Nodes are worked on in
+//! groups: one zone at a time, with control-plane nodes apart from workers. This file does no I/O.
 
 use decant_api::{ControlPlaneOrder, NodeRolloutSpec, Time};
 use decant_rules::{
@@ -10,19 +11,21 @@ use super::marks::{NodeResult, ResultKind};
 
 const ZONE: &str = "topology.kubernetes.io/zone";
 
-/// How a selected node stands, if it is neither active nor failed.
+/// The state of a selected node that is neither active nor failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     Due,
-    /// With when it is due again.
+    /// The node is done or skipped. The time is when `spec.repeat` makes it due again.
     Finished(ResultKind, Option<Time>),
 }
 
-/// `key` is the rollout's annotation, and `began` is when its revision did.
+/// Returns whether `node` is due or finished. `key` is the Node annotation in which the rollout records its result, and
+/// `began` is when the current revision began.
 pub fn standing(spec: &NodeRolloutSpec, key: &str, node: &Node, began: Time, now: Time) -> Standing {
     let result = NodeResult::on(node, key).filter(|result| result.revision == spec.revision);
     let due_again = |result: &NodeResult| result.at.checked_add_signed(spec.repeat?.delta());
-    // With neither, nothing says that a new node needs the work, and an autoscaler could keep the rollout going for ever.
+    // Without `expect` or `repeat`, nothing says that a node created after `began` needs the work. Such a node is
+    // skipped, or an autoscaler could keep the rollout going for ever.
     let skips_new_nodes = spec.expect.is_none() && spec.repeat.is_none();
     match result.filter(|result| due_again(result).is_none_or(|again| now < again)) {
         Some(result) => Standing::Finished(result.result, due_again(&result)),
@@ -31,11 +34,13 @@ pub fn standing(spec: &NodeRolloutSpec, key: &str, node: &Node, began: Time, now
     }
 }
 
-/// Nodes that may be active together. Groups go in ascending order.
+/// A group of nodes. Only worker nodes of the same group may be active together. Groups start in ascending order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeGroup<'a> {
-    /// Whether it is of the kind that goes second, workers or the control plane.
+    /// Whether the nodes are of the kind that starts second. `spec.controlPlane` says whether that is the workers or
+    /// the control plane.
     pub is_late: bool,
+    /// The node's topology domain under a DrainPolicy that selects it, or else the value of its zone label.
     pub zone: &'a str,
     pub is_control_plane: bool,
 }
@@ -54,9 +59,11 @@ impl<'a> NodeGroup<'a> {
     }
 }
 
-/// `leader` is the node that runs decant's leader. It goes last in its group, so that the leader moves only once.
+/// Sorts `nodes` into the order in which they start. `leader` is the node that runs decant's leader. That node comes
+/// last in its group, so that the leader has to move only once.
 pub fn sort(nodes: &mut [&Node], spec: &NodeRolloutSpec, key: &str, policies: &Policies, leader: Option<&str>) {
-    // Under `repeat`, the first nodes would otherwise be due again before the last have had their turn.
+    // The nodes that were finished longest ago come first. Otherwise, under `repeat`, the first nodes could be due
+    // again and restart before the last nodes had ever started.
     let last_turn = |node| NodeResult::on(node, key).filter(|last| last.revision == spec.revision).map(|last| last.at);
     nodes.sort_by_cached_key(|node| {
         (last_turn(node), NodeGroup::of(spec, policies, node), leader == Some(node.name()), node.name())

@@ -1,7 +1,9 @@
-//! The labels and annotations by which a rollout tells other controllers to leave a node alone. No I/O.
+//! Computes the labels and annotations by which a NodeRollout tells other controllers to leave a node alone. They are
+//! needed because an autoscaler prefers to remove an empty node, and a node that reboots looks broken to a health
+//! check. This file does no I/O.
 //!
-//! A drained node is an autoscaler's first choice, and one that reboots looks broken to a health check. What the rollout
-//! adds is recorded in the same patch, so that it takes off nothing that was somebody else's.
+//! The patch that adds them also lists them in an annotation of the Node (the "record"). The rollout later removes only
+//! what the record lists, and so never removes a label or annotation that someone else set.
 
 use std::collections::BTreeSet;
 
@@ -10,16 +12,19 @@ use decant_rules::model::Node;
 use serde_json::{Value, json};
 use strum::{Display, EnumString, VariantArray};
 
+/// Which other controllers are told to leave a node alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protection {
     None,
-    /// For a failed node, which is kept for a person to look at. A health check may replace it if it is dead.
+    /// Autoscalers only. This is for a failed node, which is kept for a person to look at. A health check may still
+    /// replace the node if it is dead.
     FromAutoscalers,
-    /// For an active node.
+    /// Autoscalers and health checks. This is for a node that the rollout is working on.
     FromAll,
 }
 
-/// These names are stored in the annotation [`names::ROLLOUT_ADDED`].
+/// One label or annotation that keeps one kind of controller away. The names of the variants are stored in the
+/// annotation [`names::ROLLOUT_ADDED`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 enum Shield {
@@ -31,7 +36,7 @@ enum Shield {
 }
 
 impl Shield {
-    /// The field of the metadata, the key and the value.
+    /// Returns the field of the Node's metadata (`labels` or `annotations`), the key, and the value to set.
     fn entry(self, rollout: &str) -> (&'static str, &'static str, &str) {
         match self {
             Self::ClusterAutoscaler => ("annotations", names::SCALE_DOWN_DISABLED, "true"),
@@ -55,27 +60,30 @@ impl Shield {
     }
 }
 
-/// The rollout that has added something to the Node, if one has.
+/// Returns the name of the rollout that has added protective labels or annotations to the Node, if any has.
 pub fn owner(node: &Node) -> Option<&str> {
     record(node).map(|(rollout, _)| rollout)
 }
 
+/// Splits the Node's record into the name of the rollout and the comma-separated list of what that rollout added.
 fn record(node: &Node) -> Option<(&str, &str)> {
     node.meta.annotations.get(names::ROLLOUT_ADDED)?.split_once('/')
 }
 
-/// The patch that gives `node` the protection that `rollout` wants it to have, if it has another.
+/// Returns the patch that gives `node` the `wanted` protection on behalf of `rollout`, or `None` if nothing has to
+/// change.
 pub fn patch(node: &Node, rollout: &str, wanted: Protection) -> Option<Value> {
     if wanted == Protection::None && owner(node) != Some(rollout) {
         return None;
     }
-    // A rollout that gets the node before the last one has cleaned up takes that one's record over.
+    // If this rollout starts the node before the previous rollout has cleaned up, it takes over the existing record.
     let (earlier_owner, added) = record(node).unwrap_or((rollout, ""));
     let added: BTreeSet<Shield> = added.split(',').filter_map(|shield| shield.parse().ok()).collect();
     let (mut metadata, mut own) = (json!({}), Vec::new());
     for &shield in Shield::VARIANTS {
         let ((field, key, value), present) = (shield.entry(rollout), shield.value_on(node));
-        // Another value means that somebody else has set it since, for their own ends.
+        // If the key has a different value now, someone else has set it since, and it is no longer the rollout's to
+        // change.
         let is_own = added.contains(&shield) && present == Some(shield.entry(earlier_owner).2);
         let to_set = shield.is_part_of(wanted).then_some(value);
         if is_own || present.is_none() {

@@ -1,4 +1,9 @@
-//! The reconcile of one rollout: decide, store the status, and only then act.
+//! The reconcile of one NodeRollout. It runs the shared control loop, which makes reads until there is a decision. It
+//! then writes the decision's status, and only afterwards changes anything else, so that a new leader finds a record of
+//! everything that was started.
+//!
+//! This file also cleans up the NodeDrains and Nodes of a rollout that disappeared without doing so itself. A store is
+//! a local copy of some objects, kept up to date by a watch.
 
 use std::sync::Arc;
 
@@ -17,7 +22,7 @@ use crate::controllers::requesters::request;
 
 impl Reconciler for Rollouts {
     const NAME: &'static str = "rollout";
-    /// So that two rollouts cannot both find a node free.
+    /// Rollouts are reconciled one at a time, so that two of them cannot both find the same node free and start it.
     const CONCURRENCY: usize = 1;
     type Key = ObjectRef<NodeRollout>;
     type State = RolloutState;
@@ -43,6 +48,7 @@ impl Reconciler for Rollouts {
     }
 }
 
+/// One reconcile of one rollout, in the form that [`run_control_loop`] drives.
 struct RolloutReconcile<'a> {
     rollouts: &'a Rollouts,
     rollout: Arc<NodeRollout>,
@@ -50,7 +56,8 @@ struct RolloutReconcile<'a> {
     expect_flaw: Option<String>,
 }
 
-/// A rollout's decision waits for no write, since its status has to be stored before any of its steps is taken.
+/// This type has no values, because a rollout's decision never asks the control loop for a write. The status has to be
+/// stored before any step is taken.
 enum NoWrite {}
 
 impl From<&NoWrite> for &'static str {
@@ -89,7 +96,8 @@ impl ControlLoop for RolloutReconcile<'_> {
 }
 
 impl Rollouts {
-    /// Stores the status, and only then takes the decision's steps.
+    /// Writes the status, and only then records the decision's events and takes its steps. A step that fails does not
+    /// stop the later steps. Its error is remembered, and the next decision shows it as the node's message.
     async fn carry_out(&self, decision: Decision, rollout: Arc<NodeRollout>, state: &mut RolloutState) -> Result<Next> {
         let Decision { status, steps, events, passed_over, next } = decision;
         debug!(steps = text::list(steps.iter().map(<&str>::from), 20), "decided");
@@ -101,7 +109,8 @@ impl Rollouts {
             let Some(written) = self.cluster.write_status(&self.store, &rollout, &status).await? else {
                 return Ok(Next::Now);
             };
-            // The store may hold a yet newer version, with a request that this decision has not seen.
+            // The store may already have a newer version of the rollout, with a change of the spec or a retry or skip
+            // annotation that this decision has not seen.
             if written.metadata.generation != rollout.metadata.generation
                 || written.metadata.annotations != rollout.metadata.annotations
             {
@@ -116,7 +125,8 @@ impl Rollouts {
             let node = step.node().map(str::to_owned);
             let Err(error) = self.take_step(step, &rollout, state).await else { continue };
             if let Some(node) = node.filter(|_| !error.is_stale()) {
-                // The first words are kept, since words that differ at each try would have the status written each time.
+                // The text of the first error is kept, because a text that differs on each try would cause a status
+                // write each time.
                 let words = earlier.get(&node).cloned().unwrap_or_else(|| error.to_string());
                 state.errors.insert(node, words);
             }
@@ -126,12 +136,15 @@ impl Rollouts {
     }
 }
 
+/// Whether the controller still has work to do for the rollout. It has none once the rollout is being deleted and lacks
+/// decant's finalizer.
 fn is_served(rollout: &Arc<NodeRollout>) -> bool {
     rollout.has_finalizer() || !rollout.is_deleting()
 }
 
 impl Rollouts {
-    /// The NodeDrains of a rollout of this name that went without releasing them, as when its finalizer was stripped.
+    /// Returns the NodeDrains that were left behind by an earlier rollout called `name`, as happens when someone strips
+    /// a rollout's finalizer. `rollout` is the rollout that has this name now, if there is one.
     fn orphans(&self, name: &str, rollout: Option<&NodeRollout>) -> impl Iterator<Item = Arc<NodeDrain>> {
         let is_orphan = move |drain: &Arc<NodeDrain>| {
             requests::rollout_of(drain) == Some(name) && rollout.is_none_or(|rollout| !requests::is_of(drain, rollout))
@@ -139,13 +152,16 @@ impl Rollouts {
         self.cluster.drains.all().into_iter().filter(|drain| !drain.is_deleting()).filter(is_orphan)
     }
 
+    /// Returns the Nodes that carry labels or annotations which the rollout `name` added through [`protection`].
     fn protected_by(&self, name: &str) -> impl Iterator<Item = Arc<Node>> {
         self.cluster.nodes.all().into_iter().filter(move |node| protection::owner(node) == Some(name))
     }
 
-    /// Nothing says any more how far their work got, so their cordons are kept.
+    /// Deletes the NodeDrains that a vanished rollout left behind, and removes its labels, annotations and conditions
+    /// from their Nodes. The nodes stay cordoned, because no record remains of how far their work got.
     async fn release_orphans(&self, name: &str) -> Result<()> {
-        // Only a fresh read shows that the rollout is gone. It fails for one that is unreadable.
+        // The store may lag, so only a read from the API server shows that the rollout is gone. That read fails if the
+        // rollout exists but cannot be parsed.
         let fresh = match self.store.refresh(name).await {
             Err(error) if error.is_unknown_kind() && self.cluster.client.crd(self.store.query()).await?.is_going() => {
                 None
@@ -158,7 +174,7 @@ impl Rollouts {
             }
             request::delete_keeping_cordon(&self.cluster.drains, &drain).await?;
         }
-        // A node that was soaking has no NodeDrain.
+        // A node in the stage `Soaking` is back in service and has no NodeDrain, so the loop above misses it.
         for node in self.protected_by(name).filter(|_| fresh.is_none()) {
             node_marks::remove(&self.cluster.nodes, &node, |rollout| rollout == name).await?;
         }

@@ -1,4 +1,5 @@
-//! The NodeDrains that a rollout makes: one for each attempt, since a drain's outcome is final.
+//! Builds and recognises the NodeDrains that a NodeRollout creates. Each attempt (one try of the rollout on one node)
+//! gets its own NodeDrain, because the outcome of a NodeDrain is final and a retry needs a new drain.
 
 use decant_api::{DefaultAction, NodeDrain, NodeRollout, names};
 use decant_core::{Cached, Custom};
@@ -6,8 +7,10 @@ use decant_rules::model::{Node, user_of};
 
 use crate::controllers::requesters::request::{self, Request};
 
+/// The label value that identifies a rollout as the requester, or creator, of a NodeDrain.
 pub const LABEL: &str = "rollout";
 
+/// Describes the NodeDrain for attempt number `attempt`, which is on `node`.
 pub fn request(rollout: &NodeRollout, node: &Node, attempt: u64) -> Request {
     let mut request = Request::new(LABEL, &format!("{}.{attempt}", rollout.identity().uid), node)
         .by(user_of(rollout).as_deref())
@@ -17,12 +20,12 @@ pub fn request(rollout: &NodeRollout, node: &Node, attempt: u64) -> Request {
     request
 }
 
-/// The name of the rollout that made it, if one did.
+/// Returns the name of the rollout that created `drain`, or `None` if no rollout did.
 pub fn rollout_of(drain: &NodeDrain) -> Option<&str> {
     drain.annotation(names::ROLLOUT).filter(|_| request::label_of(drain) == Some(LABEL))
 }
 
-/// Whether this very rollout made it, and not an earlier one of its name.
+/// Whether `drain` was created by `rollout`, and not by an earlier rollout with the same name.
 pub fn is_of(drain: &NodeDrain, rollout: &NodeRollout) -> bool {
     let uid = request::id_of(drain).and_then(|id| id.rsplit_once('.')).map(|(uid, _)| uid);
     rollout_of(drain).is_some() && uid == Some(rollout.identity().uid)

@@ -1,36 +1,40 @@
-//! A revision stands for one piece of work and one proof. No I/O.
-//!
-//! A node is done once for each revision. If the work could change under it, the nodes that are done would count as
-//! having had work that they never had.
+//! Detects a change of a NodeRollout's work that comes without a new `spec.revision`. A revision stands for one
+//! definition of the work and of the checks that follow it, and each node is done once per revision. If the work could
+//! change within a revision, the nodes that are already done would count as having had work that they never had. This
+//! file does no I/O.
 
 use decant_api::{NodeRollout, NodeRolloutSpec, Procedure, RolloutStatus, RolloutStep, names};
 use decant_core::{Custom, text};
 
-/// Why `spec` may not take the place of what `status` has stored for the same revision.
+/// Returns why `spec` is refused, if its work or checks differ from those that `status` has stored for the same
+/// revision, and that revision has already been applied to a node.
 pub fn why_changed(spec: &NodeRolloutSpec, status: &RolloutStatus) -> Option<String> {
     let stored = status.revisions.iter().find(|stored| stored.name == spec.revision)?;
     let field = first_difference(&stored.procedure, &Procedure::of(spec))?;
     has_been_applied(&spec.revision, status).then(|| refusal(&format!("spec.{field}"), &spec.revision))
 }
 
-/// The same for the command that a worker runs.
+/// Like [`why_changed`], for the command that `decant rollout start` runs for each node.
 pub fn why_command_changed(rollout: &NodeRollout, revision: &str, command: &[String]) -> Option<String> {
     let stored = command_for(rollout, revision)?;
     let has_been_run = rollout.status.as_ref().is_some_and(|status| has_been_applied(revision, status));
     (stored != command_record(revision, command) && has_been_run).then(|| refusal("COMMAND", revision))
 }
 
-/// The value of [`names::COMMAND`]. It has only a digest of the command, which may hold a password.
+/// Returns the value of the annotation [`names::COMMAND`]. The value has only a digest of the command, because the
+/// command may contain a password.
 pub fn command_record(revision: &str, command: &[String]) -> String {
     format!("{} {revision}", text::digest(&command.iter().map(String::as_str).collect::<Vec<_>>()))
 }
 
-/// The record of the command that does this revision's work, if `decant rollout start` does that.
+/// Returns the rollout's [`command_record`] for `revision`. `None` means that no `decant rollout start` does this
+/// revision's work.
 pub fn command_for<'a>(rollout: &'a NodeRollout, revision: &str) -> Option<&'a str> {
     rollout.annotation(names::COMMAND).filter(|record| record.split_once(' ').is_some_and(|(_, own)| own == revision))
 }
 
-/// Until a node has had the revision or been spared it, a mistake in it can simply be corrected.
+/// Whether any node has been worked on, done or skipped under `revision`. Until then, a mistake in the revision can
+/// simply be corrected.
 fn has_been_applied(revision: &str, status: &RolloutStatus) -> bool {
     let is_counted = status.revisions.last().is_some_and(|last| last.name == revision);
     let is_under_way = status.active.iter().any(|entry| entry.revision == revision && entry.has_been_worked_on());
@@ -45,7 +49,8 @@ fn refusal(what: &str, revision: &str) -> String {
 }
 
 fn first_difference(old: &Procedure, new: &Procedure) -> Option<&'static str> {
-    // A timeout, a pull secret, resources, a priority and a ServiceAccount change how a step runs, and not what it does.
+    // A step's timeout, pull secrets, resources, priority and ServiceAccount are not compared. They change how the step
+    // runs, and not what it does.
     let differ = |old: &Option<RolloutStep>, new: &Option<RolloutStep>| {
         let [old, new] = [old, new]
             .map(|step| step.as_ref().map(|step| (&step.image, &step.command, &step.env, &step.env_from, step.host)));

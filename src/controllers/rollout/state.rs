@@ -1,4 +1,5 @@
-//! What is kept for all rollouts, and for each between its reconciles. A new leader starts without it.
+//! The in-memory state of the rollout controller: what all NodeRollouts share, and what each rollout keeps between its
+//! reconciles. None of it is stored in the cluster, so a new leader starts without it.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -13,9 +14,11 @@ use decant_runtime::{QueueHandle, Store, Watch};
 use super::{decide::PassedOver, heartbeat::HeartbeatMonitor};
 use crate::cluster::Cluster;
 
+/// The rollout controller, with everything that the reconciles of all rollouts share.
 pub struct Rollouts {
     pub cluster: Arc<Cluster>,
     pub store: Arc<Store<NodeRollout>>,
+    /// The namespace in which the Jobs of `prepare`, `work` and `verify` run.
     pub job_namespace: String,
     pub queue: QueueHandle<ObjectRef<NodeRollout>>,
     /// The node that runs this replica, once that has been looked up.
@@ -23,27 +26,35 @@ pub struct Rollouts {
     pub leading_since: Time,
 }
 
+/// What one rollout keeps between its reconciles.
 #[derive(Default)]
 pub struct RolloutState {
-    /// While the rollout has steps. These need the rights of `config/rollouts/`.
+    /// The watches of the rollout's Jobs, which start once the rollout has a `prepare`, `work` or `verify` step. They
+    /// need the RBAC rights in `config/rollouts/`.
     pub jobs: Option<JobWatches>,
-    /// For each node that is about to be drained, or whose DaemonSet pods are waited for.
+    /// By node name, a watch of the node's pods. It runs from the node's start through the stage `Working`, and
+    /// afterwards for as long as the rollout waits for the node's DaemonSet pods.
     pub pods: HashMap<String, Watch<Pod>>,
-    /// While a node may be waiting for its volumes to detach.
+    /// The watch of VolumeAttachments. It runs while any node is active, since that node may have to wait for its
+    /// volumes to detach.
     pub attachments: Option<Watch<Attachment>>,
-    /// The recent reads of workloads, so that every change of a Node does not repeat them.
+    /// The recent reads of workloads, which are kept so that each change of a Node does not cause them to be repeated.
     pub workloads: HashMap<WorkloadName, WorkloadHealth>,
-    /// By node, why its last step failed.
+    /// By node name, the error of the last write that the controller tried for the node, if that write failed.
     pub errors: HashMap<String, String>,
+    /// By node name, the nodes that were blocked before their cordon, and were put back so that other nodes could
+    /// start.
     pub passed_over: HashMap<String, PassedOver>,
     pub heartbeats: HeartbeatMonitor,
-    /// The latest `expect` that was tried on a Node, and its flaw if it has one.
+    /// The latest `spec.expect` that was tried on a sample Node, and the reason why it cannot be evaluated, if any.
     pub tried_expect: Option<(String, Option<String>)>,
 }
 
+/// The watches that show the state of one rollout's Jobs.
 pub struct JobWatches {
     pub jobs: Watch<Job>,
     pub pods: Watch<Pod>,
-    /// These only explain a wait, so the rollout goes on if they cannot be watched.
+    /// The `FailedCreate` Events, which say why a Job could not create its pod. They only explain a wait, so the
+    /// rollout continues if they cannot be watched.
     pub refusals: Watch<FailedCreate>,
 }

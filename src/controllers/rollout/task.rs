@@ -1,4 +1,6 @@
-//! Rollouts as a requester, and which changes in the cluster concern each.
+//! Connects the rollout controller to the rest of decant. NodeRollouts are one kind of requester, which is anything
+//! that creates a NodeDrain and later deletes it. This file describes that requester, starts the controller, and
+//! decides which rollouts to enqueue when an object in a store (a watch cache) changes.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -15,6 +17,7 @@ use crate::{
     controllers::requesters::requester::{Requester, RequesterTask, SettingChange, TaskContext, kubectl_patch},
 };
 
+/// The requester of the NodeDrains that NodeRollouts create.
 pub struct Rollout;
 
 impl Requester for Rollout {
@@ -34,7 +37,7 @@ impl Requester for Rollout {
         kubectl_patch("noderollout", rollout_name(drain), &json!({"drain": change.spec()}))
     }
 
-    /// The setting would apply to every node of the rollout.
+    /// Messages do not suggest forcing the drain, because the setting would apply to every node of the rollout.
     fn offers_force(&self) -> bool {
         false
     }
@@ -47,12 +50,14 @@ impl Requester for Rollout {
     }
 }
 
-/// An annotation can hold anything, and this goes to a shell.
+/// Returns the name of the drain's rollout, or the placeholder `NAME` if the annotation is not a valid object name. An
+/// annotation can contain anything, and the name ends up in commands that people paste into a shell.
 fn rollout_name(drain: &NodeDrain) -> &str {
     drain.annotation(names::ROLLOUT).filter(|name| text::is_object_name(name)).unwrap_or("NAME")
 }
 
-/// It follows its store by itself, so that an install whose CRDs or roles predate rollouts still drains.
+/// The task that runs the rollout controller. It watches NodeRollouts by itself, and does not add their store to those
+/// that the leader waits for. An install whose CRDs or RBAC roles predate NodeRollouts can therefore still drain nodes.
 struct RolloutTask {
     cluster: Arc<Cluster>,
     job_namespace: String,
@@ -105,7 +110,8 @@ async fn enqueue_on_changes(Rollouts { cluster, store, queue, .. }: &Rollouts) {
         store.all().iter().filter(is_concerned).for_each(|rollout| queue.enqueue(rollout.object_ref()));
     };
     tokio::join!(
-        // Another rollout may be waiting for one of this one's nodes. The rest of a status is nothing to the others.
+        // When a rollout takes or frees a node, the other rollouts of that node are enqueued too, since they may be
+        // waiting for it. No other change of a rollout's status concerns the other rollouts.
         store.subscribe(enqueue_all, |old, new| {
             old.into_iter().chain(new).for_each(|rollout| queue.enqueue(rollout.object_ref()));
             let (Some(old), Some(new)) = (old, new) else { return enqueue_each() };
@@ -126,7 +132,8 @@ async fn enqueue_on_changes(Rollouts { cluster, store, queue, .. }: &Rollouts) {
                 enqueue_each();
             }
         }),
-        // Nothing is decided while one of these stores is out of date, so its catching up matters, and its changes do not.
+        // No node starts while one of these stores is out of date. The rollouts are therefore enqueued when such a
+        // store catches up, but not when an object in it changes.
         cluster.policies.subscribe(enqueue_each, |_, _| {}),
         cluster.budgets.subscribe(enqueue_each, |_, _| {}),
         cluster.namespaces.subscribe(enqueue_each, |_, _| {}),

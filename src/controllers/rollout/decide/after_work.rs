@@ -1,4 +1,12 @@
-//! The stages `Returning`, `Verifying` and `Soaking`, in which a node returns to service only on proof.
+//! The stages of a node in a NodeRollout that follow its work. The node stays cordoned until there is proof that it is
+//! healthy.
+//!
+//! In `Returning`, the node must be Ready, have rebooted if a reboot is expected, have its DaemonSet pods back, and
+//! satisfy `spec.expect`. In `Verifying`, the `verify` step must succeed. In `Soaking`, the node is released, which
+//! means that its NodeDrain is deleted and it is uncordoned. It must then stay Ready for `spec.soak`, and its workloads
+//! must recover.
+//!
+//! A worker is a process or person outside the controller that does the work in place of a Job.
 
 use decant_api::{Procedure, RolloutNode, RolloutStage};
 use decant_core::Custom;
@@ -28,14 +36,15 @@ impl Decider<'_> {
             Work::Failed(cause) | Work::Rejected(cause) | Work::NeverRan(cause) => {
                 return Ok(fail_in_its_work(entry, cause));
             }
-            // Only its own end could have shown that this work was done.
+            // The rollout has no reboot, `expect` or `verify` to check, so only a successful exit could have shown that
+            // the work was done.
             Work::Killed(cause) | Work::PodDeleted(cause) | Work::TimedOut(cause) if !has_proof(procedure) => {
                 return Ok(fail_in_its_work(entry, cause));
             }
             // Its host never went down, so the reboot is not what kept the work from ending.
             Work::TimedOut(cause) if is_on_the_same_boot => return Ok(fail_in_its_work(entry, cause)),
             Work::NotStarted => return Ok(Move::To(RolloutStage::Working)),
-            // Work that a worker has taken up ends only when the worker says so.
+            // Work that a worker has started ends only when the worker says so.
             Work::Unclaimed | Work::UnderWay(_) if is_ready && entry.job.is_none() => {
                 return Ok(Move::To(RolloutStage::Working));
             }
@@ -44,7 +53,7 @@ impl Decider<'_> {
                     return Ok(taken_back);
                 }
             }
-            // It was unready for some other reason than a reboot.
+            // The node was not Ready for some other reason than a reboot, and its work is still running.
             Work::UnderWay(_) if is_on_the_same_boot => return Ok(Move::To(RolloutStage::Working)),
             Work::Starting(_) | Work::CannotStart(_)
                 if is_ready && node.is_some_and(|node| is_past_its_guard(entry, node)) =>
@@ -64,7 +73,9 @@ impl Decider<'_> {
         }
     }
 
-    /// The kubelet may yet report the container from the earlier boot. If it does not, nobody knows what caused the reboot.
+    /// Handles a host that restarted before its work was reported as running. The kubelet may still report the
+    /// container from the earlier boot, so the node waits briefly. Without such a report the cause of the reboot is
+    /// unknown, and the node fails.
     fn await_word_of_the_work(&mut self, entry: &mut RolloutNode) -> Result<Move, Read> {
         const CAUSE: &str = "its host restarted before the kubelet had reported the work as running";
         if !self.has_passed(entry.since, self.longest_blip()) {
@@ -73,7 +84,7 @@ impl Decider<'_> {
         if let Err(error) = self.fresh_jobs()? {
             return Ok(Move::Stay(self.poll(error)));
         }
-        // Its Job is deleted with that, since its pod would wait for ever.
+        // Dropping the Job's name gets the Job deleted. Its pod cannot start in the new boot, and would wait for ever.
         entry.job = None;
         Ok(Move::Fail(format!("{CAUSE}, so it is not known whether the work was done; it was not started again")))
     }
@@ -103,7 +114,9 @@ impl Decider<'_> {
         })
     }
 
-    /// `None` only on fresh reads. It notes the UID of a Node that is new, once that is Ready.
+    /// Returns why the node is not back from its work. Returns `None` only after a read from the API server has
+    /// confirmed that the node is back. If the host has registered a new Node, this notes the new UID in `entry` once
+    /// that Node is Ready.
     fn why_not_back(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Option<String>, Read> {
         let Some(node) = self.node(&entry.node) else {
             return Ok(Some("its Node has not registered again".to_owned()));
@@ -138,6 +151,7 @@ impl Decider<'_> {
         }
     }
 
+    /// Moves the node to the stage `Soaking`. The clean-up then deletes its NodeDrain, which uncordons the node.
     fn release(&self, entry: &mut RolloutNode) -> Move {
         (entry.job, entry.boot_id, entry.guarded_boot_id) = (None, None, None);
         (entry.daemon_sets, entry.earlier_readiness, entry.back_since) = Default::default();
@@ -153,12 +167,12 @@ impl Decider<'_> {
         };
         let soak = self.seen.rollout.spec.soak.0;
         let has_changed = node.condition("Ready").and_then(|ready| ready.last_transition_time) != entry.ready_since;
-        // With no soak, a node that is not Ready is left to the watch of the finished nodes, which allows for a blip.
+        // With no soak, a node that is not Ready is left to `finished_nodes`, which tolerates a short outage.
         if (soak.is_some() && has_changed) || (!node.is_ready() && (soak.is_some() || self.is_being_removed(node))) {
-            return Ok(Move::Fail("it did not stay Ready after its release".to_owned()));
+            return Ok(Move::Fail("it did not stay Ready after it was uncordoned".to_owned()));
         }
         if self.is_being_removed(node) {
-            // It has had its work, and must not have it again if the removal is undone.
+            // The node is recorded as done, so that it does not get the work again if its removal is cancelled.
             return Ok(Move::Finish(ResultKind::Done));
         }
         if let Some(drain) = self.drains_of(&entry.node).find(|drain| drain.has_finalizer()) {
@@ -171,18 +185,19 @@ impl Decider<'_> {
         if let Some(wait) = self.await_recovery_after_release(entry, released_at)? {
             return Ok(wait);
         }
-        // The stored time is rounded down.
+        // One second is added because stored times are rounded down.
         let ends = soak.and_then(|soak| released_at.checked_add_signed(soak.delta() + chrono::TimeDelta::seconds(1)));
         self.deadlines.extend(ends);
         Ok(if ends.is_some_and(|ends| self.seen.now < ends) {
-            Move::Stay("released, and must stay Ready".to_owned())
+            Move::Stay("back in service, and must stay Ready".to_owned())
         } else {
             Move::Finish(ResultKind::Done)
         })
     }
 }
 
-/// A retry goes by the stage of the failure to tell whether the work has to be done again.
+/// Fails the node in the stage `Working`, because a retry uses the stage of the failure to tell whether the work has to
+/// be done again.
 fn fail_in_its_work(entry: &mut RolloutNode, cause: String) -> Move {
     entry.stage = RolloutStage::Working;
     Move::Fail(cause)

@@ -1,4 +1,6 @@
-//! Taking away the NodeDrains, Jobs and marks that no node needs any more.
+//! Cleans up after a NodeRollout's nodes. Each decision compares the status with the cluster, and deletes the
+//! NodeDrains and Jobs that no node needs any more. It also brings the rollout's marks (its labels, annotations and
+//! condition on Nodes) into line with the status. Once a deleted rollout has nothing left, its finalizer is removed.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -18,17 +20,19 @@ use crate::controllers::rollout::{
     requests,
 };
 
-/// A deleted rollout's annotations come off this many Nodes in one reconcile, so that other rollouts get theirs.
+/// A deleted rollout removes its annotation from at most this many Nodes per reconcile. Rollouts are reconciled one at
+/// a time, so a longer reconcile would delay the others.
 const MOST_UNMARKED: usize = 100;
 
 impl<'a> Decider<'a> {
     pub(super) fn clean_up(&mut self) {
         let (seen, status) = (self.seen, &self.decision.status);
-        // A node whose work never began is as good as it was, so it goes back into service although it has failed.
+        // A failed node whose work never began is unchanged, so it goes back into service.
         let held_failures = || status.failures.iter().filter(|entry| entry.has_been_worked_on());
         let holding = status.active.iter().filter(|entry| entry.stage != RolloutStage::Soaking).chain(held_failures());
         let holding: HashMap<_, _> = holding.map(|entry| (entry.node.as_str(), entry)).collect();
-        // An earlier attempt's drain stays until this one's has the node, which leaves no gap in the cordon.
+        // The NodeDrain of an earlier try on the node is kept until the current try's NodeDrain has cordoned the node,
+        // so that the node is never uncordoned in between.
         let is_needed = |drain: &Arc<NodeDrain>| {
             holding.get(drain.spec.node_name.as_str()).is_some_and(|entry| {
                 self.drain_of(entry).filter(|own| own.is_cordoned()).is_none_or(|own| own.id() == drain.id())
@@ -51,7 +55,8 @@ impl<'a> Decider<'a> {
         if let JobsView::Known(KnownJobs { jobs, .. }) = seen.jobs {
             let is_named =
                 |name| status.active.iter().chain(&status.failures).any(|entry| entry.job.as_ref() == Some(name));
-            // A node that was withdrawn in this very decision has still asked for its Jobs.
+            // `jobs_in_use` may name the Jobs of a node that was withdrawn later in this decision, so it is ignored
+            // once no node is active.
             let is_in_use = |name| !status.active.is_empty() && self.jobs_in_use.contains(name);
             let unused = jobs.iter().filter(|job| !is_in_use(&job.meta.name) && !is_named(&job.meta.name));
             steps.extend(unused.filter(|job| !job.meta.is_deleting()).cloned().map(Step::DeleteJob));
@@ -68,7 +73,8 @@ impl<'a> Decider<'a> {
         self.decision.steps.extend(steps);
     }
 
-    /// An uninstall is no sign that a node is fit for service, and the work under way is left to end by itself.
+    /// Cleans up a rollout that is being deleted because decant is being uninstalled. Its nodes stay cordoned, since an
+    /// uninstall does not show that they are fit for service. Work in progress is left to end by itself.
     pub(super) fn uninstall(&mut self) {
         let releases = self.own_drains().filter(|drain| !drain.is_deleting());
         let mut steps: Vec<_> = releases.map(|drain| Step::Release(drain.clone(), OnRelease::KeepCordoned)).collect();
@@ -83,11 +89,13 @@ impl<'a> Decider<'a> {
         self.seen.drains.iter().filter(move |drain| requests::is_of(drain, rollout))
     }
 
-    /// `entry` is the node's, if it is active.
+    /// Returns the steps that correct the Node's work annotations, its `MaintenanceInProgress` condition and its
+    /// protection from other controllers. `entry` is the node's entry in the status, if the node is active.
     fn marks_to_change(&self, node: &Arc<Node>, entry: Option<&RolloutNode>, wanted: Protection) -> [Option<Step>; 3] {
         let rollout = self.seen.rollout;
         let at_work = entry.filter(|entry| (RolloutStage::Working..RolloutStage::Soaking).contains(&entry.stage));
-        // The annotations of work that is about to be asked for are replaced by that.
+        // If the work is about to be asked for, old work annotations need not be removed, since the request overwrites
+        // them.
         let keeps_work = at_work.is_some_and(|entry| {
             marks::has_been_asked(node, rollout, entry.attempt)
                 || (entry.stage == RolloutStage::Working && entry.job.is_none())

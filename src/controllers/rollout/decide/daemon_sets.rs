@@ -1,5 +1,6 @@
-//! The part of a node's proof that its DaemonSets give: each that had a ready pod on the node has one again,
-//! unless it is no longer meant to run there.
+//! Checks that a node's DaemonSet pods are back after the node's work in a NodeRollout. Each DaemonSet that had a ready
+//! pod on the node before the work must have one again, unless the DaemonSet is no longer meant to run there. The node
+//! stays cordoned until then. The DaemonSets are noted in the rollout's status as short digests.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -9,24 +10,26 @@ use decant_rules::model::{Node, Pod};
 
 use super::{Decider, Read, inputs::known};
 
-/// Tells a thing from the others on its node in few bytes of the status.
+/// Returns a digest that takes few bytes of the status, and only has to be unique among the pods of one node.
 fn digest(parts: &[&str]) -> String {
     text::digest(parts)[..6].to_owned()
 }
 
-/// The digest of the DaemonSet, if `pod` is a ready one of it.
+/// Returns the digest of the DaemonSet that owns `pod`, if the pod has such an owner and is ready.
 fn daemon_set_served_by(pod: &Pod) -> Option<String> {
     Some(digest(&[&pod.meta.namespace, &pod.daemon_set().filter(|_| pod.serves())?.name]))
 }
 
-/// It changes whenever the pod becomes ready anew. Comparing it needs no clock to agree with the kubelet's.
+/// Returns a digest that changes each time the pod becomes ready anew. Comparing digests, and not times, means that
+/// decant's clock need not agree with the kubelet's.
 fn readiness_digest(pod: &Pod) -> String {
     digest(&[pod.meta.uid.as_str(), &pod.ready_since().unwrap_or_default().to_string()])
 }
 
-/// Notes in `entry` how the DaemonSets stand among the node's `pods`, before its work has begun.
+/// Notes in `entry` which DaemonSets have a ready pod among the node's `pods`, before the work begins. If the node is
+/// to reboot, this also notes the [`readiness_digest`] of each such pod.
 pub(super) fn note_before_work(entry: &mut RolloutNode, pods: &[Arc<Pod>]) {
-    // Those that an earlier attempt broke must come back too.
+    // The DaemonSets that an earlier try on this node noted are kept, since its work may have broken their pods.
     let earlier = entry.daemon_sets.split_whitespace().map(str::to_owned);
     let all: BTreeSet<_> = earlier.chain(pods.iter().filter_map(|pod| daemon_set_served_by(pod))).collect();
     entry.daemon_sets = Vec::from_iter(all).join(" ");
@@ -36,9 +39,11 @@ pub(super) fn note_before_work(entry: &mut RolloutNode, pods: &[Arc<Pod>]) {
 }
 
 impl Decider<'_> {
+    /// Returns a message that names the DaemonSets whose pods are not back on the node, or `None` if all are back.
     pub(super) fn missing_daemon_sets(&mut self, entry: &mut RolloutNode, node: &Node) -> Result<Option<String>, Read> {
         let has = |digests: &str, digest: &str| digests.split_whitespace().any(|one| one == digest);
-        // After a quick reboot, a kubelet may report its Node before it corrects what its pods say.
+        // After a quick reboot, a kubelet may report its Node before it corrects the status of its pods. A pod whose
+        // readiness dates from before the reboot therefore does not count.
         let pods = self.seen.pods.get(&entry.node).into_iter().flatten();
         let believed = pods.filter(|pod| !has(&entry.earlier_readiness, &readiness_digest(pod)));
         let ready: Vec<_> = believed.filter_map(|pod| daemon_set_served_by(pod)).collect();
@@ -60,11 +65,12 @@ impl Decider<'_> {
         if self.seen.pods.get(&entry.node).is_none_or(|pods| pods.iter().any(is_its_pod)) {
             return Ok(false);
         }
-        // A change of the DaemonSet's template does not enqueue the rollout.
+        // This has to poll, because a change of the DaemonSet's template does not enqueue the rollout.
         self.poll(String::new());
         let placement = known(self.facts.placements.get(&set.object_ref()), || Read::Placement(set.object_ref()))?;
         let Ok(Some(placement)) = placement else { return Ok(false) };
         // A node may be tainted while it starts, and a new Node gets some of its labels only from other controllers.
+        // Taints, and the labels of a new Node, therefore count only after a wait.
         let has_settled = self.has_passed(*entry.back_since.get_or_insert(self.second), self.longest_blip());
         let is_a_new_node = node.meta.created() > entry.started_at;
         Ok((!placement.selects(node) && (has_settled || !is_a_new_node))

@@ -1,4 +1,8 @@
-//! The stage `Draining`, from which a node can still be withdrawn.
+//! The stage `Draining` of a node in a NodeRollout. The rollout creates a NodeDrain, waits for the node to be empty and
+//! for the evicted workloads to recover, and makes a final check before the work begins.
+//!
+//! This is the last stage in which the attempt (this try on the node) can be withdrawn, which ends it without a result.
+//! If the node has never been worked on, it then goes back into service.
 
 use std::sync::Arc;
 
@@ -22,7 +26,8 @@ impl<'a> Decider<'a> {
             Ok(node) => node,
             Err(other) => return Ok(other),
         };
-        // The work's Job comes first, so that a node is not cordoned for work that cannot be run.
+        // The work's Job is created first, suspended, so that a node is not cordoned for work whose Job cannot be
+        // created.
         let job = match procedure.work.as_ref().map(|step| self.suspended_job(entry, step)).transpose() {
             Ok(job) => job,
             Err(wait) => return Ok(Move::Stay(wait)),
@@ -52,7 +57,8 @@ impl<'a> Decider<'a> {
         Ok(Move::To(RolloutStage::Working))
     }
 
-    /// Asks for the node's drain, and returns it once the node is empty. Until then, the error is what becomes of the node.
+    /// Asks for the node's NodeDrain, and returns it once the node is empty. Until then, the inner error is the node's
+    /// move.
     fn await_drain(&mut self, entry: &mut RolloutNode, node: &Node) -> Result<Result<&'a Arc<NodeDrain>, Move>, Read> {
         let drain = self.drain_of(entry);
         let healthy = match self.workloads_before_drain(entry, drain.map(Arc::as_ref))? {
@@ -66,27 +72,29 @@ impl<'a> Decider<'a> {
         };
         Ok(match drained.known_reason() {
             Some(Reason::Drained | Reason::Forced) if !drain.has_late_pods() => Ok(drain),
-            // Nothing confirms that its pods have stopped, so it is drained again in a new attempt.
+            // Nothing confirms that the node's pods have stopped, so the node is drained again in a new attempt.
             Some(Reason::Unreachable | Reason::NodeGone) => Err(Move::Withdraw),
             Some(Reason::GaveUp) => Err(Move::Fail(format!("its drain {}", drained.message.trim_end_matches('.')))),
             _ => Err(self.harm_during_drain(entry, drain)?.unwrap_or_else(|| Move::Stay(what_holds(drain)))),
         })
     }
 
-    /// The entry's Node, if its work may still be begun. Otherwise the error is what becomes of the node.
+    /// Returns the entry's Node if its work may still begin. Otherwise the error is the node's move.
     pub(super) fn node_fit_for_work(
         &mut self,
         entry: &RolloutNode,
         procedure: &Procedure,
     ) -> Result<&'a Arc<Node>, Move> {
-        // The node starts again with the current revision, which may be the fix of the one that it was going to get.
+        // An attempt with an older revision is withdrawn. The node starts again with the current revision, which may
+        // fix a mistake in the older revision.
         let is_superseded = entry.revision != self.seen.rollout.spec.revision;
         let node = self.node_to_work_on(entry).filter(|_| self.why_stopped().is_none() && !is_superseded);
         let node = node.ok_or(Move::Withdraw)?;
         match (node.unready_since(), &procedure.prepare) {
             (None, _) => Ok(node),
             (Some(_), None) => Err(Move::Withdraw),
-            // Passing over each node that a step breaks would let it break the whole fleet.
+            // The `prepare` step may have broken the node, so the node fails. If the rollout just moved on, the step
+            // could break every node of the cluster.
             (Some(since), Some(_)) if self.has_passed(since, self.longest_blip()) => {
                 Err(Move::Fail("it did not stay Ready after its prepare step".to_owned()))
             }
@@ -100,7 +108,8 @@ impl<'a> Decider<'a> {
         node.filter(|node| self.has_chosen(entry, node) && !self.is_being_removed(node))
     }
 
-    /// The error is what there is to wait for.
+    /// Returns the suspended Job of the work, and adds a step that creates the Job if it is missing. `Err` is a message
+    /// that says what the node waits for.
     fn suspended_job(&mut self, entry: &RolloutNode, step: &RolloutStep) -> Result<&'a Arc<Job>, String> {
         let job = StepJob::new(self.seen.rollout, entry, StepKind::Work, step);
         self.jobs_in_use.insert(job.name.clone());
@@ -111,7 +120,8 @@ impl<'a> Decider<'a> {
     }
 }
 
-/// Routine progress is left out, since the status would be written as often.
+/// Returns the node's message for an unfinished drain, which says what blocks the drain. Routine progress is left out,
+/// because each change would cause a write of the rollout's status.
 fn what_holds(drain: &NodeDrain) -> String {
     let is_routine = |drained: &&decant_api::Condition| drained.known_reason() == Some(Reason::Draining);
     match drain.drained().filter(|drained| !is_routine(drained)) {

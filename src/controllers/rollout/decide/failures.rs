@@ -1,4 +1,6 @@
-//! Failed nodes: when they halt the rollout, and how they are kept out of service or let go of.
+//! Handles the failed nodes of a NodeRollout: records a failure, decides when failures halt the rollout, and keeps
+//! failed nodes out of service. A failed node whose work may have begun stays cordoned, because nothing shows that its
+//! host is healthy. The cordon is left in place even when the rollout stops tracking the node, as after a skip.
 
 use decant_api::{EventReason, OnRelease, Reason, RolloutNode, RolloutStage, Target, names};
 use decant_core::{Custom, text};
@@ -11,7 +13,8 @@ use super::{Decider, MOST_RECORDED, Read, Step};
 use crate::controllers::rollout::requests as drains;
 
 impl Decider<'_> {
-    /// A failure lasts, so it is not taken from stores that may lag.
+    /// Requires that the node, and the Jobs if it has one, have been read from the API server. A failure lasts until a
+    /// person acts, so it is never based on watch caches that may lag. The inner error says why a read failed.
     pub(super) fn confirm_failure(&self, entry: &RolloutNode) -> Result<Result<(), String>, Read> {
         let jobs = if entry.job.is_some() { self.fresh_jobs()? } else { Ok(()) };
         Ok(jobs.and(self.fresh_node(&entry.node)?))
@@ -27,7 +30,8 @@ impl Decider<'_> {
         self.decision.status.failures.push(RolloutNode { since: self.second, message, ..entry });
     }
 
-    /// Keeps the failed nodes that were worked on cordoned, and lets go of those that the rollout has no more to do with.
+    /// Keeps the failed nodes cordoned if they were worked on. A failure is dropped from the status if the rollout is
+    /// being deleted, or if the node is set to be retried but will never start again.
     pub(super) fn tend_failures(&mut self) {
         for mut entry in std::mem::take(&mut self.decision.status.failures) {
             let node = self.node(&entry.node);
@@ -45,7 +49,9 @@ impl Decider<'_> {
         }
     }
 
-    /// For a node that must not serve. It is out of service already, so not even a paused policy may keep it uncordoned.
+    /// Makes sure that a node which must not run pods has a NodeDrain. The node is already out of service, so a new
+    /// NodeDrain is annotated to be admitted without queueing. Not even a paused DrainPolicy may leave the node
+    /// uncordoned.
     pub(super) fn keep_held(&mut self, entry: &RolloutNode, node: &Node, target: Target) {
         if !self.drains_of(&entry.node).any(|drain| drain.is_for(node) && !drain.is_deleting()) {
             let mut request =
@@ -55,8 +61,9 @@ impl Decider<'_> {
         }
     }
 
-    /// Releases the node, and leaves its cordon if its work has begun. Returns whether that has yet to be done: until
-    /// then the entry must stay, since nothing else says that the cordon is to be kept.
+    /// If the node's work has begun, this deletes its NodeDrains and leaves the cordon in place. Returns true while
+    /// such a NodeDrain has yet to be deleted. The caller must keep the entry until then, since nothing else records
+    /// that the cordon is to be kept.
     pub(super) fn hand_over(&mut self, entry: &RolloutNode) -> bool {
         let drains = self.drains_of(&entry.node).filter(|drain| entry.has_been_worked_on() && !drain.is_deleting());
         let releases: Vec<_> = drains.map(|drain| Step::Release(drain.clone(), OnRelease::KeepCordoned)).collect();
@@ -69,17 +76,20 @@ impl Decider<'_> {
         has_releases
     }
 
+    /// Returns why failures halt the rollout: a workload has not recovered, a canary has failed, or more nodes have
+    /// failed than `spec.maxFailures` allows. A node that is to be retried does not count.
     pub(super) fn why_halted(&self) -> Option<Wait> {
         let failed: Vec<_> =
             self.decision.status.failures.iter().filter(|entry| !self.is_to_be_retried(entry)).collect();
-        // A failed node stays cordoned, so the pods that can only run there stay down, and their peers must not follow.
+        // A failed node stays cordoned, so the pods that can only run there stay down. The rollout halts, so that it
+        // does not take down the other pods of their workloads too.
         let harms_a_workload = |entry: &RolloutNode| {
             let stays_cordoned = entry.has_been_worked_on() && entry.stage < RolloutStage::Soaking;
             entry.workload_not_recovered || (stays_cordoned && !entry.workloads.is_empty())
         };
         let (reason, what) = match failed.iter().find(|entry| harms_a_workload(entry) || entry.canary) {
             Some(entry) if entry.workload_not_recovered || !entry.canary => {
-                (Reason::WorkloadNotRecovered, format!("a workload has not recovered from the turn of {}", entry.node))
+                (Reason::WorkloadNotRecovered, format!("a workload has not recovered from the drain of {}", entry.node))
             }
             Some(canary) => (Reason::CanaryFailed, format!("the canary {} failed", canary.node)),
             None if failed.len() > self.seen.rollout.spec.max_failures.min(MOST_RECORDED - 1) => {
@@ -95,16 +105,19 @@ impl Decider<'_> {
         failure.retry || failure.revision != self.seen.rollout.spec.revision
     }
 
-    /// A host that has been worked on may be without a Node for long, and must be held when it has one again.
+    /// Whether the rollout will start the entry's node again. That includes a host that has been worked on and has no
+    /// Node, since the host may take long to register, and must be cordoned when it does.
     pub(super) fn is_to_have_another_turn(&self, entry: &RolloutNode) -> bool {
         match self.node(&entry.node) {
             None => entry.has_been_worked_on() && !entry.removing,
-            // Its removal may be undone, and it must not be left cordoned then.
+            // A node that was worked on is kept even during its removal. The removal may be cancelled, and the node
+            // must not then be left cordoned with no rollout to return it.
             Some(node) => self.has_chosen(entry, node) && (entry.has_been_worked_on() || !self.is_being_removed(node)),
         }
     }
 
-    /// The Node may be gone by the next decision, and nothing would then tell its removal from a re-imaging.
+    /// Notes in `entry` whether its node is being removed. The Node may be gone by the next decision, and without this
+    /// note a removal could not be told from a re-imaging.
     pub(super) fn note_removal(&self, entry: &mut RolloutNode) {
         entry.removing = match self.node(&entry.node) {
             Some(node) => self.seen.removals.contains(&node.meta.uid),
@@ -112,7 +125,7 @@ impl Decider<'_> {
         };
     }
 
-    /// Forgets the kept cordons that somebody has lifted.
+    /// Drops from `status.keptCordons` the nodes that someone has uncordoned or deleted.
     pub(super) fn tend_kept_cordons(&mut self) {
         let mut kept = std::mem::take(&mut self.decision.status.kept_cordons);
         kept.retain(|name| self.node(name).is_some_and(|node| node.is_cordoned()));

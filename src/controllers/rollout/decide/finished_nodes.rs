@@ -1,4 +1,6 @@
-//! The watch of the nodes that a rollout has finished, for as long as it runs. Work can take minutes or hours to break a host.
+//! Keeps checking the nodes that a NodeRollout has finished, for as long as the rollout runs, because work can take
+//! minutes or hours to break a host. A finished node that is not Ready is listed in `status.unready`, which stops new
+//! work from starting. If the node stays that way, it counts as failed.
 
 use std::collections::HashSet;
 
@@ -12,7 +14,7 @@ use decant_rules::{
 use super::{Decider, Read};
 use crate::controllers::rollout::marks::{NodeResult, ResultKind};
 
-/// This bounds the status. Further nodes are listed as these recover or fail.
+/// The most nodes in `status.unready`, which keeps the status small. Further nodes are listed as these recover or fail.
 const MOST_LISTED: usize = 20;
 
 impl<'a> Decider<'a> {
@@ -52,7 +54,7 @@ impl<'a> Decider<'a> {
                 }
                 _ => Some("it stopped being Ready after it was returned to service, and was then removed"),
             };
-            // A failed node is cordoned, so no more fail than it takes to halt the rollout.
+            // A failed node is cordoned, so nodes are failed only until the rollout halts.
             match cause.filter(|_| self.why_halted().is_none()) {
                 Some(cause) if self.fresh_node(&unready.node)?.is_ok() => self.fail(self.as_failure(&unready), cause),
                 Some(_) => {
@@ -65,7 +67,7 @@ impl<'a> Decider<'a> {
         Ok(())
     }
 
-    /// Why nothing may begin while a finished node is not Ready.
+    /// Returns the reason to stop the rollout if a finished node is not Ready.
     pub(super) fn about_unready_nodes(&self) -> Option<Wait> {
         let nodes = text::list(self.decision.status.unready.iter().map(|unready| &unready.node), 3);
         (!nodes.is_empty()).then(|| {
@@ -73,7 +75,9 @@ impl<'a> Decider<'a> {
         })
     }
 
-    /// In the order in which they were finished. Under `repeat`, a node that was done in an earlier run does not count.
+    /// Returns the nodes that are done, in the order of their attempts. Under `repeat`, a node that was done in an
+    /// earlier run does not count. The list is empty if the rollout is complete, or if every node is Ready and none is
+    /// listed as unready.
     fn finished_in_this_run(&self) -> Vec<(&'a Node, NodeResult)> {
         let (status, revision) = (&self.decision.status, &self.seen.rollout.spec.revision);
         let running = status.conditions.get(ConditionType::Complete).filter(|complete| !complete.is_true());
@@ -96,7 +100,8 @@ impl<'a> Decider<'a> {
         finished
     }
 
-    /// A node that somebody else has taken out of service is expected to go down.
+    /// Whether the node is expected to stay Ready. A node that someone else has taken out of service is expected to go
+    /// down.
     fn is_in_service(&self, node: &Node) -> bool {
         let is_leaving =
             self.is_being_removed(node) || names::AUTOSCALER_REMOVAL_TAINTS.iter().any(|taint| node.has_taint(taint));

@@ -1,4 +1,6 @@
-//! What a decision about a rollout goes by.
+//! The inputs of a decision about a NodeRollout. The [`Snapshot`] comes from memory, mostly from stores, which are
+//! local copies of objects that watches keep up to date. The [`Facts`] come from "fresh" reads, which the API server
+//! answers directly. A decision asks for such a read by returning a [`Read`].
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,6 +17,7 @@ use decant_rules::{
 
 use crate::controllers::rollout::job_outcome::KnownJobs;
 
+/// What the controller knows about one rollout and its cluster without sending a request.
 pub struct Snapshot<'a> {
     pub rollout: &'a NodeRollout,
     /// Every Node, in order of name.
@@ -30,48 +33,52 @@ pub struct Snapshot<'a> {
     pub jobs: &'a JobsView,
     /// By node, the pods of the nodes that are about to be drained or are expected back, once they are watched.
     pub pods: &'a HashMap<String, Vec<Arc<Pod>>>,
-    /// By node, why its last step failed.
+    /// By node name, the error of the last write that the controller tried for the node, if that write failed.
     pub errors: &'a HashMap<String, String>,
-    /// By node, the due nodes that have given their turn to others.
+    /// By node name, the blocked nodes that were put back so that other nodes could start.
     pub passed_over: &'a HashMap<String, PassedOver>,
     /// Why `expect` can never be evaluated, going by a trial on one Node.
     pub expect_flaw: Option<&'a str>,
-    /// From when the `decant rollout start` that does the work counts as gone, if the rollout has had one.
+    /// The time from which the `decant rollout start` process that does the work counts as gone. It is `None` if no
+    /// such process does the rollout's work.
     pub worker_gone_from: Option<Time>,
-    /// Why the stores may be out of date.
+    /// Why the stores may be out of date. It is `None` while all their watches are known to work.
     pub stale: Option<String>,
+    /// The node that runs this replica, which is the leader.
     pub leader_node: Option<&'a str>,
     /// Since when this replica has led.
     pub leading_since: Time,
     pub now: Time,
 }
 
-/// A due node that could not go on, and gave its turn to others before it was cordoned.
+/// A node that was blocked before it was cordoned, and was put back among the due nodes so that another node could
+/// start.
 #[derive(Clone, Debug)]
 pub struct PassedOver {
-    /// The attempt as it was then. Its message says what the node waited for.
+    /// The node's entry in the status at the time. Its message says what the node waited for.
     pub entry: RolloutNode,
     pub at: Time,
 }
 
-/// The rollout's Jobs.
+/// What the controller knows about the rollout's Jobs.
 pub enum JobsView {
     Known(KnownJobs),
     Loading,
-    /// With the cause, then the remedy.
+    /// The Jobs cannot be watched. The message gives the cause, and the remedy if one is known.
     Unavailable(String),
 }
 
-/// What this reconcile has found out so far. Each answers a [`Read`], or says why that could not be met.
+/// What this reconcile has read so far. Each field has the answer to one kind of [`Read`]. An `Err` in a field is a
+/// message that says why the read failed.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub is_uninstalled: Option<bool>,
     pub other_rollouts_are_fresh: bool,
     pub fresh_jobs: Option<Result<(), String>>,
     pub fresh_nodes: HashMap<String, Result<(), String>>,
-    /// How the node falls short of `expect`, if it does.
+    /// By node name, why the node does not satisfy `expect`, or `None` if it does.
     pub expectations: HashMap<String, Result<Option<String>, String>>,
-    /// The pods on the drained node, or what is in the way of its work.
+    /// By node name, the pods on a drained node that is safe to work on, or why the node is not safe.
     pub safe_nodes: HashMap<String, Result<Vec<Arc<Pod>>, String>>,
     /// Where the pods of each DaemonSet may run now. `None` for a DaemonSet that is gone.
     pub placements: HashMap<ObjectRef<Metadata>, Result<Option<Placement>, String>>,
@@ -81,26 +88,29 @@ pub struct Facts {
     pub fresh_workloads: HashMap<WorkloadName, Result<(), String>>,
 }
 
-/// A fresh read that the decision depends on.
+/// A read from the API server that the decision depends on.
 #[derive(Clone, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Read {
-    /// The other rollouts. One of them may have taken a node by a write whose answer was lost.
+    /// List the other rollouts. Another rollout may have taken a node by a status write whose response was lost, and
+    /// the store may not show that yet.
     OtherRollouts,
-    /// Whether decant is being uninstalled.
+    /// Read the NodeRollout CRD, to tell whether the rollout is being deleted because decant is being uninstalled.
     Crd,
-    /// The rollout's Jobs and their pods.
+    /// List the rollout's Jobs and their pods.
     FreshJobs,
-    /// The Node, and its pods if those are watched.
+    /// Read this Node, and list its pods if they are watched.
     FreshNode(String),
-    /// The node, and the expression to try on it.
+    /// Read the Node of this name in full, and evaluate this expression on it.
     Expectation(String, String),
-    /// Whether the node is safe to reboot, on the word of this NodeDrain.
+    /// Check that this node is safe to reboot, given that the NodeDrain with this UID reports it as drained.
     Safety(String, Uid),
-    /// The pod template of this DaemonSet.
+    /// Read the pod template of this DaemonSet.
     Placement(ObjectRef<Metadata>),
+    /// Read the health of these workloads.
     Workloads(Vec<WorkloadName>),
 }
 
+/// Returns `fact` if it has been read, and otherwise the read that is needed, as an error for `?` to pass up.
 pub fn known<T: Clone>(fact: Option<&T>, need: impl FnOnce() -> Read) -> Result<T, Read> {
     fact.cloned().ok_or_else(need)
 }

@@ -1,7 +1,13 @@
-//! What to do next for one rollout. No I/O.
+//! Decides what to do next for one NodeRollout. [`decide`] is a pure function of a [`Snapshot`] and of the [`Facts`]
+//! that have been read so far, and nothing in this folder does I/O.
 //!
-//! Each decision deals with people's retries and skips, looks at the finished nodes, takes the active nodes a stage further, starts new ones, and
-//! cleans up what no node needs any more.
+//! A decision first handles people's requests to retry or skip nodes. If there are none, it checks the finished nodes,
+//! advances the active nodes, starts new nodes, and cleans up what no node needs any more. Last, it summarises the
+//! rollout in the status.
+//!
+//! An attempt is one try of the rollout on one node, and an `entry` is the attempt's record in the status. An attempt
+//! passes through the stages `Preparing`, `Draining`, `Working`, `Returning`, `Verifying` and `Soaking`. A worker is a
+//! process or person outside the controller that does the work when the rollout has no `spec.work`.
 
 mod after_work;
 mod cleanup;
@@ -45,22 +51,28 @@ use super::{
 };
 use crate::controllers::rollout::requests as drains;
 
-/// Active and failed nodes together. With the limits on messages, this keeps the status small.
+/// The most nodes that the status lists as active or failed, in total. Together with the limits on the length of
+/// messages, this keeps the status small.
 const MOST_RECORDED: usize = 100;
-/// How soon something that no watch announces is looked at again.
+/// How soon the rollout is reconciled again while it waits for something that no watch reports.
 const POLL: TimeDelta = TimeDelta::seconds(3);
 
 /// A node that is not Ready for less than this may only have lost its network or restarted its kubelet.
 const LONGEST_BLIP: TimeDelta = TimeDelta::minutes(1);
-/// A new leader may have been down with the nodes, and gives them up to this long to finish starting.
+/// A new leader may have been down together with the nodes. It lets no timeout expire for up to this long after taking
+/// over, so that the nodes can finish starting.
 const AFTER_A_TAKEOVER: TimeDelta = TimeDelta::minutes(2);
 
+/// The variables that the CEL expression in `spec.expect` may use.
 pub const EXPECT_VARIABLES: &[&str] = &["node"];
 
+/// Returns why `spec` is invalid, which is the case if its `expect` does not compile.
 pub fn why_invalid(spec: &NodeRolloutSpec) -> Option<String> {
     Some(format!("spec.expect {}", Expression::compile(spec.expect.as_ref()?, EXPECT_VARIABLES).err()?))
 }
 
+/// Decides what to do for the rollout in `seen`. `Err` names a read that the decision depends on. The caller makes that
+/// read, adds the answer to `facts`, and calls this function again.
 pub fn decide(seen: &Snapshot, facts: &Facts) -> Result<Decision, Read> {
     let status = seen.rollout.status.clone().unwrap_or_default();
     let mut decider = Decider {
@@ -88,32 +100,35 @@ pub fn decide(seen: &Snapshot, facts: &Facts) -> Result<Decision, Read> {
     Ok(Decision { next, ..decider.decision })
 }
 
+/// A decision that is being made. The other files of this folder add its methods.
 struct Decider<'a> {
     seen: &'a Snapshot<'a>,
     facts: &'a Facts,
-    /// The rollout's annotation on Nodes.
+    /// The key of the Node annotation in which the rollout records that a node is done or skipped.
     key: String,
+    /// Why the rollout's spec is invalid, if it is.
     invalid: Option<String>,
-    /// Words about a workload that is slow to recover. No node starts meanwhile.
+    /// A description of a workload that is slow to recover from a drain. No node starts while this is set.
     awaited_workload: Option<String>,
-    /// The time, as it is stored.
+    /// The current time, rounded down to the second as times in the status are.
     second: Time,
-    /// Jobs that are needed, besides those that the status names.
+    /// The names of Jobs that must not be deleted, in addition to the Jobs that the status names.
     jobs_in_use: HashSet<String>,
     /// The attempts whose `prepare` step the kubelet has rejected.
     rejected: HashSet<u64>,
+    /// Times at which the decision may change without any event. The next reconcile is at the earliest future one.
     deadlines: Vec<Time>,
     decision: Decision,
 }
 
 /// What becomes of an active node.
 enum Move {
-    /// With what it waits for.
+    /// The node stays in its stage. The message says what it waits for.
     Stay(String),
     To(RolloutStage),
-    /// With the cause.
+    /// The node has failed. The message gives the cause.
     Fail(String),
-    /// Its attempt ends without a result.
+    /// The node's attempt ends without a result, so the node may be started again later.
     Withdraw,
     Finish(ResultKind),
 }
@@ -125,7 +140,8 @@ impl<'a> Decider<'a> {
             return Ok(());
         }
         self.note_revision();
-        // While a request stands, no node may fail anew, or it would be retried twice.
+        // Nothing else is decided while a retry or skip annotation is present. A node that failed again in that time
+        // would be retried a second time by the same annotation.
         if !self.serve_requests() {
             self.watch_finished_nodes()?;
             self.advance_all()?;
@@ -139,6 +155,7 @@ impl<'a> Decider<'a> {
         Ok(())
     }
 
+    /// Stores the current revision in the status, and drops the earlier revisions that no active node uses.
     fn note_revision(&mut self) {
         let (spec, status) = (&self.seen.rollout.spec, &mut self.decision.status);
         if self.invalid.is_some() {
@@ -147,7 +164,8 @@ impl<'a> Decider<'a> {
         let since =
             status.revisions.last().filter(|last| last.name == spec.revision).map_or(self.second, |last| last.since);
         if status.revisions.last().is_some_and(|last| last.name != spec.revision) {
-            // The new revision may be the very fix that they need.
+            // The rollout stops waiting for the workloads that it moved earlier, since the new revision may be the fix
+            // that those workloads need.
             status.moved_workloads.clear();
         }
         let is_in_use = |name: &String| status.active.iter().any(|entry| entry.revision == *name);
@@ -156,7 +174,8 @@ impl<'a> Decider<'a> {
     }
 
     fn advance_all(&mut self) -> Result<(), Read> {
-        // Nodes at work come first, so that a failure among them stops the others in the same decision.
+        // Nodes whose work has begun are advanced first, so that a failure among them stops the other nodes in the same
+        // decision.
         let mut entries = std::mem::take(&mut self.decision.status.active);
         let is_at_work = |entry: &RolloutNode| {
             entry.stage >= RolloutStage::Working && entry.outside_work != Some(OutsideWork::Asked)
@@ -168,7 +187,8 @@ impl<'a> Decider<'a> {
         Ok(())
     }
 
-    /// Takes `entry` as far as it can go, and puts it among the active or the failed nodes unless it is finished with.
+    /// Advances `entry` through as many stages as possible. The entry is then put back among the active or the failed
+    /// nodes, unless its attempt has ended.
     fn advance(&mut self, mut entry: RolloutNode) -> Result<(), Read> {
         let (node, before) = (self.node(&entry.node), entry.clone());
         let result = node.and_then(|node| NodeResult::on(node, &self.key));
@@ -183,7 +203,8 @@ impl<'a> Decider<'a> {
             match self.next_move(&mut entry, &procedure)? {
                 Move::Stay(message) => break message,
                 Move::To(stage) => {
-                    // The Jobs of these stages are counted afresh. Those of the work keep their names across stages.
+                    // The count of reruns restarts after `Preparing` and at `Verifying`. It is kept across the stages
+                    // in between, because the count is part of the name of the work's Job.
                     if entry.stage == RolloutStage::Preparing || stage == RolloutStage::Verifying {
                         entry.reruns = 0;
                     }
@@ -200,8 +221,7 @@ impl<'a> Decider<'a> {
                     }
                 },
                 Move::Withdraw if entry.worked_before && self.is_to_have_another_turn(&entry) => {
-                    let message =
-                        "its work may have been begun, so it stays cordoned until its turn comes again".to_owned();
+                    let message = "its work may have begun, so the node stays cordoned until it is retried".to_owned();
                     self.decision.status.failures.push(RolloutNode { retry: true, message, job: None, ..entry });
                     return Ok(());
                 }
@@ -209,7 +229,8 @@ impl<'a> Decider<'a> {
                 Move::Withdraw => return Ok(()),
                 Move::Finish(result) => {
                     self.record(&entry.node, result, &entry.revision, Some(entry.attempt));
-                    // A write of the status would say nothing that lasts.
+                    // The entry is dropped as soon as the Node shows the result, so a new message would only cause a
+                    // needless status write.
                     break before.message.clone();
                 }
             }
@@ -235,11 +256,13 @@ impl<'a> Decider<'a> {
         }
     }
 
+    /// Adds a step that records in the Node's annotation that the node is done or skipped.
     fn record(&mut self, node: &str, result: ResultKind, revision: &str, attempt: Option<u64>) {
         let result = NodeResult { result, revision: revision.to_owned(), at: self.second, attempt };
         self.decision.steps.extend(self.node(node).map(|node| Step::Record(node.clone(), result)));
     }
 
+    /// Updates the moving average of how long a node takes. The time for which its drain was queued does not count.
     fn note_duration(&mut self, entry: &RolloutNode, result: &NodeResult) {
         if result.result == ResultKind::Done {
             let latest = (result.at - entry.started_at).num_seconds() - i64::from(entry.queued_seconds);
@@ -249,23 +272,26 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// Why no node may begin its work.
+    /// Returns why no node may begin its work, if the rollout is stopped. Work that has already begun continues.
     fn why_stopped(&self) -> Option<Wait> {
         let rollout = self.seen.rollout;
         let wait = |reason, message: &str| Some(Wait::new(reason, message));
         if rollout.is_deleting() {
-            wait(Reason::Deleting, "it is deleted, and ends once the nodes at work have finished")
+            wait(Reason::Deleting, "the rollout is being deleted, and ends once the nodes at work have finished")
         } else if let Some(invalid) = &self.invalid {
             wait(Reason::Invalid, invalid)
         } else if rollout.spec.paused {
-            self.why_halted()
-                .or(wait(Reason::Paused, &format!("it is paused. To go on: decant rollout resume {}", rollout.name())))
+            self.why_halted().or(wait(
+                Reason::Paused,
+                &format!("the rollout is paused. To go on: decant rollout resume {}", rollout.name()),
+            ))
         } else {
             self.why_halted().or_else(|| self.about_unready_nodes()).or_else(|| self.about_the_worker())
         }
     }
 
-    /// Whether the entry's node is still one of the rollout's, by its labels or because its own work took those away.
+    /// Whether the entry's node still belongs to the rollout: either the selector matches it, or the node's own work
+    /// removed the labels that matched.
     fn has_chosen(&self, entry: &RolloutNode, node: &Node) -> bool {
         entry.deselected || self.selects(node)
     }
@@ -278,6 +304,7 @@ impl<'a> Decider<'a> {
         node.meta.is_deleting() || self.seen.removals.contains(&node.meta.uid)
     }
 
+    /// Returns the steps and checks of `revision`. An active node keeps the revision that it started with.
     fn procedure_of(&self, revision: &str) -> Procedure {
         let stored = self.decision.status.revisions.iter().find(|stored| stored.name == revision);
         stored.map_or_else(|| Procedure::of(&self.seen.rollout.spec), |stored| stored.procedure.clone())
@@ -288,34 +315,39 @@ impl<'a> Decider<'a> {
         nodes.binary_search_by(|node| node.name().cmp(name)).ok().map(|index| &nodes[index])
     }
 
-    /// The rollout's own NodeDrains of a node, those that are being released included.
+    /// Returns the rollout's own NodeDrains of a node, including those that are being deleted.
     fn drains_of<'n>(&self, node: &'n str) -> impl Iterator<Item = &'a Arc<NodeDrain>> + use<'a, 'n> {
         let rollout = self.seen.rollout;
         self.seen.drains.iter().filter(move |drain| drain.spec.node_name == node && drains::is_of(drain, rollout))
     }
 
-    /// The NodeDrain of this very attempt.
+    /// Returns the NodeDrain of the entry's attempt, unless that NodeDrain is being deleted.
     fn drain_of(&self, entry: &RolloutNode) -> Option<&'a Arc<NodeDrain>> {
         let request = drains::request(self.seen.rollout, self.node(&entry.node)?, entry.attempt);
         self.drains_of(&entry.node).find(|drain| request.is_served_by(drain) && !drain.is_deleting())
     }
 
+    /// Requires that this reconcile has read the Jobs from the API server. The outer error asks for that read, and the
+    /// inner error says why the read failed.
     fn fresh_jobs(&self) -> Result<Result<(), String>, Read> {
         known(self.facts.fresh_jobs.as_ref(), || Read::FreshJobs)
     }
 
+    /// Like [`Self::fresh_jobs`], for a Node and its pods.
     fn fresh_node(&self, node: &str) -> Result<Result<(), String>, Read> {
         known(self.facts.fresh_nodes.get(node), || Read::FreshNode(node.to_owned()))
     }
 
-    /// `Ok(None)` if the node satisfies `expect`.
+    /// Requires that this reconcile has evaluated `expect` on the node. The inner result is `Ok(None)` if the node
+    /// satisfies the expression, `Ok(Some(why))` if it does not, and an error if the Node could not be read.
     fn expectation(&self, node: &str, expect: &str) -> Result<Result<Option<String>, String>, Read> {
         known(self.facts.expectations.get(node), || Read::Expectation(node.to_owned(), expect.to_owned()))
     }
 
-    /// Whether `wait` has passed since the stored time `since`. If it has not, the rollout is looked at again when it has.
+    /// Whether `wait` has passed since `since`, which is a stored time. If it has not, a reconcile is scheduled for
+    /// when it will have. A new leader waits longer; see [`AFTER_A_TAKEOVER`].
     fn has_passed(&mut self, since: Time, wait: TimeDelta) -> bool {
-        // The stored time is rounded down.
+        // One second is added because stored times are rounded down.
         let own = since.checked_add_signed(wait + TimeDelta::seconds(1)).unwrap_or_default();
         let deadline = own.max(self.seen.leading_since + wait.min(AFTER_A_TAKEOVER));
         self.deadlines.push(deadline);
@@ -326,7 +358,7 @@ impl<'a> Decider<'a> {
         LONGEST_BLIP.min(self.seen.rollout.spec.return_timeout.delta())
     }
 
-    /// For a wait that no watch will end.
+    /// Schedules a reconcile after [`POLL`], for a wait whose end no watch reports. Returns `message` unchanged.
     fn poll(&mut self, message: String) -> String {
         self.deadlines.push(self.seen.now + POLL);
         message

@@ -1,4 +1,6 @@
-//! What a decision about a rollout says.
+//! The result of a decision about a NodeRollout: the new status, and the changes to make in the cluster once that
+//! status is stored. A [`Step`] here is one such change. It is not one of the rollout's `prepare`, `work` and `verify`
+//! steps, which run as Jobs.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -16,45 +18,53 @@ use crate::controllers::{
 pub const DRAINING: &str = "draining";
 
 pub struct Decision {
-    /// It is stored before any step is taken.
+    /// The rollout's new status, which is stored before any step is taken.
     pub status: RolloutStatus,
     pub steps: Vec<Step>,
-    /// For the rollout, once the status is stored.
+    /// The Events to record on the rollout once the status is stored.
     pub events: Vec<Event>,
-    /// For the next decision's snapshot.
+    /// The blocked nodes that were put back so that other nodes could start. The next decision gets them in its
+    /// snapshot.
     pub passed_over: HashMap<String, PassedOver>,
-    /// When something changes by time alone, or is to be looked at again.
+    /// When to reconcile again even if no object changes, because a timeout expires or something has to be polled.
     pub next: Option<Time>,
 }
 
+/// One change to make in the cluster.
 #[derive(strum::IntoStaticStr)]
 pub enum Step {
-    /// Make this NodeDrain, or bring it into line.
+    /// Create this NodeDrain, or update the existing one to match.
     Hold(Request),
+    /// Delete this NodeDrain, and either uncordon its node or leave the cordon in place.
     Release(Arc<NodeDrain>, OnRelease),
-    /// For this node.
+    /// Create this Job for the named node.
     CreateJob(String, StepJob),
-    /// For this node.
+    /// Resume the suspended Job of the named node, which starts the work.
     StartJob(String, Arc<Job>),
-    /// Suspend this node's Job again, since its container cannot start for this reason.
+    /// Suspend the named node's Job again because its container cannot start. The last field says why it cannot.
     RetractJob(String, Arc<Job>, String),
     DeleteJob(Arc<Job>),
-    /// Give the Node these annotations of outside work, if it is still as it was read. So a worker that takes the work
-    /// up at the same moment either sees the change or prevents it.
+    /// Set or remove the annotations that ask a worker outside the controller for the work. The patch applies only if
+    /// the Node is unchanged since it was read. A worker that starts the work at the same moment therefore either sees
+    /// the change or prevents it.
     SetWork(Arc<Node>, Value),
+    /// Set the labels and annotations that tell autoscalers and health checks to leave the node alone.
     Protect(Arc<Node>, Protection),
+    /// Record in the Node's annotation that the node is done or skipped.
     Record(Arc<Node>, NodeResult),
-    /// Take off the annotations that are null in this.
+    /// Remove from the Node the annotations that are null in this JSON object.
     RemoveAnnotations(Arc<Node>, Value),
+    /// Add the `MaintenanceInProgress` condition to the Node.
     AddCondition(Arc<Node>),
     RemoveCondition(Arc<Node>),
-    /// The rollout's annotations that ask for retries and skips have been dealt with.
+    /// Remove the rollout's retry and skip annotations, which have been handled.
     ClearRequests,
     RemoveFinalizer,
 }
 
 impl Step {
-    /// The node that waits for it, if one does.
+    /// Returns the node that cannot advance until this step succeeds, if there is one. An error of the step is shown in
+    /// that node's message.
     pub fn node(&self) -> Option<&str> {
         match self {
             Self::Hold(request) => Some(&request.spec.node_name),

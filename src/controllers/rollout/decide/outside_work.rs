@@ -1,4 +1,9 @@
-//! Work that a worker does, rather than a Job. It is asked for, taken up and reported through annotations of the Node.
+//! Follows a NodeRollout's work when a worker does it, and not a Job. A worker is a process or person outside the
+//! controller, such as `decant rollout start`.
+//!
+//! The two sides talk through annotations of the Node. The rollout sets [`names::WORK`] to ask for the work. The worker
+//! sets [`names::WORK_STARTED`] before it begins, and then removes [`names::WORK`] on success or sets
+//! [`names::WORK_FAILED`]. Until a worker has begun, the rollout can withdraw its request.
 
 use std::collections::HashSet;
 
@@ -16,7 +21,8 @@ use super::{
 use crate::controllers::rollout::{marks, revision};
 
 impl Decider<'_> {
-    /// The status remembers what the annotations have said, since they go with a Node that is re-imaged.
+    /// Returns the state of the work according to the Node's annotations. The state is also noted in `entry`, because
+    /// the annotations are lost when a re-imaged host registers a new Node.
     pub(super) fn outside_work(&mut self, entry: &mut RolloutNode) -> Work {
         let (rollout, node) = (self.seen.rollout, self.node(&entry.node));
         let asked = node.filter(|node| marks::has_been_asked(node, rollout, entry.attempt));
@@ -32,7 +38,7 @@ impl Decider<'_> {
         }
         match (entry.outside_work, node.filter(|_| asked.is_none())) {
             (Some(OutsideWork::TakenUp), unasked) => {
-                // The worker needs somewhere to report.
+                // A Node that lacks the annotations gets them again, so that the worker has somewhere to report.
                 let carried_over = marks::asking_for_work(rollout, entry.attempt, Some("before the Node was replaced"));
                 self.decision.steps.extend(unasked.map(|node| Step::SetWork(node.clone(), carried_over)));
                 Work::UnderWay(format!(
@@ -43,7 +49,8 @@ impl Decider<'_> {
             }
             (Some(OutsideWork::Asked), None) => Work::Unclaimed,
             (Some(OutsideWork::Asked), Some(node)) => {
-                // A host that was re-imaged meanwhile must not serve without proof.
+                // A host that was re-imaged meanwhile counts as worked on, so that it stays cordoned until its checks
+                // pass.
                 entry.worked_before |= node.meta.uid != entry.node_uid;
                 Work::NotStarted
             }
@@ -52,7 +59,8 @@ impl Decider<'_> {
         }
     }
 
-    /// Keeps the request for work true for as long as nobody has taken it up. Returns the node's move if it is taken back.
+    /// While no worker has started the work, this keeps the entry's record of the node up to date, and withdraws the
+    /// request if the work is no longer permitted. Returns the node's move if the request is withdrawn.
     pub(super) fn tend_unclaimed_work(&mut self, entry: &mut RolloutNode) -> Result<Option<Move>, Read> {
         let Some(node) = self.node(&entry.node) else {
             return Ok(entry.removing.then(|| {
@@ -60,7 +68,8 @@ impl Decider<'_> {
                 Move::Withdraw
             }));
         };
-        // Only a boot after the work has begun is proof. The read makes sure that no worker has just begun it.
+        // Only a reboot after the work has begun proves that the work was done, so an earlier reboot just updates the
+        // boot ID. The read from the API server makes sure that no worker has just begun.
         if has_rebooted(entry, node) && self.fresh_node(&entry.node)?.is_ok() {
             entry.boot_id = Some(node.boot_id().to_owned());
         }
@@ -68,14 +77,16 @@ impl Decider<'_> {
             daemon_sets::note_before_work(entry, pods);
         }
         let Some(why) = self.why_no_longer_permitted(entry, node) else { return Ok(None) };
-        // `decant rollout start` always says when it begins. Another worker may be at work without having said so.
+        // `decant rollout start` always annotates the Node before it begins. Any other worker may be working without
+        // having done so, and the node then has to count as worked on.
         entry.worked_before |= revision::command_for(self.seen.rollout, &entry.revision).is_none();
         entry.stage = RolloutStage::Working;
         self.decision.steps.push(Step::SetWork(node.clone(), marks::without_work()));
         Ok(Some(Move::Stay(not_asked_for(&why))))
     }
 
-    /// A node that may have been worked on keeps its place and its cordon for as long as the rollout is stopped.
+    /// Makes a node wait while the rollout is stopped, if its request was withdrawn and it may have been worked on. The
+    /// node stays active and cordoned. Returns `None` if the node need not wait.
     pub(super) fn await_permission_to_ask_again(&self, entry: &RolloutNode) -> Option<Move> {
         let is_the_same_node = self.node(&entry.node).is_some_and(|node| node.meta.uid == entry.node_uid);
         let was_taken_back = entry.outside_work.is_some() && entry.worked_before && is_the_same_node;
@@ -83,7 +94,8 @@ impl Decider<'_> {
         self.drain_of(entry).map(|_| Move::Stay(not_asked_for(&stop.message)))
     }
 
-    /// Why no node is drained while the command that does the work is known to have ended.
+    /// Returns the reason to stop the rollout if the `decant rollout start` that does its work is known to have ended.
+    /// No node is drained meanwhile, since nobody would work on it.
     pub(super) fn about_the_worker(&self) -> Option<Wait> {
         self.seen.worker_gone_from.filter(|from| self.seen.now >= *from)?;
         let message = format!(
@@ -95,6 +107,7 @@ impl Decider<'_> {
         Some(Wait::new(Reason::WorkerGone, message))
     }
 
+    /// Returns why a worker may no longer begin the work on the drained `node`, or `None` if it still may.
     fn why_no_longer_permitted(&mut self, entry: &RolloutNode, node: &Node) -> Option<String> {
         let drain = self.drain_of(entry).filter(|drain| drain.is_finished());
         let causes = [
@@ -110,7 +123,8 @@ impl Decider<'_> {
         let own = causes.into_iter().find_map(|(holds, cause)| holds.then(|| cause.to_owned()));
         own.or(self.why_stopped().map(|stop| stop.message)).or_else(|| {
             let purpose = drain.filter(|_| node.is_control_plane())?.spec.purpose;
-            // A peer that the rollout does not select enqueues nothing when it fails.
+            // This has to poll, because the failure of a control-plane node that the rollout does not select does not
+            // enqueue the rollout.
             self.poll(String::new());
             let members: Vec<_> = self.seen.nodes.iter().filter(|node| node.is_control_plane()).cloned().collect();
             let plane = ControlPlane { members: &members, held: &HashSet::new(), holder: None, now: self.seen.now };

@@ -1,7 +1,9 @@
-//! A node that cannot go on gives its turn to one that can, as long as it has not been cordoned.
+//! Keeps one blocked node from stalling a NodeRollout. A blocked node that has not been cordoned is "passed over": it
+//! leaves the active nodes, so that another node can start in its place. In this file a node is "held" if it is blocked
+//! because its NodeDrain is queued, or because the kubelet rejects the pod of its `prepare` step.
 //!
-//! Its NodeDrain has to be withdrawn for that, or it could be admitted later on top of `maxParallel` others. The node is
-//! due again at once, and comes after the others of its kind, worker or control plane.
+//! The node's NodeDrain has to be deleted, or it could be admitted later in addition to `maxParallel` others. The node
+//! is due again at once, and comes after the other nodes of its kind, worker or control plane.
 
 use std::collections::{HashMap, HashSet};
 
@@ -18,15 +20,18 @@ use decant_rules::{
 use super::{Decider, PassedOver};
 use crate::controllers::rollout::{order::NodeGroup, requests};
 
-/// How long a node keeps its turn while a node that has had none could use it. Checks are answered sooner than this.
+/// How long a blocked node stays active while a node that has not been tried could start instead. The checks that a
+/// drain needs for admission, such as gates, are answered sooner than this.
 const PATIENCE: TimeDelta = TimeDelta::seconds(5);
-/// The same where the other node has been passed over too, and is probably still held.
+/// Replaces [`PATIENCE`] when the other node has been passed over too, and so is probably still blocked.
 const PATIENCE_AMONG_HELD: TimeDelta = TimeDelta::seconds(30);
-/// Until the canaries have shown that `prepare` is harmless, no further node is prepared while this many are passed over.
+/// Until the canaries are done and have shown that `prepare` is harmless, no further node is prepared while this many
+/// prepared nodes are passed over.
 const MOST_PREPARED_AHEAD: usize = 3;
 
 impl<'a> Decider<'a> {
-    /// The nodes that were passed over after their `prepare` step, if there are so many that no other may be prepared.
+    /// Returns the nodes that were passed over after their `prepare` step, if they have reached [`MOST_PREPARED_AHEAD`]
+    /// before the canaries are done. Only these nodes may then start.
     pub(super) fn prepared_ahead_of_the_canaries(&self) -> Option<HashSet<String>> {
         let spec = &self.seen.rollout.spec;
         let passed_over = self.decision.passed_over.values().map(|earlier| &earlier.entry);
@@ -60,7 +65,7 @@ impl<'a> Decider<'a> {
         for (entry, since) in held {
             let is_control_plane = self.node(&entry.node).is_some_and(|node| node.is_control_plane());
             let Some(next) = due.iter().position(|node| node.is_control_plane() == is_control_plane) else {
-                // A policy may come to allow another node, and nothing announces that.
+                // A DrainPolicy may later allow another node, and no watch reports that, so the rollout checks again.
                 self.deadlines.push(self.seen.now + PATIENCE_AMONG_HELD);
                 continue;
             };
@@ -73,7 +78,8 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// Since when an untouched node has waited for a policy, or for room for its `prepare` step.
+    /// Returns since when a node has been blocked, either by a DrainPolicy or by the kubelet's rejection of its
+    /// `prepare` pod. Returns `None` if the node is not blocked in these ways, or has been worked on before.
     pub(super) fn held_since(&self, entry: &RolloutNode) -> Option<Time> {
         match entry.stage {
             _ if entry.worked_before => None,
@@ -86,12 +92,13 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// By node, whether its drain would be queued for something that is known without asking: a policy's pause, window
-    /// or limit, or a gate that is closed for every node.
+    /// Returns a function that predicts whether a node's drain would be queued. It considers only what is known without
+    /// a request: a DrainPolicy's pause, window or limit, or a gate that is closed for every node.
     pub(super) fn queue_forecast(&self) -> impl FnMut(&'a Node) -> bool + use<'a> {
         let (seen, mut answers) = (self.seen, HashMap::new());
         move |node| {
-            // Nodes that are alike in these ways get the same answer, and working one out counts the whole fleet.
+            // Answers are cached, because computing one counts every node of the cluster. Nodes with the same policies,
+            // group and cordon get the same answer.
             let policies: Vec<_> = seen.policies.selecting(node).map(|policy| policy.name()).collect();
             let likeness = (policies, NodeGroup::of(&seen.rollout.spec, seen.policies, node), node.is_cordoned());
             *answers.entry(likeness).or_insert_with(|| {
@@ -102,7 +109,8 @@ impl<'a> Decider<'a> {
     }
 }
 
-/// Takes every check to pass, except a gate that its policy's status shows to be closed whatever the node.
+/// Stands in for the real admission checks. It assumes that every check passes, except a gate that is closed according
+/// to its policy's status and does not depend on the node.
 fn by_policy_status(_: &Candidate, check: &Check) -> CheckResult {
     let Check::Gate(policy, name) = check else { return CheckResult::Passed };
     let mut states = policy.status.iter().flat_map(|status| &status.gates);

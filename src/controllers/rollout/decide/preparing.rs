@@ -1,4 +1,7 @@
-//! The stage `Preparing`, in which the node still serves: `prepare` runs, and the pods of the later steps are tried.
+//! The stage `Preparing`, the first stage of a node in a NodeRollout. The node is still in service. The `prepare` step
+//! runs, and may report that the node needs no work. Then `work` and `verify` each get a trial, which is a Job that
+//! runs no program and shows whether the step's pod can start. A mistake such as a wrong image is thus found before the
+//! node is drained.
 
 use std::sync::Arc;
 
@@ -34,7 +37,8 @@ impl Decider<'_> {
                 Trial::Passed if kind == StepKind::Work && step.host => {
                     entry.guarded_boot_id = Some(node.boot_id().to_owned());
                 }
-                // A node that is full has room once it is drained.
+                // A rejection by the kubelet does not stop the node, because a full node has capacity once it is
+                // drained.
                 Trial::Passed | Trial::Rejected(_) => {}
                 Trial::NotPassed(other) => return other,
             }
@@ -42,16 +46,18 @@ impl Decider<'_> {
         Move::To(RolloutStage::Draining)
     }
 
-    /// `None` once the step has found that the node needs its work.
+    /// Runs the `prepare` step. Returns `None` once the step has found that the node needs its work, and otherwise the
+    /// node's move.
     fn run_prepare(&mut self, entry: &mut RolloutNode, step: &RolloutStep) -> Option<Move> {
         let job = StepJob::new(self.seen.rollout, entry, StepKind::Prepare, step);
         self.jobs_in_use.insert(job.name.clone());
-        // A pause lets a step finish, since it may be changing the host.
+        // A step that has begun may finish even if the rollout is paused, since the step may be changing the host.
         let has_begun = match self.job(&job.name) {
             Ok(job) => job.is_some_and(|job| !matches!(self.outcome(job), JobOutcome::CannotStart(_))),
             Err(_) => true,
         };
-        // It may also be the step that has made the node unready, and then its outcome must count.
+        // A step that has begun also continues on a node that is not Ready. The step may be the cause, and its outcome
+        // must then count.
         let may_go_on = |node: &Arc<Node>| {
             let is_wanted = self.why_stopped().is_none() && entry.revision == self.seen.rollout.spec.revision;
             (has_begun && !self.seen.rollout.is_deleting()) || (node.is_ready() && is_wanted)
@@ -61,14 +67,15 @@ impl Decider<'_> {
         }
         match self.run(entry, job) {
             Ok(JobOutcome::Succeeded) => None,
-            // An earlier attempt's reboot is still owed.
+            // An earlier attempt on this node still needs its reboot, so the work runs although `prepare` found nothing
+            // to do.
             Ok(JobOutcome::Exited(NOTHING_TO_DO, _)) if entry.boot_id.is_some() => None,
             Ok(JobOutcome::Exited(NOTHING_TO_DO, _)) if entry.worked_before => {
                 entry.job = None;
                 Some(Move::To(RolloutStage::Returning))
             }
             Ok(JobOutcome::Exited(NOTHING_TO_DO, _)) => Some(Move::Finish(ResultKind::Skipped)),
-            // The node goes on serving meanwhile, so this wait costs nothing and needs no end.
+            // The node stays in service meanwhile, so these reruns cost nothing and need no limit.
             Ok(JobOutcome::Rejected(words)) => {
                 self.rejected.insert(entry.attempt);
                 Some(self.rerun_without_limit(entry, &format!("prepare {words}")))

@@ -1,8 +1,11 @@
-//! A workload that was healthy before a node's turn has to recover. Until it does the rollout waits, and then it halts.
+//! Makes a NodeRollout wait for the workloads that it evicts. A workload that was healthy before a node's drain has to
+//! recover. The rollout waits until it does, and halts if that takes longer than `spec.returnTimeout`.
 //!
-//! The healthy workloads are noted on the node's NodeDrain. Their pods must be ready elsewhere before the work begins.
-//! Pods that no other node will take are waited for once the node is back. A pod may also be ready for a moment before it
-//! crashes, so the latest workloads that were moved are looked at again before each later node's work and at its end.
+//! The healthy workloads are noted on the node's NodeDrain. Their pods must be ready on other nodes before the work
+//! begins. If a pod cannot be scheduled on any other node, the rollout waits for it after the node is back instead.
+//!
+//! A pod may also be ready for a moment and then crash. The most recently moved workloads are therefore kept in
+//! `status.movedWorkloads`, and are checked again before each later node's work and after its return to service.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,18 +19,19 @@ use decant_rules::{
 use super::{Decider, Move, Read, outputs::DRAINING};
 use crate::controllers::rollout::requests;
 
-/// This bounds the status. A node that breaks workloads shows in the first few.
+/// The most workloads in each list of the status. If a node's work breaks workloads, the first few show that.
 const MOST_IN_STATUS: usize = 25;
 /// How often the workloads of a node are read again while its drain is queued, which may be for days.
 const QUEUED_POLL: TimeDelta = TimeDelta::minutes(1);
-/// Stored times are rounded down.
+/// This is added to stored times, which are rounded down to the second.
 const SECOND: TimeDelta = TimeDelta::seconds(1);
 
-/// Workloads as they were before the node's turn, each with how it is now.
+/// Workloads as they were before the node's drain, each paired with its current health.
 type Readings<'a> = Vec<(HealthyWorkload, &'a WorkloadHealth)>;
 
 impl<'a> Decider<'a> {
-    /// The workloads that have to recover from the node's drain. The error is what becomes of the node meanwhile.
+    /// Returns the workloads that are healthy before the node's drain, and so have to recover from it. The inner error
+    /// is the node's move if the drain cannot be asked for yet.
     pub(super) fn workloads_before_drain(
         &mut self,
         entry: &mut RolloutNode,
@@ -36,7 +40,8 @@ impl<'a> Decider<'a> {
         if let Some(drain) = drain.filter(|drain| !drain.is_queued()) {
             return Ok(Ok(recovery::awaited_by(drain)));
         }
-        // A retry takes no further pod from the workloads that halted the rollout, unless those may be stuck on this node.
+        // A retry evicts no further pod until the workloads that halted the rollout have recovered. A node that has
+        // been worked on does not wait, because those workloads may need this very node.
         if !entry.worked_before
             && let Some(wait) = self.await_recovery(entry, entry.workloads.clone(), entry.started_at)?
         {
@@ -51,7 +56,7 @@ impl<'a> Decider<'a> {
         if let Err(error) = self.read_workloads(names.iter().cloned(), is_recent)? {
             return Ok(Err(Move::Stay(self.poll(error))));
         }
-        // A workload that lacks a pod only because the rollout is draining another node was healthy too.
+        // A workload also counts as healthy if it lacks a pod only because the rollout is draining another node.
         let is_another = |other: &&std::sync::Arc<NodeDrain>| {
             requests::is_of(other, self.seen.rollout) && other.spec.node_name != entry.node && other.has_started()
         };
@@ -61,7 +66,8 @@ impl<'a> Decider<'a> {
         Ok(Ok(names.iter().filter_map(as_healthy).collect()))
     }
 
-    /// A drain waits for ever for a replacement that does not become ready, so the rollout has to end that wait.
+    /// Fails the node if a workload stays unhealthy for `spec.returnTimeout` during the drain, and otherwise returns
+    /// `None`. The drain itself would wait for ever for a replacement pod that does not become ready.
     pub(super) fn harm_during_drain(
         &mut self,
         entry: &mut RolloutNode,
@@ -79,7 +85,8 @@ impl<'a> Decider<'a> {
         let mut harmed = Vec::new();
         for (before, health) in readings {
             let unready_since = health.unready.as_ref().map(|pod| pod.created.max(started_at));
-            // A pod that no node takes may be waiting for another of the rollout's nodes to be back.
+            // An unschedulable pod does not count while another of the rollout's nodes is being worked on or is
+            // returning, since the pod may be waiting for that node.
             let is_stranded = health.unschedulable.is_some()
                 && !self.has_another(entry, RolloutStage::Working..=RolloutStage::Soaking);
             let progressed_at = self.decision.status.progressed_at.unwrap_or(started_at).max(started_at);
@@ -94,7 +101,8 @@ impl<'a> Decider<'a> {
         Ok((!harmed.is_empty()).then(|| self.halt_for(entry, &harmed)))
     }
 
-    /// `None` once the work may begin.
+    /// Waits for the workloads of the drained node, and for those moved earlier. Returns `None` once the work may
+    /// begin, and otherwise the node's move.
     pub(super) fn await_recovery_before_work(
         &mut self,
         entry: &mut RolloutNode,
@@ -109,7 +117,8 @@ impl<'a> Decider<'a> {
         Ok(wait)
     }
 
-    /// Has a node that is being released wait for the moved workloads too, unless other nodes are still moving them.
+    /// Makes a node that is returning to service also wait for the workloads in `status.movedWorkloads`, unless other
+    /// active nodes may still be moving them.
     pub(super) fn await_moved_workloads_too(&self, entry: &mut RolloutNode) {
         if !self.has_another(entry, RolloutStage::Preparing..=RolloutStage::Verifying) {
             let all = [entry.workloads.clone(), self.decision.status.moved_workloads.clone()].concat();
@@ -117,13 +126,14 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// Somebody has said that the rollout is to go on although these workloads have not recovered.
+    /// Stops waiting for these workloads, because someone skipped their node although they have not recovered.
     pub(super) fn give_up_on(&mut self, workloads: &[HealthyWorkload]) {
         let names: BTreeSet<_> = workloads.iter().map(WorkloadName::from).collect();
         self.status().moved_workloads.retain(|moved| !names.contains(&WorkloadName::from(moved)));
     }
 
-    /// Waits from `since` for the `awaited` workloads, unless they may be waiting for the node itself.
+    /// Waits for the `awaited` workloads, with a timeout that runs from `since`. Returns `None` if they have recovered,
+    /// or if they may be waiting for this node to come back.
     fn await_recovery(
         &mut self,
         entry: &mut RolloutNode,
@@ -134,12 +144,15 @@ impl<'a> Decider<'a> {
             Ok(unrecovered) => unrecovered,
             Err(error) => return Ok(Some(Move::Stay(self.poll(error)))),
         };
-        // The others may depend on one whose pod can only run here, as on a database with a local volume.
+        // If any workload has an unschedulable pod, the wait for all of them is left until the node is back. That pod
+        // may only be able to run on this node, and the other workloads may depend on it, as on a database with a local
+        // volume.
         if unrecovered.is_empty() || unrecovered.iter().any(|(_, health)| health.unschedulable.is_some()) {
             entry.workloads = for_the_status(&unrecovered);
             return Ok(None);
         }
-        // While another node is being drained, a workload may lack one pod after another for longer than any one takes.
+        // While another node is being drained, a workload may lose one pod after another, and so stay unhealthy for
+        // longer than any one pod takes to start. The timeout then runs from the creation of the unready pod.
         let is_in_flux = self.has_another(entry, RolloutStage::Draining..=RolloutStage::Draining);
         let created =
             unrecovered.iter().map(|(_, health)| health.unready.as_ref().map(|pod| pod.created)).min().flatten();
@@ -150,7 +163,8 @@ impl<'a> Decider<'a> {
         Ok(Some(self.wait_or_halt(entry, &unrecovered, since)))
     }
 
-    /// For a node that has been back in service since `released_at`. `None` once its workloads have recovered.
+    /// Waits for the workloads of a node that has been back in service since `released_at`. Returns `None` once they
+    /// have recovered.
     pub(super) fn await_recovery_after_release(
         &mut self,
         entry: &mut RolloutNode,
@@ -165,7 +179,8 @@ impl<'a> Decider<'a> {
             return Ok(None);
         }
         self.awaited_workload = Some(describe(&unrecovered));
-        // The pods may be waiting for another of the rollout's nodes, so the time runs from when the last of those is back.
+        // The pods may be waiting for another of the rollout's nodes, so the timeout runs from when the last such node
+        // is back.
         let since = if self.has_another(entry, RolloutStage::Working..=RolloutStage::Verifying) {
             self.seen.now
         } else {
@@ -178,7 +193,7 @@ impl<'a> Decider<'a> {
         if self.has_passed(since, self.seen.rollout.spec.return_timeout.delta()) {
             return self.halt_for(entry, unrecovered);
         }
-        // Most replacements are ready within seconds, and the longer one takes, the less a second matters.
+        // Most replacement pods are ready within seconds, so the polling starts fast and slows down as the wait grows.
         self.deadlines.push(self.seen.now + ((self.seen.now - since) / 10).clamp(SECOND / 2, SECOND * 10));
         Move::Stay(format!("waiting for a workload to recover: {}", describe(unrecovered)))
     }
@@ -192,13 +207,16 @@ impl<'a> Decider<'a> {
         ))
     }
 
-    /// Those of `awaited` that have not been seen to be well after `since`, by fresh reads.
+    /// Returns the `awaited` workloads that have not recovered. A workload that was seen to be healthy after `since` is
+    /// not read again, and every other is read from the API server. The inner error says why a read failed.
     fn unrecovered(&self, awaited: Vec<HealthyWorkload>, since: Time) -> Result<Result<Readings<'a>, String>, Read> {
         let readings =
             self.readings(awaited, |before, health| health.read_at >= since + SECOND && health.has_recovered(before))?;
         Ok(readings.map(|all| all.into_iter().filter(|(before, health)| !health.has_recovered(before)).collect()))
     }
 
+    /// Pairs each `awaited` workload with its health. `will_do` says whether a read from an earlier reconcile is good
+    /// enough to be used.
     fn readings(
         &self,
         awaited: Vec<HealthyWorkload>,
@@ -213,7 +231,8 @@ impl<'a> Decider<'a> {
         Ok(read.map(|()| awaited.into_iter().filter_map(with_health).collect()))
     }
 
-    /// Asks for a read of each workload whose latest one is neither this reconcile's nor one that `will_do`.
+    /// Asks for a read of each workload that this reconcile has not read, unless `will_do` accepts an earlier read of
+    /// it. The inner error says why a read failed.
     fn read_workloads(
         &self,
         names: impl Iterator<Item = WorkloadName>,
@@ -231,7 +250,8 @@ impl<'a> Decider<'a> {
         if unread.is_empty() { Ok(Ok(())) } else { Err(Read::Workloads(unread)) }
     }
 
-    /// A halt lasts, so it is not taken from an earlier reconcile's read.
+    /// Requires that this reconcile has read the workload, and returns whether the read succeeded. A halt lasts until a
+    /// person acts, so it is never based on a read from an earlier reconcile.
     fn is_fresh(&self, workload: &HealthyWorkload) -> Result<bool, Read> {
         Ok(self.read_workloads([workload.into()].into_iter(), |_, _| false)?.is_ok())
     }

@@ -1,4 +1,5 @@
-//! People's requests to retry and to skip nodes, which come as annotations of the rollout.
+//! Handles people's requests to retry or skip nodes of a NodeRollout. `decant rollout retry` and `decant rollout skip`
+//! make such a request by listing node names in an annotation of the rollout.
 
 use decant_api::{RolloutNode, RolloutStage, names};
 use decant_core::Custom;
@@ -11,7 +12,8 @@ use crate::controllers::rollout::{
 };
 
 impl Decider<'_> {
-    /// Returns whether there are any. Their annotations go once a decision finds nothing left to do for them.
+    /// Handles the retry and skip annotations, and returns whether the rollout has any. The annotations are removed
+    /// once a decision finds nothing left to do for them.
     pub(super) fn serve_requests(&mut self) -> bool {
         let rollout = self.seen.rollout;
         if !rollout.is_annotated(&[names::RETRY, names::SKIP]) {
@@ -26,19 +28,24 @@ impl Decider<'_> {
         true
     }
 
-    /// Besides a failure, it ends an attempt whose outside work may have been started and will never be reported.
+    /// Sets a failed node to be retried. This also applies to an active node that waits for a worker outside the
+    /// controller, because that worker may have started the work and may never report on it.
     fn retry(&mut self, node: &str) {
         let is_deselected = self.node(node).is_some_and(|node| !self.selects(node));
         let status = self.status();
         let is_in_doubt = |entry: &mut RolloutNode| entry.node == node && entry.awaits_its_worker();
         status.failures.extend(status.active.extract_if(.., is_in_doubt));
         for failure in status.failures.iter_mut().filter(|failure| failure.node == node) {
-            // Its work may have taken the labels away only after the failure, as with a slow reboot.
+            // The work may have removed the labels that selected the node only after the failure, as with a slow
+            // reboot.
             failure.deselected |= is_deselected && failure.has_been_worked_on();
-            (failure.retry, failure.message) = (true, "it is tried again when its turn comes".to_owned());
+            (failure.retry, failure.message) = (true, "waiting to be retried".to_owned());
         }
     }
 
+    /// Skips a node, which takes several decisions: its NodeDrain is deleted with the cordon left in place if its work
+    /// has begun, then the result is recorded on the Node, and last its entries leave the status. An active node that
+    /// is soaking, or whose work is running as a Job, is not skipped. The rollout only stops waiting for its workloads.
     fn skip(&mut self, name: &str) {
         let status = self.status();
         let own = status.active.iter_mut().chain(&mut status.failures).filter(|entry| entry.node == name);
@@ -73,7 +80,8 @@ impl Decider<'_> {
         self.status().unready.retain(|unready| unready.node != name);
     }
 
-    /// Under a very short `repeat`, a node may be due again as soon as it is skipped.
+    /// Whether the Node's result was recorded in this very second. Under a very short `repeat`, a node may be due again
+    /// as soon as it is skipped, and would otherwise be skipped over and over.
     fn has_result_from_now(&self, node: &Node) -> bool {
         marks::NodeResult::on(node, &self.key).is_some_and(|result| result.at == self.second)
     }

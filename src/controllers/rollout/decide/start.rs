@@ -1,4 +1,7 @@
-//! Which nodes start now.
+//! Chooses which nodes a NodeRollout starts now, and begins an attempt (one try on one node) for each. Nodes that are
+//! to be retried come first, and then the due nodes, which have yet to get the current revision. Nodes start one at a
+//! time until `spec.canaries` of them are done, and then up to `spec.maxParallel` at once, all from the same
+//! [`NodeGroup`].
 
 use std::collections::{HashMap, HashSet};
 
@@ -22,7 +25,7 @@ pub(super) struct Idle<'a> {
     pub done: usize,
     pub skipped: usize,
     pub due: Vec<&'a Node>,
-    /// When the first of the others is due again.
+    /// The earliest time at which `spec.repeat` makes a done or skipped node due again.
     pub next_due: Option<Time>,
 }
 
@@ -40,7 +43,7 @@ impl<'a> Decider<'a> {
         let recorded: HashSet<_> =
             status.active.iter().chain(&status.failures).map(|entry| entry.node.as_str()).collect();
         let mut idle = Idle::default();
-        // The work may take away the label that selected its node, and the node is one of the rollout's all the same.
+        // The work may remove the label that selected its node. Such a node still counts as one of the rollout's.
         let has_had_the_revision = |node: &Node| {
             NodeResult::on(node, &self.key).is_some_and(|result| {
                 result.result == ResultKind::Done && result.revision == self.seen.rollout.spec.revision
@@ -59,7 +62,8 @@ impl<'a> Decider<'a> {
         idle
     }
 
-    /// Why no node may start, besides [`Decider::why_stopped`]. It does not hold back those that are active.
+    /// Returns a reason why no new node may start, other than those of [`Decider::why_stopped`]. Unlike those, these
+    /// reasons do not stop the nodes that are already active.
     pub(super) fn why_none_starts(&self) -> Option<Wait> {
         match (self.seen.jobs, &self.seen.stale) {
             (JobsView::Unavailable(why), _) if Procedure::of(&self.seen.rollout.spec).has_steps() => {
@@ -75,7 +79,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// By node, why it cannot start for now.
+    /// Returns a function that says why a given node cannot start for now, or `None` if it can.
     pub(super) fn obstacles(&self) -> impl Fn(&Node) -> Option<String> + use<'a> {
         let seen = self.seen;
         let of_others =
@@ -86,11 +90,11 @@ impl<'a> Decider<'a> {
             (!node.is_ready())
                 .then(|| "it is not Ready".to_owned())
                 .or_else(|| seen.removals.contains(&node.meta.uid).then(|| "it is being removed".to_owned()))
-                .or_else(|| seen.taken.get(node.name()).map(|other| format!("NodeRollout {other} has it")))
-                .or_else(|| held.get(&node.meta.uid).map(|drain| format!("NodeDrain {drain} has it")))
+                .or_else(|| seen.taken.get(node.name()).map(|other| format!("it is in use by NodeRollout {other}")))
+                .or_else(|| held.get(&node.meta.uid).map(|drain| format!("it is in use by NodeDrain {drain}")))
                 .or_else(|| {
                     let prepared = prepared.as_ref().filter(|prepared| !prepared.contains(node.name()))?;
-                    Some(format!("prepare has run on {} nodes that are held up, and no canary is done", prepared.len()))
+                    Some(format!("prepare has run on {} nodes that are blocked, and no canary is done", prepared.len()))
                 })
         }
     }
@@ -104,7 +108,8 @@ impl<'a> Decider<'a> {
         let (Idle { done, skipped, mut due, .. }, status) = (self.idle(), &self.decision.status);
         let is_canary = done < spec.canaries;
         let total = done + skipped + due.len() + status.active.len() + status.failures.len();
-        // A withdrawn drain may have been admitted at the last moment, so it keeps its place until it is released.
+        // The NodeDrain of a withdrawn attempt may have been admitted at the last moment, so it counts against
+        // `maxParallel` until its finalizer is gone.
         let is_recorded = |node: &str| status.active.iter().chain(&status.failures).any(|entry| entry.node == node);
         let withdrawn = self.own_drains().filter(|drain| drain.has_finalizer() && !is_recorded(&drain.spec.node_name));
         let most = if is_canary { 1 } else { self.max_parallel(total) };
@@ -120,7 +125,8 @@ impl<'a> Decider<'a> {
         let mut retried: Vec<_> = retried.filter_map(|failure| self.node(&failure.node).map(|node| &**node)).collect();
         order::sort(&mut retried, spec, &self.key, policies, self.seen.leader_node);
         order::sort(&mut due, spec, &self.key, policies, self.seen.leader_node);
-        // The group under way is finished before a node of an earlier group that could not start has its turn.
+        // The group that is in progress comes first, even ahead of a node of an earlier group that could not start
+        // before.
         due.sort_by_cached_key(|node| !busy.contains(&group(node)));
         if !self.decision.passed_over.is_empty() {
             let mut would_queue = self.queue_forecast();
@@ -138,7 +144,8 @@ impl<'a> Decider<'a> {
         let is_held_back = retried.iter().chain(&due).any(|node| holds_back_others(node));
         let may_start = |node: &&Node| obstacle(node).is_none() && (node.is_control_plane() || !is_held_back);
         for node in retried.iter().chain(&due).copied().filter(may_start) {
-            // The group of a Node that is being re-imaged is not known.
+            // No node starts while an active node has no Node object, as during a re-imaging, because that node's group
+            // is not known.
             let may_join = !has_absent && group(node).may_join(&busy);
             if free == 0 || !may_join || !self.start(node, is_canary)? {
                 break;
@@ -154,7 +161,8 @@ impl<'a> Decider<'a> {
         self.seen.rollout.spec.max_parallel.of(total).min(MOST_RECORDED)
     }
 
-    /// Returns whether the next node may be looked at.
+    /// Begins an attempt on `node`, or records the node as skipped if it already satisfies `expect`. Returns whether
+    /// the caller may go on to the next node.
     fn start(&mut self, node: &Node, canary: bool) -> Result<bool, Read> {
         let (spec, status) = (&self.seen.rollout.spec, &self.decision.status);
         let earlier = status.failures.iter().position(|failure| failure.node == node.name());
@@ -163,7 +171,7 @@ impl<'a> Decider<'a> {
         }
         let worked_before = earlier.is_some_and(|index| status.failures[index].has_been_worked_on());
         let failure = earlier.map(|index| &status.failures[index]);
-        // Work that failed halfway may well have got as far as what `expect` looks at.
+        // Work that failed halfway may already have made `expect` true, so it is repeated whatever `expect` says.
         let owes_its_work = worked_before && failure.is_some_and(|failure| failure.stage <= RolloutStage::Working);
         let boot_id = failure
             .filter(|failure| spec.reboot && !has_rebooted(failure, node))
@@ -189,7 +197,7 @@ impl<'a> Decider<'a> {
         if is_as_expected {
             entry.stage = RolloutStage::Returning;
         }
-        // A node that was passed over after its preparation is not prepared again.
+        // A node that was put back for another node after its `prepare` step does not run that step again.
         let passed_over = self.decision.passed_over.remove(node.name());
         entry.prepared = passed_over.as_ref().is_some_and(|earlier| earlier.entry.prepared);
         if passed_over.is_some_and(|earlier| earlier.entry.stage == RolloutStage::Draining) {
@@ -197,7 +205,8 @@ impl<'a> Decider<'a> {
         }
         if let Some(earlier) = earlier {
             (entry.daemon_sets, entry.deselected) = (earlier.daemon_sets, earlier.deselected);
-            // A new revision may be the very fix that the workloads need.
+            // The unrecovered workloads are carried over only within a revision, since a new revision may be the fix
+            // that they need.
             if earlier.revision == spec.revision {
                 entry.workloads = earlier.workloads;
             }

@@ -1,4 +1,8 @@
-//! Running a step as a Job, and what its outcome means for the node.
+//! Runs a step of a NodeRollout (`prepare`, `work` or `verify`) as a Job, and turns the Job's outcome into the node's
+//! next [`Move`]. The code for each stage calls these functions.
+//!
+//! A trial is a Job whose pod is like a step's pod but runs no program, and shows whether the step could start. A rerun
+//! is a new Job for a step whose previous Job was rejected or cut short.
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,31 +16,33 @@ use crate::controllers::rollout::{
     jobs::{StepJob, StepKind},
 };
 
-/// A step on a drained node fails once it has had this many new Jobs, which takes about four minutes.
+/// A step fails once it has had this many reruns, which takes about four minutes. The limit does not apply to
+/// `prepare`, during which the node is still in service.
 const MOST_RERUNS: u32 = 8;
 const RERUNS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_mins(1));
 
 /// What the [trial](StepJob::trial) of a step has shown.
 pub(super) enum Trial {
     Passed,
-    /// The kubelet did not admit the pod, so nothing is known of its image. With the words about that.
+    /// The kubelet did not admit the pod, so nothing is known about its image. The message describes the rejection.
     Rejected(String),
     /// The trial is under way or has failed, and this is what becomes of the node.
     NotPassed(Move),
 }
 
 impl<'a> Decider<'a> {
-    /// Makes the Job if it does not exist, and notes it in `entry`. The error is what there is to wait for.
+    /// Returns the outcome of `job`, and notes the Job's name in `entry`. If the Job does not exist, this adds a step
+    /// that creates it. `Err` is a message that says what the node waits for.
     pub(super) fn run(&mut self, entry: &mut RolloutNode, job: StepJob) -> Result<JobOutcome, String> {
         entry.job = Some(job.name.clone());
         if let Some(found) = self.job(&job.name)? {
             return Ok(self.outcome(found));
         }
         self.decision.steps.push(Step::CreateJob(entry.node.clone(), job));
-        Err("making its Job".to_owned())
+        Err("creating the step's Job".to_owned())
     }
 
-    /// Tries the pod of `step` in the node's present boot. `kind` names the step in messages.
+    /// Runs a trial of `step` in the host's current boot. `kind` names the step in messages.
     pub(super) fn try_step(
         &mut self,
         entry: &mut RolloutNode,
@@ -45,7 +51,7 @@ impl<'a> Decider<'a> {
         step: &RolloutStep,
     ) -> Trial {
         let trial = StepJob::trial(self.seen.rollout, entry, step, node.boot_id());
-        // While the node is being prepared, the Job is the only record that its trial is over.
+        // In the stage `Preparing` the Job is the only record that the trial is over, so the Job must be kept.
         self.jobs_in_use.extend((entry.stage == RolloutStage::Preparing).then(|| trial.name.clone()));
         let job = self.job(&trial.name).ok().flatten();
         if job.and_then(|job| self.known_jobs()?.pod_of(job)).is_some_and(|pod| pod.has_had_its_volumes_set_up()) {
@@ -58,7 +64,7 @@ impl<'a> Decider<'a> {
             Ok(JobOutcome::Starting(words) | JobOutcome::CannotStart(words)) if is_overdue => {
                 Move::Fail(format!("after a trial of {}, {kind} {words}", step.timeout))
             }
-            Ok(JobOutcome::Starting(_)) => Move::Stay(format!("trying whether {kind} can start")),
+            Ok(JobOutcome::Starting(_)) => Move::Stay(format!("testing whether {kind} can start")),
             // A trial changes nothing, so one that was cut short is simply repeated.
             Ok(JobOutcome::Killed(words) | JobOutcome::PodDeleted(words)) => {
                 self.rerun(entry, &format!("the trial of {kind} {words}"))
@@ -67,7 +73,9 @@ impl<'a> Decider<'a> {
         })
     }
 
-    /// Has a trial let the pod of the host step `work` start in the node's present boot. `None` once the work may start.
+    /// Makes sure that a trial of the host step `work` has run in the host's current boot. The trial creates a
+    /// directory that the work's pod needs and that a reboot deletes, so the work cannot start again after a reboot.
+    /// Returns `None` once the work may start.
     pub(super) fn guard(&mut self, entry: &mut RolloutNode, node: &Node, work: &RolloutStep) -> Option<Move> {
         if entry.guarded_boot_id.as_deref() != Some(node.boot_id()) {
             match self.try_step(entry, node, StepKind::Work, work) {
@@ -76,16 +84,18 @@ impl<'a> Decider<'a> {
                 Trial::NotPassed(other) => return Some(other),
             }
         }
-        // The pod of a trial could start again after a reboot too, and would then let the work in.
+        // An unfinished trial pod could also start again after a reboot. It would recreate the directory, and the work
+        // could then run twice.
         let is_unfinished_trial = |pod: &Arc<Pod>| {
             let is_a_trial = pod.meta.labels.get(names::STEP) == Some(&StepKind::Trial.to_string());
             is_a_trial && pod.spec.node_name == entry.node && !pod.is_finished()
         };
         let has_one = self.known_jobs().is_some_and(|known| known.pods.iter().any(is_unfinished_trial));
-        has_one.then(|| Move::Stay(self.poll("waiting for the pod of its trial to end".to_owned())))
+        has_one.then(|| Move::Stay(self.poll("waiting for the pod of the trial Job to end".to_owned())))
     }
 
-    /// For a step whose Job ended as `words` say, and that is safe to run again. It fails if that keeps happening.
+    /// Reruns a step that is safe to run again. `words` say how its last Job ended. The node fails after
+    /// [`MOST_RERUNS`] reruns.
     pub(super) fn rerun(&mut self, entry: &mut RolloutNode, words: &str) -> Move {
         if entry.reruns >= MOST_RERUNS {
             return Move::Fail(format!("after {} tries, {words}", MOST_RERUNS + 1));
@@ -103,7 +113,7 @@ impl<'a> Decider<'a> {
         Move::Stay(format!("{words}; decant tries it again"))
     }
 
-    /// The error says why the Jobs are not known.
+    /// Looks up a Job of the rollout, ignoring one that is being deleted. `Err` says why the Jobs are not known.
     pub(super) fn job(&self, name: &str) -> Result<Option<&'a Arc<Job>>, String> {
         match self.seen.jobs {
             JobsView::Known(known) => {
@@ -123,7 +133,8 @@ impl<'a> Decider<'a> {
     }
 }
 
-/// For a step that has not succeeded.
+/// Returns the node's move for a step that has not succeeded. The node waits while the Job may still succeed, and fails
+/// otherwise.
 pub(super) fn unfinished(kind: StepKind, outcome: Result<JobOutcome, String>) -> Move {
     match outcome {
         Err(wait) => Move::Stay(wait),

@@ -1,4 +1,6 @@
-//! The rollout's counts, phase and conditions.
+//! The last part of each decision about a NodeRollout. It fills in the parts of the status that summarise the rest: the
+//! counts of nodes, the waiting nodes, the phase, the conditions and the estimate of the time left. It also adds an
+//! Event when the rollout halts or completes.
 
 use chrono::TimeDelta;
 use decant_api::{
@@ -13,7 +15,8 @@ use decant_rules::{
 use super::{Decider, start::Idle};
 use crate::controllers::rollout::estimate::RemainingWork;
 
-/// This many entries of each list keep their whole message. Events have the others'.
+/// The first this many active nodes, and as many failed nodes, keep a long message. Later messages are cut short, and
+/// Events have the full text of failures. This is also the length of `status.waiting`.
 const MOST_EXPLAINED: usize = 10;
 
 impl<'a> Decider<'a> {
@@ -73,7 +76,7 @@ impl<'a> Decider<'a> {
             now,
         );
         let Wait { reason, message, .. } =
-            halted.clone().unwrap_or(Wait::new(Reason::NotHalted, "no failure halts it"));
+            halted.clone().unwrap_or(Wait::new(Reason::NotHalted, "no failure halts the rollout"));
         conditions.set(ConditionType::Halted, halted.is_some(), reason, &message, now);
         conditions.observe(self.seen.rollout.metadata.generation);
 
@@ -82,7 +85,7 @@ impl<'a> Decider<'a> {
         if has_progressed {
             status.progressed_at = Some(self.second);
         }
-        // The estimate changes only with progress, or the status would be written as time passes.
+        // The estimate is recomputed only on progress. Otherwise the mere passing of time would cause status writes.
         let earlier = status.seconds_left.filter(|_| !has_progressed);
         self.status().seconds_left =
             is_moving.then(|| earlier.or_else(|| self.seconds_left(to_start, counts))).flatten();
@@ -94,7 +97,8 @@ impl<'a> Decider<'a> {
         });
     }
 
-    /// Whether the end of the rollout depends on something that its pace so far says nothing about.
+    /// Whether the rollout is blocked, so that its pace so far says nothing about when it will end. It is blocked if a
+    /// drain needs a person to act, if all active nodes wait to be admitted, or if all are far slower than usual.
     fn is_blocked(&mut self) -> bool {
         let status = self.decision.status.clone();
         let needs_action = |entry: &RolloutNode| {
@@ -126,7 +130,7 @@ impl<'a> Decider<'a> {
         remaining.time_left(seen.now).map(|left| left.num_seconds())
     }
 
-    /// With what the condition `Complete` says.
+    /// Returns the rollout's phase, with the reason and message of its `Complete` condition.
     fn phase(&self, counts: RolloutCounts, waiting: &[WaitingNode]) -> (RolloutPhase, Wait) {
         let RolloutCounts { total, done, skipped, active, failed } = counts;
         let mut so_far =
@@ -137,7 +141,8 @@ impl<'a> Decider<'a> {
         let is_finished = counts.pending() == 0 && active == 0;
         match self.why_stopped() {
             Some(stop) if self.why_halted().is_some() => (RolloutPhase::Halted, stop),
-            // Neither a pause nor a worker matters once every node is finished.
+            // A pause and a missing `decant rollout start` are handled further down, because neither matters once every
+            // node is finished.
             Some(stop) if ![Reason::Paused, Reason::WorkerGone].contains(&stop.reason) => {
                 (RolloutPhase::Progressing, stop)
             }
@@ -161,6 +166,7 @@ impl<'a> Decider<'a> {
     }
 }
 
+/// Returns the parts of the status whose change counts as progress.
 fn progress(status: &RolloutStatus) -> impl PartialEq + use<> {
     let stages: Vec<_> = status.active.iter().map(|entry| (entry.attempt, entry.stage)).collect();
     (status.phase, status.nodes.done, status.nodes.skipped, stages)

@@ -1,4 +1,5 @@
-//! Two rollouts over a random fleet, with failures, edits, kills and stores that lag.
+//! A property test of the rollout decision. It runs two NodeRollouts over a random set of simulated nodes, with failed
+//! work, edits of the spec, reconciles that are killed halfway, and watch caches that lag.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -357,7 +358,7 @@ impl World {
             Step::SetWork(node, annotations) if self.truth.nodes[node.name()] == self.cache.nodes[node.name()] => {
                 annotate(self, &node, annotations);
             }
-            // The conflict has the Node read again.
+            // The patch conflicts, which makes the controller read the Node again.
             Step::SetWork(node, _) => annotate(self, &node, json!({})),
             Step::DeleteJob(job) => {
                 for objects in [&mut self.truth, &mut self.cache] {

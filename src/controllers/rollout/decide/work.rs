@@ -1,4 +1,9 @@
-//! The stage `Working`: starting the work, and telling how it stands.
+//! The stage `Working` of a node in a NodeRollout: starts the work on the drained node, and follows it until it ends or
+//! the host goes down. The work is done either by a Job or, if the rollout has no `spec.work`, by a worker, which is a
+//! process or person outside the controller (see `outside_work`).
+//!
+//! The work may reboot or re-image the host, so a killed pod or a missing Node is not always a failure. The stage
+//! `Returning` then looks for proof that the work was done.
 
 use chrono::TimeDelta;
 use decant_api::{OutsideWork, Procedure, RolloutNode, RolloutStage, Target, names};
@@ -13,10 +18,10 @@ use crate::controllers::rollout::{
 /// A drained node waits at most this long for a container that cannot start.
 const LONGEST_START: TimeDelta = TimeDelta::minutes(5);
 
-/// How the work stands, going by whoever does it.
+/// The state of the work, as its Job or its worker reports it. Each `String` is a message for the node's status.
 pub(super) enum Work {
     NotStarted,
-    /// It has been asked for, and no worker has taken it up.
+    /// The Node's annotations ask for the work, and no worker has started it.
     Unclaimed,
     /// Its Job has been started, and nothing shows that its container has.
     Starting(String),
@@ -26,37 +31,39 @@ pub(super) enum Work {
     Rejected(String),
     /// Its Job has ended, and no program ran.
     NeverRan(String),
-    /// With what there is to say of it.
+    /// The Job's container is running, or a worker has started the work and has not reported its end.
     UnderWay(String),
     Done,
-    /// It ended as work does when its host or its container runtime restarts.
+    /// The work's container was killed or lost, as happens when its host or its container runtime restarts.
     Killed(String),
     PodDeleted(String),
     TimedOut(String),
     Failed(String),
-    /// With the reason that it cannot be told.
+    /// The state cannot be told for now, and the message says why.
     Unknown(String),
 }
 
 fn waiting_for_a_worker() -> String {
     format!(
-        "waiting for someone to do the work: to annotate the Node {} first, and to remove {} when it is done; decant rollout skip passes it over",
+        "waiting for someone to do the work: to annotate the Node {} first, and to remove {} when it is done; decant rollout skip skips the node",
         names::WORK_STARTED,
         names::WORK
     )
 }
 
+/// Whether the Node has a different boot ID than before its work. This is false if no reboot is expected.
 pub(super) fn has_rebooted(entry: &RolloutNode, node: &Node) -> bool {
     entry.boot_id.as_ref().is_some_and(|before| !node.boot_id().is_empty() && node.boot_id() != before)
 }
 
-/// Whether the host has left the only boot in which the pod of its work can start.
+/// Whether the host has been rebooted or replaced since the trial of its work. The pod of a host step can start only in
+/// the boot in which its trial Job ran, so the work can then no longer start.
 pub(super) fn is_past_its_guard(entry: &RolloutNode, node: &Node) -> bool {
     let is_another_boot = |guarded: &String| !node.boot_id().is_empty() && node.boot_id() != guarded;
     entry.guarded_boot_id.as_ref().is_some_and(|guarded| is_another_boot(guarded) || node.meta.uid != entry.node_uid)
 }
 
-/// Whether anything but the end of the work shows that it was done.
+/// Whether the rollout has a check that shows that the work was done, apart from the work's own exit status.
 pub(super) fn has_proof(procedure: &Procedure) -> bool {
     procedure.reboot || procedure.expect.is_some() || procedure.verify.is_some()
 }
@@ -72,8 +79,8 @@ impl Decider<'_> {
         }
         let node = self.node(&entry.node);
         let is_away = node.is_none_or(|node| entry.boot_id.is_some() && !node.is_ready());
-        // Only a step on the host ends with the host. A worker, or a step that goes through a BMC, may restart or re-image
-        // the host and go on.
+        // Only a step that runs on the host ends when the host goes down. A worker, or a step that goes through a BMC,
+        // may restart or re-image the host and keep running.
         let is_on_the_host = procedure.work.as_ref().is_some_and(|step| step.host);
         let has_restarted = node.is_some_and(|node| node.meta.uid != entry.node_uid || has_rebooted(entry, node));
         let has_left_its_boot = node.is_some_and(|node| is_past_its_guard(entry, node));
@@ -97,7 +104,8 @@ impl Decider<'_> {
                 self.note_earlier_reboot(entry)?;
                 self.retract_if_due(entry, procedure, &words)?
             }
-            // A kubelet admits its pods again when it starts, so after a restart this does not show that nothing ran.
+            // A kubelet admits its pods again when it starts, so after a restart a rejection does not show that the
+            // work never ran.
             Work::Rejected(cause) if is_on_the_host && (is_away || has_restarted || has_left_its_boot) => {
                 Move::Fail(cause)
             }
@@ -118,7 +126,8 @@ impl Decider<'_> {
         })
     }
 
-    /// A reboot from before the work's container has started proves nothing, so the proof starts from the new boot.
+    /// Updates the boot ID in `entry` if the host rebooted before the work's container started. Such a reboot was not
+    /// caused by the work, so it must not count as proof that the work was done.
     fn note_earlier_reboot(&self, entry: &mut RolloutNode) -> Result<(), Read> {
         if let Some(node) = self.node(&entry.node).filter(|node| has_rebooted(entry, node))
             && self.fresh_jobs()?.is_ok()
@@ -128,15 +137,16 @@ impl Decider<'_> {
         Ok(())
     }
 
-    /// Suspends the Job of work that cannot start, so that the node can go back into service.
+    /// Suspends the Job of work that cannot start, so that the node can go back into service. This happens after a
+    /// timeout, or at once if the rollout is stopped or has a new revision.
     fn retract_if_due(&mut self, entry: &RolloutNode, procedure: &Procedure, words: &str) -> Result<Move, Read> {
-        // This has to come before the Job's own deadline, after which nothing would show that the work never ran.
+        // The Job has to be suspended before its own deadline, after which nothing would show that the work never ran.
         let patience =
             procedure.work.as_ref().map_or(LONGEST_START, |step| LONGEST_START.min(step.timeout.delta() / 2));
         let is_due = self.why_stopped().is_some()
             || entry.revision != self.seen.rollout.spec.revision
             || self.has_passed(entry.since, patience);
-        // A kubelet that is silent may have started the container since its last report.
+        // The node must be Ready, because a silent kubelet may have started the container since its last report.
         if is_due && self.node(&entry.node).is_some_and(|node| node.is_ready()) {
             if let Err(error) = self.fresh_jobs()? {
                 return Ok(Move::Stay(self.poll(error)));
@@ -149,7 +159,8 @@ impl Decider<'_> {
         Ok(Move::Stay(format!("work {words}")))
     }
 
-    /// Gives work that the kubelet rejected a new Job, which goes through every check of the stage `Draining` again.
+    /// Gives work that the kubelet rejected a new Job. The node goes back to the stage `Draining`, so that every check
+    /// of that stage is made again.
     fn rerun_work(&mut self, entry: &mut RolloutNode, cause: &str) -> Move {
         let reruns = entry.reruns;
         match self.rerun(entry, cause) {
@@ -162,13 +173,14 @@ impl Decider<'_> {
         }
     }
 
-    /// Ends an attempt whose work is known never to have begun, so that its node goes back into service.
+    /// Ends this try on a node whose work is known never to have begun, so that the node goes back into service.
     fn without_work(&self, entry: &mut RolloutNode, cause: String) -> Move {
         entry.take_work_back();
         if self.why_stopped().is_some() { Move::Withdraw } else { Move::Fail(cause) }
     }
 
-    /// It notes in `entry` what a worker has said.
+    /// Returns the state of the entry's work. If a worker does the work, this also notes the worker's progress in
+    /// `entry`.
     pub(super) fn work_of(&mut self, entry: &mut RolloutNode) -> Work {
         let Some(job) = &entry.job else { return self.outside_work(entry) };
         match self.job(job) {
@@ -185,7 +197,8 @@ impl Decider<'_> {
                 JobOutcome::Running(words) => Work::UnderWay(format!("work {words}")),
                 JobOutcome::Killed(words) => Work::Killed(format!("work {words}")),
                 JobOutcome::TimedOut(words) => Work::TimedOut(format!("work {words}")),
-                // Only the pod shows that retracted work has run, and the pod is about to go. So this is stored first.
+                // The work ran although decant had suspended its Job. Only the pod shows that, and the pod is about to
+                // be deleted, so `worked_before` is stored before the node fails.
                 JobOutcome::Failed(words)
                     if job.meta.annotations.has(names::WORK_RETRACTED) && !entry.worked_before =>
                 {
@@ -197,7 +210,9 @@ impl Decider<'_> {
         }
     }
 
-    /// The stage is stored before the work starts. If decant was stopped in between, the node is checked all over again.
+    /// Starts the work, by resuming its Job or by annotating the Node for a worker. The stage `Working` is stored
+    /// before the work starts, and decant may have been stopped in between, so the checks of the stage `Draining` are
+    /// made again first.
     fn start_work(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
         let stored =
             self.seen.rollout.status.iter().flat_map(|status| &status.active).find(|own| own.attempt == entry.attempt);
@@ -215,7 +230,7 @@ impl Decider<'_> {
             Move::To(stage) => entry.stage = stage,
             other => return Ok(other),
         }
-        // These are there, or `drain` would not have let the node go on.
+        // The Node and the Job, if the work has one, both exist. Otherwise `drain` would not have let the node advance.
         let job = entry.job.as_ref().and_then(|job| self.job(job).ok().flatten());
         let (step, message) = match (job, self.node(&entry.node)) {
             (Some(job), _) => {
@@ -233,9 +248,11 @@ impl Decider<'_> {
         Ok(Move::Stay(message))
     }
 
-    /// Keeps the node cordoned, also if it has come back as a new Node. Returns the node's failure if it is lost for good.
+    /// Keeps the node cordoned, even if its host has come back as a new Node. Returns a failure if the node is lost for
+    /// good, which means that it is being removed and is absent or not Ready.
     ///
-    /// A removal by itself ends nothing, since it may be undone, and the work must not then be done again.
+    /// A removal alone does not fail the node, because the removal may be cancelled, and the work must not then be done
+    /// a second time.
     pub(super) fn hold_while_away(&mut self, entry: &mut RolloutNode) -> Option<Move> {
         let node = self.node(&entry.node);
         self.note_removal(entry);
