@@ -1,4 +1,5 @@
-//! Which of a drained node's volumes are still to detach. Until they have, their pods cannot start on another node.
+//! Finds the volumes that have yet to detach from a drained node. Until a volume has detached, its pod cannot start on
+//! another node, so decant waits for the volumes before the node is rebooted or removed.
 
 use std::sync::Arc;
 
@@ -12,15 +13,17 @@ use decant_rules::{
 use super::stores::Cluster;
 
 impl Cluster {
-    /// Sorted names, going by the Node's status and by its `attachments`. The volumes of pods that stay are left out, since
-    /// they never will detach.
+    /// Returns the sorted names of the volumes that have yet to detach, according to the Node's status and its
+    /// VolumeAttachments, `attachments`. The volumes of pods that the drain leaves on the node are not included, since
+    /// they will never detach.
     pub async fn attached_volumes(
         &self,
         node: &Node,
         drain: Option<&NodeDrain>,
         mut attachments: Vec<Arc<Attachment>>,
     ) -> Result<Vec<String>> {
-        // Only the kubelet takes a volume off the list of those in use, so an unreachable node's list would never end.
+        // Only the kubelet removes a volume from `volumesInUse`, so that list is ignored on a node that is not Ready,
+        // where it might never empty.
         let in_use = node.status.volumes_in_use.iter().filter(|_| node.is_ready());
         let mut reported: Vec<_> =
             node.status.volumes_attached.iter().map(|volume| &volume.name).chain(in_use).cloned().collect();
@@ -46,7 +49,8 @@ impl Cluster {
                 }
             }
         }
-        // Most volumes are in both lists. An attachment has the name that people know.
+        // Most volumes are in both lists. The VolumeAttachments are preferred because they have the name of the
+        // PersistentVolume, which people recognise.
         let named = attachments
             .iter()
             .map(|attachment| attachment.spec.source.persistent_volume_name.as_ref().unwrap_or(&attachment.meta.name));

@@ -1,7 +1,9 @@
-//! Reading the objects of gates, within a bound on memory that does not depend on how many gates there are.
+//! Reads the objects that gates examine, within a bound on memory that does not depend on how many gates there are. A
+//! gate is a condition in a DrainPolicy that must be met before a drain starts.
 //!
-//! Gates over the same objects share one read. Small sets of objects are read side by side, so that a gate whose API hangs
-//! delays no other. Of the large sets, only one is in memory at a time.
+//! Gates over the same objects share one read. Small sets of objects are read concurrently, so that a gate whose API
+//! hangs delays no other gate. A set that turns out to be large is read again under a semaphore, so that only one large
+//! set is in memory at a time.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,23 +13,25 @@ use decant_runtime::{Client, SharedByKey, SharedRead};
 use serde_json::Value;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
-/// Of all of a gate's objects, as JSON.
+/// The limit on the total size of one gate's objects, as JSON.
 pub const MOST_BYTES: usize = 64 << 20;
-/// The same for a set of objects that counts as small.
+/// A set of objects counts as small up to this total size, as JSON.
 const MOST_BYTES_IF_SMALL: usize = 512 << 10;
 const LONGEST_READ: Duration = Duration::from_secs(30);
 
 pub struct GateObjects {
-    /// Each as JSON, which takes far less memory than a tree.
+    /// Each object as JSON text, which takes far less memory than a parsed tree.
     pub objects: Vec<Box<str>>,
-    /// Held for as long as a large set is in memory.
+    /// For a large set, the semaphore's only permit, which is kept for as long as the set is in memory.
     permit: Option<OwnedSemaphorePermit>,
-    /// Expressions take turns on a large set, so that none uses up its time waiting for a core.
+    /// This lock makes expressions run one at a time on a large set, so that no expression uses up its time limit
+    /// waiting for a CPU core.
     pub evaluating: Mutex<()>,
 }
 
 impl GateObjects {
-    /// A large set has to be dropped as soon as it has been used, since it keeps every other from being read.
+    /// Whether this is a large set, which has to be dropped as soon as it has been used. No other large set can be read
+    /// until then.
     pub fn is_large(&self) -> bool {
         self.permit.is_some()
     }
@@ -49,7 +53,7 @@ impl From<Error> for ObjectsError {
 type ObjectsRead = Result<Arc<GateObjects>, ObjectsError>;
 
 pub struct GateObjectReader {
-    /// By the objects' query, and the name of the one object if there is one.
+    /// The shared reads, keyed by the query and, for a gate that names a single object, by that name.
     reads: SharedByKey<(Query, Option<String>), SharedRead<ObjectsRead>>,
     large_sets: Arc<Semaphore>,
 }
@@ -61,7 +65,7 @@ impl Default for GateObjectReader {
 }
 
 impl GateObjectReader {
-    /// Reads afresh the objects that `gate` names, which are of the kind and the namespace of `query`.
+    /// Reads the objects that `gate` names from the API server. `query` gives their kind and namespace.
     pub async fn read(&self, client: &Client, gate: &ObjectGate, query: Query) -> ObjectsRead {
         let query = gate.selector.iter().fold(query, Query::selected_by);
         let read = async {
@@ -88,7 +92,7 @@ async fn read_within(
     let (mut objects, mut bytes) = (Vec::new(), 0);
     let mut keep = |object: Value| {
         let mut object = without_managed_fields(object);
-        // The items of a list of a built-in kind lack these.
+        // The API server leaves `apiVersion` and `kind` out of the items in a list of a built-in kind.
         if let Some(fields) = object.as_object_mut() {
             fields.insert("apiVersion".to_owned(), gate.api_version.as_str().into());
             fields.insert("kind".to_owned(), gate.kind.as_str().into());

@@ -1,4 +1,8 @@
-//! The reads behind [`decant_rules::gates`], and whether a gate is open given what was read.
+//! Reads what a gate depends on, and tells whether the gate is open. A gate is a condition in a DrainPolicy that must
+//! be met before a drain starts. It is a CEL expression over some objects, a Prometheus query, or a selector of pods
+//! that must not be running on the node. [`decant_rules::gates`] has the rules that need no I/O.
+//!
+//! One read of a gate serves every node. An "objection" is a message that says why the gate is closed.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -20,9 +24,11 @@ use super::{
 
 const LONGEST_READ_OF_PODS: Duration = Duration::from_secs(30);
 
-/// By a Node's name, what a gate's expression sees of it, so that the Node is read again only when it changes.
+/// A cache for one gate. By node name, it has the Node's resourceVersion and the fields that the gate's expression
+/// reads, so that a Node is read again only when it changes.
 pub type GateNodes = HashMap<String, (Version, Arc<Value>)>;
 
+/// Why a gate could not be read. In the messages, "it" is the gate, which the caller names.
 #[derive(Debug, thiserror::Error)]
 pub enum GateError {
     #[error("it needs --prometheus-url, which is not set")]
@@ -56,7 +62,8 @@ pub enum GateReading {
     Objects {
         expression: Arc<Expression>,
         objects: Arc<GateObjects>,
-        /// By what the expression sees of a Node, its objection. Most nodes look alike to it, as those of one zone do.
+        /// A cache of the expression's objections, keyed by the fields of a Node that the expression reads. Many nodes
+        /// have the same values in those fields, such as the nodes of one zone.
         verdicts: Mutex<HashMap<String, Option<String>>>,
     },
     /// A query's result, each series in PromQL's notation.
@@ -66,17 +73,18 @@ pub enum GateReading {
 }
 
 impl GateReading {
-    /// Whether it has to be dropped as soon as it has been used.
+    /// Whether the reading has to be dropped as soon as it has been used. Only one large set of objects may be in
+    /// memory at a time, so keeping it would block the reads of other gates.
     pub fn is_large(&self) -> bool {
         matches!(self, Self::Objects { objects, .. } if objects.is_large())
     }
 
-    /// What closes a gate that does not depend on the node, if anything does.
+    /// For a gate that does not depend on the node, returns why the gate is closed, or `None` if it is open.
     pub async fn objection_for_any_node(&self) -> Option<String> {
         self.objection("", Arc::default()).await
     }
 
-    /// `seen` is what the expression sees of the node.
+    /// Returns why the gate is closed for `node`. `seen` has the fields of the Node that the expression reads.
     async fn objection(&self, node: &str, seen: Arc<Value>) -> Option<String> {
         match self {
             Self::Series(series) => (!series.is_empty()).then(|| format!("its query found {}", text::list(series, 3))),
@@ -109,7 +117,8 @@ impl Cluster {
         }
     }
 
-    /// What closes the gate for `node`, if anything does. `known` must be this gate's own.
+    /// Returns why the gate is closed for `node`, or `None` if it is open. `known` must not be shared with another
+    /// gate, whose expression may read different fields.
     pub async fn judge_gate(&self, reading: &GateReading, node: &Node, known: &mut GateNodes) -> Option<String> {
         let seen = match reading {
             GateReading::Objects { expression, .. } if expression.reads_the_node() => {

@@ -1,4 +1,6 @@
-//! The reads behind [`decant_rules::fit`]. Nothing here is watched.
+//! Reads the inventory from which [`decant_rules::fit`] works out whether a node's pods would fit on the other nodes.
+//! The inventory covers the cluster's Nodes, pods, namespaces and volumes. All of these are listed from the API server
+//! on demand, and none is watched for this purpose.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -14,14 +16,15 @@ use decant_rules::{
 use super::stores::Cluster;
 
 impl Cluster {
-    /// For verdicts on any of the nodes that are `examined`, and on the held ones.
+    /// Reads an inventory that can answer for each of the `examined` nodes, and for each node that decant has already
+    /// taken out of service.
     pub async fn read_inventory(&self, examined: HashSet<String>) -> Result<Inventory> {
         let mut inventory = self.read_nodes_and_pods(examined).await?;
         self.add_storage(&mut inventory).await?;
         Ok(inventory)
     }
 
-    /// An inventory that lacks its volumes and namespaces.
+    /// Reads the Nodes and pods of an inventory. [`Cluster::add_storage`] adds the volumes and namespaces.
     pub async fn read_nodes_and_pods(&self, mut examined: HashSet<String>) -> Result<Inventory> {
         let mut nodes = Vec::new();
         self.client.for_each(&kinds::nodes(), |json| NodeCapacity::read(json).map(|node| nodes.push(node))).await?;
@@ -52,8 +55,8 @@ impl Cluster {
         Ok(Inventory { nodes, pods, examined, departures, ..Inventory::default() })
     }
 
-    /// Completes an inventory. Volumes and DeviceClasses are read only if they can matter, so that few verdicts need the
-    /// right to.
+    /// Completes an inventory with namespaces, volumes and DeviceClasses. Volumes and DeviceClasses are read only if a
+    /// pod that has to move might use them, so that most checks need no RBAC right to read them.
     pub async fn add_storage(&self, inventory: &mut Inventory) -> Result<()> {
         let namespaces = self.client.list::<Metadata>(kinds::namespaces()).await?;
         inventory.namespaces = namespaces.iter().map(|one| (one.meta.name.clone(), one.meta.labels.clone())).collect();
@@ -92,6 +95,7 @@ impl Cluster {
         }
     }
 
+    /// Lists the PersistentVolumes that are bound to a claim.
     pub async fn read_volumes(&self) -> Result<Vec<BoundVolume>> {
         let mut volumes = Vec::new();
         self.client

@@ -1,4 +1,6 @@
-//! Stores for a command, which lists once what it needs.
+//! Builds a [`Cluster`] for a CLI command. The controller keeps its stores (its local copies of objects) up to date
+//! with watches. A command instead lists each kind that it needs once, so that it needs no RBAC rights for the other
+//! kinds.
 
 use decant_core::{Cached, Query, Result};
 use decant_rules::model::kinds;
@@ -6,16 +8,17 @@ use decant_runtime::{Client, Store};
 
 use super::stores::Cluster;
 
-/// Whether a command needs a kind.
+/// Whether a command lists a kind, and what happens if the list fails.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Load {
-    /// It only reads single objects afresh, if any.
+    /// The kind is not listed. The command may still read single objects of it.
     #[default]
     Never,
+    /// The kind is listed, and any failure is an error.
     Required,
-    /// If the kind is not installed, it has no objects.
+    /// The kind is listed, and counts as having no objects if its CRD is not installed.
     IfInstalled,
-    /// The command does without it after any failure, such as for a missing right.
+    /// The kind is listed, and counts as having no objects after any failure, such as a missing RBAC right.
     IfReadable,
 }
 
@@ -24,13 +27,15 @@ pub enum Load {
 pub struct Loads {
     pub nodes: Load,
     pub drains: Load,
-    /// With the namespaces that their rules select by.
+    /// This also covers the namespaces, which drain rules can select by. They are listed only if there is a
+    /// DrainPolicy, or a NodeDrain with rules.
     pub policies: Load,
     pub budgets: Load,
     pub daemon_sets: Load,
 }
 
 impl Load {
+    /// Creates a store for `query`, and fills it as this setting says.
     pub async fn store<T: Cached>(self, client: &Client, query: Query) -> Result<Store<T>> {
         let store = Store::new(client, query);
         let store = if self == Self::IfInstalled { store.optional() } else { store };

@@ -1,4 +1,6 @@
-//! The reads behind [`decant_rules::data_protection`]: which volumes a removal would destroy.
+//! Finds the local PersistentVolumes whose data would be destroyed if a node were removed.
+//! [`decant_rules::data_protection`] has the rules that decide whether such volumes block the removal, and this file
+//! makes the reads for those rules.
 
 use std::sync::Arc;
 
@@ -15,7 +17,8 @@ use decant_runtime::clock;
 use super::stores::Cluster;
 
 impl Cluster {
-    /// Why the removal of `node` has to wait for its local volumes, by a fresh read of them.
+    /// Returns why the removal of `node` has to wait because of its local volumes, or `None` if it need not. `asked` is
+    /// what the request for the removal says about losing data. The volumes are read from the API server.
     pub async fn data_objection(&self, node: &Node, asked: DataLoss) -> Result<Option<Wait>> {
         if asked.with_node(node) == DataLoss::Allowed {
             return Ok(None);
@@ -24,7 +27,8 @@ impl Cluster {
         if local_volumes(&volumes, &[node], &[]).is_empty() {
             return Ok(None);
         }
-        // A caller that follows no stores needs these only for the rare node that has such volumes.
+        // A command watches nothing, so it may not have the Nodes and NodeDrains yet. They are listed only here, for
+        // the rare node that has local volumes.
         if !self.nodes.is_loaded() {
             tokio::try_join!(self.nodes.relist(), self.drains.relist())?;
         }
@@ -39,13 +43,14 @@ impl Cluster {
         Ok(message.map(|message| Wait::new(Reason::LocalVolumes, message)))
     }
 
-    /// The bound volumes whose data is on hosts, afresh. Removals that ask together share one list.
+    /// Lists the bound volumes whose data is on hosts from the API server. Concurrent callers share one request.
     pub async fn read_host_volumes(&self) -> Result<Arc<[BoundVolume]>> {
         let read = async { Ok(self.read_volumes().await?.into_iter().filter(|volume| volume.is_on_hosts).collect()) };
         self.host_volumes.get(read).await
     }
 
-    /// Those of `volumes` that `node` can reach, that no node which stays can, and whose claims are meant to last.
+    /// Returns the `volumes` that would be lost with `node`. Such a volume can be reached from `node` but from no node
+    /// that is staying in the cluster, and its claim is meant to last.
     pub async fn volumes_lost_with(&self, node: &Node, volumes: &[BoundVolume]) -> Result<Vec<LocalVolume>> {
         if local_volumes(volumes, &[node], &[]).is_empty() {
             return Ok(Vec::new());
@@ -57,7 +62,7 @@ impl Cluster {
         self.with_lasting_claims(local_volumes(volumes, &[node], &staying)).await
     }
 
-    /// Leaves out the volumes whose data goes anyway, since their claims are deleted or belong to one pod.
+    /// Filters out the volumes whose data is lost anyway, because their claims are deleted or belong to a single pod.
     pub async fn with_lasting_claims(&self, volumes: Vec<LocalVolume>) -> Result<Vec<LocalVolume>> {
         let mut lasting = Vec::new();
         for volume in volumes {

@@ -1,4 +1,5 @@
-//! Searches of the stores of NodeDrains and Machines, by the Node that those objects name.
+//! Finds NodeDrains and Machines by the Node that they name. The searches use stores, which are local copies of objects
+//! that watches keep up to date, so they send no request.
 
 use std::sync::Arc;
 

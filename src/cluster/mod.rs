@@ -1,6 +1,8 @@
-//! One cluster as a value: its client, the stores that the engine and the requesters share, and their health.
+//! Access to one Kubernetes cluster, shared by decant's controllers and commands. [`Cluster`] has the client and the
+//! stores, which are local copies of objects that watches keep up to date. The other files here read from the stores
+//! and the API server, and pass the results to the pure rules in `decant_rules`.
 //!
-//! Nothing here is global, so a process can serve several clusters side by side.
+//! Nothing here is global, so one process can serve several clusters side by side.
 
 mod attached_volumes;
 mod gate_objects;

@@ -1,4 +1,6 @@
-//! The fresh reads behind [`decant_rules::safety`].
+//! The final check before a drained node is rebooted or its infrastructure is deleted. Those actions cannot be undone,
+//! so this file reads the Node, its pods and its NodeDrain from the API server, and does not rely on the stores (the
+//! watch caches). [`decant_rules::safety`] then judges what was read.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -17,28 +19,30 @@ use super::stores::Cluster;
 /// What is about to be done to a node.
 #[derive(Clone, Copy)]
 pub enum Intent<'a> {
-    /// Rebooting it, because this drain says that it has finished. That is a person's doing, who may lack the right to
-    /// read pods.
+    /// The node is to be rebooted, because this NodeDrain reports that it has finished. The caller may be a person's
+    /// command, which may lack the right to list pods.
     Reboot(&'a NodeDrain),
-    /// Ending its host, because this drain says that it has finished. `None` for a node that is excluded from draining.
+    /// The node's infrastructure is to be deleted, because this NodeDrain reports that it has finished. The value is
+    /// `None` for a node that is excluded from draining.
     End(Option<&'a NodeDrain>),
 }
 
+/// A node, its NodeDrain and its pods, as the API server has just returned them.
 struct FreshNode {
     node: Option<Arc<Node>>,
     drain: Option<Arc<NodeDrain>>,
     pods: Vec<Arc<Pod>>,
-    /// Those of them that have to go.
+    /// The pods among `pods` that the drain still has to remove.
     going: Vec<Arc<Pod>>,
 }
 
 impl Cluster {
-    /// Whether `node` is safe for that now, by fresh reads. The Node and the NodeDrain are updated in the stores.
+    /// Checks whether `node` is safe for `intent` now. The reads also update the Node and the NodeDrain in the stores.
     pub async fn check_safety(&self, node: &Node, intent: Intent<'_>) -> Result<Safety> {
         self.check_safety_and_pods(node, intent).await.map(|(safety, _)| safety)
     }
 
-    /// The same, with all the pods that it found on the node.
+    /// Like [`Cluster::check_safety`], and also returns all the pods that the check found on the node.
     pub async fn check_safety_and_pods(&self, node: &Node, intent: Intent<'_>) -> Result<(Safety, Vec<Arc<Pod>>)> {
         let (drain, purpose) = match intent {
             Intent::Reboot(drain) => (Some(drain), drain.spec.purpose),
@@ -60,10 +64,11 @@ impl Cluster {
         let snapshot = safety::Snapshot { node: node.as_deref(), evidence, control_plane: None, now: clock::now() };
         let by_pods = safety::judge(&snapshot);
         if let (Safety::NotSafe(Hazard::CordonWasLifted), Some(error)) = (&by_pods, &pods_refused) {
-            // Only the pods can settle it, so waiting would not help.
+            // Only a list of the pods can show whether any arrived while the cordon was lifted. The caller may not list
+            // them, so it gets the error, since waiting would not help.
             return Err(error.clone());
         }
-        // A removal has a stage of its own for this wait, with a timeout.
+        // Only a reboot waits here for volumes to detach. A removal has its own stage for that wait, with a timeout.
         if let (Safety::Safe, Intent::Reboot(drain), Some(node), None) = (&by_pods, intent, snapshot.node, pods_refused)
             && let Some(wait) =
                 safety::about_volumes(node, &self.attached_volumes(node, Some(drain), Vec::new()).await?)
@@ -74,7 +79,8 @@ impl Cluster {
             return Ok((by_pods, pods));
         }
 
-        // A command may not read the lock. The peers' own marks show who is held.
+        // A command may lack the right to read the control-plane lock, so the check for a reboot does without it. The
+        // annotations of the other control-plane Nodes show which of them decant has taken out of service.
         let lock = match intent {
             Intent::End(_) => self.lock.refresh(names::CONTROL_PLANE_LEASE).await?,
             Intent::Reboot(_) => None,
@@ -85,9 +91,10 @@ impl Cluster {
         Ok((safety::judge(&safety::Snapshot { control_plane: Some((&peers, purpose)), ..snapshot }), pods))
     }
 
-    /// With no `drain`, it reads no pods.
+    /// Reads the Node, the NodeDrain and the node's pods. If `drain` is `None`, no pods are read.
     async fn read_node(&self, node: &Node, drain: Option<&NodeDrain>) -> Result<FreshNode> {
-        // The pods come first: a pod that has just been evicted is then in the drain's status, as one that may return.
+        // The pods are read before the NodeDrain. A pod that is missing from the list because it was just evicted is
+        // then in the NodeDrain's status, as a pod that may return.
         let pods = match drain {
             Some(_) => self.client.list::<Pod>(kinds::pods_on(node.name())).await?,
             None => Vec::new(),
@@ -101,19 +108,21 @@ impl Cluster {
         Ok(FreshNode { node, drain, pods, going })
     }
 
-    /// `None` once it is deleted.
+    /// Reads `drain` from the API server. Returns `None` if it has been deleted or replaced, or is being deleted.
     async fn read_again(&self, drain: Option<&NodeDrain>) -> Result<Option<Arc<NodeDrain>>> {
         let Some(drain) = drain else { return Ok(None) };
         let fresh = self.drains.refresh(drain.name()).await?;
         Ok(fresh.filter(|fresh| fresh.id() == drain.id() && !fresh.is_deleting()))
     }
 
+    /// Returns the `pods` that the finished `drain` does not allow to remain on the node.
     async fn that_must_go(&self, node: &Node, drain: &NodeDrain, mut pods: Vec<Arc<Pod>>) -> Result<Vec<Arc<Pod>>> {
         pods.retain(|pod| !pod.is_finished());
         for pod in &pods {
             self.read_context(pod).await?;
         }
-        // No policy has a say about a DaemonSet's pod, and most drained nodes have no other.
+        // No DrainPolicy applies to a DaemonSet's pod, and most drained nodes have no other pods. The policies are
+        // therefore listed only if another pod remains.
         pods.retain(|pod| !self.has_daemon_set(pod));
         if !pods.is_empty() {
             self.policies.relist().await?;

@@ -1,4 +1,6 @@
-//! The plain snapshots that rules take, from a cluster's stores and from fresh reads.
+//! Builds the snapshots of plain data that the pure rules in `decant_rules` take as input, such as to decide what a
+//! drain does with each pod. Most of the data comes from the cluster's stores, which are local copies of objects that
+//! watches keep up to date. The `read_` functions ask the API server.
 
 use std::sync::Arc;
 
@@ -15,6 +17,7 @@ use super::stores::Cluster;
 use crate::cluster::DrainLookups;
 
 impl Cluster {
+    /// Returns the DrainPolicies, including any that cannot be parsed, and the error if their store may be out of date.
     pub fn policy_snapshot(&self) -> Policies {
         Policies {
             readable: self.policies.all(),
@@ -23,7 +26,8 @@ impl Cluster {
         }
     }
 
-    /// For these pods of `node`. Before one is evicted on the strength of it, call [`Cluster::read_context`].
+    /// Returns what the rules need to know about these `pods` of `node`. The stores may lag, so call
+    /// [`Cluster::read_context`] before evicting a pod on the strength of the snapshot.
     pub fn snapshot<'a>(&'a self, node: &'a Node, pods: &[Arc<Pod>]) -> ClusterSnapshot<'a> {
         let drains = self.drains.of_node(node.name());
         let namespace = |pod: &Arc<Pod>| Some((pod.meta.namespace.clone(), self.namespaces.get(&pod.meta.namespace)?));
@@ -48,6 +52,7 @@ impl Cluster {
         }
     }
 
+    /// Returns a [`PodContext`] for each pod, which has how a drain treats the pod and its PodDisruptionBudgets.
     pub fn pod_contexts(
         &self,
         node: &Node,
@@ -68,7 +73,8 @@ impl Cluster {
         pods.into_iter().map(context).collect()
     }
 
-    /// Reads what a snapshot needs for `pod` and the stores lack. Its DaemonSet or its namespace may just be new.
+    /// Reads into the stores what a snapshot needs for `pod` and the stores lack. The pod's DaemonSet or namespace may
+    /// be so new that the watch has not delivered it.
     pub async fn read_context(&self, pod: &Pod) -> Result<()> {
         if let Some(owner) = pod.daemon_set().filter(|_| !self.has_daemon_set(pod)) {
             self.daemon_sets.refresh_in(&pod.meta.namespace, &owner.name).await?;
@@ -77,7 +83,7 @@ impl Cluster {
             self.namespaces.refresh(&pod.meta.namespace).await?;
         }
         if is_own_pod(pod, &self.namespace) && !self.nodes.is_loaded() {
-            // Without the Nodes, decant's own pod counts as having nowhere to go.
+            // If the Nodes may not be listed, decant's own pod is treated as having no other node to move to.
             match self.nodes.relist().await {
                 Err(error) if error.is_missing_right() => self.nodes.assume_empty(),
                 listed => drop(listed?),
@@ -86,7 +92,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// The control-plane Nodes, afresh. A Node comes once for each of its role labels.
+    /// Lists the control-plane Nodes from the API server. A Node is returned once for each role label that it has.
     pub async fn read_control_plane(&self) -> Result<Vec<Arc<Node>>> {
         let labels = ControlPlaneRole::VARIANTS.iter().flat_map(|role| role.labels());
         let by_label = labels.map(|label| self.client.list(kinds::nodes().with_labels(*label)));

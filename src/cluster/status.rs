@@ -1,4 +1,5 @@
-//! Writing a status, and saying so elsewhere when the API server refuses that.
+//! Writes the status of one of decant's objects. If the API server refuses the write, this file reports the refusal in
+//! an Event and an annotation, because the object would otherwise seem to be stuck for no reason.
 
 use std::sync::Arc;
 
@@ -12,9 +13,10 @@ use serde_json::json;
 use super::stores::Cluster;
 
 impl Cluster {
-    /// Replaces the status, if the object is still as it was read. Returns the object as it now is.
+    /// Replaces the status, provided that the object is unchanged since it was read. Returns the object as it now is.
     ///
-    /// A refusal cannot be reported in the status, so it goes in an event and an annotation, which commands show.
+    /// A refusal cannot be reported in the status, so it goes in an Event and in an annotation that decant's commands
+    /// show. The next successful write removes the annotation.
     pub async fn write_status<T: Finalized>(
         &self,
         store: &Store<T>,
@@ -25,7 +27,7 @@ impl Cluster {
         let is_annotated = |object: &T| object.is_annotated(&[names::STATUS_REFUSED]);
         let is_refusal = |error: &Error| !error.is_stale() && error.code().is_some_and(|code| code != 429);
         let written = store.set_status(object, status).await;
-        // The annotation is only for people, so a failure to patch it is left to the next write.
+        // The annotation is only for people, so a failure to patch it is ignored. The next status write tries again.
         match &written {
             Ok(Some(stored)) if is_annotated(stored) => drop(store.patch(stored, annotation(None)).await),
             Err(error) if is_refusal(error) && !is_annotated(object) => {

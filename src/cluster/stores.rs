@@ -1,4 +1,8 @@
-//! The stores of a cluster.
+//! Defines [`Cluster`], which has one cluster's client and the stores that decant's controllers share. A store is a
+//! local copy of some objects, kept up to date by a watch.
+//!
+//! The stores are shared between the drain controller and the requesters. A requester is anything that creates a
+//! NodeDrain and later deletes it, such as a Machine or a NodeRollout.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -15,14 +19,17 @@ use parking_lot::Mutex;
 
 use super::gate_objects::GateObjectReader;
 
-/// Pods are not among the stores: they are watched for each held node. Nor are the requesters' own kinds.
+/// One cluster's client, stores and shared reads.
+///
+/// There is no store of all pods, because pods are watched only on the nodes that decant is working on. The stores of
+/// Machines and NodeRollouts belong to their own controllers.
 pub struct Cluster {
     pub client: Client,
     /// decant's own namespace.
     pub namespace: String,
     pub events: Recorder,
     pub retries: RetryLimiter,
-    /// Where the queries of gates go.
+    /// The Prometheus server that answers the queries of DrainPolicy gates, if one is configured.
     pub prometheus: Option<Prometheus>,
     pub history: HistoryLimits,
     /// Nodes that a requester is removing, whether or not it has asked for a NodeDrain.
@@ -33,16 +40,18 @@ pub struct Cluster {
     pub namespaces: Store<Metadata>,
     pub budgets: Store<Budget>,
     pub daemon_sets: Store<Metadata>,
-    /// The Lease that names the one control-plane node being held.
+    /// The control-plane lock: a Lease that names the one control-plane node that decant has taken out of service.
     pub lock: Store<Lease>,
-    /// The watches of pods that the engine and the requesters have open.
+    /// The watches of pods that the drain controller and the requesters have open.
     pub pods: SharedWatches<Pod>,
+    /// Lets concurrent callers share one list of the PersistentVolumes whose data is on hosts.
     pub host_volumes: SharedRead<Result<Arc<[BoundVolume]>>>,
     pub gate_objects: GateObjectReader,
 }
 
 impl Cluster {
-    /// With empty stores, for a controller to follow. A command uses [`Cluster::load`].
+    /// Creates a cluster with empty stores, which a controller then fills by watching. A command uses [`Cluster::load`]
+    /// instead.
     pub fn new(client: &Client, namespace: &str) -> Self {
         Self {
             client: client.clone(),
@@ -65,7 +74,8 @@ impl Cluster {
         }
     }
 
-    /// The Nodes that will not come back.
+    /// Returns the UIDs of the Nodes that are being removed for good: those that a requester has announced, and those
+    /// with a NodeDrain whose purpose is `Removal`.
     pub fn removals(&self) -> HashSet<Uid> {
         let mut removals = self.announced_removals.lock().clone();
         let drains = self.drains.all();

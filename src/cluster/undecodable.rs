@@ -1,4 +1,5 @@
-//! Telling people of stored objects that decant cannot read.
+//! Reports objects that the API server has stored but decant cannot parse. A store (a watch cache) sets such an object
+//! aside, and decant does not act on it. This file makes the objects visible through an Event and a gauge.
 
 use decant_api::EventReason;
 use decant_core::{Cached, Undecodable};
@@ -10,12 +11,13 @@ use decant_runtime::{
 use futures::StreamExt;
 use prometheus_client::metrics::gauge::Gauge;
 
-/// Each with its kind.
+/// Returns the objects of `store` that cannot be parsed, each with the name of its kind.
 pub fn list<T: Cached>(store: &Store<T>) -> Vec<(String, std::sync::Arc<Undecodable>)> {
     store.undecodable().into_iter().map(|object| (store.query().kind().to_owned(), object)).collect()
 }
 
-/// Records an event for each such object of `store`, for as long as it is polled.
+/// Records a warning Event for each object of `store` that cannot be parsed, and again if the cause changes. The future
+/// never completes.
 pub async fn report<T: Cached>(store: &Store<T>, events: &Recorder) {
     let mut notices = store.notices();
     let mut reported = Vec::new();

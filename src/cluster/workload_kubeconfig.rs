@@ -1,4 +1,5 @@
-//! The kubeconfig that Cluster API keeps for a workload cluster.
+//! Reads the kubeconfig of a workload cluster from the Secret `CLUSTER-kubeconfig`, which Cluster API keeps in the
+//! management cluster. decant needs the kubeconfig to drain the workload cluster's nodes.
 
 use decant_api::Reason;
 use decant_core::{Cached, Identity, Meta, ObjectRef};
@@ -28,7 +29,8 @@ impl Cached for Secret {
     }
 }
 
-/// `client` is the management cluster's. The error says what is wrong, and what to do.
+/// Reads and parses the kubeconfig of `cluster`. `client` is the management cluster's client. The error says what is
+/// wrong, and how to fix it.
 pub async fn read(client: &Client, cluster: &ObjectRef<WorkloadCluster>) -> Result<UntrustedKubeconfig, Wait> {
     let invalid = |what: &str| Wait::new(Reason::InvalidKubeconfig, format!("the Secret {cluster}-kubeconfig {what}"));
     let name = format!("{}-kubeconfig", cluster.name());
@@ -45,6 +47,7 @@ pub async fn read(client: &Client, cluster: &ObjectRef<WorkloadCluster>) -> Resu
     }
 }
 
+/// Turns a flaw of the cluster's kubeconfig into a reason and a message, with the remedy.
 pub fn explain(cluster: &ObjectRef<WorkloadCluster>, flaw: &KubeconfigFlaw) -> Wait {
     let remedy = "give it a kubeconfig with its credentials written in it";
     Wait::new(Reason::InvalidKubeconfig, format!("the key `value` of the Secret {cluster}-kubeconfig {flaw}; {remedy}"))

@@ -1,4 +1,5 @@
-//! The fresh reads behind [`decant_rules::recovery`].
+//! Reads the health of a workload, such as a Deployment, from the API server. [`decant_rules::recovery`] uses the
+//! result to tell whether the workload has recovered from the eviction of its pods.
 
 use decant_core::Result;
 use decant_rules::{
@@ -22,7 +23,8 @@ impl Cluster {
             Some(kind) => self.client.get::<Workload>(&kind.within(&name.namespace), &name.name).await?,
             None => None,
         };
-        // With no object to go by, the pods are picked out of their namespace. A deleted workload then has none.
+        // If the workload is deleted or of another kind, there is no selector. All pods of the namespace are then
+        // listed and filtered by owner, which leaves a deleted workload with no pods.
         let query = kinds::pods().within(&name.namespace);
         let query = workload.iter().fold(query, |query, workload| query.selected_by(&workload.spec.selector));
         let mut pods = self.client.list::<Pod>(query).await?;

@@ -1,5 +1,9 @@
-//! Serving one system's Machines. It stands for a Lease of its own, so that shards work side by side while their
-//! cluster has one engine.
+//! Runs an adapter, which drains the nodes of the Machines of another system, Cluster API or OpenShift. The adapter
+//! watches that system's objects in stores (local copies that watches keep up to date), and gives each cluster that has
+//! Machines its own queue and connection.
+//!
+//! An adapter serves one shard, which is a subset of the Machines. It elects a leader through its own Lease, so that
+//! several shards can work side by side while their cluster has a single drain controller.
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc, time::Duration};
 
@@ -21,15 +25,17 @@ use crate::{
     controllers::adapters::{Access, ForeignMachines, ManagementStores, NodeCluster},
 };
 
-/// How often a system that is not installed is looked for.
+/// How often the adapter checks again for a system that is not installed.
 const ABSENT_PAUSE: Duration = Duration::from_secs(10);
-/// How often the stores are looked at for what no change announces. That costs no request.
+/// How often the stores are checked for states that no watch event reports. The check sends no request.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const LONGEST_RELEASE: Duration = Duration::from_secs(3);
 
-/// The cluster that has a Machine's Node. `None` is OpenShift's one cluster.
+/// The cluster in which a Machine's Node is. `None` is for OpenShift, whose Nodes are in the same cluster as its
+/// Machines.
 type ClusterKey = Option<ObjectRef<WorkloadCluster>>;
 
+/// Serves one shard of the Machines of Cluster API or OpenShift.
 pub struct Adapter {
     client: Client,
     namespace: String,
@@ -58,7 +64,8 @@ impl Adapter {
         }
     }
 
-    /// Returns once `stop` is cancelled, and its Leases have been given up.
+    /// Takes part in the election, and serves Machines while it leads. Returns once `stop` is cancelled and the adapter
+    /// has given up its Leases.
     pub async fn run(&self, stop: &CancellationToken) {
         let stand = async || {
             tokio::select! {
@@ -94,7 +101,8 @@ impl Adapter {
         }
     }
 
-    /// Returns when these stores will no longer do: after a restore of etcd, or when their version is no longer served.
+    /// Serves Machines from `stores`. Returns when `ending` is cancelled or the stores have to be rebuilt, which is
+    /// after a restore of etcd or when the API version of the Machines is no longer served.
     async fn serve(&self, stores: &ManagementStores, ending: &CancellationToken) {
         let (all, events) = (stores.all(), &stores.events);
         let follow = async {
@@ -131,16 +139,17 @@ impl Adapter {
         events.flush(&self.client).await;
     }
 
-    /// Hands each changed Machine to the queue of its cluster, which it starts if need be.
+    /// Puts each changed Machine in the queue of its cluster, and starts that queue if it is not running.
     async fn dispatch(&self, stores: &ManagementStores, stop: &CancellationToken) {
         let (sender, mut changes) = mpsc::unbounded();
         let on_change = |machine: &ForeignMachine| {
             let is_served = stores.surroundings(machine).concerns(machine, &self.shard);
-            // The receiver outlives every call.
+            // The send cannot fail, because the receiver outlives every call.
             let _ = sender.unbounded_send((machine.cluster(), Some(machine.object_ref()), is_served));
         };
         if self.system == MachineSystem::Openshift {
-            // Its NodeDrains may have outlived every Machine.
+            // OpenShift's queue starts even with no Machines, because NodeDrains may remain from Machines that are
+            // gone.
             let _ = sender.unbounded_send((None, None, true));
         }
         let mut subscription = std::pin::pin!(stores.subscribe(&on_change));
@@ -161,7 +170,8 @@ impl Adapter {
                 }
                 Some(ended) = running.next() => {
                     queues.remove(&ended);
-                    // One may have come while its queue was ending.
+                    // A Machine may have arrived while its cluster's queue was ending, so the cluster's Machines are
+                    // dispatched again.
                     stores.machines_of(ended.as_ref()).iter().for_each(|machine| on_change(machine));
                 }
             }
@@ -169,7 +179,8 @@ impl Adapter {
         running.count().await;
     }
 
-    /// Returns when the cluster has no more Machines to serve.
+    /// Connects to `cluster` and reconciles its Machines. Returns the cluster's key when `stop` is cancelled, or when a
+    /// workload cluster has no Machines or NodeDrains left to serve.
     async fn serve_cluster(
         &self,
         stores: &ManagementStores,
@@ -198,7 +209,7 @@ impl Adapter {
                 ending.run_until_cancelled(self.serve_own_cluster(&machines)).await;
                 return;
             };
-            // Until a Machine has a Node, the cluster is still being made.
+            // Until a Machine has a Node, the cluster is still being created, so decant does not connect yet.
             let has_node = || machines.served().any(|machine| machine.node_name().is_some());
             if ending.run_until_cancelled(stores.machines.until(has_node)).await.is_some() {
                 let connection = WorkloadConnection {
@@ -218,6 +229,7 @@ impl Adapter {
         cluster
     }
 
+    /// Serves OpenShift's Machines, whose NodeDrains are created in the cluster that decant runs in.
     async fn serve_own_cluster(&self, machines: &ForeignMachines<'_>) {
         let drains = Store::new(&self.client, kinds::drains());
         while let Err(error) = drains.relist().await {

@@ -1,5 +1,9 @@
-//! The controller of one cluster: it stands for leader there, and while it leads, runs the engine and the
-//! requesters. A process can run any number of these side by side.
+//! Runs decant's controllers for one cluster. A [`Controller`] takes part in the cluster's leader election. While it
+//! leads, it runs the drain controller (the "engine" in identifiers) and the requesters, which are the controllers that
+//! create NodeDrains, such as those of Machines and NodeRollouts. They share stores, which are local copies of objects
+//! that watches keep up to date.
+//!
+//! A process can run any number of `Controller`s side by side, one for each cluster.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,44 +25,49 @@ use crate::{
     },
 };
 
-/// How long a shutdown waits for writes in flight. Past that, the Lease is left to run out, which gives them time.
+/// How long a shutdown waits for writes in flight. If they take longer, the Lease is left to expire and is not
+/// released, which gives the writes time to finish before another replica leads.
 const LAST_WRITES: Duration = Duration::from_secs(3);
 const READINESS_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The same for every cluster that a process serves.
+/// The drain controller's settings, which are the same for every cluster that a process serves.
 #[derive(Clone, Copy)]
 pub struct EngineSettings {
     pub lease_duration: Duration,
     pub history: HistoryLimits,
 }
 
+/// decant's controllers for one cluster, together with their leader election.
 pub struct Controller {
     client: Client,
     namespace: String,
-    /// `None` for a workload cluster, where only the engine runs.
+    /// The requesters' settings. This is `None` for a Cluster API workload cluster, for which only the drain controller
+    /// runs.
     settings: Option<RequesterSettings>,
     election: Election,
-    /// It outlasts each term, so that the events which are queued at a shutdown can still be sent.
+    /// The recorder outlives each term as leader, so that the Events which are queued at a shutdown can still be sent.
     events: Recorder,
-    /// Why the leader's stores cannot be loaded or kept current, while that is so.
+    /// Why the leader's stores cannot be loaded or kept up to date. It is `None` while they work.
     pub problem: Mutex<Option<Error>>,
     is_leader: Gauge,
-    /// Where the queries of gates go.
+    /// The Prometheus server that answers the queries of DrainPolicy gates, if one is configured.
     pub prometheus: Option<Prometheus>,
     history: HistoryLimits,
-    /// Whether this replica can do its job for this cluster: lead, or take over.
+    /// Whether this replica is ready for this cluster. A leader is ready while its stores are up to date, and a standby
+    /// is ready while it can follow the election and so could take over.
     pub ready: ReadyFlag,
 }
 
 /// Why a controller cannot start.
 #[derive(Debug)]
 pub enum StartError {
+    /// The namespace for the leader's Lease does not exist.
     NoNamespace,
     Api(Error),
 }
 
 impl Controller {
-    /// `namespace` holds the Leases.
+    /// Creates a controller that keeps its Leases in `namespace`. Nothing starts until [`Controller::run`] is called.
     pub fn new(client: Client, namespace: &str, engine: EngineSettings, settings: Option<RequesterSettings>) -> Self {
         let election = Election::new(&client, namespace, names::LEADER_LEASE, engine.lease_duration);
         Self {
@@ -75,7 +84,8 @@ impl Controller {
         }
     }
 
-    /// Checks the install, calls `on_start`, and runs until `stop` returns.
+    /// Checks that decant is installed in the cluster, calls `on_start`, and runs until `stop` completes. It then
+    /// releases the Lease if its writes have finished.
     pub async fn run(&self, on_start: impl FnOnce(), stop: impl Future<Output = ()>) -> Result<(), StartError> {
         let mut work = Box::pin(async {
             self.check_install().await?;
@@ -104,7 +114,7 @@ impl Controller {
             if writes_have_finished && let Ok(Err(error)) = timeout(LAST_WRITES, self.election.release()).await {
                 warn!(%error, "cannot give up the leader's Lease; it will run out");
             }
-            // This comes after the release, since a successor need not wait for events.
+            // Events are flushed after the Lease is released, so that the next leader does not have to wait for them.
             self.events.flush(&self.client).await;
             Ok(())
         };
@@ -122,7 +132,8 @@ impl Controller {
         })
     }
 
-    /// Returns when the Lease is lost.
+    /// Runs the controllers as the leader, and returns when the Lease is lost. The controllers are restarted if the
+    /// cluster is restored to an earlier state or the API server's clock jumps.
     async fn lead(&self) {
         let client = self.client.with_leader_check(self.election.leader_check().clone());
         let control = async {
@@ -148,7 +159,8 @@ impl Controller {
         self.problem.lock().take();
     }
 
-    /// Starts from empty stores, so that nothing is trusted from an earlier term or from before a restore.
+    /// Runs the controllers. They start from empty stores, so that nothing is trusted from an earlier term as leader or
+    /// from before a restore of etcd.
     async fn control(&self, client: &Client) {
         let cluster = Arc::new(Cluster {
             prometheus: self.prometheus.clone(),
@@ -169,7 +181,7 @@ impl Controller {
             );
         };
         let readiness = async {
-            // A takeover that loads in a moment should not show as unready.
+            // The first report is delayed, so that a new leader whose stores load quickly never shows as unready.
             sleep(READINESS_INTERVAL).await;
             let is_ready = || {
                 let mut problem = self.problem.lock();

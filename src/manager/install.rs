@@ -1,4 +1,6 @@
-//! What an engine needs in a workload cluster that has no decant of its own.
+//! Installs what the drain controller needs in a Cluster API workload cluster that has no decant of its own: the
+//! namespace for its Leases, and the CRDs of NodeDrain, DrainPolicy and DrainRecord. The drain controller for such a
+//! cluster runs in the management cluster.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +13,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tracing::info;
 
-/// Makes the namespace and the CRDs, or upgrades those.
+/// Creates the namespace and the CRDs if they are missing. An existing CRD is upgraded only if this build's is newer,
+/// so that a CRD is never downgraded.
 pub async fn apply(client: &Client) -> Result<()> {
     let (namespaces, name) = (Store::<Metadata>::new(client, kinds::namespaces()), names::DEFAULT_NAMESPACE);
     if namespaces.refresh(name).await?.is_none() {
@@ -36,12 +39,14 @@ pub async fn apply(client: &Client) -> Result<()> {
     Ok(())
 }
 
-/// A later release has every version, field and choice of an earlier one, and more.
+/// Whether the CRD `own` is from a later release than `found`. A later release has every version, field and enum value
+/// of an earlier release, and at least one more.
 fn is_newer(own: &Value, found: &Value) -> bool {
     let (own, found) = (names_in(own), names_in(found));
     own.is_superset(&found) && own != found
 }
 
+/// Returns the path of every field in the CRD's schemas, and `path=value` for every enum value.
 fn names_in(crd: &Value) -> BTreeSet<String> {
     fn collect(schema: &Value, path: &str, names: &mut BTreeSet<String>) {
         names.insert(path.to_owned());

@@ -1,4 +1,5 @@
-//! Two controllers on one thread, each with a control plane of its own.
+//! Tests that one process can serve two clusters independently. Two [`Controller`]s run on one thread, each against its
+//! own test control plane, and an outage of one cluster must not delay the other.
 
 use std::{
     io::Write,
@@ -81,7 +82,8 @@ fn an_outage_of_one_cluster_does_not_delay_another() {
     });
     until("both to be ready", || east_ready.is_ready() && west_ready.is_ready());
 
-    // East's evictions hang, then all of its writes do: more of each than an engine has under way at once.
+    // East's evictions hang, and then all of its writes do. There are more of each than a drain controller has in
+    // flight at once.
     let [evictions, writes] = [(); 2].map(|()| Arc::new(AtomicUsize::new(0)));
     let hang = |part: &'static str, count: &Arc<AtomicUsize>, nodes: std::ops::Range<usize>, least| {
         let counted = count.clone();

@@ -1,4 +1,9 @@
-//! Keeping the way to one workload cluster open, and running an engine for it unless it has its own.
+//! Keeps decant connected to one Cluster API workload cluster, so that the Cluster API adapter can create NodeDrains
+//! there. The connection uses the kubeconfig Secret in the management cluster, and is made again after a failure.
+//!
+//! A drain controller (the "engine" in identifiers) has to carry out those NodeDrains. If the workload cluster has its
+//! own install of decant, this file only checks that the install is running. Otherwise it installs decant's CRDs there,
+//! and runs a drain controller for the cluster in this process.
 
 use std::{cell::RefCell, sync::Arc, time::Duration};
 
@@ -24,20 +29,23 @@ use crate::{
 };
 
 const RECONNECTS: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
-/// How often the connection's health is looked at. That costs no request while it is healthy.
+/// How often the connection's health is checked. The check sends no request while the connection is healthy.
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
-/// An engine that is unready for this long may have lost its namespace or a CRD, which starting again puts back.
+/// The connection is made again if the drain controller is unready for this long. The cluster may have lost decant's
+/// namespace or a CRD, and connecting installs them again.
 const LONGEST_UNREADY: Duration = Duration::from_mins(1);
-/// Events expire, so one about a lasting failure is repeated this often.
+/// Events expire, so the Event about a lasting failure is repeated this often.
 const REPEAT_SECONDS: i64 = 1800;
 
+/// The connection to one workload cluster, with what it needs from the adapter.
 pub struct WorkloadConnection<'a> {
     pub cluster: &'a ObjectRef<WorkloadCluster>,
     pub stores: &'a ManagementStores,
     pub machines: &'a ForeignMachines<'a>,
-    /// Labelled with the cluster.
+    /// The metrics, labelled with the name of the workload cluster.
     pub metrics: &'a Metrics,
-    /// The adapter's. The engine has its own.
+    /// The check, made before each write, that the adapter still leads. The drain controller has its own Lease and its
+    /// own check.
     pub leader_check: &'a LeaderCheck,
     /// decant's namespace in the management cluster.
     pub namespace: &'a str,
@@ -45,12 +53,14 @@ pub struct WorkloadConnection<'a> {
     pub last_event: RefCell<Option<Event>>,
 }
 
-/// The namespace of the cluster's own install, if it has one.
+/// Returns the namespace of the cluster's own install of decant, if it has one. An install is recognised by its
+/// ClusterRoleBinding.
 fn installed_in(bindings: &Store<RoleBinding>) -> Option<String> {
     let binding = bindings.get(names::CONTROLLER_BINDING)?;
     Some(binding.namespace_of_subject().unwrap_or(names::DEFAULT_NAMESPACE).to_owned())
 }
 
+/// One established connection. `engine` is `None` if the cluster has its own install of decant.
 struct Session {
     kubeconfig: UntrustedKubeconfig,
     open: Arc<NodeCluster>,
@@ -59,7 +69,8 @@ struct Session {
 }
 
 impl WorkloadConnection<'_> {
-    /// Returns once `stop` is cancelled, and the cluster's Lease has been given up.
+    /// Connects, and reconnects with a backoff whenever the connection ends. Returns once `stop` is cancelled and the
+    /// drain controller, if this process runs one, has shut down.
     pub async fn run(&self, stop: &CancellationToken) {
         let mut failures: u32 = 0;
         while let Some(session) = stop.run_until_cancelled(self.connect()).await {
@@ -84,7 +95,10 @@ impl WorkloadConnection<'_> {
         self.prepare(kubeconfig, client).await.map_err(|error| NodeCluster::explain(&error))
     }
 
-    /// A cluster that manages itself is asked with the Secret's credentials too. Any server can claim to be that one.
+    /// Finds out whether the cluster has its own decant, and installs the CRDs if it has none.
+    ///
+    /// The Secret's credentials are used even if the workload cluster appears to be the management cluster itself. Any
+    /// server can claim to be that cluster, so the claim must not gain it decant's own credentials.
     async fn prepare(&self, kubeconfig: UntrustedKubeconfig, client: Client) -> Result<Session> {
         let with_leader_check = client.with_leader_check(self.leader_check.clone());
         let system = client.get::<Metadata>(&kinds::namespaces(), "kube-system").await?;
@@ -111,7 +125,8 @@ impl WorkloadConnection<'_> {
             }
         }
         info!(runs_its_engine = engines_namespace.is_none(), "connected");
-        // The namespace is the same for every management cluster, so that their engines compete for one Lease.
+        // Every management cluster uses the same namespace, so that their drain controllers compete for one Lease and
+        // only one runs.
         let engine =
             engines_namespace.is_none().then(|| Controller::new(client, names::DEFAULT_NAMESPACE, self.engine, None));
         let namespace = engines_namespace.unwrap_or_else(|| names::DEFAULT_NAMESPACE.to_owned());
@@ -126,7 +141,8 @@ impl WorkloadConnection<'_> {
         Ok(Session { kubeconfig, open: open.into(), bindings, engine })
     }
 
-    /// Returns when it is time to connect anew, or to stop.
+    /// Serves the cluster's Machines through this session, and runs its drain controller if it has one. Returns when it
+    /// is time to reconnect or to stop.
     async fn serve(
         &self,
         Session { kubeconfig, open, bindings, engine }: Session,
@@ -146,7 +162,7 @@ impl WorkloadConnection<'_> {
         let run_engine = async {
             let Some(engine) = &engine else { return Ok(()) };
             let _ends_the_asking = ending.clone().drop_guard();
-            // Boxed, so that a cluster without one does not pay for it.
+            // The future is boxed, so that it takes no memory for a cluster that runs its own drain controller.
             Box::pin(engine.run(|| {}, ending.cancelled())).await.map_err(|error| match error {
                 StartError::Api(error) => NodeCluster::explain(&error),
                 StartError::NoNamespace => engine_not_ready(),
@@ -156,7 +172,10 @@ impl WorkloadConnection<'_> {
         ran.and(asked)
     }
 
-    /// The Secret is read again only after a failure, since it may not be listed, and so cannot be watched.
+    /// Checks the connection's health, and switches to new credentials when the Secret has them. Returns `Ok` if the
+    /// Secret names another server, and `Err` if the session has failed. The caller reconnects in both cases.
+    ///
+    /// The Secret is read again only after a failure, because decant may not list Secrets, and so cannot watch it.
     async fn supervise(
         &self,
         mut kubeconfig: UntrustedKubeconfig,
@@ -197,7 +216,8 @@ impl WorkloadConnection<'_> {
         }
     }
 
-    /// For a cluster with an install of its own, which counts as running while its Lease keeps changing.
+    /// Reports whether the cluster's own install of decant is running. The install counts as running while its leader
+    /// Lease keeps changing.
     async fn watch_its_engine(&self, open: &Arc<NodeCluster>) {
         let leases =
             Store::<Lease>::new(&open.client, Lease::query().within(&open.namespace).named(names::LEADER_LEASE));
@@ -218,8 +238,9 @@ impl WorkloadConnection<'_> {
         leases.follow_during(watch).await;
     }
 
-    /// The Machines are looked at again if that is news. The words of a network error differ from one try to the next, so
-    /// the first ones stand for as long as there is a problem.
+    /// Records whether the drain controller has a problem, and reconciles the Machines again when a problem begins or
+    /// ends. The text of a network error differs from one try to the next, so the first text is kept for as long as
+    /// there is a problem.
     fn set_engine_problem(&self, open: &Arc<NodeCluster>, problem: Option<Wait>) {
         if open.engine_problem.lock().is_some() != problem.is_some() {
             *open.engine_problem.lock() = problem;
@@ -227,7 +248,8 @@ impl WorkloadConnection<'_> {
         }
     }
 
-    /// A Cluster that is being deleted is expected to stop answering.
+    /// Sets the gauge of the connection's health, and records an Event on the Cluster for a `failure`. Nothing is
+    /// reported for a Cluster that is being deleted, since it is expected to stop answering.
     fn report(&self, failure: Option<&Wait>) {
         let cluster = self.stores.cluster(self.cluster).filter(|cluster| !cluster.meta.is_deleting());
         let failing = failure.zip(cluster);
@@ -235,7 +257,8 @@ impl WorkloadConnection<'_> {
             self.metrics.gauge("workload_cluster_unavailable", "1 if decant cannot use a workload cluster");
         unavailable.with(&[]).set(failing.is_some().into());
         let Some((failure, cluster)) = failing else { return };
-        // The words of a network error differ from one try to the next.
+        // The text of a network error differs from one try to the next, so it is not used to tell repeated Events
+        // apart.
         let cause = if failure.reason == Reason::ClusterUnavailable { "" } else { &failure.message };
         let occasion = format!("{} {cause} {}", failure.reason, clock::now().timestamp() / REPEAT_SECONDS);
         let event = Event::warning(EventReason::ClusterUnavailable, &failure.message).once_per(occasion);
@@ -246,11 +269,11 @@ impl WorkloadConnection<'_> {
 }
 
 fn engine_not_ready() -> Wait {
-    let message =
-        "decant cannot run its engine for the node's cluster; its log has the cause, under that cluster's name";
+    let message = "decant cannot run the drain controller for the node's cluster; decant's log has the cause, \
+                   under that cluster's name";
     Wait::new(Reason::NoEngine, message)
 }
 
 fn engine_cannot_read(error: &Error) -> Wait {
-    Wait::new(Reason::NoEngine, format!("decant cannot run its engine for the node's cluster: {error}"))
+    Wait::new(Reason::NoEngine, format!("decant cannot run the drain controller for the node's cluster: {error}"))
 }
