@@ -1,4 +1,5 @@
-//! Carries out the steps that [`super::decide`] gives.
+//! Carries out the steps and the writes that [`super::decide`] returns for one node, by passing each to the part of the
+//! drain controller that is responsible for it.
 
 use std::sync::Arc;
 
@@ -42,14 +43,15 @@ impl Engine<'_> {
                 facts.last_node_read = Some(leave_load_balancers(cluster, node, drains, &mut state.backoff).await?);
                 Ok(SnapshotIs::Current)
             }
-            // `decide` asks for no write to a Node that its snapshot lacks.
+            // `decide` never asks to write a Node unless its snapshot has the Node.
             (Write::Marks(_) | Write::LoadBalancerLabel, None) => Ok(SnapshotIs::Outdated),
         }
     }
 
-    /// Returns when a status is next due to be written.
+    /// Carries out the steps in order, and returns the earliest time at which a drain's status needs another reconcile.
     ///
-    /// A step that fails stops none of the others, so that one drain's refused status holds up no other drain's release.
+    /// A step that fails does not stop the later steps, so that a refused status write for one drain does not delay the
+    /// release of another drain. The first error is returned after all steps have been tried.
     pub(super) async fn act(
         &self,
         target: &NodeAndDrains<'_>,
@@ -93,14 +95,17 @@ impl Engine<'_> {
             (Step::RemoveFinalizers(deleted), ..) => {
                 self.remove_finalizers(target.name, &deleted, &state.notes.outcomes).await?;
             }
-            // `decide` gives no step for a Node or a watch that its snapshot lacks.
+            // `decide` never returns a step unless its snapshot has the Node or the pod watch that the step needs.
             _ => {}
         }
         Ok(None)
     }
 
-    /// The control-plane lock is freed first. Admission does that, which enqueues the node again. Without a leader it needs
-    /// no step, since a lock counts as free once no NodeDrain names its holder.
+    /// Writes a DrainRecord for each of the `deleted` drains, and removes its finalizer.
+    ///
+    /// If the node still has the control-plane lock and no longer needs it, the finalizers stay for now. Admission
+    /// frees the lock, and that change enqueues the node again. A CLI command does not have to free the lock, because
+    /// the lock counts as free once no NodeDrain names the node that holds it.
     async fn remove_finalizers(&self, node: &str, deleted: &[Arc<NodeDrain>], outcomes: &Outcomes) -> Result<()> {
         if let Caller::Leader(admission) = self.caller {
             deleted.iter().for_each(|drain| admission.stop_counting(drain));

@@ -1,4 +1,5 @@
-//! The parts of one cluster's engine. What it does with them is in [`super::reconcile`].
+//! Defines [`Engine`], which holds the parts of the drain controller that all the nodes of one cluster share. The
+//! reconcile that uses those parts is in [`super::reconcile`].
 
 use decant_api::NodeDrain;
 
@@ -8,6 +9,7 @@ use super::{
 };
 use crate::cluster::Cluster;
 
+/// The drain controller of one cluster.
 pub struct Engine<'a> {
     pub(super) cluster: &'a Cluster,
     pub(super) caller: Caller<'a>,
@@ -18,15 +20,15 @@ pub struct Engine<'a> {
     pub(super) records: Records<'a>,
 }
 
-/// Who runs the engine.
+/// Who is running the drain controller.
 #[derive(Clone, Copy)]
 pub enum Caller<'a> {
+    /// The replica of decant that has won the leader election. It serves all drains, and asks admission which may
+    /// start.
     Leader(&'a Admission<'a>),
-    /// A command that stands in for the controller, only to release deleted drains. It lifts the cordon of those for
-    /// which `always_uncordons`, even if the CRD is being deleted.
-    Command {
-        always_uncordons: fn(&NodeDrain) -> bool,
-    },
+    /// A CLI command that stands in for the controller, only to release deleted drains. If `always_uncordons` returns
+    /// true for a drain, the command lifts that drain's cordon even when the NodeDrain CRD is being deleted.
+    Command { always_uncordons: fn(&NodeDrain) -> bool },
 }
 
 impl<'a> Engine<'a> {

@@ -1,4 +1,6 @@
-//! What each admitted NodeDrain asks for now, and what those of one node ask for together. No I/O.
+//! Works out what each admitted NodeDrain currently asks for, as a [`DrainMode`], and combines the drains of one node
+//! into one set of [`EvictionSettings`]. A node can have several drains with different settings, but each pod can be
+//! evicted in only one way. This file does no I/O.
 
 use std::sync::Arc;
 
@@ -9,10 +11,13 @@ use decant_rules::{
     pods::{LatePodRule, TerminationWait},
 };
 
+/// What an admitted drain asks for at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DrainMode {
+    /// The drain has `target: Cordoned`, and evicts nothing.
     CordonOnly,
     Evicting,
+    /// The drain has `onTimeout: GiveUp`, and its timeout has passed.
     GaveUp,
     Finished,
 }
@@ -29,34 +34,38 @@ pub fn mode(drain: &NodeDrain, now: Time) -> DrainMode {
     }
 }
 
-/// How a pod is made to go.
+/// How a pod is removed from the node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RemovalMethod {
     Evict,
-    /// Bypasses disruption budgets.
+    /// Delete the pod directly, which bypasses PodDisruptionBudgets (PDBs).
     Delete,
 }
 
-/// How the node's pods are to go.
+/// How the pods of one node are to be removed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EvictionSettings {
-    /// In seconds. `None` is each pod's own.
+    /// The grace period in seconds. `None` means that each pod's own grace period applies.
     pub grace: Option<i64>,
     pub default_action: DefaultAction,
     pub removal: RemovalMethod,
-    /// A timeout calls for deleting pods. `removal` follows once every drain has recorded that.
+    /// A drain with `onTimeout: DeletePods` has timed out. `removal` changes to `Delete` only once every evicting drain
+    /// has stored `forcedAt` in its status.
     pub wants_force: bool,
     pub termination_wait: TerminationWait,
-    /// Set when every drain has finished, so that pods which were sent since may stay.
+    /// Set when no drain is still evicting and at least one has finished. The rule spares pods that someone has since
+    /// sent to the drained node on purpose, such as a debug shell.
     pub late_pod_rule: Option<LatePodRule>,
-    /// A stored status shows that pods have to go. Until one does, no running pod is touched.
+    /// The stored status of a drain shows that pods remain to be evicted. No running pod is touched until this is true.
     pub is_recorded: bool,
-    /// When the oldest drain was made, and its name; an urgent one counts as older than any. A budget's free slot goes to the lowest.
+    /// The creation time and the name of the oldest drain. An urgent drain counts as older than any other. When a PDB
+    /// allows a disruption, the waiting node with the lowest value gets to use it.
     pub seniority: (Time, String),
 }
 
 impl EvictionSettings {
-    /// `admitted_drains` are the node's admitted drains, oldest first. `None` if none of them wants a pod to go.
+    /// Combines `admitted_drains`, which are the node's admitted drains with the oldest first. Returns `None` if none
+    /// of them wants any pod evicted.
     pub fn of(node: &Node, admitted_drains: &[Arc<NodeDrain>], now: Time) -> Option<Self> {
         let in_mode = |wanted| {
             admitted_drains

@@ -1,4 +1,5 @@
-//! The gauges of NodeDrains and DrainPolicies, which are worked out from the stores at each scrape.
+//! The Prometheus gauges that describe NodeDrains and DrainPolicies. Their values are computed from the locally cached
+//! objects at each scrape, so no reconcile has to keep them up to date.
 
 use std::sync::Arc;
 
@@ -8,10 +9,11 @@ use decant_runtime::{clock, telemetry::metrics::ScrapeGuard};
 
 use crate::cluster::{Cluster, undecodable::UndecodableGauge};
 
+/// Registers the gauges, which are computed for as long as the returned guard is kept.
 pub fn export_gauges(cluster: &Arc<Cluster>) -> ScrapeGuard {
     let (metrics, cluster) = (&cluster.client.metrics, cluster.clone());
     let drains = metrics.scraped_gauge("drains", "NodeDrains by phase");
-    let queue_length = metrics.scraped_gauge("queue_length", "NodeDrains that wait for their turn, by reason");
+    let queue_length = metrics.scraped_gauge("queue_length", "NodeDrains that wait to be admitted, by reason");
     let blockers = metrics.scraped_gauge("blockers", "Blockers listed in NodeDrains, by reason");
     let timed_out = metrics.scraped_gauge("drain_timed_out", "1 for a node with an unfinished drain past its timeout");
     let needs_action =

@@ -1,8 +1,10 @@
-//! The drain engine. It serves every NodeDrain, whoever made it.
+//! The drain controller, which cordons a node and evicts its pods for as long as a NodeDrain asks for that. It serves
+//! every NodeDrain in the same way, whoever created it. When a NodeDrain is deleted, the controller releases it: it
+//! undoes its changes to the Node and then removes the NodeDrain's finalizer.
 //!
 //! [`admission`] decides which drains may start. For each node, [`reconcile`] then loops over [`observe`], [`decide`]
-//! and [`act`]. Start with [`decide`], which reads from top to bottom as a drain goes. Its steps are carried out by
-//! [`cordon`], [`eviction`], [`surge`] and [`status`].
+//! and [`act`]. Start reading at [`decide`], which follows a drain from its beginning to its end. The steps that it
+//! returns are carried out by [`cordon`], [`eviction`], [`surge`] and [`status`].
 
 mod act;
 mod admission;

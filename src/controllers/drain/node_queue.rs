@@ -1,8 +1,9 @@
-//! The engine's queue, as its parts see it.
+//! The handle through which the parts of the drain controller, such as admission and eviction, ask for a node to be
+//! reconciled.
 
 use decant_core::ObjectRef;
 use decant_rules::model::Node;
 use decant_runtime::QueueHandle;
 
-/// Has the engine reconcile a node.
+/// Enqueues a node on the drain controller's work queue.
 pub type NodeQueue = QueueHandle<ObjectRef<Node>>;

@@ -1,4 +1,7 @@
-//! What [`super::decide`] goes by: the snapshot from the stores, and the facts that it asks for.
+//! Gathers the inputs of [`super::decide`] for one node.
+//!
+//! The inputs are a snapshot of the stores, which are local caches that watches keep up to date, and the facts that a
+//! decision asks for with a [`Read`]. A read that is called "fresh" goes to the API server instead of a store.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -21,7 +24,8 @@ use super::{
 };
 use crate::cluster::DrainLookups;
 
-/// The node of one reconcile, and the NodeDrains that name it.
+/// The node that one reconcile is about, and the NodeDrains that name it. `node` is `None` if the store has no Node of
+/// that name.
 pub struct NodeAndDrains<'a> {
     pub name: &'a str,
     pub node: Option<Arc<Node>>,
@@ -29,7 +33,8 @@ pub struct NodeAndDrains<'a> {
 }
 
 impl Engine<'_> {
-    /// Also drops what `state` has of an earlier Node, or of drains that are gone.
+    /// Looks up the Node and its drains in the stores. Also discards whatever `state` remembers about an earlier Node
+    /// of the same name, or about drains that no longer exist.
     pub(super) fn observe_target<'a>(&self, key: &'a ObjectRef<Node>, state: &mut NodeState) -> NodeAndDrains<'a> {
         let (cluster, name) = (self.cluster, key.name());
         let (node, drains) = (cluster.nodes.get(name), cluster.drains.of_node(name));
@@ -51,6 +56,7 @@ impl Engine<'_> {
         NodeAndDrains { name, node, drains }
     }
 
+    /// Takes the snapshot for one decision, after recording the answers to evictions that have arrived since the last.
     pub(super) fn observe<'a>(&self, target: &'a NodeAndDrains, state: &'a mut NodeState, now: Time) -> Snapshot<'a> {
         let cluster = self.cluster;
         if let Some(pods) = &mut state.pods {
@@ -64,7 +70,7 @@ impl Engine<'_> {
             stale: cluster.drains.check_current().and(cluster.nodes.check_current()).err(),
             pods: state.pods.as_ref().map(NodePods::summary).map(|watch| match self.caller {
                 Caller::Leader(_) => watch,
-                // A command lists the pods before each reconcile, and so does without the watch.
+                // A CLI command lists the pods before each reconcile, so a failing watch does not matter to it.
                 Caller::Command { .. } => PodWatch { problem: None, ..watch },
             }),
             backoff: &state.backoff,
@@ -74,7 +80,8 @@ impl Engine<'_> {
         }
     }
 
-    /// Makes the read, and notes what it showed in `facts` or in `state`.
+    /// Makes the read that a decision asked for, and notes the result in `facts` or in `state`. Returns
+    /// [`SnapshotIs::Outdated`] if the reconcile has to start again from the stores.
     pub(super) async fn read(
         &self,
         read: Read,
@@ -112,7 +119,7 @@ impl Engine<'_> {
                 pods.watch.relist().await?;
                 facts.pods_are_fresh = true;
             }
-            // `decide` asks for nothing of a Node or a watch that its snapshot lacks.
+            // `decide` never asks for these reads unless its snapshot has the Node or the pod watch that they need.
             (Read::PodContext | Read::Pods(_) | Read::ControlPlane(_) | Read::FreshPods, ..) => {
                 return Ok(SnapshotIs::Outdated);
             }
@@ -120,7 +127,11 @@ impl Engine<'_> {
         Ok(SnapshotIs::Current)
     }
 
-    /// A cordon or a surge whose answer was lost may not be in the stores yet, and would be left behind.
+    /// Reads the pods, the Node and the NodeDrain CRD from the API server, and notes whether each of the `deleted`
+    /// drains keeps its cordon.
+    ///
+    /// If the response to a cordon or to a surge's patch was lost, the stores may not show that change yet, and a
+    /// release that relied on the stores would leave the change behind.
     async fn read_before_release(&self, node: &str, deleted: &[Arc<NodeDrain>], state: &mut NodeState) -> Result<()> {
         let (cluster, kind) = (self.cluster, kinds::drains());
         if let Some(pods) = &state.pods {
@@ -137,7 +148,8 @@ impl Engine<'_> {
         Ok(())
     }
 
-    /// An objection that the store shows saves the fresh read.
+    /// Returns why the rest of the control plane cannot spare `node`, or `None` if it can. The store is consulted
+    /// first, and the API server is read only if the store shows no objection.
     async fn control_plane_objection(&self, node: &Node, purpose: Purpose) -> Result<Option<Wait>> {
         let objection = |members: &[Arc<Node>]| {
             ControlPlane { members, held: &HashSet::new(), holder: None, now: clock::now() }

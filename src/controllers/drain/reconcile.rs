@@ -1,4 +1,8 @@
-//! The reconcile of one node: observe, decide and act, until the decision needs nothing more.
+//! Connects the drain controller to the control loop that all of decant's controllers share, [`run_control_loop`].
+//!
+//! One reconcile handles one node and all of the NodeDrains that name it. The reconcile observes the cached state,
+//! calls [`decide`], and carries out the resulting steps. If the decision asks for a read or a write, the loop makes
+//! that request, notes the outcome in [`Facts`], and decides again, until the decision needs nothing more.
 
 use decant_api::Time;
 use decant_core::{Error, ObjectRef, Result, text};
@@ -29,16 +33,19 @@ impl Reconciler for Engine<'_> {
     }
 }
 
+/// One reconcile of one node.
 struct NodeReconcile<'a> {
     engine: &'a Engine<'a>,
-    /// The Node and its drains stay as they were first read, so that every fact is about these versions of them.
+    /// The Node and its drains as they were when the reconcile began. They are not updated during the reconcile, so
+    /// that every fact is about the same versions of these objects.
     target: NodeAndDrains<'a>,
     state: &'a mut NodeState,
     now: Time,
 }
 
 impl NodeReconcile<'_> {
-    /// Observed pods hold for one instant and one plan, so they are dropped after any request.
+    /// Updates the time and discards the observed pods after a request to the API server. An observation of the pods is
+    /// valid only for one instant and one eviction plan.
     fn note_time_has_passed(&mut self, facts: &mut Facts) {
         (facts.pods, self.now) = (None, clock::now());
     }
@@ -48,7 +55,7 @@ impl ControlLoop for NodeReconcile<'_> {
     type Facts = Facts;
     type Read = Read;
     type Write = Write;
-    /// The steps, and what the reconcile ends with if they succeed.
+    /// The steps to carry out, and the result that the reconcile ends with if they succeed.
     type Steps<'facts> = (Vec<Step<'facts>>, Result<Next>);
 
     fn decide<'facts>(&mut self, facts: &'facts mut Facts) -> Round<Self::Steps<'facts>, Read, Write> {
@@ -80,7 +87,8 @@ impl ControlLoop for NodeReconcile<'_> {
         Ok(next?.at_the_latest(status_due_at?))
     }
 
-    /// A conflict needs only another reconcile. Any other failure is reported in the status of the node's drains.
+    /// A conflict, or an object that is gone, only calls for another reconcile. Any other failure is noted in `facts`,
+    /// so that the next decision reports it in the status of the node's drains.
     fn note_failure(&mut self, error: Error, facts: &mut Facts) -> Result<()> {
         if error.is_stale() {
             return Err(error);

@@ -1,4 +1,5 @@
-//! Writing a DrainRecord for each released drain, and deleting old ones. None is kept in memory.
+//! Keeps the history of drains. A DrainRecord is written for each deleted NodeDrain just before its finalizer is
+//! removed, and records are pruned when they are too old or too many. The records are not cached in memory.
 
 use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
@@ -18,19 +19,20 @@ use tracing::{Instrument, warn};
 
 use crate::cluster::Cluster;
 
-/// How long a release waits for its record. After that the write goes on by itself.
+/// How long the release of a drain waits for its record to be written. After that, the write continues in the
+/// background.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const TRIES: u32 = 4;
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(8));
-/// Pruning lists every record, so it is done no more often than this.
+/// The shortest time between two rounds of pruning, each of which lists every record.
 const SHORTEST_PAUSE: Duration = Duration::from_mins(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_mins(10);
-/// Only this many records are held while they are listed, so that a long history takes little memory.
+/// Only this many of the oldest records are kept in memory during a list, so that a long history takes little memory.
 const MOST_DELETIONS_PER_LIST: usize = 500;
 
 pub struct Records<'a> {
     cluster: &'a Cluster,
-    /// How many there may be by now.
+    /// An upper estimate of how many records exist: those left by the last pruning, plus those written since.
     count: Cell<usize>,
     written: Notify,
 }
@@ -40,7 +42,8 @@ impl<'a> Records<'a> {
         Self { cluster, count: Cell::default(), written: Notify::new() }
     }
 
-    /// Its name comes from the drain's UID, so a second try makes no second record.
+    /// Writes the record of `drain`. A failure is only logged. The record's name is derived from the drain's UID, so a
+    /// repeated call does not create a second record.
     pub async fn write(&self, drain: &NodeDrain, outcomes: &Outcomes) {
         if self.cluster.history.max_records == 0 {
             return;
@@ -62,7 +65,8 @@ impl<'a> Records<'a> {
         self.written.notify_one();
     }
 
-    /// Prunes for as long as it is polled. It makes no request until a record is due to go.
+    /// Prunes the records for as long as the future is polled. After the first round, it makes no request until a
+    /// record is due to be deleted.
     pub async fn keep_pruning(&self) {
         let limits = self.cluster.history;
         loop {
@@ -87,7 +91,7 @@ impl<'a> Records<'a> {
         }
     }
 
-    /// Returns when the oldest that is left was made.
+    /// Deletes the records that are beyond the limits, and returns the creation time of the oldest remaining record.
     async fn prune(&self) -> Result<Option<Time>> {
         let (client, query) = (&self.cluster.client, kinds::records());
         loop {
@@ -113,16 +117,17 @@ impl<'a> Records<'a> {
 
 #[derive(Default)]
 struct Listed {
-    /// When each record was made, oldest first.
+    /// The creation time of each record, oldest first.
     created: Vec<Time>,
-    /// The records that are the first to go.
+    /// The oldest records, which are the first to be deleted.
     oldest: BTreeMap<(Time, Version), Metadata>,
 }
 
 async fn list(client: &Client) -> Result<Listed> {
     let mut listed = Listed::default();
     let take = |record: Metadata| {
-        // A record that waits for someone's finalizer would be deleted again and again, in the place of others.
+        // A record that is already deleted and waits for someone's finalizer is skipped. Otherwise every round would
+        // delete it again, instead of deleting other records.
         if record.meta.is_deleting() {
             return;
         }

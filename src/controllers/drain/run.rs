@@ -1,4 +1,8 @@
-//! Starts the engine's queues, and says which changes in the cluster concern each.
+//! Starts the work queues of the drain controller, and decides which changes in the cluster enqueue work on each queue.
+//!
+//! There are six queues: for admission, for the drain of each node, for the Nodes' conditions, for the status of
+//! DrainPolicies, for the checks that admission depends on, and for warnings about volumes. The changes come from the
+//! cluster's stores, which are local caches that watches keep up to date.
 
 use decant_api::DrainPolicy;
 use decant_core::{Cached, Custom, ObjectRef};
@@ -16,13 +20,14 @@ use super::{
 };
 use crate::cluster::{Cluster, DrainLookups};
 
-/// Runs the engine for as long as it is polled. The cluster's stores must have loaded.
+/// Runs the drain controller for as long as the future is polled. The cluster's stores must already have loaded.
 pub async fn run(cluster: &Cluster, is_requester_done: IsRequesterDone) {
     let (engine_queue, admission_queue) = (Queue::default(), Queue::default());
     let (conditions_queue, policy_queue) = (Queue::default(), Queue::default());
     let (nodes, conditions, policies) = (engine_queue.handle(), conditions_queue.handle(), policy_queue.handle());
     let (checks_queue, warnings_queue) = (Queue::default(), Queue::default());
-    // Each round of admission looks at every queued drain, so one for each answer would cost the square of their number.
+    // Each round of admission examines every queued drain. Running a round for each result of a check would take time
+    // that grows with the square of the number of drains, so the results are batched.
     let to_admit = Batcher::new(admission_queue.handle(), AdmissionKey::AllDrains);
     let checks = Checks::new(cluster, checks_queue.handle(), |source| {
         to_admit.enqueue();
@@ -90,7 +95,8 @@ pub async fn run(cluster: &Cluster, is_requester_done: IsRequesterDone) {
             }
         }),
         cluster.lock.subscribe(enqueue_all, |old, _| {
-            // The former holder's deleted drains keep their finalizers until the lock is free.
+            // The deleted drains of the node that had the control-plane lock keep their finalizers until the lock is
+            // free, so that node has to be reconciled again.
             if let Some(node) = old.and_then(|lease| lease.holder()) {
                 nodes.enqueue(ObjectRef::new(node));
             }

@@ -1,4 +1,8 @@
-//! The NodeDrains that name one node, sorted by where each stands. No I/O.
+//! Sorts the NodeDrains that name one node into groups by how far each has got, so that [`super::decide`] can handle
+//! one group at a time. This file does no I/O.
+//!
+//! A drain first gets a finalizer, then records the UID of its Node, and then waits until admission lets it start.
+//! After the drain is deleted it is released, which undoes its changes to the Node.
 
 use std::sync::Arc;
 
@@ -8,32 +12,34 @@ use decant_rules::{model::Node, policy::Wait};
 
 use super::admission::AdmissionResult;
 
-/// Whether a drain's requester has finished with it, though it has yet to delete it. The engine then leaves the Node as it
-/// is: such a requester may lift the cordon itself, and that must not be put back.
+/// Tells whether a drain's requester, which is whatever created the NodeDrain, has finished with the drain but has not
+/// deleted it yet. The drain controller then leaves the Node as it is, because such a requester may lift the cordon
+/// itself and decant must not put that cordon back.
 pub type IsRequesterDone = fn(&NodeDrain, &Node) -> bool;
 
-/// Each list is oldest first.
+/// The NodeDrains of one node, in groups. Each list has the oldest drain first.
 #[derive(Default)]
 pub struct SortedDrains {
-    /// Not yet safe to act on, since their deletion would go unnoticed.
+    /// Drains that lack decant's finalizer. Acting on them is not safe yet, because their deletion would go unnoticed.
     pub without_finalizer: Vec<Arc<NodeDrain>>,
-    /// Their Node does not exist.
+    /// Drains whose Node does not exist, or has been replaced by another Node of the same name.
     pub without_node: Vec<Arc<NodeDrain>>,
-    /// They name the Node, but have yet to record its UID.
+    /// Drains that name the Node, but have not recorded its UID yet.
     pub without_uid: Vec<Arc<NodeDrain>>,
-    /// Admission has yet to decide on a drain.
+    /// Whether there is a drain that admission has not decided on yet.
     pub has_undecided: bool,
-    /// A drain has lapsed: see [`IsRequesterDone`].
+    /// Whether there is a drain that its requester has finished with. See [`IsRequesterDone`].
     pub is_requester_done: bool,
-    /// A drain cannot be read, and may be holding the node.
+    /// Whether a NodeDrain of this node cannot be decoded. Such a drain may be the one that cordoned the node.
     pub has_unreadable: bool,
-    /// The `evictionDelay` that the policies give the node.
+    /// The `evictionDelay` that the DrainPolicies set for the node.
     pub eviction_delay: Option<Duration>,
-    /// Not admitted yet, and why.
+    /// Drains that have not been admitted yet, each with the reason why it waits.
     pub waiting: Vec<(Arc<NodeDrain>, Wait)>,
-    /// Admitted.
+    /// Drains that admission has allowed to start.
     pub admitted_drains: Vec<Arc<NodeDrain>>,
-    /// Deleted and not yet released, whatever their Node.
+    /// Drains that are deleted but still have decant's finalizer, including those that were for an earlier Node of the
+    /// same name.
     pub deleted: Vec<Arc<NodeDrain>>,
 }
 
@@ -65,11 +71,12 @@ impl SortedDrains {
         sorted
     }
 
+    /// The deleted drains that recorded the UID of this `node`.
     pub fn deleted_from<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Arc<NodeDrain>> {
         self.deleted.iter().filter(|drain| drain.node_uid() == Some(&node.meta.uid))
     }
 
-    /// Whether a drain had begun to evict from an earlier Node of this name.
+    /// Whether a drain had begun to evict pods from an earlier Node that had the same name as `node`.
     pub fn has_started_on_another(&self, node: &Node) -> bool {
         self.without_node
             .iter()

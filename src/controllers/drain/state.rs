@@ -1,4 +1,5 @@
-//! What the engine keeps for a node between reconciles. A new leader starts without it, and loses only time.
+//! What the drain controller keeps in memory for one node between reconciles. A new leader starts without this state,
+//! which costs it some time but does not affect correctness.
 
 use std::collections::HashMap;
 
@@ -8,12 +9,14 @@ use super::{cordon::MarkBackoff, eviction::NodePods, status::StatusNotes};
 
 #[derive(Default)]
 pub struct NodeState {
-    /// While the node's pods are watched.
+    /// The watch of the node's pods and the evictions in flight. `None` while the pods are not watched.
     pub pods: Option<NodePods>,
     pub notes: StatusNotes,
     pub backoff: MarkBackoff,
-    /// What becomes of the cordon of each deleted drain, once the fresh reads before its release have been made.
+    /// For each deleted drain, by UID, whether its cordon is to be lifted or kept. An entry is added once the reads
+    /// from the API server that precede the drain's release have been made.
     pub on_release: HashMap<Uid, OnRelease>,
-    /// What a release waits for, where no status is written to say so.
+    /// The pods that a release is waiting for. This is set only when a CLI command runs the controller, because a
+    /// command writes no status that would list them.
     pub unreported_blockers: Vec<Blocker>,
 }

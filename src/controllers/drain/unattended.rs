@@ -1,4 +1,6 @@
-//! Releasing deleted NodeDrains from a command, with no controller running. The engine does it, with no queue.
+//! Lets a CLI command release deleted NodeDrains while no controller is running. Releasing a drain undoes its changes
+//! to the Node and removes its finalizer. The command runs the drain controller's own reconcile, but calls it in a
+//! polling loop instead of from a work queue.
 
 use std::time::Duration;
 
@@ -15,7 +17,7 @@ use crate::cluster::{Cluster, DrainLookups, Load, Loads};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// What the engine reads from the stores during a release.
+/// The kinds of object that a command has to load into its local caches before it calls [`release_unattended`].
 pub const LOADS_FOR_RELEASE: Loads = Loads {
     nodes: Load::IfReadable,
     drains: Load::Required,
@@ -24,7 +26,10 @@ pub const LOADS_FOR_RELEASE: Loads = Loads {
     daemon_sets: Load::Never,
 };
 
-/// Releases the deleted drains of a node. `on_wait` is told what a surged pod waits for.
+/// Releases the deleted drains of a node, and returns once none of them has decant's finalizer.
+///
+/// A release may have to wait for a surged pod, which is a pod that decant detached from its ReplicaSet to have the
+/// replacement start early. `on_wait` is called before each pause, with what such pods are waiting for.
 pub async fn release_unattended(
     cluster: &Cluster,
     node: &str,
@@ -38,7 +43,7 @@ pub async fn release_unattended(
     let is_unreleased =
         || cluster.drains.of_node(node).iter().any(|drain| drain.is_deleting() && drain.has_finalizer());
     while is_unreleased() {
-        // No watch keeps the store of Nodes current.
+        // A command does not watch Nodes, so the Node is read again before each reconcile.
         cluster.nodes.refresh(node).await?;
         if let Some(pods) = &state.pods {
             pods.watch.relist().await?;

@@ -1,4 +1,5 @@
-//! The Warning for a removal that puts volumes out of reach. It has its own queue, so that no drain waits for it.
+//! Records a Warning event on a Node whose removal would make volumes unreachable. A removal is a NodeDrain with
+//! `purpose: Removal`. The warnings have a work queue of their own, so that no drain waits while the volumes are read.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use tracing::{Span, error_span};
 
 use crate::cluster::Cluster;
 
-/// The only key, so that removals which come together share a read.
+/// The only key of the queue. With a single key, removals that arrive together share one read of the volumes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 pub enum WarningKey {
     AllRemovals,
@@ -23,7 +24,8 @@ pub enum WarningKey {
 pub struct VolumeWarnings<'a> {
     cluster: &'a Cluster,
     queue: QueueHandle<WarningKey>,
-    /// Each with its Node, which may be deleted before the volumes have been read.
+    /// The UIDs of the drains that still have to be examined. Each is kept with its Node, because the Node may be
+    /// deleted before the volumes have been read.
     removals: Mutex<Vec<(Uid, Arc<Node>)>>,
 }
 
@@ -32,7 +34,8 @@ impl<'a> VolumeWarnings<'a> {
         Self { cluster, queue, removals: Mutex::default() }
     }
 
-    /// A removal is looked at when it is first seen with its Node, and again when a long wait for its turn has ended.
+    /// Queues a removal to be examined when it is first seen with its Node, and again when it is admitted after having
+    /// been queued, since that wait can be long.
     pub fn drain_changed(&self, old: Option<&NodeDrain>, new: &NodeDrain) {
         let is_new = old.is_none_or(|old| old.node_uid() != new.node_uid() || (old.is_queued() && new.is_admitted()));
         let node = self.cluster.nodes.get(&new.spec.node_name).filter(|node| new.is_for(node));

@@ -1,4 +1,6 @@
-//! Admission's memory of its own decisions, which the stores show only later. No I/O.
+//! Admission's memory of its own decisions on NodeDrains. The cached objects show a decision only after it has been
+//! written and its result has come back, and without this memory admission could exceed a limit in the meantime. This
+//! file does no I/O.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -17,20 +19,23 @@ pub enum AdmissionResult {
 
 #[derive(Default)]
 pub struct Grants {
-    /// For drains whose status does not show them admitted.
+    /// The latest decision on each drain, by UID, whose status does not show it as admitted yet.
     pub results: HashMap<Uid, AdmissionResult>,
-    /// Deleted drains that the engine has taken off their Node.
+    /// The UIDs of the deleted drains whose changes to the Node have been undone.
     pub released: HashSet<Uid>,
 }
 
 impl Grants {
+    /// Whether `drain` counts as having taken its node out of service: it has been admitted, and not yet released.
     pub fn holds(&self, drain: &NodeDrain) -> bool {
         let is_released = drain.is_deleting() && (!drain.has_finalizer() || self.released.contains(&drain.id()));
         !is_released && (drain.is_admitted() || self.results.get(&drain.id()) == Some(&AdmissionResult::Admitted))
     }
 
-    /// The drains that wait to be admitted, oldest first, and the Nodes that drains hold or are about to. `drains` are in
-    /// order of name, which decides between those made in the same second.
+    /// Returns the drains that wait to be admitted, oldest first, and the UIDs of the Nodes that have an admitted
+    /// drain. Also forgets the decisions that are no longer needed.
+    ///
+    /// `drains` must be sorted by name, because that order breaks ties between drains created in the same second.
     pub fn candidates_and_held(
         &mut self,
         drains: &[Arc<NodeDrain>],

@@ -1,4 +1,6 @@
-//! What admission remembers of the nodes that were held: which have just been released, and in which domain. No I/O.
+//! What admission remembers from one round to the next about the nodes that drains have taken out of service, which are
+//! called "held" here. From this it learns which nodes have just been released, and which topology domain, such as a
+//! zone, each DrainPolicy is working through. This file does no I/O.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -9,12 +11,13 @@ use decant_rules::{admission::Candidate, model::Node, policy};
 #[derive(Default)]
 pub struct History {
     held: HashMap<Uid, Arc<Node>>,
-    /// By a policy's UID, for as long as it has nodes held or queued.
+    /// For each policy, by UID, the topology domain whose nodes are drained first. An entry lasts for as long as the
+    /// policy has nodes that are held or queued.
     pub last_domains: HashMap<Uid, String>,
 }
 
 impl History {
-    /// Takes in the nodes that are `held` now, and returns those that no longer are.
+    /// Records the nodes that are `held` now. Returns the nodes that were held in the previous round and no longer are.
     pub fn observe(
         &mut self,
         held: Vec<Arc<Node>>,
@@ -25,7 +28,7 @@ impl History {
             policy.spec.topology_key.as_ref()?;
             let governed = held.iter().filter(|node| policy::selects(policy, node));
             let busy: Vec<_> = governed.filter_map(|node| policy::domain(policy, node)).collect();
-            // After a restart, only the status has it.
+            // After a restart, the last domain is known only from the policy's status.
             let last = self
                 .last_domains
                 .get(&policy.id())

@@ -1,7 +1,13 @@
-//! Which drains may start: one serial decision over all of them, by [`decant_rules::admission`].
+//! Admission decides which NodeDrains may start, given the DrainPolicies and the control-plane lock. The lock is a
+//! Lease that names the one control-plane node that may be out of service. The rules are in
+//! [`decant_rules::admission`], and this module applies them to all drains in one serial decision, so that two drains
+//! cannot both use the last of a limit.
 //!
-//! A grant is remembered from the moment it is made until the drain's status shows it, so the next decision counts it
-//! whatever the stores say.
+//! The stores, which are local caches that watches keep up to date, show a decision only after a delay. Admission
+//! therefore remembers each drain that it has admitted until that drain's status shows `admittedAt`, and the next round
+//! counts the drain whatever the stores say.
+//!
+//! In this module a node is "held" when an admitted drain has taken it out of service, or is about to.
 
 mod grants;
 mod history;
@@ -41,7 +47,8 @@ use super::{
 };
 use crate::cluster::Cluster;
 
-/// How long a refusal by a fresh read, or a failure to take the lock, stands before the next try.
+/// How long a drain waits before it tries for the control-plane lock again, after a read from the API server showed an
+/// objection or the attempt to take the lock failed.
 const LOCK_RETRY: TimeDelta = TimeDelta::seconds(2);
 
 /// The only key of admission's queue.
@@ -53,7 +60,8 @@ pub enum AdmissionKey {
 pub struct Admission<'a> {
     cluster: &'a Cluster,
     queue: QueueHandle<AdmissionKey>,
-    /// For changes of drains and Nodes and for the answers of checks, which come by the thousand.
+    /// Enqueues a round in batches. It is used for changes of drains and Nodes and for the results of checks, which can
+    /// arrive by the thousand.
     changes: Batcher<AdmissionKey>,
     engine: NodeQueue,
     checks: &'a Checks<'a>,
@@ -72,19 +80,19 @@ impl<'a> Admission<'a> {
         Self { cluster, queue, changes, engine, checks, grants: Mutex::default(), history: Mutex::default() }
     }
 
-    /// For a drain whose status does not show it admitted. `None` until it has been decided on.
+    /// The decision on a drain whose status does not show it as admitted yet. `None` until a round has decided on it.
     pub fn result(&self, drain: &NodeDrain) -> Option<AdmissionResult> {
         self.grants.lock().results.get(&drain.id()).cloned()
     }
 
-    /// For a deleted drain whose marks the engine has taken off its Node.
+    /// Stops counting a deleted drain against the limits, once the drain controller has undone its changes to the Node.
     pub fn stop_counting(&self, drain: &NodeDrain) {
         if self.grants.lock().released.insert(drain.id()) {
             self.enqueue();
         }
     }
 
-    /// Whether the lock names `node` though nothing holds the node any more.
+    /// Whether the control-plane lock still names `node`, although the node no longer needs the lock.
     pub fn has_yet_to_unlock(&self, node: &str) -> bool {
         let lock = self.cluster.lock.get(names::CONTROL_PLANE_LEASE);
         lock.is_some_and(|lock| lock.holder() == Some(node)) && !self.needs_lock(node)
@@ -112,7 +120,8 @@ impl<'a> Admission<'a> {
         }
     }
 
-    /// A drain keeps the lock even when its Node has gone: its Machine may still be taking the member out of etcd.
+    /// Whether `node` is, or may be, out of service for a drain, and so must keep the control-plane lock. A drain keeps
+    /// the lock even after its Node is deleted, because its Machine may still be removing the member from etcd.
     fn needs_lock(&self, node: &str) -> bool {
         let grants = self.grants.lock();
         self.cluster.drains.of_node(node).iter().any(|drain| grants.holds(drain))
@@ -120,6 +129,7 @@ impl<'a> Admission<'a> {
             || self.cluster.drains.has_unreadable_for(node)
     }
 
+    /// Stores the decision on `drain`, and enqueues the drain's node if the decision has changed.
     fn publish(&self, drain: &NodeDrain, result: AdmissionResult) {
         let earlier = self.grants.lock().results.insert(drain.id(), result.clone());
         if earlier != Some(result) {
@@ -128,7 +138,8 @@ impl<'a> Admission<'a> {
         }
     }
 
-    /// Decides on the stores as they are. `stale` is a reason beyond their own for which they may be out of date.
+    /// Decides on all waiting drains from the stores as they are now. `stale` is a reason why the stores may be out of
+    /// date, in addition to any problem that their own watches report.
     fn decide(&self, refused: &Refused, stale: Option<&Error>) -> Round {
         let cluster = self.cluster;
         let (candidates, held) =
@@ -173,7 +184,8 @@ impl<'a> Admission<'a> {
         Round { decisions, held, changes_at }
     }
 
-    /// Checks the rules again on a fresh read, then claims the lock. Returns the objection, if there is one.
+    /// Checks the control-plane rules again on a read from the API server, and then takes the lock for the candidate's
+    /// node. Returns `None` if the node now has the lock, and otherwise the reason why the drain has to wait.
     async fn take_lock(&self, candidate: &Candidate, held: &HashSet<Uid>) -> Result<Option<Wait>> {
         let cluster = self.cluster;
         let (members, lock) =
@@ -185,7 +197,8 @@ impl<'a> Admission<'a> {
         let holder = lock.as_ref().and_then(|lock| lock.holder());
         let holding = holder.filter(|holder| self.needs_lock(holder));
         let plane = ControlPlane { members: &members, held, holder: holding, now: clock::now() };
-        // The store has watched how long the node has been unready, which one read of it cannot tell.
+        // For an unready node the store's copy is used. The store has tracked how long the node has been unready, which
+        // a single read cannot tell.
         let node = if node.is_ready() || candidate.node.is_ready() { node } else { &candidate.node };
         let objection = admission::control_plane_objection(&plane, &candidate.drain, node);
         if objection.is_none() && holder != Some(node.name()) {
@@ -195,14 +208,15 @@ impl<'a> Admission<'a> {
     }
 }
 
-/// Drains that were refused the lock a moment ago, and until when that stands.
+/// The drains that were recently refused the control-plane lock, each with the reason and the time of its next try.
 type Refused = HashMap<Uid, (Wait, Time)>;
 
+/// The result of one decision over all waiting drains.
 struct Round {
     decisions: Vec<(Candidate, Decision)>,
-    /// The Nodes that were held before these decisions.
+    /// The UIDs of the Nodes that had an admitted drain before these decisions.
     held: HashSet<Uid>,
-    /// When time alone may change a decision.
+    /// The next time at which a decision may change without any object changing.
     changes_at: Option<Time>,
 }
 
@@ -222,19 +236,23 @@ impl Reconciler for Admission<'_> {
         let mut round = self.decide(refused, None);
         let mut policies_read = Ok(());
         if round.decisions.iter().any(|(_, decision)| matches!(decision, Decision::Admit | Decision::TakeLock)) {
-            // A watch can be silent for a while before that shows, and a pause must hold every request made after it.
+            // The policies are listed from the API server before any drain is admitted. A watch can be broken for a
+            // while before that is noticed, and a policy's pause must stop every drain that is created after the pause.
             let asked_before: HashSet<_> = cluster.drains.all().iter().map(|drain| drain.id()).collect();
             policies_read = cluster.policies.relist().await.map(drop);
             round = self.decide(refused, policies_read.as_ref().err());
-            // Those that came during the read have enqueued the next reconcile.
+            // Drains that were created during the list are left for the next reconcile, which they have already
+            // enqueued.
             round.decisions.retain(|(candidate, _)| asked_before.contains(&candidate.drain.id()));
         }
         let Round { decisions, held, changes_at } = round;
 
-        // Workers get their answers before anything is asked of the server on behalf of the control plane.
+        // The decisions on worker nodes are published first, so that they do not wait for the requests that take the
+        // control-plane lock.
         let mut claimant = None;
         if decisions.iter().any(|(_, decision)| *decision == Decision::Admit) {
-            // The next round notes these nodes as held, and ends their questions.
+            // Another round is needed to note these nodes as held, and to withdraw the checks that their drains asked
+            // for.
             self.enqueue();
         }
         for (candidate, decision) in decisions {

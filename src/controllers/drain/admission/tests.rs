@@ -1,4 +1,5 @@
-//! Random fleets, policies and request orders, through the grants and the decision, with stores that lag.
+//! A property test of admission. It runs random fleets, policies and orders of requests through [`Grants`] and the
+//! admission rules, while the cached objects lag behind the true state.
 
 use std::collections::BTreeSet;
 
@@ -17,12 +18,12 @@ struct Host {
     pool: u8,
     zone: u8,
     cordoned: bool,
-    /// For how many seconds it has not been Ready.
+    /// For how many seconds the node has not been Ready.
     unready: Option<i64>,
     control_plane: bool,
 }
 
-/// A limit is a number, or tens of percent.
+/// A policy. Each limit is a number and a flag that says whether the number counts nodes or tens of percent.
 #[derive(Clone, Copy, Debug)]
 struct Rules {
     pool: Option<u8>,
@@ -36,7 +37,7 @@ struct Rules {
 enum Happening {
     Request(usize),
     Release(usize),
-    /// The stores come to show the cordon of this host, or its drain's status.
+    /// The caches catch up with the cordon of this host, or with its drain's status.
     ShowNode(usize),
     ShowStatus(usize),
 }
@@ -119,7 +120,8 @@ fn cached_drain(n: usize, state: State) -> Option<Arc<NodeDrain>> {
     Some(drain(&format!("{n} {}", state.asked?), fields))
 }
 
-/// Whether host `n` may be taken, worked out from the truth and in other words than the code under test.
+/// Whether host `n` may be taken out of service. This is computed from the true state, independently of the code under
+/// test.
 fn may_take(n: usize, hosts: &[Host], states: &[State], rules: &[Rules]) -> bool {
     let (own, all) = (hosts[n], || hosts.iter().zip(states).enumerate());
     let is_dead = own.unready == Some(300);
@@ -172,7 +174,7 @@ proptest! {
             let nodes: Vec<_> = (0..hosts.len()).map(|n| cached_node(n, hosts[n], states[n])).collect();
             let members: Vec<_> = nodes.iter().filter(|node| node.is_control_plane()).cloned().collect();
             let drains: Vec<_> = (0..hosts.len()).filter_map(|n| cached_drain(n, states[n])).collect();
-            // As the controller does, it decides again after each claim of the lock.
+            // Like the controller, the test decides again after each time that the control-plane lock is taken.
             for _ in 0..2 {
                 let (candidates, held) = grants.candidates_and_held(&drains, |name| nodes.iter().find(|node| node.name() == name).cloned());
                 let snapshot = Snapshot { policies: &policies, nodes: &nodes, members: &members, held: &held, holder: None, last_domains: &HashMap::new(), stale: None, now: at(0) };

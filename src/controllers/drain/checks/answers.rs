@@ -1,7 +1,10 @@
-//! Which checks drains wait for, and which answers count. No I/O.
+//! Tracks which checks the queued drains are waiting for, and decides which answers are still valid. A check is a gate
+//! of a DrainPolicy, the test of whether a node's pods fit elsewhere, or the test for local volumes. This file does no
+//! I/O.
 //!
-//! A pass counts only if its read began after the drain reached the check, and after the policy's latest release.
-//! Otherwise the next node would start on the health of a moment ago. A failure stands until it is replaced.
+//! A pass counts only if its read began after the drain reached the check, and after the policy's most recent release
+//! of a node. Otherwise the next node could start draining on evidence of the cluster's health that is already out of
+//! date. A failure counts until a later answer replaces it.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -17,10 +20,12 @@ use decant_rules::{
     model::Node,
 };
 
-/// Longer than the time from one read to the next, so that several slow checks can have passed at once.
+/// How long a pass counts. This is longer than the time between two polls, so that the passes of several slow checks
+/// can be valid at the same moment.
 const PASS_LASTS: TimeDelta = TimeDelta::seconds(20);
 
-/// What is read for some checks. Each has its own reconciles, so that none waits for another.
+/// What has to be read to answer a group of checks. Each source is reconciled separately, so that a slow source does
+/// not delay the others.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 pub enum Source {
     #[strum(to_string = "{policy}/{gate}")]
@@ -32,7 +37,7 @@ pub enum Source {
     LocalVolumes,
 }
 
-/// A policy as one edit left it.
+/// Identifies one generation of a DrainPolicy, so that an edit of the policy invalidates earlier answers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PolicyVersion {
     name: String,
@@ -49,20 +54,20 @@ impl PolicyVersion {
 /// One check for one drain.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Question {
-    /// The policy that asks it, if one does.
+    /// The policy that requires the check. `None` for the local-volumes check, which no policy asks for.
     pub policy: Option<PolicyVersion>,
     source: Source,
     drain: Uid,
 }
 
-/// A question, as one round of admission puts it.
+/// A question as one round of admission submits it, with the nodes that are needed to answer it.
 pub struct Asking {
     question: Question,
     node: Arc<Node>,
     others: OtherNodes,
 }
 
-/// For fit: the nodes that go as well.
+/// For the fit check, the names of the other nodes that are assumed to be out of service as well.
 type OtherNodes = Arc<BTreeSet<String>>;
 
 impl Asking {
@@ -91,23 +96,25 @@ pub struct Answer {
     pub read: ReadTimes,
     pub at: Time,
     pub others: OtherNodes,
-    /// What is in the way, if anything.
+    /// Why the check failed. `None` means that it passed.
     pub objection: Option<String>,
 }
 
+/// A question that a drain is waiting on, with its latest answer.
 #[derive(Clone)]
 pub struct Asked {
     pub node: Arc<Node>,
     pub others: OtherNodes,
-    /// Its drain's place in the queue.
+    /// The position of the question's drain in the admission queue.
     place: usize,
-    /// Only a read that began after this can pass it.
+    /// Only a read that began at or after this time can pass the check.
     since: Time,
     answer: Option<Answer>,
 }
 
 impl Asked {
-    /// Pods that fit still do when fewer nodes go, and pods that do not fit still do not when more go.
+    /// Whether `answer` is valid for the current set of other nodes. Pods that fit still fit when fewer nodes are taken
+    /// out of service, and pods that do not fit still do not fit when more nodes are.
     fn applies(&self, answer: &Answer) -> bool {
         if answer.objection.is_some() {
             answer.others.is_subset(&self.others)
@@ -127,7 +134,7 @@ impl Asked {
     }
 }
 
-/// How a gate stands, whatever the node.
+/// The state of a gate across all nodes. `Closed` holds the reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Overall {
     Open,
@@ -146,7 +153,7 @@ impl Answers {
         self.unless_closed(question, self.asked.get(question), now)
     }
 
-    /// What [`Answers::result`] will be once this has been asked.
+    /// Returns what [`Answers::result`] will return once this question has been submitted with [`Answers::ask`].
     pub fn result_for(&self, Asking { question, others, .. }: &Asking, now: Time) -> CheckResult {
         let asked = self.asked.get(question).map(|asked| Asked { others: others.clone(), ..asked.clone() });
         self.unless_closed(question, asked.as_ref(), now)
@@ -161,7 +168,8 @@ impl Answers {
         }
     }
 
-    /// Replaces the questions. Returns the sources that have one with no answer that counts, or have lost one.
+    /// Replaces all questions. Returns the sources that need a reconcile, which are those that have a question without
+    /// a valid answer, and those that have a question which is no longer asked.
     pub fn ask(&mut self, questions: Vec<Asking>, now: Time) -> BTreeSet<Source> {
         let (mut earlier, mut sources) = (std::mem::take(&mut self.asked), BTreeSet::new());
         for (place, Asking { question, node, others }) in questions.into_iter().enumerate() {
@@ -178,7 +186,8 @@ impl Answers {
         sources
     }
 
-    /// A node that `policy` governs has just been released.
+    /// Notes that a node which `policy` governs has just been released, so that earlier passes of the policy's checks
+    /// no longer count.
     pub fn note_release(&mut self, policy: &DrainPolicy, now: Time) {
         let of_the_policy = self
             .asked
@@ -195,8 +204,8 @@ impl Answers {
         self.asked.get(question)
     }
 
-    /// The questions that lack an answer from this `read`. Those that have gone longest without one come first, and then
-    /// the order is the queue's.
+    /// Returns the questions of `source` that have no answer from this `read` yet. The questions that have gone longest
+    /// without an answer come first, and ties follow the order of the admission queue.
     pub fn open_questions(
         &self,
         source: &Source,
@@ -220,7 +229,7 @@ impl Answers {
         }
     }
 
-    /// `None` for a gate that is gone.
+    /// Stores a gate's state across all nodes. `None` forgets the state of a gate that no longer exists.
     pub fn set_overall(&mut self, source: &Source, overall: Option<(PolicyVersion, Overall)>) {
         match overall {
             Some(overall) => drop(self.gates.insert(source.clone(), overall)),
@@ -228,11 +237,12 @@ impl Answers {
         }
     }
 
+    /// The entry for `gate` in the status of `policy`.
     pub fn gate_status(&self, policy: &DrainPolicy, gate: &str) -> GateStatus {
         let (version, source) =
             (PolicyVersion::of(policy), Source::Gate { policy: policy.name().to_owned(), gate: gate.to_owned() });
         let (state, message) = match self.gates.get(&source).filter(|(own, _)| *own == version) {
-            None => (GateState::Unknown, Some("it has not been read".to_owned())),
+            None => (GateState::Unknown, Some("the gate has not been read yet".to_owned())),
             Some((_, Overall::Open)) => (GateState::Open, None),
             Some((_, Overall::Closed(seen))) => (GateState::Closed, Some(seen.clone())),
             Some((_, Overall::DependsOnTheNode)) => {
@@ -242,7 +252,10 @@ impl Answers {
                 match answers().filter_map(|(node, seen)| Some((node, seen.as_ref()?))).min() {
                     Some((node, seen)) => (GateState::Closed, Some(format!("for node {node}: {seen}"))),
                     None if answers().next().is_some() => (GateState::Open, None),
-                    None => (GateState::Unknown, Some("it depends on the node, and none waits for it".to_owned())),
+                    None => (
+                        GateState::Unknown,
+                        Some("the gate depends on the node, and no node is waiting for it".to_owned()),
+                    ),
                 }
             }
         };
@@ -257,7 +270,8 @@ mod tests {
 
     use super::*;
 
-    /// Each event is a word and its second. A read takes one second.
+    /// Plays `events`, each written as `word@second`, and returns the check's result after the last. A read takes one
+    /// second.
     fn result_after(events: &str) -> CheckResult {
         let policy = |name, generation| {
             object::<DrainPolicy>(name, json!({"spec": {}}), json!({"metadata": {"generation": generation}}))

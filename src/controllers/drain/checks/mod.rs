@@ -1,4 +1,12 @@
-//! Answers the checks that admission asks for. It has its own queue, so that admission never waits for a read.
+//! Runs the checks that a drain must pass before it is admitted. There are three kinds:
+//!
+//! - A gate is a condition that a DrainPolicy requires before a drain starts. A gate that is closed stops the drain.
+//! - The fit check asks whether the node's pods would fit on the remaining nodes.
+//! - The local-volumes check asks whether removing the node would destroy data.
+//!
+//! Admission submits a [`Question`] for each check that a drain waits for, and uses whatever answers exist so far. This
+//! module reads each [`Source`] on a work queue of its own and calls back when the answers change, so admission never
+//! waits for a read.
 
 mod answers;
 mod reading;
@@ -21,11 +29,13 @@ use self::{
 use crate::cluster::Cluster;
 
 const POLL_INTERVAL: TimeDelta = TimeDelta::seconds(10);
-/// Polling pauses at least this many times as long as the work took, for the sake of large clusters.
+/// The pause before the next poll is at least this many times as long as the last read and its answers took. This
+/// limits the load in large clusters.
 const PAUSE_PER_WORK: i32 = 5;
-/// Finding out again that a gate has too many objects means reading as many as are allowed.
+/// The pause before the next poll of a gate that has more objects than decant reads. The pause is long because each
+/// poll has to read the maximum number of objects to find that out again.
 const PAUSE_OVER_THE_LIMIT: TimeDelta = TimeDelta::minutes(5);
-/// However many questions are left, a read gives no more answers this long after its end.
+/// How long after its end a read may still be used to answer questions, however many are left.
 const READING_LASTS: TimeDelta = TimeDelta::minutes(1);
 
 pub struct Checks<'a> {
@@ -36,13 +46,13 @@ pub struct Checks<'a> {
     on_answer: Box<dyn Fn(&Source) + 'a>,
 }
 
-/// A source's latest read.
+/// The latest read of one source.
 pub struct Latest {
     reading: Reading,
     times: ReadTimes,
-    /// For a gate: the policy that it was read for, and how it stands.
+    /// For a gate, the version of the policy that the gate was read for, and the gate's state across all nodes.
     gate: Option<(PolicyVersion, Overall)>,
-    /// How long the read, and the answers from it, have taken.
+    /// The time spent on the read and on computing answers from it.
     work: TimeDelta,
 }
 
@@ -52,7 +62,8 @@ impl Latest {
         self.times.ended + least.max(self.work * PAUSE_PER_WORK)
     }
 
-    /// A gate that is closed for every node stays so until it is read again.
+    /// Whether the read is recent enough to answer questions. A read that found a gate closed for every node stays
+    /// valid until the gate is read again.
     fn still_answers(&self, now: Time) -> bool {
         matches!(self.gate, Some((_, Overall::Closed(_)))) || now < self.times.ended + READING_LASTS
     }
@@ -67,7 +78,8 @@ impl<'a> Checks<'a> {
         self.answers.lock()
     }
 
-    /// These are all the checks that drains wait for now, in the drains' order.
+    /// Replaces the open questions. `questions` must be all the checks that drains are waiting for now, in the order in
+    /// which the drains are queued.
     pub fn ask(&self, questions: Vec<Asking>, now: Time) {
         self.answers().ask(questions, now).into_iter().for_each(|source| self.queue.enqueue(source));
     }
@@ -98,12 +110,14 @@ impl<'a> Checks<'a> {
         let ended = clock::now();
         debug!(gate = ?gate.as_ref().map(|(_, overall)| overall), "read");
         self.answers().set_overall(source, gate.clone());
-        // A read that failed may have waited for its deadline, which says nothing of the cluster's size.
+        // A failed read may have waited until its deadline. That time says nothing about the cluster's size, so it does
+        // not lengthen the pause.
         let work = if matches!(reading, Reading::Failed(_)) { TimeDelta::zero() } else { ended - began };
         Latest { reading, times: ReadTimes { began, ended }, gate, work }
     }
 
-    /// Answers the open questions in turn. Each is looked up as its turn comes, since an answer may change those after it.
+    /// Answers the open questions of `source` one at a time from the `latest` read. Each question is looked up just
+    /// before it is answered, because an earlier answer may have changed the later questions.
     async fn answer(&self, source: &Source, latest: &mut Latest) {
         let mut open = Vec::new().into_iter();
         while latest.still_answers(clock::now()) {
@@ -138,7 +152,7 @@ impl<'a> Checks<'a> {
 
 impl Reconciler for Checks<'_> {
     const NAME: &'static str = "checks";
-    /// Enough that gates which hang leave room for the others.
+    /// This is high so that gates whose reads hang do not keep the other sources from being read.
     const CONCURRENCY: usize = 256;
     type Key = Source;
     type State = Option<Latest>;
@@ -163,7 +177,8 @@ impl Reconciler for Checks<'_> {
             _ => None,
         };
 
-        // An earlier read can fail a check, though it cannot pass one. So new requests never speed up the polling.
+        // A read from before a question was asked can fail the check, though it cannot pass it. New questions are tried
+        // against that read first, so that drains which fail a check never speed up the polling.
         if let Some(latest) = latest.as_mut().filter(|latest| clock::now() < latest.next_poll()) {
             self.answer(source, latest).await;
         }

@@ -1,4 +1,6 @@
-//! The reads behind checks, and the answers that each gives.
+//! Reads the data that the checks before admission need, and computes each drain's answer from that data. One
+//! [`Reading`] serves all the drains that wait for the same check, whether that is a gate of a DrainPolicy, the test of
+//! whether pods fit on the remaining nodes, or the test for local volumes.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -16,18 +18,18 @@ use crate::cluster::{Cluster, DrainLookups, GateError, GateNodes, GateReading, o
 
 pub enum Reading {
     Gate(GateReading, GateNodes),
-    /// A gate's objects have been dropped, since they were large.
+    /// The gate was read, but its objects were discarded after use because they were large.
     Dropped(GateNodes),
     Fit(Arc<Inventory>),
     LocalVolumes(Arc<[BoundVolume]>),
-    /// With the error, which is every question's answer.
+    /// The read failed. The error is the answer to every question.
     Failed(String),
-    /// The same for a gate that has more objects than decant reads.
+    /// The gate has more objects than decant reads. The error is the answer to every question.
     OverTheLimit(String),
 }
 
 impl Reading {
-    /// It takes over the Nodes that `earlier` has read.
+    /// Reads a gate. The Nodes that the `earlier` reading fetched are reused, as long as they still have a drain.
     pub async fn of_gate(cluster: &Cluster, gate: &Gate, earlier: Option<Self>) -> Self {
         let mut nodes =
             if let Some(Self::Gate(_, nodes) | Self::Dropped(nodes)) = earlier { nodes } else { HashMap::new() };
@@ -39,7 +41,7 @@ impl Reading {
         }
     }
 
-    /// Drops a gate's objects if they are large, and so keep other gates from being read.
+    /// Discards a gate's objects if they are large, because keeping a large set prevents other gates from being read.
     pub fn drop_if_large(&mut self) {
         if let Self::Gate(read, nodes) = self
             && read.is_large()
@@ -64,17 +66,19 @@ impl Reading {
         reading.unwrap_or_else(|error| Self::Failed(format!("decant cannot check: {error}")))
     }
 
+    /// Whether this reading has the data to answer `asked`. A reading for the fit check must have examined every node
+    /// that the question takes out of service.
     pub fn can_answer(&self, asked: &Asked) -> bool {
         let Self::Fit(inventory) = self else { return !matches!(self, Self::Dropped(_)) };
         asked.others.iter().chain([&asked.node.meta.name]).all(|node| inventory.examined.contains(node))
     }
 
-    /// What is in the way, if anything is.
+    /// Returns why the check fails for `asked`, or `None` if it passes.
     pub async fn objection(&mut self, cluster: &Cluster, asked: &Asked) -> Option<String> {
         let (node, others) = (asked.node.clone(), asked.others.clone());
         match self {
             Self::Failed(error) | Self::OverTheLimit(error) => Some(error.clone()),
-            Self::Dropped(_) => Some("its objects have to be read again".to_owned()),
+            Self::Dropped(_) => Some("the gate's objects have to be read again".to_owned()),
             Self::Gate(reading, known) => cluster.judge_gate(reading, &node, known).await,
             Self::LocalVolumes(volumes) => match cluster.volumes_lost_with(&node, volumes).await {
                 Ok(lost) => data_protection::objection(node.name(), &lost),

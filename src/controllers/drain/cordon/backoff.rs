@@ -1,6 +1,8 @@
-//! Backing off from a mark that something else keeps taking off a Node. No I/O.
+//! Slows down decant's retries when something else keeps removing or refusing one of its marks. A mark is a cordon,
+//! taint, label or annotation that decant puts on a Node. This file does no I/O.
 //!
-//! Such a mark is "contested". Without its cordon a drain cannot go on, and says so. It goes on without any other mark.
+//! Such a mark is called "contested". A drain whose cordon is contested cannot continue, and reports that in its
+//! status. A drain continues without any other contested mark.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -14,18 +16,19 @@ use super::marks::WantedMarks;
 /// A mark is added this many times without a pause, since a person who lifts a cordon may well try twice.
 const FREE_TRIES: u32 = 3;
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_mins(1));
-/// A contested mark that has stayed this long counts as being in place.
+/// A contested mark that has stayed on the Node for this long counts as being in place.
 const HOLDS_AFTER: TimeDelta = TimeDelta::seconds(5);
-/// A mark that has stayed this long was not contested after all.
+/// When a mark has not had to be added again for this long, its earlier tries are forgotten.
 const FORGOTTEN_AFTER: TimeDelta = TimeDelta::minutes(10);
 
+/// How often, and when, decant has tried to add each mark to one Node.
 #[derive(Default)]
 pub struct MarkBackoff(BTreeMap<Mark, Tries>);
 
 struct Tries {
     count: u32,
     last: Time,
-    /// Who or what is in the way, once it has been found out.
+    /// A message that says what removes or refuses the mark, once decant has looked into that.
     cause: Option<String>,
 }
 
@@ -41,12 +44,12 @@ impl MarkBackoff {
         self.0.is_empty()
     }
 
-    /// Forgets the tries of marks that are no longer wanted, or that have stayed.
+    /// Forgets the tries of the marks that are no longer wanted, or that have stayed on the Node for long enough.
     pub fn forget_old(&mut self, wanted: &WantedMarks, now: Time) {
         self.0.retain(|mark, tries| wanted.keeps(*mark) && now < tries.last + FORGOTTEN_AFTER);
     }
 
-    /// Takes the marks that have to wait out of `wanted`, and returns them.
+    /// Changes `wanted` so that it does not add the marks whose next try is not due yet, and returns those marks.
     pub fn withhold(&self, node: &Node, wanted: &mut WantedMarks, now: Time) -> Marks {
         let is_pausing = |tries: &Tries| tries.next().is_some_and(|next| now < next);
         let pausing =
@@ -62,26 +65,28 @@ impl MarkBackoff {
         (tries.count, tries.last) = (tries.count.saturating_add(1), now);
     }
 
-    /// The patch that was to add `mark` failed, so the next goes without it.
+    /// Notes that the patch which was to add `mark` was refused, so that the next patch is sent without that mark.
     pub fn note_refused(&mut self, mark: Mark, cause: String, now: Time) {
         let count = self.0.get(&mark).map_or(0, |tries| tries.count.saturating_add(1)).max(FREE_TRIES);
         self.0.insert(mark, Tries { count, last: now, cause: Some(cause) });
     }
 
-    /// Where to put the cause for a withheld mark, if it has none yet.
+    /// Returns the place to store the cause for a withheld mark, or `None` if its cause is already known.
     pub fn missing_cause(&mut self, mark: Mark) -> Option<&mut Option<String>> {
         self.0.get_mut(&mark).map(|tries| &mut tries.cause).filter(|cause| cause.is_none())
     }
 
+    /// The message that explains why the cordon is contested, if it is.
     pub fn about_the_cordon(&self, node: &Node, now: Time) -> Option<&str> {
         self.ongoing(node, now).find(|(mark, _)| CORDONS.contains(mark)).map(|(_, cause)| cause)
     }
 
+    /// The message that explains why a mark other than the cordon is contested, if any is.
     pub fn about_other_marks(&self, node: &Node, now: Time) -> Option<&str> {
         self.ongoing(node, now).find(|(mark, _)| !CORDONS.contains(mark)).map(|(_, cause)| cause)
     }
 
-    /// When a mark is next tried, or counts as being in place.
+    /// The next time at which a contested mark is tried again, or starts to count as being in place.
     pub fn next(&self, now: Time) -> Option<Time> {
         let contested = self.0.values().filter(|tries| tries.cause.is_some());
         contested

@@ -1,4 +1,5 @@
-//! Taking an empty node out of its load balancers, which is the last step before `Drained`.
+//! Adds the label that excludes an empty node from load balancers. This is the last step before a drain is reported as
+//! `Drained`, so it also serves as the final check that the Node has not changed since its pods were listed.
 
 use decant_core::Result;
 use decant_rules::model::{Mark, Node};
@@ -9,14 +10,16 @@ use super::{
 };
 use crate::{cluster::Cluster, controllers::drain::sorted_drains::SortedDrains};
 
-/// Whether a fresh read shows a Node as the drain saw it: cordoned without a break, and as ready.
+/// Whether the API server shows the Node as the reconcile saw it: cordoned without interruption, and with the same
+/// readiness.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeRead {
     Unchanged,
     Changed,
 }
 
-/// The patch carries a resourceVersion, so it stands for a fresh read.
+/// Adds the label, and returns whether the Node is otherwise unchanged. The patch carries a resourceVersion, so its
+/// success proves as much as a read from the API server. If no patch is written, the Node is read instead.
 pub async fn leave_load_balancers(
     cluster: &Cluster,
     node: &Node,
@@ -30,7 +33,8 @@ pub async fn leave_load_balancers(
         let latest = cluster.nodes.latest(node);
         latest.filter(|latest| cordoned_since(latest) == cordoned_since(node) && latest.readiness() == node.readiness())
     };
-    // The Node's conditions are written on the side, and a conflict with that need not cost another list of pods.
+    // Another work queue writes the Node's conditions, which can make this patch conflict. Retrying here saves a new
+    // reconcile, which would have to list the pods again.
     for tries_left in (0..3).rev() {
         let Some(node) = unchanged() else { break };
         let mut wanted = drains.wanted_marks(&node);

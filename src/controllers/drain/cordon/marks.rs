@@ -1,32 +1,38 @@
-//! The patch that gives a Node the marks that its drains want. No I/O.
+//! Computes the patch that gives a Node the marks that its drains want. A mark is a cordon, taint, label, annotation or
+//! condition that decant adds and later removes. This file does no I/O.
 //!
-//! A mark is decant's only if decant added it. That is recorded in the patch that adds it, under a resourceVersion
-//! check, so the record cannot be wrong whenever the process dies.
+//! decant removes only the marks that it added, and lists those in the Node's annotation `decant.dev/added`. The
+//! annotation is updated by the same patch that adds the mark, and that patch carries a resourceVersion. The list is
+//! therefore correct no matter when the process dies.
 
 use decant_api::{CordonKind, Time, names};
 use decant_core::stamp;
 use decant_rules::model::{CORDONS, Mark, Marks, Node, Taint};
 use serde_json::{Value, json};
 
+/// Whether the Node's annotations show that decant has cordoned it or added any other mark.
 pub fn has_marks(node: &Node) -> bool {
     node.is_held() || node.meta.annotations.has(names::ADDED)
 }
 
-/// How the Node should be. A mark of decant's that is in none of the sets is taken off.
+/// The marks that a Node should have. A mark that decant added and that is in none of these sets is removed.
 #[derive(Clone, Debug, Default)]
 pub struct WantedMarks {
+    /// Whether the Node should have the annotation `decant.dev/held-since`, which says that decant has taken it out of
+    /// service.
     pub held: bool,
-    /// Added if missing.
+    /// Marks to add if they are missing.
     pub present: Marks,
-    /// Left as they are.
+    /// Marks to neither add nor remove.
     pub untouched: Marks,
-    /// Left on the Node, and no longer decant's.
+    /// Marks to leave on the Node, but to stop recording as decant's, so that decant never removes them.
     pub handed_over: Marks,
-    /// The load-balancer label is wanted for an `evictionDelay`, which runs from when the label is added.
+    /// Whether the load-balancer label is wanted for an `evictionDelay`. The delay runs from when the label is added.
     pub delays_evictions: bool,
 }
 
 impl WantedMarks {
+    /// Asks for the node to be taken out of service, with this kind of cordon and with the drain's conditions.
     pub fn hold(&mut self, cordon: CordonKind) {
         self.held = true;
         self.present.extend([cordon.into(), Mark::Conditions]);
@@ -37,7 +43,7 @@ impl WantedMarks {
         self.present.contains(&mark) || self.untouched.contains(&mark)
     }
 
-    /// Has nothing taken off the Node.
+    /// Makes sure that none of decant's current marks is removed from the Node.
     pub fn keep_all(&mut self, node: &Node) {
         self.held |= node.is_held();
         self.untouched.extend(node.own_marks());
@@ -52,7 +58,7 @@ pub struct MarkChange {
     pub handed_over: Marks,
 }
 
-/// The one patch that makes the Node as wanted, if it is not.
+/// Returns the single patch that gives the Node the `wanted` marks, or `None` if no patch is needed.
 pub fn mark_change(node: &Node, wanted: &WantedMarks, now: Time) -> Option<MarkChange> {
     let before = node.own_marks();
     let handed_over = &before & &wanted.handed_over;
@@ -81,7 +87,8 @@ pub fn mark_change(node: &Node, wanted: &WantedMarks, now: Time) -> Option<MarkC
             }
         }
     } else if had_lost_its_cordon && CORDONS.iter().any(|mark| added.contains(mark)) {
-        // In whole seconds: if a webhook undoes the cordon, a retry then changes nothing, and so does not cause another.
+        // The time is in whole seconds. If a webhook undoes the cordon, a retry within the same second then changes
+        // nothing in the Node, and so does not trigger yet another retry.
         patch["metadata"]["annotations"][names::RECORDONED_AT] = json!(stamp(now + chrono::TimeDelta::seconds(1)));
     }
     let mut taints = node.spec.taints.clone();
@@ -99,7 +106,8 @@ pub fn mark_change(node: &Node, wanted: &WantedMarks, now: Time) -> Option<MarkC
             Mark::Unschedulable => patch["spec"]["unschedulable"] = json!(on.then_some(true)),
             Mark::CordonTaint => set_taint(names::CORDON_TAINT, "NoSchedule", on),
             Mark::QueuedTaint => set_taint(names::QUEUED_TAINT, "PreferNoSchedule", on),
-            // Another value means that someone else has since set the label for their own ends.
+            // A value other than "true" means that someone else has since set the label for their own purposes, so the
+            // label is not removed.
             Mark::LoadBalancerLabel
                 if on || node.meta.labels.get(names::EXCLUDE_FROM_LOAD_BALANCERS) == Some("true") =>
             {
@@ -117,7 +125,7 @@ pub fn mark_change(node: &Node, wanted: &WantedMarks, now: Time) -> Option<MarkC
     Some(MarkChange { patch, added, removed, handed_over })
 }
 
-/// The command by which a person lifts a cordon that decant has left.
+/// The command with which a person can lift a cordon that decant has left in place.
 pub fn how_to_lift(cordon: impl Into<Mark>, node: &str) -> String {
     match cordon.into() {
         Mark::CordonTaint => format!("kubectl taint node {node} {}-", names::CORDON_TAINT),

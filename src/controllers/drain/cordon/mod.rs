@@ -1,6 +1,9 @@
-//! The marks that decant puts on a Node, the cordon among them, and takes off again.
+//! Puts decant's marks on a Node and takes them off again. A mark is anything that decant adds to a Node for a drain:
+//! the cordon, a taint, a label, an annotation or conditions.
 //!
-//! [`wanted`] works out which the Node should have, [`marks`] turns that into one patch, and [`write`] sends it.
+//! [`wanted`] works out which marks the Node should have, [`marks`] turns the difference into one patch, and
+//! [`mod@write`] sends the patch. [`backoff`] slows the retries when something keeps removing a mark, and
+//! [`load_balancers`] adds the last mark before a drain is reported as finished.
 
 mod backoff;
 mod load_balancers;

@@ -1,4 +1,6 @@
-//! Which marks a node's drains want it to have. No I/O.
+//! Works out which marks a Node should have, given the state of its NodeDrains. A mark is a cordon, taint, label,
+//! annotation or condition that decant adds and later removes. A cordon that is "handed over" stays on the Node, but is
+//! no longer recorded as decant's, so that a person has to lift it. This file does no I/O.
 
 use decant_api::{Condition, NodeDrain, OnRelease, Reason, Target, names};
 use decant_core::{Crd, Custom};
@@ -8,17 +10,19 @@ use super::marks::WantedMarks;
 use crate::controllers::drain::sorted_drains::SortedDrains;
 
 impl SortedDrains {
-    /// How the Node should be while nothing is being released.
+    /// The marks that the Node should have until its deleted drains, if it has any, are released.
     pub fn wanted_marks(&self, node: &Node) -> WantedMarks {
         let mut wanted = self.wanted();
-        // A drain that waits on a held node may be the one that cordoned it, just before a restart.
+        // If decant has cordoned the node and a drain is waiting for admission, that drain may be the one that cordoned
+        // the node just before a restart.
         let waiting_drain_may_own_cordon = node.is_held() && !self.waiting.is_empty();
         let has_unsure_owner = self.has_undecided || self.is_requester_done || self.has_unreadable;
         let is_releasing = self.deleted_from(node).next().is_some();
         if waiting_drain_may_own_cordon || has_unsure_owner || is_releasing {
             wanted.keep_all(node);
         } else if self.admitted_drains.is_empty() {
-            // Someone stripped a finalizer, so nothing says whether the node is fit for service.
+            // If the Node has decant's cordon here, someone removed its drain's finalizer by hand. Nothing then says
+            // whether the node is fit for service, so the cordon is left in place.
             wanted.handed_over.extend(CORDONS);
         }
         wanted
@@ -30,7 +34,7 @@ impl SortedDrains {
         if self.is_requester_done || self.has_unreadable {
             wanted.keep_all(node);
         }
-        // A drain that was never admitted cannot keep the cordon that other drains made.
+        // A deleted drain that was never admitted cannot ask to keep the cordon of drains that were.
         let had_a_say = self.deleted_from(node).filter(|drain| drain.is_admitted() || self.admitted_drains.is_empty());
         wanted
             .handed_over
@@ -47,7 +51,8 @@ impl SortedDrains {
         if self.admitted_drains.is_empty() && self.waiting.iter().any(|(_, wait)| wait.is_queued()) {
             wanted.present.extend([Mark::QueuedTaint, Mark::PlannedCondition]);
         } else if !self.admitted_drains.is_empty() {
-            // It turns false, and goes with the other conditions. Taking it off now would delay the cordon.
+            // The condition `MaintenancePlanned` turns false, and is removed later with the other conditions. Removing
+            // it now would take a request of its own, which would delay the cordon.
             wanted.untouched.insert(Mark::PlannedCondition);
         }
         if self
@@ -61,8 +66,9 @@ impl SortedDrains {
         wanted
     }
 
-    /// The label takes the traffic from pods that still serve, so it comes only once they are gone, or where a policy
-    /// asks for connections to drain first.
+    /// Decides whether the Node should have the label that excludes it from load balancers. The label takes traffic
+    /// away from pods that are still serving, so it is added only once they are gone, or when a DrainPolicy sets an
+    /// `evictionDelay` to let connections drain first.
     fn want_load_balancer_label(&self, wanted: &mut WantedMarks) {
         let has_given_up =
             |drain: &NodeDrain| drain.drained().and_then(Condition::known_reason) == Some(Reason::GaveUp);
@@ -74,13 +80,15 @@ impl SortedDrains {
         if wanted.delays_evictions || self.admitted_drains.iter().any(|drain| drain.is_finished()) {
             wanted.present.insert(Mark::LoadBalancerLabel);
         } else if is_evicting {
-            // The engine adds it just before it reports `Drained`.
+            // `leave_load_balancers` adds the label just before `Drained` is reported, and it must not be removed
+            // again.
             wanted.untouched.insert(Mark::LoadBalancerLabel);
         }
     }
 }
 
-/// What becomes of the cordon of a deleted `drain`. Uninstalling decant is no sign that a node is fit for service.
+/// Whether the cordon of a deleted `drain` is lifted or kept. The cordon is kept if the drain may have been deleted
+/// along with its CRD, because uninstalling decant is no sign that a node is fit for service.
 pub fn on_release(drain: &NodeDrain, crd: &Crd) -> OnRelease {
     if crd.may_have_deleted(drain) || drain.is_annotated(&[names::KEEP_CORDON]) {
         OnRelease::KeepCordoned

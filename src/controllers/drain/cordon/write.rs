@@ -1,4 +1,5 @@
-//! Writing a change of marks to a Node, with the events that go with it.
+//! Sends the patch that changes a Node's marks, and records the events that describe the change. A mark is a cordon,
+//! taint, label, annotation or condition that decant puts on a Node for a drain and later removes.
 
 use std::sync::Arc;
 
@@ -14,15 +15,16 @@ use super::{
 };
 use crate::cluster::Cluster;
 
+/// The outcome of an attempt to update a Node's marks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Marked {
     Unchanged,
     Written,
-    /// The patch failed, and is to be tried again at once with fewer marks.
+    /// The patch was refused or undone. The caller should try again at once, and the next patch will have fewer marks.
     Refused,
 }
 
-/// [`mark`], less the marks that something else keeps taking off or refusing.
+/// Like [`mark`], but delays the marks that something else keeps removing or refusing.
 pub async fn mark_with_backoff(
     cluster: &Cluster,
     node: &Node,
@@ -39,7 +41,7 @@ pub async fn mark_with_backoff(
             *cause = Some(message);
         }
     }
-    // Whatever takes the cordon off may remove decant's annotations too, so those are backed off from with it.
+    // Whatever lifts the cordon may remove decant's annotations too, so the annotations wait for the cordon's next try.
     if CORDONS.iter().any(|cordon| withheld.contains(cordon)) && !node.is_held() {
         return Ok(Marked::Unchanged);
     }
@@ -70,24 +72,27 @@ pub async fn mark_with_backoff(
     }
 }
 
+/// Builds the message for a mark that keeps being removed, naming the Node's field managers that may be responsible.
 async fn blame(cluster: &Cluster, node: &Node, mark: Mark) -> String {
     let (path, name) = mark.path_and_name();
-    // The names are only for people, so a read that fails leaves them out.
+    // The names only make the message more helpful, so they are left out if the read fails.
     let writers = cluster.client.get::<Writers>(&kinds::nodes(), node.name()).await.ok().flatten();
     let suspects = match writers.as_ref().map(|writers| writers.suspects(path)).unwrap_or_default().as_slice() {
-        [] => "the audit log shows what".to_owned(),
+        [] => "the audit log shows which client".to_owned(),
         managers => format!("the Node's other writers, likeliest first, are {}", text::list(managers, 3)),
     };
-    format!("something keeps taking {name} off ({suspects}); have it leave this Node alone")
+    format!("something keeps taking {name} off ({suspects}); make that client leave this Node alone")
 }
 
-/// Makes the Node as wanted on behalf of `drains`.
+/// Patches the Node towards the `wanted` marks on behalf of `drains`, which the events name. Fails with
+/// [`Error::Undone`] if the API server accepts the patch but the resulting Node does not show the change.
 pub async fn mark(cluster: &Cluster, node: &Node, wanted: &WantedMarks, drains: &[Arc<NodeDrain>]) -> Result<Marked> {
     let Some(change) = mark_change(node, wanted, clock::now()) else { return Ok(Marked::Unchanged) };
     let types = change.removed.iter().filter(|mark| mark.is_on(node)).flat_map(|mark| mark.condition_types());
     let deletions: Vec<_> = types.map(|r#type| json!({"type": r#type.to_string(), "$patch": "delete"})).collect();
     if !deletions.is_empty() {
-        // The conditions go first, while the Node's record still says that they are decant's.
+        // The conditions are removed first, while the annotation `decant.dev/added` still records them as decant's. A
+        // later call removes the other marks.
         cluster.nodes.patch_status(node, json!({"conditions": deletions})).await?;
         return Ok(Marked::Written);
     }
@@ -114,7 +119,7 @@ fn events(node: &Node, wanted: &WantedMarks, change: &MarkChange, drains: &[Arc<
     let mut events = Vec::new();
     if node.is_held() && drains.iter().any(was_lifted) {
         let message = format!(
-            "the cordon was lifted while NodeDrain {names} holds the node, so decant put it back; to cancel, delete the \
+            "the cordon was lifted while NodeDrain {names} still needs it, so decant put it back; to cancel, delete the \
              NodeDrain or, if a Machine made it, annotate the Machine {}",
             names::KEEP_NODE,
         );
@@ -131,7 +136,9 @@ fn events(node: &Node, wanted: &WantedMarks, change: &MarkChange, drains: &[Arc<
         events.push(if drains.is_empty() {
             Event::warning(
                 EventReason::CordonKept,
-                format!("its NodeDrain vanished without a release, so the cordon stays; to lift it, {lift}"),
+                format!(
+                    "the node's NodeDrain vanished before decant released it, so the cordon stays; to lift it, {lift}"
+                ),
             )
         } else {
             Event::normal(

@@ -1,8 +1,21 @@
-//! What to do next for one node. No I/O.
+//! Decides what the drain controller does next for one node and its NodeDrains. This module does no I/O.
 //!
-//! Each decision starts from the top, so that nothing which has come undone is passed over: record the drains, mark the
-//! Node, evict, confirm that the node is empty, report, and release. Where it needs the outcome of a read or a write, it
-//! stops and asks for that.
+//! Every decision goes through the following stages from the top, so that it notices when the work of an earlier stage
+//! has been undone, for example when someone has lifted the cordon:
+//!
+//! - Store the finalizer, the Node's UID and the time of admission in each drain.
+//! - Put the marks on the Node. A mark is a cordon, taint, label, annotation or condition that decant adds and later
+//!   removes.
+//! - Evict the pods.
+//! - Confirm with reads from the API server that the node is empty.
+//! - Report in the status of each drain.
+//! - Release the deleted drains, which means removing their marks and then their finalizers.
+//!
+//! When a decision depends on the outcome of a read or a write, it stops and returns that request as a [`Need`]. The
+//! reconcile makes the request, notes the outcome in [`Facts`], and decides again.
+//!
+//! A surged pod is one that decant has detached from its ReplicaSet, so that its replacement starts before it is
+//! evicted. A drain must not be released while it would leave a pod in that state.
 
 mod inputs;
 mod outputs;
@@ -37,9 +50,11 @@ use super::{
     status::{Completion, DrainState, HeldState, StatusUpdate},
 };
 
-/// A change of another control-plane Node does not enqueue this one, so a drain that waits for them looks this often.
+/// How often a drain that waits for the other control-plane Nodes checks them again. The drain has to poll, because a
+/// change to another Node does not enqueue this one.
 const PEER_CHECK: TimeDelta = TimeDelta::seconds(2);
 
+/// Decides what to do for one node, from the cached state in `seen` and the `facts` that this reconcile has gathered.
 pub fn decide<'a>(seen: &Snapshot, facts: &'a Facts) -> Decision<'a> {
     let mut decider = Decider { seen, facts, steps: Vec::new(), is_watching: seen.pods.is_some() };
     let then = match decider.decide() {
@@ -49,17 +64,19 @@ pub fn decide<'a>(seen: &Snapshot, facts: &'a Facts) -> Decision<'a> {
     Decision { steps: decider.steps, then }
 }
 
+/// A decision in progress. Its methods add to `steps`, and return `Break` to end the decision early.
 struct Decider<'s, 'a> {
     seen: &'s Snapshot<'s>,
     facts: &'a Facts,
     steps: Vec<Step<'a>>,
-    /// Whether the node's pods are watched once the steps so far are done.
+    /// Whether the node's pods will be watched once the steps so far have been carried out.
     is_watching: bool,
 }
 
-/// How far a node's evictions are.
+/// How far the evictions from a node have got.
 enum Evictions {
-    /// There is nothing to report yet. Whatever is awaited enqueues the node.
+    /// There is nothing to report yet, because the pods are still loading or a surge task has to run first. Either of
+    /// those enqueues the node when it ends.
     Unknown,
     Failed(Error),
     Known(Progress, Completion),
@@ -71,7 +88,8 @@ impl Decider<'_, '_> {
         let deleted = node.into_iter().flat_map(|node| drains.deleted_from(node));
         let just_deleted: Vec<_> = deleted.filter(|drain| !on_release.contains_key(&drain.id())).cloned().collect();
         if !just_deleted.is_empty() {
-            // What such a drain had queued must not be sent while this reconcile waits for the API server.
+            // The evictions that a deleted drain had queued must not be sent while this reconcile waits for the API
+            // server.
             self.withdraw_evictions();
         }
         if self.seen.scope == Scope::Everything {
@@ -91,14 +109,16 @@ impl Decider<'_, '_> {
         Continue(next)
     }
 
-    /// Stores in each drain what has to be stored before the Node is touched for it.
+    /// Stores what each drain must have before the Node is changed on its behalf: the finalizer, the Node's UID and
+    /// `admittedAt`.
     fn record_drains(&mut self) -> ControlFlow<Then> {
         let Snapshot { node, drains, .. } = *self.seen;
         if let Some(drain) = drains.without_finalizer.first() {
             self.report_missing_finalizer();
             return self.ask(Need::Write(Write::Finalizer(drain.clone())));
         }
-        // `NodeGone` is final, and the store may merely be late to show a new Node.
+        // The reason `NodeGone` cannot be taken back, and the cache may only be late to show a new Node. So the Node's
+        // absence is confirmed with the API server first.
         if !self.facts.node_is_fresh && !drains.without_node.iter().all(|drain| has_reported_no_node(drain)) {
             return self.ask(Need::Read(Read::FreshNode));
         }
@@ -117,14 +137,17 @@ impl Decider<'_, '_> {
         }
     }
 
+    /// Handles a Node that exists: puts the marks on it, evicts its pods, reports, and releases its deleted drains.
     fn serve(&mut self, node: &Node) -> ControlFlow<Then, Result<Next>> {
         let Snapshot { scope, drains, backoff, now, .. } = *self.seen;
         let is_releasing = drains.deleted_from(node).next().is_some();
         if scope == Scope::ReleaseOnly && !drains.admitted_drains.is_empty() {
-            // The pods are the business of the drains that stay.
+            // A CLI command leaves the pods alone here, because the drains that are not deleted are responsible for
+            // them.
             return Continue(Ok(if is_releasing { self.release(node) } else { Next::Done }));
         }
-        // The marks of a node that nobody holds depend on its pods. A cordon does not, and goes before their list.
+        // Without an admitted drain, the marks that the Node should have depend on whether a pod is still surged, so
+        // the watch starts first. With an admitted drain, the cordon is written before the pods are listed.
         if drains.admitted_drains.is_empty() {
             self.watch_pods_if_needed(node);
         }
@@ -144,18 +167,19 @@ impl Decider<'_, '_> {
         let evictions = self.evict(node, eviction_settings.as_ref())?;
         self.report_all(node, eviction_settings.as_ref(), delay.map(|(_, delay)| delay), &evictions);
 
-        // Where another drain goes on evicting, it takes over the evictions in flight and the surged pods.
+        // If another drain continues to evict, that drain takes over the evictions in flight and the surged pods.
         let leaves_nothing_behind = eviction_settings.is_some() || self.is_idle();
         if is_releasing && !drains.has_undecided && leaves_nothing_behind {
             return Continue(Ok(self.release(node)));
         }
         let progress_at = match evictions {
             Evictions::Known(progress, _) => progress.next,
-            // A contested cordon has a backoff of its own.
+            // When something keeps lifting the cordon, `backoff` sets the time of the retry, so no error is returned.
             Evictions::Unknown | Evictions::Failed(Error::Contested(_)) => None,
             Evictions::Failed(error) => return Continue(Err(error)),
         };
-        // What the drain waits for changes when the node counts as dead, which no watch announces.
+        // What the drain waits for changes once the node has been unready long enough to count as dead. No watch event
+        // announces that moment, so it needs a timer.
         let dead_from = node.dead_from().filter(|from| self.is_watching && *from > now);
         let next =
             [progress_at, dead_from, delay.map(|(until, _)| until), backoff.next(now)].into_iter().flatten().min();
@@ -163,6 +187,8 @@ impl Decider<'_, '_> {
         Continue(Ok(if has_state_to_keep { next.into() } else { Next::Done }))
     }
 
+    /// Asks for the write that gives the Node the marks that its drains want, unless that is done or a request has
+    /// failed.
     fn mark(&mut self, node: &Node) -> ControlFlow<Then> {
         if self.facts.marks_are_applied || self.facts.failure.is_some() {
             return Continue(());
@@ -170,14 +196,17 @@ impl Decider<'_, '_> {
         let mut wanted = self.seen.drains.wanted_marks(node);
         let is_held_by_nobody = node.is_held() && self.seen.drains.admitted_drains.is_empty();
         if is_held_by_nobody && !self.is_idle() {
-            // After a restart, only the Node's marks would lead the engine back to a pod that is still surged.
+            // The marks stay for now. After a restart, they are all that would lead the controller back to this node
+            // and to a pod on it that is still surged.
             wanted.handed_over.clear();
             wanted.keep_all(node);
         }
         self.ask(Need::Write(Write::Marks(wanted)))
     }
 
-    /// With no `eviction_settings`, it only undoes or completes the surges that are under way.
+    /// Plans the evictions and surges that are due, and works out how far the drain has got. With no
+    /// `eviction_settings`, no drain wants pods evicted, and this only undoes or completes the surges that are under
+    /// way.
     fn evict(&mut self, node: &Node, eviction_settings: Option<&EvictionSettings>) -> ControlFlow<Then, Evictions> {
         if let Some(error) = self.why_not_evict(node, eviction_settings) {
             self.withdraw_evictions();
@@ -206,15 +235,21 @@ impl Decider<'_, '_> {
         Continue(Evictions::Known(progress, completion))
     }
 
+    /// Returns the error that makes it unsafe to evict now, if there is one.
     fn why_not_evict(&self, node: &Node, eviction_settings: Option<&EvictionSettings>) -> Option<Error> {
         let Snapshot { policies, stale, backoff, now, .. } = self.seen;
         let contested = backoff.about_the_cordon(node, *now).map(|cause| Error::Contested(cause.to_owned()));
-        // A store that is out of date may lack a rule that spares a pod, a cancellation, or the node's recovery.
+        // A cache that is out of date may be missing a rule that spares a pod, the cancellation of the drain, or the
+        // node's recovery.
         let unknown = policies.why_unknown(node).or(stale.clone()).filter(|_| eviction_settings.is_some());
         self.facts.failure.clone().or(contested).or(unknown).or_else(|| self.watch()?.problem.clone())
     }
 
-    /// The checks between a node looking empty and its drains being reported as finished.
+    /// Makes the checks that must pass before the drains of a node that looks empty are reported as finished.
+    ///
+    /// The cordon must be old enough that the scheduler can bind no more pods, and the control plane must be able to
+    /// spare the node. A list from the API server must show no pod left to evict, and the Node's cordon and readiness
+    /// must be unchanged. `next` is set if a check has to be repeated at a later time.
     fn confirm(&mut self, node: &Node, next: &mut Option<Time>) -> ControlFlow<Then, Completion> {
         let Snapshot { drains, now, .. } = *self.seen;
         let cordoned_at =
@@ -224,7 +259,8 @@ impl Decider<'_, '_> {
             *next = Some(last_binding_at);
             return Continue(Completion::NotYet);
         }
-        // A peer may have failed while the node was draining, and people reboot a node that is reported as drained.
+        // Another control-plane node may have failed while this node was draining, and people reboot a node once it is
+        // reported as drained.
         match &self.facts.control_plane {
             None if node.is_control_plane() => {
                 let purpose = drains.admitted_drains.iter().map(|drain| drain.spec.purpose).min().unwrap_or_default();
@@ -242,12 +278,13 @@ impl Decider<'_, '_> {
         match self.facts.last_node_read {
             None => self.ask(Need::Write(Write::LoadBalancerLabel)),
             Some(NodeRead::Unchanged) => Continue(Completion::Confirmed),
-            // The change enqueues the node, and the next reconcile starts from it.
+            // The change to the Node enqueues it, and the next reconcile starts from the new version.
             Some(NodeRead::Changed) => Continue(Completion::NotYet),
         }
     }
 
-    /// Restores the Node and, once that shows, lets the deleted drains go.
+    /// Takes the marks of the deleted drains off the Node. Once the Node shows that change, a later call removes the
+    /// drains' finalizers.
     fn release(&mut self, node: &Node) -> Next {
         let Snapshot { drains, backoff, on_release, now, .. } = *self.seen;
         let deleted: Vec<_> = drains.deleted_from(node).cloned().collect();
@@ -263,13 +300,14 @@ impl Decider<'_, '_> {
         }
     }
 
-    /// Ends the drains whose Node does not exist, or was replaced by another of its name.
+    /// Ends the drains whose Node does not exist, or was replaced by another Node of the same name.
     fn end_drains_of_other_nodes(&mut self) {
         let Snapshot { scope, node, drains, .. } = *self.seen;
         for drain in drains.without_node.iter().filter(|_| scope == Scope::Everything) {
             self.report(drain, &DrainState::NoNode);
         }
-        // Pods are bound to a name, so one that was surged on the replaced Node is still here and must be given back first.
+        // Pods are bound to a node's name, not its UID. A pod that was surged on the replaced Node is therefore still
+        // here, and must be returned to its ReplicaSet before the drain is released.
         let may_have_surged_pod = self.is_watching && self.watch().is_none_or(|watch| watch.may_have_surged_pod);
         let stays = |drain: &NodeDrain| {
             node.is_some_and(|node| drain.is_for(node) || (drain.has_started() && may_have_surged_pod))
@@ -280,6 +318,8 @@ impl Decider<'_, '_> {
         }
     }
 
+    /// Adds a status update for each drain that is waiting or admitted, and for each deleted drain whose release is
+    /// blocked by a pod.
     fn report_all(
         &mut self,
         node: &Node,
@@ -347,11 +387,14 @@ impl Decider<'_, '_> {
         self.steps.push(Step::WriteStatus(StatusUpdate::new(drain, state, self.seen.now).into()));
     }
 
-    /// After a failure, the reconcile ends with that instead.
+    /// Ends the decision by asking for `need`. If an earlier request of this reconcile has failed, nothing more is
+    /// asked for, and the reconcile ends with that error.
     fn ask<T>(&self, need: Need) -> ControlFlow<Then, T> {
         Break(self.facts.failure.clone().map_or(Then::Ask(need), |error| Then::Return(Err(error))))
     }
 
+    /// Whether the node's pods have to be watched. Without an admitted drain, the watch serves to find pods that an
+    /// earlier drain left surged.
     fn needs_pods(&self, node: &Node) -> bool {
         let Snapshot { scope, drains, .. } = *self.seen;
         if drains.admitted_drains.is_empty() {
@@ -373,7 +416,7 @@ impl Decider<'_, '_> {
         }
     }
 
-    /// Whether no eviction may still take effect, and no pod is left surged.
+    /// Whether no eviction is in flight and no pod is left surged.
     fn is_idle(&self) -> bool {
         !self.is_watching
             || self.watch().is_some_and(|watch| !watch.has_evictions_in_flight && !watch.may_have_surged_pod)
@@ -381,7 +424,8 @@ impl Decider<'_, '_> {
 }
 
 impl<'s> Decider<'s, '_> {
-    /// `None` also for a watch that this decision has only just asked for.
+    /// The state of the watch of the node's pods. `None` if the pods are not watched, or if this decision has only just
+    /// asked for the watch.
     fn watch(&self) -> Option<&'s PodWatch<'s>> {
         self.seen.pods.as_ref().filter(|_| self.is_watching)
     }

@@ -1,4 +1,7 @@
-//! What a decision says.
+//! The result of a decision about one node: the steps to carry out, and then either a request to make before deciding
+//! again or the end of the reconcile.
+//!
+//! A "mark" is a cordon, taint, label, annotation or condition that decant puts on a Node and later removes.
 
 use std::{fmt, sync::Arc};
 
@@ -13,31 +16,33 @@ use crate::controllers::drain::{
 };
 
 pub struct Decision<'a> {
-    /// To be carried out first, in this order.
+    /// The steps to carry out, in this order, before `then` takes effect.
     pub steps: Vec<Step<'a>>,
     pub then: Then,
 }
 
-/// Something to do, whose outcome the rest of the decision does not depend on.
+/// An action whose outcome the rest of the decision does not depend on.
 #[derive(IntoStaticStr)]
 pub enum Step<'a> {
     WatchPods,
     StopWatchingPods,
-    /// Take back the evictions that are queued and not yet sent.
+    /// Cancel the evictions that are queued and have not been sent yet.
     WithdrawEvictions,
     Evict(Box<EvictionPlan<'a>>),
+    /// Do one task of a surge, which starts a pod's replacement before the pod is evicted.
     Surge(&'a PodContext, SurgeTask),
     WriteStatus(Box<StatusUpdate>),
     /// Take the marks of these deleted drains off the Node.
     RestoreNode(WantedMarks, Vec<Arc<NodeDrain>>),
-    /// Let these deleted drains go. They have nothing left on a Node.
+    /// Remove the finalizers of these deleted drains, which have no marks left on any Node.
     RemoveFinalizers(Vec<Arc<NodeDrain>>),
 }
 
+/// What follows the steps of a decision.
 pub enum Then {
-    /// Meet the need, and decide again.
+    /// Make this read or write, and decide again.
     Ask(Need),
-    /// The reconcile ends with this.
+    /// End the reconcile with this result.
     Return(Result<Next>),
 }
 
@@ -48,13 +53,13 @@ pub type Need = decant_runtime::Need<Read, Write>;
 pub enum Read {
     /// Get the Node from the API server.
     FreshNode,
-    /// Read the pods, the Node and the CRD afresh, before these deleted drains are released.
+    /// Read the pods, the Node and the NodeDrain CRD from the API server, before these deleted drains are released.
     ReadsBeforeRelease(Vec<Arc<NodeDrain>>),
     /// Read the DaemonSets and namespaces of new pods.
     PodContext,
-    /// Take in the node's pods as the watch has them now.
+    /// Observe the node's pods as the watch has them now. This sends no request.
     Pods(Option<EvictionSettings>),
-    /// Read the other control-plane Nodes afresh.
+    /// Check whether the other control-plane Nodes can spare this one, confirming a yes with the API server.
     ControlPlane(Purpose),
     /// List the node's pods from the API server.
     FreshPods,
@@ -67,7 +72,8 @@ pub enum Write {
     Finalizer(Arc<NodeDrain>),
     /// Give the Node this cordon, and these taints, labels and annotations.
     Marks(WantedMarks),
-    /// Take the empty node out of its load balancers, which also reads the Node afresh.
+    /// Add the label that excludes the empty node from load balancers. This also checks with the API server that the
+    /// Node has not changed.
     LoadBalancerLabel,
 }
 

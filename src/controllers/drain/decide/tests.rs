@@ -1,4 +1,5 @@
-//! One reconcile at a time, with each need met as a cluster described by words would meet it.
+//! Tests of the decision, one reconcile at a time. Each case describes a cluster with a list of words, such as "queued"
+//! or "deleted", and the test answers each read and write as that cluster would.
 
 use std::collections::HashMap;
 
@@ -22,7 +23,8 @@ use crate::controllers::drain::{
 
 const NOW: i64 = 100;
 
-/// At first: a drain `d` that has been evicting since 0 s, from a cordoned node that has no pods left.
+/// The cluster that a case describes. Before any word is applied, it has a drain `d` that has been evicting since 0 s,
+/// and a cordoned node with no pods left.
 #[derive(Clone, Debug)]
 struct World {
     node: Value,
@@ -32,7 +34,7 @@ struct World {
 
 /// What one reconcile did.
 struct Outcome {
-    /// Its steps and needs, in order.
+    /// The steps that the reconcile took and the requests that it asked for, in order.
     trace: Vec<String>,
     next: Result<Next>,
 }
@@ -56,7 +58,7 @@ fn world(words: impl IntoIterator<Item = &'static str>) -> World {
             "unrecorded" => (json!({}), json!({"status": {"startedAt": null, "pods": null}})),
             "cordon-only" => (json!({}), json!({"spec": {"target": "Cordoned"}})),
             "deleted" | "just-deleted" => (json!({}), json!({"metadata": {"deletionTimestamp": at(1)}})),
-            // These change no object.
+            // These words change neither the Node nor the drain.
             "new-cordon"
             | "no-node"
             | "second-drain"
@@ -206,7 +208,7 @@ impl World {
     }
 }
 
-/// `None` for a plan that evicts nothing.
+/// Names a step for the trace. Returns `None` for an eviction plan that evicts nothing.
 fn describe(step: &Step, node: Option<&Node>) -> Option<String> {
     Some(match step {
         Step::Evict(plan) if plan.due.is_empty() => return None,
@@ -227,7 +229,7 @@ fn each_situation_leads_to_its_steps() {
     let (now, change, done) = (Some(Next::Now), Some(Next::OnChange), Some(Next::Done));
     let after = |seconds| Some(Next::At(at(NOW + seconds)));
     for (words, trace, next) in [
-        // Recording comes before the Node is touched.
+        // The drain's own fields are stored before the Node is changed.
         ("no-finalizer unmarked", "Finalizer", now),
         ("no-finalizer unmarked fail-Finalizer", "Finalizer d:DrainError", None),
         ("no-uid unmarked", "d:recorded", now),
@@ -273,7 +275,7 @@ fn each_situation_leads_to_its_steps() {
         ("deleted no-node", "RemoveFinalizers", done),
         ("deleted replaced", "Marks RemoveFinalizers", change),
         ("deleted replaced surged", "Marks", change),
-        // The same by a command.
+        // Releasing when a CLI command stands in for the controller.
         ("command just-deleted unwatched", "WatchPods ReadsBeforeRelease", now),
         ("command deleted unwatched", "WatchPods", change),
         ("command deleted pod", "Uncordon", now),

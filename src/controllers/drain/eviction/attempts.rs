@@ -1,4 +1,8 @@
-//! What has been tried for each pod, and when to try again. No I/O. A restart forgets it, and so tries again at once.
+//! Remembers the evictions that have been tried for each pod of one node, and decides when to try again. It also
+//! recognizes a pod that replaces an evicted one on the same node, and delays its eviction so that decant and the pod's
+//! controller do not loop quickly.
+//!
+//! This file does no I/O. Its state is only in memory, so after a restart every eviction is tried again at once.
 
 use std::{
     collections::HashMap,
@@ -18,16 +22,18 @@ use decant_rules::{
 use crate::controllers::drain::eviction_settings::RemovalMethod;
 
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_mins(1));
-/// The wait before the eviction of a pod that keeps being put back on the node.
+/// The backoff before evicting a pod whose controller keeps putting it back on the node.
 const RETURNS: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(1000));
-/// In a cluster, for pods whose budgets are seen to have no room. Such a retry is only in case a change is missed.
+/// The limit, across the cluster, on timed retries for pods whose PodDisruptionBudget (PDB) is seen to allow no
+/// disruption. Such a retry is useful only if decant has missed a change of the PDB.
 const RETRIES_PER_MINUTE: usize = 80;
 
 pub fn retry_delay(failures: u32) -> TimeDelta {
     RETRIES.delta(failures)
 }
 
-/// The first of the pod's own turns from `earliest` on. The turns of `refused` pods are spread evenly over time.
+/// Returns the first time from `earliest` on at which `pod` may be retried. Each pod gets a fixed offset within a
+/// period, derived from its UID, so that the retries of all `refused` pods are spread evenly over time.
 fn next_turn(pod: &Pod, earliest: Time, refused: usize) -> Time {
     let period = i64::try_from(refused.div_ceil(RETRIES_PER_MINUTE) * 60).unwrap_or(i64::MAX);
     let offset =
@@ -42,25 +48,26 @@ pub struct RemovalOptions {
     pub grace: Option<i64>,
 }
 
-/// Why an eviction is sent now. The log has it.
+/// Why an eviction is sent now. This appears in the eviction's log line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Trigger {
+    /// This is the pod's first try, or its first with the current [`RemovalOptions`].
     First,
-    /// Its budget allows a disruption again.
+    /// The pod's PDB allows a disruption again.
     #[strum(to_string = "Room")]
     BudgetSlot,
-    /// The pod or its budgets have changed since the refusal.
+    /// The pod or its PDBs have changed since the refusal.
     Change,
-    /// Its backoff has run out.
+    /// The pod's backoff has run out.
     Timer,
 }
 
-/// An eviction, and how things stood when it was sent.
+/// An eviction, with the state of the pod and its PDBs when it was sent.
 struct SentEviction {
     options: RemovalOptions,
     trigger: Trigger,
     at: Time,
-    /// The pod's fingerprint.
+    /// The pod's fingerprint, which shows later whether the pod has changed.
     pod: u64,
     budgets: Vec<(Uid, Version)>,
 }
@@ -71,27 +78,28 @@ struct Answered {
     at: Time,
 }
 
-/// What ties a pod to an earlier one that it replaces.
+/// What a pod has in common with an earlier pod that it replaces.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum OwnerKey {
     Owner(Uid),
     Name(String, String),
-    /// For pods with new names and no lasting owner. It counts only from the second, since one may be a debug shell.
+    /// Only the node, for pods that have new names and no lasting owner. The first such pod does not count as a return,
+    /// because it may be a debug shell.
     Node,
 }
 
 struct Record {
     owner_keys: Vec<OwnerKey>,
     first_seen: Time,
-    /// How many pods that it replaces were evicted before it, one after the other.
+    /// How many predecessors of this pod were evicted from the node, one after the other.
     returns: u32,
-    /// For a pod that tolerates the cordon: how many evictions in a row on this node were each followed by such a pod,
-    /// whatever its owner.
+    /// For a pod that the cordon does not keep off, how many evictions in a row on this node were each followed by the
+    /// arrival of such a pod, whatever its owner.
     generation: u32,
     in_flight: Option<SentEviction>,
     last: Option<Answered>,
     answers: u32,
-    /// How many retries in a row were for a change of the pod.
+    /// How many retries in a row had [`Trigger::Change`].
     changes: u32,
     blocked: Option<Blocked>,
     has_left: bool,
@@ -102,32 +110,36 @@ struct Record {
 pub struct Blocked {
     reason: BlockerReason,
     pub since: Time,
+    /// The other pod that this pod was last seen to wait for.
     awaited: Option<Uid>,
-    /// It has gone on to wait for another pod, so the start that the status shows is an earlier wait's.
+    /// The pod now waits for a different pod than before, so the start time in the status belongs to an earlier wait.
     has_moved_on: bool,
 }
 
-/// How long things have waited, as one plan has worked it out for the next.
+/// The start times of the current waits, which one eviction plan works out and the next plan needs.
 #[derive(Default)]
 pub struct Waits {
-    /// Since when the default order has kept a pod behind others that are only refused or waiting.
+    /// Since when the default eviction order has made a pod wait for other pods that are all refused or waiting.
     pub stalled_since: Option<Time>,
     pub blocked: Vec<(Uid, Blocked)>,
 }
 
+/// The eviction attempts for the pods of one node.
 #[derive(Default)]
 pub struct Attempts {
-    /// As the last [`Waits`] had it.
+    /// The value of [`Waits::stalled_since`] from the last plan.
     pub stalled_since: Option<Time>,
-    /// How many pods budgets are refusing, on all nodes.
+    /// How many pods, on all nodes, are currently refused by PDBs.
     pub refused_in_cluster: usize,
     pods: HashMap<Uid, Record>,
-    /// When a pod with each key was last seen to leave, and how many times such pods had returned by then.
+    /// For each key, when a pod with that key was last seen to leave after an eviction, and how many times such pods
+    /// had returned by then.
     evicted: HashMap<OwnerKey, (Time, u32)>,
 }
 
 impl Attempts {
-    /// Takes in the node's pods as they now are.
+    /// Updates the records from the node's current pods. It notes the pods that have left, and works out whether each
+    /// new pod replaces an evicted one.
     pub fn observe(&mut self, pods: &[Arc<Pod>], now: Time) {
         let present: HashMap<_, _> = pods.iter().map(|pod| (&pod.meta.uid, pod)).collect();
         self.pods.retain(|uid, record| {
@@ -136,7 +148,8 @@ impl Attempts {
             let has_just_left = leaving && !record.has_left;
             if has_just_left && was_tried {
                 record.has_left = true;
-                // The server's own time, where the pod still shows it, does not depend on how late the watch is.
+                // The API server's time of deletion is used if the pod still shows it, because that time does not
+                // depend on how late the watch is.
                 let at = present.get(uid).and_then(|pod| pod.terminating_since()).unwrap_or(now);
                 self.evicted
                     .extend(record.owner_keys.iter().map(|owner_keys| (owner_keys.clone(), (at, record.returns))));
@@ -152,7 +165,8 @@ impl Attempts {
                     .into_iter()
                     .chain([OwnerKey::Name(pod.meta.namespace.clone(), pod.meta.name.clone())])
                     .collect();
-                // An older pod of the same owner was merely bound late. The second allows for the watch's delay.
+                // A pod that was created before the eviction is no replacement, and was merely bound late. The margin
+                // of one second allows for the watch's delay.
                 let is_newer = |at: Time| pod.meta.created() >= at.trunc_subsecs(0) - TimeDelta::seconds(1);
                 let count = |owner_keys: &OwnerKey| {
                     self.evicted.get(owner_keys).filter(|(at, _)| is_newer(*at)).map_or(0, |(_, before)| before + 1)
@@ -175,6 +189,7 @@ impl Attempts {
         }
     }
 
+    /// Whether `pod` replaces a pod that was evicted from this node.
     pub fn has_returned(&self, pod: &Pod) -> bool {
         self.pods.get(&pod.meta.uid).is_some_and(|record| record.returns > 0)
     }
@@ -187,7 +202,8 @@ impl Attempts {
         self.in_flight_since(pod).is_some()
     }
 
-    /// The last answer. That the pod is gone is left out the first time, since the watch is about to say so too.
+    /// The answer to the pod's last eviction. If the very first answer says that the pod is gone, it is not returned,
+    /// because the watch is about to show the same.
     pub fn answer(&self, pod: &Pod) -> Option<&EvictionAnswer> {
         let record = self.pods.get(&pod.meta.uid)?;
         Some(&record.last.as_ref()?.answer)
@@ -199,7 +215,8 @@ impl Attempts {
             && matches!(self.answer(pod), Some(EvictionAnswer::Budget | EvictionAnswer::MultipleBudgets))
     }
 
-    /// The version of its one budget at which the pod was last refused.
+    /// The resourceVersion that the pod's PDB had when the last answered eviction was sent. `None` unless exactly one
+    /// PDB selected the pod.
     pub fn refused_version(&self, pod: &Pod) -> Option<Version> {
         match self.pods.get(&pod.meta.uid)?.last.as_ref()?.sent.budgets.as_slice() {
             [(_, version)] => Some(*version),
@@ -207,7 +224,8 @@ impl Attempts {
         }
     }
 
-    /// When the next eviction is due, unless a budget gives it a slot sooner. `None` while one is in flight.
+    /// When the pod's next eviction is due, and why. The eviction may be sent sooner if the pod's PDB allows a
+    /// disruption. Returns `None` while an eviction is in flight.
     pub fn due(&self, context: &PodContext, options: RemovalOptions) -> Option<(Time, Trigger)> {
         let record = self.pods.get(&context.pod.meta.uid).filter(|record| record.in_flight.is_none())?;
         let Some(Answered { sent, answer, at }) = &record.last else {
@@ -232,7 +250,8 @@ impl Attempts {
         let budgets_changed = matches!(answer, EvictionAnswer::Budget | EvictionAnswer::MultipleBudgets)
             && (!same_budgets || needs_no_room);
         if *answer != EvictionAnswer::Accepted && (budgets_changed || sent.pod != context.pod.fingerprint()) {
-            // A webhook may touch the pod on every refusal. Each such round takes a second longer, so it cannot spin.
+            // A webhook may change the pod on every refusal. Each consecutive retry for a change waits a second longer,
+            // so that this cannot become a busy loop.
             return Some((*at + TimeDelta::seconds(record.changes.into()).min(backoff), Trigger::Change));
         }
         let has_no_room = *answer == EvictionAnswer::Budget
@@ -252,7 +271,8 @@ impl Attempts {
         }
     }
 
-    /// Records the answer to the eviction of `pod`, or `None` if it was withdrawn before it was sent.
+    /// Records the answer to the eviction of `pod`. `answer` is `None` if the eviction was cancelled before it was
+    /// sent.
     pub fn complete(&mut self, pod: &Uid, answer: Option<(EvictionAnswer, Time)>) {
         if let Some(record) = self.pods.get_mut(pod)
             && let (Some(sent), Some((answer, at))) = (record.in_flight.take(), answer)
@@ -281,7 +301,8 @@ impl Attempts {
             .map(|blocked| blocked.since)
     }
 
-    /// Since when `pod` has been blocked for this cause. `reported` is what a status says, perhaps from an earlier leader.
+    /// Works out since when `pod` has been blocked by this cause. `reported` is the start time in a drain's status,
+    /// which an earlier leader may have written.
     pub fn blocked(&self, pod: &Pod, cause: &Cause, reported: Option<Time>, now: Time) -> Blocked {
         let earlier = self.pods.get(&pod.meta.uid).and_then(|record| record.blocked.clone());
         let fresh =

@@ -1,5 +1,8 @@
-//! Shares a budget's free slots, its `disruptionsAllowed`, among the pods that it has refused, oldest drain first. So one
-//! free slot costs one request, however many pods want it.
+//! Shares the disruptions that a PodDisruptionBudget (PDB) allows among the pods whose evictions it has refused, across
+//! all nodes. A "slot" is one unit of the PDB's `disruptionsAllowed`.
+//!
+//! Each slot is assigned to one pod, with the oldest drain served first. One allowed disruption therefore costs one
+//! eviction request, however many pods are waiting for it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -10,22 +13,26 @@ use parking_lot::Mutex;
 
 use crate::controllers::drain::node_queue::NodeQueue;
 
-/// A pod that a budget has refused.
+/// A pod whose eviction a PDB has refused.
 pub struct RefusedPod<'a> {
     pub context: &'a PodContext,
-    /// False while another try is on its way.
+    /// Whether the pod waits for a slot. This is false while another eviction of the pod is due or in flight.
     pub waits: bool,
-    /// The budget's version at the refusal. A slot that this version shows is known not to be free.
+    /// The PDB's resourceVersion at the refusal. The pod gets no slot from that version, because the refusal proved
+    /// that its `disruptionsAllowed` was out of date.
     pub refused_version: Option<Version>,
 }
 
+/// The creation time and the name of a drain. The lowest value is served first.
 type Seniority = (Time, String);
 
+/// The pods that wait for one PDB.
 #[derive(Default)]
 struct WaitList {
-    /// By seniority and pod: the pod's node, and the version at which it was refused.
+    /// The key is the drain's seniority and the pod's UID. The value is the pod's node, and the PDB's resourceVersion
+    /// when the pod was refused.
     waiting: BTreeMap<(Seniority, Uid), (String, Option<Version>)>,
-    /// How many of the slots of this version of the budget have been given out.
+    /// The latest resourceVersion of the PDB, and how many of that version's slots have been assigned.
     given: (Version, usize),
 }
 
@@ -33,7 +40,7 @@ struct WaitList {
 struct SlotsState {
     wait_lists: HashMap<Uid, WaitList>,
     nodes: HashMap<String, RefusedOnNode>,
-    /// On all of those nodes.
+    /// The total number of refused pods on all of the `nodes`.
     refused_pods: usize,
 }
 
@@ -54,6 +61,7 @@ impl BudgetSlots {
         Self { state: Mutex::default(), queue }
     }
 
+    /// Enqueues every node that has a refused pod in `namespace`.
     pub fn budget_changed(&self, namespace: &str) {
         let state = self.state.lock();
         state
@@ -72,7 +80,8 @@ impl BudgetSlots {
         self.wait_for_slots(node, &Seniority::default(), &[]);
     }
 
-    /// Replaces the node's entries in the wait lists, and returns the pods that get a slot now.
+    /// Replaces the node's entries in the wait lists with its `refused` pods. Returns the pods that get a slot, which
+    /// the caller should evict now.
     pub fn wait_for_slots<'a>(
         &self,
         node: &str,
@@ -92,7 +101,7 @@ impl BudgetSlots {
                 left |= own == node && !still_refused.contains(uid);
                 own != node
             });
-            // Those behind a pod that no longer wants its place may now get a slot.
+            // If a pod has left the wait list for good, the pods behind it may now get a slot.
             wait_list
                 .waiting
                 .values()
@@ -145,7 +154,8 @@ mod tests {
 
     use super::*;
 
-    /// How many of a node's two pods, refused at version 1, get a slot when their budget is at `version`.
+    /// Returns how many of a node's two pods get a slot when their PDB is at `version` and allows `room` disruptions.
+    /// Both pods were refused at version 1.
     fn given(slots: &BudgetSlots, age: i64, version: u64, room: i64) -> usize {
         let budget = budget(
             "b",

@@ -1,4 +1,5 @@
-//! Watches of the pods of budgets that have refused one, so that its blocker can name the pod that it waits for.
+//! Watches the pods of each PodDisruptionBudget (PDB) that has refused an eviction. With those pods known, the drain's
+//! status can name the unhealthy pod that the refused pod is waiting for.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -10,9 +11,10 @@ use decant_rules::{
 use decant_runtime::{SharedWatches, Watch};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// In a cluster. Further budgets share one watch of the Pending pods.
+/// How many PDBs in a cluster get a watch of their own. Any further PDBs share one watch of all Pending pods.
 const MOST_WATCHED: usize = 32;
 
+/// Enforces [`MOST_WATCHED`] across all the nodes of a cluster.
 pub struct BudgetWatchLimit(Arc<Semaphore>);
 
 impl Default for BudgetWatchLimit {
@@ -21,16 +23,18 @@ impl Default for BudgetWatchLimit {
     }
 }
 
-/// Those of one node.
+/// The watches of PDBs' pods that one node's drain is using.
 #[derive(Default)]
 pub struct BudgetWatches {
-    /// A watch that something else had opened takes no permit.
+    /// The watches, by the query for the PDB's pods. Joining a watch that was already running takes no permit.
     by_budget: HashMap<Query, (Watch<Pod>, Option<OwnedSemaphorePermit>)>,
+    /// The shared watch of Pending pods, while a PDB that is over the limit needs it.
     pending: Option<Watch<Pod>>,
 }
 
 impl BudgetWatches {
-    /// Gives each of the `refused` pods what is known of its budget's pods, and ends the watches that none needs.
+    /// Fills in `budget_pods` for each of the `refused` pods with what is known about its PDB's pods. Starts the
+    /// watches that this takes, and stops those that no refused pod needs any more.
     pub fn observe<'a, F: Fn() + Send + 'static>(
         &mut self,
         refused: impl Iterator<Item = &'a mut PodContext>,
@@ -65,7 +69,8 @@ impl BudgetWatches {
     }
 }
 
-/// Otherwise its status says all that there is to say.
+/// Whether the PDB may be waiting for a pod to become healthy. If not, the PDB's status explains the refusal, and a
+/// watch of its pods would add nothing.
 fn may_wait_for_a_pod(budget: &Budget) -> bool {
     budget.status.current_healthy < budget.status.expected_pods || budget.count_failure().is_some()
 }

@@ -1,4 +1,12 @@
-//! The I/O on either side of an eviction plan: observing a node's pods, and starting the evictions.
+//! The I/O before and after an eviction plan. [`Evictor::observe`] gathers what the plan needs to know about a node's
+//! pods, and [`Evictor::evict`] starts the evictions that the plan calls for.
+//!
+//! Some pods depend on pods elsewhere in the cluster, which are watched from here:
+//!
+//! - A pod that a PodDisruptionBudget (PDB) has refused waits for the PDB's other pods to become healthy.
+//! - A surged pod is detached from its ReplicaSet, and waits for its replacement before it is evicted.
+//! - Staggered pods are evicted one at a time for each controller, across all nodes.
+//! - A pod that the cordon does not keep off is followed until its replacement is bound to a node.
 
 use std::{
     cell::LazyCell,
@@ -41,7 +49,7 @@ use crate::{
     },
 };
 
-/// One for each cluster.
+/// Observes and evicts pods for all the nodes of one cluster. The state for each node is in [`NodePods`].
 pub struct Evictor<'a> {
     cluster: &'a Cluster,
     path: Arc<EvictionPath>,
@@ -60,11 +68,12 @@ impl<'a> Evictor<'a> {
         Self { cluster, path, slots, turns, budget_watch_limit: BudgetWatchLimit::default(), queue }
     }
 
-    /// Enqueues the nodes that may wait for it.
+    /// Enqueues the nodes that may be waiting for this PDB, which are those with a refused pod in its namespace.
     pub fn budget_changed(&self, budget: &Budget) {
         self.slots.budget_changed(&budget.meta.namespace);
     }
 
+    /// Starts watching the pods of `node`. The watch ends when the result is dropped.
     pub fn watch(&self, node: &Node) -> NodePods {
         let changes = Batcher::new(self.queue.clone(), node.object_ref());
         NodePods {
@@ -85,7 +94,8 @@ impl<'a> Evictor<'a> {
         }
     }
 
-    /// Reads what the stores may lack about new pods, so that none is evicted for want of its DaemonSet.
+    /// Reads the DaemonSet and the namespace of each new pod, which the local caches may not have yet. Otherwise a
+    /// DaemonSet's pod could be evicted because its DaemonSet appeared not to exist.
     pub async fn read_context(&self, pods: &mut NodePods) -> Result<()> {
         for pod in pods.watch.all() {
             if !pods.with_context.contains(&pod.meta.uid) {
@@ -101,7 +111,8 @@ impl<'a> Evictor<'a> {
         pods.changes.enqueue();
     }
 
-    /// Takes in the node's pods as they are now, and starts or ends the watches of other pods that bear on them.
+    /// Returns the node's pods as they are now, with all that the plan needs to know about each. Also starts and stops
+    /// the watches of other pods that their evictions depend on.
     pub fn observe(
         &self,
         pods: &mut NodePods,
@@ -134,7 +145,8 @@ impl<'a> Evictor<'a> {
         ObservedPods { contexts, awaited, may_return: pods.replacements.that_may_return() }
     }
 
-    /// Starts the evictions that are due or that get a budget's free slot, and withdraws those no longer wanted.
+    /// Starts the evictions that are due, and those of refused pods whose PDB now allows a disruption for them. Cancels
+    /// the unsent evictions that the plan no longer wants.
     pub fn evict(&self, pods: &mut NodePods, plan: &EvictionPlan, now: Time) {
         let NodePods { attempts, in_flight, node_name, .. } = pods;
         attempts.remember(&plan.waits);
@@ -249,7 +261,8 @@ impl<'a> Evictor<'a> {
         let going: Vec<_> = contexts.iter().filter(must_go).map(|context| context.pod.clone()).collect();
         pods.replacements.inherit(admitted_drains.iter().flat_map(|drain| drain.pods_that_may_return()), &going, now);
         let mut unused = std::mem::take(&mut pods.siblings);
-        // Nothing starts on an unreachable node, and its drain promises nothing about what still runs there.
+        // Replacements are not awaited on an unreachable node. No pod can start there, and the drain promises nothing
+        // about what still runs there.
         if eviction_settings
             .is_some_and(|eviction_settings| eviction_settings.termination_wait == TerminationWait::OneSecond)
         {
@@ -265,7 +278,7 @@ impl<'a> Evictor<'a> {
         pods.replacements.observe(&on_node, &going, |pod| pods.attempts.has_returned(pod), list, now);
     }
 
-    /// The node's earlier watch of `query`, or else a new one.
+    /// Returns the node's watch of `query` from the `earlier` observation, or starts a watch if there was none.
     fn reuse(
         &self,
         earlier: &mut HashMap<Query, Watch<Pod>>,

@@ -1,4 +1,6 @@
-//! One node's evictions that have no answer yet. Each is a task of its own, so that no reconcile waits for it.
+//! Tracks the evictions of one node that have been started and not answered yet. Each eviction runs as a task of its
+//! own, so that no reconcile waits for the answer. An eviction that is still waiting for the limits can be withdrawn,
+//! which cancels it before it is sent.
 
 use std::{
     collections::HashMap,
@@ -27,7 +29,7 @@ use super::{
 };
 use crate::controllers::drain::eviction_settings::RemovalMethod;
 
-/// What the evictions of all of a cluster's nodes go through.
+/// The limits and the sender that the evictions of all of a cluster's nodes share.
 pub struct EvictionPath {
     pub retries: RetryLimiter,
     pub limiter: EvictionLimiter,
@@ -35,11 +37,11 @@ pub struct EvictionPath {
 }
 
 struct EvictionTask {
-    /// Set by whichever comes first: the task as it is about to send, or a withdrawal.
+    /// Set by the task just before it sends the request, or by a withdrawal. Whichever sets the flag first wins.
     is_decided: Arc<AtomicBool>,
     handle: AbortHandle,
     removal: RemovalMethod,
-    /// If it is accepted.
+    /// What the drain's history records for the pod if the request is accepted.
     outcome: PodOutcome,
 }
 
@@ -65,7 +67,7 @@ impl InFlight {
         self.by_pod.is_empty()
     }
 
-    /// Its answer enqueues the node.
+    /// Starts a task that evicts or deletes the pod. The task enqueues the node when the answer arrives.
     pub fn start(&mut self, context: &PodContext, options: RemovalOptions, trigger: Trigger) {
         let is_updated =
             |budget: &&Arc<Budget>| options.removal == RemovalMethod::Evict && budget.disruptions_allowed() > 0;
@@ -82,7 +84,8 @@ impl InFlight {
                 if is_withdrawn.swap(true, Ordering::AcqRel) {
                     return None;
                 }
-                // Boxed, so that the thousands of evictions that wait for their turn are small.
+                // The future is boxed so that each of the thousands of tasks that may be waiting for the limiter stays
+                // small.
                 Some(Box::pin(path.sender.send(&pod, options, trigger)).await)
             };
             if let Some(answer) = path.limiter.run(&limit, budget.as_ref(), send_unless_withdrawn).await {
@@ -102,7 +105,7 @@ impl InFlight {
         );
     }
 
-    /// Records the answers that have come in `attempts`.
+    /// Moves the answers that have arrived into `attempts`.
     pub fn complete(&mut self, attempts: &mut Attempts) {
         for (pod, answer, at) in std::mem::take(&mut *self.answers.lock()) {
             let accepted = self.by_pod.remove(&pod).filter(|_| answer == EvictionAnswer::Accepted);
@@ -112,7 +115,7 @@ impl InFlight {
         while self.tasks.try_join_next().is_some() {}
     }
 
-    /// Takes back the evictions of `unwanted` pods, where they have not been sent yet.
+    /// Cancels the evictions for which `unwanted` returns true, unless they have already been sent.
     pub fn withdraw(&mut self, unwanted: impl Fn(&Uid, RemovalMethod) -> bool, attempts: &mut Attempts) {
         self.by_pod.retain(|pod, task| {
             let is_withdrawn = unwanted(pod, task.removal) && !task.is_decided.swap(true, Ordering::AcqRel);

@@ -1,4 +1,6 @@
-//! How many evictions are sent at once: in the cluster, for a node, and under a budget.
+//! Limits how many eviction requests are in flight at once: in the whole cluster, for one node, and for the pods of one
+//! PodDisruptionBudget (PDB). The limits protect the API server, and keep a node whose evictions hang in an admission
+//! webhook from delaying the other nodes.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering},
@@ -9,31 +11,33 @@ use decant_api::Uid;
 use decant_runtime::SharedByKey;
 use tokio::{sync::Semaphore, time::timeout};
 
-/// More requests only make the API server slower.
+/// The limit for the whole cluster. More concurrent requests only make the API server slower.
 const MOST_IN_FLIGHT: usize = 24;
 const MOST_PER_NODE: usize = 16;
-/// A node may send one more for each answer. So one whose evictions hang takes little of the cluster's limit.
+/// A node's initial limit, which grows by one with each prompt answer. A node whose evictions hang from the start
+/// therefore uses little of the cluster's limit.
 const FIRST_PER_NODE: usize = 2;
-/// A request that takes longer is waiting for a webhook. It stops counting in the cluster's limit, and its node's next
-/// ones count in a limit of their own, so that they delay no other node.
+/// A request that takes longer than this is assumed to be waiting for a webhook. It stops counting against the
+/// cluster's limit, and its node's next requests count against a separate limit, so that they delay no other node.
 const LONGEST_COUNTED: Duration = Duration::from_secs(2);
-/// The API server sleeps 500 ms when two evictions race to update one budget, so each waits this long for the one before.
+/// How long an eviction waits, at most, for the answer to the previous eviction under the same PDB. The API server
+/// sleeps for 500 ms when two evictions race to update one PDB.
 const LONGEST_BUDGET_LOCK: Duration = Duration::from_millis(100);
 
 type BudgetLock = tokio::sync::Mutex<()>;
 
 pub struct EvictionLimiter {
     permits: Semaphore,
-    /// For nodes that have a slow request.
+    /// The separate limit that is shared by the nodes that have had a slow request.
     slow_permits: Semaphore,
     budget_locks: SharedByKey<Uid, BudgetLock>,
 }
 
-/// One node's share.
+/// The limit on one node's requests in flight.
 pub struct NodeLimit {
     permits: Semaphore,
     size: AtomicUsize,
-    /// How many of its requests were slow, since the last that was not.
+    /// How many of the node's requests have been slow since its last prompt answer.
     slow: AtomicUsize,
 }
 
@@ -55,7 +59,8 @@ impl NodeLimit {
         self.raise(1);
     }
 
-    /// The node's other pods may well be beyond the webhook's reach, and do not wait for it.
+    /// Raises the node's limit to the maximum. The webhook may well not apply to the node's other pods, and they should
+    /// not have to wait for it.
     fn note_slow_request(&self) {
         self.slow.fetch_add(1, Ordering::Relaxed);
         self.raise(MOST_PER_NODE);
@@ -70,7 +75,8 @@ impl Default for EvictionLimiter {
 }
 
 impl EvictionLimiter {
-    /// Starts `request` once the limits allow. `budget` is the one that it would update.
+    /// Starts `request` once the limits allow it, and returns its result. `budget` is the UID of the PDB that the
+    /// request would update.
     pub async fn run<T>(&self, node: &NodeLimit, budget: Option<&Uid>, request: impl Future<Output = T>) -> T {
         let _node_permit = node.permits.acquire().await;
         let budget_lock = budget.map(|budget| self.budget_locks.get_or_create(budget, BudgetLock::default));
@@ -105,7 +111,8 @@ mod tests {
 
     use super::*;
 
-    /// How many of these requests, none of which is ever answered, have started at each of these milliseconds.
+    /// Returns how many of the `requests` have started at each of the `times`, in milliseconds. Each request is a
+    /// node's number and a PDB, and none is ever answered.
     async fn started_at<const N: usize>(requests: &[(usize, Option<&str>)], times: [u64; N]) -> [usize; N] {
         let (limiter, nodes) = (EvictionLimiter::default(), [(); 20].map(|()| NodeLimit::default()));
         let (started, begin) = (Cell::new(0), tokio::time::Instant::now());

@@ -1,13 +1,16 @@
-//! Getting the pods off one node.
+//! Evicts the pods of a node.
 //!
-//! [`plan`] decides which pods to evict, from the node's pods and the [`attempts`] so far. Each eviction is then a task
-//! of its own ([`in_flight`]), which waits for the [`limiter`], is sent, and enqueues the node with its answer.
+//! [`mod@plan`] decides which pods to evict, from the node's pods and the [`attempts`] so far. Each eviction then runs
+//! as a task of its own in [`in_flight`]. The task waits for the [`limiter`], sends the request, and enqueues the node
+//! when the answer arrives.
 //!
-//! A refused eviction is retried when the first of these comes:
-//! - its budget allows a disruption again, and [`budget_slots`] gives that to this pod;
-//! - the pod or its budgets change, or its backoff runs out (`Attempts::due`).
+//! A refused eviction is retried as soon as one of these happens:
 //!
-//! [`replacements`] follows the pods that the cordon would not keep from coming back.
+//! - The pod's PodDisruptionBudget (PDB) allows a disruption again, and [`budget_slots`] assigns that disruption to
+//!   this pod.
+//! - The pod or its PDBs change, or its backoff runs out. See `Attempts::due`.
+//!
+//! [`replacements`] tracks the pods whose replacements could be bound to the node in spite of the cordon.
 
 mod attempts;
 mod budget_slots;

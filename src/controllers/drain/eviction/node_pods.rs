@@ -1,4 +1,8 @@
-//! The watches and the evictions of one held node.
+//! Defines [`NodePods`], the watches and the eviction state that the drain controller keeps while it drains one node,
+//! and the two views of that state which a decision uses.
+//!
+//! A surged pod is one that decant has detached from its ReplicaSet, so that its replacement starts before it is
+//! evicted. Staggered pods are evicted one at a time for each controller.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -26,6 +30,8 @@ use super::{
 };
 use crate::controllers::drain::surge::SurgeRecords;
 
+/// The state of one node's pods between reconciles. Dropping it stops its watches, and takes the node's pods off the
+/// wait lists for PodDisruptionBudgets.
 pub struct NodePods {
     pub node_uid: Uid,
     pub watch: Watch<Pod>,
@@ -37,25 +43,25 @@ pub struct NodePods {
     pub(super) slots: Arc<BudgetSlots>,
     /// Pods whose DaemonSet and namespace have been read.
     pub(super) with_context: HashSet<Uid>,
-    /// Enqueues the node for a change of a pod, or an answer.
+    /// Enqueues the node, in batches, when a pod changes or an eviction is answered.
     pub(super) changes: Batcher<ObjectRef<Node>>,
     pub(super) budget_pods: BudgetWatches,
     pub(super) replacements: Replacements,
-    /// The pods among which those replacements will be.
+    /// Watches of the pods among which the replacements tracked in `replacements` will appear.
     pub(super) siblings: HashMap<Query, Watch<Pod>>,
-    /// The same for staggered pods.
+    /// Watches of the pods that have the same controller as a staggered pod on this node.
     pub(super) staggered_siblings: HashMap<Query, Watch<Pod>>,
 }
 
-/// How the watch of a node's pods stands.
+/// A summary of the watch of a node's pods, and of its evictions.
 #[expect(clippy::struct_excessive_bools, reason = "they are independent of each other")]
 pub struct PodWatch<'a> {
     pub is_loaded: bool,
-    /// Why it may be out of date.
+    /// Why the watched pods may be out of date.
     pub problem: Option<Error>,
     /// A pod's DaemonSet and namespace have yet to be read.
     pub has_unread_context: bool,
-    /// True as well until the pods are loaded.
+    /// Whether a pod on the node is surged. This is also true until the pods have loaded, since it is not known yet.
     pub may_have_surged_pod: bool,
     pub has_evictions_in_flight: bool,
     pub attempts: &'a Attempts,
@@ -67,7 +73,7 @@ pub struct ObservedPods {
     pub contexts: Vec<PodContext>,
     /// Pods that are gone, and whose replacements are waited for.
     pub awaited: Vec<AwaitedPod>,
-    /// Pods, here or gone, that the cordon would not keep from coming back.
+    /// Pods, on the node or gone, whose replacements could be bound to the node in spite of the cordon.
     pub may_return: Vec<PodRef>,
 }
 
@@ -89,12 +95,12 @@ impl NodePods {
         self.in_flight.complete(&mut self.attempts);
     }
 
-    /// Of the pods that have been removed since this was last called.
+    /// Returns how each pod was removed, for the evictions and deletions that were accepted since the last call.
     pub fn take_outcomes(&mut self) -> Outcomes {
         std::mem::take(&mut self.in_flight.outcomes)
     }
 
-    /// Takes back the evictions that have not been sent yet.
+    /// Cancels the evictions that have not been sent yet.
     pub fn withdraw_evictions(&mut self) {
         self.in_flight.withdraw(|_, _| true, &mut self.attempts);
     }

@@ -1,7 +1,8 @@
-//! Pods that can come back, and where their replacements went. No I/O.
+//! Tracks evicted pods whose replacements could be bound to the same node again. This file does no I/O.
 //!
-//! A cordon does not keep off a pod that tolerates it, or whose template names the node. When such a pod has left, the
-//! node only looks empty. The pod goes on holding the drain until its replacement is bound, or has had time to be.
+//! A cordon does not keep off a pod that tolerates it, or a pod whose template sets `nodeName`. When such a pod has
+//! left, the node may be empty only until the replacement arrives. The drain therefore keeps waiting for the pod until
+//! its replacement is bound to a node, or has had enough time to be bound.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -16,31 +17,34 @@ use decant_rules::{
     pods::{Cause, blocker, surge},
 };
 
-/// From when the pod is gone. The scheduler retries a pod within 10 s, and the rest is for its controller.
+/// How long a replacement is waited for, from when the pod is gone. The scheduler retries a pod within 10 s, and the
+/// rest of the time is for the pod's controller to create the replacement.
 const LONGEST_WAIT: TimeDelta = TimeDelta::seconds(30);
 
 #[derive(Default)]
 pub struct Replacements {
     groups: HashMap<Replacer, Group>,
-    /// Pods that an earlier leader saw leave, and until when they are waited for. `None` before the first reconcile.
+    /// The pods that left under an earlier leader, each with the time until which it is waited for. `None` before the
+    /// first reconcile.
     inherited: Option<Vec<(Arc<Pod>, Time)>>,
 }
 
-/// What makes the replacements of some pods.
+/// What creates the replacements of a group of pods.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Replacer {
-    /// With the query that finds them.
+    /// A controller with this UID, and the query that finds its pods.
     Controller(Uid, Query),
-    /// Something that has been seen to put back pods with no controller.
+    /// Something unidentified that has been seen to put pods with no controller back on the node.
     Unknown,
 }
 
 /// Pods that have the same replacer.
 #[derive(Default)]
 struct Group {
-    /// Those on this node, in the order in which they were seen.
+    /// The group's pods that are or were on this node, in the order in which they were first seen.
     pods: Vec<(Arc<Pod>, Presence)>,
-    /// Those on any node that have been accounted for. `None` until they have been listed.
+    /// The group's pods, on any node, that have already been seen bound, so that none counts as a replacement twice.
+    /// `None` until the pods have been listed.
     bound: Option<HashSet<Uid>>,
     /// How many replacements were bound to this node.
     returns: u32,
@@ -54,26 +58,29 @@ enum Presence {
     Replaced,
 }
 
-/// A pod that is gone, and still holds the drain.
+/// A pod that is gone, but whose replacement the drain still waits for.
 pub struct AwaitedPod {
     pub pod: Arc<Pod>,
     pub cause: Cause,
     pub until: Time,
 }
 
-/// `None` for a pod that the cordon keeps from coming back.
+/// Returns the controller that may put a replacement of `pod` on the node. `None` if the cordon would keep the
+/// replacement off, or if no controller will create one.
 fn controller_of(pod: &Pod) -> Option<Replacer> {
     const REVISION: [&str; 2] = [names::POD_TEMPLATE_HASH, "controller-revision-hash"];
-    // A DaemonSet's pod has to go only when its DaemonSet has gone.
+    // A DaemonSet's pod is evicted only when the DaemonSet no longer exists, so nothing replaces it.
     let controller = surge::controller(pod).filter(|_| pod.gets_past_a_cordon() && pod.daemon_set().is_none())?;
-    // A replacement that differs in any other label is missed, which only costs time.
+    // The query ignores the labels that name a revision. It misses a replacement that differs in any other label, which
+    // only means that the drain waits for the full time.
     let lasting = pod.meta.labels.iter().filter(|(key, _)| !REVISION.contains(key));
     let match_labels = lasting.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
     let selector = LabelSelector { match_labels, match_expressions: Vec::new() };
     Some(Replacer::Controller(controller, kinds::pods().within(&pod.meta.namespace).selected_by(&selector)))
 }
 
-/// Whether its controller makes another in its place. One without a controller has been surged, or may go any time.
+/// Whether the pod's controller is creating another pod in its place. A pod without a controller counts too, because
+/// decant has detached it from its ReplicaSet for a surge, or else it may disappear at any time.
 fn is_being_replaced(pod: &Pod) -> bool {
     pod.meta.is_deleting() || pod.status.phase == PodPhase::Failed || pod.meta.controller().is_none()
 }
@@ -83,7 +90,9 @@ fn find<'a>(pods: &'a [Arc<Pod>], wanted: &Pod) -> Option<&'a Arc<Pod>> {
 }
 
 impl Replacements {
-    /// At the first reconcile of a node, takes over those of the `recorded` pods that are no longer among its `going` ones.
+    /// Resumes the waits of an earlier leader, at the first reconcile of a node. `recorded` are the pods that the
+    /// drains' status lists as able to return. Those that are no longer among `going`, the pods to be evicted, are
+    /// waited for.
     pub fn inherit<'a>(&mut self, recorded: impl Iterator<Item = &'a PodRef>, going: &[Arc<Pod>], now: Time) {
         self.inherited.get_or_insert_with(|| {
             let gone: BTreeSet<_> =
@@ -92,7 +101,8 @@ impl Replacements {
         });
     }
 
-    /// Takes in the node's pods, of which `going` have to go. `list` gives the pods of a query, once it has them.
+    /// Updates the groups from the pods `on_node`, of which `going` are to be evicted. `list` returns the pods that
+    /// match a query, or `None` while they are still loading.
     pub fn observe(
         &mut self,
         on_node: &[Arc<Pod>],
@@ -147,7 +157,7 @@ impl Replacements {
         inherited.chain(seen).collect()
     }
 
-    /// The pods that the next leader would have to know of, sorted.
+    /// The pods whose replacements may still be bound to the node, sorted. The status lists them for the next leader.
     pub fn that_may_return(&self) -> Vec<PodRef> {
         let seen = self.groups.values().flat_map(|group| &group.pods).filter(|(_, state)| *state != Presence::Replaced);
         let pods = seen.map(|(pod, _)| pod).chain(self.inherited.iter().flatten().map(|(pod, _)| pod));
@@ -155,7 +165,8 @@ impl Replacements {
     }
 }
 
-/// A Job waits 10 s before it replaces a pod, and twice as long each time, up to 6 minutes.
+/// How long the replacement of `pod` is waited for, after `returns` replacements have come back to the node. A Job's
+/// pod gets longer, because a Job waits 10 s before it replaces a pod, and doubles that each time, up to 6 minutes.
 fn longest_wait(pod: &Pod, returns: u32) -> TimeDelta {
     let extra_backoff = if pod.is_of_a_job() { (10 << returns.min(6)).min(360) - 10 } else { 0 };
     LONGEST_WAIT + TimeDelta::seconds(extra_backoff)
@@ -163,7 +174,8 @@ fn longest_wait(pod: &Pod, returns: u32) -> TimeDelta {
 
 impl Group {
     fn observe(&mut self, on_node: &[Arc<Pod>], going: &[Arc<Pod>], siblings: Option<&[Arc<Pod>]>, now: Time) {
-        // Departures come first, so that no replacement is seen before the pod that it replaces.
+        // Departures are noted first, so that a replacement is never seen before the departure of the pod that it
+        // replaces.
         self.note_departures(on_node, siblings, now);
         let mut arrivals = going.to_vec();
         arrivals.retain(|pod| self.pods.iter().all(|(known, _)| known.meta.uid != pod.meta.uid));
@@ -188,7 +200,7 @@ impl Group {
     fn note_departures(&mut self, on_node: &[Arc<Pod>], siblings: Option<&[Arc<Pod>]>, now: Time) {
         for (pod, state) in &mut self.pods {
             let current = find(on_node, pod);
-            // The watch of the siblings may be ahead of the node's.
+            // The watch of the controller's pods may show the departure before the watch of the node's pods does.
             let was_listed = self.bound.as_ref().is_some_and(|bound| bound.contains(&pod.meta.uid));
             let has_left_its_siblings =
                 siblings.is_some_and(|siblings| find(siblings, pod).map_or(was_listed, |pod| is_being_replaced(pod)));
@@ -208,7 +220,7 @@ impl Group {
 
     fn note_arrivals_elsewhere(&mut self, siblings: &[Arc<Pod>]) {
         let Some(node) = self.pods.first().map(|(pod, _)| pod.spec.node_name.clone()) else { return };
-        // In the first list, only its age tells a replacement from a pod that was there all along.
+        // In the first list, only the creation time distinguishes a replacement from a pod that was there all along.
         let first_deletion = self.pods.iter().filter_map(|(pod, _)| pod.terminating_since()).min();
         let is_first_list = self.bound.is_none();
         let bound = self.bound.get_or_insert_default();
@@ -220,7 +232,7 @@ impl Group {
         }
     }
 
-    /// Returns whether a pod was waiting for one.
+    /// Marks the first pod that is leaving or gone as replaced. Returns whether there was such a pod.
     fn note_replacement(&mut self) -> bool {
         let waiting = self.pods.iter_mut().find(|(_, state)| matches!(state, Presence::Leaving | Presence::GoneAt(_)));
         waiting.map(|(_, state)| *state = Presence::Replaced).is_some()
@@ -234,7 +246,7 @@ mod tests {
 
     use super::*;
 
-    /// `name@node`, and then `!` if it is terminating. It tolerates every taint.
+    /// Builds a pod from `name@node`, with a trailing `!` if it is terminating. The pod tolerates every taint.
     fn member(words: &str, kind: &str) -> Arc<Pod> {
         let (name, node) = words.trim_end_matches('!').split_once('@').unwrap();
         let owner = json!({"apiVersion": "batch/v1", "kind": kind, "name": "set", "uid": "set", "controller": true});
@@ -246,7 +258,8 @@ mod tests {
         pod(name, fields)
     }
 
-    /// Each step is a second, and the pods that exist then. Returns until when each pod is awaited after the last.
+    /// Each step is a time in seconds and the pods that exist then. Returns the pods that are awaited after the last
+    /// step, each with the time at which its wait ends.
     fn awaited(kind: &str, steps: &[(i64, &str)]) -> Vec<(String, i64)> {
         let mut replacements = Replacements::default();
         for (seconds, pods) in steps {

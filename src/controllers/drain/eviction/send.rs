@@ -1,4 +1,5 @@
-//! The request that evicts or deletes one pod.
+//! Sends the request that evicts or deletes one pod, and logs and counts the answer. The request has the pod's UID as a
+//! precondition, so it never affects a newer pod of the same name.
 
 use decant_core::{Cached, Identity, Result};
 use decant_rules::{
@@ -31,7 +32,8 @@ impl EvictionSender {
         RemovalOptions { removal, grace }: RemovalOptions,
         trigger: Trigger,
     ) -> EvictionAnswer {
-        // With no grace period given, deleting a terminating pod would leave its old one in force.
+        // A request without a grace period would leave a terminating pod's current grace period in force, so the one
+        // from the pod's spec is sent explicitly.
         let own =
             pod.spec.termination_grace_period_seconds.filter(|_| pod.meta.is_deleting()).map(|grace| grace.max(1));
         let result = self.remove(pod, removal, grace.or(own)).await;
@@ -44,7 +46,7 @@ impl EvictionSender {
         answer
     }
 
-    /// Evicts or deletes the pod with this UID. `grace` is in seconds; `None` is the pod's own.
+    /// Evicts or deletes the pod. `grace` is the grace period in seconds, and `None` means the pod's own.
     async fn remove(&self, pod: &Pod, removal: RemovalMethod, grace: Option<i64>) -> Result<()> {
         let Identity { namespace, name, uid, .. } = pod.identity();
         let options = DeleteParams {

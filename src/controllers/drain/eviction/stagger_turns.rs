@@ -1,4 +1,6 @@
-//! Whose turn it is among each controller's staggered pods, across all nodes.
+//! Coordinates staggered evictions across all nodes. Staggered pods are evicted one at a time for each controller, such
+//! as a ReplicaSet, and a pod has the "turn" when it is the next that may be evicted. The rules are in
+//! [`decant_rules::pods::stagger`], and this file holds the state that the reconciles of different nodes share.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -16,16 +18,17 @@ use parking_lot::Mutex;
 use crate::controllers::drain::node_queue::NodeQueue;
 
 pub struct StaggerTurns {
-    /// By the controller's UID.
+    /// The state of each workload, by the UID of its pods' controller.
     workloads: Mutex<HashMap<Uid, StaggeredWorkload>>,
     queue: NodeQueue,
 }
 
 struct StaggeredWorkload {
     staggering: Staggering,
-    /// The pods that have been told, since a turn was last taken, that they may go.
+    /// The pods that have been found ready for eviction since a turn was last taken. The first of them to call
+    /// [`StaggerTurns::take`] gets the turn.
     may_go: HashSet<Uid>,
-    /// The nodes that have asked for a turn.
+    /// The nodes that have asked for a turn. They are enqueued when a turn is given back.
     nodes: BTreeSet<String>,
     observed_at: Time,
 }
@@ -35,7 +38,8 @@ impl StaggerTurns {
         Self { workloads: Mutex::default(), queue }
     }
 
-    /// `listed` include all the pods of its controller, once they are known.
+    /// Returns whether `pod` may be evicted now or has to wait. `listed` must include all the pods of its controller,
+    /// and is `None` until those are known.
     pub fn observe(
         &self,
         pod: &Pod,
@@ -46,7 +50,8 @@ impl StaggerTurns {
     ) -> StaggerTurn {
         let Some(controller) = controller_of(pod) else { return StaggerTurn::Now };
         let mut workloads = self.workloads.lock();
-        // A pod that waits is observed again within the longest wait.
+        // A waiting pod is observed again within `LONGEST_STAGGER`, so a workload that has not been observed for twice
+        // as long has no waiting pod and can be forgotten.
         workloads.retain(|_, workload| now < workload.observed_at + LONGEST_STAGGER * 2);
         let new = || StaggeredWorkload {
             staggering: Staggering::new(now),
@@ -66,7 +71,8 @@ impl StaggerTurns {
         turn
     }
 
-    /// Returns whether `pod` may be evicted. Another pod may have taken the turn since it was observed.
+    /// Takes the turn for `pod`, and returns whether the pod may be evicted. Returns false, and enqueues the pod's
+    /// node, if another pod has taken the turn since this pod was observed.
     pub fn take(&self, pod: &Pod, now: Time) -> bool {
         let mut workloads = self.workloads.lock();
         let Some(workload) = controller_of(pod).and_then(|controller| workloads.get_mut(controller)) else {
@@ -82,7 +88,7 @@ impl StaggerTurns {
         is_its_turn
     }
 
-    /// For a running pod with no eviction that may still take effect.
+    /// Frees the turn if `pod` has it. Call this for a running pod that has no eviction which could still take effect.
     pub fn give_back(&self, pod: &Pod) {
         let mut workloads = self.workloads.lock();
         let workload = controller_of(pod).and_then(|controller| workloads.get_mut(controller));

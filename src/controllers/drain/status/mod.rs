@@ -1,4 +1,8 @@
-//! What the engine reports: in each NodeDrain's status, on the held Node, and in each DrainPolicy's status.
+//! Everything that the drain controller reports through the API.
+//!
+//! [`next`] computes the status of a NodeDrain, [`writer`] decides when to write it, and [`notes`] holds what those two
+//! need between reconciles. [`node_conditions`] maintains the conditions on the drained Node, and [`policy_counts`]
+//! maintains the status of each DrainPolicy.
 
 mod next;
 mod node_conditions;

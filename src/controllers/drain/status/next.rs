@@ -1,4 +1,8 @@
-//! A NodeDrain's next status. No I/O.
+//! Computes the next status of a NodeDrain from its stored status and the [`DrainState`] that a decision has found. The
+//! phases, and the reasons and messages of the conditions `Cordoned` and `Drained`, are set here. This file does no
+//! I/O, and [`super::writer`] decides when the result is written.
+//!
+//! A "blocker" is an entry in the status for a pod that keeps the drain from finishing, with the cause and the remedy.
 
 use std::sync::Arc;
 
@@ -19,20 +23,22 @@ use crate::controllers::drain::{
 
 const CORDONED: &str = "the node takes no new pods";
 
-/// What a status says besides that the node is cordoned, if anything.
+/// Returns the message of the drain's `Cordoned` condition if it says more than that the node is cordoned, and the
+/// `Drained` condition does not have the same message.
 pub fn remark_on_the_cordon(drain: &NodeDrain) -> Option<&str> {
     let cordoned = drain.status.as_ref()?.conditions.get(ConditionType::Cordoned)?;
     let is_said_in_drained = drain.drained().is_some_and(|drained| drained.message == cordoned.message);
     (cordoned.message != CORDONED && !is_said_in_drained).then_some(&cordoned.message)
 }
 
-/// A status to write, with what bears on when to write it.
+/// A status to write, with the information that the writer needs to time the write and its events.
 pub struct StatusUpdate {
     pub drain: Arc<NodeDrain>,
     pub status: NodeDrainStatus,
-    /// The pods that hold the drain.
+    /// The pods that the drain is still waiting for.
     pub remaining: Vec<PodRef>,
-    /// All that holds the drain is meant to, so its slowness is no cause for a warning.
+    /// The drain waits only for things that it is meant to wait for, such as a pod that runs to completion, so its
+    /// slowness is no cause for a warning.
     pub is_intended_wait: bool,
     /// Something keeps lifting the cordon.
     pub is_contested: bool,
@@ -45,32 +51,39 @@ impl StatusUpdate {
     }
 }
 
-/// Where a drain stands.
+/// The state of a drain, as a decision has found it.
 pub enum DrainState<'a> {
     /// The Node exists and has this UID.
     NodeFound(&'a Uid),
-    /// A fresh read has shown that the Node does not exist.
+    /// A read from the API server has shown that the drain's Node does not exist.
     NoNode,
+    /// The drain cannot start yet, for this reason.
     Waiting(&'a Wait),
-    /// It is admitted, and the Node is not yet touched.
+    /// The drain has just been admitted, and the Node has not been changed for it yet.
     Admitted,
+    /// The drain's admission is stored, and decant is cordoning or draining the node, or has done so.
     Held(HeldState<'a>),
-    /// The drain is deleted, and its release waits for a surged pod.
+    /// The drain is deleted, and its release waits for a surged pod, which is one that decant detached from its
+    /// ReplicaSet.
     Releasing(&'a Progress),
 }
 
+/// The state of an admitted drain and its node.
 pub struct HeldState<'a> {
     pub cordoned: bool,
+    /// How far the evictions have got, or the error that prevents them.
     pub progress: Result<&'a Progress, &'a Error>,
-    /// The `evictionDelay` that it is waiting out.
+    /// The `evictionDelay` that has to pass before the drain's first eviction, while it is still running.
     pub delay: Option<decant_api::Duration>,
-    /// How many pods have held this drain, at one time or another.
+    /// How many different pods the drain has had to wait for so far, including those that are gone.
     pub counted: usize,
-    /// Once it has finished, the pods that still concern it.
+    /// For a finished drain, the rule for which pods it still wants evicted.
     pub late_pod_rule: Option<LatePodRule>,
+    /// One of the node's drains has `onTimeout: DeletePods`, and has timed out.
     pub wants_force: bool,
     pub completion: &'a Completion,
-    /// A mark other than the cordon that something keeps taking off the Node.
+    /// The message about a taint, label or annotation, other than the cordon, that something keeps removing or
+    /// refusing.
     pub contest: Option<&'a str>,
 }
 
@@ -80,7 +93,7 @@ pub enum Completion {
     NotYet,
     /// The node is empty, but the rest of the control plane cannot spare it.
     Withheld(Wait),
-    /// A fresh read has shown that nothing remains.
+    /// Reads from the API server have shown that no pod remains to be evicted.
     Confirmed,
 }
 
@@ -102,7 +115,7 @@ fn next(drain: &NodeDrain, state: &DrainState, now: Time) -> NodeDrainStatus {
         }
         DrainState::NoNode if drain.is_finished() => {}
         DrainState::NoNode if drain.node_uid().is_some() => {
-            let message = format!("node {node} was deleted, or replaced by another of its name");
+            let message = format!("node {node} was deleted, or replaced by another node of the same name");
             draft.set(ConditionType::Cordoned, false, Reason::NodeGone, &message);
             draft.finish(Reason::NodeGone, &message);
         }
@@ -172,7 +185,7 @@ impl Draft<'_> {
                     "the target is Cordoned, so nothing is evicted",
                 );
             }
-            // Another drain is forcing the node empty, which ends this one too.
+            // Another drain is deleting the remaining pods, so this drain will finish too although it gave up.
             (DrainMode::GaveUp, Ok(progress)) if held.wants_force => self.evict(progress, held),
             (DrainMode::GaveUp, _) => {
                 let message = format!(
@@ -211,7 +224,7 @@ impl Draft<'_> {
         let remaining = progress.remaining_for(held.late_pod_rule);
         let counted = if self.drain.is_finished() { held.counted } else { held.counted.max(progress.unconfirmed) };
         let number = |n: usize| i32::try_from(n).unwrap_or(i32::MAX);
-        // The stored total carries the count across a restart.
+        // The count in memory is lost at a restart, so the total never goes below the one in the stored status.
         let total = number(counted.max(remaining.len())).max(self.status.pods.unwrap_or_default().total);
         self.status.pods = Some(PodCounts { total, remaining: number(remaining.len()) });
         let own = progress.blockers.iter().filter(|blocker| remaining.contains(&&blocker.pod.uid));
@@ -226,10 +239,12 @@ impl Draft<'_> {
         if *held.completion == Completion::Confirmed {
             return match (self.status.forced_at, progress.unconfirmed) {
                 (Some(_), 0) => self.finish(Reason::Forced, "pods were deleted after a timeout"),
-                (None, 0) => self.finish(Reason::Drained, "every pod that had to go is gone"),
+                (None, 0) => self.finish(Reason::Drained, "every pod that had to be evicted is gone"),
                 (_, pods) => {
-                    let message =
-                        format!("the node is unreachable, so the end of {} is unconfirmed", text::count(pods, "pod"));
+                    let message = format!(
+                        "the node is unreachable, so the termination of {} is unconfirmed",
+                        text::count(pods, "pod")
+                    );
                     self.finish(Reason::Unreachable, &message);
                 }
             };
@@ -259,7 +274,8 @@ impl Draft<'_> {
     }
 }
 
-/// Whether the change is only progress, which may be gathered up for a moment before it is written.
+/// Whether `new` differs from `old` only in the progress of the evictions. The write of such a change may be delayed
+/// for a moment, to combine it with later changes.
 pub fn is_only_progress(old: &NodeDrainStatus, new: &NodeDrainStatus) -> bool {
     let headline = |status: &NodeDrainStatus| {
         let mut headline =
@@ -274,14 +290,15 @@ pub fn is_only_progress(old: &NodeDrainStatus, new: &NodeDrainStatus) -> bool {
         }
         headline
     };
-    // No eviction is sent until the status shows work, and the next leader has to know which pods may come back.
+    // Two changes must be written at once. No eviction is sent until the status shows remaining pods, and the next
+    // leader has to know which pods may come back to the node.
     let has_work = |status: &NodeDrainStatus| status.pods.is_some_and(|pods| pods.remaining > 0);
     let records_more = (has_work(new) && !has_work(old))
         || new.pods_that_may_return.iter().any(|pod| !old.pods_that_may_return.contains(pod));
     !records_more && headline(old) == headline(new)
 }
 
-/// What stands in the way, for an event.
+/// Describes the remaining pods and what blocks them, for the message of an event.
 pub fn what_is_left(status: &NodeDrainStatus) -> String {
     let remaining = status.pods.unwrap_or_default().remaining.try_into().unwrap_or_default();
     let since = status.started_at.map(stamp).unwrap_or_default();

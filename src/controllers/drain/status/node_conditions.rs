@@ -1,5 +1,6 @@
-//! The standard conditions `MaintenancePlanned` on a queued Node, and `DrainInProgress` and `Drained` on a held one. They
-//! have their own queue, so that no eviction waits for them.
+//! Maintains the standard conditions that show a drain on its Node. A Node whose drain is queued gets
+//! `MaintenancePlanned`, and a Node that decant has cordoned gets `DrainInProgress` and `Drained`. The conditions have
+//! a work queue of their own, so that no eviction waits for these writes.
 
 use std::sync::Arc;
 
@@ -35,7 +36,8 @@ impl Reconciler for NodeConditions<'_> {
     }
 }
 
-/// `None` when the Node is right already, or is about to be released.
+/// Returns the conditions that have to be patched. `None` if the Node's conditions are already correct, or if all its
+/// drains are deleted, in which case their release removes the conditions.
 fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Value>> {
     let drains: Vec<_> = drains.iter().filter(|drain| !drain.is_deleting() && drain.is_for(node)).collect();
     let (own, mut wanted) = (node.own_marks(), Vec::new());
@@ -50,7 +52,7 @@ fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Valu
     let changed = wanted.into_iter().filter_map(|(r#type, holds, reason)| {
         let status = ConditionStatus::from(holds);
         let same_status = node.condition(r#type.into()).filter(|old| old.is(status));
-        let state = if reason == Reason::Queued { "queued" } else { "held" };
+        let state = if reason == Reason::Queued { "queued" } else { "cordoned" };
         same_status.is_none_or(|old| old.reason != reason.to_string()).then(|| {
             json!({
                 "type": r#type.to_string(),
@@ -65,8 +67,11 @@ fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Valu
     Some(changed.collect::<Vec<_>>()).filter(|changed| !changed.is_empty())
 }
 
+/// The phase and the reason that the Node's conditions should show. If the node has several drains, one that is still
+/// evicting takes precedence over one that gave up, then one that finished, and then one that only cordons.
 fn state_of_the_hold(node: &Node, drains: &[&Arc<NodeDrain>]) -> Option<(DrainPhase, Reason)> {
-    // A NodeDrain's `Drained` is final, but the Node's says how things stand now.
+    // A NodeDrain's `Drained` condition never turns false again, but the Node's condition describes the present. It
+    // turns false when the cordon is lifted or more pods arrive.
     let states = drains.iter().filter_map(|drain| {
         let state = (drain.status.as_ref()?.phase?, drain.drained()?.known_reason()?);
         let is_open = drain.is_finished() && !node.has_cordon(drain.spec.cordon);

@@ -1,4 +1,6 @@
-//! What the engine remembers about the status of one node's drains. No I/O.
+//! What the drain controller remembers between reconciles in order to write the status of one node's NodeDrains: which
+//! pods each drain has waited for, how those pods were removed, and when each status was last written. This file does
+//! no I/O.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,15 +11,16 @@ use decant_rules::history::Outcomes;
 #[derive(Default)]
 pub struct StatusNotes {
     drains: HashMap<Uid, DrainNotes>,
+    /// How each pod was removed, for the drains' history.
     pub outcomes: Outcomes,
 }
 
 #[derive(Default)]
 pub struct DrainNotes {
-    /// Every pod that has held the drain.
+    /// Every pod that the drain has had to wait for.
     pub pods: HashSet<Uid>,
     pub written_at: Time,
-    /// Since when a change has been held back, to be written with later ones.
+    /// Since when a change has been waiting to be written together with later changes.
     pub unwritten_since: Option<Time>,
     pub has_warned_of_slowness: bool,
 }
@@ -32,7 +35,7 @@ impl StatusNotes {
         self.drains.entry(drain.id()).or_default()
     }
 
-    /// How many pods have held `drain` so far, those that are `remaining` now included.
+    /// How many different pods `drain` has had to wait for so far, including those that are `remaining` now.
     pub fn count_with(&self, drain: &NodeDrain, remaining: &HashSet<&Uid>) -> usize {
         let Some(DrainNotes { pods, .. }) = self.drains.get(&drain.id()) else { return remaining.len() };
         pods.len() + remaining.iter().filter(|pod| !pods.contains(**pod)).count()

@@ -1,4 +1,6 @@
-//! The status of each DrainPolicy.
+//! Maintains the status of each DrainPolicy: how many of its nodes exist, are unavailable and are queued, the state of
+//! its gates, and whether the policy is valid. A policy that cannot be decoded gets only the condition that says why it
+//! is invalid.
 
 use chrono::TimeDelta;
 use decant_api::{ConditionType, DrainPolicy, DrainPolicyStatus, Reason, Time};
@@ -15,7 +17,8 @@ use crate::{
     controllers::drain::checks::Checks,
 };
 
-/// Counting takes a look at every node, and the counts are only for display.
+/// The shortest time between two counts for one policy. Counting examines every node, and the counts are only for
+/// display.
 const INTERVAL: TimeDelta = TimeDelta::seconds(1);
 
 pub struct PolicyCounts<'a> {
@@ -27,7 +30,7 @@ impl Reconciler for PolicyCounts<'_> {
     const NAME: &'static str = "policy-status";
     const CONCURRENCY: usize = 2;
     type Key = ObjectRef<DrainPolicy>;
-    /// When it last counted.
+    /// When the policy's nodes were last counted.
     type State = Time;
 
     fn span(policy: &Self::Key) -> Span {
@@ -77,6 +80,7 @@ impl PolicyCounts<'_> {
     }
 }
 
+/// Sets the policy's `Valid` condition.
 fn judge(status: &mut DrainPolicyStatus, why_invalid: Option<&String>, generation: Option<i64>, now: Time) {
     let (reason, message) = why_invalid.map_or((Reason::Valid, "the policy is in force".to_owned()), |why_invalid| {
         (Reason::Invalid, format!("{why_invalid}; no drain that this policy might govern starts until it is corrected"))

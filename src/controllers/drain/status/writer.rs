@@ -1,4 +1,6 @@
-//! Writes the status of a NodeDrain when that is due, with the events and metrics that go with each change.
+//! Writes the status of a NodeDrain, and records the events and metrics that go with each change. To spare the API
+//! server, a change that only shows progress is delayed briefly and combined with later changes, and a repeated error
+//! is rewritten only at intervals.
 
 use chrono::TimeDelta;
 use decant_api::{ConditionType, EventReason, NodeDrain, NodeDrainStatus, OnTimeout, Reason, Time};
@@ -21,8 +23,10 @@ use crate::{
     controllers::drain::eviction_settings::{DrainMode, mode},
 };
 
+/// The shortest time between a status write and a later one that only shows progress.
 const PROGRESS_INTERVAL: TimeDelta = TimeDelta::seconds(1);
-/// Pods tend to go in bursts. Waiting out the burst saves a write, often the last one before `Drained`.
+/// How long a change in progress waits for further changes. Pods tend to terminate in bursts, and waiting for the end
+/// of a burst saves a write, often the last one before `Drained`.
 const BURST: TimeDelta = TimeDelta::milliseconds(300);
 
 pub struct StatusWriter<'a> {
@@ -40,7 +44,9 @@ impl<'a> StatusWriter<'a> {
         Self { cluster, finished, duration: duration.with(&[]) }
     }
 
-    /// Returns when to reconcile again for this drain's sake. A write needs no timer, since it enqueues the node.
+    /// Writes the status if it has changed and the write is due. Returns when the node has to be reconciled again for
+    /// this drain: for a delayed write, the warning about slowness, or the timeout. A completed write needs no timer,
+    /// because the change to the NodeDrain enqueues the node.
     pub async fn write(
         &self,
         update: StatusUpdate,
@@ -69,13 +75,15 @@ impl<'a> StatusWriter<'a> {
         } else {
             let burst_ends_at = *notes.unwritten_since.get_or_insert(now) + BURST;
             let due = burst_ends_at.max(notes.written_at + PROGRESS_INTERVAL);
-            // A drain that gives up keeps the blockers that it had written by then, so they must not be held back.
+            // A drain that gives up keeps the list of blocking pods that it had written by then. A write is therefore
+            // not delayed if the drain would give up in the meantime.
             let gives_up_first = drain.spec.on_timeout == OnTimeout::GiveUp && drain.is_overdue(due);
             let can_wait = is_only_progress(&old, new) && !gives_up_first;
             if can_wait && now < due {
                 write_at = Some(due.min(now + PROGRESS_INTERVAL));
             } else {
-                // What is for the record goes with a write that is due anyway, and brings about none.
+                // History fields alone never cause a status write. They are included in the next write that is needed
+                // for another reason.
                 let mut whole = new.clone();
                 history::note(&mut whole, &old, &update.remaining, &all_notes.outcomes, now);
                 self.cluster.write_status(&self.cluster.drains, drain, &whole).await?;
@@ -88,6 +96,7 @@ impl<'a> StatusWriter<'a> {
         Ok([write_at, slow_at, deadline].into_iter().flatten().filter(|at| *at > now).min())
     }
 
+    /// Records the events, log lines and metrics for a status change that has just been written.
     fn announce(&self, drain: &NodeDrain, node: Option<&Node>, old: &NodeDrainStatus, new: &NodeDrainStatus) {
         let (name, drained) = (drain.name(), new.conditions.get(ConditionType::Drained));
         debug!(drain = name, phase = ?new.phase, says = drained.map(|drained| &drained.message), "status written");
@@ -128,7 +137,8 @@ impl<'a> StatusWriter<'a> {
     }
 }
 
-/// Whether both report an error, and agree on the cordon. The errors' words may differ.
+/// Whether both statuses report an error and agree on whether the node is cordoned. The messages of the errors may
+/// differ.
 fn is_the_same_failure(old: &NodeDrainStatus, new: &NodeDrainStatus) -> bool {
     let is_failing = |status: &NodeDrainStatus| {
         status.conditions.0.iter().any(|condition| condition.known_reason() == Some(Reason::DrainError))

@@ -1,4 +1,6 @@
-//! The reads that tell whether a pod can be surged.
+//! Reads from the API server whether a pod can be surged, which means detaching the pod from its ReplicaSet so that its
+//! replacement starts before it is evicted. The answer depends on the pod's ReplicaSet, its Deployment, the Services of
+//! its namespace and its PersistentVolumeClaims.
 
 use std::sync::Arc;
 
@@ -14,29 +16,34 @@ use decant_rules::{
 };
 use decant_runtime::{Client, clock};
 
-/// Somebody may change the Deployment while its pod is blocked, and nothing watches for that.
+/// How long the advice on whether Surge would help a pod is reused. It has to expire, because somebody may change the
+/// Deployment while the pod is blocked and decant does not watch for that.
 const ADVICE_LASTS: TimeDelta = TimeDelta::minutes(5);
 
 pub enum Eligibility {
     /// The pod cannot be surged, for this reason.
     Ineligible(String),
-    /// With the selector of the Deployment's pods, unless nothing is left of it.
+    /// The pod can be surged, or already has been. The selector finds the Deployment's pods, and is `None` if both the
+    /// Deployment and the ReplicaSet are gone.
     Surge(SurgeOrigin, Option<LabelSelector>),
 }
 
-/// Finds out whether a pod can be surged or, if it has been, what is left of its Deployment.
+/// Finds out whether a pod can be surged. For a pod that is already surged, finds out whether its Deployment or its
+/// ReplicaSet still exists.
 pub async fn read_eligibility(client: &Client, pod: &Pod, budgets: &[Arc<Budget>]) -> Result<Eligibility> {
     let services = client.list::<Service>(kinds::services().within(&pod.meta.namespace));
     eligibility_given(client, pod, budgets, services).await
 }
 
-/// Finds out whether Surge would help a pod that is not being surged. Services are left out, since only the rights of
-/// Surge allow reading them.
+/// Finds out whether Surge would help a pod that is not being surged, so that the drain's status can suggest it.
+/// Services are not considered, because decant may read them only if it has been granted the permissions for Surge.
 pub async fn read_surge_advice(client: &Client, PodContext { pod, budgets, .. }: &PodContext) -> SurgeAdvice {
     let (objection, lasts) = match eligibility_given(client, pod, budgets, async { Ok(Vec::new()) }).await {
         Ok(Eligibility::Surge(..)) => (None, ADVICE_LASTS),
         Ok(Eligibility::Ineligible(why)) => (Some(why), ADVICE_LASTS),
-        Err(error) => (Some(format!("decant cannot read what that depends on: {error}")), TimeDelta::seconds(5)),
+        Err(error) => {
+            (Some(format!("decant cannot read the objects that Surge depends on: {error}")), TimeDelta::seconds(5))
+        }
     };
     SurgeAdvice { objection, until: clock::now() + lasts }
 }

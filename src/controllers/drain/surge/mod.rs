@@ -1,4 +1,9 @@
-//! The reads, watches and patches of Surge. Its rules are in [`decant_rules::pods::surge`].
+//! The reads, watches and patches behind Surge, which starts the replacement of a Deployment's pod before the pod is
+//! evicted. decant removes the pod's `pod-template-hash` label, so that its ReplicaSet creates another pod while the
+//! old one keeps serving. The rules of Surge are in [`decant_rules::pods::surge`].
+//!
+//! [`eligibility`] reads whether a pod can be surged, [`surger`] starts the watches and sends the patches, and
+//! [`records`] remembers the state of each surge between reconciles.
 
 mod eligibility;
 mod records;

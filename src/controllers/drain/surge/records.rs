@@ -1,4 +1,6 @@
-//! What is known of each surge on a node: its watches, its failures, and how long it has waited.
+//! Remembers the state of each surge on one node between reconciles: its watches, its failures, and how long it has
+//! waited. A surge detaches a pod from its ReplicaSet, so that the replacement starts before the pod is evicted.
+//! [`super::Surger`] updates these records, and the eviction plan sees each as a [`SurgeState`].
 
 use std::collections::HashMap;
 
@@ -14,14 +16,15 @@ use decant_rules::{
 };
 use decant_runtime::Watch;
 
-/// How long a finding that a pod cannot be surged stands. Someone may be changing the reason.
+/// How long decant relies on a finding that a pod cannot be surged. The finding expires because someone may be fixing
+/// its cause.
 pub(super) const RECHECK_AFTER: TimeDelta = TimeDelta::minutes(2);
 
-/// `namespace` is the controller's.
+/// Describes a failed surge for the drain's status. `namespace` is the namespace that decant runs in.
 fn failure(error: &Error, namespace: &str) -> Cause {
     if error.is_missing_right() {
         let message = format!(
-            "Surge needs a right that decant lacks ({error}); grant it, as decant manifests --surge does, or after 10 minutes the \
+            "Surge needs a permission that decant lacks ({error}); grant it, as decant manifests --surge does, or after 10 minutes the \
              pod is evicted as usual"
         );
         Cause::new(BlockerReason::Forbidden, Urgency::Now, message).offering([remedy::grant_surge(namespace)])
@@ -29,12 +32,13 @@ fn failure(error: &Error, namespace: &str) -> Cause {
         Cause::new(
             BlockerReason::Error,
             Urgency::IfItLasts,
-            format!("a step of its surge failed: {error}; decant retries, and after 10 minutes evicts it as usual"),
+            format!("surging the pod failed: {error}; decant retries, and after 10 minutes evicts the pod as usual"),
         )
     }
 }
 
-/// What reading a pod's owners has found.
+/// The result of reading a pod's ReplicaSet and Deployment. `Ineligible` has the reason why the pod cannot be surged,
+/// and the time at which to check again.
 pub(super) enum Found {
     Ineligible(String, Time),
     SurgeWatches(Box<SurgeWatches>),
@@ -49,22 +53,22 @@ pub(super) struct SurgeWatches {
 
 pub(super) struct SurgeRecord {
     pub found: Option<Found>,
-    /// The last step's error, and when to try again.
+    /// The error of the last step, and the time at which to try again.
     pub failed: Option<(Error, Time)>,
     pub failures: u32,
-    /// Since when its steps or its watches have done nothing but fail.
+    /// Since when the surge's steps or its watches have been failing without a success.
     failing_since: Option<Time>,
-    /// In whole seconds, as the times of blockers are.
+    /// When this record was created. It is in whole seconds, so that it can be compared with the times in a status.
     opened_at: Time,
-    /// The pod whose surge it last saw under way.
+    /// The pod of the same Deployment that was last seen to be surged. It may be this record's pod or another.
     surged: Option<Uid>,
-    /// Since when it has waited for that one.
+    /// Since when this record's pod has waited for the surge of the pod in `surged`.
     pub waiting_since: Time,
-    /// The start of an earlier wait that the status showed, once that has been taken into account.
+    /// The start of an earlier wait that the drain's status showed, once it has been copied to `waiting_since`.
     inherited: Option<Time>,
 }
 
-/// One node's surges.
+/// The surges of one node, by the pod's UID.
 #[derive(Default)]
 pub struct SurgeRecords(pub(super) HashMap<Uid, SurgeRecord>);
 
@@ -73,10 +77,11 @@ impl SurgeRecords {
         self.0.retain(|pod, _| is_of_interest(pod));
     }
 
-    /// `reported` are the blockers in the status, and `namespace` is the controller's.
+    /// Returns the state of the surge of `pod`. `reported` are the blocking pods that the drains' status lists, and
+    /// `namespace` is the namespace that decant runs in.
     pub fn surge_state(&mut self, pod: &Pod, reported: &[&Blocker], namespace: &str, now: Time) -> SurgeState {
         let Some(record) = self.0.get_mut(&pod.meta.uid) else { return SurgeState::Unchecked };
-        // A wait that began under an earlier leader counts.
+        // A wait that the status shows from before this record existed began under an earlier leader, and still counts.
         let opened_at = record.opened_at;
         let inherited = |reason| {
             let own = reported.iter().filter(|blocker| blocker.pod.uid == pod.meta.uid && blocker.reason == reason);
@@ -115,7 +120,7 @@ impl SurgeRecord {
         }
     }
 
-    /// An error comes with the time at which to try again.
+    /// Returns the state of the surge, or an error together with the time at which to try again.
     fn surge_state(&mut self, pod: &Pod, inherited: Option<Time>, now: Time) -> Result<SurgeState, (Error, Time)> {
         if let Some(since) = inherited.filter(|_| inherited != self.inherited) {
             (self.inherited, self.waiting_since) = (Some(since), since);
@@ -128,7 +133,7 @@ impl SurgeRecord {
                 let mut surge_state =
                     watches.surge_state(self.waiting_since).map_err(|error| (error, now + RECHECK_AFTER))?;
                 if let SurgeState::Known(deployment_pods) = &mut surge_state {
-                    // Each pod of a Deployment gets the whole wait, however long those before it took.
+                    // The wait starts again for each surged pod of a Deployment, however long the earlier pods took.
                     let surged = deployment_pods.surged(pod).cloned();
                     let has_moved_on = surged != self.surged && (self.surged.is_some() || self.inherited.is_none());
                     if has_moved_on {

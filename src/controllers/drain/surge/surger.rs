@@ -1,4 +1,6 @@
-//! Carries out the tasks of surges: reading whether a pod can be surged, and patching it.
+//! Carries out the tasks that the eviction plan gives for surges. A surge detaches a pod from its ReplicaSet, so that
+//! the replacement starts before the pod is evicted. The tasks are to read whether a pod can be surged and start
+//! watching its Deployment, to detach the pod, and to return the pod to its ReplicaSet.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -21,13 +23,14 @@ use super::{
 };
 use crate::controllers::drain::{eviction::retry_delay, node_queue::NodeQueue};
 
-/// What the surges of all nodes share.
+/// The watches and other state that the surges of all nodes share.
 pub struct Surger {
     client: Client,
     queue: NodeQueue,
     pods: SharedWatches<Pod>,
     workloads: SharedWatches<Workload>,
-    /// Deployments with a patch on its way, and the nodes that wait to hear how it went.
+    /// The Deployments, by UID, that have a patch of a pod in flight. Each has the names of the nodes to enqueue when
+    /// that patch is answered.
     patching: Mutex<HashMap<Uid, HashSet<String>>>,
 }
 
@@ -37,7 +40,8 @@ impl Surger {
         Self { client: client.clone(), queue, pods, workloads, patching: Mutex::default() }
     }
 
-    /// Does one task. The node is enqueued when there is something new to decide on.
+    /// Carries out one task for `pod`, and notes the outcome in `records`. The node is enqueued when there is something
+    /// new to decide on.
     pub async fn carry_out(
         &self,
         records: &mut SurgeRecords,
@@ -66,7 +70,7 @@ impl Surger {
             Err(_) => record.failures += 1,
             Ok(()) => {
                 (record.failed, record.failures) = (None, 0);
-                // The replacement gets its whole time, however long it took to ask for it.
+                // The wait for the replacement starts now, however long it took to detach the pod.
                 if task == SurgeTask::Detach {
                     record.waiting_since = clock::now();
                 }
@@ -75,6 +79,7 @@ impl Surger {
         self.queue.enqueue(ObjectRef::new(node));
     }
 
+    /// Starts watching the Deployment, the ReplicaSet and the Deployment's pods, if `pod` can be surged.
     fn follow(&self, eligibility: Eligibility, node: &str, pod: &Pod) -> Found {
         let (origin, selector) = match eligibility {
             Eligibility::Ineligible(why) => return Found::Ineligible(why, clock::now() + RECHECK_AFTER),
@@ -84,7 +89,7 @@ impl Surger {
         let workload = |kind: Query, name| {
             self.workloads.join(&kind.within(namespace).named(name), self.queue.callback(ObjectRef::new(node)))
         };
-        // The Deployment's status is stale just after a pod is let go, so its pods are counted from a watch.
+        // The Deployment's status is out of date just after a pod is detached, so its pods are counted from a watch.
         let pods = kinds::pods().within(namespace);
         let pods = selector.map_or(pods.clone().named(&pod.meta.name), |selector| pods.selected_by(&selector));
         Found::SurgeWatches(Box::new(SurgeWatches {
@@ -95,7 +100,8 @@ impl Surger {
         }))
     }
 
-    /// `None` if another node is patching a pod of the same Deployment, and will enqueue this one.
+    /// Detaches `pod` from its ReplicaSet or returns it, if that is still due. Returns `None` if the reconcile of
+    /// another node is patching a pod of the same Deployment. That reconcile enqueues this node when it has its answer.
     async fn patch(&self, watches: &SurgeWatches, node: &str, pod: &Pod, task: SurgeTask) -> Option<Result<()>> {
         let SurgeWatches { origin, pods, .. } = watches;
         let deployment = &origin.deployment.uid;

@@ -1,4 +1,13 @@
-//! Which of a node's pods to evict now, and what holds the others. No I/O.
+//! Decides which of a node's pods to evict now, and explains what each of the other pods is waiting for. [`plan`]
+//! builds an [`EvictionPlan`] for the evictor to carry out, and [`EvictionPlan::conclude`] turns the plan into the
+//! [`Progress`] that the drain's status shows. This module does no I/O.
+//!
+//! The module relies on these terms:
+//!
+//! - A wave is a group of pods that are evicted together. A later wave waits for the earlier ones.
+//! - A surge detaches a pod from its ReplicaSet, so that its replacement starts before it is evicted.
+//! - Staggered pods are evicted one at a time for each controller, across all nodes.
+//! - A blocker is an entry in the status for a pod that keeps the drain from finishing, with the cause and the remedy.
 
 mod waves;
 
@@ -24,44 +33,48 @@ use crate::controllers::drain::eviction_settings::{EvictionSettings, RemovalMeth
 
 pub struct EvictionPlan<'a> {
     pub options: RemovalOptions,
-    /// Pods whose eviction is called for, now or after a wait.
+    /// The pods that should be evicted, now or after a wait. A queued eviction of any other pod is cancelled.
     pub wanted: HashSet<Uid>,
     /// Pods to evict now.
     pub due: Vec<(&'a PodContext, Trigger)>,
+    /// The pods whose last eviction a PodDisruptionBudget (PDB) refused.
     pub refused: Vec<RefusedPod<'a>>,
     pub surge_tasks: Vec<(&'a PodContext, SurgeTask)>,
-    /// The drain's place among those that wait for a budget.
+    /// The drain's priority among the drains that wait for the same PDB. The lowest value is served first.
     pub seniority: (Time, String),
     /// Filled in by [`EvictionPlan::conclude`].
     pub waits: Waits,
     remaining: Vec<&'a PodContext>,
     unconfirmed: usize,
     causes: Vec<(&'a PodContext, Cause)>,
-    /// Pods that wait for an earlier wave, with no cause of their own.
+    /// Pods that only wait for an earlier wave, and so are not reported as blockers.
     later: Vec<&'a PodContext>,
     is_default_order_given_up: bool,
+    /// The times at which the plan may change without any object changing.
     deadlines: Vec<Time>,
 }
 
-/// How a node's evictions stand.
+/// How far the evictions from a node have got.
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
-    /// The pods that hold the drain, with those that are gone and whose replacements are awaited.
+    /// The pods that the drain still waits for. This includes pods that are gone but whose replacements may still be
+    /// bound to the node.
     pub remaining: Vec<Arc<Pod>>,
-    /// Those of them that the cordon would not keep from coming back.
+    /// The pods whose replacements could be bound to the node in spite of the cordon.
     pub may_return: Vec<PodRef>,
-    /// Terminating pods that are no longer waited for, since the node is unreachable.
+    /// How many terminating pods are no longer waited for, because the node is unreachable.
     pub unconfirmed: usize,
-    /// How many of the remaining pods wait for an earlier wave by default, and so are no blockers.
+    /// How many of the remaining pods only wait for an earlier wave in the default order, and so are not blockers.
     pub later: usize,
-    /// Sorted, and not capped.
+    /// All the blockers, sorted. The status lists only the first of them.
     pub blockers: Vec<Blocker>,
-    /// When something changes by time alone.
+    /// The next time at which the progress may change without any object changing.
     pub next: Option<Time>,
 }
 
 impl Progress {
-    /// Whether all that holds the drain is meant to: pods that run to completion, and those that are ordered after them.
+    /// Whether the drain waits only for things that it is meant to wait for: pods that run to completion, and pods that
+    /// are ordered after those.
     pub fn is_intended_wait(&self) -> bool {
         let with_cause: HashSet<_> = self.blockers.iter().map(|blocker| &blocker.pod.uid).collect();
         let unexplained = self.remaining.iter().filter(|pod| !with_cause.contains(&pod.meta.uid)).count();
@@ -71,7 +84,8 @@ impl Progress {
         waits_for_completion && is_all_explained && self.blockers.iter().all(blocker::is_intended)
     }
 
-    /// Those of the remaining pods that concern a drain with this cutoff.
+    /// The remaining pods that one drain cares about. An unfinished drain has no `late_pod_rule` and cares about all of
+    /// them. The rule of a finished drain leaves out pods that were sent to the drained node on purpose.
     pub fn remaining_for(&self, late_pod_rule: Option<LatePodRule>) -> HashSet<&Uid> {
         self.remaining
             .iter()
@@ -81,6 +95,8 @@ impl Progress {
     }
 }
 
+/// Plans what to do now for each pod in `contexts`. With no `eviction_settings`, no drain wants pods evicted, and the
+/// plan only undoes or completes the surges that are under way.
 pub fn plan<'a>(
     contexts: &'a [PodContext],
     eviction_settings: Option<&EvictionSettings>,
@@ -118,7 +134,8 @@ pub fn plan<'a>(
         plan.surge(context, eviction, attempts, now);
     }
     let Some(eviction_settings) = eviction_settings else { return plan };
-    // Whether decant's own pod has somewhere to go depends on every other Node, and their changes do not enqueue this one.
+    // Whether decant's own pod can run elsewhere depends on every other Node. Changes to those Nodes do not enqueue
+    // this one, so the plan polls.
     let is_stranded =
         contexts.iter().any(|context| context.treatment.action == PodAction::Stay(StayReason::LastController));
     plan.deadlines.extend(is_stranded.then(|| now + chrono::TimeDelta::seconds(10)));
@@ -139,7 +156,8 @@ pub fn plan<'a>(
         } else if runs_to_completion && eviction_settings.removal == RemovalMethod::Evict {
             plan.causes.push((context, blocker::waits_for_completion(context)));
         } else if !eviction_settings.is_recorded {
-            // Nothing is evicted until the status shows work. That write enqueues the node again.
+            // Nothing is evicted until the stored status shows remaining pods. Writing that status enqueues the node
+            // again.
         } else if eviction_settings.removal == RemovalMethod::Delete {
             plan.remove(context, None, attempts, now);
         } else {
@@ -150,6 +168,7 @@ pub fn plan<'a>(
 }
 
 impl<'a> EvictionPlan<'a> {
+    /// Surges or evicts the pod if its wave may be evicted now, and otherwise notes what the pod waits for.
     fn in_its_turn(&mut self, context: &'a PodContext, waves: &Waves, attempts: &Attempts, now: Time) {
         match if context.is_surged() { WaveTurn::Now } else { waves.turn(context) } {
             WaveTurn::ByRuleAfter(order) => self.causes.push((context, blocker::held_back(context, order))),
@@ -168,6 +187,7 @@ impl<'a> EvictionPlan<'a> {
         }
     }
 
+    /// Evicts the pod, unless it is staggered and has to wait for another pod of its controller.
     fn remove_in_turn(&mut self, context: &'a PodContext, not_surged: Option<&str>, attempts: &Attempts, now: Time) {
         match &context.stagger {
             StaggerTurn::Now => self.remove(context, not_surged, attempts, now),
@@ -178,7 +198,8 @@ impl<'a> EvictionPlan<'a> {
         }
     }
 
-    /// `not_surged` is why Surge does no more for a pod that it was asked for.
+    /// Schedules the pod's eviction or deletion, and notes what blocks the pod, if anything does. For a pod that was to
+    /// be surged, `not_surged` says why Surge can do nothing more for it.
     fn remove(&mut self, context: &'a PodContext, not_surged: Option<&str>, attempts: &Attempts, now: Time) {
         let pod = &context.pod;
         let is_due = self.schedule(context, attempts, now);
@@ -190,7 +211,8 @@ impl<'a> EvictionPlan<'a> {
             if context.surge_advice.as_ref().is_none_or(|advice| now >= advice.until) {
                 self.surge_tasks.push((context, SurgeTask::ReadAdvice));
             }
-            // The blocker comes with its advice, a moment later, rather than changing its words at once.
+            // The blocker is reported a moment later, once the advice on Surge has been read. Otherwise its message
+            // would change right after it was first written.
             if context.surge_advice.is_none() {
                 return;
             }
@@ -213,7 +235,8 @@ impl<'a> EvictionPlan<'a> {
             SurgeStep::SurgeTask(SurgeTask::Detach) if attempts.is_in_flight(&context.pod) => {}
             SurgeStep::SurgeTask(task) => self.surge_tasks.push((context, task)),
             SurgeStep::Wait(cause, next) => {
-                // An eviction that finishes an unwanted surge is still to be sent, unless the surge can be undone.
+                // If a surge is no longer wanted but cannot be undone, the queued eviction that completes it must not
+                // be cancelled.
                 if eviction == EvictionState::InFlight
                     && matches!(surge::step(&context.pod, &context.surge, EvictionState::Off, now), SurgeStep::Evict(_))
                 {
@@ -225,6 +248,7 @@ impl<'a> EvictionPlan<'a> {
         }
     }
 
+    /// Plans for a pod that is already terminating.
     fn await_end(
         &mut self,
         context: &'a PodContext,
@@ -233,7 +257,8 @@ impl<'a> EvictionPlan<'a> {
         now: Time,
     ) {
         let pod = &context.pod;
-        // Asking again with a shorter grace period brings the end forward, and no budget applies any more.
+        // Evicting the pod again with a shorter grace period makes it end sooner, and PDBs do not apply to a pod that
+        // is terminating.
         let grace = eviction_settings.grace.or(pod
             .spec
             .termination_grace_period_seconds
@@ -251,7 +276,8 @@ impl<'a> EvictionPlan<'a> {
         self.causes.extend(cause.map(|cause| (context, cause)));
     }
 
-    /// Whether the default order keeps a pod behind others of which none is on its way out.
+    /// Whether the default order makes a pod wait for earlier waves in which every pod is blocked, so that none of them
+    /// is about to leave.
     fn is_stalled(&self) -> bool {
         let is_on_its_way =
             |cause: &Cause| matches!(cause.reason, BlockerReason::Terminating | BlockerReason::Staggered);
@@ -261,7 +287,7 @@ impl<'a> EvictionPlan<'a> {
             && self.remaining.iter().all(|context| refused_or_waiting.contains(&context.pod.meta.uid))
     }
 
-    /// Returns whether its eviction is due now.
+    /// Notes that the pod should be evicted, and when the next try is due. Returns whether that try is due now.
     fn schedule(&mut self, context: &'a PodContext, attempts: &Attempts, now: Time) -> bool {
         self.wanted.insert(context.pod.meta.uid.clone());
         let Some((at, trigger)) = attempts.due(context, self.options) else { return false };
@@ -272,7 +298,8 @@ impl<'a> EvictionPlan<'a> {
         at <= now
     }
 
-    /// Works out how things stand. `reported` are the blockers in the drains' status.
+    /// Completes the plan and returns the drain's progress. `awaited` are the pods that are gone and whose replacements
+    /// are still waited for. `reported` are the blockers in the drains' stored status, which say when each wait began.
     pub fn conclude(
         &mut self,
         attempts: &Attempts,

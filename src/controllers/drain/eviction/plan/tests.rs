@@ -1,3 +1,5 @@
+//! Tests of the eviction plan: which pods are evicted when, and which are reported as blocking the drain.
+
 use decant_rules::{
     fixtures::{at, context, pod, seeded},
     model::Workload,
@@ -21,7 +23,7 @@ fn eviction_settings() -> EvictionSettings {
     }
 }
 
-/// Deleted at 0 s.
+/// A pod that was deleted at 0 s with this grace period.
 fn terminating(grace: i64) -> PodContext {
     context(pod("p", json!({"metadata": {"deletionTimestamp": at(grace), "deletionGracePeriodSeconds": grace}})))
 }
@@ -169,7 +171,7 @@ fn the_default_order_is_given_up_after_ten_seconds_without_progress_and_a_rules_
         (waiting(), [false, false], Some(10), false),
         (waiting(), [false, true], None, true),
         (waiting(), [true, false], None, true),
-        // It is on its way out until it is overdue, at 30 s.
+        // The terminating pod counts as making progress until it is overdue, at 30 s.
         (terminating(20), [false, false], Some(40), false),
     ] {
         let mut late = context(pod("late", json!({})));

@@ -1,7 +1,9 @@
-//! Which wave of a node's pods goes now. No I/O.
+//! Decides which wave of a node's pods may be evicted now. Each pod has an order number, the pods with the same number
+//! form a wave, and the lowest number is evicted first. This file does no I/O.
 //!
-//! An order that a rule sets is kept. The default order, which puts critical pods late, is only a preference: a storage
-//! operator may lift the budget of an ordinary pod only once its critical pod has left the node.
+//! An order that a user's rule sets is always kept. The default order, which evicts critical pods late, is only a
+//! preference, because keeping it could deadlock. For example, a storage operator may relax the PodDisruptionBudget of
+//! an ordinary pod only after the operator's critical pod has left the node.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,27 +11,31 @@ use chrono::TimeDelta;
 use decant_api::Uid;
 use decant_rules::pods::{OWN_POD_ORDER, PodContext};
 
-/// How long the earlier waves may be only refused or waiting before the default order is given up.
+/// How long every pod of the earlier waves may be refused or waiting before the default order is abandoned.
 pub const LONGEST_STALL: TimeDelta = TimeDelta::seconds(10);
 
+/// Whether a pod may be evicted now and, if not, what it waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaveTurn {
     Now,
-    /// A rule keeps it behind the pods of this order.
+    /// A rule makes the pod wait for the pods that have this order number.
     ByRuleAfter(i64),
+    /// Only the default order makes the pod wait for an earlier wave.
     ByDefaultLater,
-    /// Its controller is another pod that has yet to leave the node, and that may depend on it until then.
+    /// The pod's controller is another pod that has not left the node yet, and that may depend on this pod until it
+    /// does.
     AfterItsOwner,
-    /// decant's own pod. No other needs it gone, and it has work to do until they are.
+    /// This is decant's own pod. No other pod needs it to leave first, and it has work to do until the others are gone.
     Last,
 }
 
-/// The lowest orders among the pods that hold the drain.
+/// The lowest order numbers among the pods that remain on the node: overall, and among those ordered by a rule.
 #[derive(Default)]
 pub struct Waves {
     first: Option<i64>,
     first_by_rule: Option<i64>,
-    /// The pods that wait for their owners. They are in no wave, or they and an owner of a later wave would wait for each other.
+    /// The pods that wait for the pod that owns them. They are in no wave, because otherwise such a pod and an owner in
+    /// a later wave would wait for each other.
     owned: HashSet<Uid>,
 }
 
@@ -58,7 +64,7 @@ impl Waves {
     }
 }
 
-/// Those of `pods` whose controller is another of them. Pods that own each other in a circle do not count.
+/// Returns the pods whose controller is another pod in `pods`. Pods that own each other in a cycle are left out.
 fn owned_by_another(pods: &[&PodContext]) -> HashSet<Uid> {
     let owners = pods.iter().filter_map(|context| Some((&context.pod.meta.uid, &context.pod.owning_pod()?.uid)));
     let mut owners: HashMap<_, _> = owners.collect();
