@@ -1,4 +1,7 @@
-//! Checks: what has to be read before a drain starts. These are a policy's gates and fit, and the node's local volumes.
+//! The checks that must pass before a NodeDrain is admitted, and the messages for a drain that waits for them.
+//!
+//! A check is a condition that needs a read: a gate of a DrainPolicy, the policy's `requireFit`, or the search for
+//! local volumes before a removal. This file only describes the checks. The caller of [`crate::admission`] runs them.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -9,25 +12,25 @@ use crate::fit::Fit;
 
 #[derive(Clone, Debug)]
 pub enum Check<'a> {
-    /// The policy's gate of this name.
+    /// The policy's gate with this name must be open.
     Gate(&'a DrainPolicy, &'a str),
-    /// The policy's `requireFit`, with these other nodes gone too.
+    /// The policy has `requireFit`, so the node's pods must fit elsewhere while the named nodes are out of service too.
     Fit(&'a DrainPolicy, Arc<BTreeSet<String>>),
-    /// A removal has this check whether or not a policy selects its node.
+    /// The node must have no volume whose data a removal would destroy. This check needs no policy.
     LocalVolumes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CheckResult {
     Passed,
-    /// There is no answer that counts yet.
+    /// The check has no usable result yet.
     Pending,
-    /// With what it saw.
+    /// The check failed. The text says what it found.
     Failed(String),
 }
 
 impl<'a> Check<'a> {
-    /// The policy that asks for this check, if one does.
+    /// Returns the policy that requires this check, if any.
     pub fn policy(&self) -> Option<&'a DrainPolicy> {
         match self {
             Self::Gate(policy, _) | Self::Fit(policy, _) => Some(policy),
@@ -35,7 +38,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    /// Why a drain waits for this check, if it does.
+    /// Returns the message for a drain that waits for this check, or `None` if the check passed.
     pub fn objection(&self, result: &CheckResult) -> Option<String> {
         let policy = self.policy().map(Custom::name).unwrap_or_default();
         Some(match (self, result) {
@@ -54,7 +57,7 @@ impl<'a> Check<'a> {
     }
 }
 
-/// What [`Check::Fit`] has seen, if the verdict is `DoesNotFit`.
+/// Returns the text for a failed [`Check::Fit`], or `None` unless the verdict is `DoesNotFit`.
 pub fn about_fit(fit: &Fit) -> Option<String> {
     let example = fit.pods.first().map(|first| format!(" ({}: {})", first.pod, first.reason)).unwrap_or_default();
     (fit.verdict == super::fit::Verdict::DoesNotFit).then(|| format!("{}{example}", fit.message))

@@ -1,4 +1,7 @@
-//! Whether a removal has to wait for the local volumes that it would destroy.
+//! Decides whether the removal of a node has to wait because it would destroy the data of local volumes.
+//!
+//! Admission asks this before it lets a NodeDrain with the purpose `Removal` start. The volumes themselves are found by
+//! [`crate::volumes`]. A node is called dead once it has not been Ready for 5 minutes.
 
 use decant_api::{NodeDrain, Purpose, Time, names};
 use decant_core::{Custom, text};
@@ -9,17 +12,19 @@ use crate::{
     volumes::LocalVolume,
 };
 
-/// What whoever asked for a removal has said about the node's data.
+/// Whether whoever asked for a removal accepts the loss of the node's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DataLoss {
     Refused,
-    /// Another system replaces its dead hosts unattended, and nobody could move the data off one.
+    /// The data may be lost only if the node is dead. This is the default for Machines of Cluster API and OpenShift,
+    /// which replace dead hosts unattended. Nobody could move the data off such a host anyway.
     AllowedIfDead,
     Allowed,
 }
 
 impl DataLoss {
-    /// `annotation` is the value of `decant.dev/allow-data-loss`. Somebody who writes `false` means no.
+    /// Interprets the value of the annotation `decant.dev/allow-data-loss`. The value `false` refuses the loss and any
+    /// other value allows it. Returns `otherwise` if the annotation is absent.
     pub fn by_annotation(annotation: Option<&str>, otherwise: Self) -> Self {
         match annotation {
             Some(value) if value.eq_ignore_ascii_case("false") => Self::Refused,
@@ -28,7 +33,7 @@ impl DataLoss {
         }
     }
 
-    /// A drain for maintenance destroys nothing.
+    /// Returns what `drain` allows. A drain for maintenance destroys nothing, so it always counts as `Allowed`.
     pub fn of_drain(drain: &NodeDrain) -> Self {
         if drain.spec.purpose != Purpose::Removal {
             return Self::Allowed;
@@ -38,7 +43,7 @@ impl DataLoss {
         Self::by_annotation(drain.annotation(names::ALLOW_DATA_LOSS), otherwise)
     }
 
-    /// With what the Node's own annotation adds. A yes on either object is enough.
+    /// Combines this value with the Node's own annotation. Permission on either the request or the Node is enough.
     pub fn with_node(self, node: &Node) -> Self {
         if self == Self::Allowed {
             self
@@ -48,7 +53,8 @@ impl DataLoss {
     }
 }
 
-/// Whether the removal of `node` waits for its local volumes. `fleet` tells how all the cluster's nodes are.
+/// Whether the removal of `node` must wait while the node has local volumes. `fleet` returns the health of all the
+/// cluster's nodes, which tells one dead host from an outage.
 pub fn is_protected(
     node: &Node,
     asked: DataLoss,
@@ -66,13 +72,13 @@ pub fn is_protected(
     }
 }
 
-/// Why the removal of `node` waits, if it would destroy any `volumes`.
+/// Returns the message for a removal of `node` that waits for `volumes`, or `None` if there are no volumes.
 pub fn objection(node: &str, volumes: &[LocalVolume]) -> Option<String> {
     (!volumes.is_empty()).then(|| {
         let (volumes, annotation) = (text::list(volumes, 5), names::ALLOW_DATA_LOSS);
         format!(
-            "the removal would lose data, since no node that stays can reach {volumes}; move the data and delete the \
-             claim. Otherwise give decant remove --allow-data-loss, or allow any removal of the node to lose it: \
+            "the removal would lose data, since no remaining node can reach {volumes}; move the data and delete the \
+             claim. Otherwise use decant remove --allow-data-loss, or allow any removal of the node to lose the data: \
              kubectl annotate --overwrite node {node} {annotation}=true"
         )
     })

@@ -1,4 +1,7 @@
-//! The workloads that would have no ready pod during a drain.
+//! Predicts which workloads would have no ready pod during a drain, so that `decant plan` can warn about them.
+//!
+//! The prediction allows for PodDisruptionBudgets (PDBs), for Surge, which starts a pod's replacement before the
+//! eviction, and for Stagger, which evicts a workload's pods one at a time.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,6 +12,7 @@ use crate::{
     pods::{PodAction, PodContext, surge::SurgeState},
 };
 
+/// A workload that would lose all its ready pods, with advice on how to avoid that.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Outage {
@@ -19,7 +23,8 @@ pub struct Outage {
     pub remedy: &'static str,
 }
 
-/// `drained` are the pods of the nodes that go, and `all` are the cluster's.
+/// Returns the workloads that would go down. `drained` are the pods on the nodes to be drained, and `all` are all the
+/// pods of the cluster.
 pub fn outages(drained: &[&PodContext], all: &[BoundPod]) -> Vec<Outage> {
     let mut evicted: BTreeMap<_, Vec<&PodContext>> = BTreeMap::new();
     for context in drained.iter().filter(|context| is_taken_down(context)) {
@@ -42,11 +47,11 @@ pub fn outages(drained: &[&PodContext], all: &[BoundPod]) -> Vec<Outage> {
         let could_stagger = pods.len() > 1 && pods.iter().all(|context| context.budgets.is_empty());
         let has_tried_surge = pods.iter().any(|context| context.treatment.action == PodAction::Surge);
         let remedy = if could_stagger {
-            "drain with --stagger, or give it a disruption budget"
+            "drain with --stagger, or give it a PodDisruptionBudget"
         } else if kind == "Deployment" && !has_tried_surge {
             "drain with --surge"
         } else if pods.len() > 1 {
-            "have its disruption budget keep a pod"
+            "make its PodDisruptionBudget require a pod"
         } else {
             "give it a second replica, or accept the downtime"
         };
@@ -55,7 +60,7 @@ pub fn outages(drained: &[&PodContext], all: &[BoundPod]) -> Vec<Outage> {
     evicted.iter().filter(goes_down).map(outage).collect()
 }
 
-/// Whether it serves now, and would be evicted with nothing to keep its workload up.
+/// Whether the pod is serving now, and would be evicted with neither a PDB nor a surge to keep its workload up.
 fn is_taken_down(context: &PodContext) -> bool {
     let pod = &context.pod;
     let is_evicted = match context.treatment.action {

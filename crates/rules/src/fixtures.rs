@@ -1,4 +1,6 @@
-//! Objects for table tests: a plain one of each kind, with the given fields merged in.
+//! Builds objects for table tests, in this crate and in the crates that enable the feature `fixtures`.
+//!
+//! Each builder starts from a minimal object of its kind and merges in the JSON fields that the test gives.
 #![allow(clippy::unwrap_used, clippy::needless_pass_by_value, reason = "only tests use this module")]
 
 use std::sync::Arc;
@@ -26,7 +28,7 @@ pub fn ready(status: &str) -> Value {
     json!({"status": {"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": at(0)}]}})
 }
 
-/// For a Node that has had this status for so many seconds by the time `at(0)`.
+/// Returns the fields of a Node whose `Ready` condition has had `status` for `seconds` at the time `at(0)`.
 pub fn unready_for(status: &str, seconds: i64) -> Value {
     let ready =
         json!({"type": "Ready", "status": status, "lastTransitionTime": at(-seconds), "lastHeartbeatTime": at(0)});

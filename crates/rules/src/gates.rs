@@ -1,13 +1,16 @@
-//! The forms of a gate, and what can be told of one without reading anything.
+//! Validates and classifies the gates of a DrainPolicy, without reading anything from the cluster.
+//!
+//! A gate is a condition that must be true (open) before a drain may start. It has one of three forms: a CEL expression
+//! over objects, a Prometheus query, or a condition on pods.
 
 use decant_api::{Gate, ObjectGate, PodsGate, PrometheusGate};
 
 use crate::expression::Expression;
 
-/// What a gate's expression sees.
+/// The variables that a gate's CEL expression may use.
 pub const VARIABLES: &[&str] = &["object", "node"];
 
-/// A gate's one form.
+/// The one form that a valid gate has.
 #[derive(Clone, Copy)]
 pub enum GateForm<'a> {
     Object(&'a ObjectGate),
@@ -16,7 +19,7 @@ pub enum GateForm<'a> {
 }
 
 impl<'a> GateForm<'a> {
-    /// The error says what is wrong, after the gate's path.
+    /// Fails unless the gate has exactly one form. The caller appends the error to the gate's field path.
     pub fn of(gate: &'a Gate) -> Result<Self, String> {
         match (&gate.object, &gate.prometheus, &gate.pods) {
             (Some(object), None, None) => Ok(Self::Object(object)),
@@ -27,7 +30,7 @@ impl<'a> GateForm<'a> {
     }
 }
 
-/// What is wrong with a gate, as words that follow its path.
+/// Returns what is wrong with a gate, as text that the caller appends to the gate's field path.
 pub fn why_invalid(gate: &Gate) -> Option<String> {
     match GateForm::of(gate) {
         Ok(GateForm::Object(object)) => {
@@ -37,7 +40,7 @@ pub fn why_invalid(gate: &Gate) -> Option<String> {
     }
 }
 
-/// Whether it can be open for one node and closed for another.
+/// Whether the gate can be open for one node and closed for another.
 pub fn depends_on_the_node(gate: &Gate) -> bool {
     let sees_the_node =
         |object: &ObjectGate| Expression::compile(&object.expression, VARIABLES).is_ok_and(|it| it.reads_the_node());

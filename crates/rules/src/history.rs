@@ -1,4 +1,7 @@
-//! What is recorded of a drain, and which records are kept.
+//! Builds the DrainRecord that is kept after a NodeDrain is deleted, and decides which old records to delete.
+//!
+//! While a drain runs, [`note`] collects its pods and its blockers in the NodeDrain's status. A blocker is a pod that
+//! delays the drain, together with the cause. [`record`] then turns that status into the DrainRecord's spec.
 
 use std::collections::HashMap;
 
@@ -13,10 +16,10 @@ use crate::model::user_of;
 
 const MOST_PODS: usize = 250;
 const MOST_BLOCKERS: usize = 20;
-/// A shorter wait is part of any drain.
+/// A blocker is recorded only if it lasted this long, because shorter waits are a normal part of any drain.
 const LASTING: TimeDelta = TimeDelta::seconds(10);
 
-/// How the pods went that decant itself has removed.
+/// How decant removed each pod that it removed itself, by the pod's UID.
 pub type Outcomes = HashMap<Uid, PodOutcome>;
 
 #[derive(Clone, Copy, Debug)]
@@ -32,14 +35,15 @@ impl Default for HistoryLimits {
 }
 
 impl HistoryLimits {
-    /// `created` has the time of each record, oldest first. Returns how many of the first are to go.
+    /// Returns how many of the oldest records to delete. `created` has each record's creation time, oldest first.
     pub fn surplus(self, created: &[Time], now: Time) -> usize {
         let expired = created.partition_point(|at| now - *at >= self.max_age.delta());
         expired.max(created.len().saturating_sub(self.max_records))
     }
 }
 
-/// Adds to `new` what has happened since `old` was written. `remaining` are the pods that have to go now.
+/// Adds to the history fields of `new` what has happened since `old` was written. `remaining` are the pods that still
+/// have to leave the node.
 pub fn note(new: &mut NodeDrainStatus, old: &NodeDrainStatus, remaining: &[PodRef], outcomes: &Outcomes, now: Time) {
     for pod in remaining {
         if new.recorded_pods.len() < MOST_PODS && !new.recorded_pods.iter().any(|known| known.uid == pod.uid) {
@@ -54,7 +58,7 @@ pub fn note(new: &mut NodeDrainStatus, old: &NodeDrainStatus, remaining: &[PodRe
     let kept = &mut new.recorded_blockers;
     for blocker in ended {
         let (pod, reason, since) = (blocker.pod.to_string(), blocker.reason, blocker.since);
-        // It may have dropped out of the status for a while, behind others.
+        // The status lists only some blockers, so this blocker may have dropped out and been recorded before.
         kept.retain(|known| (&known.pod, known.reason, known.since) != (&pod, reason, since));
         kept.push(RecordedBlocker {
             pod,
@@ -68,7 +72,7 @@ pub fn note(new: &mut NodeDrainStatus, old: &NodeDrainStatus, remaining: &[PodRe
     kept.truncate(MOST_BLOCKERS);
 }
 
-/// The record of `drain`, were it to end now.
+/// Returns the record of `drain` as if the drain ended now.
 pub fn record(drain: &NodeDrain, outcomes: &Outcomes, now: Time) -> DrainRecordSpec {
     let old = drain.status.clone().unwrap_or_default();
     let mut last = NodeDrainStatus { blockers: Vec::new(), ..old.clone() };

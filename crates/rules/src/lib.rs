@@ -1,5 +1,9 @@
-//! The rules of draining, as plain functions of snapshots and the time. No I/O and no clock, so that the engine, the
-//! requesters and `decant plan` all judge by the same code.
+//! The rules by which decant drains nodes: which drain may start, what happens to each pod, why a pod blocks a drain,
+//! and whether a drained node is safe to reboot or delete.
+//!
+//! Every rule is a plain function of a snapshot of the cluster and the current time. This crate does no I/O and reads
+//! no clock, so the drain controller, `decant plan` and the requesters can all use the same code. A requester is
+//! anything that creates a NodeDrain, such as a Machine, a NodeRollout or `decant drain`.
 
 #![cfg_attr(test, allow(clippy::needless_pass_by_value, reason = "fixtures read better without borrows"))]
 

@@ -1,4 +1,7 @@
-//! Whether a workload has recovered from a drain.
+//! Decides whether a workload has recovered from a drain.
+//!
+//! A NodeRollout records which of a node's workloads are healthy before it drains the node. Afterwards it waits for
+//! those workloads to have as many ready pods again.
 
 use std::sync::Arc;
 
@@ -7,28 +10,28 @@ use decant_core::{Custom, text};
 
 use crate::model::{Pod, WorkloadName};
 
-/// The workload that is expected to replace `pod` if that is evicted.
+/// Returns the workload that is expected to replace `pod` after an eviction, or `None` if no replacement is awaited.
 pub fn workload_to_watch(pod: &Pod) -> Option<WorkloadName> {
     let stays =
         pod.daemon_set().is_some() || pod.is_of_a_foreign_daemon_set() || pod.meta.annotations.has(names::MIRROR_POD);
     WorkloadName::of(&pod.meta).filter(|_| pod.serves() && !stays && !pod.is_of_a_job() && !pod.is_a_placeholder())
 }
 
-/// The workloads that the drain's requester found healthy before it, and wants to see healthy again.
+/// Returns the workloads that the creator of `drain` found healthy beforehand, and expects to be healthy again.
 pub fn awaited_by(drain: &NodeDrain) -> Vec<HealthyWorkload> {
     drain.annotation(names::AWAIT_RECOVERY).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
-/// How a workload stood at one read.
+/// The state of a workload's pods at one read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WorkloadHealth {
     /// When the read began.
     pub read_at: Time,
     pub ready: usize,
     pub wanted: usize,
-    /// The oldest of its pods that have a node and are not ready.
+    /// The oldest of the workload's pods that have a node but are not ready.
     pub unready: Option<UnreadyPod>,
-    /// Words about one of its pods that no node will take.
+    /// A description of one of the workload's pods that cannot be scheduled.
     pub unschedulable: Option<String>,
 }
 
@@ -39,7 +42,8 @@ pub struct UnreadyPod {
 }
 
 impl WorkloadHealth {
-    /// `pods` are the workload's. Where its `replicas` cannot be read, it is taken to want the pods that it has.
+    /// Summarizes `pods`, which are the pods of one workload. If `replicas` is not known, the workload is assumed to
+    /// want as many pods as it has.
     pub fn of(pods: &[Arc<Pod>], replicas: Option<usize>, read_at: Time) -> Self {
         let living = || pods.iter().filter(|pod| !pod.meta.is_deleting() && !pod.is_finished());
         let oldest_unready = living().filter(|pod| pod.is_bound_but_unready()).min_by_key(|pod| pod.meta.created());
@@ -55,14 +59,15 @@ impl WorkloadHealth {
         Self { read_at, ready, wanted, unready, unschedulable }
     }
 
-    /// The record of the workload, if it has all its pods and every one is ready.
+    /// Returns the record to compare with after the drain, or `None` unless the workload has all its pods ready.
     pub fn as_healthy(&self, workload: &WorkloadName) -> Option<HealthyWorkload> {
         let WorkloadName { namespace, kind, name } = workload.clone();
         let is_healthy = self.ready >= self.wanted.max(1) && self.unready.is_none();
         is_healthy.then_some(HealthyWorkload { namespace, kind, name, ready: self.ready })
     }
 
-    /// A workload that has been scaled down or deleted meanwhile needs only the pods that it wants now.
+    /// Whether the workload has as many ready pods as `before`. If it has been scaled down or deleted since, it needs
+    /// only the pods that it wants now.
     pub fn has_recovered(&self, before: &HealthyWorkload) -> bool {
         self.ready >= before.ready.min(self.wanted)
     }

@@ -1,7 +1,8 @@
-//! The one answer to "is this node safe to reboot or end now?"
+//! The final check of whether a drained node is safe to reboot, or to have its infrastructure deleted, right now.
 //!
-//! A NodeDrain's `Drained=True` is final, so it only says how things once stood. Whoever acts on it asks here first,
-//! through `Cluster::check_safety`, which makes the fresh reads.
+//! A NodeDrain's `Drained=True` never changes back, so it only says that the node was empty at some point. Since then
+//! the cordon may have been lifted, or pods may have arrived. All code that acts on a finished drain therefore runs
+//! this check first, through `Cluster::check_safety`, which reads from the API server and not from a cache.
 
 use std::sync::Arc;
 
@@ -24,12 +25,12 @@ pub enum Safety {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hazard {
-    /// The Node was deleted, or replaced by another of its name.
+    /// The Node was deleted, or replaced by another Node with the same name.
     NodeGone,
     /// The NodeDrain was deleted.
     Released,
     Uncordoned,
-    /// The cordon is back, but pods may have come while it was off that the evidence does not show.
+    /// The cordon was lifted and is back, but the evidence may not show pods that arrived in between.
     CordonWasLifted,
     LatePods(Wait),
     ControlPlane(Wait),
@@ -40,13 +41,14 @@ pub enum Hazard {
 /// What is known of the node's pods.
 #[derive(Clone, Copy)]
 pub enum Evidence<'a> {
-    /// A fresh list, asked for at `listed_at`, of which `going` have to go. `drain` is `None` once it is deleted.
+    /// A list of pods that was requested from the API server at `listed_at`. `going` are the listed pods that have to
+    /// leave the node. `drain` is `None` if the NodeDrain has been deleted.
     Pods { drain: Option<&'a NodeDrain>, going: &'a [Arc<Pod>], listed_at: Time },
-    /// For a caller that may not list pods: the controller has just reported the node as drained.
+    /// The drain controller has just reported the node as drained. This is for a caller that may not list pods.
     NewReport,
-    /// The same, but the report may be from any time in the node's hold.
+    /// The drain controller has reported the node as drained, but at any time since the node was taken out of service.
     OldReport,
-    /// The pods are meant to stay, as for a Machine that is excluded from draining.
+    /// The pods are meant to be left on the node, as they are for a Machine that is excluded from draining.
     NotNeeded,
 }
 
@@ -54,7 +56,7 @@ pub struct Snapshot<'a> {
     /// `None` if the Node that was drained no longer exists.
     pub node: Option<&'a Node>,
     pub evidence: Evidence<'a>,
-    /// For a control-plane node: its peers, and whether it will come back.
+    /// For a control-plane node, the state of the control plane and whether the node is being maintained or removed.
     pub control_plane: Option<(&'a ControlPlane<'a>, Purpose)>,
     pub now: Time,
 }
@@ -74,7 +76,8 @@ pub fn judge(&Snapshot { node, evidence, control_plane, now }: &Snapshot) -> Saf
     }
 }
 
-/// Why `node` is not to be rebooted while the `attached` volumes of evicted pods are there.
+/// Returns the wait that delays a reboot of `node` while the volumes of evicted pods are still `attached`. Returns
+/// `None` if there are no such volumes, or if an annotation on the Node turns the wait off.
 pub fn about_volumes(node: &Node, attached: &[String]) -> Option<Wait> {
     let (volumes, annotation) = (text::list(attached, 5), names::EXCLUDE_VOLUME_WAIT[0]);
     (!attached.is_empty() && !node.meta.annotations.has(annotation)).then(|| {
@@ -84,7 +87,7 @@ pub fn about_volumes(node: &Node, attached: &[String]) -> Option<Wait> {
     })
 }
 
-/// [`judge`], for a caller that can read nothing but the Node.
+/// Runs [`judge`] without the control-plane rules, for a caller that can read only the Node.
 pub fn judge_by_node(node: Option<&Node>, evidence: Evidence, now: Time) -> Safety {
     judge(&Snapshot { node, evidence, control_plane: None, now })
 }
@@ -113,7 +116,8 @@ fn by_list(node: &Node, drain: &NodeDrain, going: &[Arc<Pod>], listed_at: Time, 
     }
 }
 
-/// The Node's own `Drained` condition is not final, and shows pods that came late.
+/// Judges by the Node alone. Unlike the NodeDrain's condition, the Node's `Drained` condition does change back, and so
+/// shows pods that arrived after the drain.
 fn by_node(node: &Node) -> Safety {
     let drained = node.condition(ConditionType::Drained.into());
     if drained.is_some_and(|drained| drained.reason == Reason::LatePods.to_string()) {

@@ -1,4 +1,8 @@
-//! The pods that a PodDisruptionBudget would hold for ever, because the pods that are evicted first cannot come back.
+//! Predicts, for `decant plan`, which pods a PodDisruptionBudget (PDB) would block for ever.
+//!
+//! An evicted pod is stranded if no replacement can become ready while the nodes are out of service. Each stranded pod
+//! uses up one of its PDB's allowed disruptions for good, and once none is left, the PDB's other pods cannot be
+//! evicted.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +15,8 @@ use crate::{
     pods::{Cause, PodAction, PodContext, Urgency, surge::SurgeState},
 };
 
-/// `going` are the pods of all the nodes that are drained together, in the order of the nodes.
+/// Returns the pods that would never be evicted, each with the cause. `going` are the pods of all the nodes that are
+/// drained together, in the order of the nodes.
 pub fn held_for_ever<'a>(going: &[&'a PodContext], fit: &Fit) -> Vec<(&'a PodContext, Cause)> {
     let mut by_budget = BTreeMap::<_, (&Budget, Vec<&PodContext>)>::new();
     for context in going.iter().filter(|context| uses_up_a_disruption(context)) {
@@ -30,7 +35,8 @@ fn uses_up_a_disruption(context: &PodContext) -> bool {
     is_evicted && context.pod.serves()
 }
 
-/// Words that follow "which", if no replacement of the pod becomes ready while the nodes are out of service.
+/// Returns why no replacement of the pod would become ready while the nodes are out of service, as text that follows
+/// "which".
 fn why_stranded(context: &PodContext, fit: &Fit) -> Option<&'static str> {
     let pod = context.pod.reference();
     let causes = [
@@ -43,15 +49,15 @@ fn why_stranded(context: &PodContext, fit: &Fit) -> Option<&'static str> {
 }
 
 fn held_by<'a>(budget: &Budget, pods: &[&'a PodContext], fit: &Fit) -> Vec<(&'a PodContext, Cause)> {
-    // A budget that allows nothing now allows this many once all its pods are healthy.
+    // A PDB that allows no disruption now will allow this many once all its pods are healthy.
     let at_best = usize::try_from(budget.status.expected_pods - budget.status.desired_healthy).unwrap_or_default();
     let allowed = Some(budget.disruptions_allowed()).filter(|allowed| *allowed > 0).unwrap_or(at_best);
     let stranded = pods.iter().filter_map(|context| Some((&context.pod, why_stranded(context, fit)?)));
     let first: Vec<_> = stranded.take(allowed).collect();
     let Some((example, why)) = first.first().filter(|_| first.len() == allowed) else { return Vec::new() };
     let message = format!(
-        "PodDisruptionBudget {} allows {}, and does not get back the one for {}, which {why}; drain fewer nodes \
-         at a time, or relax the PDB",
+        "PodDisruptionBudget {} allows {}, and never regains the disruption used by pod {}, which {why}; drain fewer \
+         nodes at a time, or relax the PDB",
         budget.meta.name,
         text::count(allowed, "disruption"),
         example.meta.name

@@ -1,4 +1,7 @@
-//! The volumes whose data is on some nodes, and on no others.
+//! Finds the local volumes whose data would be lost if some nodes were removed.
+//!
+//! A volume is local to those nodes if its data is stored on hosts and no remaining node can reach it.
+//! [`crate::data_protection`] decides whether a removal waits for such volumes.
 
 use std::{collections::HashMap, fmt};
 
@@ -8,14 +11,14 @@ use serde::Serialize;
 
 use crate::model::{BoundVolume, Event, Node};
 
-/// A bound PersistentVolume that only the going nodes can reach.
+/// A bound PersistentVolume that only the nodes to be removed can reach.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct LocalVolume {
     pub volume: String,
-    /// As `namespace/name`.
+    /// The volume's claim, as `namespace/name`.
     pub claim: String,
     pub size: String,
-    /// The nodes that can reach it.
+    /// The nodes that can reach the volume.
     pub nodes: Vec<String>,
 }
 
@@ -25,9 +28,10 @@ impl fmt::Display for LocalVolume {
     }
 }
 
-/// Those of `volumes` whose data is on hosts, and that one of `going` can reach and none of `staying`.
+/// Returns the volumes whose data is stored on hosts, and that a node in `going` can reach but no node in `staying`
+/// can.
 pub fn local_volumes(volumes: &[BoundVolume], going: &[&Node], staying: &[&Node]) -> Vec<LocalVolume> {
-    // All the volumes of a zone have the same affinity.
+    // Many volumes have the same node affinity, such as all those of one zone, so the result is cached by affinity.
     let mut is_local = HashMap::new();
     let local = volumes.iter().filter_map(|volume| {
         let terms = volume.node_affinity.as_ref().filter(|_| volume.is_on_hosts)?;
@@ -40,7 +44,8 @@ pub fn local_volumes(volumes: &[BoundVolume], going: &[&Node], staying: &[&Node]
     local.collect()
 }
 
-/// The event for a removal that loses these volumes, if it loses any or that is not known.
+/// Returns the warning Event for a removal that loses the volumes `lost`, or that could not read them. Returns `None`
+/// if no volume is lost.
 pub fn warning(removal: &Uid, lost: Result<&[LocalVolume], &Error>) -> Option<Event> {
     let message = match lost {
         Ok([]) => return None,

@@ -1,4 +1,9 @@
-//! Admission: which of the drains that wait may start now.
+//! Decides which of the waiting NodeDrains are admitted, which means that they may cordon their node and start.
+//!
+//! A drain waits for the DrainPolicies that select its node and for its checks, which are the conditions that need a
+//! read (see [`crate::checks`]). A drain of a control-plane node also needs the control-plane lock, which lets only one
+//! such node be out of service at a time. A node is called held while it has an admitted NodeDrain, and dead once it
+//! has not been Ready for 5 minutes.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -15,8 +20,9 @@ use crate::{
     policy::{self, ControlPlane, GroupHealth, Objection, Policies, PolicyCount, Wait},
 };
 
-/// Each question about fit takes the drains before it to have started, so one answer changes all the questions after it.
-/// Only this many are open at a time, or a long queue would cost the square of its length.
+/// The most fit checks that may be pending at once. Each fit check assumes that the drains ahead of it have started, so
+/// one result changes the input of every later check. Without a limit, the cost would grow with the square of the
+/// queue's length.
 const MOST_OPEN_FIT_QUESTIONS: usize = 32;
 
 /// A drain that waits to be admitted.
@@ -26,19 +32,20 @@ pub struct Candidate {
     pub node: Arc<Node>,
 }
 
+/// The state of the cluster that one round of admission decides on.
 pub struct Snapshot<'a> {
     pub policies: &'a Policies,
-    /// Every Node, if there is a policy to count them for or a candidate that is not Ready.
+    /// Every Node. The caller needs to fill this only if a policy exists or a candidate's node is not Ready.
     pub nodes: &'a [Arc<Node>],
     /// The control-plane Nodes.
     pub members: &'a [Arc<Node>],
-    /// Nodes that admitted drains hold, whether or not the Node shows it yet.
+    /// The nodes that have an admitted NodeDrain, even if the Node object does not show that yet.
     pub held: &'a HashSet<Uid>,
     /// The node that has the control-plane lock, and still needs it.
     pub holder: Option<&'a str>,
-    /// By a policy's UID, the topology domain in which it last held a node.
+    /// For each policy's UID, the topology domain in which a node of that policy was last taken out of service.
     pub last_domains: &'a HashMap<Uid, String>,
-    /// Why any of this may be out of date.
+    /// The reason why the snapshot may be out of date, if there is one.
     pub stale: Option<&'a Error>,
     pub now: Time,
 }
@@ -46,19 +53,22 @@ pub struct Snapshot<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {
     Admit,
-    /// Keep waiting without saying so: the only thing missing is the read of the volumes that every removal gets.
+    /// The drain keeps waiting, but does not report that it is queued. It lacks only the result of the check for local
+    /// volumes, which is a routine part of a removal.
     Undecided,
-    /// Admit, if a fresh read agrees and the lock can be had. At most one request gets this.
+    /// The drain is admitted if a read from the API server confirms the snapshot and the control-plane lock can be
+    /// taken. At most one candidate gets this decision in a round.
     TakeLock,
     Wait(Wait),
 }
 
-/// Gives the result of a check that a candidate has reached.
+/// Returns the result of a check. It is called only for a candidate that has got as far as that check.
 pub trait Checker: FnMut(&Candidate, &Check) -> CheckResult {}
 
 impl<F: FnMut(&Candidate, &Check) -> CheckResult> Checker for F {}
 
-/// Why a drain with this `spec` would not start now, going by all the `nodes` and the policies.
+/// Returns why a new NodeDrain with this `spec` would be queued, or `None` if nothing is in its way. `nodes` are all
+/// the Nodes of the cluster.
 pub fn why_queued(
     spec: NodeDrainSpec,
     node: &Node,
@@ -77,10 +87,11 @@ pub fn why_queued(
     }
 }
 
-/// Returns a decision for each of `candidates`, which are oldest first, and when time alone may next change one: a window opens, or a node is taken for dead.
+/// Decides on each of `candidates`, which must be sorted oldest first. Also returns the next time at which a decision
+/// may change without any event, because a maintenance window opens or a node becomes dead.
 ///
-/// `refused` says why a candidate has just failed to get the control-plane lock. Only one candidate can try for the lock,
-/// so any other that could is left out, and is decided on the next time.
+/// `refused` returns why a candidate has just failed to get the control-plane lock. Only one candidate can try for the
+/// lock in a round. Any other candidate that could try is left out of the result, and is decided in the next round.
 pub fn decide<'a>(
     candidates: &'a [Candidate],
     snapshot: &Snapshot,
@@ -94,7 +105,7 @@ pub fn decide<'a>(
     for candidate in in_turn(candidates, snapshot) {
         let node = &candidate.node;
         let by_peers = || control_plane_objection(&plane, &candidate.drain, node).or_else(|| refused(candidate));
-        // Checks cost reads, so they come last.
+        // Checks need reads, so they run only if nothing else makes the candidate wait.
         let wait = tally.objection(candidate).or_else(|| node.is_control_plane().then(by_peers).flatten());
         let decision = match wait.map_or_else(|| tally.check(candidate, &mut checker), Decision::Wait) {
             Decision::Admit | Decision::Undecided if node.is_control_plane() && is_claiming => continue,
@@ -104,7 +115,8 @@ pub fn decide<'a>(
         if matches!(decision, Decision::Wait(_)) {
             tally.changes_at.extend(node.dead_from().filter(|from| *from > now));
         } else {
-            // An undecided drain keeps its place too, or a younger one would take its slot during the read.
+            // An undecided drain is counted as started too. Otherwise a younger drain could use up the policy's
+            // `maxUnavailable` while the volumes are being read.
             is_claiming |= node.is_control_plane();
             tally.hold(node);
         }
@@ -113,7 +125,7 @@ pub fn decide<'a>(
     (decisions, tally.changes_at.into_iter().min())
 }
 
-/// Why the rest of the control plane cannot spare `node` for `drain`.
+/// Returns why the rest of the control plane cannot spare `node` for `drain`, or `None` if it can.
 pub fn control_plane_objection(plane: &ControlPlane, drain: &NodeDrain, node: &Node) -> Option<Wait> {
     if continues_a_hold(drain) {
         plane.about_the_lock(node, drain.spec.purpose)
@@ -122,12 +134,14 @@ pub fn control_plane_objection(plane: &ControlPlane, drain: &NodeDrain, node: &N
     }
 }
 
-/// Whether the host is out of service already, though its Node does not show it, as when it has just been re-imaged.
+/// Whether an earlier NodeDrain has already taken the host out of service although its Node does not show that, as
+/// happens when the host has just been re-imaged.
 fn continues_a_hold(drain: &NodeDrain) -> bool {
     drain.is_annotated(&[names::CONTINUES_HOLD])
 }
 
-/// Urgent drains first, then those that leave no topology domain half done, then the oldest.
+/// Sorts the candidates into the order in which they are considered. Urgent drains come first, then drains that would
+/// not leave a topology domain half done, and then the oldest.
 fn in_turn<'a>(candidates: &'a [Candidate], snapshot: &Snapshot) -> Vec<&'a Candidate> {
     let is_in = |policy: &DrainPolicy, domain: &str, node: &Node| policy::domain(policy, node) == Some(domain);
     let unfinished = snapshot.policies.readable.iter().filter_map(|policy| {
@@ -145,12 +159,12 @@ fn in_turn<'a>(candidates: &'a [Candidate], snapshot: &Snapshot) -> Vec<&'a Cand
     in_turn
 }
 
-/// How things stand partway through the candidates.
+/// The running counts of one round, which include the candidates that have been let through so far.
 struct Tally<'a> {
     snapshot: &'a Snapshot<'a>,
     policies: Vec<PolicyTally<'a>>,
     held: HashSet<Uid>,
-    /// The nodes whose pods need room.
+    /// The names of the nodes that are out of service or about to be, whose pods need room on other nodes.
     going: Arc<BTreeSet<String>>,
     open_fit_questions: usize,
     fleet: GroupHealth,
@@ -161,7 +175,8 @@ struct PolicyTally<'a> {
     count: PolicyCount<'a>,
     why_stopped: Option<Objection>,
     why_outside_windows: Option<Objection>,
-    /// The nodes that are counted as held while they wait for this policy's checks, so that they keep their turn.
+    /// The nodes that this round has counted as out of service. A node that waits for one of this policy's checks is
+    /// among them, so that it keeps its place in the queue.
     reserved: HashSet<Uid>,
 }
 
@@ -194,18 +209,20 @@ impl<'a> Tally<'a> {
         }
     }
 
-    /// Policies govern starts only. A drain of a node that is held shares that admission.
+    /// Whether a drain would newly take `node` out of service, which is all that policies limit. A further drain of a
+    /// node that already has an admitted NodeDrain shares that admission.
     fn is_a_start(&self, node: &Node) -> bool {
         !node.is_held() && !self.held.contains(&node.meta.uid)
     }
 
-    /// What is in the way with no need for a read.
+    /// Returns why the policies make the candidate wait, considering only what is known without running a check.
     fn objection(&mut self, Candidate { drain, node }: &Candidate) -> Option<Wait> {
         let unknown =
             self.snapshot.policies.why_unknown(node).map(|stale| format!("the policies are not known: {stale}"));
         let stale = unknown.or(self.snapshot.stale.map(Error::to_string));
         if !self.is_a_start(node) || continues_a_hold(drain) {
-            // Whether the node's volumes are protected depends on the policies and on the other Nodes.
+            // The policies and the other Nodes decide whether the node's volumes are protected, so a drain that could
+            // lose data waits until they are up to date.
             let may_lose_data = DataLoss::of_drain(drain).with_node(node) != DataLoss::Allowed;
             return stale.filter(|_| may_lose_data).map(|message| queued(&[message], false));
         }
@@ -216,7 +233,7 @@ impl<'a> Tally<'a> {
                 messages.push(stopped.message.clone());
                 would_urgency_help = false;
             } else if drain.spec.urgent {
-                // It goes past the rest.
+                // An urgent drain bypasses the policy's windows and limits.
             } else if let Some(closed) = &tally.why_outside_windows {
                 messages.push(closed.message.clone());
                 self.changes_at.extend(closed.until);
@@ -227,11 +244,11 @@ impl<'a> Tally<'a> {
         (!messages.is_empty()).then(|| queued(&messages, would_urgency_help))
     }
 
-    /// The decision for a candidate that nothing but its checks could hold back.
+    /// Runs the checks of a candidate that has no other reason to wait, and returns the decision.
     fn check(&mut self, candidate: &Candidate, checker: &mut impl Checker) -> Decision {
         let (Candidate { drain, node }, &Snapshot { policies, now, .. }) = (candidate, self.snapshot);
         let is_gated = self.is_a_start(node) && !drain.spec.urgent && !continues_a_hold(drain);
-        // An alert may be about a dead host itself, which must stay removable.
+        // Gates do not apply to a dead node. A gate's alert may be about that very host, which must stay removable.
         let is_gating =
             |count: &&PolicyCount| is_gated && policy::selects(count.policy, node) && !count.excuses(node, now);
         let gating: Vec<&'a DrainPolicy> =
@@ -243,7 +260,7 @@ impl<'a> Tally<'a> {
         let mut ask = |check: Check<'a>| (checker(candidate, &check), check);
         let mut results: Vec<_> = gates.chain(protects_data.then_some(Check::LocalVolumes)).map(&mut ask).collect();
         let is_failure = |(result, _): &(CheckResult, Check)| matches!(result, CheckResult::Failed(_));
-        // Fit reads the whole cluster, which would be wasted on a drain that cannot start anyway.
+        // The fit check reads the whole cluster, so it is skipped if another check has already failed.
         let requiring =
             gating.iter().find(|policy| policy.spec.require_fit).filter(|_| !results.iter().any(is_failure));
         let may_ask = self.open_fit_questions < MOST_OPEN_FIT_QUESTIONS;
@@ -263,8 +280,8 @@ impl<'a> Tally<'a> {
         Decision::Wait(queued(&messages, would_urgency_help))
     }
 
-    /// A drain keeps its place while it waits for `check`, but only in the policy that asks for it, so that a slow check
-    /// delays no node that it does not govern.
+    /// Keeps a drain's place in the queue while `check` is pending. The place is kept only in the policy that requires
+    /// the check, so that a slow check does not delay nodes outside that policy.
     fn keep_place(&mut self, node: &Node, check: &Check) {
         let asks =
             |tally: &&mut PolicyTally| check.policy().is_some_and(|policy| std::ptr::eq(policy, tally.count.policy));
@@ -275,6 +292,7 @@ impl<'a> Tally<'a> {
         }
     }
 
+    /// Counts `node` as out of service for the rest of this round.
     fn hold(&mut self, node: &Node) {
         if self.is_a_start(node) {
             let governing = self.policies.iter_mut().filter(|tally| policy::selects(tally.count.policy, node));

@@ -1,10 +1,13 @@
+//! Table tests of which waiting drains are admitted, and in which order.
+
 use serde_json::{Value, json};
 
 use super::*;
 use crate::fixtures::{at, drain, merge, node, object, unready_for};
 
-/// Each of `requests` is a node's name, whose first letter is its zone, and words about it. A check passes unless a
-/// word says otherwise. Returns the nodes that start, with `?` for each that waits and might be made urgent.
+/// Runs one round of admission. Each of `requests` is a node's name, whose first letter is its zone, followed by words
+/// that describe the node and its drain. A check passes unless a word says otherwise. Returns the nodes whose drains
+/// start and, marked with `?`, the nodes whose drains wait but could be made urgent.
 fn starts(specs: &[Value], last_domain: Option<&str>, requests: &[&str]) -> String {
     let candidate = |request: &&str| {
         let (name, mut node_fields, mut fields) = (&request[..2], json!({}), json!({}));

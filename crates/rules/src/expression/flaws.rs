@@ -1,4 +1,7 @@
-//! Mistakes in an expression about a Node that show before the Node is as the expression wants it.
+//! Finds mistakes in a CEL expression about a Node, such as a misspelt field, before the Node satisfies the expression.
+//!
+//! A NodeRollout's `spec.expect` is normally false until the work on a node is done, so a false result does not reveal
+//! a mistake. These functions tell an expression that is not true yet from one that can never be evaluated.
 
 use cel::{
     Context, ExecutionError, IdedExpr,
@@ -15,7 +18,7 @@ use super::{
 /// The maps of a Node whose keys are chosen by its users.
 const FREE_MAPS: [&str; 4] = ["labels", "annotations", "capacity", "allocatable"];
 
-/// The fields that a Node may lack, by the field that they are in.
+/// The fields that a Node may lack. Each entry is a parent field and a space-separated list of its optional fields.
 const OPTIONAL_FIELDS: [(&str, &str); 5] = [
     (
         "metadata",
@@ -35,11 +38,12 @@ const OPTIONAL_FIELDS: [(&str, &str); 5] = [
 const OPTIONAL_IN_ENTRIES: &str = "blockOwnerDeletion controller features lastHeartbeatTime lastTransitionTime message \
                                    names reason recursiveReadOnlyMounts sizeBytes timeAdded userNamespaces value";
 
-/// Words about the first field of `node` that the expression reads and that no Node has.
+/// Describes the first field of `node` that the expression reads although no Node has such a field.
 pub fn unknown_field(tree: &mut IdedExpr, node: &Value) -> Option<String> {
-    // An expression that asks `has()` is ready for the field to be absent, as one of a later Kubernetes would be.
+    // A field that is guarded by `has()` is not reported, because the expression allows for its absence. It may belong
+    // to a later version of Kubernetes.
     if let Some(field) = unknown_field_of_entries(tree, node) {
-        return Some(format!("the entries of a list that it goes through have no field {field}"));
+        return Some(format!("the entries of a list that the expression loops over have no field {field}"));
     }
     let is_a_question = matches!(&tree.expr, Expr::Select(select) if select.test);
     match fields_of(&tree.expr) {
@@ -48,7 +52,7 @@ pub fn unknown_field(tree: &mut IdedExpr, node: &Value) -> Option<String> {
         None => {
             let mut asked_about = false;
             children(&mut tree.expr).into_iter().find_map(|child| {
-                // What follows a `has()` is read only if the field exists.
+                // The operands after a `has()` are evaluated only if the field exists.
                 asked_about |=
                     matches!(&child.expr, Expr::Select(select) if select.test && is_unknown(&child.expr, node));
                 if asked_about { None } else { unknown_field(child, node) }
@@ -57,7 +61,7 @@ pub fn unknown_field(tree: &mut IdedExpr, node: &Value) -> Option<String> {
     }
 }
 
-/// For a loop over one of the Node's lists, a field that it reads and that no entry of such a list has.
+/// If `tree` is a loop over one of the Node's lists, returns a field that the loop reads and that no entry can have.
 fn unknown_field_of_entries(tree: &mut IdedExpr, node: &Value) -> Option<String> {
     let Expr::Comprehension(fold) = &mut tree.expr else { return None };
     let list = fields_of(&fold.iter_range.expr)?.iter().try_fold(node, |value, field| value.get(field))?;
@@ -66,7 +70,7 @@ fn unknown_field_of_entries(tree: &mut IdedExpr, node: &Value) -> Option<String>
     read.find(|field| !example.contains_key(field) && !is_listed(OPTIONAL_IN_ENTRIES, field))
 }
 
-/// The fields that the expression selects from `variable`. It has none if it asks `has()` about any of them.
+/// Returns the fields that the expression selects from `variable`, or nothing if it tests any of them with `has()`.
 fn fields_read_of(variable: &str, tree: &mut IdedExpr) -> Vec<String> {
     let (mut fields, mut pending) = (Vec::new(), vec![tree]);
     while let Some(tree) = pending.pop() {
@@ -85,8 +89,8 @@ fn fields_read_of(variable: &str, tree: &mut IdedExpr) -> Vec<String> {
     fields
 }
 
-/// `node` with a value for each label, annotation and resource that the expression reads and that the Node lacks so far.
-/// Evaluation ends at a missing key, and would not reach a mistake after it.
+/// Returns a copy of `node` with a dummy value for each label, annotation and resource that the expression reads and
+/// that the Node lacks. Without those values, evaluation would stop at the missing key and not reach a later mistake.
 pub fn with_every_key(tree: &mut IdedExpr, node: &Value) -> Value {
     let mut node = node.clone();
     for fields in read_by(tree) {
@@ -132,7 +136,8 @@ fn why_unknown(fields: &[String], node: &Value) -> Option<String> {
     None
 }
 
-/// Evaluates each operand of the logical operators by itself, since one that is false hides the errors of the others.
+/// Returns a mistake that shows when the expression is evaluated. Each operand of a logical operator is evaluated
+/// separately, because an operand that is false would hide the errors of the others.
 pub fn in_evaluation(tree: &mut IdedExpr, scope: &Context) -> Option<String> {
     let logical = [operators::LOGICAL_AND, operators::LOGICAL_OR, operators::LOGICAL_NOT, operators::CONDITIONAL];
     if matches!(&tree.expr, Expr::Call(call) if logical.contains(&call.func_name.as_str())) {
@@ -156,7 +161,7 @@ pub fn in_evaluation(tree: &mut IdedExpr, scope: &Context) -> Option<String> {
             | ExecutionError::ValuesNotComparable(..)
             | ExecutionError::UnsupportedBinaryOperator(..)),
         ) => Some(text::shorten(&text::one_line(&error.to_string()), 200)),
-        // The others depend on the Node's present values, as the conversion of a label to a number does.
+        // Other errors may depend on the Node's current values, as when a label cannot be converted to a number.
         Err(_) => None,
     }
 }

@@ -1,4 +1,7 @@
-//! Bounds on an expression's time and memory. The CEL library has none, so checks are written into the parsed expression.
+//! Limits the time and the memory that evaluating a user's CEL expression may take.
+//!
+//! The CEL library has no such limits. [`add_checks`] therefore inserts calls to a checking function into the parsed
+//! expression, and [`Limited`] provides that function during evaluation.
 
 use std::sync::{
     Arc,
@@ -13,16 +16,17 @@ use cel::{
 };
 use regex_lite::RegexBuilder;
 
-/// No expression can spell this name.
+/// The name of the checking function. It is not a valid CEL identifier, so a user's expression cannot call it.
 const CHECK: &str = "@check";
-/// How many bytes one evaluation may build, in all.
+/// The total size in bytes of the values that one evaluation may build.
 const MOST_BUILT: usize = 8 << 20;
 
-/// A match cannot be interrupted, and takes time in proportion to the text's bytes times the compiled pattern's.
+/// A regular expression match cannot be interrupted, and its time grows with the size of the text times the size of the
+/// compiled pattern. Both sizes are therefore limited.
 const LONGEST_MATCHED: usize = 16 << 10;
 const LARGEST_PATTERN: usize = 64 << 10;
 
-/// Says whether the time for evaluating has run out.
+/// Returns true once the time allowed for the evaluation has run out.
 pub type IsLate = Arc<dyn Fn() -> bool + Send + Sync>;
 
 pub fn children(expr: &mut Expr) -> Vec<&mut IdedExpr> {
@@ -46,13 +50,14 @@ fn entry_parts(entry: &mut EntryExpr) -> Vec<&mut IdedExpr> {
     }
 }
 
-/// Has every turn of a loop, every pattern match, and every value that is copied into a larger one go through the check.
+/// Inserts a call to the checking function at every loop iteration, at every pattern match, and wherever a value is
+/// copied into a larger value.
 pub fn add_checks(expr: &mut IdedExpr) {
     children(&mut expr.expr).into_iter().for_each(add_checks);
     let checked = match &mut expr.expr {
         Expr::Comprehension(fold) => vec![&mut fold.loop_cond],
         Expr::Call(call) if [operators::ADD, "matches"].contains(&call.func_name.as_str()) => {
-            // What a loop has gathered so far was counted as it came.
+            // A loop's accumulator is not checked, because each of its elements was counted when it was added.
             let is_gathered =
                 |argument: &IdedExpr| matches!(&argument.expr, Expr::Ident(name) if name.starts_with('@'));
             call.args.iter_mut().filter(|argument| !is_gathered(argument)).collect()
@@ -66,7 +71,7 @@ pub fn add_checks(expr: &mut IdedExpr) {
     }
 }
 
-/// Evaluates expressions that have had their checks added.
+/// Evaluates expressions that have been through [`add_checks`], and stops them at the limits.
 pub struct Limited {
     pub context: Context<'static, 'static>,
     built: Arc<AtomicUsize>,
@@ -75,7 +80,7 @@ pub struct Limited {
 
 impl Limited {
     pub fn new(is_late: IsLate) -> Self {
-        // An optional value would hide its size.
+        // Optional values are disabled, because `size` cannot measure what they contain.
         let standard = Env::default().with_optional_support(false).with_stdlib();
         let (mut context, built) = (Context::with_env(standard.into()), Arc::<AtomicUsize>::default());
         let (total, has_run_out) = (built.clone(), is_late.clone());
@@ -86,12 +91,12 @@ impl Limited {
                 None => Ok(value),
             }
         };
-        // These fail only for a name that the standard library has, and the tests would then fail too.
+        // Adding a function fails only if the standard library has one of that name, which the tests would catch.
         let _ = (context.add_function(CHECK, check), context.add_function("matches", matches));
         Self { context, built, is_late }
     }
 
-    /// `scope` is an inner scope of `self.context`.
+    /// Evaluates `expr` in `scope`, which must be an inner scope of `self.context`.
     pub fn evaluate(&self, expr: &IdedExpr, scope: &Context) -> Result<Value, String> {
         self.built.store(0, Ordering::Relaxed);
         let result = (!(self.is_late)()).then(|| scope.resolve(expr));
@@ -118,11 +123,11 @@ fn objection(built: usize, is_late: &IsLate) -> Option<&'static str> {
         .or_else(|| is_late().then_some("it takes too long"))
 }
 
-/// Roughly, in bytes.
+/// Estimates the size of `value` in bytes.
 fn size(value: &Value) -> usize {
     const OVERHEAD: usize = 48;
     match value {
-        // These are what loops check at each turn, and are not kept.
+        // A loop passes its condition to the checking function at each iteration, and does not keep that value.
         Value::Bool(_) => 0,
         Value::List(items) => items.iter().map(|item| OVERHEAD + size(item)).sum(),
         Value::Map(map) => {

@@ -1,4 +1,7 @@
-//! A CEL expression over Kubernetes objects.
+//! Compiles and evaluates the CEL expressions that users write about Kubernetes objects.
+//!
+//! A DrainPolicy's object gate sees the variables `object` and `node`, and a NodeRollout's `spec.expect` sees only
+//! `node`. The expressions run inside the controller, so their length, depth, time and memory are all limited.
 
 mod flaws;
 mod limits;
@@ -15,7 +18,7 @@ use decant_core::text;
 use self::limits::Limited;
 
 const LONGEST: usize = 2048;
-/// The parser and the evaluator recurse, so these bound their stacks.
+/// The parser and the evaluator are recursive, so these two limits prevent a stack overflow.
 const DEEPEST_NESTING: u16 = 24;
 const DEEPEST_TREE: usize = 64;
 const TYPE_NAMES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
@@ -23,12 +26,13 @@ const TYPE_NAMES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map",
 pub struct Expression {
     source: String,
     tree: IdedExpr,
-    /// The variables and fields that it reads, such as `object.status.phase`.
+    /// The variables and fields that the expression reads, such as `object.status.phase`.
     paths: BTreeSet<String>,
 }
 
 impl Expression {
-    /// The error is words that follow "the expression".
+    /// Compiles `source`, which may use only the given `variables`. The error completes a sentence that begins with
+    /// "the expression".
     pub fn compile(source: &str, variables: &[&str]) -> Result<Self, String> {
         if source.chars().nth(LONGEST).is_some() {
             return Err(format!("is too long at character {}: the limit is {LONGEST}", LONGEST + 1));
@@ -59,7 +63,8 @@ impl Expression {
         self.paths.iter().any(|path| path.split('.').next() == Some("node"))
     }
 
-    /// `node` without the fields that the expression cannot read. Nodes for which this is the same get the same verdict.
+    /// Returns `node` without the fields that the expression cannot read. Two Nodes for which this value is equal get
+    /// the same result from the expression.
     pub fn part_read_of(&self, node: &Value) -> Value {
         let mut part = Value::Null;
         node_fields::read_by(&mut self.tree.clone())
@@ -68,7 +73,8 @@ impl Expression {
         part
     }
 
-    /// The first of the JSON `objects` that does not pass, and how.
+    /// Evaluates the expression for each of `objects`, which are JSON. Describes the first object for which the
+    /// expression is not true, or returns `None` if it is true for all.
     pub fn objection(&self, objects: &[Box<str>], node: &Value, is_late: IsLate) -> Option<String> {
         let limited = Limited::new(is_late);
         let mut scope = limited.context.new_inner_scope();
@@ -84,7 +90,7 @@ impl Expression {
         })
     }
 
-    /// For an expression that sees only `node`.
+    /// Evaluates an expression that sees only `node`. Returns why it is not true, or `None` if it is true.
     pub fn objection_to_node(&self, node: &Value, is_late: IsLate) -> Option<String> {
         let limited = Limited::new(is_late);
         let mut scope = limited.context.new_inner_scope();
@@ -92,8 +98,8 @@ impl Expression {
         self.why_not_true(&limited, &scope, "node", node)
     }
 
-    /// Why an expression that sees only `node` can never be evaluated, as far as a trial on this Node shows. A label or
-    /// a condition that the Node lacks is no flaw, since it may be added later.
+    /// Returns why an expression that sees only `node` can never be evaluated, as far as a trial on this Node shows. A
+    /// label or a condition that the Node lacks is not a flaw, since it may be added later.
     pub fn flaw(&self, node: &Value, is_late: IsLate) -> Option<String> {
         let limited = Limited::new(is_late);
         let mut scope = limited.context.new_inner_scope();
@@ -102,7 +108,7 @@ impl Expression {
         flaws::unknown_field(&mut tree, node).or_else(|| flaws::in_evaluation(&mut tree, &scope))
     }
 
-    /// The fields of `object`, which is the value of `variable`, are quoted.
+    /// Returns why the expression is not true. The message quotes fields of `object`, which is the value of `variable`.
     fn why_not_true(&self, limited: &Limited, scope: &cel::Context, variable: &str, object: &Value) -> Option<String> {
         match limited.evaluate(&self.tree, scope) {
             Ok(cel::Value::Bool(true)) => None,
@@ -124,7 +130,8 @@ impl Expression {
     }
 }
 
-/// `local` are the variables of the loops around `tree`.
+/// Adds the paths that `tree` reads to `paths`, leaving out `local`, the variables of the enclosing loops. Fails if the
+/// tree is too deep.
 fn find_paths(tree: &mut IdedExpr, local: &[String], depth: usize, paths: &mut BTreeSet<String>) -> Result<(), String> {
     if depth > DEEPEST_TREE {
         return Err(format!("does not compile: it has more than {DEEPEST_TREE} levels of operators"));
@@ -146,7 +153,7 @@ fn find_paths(tree: &mut IdedExpr, local: &[String], depth: usize, paths: &mut B
         .try_for_each(|child| find_paths(child, &inner, depth + 1, paths))
 }
 
-/// `a.b.c`, if that is all that `expr` is.
+/// Returns the path if `expr` is only a chain of field selections, such as `a.b.c`.
 fn path_of(mut expr: &Expr) -> Option<String> {
     let mut parts = Vec::new();
     while let (Expr::Select(select), true) = (expr, parts.len() < DEEPEST_NESTING.into()) {
@@ -158,7 +165,8 @@ fn path_of(mut expr: &Expr) -> Option<String> {
     Some(parts.join("."))
 }
 
-/// Whole numbers become `int`, as in Kubernetes' own CEL. The library would make most of them `uint`.
+/// Converts JSON to a CEL value. Whole numbers become `int`, as in Kubernetes' own CEL, whereas the library's
+/// conversion would make most of them `uint`.
 fn to_cel(json: &Value) -> cel::Value {
     match json {
         Value::Null => cel::Value::Null,
@@ -192,7 +200,7 @@ mod tests {
     use super::*;
     use crate::fixtures::seeded;
 
-    /// Time runs out after so many looks at the clock.
+    /// Evaluates `source` on a sample object. The time runs out once the clock has been consulted 20,000 times.
     fn judge(source: &str) -> Result<(), String> {
         let status = json!({"health": "WARN", "ready": 3, "many": (0..200).collect::<Vec<_>>(), "conditions": [{"type": "Ready"}]});
         let object = json!({"kind": "Ceph", "metadata": {"namespace": "rook", "name": "c"}, "status": status});

@@ -1,4 +1,6 @@
-//! Which fields of the variable `node` an expression reads.
+//! Works out which fields of the variable `node` a CEL expression reads.
+//!
+//! The result is used to look for misspelt fields, and to tell which Nodes look the same to an expression.
 
 use cel::{
     IdedExpr,
@@ -8,7 +10,7 @@ use serde_json::Value;
 
 use super::limits::children;
 
-/// The fields in `node.a['b'].c`, if that is all that `expr` is.
+/// Returns the field names if `expr` is only a path into the Node, such as `node.a['b'].c`.
 pub fn fields_of(expr: &Expr) -> Option<Vec<String>> {
     match expr {
         Expr::Ident(name) => (name == "node").then(Vec::new),
@@ -31,7 +33,7 @@ fn text_of(literal: &IdedExpr) -> Option<&str> {
     if let Expr::Literal(LiteralValue::String(text)) = &literal.expr { Some(text) } else { None }
 }
 
-/// Every path into the Node that the expression reads, or asks about with `in`.
+/// Returns every path into the Node that the expression reads or tests with `in`.
 pub fn read_by(tree: &mut IdedExpr) -> Vec<Vec<String>> {
     let asked_about = match &tree.expr {
         Expr::Call(call) if call.func_name == operators::IN => match call.args.as_slice() {
@@ -46,7 +48,7 @@ pub fn read_by(tree: &mut IdedExpr) -> Vec<Vec<String>> {
     }
 }
 
-/// Copies what `from` has at a path, and the maps on the way there as far as they exist.
+/// Copies the value at the path `fields` from `from` into `to`, along with as many of the enclosing maps as exist.
 pub fn copy(fields: &[String], from: &Value, to: &mut Value) {
     let (Some((field, rest)), Value::Object(source)) = (fields.split_first(), from) else { return to.clone_from(from) };
     if !to.is_object() {

@@ -1,4 +1,8 @@
-//! Affinity, anti-affinity and spread all come down to counting some pods in each topology domain.
+//! Counts pods by topology domain for the fit check, which predicts whether the pods of drained nodes can be scheduled.
+//!
+//! Pod affinity, pod anti-affinity and topology spread constraints all depend on how many matching pods each domain
+//! has. A [`Counter`] describes one such count, and pods that have the same rule share a counter. The counts themselves
+//! are kept in an `Occupancy`.
 
 use std::{collections::HashMap, rc::Rc};
 
@@ -9,13 +13,13 @@ use super::inventory::Inventory;
 use crate::model::{BoundPod, PodTerm};
 
 pub type CounterId = usize;
-/// A value of a topology key, by number.
+/// The number that stands for one value of a topology key, such as one zone.
 pub type Domain = usize;
 
-/// Which pods are counted, and by which domains.
+/// Says which pods to count, and which topology key to group them by.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Counter<'a> {
-    /// A pod must match all of these.
+    /// A pod is counted only if it matches all of these selectors.
     pub selectors: Vec<PodSelector>,
     pub topology_key: &'a str,
     /// If given, only pods on these nodes count.
@@ -35,7 +39,7 @@ impl PodSelector {
         Self { labels, namespaces: vec![namespace.to_owned()], namespace_labels: None }
     }
 
-    /// `namespace` is that of the pod that has the term.
+    /// Returns the selector of an affinity term. `namespace` is the namespace of the pod that has the term.
     pub fn of(term: &PodTerm, namespace: &str) -> Self {
         let PodTerm { label_selector, namespaces, namespace_selector, .. } = term.clone();
         if namespaces.is_empty() && namespace_selector.is_none() {
@@ -51,7 +55,7 @@ impl PodSelector {
             && self.labels.as_ref().is_some_and(|selector| pod.labels.selected_by(selector))
     }
 
-    /// A label that a matching pod must have, with the values that it may have.
+    /// Returns a label key that every matching pod must have, with the values that the selector allows for it.
     fn required_label(&self) -> Option<(&String, &[String])> {
         let selector = self.labels.as_ref()?;
         let listed = selector.match_expressions.iter().find(|wanted| wanted.operator == LabelOperator::In);
@@ -63,10 +67,11 @@ impl PodSelector {
 pub struct Counters<'a> {
     inventory: &'a Inventory,
     ids: HashMap<Counter<'a>, CounterId>,
-    /// With each node's domain.
+    /// Every counter, indexed by its ID, with the domain of each node under the counter's topology key.
     all: Vec<(Counter<'a>, Rc<[Option<Domain>]>)>,
     domains: HashMap<&'a str, Rc<[Option<Domain>]>>,
-    /// By a label's key and value, the counters that require it. This saves trying each counter on each pod.
+    /// The counters that require a label, by the label's key and value. This index avoids trying every counter on every
+    /// pod.
     by_label: HashMap<String, HashMap<String, Vec<CounterId>>>,
     with_no_required_label: Vec<CounterId>,
 }
@@ -81,7 +86,7 @@ impl<'a> Counters<'a> {
         self.all.len()
     }
 
-    /// Equal counters get the same id.
+    /// Adds `counter` and returns its ID. Equal counters get the same ID.
     pub fn add(&mut self, counter: Counter<'a>) -> CounterId {
         if let Some(id) = self.ids.get(&counter) {
             return *id;
@@ -109,23 +114,23 @@ impl<'a> Counters<'a> {
         pod.usage.anti_affinity.iter().map(|term| self.add(counter(term))).collect()
     }
 
-    /// Those of the counters that are `wanted` and that count `pod`.
+    /// Returns the counters that count `pod` and for which `wanted` is true.
     pub fn matching(&self, pod: &BoundPod, wanted: impl Fn(CounterId) -> bool) -> Vec<CounterId> {
         let by_label = pod.labels.iter().filter_map(|(key, value)| self.by_label.get(key)?.get(value)).flatten();
         let matches = |id: &CounterId| self.all[*id].0.selectors.iter().all(|one| one.matches(pod, self.inventory));
         let mut ids: Vec<_> =
             by_label.chain(&self.with_no_required_label).copied().filter(|id| wanted(*id)).filter(matches).collect();
-        // A selector may list a value twice.
+        // A selector may list a value twice, which puts its counter in the index twice.
         ids.dedup();
         ids
     }
 
-    /// `None` if the node lacks the counter's topology key.
+    /// Returns the node's domain for a counter, or `None` if the node lacks the counter's topology key.
     pub fn domain(&self, id: CounterId, node: usize) -> Option<Domain> {
         self.all[id].1[node]
     }
 
-    /// The same, but also `None` if pods on the node do not count.
+    /// Like [`Self::domain`], but also returns `None` if the counter ignores the pods on this node.
     pub fn counted_domain(&self, id: CounterId, node: usize) -> Option<Domain> {
         self.domain(id, node).filter(|_| self.all[id].0.nodes.as_ref().is_none_or(|nodes| nodes[node]))
     }

@@ -1,6 +1,8 @@
-//! Whether the pods of some nodes would find room on the others.
+//! The fit check, which predicts whether the pods of the nodes to be drained could be scheduled on the other nodes.
+//! `decant plan` shows the verdict, and a DrainPolicy with `requireFit` queues a drain whose pods do not fit.
 //!
-//! `Fits` comes from simulations that all succeed, and `DoesNotFit` from a proof. Anything else is `Unknown`.
+//! The verdict is `Fits` only if every one of several simulations of the scheduler places all the pods. It is
+//! `DoesNotFit` only if there is a proof that no placement exists. In every other case it is `Unknown`.
 
 mod counters;
 mod inventory;
@@ -27,7 +29,8 @@ use self::{
 };
 use crate::model::Node;
 
-/// The nodes that decant holds go as well as those that `is_going`. All must be among the inventory's `examined`.
+/// Judges the drain of the nodes for which `is_going` is true, together with the nodes that decant has already taken
+/// out of service. All of these nodes must be in the inventory's `examined`.
 pub fn judge(inventory: &Inventory, is_going: impl Fn(&Node) -> bool) -> Fit {
     let problem = Problem::new(inventory, |node| node.is_held() || is_going(node));
     let start = problem.start();
@@ -63,7 +66,7 @@ pub fn judge(inventory: &Inventory, is_going: impl Fn(&Node) -> bool) -> Fit {
     let held = inventory.nodes.iter().map(|node| &node.node).filter(|node| node.is_held() && !is_going(node));
     let held = text::list(held.map(Node::name), 3);
     if fit.verdict != Verdict::Fits && !held.is_empty() {
-        fit.message = format!("{}, with {held} held as well", fit.message);
+        fit.message = format!("{}, with {held} also out of service", fit.message);
     }
     let not_modelled = problem.not_modelled.iter();
     fit.pods.extend(not_modelled.map(|(pod, why)| UnplacedPod {

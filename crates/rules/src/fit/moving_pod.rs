@@ -1,4 +1,7 @@
-//! A pod that needs another node, and the scheduler's filters for it.
+//! The scheduler's filters, as the fit check models them for a moving pod.
+//!
+//! A moving pod is the replacement of a pod on a drained node, which has to be scheduled on another node. The
+//! simulation and the proof both use these filters to find the nodes that could take it.
 
 use std::{collections::BTreeSet, rc::Rc};
 
@@ -16,28 +19,30 @@ use crate::model::{Node, NodeTerms};
 pub struct MovingPod<'a> {
     pub replacement: &'a Replacement,
     pub volume_affinities: Vec<&'a NodeTerms>,
-    /// The nodes that stay, and that [`fixed_obstacle`] allows.
+    /// The nodes that remain in service and for which [`fixed_obstacle`] finds no obstacle.
     pub allowed: Rc<FixedBitSet>,
     pub needs: Demand,
     pub footprint: Footprint,
     pub affinity: Vec<CounterId>,
     pub spreads: Vec<SpreadRule>,
-    /// It may preempt the pods whose priority is below this.
+    /// The pod may preempt pods whose priority is below this value.
     pub preempts_below: i32,
-    /// It shares a volume, which `needs` counts as one more attachment wherever it goes.
+    /// Whether the pod shares a volume with another pod. `needs` counts that volume as a new attachment on every node,
+    /// which is too much on a node where it is attached already.
     pub may_need_less: bool,
 }
 
+/// A topology spread constraint with `whenUnsatisfiable: DoNotSchedule`.
 pub struct SpreadRule {
     pub counter: CounterId,
     pub max_skew: u32,
-    /// The domains over which the least count is taken.
+    /// The eligible domains, over which the minimum count of pods is taken.
     pub domains: Rc<BTreeSet<Domain>>,
-    /// With fewer than `minDomains`, the least count is taken to be zero.
+    /// Whether there are fewer eligible domains than `minDomains`, in which case the minimum count is taken to be zero.
     pub has_too_few_domains: bool,
 }
 
-/// Why a pod cannot go to a node.
+/// The reason why a pod cannot be scheduled on a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle<'a> {
     NotReady,
@@ -45,14 +50,14 @@ pub enum Obstacle<'a> {
     Taint(&'a str),
     NodeSelector,
     Volume,
-    /// By its index.
+    /// The node has too little of the resource with this index in `Resources`.
     Resource(usize),
     AntiAffinity,
     Affinity,
     Spread,
 }
 
-/// The obstacles that do not depend on other pods.
+/// Returns the first obstacle on `node` that does not depend on where other pods are.
 pub fn fixed_obstacle<'a>(pod: &Replacement, volumes: &[&NodeTerms], node: &'a Node) -> Option<Obstacle<'a>> {
     if !node.is_ready() {
         Some(Obstacle::NotReady)
@@ -67,14 +72,15 @@ pub fn fixed_obstacle<'a>(pod: &Replacement, volumes: &[&NodeTerms], node: &'a N
     }
 }
 
-/// The filters that depend on other pods, for one pod and one occupancy.
+/// The filters that depend on where other pods are, prepared for one pod and one state of the nodes.
 pub struct Filters<'a> {
     pod: &'a MovingPod<'a>,
     occupancy: &'a Occupancy,
     counters: &'a Counters<'a>,
-    /// For each spread, the most pods that a domain may have before this one comes.
+    /// For each spread constraint, the most matching pods that a domain may already have and still take this pod.
     most_per_domain: Vec<u32>,
-    /// It is the first of pods that want each other's company, and so may go anywhere.
+    /// Whether the pod matches its own affinity terms and no other pod does yet. The scheduler lets the first pod of
+    /// such a group run in any domain.
     is_first: bool,
 }
 
@@ -101,7 +107,7 @@ impl<'a> Filters<'a> {
             .or_else(|| (!self.pod.spreads.iter().zip(&self.most_per_domain).all(is_even)).then_some(Obstacle::Spread))
     }
 
-    /// The obstacles that no further pod's arrival can lift.
+    /// Returns an obstacle on `node` that placing more pods could not remove.
     pub fn lasting_obstacle(&self, node: usize) -> Option<Obstacle<'static>> {
         let Self { pod, occupancy, counters, .. } = self;
         if let Some((resource, _)) = pod.needs.iter().find(|(resource, need)| occupancy.free(node, *resource) < *need) {

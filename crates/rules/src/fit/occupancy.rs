@@ -1,4 +1,7 @@
-//! What is on the nodes at one point of a simulation.
+//! The state of the nodes at one point of the fit check's scheduling simulation.
+//!
+//! An [`Occupancy`] has each node's free resources and, for each topology domain, the pod counts that affinity,
+//! anti-affinity and spread rules depend on. A counter identifies the pods that one such rule selects.
 
 use std::collections::HashMap;
 
@@ -7,27 +10,27 @@ use super::{
     resource::Demand,
 };
 
-/// All that a pod changes on its node.
+/// Everything that placing a pod changes on its node.
 #[derive(Default)]
 pub struct Footprint {
     pub takes: Demand,
-    /// The counters that count it.
+    /// The counters whose selectors match the pod.
     pub counted_by: Vec<CounterId>,
-    /// Its anti-affinity: it keeps the pods that these count out of its domain.
+    /// The counters of the pod's anti-affinity terms. The pods that they select are kept out of this pod's domain.
     pub excludes: Vec<CounterId>,
 }
 
-/// Domains with none are left out.
+/// The number of pods in each domain. A domain with no pods has no entry.
 pub type Counts = HashMap<Domain, u32>;
 
 #[derive(Clone)]
 pub struct Occupancy {
-    /// For each node in turn, each resource.
+    /// The free amount of every resource on the first node, then on the second node, and so on.
     free: Vec<i64>,
     resources: usize,
-    /// For each counter, the pods that it counts.
+    /// For each counter, the number of pods that it selects.
     pub counted: Vec<Counts>,
-    /// For each counter, the pods whose anti-affinity it is.
+    /// For each counter, the number of pods that have it as an anti-affinity term.
     pub excluding: Vec<Counts>,
 }
 
@@ -37,7 +40,7 @@ impl Occupancy {
         Self { free: capacity, resources, counted: none.clone(), excluding: none }
     }
 
-    /// Below zero on a node that is overcommitted.
+    /// Returns the free amount of `resource`, which is negative on a node that is overcommitted.
     pub fn free(&self, node: usize, resource: usize) -> i64 {
         self.free[node * self.resources + resource]
     }

@@ -1,4 +1,8 @@
-//! The inventory, sorted and numbered for one set of nodes that go.
+//! Turns the inventory of the cluster into the scheduling problem that the fit check simulates and reasons about.
+//!
+//! The going nodes are the nodes to be drained, and the departing pods are the pods that the drain removes from them.
+//! The moving pods are the replacements that need another node, and all other pods are staying. A placeholder is a pod
+//! with a negative priority, which only reserves spare capacity.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -20,24 +24,24 @@ use crate::model::{BoundPod, Node, NodeTerms, Placement, Spread};
 
 pub struct Problem<'a> {
     pub inventory: &'a Inventory,
-    /// The nodes that go, by their index in the inventory.
+    /// The nodes to be drained, by their index in the inventory.
     pub going: FixedBitSet,
     pub resources: Resources<'a>,
     pub counters: Counters<'a>,
     pub moving: Vec<MovingPod<'a>>,
     /// Pods with a volume whose data is on the going nodes.
     pub tied_to_their_node: Vec<&'a PodRef>,
-    /// Pods that ask for their own node by its name.
+    /// Pods that select their current node by its name, and so cannot run anywhere else.
     pub pinned_to_their_node: Vec<&'a PodRef>,
-    /// Whether placeholders leave the going nodes too, and will compete for room.
+    /// Whether any of the departing pods is a placeholder, whose replacement will compete for room.
     has_moving_placeholders: bool,
-    /// Pods that need room, with what about them is not modelled.
+    /// Pods that need another node but whose scheduling is not modelled, each with the reason.
     pub not_modelled: Vec<(&'a PodRef, String)>,
-    /// With no pod at all.
+    /// The state of the nodes with no pods on them.
     pub empty: Occupancy,
-    /// With just the departing pods, where they are now.
+    /// The pod counts with only the departing pods, on their current nodes.
     pub departing: Occupancy,
-    /// For each counter, how many departing pods it matches, on whichever node.
+    /// For each counter, the number of departing pods that it matches on all nodes together.
     pub departing_matches: Vec<usize>,
     staying: Vec<StayingPod>,
 }
@@ -51,10 +55,11 @@ struct StayingPod {
 /// A pod, with the index of its node.
 type Located<'a> = (usize, &'a BoundPod);
 
-/// A topology key, the pod's placement with whether its affinity and its tolerations count, and all its topology keys.
+/// Everything that decides which nodes a spread constraint covers: its topology key, the pod's placement, whether node
+/// affinity is honoured, whether taints are honoured, and the topology keys of all the pod's constraints.
 type SpreadScope<'a> = (&'a str, &'a Placement, bool, bool, Vec<&'a str>);
 
-/// Sets of nodes, worked out once for all the pods that have the same constraints.
+/// A cache of sets of nodes, so that each set is computed once for all the pods that have the same constraints.
 #[derive(Default)]
 struct NodeSets<'a> {
     allowed: HashMap<(&'a Placement, Vec<&'a NodeTerms>), Rc<FixedBitSet>>,
@@ -78,7 +83,7 @@ impl<'a> Problem<'a> {
                         replaced.push((pod, &**replacement));
                     }
                 }
-                // The scheduler will try again once it is gone.
+                // A terminating pod is not counted, because the scheduler will try again once that pod is gone.
                 None if pod.is_terminating => {}
                 None => staying.push((node, pod)),
             }
@@ -107,7 +112,7 @@ impl<'a> Problem<'a> {
         problem
     }
 
-    /// With the pods that stay, but for those whose priority is below `priority`.
+    /// Returns the state of the nodes with only the staying pods whose priority is at least `priority`.
     pub fn occupancy_from(&self, priority: i32) -> Occupancy {
         let mut occupancy = self.empty.clone();
         for pod in self.staying.iter().filter(|pod| pod.priority >= priority) {
@@ -116,17 +121,19 @@ impl<'a> Problem<'a> {
         occupancy
     }
 
-    /// What a simulation starts from: the pods that stay, without the placeholders if every moving pod may preempt those.
+    /// Returns the state that a simulation starts from, which has the staying pods. Placeholders are left out if every
+    /// moving pod may preempt them.
     pub fn start(&self) -> Occupancy {
         self.occupancy_from(if self.moving.iter().all(|pod| pod.preempts_below >= 0) { 0 } else { i32::MIN })
     }
 
-    /// Returns whether it has become a moving pod.
+    /// Adds the replacement of `pod` to the list that it belongs in. Returns whether it became a moving pod.
     fn add_replacement(&mut self, pod: &'a BoundPod, replacement: &'a Replacement, sets: &mut NodeSets<'a>) -> bool {
         let (inventory, needs) = (self.inventory, &replacement.needs);
         let volumes = || replacement.lasting_claims.iter().filter_map(|claim| inventory.volume(pod, claim));
         let volume_affinities: Vec<_> = volumes().filter_map(|volume| volume.node_affinity.as_ref()).collect();
-        // A disk that only belongs to a zone is no tie. Its pod is meant to move, and lacks room if the zone has no node.
+        // A disk that belongs to a zone does not tie its pod to a node. That pod is meant to move, and counts as not
+        // fitting if the zone has no other node.
         let mut on_hosts =
             volumes().filter(|volume| volume.is_on_hosts).filter_map(|volume| volume.node_affinity.as_ref());
         if on_hosts.any(|terms| *sets.is_tied.entry(terms).or_insert_with(|| self.only_going(terms))) {
@@ -148,7 +155,7 @@ impl<'a> Problem<'a> {
         });
         let allowed = allowed.clone();
         let attaching = self.resources.attaching(inventory.attachments(pod).into_iter().map(|(_, driver)| driver));
-        // Only a pod that matches all of the terms satisfies any of them.
+        // Another pod satisfies an affinity term only if it matches the selectors of all the terms.
         let selectors: Vec<_> = needs.affinity().iter().map(|term| PodSelector::of(term, &pod.namespace)).collect();
         let counter = |topology_key| Counter { selectors: selectors.clone(), topology_key, nodes: None };
         let moving = MovingPod {
@@ -186,12 +193,15 @@ impl<'a> Problem<'a> {
         let device = pod.usage.requests.iter().map(|(name, _)| name).find(is_a_device);
         let unbound = lasting_claims.iter().find(|claim| self.inventory.volume(pod, claim).is_none());
         let may_lose_its_room = self.has_moving_placeholders && !needs.may_preempt();
-        (needs.other_scheduler().map(|name| format!("it uses the scheduler {name}")))
-            .or_else(|| needs.claims_devices().then(|| "it claims devices".to_owned()))
-            .or_else(|| device.map(|name| format!("it requests {name}, which a DeviceClass provides")))
-            .or_else(|| needs.is_in_a_gang(&pod.labels).then(|| "it is scheduled as part of a gang".to_owned()))
-            .or_else(|| unbound.map(|claim| format!("its claim {claim} is not bound")))
-            .or_else(|| may_lose_its_room.then(|| "it may not preempt the placeholders that move too".to_owned()))
+        (needs.other_scheduler().map(|name| format!("the pod uses the scheduler {name}")))
+            .or_else(|| needs.claims_devices().then(|| "the pod claims devices".to_owned()))
+            .or_else(|| device.map(|name| format!("the pod requests {name}, which a DeviceClass provides")))
+            .or_else(|| needs.is_in_a_gang(&pod.labels).then(|| "the pod is scheduled as part of a gang".to_owned()))
+            .or_else(|| unbound.map(|claim| format!("the pod's claim {claim} is not bound")))
+            .or_else(|| {
+                may_lose_its_room
+                    .then(|| "the pod may not preempt the negative-priority pods that also move".to_owned())
+            })
     }
 
     fn only_going(&self, terms: &NodeTerms) -> bool {
@@ -239,9 +249,10 @@ impl<'a> Problem<'a> {
         }
     }
 
-    /// Works out every pod's footprint. `moving` are the pods behind `self.moving`.
+    /// Computes every pod's footprint. `moving` are the original pods of `self.moving`, in the same order.
     fn count(&mut self, moving: &[&'a BoundPod], staying: &[Located<'a>], departing: &[Located<'a>]) {
-        // The counters so far are the moving pods' own. Those of other pods matter only if they count a moving pod.
+        // The counters that exist so far belong to the moving pods. A staying pod's anti-affinity matters only if it
+        // selects a moving pod.
         let own = self.counters.len();
         let mut anti_affinities = HashMap::new();
         let same_terms = |pod: &BoundPod| (Arc::as_ptr(&pod.usage), Arc::as_ptr(&pod.namespace));
@@ -278,7 +289,7 @@ impl<'a> Problem<'a> {
         }
     }
 
-    /// A volume is attached to a node once, however many of its pods mount it.
+    /// Counts volume attachments. A volume is attached to a node only once, however many pods on the node mount it.
     fn count_attachments(&mut self, moving: &[&'a BoundPod], staying: &[Located<'a>]) {
         let (mut attached, mut users) = (HashSet::new(), HashMap::<_, usize>::new());
         for &(node, pod) in staying.iter().filter(|(_, pod)| !pod.claims.is_empty()) {

@@ -1,6 +1,8 @@
-//! Proofs that the moving pods cannot all be placed, in whatever order and by whatever choices.
+//! Tries to prove that the moving pods, which replace the pods of the drained nodes, cannot all be scheduled. The fit
+//! check gives the verdict `DoesNotFit` only with such a proof.
 //!
-//! Every doubt is settled in favour of the pods, which are also allowed to preempt all that they may.
+//! A proof must hold whatever order the pods arrive in and whichever nodes the scheduler picks. Every doubt is
+//! therefore settled in favour of the pods, and each pod is assumed to preempt every pod that it may.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -13,7 +15,7 @@ use super::{
     problem::Problem,
 };
 
-/// `start` has all the pods that stay.
+/// Whether it is certain that some moving pod gets no node. `start` must contain all the pods that are not drained.
 pub fn cannot_fit(problem: &Problem, start: &Occupancy) -> bool {
     let certain = || problem.moving.iter().filter(|pod| !pod.may_need_less);
     let priorities: BTreeSet<_> = certain().map(|pod| pod.preempts_below).collect();
@@ -25,13 +27,13 @@ pub fn cannot_fit(problem: &Problem, start: &Occupancy) -> bool {
     })
 }
 
-/// A pod, and the nodes that could ever take it.
+/// A pod, with every node that could possibly take it.
 type Possible<'a> = (&'a MovingPod<'a>, FixedBitSet);
 
 struct Proof<'a> {
     problem: &'a Problem<'a>,
     start: &'a Occupancy,
-    /// Without the pods that any of `pods` may preempt.
+    /// The state of the nodes without the pods that any of `pods` may preempt.
     cleared: Occupancy,
     pods: Vec<Possible<'a>>,
 }
@@ -53,7 +55,8 @@ impl Proof<'_> {
         let Problem { counters, departing_matches, .. } = self.problem;
         let filters = Filters::new(pod, &self.cleared, counters);
         let is_possible = |node: &usize| {
-            // A departing pod may be company wherever it goes, and also where it is until then.
+            // A pod that is being drained may satisfy the affinity in any domain: on its new node, or on its current
+            // node until it is evicted.
             let may_have_company = |id: &CounterId| {
                 let domain = counters.domain(*id, *node);
                 domain.is_some_and(|domain| departing_matches[*id] > 0 || self.start.count(*id, domain) > 0)
@@ -67,7 +70,7 @@ impl Proof<'_> {
         nodes
     }
 
-    /// Whether the pods that can go only to `nodes` need more of a resource than those have.
+    /// Whether the pods that can run only on `nodes` need more of some resource than those nodes have free.
     fn overflow(&self, nodes: &FixedBitSet) -> bool {
         let mut needs: BTreeMap<usize, BTreeMap<i64, i64>> = BTreeMap::new();
         let confined = self.pods.iter().filter(|(_, possible)| possible.is_subset(nodes));
@@ -76,7 +79,8 @@ impl Proof<'_> {
         }
         needs.into_iter().any(|(resource, pods_by_size)| {
             let (mut pods, mut total) = (0, 0_i64);
-            // For each size, the pods of at least that size need both enough room and enough gaps that large.
+            // Take each request size in descending order. The nodes that have at least that much free must have enough
+            // in total for the pods of at least that size, and must also be able to take that number of pods.
             pods_by_size.into_iter().rev().any(|(size, count)| {
                 (pods, total) = (pods + count, total.saturating_add(size.saturating_mul(count)));
                 let gaps = || nodes.ones().map(|node| self.cleared.free(node, resource)).filter(|free| *free >= size);
@@ -85,19 +89,20 @@ impl Proof<'_> {
         })
     }
 
-    /// Whether pods that exclude each other outnumber their domains.
+    /// Whether the pods that exclude each other by the anti-affinity `counter` outnumber the domains open to them.
     fn has_too_few_domains(&self, counter: CounterId) -> bool {
         let is_rival = |(pod, _): &&Possible| {
             pod.footprint.excludes.contains(&counter) && pod.footprint.counted_by.contains(&counter)
         };
         let rivals = || self.pods.iter().filter(is_rival);
-        // A node without the topology key can take any number.
+        // A node without the topology key can take any number of these pods, so nothing is proved in that case.
         let domains: Option<HashSet<_>> =
             union(rivals()).ones().map(|node| self.problem.counters.domain(counter, node)).collect();
         domains.is_some_and(|domains| domains.len() < rivals().count())
     }
 
-    /// Whether a domain that can take no pod, such as a drained one, keeps the least count too low for them all.
+    /// Whether `spread` must reject some pod, because a domain that can take no pod, such as a drained zone, keeps the
+    /// minimum count too low.
     fn cannot_stay_even(&self, spread: &SpreadRule) -> bool {
         let Problem { counters, departing, departing_matches, .. } = self.problem;
         let (counter, skew) = (spread.counter, spread.max_skew);
@@ -106,7 +111,8 @@ impl Proof<'_> {
                 && pod.spreads.iter().any(|own| own.counter == counter && own.max_skew == skew)
         };
         let pods = || self.pods.iter().filter(has_the_rule);
-        // The bounds below rest on one of these pods arriving after every pod that is counted has left.
+        // The bounds below are valid only if one of these pods is scheduled after every counted pod has left the
+        // drained nodes.
         if pods().count() != departing_matches[counter] || departing_matches[counter] == 0 {
             return false;
         }
@@ -119,7 +125,8 @@ impl Proof<'_> {
             closed().map(|domain| self.start.count(counter, domain) + departing.count(counter, domain)).min();
         let staying = || open.iter().map(|domain| self.cleared.count(counter, *domain));
         let has_room_for_the_last = staying().any(|count| count < least_at_the_end + skew);
-        // Until then, the last pod's domain had fewer pods than that, besides its own departing ones.
+        // Until the last pod arrives, its domain has fewer than `least_at_the_end + skew` pods besides its departing
+        // pods. That bounds the minimum count at every earlier time.
         let most_departing = open.iter().map(|domain| departing.count(counter, *domain)).max().unwrap_or_default();
         let least_ever =
             (least_at_the_end + skew + most_departing).saturating_sub(1).min(least_at_the_start.unwrap_or_default());
@@ -134,7 +141,7 @@ fn union<'a>(pods: impl IntoIterator<Item = &'a Possible<'a>>) -> FixedBitSet {
     all
 }
 
-/// It stops at the amount that gets there.
+/// Whether the sum of `amounts` reaches `wanted`. Stops reading `amounts` as soon as it does.
 fn adds_up_to(wanted: i64, mut amounts: impl Iterator<Item = i64>) -> bool {
     let mut sum = 0_i64;
     amounts.any(|amount| {

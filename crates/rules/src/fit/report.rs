@@ -1,4 +1,6 @@
-//! A fit verdict, and its account of the pods that find no room.
+//! The result of the fit check, which predicts whether the pods of drained nodes can be scheduled elsewhere.
+//!
+//! A [`Fit`] has the verdict, the reason why each unplaced pod found no node, and the resources that the cluster lacks.
 
 use std::{
     cmp::Reverse,
@@ -29,20 +31,20 @@ pub enum Verdict {
 #[serde(rename_all = "camelCase")]
 pub struct Fit {
     pub verdict: Verdict,
-    /// The verdict's grounds, in a line.
+    /// One line that gives the reason for the verdict.
     pub message: String,
-    /// The pods that find no room, or whose room is not known.
+    /// The pods that found no node, and the pods whose scheduling decant cannot predict.
     pub pods: Vec<UnplacedPod>,
-    /// What those pods request of the resources that ran out, as quantities.
+    /// For each resource that ran out, the total that the unplaced pods request, as a Kubernetes quantity.
     pub shortfall: BTreeMap<String, String>,
     /// Pods with a volume whose data is on their node. They do not count against the verdict.
     pub waiting_for_their_node: Vec<PodRef>,
-    /// Pods that ask for their node by its name. They do not count against the verdict either.
+    /// Pods that select their node by its name. They do not count against the verdict.
     pub pinned_to_their_node: Vec<PodRef>,
-    /// Under `DoesNotFit`, those of `pods` that the best packing leaves without a node.
+    /// If the verdict is `DoesNotFit`, the pods that the best simulated packing leaves without a node.
     #[serde(skip)]
     pub without_room: Vec<PodRef>,
-    /// An autoscaler that may add nodes.
+    /// The name of an autoscaler that may add nodes, if one was found.
     pub autoscaler: Option<String>,
 }
 
@@ -51,7 +53,7 @@ pub struct Fit {
 pub struct UnplacedPod {
     pub pod: PodRef,
     pub reason: String,
-    /// It would find room by preempting pods of a lower priority.
+    /// Whether the pod would get a node by preempting pods of a lower priority.
     pub could_preempt: bool,
 }
 
@@ -60,7 +62,7 @@ impl Fit {
         Self { message, ..Self::default() }
     }
 
-    /// Notes the pods that `outcome` left without a node. Returns the shortfall in words, if there is one.
+    /// Records the pods that `outcome` left without a node. Returns a description of the missing resources, if any.
     pub(super) fn explain(&mut self, problem: &Problem, outcome: &Outcome) -> Option<String> {
         let (mut lacking, mut cleared) = (BTreeSet::new(), BTreeMap::new());
         let start = problem.start();
@@ -103,7 +105,7 @@ impl Fit {
     }
 }
 
-/// How many of the nodes that stay have each obstacle as their first.
+/// For each obstacle, counts the remaining nodes on which it is the first obstacle for `pod`.
 fn obstacles<'a>(problem: &Problem<'a>, outcome: &Outcome, pod: &MovingPod) -> BTreeMap<Obstacle<'a>, usize> {
     let (filters, mut counts) = (Filters::new(pod, &outcome.occupancy, &problem.counters), BTreeMap::new());
     let obstacle = |node: usize| {
@@ -143,7 +145,7 @@ fn describe(problem: &Problem, obstacles: BTreeMap<Obstacle, usize>) -> String {
     parts.reduce(|all, part| format!("{all}; {part}")).unwrap_or_else(|| "there is no other node".to_owned())
 }
 
-/// As a Kubernetes quantity. Bytes are rounded up to a mebibyte.
+/// Formats `amount` as a Kubernetes quantity. Bytes are rounded up to a whole mebibyte.
 fn quantity(resource: &str, amount: i64) -> String {
     let is_bytes = matches!(resource, MEMORY | "ephemeral-storage") || resource.starts_with("hugepages-");
     match amount.unsigned_abs() {

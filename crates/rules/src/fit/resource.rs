@@ -1,4 +1,7 @@
-//! Everything that pods use up on a node, as amounts: what they request, their host ports, and their attached volumes.
+//! Expresses everything that pods use up on a node as numbered resources, for the fit check's scheduling simulation.
+//!
+//! Resource requests, host ports and volume attachments all become amounts, so that one comparison covers all three. A
+//! moving pod is a pod that needs another node because of the drain.
 
 use std::collections::BTreeSet;
 
@@ -8,16 +11,16 @@ use crate::model::{BoundPod, HostPort, NodeCapacity, PodUsage};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource<'a> {
     Requested(&'a str),
-    /// Each node has one.
+    /// A host port. Each node has an amount of 1.
     HostPort(&'a HostPort),
-    /// Of this CSI driver.
+    /// The number of volumes that the named CSI driver can attach to a node.
     Attachments(&'a str),
 }
 
-/// Amounts that are not zero, by the index of their resource.
+/// Pairs of a resource's index and an amount. Amounts of zero are left out.
 pub type Demand = Vec<(usize, i64)>;
 
-/// The resources that any moving pod needs. No other can keep one off a node.
+/// The resources that at least one moving pod needs. No other resource can keep a moving pod off a node.
 pub struct Resources<'a>(Vec<Resource<'a>>);
 
 impl<'a> Resources<'a> {
@@ -50,13 +53,13 @@ impl<'a> Resources<'a> {
         })
     }
 
-    /// What has to be free for a pod, its volumes aside.
+    /// Returns what must be free on a node for a pod to be placed there, apart from volume attachments.
     pub fn needed_by(&self, usage: &PodUsage) -> Demand {
         self.demand(usage, |own, port| own == port)
     }
 
-    /// What a pod takes, its volumes aside. That is more than it needs: a port on one address also rules out that port
-    /// on every address at once.
+    /// Returns what a pod uses up once it is placed, apart from volume attachments. This can be more than the pod
+    /// needs, because binding a port on one address also stops other pods from binding that port on all addresses.
     pub fn taken_by(&self, usage: &PodUsage) -> Demand {
         self.demand(usage, HostPort::conflicts_with)
     }

@@ -1,4 +1,7 @@
-//! Placing the moving pods one by one, as a scheduler would.
+//! Simulates the scheduler for the fit check, by placing the replacements of the drained pods one at a time.
+//!
+//! The real order of the pods and the scheduler's real choice of nodes cannot be known in advance, so [`trials`] lists
+//! several combinations of the two.
 
 use std::cmp::Reverse;
 
@@ -12,31 +15,32 @@ use super::{
 };
 use crate::model::resources::{CPU, MEMORY};
 
-/// The scheduler, too, stops looking once it has this many nodes to choose from.
+/// The search for a pod's node stops at this many feasible nodes, as the real scheduler's search does.
 const ENOUGH_NODES: usize = 100;
 const SHUFFLES: u64 = 4;
 
 /// The order in which the pods arrive.
 #[derive(Clone, Copy)]
 pub enum Order {
-    /// The pods with the fewest nodes to choose from, and of those the largest. This is the best for packing.
+    /// The pods with the fewest feasible nodes come first. Ties go to the pod with more affinity and spread rules, and
+    /// then to the larger pod. This order packs best.
     HardestFirst,
     EasiestFirst,
     SmallestFirst,
     Shuffled(u64),
 }
 
-/// Which of the nodes that would do gets the pod.
+/// How a node is chosen from the feasible nodes.
 #[derive(Clone, Copy)]
 pub enum Choice {
-    /// The scheduler's default.
+    /// The node with the most free CPU and memory, which is the scheduler's default.
     Emptiest,
     Fullest,
-    /// Stands for the preferences that are not modelled, such as soft affinities.
+    /// A random node, with this seed. This stands in for preferences that are not modelled, such as soft affinities.
     Random(u64),
 }
 
-/// A verdict of `Fits` has to hold in each of these.
+/// Returns the simulations that must all place every pod for the verdict to be `Fits`.
 pub fn trials() -> impl Iterator<Item = (Order, Choice)> {
     let worst = [Order::SmallestFirst, Order::EasiestFirst];
     let orders = worst.into_iter().chain([Order::HardestFirst]).chain((0..SHUFFLES).map(Order::Shuffled));
@@ -54,7 +58,7 @@ pub fn simulate<'a>(problem: &'a Problem, start: &Occupancy, order: Order, choic
     let mut scheduler =
         Scheduler { problem, scored, choice, rng: Rng::with_seed(seed), next_node: 0, occupancy: start.clone() };
     let mut unplaced = scheduler.in_order(order);
-    // A pod that waits for its affinity or its spread may fit once later ones have come.
+    // A pod that was rejected for its affinity or its spread constraint may fit once later pods have been placed.
     let may_fit_later = |pod: &&MovingPod| !pod.affinity.is_empty() || !pod.spreads.is_empty();
     let mut before = unplaced.len();
     unplaced.retain(|pod| !scheduler.place(pod));
@@ -66,11 +70,11 @@ pub fn simulate<'a>(problem: &'a Problem, start: &Occupancy, order: Order, choic
 
 struct Scheduler<'a> {
     problem: &'a Problem<'a>,
-    /// The resources by which nodes count as empty or full.
+    /// The indices of CPU and memory, which decide how empty or full a node is.
     scored: [Option<usize>; 2],
     choice: Choice,
     rng: Rng,
-    /// Where the next search starts.
+    /// The node at which the search for the next pod starts.
     next_node: usize,
     occupancy: Occupancy,
 }
@@ -97,7 +101,7 @@ impl<'a> Scheduler<'a> {
         pods
     }
 
-    /// Returns whether it found a node.
+    /// Places `pod` on a node, and returns false if no node is feasible.
     fn place(&mut self, pod: &MovingPod) -> bool {
         let filters = Filters::new(pod, &self.occupancy, &self.problem.counters);
         let in_turn = (self.next_node..pod.allowed.len()).chain(0..self.next_node);
@@ -123,7 +127,7 @@ impl<'a> Scheduler<'a> {
     }
 }
 
-/// In thousandths.
+/// Returns `part` as a share of `whole`, in thousandths.
 fn share(part: i64, whole: i64) -> i64 {
     part.clamp(0, whole.max(1)).saturating_mul(1000) / whole.max(1)
 }

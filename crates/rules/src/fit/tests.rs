@@ -1,3 +1,5 @@
+//! Tests of the fit check's verdicts and explanations on small made-up clusters.
+
 use decant_api::names;
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -11,7 +13,7 @@ use crate::{
 
 const HOST: &str = "kubernetes.io/hostname";
 
-/// A node's zone is the first letter of its name. Those whose name ends in `!` go.
+/// A made-up cluster. A node's zone is the first letter of its name, and the nodes whose names end in `!` are drained.
 #[derive(Default)]
 struct Cluster {
     inventory: Inventory,
@@ -80,7 +82,7 @@ fn cpu(cpus: impl ToString) -> Value {
     json!({"containers": [{"resources": {"requests": {"cpu": cpus.to_string()}}}]})
 }
 
-/// A pod that asks for so many CPUs and has so many, with the reason why its resize is pending.
+/// Returns a pod that requests `wanted` CPUs and has `actual` CPUs, and whose resize is pending for `reason`.
 fn resized(wanted: i64, actual: i64, reason: &str) -> Value {
     let conditions = [json!({"type": "PodResizePending", "status": "True", "reason": reason})];
     json!({"spec": cpu(wanted), "status": {"containerStatuses": cpu(actual)["containers"], "conditions": conditions}})
@@ -234,11 +236,11 @@ fn what_depends_on_luck_or_is_not_modelled_is_unknown() {
     with_a_device_class.inventory.device_resources.insert("example.com/gpu".to_owned());
     for (cluster, words) in [
         (Cluster::of("a! a2! b c").pods("small", "a! a!", &cpu(2)).pods("large", "a2!", &cpu(4)), "too little CPU"),
-        (two().pods("web", "a!", &json!({"schedulerName": "volcano"})), "it uses the scheduler volcano"),
-        (two().pods("web", "a!", &json!({"resourceClaims": [{"name": "gpu"}]})), "it claims devices"),
+        (two().pods("web", "a!", &json!({"schedulerName": "volcano"})), "the pod uses the scheduler volcano"),
+        (two().pods("web", "a!", &json!({"resourceClaims": [{"name": "gpu"}]})), "the pod claims devices"),
         (two().pods("web", "a!", &json!({"workloadRef": {"name": "w"}})), "part of a gang"),
         (two().pods("web", "a!", &json!({"schedulingGroup": {"podGroupName": "g"}})), "part of a gang"),
-        (two().pod("web", "a!", json!({"status": {"extendedResourceClaimStatus": {}}})), "it claims devices"),
+        (two().pod("web", "a!", json!({"status": {"extendedResourceClaimStatus": {}}})), "the pod claims devices"),
         (with_a_device_class, "which a DeviceClass provides"),
         (
             two().pods("spare", "a!", &json!({"priority": -1})).pods(
@@ -246,9 +248,9 @@ fn what_depends_on_luck_or_is_not_modelled_is_unknown() {
                 "a!",
                 &json!({"preemptionPolicy": "Never"}),
             ),
-            "may not preempt the placeholders",
+            "may not preempt the negative-priority pods",
         ),
-        (two().pods("web", "a!", &mounting("v")), "its claim v is not bound"),
+        (two().pods("web", "a!", &mounting("v")), "the pod's claim v is not bound"),
         (shared, "too many volumes"),
     ] {
         let fit = cluster.fit();
@@ -269,7 +271,7 @@ fn a_pod_that_could_preempt_is_not_proven_to_lack_room() {
     }
 }
 
-/// By trying every assignment.
+/// Whether `pods` fit into the `free` capacities, found by trying every assignment.
 fn can_be_packed(pods: &[i64], free: &mut [i64]) -> bool {
     let Some((pod, rest)) = pods.split_first() else { return true };
     (0..free.len()).any(|node| {

@@ -1,5 +1,7 @@
-//! A pod as the scheduler counts it on its node. It is small enough to keep for every pod of a large cluster, since
-//! replicas share what they have in common.
+//! A compact view of a scheduled pod, with what the scheduler counts against the pod's node.
+//!
+//! The fit check and the downtime forecast need every pod of the cluster. A [`BoundPod`] is small enough for that even
+//! in a large cluster, because replicas share the parts that are equal.
 
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 
@@ -19,17 +21,17 @@ pub struct BoundPod {
     pub namespace: Arc<String>,
     pub labels: Arc<Labels>,
     pub usage: Arc<PodUsage>,
-    /// The names of its PersistentVolumeClaims.
+    /// The names of the pod's PersistentVolumeClaims.
     pub claims: Box<[String]>,
     pub workload: Option<Arc<WorkloadName>>,
     pub is_ready: bool,
     pub is_terminating: bool,
 }
 
-/// What a pod takes from other pods that would come to its node.
+/// The properties of a pod that affect whether other pods can be scheduled on its node.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct PodUsage {
-    /// With 1 of the resource `pods`.
+    /// The pod's effective requests, including 1 of the resource `pods`.
     pub requests: Amounts,
     pub host_ports: Vec<HostPort>,
     pub anti_affinity: Vec<PodTerm>,
@@ -54,7 +56,7 @@ impl HostPort {
     }
 }
 
-/// A pod's controller as people know it: a Deployment rather than its ReplicaSet.
+/// The workload that a pod belongs to, as users know it. For example, it names a Deployment and not its ReplicaSet.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct WorkloadName {
     pub namespace: String,
@@ -139,15 +141,15 @@ struct ContainerStatus {
 }
 
 impl Container {
-    /// For an init container.
+    /// Whether this container, which must be an init container, is a sidecar.
     fn is_sidecar(&self) -> bool {
         self.restart_policy == "Always"
     }
 }
 
 impl Spec {
-    /// A container that is being resized in place holds the larger of what it asks for and what it has. If the kubelet
-    /// has found the new size infeasible, it holds only what it has.
+    /// Adjusts the requests for in-place resizes. A container that is being resized occupies the larger of its desired
+    /// and its actual requests. If the kubelet has found the resize infeasible, only the actual requests count.
     fn allow_for_resizing(&mut self, status: &Status) {
         let mut conditions = status.conditions.iter();
         let is_infeasible = conditions.any(|one| one.r#type == "PodResizePending" && one.reason == "Infeasible");
@@ -162,14 +164,16 @@ impl Spec {
             }
             requests.raise_to(&own.allocated_resources);
         }
-        // The status has figures for the whole pod also where the spec has none, and those only repeat the containers'.
+        // Only resources that the spec requests at pod level are adjusted. The status has pod-level figures for other
+        // resources too, but those only repeat the containers' figures.
         let of_the_pod = self.resources.requests.clone();
         for (name, amount) in of_the_pod.iter() {
             self.resources.requests.set(name, amount.max(status.resources.requests.get(name)));
         }
     }
 
-    /// The most that the pod needs at any point of its life. An init container runs beside the sidecars before it.
+    /// Returns the most that the pod needs at any point of its life. An init container runs together with the sidecars
+    /// that are listed before it.
     fn requests(&self) -> Amounts {
         let (mut running, mut most) = (Amounts::default(), Amounts::default());
         for container in &self.init_containers {
@@ -194,7 +198,7 @@ impl Spec {
     }
 }
 
-/// Reads pods so that equal parts are kept once.
+/// Parses pods, and shares the values that are equal between them to save memory.
 #[derive(Default)]
 pub struct BoundPodReader {
     names: HashSet<Arc<String>>,
@@ -212,7 +216,7 @@ fn share<T: Hash + Eq>(known: &mut HashSet<Arc<T>>, value: T) -> Arc<T> {
 }
 
 impl BoundPodReader {
-    /// `None` for a pod that is not bound, or has finished.
+    /// Parses a Pod's JSON. Returns `None` for a pod that has no node or has finished.
     pub fn read(&mut self, json: &str) -> serde_json::Result<Option<BoundPod>> {
         let WholePod { metadata, mut spec, status } = serde_json::from_str(json)?;
         if spec.node_name.is_empty() || matches!(status.phase, PodPhase::Succeeded | PodPhase::Failed) {

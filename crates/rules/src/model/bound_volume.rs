@@ -1,4 +1,7 @@
-//! A PersistentVolume that a claim is bound to, and which nodes can reach it.
+//! A compact view of a bound PersistentVolume, which says which nodes can reach the volume and where its data is.
+//!
+//! The fit check uses it to find where a pod can run, and the check for local volumes uses it to find the data that a
+//! node's removal would destroy.
 
 use std::collections::BTreeMap;
 
@@ -10,14 +13,15 @@ use super::placement::NodeTerms;
 #[derive(Clone, Debug)]
 pub struct BoundVolume {
     pub name: String,
-    /// As `namespace/name`.
+    /// The volume's claim, as `namespace/name`.
     pub claim: String,
-    /// As the volume writes it, such as `10Gi`.
+    /// The capacity as the PersistentVolume spells it, such as `10Gi`.
     pub size: String,
     pub csi_driver: Option<String>,
-    /// `None` if every node can reach it.
+    /// The nodes that can reach the volume, or `None` if every node can.
     pub node_affinity: Option<NodeTerms>,
-    /// Whether its data is on the hosts that can reach it, and so is lost with the last of them.
+    /// Whether the data is stored on the hosts that can reach the volume, and so is lost when the last of them is
+    /// removed.
     pub is_on_hosts: bool,
 }
 
@@ -58,8 +62,9 @@ struct Status {
 }
 
 impl Spec {
-    /// Kubernetes does not record where a driver keeps a volume, so that is told from the labels in its node affinity. A disk
-    /// that is tied to a zone outlives the zone's last node. When in doubt, the data is taken to be on the hosts.
+    /// Kubernetes does not record where a driver stores a volume, so this guesses from the label keys in the node
+    /// affinity. A disk that is tied to a zone outlives the zone's last node. When in doubt, the data is assumed to be
+    /// on the hosts.
     fn is_on_hosts(&self) -> bool {
         let Some(terms) = &self.node_affinity.required else { return false };
         let has_label_like = |words: &[&str]| {
@@ -73,7 +78,7 @@ impl Spec {
 }
 
 impl BoundVolume {
-    /// `None` for a volume that is not bound.
+    /// Parses a PersistentVolume's JSON. Returns `None` for a volume that is not bound.
     pub fn read(json: &str) -> serde_json::Result<Option<Self>> {
         let WholeVolume { metadata, mut spec, status } = serde_json::from_str(json)?;
         Ok((status.phase == "Bound").then(|| Self {

@@ -1,3 +1,7 @@
+//! The fields of a PodDisruptionBudget (PDB) that decant reads.
+//!
+//! The methods follow the API server's rules for evictions, so that decant can predict and explain a refusal.
+
 use std::collections::BTreeMap;
 
 use decant_api::{LabelSelector, Time, index};
@@ -39,39 +43,40 @@ pub struct BudgetStatus {
 }
 
 impl Budget {
-    /// A budget with no selector selects nothing; one with an empty selector, its whole namespace.
+    /// A PDB with no selector selects no pod, while a PDB with an empty selector selects every pod in its namespace.
     pub fn selects(&self, pod: &Pod) -> bool {
         self.meta.namespace == pod.meta.namespace
             && self.spec.selector.as_ref().is_some_and(|selector| pod.meta.labels.selected_by(selector))
     }
 
-    /// Whether the status reflects the spec. Until it does, the API server refuses evictions.
+    /// Whether the status reflects the latest spec. Until it does, the API server refuses evictions.
     pub fn is_current(&self) -> bool {
         self.status.observed_generation >= self.meta.generation
     }
 
-    /// kube-controller-manager's words, if it cannot count the budget's pods.
+    /// Returns kube-controller-manager's error message if it cannot count the PDB's pods.
     pub fn count_failure(&self) -> Option<&str> {
         let failed = self.status.conditions.iter().find(|condition| condition.reason == "SyncFailed");
         failed.map(|failed| failed.message.as_str())
     }
 
-    /// Whether it asks for a whole number of pods, and so expects the pods that exist rather than their owner's scale.
+    /// Whether `minAvailable` is a whole number. Such a PDB takes `expectedPods` from the pods that exist, and not from
+    /// the scale of their controller.
     pub fn has_fixed_minimum(&self) -> bool {
         self.spec.min_available.is_number()
     }
 
-    /// How many evictions it would allow now.
+    /// Returns how many evictions the PDB allows now, which is zero while its status is out of date.
     pub fn disruptions_allowed(&self) -> usize {
         if self.is_current() { self.status.disruptions_allowed.try_into().unwrap_or(0) } else { 0 }
     }
 
-    /// Whether an eviction of `pod` has used up a slot, and the pod has yet to be deleted.
+    /// Whether an eviction of `pod` has been subtracted from `disruptionsAllowed` although the pod is not deleted yet.
     pub fn is_charged_for(&self, pod: &Pod) -> bool {
         self.status.disrupted_pods.contains_key(&pod.meta.name)
     }
 
-    /// Whether an unready pod may be evicted without using a slot.
+    /// Whether an unready pod may be evicted regardless of `disruptionsAllowed`.
     pub fn lets_unready_pods_go(&self) -> bool {
         let BudgetStatus { current_healthy, desired_healthy, .. } = self.status;
         self.spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")

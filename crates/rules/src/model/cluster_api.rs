@@ -1,10 +1,11 @@
-//! Cluster API's Clusters and MachineDrainRules. What decant reads of them is the same in v1beta1 and v1beta2.
+//! The fields that decant reads of Cluster API's Clusters and MachineDrainRules when it drains for Cluster API's
+//! Machines. These fields are the same in v1beta1 and v1beta2, so one type serves both versions.
 
 use decant_api::{LabelSelector, index, names};
 use decant_core::{Cached, Identity, IndexKey, Meta};
 use serde::Deserialize;
 
-/// The kind `Cluster`.
+/// A Cluster API object of the kind `Cluster`.
 #[derive(Clone, Debug, Deserialize)]
 pub struct WorkloadCluster {
     #[serde(rename = "metadata")]
@@ -20,7 +21,9 @@ struct ClusterSpec {
 }
 
 impl WorkloadCluster {
-    /// On a Cluster, `cluster.x-k8s.io/paused` stops only the Cluster's own controller, and its Machines go on.
+    /// Whether the Cluster has `spec.paused` or the annotation `decant.dev/paused`. The annotation
+    /// `cluster.x-k8s.io/paused` does not count, because on a Cluster it stops only the Cluster's own controller and
+    /// not the Machines.
     pub fn is_paused(&self) -> bool {
         self.spec.paused || self.meta.annotations.has(names::PAUSED[0])
     }

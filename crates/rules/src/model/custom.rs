@@ -1,4 +1,5 @@
-//! How decant's own kinds relate to the Nodes and the users of a cluster.
+//! Helpers that relate decant's own custom resources to the cluster: which Node an object is about, and which user
+//! created the object.
 
 use decant_api::{EventReason, NodeDrain, names};
 use decant_core::{Custom, EventOf, ObjectRef, text};
@@ -8,7 +9,8 @@ use super::node::Node;
 
 pub type Event = EventOf<EventReason>;
 
-/// Who asked for a NodeDrain or a NodeRollout, as far as the object says.
+/// Returns who asked for a NodeDrain or a NodeRollout, from the object's user annotation or else its first field
+/// manager.
 pub fn user_of(object: &impl Custom) -> Option<String> {
     let manager = || Some(format!("{} (field manager)", object.managed_fields().first()?.manager.as_ref()?));
     object.annotation(names::USER).map(str::to_owned).or_else(manager).map(|user| text::shorten(&user, 256))
@@ -16,7 +18,7 @@ pub fn user_of(object: &impl Custom) -> Option<String> {
 
 /// An object that is about one Node.
 pub trait OnNode {
-    /// The key of the Node in a work queue.
+    /// Returns the Node's key in a work queue.
     fn node_key(&self) -> ObjectRef<Node>;
 
     /// Whether the object is for this very Node, and not for an earlier or a later Node of the same name.

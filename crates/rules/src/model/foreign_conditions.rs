@@ -1,4 +1,7 @@
-//! The conditions of another project's object, kept whole so that the list can be written back.
+//! The `status.conditions` of a Machine of Cluster API or OpenShift.
+//!
+//! To set its own condition, decant writes the whole list back. The conditions are therefore kept as raw JSON, so that
+//! no field of another controller's condition is lost.
 
 use decant_api::{ConditionStatus, Time};
 use decant_core::{BuiltinCondition, stamp, text};
@@ -27,7 +30,8 @@ impl ForeignConditions {
         Self(self.0.iter().filter(|condition| condition["type"] != r#type).cloned().collect())
     }
 
-    /// Returns whether anything changed. The transition time is kept unless the status changes.
+    /// Adds or updates a condition, and returns whether anything changed. The transition time is kept unless the status
+    /// changes.
     pub fn set(&mut self, new: &NewCondition, now: Time) -> bool {
         let (status, message) = (new.status.to_string(), text::shorten(&new.message, LONGEST_MESSAGE));
         let unchanged = self.get(new.r#type).filter(|old| old.status == status);

@@ -1,4 +1,8 @@
-//! The Machines of Cluster API, in v1beta1 and v1beta2, and of OpenShift.
+//! One view of the Machines of Cluster API (v1beta1 and v1beta2) and of OpenShift. They are called foreign to tell them
+//! from decant's own Machine kind.
+//!
+//! decant puts a pre-drain hook on such a Machine, and drains the node in place of the Machine's own controller when
+//! the Machine is deleted. A shard is a named subset of these Machines that is served under its own Lease.
 
 use chrono::TimeDelta;
 use decant_api::{Reason, Time, Uid, index, names};
@@ -20,7 +24,7 @@ pub enum MachineSystem {
 }
 
 impl MachineSystem {
-    /// As `--serve-machines` and its overlay name it.
+    /// Returns the system's name in `--serve-machines` and in the install overlay for that flag.
     pub fn flag(self) -> &'static str {
         self.into()
     }
@@ -32,7 +36,7 @@ impl MachineSystem {
         }
     }
 
-    /// The Machine annotation that keeps its own controller from draining.
+    /// Returns the Machine annotation that stops the system's own controller from draining the node.
     pub fn exclude_annotation(self) -> &'static str {
         match self {
             Self::ClusterApi => "machine.cluster.x-k8s.io/exclude-node-draining",
@@ -40,7 +44,7 @@ impl MachineSystem {
         }
     }
 
-    /// The Lease of the replica that serves this system's Machines in a shard.
+    /// Returns the name of the Lease that a replica must hold to serve this system's Machines in `shard`.
     pub fn lease(self, shard: &str) -> String {
         let suffix = if shard == names::DEFAULT_SHARD { String::new() } else { format!("-{shard}") };
         format!("decant-{}{suffix}", self.flag())
@@ -101,11 +105,11 @@ struct Spec {
     infrastructure_ref: Option<Box<InfrastructureMachineRef>>,
 }
 
-/// The object, in the Machine's namespace, that stands for its host.
+/// A reference to the infrastructure machine, which represents the host and is in the Machine's namespace.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct InfrastructureMachineRef {
-    /// v1beta2 has this, and v1beta1 has `api_version`.
+    /// v1beta2 sets `api_group`, while v1beta1 sets `api_version`.
     api_group: String,
     api_version: String,
     pub kind: String,
@@ -127,7 +131,7 @@ struct Deletion {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Hooks {
-    /// Whole, so that the list can be written back.
+    /// The hooks are kept as raw JSON, so that the list can be written back without losing fields.
     pre_drain: Vec<Value>,
 }
 
@@ -138,7 +142,7 @@ pub struct ForeignMachineStatus {
     phase: String,
     #[serde(rename = "authoritativeAPI")]
     pub authority: Authority,
-    /// Kept only while it is being deleted.
+    /// The cached copy of a Machine keeps its conditions only while the Machine is being deleted.
     pub conditions: ForeignConditions,
 }
 
@@ -150,7 +154,7 @@ struct NodeReference {
     uid: Option<Uid>,
 }
 
-/// These go into URLs and commands.
+/// Deserializes an object's name, and rejects an invalid name because it would end up in URLs and commands.
 fn object_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let name = String::deserialize(deserializer)?;
     if name.is_empty() || text::is_object_name(&name) {
@@ -165,7 +169,7 @@ impl ForeignMachine {
         if self.api_version == ApiVersion::Openshift { MachineSystem::Openshift } else { MachineSystem::ClusterApi }
     }
 
-    /// `None` for OpenShift, whose Nodes are in the same cluster.
+    /// Returns the Machine's Cluster, or `None` for OpenShift, whose Nodes are in the same cluster as its Machines.
     pub fn cluster(&self) -> Option<ObjectRef<WorkloadCluster>> {
         (self.system() == MachineSystem::ClusterApi)
             .then(|| ObjectRef::within(&self.meta.namespace, &self.spec.cluster_name))
@@ -209,7 +213,7 @@ impl ForeignMachine {
         }
     }
 
-    /// Whether it has decant's pre-drain hook.
+    /// Whether the Machine has decant's pre-drain hook.
     pub fn has_hook(&self) -> bool {
         self.hooks().contains(&self.own_hook())
     }
@@ -219,7 +223,7 @@ impl ForeignMachine {
         self.meta.annotations.get(names::SKIP_REMEDIATION) == Some(names::SKIPPED_BY_DECANT)
     }
 
-    /// Whether the Machine has something of decant's that would do harm if it were left there with no controller.
+    /// Whether the Machine has a hook or an annotation from decant that would do harm if decant stopped running.
     pub fn needs_unhooking(&self) -> bool {
         self.has_hook() || (self.is_remediation_skipped_by_decant() && !self.meta.is_deleting())
     }
@@ -228,7 +232,8 @@ impl ForeignMachine {
         self.hooks().into_iter().filter(|hook| *hook != self.own_hook()).collect()
     }
 
-    /// Whether its own controller has come to the pre-drain hooks. A deletionTimestamp does not say so.
+    /// Whether the Machine's own controller has reached the pre-drain hooks. A `deletionTimestamp` alone does not show
+    /// that.
     pub fn awaits_hooks(&self) -> bool {
         let condition = |r#type| self.status.conditions.get(r#type).unwrap_or_default();
         self.meta.is_deleting()
@@ -249,14 +254,16 @@ impl ForeignMachine {
         self.meta.is_deleting() && self.kubeadm_control_plane().is_some()
     }
 
-    /// Its kubelet then reaches no API server, so no pod could be seen to stop. Older versions have no such hook.
+    /// Whether a KubeadmControlPlane has removed the Machine's etcd member, which shows in the absence of its cleanup
+    /// hook. The kubelet then reaches no API server, so it cannot confirm that a pod has stopped. Older versions of
+    /// Cluster API have no such hook, so this is false for v1beta1.
     pub fn has_left_etcd(&self) -> bool {
         self.api_version == ApiVersion::ClusterApiV1Beta2
             && self.kubeadm_control_plane().is_some()
             && !self.meta.annotations.has(names::KUBEADM_CLEANUP_HOOK)
     }
 
-    /// `None` also if the reference has names that must not go into a URL.
+    /// Returns `None` if there is no reference, or if its group or name is not safe to put in a URL.
     pub fn infrastructure_ref(&self) -> Option<&InfrastructureMachineRef> {
         let reference = self.spec.infrastructure_ref.as_deref();
         reference.filter(|reference| text::is_object_name(reference.group()) && text::is_object_name(&reference.name))
@@ -283,7 +290,7 @@ impl ForeignMachine {
         self.meta.annotations.get(names::DRAIN_SINCE) == Some(names::DRAIN_IS_QUEUED)
     }
 
-    /// The reason and the message that decant last gave.
+    /// Returns the reason and the message that decant last wrote on the Machine.
     pub fn drain_status(&self) -> Option<(String, String)> {
         let annotated = self.meta.annotations.get(names::DRAIN_STATUS).and_then(|status| status.split_once(": "));
         let condition = self.status.conditions.get(names::DRAINED_CONDITION).map(|own| (own.reason, own.message));
@@ -294,7 +301,7 @@ impl ForeignMachine {
         self.meta.annotations.get(names::DRAIN_RESULT)?.parse().ok()
     }
 
-    /// The shard that its hook belongs to.
+    /// Returns the shard that is responsible for decant's hook on this Machine.
     pub fn shard(&self) -> &str {
         self.meta.annotations.get(names::SHARD).unwrap_or(names::DEFAULT_SHARD)
     }
@@ -314,7 +321,8 @@ impl Cached for ForeignMachine {
         }
     }
 
-    /// decant's own condition may quote an error that differs at each try, and writing it must not bring the next.
+    /// Ignores changes to the drain status that decant itself writes. That status may quote an error that differs on
+    /// every try, so each write would otherwise trigger another reconcile and another write.
     fn is_notable_change(&self, previous: &Self) -> bool {
         let comparable = |machine: &Self| {
             let mut machine = machine.clone();

@@ -1,3 +1,8 @@
+//! The fields that decant reads of a Job and of its `FailedCreate` Events.
+//!
+//! A NodeRollout follows the Jobs that it runs on nodes, and `decant plan` warns if an eviction would fail a user's
+//! Job.
+
 use decant_api::Uid;
 use decant_core::{BuiltinCondition, Cached, Identity, Meta};
 use serde::Deserialize;
@@ -48,18 +53,18 @@ impl Job {
         self.condition(&["Complete"]).is_some()
     }
 
-    /// Whether the Job controller has seen that the Job is suspended, and so makes no more pods for it.
+    /// Whether the Job controller has seen that the Job is suspended, and so creates no more pods for it.
     pub fn has_been_suspended(&self) -> bool {
         self.spec.suspend && self.condition(&["Suspended"]).is_some()
     }
 
-    /// It has failed, though its pod may still be stopping.
+    /// Returns the condition that says that the Job has failed, if any. The Job's pod may still be stopping.
     pub fn failure(&self) -> Option<&BuiltinCondition> {
         self.condition(&["Failed", "FailureTarget"])
     }
 
-    /// What the eviction of `pod` does to its Job and why, if it fails the Job or the pod's index. `evicted` is how many
-    /// of the Job's pods are evicted in all.
+    /// Returns a warning if evicting `pod` would fail the Job or the pod's index. `evicted` is the total number of the
+    /// Job's pods that would be evicted.
     pub fn harm_of_evicting(&self, pod: &Pod, evicted: usize) -> Option<String> {
         let JobSpec { backoff_limit, backoff_limit_per_index, pod_failure_policy, .. } = &self.spec;
         let (job, index) = (format!("Job {}", self.meta.name), format!("its index of Job {}", self.meta.name));

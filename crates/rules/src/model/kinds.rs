@@ -1,4 +1,5 @@
-//! A query for each kind that decant reads.
+//! The API query for each kind that decant reads. Callers narrow a query by namespace or selector, and then use it to
+//! get, list or watch objects.
 
 use decant_api::{DrainPolicy, DrainRecord, Machine, NodeDrain, NodeRollout};
 use decant_core::Query;

@@ -1,4 +1,8 @@
-//! What decant can put on a Node, and the Node's record of which of those are decant's.
+//! The marks that decant can put on a Node during a drain. A mark is a cordon, a taint, a label, an annotation or a
+//! group of conditions.
+//!
+//! decant lists the marks that it added in an annotation on the Node, so that it later removes only those and leaves
+//! alone what somebody else added.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +11,7 @@ use strum::{Display, EnumString, VariantArray};
 
 use super::node::Node;
 
-/// These names are stored in the annotation [`names::ADDED`].
+/// One thing that decant can add to a Node. The variants' names are stored in the annotation [`names::ADDED`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Mark {
@@ -16,9 +20,10 @@ pub enum Mark {
     QueuedTaint,
     LoadBalancerLabel,
     ScaleDownDisabled,
-    /// The right to write the Node's drain conditions. They are in its status, so they take a request of their own.
+    /// Records that decant owns the Node's `DrainInProgress` and `Drained` conditions. They are in the Node's status,
+    /// so writing them takes a separate request.
     Conditions,
-    /// The same for `MaintenancePlanned`, which a cloud provider may have written first.
+    /// Records that decant owns the `MaintenancePlanned` condition, which a cloud provider may have written first.
     PlannedCondition,
 }
 
@@ -36,7 +41,7 @@ impl From<CordonKind> for Mark {
 }
 
 impl Mark {
-    /// Where it is on a Node, and what people call it.
+    /// Returns the field path of the mark on a Node, and the mark's name in messages.
     pub fn path_and_name(self) -> (&'static [&'static str], &'static str) {
         match self {
             Self::Unschedulable => (&["spec", "unschedulable"], "the cordon"),
@@ -48,7 +53,7 @@ impl Mark {
             Self::ScaleDownDisabled => {
                 (&["metadata", "annotations", names::SCALE_DOWN_DISABLED], "the annotation scale-down-disabled")
             }
-            Self::Conditions | Self::PlannedCondition => (&["status", "conditions"], "its conditions"),
+            Self::Conditions | Self::PlannedCondition => (&["status", "conditions"], "the Node's conditions"),
         }
     }
 
@@ -60,7 +65,7 @@ impl Mark {
         }
     }
 
-    /// Whether adding it only records the right to write conditions.
+    /// Whether the mark stands for conditions, so that adding it only records that decant may write them.
     pub fn is_in_the_status(self) -> bool {
         !self.condition_types().is_empty()
     }
@@ -80,12 +85,13 @@ impl Mark {
 }
 
 impl Node {
-    /// The marks that decant added, whether or not they are still there.
+    /// Returns the marks that decant has recorded as its own, whether or not they are still on the Node.
     pub fn own_marks(&self) -> Marks {
         let record = self.meta.annotations.get(names::ADDED).unwrap_or_default();
         record.split(',').filter_map(|mark| mark.parse().ok()).collect()
     }
 
+    /// Whether the Node has a cordon that decant did not add.
     pub fn is_cordoned_by_another(&self) -> bool {
         CORDONS.iter().any(|cordon| cordon.is_on(self) && !self.own_marks().contains(cordon))
     }

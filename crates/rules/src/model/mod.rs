@@ -1,4 +1,6 @@
-//! Kubernetes objects as plain data. Built-in kinds are slim: only the fields that decant reads are parsed.
+//! The Kubernetes objects that decant's rules work on, as plain data.
+//!
+//! The types for built-in kinds parse only the fields that decant reads, which keeps the controller's caches small.
 
 mod bound_pod;
 mod bound_volume;

@@ -1,3 +1,8 @@
+//! The fields of a Node that decant reads, and what they say about the node's readiness, cordons and roles.
+//!
+//! A cordon is either `spec.unschedulable` or decant's own `NoSchedule` taint. A [`Node`] also tracks how long it has
+//! been cordoned or not Ready, because the Node object does not record that reliably.
+
 use decant_api::{ConditionStatus, ConditionType, CordonKind, Time, index, names};
 use decant_core::{Cached, HasEvents, Identity, IndexKey, Meta, Query, Result};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -5,11 +10,11 @@ use strum::VariantArray;
 
 use super::kinds;
 
-/// The scheduler may bind one more pod that it had placed before it saw the cordon.
+/// The time allowed after a cordon for the scheduler to bind a pod that it had placed before it saw the cordon.
 pub const SCHEDULER_LAG: chrono::TimeDelta = chrono::TimeDelta::seconds(1);
 
-/// A node that has not been Ready for this long is taken for dead. A shorter spell may be a restart of its host or of a
-/// switch, and relaxes no rule. Kubernetes waits as long before it evicts the pods of such a node.
+/// A node that has not been Ready for this long is considered dead. A shorter period may be a restart of the host or of
+/// a switch, so it relaxes no rule. Kubernetes waits equally long before it evicts the pods of such a node.
 pub const DEAD_AFTER: chrono::TimeDelta = chrono::TimeDelta::minutes(5);
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -20,12 +25,13 @@ pub struct Node {
     pub spec: NodeSpec,
     #[serde(default)]
     pub status: NodeStatus,
-    /// Since when this process has seen each kind of cordon without a break.
+    /// This field and the next say since when this process has continuously seen each kind of cordon.
     #[serde(skip)]
     unschedulable_since: Option<Time>,
     #[serde(skip)]
     tainted_since: Option<Time>,
-    /// The condition's own time starts again whenever it goes between False and Unknown.
+    /// Since when the node has not been Ready. The condition's `lastTransitionTime` is not enough, because it is reset
+    /// whenever the status changes between False and Unknown.
     #[serde(skip)]
     unready_since: Option<Time>,
 }
@@ -39,7 +45,7 @@ pub struct NodeSpec {
     pub provider_id: Option<String>,
 }
 
-/// A taint, whole, so that a list of them can be written back.
+/// A taint with all its fields, so that a Node's list of taints can be written back unchanged.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Taint {
@@ -72,11 +78,11 @@ struct NodeInfo {
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeCondition {
     r#type: String,
-    /// Text, since the API server does not check it.
+    /// The status is a string and not an enum, because the API server does not validate it.
     status: String,
     pub reason: String,
     pub last_transition_time: Option<Time>,
-    /// [`Node::track_durations`] uses this and clears it, so that a heartbeat is no change.
+    /// [`Node::track_durations`] reads this time and then clears it, so that a heartbeat does not count as a change.
     last_heartbeat_time: Option<Time>,
 }
 
@@ -106,13 +112,13 @@ fn conditions_of_interest<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Readiness {
     Ready,
-    /// The kubelet answers but is unwell, or has never reported.
+    /// The kubelet reports that the node is not Ready, or has never reported.
     NotReady,
     /// The kubelet has stopped answering.
     Unreachable,
 }
 
-/// What a control-plane node runs. RKE, RKE2 and k3s can put the two on different nodes.
+/// A role of a control-plane node. RKE, RKE2 and k3s can run the API server and etcd on different nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, VariantArray)]
 pub enum ControlPlaneRole {
     #[strum(to_string = "control-plane")]
@@ -151,7 +157,7 @@ impl Node {
         self.readiness() == Readiness::Ready
     }
 
-    /// Empty if its kubelet has reported none.
+    /// Returns the host's boot ID, which is empty if the kubelet has not reported one.
     pub fn boot_id(&self) -> &str {
         &self.status.node_info.boot_id
     }
@@ -160,7 +166,7 @@ impl Node {
         self.unready_since
     }
 
-    /// When the node is to be taken for dead, if it is not Ready and stays so.
+    /// Returns when the node counts as dead if it stays not Ready, or `None` if it is Ready.
     pub fn dead_from(&self) -> Option<Time> {
         self.unready_since?.checked_add_signed(DEAD_AFTER)
     }
@@ -169,12 +175,12 @@ impl Node {
         self.dead_from().is_some_and(|from| now >= from)
     }
 
-    /// The annotation by which another system's Machine owns it, and its value.
+    /// Returns the key and the value of the annotation that ties the Node to a Machine of Cluster API or OpenShift.
     pub fn foreign_machine(&self) -> Option<(&'static str, &str)> {
         names::FOREIGN_MACHINE.iter().find_map(|key| Some((*key, self.meta.annotations.get(key)?)))
     }
 
-    /// Whether it runs an API server, a member of etcd, or both.
+    /// Whether the node runs an API server, a member of etcd, or both.
     pub fn is_control_plane(&self) -> bool {
         ControlPlaneRole::VARIANTS.iter().any(|role| self.has_role(*role))
     }
@@ -196,7 +202,7 @@ impl Node {
         }
     }
 
-    /// By anyone, in either way.
+    /// Whether the node has either kind of cordon, no matter who added it.
     pub fn is_cordoned(&self) -> bool {
         self.has_cordon(CordonKind::Unschedulable) || self.has_cordon(CordonKind::Taint)
     }
@@ -208,6 +214,7 @@ impl Node {
         }
     }
 
+    /// Whether the Node's annotation shows that decant has taken the node out of service for an admitted NodeDrain.
     pub fn is_held(&self) -> bool {
         self.meta.annotations.has(names::HELD_SINCE)
     }
@@ -216,17 +223,18 @@ impl Node {
         self.meta.annotations.get(names::HELD_SINCE)?.parse().ok()
     }
 
-    /// When an `evictionDelay` began.
+    /// Returns the time from which a DrainPolicy's `evictionDelay` is counted.
     pub fn delay_since(&self) -> Option<Time> {
         self.meta.annotations.get(names::DELAY_SINCE).and_then(|since| since.parse().ok()).max(self.held_since())
     }
 
-    /// Until when new pods may have been scheduled here during the hold, if someone lifted the cordon.
+    /// If somebody lifted the cordon and decant put it back, returns until when new pods may have been scheduled here.
     pub fn open_until(&self) -> Option<Time> {
         self.meta.annotations.get(names::RECORDONED_AT)?.parse::<Time>().ok()?.checked_add_signed(SCHEDULER_LAG)
     }
 
-    /// Works out how long each cordon, and any unreadiness, has lasted from the version before.
+    /// Works out how long each cordon has lasted and how long the node has not been Ready, carrying the times over from
+    /// the `previous` version of the Node.
     pub fn track_durations(&mut self, previous: Option<&Self>, now: Time) {
         let reported = self.reported_unready_since(now);
         let earlier = previous.and_then(Self::unready_since).unwrap_or(reported);
@@ -237,13 +245,14 @@ impl Node {
         (self.unschedulable_since, self.tainted_since) = (since(CordonKind::Unschedulable), since(CordonKind::Taint));
     }
 
-    /// Since when the Node itself says that it has not been Ready, on the control plane's clock.
+    /// Returns since when the node has not been Ready according to this version of the Node, on the control plane's
+    /// clock.
     fn reported_unready_since(&self, now: Time) -> Time {
         let Some(ready) = self.condition("Ready") else { return self.meta.created().min(now) };
         let since = match (self.readiness(), ready.last_transition_time, ready.last_heartbeat_time) {
             // The control plane wrote this time.
             (Readiness::Unreachable, changed, _) => changed,
-            // The kubelet wrote both. Its clock may be wrong, so only their difference counts.
+            // The kubelet wrote both times. Its clock may be wrong, so only the difference between them is used.
             (_, Some(changed), Some(heartbeat)) => now.checked_sub_signed(heartbeat - changed),
             _ => None,
         };
@@ -258,7 +267,8 @@ impl HasEvents for Node {
 }
 
 impl Cached for Node {
-    /// A Node that lists its images is about 10 kB, and a page is in memory twice while it is read.
+    /// Pages are small because a Node with its list of images is about 10 kB, and a page is in memory twice while it is
+    /// read.
     const PAGE_SIZE: u32 = 50;
 
     fn identity(&self) -> Identity<'_> {
@@ -270,7 +280,7 @@ impl Cached for Node {
         self.meta.annotations.keep(names::is_read_on_nodes);
     }
 
-    /// A heartbeat changes nothing that is kept here but the resourceVersion.
+    /// A heartbeat is not a notable change, because the only field here that it changes is the resourceVersion.
     fn is_notable_change(&self, previous: &Self) -> bool {
         let mut previous = previous.clone();
         previous.meta.resource_version = self.meta.resource_version;

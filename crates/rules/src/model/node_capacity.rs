@@ -1,4 +1,6 @@
-//! How much a node can hold. Stores do not keep this.
+//! A Node together with its allocatable resources and its volume attachment limits.
+//!
+//! The fit check reads these when it needs them. The controller's cache of Nodes does not keep them.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +18,7 @@ pub struct NodeCapacity {
 }
 
 impl NodeCapacity {
-    /// From a Node's JSON, with no attach limits yet.
+    /// Parses a Node's JSON. The attach limits are left empty, because they come from the [`CsiNode`].
     pub fn read(json: &str) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct Whole {
@@ -34,7 +36,7 @@ impl NodeCapacity {
     }
 }
 
-/// A CSINode, which has its Node's name.
+/// A CSINode, which has the same name as its Node.
 #[derive(Deserialize)]
 pub struct CsiNode {
     #[serde(rename = "metadata")]

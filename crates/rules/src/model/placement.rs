@@ -1,4 +1,5 @@
-//! The parts of a pod's spec that say which Nodes it may run on.
+//! The parts of a pod's spec that say which Nodes the pod may run on: its node selector, its required node affinity and
+//! its tolerations. decant evaluates them as the scheduler does, to predict where an evicted pod's replacement can run.
 
 use decant_core::Labels;
 use serde::Deserialize;
@@ -14,12 +15,12 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// By its node selector and its node affinity.
+    /// Whether `node` matches the pod's node selector and required node affinity. Taints are not considered.
     pub fn selects(&self, node: &Node) -> bool {
         node.meta.labels.includes(&self.node_selector) && self.affinity.allows(node)
     }
 
-    /// Whether it asks for a node by its name, rather than for a kind of node.
+    /// Whether the pod selects nodes by name or hostname, rather than by a label that describes a kind of node.
     pub fn goes_by_node_name(&self) -> bool {
         let is_a_name = |key: &str| ["kubernetes.io/hostname", "metadata.name"].contains(&key);
         let lists_names = |term: &NodeTerm| {
@@ -31,13 +32,13 @@ impl Placement {
             || required.is_some_and(|required| required.node_selector_terms.iter().all(lists_names))
     }
 
-    /// The first of the node's taints that keeps the pod off.
+    /// Returns the first taint of `node` that keeps the pod off it.
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
         let mut taints = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
         taints.find(|taint| !self.tolerates(&taint.key, &taint.value, &taint.effect))
     }
 
-    /// Whether a taint keeps the pod off the node even while the node is Ready and not cordoned.
+    /// Whether a taint would keep the pod off the node even if the node were Ready and not cordoned.
     pub fn is_tainted_off(&self, node: &Node) -> bool {
         let is_lasting = |taint: &&Taint| {
             taint.effect != "PreferNoSchedule"
@@ -76,7 +77,7 @@ struct NodeAffinity {
     required: Option<NodeTerms>,
 }
 
-/// A node selector, as the affinity of a pod or of a volume has it.
+/// The required node selector terms of a pod's or a volume's node affinity.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeTerms {
@@ -138,13 +139,13 @@ impl Affinity {
 }
 
 impl NodeTerms {
-    /// The labels and the fields that the terms go by.
+    /// Returns the label keys and the field names that the terms test.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         let terms = self.node_selector_terms.iter();
         terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields)).map(|wanted| wanted.key.as_str())
     }
 
-    /// An empty term matches no node.
+    /// Whether `node` matches any of the terms. An empty term matches no node.
     pub fn allow(&self, node: &Node) -> bool {
         self.node_selector_terms.iter().filter(|term| **term != NodeTerm::default()).any(|term| {
             term.match_expressions.iter().all(|wanted| wanted.allows(node.meta.labels.get(&wanted.key)))

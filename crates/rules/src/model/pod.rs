@@ -1,3 +1,7 @@
+//! The fields of a Pod that decant reads, and what they say about the pod's state, owner and volumes.
+//!
+//! Drains use this type for the pods that they evict, and rollouts use it for the pods of their Jobs.
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use chrono::TimeDelta;
@@ -20,7 +24,7 @@ pub struct Pod {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
-    /// Empty until it is bound.
+    /// Empty until the pod is bound to a node.
     pub node_name: String,
     pub priority_class_name: String,
     priority: i32,
@@ -70,7 +74,7 @@ pub(super) struct PodVolume {
 }
 
 impl PodVolume {
-    /// The PersistentVolumeClaim that it is in the pod of this name, also if it is ephemeral.
+    /// Returns the name of the volume's PersistentVolumeClaim. The claim of an ephemeral volume is named after `pod`.
     pub(super) fn claim(&self, pod: &str) -> Option<String> {
         let lasting = self.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone());
         lasting.or_else(|| self.ephemeral.map(|_| format!("{pod}-{}", self.name)))
@@ -87,7 +91,7 @@ struct ClaimSource {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: PodPhase,
-    /// Why the kubelet refused or ended the pod, if it did, in one word and in a sentence.
+    /// If the kubelet rejected or ended the pod, `reason` says why in one word and `message` in a sentence.
     pub reason: String,
     pub message: String,
     conditions: Vec<BuiltinCondition>,
@@ -122,7 +126,8 @@ struct ContainerState {
 pub struct ContainerExit {
     pub exit_code: i32,
     pub reason: String,
-    /// The end of its output, where the container asks for that.
+    /// The termination message, which is the end of the container's log if its `terminationMessagePolicy` asks for
+    /// that.
     pub message: String,
 }
 
@@ -151,7 +156,7 @@ pub enum PodPhase {
     Unknown,
 }
 
-/// A pod of which nothing else is known any more.
+/// Builds a stand-in for a pod of which only the namespace, the name and the UID are still known.
 impl From<PodRef> for Pod {
     fn from(PodRef { namespace, name, uid }: PodRef) -> Self {
         let mut pod = Self::default();
@@ -178,25 +183,27 @@ impl Pod {
         self.ready_since().is_some()
     }
 
-    /// Whether it is ready, and not on its way out.
+    /// Whether the pod is ready and not terminating.
     pub fn serves(&self) -> bool {
         self.is_ready() && !self.meta.is_deleting()
     }
 
-    /// Whether it has a node, and is neither ready nor on its way out.
+    /// Whether the pod has a node but is not ready, and is neither terminating nor finished.
     pub fn is_bound_but_unready(&self) -> bool {
         !self.spec.node_name.is_empty() && !self.is_ready() && !self.meta.is_deleting() && !self.is_finished()
     }
 
-    /// Whether its kubelet last reported it as ready. The node controller changes only the status of the pod's condition,
-    /// while a kubelet gives a reason for every pod that is not ready.
+    /// Whether the kubelet last reported the pod as ready, even if the node controller has since marked it as not
+    /// ready. The two can be told apart because a kubelet always gives a reason in a `Ready` condition that is false,
+    /// while the node controller changes only the condition's status.
     pub fn is_ready_by_its_kubelet(&self) -> bool {
         let containers = &self.status.container_statuses;
         let has_a_reason = self.status.conditions.iter().any(|one| one.r#type == "Ready" && !one.reason.is_empty());
         !containers.is_empty() && containers.iter().all(|container| container.ready) && !has_a_reason
     }
 
-    /// The pod as it would be if it were ready. The node controller marks every pod of a silent node as not ready.
+    /// Returns a copy of the pod that is marked as ready. This undoes the work of the node controller, which marks
+    /// every pod of an unreachable node as not ready.
     pub fn presumed_ready(&self) -> Self {
         let mut pod = self.clone();
         pod.status.conditions.retain(|condition| condition.r#type != "Ready");
@@ -208,7 +215,8 @@ impl Pod {
         pod
     }
 
-    /// Whether its kubelet has come as far as making its first container, which is after it has set up the volumes.
+    /// Whether the kubelet has got as far as creating the first container, which it does after it has set up the
+    /// volumes.
     pub fn has_had_its_volumes_set_up(&self) -> bool {
         let reason = self.status.container_statuses.first().map(|container| container.state.waiting.reason.as_str());
         let has_exited = self.exit().is_some_and(|exit| exit.reason != "ContainerStatusUnknown");
@@ -217,13 +225,13 @@ impl Pod {
             || matches!(reason, Some("CreateContainerError" | "RunContainerError"))
     }
 
-    /// `None` if it is ready.
+    /// Returns since when the pod has not been ready, or `None` if it is ready.
     pub fn unready_since(&self) -> Option<Time> {
         let changed = self.condition("Ready").and_then(|ready| ready.last_transition_time);
         (!self.is_ready()).then(|| changed.unwrap_or(self.meta.created()))
     }
 
-    /// The kubelet's word for why a container does not run, if that is unlikely to mend by itself.
+    /// Returns the reason why a container is waiting, if that reason is unlikely to clear by itself.
     pub fn container_failure(&self) -> Option<&str> {
         const LASTING: [&str; 6] = [
             "CrashLoopBackOff",
@@ -237,8 +245,8 @@ impl Pod {
         containers.map(|container| container.state.waiting.reason.as_str()).find(|reason| LASTING.contains(reason))
     }
 
-    /// How the first container ended, in a pod that never restarts its containers. A kubelet that has lost track of a
-    /// container may report it as waiting, and put its end in `lastState`.
+    /// Returns how the first container ended, for a pod that never restarts its containers. A kubelet that has lost
+    /// track of a container may report it as waiting, and put the termination in `lastState`.
     pub fn exit(&self) -> Option<&ContainerExit> {
         let ContainerStatus { state, last_state, .. } = self.status.container_statuses.first()?;
         state.terminated.as_deref().or(last_state.terminated.as_deref().filter(|_| state.running.is_none()))
@@ -246,7 +254,7 @@ impl Pod {
 
     /// Whether the status shows that the program of the first container has been started.
     pub fn has_run(&self) -> bool {
-        // The kubelet also gives this reason to a container that it never made, once the pod is deleted.
+        // Once a pod is deleted, the kubelet gives `ContainerStatusUnknown` even to a container that it never created.
         let has_exited =
             self.exit().is_some_and(|exit| !exit.is_a_failure_to_start() && exit.reason != "ContainerStatusUnknown");
         self.status.phase == PodPhase::Running || has_exited
@@ -259,39 +267,41 @@ impl Pod {
         self.status.phase == PodPhase::Failed && is_a_refusal && !self.has_run()
     }
 
-    /// The kubelet's words for why its first container has not started, unless that is only a matter of time.
+    /// Returns the kubelet's explanation of why the first container has not started, unless it is starting normally.
     pub fn why_not_started(&self) -> Option<String> {
         let Waiting { reason, message } = &self.status.container_statuses.first()?.state.waiting;
         (!["", "ContainerCreating", "PodInitializing"].contains(&reason.as_str()))
             .then(|| format!("{reason}: {message}"))
     }
 
-    /// The scheduler's words, if it has found no node for the pod.
+    /// Returns the scheduler's message if it has found no node for the pod.
     pub fn unschedulable(&self) -> Option<&str> {
         let scheduled = self.condition("PodScheduled").filter(|_| !self.meta.is_deleting())?;
-        // Its account of preemption repeats the first part, and is rarely the cause.
+        // The part of the message about preemption repeats the first part and is rarely the cause, so it is dropped.
         let words = scheduled.message.split(" preemption:").next().unwrap_or_default().trim_end_matches(['.', ',']);
         (scheduled.status == "False" && scheduled.reason == "Unschedulable").then_some(words)
     }
 
-    /// When its deletion was asked for.
+    /// Returns when the pod's deletion was requested, which is its `deletionTimestamp` minus the grace period.
     pub fn terminating_since(&self) -> Option<Time> {
         let ends = self.meta.deletion_timestamp?;
         let grace = TimeDelta::try_seconds(self.meta.deletion_grace_period_seconds);
         Some(grace.and_then(|grace| ends.checked_sub_signed(grace)).unwrap_or_default())
     }
 
-    /// Whether its kubelet has confirmed its end, so that only finalizers keep the object.
+    /// Whether the kubelet has confirmed that the pod has stopped, so that only finalizers keep the object.
     pub fn has_stopped(&self) -> bool {
         self.meta.is_deleting() && self.meta.deletion_grace_period_seconds == 0
     }
 
-    /// Whether its priority is negative. Such a pod stands for spare room, and every ordinary pod may preempt it.
+    /// Whether the pod's priority is negative. Such a pod only reserves spare capacity, and any ordinary pod may
+    /// preempt it.
     pub fn is_a_placeholder(&self) -> bool {
         self.spec.priority < 0
     }
 
-    /// Its controller, if that is another pod, as it is for the pods that attach disks to a KubeVirt machine.
+    /// Returns the pod's controller if that is another pod, as it is for the pods that attach disks to a KubeVirt
+    /// machine.
     pub fn owning_pod(&self) -> Option<&Owner> {
         self.meta.controller().filter(|owner| owner.api_version == "v1" && owner.kind == "Pod")
     }
@@ -304,29 +314,29 @@ impl Pod {
         self.meta.controller().filter(|owner| owner.is_apps("DaemonSet"))
     }
 
-    /// Whether its controller is a DaemonSet of another API group, such as OpenKruise's.
+    /// Whether the pod's controller is a DaemonSet of another API group than `apps`, such as OpenKruise's.
     pub fn is_of_a_foreign_daemon_set(&self) -> bool {
         self.meta.controller().is_some_and(|owner| owner.kind == "DaemonSet") && self.daemon_set().is_none()
     }
 
-    /// The PersistentVolumeClaims that it mounts, those of ephemeral volumes included.
+    /// Returns the names of the pod's PersistentVolumeClaims, including the claims of ephemeral volumes.
     pub fn claims(&self) -> impl Iterator<Item = String> {
         self.spec.volumes.iter().filter_map(|volume| volume.claim(&self.meta.name))
     }
 
-    /// The claims that a replacement would mount too.
+    /// Returns the claims that a replacement would mount too, which leaves out the claims of ephemeral volumes.
     pub fn lasting_claims(&self) -> impl Iterator<Item = String> {
         self.spec.volumes.iter().filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.clone()))
     }
 
-    /// The volumes whose contents go with the pod.
+    /// Returns the names of the volumes whose contents are deleted with the pod.
     pub fn scratch_volumes(&self) -> impl Iterator<Item = &str> {
         let scratch =
             self.spec.volumes.iter().filter(|volume| volume.empty_dir.is_some() || volume.ephemeral.is_some());
         scratch.map(|volume| volume.name.as_str())
     }
 
-    /// The files and directories of its node that it can write to.
+    /// Returns the files and directories of the host that the pod can write to.
     pub fn writable_host_paths(&self) -> impl Iterator<Item = &str> {
         let containers = || self.spec.init_containers.iter().chain(&self.spec.containers);
         let is_written = move |name| containers().any(|container| container.volume_mounts.contains(name));
@@ -340,7 +350,8 @@ impl Pod {
         Placement { node_selector: node_selector.clone(), affinity: affinity.clone(), tolerations: tolerations.clone() }
     }
 
-    /// Changes when something changes that a budget or a webhook might judge the pod by.
+    /// Returns a hash of the properties that a PodDisruptionBudget or a webhook might judge an eviction by. When the
+    /// hash changes, a refused eviction may get a different answer.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         (&self.meta.labels, &self.meta.annotations, self.status.phase, self.is_ready()).hash(&mut hasher);
@@ -351,11 +362,13 @@ impl Pod {
         [names::UNSCHEDULABLE_TAINT, names::CORDON_TAINT].iter().any(|taint| self.tolerates(taint, "", "NoSchedule"))
     }
 
-    /// Whether a pod like this one can come to a cordoned node: by a toleration, or by naming the node in its spec.
+    /// Whether a pod like this one can start on a cordoned node, by tolerating the cordon or by setting
+    /// `spec.nodeName`.
     pub fn gets_past_a_cordon(&self) -> bool {
         self.tolerates_a_cordon() || self.names_its_node()
     }
 
+    /// Whether `spec.nodeName` was set by a client, such as the pod's creator, and not by the scheduler's binding.
     pub fn names_its_node(&self) -> bool {
         self.meta.has_written_node_name
     }

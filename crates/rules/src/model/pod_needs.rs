@@ -1,4 +1,7 @@
-//! What the scheduler asks of a node for one pod, besides its [`super::Placement`] and its [`super::PodUsage`].
+//! The scheduling constraints of a pod that are not in its [`super::Placement`] or its [`super::PodUsage`]: pod
+//! affinity, topology spread, preemption, and the features that decant cannot simulate.
+//!
+//! The fit check reads these only for the pods that a drain would remove from their node.
 
 use decant_api::LabelSelector;
 use decant_core::Labels;
@@ -12,10 +15,10 @@ pub struct PodNeeds {
     scheduler_name: String,
     preemption_policy: String,
     resource_claims: Vec<IgnoredAny>,
-    /// These name the pod's group for gang scheduling, in Kubernetes 1.35 and in later versions.
+    /// This field and the next name the pod's group for gang scheduling, in Kubernetes 1.35 and in later versions.
     workload_ref: Option<IgnoredAny>,
     scheduling_group: Option<IgnoredAny>,
-    /// Whether the scheduler has served one of its extended resources with a ResourceClaim.
+    /// Whether the scheduler has satisfied one of the pod's extended resource requests with a ResourceClaim.
     #[serde(skip)]
     has_extended_resource_claim: bool,
 }
@@ -70,7 +73,7 @@ impl Spread {
 }
 
 impl PodNeeds {
-    /// From a whole pod's JSON.
+    /// Parses the JSON of a whole Pod.
     pub fn read(json: &str) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct Whole {
@@ -107,7 +110,7 @@ impl PodNeeds {
         !self.resource_claims.is_empty() || self.has_extended_resource_claim
     }
 
-    /// Whether it is scheduled only together with other pods, by Kubernetes, the coscheduling plugin or Kueue.
+    /// Whether the pod is scheduled only together with other pods, by Kubernetes, the coscheduling plugin or Kueue.
     pub fn is_in_a_gang(&self, labels: &Labels) -> bool {
         const GANG_LABELS: [&str; 2] = ["scheduling.x-k8s.io/pod-group", "kueue.x-k8s.io/pod-group-name"];
         self.workload_ref.is_some() || self.scheduling_group.is_some() || GANG_LABELS.iter().any(|key| labels.has(key))

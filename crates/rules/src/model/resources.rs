@@ -1,4 +1,5 @@
-//! Amounts of CPU, memory and the like.
+//! Parses Kubernetes resource quantities, such as `100m` and `2Gi`, into integers that the fit check can add and
+//! compare.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +9,10 @@ pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 pub const PODS: &str = "pods";
 
-/// More than any node has of anything, and small enough that sums are exact.
+/// The cap on any amount. It is more than any node has of any resource, and small enough that sums are exact.
 const LARGEST: f64 = 1e15;
 
-/// By resource name. CPU is in thousandths, and the rest are in whole units.
+/// Amounts by resource name. CPU is in millicores, and every other resource is in whole units.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "BTreeMap<String, String>")]
 pub struct Amounts(BTreeMap<String, i64>);
@@ -27,7 +28,7 @@ impl From<BTreeMap<String, String>> for Amounts {
     }
 }
 
-/// The API server has checked the quantity's syntax.
+/// Converts a quantity to a plain number. The API server has already validated the syntax.
 fn units(quantity: &str) -> Option<f64> {
     let number = quantity.trim_end_matches(char::is_alphabetic);
     let suffix = &quantity[number.len()..];

@@ -1,7 +1,10 @@
+//! The fields of a ClusterRoleBinding that decant reads to find the namespace that it is installed in.
+
 use decant_core::{Cached, Identity, Meta, text};
 use serde::Deserialize;
 
-/// A ClusterRoleBinding. The controller's shows where decant is installed, and only an admin can make one.
+/// A ClusterRoleBinding. The subject of the controller's binding shows where decant is installed, and can be trusted
+/// because only an administrator can create such a binding.
 #[derive(Deserialize)]
 pub struct RoleBinding {
     metadata: Meta,
@@ -16,7 +19,7 @@ struct Subject {
 }
 
 impl RoleBinding {
-    /// The namespace of the first ServiceAccount that it binds.
+    /// Returns the namespace of the first ServiceAccount among the subjects.
     pub fn namespace_of_subject(&self) -> Option<&str> {
         self.subjects.iter().map(|subject| subject.namespace.as_str()).find(|name| text::is_dns_label(name, 63))
     }

@@ -1,3 +1,8 @@
+//! The fields that decant reads of VolumeAttachments, PersistentVolumeClaims and PersistentVolumes.
+//!
+//! decant uses them to wait for the volumes of evicted pods to detach, and to tell whether a pod's replacement could
+//! mount its volumes while the pod is still running.
+
 use decant_api::index;
 use decant_core::{Cached, Identity, IndexKey, Labels, Meta};
 use serde::Deserialize;
@@ -54,13 +59,14 @@ pub struct ClaimSpec {
 }
 
 impl Claim {
-    /// False for a claim that somebody has deleted, and for an ephemeral volume's, which goes with its pod.
+    /// Returns false for a claim that is being deleted, and for the claim of an ephemeral volume, which is deleted with
+    /// its pod.
     pub fn is_meant_to_last(&self) -> bool {
         let is_ephemeral = self.meta.controller().is_some_and(|owner| owner.api_version == "v1" && owner.kind == "Pod");
         !is_ephemeral && !self.meta.is_deleting()
     }
 
-    /// Whether pods on two nodes can mount it at once.
+    /// Whether pods on two nodes can mount the claim at the same time.
     pub fn is_shareable(&self) -> bool {
         self.spec.access_modes.iter().all(|mode| mode.ends_with("Many"))
     }
@@ -83,7 +89,7 @@ pub struct Volume {
 impl Volume {
     /// Whether an entry of a Node's `status.volumesAttached` is this volume.
     pub fn is_attached_as(&self, unique_name: &str) -> bool {
-        /// Where in-tree volumes, which CSI drivers now attach, keep the disk's name.
+        /// The fields that have the disk's name in the in-tree volume types, which CSI drivers now attach.
         const IN_TREE: [&str; 4] =
             ["/awsElasticBlockStore/volumeID", "/gcePersistentDisk/pdName", "/azureDisk/diskName", "/cinder/volumeID"];
         let text = |pointer| self.spec.pointer(pointer).and_then(Value::as_str);

@@ -1,3 +1,7 @@
+//! The fields that decant reads of Deployments, ReplicaSets, StatefulSets and Services.
+//!
+//! Their main use is in Surge, which starts the replacement of a Deployment's pod before the pod is evicted.
+
 use decant_api::LabelSelector;
 use decant_core::{BuiltinCondition, Cached, Identity, Labels, Meta};
 use serde::Deserialize;
@@ -30,7 +34,7 @@ pub struct WorkloadSpec {
 }
 
 impl Workload {
-    /// Why a ReplicaSet cannot make its pods, such as for a quota or an admission webhook.
+    /// Returns why a ReplicaSet cannot create pods, for example because of a quota or an admission webhook.
     pub fn creation_failure(&self) -> Option<&str> {
         let is_failure = |condition: &&BuiltinCondition| {
             condition.r#type == "ReplicaFailure" && condition.status == "True" && condition.reason == "FailedCreate"
@@ -38,7 +42,7 @@ impl Workload {
         self.status.conditions.iter().find(is_failure).map(|failure| failure.message.as_str())
     }
 
-    /// The setting by which a Deployment forbids running more pods than its replicas.
+    /// Returns the setting, if any, by which a Deployment forbids running more pods than its `replicas`.
     pub fn forbids_surge(&self) -> Option<&'static str> {
         let max_surge = &self.spec.strategy["rollingUpdate"]["maxSurge"];
         if self.spec.strategy["type"] == "Recreate" {

@@ -1,4 +1,6 @@
-//! Who has written an object, as its managedFields say.
+//! Reads an object's `managedFields` to find out who has written it.
+//!
+//! When something keeps undoing decant's changes to a Node, this lets the message name the likely field managers.
 
 use decant_api::Time;
 use decant_core::{Cached, Identity, Version};
@@ -30,8 +32,9 @@ struct ManagedFieldsEntry {
 }
 
 impl Writers {
-    /// The field managers other than decant, likeliest first for having changed the field at `path`: the one that owns
-    /// it, then the latest. Removing a field leaves no entry, so the one that did may not be among them.
+    /// Returns the field managers other than decant, ordered by how likely each is to have changed the field at `path`.
+    /// The field's owner comes first, and then the most recent writers. Removing a field leaves no entry, so a manager
+    /// that removed the field may be missing from the list.
     pub fn suspects(&self, path: &[&str]) -> Vec<&str> {
         let entries = self.metadata.managed_fields.iter();
         let mut others: Vec<_> =

@@ -1,4 +1,7 @@
-//! Telling apart the answers to an eviction: by code, then by cause, then by message.
+//! Classifies the API server's response to an eviction, so that a drain can decide when to retry and what to report.
+//!
+//! The status code alone is not enough. For example, 429 can come from a PodDisruptionBudget (PDB), from throttling or
+//! from a webhook, so the causes and the message are examined too.
 
 use std::time::Duration;
 
@@ -7,14 +10,17 @@ use decant_core::{Error, Refusal, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum EvictionAnswer {
     Accepted,
+    /// The pod's PDB refused the eviction.
     Budget,
+    /// More than one PDB selects the pod, so the API server cannot evict it.
     MultipleBudgets,
+    /// An admission webhook or a ValidatingAdmissionPolicy denied the eviction.
     Webhook(String),
     Throttled(Option<Duration>),
-    /// The namespace's own deletion will take the pod.
+    /// The pod's namespace is being deleted, which will delete the pod.
     NamespaceTerminating,
     Forbidden(String),
-    /// The pod is gone, or its name has passed to another.
+    /// The pod no longer exists, or its name now belongs to another pod.
     Stale(String),
     Failed(String),
     /// The eviction may or may not have happened.
@@ -38,7 +44,7 @@ impl EvictionAnswer {
         let says = |words: &str| message.contains(words);
         let message = decant_core::text::shorten(&message, 500);
         match code {
-            // A webhook may use any code and any cause, but the server always introduces its words like this.
+            // A webhook may return any code and any cause, but the API server always starts the message in this way.
             _ if message.starts_with("admission webhook ") && says(" denied the request") => Self::Webhook(message),
             _ if says("ValidatingAdmissionPolicy") && says(" denied request") => Self::Webhook(message),
             429 if caused_by("DisruptionBudget") || says("disruption budget") => Self::Budget,
@@ -53,7 +59,7 @@ impl EvictionAnswer {
         }
     }
 
-    /// A word for logs and metrics.
+    /// Returns a short name of the answer for logs and metrics.
     pub fn outcome(&self) -> &'static str {
         match self {
             Self::Accepted => "evicted",

@@ -1,4 +1,7 @@
-//! Why a pod is blocked, before that becomes a blocker in a status.
+//! The reason why a pod blocks a drain, with its remedies and its urgency.
+//!
+//! A [`Cause`] says nothing about time. Once the caller knows how long the cause has lasted, [`Cause::into_blocker`]
+//! turns it into an entry of the NodeDrain's `status.blockers`.
 
 use chrono::TimeDelta;
 use decant_api::{Blocker, BlockerReason, Remedy, Suggestion, Time, Uid};
@@ -6,7 +9,7 @@ use decant_core::text;
 
 use crate::model::Pod;
 
-/// How long a cause that usually clears by itself may last before someone should look.
+/// How long a cause that usually clears by itself may last before it is reported as needing action.
 pub const NEEDS_ACTION_AFTER: TimeDelta = TimeDelta::minutes(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +19,8 @@ pub struct Cause {
     pub message: String,
     pub remedies: Vec<Remedy>,
     pub suggestion: Option<Suggestion>,
-    /// Another pod that the blocked one waits for. When that changes the drain is moving, and the cause counts as new.
+    /// Another pod that the blocked pod waits for. If this changes, the drain is making progress and the cause counts
+    /// as new.
     pub awaited: Option<Uid>,
 }
 
@@ -24,8 +28,9 @@ pub struct Cause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
     Never,
+    /// The cause needs action once it has lasted for [`NEEDS_ACTION_AFTER`].
     IfItLasts,
-    /// From this time, or sooner if it lasts.
+    /// The cause needs action from this time, or once it has lasted for [`NEEDS_ACTION_AFTER`] if that is sooner.
     From(Time),
     Now,
 }
@@ -40,7 +45,7 @@ impl Cause {
         self
     }
 
-    /// From when it needs action, if it has lasted `since` then.
+    /// Returns from when a cause that began at `since` needs action, or `None` if it never does.
     pub fn needs_action_at(&self, since: Time) -> Option<Time> {
         match self.urgency {
             Urgency::Never => None,

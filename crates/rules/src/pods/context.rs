@@ -1,4 +1,7 @@
-//! A pod together with all that bears on its drain.
+//! Gathers everything that a drain needs to know about one pod: its treatment (what to do with the pod, and in which
+//! order), its PodDisruptionBudgets (PDBs), and its progress under Surge or Stagger.
+//!
+//! Surge starts a pod's replacement before the eviction. Stagger evicts the pods of one controller one at a time.
 
 use std::sync::Arc;
 
@@ -21,20 +24,20 @@ pub struct PodContext {
     pub budgets: Vec<Arc<Budget>>,
     pub budget_pods: BudgetPods,
     pub surge: SurgeState,
-    /// It is read only for a pod that Surge might get past its budget.
+    /// Whether Surge would help. This is read only for a pod whose PDB might be satisfied by one more pod.
     pub surge_advice: Option<SurgeAdvice>,
     pub stagger: StaggerTurn,
 }
 
-/// What is known of the pods of a pod's budget, once that has refused it.
+/// What is known about the pods that a PDB selects, once that PDB has refused an eviction.
 #[derive(Clone, Debug, Default)]
 pub enum BudgetPods {
     #[default]
     Unknown,
-    /// So its status says, and they have not been read.
+    /// The PDB's status says that all its pods are healthy, so they have not been read.
     AllHealthy,
     All(Vec<Arc<Pod>>),
-    /// Only those that have yet to start have been read.
+    /// Only the pods that have not started yet have been read.
     Pending(Vec<Arc<Pod>>),
 }
 
@@ -48,7 +51,7 @@ impl BudgetPods {
 }
 
 impl PodContext {
-    /// `budgets` include all that select the pod.
+    /// `budgets` must include every PDB that selects the pod. Any others are dropped.
     pub fn new(pod: Arc<Pod>, snapshot: &ClusterSnapshot, mut budgets: Vec<Arc<Budget>>) -> Self {
         budgets.retain(|budget| budget.selects(&pod));
         Self {
@@ -62,6 +65,8 @@ impl PodContext {
         }
     }
 
+    /// Applies the drain's default action to a pod whose action no label or rule has chosen. Under Surge, a pod that
+    /// does not belong to a Deployment is staggered instead.
     pub fn with_default(mut self, action: DefaultAction) -> Self {
         let follows_the_default =
             self.treatment.action == PodAction::Evict && self.treatment.source == ActionSource::Default;
@@ -74,8 +79,9 @@ impl PodContext {
         self
     }
 
-    /// Whether it has to wait for its turn, as a pod that cannot be surged does too. Any other pod that is to be staggered
-    /// is simply evicted.
+    /// Whether the pod's eviction has to wait until the previous pod of its controller has been replaced. This also
+    /// applies to a pod that was meant to be surged but cannot be. A pod with the action Stagger for which this is
+    /// false, such as a pod that has a PDB, is simply evicted.
     pub fn is_staggered(&self) -> bool {
         let pod = &self.pod;
         let is_replaced = pod.meta.controller().is_some() && pod.daemon_set().is_none() && !pod.is_of_a_job();
@@ -90,7 +96,7 @@ impl PodContext {
         surge::SurgeOrigin::of(&self.pod).is_some()
     }
 
-    /// Its budget, if it has exactly one.
+    /// Returns the pod's PDB if it has exactly one.
     pub fn budget(&self) -> Option<&Arc<Budget>> {
         match self.budgets.as_slice() {
             [budget] => Some(budget),
@@ -98,7 +104,7 @@ impl PodContext {
         }
     }
 
-    /// The query for [`Self::budget_pods`].
+    /// Returns the query that lists the pods for [`Self::budget_pods`].
     pub fn budget_query(&self) -> Option<Query> {
         Some(kinds::pods().within(&self.pod.meta.namespace).selected_by(self.budget()?.spec.selector.as_ref()?))
     }

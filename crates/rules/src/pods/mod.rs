@@ -1,4 +1,5 @@
-//! What a drain does with each pod, and why a pod is still on its node.
+//! The rules for the individual pods of a node that is being drained: what the drain does with each pod, in which
+//! order, and how it explains a pod that has not left yet. The drain controller and `decant plan` share these rules.
 
 mod answer;
 pub mod blocker;

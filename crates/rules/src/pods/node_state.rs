@@ -1,4 +1,8 @@
-//! How the state of a node changes what a drain does with the node's pods.
+//! Adjusts a pod's action for a node that is not Ready, or that is the only node on which the pod can run.
+//!
+//! Two actions wait for a replacement: Surge starts it before the eviction, and Stagger evicts a controller's pods one
+//! at a time. This file drops such waits where they could achieve nothing. A node is called dead once it has not been
+//! Ready for 5 minutes.
 
 use std::sync::Arc;
 
@@ -10,15 +14,18 @@ use super::{
 };
 use crate::model::Node;
 
-/// The pods of a dead node serve nobody, whatever their status says, so they go at once. Those of a node that has only
-/// just gone silent may be back in a moment, so they keep to their turns although they are marked as not ready.
+/// The pods of a dead node serve no traffic, whatever their status says, so they are not staggered. A node that has
+/// only just become unreachable may be back in a moment, so its pods are still evicted one at a time although they are
+/// marked as not ready.
 pub fn allow_for_an_unready_node(context: &mut PodContext, node: &Node, now: Time) {
-    // The Node and its pods come through different watches, and a kubelet that is back reports its Node first.
+    // A pod may still be marked as not ready when its Node is Ready again. The Node and its pods come through different
+    // watches, and a kubelet that is back reports its Node first.
     let is_marked_for_its_node = !context.pod.is_ready() && (!node.is_ready() || context.pod.is_ready_by_its_kubelet());
     let has_no_other_guard = context.budgets.is_empty() && !context.is_surged();
     match context.treatment.action {
         PodAction::Stagger if node.is_dead(now) => context.treatment.action = PodAction::Evict,
-        // Such a pod tolerates every taint, so nothing else would end it, and the host could never be removed.
+        // A maintenance Job's pod tolerates every taint, so nothing else would end it on a dead node, and the host
+        // could never be removed.
         PodAction::WaitCompleted if node.is_dead(now) && context.treatment.source == ActionSource::Maintenance => {
             context.treatment.action = PodAction::Evict;
         }
@@ -29,10 +36,11 @@ pub fn allow_for_an_unready_node(context: &mut PodContext, node: &Node, now: Tim
     }
 }
 
-/// Stagger and Surge wait for a replacement. If only this node can run that, then it comes only once the node is back.
+/// Changes Stagger or Surge to a plain eviction if only this node can run the pod, because the replacement could not
+/// start until the node is back in service.
 ///
-/// In a cluster of several nodes this applies only to a rollout's drain, which returns the node by itself. Whoever asked
-/// for any other drain may be about to add a node.
+/// In a cluster of several nodes this applies only to the drain of a NodeRollout (`is_a_rollouts`), which returns the
+/// node to service by itself. Whoever asked for any other drain may be about to add a node.
 pub fn allow_for_an_only_node<'n>(
     context: &mut PodContext,
     node: &Node,
@@ -43,7 +51,8 @@ pub fn allow_for_an_only_node<'n>(
         return;
     }
     let (placement, nodes) = (context.pod.placement(), nodes());
-    // Any taint but that of a role may be lifted in a moment, as a network plugin's is once the node has started.
+    // Only role taints count. Any other taint may be removed in a moment, as a network plugin's taint is once the node
+    // has started.
     let could_run_it = |other: &Arc<Node>| {
         other.name() != node.name() && placement.selects(other) && !placement.is_kept_off_by_role(other)
     };

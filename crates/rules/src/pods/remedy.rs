@@ -1,11 +1,14 @@
-//! The kubectl commands that blockers offer.
+//! Builds the commands that decant suggests for a pod that blocks a drain. decant only prints these commands, and an
+//! operator chooses whether to run them.
+//!
+//! A remedy that loosens a PodDisruptionBudget (PDB) also has the commands that restore the PDB afterwards.
 
 use decant_api::{Remedy, names};
 use serde_json::{Value, json};
 
 use crate::model::{Budget, BudgetSpec, Pod};
 
-/// A budget's name may have any character in it, so every word is quoted.
+/// Builds a kubectl command with shell quoting, because a PDB's name may contain any character.
 fn kubectl<'a>(purpose: impl Into<String>, arguments: impl IntoIterator<Item = &'a str>) -> Remedy {
     let command = shlex::try_join(["kubectl"].into_iter().chain(arguments)).unwrap_or_default();
     Remedy { purpose: purpose.into(), command, restore: Vec::new() }
@@ -15,7 +18,7 @@ fn on_pod(purpose: impl Into<String>, verb: &str, pod: &Pod, flags: &[&str]) -> 
     kubectl(purpose, [&["-n", &pod.meta.namespace, verb, "pod", &pod.meta.name], flags].concat())
 }
 
-/// Patches the `spec` of budgets of one namespace. `as_it_is` gives the patch that puts a budget back afterwards.
+/// Builds a remedy that patches the `spec` of PDBs in one namespace. `as_it_is` returns the patch that restores a PDB.
 fn loosen(purpose: String, budgets: &[&Budget], spec: &Value, as_it_is: impl Fn(&BudgetSpec) -> Value) -> Remedy {
     let patch = |budgets: &[&Budget], spec: &Value| {
         let namespace = budgets.first().map_or("", |budget| &budget.meta.namespace);
@@ -29,22 +32,24 @@ fn loosen(purpose: String, budgets: &[&Budget], spec: &Value, as_it_is: impl Fn(
 }
 
 pub fn let_unready_pods_go(budget: &Budget) -> Remedy {
-    let purpose = format!("have budget {} let unready pods go", budget.meta.name);
+    let purpose = format!("let PodDisruptionBudget {} allow evicting unready pods", budget.meta.name);
     let as_it_is = |spec: &BudgetSpec| json!({"unhealthyPodEvictionPolicy": spec.unhealthy_pod_eviction_policy});
     loosen(purpose, &[budget], &json!({"unhealthyPodEvictionPolicy": "AlwaysAllow"}), as_it_is)
 }
 
-/// A whole number is the one form of budget that can be counted whoever owns the pods.
+/// Returns a remedy that lets one of the PDB's `pods` be evicted. It sets `minAvailable` to a whole number, which is
+/// the only form that Kubernetes can evaluate no matter what owns the pods.
 pub fn relax(budget: &Budget, pods: usize) -> Remedy {
     let least = pods.saturating_sub(1);
-    let purpose = format!("relax budget {} to {least} of its {pods} available", budget.meta.name);
+    let purpose = format!("relax PodDisruptionBudget {} to minAvailable {least} of {pods}", budget.meta.name);
     let as_it_is =
         |spec: &BudgetSpec| json!({"minAvailable": spec.min_available, "maxUnavailable": spec.max_unavailable});
     loosen(purpose, &[budget], &json!({"minAvailable": least, "maxUnavailable": null}), as_it_is)
 }
 
-/// Keeps an operator's budget, which would come back, or else the one that guards the most pods. The others lose their
-/// selectors and so select nothing, which unlike a deletion can be taken back exactly.
+/// Returns a remedy for a pod that several PDBs select. It keeps a PDB that an operator owns, since the operator would
+/// restore that PDB anyway, or else the PDB that covers the most pods. The other PDBs lose their selectors and so
+/// select nothing, which unlike a deletion can be undone exactly.
 pub fn keep_one_budget(budgets: &[std::sync::Arc<Budget>]) -> Option<Remedy> {
     let kept = budgets.iter().max_by_key(|budget| {
         (!budget.meta.owner_references.is_empty(), budget.status.expected_pods, budget.status.desired_healthy)
@@ -52,8 +57,8 @@ pub fn keep_one_budget(budgets: &[std::sync::Arc<Budget>]) -> Option<Remedy> {
     let others: Vec<_> =
         budgets.iter().map(AsRef::as_ref).filter(|budget| budget.meta.name != kept.meta.name).collect();
     let select_alike = budgets.iter().all(|budget| budget.spec.selector == kept.spec.selector);
-    let warning = if select_alike { "" } else { ", which leaves any pod that it does not select unguarded" };
-    let purpose = format!("keep only budget {}{warning}", kept.meta.name);
+    let warning = if select_alike { "" } else { ", which leaves any pod that it does not select unprotected" };
+    let purpose = format!("keep only PodDisruptionBudget {}{warning}", kept.meta.name);
     Some(loosen(purpose, &others, &json!({"selector": null}), |spec| json!({"selector": spec.selector})))
 }
 
@@ -76,14 +81,14 @@ pub fn force_delete(pod: &Pod) -> Remedy {
     on_pod(purpose, "delete", pod, &["--force", "--grace-period", "0"])
 }
 
-/// `namespace` is the controller's.
+/// Returns a remedy that grants the permission that Surge needs. `namespace` is where the controller is installed.
 pub fn grant_surge(namespace: &str) -> Remedy {
     let (role, account) = (names::SURGE_ROLE, format!("{namespace}:decant"));
     let arguments = ["create", "clusterrolebinding", role, "--clusterrole", role, "--serviceaccount", &account];
     kubectl("let decant patch pods, which Surge needs", arguments)
 }
 
-/// The command that lays an overlay over the install in `namespace`.
+/// Returns the command that applies an optional part of the manifests to the installation in `namespace`.
 pub fn apply_overlay(overlay: &str, namespace: &str) -> String {
     let flag = if namespace == names::DEFAULT_NAMESPACE { String::new() } else { format!(" --namespace {namespace}") };
     format!("decant manifests --{overlay} --only-overlays{flag} | kubectl apply -f -")

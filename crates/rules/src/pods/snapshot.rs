@@ -1,4 +1,7 @@
-//! The part of a cluster that decides what becomes of the pods of one node.
+//! Collects the cluster state that decides the treatment of one node's pods.
+//!
+//! A pod's treatment is what the drain does with the pod, and in which order. This file looks up the facts, such as the
+//! matching rule and the pod's DaemonSet, and `treatment.rs` makes the decision.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -22,19 +25,19 @@ pub struct ClusterSnapshot<'a> {
     /// decant's own namespace.
     pub namespace: &'a str,
     pub policies: Policies,
-    /// The drains that hold the node, oldest first.
+    /// The node's admitted NodeDrains, oldest first.
     pub admitted_drains: Vec<Arc<NodeDrain>>,
-    /// When the first of the drains that hold the node finished.
+    /// When the first of the node's admitted NodeDrains finished.
     pub drained_at: Option<Time>,
-    /// The pods whose DaemonSet exists.
+    /// The UIDs of the pods whose DaemonSet exists.
     pub with_daemon_set: HashSet<Uid>,
     /// The pods' namespaces, by name.
     pub namespaces: HashMap<String, Arc<Metadata>>,
-    /// Every Node, if decant's own pod is among the pods.
+    /// Every Node. This is needed only if the node runs one of decant's own pods.
     pub nodes: Vec<Arc<Node>>,
 }
 
-/// `namespace` is decant's own.
+/// Whether `pod` is one of decant's own controller pods. `namespace` is where decant is installed.
 pub fn is_own_pod(pod: &Pod, namespace: &str) -> bool {
     let (label, value) = names::OWN_POD;
     pod.meta.namespace == namespace && pod.meta.labels.get(label) == Some(value)
@@ -43,7 +46,7 @@ pub fn is_own_pod(pod: &Pod, namespace: &str) -> bool {
 impl ClusterSnapshot<'_> {
     pub fn treatment(&self, pod: &Pod) -> Treatment {
         let own_pod = is_own_pod(pod, self.namespace).then(|| {
-            // Capacity is not considered.
+            // decant's pod counts as movable if another node is eligible for it. Free capacity is not considered.
             let placement = pod.placement();
             let others = self.nodes.iter().filter(|other| other.name() != self.node.name());
             let mut in_service = others.filter(|other| other.is_ready() && !other.is_cordoned());
@@ -52,7 +55,7 @@ impl ClusterSnapshot<'_> {
         });
         let no_labels = Labels::default();
         let namespace = self.namespaces.get(&pod.meta.namespace).map_or(&no_labels, |namespace| &namespace.meta.labels);
-        // A DaemonSet of another API group cannot be read, and is taken to exist.
+        // decant cannot read a DaemonSet of another API group, so it assumes that the DaemonSet exists.
         let has_daemon_set = pod.is_of_a_foreign_daemon_set() || self.with_daemon_set.contains(&pod.meta.uid);
         let of_a_holder = self.admitted_drains.iter().find_map(|drain| {
             let (index, rule) = policy::first_match(&drain.spec.rules, pod, namespace)?;

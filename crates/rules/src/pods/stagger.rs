@@ -1,4 +1,8 @@
-//! Stagger: one pod of a controller at a time, across all nodes, as if it had a budget of `maxUnavailable: 1`.
+//! Stagger evicts the pods of one controller one at a time across all nodes, as if the controller had a
+//! PodDisruptionBudget with `maxUnavailable: 1`.
+//!
+//! A pod's turn is the point at which it may be evicted, which normally comes when the previous pod's replacement is
+//! ready. A pod's siblings are all the pods of its controller.
 
 use std::sync::Arc;
 
@@ -9,39 +13,40 @@ use decant_core::Query;
 use super::cause::{Cause, Urgency};
 use crate::model::{Pod, kinds};
 
-/// With no progress for this long, the next pod goes anyway.
+/// If a workload makes no progress for this long, its next pod is evicted anyway.
 pub const LONGEST_STAGGER: TimeDelta = TimeDelta::minutes(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StaggerTurn {
     Now,
-    /// Until this time at the latest.
+    /// The pod waits for this cause. The turn has to be worked out again at the given time at the latest.
     Wait(Cause, Time),
 }
 
-/// How long a pod waits for another of its workload that is not ready.
+/// How long a pod's eviction waits for another pod of its workload that is not ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Patience {
-    /// For [`LONGEST_STAGGER`], so that the drain finishes.
+    /// The eviction waits for at most [`LONGEST_STAGGER`], so that the drain finishes.
     Limited,
-    /// The drain's requester found the workload healthy, and gives the drain up itself if the workload does not recover.
+    /// The eviction waits without a limit. Whatever created the NodeDrain found the workload healthy beforehand, and
+    /// cancels the drain itself if the workload does not recover.
     UntilReady,
 }
 
-/// The turn of a pod that waits for `unready` with no limit.
+/// Returns the turn of a pod that waits without a limit for the pod `unready`.
 pub fn until_ready(unready: &Pod, now: Time) -> StaggerTurn {
     let (pod, node) = (unready.reference(), &unready.spec.node_name);
     let awaited = if node.is_empty() { "find a node".to_owned() } else { format!("be ready on node {node}") };
-    let message = format!("its workload was healthy before the drain; waiting for {pod} to {awaited}");
+    let message = format!("the pod's workload was healthy before the drain; waiting for {pod} to {awaited}");
     StaggerTurn::Wait(Cause::new(BlockerReason::Staggered, Urgency::IfItLasts, message), now + LONGEST_STAGGER)
 }
 
-/// What is remembered of one controller's pods.
+/// What Stagger remembers about the pods of one controller.
 #[derive(Clone, Debug)]
 pub struct Staggering {
     last: Option<LastTurn>,
     ready: usize,
-    /// When more pods were last seen to be ready than before.
+    /// When the number of ready pods was last seen to rise.
     more_ready_at: Time,
 }
 
@@ -53,7 +58,8 @@ struct LastTurn {
     at: Time,
 }
 
-/// Finds all the pods of `pod`'s controller, among others. A controller's own selector would need a right to read its kind.
+/// Returns a query that finds all the pods of `pod`'s controller, and possibly others. It uses common labels, because
+/// reading the controller's own selector would need permission to read the controller's kind.
 pub fn siblings_query(pod: &Pod) -> Query {
     const SHARED_BY_ALL: [&str; 4] = [names::POD_TEMPLATE_HASH, "app", "k8s-app", "app.kubernetes.io/name"];
     let is_of_a_deployment = pod.meta.controller().is_some_and(|owner| owner.is_apps("ReplicaSet"));
@@ -69,7 +75,7 @@ impl Staggering {
         Self { last: None, ready: 0, more_ready_at: now }
     }
 
-    /// Takes in the controller's pods.
+    /// Records how many of the controller's pods are ready.
     pub fn observe(&mut self, siblings: &[Arc<Pod>], now: Time) {
         let ready = siblings.iter().filter(|pod| pod.serves()).count();
         if ready > std::mem::replace(&mut self.ready, ready) {
@@ -77,7 +83,8 @@ impl Staggering {
         }
     }
 
-    /// `siblings` are all the pods of `pod`'s controller, or `None` if those are not known.
+    /// Decides whether `pod` may be evicted now. `siblings` are all the pods of its controller, or `None` if they are
+    /// not known.
     pub fn turn(
         &self,
         pod: &Pod,
@@ -89,8 +96,8 @@ impl Staggering {
         if self.last_pod().is_some_and(|last| last.uid == pod.meta.uid) {
             return StaggerTurn::Now;
         }
-        // A replacement that no node takes may be waiting for the node that it left. If that is this node, then waiting for
-        // it would never end. If it is another, then that node has to be back first.
+        // An unschedulable replacement may need the node that its predecessor left. If that is this node, waiting for
+        // the replacement would never end. If it is another node, that node has to be back in service first.
         let last_left_this_node = self.last.as_ref().is_some_and(|last| last.node == pod.spec.node_name);
         let is_awaited = |other: &&Arc<Pod>| {
             other.is_bound_but_unready() || (other.unschedulable().is_some() && !last_left_this_node)
@@ -105,10 +112,13 @@ impl Staggering {
             return StaggerTurn::Now;
         }
         let awaited =
-            siblings.map_or_else(|| Some("a list of them".to_owned()), |siblings| self.awaited(pod, siblings));
+            siblings.map_or_else(|| Some("the list of its pods".to_owned()), |siblings| self.awaited(pod, siblings));
         awaited.map_or(StaggerTurn::Now, |awaited| {
             let owner = pod.meta.controller().map(ToString::to_string).unwrap_or_default();
-            let message = format!("{owner} has no budget, so its pods go one at a time; waiting for {awaited}, or for 5 minutes with no progress");
+            let message = format!(
+                "{owner} has no PodDisruptionBudget, so its pods are evicted one at a time; waiting for \
+                 {awaited}, or for 5 minutes with no progress"
+            );
             StaggerTurn::Wait(Cause::new(BlockerReason::Staggered, Urgency::Never, message), until)
         })
     }
@@ -122,7 +132,8 @@ impl Staggering {
         let is_unreplaced = |last: &&LastTurn| {
             siblings.iter().filter(|other| other.serves() && other.meta.uid != last.pod.uid).count() < last.ready_before
         };
-        // A pod that left before this leader's time, or by another's doing, is replaced by a newer one.
+        // Another pod may be terminating because a previous leader or somebody else removed it. That pod counts as
+        // replaced once a pod that was created after its deletion is ready.
         let has_no_successor = |leaving: &&Arc<Pod>| {
             let is_known = self.last_pod().is_some_and(|last| last.uid == leaving.meta.uid);
             let is_newer = |since| siblings.iter().any(|other| other.serves() && other.meta.created() >= since);
@@ -137,7 +148,8 @@ impl Staggering {
         self.last.as_ref().map(|last| &last.pod)
     }
 
-    /// The eviction of `pod` is about to be sent. Sending it again is no progress.
+    /// Records that the eviction of `pod` is about to be sent. Sending the same eviction again does not count as
+    /// progress.
     pub fn take_turn(&mut self, pod: &Pod, now: Time) {
         if self.last_pod().is_none_or(|last| last.uid != pod.meta.uid) {
             self.last = Some(LastTurn {
@@ -149,7 +161,7 @@ impl Staggering {
         }
     }
 
-    /// The last pod's eviction was refused or withdrawn.
+    /// Forgets the last eviction because it was refused or withdrawn, so that another pod may be evicted.
     pub fn give_back_turn(&mut self) {
         self.last = None;
     }
@@ -162,7 +174,7 @@ mod tests {
     use super::*;
     use crate::fixtures::{at, pod, ready};
 
-    /// What pod `a` waits for at `second`, after `last` had its turn among three ready pods at second 100.
+    /// Returns what pod `a` waits for at `second`, after `last`, one of three ready pods, was evicted at second 100.
     fn waits_for(last: Option<&str>, siblings: &str, waiting_since: Option<i64>, second: i64) -> Option<String> {
         waits_with(Patience::Limited, last, siblings, waiting_since, second)
     }

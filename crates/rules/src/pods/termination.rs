@@ -1,17 +1,21 @@
-//! When a terminating pod stops holding a drain.
+//! Decides when a drain stops waiting for a terminating pod.
+//!
+//! A drain normally waits until the Pod object is gone. It stops sooner if the drain is forced, or if the node is
+//! unreachable.
 
 use chrono::TimeDelta;
 use decant_api::Time;
 
 use crate::model::{Node, Pod, Readiness};
 
-/// How long a terminating pod is waited for.
+/// How long a drain waits for a terminating pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TerminationWait {
     UntilGone,
-    /// After a forced deletion, which does not wait for finalizers.
+    /// The drain waits until the pod has stopped, but not for its finalizers. This applies after a forced deletion.
     UntilStopped,
-    /// On an unreachable node, where nothing will confirm the end.
+    /// The drain waits for one second after the deletion. This applies on an unreachable node, whose kubelet will never
+    /// confirm that the pod has stopped.
     OneSecond,
 }
 
@@ -24,7 +28,7 @@ impl TerminationWait {
         }
     }
 
-    /// From when `pod` no longer holds the drain, though it still exists.
+    /// Returns from when `pod` no longer blocks the drain although it still exists, or `None` if no such time is known.
     pub fn ends(self, pod: &Pod) -> Option<Time> {
         match self {
             Self::UntilGone => None,

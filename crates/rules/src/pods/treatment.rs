@@ -1,4 +1,8 @@
-//! Each pod's action and wave.
+//! Decides each pod's treatment: the action that a drain takes on the pod, and the pod's wave. A wave is the set of
+//! pods with the same order, and a wave waits for the waves with lower orders.
+//!
+//! Mirror pods, DaemonSet pods and finished pods are always left on the node. For other pods, a drain label on the pod
+//! takes precedence over the rules of NodeDrains and DrainPolicies, and the default is eviction.
 
 use decant_api::{PodRule, RuleAction, Time, names};
 
@@ -6,15 +10,19 @@ use super::late_pod_rule::LatePodRule;
 use crate::model::Pod;
 
 const CRITICAL_ORDER: i64 = 1000;
-/// After any order that a rule can give.
+/// The order of decant's own pod, which is higher than any order that a rule can set.
 pub const OWN_POD_ORDER: i64 = i64::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PodAction {
+    /// Leave the pod on the node.
     Stay(StayReason),
     Evict,
+    /// Start the pod's replacement first, and then evict the pod.
     Surge,
+    /// Evict the pods of the pod's controller one at a time.
     Stagger,
+    /// Wait for the pod to finish by itself.
     WaitCompleted,
 }
 
@@ -24,7 +32,7 @@ pub enum StayReason {
     DaemonSet,
     Skipped,
     Finished,
-    /// decant's own pod, which no other node could run.
+    /// The pod is decant's own, and no other node could run it.
     LastController,
 }
 
@@ -32,15 +40,16 @@ pub enum StayReason {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Treatment {
     pub action: PodAction,
-    /// Waves go in ascending order.
+    /// The pod's wave. Waves are evicted in ascending order.
     pub order: i64,
-    /// A rule set the order, so it is kept. The default order is only a preference.
+    /// Whether a rule set the order. Such an order is strict, while the default order is only a preference.
     pub is_ordered_by_rule: bool,
     pub source: ActionSource,
 }
 
 impl Treatment {
-    /// Whether `pod` has to go. After a drain has finished, only pods within its `late_pod_rule` do.
+    /// Whether `pod` has to leave the node. Once the drain has finished, only the pods that `late_pod_rule` includes
+    /// do.
     pub fn must_go(&self, pod: &Pod, late_pod_rule: Option<LatePodRule>) -> bool {
         !matches!(self.action, PodAction::Stay(_))
             && late_pod_rule.is_none_or(|late_pod_rule| late_pod_rule.includes(pod))
@@ -52,25 +61,27 @@ impl Treatment {
 pub enum ActionSource {
     Default,
     Label,
-    /// A DrainPolicy, and the index of its rule.
+    /// A rule of a DrainPolicy, given by the policy's name and the rule's index.
     Rule(String, usize),
-    /// A NodeDrain, and the index of its rule.
+    /// A rule of a NodeDrain, given by the NodeDrain's name and the rule's index.
     DrainRule(String, usize),
-    /// It is of a Job that was sent to the drained node, which is what the node was drained for.
+    /// The pod belongs to a Job that was sent to the drained node, and is assumed to do the work that the node was
+    /// drained for.
     Maintenance,
 }
 
-/// What the rest of the cluster says about a pod.
+/// The facts about a pod that come from other objects in the cluster.
 #[derive(Clone, Debug, Default)]
 pub struct PodFacts<'a> {
     pub has_daemon_set: bool,
     pub own_pod: Option<OwnPod>,
-    /// The first rule that matches, and where it is.
+    /// The first rule that matches the pod, and the object that the rule is in.
     pub rule: Option<(ActionSource, &'a PodRule)>,
-    /// When the first of the drains that hold its node finished.
+    /// When the first of the node's admitted NodeDrains finished.
     pub drained_at: Option<Time>,
 }
 
+/// Whether another node could run one of decant's own controller pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OwnPod {
     Movable,
@@ -122,7 +133,7 @@ fn labelled_action(pod: &Pod) -> Option<PodAction> {
     names::POD_DRAIN.iter().filter_map(|label| pod.meta.labels.get(label)).find_map(action_named)
 }
 
-/// A drain label whose value means nothing, as `key=value`.
+/// Returns a drain label of the pod whose value decant does not recognize, as `key=value`.
 pub fn unknown_label(pod: &Pod) -> Option<String> {
     names::POD_DRAIN.iter().find_map(|key| {
         Some(format!("{key}={}", pod.meta.labels.get(key).filter(|value| action_named(value).is_none())?))
@@ -130,7 +141,7 @@ pub fn unknown_label(pod: &Pod) -> Option<String> {
 }
 
 fn action_named(value: &str) -> Option<PodAction> {
-    // Cluster API takes WaitCompleted as well.
+    // Case and separators are ignored, because Cluster API accepts `WaitCompleted` as well as `wait-completed`.
     match value.to_ascii_lowercase().replace(['-', '_'], "").as_str() {
         "skip" => Some(PodAction::Stay(StayReason::Skipped)),
         "waitcompleted" => Some(PodAction::WaitCompleted),

@@ -1,4 +1,8 @@
-//! When a control-plane node may be taken out of service. No I/O.
+//! Decides when a control-plane node may be taken out of service. These rules apply with or without a DrainPolicy.
+//!
+//! decant takes out one control-plane node at a time, which the control-plane lock enforces. It also waits while
+//! another control-plane node is cordoned or not Ready, and does not remove the last node of a role. A node is called
+//! held while it has an admitted NodeDrain, and dead once it has not been Ready for 5 minutes.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -10,7 +14,7 @@ use crate::model::{ControlPlaneRole, Node};
 
 pub struct ControlPlane<'a> {
     pub members: &'a [Arc<Node>],
-    /// Nodes that admitted drains hold, whether or not the Node shows it yet.
+    /// The nodes that have an admitted NodeDrain, even if the Node object does not show that yet.
     pub held: &'a HashSet<Uid>,
     /// The node that the control-plane lock names.
     pub holder: Option<&'a str>,
@@ -23,17 +27,18 @@ fn busy(other: &str, state: &str, remedy: &str) -> Wait {
 }
 
 impl ControlPlane<'_> {
-    /// Why a drain of `node` may not start.
+    /// Returns why a drain of `node` may not start, or `None` if it may.
     pub fn objection(&self, node: &Node, purpose: Purpose) -> Option<Wait> {
-        // A further drain of a held node needs no new check of its peers, unless it turns a maintenance into a removal.
+        // A further drain of a node that is already out of service needs no new check of the other members, unless it
+        // turns a maintenance into a removal.
         let is_new_removal = purpose == Purpose::Removal && self.held.contains(&node.meta.uid);
         let needs_no_new_check = self.is_held(node) && !is_new_removal;
         self.about_the_lock(node, purpose)
             .or_else(|| self.about_peers(node, node.is_cordoned()).filter(|_| !needs_no_new_check))
     }
 
-    /// Why `node`, which decant holds, may not be rebooted or ended now. Only someone else's cordon shows that it was
-    /// out of service anyway.
+    /// Returns why the drained `node` may not be rebooted or have its infrastructure deleted now. The node has decant's
+    /// cordon by this point, so only somebody else's cordon shows that it was out of service anyway.
     pub fn final_objection(&self, node: &Node, purpose: Purpose) -> Option<Wait> {
         self.about_the_lock(node, purpose).or_else(|| self.about_peers(node, node.is_cordoned_by_another()))
     }
@@ -46,12 +51,17 @@ impl ControlPlane<'_> {
         self.members.iter().filter(|member| member.meta.uid != node.meta.uid)
     }
 
-    /// Why decant may not hold `node` at all, however its peers are.
+    /// Returns why decant may not take `node` out of service however healthy the other members are: decant has taken
+    /// out another member, or `node` is the last of its role and would be removed.
     pub fn about_the_lock(&self, node: &Node, purpose: Purpose) -> Option<Wait> {
         let holder = self.holder.filter(|holder| *holder != node.name());
         if let Some(other) = holder.or_else(|| self.peers(node).find(|peer| self.is_held(peer)).map(|peer| peer.name()))
         {
-            return Some(busy(other, "held by decant", &format!("released; see decant status {other}")));
+            return Some(busy(
+                other,
+                "out of service for a NodeDrain",
+                &format!("released; see decant status {other}"),
+            ));
         }
         let allowed = names::ALLOW_LAST_CONTROL_PLANE;
         if purpose != Purpose::Removal || node.meta.annotations.has(allowed) {
@@ -64,8 +74,9 @@ impl ControlPlane<'_> {
     }
 
     fn about_peers(&self, node: &Node, was_cordoned: bool) -> Option<Wait> {
-        // Taking out a dead member costs nothing, and it must stay removable. If most members of a role are not Ready while
-        // the API server answers, then their Nodes may be wrong about them, and this one may still be voting.
+        // Taking out a dead member costs nothing, and such a member must stay removable. But if most members of a role
+        // are not Ready while the API server still answers, their Node statuses may be wrong and this member may still
+        // be voting.
         let is_excused_in = |role: &ControlPlaneRole| {
             let peers = self.peers(node).filter(|peer| peer.has_role(*role)).map(|peer| -> &Node { peer });
             GroupHealth::of(peers.chain([node])).excuses(node, self.now)

@@ -1,4 +1,8 @@
-//! Counting a policy's nodes, and what its limits then allow.
+//! Applies a DrainPolicy's `maxUnavailable`, `minAvailable` and `topologyKey` to the nodes that the policy selects.
+//!
+//! A node is called held while decant has taken it out of service for an admitted NodeDrain. A node is called dead once
+//! it has not been Ready for 5 minutes. A dead node is excused from `maxUnavailable` and `minAvailable`, unless most of
+//! the policy's nodes are not Ready.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -14,14 +18,15 @@ use crate::model::{DEAD_AFTER, Node};
 pub struct PolicyCount<'a> {
     pub policy: &'a DrainPolicy,
     pub nodes: usize,
-    /// The nodes that are held, cordoned or not Ready.
+    /// The number of nodes that are out of service for a drain, cordoned or not Ready.
     pub unavailable: usize,
-    /// Those of the unavailable nodes that someone else has cordoned, and that are Ready and not held. They still run pods.
+    /// The number of unavailable nodes that are Ready and have only been cordoned by somebody else. They still run
+    /// pods.
     only_cordoned: usize,
-    /// The Ready nodes that someone else has cordoned, and that are held as well.
+    /// The number of Ready nodes that somebody else has cordoned and that also have an admitted NodeDrain.
     cordoned_and_held: usize,
     health: GroupHealth,
-    /// The topology domains in which nodes are held. Nodes that lack the label are one domain.
+    /// The topology domains in which decant has nodes out of service. Nodes that lack the label form one domain.
     pub busy_domains: BTreeSet<String>,
 }
 
@@ -57,7 +62,7 @@ impl<'a> PolicyCount<'a> {
         count
     }
 
-    /// Counts a selected node that was not held as held.
+    /// Counts a selected node as taken out of service. Call this at most once for each node.
     pub fn hold(&mut self, node: &Node) {
         self.unavailable += usize::from(serves(node));
         self.only_cordoned = self.only_cordoned.saturating_sub(is_ready_but_cordoned(node).into());
@@ -65,27 +70,28 @@ impl<'a> PolicyCount<'a> {
         self.busy_domains.extend(domain(self.policy, node).map(str::to_owned));
     }
 
-    /// Whether a selected node is a dead host, which the policy's limits, gates and `requireFit` do not hold back.
+    /// Whether a selected node is a dead host, which does not wait for the policy's limits, gates or `requireFit`.
     pub fn excuses(&self, node: &Node, now: Time) -> bool {
         self.health.excuses(node, now)
     }
 
-    /// How many nodes other than `node` count against the limits. `None` if `node` needs no slot.
+    /// Returns how many nodes other than `node` count against the limits, or `None` if the limits do not apply to
+    /// `node`.
     fn others_unavailable(&self, node: &Node, now: Time) -> Option<usize> {
         if self.excuses(node, now) {
             None
         } else if !is_ready_but_cordoned(node) {
             Some(self.unavailable.saturating_sub((!serves(node)).into()))
         } else {
-            // A node that somebody has taken out of service needs no slot. But a pool is often cordoned as a whole before
-            // it is drained, and it must not then be emptied all at once.
+            // Draining a node that somebody has already cordoned makes no further node unavailable. But a pool is often
+            // cordoned as a whole before it is drained, and it must not then be emptied all at once.
             let is_mostly_cordoned = (self.only_cordoned + self.cordoned_and_held) * 2 > self.nodes;
             is_mostly_cordoned.then(|| self.unavailable.saturating_sub(self.only_cordoned))
         }
     }
 
-    /// Why a selected node that is not held may not be. No count is quoted, since every queued drain would be written
-    /// again whenever it changed.
+    /// Returns why the policy's limits do not let a selected node be taken out of service. The message has no current
+    /// counts, because every queued NodeDrain would have to be written again whenever a count changed.
     pub fn objection(&self, node: &Node, now: Time) -> Option<String> {
         let (spec, name) = (&self.policy.spec, self.policy.name());
         let own = domain(self.policy, node).unwrap_or_default();
@@ -96,7 +102,7 @@ impl<'a> PolicyCount<'a> {
                 .filter(|busy| **busy != own)
                 .map(|busy| if busy.is_empty() { "(no label)" } else { busy });
             return Some(format!(
-                "DrainPolicy {name} takes one {key} at a time, and waits for the nodes in {} to be released",
+                "DrainPolicy {name} drains one {key} at a time, and waits for the nodes in {} to be released",
                 text::list(busy, 3)
             ));
         }
@@ -104,7 +110,8 @@ impl<'a> PolicyCount<'a> {
         let remark = self.why_not_excused(node).unwrap_or_default();
         if let Some(most) = spec.max_unavailable.filter(|most| others >= most.of(self.nodes)) {
             return Some(format!(
-                "DrainPolicy {name} is at its maxUnavailable of {most}, and waits for a held, cordoned or not Ready node to return or go{remark}"
+                "DrainPolicy {name} is at its maxUnavailable of {most}, and waits for a draining, cordoned or not \
+                 Ready node to return to service or be removed{remark}"
             ));
         }
         let least = spec.min_available.filter(|least| self.nodes.saturating_sub(others) <= least.of(self.nodes))?;
@@ -113,19 +120,20 @@ impl<'a> PolicyCount<'a> {
         ))
     }
 
-    /// Words to add to an objection, for a node that a reader might expect to be excused.
+    /// For a node that is not Ready, returns a remark that explains why the node is not excused as a dead host.
     pub fn why_not_excused(&self, node: &Node) -> Option<String> {
         (!node.is_ready()).then(|| {
             if self.health.is_mostly_unready() {
                 " (the node is not Ready, but so are most of the policy's nodes, which points to an outage and not to a dead host)".to_owned()
             } else {
-                format!(" (the node is not Ready, and is excused once that has lasted {} minutes)", DEAD_AFTER.num_minutes())
+                format!(" (the node is not Ready, and is exempt once that has lasted {} minutes)", DEAD_AFTER.num_minutes())
             }
         })
     }
 }
 
-/// The domain whose queued nodes go first: one of those that are `busy`, or else the `last` while there is a queue.
+/// Returns the topology domain whose queued nodes are admitted first. It is one of the `busy` domains, which have nodes
+/// out of service. If no domain is busy, it remains the `last` domain for as long as drains are queued.
 pub fn current_domain(last: Option<&str>, busy: &[&str], has_queue: bool) -> Option<String> {
     let stays = |last: &&str| busy.contains(last) || (busy.is_empty() && has_queue);
     last.filter(stays).or(busy.iter().min().copied()).map(str::to_owned)

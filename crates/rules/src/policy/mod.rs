@@ -1,4 +1,5 @@
-//! What DrainPolicies and the rules of the control plane say about a node.
+//! The rules that limit when a node may be taken out of service: the DrainPolicies, with their limits and maintenance
+//! windows, and the built-in protection of the control plane. [`crate::admission`] applies them to the queue of drains.
 
 mod control_plane;
 mod limits;

@@ -1,4 +1,7 @@
-//! Telling one dead host from an outage of many. No I/O.
+//! Tells a single dead host from an outage that affects many nodes.
+//!
+//! A node is called dead once it has not been Ready for 5 minutes. Several rules are relaxed for a dead node so that it
+//! can be removed, but only while at least half of the nodes in its group are Ready.
 
 use decant_api::Time;
 
@@ -19,13 +22,14 @@ impl GroupHealth {
         })
     }
 
-    /// When most nodes are not Ready at once, the network or the control plane is the likelier cause, and their pods may
-    /// well be running.
+    /// Whether more than half of the nodes are not Ready. The network or the control plane is then the likelier cause,
+    /// and the pods on those nodes may well be running.
     pub fn is_mostly_unready(self) -> bool {
         self.unready * 2 > self.nodes
     }
 
-    /// Whether `node`, which is of this group, is a dead host that the group's rules should no longer hold back.
+    /// Whether `node`, which must be in this group, is a dead host whose drain should no longer wait for the group's
+    /// rules.
     pub fn excuses(self, node: &Node, now: Time) -> bool {
         node.is_dead(now) && !self.is_mostly_unready()
     }

@@ -1,4 +1,7 @@
-//! What the DrainPolicies say about a node and its pods.
+//! Looks up what the DrainPolicies say about a node and its pods: which policies select the node, whether they are
+//! valid, paused or outside their windows, and which of their rules matches a pod.
+//!
+//! The limits that need a count of nodes are in `limits.rs`.
 
 use std::sync::Arc;
 
@@ -12,12 +15,12 @@ use crate::{
     model::{Node, Pod, WorkloadName},
 };
 
-/// Every policy, in order of name.
+/// Every DrainPolicy, sorted by name.
 #[derive(Clone, Debug, Default)]
 pub struct Policies {
     pub readable: Vec<Arc<DrainPolicy>>,
     pub unreadable: Vec<Arc<Undecodable>>,
-    /// Why these may be out of date.
+    /// The reason why these lists may be out of date, if there is one.
     pub problem: Option<Error>,
 }
 
@@ -25,7 +28,7 @@ pub struct Policies {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Objection {
     pub message: String,
-    /// When it ends by time alone.
+    /// When the objection ends without any change to the policy, as it does when a window opens.
     pub until: Option<Time>,
 }
 
@@ -33,12 +36,13 @@ pub fn selects(policy: &DrainPolicy, node: &Node) -> bool {
     policy.spec.node_selector.as_ref().is_none_or(|selector| node.meta.labels.selected_by(selector))
 }
 
-/// The node's value of the policy's `topologyKey`, if it has one. Nodes that lack the label are the domain "".
+/// Returns the node's topology domain, or `None` if the policy has no `topologyKey`. Nodes that lack the label are in
+/// the domain "".
 pub fn domain<'a>(policy: &DrainPolicy, node: &'a Node) -> Option<&'a str> {
     Some(node.meta.labels.get(policy.spec.topology_key.as_ref()?).unwrap_or_default())
 }
 
-/// Why the policy is not valid, for what its schema cannot check.
+/// Returns why the policy is not valid. This covers only what the CRD's schema cannot check.
 pub fn why_invalid(policy: &DrainPolicy) -> Option<String> {
     let mut gates = policy.spec.gates.iter().enumerate();
     let bad_gate = gates.find_map(|(index, gate)| Some(format!("spec.gates[{index}]{}", gates::why_invalid(gate)?)));
@@ -65,7 +69,8 @@ impl Policies {
         self.readable.iter().filter(|policy| selects(policy, node))
     }
 
-    /// Why it is not known what the policies say about `node`. Nothing is evicted then: a rule might spare a pod.
+    /// Returns an error if the policies for `node` are out of date or cannot be decoded. No pod is evicted in that
+    /// case, because an unknown rule might say to leave the pod on the node.
     pub fn why_unknown(&self, node: &Node) -> Option<Error> {
         let might_select = |policy: &&Arc<Undecodable>| {
             let selector = serde_json::from_value::<LabelSelector>(policy.object["spec"]["nodeSelector"].clone());
@@ -83,13 +88,13 @@ impl Policies {
         self.selecting(node).filter_map(|policy| policy.spec.eviction_delay).max()
     }
 
-    /// When the first eviction on a held node may be sent, and the delay that says so.
+    /// Returns when the first eviction on a cordoned node may be sent, and the `evictionDelay` that sets that time.
     pub fn first_eviction(&self, node: &Node) -> Option<(Time, Duration)> {
         let delay = self.eviction_delay(node)?;
         Some((node.delay_since()?.checked_add_signed(delay.delta())?, delay))
     }
 
-    /// The first rule that matches, with its policy's name and its index.
+    /// Returns the first rule that matches `pod`, with its policy's name and its index in the policy.
     pub fn rule_for<'a>(
         &'a self,
         node: &'a Node,
@@ -102,14 +107,14 @@ impl Policies {
     }
 }
 
-/// With its index. `namespace` has the labels of the pod's namespace.
+/// Returns the first rule that matches `pod`, with its index. `namespace` has the labels of the pod's namespace.
 pub fn first_match<'a>(rules: &'a [PodRule], pod: &Pod, namespace: &Labels) -> Option<(usize, &'a PodRule)> {
     let matches = |selector: &Option<LabelSelector>, labels: &Labels| {
         selector.as_ref().is_none_or(|selector| labels.selected_by(selector))
     };
     let is_annotated =
         |rule: &PodRule| rule.annotations.iter().all(|(key, value)| pod.meta.annotations.get(key) == Some(value));
-    // A Deployment's pod is its ReplicaSet's too.
+    // A Deployment's pod matches both of the kinds Deployment and ReplicaSet.
     let is_owned_by = |kind: &String| {
         pod.meta.controller().is_some_and(|owner| owner.kind == *kind)
             || WorkloadName::of(&pod.meta).is_some_and(|workload| workload.kind == *kind)
@@ -122,7 +127,7 @@ pub fn first_match<'a>(rules: &'a [PodRule], pod: &Pod, namespace: &Labels) -> O
     })
 }
 
-/// Why `policy` lets no drain start, not even an urgent one.
+/// Returns an objection if `policy` is invalid or paused. Such a policy lets no drain start, not even an urgent drain.
 pub fn why_stopped(policy: &DrainPolicy) -> Option<Objection> {
     let invalid = why_invalid(policy).map(|why| format!("is not valid: {why}"));
     let what = invalid.or(policy.spec.paused.then(|| "is paused".to_owned()))?;

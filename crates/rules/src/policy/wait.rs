@@ -1,8 +1,9 @@
-//! A reason to wait.
+//! The type in which a rule says why a NodeDrain or a Machine's deletion has to wait. Controllers copy its reason and
+//! its message into a status condition.
 
 use decant_api::{Reason, Suggestion};
 
-/// Why a drain or a deletion does not go on, as a condition gives it.
+/// The reason why a drain or a deletion cannot proceed, in the form that a condition reports.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wait {
     pub reason: Reason,
@@ -18,7 +19,7 @@ impl Wait {
         Self { reason, message: message.into(), suggestion: None, awaited_node: None }
     }
 
-    /// Whether the node will be drained in due course, so that new pods had better go elsewhere.
+    /// Whether the drain is only waiting to be admitted, so that new pods should prefer other nodes.
     pub fn is_queued(&self) -> bool {
         matches!(self.reason, Reason::Queued | Reason::ControlPlaneBusy)
     }

@@ -1,7 +1,8 @@
-//! Maintenance windows.
+//! Works out when the maintenance windows of a DrainPolicy are open.
 //!
-//! A window opens at a local time and stays open for an elapsed time. If the clocks skip its start, it opens when they
-//! land; if they repeat it, it opens the first time only.
+//! A window opens at a local time of day and stays open for an elapsed duration. If a change of the clocks skips the
+//! start time, the window opens at the first local time after the gap. If the start time occurs twice, the window opens
+//! only the first time.
 
 use chrono::{Datelike, TimeDelta, TimeZone};
 use chrono_tz::Tz;
@@ -11,7 +12,8 @@ pub fn zone(window: &Window) -> Option<Tz> {
     window.time_zone.parse().ok()
 }
 
-/// Its openings from over a week before `now`, which is as long as one can last, to over a week after.
+/// Returns the times at which the window opens, from eight days before `now` to eight days after. That range is enough
+/// because a window lasts for at most a week.
 fn openings(window: &Window, now: Time) -> impl Iterator<Item = Time> {
     zone(window).into_iter().flat_map(move |zone| {
         let today = now.with_timezone(&zone).date_naive();
@@ -27,7 +29,7 @@ fn openings(window: &Window, now: Time) -> impl Iterator<Item = Time> {
     })
 }
 
-/// When the window closes, if it is open.
+/// Returns when the window closes, or `None` if it is not open.
 pub fn open_until(window: &Window, now: Time) -> Option<Time> {
     let closings = openings(window, now).filter(|opens| *opens <= now).map(|opens| opens + window.duration.delta());
     closings.filter(|closes| now < *closes).max()

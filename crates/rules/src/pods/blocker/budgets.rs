@@ -1,4 +1,7 @@
-//! Why disruption budgets hold a pod.
+//! Explains why a PodDisruptionBudget (PDB) blocks the eviction of a pod, and what an operator can do about it.
+//!
+//! The API server's refusal says little, so the cause is worked out from the PDB's status and from its other pods. Some
+//! messages suggest Surge, which starts a pod's replacement before the pod is evicted.
 
 use std::sync::Arc;
 
@@ -15,7 +18,8 @@ use crate::{
     },
 };
 
-/// `None` if no budget selects it.
+/// Returns why the pod's PDBs would refuse its eviction, assuming that they do. Returns `None` if no PDB selects the
+/// pod.
 pub fn cause(context: &PodContext) -> Option<Cause> {
     let mut cause = match context.budgets.as_slice() {
         [] => return None,
@@ -23,22 +27,23 @@ pub fn cause(context: &PodContext) -> Option<Cause> {
         budgets => {
             let names = text::list(budgets.iter().map(|budget| &budget.meta.name), 10);
             let message = format!(
-                "budgets {names} all select it, and Kubernetes evicts no pod that has more than one; narrow or delete all but one"
+                "PodDisruptionBudgets {names} all select the pod, and Kubernetes evicts no pod that has more than \
+                 one PDB; narrow or delete all but one"
             );
             Cause::new(BlockerReason::MultipleBudgets, Urgency::Now, message).offering(remedy::keep_one_budget(budgets))
         }
     };
-    // Operators such as Rook and CloudNativePG lift their own budgets once they see the cordon.
+    // Operators such as Rook and CloudNativePG relax their own PDBs once they see the cordon.
     let operator = context.budgets.iter().find_map(|budget| budget.meta.owner_references.first());
     if let Some(operator) = operator.filter(|_| cause.urgency == Urgency::Now) {
         cause.urgency = Urgency::IfItLasts;
-        cause.message = format!("{} ({operator} manages the budget, and may lift it by itself)", cause.message);
+        cause.message = format!("{} ({operator} manages the PDB, and may relax it by itself)", cause.message);
     }
     Some(cause)
 }
 
-/// Whether one more pod would satisfy the pod's budget, and nobody has tried Surge for it. Its
-/// [advice](PodContext::surge_advice) then says whether it can be surged.
+/// Whether one more pod would satisfy the pod's PDB, and Surge has not been tried for the pod. If so, the pod's
+/// [advice](PodContext::surge_advice) says whether it can be surged.
 pub fn may_advise_surge(context: &PodContext) -> bool {
     let needs_every_pod = |budget: &Arc<Budget>| {
         budget.status.expected_pods > 0 && budget.status.desired_healthy == budget.status.expected_pods
@@ -48,7 +53,7 @@ pub fn may_advise_surge(context: &PodContext) -> bool {
         && context.budget().is_some_and(needs_every_pod)
 }
 
-/// Words for the end of a message.
+/// Returns a remark to append to a blocker's message. `why` completes a sentence after "since".
 pub fn why_surge_cannot_help(why: &str) -> String {
     format!(" (Surge cannot help, since {why})")
 }
@@ -65,39 +70,41 @@ fn by_budget(context: &PodContext, budget: &Budget) -> Cause {
         BudgetPods::Unknown | BudgetPods::Pending(_) => 0,
     };
     let unsatisfiable = |message: String| {
-        // An operator would undo a change to its budget.
+        // No patch is offered for a PDB that has an owner, because its operator would undo the change.
         let can_relax = pods > 0 && budget.meta.owner_references.is_empty();
         Cause::new(BlockerReason::BudgetUnsatisfiable, Urgency::Now, message)
             .offering(can_relax.then(|| remedy::relax(budget, pods)))
     };
     let exhausted = |message: String| Cause::new(BlockerReason::BudgetExhausted, Urgency::IfItLasts, message);
     let awaited = awaited(context);
-    // A surged pod is one more than its owner's scale, which is what a budget expects unless its minimum is fixed.
+    // A surge adds a pod beyond the controller's scale. That helps a PDB that expects the scale, but a PDB with a whole
+    // number as `minAvailable` counts the extra pod among its expected pods.
     let is_too_strict =
         status.desired_healthy >= status.expected_pods && (!context.is_surged() || budget.has_fixed_minimum());
 
     if let Some(words) = budget.count_failure() {
         let words = text::shorten(words, 400);
         unsatisfiable(format!(
-            "budget {name} allows no eviction, since its pods cannot be counted ({words}); give it a whole number as \
-             minAvailable, or delete it"
+            "PodDisruptionBudget {name} allows no eviction, since its pods cannot be counted ({words}); give the PDB \
+             a whole number as minAvailable, or delete it"
         ))
     } else if !budget.is_current() {
         exhausted(format!(
-            "budget {name} has changed, and kube-controller-manager has yet to count its pods; if that lasts, see that it runs"
+            "PodDisruptionBudget {name} has changed, and kube-controller-manager has yet to count its pods; if that \
+             lasts, check that kube-controller-manager is running"
         ))
     } else if !context.pod.is_ready() && !budget.lets_unready_pods_go() {
         let message = format!(
-            "it is not ready, and budget {name} ({counts}) protects it all the same; \
-             fix the pod, or set unhealthyPodEvictionPolicy: AlwaysAllow on the budget"
+            "the pod is not ready, but PodDisruptionBudget {name} ({counts}) still protects it; \
+             fix the pod, or set unhealthyPodEvictionPolicy: AlwaysAllow on the PDB"
         );
         Cause::new(BlockerReason::PodUnhealthy, Urgency::Now, message).offering([remedy::let_unready_pods_go(budget)])
     } else if let Some(cause) = awaited.filter(|_| context.is_surged()).and_then(|pod| unschedulable(name, pod)) {
         cause
     } else if status.expected_pods == 0 {
         unsatisfiable(format!(
-            "budget {name} allows no eviction, since no scalable controller says how many pods to expect; \
-             give it a whole number as minAvailable, or delete it"
+            "PodDisruptionBudget {name} allows no eviction, since no scalable controller says how many pods to expect; \
+             give the PDB a whole number as minAvailable, or delete it"
         ))
     } else if is_too_strict {
         let advice = context.surge_advice.as_ref().filter(|_| may_advise_surge(context));
@@ -106,28 +113,31 @@ fn by_budget(context: &PodContext, budget: &Budget) -> Cause {
         let why_not =
             advice.and_then(|advice| advice.objection.as_deref()).map(why_surge_cannot_help).unwrap_or_default();
         let cause = unsatisfiable(format!(
-            "budget {name} allows no eviction even with every pod healthy ({counts}); {surge}add a replica or relax the budget{why_not}"
+            "PodDisruptionBudget {name} allows no eviction even with every pod healthy ({counts}); \
+             {surge}add a replica or relax the PDB{why_not}"
         ));
         Cause { suggestion: could_surge.then_some(Suggestion::Surge), ..cause }
     } else if budget.is_charged_for(&context.pod) {
-        // The API server charges the budget first, and does not take that back if the request then fails or is cut off.
+        // The API server subtracts an eviction from the PDB before it deletes the pod, and does not undo that if the
+        // request then fails or is cut off.
         exhausted(format!(
-            "budget {name} has no room ({counts}), since it counts an unfinished eviction of this pod; \
-             Kubernetes gives that room back within 2 minutes, and decant then evicts"
+            "PodDisruptionBudget {name} allows no disruption ({counts}), since it counts an unfinished eviction of \
+             this pod; Kubernetes stops counting that eviction within 2 minutes, and decant then evicts the pod"
         ))
     } else if let Some(pod) = awaited {
-        let cause =
-            unschedulable(name, pod).unwrap_or_else(|| unready(&format!("budget {name} has no room ({counts})"), pod));
+        let cause = unschedulable(name, pod)
+            .unwrap_or_else(|| unready(&format!("PodDisruptionBudget {name} allows no disruption ({counts})"), pod));
         Cause { awaited: Some(pod.meta.uid.clone()), ..cause }
     } else {
         exhausted(format!(
-            "budget {name} has no room ({counts}); decant evicts as soon as another of its pods is ready"
+            "PodDisruptionBudget {name} allows no disruption ({counts}); decant evicts as soon as another of the \
+             PDB's pods is ready"
         ))
     }
 }
 
-/// Of the budget's other pods that are not ready, the one that is least likely to become so. Failing that, one that is
-/// slow to stop, since a StatefulSet does not replace it until it has.
+/// Returns the pod that the PDB is waiting for. This is the other unready pod that is least likely to become ready. If
+/// there is none, it is a terminating pod, because a StatefulSet does not replace a pod until it has stopped.
 fn awaited(context: &PodContext) -> Option<&Arc<Pod>> {
     let others = context.budget_pods.that_were_read().iter().filter(|pod| pod.meta.uid != context.pod.meta.uid);
     let unready = others.clone().filter(|pod| !pod.is_ready() && !pod.meta.is_deleting() && !pod.is_finished());
@@ -139,7 +149,8 @@ fn awaited(context: &PodContext) -> Option<&Arc<Pod>> {
 fn unschedulable(budget: &str, pod: &Pod) -> Option<Cause> {
     let words = text::shorten(pod.unschedulable()?, 500);
     let message = format!(
-        "budget {budget} waits for pod {}, which no node will take ({words}); add or free a node that fits it",
+        "PodDisruptionBudget {budget} waits for pod {}, which no node will take ({words}); add or free a node that \
+         fits it",
         pod.meta.name
     );
     Some(Cause::new(BlockerReason::ReplacementUnschedulable, Urgency::Now, message))
@@ -150,14 +161,14 @@ fn unready(no_room: &str, pod: &Pod) -> Cause {
         _ if let Some(due) = pod.meta.deletion_timestamp => (
             Urgency::From(due + NEEDS_ACTION_AFTER),
             format!(
-                "is terminating, and due to be gone at {}; decant evicts once it is replaced",
+                "is terminating, and due to be gone at {}; decant evicts once that pod is replaced",
                 decant_core::stamp(due)
             ),
         ),
         Some(failure) => (Urgency::Now, format!("is in {failure}; fix that pod")),
         None => (
             Urgency::From(pod.unready_since().unwrap_or_default() + NEEDS_ACTION_AFTER),
-            "is not ready; decant evicts as soon as it is".to_owned(),
+            "is not ready; decant evicts as soon as that pod is ready".to_owned(),
         ),
     };
     let message = format!("{no_room}, and waits for pod {}, which {state}", pod.meta.name);

@@ -1,19 +1,20 @@
-//! Blockers as a list for people.
+//! Sorts, groups and summarizes blockers for a NodeDrain's status and for command output. A blocker is a pod that
+//! delays a drain, together with the cause and the remedy.
 
 use std::collections::HashMap;
 
 use decant_api::Blocker;
 use decant_core::text;
 
-/// How many blockers a status lists.
+/// The most blockers that a status lists.
 pub const MOST_LISTED: usize = 20;
 
-/// Those that need action first.
+/// Sorts the blockers that need a person's action first, and then by reason and by pod.
 pub fn sort(blockers: &mut [Blocker]) {
     blockers.sort_by(|a, b| (!a.needs_action, a.reason, &a.pod).cmp(&(!b.needs_action, b.reason, &b.pod)));
 }
 
-/// Sorted blockers, as runs that share a cause.
+/// Groups sorted blockers that have the same message, keeping their order.
 pub fn grouped(blockers: &[Blocker]) -> Vec<Vec<&Blocker>> {
     let mut groups: Vec<Vec<&Blocker>> = Vec::new();
     let mut places = HashMap::new();
@@ -27,7 +28,7 @@ pub fn grouped(blockers: &[Blocker]) -> Vec<Vec<&Blocker>> {
     groups
 }
 
-/// One line on sorted blockers, for a condition.
+/// Summarizes sorted blockers in one line, for a condition's message.
 pub fn summary(blockers: &[Blocker]) -> String {
     const MOST_CAUSES: usize = 3;
     let groups = grouped(blockers);

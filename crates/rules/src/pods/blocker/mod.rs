@@ -1,7 +1,8 @@
-//! Why a pod is still on its node, and what to do about it.
+//! Explains why a pod is still on a node that is being drained. Such a pod, with its cause, is called a blocker.
 //!
-//! A message gives the cause, then the remedy. It holds nothing that changes with time alone, and not the pod's own
-//! name, so that pods held for one cause share one message.
+//! A message gives the cause and then the remedy, and is shown after the names of the pods that it applies to. It never
+//! contains the pod's own name, so that pods with the same cause share one message. It also contains nothing that
+//! changes with time alone, such as an age.
 
 mod budgets;
 mod list;
@@ -25,15 +26,16 @@ use super::{
 };
 use crate::model::{Pod, PodPhase};
 
-/// A kubelet needs a moment after the grace period to kill a pod and report it.
+/// How long after its grace period a pod counts as overdue. The kubelet needs a moment to kill the pod and report that.
 const OVERDUE_AFTER: TimeDelta = TimeDelta::seconds(10);
-/// A pod whose eviction or end takes longer than this is named.
+/// A pod is reported as a blocker once its eviction or its termination has taken this long.
 pub const SLOW_AFTER: TimeDelta = TimeDelta::seconds(10);
 
-/// Kubernetes' default grace period, which is what a longer one is offered to be cut to.
+/// Kubernetes' default grace period. decant suggests shortening a grace period only if it is longer than this.
 pub const USUAL_GRACE_SECONDS: i32 = 30;
 
-/// `cause`, for a pod that was to be surged and is evicted as usual. `why` is the reason for that.
+/// Extends `cause` for a pod that was meant to be surged (replaced before its eviction) but is evicted in the ordinary
+/// way. `why` is the reason why Surge could not help.
 pub fn despite_surge(mut cause: Cause, why: Option<&str>, surge_state: &surge::SurgeState) -> Cause {
     if let surge::SurgeState::Failed(failure) = surge_state {
         cause.remedies.splice(..0, failure.cause.remedies.iter().cloned());
@@ -42,14 +44,14 @@ pub fn despite_surge(mut cause: Cause, why: Option<&str>, surge_state: &surge::S
     Cause { message: cause.message + &note, ..cause }
 }
 
-/// Why the eviction of `context` got `answer`, if that holds the drain up.
+/// Explains the `answer` to the pod's eviction. Returns `None` if the eviction was accepted.
 pub fn refused(context: &PodContext, answer: &EvictionAnswer) -> Option<Cause> {
     let error =
         |what: &str| Cause::new(BlockerReason::Error, Urgency::IfItLasts, format!("{what}; decant keeps retrying"));
     Some(match answer {
         EvictionAnswer::Accepted => return None,
         EvictionAnswer::Budget | EvictionAnswer::MultipleBudgets => budgets::cause(context)
-            .unwrap_or_else(|| error("a disruption budget that decant cannot see refused the eviction")),
+            .unwrap_or_else(|| error("a PodDisruptionBudget that decant cannot see refused the eviction")),
         EvictionAnswer::Webhook(words) => Cause::new(
             BlockerReason::WebhookDenied,
             Urgency::IfItLasts,
@@ -75,7 +77,8 @@ pub fn refused(context: &PodContext, answer: &EvictionAnswer) -> Option<Cause> {
     })
 }
 
-/// What the budgets would say to an eviction now, as the API server works it out.
+/// Predicts why the pod's PodDisruptionBudgets would refuse an eviction now, by the API server's rules. Returns `None`
+/// if they would allow it.
 pub fn expected(context: &PodContext) -> Option<Cause> {
     let PodContext { pod, budgets, .. } = context;
     let passes = match budgets.as_slice() {
@@ -86,32 +89,38 @@ pub fn expected(context: &PodContext) -> Option<Cause> {
     budgets::cause(context).filter(|_| !passes)
 }
 
-/// Whether the pod is left alone on purpose, so that the wait for it is no failure.
+/// Whether decant is leaving the pod running on purpose, so that the wait is not a failure.
 pub fn is_intended(blocker: &Blocker) -> bool {
     matches!(blocker.reason, BlockerReason::WaitingForCompletion | BlockerReason::HeldBack) && !blocker.needs_action
 }
 
+/// The cause for a pod whose eviction request is taking a long time.
 pub fn unanswered() -> Cause {
-    let message = "the API server has yet to answer its eviction, as when an admission webhook hangs; decant waits for the answer";
+    let message = "the API server has yet to answer the pod's eviction, as when an admission webhook hangs; \
+                   decant waits for the answer";
     Cause::new(BlockerReason::Error, Urgency::IfItLasts, message)
 }
 
+/// The cause for a pod that waits because rules evict the pods of the lower order `wave` first.
 pub fn held_back(context: &PodContext, wave: i64) -> Cause {
     let message = format!(
-        "its order is {}, and DrainPolicy rules have the pods of order {wave} go first; clear their way, or change the rules",
+        "the pod's order is {}, and DrainPolicy rules evict the pods of order {wave} first; unblock those pods, or \
+         change the rules",
         context.treatment.order
     );
     Cause::new(BlockerReason::HeldBack, Urgency::Never, message)
 }
 
+/// The cause for a pod that is evicted only after the pod that controls it is gone.
 pub fn outlasts_its_owner(pod: &Pod) -> Cause {
     let owner = pod.owning_pod().map_or("", |owner| &owner.name);
     let message =
-        format!("its controller is pod {owner}, which may need it until that pod has gone; clear that pod's way");
+        format!("the pod's controller is pod {owner}, which may need it and has to leave first; unblock that pod");
     Cause::new(BlockerReason::HeldBack, Urgency::Never, message)
 }
 
-/// Why a terminating pod is still there, and when that changes by time alone. No cause until it is slow.
+/// Returns why a terminating pod is still there, and when that answer changes without any event. There is no cause
+/// until the pod has been terminating for [`SLOW_AFTER`] or is overdue.
 pub fn terminating(pod: &Pod, now: Time) -> (Option<Cause>, Option<Time>) {
     let slow_at = pod.terminating_since().and_then(|since| since.checked_add_signed(SLOW_AFTER));
     if overdue_at(pod).is_some_and(|at| now >= at) {
@@ -120,7 +129,7 @@ pub fn terminating(pod: &Pod, now: Time) -> (Option<Cause>, Option<Time>) {
         let deadline = stamp(pod.meta.deletion_timestamp.unwrap_or_default());
         let can_shorten = pod.meta.deletion_grace_period_seconds > USUAL_GRACE_SECONDS.into();
         let shorten = if can_shorten { ", or shorten that with --grace-period (gracePeriodSeconds)" } else { "" };
-        let message = format!("it is stopping, and its grace period lasts until {deadline}; wait{shorten}");
+        let message = format!("the pod is stopping, and its grace period lasts until {deadline}; wait{shorten}");
         let cause = Cause::new(BlockerReason::Terminating, Urgency::Never, message);
         (Some(Cause { suggestion: can_shorten.then_some(Suggestion::ShorterGracePeriod), ..cause }), overdue_at(pod))
     } else {
@@ -136,10 +145,12 @@ fn overdue(pod: &Pod) -> Cause {
     let due = stamp(pod.meta.deletion_timestamp.unwrap_or_default());
     let message = match pod.meta.finalizers.as_slice() {
         [] => {
-            format!("it has been overdue to stop since {due}; check the kubelet and the container runtime on the node")
+            format!(
+                "the pod has been overdue to stop since {due}; check the kubelet and the container runtime on the node"
+            )
         }
         finalizers => format!(
-            "it has been overdue to stop since {due}, with finalizers {}; have their owners remove them",
+            "the pod has been overdue to stop since {due}, with finalizers {}; have their owners remove them",
             text::list(finalizers, 10)
         ),
     };
@@ -148,22 +159,28 @@ fn overdue(pod: &Pod) -> Cause {
     Cause::new(BlockerReason::TerminationOverdue, Urgency::Now, message).offering([remedy])
 }
 
+/// The cause for a pod that was recreated on the cordoned node after its eviction.
 pub fn keeps_returning(pod: &Pod) -> Cause {
     let deployment = surge::SurgeOrigin::of(pod).map(|origin| format!("Deployment {}", origin.deployment.name));
     let owner = pod.meta.controller().map(ToString::to_string).or(deployment).unwrap_or("something".to_owned());
-    let how = if pod.tolerates_a_cordon() { "it tolerates the cordon" } else { "it names the node in spec.nodeName" };
+    let how = if pod.tolerates_a_cordon() {
+        "the pod tolerates the cordon"
+    } else {
+        "the pod names the node in spec.nodeName"
+    };
     let message = format!(
-        "{owner} put it back after its eviction, since {how}; to leave it, put the label {}=skip in its pod \
-         template, or add a DrainPolicy rule with action: Skip",
+        "{owner} recreated the pod on the node after its eviction, since {how}; to leave it there, put the label \
+         {}=skip in its pod template, or add a DrainPolicy rule with action: Skip",
         names::POD_DRAIN[0]
     );
     Cause::new(BlockerReason::KeepsReturning, Urgency::Now, message)
 }
 
+/// The cause for a pod that is gone, but whose replacement could still be created on the cordoned node.
 pub fn awaiting_replacement(longest: TimeDelta) -> Cause {
     let message = format!(
-        "it is gone, but the cordon would not keep its replacement off the node; decant waits up to {}s to see where \
-         that goes",
+        "the pod is gone, but the cordon would not keep its replacement off the node; decant waits up to {}s to see \
+         where the replacement is scheduled",
         longest.num_seconds()
     );
     Cause::new(BlockerReason::AwaitingReplacement, Urgency::Never, message)
@@ -171,9 +188,10 @@ pub fn awaiting_replacement(longest: TimeDelta) -> Cause {
 
 pub fn waits_for_completion(context: &PodContext) -> Cause {
     let message = if context.treatment.source == ActionSource::Maintenance {
-        "its Job was sent to the drained node, and may be maintaining it; wait for it to finish, or delete the Job"
+        "the pod's Job was sent to the drained node, and may be maintaining it; wait for the Job to finish, or \
+         delete the Job"
     } else {
-        "it is marked to run to completion; wait for it to finish, or delete it"
+        "the pod is marked to run to completion; wait for it to finish, or delete it"
     };
     Cause::new(BlockerReason::WaitingForCompletion, Urgency::Never, message)
 }

@@ -1,3 +1,5 @@
+//! Tests of the reasons, messages and remedies that are reported for pods that block a drain.
+
 use std::sync::Arc;
 
 use decant_api::{BlockerReason::*, Remedy};
@@ -48,7 +50,7 @@ fn a_budget_is_diagnosed_from_its_counts() {
 
 #[test]
 fn an_unfinished_eviction_is_blamed_only_for_its_own_pod() {
-    for (charged, words) in [("p", "an unfinished eviction"), ("other", "another of its pods is ready")] {
+    for (charged, words) in [("p", "an unfinished eviction"), ("other", "another of the PDB's pods is ready")] {
         let (mut context, mut fields) = (context(pod("p", json!({}))), counts(2, 2, 3));
         fields["status"]["disruptedPods"] = json!({charged: at(0)});
         context.budgets = vec![budget("b", fields)];
@@ -156,7 +158,7 @@ fn of_several_budgets_the_widest_is_kept_and_what_deleting_another_would_expose_
         context.budgets = vec![budget("wide", selecting("app", 9)), budget("narrow", selecting(other_key, 2))];
         let Remedy { purpose, command, .. } = expected(&context).unwrap().remedies.remove(0);
         assert!(
-            command.contains("patch pdb narrow ") && purpose.contains("unguarded") == warns,
+            command.contains("patch pdb narrow ") && purpose.contains("unprotected") == warns,
             "{purpose}: {command}"
         );
     }

@@ -1,4 +1,5 @@
-//! What [`super::step`] would come to for a pod whose surge has not begun. `decant plan` shows this.
+//! Predicts, for `decant plan`, whether a surge would help a pod. A surge starts the pod's replacement before the pod
+//! is evicted. The predictions have to agree with what [`super::step`] decides during a real drain.
 
 use super::steps::{NOT_ENOUGH, NOT_READY, has_nothing_to_keep_serving};
 use crate::{
@@ -6,16 +7,17 @@ use crate::{
     pods::{PodContext, blocker},
 };
 
-/// Why no replacement would be started for the pod, as words that follow "since".
+/// Returns why no replacement would be started for the pod, as text that follows "since".
 ///
-/// An unready pod is surged only if its PodDisruptionBudget refuses the eviction. Its replacement is then expected to be
-/// unready too, unless the node is to blame.
+/// An unready pod is surged only if its PodDisruptionBudget refuses the eviction. Its replacement is then expected to
+/// be unready too, unless the node is to blame.
 pub fn why_pointless(context: &PodContext, node: &Node) -> Option<&'static str> {
     let would_help = !node.is_ready() && blocker::expected(context).is_some();
     (has_nothing_to_keep_serving(&context.pod) && !would_help).then_some(NOT_READY)
 }
 
-/// Why the pod's PodDisruptionBudget would refuse the eviction even with a ready replacement, as words that follow "since".
+/// Returns why the pod's PodDisruptionBudget would refuse the eviction even with a ready replacement, as text that
+/// follows "since".
 pub fn why_not_enough(context: &PodContext) -> Option<&'static str> {
     let budget = context.budget()?;
     let needed = budget.status.desired_healthy - i64::from(!context.pod.is_ready());

@@ -1,7 +1,8 @@
-//! Surge: starting a Deployment pod's replacement before evicting it.
+//! Surge starts the replacement of a Deployment's pod before that pod is evicted.
 //!
-//! Taking off the pod's `pod-template-hash` label makes its ReplicaSet let go of it and make another, while the pod
-//! goes on serving and counting in its budget. The Deployment is never edited, so nothing fights an autoscaler.
+//! decant removes the pod's `pod-template-hash` label, which makes the ReplicaSet release the pod and create another.
+//! Meanwhile the released pod keeps serving traffic, and still counts in its PodDisruptionBudget. The Deployment is
+//! never edited, so decant does not conflict with an autoscaler.
 
 mod forecast;
 mod objection;

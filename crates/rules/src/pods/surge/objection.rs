@@ -1,4 +1,8 @@
-//! Which pods must not be surged.
+//! Finds the pods that must not be surged.
+//!
+//! A surge removes a pod's `pod-template-hash` label and runs a replacement beside the pod. It is ruled out if the two
+//! pods must not or cannot run at once, if a selector depends on that label, or if the replacement would start on the
+//! same node.
 
 use std::sync::Arc;
 
@@ -6,7 +10,8 @@ use decant_api::names;
 
 use crate::model::{Budget, Claim, Pod, Service, Workload};
 
-/// Why the pod must be evicted in the ordinary way, if it must.
+/// Returns why the pod must be evicted in the ordinary way, as text that follows "since", or `None` if it can be
+/// surged.
 pub fn objection(
     pod: &Pod,
     deployment: &Workload,
@@ -24,8 +29,8 @@ pub fn objection(
         .iter()
         .find(|service| service.spec.selector.has(HASH) && pod.meta.labels.includes(&service.spec.selector));
     setting
-        .or(claim.map(|claim| format!("its claim {} is ReadWriteOnce", claim.meta.name)))
-        .or(budget.map(|budget| format!("budget {} selects on {HASH}", budget.meta.name)))
+        .or(claim.map(|claim| format!("the pod's claim {} is ReadWriteOnce", claim.meta.name)))
+        .or(budget.map(|budget| format!("PodDisruptionBudget {} selects on {HASH}", budget.meta.name)))
         .or(service.map(|service| format!("Service {} selects on {HASH}", service.meta.name)))
-        .or(pod.names_its_node().then(|| "its template names the node".to_owned()))
+        .or(pod.names_its_node().then(|| "the pod's template names the node".to_owned()))
 }

@@ -1,4 +1,7 @@
-//! Which ReplicaSet a pod belongs to, and the patches that take it from there and give it back.
+//! The patches that detach a pod from its ReplicaSet for a surge, and that return the pod if the surge is undone.
+//!
+//! Detaching a pod makes the ReplicaSet start a replacement while the pod still runs. The pod's origin is saved in an
+//! annotation on the pod, so that the surge can be finished or undone after decant restarts.
 
 use decant_api::{Uid, names};
 use decant_core::Owner;
@@ -7,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::model::Pod;
 
-/// What a surged pod remembers, in the annotation [`names::SURGED`].
+/// The label value and the owners that a surged pod had. This is stored in the annotation [`names::SURGED`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SurgeOrigin {
@@ -30,14 +33,15 @@ impl NameAndUid {
 }
 
 impl SurgeOrigin {
-    /// `None` unless the pod is surged. One whose label someone has put back is not.
+    /// Returns `None` unless the pod is surged. A pod no longer counts as surged if somebody has put its label back.
     pub fn of(pod: &Pod) -> Option<Self> {
         serde_json::from_str(pod.meta.annotations.get(names::SURGED)?)
             .ok()
             .filter(|_| !pod.meta.labels.has(names::POD_TEMPLATE_HASH))
     }
 
-    /// The patch that surges the pod. The Deployment becomes an owner, so that the pod cannot outlive it.
+    /// Returns the patch that surges the pod. The Deployment becomes an owner, so that the pod cannot outlive the
+    /// Deployment.
     pub fn detach(&self, pod: &Pod) -> Value {
         let mut owners = pod.meta.owner_references.clone();
         owners.retain(|owner| owner.uid != self.deployment.uid);
@@ -46,7 +50,8 @@ impl SurgeOrigin {
         json!({"metadata": {"labels": {names::POD_TEMPLATE_HASH: null}, "annotations": {names::SURGED: record}, "ownerReferences": owners}})
     }
 
-    /// The patch that gives the pod back. It names the ReplicaSet itself, so that the pod is never without an owner.
+    /// Returns the patch that gives the pod back to its ReplicaSet. The patch sets the owner reference without waiting
+    /// for adoption, so that the pod is never without an owner.
     pub fn restore(&self, pod: &Pod) -> Value {
         let mut owners = pod.meta.owner_references.clone();
         owners.retain(|owner| owner.uid != self.deployment.uid);
@@ -58,12 +63,12 @@ impl SurgeOrigin {
     }
 }
 
-/// Its ReplicaSet, if it looks like a Deployment's pod.
+/// Returns the pod's ReplicaSet if the pod appears to belong to a Deployment.
 pub fn replica_set(pod: &Pod) -> Option<&Owner> {
     pod.meta.controller().filter(|owner| owner.is_apps("ReplicaSet") && pod.meta.labels.has(names::POD_TEMPLATE_HASH))
 }
 
-/// The UID of what replaces the pod: its controller, or the ReplicaSet that Surge took it from.
+/// Returns the UID of whatever replaces the pod: its controller, or the ReplicaSet that a surge detached it from.
 pub fn controller(pod: &Pod) -> Option<Uid> {
     pod.meta.controller().map(|owner| owner.uid.clone()).or_else(|| Some(SurgeOrigin::of(pod)?.replica_set.uid))
 }

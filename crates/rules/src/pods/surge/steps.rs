@@ -1,4 +1,8 @@
-//! The next step of a pod's surge. Whenever a replacement cannot come or cannot help, that is to evict it as usual.
+//! Decides the next step of a pod's surge, which the drain controller then carries out.
+//!
+//! A surge detaches the pod from its ReplicaSet, waits until the replacement is available, and then evicts the pod.
+//! Whenever a replacement cannot start or would not help, the pod is evicted in the ordinary way, which still honours
+//! its PodDisruptionBudget (PDB).
 
 use std::sync::Arc;
 
@@ -15,17 +19,17 @@ use crate::{
     },
 };
 
-/// A Deployment may have no progress deadline at all.
+/// The cap on the wait for a replacement, which is needed because a Deployment may have no progress deadline.
 const LONGEST_WAIT: TimeDelta = TimeDelta::hours(1);
 pub const NOT_ENOUGH: &str = "one more pod is not enough";
-pub const NOT_READY: &str = "it is not ready, so there is nothing to keep serving";
+pub const NOT_READY: &str = "the pod is not ready, so there is nothing to keep serving";
 
-/// What is known of a pod that is surged, or is to be.
+/// What is known about a pod that is surged or is meant to be.
 #[derive(Clone, Debug, Default)]
 pub enum SurgeState {
     #[default]
     Unchecked,
-    /// It cannot be surged, for this reason.
+    /// The pod cannot be surged, for this reason.
     Ineligible(String),
     Failed(SurgeFailure),
     Loading,
@@ -49,19 +53,19 @@ impl SurgeState {
 /// Whether Surge would help a pod that is not being surged.
 #[derive(Clone, Debug)]
 pub struct SurgeAdvice {
-    /// Why it would not, as words that follow "since".
+    /// The reason why Surge would not help, as text that follows "since". `None` means that it would help.
     pub objection: Option<String>,
-    /// When this is to be read again.
+    /// When this advice expires and has to be read again.
     pub until: Time,
 }
 
-/// A step or a watch that has failed.
+/// The failure of a surge's API request or watch.
 #[derive(Clone, Debug)]
 pub struct SurgeFailure {
     pub cause: Cause,
     pub error: String,
     pub retry_at: Time,
-    /// From when a pod that has to go is evicted as usual.
+    /// The time from which decant stops retrying, and evicts the pod in the ordinary way if a drain still needs that.
     pub gives_up_at: Time,
 }
 
@@ -76,16 +80,16 @@ pub struct DeploymentPods {
     pub waiting_since: Time,
 }
 
-/// Where the pod's eviction stands.
+/// The state of the pod's eviction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EvictionState {
     Wanted,
-    /// Wanted, and its budget has refused it.
+    /// A drain wants the pod evicted, but the pod's PDB has refused.
     Refused,
-    /// No drain wants it any more, and none was sent or all were refused.
+    /// No drain wants the pod evicted any more, and every eviction that was sent, if any, was refused.
     Off,
     InFlight,
-    /// One was sent, and may yet take effect.
+    /// An eviction was sent with an unknown result, and may still take effect.
     InDoubt,
 }
 
@@ -93,7 +97,7 @@ pub enum EvictionState {
 pub enum SurgeStep {
     SurgeTask(SurgeTask),
     Wait(Option<Cause>, Option<Time>),
-    /// With the reason why Surge does no more for it, to be given if the eviction is refused.
+    /// Evict the pod. The text says why Surge can do no more for the pod, and is reported if the eviction is refused.
     Evict(String),
 }
 
@@ -103,19 +107,19 @@ pub enum SurgeTask {
     CheckEligibility,
     /// Read whether Surge would help a pod that is not being surged.
     ReadAdvice,
-    /// Take the pod from its ReplicaSet, which then starts the replacement.
+    /// Detach the pod from its ReplicaSet, which then starts the replacement.
     Detach,
     /// Give the pod back to its ReplicaSet.
     Restore,
 }
 
-/// Whether the pod is unready, and no surge of it has begun.
+/// Whether the pod is not ready and its surge has not begun.
 pub(super) fn has_nothing_to_keep_serving(pod: &Pod) -> bool {
     !pod.is_ready() && SurgeOrigin::of(pod).is_none()
 }
 
 pub fn step(pod: &Pod, surge_state: &SurgeState, eviction: EvictionState, now: Time) -> SurgeStep {
-    // A replacement is worth starting for an unready pod only if its budget turns out to need one.
+    // A replacement is worth starting for an unready pod only if the pod's PDB refuses the eviction.
     if eviction == EvictionState::Wanted && has_nothing_to_keep_serving(pod) {
         return SurgeStep::Evict(NOT_READY.to_owned());
     }
@@ -123,9 +127,11 @@ pub fn step(pod: &Pod, surge_state: &SurgeState, eviction: EvictionState, now: T
         SurgeState::Unchecked => SurgeStep::SurgeTask(SurgeTask::CheckEligibility),
         SurgeState::Ineligible(why) => SurgeStep::Evict(why.clone()),
         SurgeState::Failed(SurgeFailure { cause, error, retry_at, gives_up_at }) => match eviction {
-            EvictionState::Refused if !pod.is_ready() => SurgeStep::Evict(format!("a step of it failed: {error}")),
+            EvictionState::Refused if !pod.is_ready() => {
+                SurgeStep::Evict(format!("a step of the surge failed: {error}"))
+            }
             EvictionState::Wanted | EvictionState::Refused if now >= *gives_up_at => {
-                SurgeStep::Evict(format!("its steps keep failing: {error}"))
+                SurgeStep::Evict(format!("the surge's steps keep failing: {error}"))
             }
             _ => {
                 SurgeStep::Wait(Some(cause.clone()), [*retry_at, *gives_up_at].into_iter().filter(|at| *at > now).min())
@@ -133,7 +139,8 @@ pub fn step(pod: &Pod, surge_state: &SurgeState, eviction: EvictionState, now: T
         },
         SurgeState::Loading => SurgeStep::Wait(None, None),
         SurgeState::Known(deployment_pods) => {
-            // The watch of the Deployment's pods shows decant's own patch before the watch of the node's pods does.
+            // The watch of the Deployment's pods shows decant's own patch before the watch of the node's pods does, so
+            // the newer of the two copies is used.
             let copy = deployment_pods.pods.iter().find(|copy| copy.meta.uid == pod.meta.uid);
             let newest =
                 copy.filter(|copy| copy.meta.resource_version > pod.meta.resource_version).map_or(pod, Arc::as_ref);
@@ -149,13 +156,13 @@ pub fn step(pod: &Pod, surge_state: &SurgeState, eviction: EvictionState, now: T
     }
 }
 
-/// Why a ReplicaSet would make no replacement.
+/// Returns why the ReplicaSet cannot create a replacement, if its status reports such a failure.
 pub fn cannot_create(replica_set: &Workload) -> Option<String> {
     let words = text::shorten(replica_set.creation_failure()?, 300);
     Some(format!("ReplicaSet {} cannot make a pod: {words}", replica_set.meta.name))
 }
 
-/// Why a replacement will not become ready.
+/// Returns why the replacement `pod` is not going to become ready, if that is apparent.
 fn cannot_start(pod: &Pod) -> Option<String> {
     let unschedulable = pod.unschedulable().map(|_| "fits on no node".to_owned());
     let state = unschedulable.or_else(|| Some(format!("is in {}", pod.container_failure()?)))?;
@@ -163,7 +170,7 @@ fn cannot_start(pod: &Pod) -> Option<String> {
 }
 
 impl DeploymentPods {
-    /// The pod whose surge is under way, `pod` itself before any other.
+    /// Returns the UID of a pod whose surge is under way, preferring `pod` itself.
     pub fn surged(&self, pod: &Pod) -> Option<&Uid> {
         let surged = self
             .pods
@@ -178,8 +185,9 @@ impl DeploymentPods {
             .filter(|other| other.meta.uid != pod.meta.uid && !other.meta.is_deleting() && !other.is_finished())
     }
 
-    /// When the surged `pod` may be evicted if its replacement does not come. It keeps to the pace of Stagger, or a
-    /// Deployment whose new pods cannot start would lose all its old ones in a few seconds.
+    /// Decides when the surged `pod` may be evicted although its replacement is not ready. The evictions are paced as
+    /// Stagger paces them, because a Deployment whose new pods cannot start would otherwise lose all its old pods in a
+    /// few seconds.
     pub fn turn(&self, pod: &Pod, patience: Patience, now: Time) -> StaggerTurn {
         let wanted = self.deployment.as_ref().map_or(0, |deployment| deployment.spec.replicas);
         let ready = self.others(pod).filter(|other| other.is_ready()).count();
@@ -189,7 +197,8 @@ impl DeploymentPods {
             Some(starting) => stagger::until_ready(starting, now),
             None if ready + 1 < wanted && now < until => {
                 let message = format!(
-                    "Deployment {} has only {ready} of {wanted} other pods ready, so this one waits for up to 5 minutes",
+                    "Deployment {} has only {ready} of {wanted} other pods ready, so this pod waits for up to 5 \
+                     minutes",
                     self.origin.deployment.name
                 );
                 StaggerTurn::Wait(Cause::new(BlockerReason::Staggered, Urgency::Never, message), until)
@@ -198,7 +207,7 @@ impl DeploymentPods {
         }
     }
 
-    /// Waits for as long as the Deployment gives a rollout to make progress.
+    /// Waits with `message` until the Deployment's `progressDeadlineSeconds` have passed, and then evicts the pod.
     fn wait(&self, pod: &Pod, message: String, next: Option<Time>, now: Time) -> SurgeStep {
         let seconds = self.deployment.as_ref().and_then(|deployment| deployment.spec.progress_deadline_seconds);
         let longest =
@@ -214,9 +223,10 @@ impl DeploymentPods {
         SurgeStep::Wait(Some(cause), Some(next.map_or(deadline, |next| next.min(deadline))))
     }
 
+    /// Returns the step for a pod that has not been detached yet. Only one pod of a Deployment is surged at a time.
     fn begin(&self, pod: &Pod, now: Time) -> SurgeStep {
         let (Some(deployment), Some(replica_set)) = (&self.deployment, &self.replica_set) else {
-            return SurgeStep::Evict("its Deployment or its ReplicaSet is gone".to_owned());
+            return SurgeStep::Evict("the pod's Deployment or ReplicaSet is gone".to_owned());
         };
         if deployment.spec.replicas == 0 || pod.status.phase == PodPhase::Pending {
             return SurgeStep::Evict("there is nothing to keep serving".to_owned());
@@ -239,10 +249,11 @@ impl DeploymentPods {
         )
     }
 
+    /// Returns the step for a pod that has been detached from its ReplicaSet.
     fn complete(&self, pod: &Pod, eviction: EvictionState, now: Time) -> SurgeStep {
         // A Deployment that was deleted without its dependents leaves its ReplicaSet in charge.
         let Some(workload) = self.deployment.as_ref().or(self.replica_set.as_ref()) else {
-            return SurgeStep::Evict("its Deployment is gone".to_owned());
+            return SurgeStep::Evict("the pod's Deployment is gone".to_owned());
         };
         let wanted = workload.spec.replicas;
         // Times are stored in whole seconds, so the Deployment may count a pod up to a second earlier than is true.
@@ -256,8 +267,8 @@ impl DeploymentPods {
             .filter(|other| replica_set(other).is_some_and(|owner| owner.uid == self.origin.replica_set.uid));
         let sibling_places = self.replica_set.as_ref().map_or(0, |set| set.spec.replicas);
 
-        // If the surge is undone while the ReplicaSet has all its pods, it deletes one, regardless of budgets. That is
-        // harmless only if it has an unavailable pod to delete, or is meant to have none.
+        // If the surge is undone while the ReplicaSet has all its pods, the ReplicaSet deletes one of them regardless
+        // of PDBs. That is harmless only if it has an unavailable pod to delete, or is meant to have no pods.
         let is_harmless = (wanted == 0 && self.replica_set.is_some())
             || siblings.clone().filter(is_available).count() < sibling_places;
         match eviction {
@@ -267,7 +278,8 @@ impl DeploymentPods {
             _ => {}
         }
 
-        // Once the ReplicaSet is full its newest pod is the replacement, and older ones that are unwell are not waited for.
+        // Once the ReplicaSet has all its pods, its newest pod is the replacement. The surge does not wait for older
+        // pods that are unavailable.
         let is_full = siblings.clone().count() >= sibling_places;
         let newest = siblings.clone().map(|other| other.meta.created()).max().filter(|_| is_full);
         let coming: Vec<_> =
@@ -289,8 +301,8 @@ impl DeploymentPods {
         }
         let name = &self.origin.deployment.name;
         let message = format!(
-            "Deployment {name} has {available} of {wanted} other pods available; it is evicted once its replacement is, \
-             and if that lasts, see why with kubectl -n {} describe deployment {name}",
+            "Deployment {name} has {available} of {wanted} other pods available; the pod is evicted once its \
+             replacement is available, and if the wait lasts, see why with kubectl -n {} describe deployment {name}",
             pod.meta.namespace
         );
         self.wait(pod, message, others.filter_map(|other| available_at(other)).filter(|at| *at > now).min(), now)

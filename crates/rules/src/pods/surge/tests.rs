@@ -1,3 +1,5 @@
+//! Tests of Surge, which starts a pod's replacement before the eviction: which pods qualify, and which step comes next.
+
 use std::sync::Arc;
 
 use decant_api::names;
