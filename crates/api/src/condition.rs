@@ -1,3 +1,7 @@
+//! The status conditions of decant's kinds: their types, and a list that sets and looks up conditions by type.
+//!
+//! The reasons that a condition can have are in `reason.rs`.
+
 use chrono::SubsecRound;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,31 +12,31 @@ use crate::{Reason, Time};
 /// The types of the conditions that decant writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr)]
 pub enum ConditionType {
-    /// On a NodeDrain.
+    /// On a NodeDrain: whether the node is cordoned.
     Cordoned,
-    /// On a NodeDrain, a Machine and a held Node.
+    /// On a NodeDrain, a Machine and a Node that decant has taken out of service: whether the drain has finished.
     Drained,
-    /// On a held Node.
+    /// On a Node that decant has taken out of service: whether a drain is under way.
     DrainInProgress,
-    /// On a Machine.
+    /// On a Machine: whether its Node has been found.
     NodeLinked,
-    /// On a Machine.
+    /// On a deleted Machine: whether its node may be drained. A pre-drain hook makes this false.
     Drainable,
-    /// On a Machine.
+    /// On a deleted Machine: whether the wait for volumes to detach is over.
     VolumesDetached,
-    /// On a Machine.
+    /// On a deleted Machine: whether its infrastructure may be deleted. A pre-terminate hook makes this false.
     Terminable,
-    /// On a failed Machine that asks to be preserved.
+    /// On a failed Machine that sets `preserveOnFailure`: whether the host is being kept for debugging.
     Preserved,
-    /// On a DrainPolicy and a NodeRollout.
+    /// On a DrainPolicy and a NodeRollout: whether the spec passes the checks that the schema cannot make.
     Valid,
-    /// On a Node that waits for its turn.
+    /// On a Node whose drain is queued.
     MaintenancePlanned,
-    /// On a Node, from the start of a rollout's work until its release.
+    /// On a Node, from the start of a rollout's work until the rollout returns the node to service.
     MaintenanceInProgress,
-    /// On a NodeRollout.
+    /// On a NodeRollout: whether no node is left to work on.
     Complete,
-    /// On a NodeRollout.
+    /// On a NodeRollout: whether a failure has stopped the rollout from starting more nodes.
     Halted,
 }
 
@@ -53,21 +57,21 @@ impl From<bool> for ConditionStatus {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// What the condition is about.
+    /// The type of the condition.
     #[serde(rename = "type")]
     #[schemars(length(max = 316))]
     pub type_: String,
-    /// Whether it holds.
+    /// The status of the condition: True, False or Unknown.
     pub status: ConditionStatus,
-    /// Why, as one word for programs.
+    /// The reason for the status, as one CamelCase word for programs.
     #[schemars(length(min = 1, max = 1024))]
     pub reason: String,
-    /// Why, for people.
+    /// The reason for the status, explained for people.
     #[schemars(length(max = 32768))]
     pub message: String,
     /// When the status last changed.
     pub last_transition_time: Time,
-    /// The generation of the object that this was worked out from.
+    /// The metadata.generation of the object that this condition was computed from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 }
@@ -77,18 +81,19 @@ impl Condition {
         self.status == ConditionStatus::True
     }
 
-    /// `None` for a reason that this version does not know.
+    /// Parses the reason. Returns `None` for a reason that this version of decant does not know.
     pub fn known_reason(&self) -> Option<Reason> {
         self.reason.parse().ok()
     }
 }
 
-/// Conditions, at most one of each type.
+/// A list of conditions, with at most one of each type.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
 pub struct Conditions(pub Vec<Condition>);
 
-/// Messages quote hooks and webhooks, which can be of any length; the API server refuses one over 32 KiB.
+/// The limit on a condition's message, in bytes. Messages quote hooks and webhooks, whose text can be of any length,
+/// and the API server refuses a message over 32 KiB.
 const LONGEST_MESSAGE: usize = 4096;
 
 impl Conditions {
@@ -108,7 +113,8 @@ impl Conditions {
         self.0.is_empty()
     }
 
-    /// The first of these that is not true or, if all are, the last.
+    /// Returns the first condition of these `types` that is not true, or the last condition if all are true. Types that
+    /// are not in the list are ignored.
     pub fn first_unmet(&self, types: &[ConditionType]) -> Option<&Condition> {
         let present = || types.iter().filter_map(|type_| self.get(*type_));
         present().find(|condition| !condition.is_true()).or(present().next_back())
@@ -136,6 +142,7 @@ impl Conditions {
         }
     }
 
+    /// Sets `observedGeneration` on every condition.
     pub fn observe(&mut self, generation: Option<i64>) {
         for condition in &mut self.0 {
             condition.observed_generation = generation;

@@ -1,3 +1,8 @@
+//! The DrainPolicy kind, with which a cluster's operators limit when drains start and say how pods leave a node.
+//!
+//! This file has only the types. The `decant-rules` crate evaluates them. A policy's gates, which are checks that must
+//! pass before a drain starts, are defined in `gate.rs`.
+
 use std::{borrow::Cow, collections::BTreeMap};
 
 use chrono::NaiveTime;
@@ -8,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Conditions, Duration, Gate, GateStatus, LabelSelector};
 
-/// Which nodes it governs, and how. Every field but protectLocalVolumes is off unless set.
+/// The nodes that the policy applies to, and the limits on their drains. Every field except protectLocalVolumes has no
+/// effect unless it is set.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "decant.dev",
@@ -28,43 +34,51 @@ use crate::{Conditions, Duration, Gate, GateStatus, LabelSelector};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct DrainPolicySpec {
-    /// The nodes that it governs. If absent, every node.
+    /// Selects the nodes that the policy applies to. If absent, the policy applies to every node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<LabelSelector>,
-    /// How many of them may be held, cordoned or not Ready at once: a number, or a percentage that is rounded up.
+    /// How many of the selected nodes may be unavailable at once: a number, or a percentage that is rounded up. A node
+    /// is unavailable if decant has taken it out of service, if it is cordoned, or if it is not Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_unavailable: Option<NodeCount>,
-    /// How many of them must remain Ready and uncordoned: a number, or a percentage that is rounded up.
+    /// How many of the selected nodes must remain Ready and uncordoned: a number, or a percentage that is rounded up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_available: Option<NodeCount>,
-    /// A node label. Nodes are held under one of its values at a time, and one value's queued nodes go before the next's.
+    /// The key of a node label, such as topology.kubernetes.io/zone. Nodes with the same value form a domain. decant
+    /// takes nodes out of service in one domain at a time, and drains that domain's queued nodes before those of the
+    /// next domain.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 317), pattern(LABEL_KEY))]
     pub topology_key: Option<String>,
-    /// While true, no drain starts. Those under way go on.
+    /// While true, no drain of a selected node starts. Drains that have already started continue.
     #[serde(default)]
     pub paused: bool,
-    /// If any are listed, drains start only inside one. Those under way go on past its end.
+    /// Maintenance windows. If any are listed, a drain starts only during a window. A drain that has started continues
+    /// after the window closes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 32))]
     pub windows: Vec<Window>,
-    /// Drains start only while all of these are open. A node that has not been Ready for 5 minutes skips them, unless most
-    /// of the policy's nodes are not Ready.
+    /// Checks that must pass before a drain starts. A drain starts only while every gate is open. A node that has not
+    /// been Ready for 5 minutes skips the gates, unless most of the policy's nodes are not Ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub gates: Vec<Gate>,
-    /// A node waits while it is proven that its pods, with those of the held nodes, would not fit elsewhere.
+    /// If true, a drain waits while decant can prove that the node's pods would not fit on the other nodes. The pods of
+    /// the nodes that decant has already taken out of service are counted as well.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub require_fit: bool,
-    /// By default, a removal waits while the node has bound volumes that would be lost with it, until
-    /// decant.dev/allow-data-loss is set. False opts the selected nodes out of that. True wins over another policy's
-    /// false, and also protects the dead hosts of Cluster API and OpenShift.
+    /// Whether the removal of a node waits while the node has bound volumes that would be lost with it. By default the
+    /// removal waits, until the annotation decant.dev/allow-data-loss is set. False turns this protection off for the
+    /// selected nodes. True wins over false in another policy, and also protects the nodes of Cluster API and OpenShift
+    /// Machines that have not been Ready for 5 minutes, which are otherwise exempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protect_local_volumes: Option<bool>,
-    /// The time between taking the node out of load balancers and the first eviction, for connections to drain.
+    /// How long to wait between taking the node out of load balancers and evicting the first pod, so that open
+    /// connections can finish.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction_delay: Option<Duration>,
-    /// What becomes of pods. The first rule that matches wins, with policies taken in order of name.
+    /// Rules that say how a drain treats particular pods. The first rule that matches a pod applies. If several
+    /// policies select the node, their rules are taken in the order of the policies' names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub rules: Vec<PodRule>,
@@ -79,7 +93,7 @@ pub enum NodeCount {
 }
 
 impl NodeCount {
-    /// Rounded up.
+    /// Returns the number of nodes that this stands for, out of a total of `nodes`. A percentage is rounded up.
     pub fn of(self, nodes: usize) -> usize {
         match self {
             Self::Nodes(count) => count,
@@ -135,24 +149,24 @@ impl JsonSchema for NodeCount {
     }
 }
 
-/// A time of the week in which drains may start.
+/// A weekly maintenance window, during which drains may start.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "duration(self.duration) <= duration('168h')", "fieldPath": ".duration", "message": "must be at most 168h"},
 ]))]
 pub struct Window {
-    /// The days on which it opens. If absent, every day.
+    /// The days on which the window opens. If absent, the window opens every day.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 7), extend("x-kubernetes-list-type" = "set"))]
     pub days: Vec<Day>,
-    /// The local time at which it opens, as HH:MM.
+    /// The time of day in timeZone at which the window opens, as HH:MM.
     #[serde(with = "hours_and_minutes")]
     #[schemars(with = "String", pattern(r"^([01][0-9]|2[0-3]):[0-5][0-9]$"))]
     pub start: NaiveTime,
-    /// How long it stays open, in elapsed time.
+    /// How long the window stays open. This is elapsed time, so daylight saving time does not change it.
     pub duration: Duration,
-    /// An IANA time zone, such as Europe/Berlin.
+    /// The IANA time zone of days and start, such as Europe/Berlin.
     #[serde(default = "utc")]
     #[schemars(length(min = 1, max = 64))]
     pub time_zone: String,
@@ -190,36 +204,40 @@ pub enum Day {
     Sun,
 }
 
-/// What becomes of some pods.
+/// A rule that says how a drain treats the pods that match it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "self.action != 'Skip' || !has(self.order)", "fieldPath": ".order", "message": "has no meaning with Skip"},
 ]))]
 pub struct PodRule {
-    /// The pods, by their labels. If absent, every pod.
+    /// Selects pods by their labels. If absent, the rule matches pods with any labels.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<LabelSelector>,
-    /// The pods' namespaces, by their labels. If absent, every namespace.
+    /// Selects pods by the labels of their namespace. If absent, the rule matches pods in every namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,
-    /// Annotations that the pods must all have, with these values.
+    /// Annotations that a pod must have, all with these values, to match the rule.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 32))]
     pub annotations: BTreeMap<String, String>,
-    /// The kinds that the pods' controllers may be, such as Job or Deployment. If absent, any or none.
+    /// The rule matches only pods whose controller is of one of these kinds, such as Job or Deployment. If absent, it
+    /// matches pods with any controller or with none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 32), inner(length(min = 1, max = 63)))]
     pub owner_kinds: Vec<String>,
-    /// Evict them, Skip them, WaitCompleted for them to finish, Surge them, or Stagger them.
+    /// What to do with the matching pods. Evict evicts them. Skip leaves them on the node. WaitCompleted waits for them
+    /// to finish. Surge starts the replacement of a Deployment's pod before the pod is evicted. Stagger evicts the pods
+    /// of a workload that has no PodDisruptionBudget one at a time.
     pub action: RuleAction,
-    /// Their wave. Waves go in ascending order. By default 0, or 1000 for system-critical pods.
+    /// When the matching pods leave the node, relative to other pods. Pods with a lower order leave first, and pods
+    /// with a higher order wait for them. The default is 0, or 1000 for system-critical pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = -1_000_000, max = 1_000_000))]
     pub order: Option<i32>,
 }
 
-/// What a rule does with its pods.
+/// What a rule does with the pods that match it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum RuleAction {
     Evict,
@@ -229,23 +247,24 @@ pub enum RuleAction {
     Stagger,
 }
 
-/// How the policy's nodes stand.
+/// The state of the policy's nodes and gates.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct DrainPolicyStatus {
-    /// How many nodes it selects.
+    /// The number of nodes that the policy selects.
     pub nodes: usize,
-    /// How many of them are held, cordoned or not Ready.
+    /// The number of selected nodes that decant has taken out of service, that are cordoned, or that are not Ready.
     pub unavailable: usize,
-    /// How many of them wait for their turn.
+    /// The number of selected nodes whose drain is waiting to start.
     pub queued: usize,
-    /// The value of topologyKey whose queued nodes go first. Empty for the nodes that lack the label.
+    /// The value of the topologyKey label whose queued nodes are drained first. An empty string stands for the nodes
+    /// that lack the label.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub domain: Option<String>,
-    /// How each gate stands.
+    /// The state of each gate.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gates: Vec<GateStatus>,
-    /// Valid. While that is false, no drain that the policy might govern starts.
+    /// The condition Valid. While Valid is False, no drain starts on a node that the policy might select.
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }

@@ -1,10 +1,14 @@
+//! The type of the duration fields in decant's kinds, which users write in Go's notation, such as `90s` or `1h30m`.
+//!
+//! The schema's validation rule and the parser enforce the same range, from 1 ms to ten years.
+
 use std::{borrow::Cow, fmt, str::FromStr};
 
 use chrono::TimeDelta;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-/// Ten years. The bound keeps every sum of a time and a duration in range.
+/// The longest duration, which is ten years. The limit ensures that adding a duration to a time cannot overflow.
 const LONGEST: TimeDelta = TimeDelta::hours(87_600);
 
 /// A positive, Go-style duration such as `90s` or `1h30m`.
@@ -12,7 +16,7 @@ const LONGEST: TimeDelta = TimeDelta::hours(87_600);
 #[serde(try_from = "String", into = "String")]
 pub struct Duration(TimeDelta);
 
-/// Text that is not a [`Duration`].
+/// The error for text that is not a valid [`Duration`].
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not a duration from 1ms to 87600h, written like 90s or 1h30m")]
 pub struct ParseDurationError(String);
@@ -22,7 +26,7 @@ impl Duration {
         Self(TimeDelta::minutes(minutes))
     }
 
-    /// In whole minutes, rounded up.
+    /// Rounds `delta` up to whole minutes. The result is at least one minute and at most ten years.
     pub fn at_least(delta: TimeDelta) -> Self {
         Self(TimeDelta::minutes((delta.num_seconds() + 59) / 60).clamp(TimeDelta::minutes(1), LONGEST))
     }
@@ -87,7 +91,7 @@ impl JsonSchema for Duration {
     }
 }
 
-/// A [`Duration`], or `0s`.
+/// A [`Duration`] for a field that also accepts `0s`, which is represented as `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct DurationOrZero(pub Option<Duration>);
@@ -124,6 +128,7 @@ impl JsonSchema for DurationOrZero {
     }
 }
 
+/// Returns the schema of a duration field whose smallest valid value is `shortest`.
 fn schema_from(shortest: &str) -> Schema {
     json_schema!({
         "type": "string",

@@ -1,4 +1,11 @@
-//! The `decant.dev/v1` kinds, and every annotation, label and reason that decant reads or writes.
+//! The `decant.dev/v1` API: decant's five kinds, and every annotation, label and reason that decant reads or writes.
+//!
+//! A [`NodeDrain`] takes one node out of service, and a [`DrainPolicy`] limits when drains may start. A [`Machine`]
+//! removes a host when it is deleted, and a [`NodeRollout`] does maintenance on many nodes. Both work by creating
+//! NodeDrains. A [`DrainRecord`] is the history of a deleted NodeDrain.
+//!
+//! The doc comments on the types that derive `JsonSchema` become the descriptions in the CRDs, which operators read
+//! with `kubectl explain`. They are therefore plain text, and name fields as the YAML does.
 #![expect(clippy::duplicated_attributes, reason = "clippy takes two printer columns of one type for a repeat")]
 
 mod condition;
@@ -43,7 +50,7 @@ pub use rollout_step::RolloutStep;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
-/// The definitions of decant's kinds.
+/// Returns the CustomResourceDefinitions of all of decant's kinds.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![DrainPolicy::crd(), DrainRecord::crd(), Machine::crd(), NodeDrain::crd(), NodeRollout::crd()]
 }

@@ -1,3 +1,9 @@
+//! The Machine kind, which stands for the host behind a Node.
+//!
+//! Deleting a Machine decommissions the host. The Machine controller drains the node through a NodeDrain, waits for
+//! volumes to detach, deletes the infrastructure object and finally deletes the Node. Lifecycle hooks let other
+//! programs block the deletion before the drain, and again before the infrastructure is deleted.
+
 use std::collections::BTreeMap;
 
 use decant_core::{DNS_LABEL, DNS_SUBDOMAIN};
@@ -8,7 +14,7 @@ use strum::{Display, IntoStaticStr};
 
 use crate::{Condition, ConditionType, Conditions, DefaultAction, Duration, OnTimeout, Reason, Time, Uid, names};
 
-/// Which host this is, and how to decommission it.
+/// The host that the Machine stands for, and how to decommission it.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "decant.dev",
@@ -56,22 +62,26 @@ pub struct MachineSpec {
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024), pattern(r"^\S(.*\S)?$"))]
     pub provider_id: Option<String>,
-    /// Hooks that hold the deletion until their owners remove them. Hook annotations count as well.
+    /// Hooks that block the Machine's deletion until their owners remove them. Hooks can also be set as annotations on
+    /// the Machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lifecycle_hooks: Option<LifecycleHooks>,
-    /// Settings passed on to the Machine's NodeDrain, also mid-drain.
+    /// Settings for the NodeDrain that decant creates for this Machine. Changes also apply to a drain that is under
+    /// way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<DrainSettings>,
-    /// How long to wait for volumes to detach after the drain. By default, until they do.
+    /// How long to wait for volumes to detach after the drain. By default, decant waits without a limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume_detach_timeout: Option<Duration>,
-    /// An object whose deletion ends the host. It is deleted after the pre-terminate hooks. Immutable once set.
+    /// The object that represents the host's infrastructure, and whose deletion shuts the host down. decant deletes
+    /// this object once the pre-terminate hooks have been removed. Immutable once set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub infrastructure_ref: Option<InfrastructureRef>,
-    /// How long the Node may be not Ready before the Machine is Failed.
+    /// How long the Node may be not Ready before the Machine's phase becomes Failed.
     #[serde(default = "default_failure_timeout", skip_serializing_if = "Option::is_none")]
     pub failure_timeout: Option<Duration>,
-    /// How long to keep a failed host for debugging: drained, and safe from the cluster autoscaler. By default, off.
+    /// How long to keep a failed host for debugging. During this time the node is drained, and is protected from the
+    /// cluster autoscaler. By default, failed hosts are not kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preserve_on_failure: Option<Duration>,
 }
@@ -83,27 +93,28 @@ fn default_failure_timeout() -> Option<Duration> {
     Some(DEFAULT_FAILURE_TIMEOUT)
 }
 
-/// Hooks that hold a deletion.
+/// Hooks that block the deletion of a Machine.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LifecycleHooks {
-    /// While any is listed, the Node is untouched.
+    /// Hooks that block the deletion before the drain. While any is listed, the deletion does not touch the Node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub pre_drain: Vec<Hook>,
-    /// While any is listed, the drained host is not ended.
+    /// Hooks that block the deletion after the drain. While any is listed, decant deletes neither the infrastructure
+    /// object nor the Node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub pre_terminate: Vec<Hook>,
 }
 
-/// Something that has to happen before a deletion goes on.
+/// A task that must be done before the Machine's deletion continues.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Hook {
-    /// What has to happen.
+    /// The name of the hook, which says what has to be done.
     #[schemars(length(min = 1, max = 256), pattern(r"^[A-Za-z0-9]([-A-Za-z0-9_./]*[A-Za-z0-9])?$"))]
     pub name: String,
-    /// Who will remove the hook.
+    /// The person or controller that will remove the hook.
     #[schemars(length(min = 1, max = 512))]
     pub owner: String,
 }
@@ -112,32 +123,36 @@ pub struct Hook {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DrainSettings {
-    /// Why, as free text for whoever finds the node cordoned.
+    /// The reason for the drain, as free text for anyone who finds the node cordoned.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub reason: Option<String>,
-    /// How long evicting may take before onTimeout applies. By default, 1h.
+    /// How long the evictions may take before onTimeout applies. The default is 1h.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
-    /// Wait (the default) keeps trying. DeletePods bypasses disruption budgets. GiveUp stops and holds the Machine.
+    /// What to do when the timeout passes. Wait, the default, keeps trying to evict. DeletePods deletes the remaining
+    /// pods, which bypasses their PodDisruptionBudgets. GiveUp stops evicting, which leaves a Machine's deletion
+    /// blocked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_timeout: Option<OnTimeout>,
-    /// The seconds that each pod gets to stop. By default, each pod's own grace period.
+    /// The seconds that each pod is given to terminate. By default, each pod gets its own grace period.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 315_360_000))]
     pub grace_period_seconds: Option<i32>,
-    /// Evict (a Machine's default); Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a
-    /// workload with no budget one at a time.
+    /// How pods leave the node, unless a pod label or a rule says otherwise. Evict, the default for a Machine, evicts
+    /// them. Surge starts the replacement of a Deployment's pod before the pod is evicted. Stagger, the default for a
+    /// NodeRollout, evicts the pods of a workload that has no PodDisruptionBudget one at a time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_action: Option<DefaultAction>,
-    /// Go first, and past windows, gates, requireFit and limits. Never past a hook, paused, protectLocalVolumes, a
-    /// disruption budget or the control-plane lock.
+    /// If true, the drain goes to the front of the queue, and ignores the windows, gates, requireFit and node limits of
+    /// DrainPolicies. It still respects lifecycle hooks, paused, protectLocalVolumes, PodDisruptionBudgets, and the
+    /// rule that only one control-plane node is out of service at a time.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub urgent: bool,
 }
 
 impl DrainSettings {
-    /// The settings that a NodeDrain has.
+    /// Copies the settings out of a NodeDrain's spec.
     pub fn of(spec: &super::NodeDrainSpec) -> Self {
         Self {
             reason: spec.reason.clone(),
@@ -149,7 +164,8 @@ impl DrainSettings {
         }
     }
 
-    /// `default_action` is for when these set none.
+    /// Writes these settings into a NodeDrain's `spec`. `default_action` is used if these settings name no default
+    /// action.
     pub fn apply_to(&self, spec: &mut super::NodeDrainSpec, default_action: DefaultAction) {
         spec.reason = self.reason.clone().or(spec.reason.take());
         spec.timeout = self.timeout.unwrap_or(spec.timeout);
@@ -160,8 +176,9 @@ impl DrainSettings {
     }
 }
 
-/// An object whose deletion ends the host.
-// decant may delete pods, Nodes and its own kinds for other ends. Through this field that would bypass every guard.
+/// A reference to the object that represents a host's infrastructure, and whose deletion shuts the host down.
+// decant has the right to delete pods, Nodes and its own kinds for other purposes. The validation rule forbids those
+// kinds here, because deleting them through this field would bypass every safety check.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -170,18 +187,18 @@ impl DrainSettings {
     "message": "cannot be a Pod, a Node or one of decant's own kinds",
 }]))]
 pub struct InfrastructureRef {
-    /// Its API group, without a version. Empty for the core group.
+    /// The API group of the object, without a version. Empty for the core group.
     #[serde(default)]
     #[schemars(length(max = 253), pattern(r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$"))]
     pub api_group: String,
-    /// Its kind.
+    /// The kind of the object.
     #[schemars(length(min = 1, max = 63), pattern(r"^[A-Za-z]([-A-Za-z0-9]*[A-Za-z0-9])?$"))]
     pub kind: String,
-    /// Its namespace, if the kind has namespaces.
+    /// The namespace of the object, if its kind is namespaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63), pattern(DNS_LABEL))]
     pub namespace: Option<String>,
-    /// Its name.
+    /// The name of the object.
     #[schemars(length(min = 1, max = 253), pattern(DNS_SUBDOMAIN))]
     pub name: String,
 }
@@ -204,7 +221,7 @@ pub enum MachinePhase {
     Deleting,
 }
 
-/// The stages of a deletion, in order.
+/// The stages of a Machine's deletion, in order.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr, Serialize, Deserialize, JsonSchema,
 )]
@@ -218,7 +235,7 @@ pub enum DeletionStage {
     DeletingNode,
 }
 
-/// What decant has seen and done.
+/// The state of the host, and the progress of the Machine's deletion.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineStatus {
@@ -228,43 +245,46 @@ pub struct MachineStatus {
     /// The Node that this Machine was last linked to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_ref: Option<NodeRef>,
-    /// That Node's providerID. A later Node with another one is another host.
+    /// The providerID of the Node in nodeRef. A later Node with a different providerID is treated as a different host.
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<String>,
-    /// How far the deletion has come. It never goes back, and cannot be undone from DeletingInfrastructure on.
+    /// The stage that the deletion has reached. The stage never moves backwards. From DeletingInfrastructure on, the
+    /// deletion cannot be undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_stage: Option<DeletionStage>,
-    /// What the deletion waits for, for display: the reason of the first of its conditions that is not true.
+    /// What the deletion is waiting for, for display. This is the reason of the first of the conditions Drained,
+    /// VolumesDetached and Terminable that is not True.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// That condition's message.
+    /// The message of the condition that status.reason is taken from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     /// The UID of the infrastructure object being deleted. A later object of the same name is left alone.
     #[serde(rename = "infrastructureUID", skip_serializing_if = "Option::is_none")]
     pub infrastructure_uid: Option<Uid>,
-    /// The hooks and settings that it had when it was deleted, which decant undo puts back.
+    /// The hooks and settings that the Machine had when it was deleted. The command decant undo restores them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub at_deletion: Option<Box<AtDeletion>>,
-    /// When the preservation of the failed host ends, or ended.
+    /// When decant stops, or stopped, keeping the failed host for debugging. See spec.preserveOnFailure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preserved_until: Option<Time>,
-    /// NodeLinked, Preserved and, during deletion, Drainable, Drained, VolumesDetached and Terminable.
+    /// The conditions NodeLinked and Preserved and, during deletion, Drainable, Drained, VolumesDetached and
+    /// Terminable.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }
 
-/// What a Machine had when it was deleted.
+/// The hooks and settings that a Machine had when it was deleted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AtDeletion {
-    /// The annotations that decant reads.
+    /// The Machine's annotations that have a meaning to decant.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
-    /// Its spec.lifecycleHooks.
+    /// The Machine's spec.lifecycleHooks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lifecycle_hooks: Option<LifecycleHooks>,
-    /// Its spec.drain.
+    /// The Machine's spec.drain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<DrainSettings>,
 }
@@ -277,17 +297,18 @@ impl AtDeletion {
     }
 }
 
-/// A Node.
+/// A reference to a Node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeRef {
-    /// Its name.
+    /// The name of the Node.
     pub name: String,
-    /// Its UID.
+    /// The UID of the Node.
     pub uid: Uid,
 }
 
 impl MachineStatus {
-    /// The condition that says what a deletion waits for, or else how far it has come.
+    /// Returns the condition that the deletion is waiting for or, if all are true, the last condition that it has
+    /// reached.
     pub fn deletion_condition(&self) -> Option<&Condition> {
         self.conditions.first_unmet(&[
             ConditionType::Drained,
@@ -296,7 +317,8 @@ impl MachineStatus {
         ])
     }
 
-    /// Copies that condition to where a printer column can find it.
+    /// Copies the reason and message of [`Self::deletion_condition`] to `reason` and `message`, where a printer column
+    /// can find them.
     pub fn summarise_deletion(&mut self) {
         (self.reason, self.message) =
             self.deletion_condition().map(|shown| (shown.reason.clone(), shown.message.clone())).unzip();
@@ -312,11 +334,13 @@ impl Machine {
         self.status.as_ref()?.node_ref.as_ref()
     }
 
+    /// Returns the stage of the Machine's deletion, or `None` if no stage has been recorded.
     pub fn stage(&self) -> Option<DeletionStage> {
         self.status.as_ref()?.deletion_stage
     }
 
-    /// The reason of the `Preserved` condition, which deletion ends.
+    /// Returns the reason of the `Preserved` condition. Returns `None` for a Machine that is being deleted, because
+    /// deletion ends the preservation of a failed host.
     pub fn preservation(&self) -> Option<Reason> {
         self.status
             .as_ref()
@@ -325,7 +349,7 @@ impl Machine {
             .reason(ConditionType::Preserved)
     }
 
-    /// Whether the host may already have been ended, so that the deletion can only go on.
+    /// Whether the infrastructure may already have been deleted, so that the deletion can no longer be undone.
     pub fn is_past_undo(&self) -> bool {
         self.stage() >= Some(DeletionStage::DeletingInfrastructure)
     }

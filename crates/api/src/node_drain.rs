@@ -1,3 +1,10 @@
+//! The NodeDrain kind, which keeps one node out of service for as long as the object exists.
+//!
+//! Every drain goes through a NodeDrain, whether a user, a Machine or a rollout asked for it. The drain controller
+//! first admits the drain, which means that the DrainPolicies and the limit of one control-plane node at a time allow
+//! it to start. The controller then cordons the node and evicts its pods. A pod that delays the drain is called a
+//! blocker. Deleting the NodeDrain cancels the drain, or returns the drained node to service.
+
 use decant_core::DNS_SUBDOMAIN;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -9,7 +16,7 @@ use crate::{
     Uid,
 };
 
-/// What to do with the node.
+/// The node to take out of service, and how to drain it.
 #[derive(Clone, Debug, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "decant.dev",
@@ -50,54 +57,63 @@ use crate::{
     },
 ]))]
 pub struct NodeDrainSpec {
-    /// The Node to take out of service. Immutable.
+    /// The name of the Node to take out of service. Immutable.
     #[schemars(length(min = 1, max = 253), pattern(DNS_SUBDOMAIN))]
     pub node_name: String,
-    /// The UID of that Node. If no Node has it, the drain ends as NodeGone. Immutable.
+    /// The UID of the Node, to make sure that no other Node of the same name is drained. If no Node has this UID, the
+    /// drain ends with the reason NodeGone. Immutable.
     #[serde(rename = "nodeUID", skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"), length(max = 36))]
     pub node_uid: Option<Uid>,
-    /// Why, as free text for whoever finds the node cordoned.
+    /// The reason for the drain, as free text for anyone who finds the node cordoned.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub reason: Option<String>,
-    /// The seconds that each pod gets to stop. By default, each pod's own grace period.
+    /// The seconds that each pod is given to terminate. By default, each pod gets its own grace period.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 315_360_000))]
     pub grace_period_seconds: Option<i32>,
-    /// Drained evicts the pods. Cordoned holds the node and evicts nothing. May change either way.
+    /// The state to bring the node to. Drained cordons the node and evicts its pods. Cordoned cordons the node and
+    /// evicts nothing. The value can be changed in either direction.
     #[serde(default)]
     pub target: Target,
-    /// Maintenance, or Removal if the node will not come back. Immutable.
+    /// Maintenance if the node will return to service, or Removal if it will not. Immutable.
     #[serde(default)]
     pub purpose: Purpose,
-    /// Unschedulable sets the Node's spec.unschedulable. Taint adds decant.dev/cordoned:NoSchedule instead. Immutable.
+    /// How new pods are kept off the node. Unschedulable sets the Node's spec.unschedulable. Taint adds the taint
+    /// decant.dev/cordoned:NoSchedule instead. Immutable.
     #[serde(default)]
     pub cordon: CordonKind,
-    /// Uncordon lifts decant's cordon when this is deleted. KeepCordoned leaves it for someone else to lift.
+    /// What happens to the cordon when this NodeDrain is deleted. Uncordon removes the cordon that decant set.
+    /// KeepCordoned leaves the cordon for someone else to remove.
     #[serde(default)]
     pub on_release: OnRelease,
-    /// How long evicting may take, from status.startedAt, before onTimeout applies.
+    /// How long the evictions may take, counted from status.startedAt, before onTimeout applies.
     #[serde(default = "default_timeout")]
     pub timeout: Duration,
-    /// Wait keeps trying. DeletePods deletes what is left, bypassing disruption budgets. GiveUp stops evicting.
+    /// What to do when the timeout passes. Wait keeps trying to evict. DeletePods deletes the remaining pods, which
+    /// bypasses their PodDisruptionBudgets. GiveUp stops evicting and leaves the node cordoned.
     #[serde(default)]
     pub on_timeout: OnTimeout,
-    /// Evict; Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a workload with
-    /// no budget one at a time. Pod labels and DrainPolicy rules override it.
+    /// How pods leave the node, unless a pod label or a rule says otherwise. Evict evicts them. Surge starts the
+    /// replacement of a Deployment's pod before the pod is evicted. Stagger evicts the pods of a workload that has no
+    /// PodDisruptionBudget one at a time.
     #[serde(default)]
     pub default_action: DefaultAction,
-    /// Go first, and past windows, gates, requireFit and limits. Never past paused, local volumes, a disruption
-    /// budget or the control-plane lock.
+    /// If true, the drain goes to the front of the queue, and ignores the windows, gates, requireFit and node limits of
+    /// DrainPolicies. It still respects a paused policy, the protection of local volumes, PodDisruptionBudgets, and the
+    /// rule that only one control-plane node is out of service at a time.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub urgent: bool,
-    /// What becomes of pods, as in a DrainPolicy. These come before any policy's rules, and apply to the node for as long as
-    /// this holds it.
+    /// Rules that say how the drain treats particular pods, as in a DrainPolicy's spec.rules. These rules take
+    /// precedence over those of any policy. They apply to the node for as long as this NodeDrain keeps it out of
+    /// service.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MOST_RULES))]
     pub rules: Vec<PodRule>,
 }
 
+/// The largest number of entries that a NodeDrain's `spec.rules` may have.
 pub const MOST_RULES: usize = 64;
 
 fn default_timeout() -> Duration {
@@ -105,7 +121,7 @@ fn default_timeout() -> Duration {
 }
 
 impl NodeDrainSpec {
-    /// A drain of `node_name` with every default.
+    /// Returns the spec of a drain of `node_name`, with every other field at its default.
     pub fn new(node_name: impl Into<String>) -> Self {
         Self {
             node_name: node_name.into(),
@@ -125,7 +141,7 @@ impl NodeDrainSpec {
     }
 }
 
-/// Declares a field's choices. The first is its default.
+/// Declares the enum of the values that a field can take. The first variant is the default.
 macro_rules! choices {
     ($(#[$doc:meta])* $name:ident { $default:ident $(, $other:ident)* }) => {
         $(#[$doc])*
@@ -143,11 +159,11 @@ macro_rules! choices {
 pub(super) use choices;
 
 choices! {
-    /// How far to take the node.
+    /// Whether the node is drained or only cordoned.
     Target { Drained, Cordoned }
 }
 choices! {
-    /// Whether the node will come back.
+    /// Whether the node will return to service.
     Purpose { Maintenance, Removal }
 }
 choices! {
@@ -163,11 +179,11 @@ choices! {
     OnTimeout { Wait, DeletePods, GiveUp }
 }
 choices! {
-    /// How a pod goes when nothing else says.
+    /// How a pod leaves the node, unless a pod label or a rule says otherwise.
     DefaultAction { Evict, Surge, Stagger }
 }
 
-/// How far a drain has come.
+/// The overall state of a drain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, IntoStaticStr, Serialize, Deserialize, JsonSchema)]
 pub enum DrainPhase {
     Queued,
@@ -177,7 +193,7 @@ pub enum DrainPhase {
     GaveUp,
 }
 
-/// What decant has done, and what it waits for.
+/// The progress of the drain, and what it is waiting for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeDrainStatus {
@@ -187,83 +203,91 @@ pub struct NodeDrainStatus {
     /// The UID of the Node that this drain acts on. A later Node of the same name is left alone.
     #[serde(rename = "nodeUID", skip_serializing_if = "Option::is_none")]
     pub node_uid: Option<Uid>,
-    /// When this drain's turn came.
+    /// When the drain was admitted, which means that it left the queue and was allowed to cordon the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admitted_at: Option<Time>,
-    /// When evicting began. Cleared while the target is Cordoned, so that a hold does not use up the timeout.
+    /// When decant began to evict pods. This field is cleared while spec.target is Cordoned, so that time spent only
+    /// cordoned does not count towards the timeout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Time>,
-    /// When decant began to delete pods after a timeout. Written before the first deletion.
+    /// When decant began to delete pods after a timeout. This field is written before the first pod is deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub forced_at: Option<Time>,
     /// When the drain finished.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completed_at: Option<Time>,
-    /// Progress, over the pods that have to go.
+    /// The number of pods that have to leave the node, and how many of them remain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pods: Option<PodCounts>,
-    /// The pods in the way: those that need action first, at most 20.
+    /// The pods that are blocking the drain, at most 20. Pods that need a person to act are listed first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20))]
     pub blockers: Vec<Blocker>,
-    /// The pods whose replacements the cordon would not keep off the node, until decant has seen where those went.
+    /// Pods whose replacements could be placed on this node in spite of the cordon. A pod is listed until decant has
+    /// seen where its replacement went.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods_that_may_return: Vec<PodRef>,
-    /// For its DrainRecord, with the fields that they have there: the pods that have had to go, at most 250.
+    /// The pods that have had to leave the node, at most 250. They are collected for the DrainRecord, and have the same
+    /// fields as the entries of its spec.pods.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recorded_pods: Vec<RecordedPod>,
-    /// The same for the blockers that have ended.
+    /// The pods that blocked the drain and no longer do. They are collected for the DrainRecord, and have the same
+    /// fields as the entries of its spec.blockers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recorded_blockers: Vec<RecordedBlocker>,
-    /// A setting that would let a queued drain start: Urgent.
+    /// A setting that would let this queued drain start. The only value used here is Urgent, which stands for
+    /// spec.urgent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<Suggestion>,
-    /// The other control-plane node that the drain waits for, while its reason is ControlPlaneBusy.
+    /// The other control-plane node that this drain is waiting for. It is set while the reason of the Drained condition
+    /// is ControlPlaneBusy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub awaited_node: Option<String>,
-    /// Cordoned and Drained. Drained=True is final.
+    /// The conditions Cordoned and Drained. Once Drained is True, it stays True.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }
 
-/// Progress, over the pods that have to go.
+/// The number of pods that have to leave the node, and how many of them remain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PodCounts {
-    /// How many have had to go.
+    /// The number of pods that have had to leave the node, including those that remain.
     pub total: i32,
-    /// How many of them are still there, or may come back.
+    /// The number of those pods that are still on the node, or whose replacements may come back to it.
     pub remaining: i32,
 }
 
 impl PodCounts {
+    /// Returns the number of pods that have left the node.
     pub fn gone(self) -> u32 {
         self.total.saturating_sub(self.remaining).try_into().unwrap_or_default()
     }
 }
 
-/// A pod in the way.
+/// A pod that is blocking the drain, with the cause and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Blocker {
-    /// Which pod.
+    /// The pod that is blocking the drain.
     pub pod: PodRef,
-    /// Why, as one word for programs.
+    /// The reason why the pod is blocking the drain, as one word for programs.
     pub reason: BlockerReason,
     /// True if the drain is unlikely to finish until a person acts.
     pub needs_action: bool,
-    /// Since when the pod has been held for this reason.
+    /// Since when the pod has been blocking the drain for this reason.
     pub since: Time,
-    /// The cause, then the remedy.
+    /// An explanation for people, which gives the cause and then the remedy.
     pub message: String,
-    /// Commands that would clear it, or help to.
+    /// Commands that would unblock the pod, or would help to unblock it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remedies: Vec<Remedy>,
-    /// A setting of the drain that would help: Surge, or ShorterGracePeriod.
+    /// A change to the NodeDrain that would help. Surge means setting spec.defaultAction to Surge. ShorterGracePeriod
+    /// means setting a lower spec.gracePeriodSeconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suggestion: Option<Suggestion>,
 }
 
-/// A setting of the drain that would help.
+/// A change to the NodeDrain's spec that would help the drain to proceed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Suggestion {
     Surge,
@@ -271,26 +295,26 @@ pub enum Suggestion {
     Urgent,
 }
 
-/// A command to paste.
+/// A command that an operator can paste into a shell to unblock a pod.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Remedy {
-    /// What it does, as words that follow "To".
+    /// What the command does, as a phrase that completes a sentence beginning with "To".
     pub purpose: String,
     /// A kubectl command, quoted for a shell.
     pub command: String,
-    /// If it loosens PodDisruptionBudgets, the kubectl commands that put them back as they were.
+    /// If the command loosens PodDisruptionBudgets, the kubectl commands that restore them afterwards.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub restore: Vec<String>,
 }
 
-/// A pod.
+/// A reference to a pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct PodRef {
-    /// Its namespace.
+    /// The namespace of the pod.
     pub namespace: String,
-    /// Its name.
+    /// The name of the pod.
     pub name: String,
-    /// Its UID.
+    /// The UID of the pod.
     pub uid: Uid,
 }
 
@@ -311,7 +335,8 @@ impl NodeDrain {
         self.drained().is_some_and(Condition::is_true)
     }
 
-    /// The Node that this drain is tied to, if it has been tied to one.
+    /// Returns the UID of the Node that this drain acts on, from the spec or else from the status. Returns `None` if
+    /// the drain has not been tied to a Node yet.
     pub fn node_uid(&self) -> Option<&Uid> {
         self.spec.node_uid.as_ref().or_else(|| self.status.as_ref()?.node_uid.as_ref())
     }
@@ -320,17 +345,19 @@ impl NodeDrain {
         self.status.as_ref().is_some_and(|status| status.admitted_at.is_some())
     }
 
-    /// Whether it waits for its turn.
+    /// Whether the drain is waiting to be admitted, because of a DrainPolicy or another control-plane node.
     pub fn is_queued(&self) -> bool {
         let reason = self.drained().and_then(Condition::known_reason);
         let is_waiting = matches!(reason, Some(Reason::Queued | Reason::ControlPlaneBusy));
         self.metadata.deletion_timestamp.is_none() && !self.is_admitted() && is_waiting
     }
 
+    /// Whether evicting has begun.
     pub fn has_started(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.started_at.is_some())
     }
 
+    /// Whether decant has begun to delete pods after the timeout.
     pub fn is_forced(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.forced_at.is_some())
     }
@@ -339,15 +366,17 @@ impl NodeDrain {
         self.status.as_ref()?.completed_at
     }
 
+    /// Returns when the timeout passes, or `None` if evicting has not begun.
     pub fn deadline(&self) -> Option<Time> {
         self.status.as_ref()?.started_at?.checked_add_signed(self.spec.timeout.delta())
     }
 
+    /// Whether the drain is unfinished and past its timeout.
     pub fn is_overdue(&self, now: Time) -> bool {
         !self.is_finished() && self.deadline().is_some_and(|deadline| now >= deadline)
     }
 
-    /// Past its timeout, and not merely waiting for pods that are meant to run to completion.
+    /// Whether the drain is past its timeout, and is not merely waiting for pods that are meant to run to completion.
     pub fn has_timed_out(&self, now: Time) -> bool {
         self.is_overdue(now) && self.drained().and_then(Condition::known_reason) != Some(Reason::Draining)
     }
@@ -357,12 +386,13 @@ impl NodeDrain {
         pods.remaining.try_into().unwrap_or_default()
     }
 
-    /// Whether pods that came after it finished have still to go.
+    /// Whether pods that arrived after the drain finished have yet to leave the node.
     pub fn has_late_pods(&self) -> bool {
         self.is_finished() && self.remaining_pods() > 0
     }
 
-    /// Why the node of a finished drain cannot be taken for empty any more, going by the status.
+    /// Returns why the node of a finished drain can no longer be assumed to be empty, judging by the status alone: it
+    /// has lost its cordon, or pods arrived later. Returns `None` if neither is so, or if the drain has not finished.
     pub fn setback(&self) -> Option<Reason> {
         let has_a_node = self.drained().and_then(Condition::known_reason) != Some(Reason::NodeGone);
         let has_lost_cordon = self.is_finished() && has_a_node && !self.is_cordoned();
@@ -373,7 +403,7 @@ impl NodeDrain {
         self.status.as_ref().map_or(&[], |status| &status.pods_that_may_return)
     }
 
-    /// Why its status is out of date, if the API server refuses it.
+    /// Returns the API server's reason for refusing writes of this NodeDrain's status, which is then out of date.
     pub fn status_refusal(&self) -> Option<&str> {
         self.metadata.annotations.as_ref()?.get(super::names::STATUS_REFUSED).map(String::as_str)
     }

@@ -1,3 +1,9 @@
+//! The NodeRollout kind, which does maintenance such as a reboot or an upgrade on many nodes, a few at a time.
+//!
+//! For each node, the rollout controller creates a NodeDrain, has the work done, checks that the node is healthy again,
+//! and then deletes the NodeDrain. The status is in `rollout_status.rs`, and the type of a step is in
+//! `rollout_step.rs`.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,7 +13,7 @@ use crate::{
     RolloutStep, node_drain::choices, rollout_step::half_an_hour,
 };
 
-/// Which nodes to work on, how, and at what pace.
+/// The nodes to work on, the work to do on each, and how fast to proceed.
 #[derive(Clone, Debug, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "decant.dev",
@@ -43,68 +49,81 @@ use crate::{
     "message": "say how the work is proved: reboot: true, expect, or reboot: false for work that is over when it exits",
 }]))]
 pub struct NodeRolloutSpec {
-    /// The nodes. {} is every node.
+    /// Selects the nodes to work on. An empty selector, {}, selects every node.
     pub node_selector: LabelSelector,
-    /// A node is done once for each revision. A change clears a halt, and failed nodes get the new revision first.
-    /// Once a node has had a revision, its steps, expect and reboot cannot change.
+    /// A name for this version of the work. Each node is worked on once for each revision. Changing the revision
+    /// resumes a halted rollout, and the failed nodes get the new revision first. Once any node has had a revision,
+    /// prepare, work, verify, expect and reboot cannot change without a new revision.
     #[serde(default = "first_revision")]
     #[schemars(length(min = 1, max = 63))]
     pub revision: String,
-    /// A node that was done or skipped longer ago than this is due again.
+    /// Repeats the work at this interval. A node that was done or skipped longer ago than this is worked on again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repeat: Option<Duration>,
-    /// CEL over `node`. A node that satisfies it before its turn is skipped, and no other is returned until it does.
+    /// A CEL expression over the variable node, which is true when the node is in the desired state. A node that
+    /// satisfies the expression before it is started is skipped. Any other node returns to service only once it
+    /// satisfies the expression.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1))]
     pub expect: Option<String>,
-    /// Runs before the cordon. Exit code 100 means that there is nothing to do, and the node is skipped. It has the fields of work.
+    /// A step that runs before the node is cordoned. Exit code 100 means that there is nothing to do, and the node is
+    /// skipped. This step has the same fields as work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prepare: Option<RolloutStep>,
-    /// Runs once the node is drained. If absent, the Node is annotated decant.dev/work for someone else to do it.
+    /// The step that runs once the node is drained. If absent, decant sets the annotation decant.dev/work on the Node,
+    /// and waits for a person or another program to do the work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub work: Option<RolloutStep>,
-    /// Runs once the node is back, before its release. It has the fields of work.
+    /// A step that runs once the node is back after the work, and before it is uncordoned. This step has the same
+    /// fields as work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify: Option<RolloutStep>,
-    /// True if the work is done only when the Node has a new boot ID, and false if it needs no reboot. A rollout must have
-    /// this or expect.
+    /// True if the work counts as done only when the Node reports a new boot ID. False if the work needs no reboot. A
+    /// rollout must set reboot, expect or both.
     #[serde(default)]
     #[schemars(transform = without_default)]
     pub reboot: bool,
-    /// How many nodes may be active at once: a number, or a percentage that is rounded up. It is never over 100 nodes.
+    /// How many nodes may be in progress at once: a number, or a percentage that is rounded up. No more than 100 nodes
+    /// are ever in progress.
     #[serde(default = "one_node")]
     pub max_parallel: NodeCount,
-    /// How many nodes go one at a time before any others. If one of them fails, the rollout halts.
+    /// How many nodes are worked on one at a time, before any other node starts. If one of these first nodes fails, the
+    /// rollout halts.
     #[serde(default = "one")]
     #[schemars(range(max = 1_000_000))]
     pub canaries: usize,
-    /// A released node keeps its place for this long, and must stay Ready.
+    /// How long a node must stay Ready after it has returned to service. The node still counts towards maxParallel
+    /// during this time.
     #[serde(default)]
     pub soak: DurationOrZero,
-    /// More failed nodes than this halt the rollout.
+    /// The number of failed nodes to tolerate. The rollout halts when more nodes than this have failed.
     #[serde(default)]
     #[schemars(range(max = 1_000_000))]
     pub max_failures: usize,
-    /// How long a node may take to be back after its work, and a workload to recover from the node's drain.
+    /// How long a node may take to come back after the work, and how long a workload may take to recover from the
+    /// node's drain.
     #[serde(default = "half_an_hour")]
     pub return_timeout: Duration,
-    /// Whether control-plane nodes go Last, or First as for an upgrade of Kubernetes.
+    /// Whether control-plane nodes are worked on Last or First. An upgrade of Kubernetes needs First.
     #[serde(default)]
     pub control_plane: ControlPlaneOrder,
-    /// While true, nothing new starts. Nodes whose work has begun finish, and the others are released.
+    /// While true, no further node starts. Nodes whose work has begun are finished, and the other nodes in progress are
+    /// returned to service.
     #[serde(default)]
     pub paused: bool,
-    /// Settings passed on to each NodeDrain. Here defaultAction is Stagger unless it is set.
+    /// Settings for the NodeDrain that the rollout creates for each node. In a rollout, defaultAction defaults to
+    /// Stagger.
     #[serde(default = "staggering")]
     pub drain: DrainSettings,
 }
 
 choices! {
-    /// When the control-plane nodes go.
+    /// Whether control-plane nodes are worked on after or before the other nodes.
     ControlPlaneOrder { Last, First }
 }
 
-/// The API server would fill a default in, and then nothing would show whether the user had made the choice.
+/// Removes a field's default from the schema. The API server would otherwise fill the default in, and the validation
+/// rule could not tell whether the user had set the field.
 fn without_default(schema: &mut schemars::Schema) {
     schema.remove("default");
 }
@@ -126,7 +145,7 @@ fn staggering() -> DrainSettings {
 }
 
 impl NodeRollout {
-    /// The names of its active and failed nodes, which no other rollout may start on.
+    /// Returns the names of the rollout's active and failed nodes. No other rollout may start on these nodes.
     pub fn taken_nodes(&self) -> impl Iterator<Item = &str> {
         let entries = self.status.iter().flat_map(|status| status.active.iter().chain(&status.failures));
         entries.map(|entry| entry.node.as_str())
@@ -134,6 +153,7 @@ impl NodeRollout {
 }
 
 impl Procedure {
+    /// Copies the fields that say what is done to a node out of `spec`.
     pub fn of(spec: &NodeRolloutSpec) -> Self {
         let NodeRolloutSpec { expect, prepare, work, verify, reboot, .. } = spec.clone();
         Self { expect, prepare, work, verify, reboot }

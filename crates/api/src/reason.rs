@@ -1,3 +1,7 @@
+//! Every reason that decant writes: in a condition, on a pod that blocks a drain, and in an Event.
+//!
+//! Users and programs match on these names, so they are part of the API.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr};
@@ -5,49 +9,49 @@ use strum::{Display, EnumString, IntoStaticStr};
 /// The reasons of the conditions that decant writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr)]
 pub enum Reason {
-    /// No such Node has been seen.
+    /// decant has not seen the Node that the object names.
     NodeNotFound,
-    /// Waits for a DrainPolicy.
+    /// The drain waits until a DrainPolicy lets it start.
     Queued,
-    /// Waits for another control-plane node.
+    /// The drain waits because another control-plane node is out of service.
     ControlPlaneBusy,
-    /// Would remove the last control-plane node.
+    /// The drain waits because it would remove the last control-plane node.
     LastControlPlane,
-    /// The node is held, and nothing is evicted.
+    /// The node is cordoned, and the NodeDrain asks for no evictions.
     CordonOnly,
-    /// A step failed and is being retried.
+    /// A step of the drain failed and is being retried.
     DrainError,
-    /// Pods remain.
+    /// Pods have yet to leave the node.
     Draining,
-    /// Pods remain, and one needs a person to act.
+    /// Pods have yet to leave the node, and at least one of them needs a person to act.
     Blocked,
-    /// Past the timeout, and still trying.
+    /// The drain is past its timeout and is still trying.
     TimedOut,
-    /// Past the timeout, and stopped with the cordon kept.
+    /// The drain is past its timeout and has stopped evicting. The node remains cordoned.
     GaveUp,
-    /// Every pod that had to go is gone.
+    /// Every pod that had to leave the node is gone.
     Drained,
-    /// Pods were evicted from an unreachable node, so their end is unconfirmed.
+    /// Pods were evicted from an unreachable node, so nothing confirms that their containers have stopped.
     Unreachable,
     /// Pods were deleted after the timeout.
     Forced,
-    /// The Node was deleted, or replaced by another of its name.
+    /// The Node was deleted, or was replaced by another Node of the same name.
     NodeGone,
     /// The cordon is in place.
     Cordoned,
-    /// An annotation excludes this step.
+    /// An annotation on the Machine excludes this step of its deletion.
     Skipped,
-    /// A lifecycle hook holds the Machine.
+    /// A lifecycle hook blocks the Machine's deletion.
     HookPresent,
-    /// No lifecycle hook holds the Machine.
+    /// No lifecycle hook blocks the Machine's deletion.
     NoHooks,
-    /// The paused annotation holds the Machine, or the rollout is paused.
+    /// The Machine has the paused annotation, or the rollout is paused.
     Paused,
-    /// The Machine has its Node.
+    /// The Machine is linked to its Node.
     Linked,
     /// The Node belongs to another Machine.
     NodeClaimed,
-    /// Several Nodes match the Machine, or one matches only in part.
+    /// Several Nodes match the Machine, or a Node matches only in part.
     NodeAmbiguous,
     /// No volume of an evicted pod is attached.
     Detached,
@@ -55,13 +59,13 @@ pub enum Reason {
     VolumesAttached,
     /// An unreachable node with volumes waits for the out-of-service taint.
     WaitingForOutOfService,
-    /// A pod that came after the drain has still to go.
+    /// A pod that arrived after the drain finished has yet to leave the node.
     LatePods,
     /// A read that the next step depends on failed, and is being retried.
     CheckFailed,
-    /// decant may not delete the infrastructure object.
+    /// decant is not permitted to delete the infrastructure object.
     InfrastructureForbidden,
-    /// The infrastructure object cannot be found out about or deleted.
+    /// The infrastructure object cannot be looked up or cannot be deleted.
     InfrastructureError,
     /// The infrastructure object is being deleted.
     DeletingInfrastructure,
@@ -69,9 +73,9 @@ pub enum Reason {
     DeletingNode,
     /// The failed host is kept for debugging.
     Preserved,
-    /// Preservation has run out.
+    /// The time for which the failed host was to be kept has run out.
     Expired,
-    /// As many hosts are preserved as may be.
+    /// The failed host is not kept, because the limit on preserved hosts has been reached.
     TooManyPreserved,
     /// Control-plane hosts are never preserved.
     ControlPlane,
@@ -81,41 +85,41 @@ pub enum Reason {
     Invalid,
     /// The removal would destroy local volumes.
     LocalVolumes,
-    /// The node's turn has come.
+    /// The node's drain has been admitted, which means that it was allowed to start.
     Admitted,
     /// A rollout works on the node.
     NodeRollout,
     /// The rollout has nodes left.
     Progressing,
-    /// No node of the rollout is due or active.
+    /// No node of the rollout is waiting to start or is in progress.
     Complete,
     /// The rollout's selector matches no node.
     NoNodes,
-    /// The rollout has steps, and decant cannot make or see Jobs.
+    /// The rollout has steps that run as Jobs, and decant cannot create or read Jobs.
     JobsUnavailable,
     /// The rollout is deleted, and its active nodes are finishing.
     Deleting,
-    /// One of the rollout's first nodes has failed.
+    /// One of the rollout's canaries, the nodes that it works on first, has failed.
     CanaryFailed,
     /// More nodes have failed than the rollout allows.
     TooManyFailures,
     /// No failure halts the rollout.
     NotHalted,
-    /// The workload cluster does not answer, or refuses decant.
+    /// The workload cluster, which has the Node of a Cluster API Machine, does not answer or refuses decant's requests.
     ClusterUnavailable,
     /// The workload cluster's kubeconfig is missing, malformed or unsafe.
     InvalidKubeconfig,
-    /// The Machine's MachineDrainRules cannot be read or passed on.
+    /// The MachineDrainRules of a Cluster API Machine cannot be read, or cannot be passed on to its NodeDrain.
     InvalidRules,
     /// The Machine's own controller is not waiting for pre-drain hooks.
     NotRequested,
-    /// The install of decant in the node's cluster is not running.
+    /// decant is installed in the node's cluster, but its drain controller is not running.
     NoEngine,
-    /// Someone has removed decant's hook from the Machine.
+    /// Someone has removed decant's hook from a Machine of Cluster API or OpenShift.
     HookRemoved,
-    /// The drained node has lost its cordon, so pods may be coming to it.
+    /// The drained node is no longer cordoned, so new pods may be scheduled on it.
     CordonLifted,
-    /// A workload that was healthy before a node's turn in the rollout has not recovered.
+    /// A workload that was healthy before the rollout drained a node has not recovered.
     WorkloadNotRecovered,
     /// A node that the rollout has finished is not Ready.
     NodeNotReady,
@@ -123,7 +127,7 @@ pub enum Reason {
     WorkerGone,
 }
 
-/// Why a pod is still on its node.
+/// The reason why a pod is blocking a drain.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Display, IntoStaticStr, Serialize, Deserialize, JsonSchema,
 )]

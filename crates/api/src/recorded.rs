@@ -1,24 +1,28 @@
-//! What a NodeDrain's status gathers for its DrainRecord.
+//! The entries of a drain's history: the pods that had to leave the node, and the pods that blocked the drain.
+//!
+//! The drain controller collects these in the NodeDrain's status, and copies them to a DrainRecord when the NodeDrain
+//! is deleted.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{BlockerReason, Time, Uid};
 
-/// A pod that had to go.
+/// A pod that had to leave the node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RecordedPod {
-    /// Its namespace and name.
+    /// The namespace and name of the pod.
     pub pod: String,
-    /// Its UID.
+    /// The UID of the pod.
     pub uid: Uid,
-    /// Forced is a deletion after the timeout. Other is for one that finished, that someone else removed or spared, or whose
-    /// eviction was not stored before decant was killed.
+    /// How the pod left the node. Evicted is an ordinary eviction. Surged means that its replacement was started first.
+    /// Forced means that decant deleted the pod after the timeout. Other means that the pod finished, that someone else
+    /// removed it or exempted it from the drain, or that decant was killed before it had recorded the eviction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<PodOutcome>,
 }
 
-/// How a pod went.
+/// How a pod left the node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, Serialize, Deserialize, JsonSchema)]
 pub enum PodOutcome {
     Evicted,
@@ -27,17 +31,17 @@ pub enum PodOutcome {
     Other,
 }
 
-/// A pod that held a drain up.
+/// A period in which one pod blocked a drain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RecordedBlocker {
-    /// Its namespace and name.
+    /// The namespace and name of the pod.
     pub pod: String,
-    /// Why, as one word for programs.
+    /// The reason why the pod blocked the drain, as one word for programs.
     pub reason: BlockerReason,
-    /// From when.
+    /// When the pod began to block the drain for this reason.
     pub since: Time,
-    /// Until when.
+    /// When the pod stopped blocking the drain for this reason.
     pub until: Time,
-    /// What the blocker last said.
+    /// The last message that the NodeDrain's status.blockers showed for the pod.
     pub message: String,
 }

@@ -1,58 +1,73 @@
+//! The status of a NodeRollout.
+//!
+//! The status is also the rollout controller's saved state: after a restart, the controller resumes each node from its
+//! entry here. An entry describes one attempt, which is one try of the rollout on one node. Finished nodes are recorded
+//! in an annotation on their Node instead, so the status does not grow with the cluster.
+//!
+//! A node's work is done by a Job or, if the rollout has no `work` step, by a worker. A worker is a person or a program
+//! outside the controller, and it communicates through annotations on the Node.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
 use crate::{Conditions, RolloutStep, Time, Uid, rollout_step::any_object};
 
-/// How far a rollout has come. It is also decant's record of each node that is under way.
+/// The progress of the rollout. decant also relies on this status to resume each node after a restart.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutStatus {
     /// A summary for display. Programs should read the conditions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<RolloutPhase>,
-    /// How many nodes stand where.
+    /// The number of nodes in each state.
     #[serde(default)]
     pub nodes: RolloutCounts,
-    /// The nodes that are under way.
+    /// The nodes that are in progress.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub active: Vec<RolloutNode>,
-    /// The nodes that have failed, with the fields of active. Together they are at most 100.
+    /// The nodes that have failed. The entries have the same fields as those of active. The two lists together have at
+    /// most 100 entries.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<RolloutNode>,
-    /// Up to 10 of the nodes that are due and cannot start.
+    /// Up to 10 of the nodes that need the work but cannot start, each with the reason.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waiting: Vec<WaitingNode>,
-    /// Up to 20 of the finished nodes that are not Ready. Nothing new starts meanwhile, and one that stays so has failed.
+    /// Up to 20 of the finished nodes that are not Ready. No further node starts while any is listed, and a node that
+    /// stays not Ready counts as failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unready: Vec<UnreadyNode>,
-    /// Up to 100 of the nodes that the rollout has let go of without proof, for as long as they stay cordoned.
+    /// Up to 100 nodes that the rollout has left cordoned, because it stopped handling them after their work had begun
+    /// and without proof that they are healthy. A node is listed for as long as it stays cordoned.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept_cordons: Vec<String>,
-    /// Up to 25 of the latest workloads whose pods it has moved. They must stay healthy for as long as it runs.
+    /// The workloads whose pods the rollout has most recently moved, at most 25. They must stay healthy for as long as
+    /// the rollout runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moved_workloads: Vec<HealthyWorkload>,
     /// The current revision, and any earlier one that an active node has yet to finish.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub revisions: Vec<RolloutRevision>,
-    /// How many times a node has been started.
+    /// How many times the rollout has started on a node, including retries.
     #[serde(default)]
     pub attempts: u64,
-    /// About how long a node takes, going by the latest ones. The time that their drains were queued does not count.
+    /// An estimate of the seconds that one node takes, based on the most recent nodes. Time that their drains spent
+    /// queued is not counted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds_per_node: Option<i64>,
-    /// About how long the rollout still needed at progressedAt. It is absent while the rollout is stopped or blocked.
+    /// An estimate of the seconds that the rollout still needed at the time progressedAt. Absent while the rollout is
+    /// stopped or blocked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds_left: Option<i64>,
-    /// When a node last changed its stage, or the rollout its phase.
+    /// When a node last changed its stage, or the rollout last changed its phase.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progressed_at: Option<Time>,
-    /// Valid, Complete and Halted.
+    /// The conditions Valid, Complete and Halted.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }
 
-/// How a rollout stands.
+/// The overall state of a rollout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr, Serialize, Deserialize, JsonSchema)]
 pub enum RolloutPhase {
     Progressing,
@@ -61,29 +76,29 @@ pub enum RolloutPhase {
     Complete,
 }
 
-/// How many nodes stand where.
+/// The number of a rollout's nodes in each state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RolloutCounts {
-    /// All of its nodes.
+    /// The number of nodes in the rollout.
     pub total: usize,
-    /// Worked on, and back in service.
+    /// The number of nodes that have been worked on and are back in service.
     pub done: usize,
-    /// Passed over.
+    /// The number of nodes that were skipped.
     pub skipped: usize,
-    /// Under way.
+    /// The number of nodes that are in progress.
     pub active: usize,
-    /// Failed, and not yet retried or skipped.
+    /// The number of nodes that have failed and have not yet been retried or skipped.
     pub failed: usize,
 }
 
 impl RolloutCounts {
-    /// The nodes that are due, and have not started.
+    /// Returns the number of nodes that need the work and have not started.
     pub fn pending(self) -> usize {
         [self.done, self.skipped, self.active, self.failed].into_iter().fold(self.total, usize::saturating_sub)
     }
 }
 
-/// The stages of one node, in order.
+/// The stages that a node passes through in a rollout, in order.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr, Serialize, Deserialize, JsonSchema,
 )]
@@ -96,83 +111,89 @@ pub enum RolloutStage {
     Soaking,
 }
 
-/// One attempt on one node.
+/// One attempt of the rollout on one node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent of each other, and stored under these names")]
 pub struct RolloutNode {
     /// The Node's name.
     pub node: String,
-    /// Its UID, which changes if the host is re-imaged.
+    /// The Node's UID. The UID changes if the host is re-imaged.
     #[serde(rename = "nodeUID")]
     pub node_uid: Uid,
-    /// The stage that it is in, or failed in.
+    /// The stage that the node is in, or the stage in which it failed.
     pub stage: RolloutStage,
-    /// When that stage began, or when it failed.
+    /// When the current stage began or, for a failed node, when the node failed.
     pub since: Time,
-    /// What it waits for; or the cause of its failure, then the remedy.
+    /// What the node is waiting for. For a failed node, the cause of the failure and then the remedy.
     pub message: String,
-    /// The revision that it gets.
+    /// The revision that this attempt applies to the node.
     pub revision: String,
-    /// The attempt's number in the rollout.
+    /// The number of this attempt, counted over the whole rollout.
     pub attempt: u64,
     /// When the attempt began.
     pub started_at: Time,
-    /// Its failure halts the rollout, whatever maxFailures says.
+    /// True if the node is one of the canaries. Its failure then halts the rollout, regardless of maxFailures.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub canary: bool,
-    /// An earlier attempt began its work, so the node stays cordoned until it is proven to be back.
+    /// True if an earlier attempt began the work on this node. The node then stays cordoned until it is proven to be
+    /// back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub worked_before: bool,
-    /// It has failed, and is to be tried again when its turn comes.
+    /// True if the node has failed and is waiting to be tried again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub retry: bool,
-    /// Its work is done only when the Node has another boot ID than this.
+    /// The Node's boot ID from before the work. The work counts as done only when the Node reports a different boot ID.
     #[serde(rename = "bootID", skip_serializing_if = "Option::is_none")]
     pub boot_id: Option<String>,
-    /// Digests of the DaemonSets that had a ready pod on it before its work.
+    /// Digests of the DaemonSets that had a ready pod on the node before the work.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub daemon_sets: String,
-    /// Digests of when those DaemonSets' pods had become ready. A pod that still says so after a reboot is not believed.
+    /// Digests of the times at which the node's DaemonSet pods had become ready before the work. After a reboot, a pod
+    /// that still reports such a time has an outdated status and does not count as ready.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub earlier_readiness: String,
-    /// Since when it has been Ready again without any pod of one of those DaemonSets.
+    /// Since when the node has been Ready again while one of the DaemonSets in daemonSets has no pod on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub back_since: Option<Time>,
-    /// The only boot of the host in which the pod of its work can start.
+    /// The ID of the only boot of the host in which the pod of the work step can start.
     #[serde(rename = "guardedBootID", skip_serializing_if = "Option::is_none")]
     pub guarded_boot_id: Option<String>,
-    /// How far its work is, if someone other than a Job does that: Asked, TakenUp or Reported.
+    /// The progress of work that a person or another program does instead of a Job. Asked means that decant has
+    /// requested the work, TakenUp that the work has been started, and Reported that its result has been reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outside_work: Option<OutsideWork>,
-    /// Up to 25 of the workloads that were healthy before its turn, and have yet to recover.
+    /// Up to 25 of the workloads that were healthy before the node was drained and have yet to recover.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<HealthyWorkload>,
-    /// It failed because one of those workloads did not recover. That halts the rollout, whatever maxFailures says.
+    /// True if the node failed because one of the entries in workloads did not recover. Such a failure halts the
+    /// rollout, regardless of maxFailures.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub workload_not_recovered: bool,
-    /// Its Node was being removed when decant last saw it, so it will not register again.
+    /// True if the Node was being removed when decant last saw it, so the Node will not register again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub removing: bool,
-    /// It failed after its work had taken away the labels that selected it. A retry works on it all the same.
+    /// True if the node failed after the work had removed the labels by which nodeSelector selected it. A retry still
+    /// works on the node.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deselected: bool,
-    /// Its prepare step has succeeded.
+    /// True if the prepare step has succeeded.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub prepared: bool,
-    /// How often its present step has been given a new Job, because the kubelet rejected or lost the pod of the last.
+    /// How many times decant has created a new Job for the current step, because the kubelet rejected or lost the pod
+    /// of the previous Job.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub reruns: u32,
-    /// How long its drain waited for its turn.
+    /// The seconds for which the node's drain was queued before it could start.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub queued_seconds: u32,
-    /// The Job that does its work, or that failed.
+    /// The name of the Job that does the node's work, or of the Job that failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
-    /// When its Ready condition last changed before its release.
+    /// The lastTransitionTime of the Node's Ready condition before the node was returned to service.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_since: Option<Time>,
-    /// When its release had finished, and its soak began.
+    /// When the node had been returned to service, and the soak time began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released_at: Option<Time>,
 }
@@ -182,7 +203,7 @@ fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
 }
 
 impl RolloutNode {
-    /// An attempt that begins `now`.
+    /// Creates the entry for an attempt that begins `now`, in the stage `Preparing`.
     pub fn new(node: &str, node_uid: &Uid, revision: &str, attempt: u64, now: Time) -> Self {
         Self {
             node: node.to_owned(),
@@ -215,12 +236,12 @@ impl RolloutNode {
         }
     }
 
-    /// Whether a person may end this active attempt. Work that runs as a Job is never cut short.
+    /// Whether a person may end this active attempt. Work that runs as a Job is never interrupted.
     pub fn may_be_ended(&self) -> bool {
         self.stage != RolloutStage::Working || self.job.is_none()
     }
 
-    /// Whether it waits for a worker to take its work up or to report it, which may never happen.
+    /// Whether the attempt waits for a worker to start the work or to report its result, which may never happen.
     pub fn awaits_its_worker(&self) -> bool {
         self.stage == RolloutStage::Working && self.job.is_none()
     }
@@ -228,7 +249,7 @@ impl RolloutNode {
     /// Takes the attempt back to the stage `Draining`, for work that is known never to have begun.
     pub fn take_work_back(&mut self) {
         self.stage = RolloutStage::Draining;
-        // An earlier attempt may still owe its reboot.
+        // If an earlier attempt began the work, the host may still have to reboot, so its boot ID is kept.
         self.boot_id.take_if(|_| !self.worked_before);
     }
 
@@ -238,7 +259,7 @@ impl RolloutNode {
     }
 }
 
-/// How far the work is that a worker does, rather than a Job.
+/// The progress of work that a person or another program does instead of a Job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum OutsideWork {
     Asked,
@@ -246,16 +267,16 @@ pub enum OutsideWork {
     Reported,
 }
 
-/// A workload as it was before a node's turn, when all its pods were ready.
+/// A workload as it was before a node was drained, when all of its pods were ready.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct HealthyWorkload {
-    /// Its namespace.
+    /// The namespace of the workload.
     pub namespace: String,
-    /// Its kind, such as Deployment.
+    /// The kind of the workload, such as Deployment.
     pub kind: String,
-    /// Its name.
+    /// The name of the workload.
     pub name: String,
-    /// How many ready pods it had.
+    /// How many ready pods the workload had before the drain.
     pub ready: usize,
 }
 
@@ -267,37 +288,38 @@ pub struct UnreadyNode {
     /// The Node's UID.
     #[serde(rename = "nodeUID")]
     pub node_uid: Uid,
-    /// When decant first saw that it was not Ready.
+    /// When decant first saw that the node was not Ready.
     pub since: Time,
-    /// The number of the attempt that finished it.
+    /// The number of the attempt that finished the node.
     pub attempt: u64,
-    /// Whether it was one of the canaries.
+    /// True if the node was one of the canaries.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub canary: bool,
 }
 
-/// A node that is due and cannot start.
+/// A node that needs the work but cannot start.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct WaitingNode {
     /// The Node's name.
     pub node: String,
-    /// Why.
+    /// The reason why the node cannot start.
     pub message: String,
 }
 
-/// A revision, as decant last saw it.
+/// A revision of the rollout, as decant last saw it in the spec.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RolloutRevision {
-    /// Its value of spec.revision.
+    /// The value of spec.revision.
     pub name: String,
-    /// When it began.
+    /// When the revision began.
     pub since: Time,
-    /// Its expect, prepare, work, verify and reboot.
+    /// The values that expect, prepare, work, verify and reboot had in the spec for this revision.
     #[schemars(schema_with = "any_object")]
     pub procedure: Procedure,
 }
 
-/// The part of a spec that says what is done to a node.
+/// The part of a NodeRollout's spec that says what is done to a node. The status keeps a copy for each revision, so
+/// that an active node can finish its revision after the spec has changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Procedure {
@@ -313,6 +335,7 @@ pub struct Procedure {
 }
 
 impl Procedure {
+    /// Whether any step is set, which means that the rollout runs Jobs.
     pub fn has_steps(&self) -> bool {
         self.prepare.is_some() || self.work.is_some() || self.verify.is_some()
     }

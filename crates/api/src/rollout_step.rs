@@ -1,3 +1,7 @@
+//! One step of a NodeRollout (`prepare`, `work` or `verify`), which decant runs as a Job for each node.
+//!
+//! The fields that mirror a Pod's are kept as plain JSON and passed on to the Job.
+
 use decant_core::DNS_SUBDOMAIN;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -5,51 +9,55 @@ use serde_json::Value;
 
 use crate::Duration;
 
-/// A container to run for one node, as a Job.
+/// A container that decant runs as a Job for each node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutStep {
     /// The container's image.
     #[schemars(length(min = 1, max = 1024), pattern(r"^\S+$"))]
     pub image: String,
-    /// Its command, which no shell reads. By default, the image's.
+    /// The command to run, with its arguments. It is not run in a shell. By default, the image's own command runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub command: Vec<String>,
-    /// As a container's. DECANT_NODE, DECANT_ROLLOUT and DECANT_REVISION are set as well.
+    /// Environment variables, as in a container's env. decant also sets DECANT_NODE, DECANT_ROLLOUT and
+    /// DECANT_REVISION.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "any_objects")]
     pub env: Vec<Value>,
-    /// As a container's. Secrets and ConfigMaps are those of the Jobs' namespace.
+    /// Sources of environment variables, as in a container's envFrom. The Secrets and ConfigMaps must be in the
+    /// namespace in which decant runs the Jobs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "any_objects")]
     pub env_from: Vec<Value>,
-    /// As a pod's.
+    /// Secrets for pulling the image, as in a Pod's spec.imagePullSecrets.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "any_objects")]
     pub image_pull_secrets: Vec<Value>,
-    /// As a container's.
+    /// Resource requests and limits, as in a container's resources.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
     pub resources: Option<Value>,
-    /// A ServiceAccount of the Jobs' namespace. Without one, the pod gets no token.
+    /// The pod's ServiceAccount, in the namespace in which decant runs the Jobs. If absent, the pod gets no token.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253), pattern(DNS_SUBDOMAIN))]
     pub service_account_name: Option<String>,
-    /// The pod's PriorityClass. On a full node, the kubelet makes room only for system-node-critical and
-    /// system-cluster-critical, by evicting other pods without asking their PodDisruptionBudgets.
+    /// The pod's PriorityClass. On a full node, the kubelet makes room for the pod only if this is system-node-critical
+    /// or system-cluster-critical. The kubelet then evicts other pods without regard to their PodDisruptionBudgets.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253), pattern(DNS_SUBDOMAIN))]
     pub priority_class_name: Option<String>,
-    /// Run on the node: privileged, in its PID and network namespaces, with / at /host. Otherwise, unprivileged on another.
+    /// If true, the container runs on the node that is being worked on. It is privileged, shares the host's PID and
+    /// network namespaces, and has the host's root filesystem at /host. If false, the container runs unprivileged on
+    /// another node.
     #[serde(default)]
     pub host: bool,
-    /// How long it may take.
+    /// How long the step may take.
     #[serde(default = "half_an_hour")]
     pub timeout: Duration,
 }
 
-/// The API server checks these when the Job is made.
+/// Returns a schema that accepts any object. The API server validates a step's fields when decant creates the Job.
 pub(super) fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

@@ -1,4 +1,7 @@
-//! How a store keeps each of decant's kinds: what it drops, which changes it announces, and how it is searched.
+//! Says how each of decant's kinds is kept in a store, which is a local copy of objects that a watch keeps up to date.
+//!
+//! The implementations of [`Cached`] choose which fields are dropped to save memory, which changes are announced to the
+//! controllers, and by which index keys the objects can be found.
 
 use decant_core::{Cached, Custom, Finalized, Identity, IndexKey, Time};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
@@ -6,7 +9,8 @@ use kube::{ResourceExt, core::ObjectMeta};
 
 use crate::{DrainPolicy, Machine, NodeDrain, NodeRollout, index, names};
 
-/// Drops the bulky parts. No write sends them back.
+/// Drops `managedFields` and kubectl's last-applied annotation, to save memory. No write of decant's sends these fields
+/// back to the API server.
 fn slim(meta: &mut ObjectMeta) {
     meta.managed_fields = None;
     if let Some(annotations) = &mut meta.annotations {
@@ -15,7 +19,8 @@ fn slim(meta: &mut ObjectMeta) {
     meta.annotations.take_if(|annotations| annotations.is_empty());
 }
 
-/// The same, but it keeps the name of whoever set the spec's `field`.
+/// Does what [`slim`] does, but keeps the name of the field manager that set `field` in the spec, unless that manager
+/// is decant. The name shows who asked for a drain or a rollout.
 fn slim_keeping_manager(meta: &mut ObjectMeta, field: &str) {
     let path = format!("/f:spec/f:{field}");
     let set_it =
@@ -26,7 +31,8 @@ fn slim_keeping_manager(meta: &mut ObjectMeta, field: &str) {
     meta.managed_fields = manager.filter(|manager| manager != "decant").map(entry);
 }
 
-/// A write that a webhook undoes can still change the resourceVersion, and must not make its writer try again at once.
+/// Whether the objects differ in more than their resourceVersion. A write that a webhook undoes can still change the
+/// resourceVersion, and announcing that change would make the writer try again at once.
 fn differs<T: Custom + Clone + PartialEq>(new: &T, previous: &T) -> bool {
     let mut previous = previous.clone();
     previous.meta_mut().resource_version.clone_from(&new.meta().resource_version);
@@ -92,7 +98,7 @@ impl Finalized for Machine {
 
 impl Cached for DrainPolicy {
     const SETS_ASIDE_UNDECODABLE: bool = true;
-    /// An uninstall that took the policies first would otherwise let every queued drain start at once.
+    /// Without this, an uninstall that deleted the DrainPolicy CRD first would let every queued drain start at once.
     const OUTLIVES_ITS_CRD: bool = true;
 
     fn identity(&self) -> Identity<'_> {
