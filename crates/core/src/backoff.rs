@@ -1,4 +1,6 @@
-//! The exponential backoff that every retry in decant uses.
+//! The exponential backoff that decant's retries use.
+//!
+//! A [`Backoff`] has no state. The caller counts its own failures, and asks how long to pause after that many.
 
 use std::time::Duration;
 
@@ -26,7 +28,8 @@ impl Backoff {
         TimeDelta::from_std(self.pause(failures)).unwrap_or(TimeDelta::MAX)
     }
 
-    /// [`Backoff::pause`], changed at random by up to a quarter, so that clients which failed together do not retry together.
+    /// [`Backoff::pause`], changed at random by up to a quarter, so that clients which failed together do not retry
+    /// together.
     pub fn jittered(self, failures: u32) -> Duration {
         self.pause(failures).mul_f64(0.75 + fastrand::f64() / 2.)
     }

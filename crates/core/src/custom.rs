@@ -1,4 +1,7 @@
-//! Custom resources that are kept whole, with kube's own metadata.
+//! Accessors for the metadata of decant's own custom resources.
+//!
+//! These kinds are kept in memory as complete objects with kube's `ObjectMeta`. Built-in kinds use the smaller `Meta`
+//! instead.
 
 use kube::{Resource, ResourceExt, core::ObjectMeta};
 use serde::Serialize;
@@ -8,12 +11,13 @@ use crate::{
     cached::{Cached, Identity},
 };
 
+/// A custom resource that has kube's `ObjectMeta`, and that can be serialized and written back to the API server.
 pub trait Custom: Cached + Resource<DynamicType = ()> + Serialize {
     fn is_deleting(&self) -> bool {
         self.meta().deletion_timestamp.is_some()
     }
 
-    /// Whether it has decant's finalizer for its kind.
+    /// Whether the object has decant's finalizer for its kind.
     fn has_finalizer(&self) -> bool
     where
         Self: Finalized,
@@ -25,6 +29,7 @@ pub trait Custom: Cached + Resource<DynamicType = ()> + Serialize {
         self.identity().name
     }
 
+    /// Returns the object's UID.
     fn id(&self) -> Uid {
         self.identity().uid.into()
     }
@@ -33,6 +38,7 @@ pub trait Custom: Cached + Resource<DynamicType = ()> + Serialize {
         self.meta().creation_timestamp.as_ref().and_then(from_api).unwrap_or_default()
     }
 
+    /// Returns the object's deletionTimestamp.
     fn deleted(&self) -> Option<Time> {
         self.meta().deletion_timestamp.as_ref().and_then(from_api)
     }
@@ -41,12 +47,13 @@ pub trait Custom: Cached + Resource<DynamicType = ()> + Serialize {
         self.annotations().get(key).map(String::as_str)
     }
 
+    /// Whether the object has any of these annotations, with any value.
     fn is_annotated(&self, spellings: &[&str]) -> bool {
         spellings.iter().any(|key| self.annotations().contains_key(*key))
     }
 }
 
-/// A custom resource whose deletion decant has to see.
+/// A custom resource to which decant adds a finalizer, because decant has work to do when the object is deleted.
 pub trait Finalized: Custom {
     const FINALIZER: &str;
 }

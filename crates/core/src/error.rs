@@ -1,21 +1,31 @@
+//! The error type for everything that decant asks of the API server.
+//!
+//! Callers use the `is_*` methods to decide whether to read the object again, to retry, or to report the failure. The
+//! messages appear in logs, in conditions and in the output of commands.
+
 use std::time::Duration;
 
 use kube::core::Status;
 
-/// A refusal may quote a webhook, at any length, and is logged at each try.
+/// The limit on the message of a [`Refusal`], in bytes. The message may quote a webhook at any length, and it is logged
+/// at every retry.
 const LONGEST_MESSAGE: usize = 2000;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The ways in which a request to the API server, or an action that depends on one, can fail.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
+    /// The server answered with an error status.
     #[error(transparent)]
     Refused(Box<Refusal>),
-    /// A write that ends so may or may not have happened.
+    /// The request timed out or its connection failed. A write that fails in this way may or may not have been applied.
     #[error("no answer from the API server at {server}: {cause}")]
     NoAnswer { server: String, cause: String },
+    /// The list or watch behind a store (a local copy of objects) is failing, so the store cannot be trusted.
     #[error("decant's view of {resource} may be out of date, since it cannot watch them: {cause}")]
     NotCurrent { resource: String, cause: Box<Error> },
+    /// A write was not sent, because this replica may no longer have the leader's Lease.
     #[error("this replica is no longer the leader")]
     NotLeader,
     #[error("cannot read {what}: {cause}")]
@@ -26,8 +36,10 @@ pub enum Error {
     EndlessList(String),
     #[error("the CustomResourceDefinition {0} is being deleted")]
     CrdDeleted(String),
+    /// A write succeeded, but the object that the API server returned lacks the change.
     #[error("something, such as a mutating webhook, undoes decant's change ({0})")]
     Undone(String),
+    /// Something else keeps removing a node's cordon, and decant is backing off. The value is the whole message.
     #[error("{0}")]
     Contested(String),
     #[error("cannot build a request: {0}")]
@@ -40,7 +52,7 @@ pub enum Error {
 pub struct Refusal {
     pub code: u16,
     pub message: String,
-    /// The object that the answer is about, if it names one.
+    /// The name of the object that the answer is about. Empty if the answer names no object.
     pub name: String,
     /// The reasons in `details.causes`.
     pub causes: Vec<String>,
@@ -48,7 +60,8 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    /// `body` is a Status, or anything at all from a proxy on the way.
+    /// Parses an error response. `body` is normally a Kubernetes Status, but a proxy may send anything. For an error
+    /// event of a watch, pass the `code` 200, and the code in the Status is used instead.
     pub fn parse(code: u16, body: &[u8], retry_after: Option<Duration>) -> Self {
         let status = serde_json::from_slice::<Status>(body).ok().filter(|status| !status.message.is_empty());
         let Some(Status { message, details, code: own_code, .. }) = status else {
@@ -78,6 +91,7 @@ impl Error {
         }
     }
 
+    /// Returns the HTTP status code, or `None` if the error is not an answer from the server.
     pub fn code(&self) -> Option<u16> {
         self.refusal().map(|refusal| refusal.code)
     }
@@ -90,32 +104,33 @@ impl Error {
         self.code() == Some(403)
     }
 
-    /// RBAC refused. A webhook may answer 403 as well, and granting rights would not help with that.
+    /// Whether RBAC denied the request. A webhook may also answer 403, and granting permissions would not help then.
     pub fn is_missing_right(&self) -> bool {
         self.refusal().is_some_and(|refusal| refusal.code == 403 && refusal.message.contains(" is forbidden: User "))
     }
 
-    /// The server says that the named object does not exist. A bare 404 says nothing of the sort: it comes from a
-    /// missing kind, or a load balancer that has lost its way.
+    /// Whether the API server says that the named object does not exist. A 404 that names no object does not count,
+    /// because it comes from a kind that is not installed, or from a load balancer that misroutes requests.
     pub fn is_gone(&self) -> bool {
         self.refusal().is_some_and(|refusal| refusal.code == 404 && !refusal.name.is_empty())
     }
 
+    /// Whether the answer is a 404 that names no object, which usually means that the kind is not installed.
     pub fn is_unknown_kind(&self) -> bool {
         self.code() == Some(404) && !self.is_gone()
     }
 
-    /// The write was based on a read that no longer holds.
+    /// Whether the write was based on an outdated read: the object has since changed or been deleted.
     pub fn is_stale(&self) -> bool {
         self.is_conflict() || self.is_gone()
     }
 
-    /// The same request may well succeed in a moment.
+    /// Whether the same request is likely to succeed if it is retried shortly.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::NoAnswer { .. }) || matches!(self.code(), Some(429 | 500..))
     }
 
-    /// A word for metrics.
+    /// Returns the value of the `category` label under which metrics count this error.
     pub fn category(&self) -> &'static str {
         match self {
             Self::Refused(refusal) => match refusal.code {
@@ -155,7 +170,7 @@ impl From<serde_json::Error> for Error {
     }
 }
 
-/// The last of an error's causes, which is the one that says what happened.
+/// Returns the innermost source of `error` as one line. The innermost error is the one that says what happened.
 pub fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;

@@ -1,4 +1,7 @@
-//! A Kubernetes Event that a decision wants recorded.
+//! A Kubernetes Event as plain data.
+//!
+//! The functions that make decisions do no I/O, so they return the events that they want recorded. The `Recorder` in
+//! the `decant-runtime` crate sends those events to the API server.
 
 use crate::{cached::Cached, custom::Custom, query::Query};
 
@@ -13,13 +16,14 @@ impl<T: Custom> HasEvents for T {
     }
 }
 
-/// `R` is an enum of reasons.
+/// An Event that has yet to be recorded. `R` is the enum of the possible reasons.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EventOf<R> {
     pub reason: R,
     pub warning: bool,
     pub message: String,
-    /// Events that agree in this, their object and their reason are recorded once, even across restarts.
+    /// A key for deduplication. Events with the same occasion, object and reason are recorded only once, even across
+    /// restarts. With `None`, the event is recorded every time.
     pub occasion: Option<String>,
 }
 
@@ -32,6 +36,7 @@ impl<R: Copy + Into<&'static str>> EventOf<R> {
         Self { warning: true, ..Self::normal(reason, message) }
     }
 
+    /// Has the event recorded only once for this `occasion`.
     pub fn once_per(self, occasion: impl Into<String>) -> Self {
         Self { occasion: Some(occasion.into()), ..self }
     }

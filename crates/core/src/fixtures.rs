@@ -1,4 +1,4 @@
-//! What the unit tests of every crate share.
+//! Helpers that the unit tests of every crate share. Other crates get them through the feature `fixtures`.
 #![allow(clippy::unwrap_used, reason = "only tests use this module")]
 
 pub use json_patch::merge;
@@ -6,7 +6,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 use crate::Time;
 
-/// Property tests are repeatable. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` explore further.
+/// Returns a configuration with a fixed seed, so that property tests are repeatable. Set `PROPTEST_RNG_SEED` and
+/// `PROPTEST_CASES` to try other cases.
 pub fn seeded() -> Config {
     let config = Config { failure_persistence: None, ..Config::default() };
     match config.rng_seed {
@@ -15,7 +16,7 @@ pub fn seeded() -> Config {
     }
 }
 
-/// Seconds after the fixtures were created.
+/// Returns the time that is `seconds` after the fixed moment at which test objects are created.
 pub fn at(seconds: i64) -> Time {
     Time::from_timestamp(1_800_000_000 + seconds, 0).unwrap()
 }

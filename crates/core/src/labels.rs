@@ -1,4 +1,7 @@
-//! Labels or annotations, in a fraction of a map's memory.
+//! A compact form of an object's labels or annotations.
+//!
+//! decant keeps many Nodes and pods in memory. Packing all keys and values into one string takes a fraction of the
+//! memory of a map, at the cost of a linear search.
 
 use std::collections::BTreeMap;
 
@@ -6,13 +9,13 @@ use serde::Deserialize;
 
 use crate::LabelSelector;
 
-/// Sorted by key.
+/// The labels or the annotations of one object, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "BTreeMap<String, String>")]
 pub struct Labels {
     /// Each key and then its value, with nothing between them.
     text: Box<str>,
-    /// Of each key and its value.
+    /// The length in bytes of each key and of its value, in the order of `text`.
     lengths: Box<[(u32, u32)]>,
 }
 
@@ -24,7 +27,7 @@ impl From<BTreeMap<String, String>> for Labels {
 
 impl Labels {
     fn pack<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
-        // No object comes near 4 GiB.
+        // The lengths always fit in a `u32`, because no object comes near 4 GiB.
         let measured = |(key, value): (&'a str, &'a str)| {
             Some(([key, value], (u32::try_from(key.len()).ok()?, u32::try_from(value.len()).ok()?)))
         };
@@ -40,6 +43,7 @@ impl Labels {
         self.get(key).is_some()
     }
 
+    /// Whether every label of `other` is also here, with the same value.
     pub fn includes(&self, other: &Self) -> bool {
         other.iter().all(|(key, value)| self.get(key) == Some(value))
     }
@@ -57,6 +61,7 @@ impl Labels {
         selector.matches(|key| self.get(key))
     }
 
+    /// Drops every entry whose key is not `wanted`.
     pub fn keep(&mut self, wanted: impl Fn(&str) -> bool) {
         *self = Self::pack(self.iter().filter(|(key, _)| wanted(key)));
     }

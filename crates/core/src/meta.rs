@@ -1,4 +1,7 @@
-//! The metadata of built-in kinds, slimmed to what is read.
+//! The metadata of built-in kinds such as Pods and Nodes, reduced to the fields that decant reads.
+//!
+//! decant keeps many such objects in memory, so it parses their metadata into [`Meta`] instead of kube's larger
+//! `ObjectMeta`.
 
 use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 
@@ -9,6 +12,7 @@ use crate::{
     labels::Labels,
 };
 
+/// The part of an object's `metadata` that decant reads.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
@@ -18,14 +22,15 @@ pub struct Meta {
     pub resource_version: Version,
     pub generation: i64,
     creation_timestamp: Option<Time>,
-    /// When the grace period ends, not when deletion was asked for.
+    /// When the grace period ends. This is later than the time at which the deletion was requested.
     pub deletion_timestamp: Option<Time>,
     pub deletion_grace_period_seconds: i64,
     pub labels: Labels,
     pub annotations: Labels,
     pub finalizers: Vec<String>,
     pub owner_references: Vec<Owner>,
-    /// Whether a client wrote `spec.nodeName`. The scheduler's binding leaves no entry in managedFields.
+    /// Whether a client set `spec.nodeName` itself, bypassing the scheduler. managedFields show this, because the
+    /// scheduler's binding leaves no entry there.
     #[serde(rename = "managedFields", deserialize_with = "manages_node_name")]
     pub has_written_node_name: bool,
 }
@@ -59,6 +64,7 @@ impl Meta {
         self.deletion_timestamp.is_some()
     }
 
+    /// Returns the ownerReference that has `controller: true`.
     pub fn controller(&self) -> Option<&Owner> {
         self.owner_references.iter().find(|owner| owner.controller == Some(true))
     }
@@ -84,7 +90,7 @@ pub struct BuiltinCondition {
     pub last_transition_time: Option<Time>,
 }
 
-/// An ownerReference, whole, so that a list of them can be written back.
+/// An ownerReference with all of its fields, so that a list of them can be written back without loss.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Owner {
@@ -99,6 +105,7 @@ pub struct Owner {
 }
 
 impl Owner {
+    /// Whether the owner is of this `kind` in `apps/v1`.
     pub fn is_apps(&self, kind: &str) -> bool {
         self.api_version == "apps/v1" && self.kind == kind
     }
@@ -110,7 +117,8 @@ impl std::fmt::Display for Owner {
     }
 }
 
-/// Any object, by its metadata alone.
+/// An object of any kind, of which only the metadata is read. A store (a local copy of objects) also drops the
+/// annotations.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Metadata {
     #[serde(rename = "metadata")]

@@ -1,4 +1,4 @@
-//! The key of an object in a queue.
+//! A typed reference to an object by namespace and name, which work queues use as their key.
 
 use std::{
     cmp::Ordering,
@@ -18,7 +18,7 @@ pub struct ObjectRef<T> {
 }
 
 impl<T> ObjectRef<T> {
-    /// For a kind that has no namespaces.
+    /// Refers to an object of a cluster-scoped kind.
     pub fn new(name: &str) -> Self {
         Self::within("", name)
     }
@@ -27,7 +27,7 @@ impl<T> ObjectRef<T> {
         Self { path: object_path(namespace, name), kind: PhantomData }
     }
 
-    /// From `namespace/name`, if both are valid.
+    /// Parses `namespace/name`. Returns `None` unless both parts are present and valid.
     pub fn parse(path: &str) -> Option<Self> {
         let (namespace, name) = path.split_once('/')?;
         (text::is_dns_label(namespace, 63) && text::is_object_name(name)).then(|| Self::within(namespace, name))
@@ -42,11 +42,12 @@ impl<T> ObjectRef<T> {
     }
 }
 
+/// Returns `namespace/name`, or the name alone if `namespace` is empty.
 pub fn object_path(namespace: &str, name: &str) -> Arc<str> {
     if namespace.is_empty() { name.into() } else { format!("{namespace}/{name}").into() }
 }
 
-// Deriving these would ask the same of `T`.
+// These traits are implemented by hand, because deriving them would require `T` to implement them too.
 impl<T> Clone for ObjectRef<T> {
     fn clone(&self) -> Self {
         Self { path: self.path.clone(), kind: PhantomData }

@@ -1,4 +1,7 @@
-//! Which objects: a resource, narrowed by namespace, labels and fields.
+//! Describes a set of objects to list or watch: a resource, optionally narrowed by namespace, labels and fields.
+//!
+//! A [`Query`] sends nothing itself. The client and the stores in the `decant-runtime` crate build their requests from
+//! it.
 
 use std::sync::Arc;
 
@@ -9,6 +12,8 @@ use kube::{
 
 use crate::LabelSelector;
 
+/// A resource and the selectors that narrow it. `labels` and `fields` are in the syntax of the API's `labelSelector`
+/// and `fieldSelector` parameters.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query {
     pub resource: Arc<ApiResource>,
@@ -18,12 +23,12 @@ pub struct Query {
 }
 
 impl Query {
-    /// Every object of the kind.
+    /// Selects every object of the kind `K`.
     pub fn of<K: Resource<DynamicType = ()>>() -> Self {
         Self::new(ApiResource::erase::<K>(&()))
     }
 
-    /// Every object of another project's kind.
+    /// Selects every object of another project's kind, for which decant has no kube type.
     pub fn custom(group: &str, version: &str, kind: &str, plural: &str) -> Self {
         Self::new(ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural))
     }
@@ -32,10 +37,12 @@ impl Query {
         Self { resource: resource.into(), namespace: None, labels: None, fields: None }
     }
 
+    /// Narrows the query to one namespace. An empty `namespace` selects all namespaces.
     pub fn within(self, namespace: &str) -> Self {
         Self { namespace: (!namespace.is_empty()).then(|| namespace.to_owned()), ..self }
     }
 
+    /// Narrows the query to one name. This replaces any other field selector.
     pub fn named(self, name: &str) -> Self {
         self.with_fields(format!("metadata.name={name}"))
     }
@@ -56,7 +63,7 @@ impl Query {
         &self.resource.kind
     }
 
-    /// As URLs and RBAC rules name it.
+    /// Returns the resource's plural name, as URLs and RBAC rules spell it.
     pub fn plural(&self) -> &str {
         &self.resource.plural
     }
@@ -71,7 +78,8 @@ impl Query {
         ListParams { label_selector: self.labels.clone(), field_selector: self.fields.clone(), ..ListParams::default() }
     }
 
-    /// Requests on this resource, in `namespace` if it is not empty.
+    /// Returns a builder for requests on this resource in `namespace`. If `namespace` is empty, the query's own
+    /// namespace is used, if it has one.
     pub fn requests(&self, namespace: &str) -> Request {
         let namespace = Some(namespace).filter(|name| !name.is_empty()).or(self.namespace.as_deref());
         Request::new(DynamicObject::url_path(&self.resource, namespace))

@@ -1,17 +1,22 @@
+//! Kubernetes' label selector, with a schema that validates it and a function that evaluates it.
+//!
+//! The type appears in decant's CRDs, so the doc comments on it and on its fields are shown by `kubectl explain`.
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// The pattern of a valid label key, for use in CRD schemas.
 pub const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
 
-/// A standard label selector. An empty one matches everything.
+/// A standard Kubernetes label selector. An empty selector matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct LabelSelector {
-    /// Labels that must all be there, with these values.
+    /// Labels that an object must have, all with these values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend(
         "maxProperties" = 32,
@@ -22,7 +27,7 @@ pub struct LabelSelector {
         }],
     ))]
     pub match_labels: BTreeMap<String, String>,
-    /// Requirements that must all hold.
+    /// Requirements that an object's labels must all meet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub match_expressions: Vec<LabelRequirement>,
@@ -39,9 +44,10 @@ pub struct LabelRequirement {
     /// The label's key.
     #[schemars(length(max = 317), pattern(LABEL_KEY))]
     pub key: String,
-    /// How the label relates to the values.
+    /// In and NotIn compare the label's value with values. Exists and DoesNotExist test only whether the label is
+    /// present.
     pub operator: LabelOperator,
-    /// The values, for In and NotIn.
+    /// The values to compare with. Required for In and NotIn, and not allowed for the other operators.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256), inner(length(max = 63), pattern(LABEL_VALUE)))]
     pub values: Vec<String>,
@@ -57,11 +63,12 @@ pub enum LabelOperator {
 }
 
 impl LabelSelector {
+    /// Whether the selector has any requirement on the label `key`.
     pub fn mentions(&self, key: &str) -> bool {
         self.match_labels.contains_key(key) || self.match_expressions.iter().any(|requirement| requirement.key == key)
     }
 
-    /// Whether the object whose labels `label` looks up is selected.
+    /// Whether the selector matches an object. `label` returns the value of the object's label with a given key.
     pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.match_labels.iter().all(|(key, value)| label(key) == Some(value))
             && self.match_expressions.iter().all(|requirement| {
@@ -77,7 +84,7 @@ impl LabelSelector {
     }
 }
 
-/// The form that `kubectl -l` and the API's `labelSelector` take.
+/// Prints the selector in the syntax of `kubectl -l` and of the API's `labelSelector` parameter.
 impl std::fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));

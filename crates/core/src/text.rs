@@ -1,10 +1,13 @@
-//! Shaping text for messages and names.
+//! Helpers that shorten, sanitize and format text for messages, and that build and check object names.
+//!
+//! Messages often quote text that decant does not control, such as a webhook's answer. Such text has to be limited in
+//! length and made safe to print.
 
 use std::{fmt::Display, hash::Hasher};
 
 use fnv::FnvHasher;
 
-/// Cuts `text` to at most `limit` bytes, marking the cut.
+/// Cuts `text` to at most `limit` bytes. Text that was cut ends in `...`.
 pub fn shorten(text: &str, limit: usize) -> String {
     const MARK: &str = "...";
     if text.len() <= limit {
@@ -13,7 +16,7 @@ pub fn shorten(text: &str, limit: usize) -> String {
     format!("{}{MARK}", &text[..text.floor_char_boundary(limit.saturating_sub(MARK.len()))])
 }
 
-/// The last `limit` bytes or so of a program's output, as one line.
+/// Returns about the last `limit` bytes of a program's output, as one line.
 pub fn end_of(output: &str, limit: usize) -> String {
     let line = one_line(output);
     match line.ceil_char_boundary(line.len().saturating_sub(limit)) {
@@ -22,7 +25,8 @@ pub fn end_of(output: &str, limit: usize) -> String {
     }
 }
 
-/// Makes text from elsewhere into one line that cannot steer a terminal.
+/// Turns untrusted text into one line that is safe to print on a terminal. Line breaks and tabs become spaces. Other
+/// control characters, and characters that change the direction of text, are escaped.
 pub fn one_line(text: &str) -> String {
     let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut line = String::with_capacity(text.len());
@@ -36,7 +40,7 @@ pub fn one_line(text: &str) -> String {
     line
 }
 
-/// Joins the first `most` items, and counts the rest.
+/// Joins the first `most` items with commas and counts the rest, as in `a, b and 2 more`.
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> String {
     let mut items = items.into_iter();
     let shown = items.by_ref().take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
@@ -46,17 +50,20 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> Stri
     }
 }
 
-/// `1 pod`, `2 pods`.
+/// Formats a count with its noun, as in `1 pod` or `2 pods`.
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
-/// `512 KiB`, `16 MiB`.
+/// Formats a number of bytes, as in `512 KiB` or `16 MiB`.
 pub fn size(bytes: usize) -> String {
     if bytes < 1 << 20 { format!("{} KiB", bytes >> 10) } else { format!("{} MiB", bytes >> 20) }
 }
 
-/// A digest for object names. It is stored in the cluster, so it must never change, as `std`'s hasher may.
+/// Returns ten hexadecimal digits that are derived from `parts`, for use in object names.
+///
+/// Digests are stored in the cluster, so the algorithm must never change. That rules out `std`'s hasher, which may
+/// change between Rust versions.
 pub fn digest(parts: &[&str]) -> String {
     let mut hasher = FnvHasher::default();
     for part in parts {
@@ -66,7 +73,7 @@ pub fn digest(parts: &[&str]) -> String {
     format!("{:010x}", hasher.finish() >> 24)
 }
 
-/// A valid object name of `stem`, cut as needed, and `suffix`.
+/// Returns `stem-suffix`, with `stem` shortened as needed to make a valid object name.
 pub fn object_name(stem: &str, suffix: &str) -> String {
     let room = 253 - suffix.len() - 1;
     format!("{}-{suffix}", stem[..stem.floor_char_boundary(room)].trim_end_matches(['.', '-']))
@@ -78,7 +85,8 @@ pub fn is_dns_label(text: &str, longest: usize) -> bool {
         && text.trim_matches('-') == text
 }
 
-/// Whether a Node or one of decant's objects could have this name. Anything else must not get into a URL.
+/// Whether a Node or one of decant's objects could have this name. Text that fails this check must not be put into a
+/// URL.
 pub fn is_object_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(|label| is_dns_label(label, 253))
 }

@@ -13,30 +13,33 @@ use chrono::{DateTime, TimeDelta, Utc};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// The most that one response corrects the clock by. That follows any drift, and disturbs no interval.
+/// The largest correction that one response makes to the clock. This is enough to follow any drift, and too small to
+/// disturb an interval that is being measured.
 const LARGEST_CORRECTION: TimeDelta = TimeDelta::milliseconds(1);
-/// A larger difference than this is no drift. The API server's own clock has been set.
+/// The largest difference from the API server that counts as drift. A larger difference means that the API server's own
+/// clock has been set.
 const LARGEST_DRIFT: TimeDelta = TimeDelta::seconds(3);
-/// Every response has to show such a difference for this long, so that one API server of several cannot move the clock.
+/// The clock steps only after every response for this long has differed by more than [`LARGEST_DRIFT`]. One API server
+/// with a wrong clock, among several, therefore cannot move decant's clock.
 const STEP_MUST_LAST: Duration = Duration::from_mins(1);
 
 static CLOCK: LazyLock<Mutex<Clock>> = LazyLock::new(|| Mutex::new(Clock::new(Instant::now(), Utc::now())));
 static STEPPED: Notify = Notify::const_new();
 
-/// Until the API server's first response, this goes by this host's wall clock.
+/// Returns the current time. Until the API server's first response, the time is based on this host's wall clock.
 pub fn now() -> DateTime<Utc> {
     CLOCK.lock().at(Instant::now())
 }
 
-/// Takes in the `Date` header of a response that has just come, to a request that was sent at `sent`.
+/// Adjusts the clock to the `Date` header of a response that has just arrived. `sent` is when the request was sent.
 pub fn follow_server(date: DateTime<Utc>, sent: Instant) {
     if CLOCK.lock().follow(date, sent, Instant::now()) == Adjustment::Stepped {
         STEPPED.notify_waiters();
     }
 }
 
-/// Returns when the clock has had to follow a step of the API server's. Every time that is kept in memory is wrong from
-/// then on, so the caller starts again without them.
+/// Returns when the clock has stepped to follow a step of the API server's clock. Every time that is kept in memory is
+/// wrong from then on, so the caller should discard its state and start again.
 pub async fn stepped() {
     STEPPED.notified().await;
 }
@@ -89,8 +92,8 @@ mod tests {
 
     use super::*;
 
-    /// Each response is the second at which it comes, and how many seconds the API server's clock is ahead by then.
-    /// Returns how many whole seconds the clock ends up ahead, and how often it stepped.
+    /// Feeds `responses` to a new clock. Each is the second at which it arrives, and how many seconds the API server's
+    /// clock is ahead by then. Returns how many whole seconds the clock ends up ahead, and how often it stepped.
     fn after(host_is_ahead_by: i64, responses: &[(u32, i64)]) -> (i64, usize) {
         let start = Instant::now();
         let (mut clock, mut steps) = (Clock::new(start, at(host_is_ahead_by)), 0);

@@ -1,4 +1,7 @@
-//! Kubernetes Events, sent from a queue so that no reconcile waits for one.
+//! Records Kubernetes Events. They are sent from a queue, so that no reconcile has to wait for an Event to be written.
+//!
+//! Every event is also logged, so an event that is dropped can still be found in the log. An Event's name is derived
+//! from its object, its reason and its deduplication key (`EventOf::occasion`), so the API server rejects a duplicate.
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
@@ -12,11 +15,11 @@ use tracing::{info, warn};
 
 use crate::{client::Client, clock};
 
-/// Events about cluster-scoped objects live here.
+/// The namespace of Events about cluster-scoped objects.
 const NAMESPACE: &str = "default";
 const LONGEST_MESSAGE: usize = 1024;
 const BACKLOG: usize = 8192;
-/// A flush has to end well within a pod's 30 s of grace.
+/// The time limit of a flush, which has to end well within a pod's default grace period of 30 s.
 const LONGEST_FLUSH: Duration = Duration::from_secs(8);
 const FLUSHED_AT_ONCE: usize = 16;
 const PER_SECOND: NonZeroU32 = NonZeroU32::new(50).unwrap();
@@ -48,12 +51,13 @@ impl QueuedEvent {
     }
 }
 
-/// As text, which takes a fraction of a parsed event's memory.
+/// An Event that waits to be sent. It is kept as JSON text, which takes a fraction of the memory of a parsed Event.
 struct QueuedEvent {
     namespace: Box<str>,
     json: Box<str>,
 }
 
+/// Logs events and queues them. Nothing is sent unless [`Recorder::run`] or [`Recorder::flush`] is polled.
 #[derive(Clone)]
 pub struct Recorder {
     client: Client,
@@ -62,7 +66,8 @@ pub struct Recorder {
 }
 
 struct Backlog {
-    /// The event that is being sent. It stays here until it has been, so that it outlasts a sender that is dropped.
+    /// The event that is being sent. It stays here until it has been sent, so that it is not lost if the future of
+    /// [`Recorder::run`] is dropped.
     first: Option<QueuedEvent>,
     rest: mpsc::Receiver<QueuedEvent>,
 }
@@ -73,10 +78,12 @@ impl Recorder {
         Self { client: client.clone(), sender, backlog: Arc::new(Mutex::new(Backlog { first: None, rest: receiver })) }
     }
 
+    /// Logs an event about `object`, and queues the event to be sent.
     pub fn on<T: HasEvents>(&self, object: &T, event: &EventOf<impl Copy + Into<&'static str>>) {
         self.record(&T::kind(), object.identity(), event);
     }
 
+    /// Does what [`Recorder::on`] does, for an object that is given by its kind (`query`) and its identity.
     pub fn record(&self, query: &Query, object: Identity, event: &EventOf<impl Copy + Into<&'static str>>) {
         let (kind, name, reason): (_, _, &str) = (query.kind(), object.name, event.reason.into());
         let message = text::shorten(&text::one_line(&event.message), LONGEST_MESSAGE);
@@ -85,7 +92,7 @@ impl Recorder {
         } else {
             info!(kind, name, %reason, "{message}");
         }
-        // With the backlog full, the log line has to do.
+        // If the backlog is full, the event is dropped and only the log line remains.
         let _ = self.sender.try_send(QueuedEvent::new(event, query, object));
     }
 
@@ -104,8 +111,8 @@ impl Recorder {
         }
     }
 
-    /// Sends what is queued, for a process that is about to end. `client` may differ from the recorder's own, which stops
-    /// writing when its replica stops leading.
+    /// Sends the queued events before the process exits. The caller passes a `client` because the recorder's own client
+    /// refuses to write once this replica has stopped leading.
     pub async fn flush(&self, client: &Client) {
         let Backlog { first, rest } = &mut *self.backlog.lock().await;
         let queued = stream::iter(first.take().into_iter().chain(std::iter::from_fn(|| rest.try_recv().ok())));
@@ -122,7 +129,7 @@ async fn deliver(client: &Client, event: &QueuedEvent) {
         match create(client, event).await {
             Ok(()) => return,
             Err(error) if error.is_conflict() => return,
-            // The event is kept for a flush, or for this replica's next term.
+            // Keep the event until a flush sends it, or until this replica leads again.
             Err(Error::NotLeader) => {}
             Err(error) if attempts_left == 1 || matches!(error.code(), Some(400..429)) => {
                 return warn!(%error, "cannot record an event");

@@ -1,9 +1,10 @@
-//! What any Kubernetes controller needs: a client, stores, a work queue, leader election and events. It knows no kind of
-//! decant's.
+//! The generic parts of a Kubernetes controller: a client, stores, a work queue, leader election and events. This crate
+//! knows none of decant's own kinds.
 //!
-//! A [`Store`] keeps a copy of the objects of one [`Query`](decant_core::Query), and announces changes. Those become keys on a [`Queue`],
-//! which runs a [`Reconciler`] for each. A reconciler reads the stores, decides, and writes back through them. Every write
-//! that depends on what was read carries that object's resourceVersion or UID.
+//! A [`Store`] is a local copy of the objects of one [`Query`](decant_core::Query), like an informer's cache, and it
+//! announces each change. A controller turns those changes into keys on a [`Queue`], which runs a [`Reconciler`] for
+//! each key. The reconciler reads the stores, decides what to do, and writes through the stores. Every write that
+//! depends on an earlier read carries that object's resourceVersion or UID as a precondition.
 
 #![cfg_attr(test, allow(clippy::needless_pass_by_value, reason = "fixtures read better without borrows"))]
 

@@ -1,10 +1,15 @@
-//! Returns freed memory to the system.
+//! Periodically returns freed memory to the operating system, so that the process shrinks again after a burst of work.
+//!
+//! This is done only on Linux with glibc. On other targets the task has no effect.
 
 use std::{convert::Infallible, time::Duration};
 
 const INTERVAL: Duration = Duration::from_secs(20);
 
-/// By itself glibc only returns the top of its heap, so one live allocation keeps all that a burst of work freed below it.
+/// Trims the heap every 20 s, and never returns.
+///
+/// By itself, glibc returns only the top of its heap. One live allocation there would keep all the memory that a burst
+/// of work has freed below it.
 pub async fn keep_returning_freed_memory() -> Infallible {
     loop {
         tokio::time::sleep(INTERVAL).await;
@@ -15,7 +20,7 @@ pub async fn keep_returning_freed_memory() -> Infallible {
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[expect(unsafe_code, reason = "the standard library has no such call")]
 fn return_freed_memory() {
-    // SAFETY: it takes no pointer, and locks each heap that it trims.
+    // SAFETY: `malloc_trim` takes no pointer, and locks each heap that it trims.
     unsafe { libc::malloc_trim(0) };
 }
 

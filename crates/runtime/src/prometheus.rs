@@ -1,4 +1,7 @@
-//! Instant queries to a Prometheus server.
+//! A client for instant queries to a Prometheus server.
+//!
+//! The gates of a DrainPolicy use this client to check that nothing is wrong before a drain starts. An empty result
+//! lets drains start, so any answer that is in doubt is an error and never an empty result.
 
 use std::{
     collections::BTreeMap,
@@ -16,7 +19,8 @@ use serde_json::Value;
 const DEADLINE: Duration = Duration::from_secs(5);
 const LARGEST_ANSWER: usize = 1 << 20;
 
-/// The files are read for each query, since tokens and certificate authorities are rotated.
+/// The address and credentials of a Prometheus server. The token and CA files are read again for each query, because
+/// tokens and certificate authorities are rotated.
 #[derive(Clone)]
 pub struct Prometheus {
     url: Uri,
@@ -46,7 +50,8 @@ struct Series {
 }
 
 impl Prometheus {
-    /// With no `ca_file`, it trusts the system's certificates. The error says which of these cannot be used now.
+    /// Creates a client, and fails if the token file or the certificates cannot be used now. With no `ca_file`, the
+    /// client trusts the system's certificates.
     pub fn new(url: Uri, token_file: Option<PathBuf>, ca_file: Option<PathBuf>) -> Result<Self, String> {
         let prometheus = Self { url, token_file, ca_file };
         prometheus.token_file.as_deref().map(read).transpose()?;
@@ -56,13 +61,16 @@ impl Prometheus {
     fn client(&self) -> Result<kube::Client, String> {
         let certificates = self.ca_file.as_deref().map(read_certificates).transpose()?;
         let mut config = Config::new(self.url.clone());
-        // A system without certificates must do for plain HTTP.
+        // Plain HTTP gets an empty list of certificates, so that it also works on a system that has none installed.
         config.root_cert = certificates.or((self.url.scheme_str() == Some("http")).then(Vec::new));
         config.default_retry = false;
-        config.try_into().map_err(|error: kube::Error| format!("cannot use its certificates: {}", root_cause(&error)))
+        config
+            .try_into()
+            .map_err(|error: kube::Error| format!("cannot use the CA certificates: {}", root_cause(&error)))
     }
 
-    /// The series that `query` finds, sorted and in PromQL's notation.
+    /// Runs `query`, and returns the series that it finds, sorted and in PromQL's notation. The error is a message for
+    /// an operator.
     pub async fn query(&self, query: &str) -> Result<Vec<String>, String> {
         let late = || Err(format!("no answer from Prometheus within {DEADLINE:?}"));
         let answer = tokio::time::timeout(DEADLINE, self.send(query)).await.unwrap_or_else(|_| late())?;
@@ -78,7 +86,7 @@ impl Prometheus {
         }
         let series: Vec<Series> = serde_json::from_value(answer.data.result)
             .map_err(|error| format!("cannot read Prometheus's answer: {error}"))?;
-        // A warning may mean that only some of the data was searched.
+        // A warning may mean that only some of the data was searched, so an empty result cannot be trusted.
         if let Some(warning) = answer.warnings.first().filter(|_| series.is_empty()) {
             return Err(format!("Prometheus warns: {}", quote(warning)));
         }

@@ -1,4 +1,4 @@
-//! Stores, watches and the election, on a real API server.
+//! Tests of stores, watches and leader election against a real API server, which the test harness (the lab) starts.
 
 use std::{
     sync::{
@@ -266,7 +266,7 @@ fn a_custom_kind_may_be_installed_late_and_have_namespaces() {
     assert!(block_on(store.relist()).is_err() && store.all().len() == 1);
 }
 
-/// Whether a write gets through the election's fence.
+/// Whether the election's leader check allows a write.
 async fn can_write(setup: &Setup, election: &Election) -> bool {
     let store = Store::<Lease>::new(&setup.client.with_leader_check(election.leader_check().clone()), setup.leases());
     let name = format!("probe-{}", fastrand::u64(..));

@@ -1,4 +1,6 @@
-//! Finding the cluster as kubectl does, and building the client.
+//! Finds the cluster and builds a [`Client`] for it.
+//!
+//! As with kubectl, the cluster comes from a kubeconfig if there is one, and otherwise from the pod's service account.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +15,10 @@ use super::{
 };
 use crate::telemetry::metrics::{Metrics, Registry};
 
-/// `name` tells this cluster from the others in `registry` and in the log. The cluster that decant runs for has none.
+/// Builds a client from the given kubeconfig and context, or from the defaults.
+///
+/// `name` distinguishes this cluster from others in the metrics of `registry` and in the log. Pass `None` for the main
+/// cluster that decant runs against.
 pub fn connect(
     kubeconfig: Option<&Path>,
     context: Option<&str>,
@@ -30,15 +35,18 @@ pub(crate) fn client_for(source: CredentialSource, metrics: Metrics) -> Result<C
     Ok(Client::new(connections, server, metrics))
 }
 
+/// Sets decant's User-Agent, and turns off kube's own retries.
 pub(crate) fn as_decant(mut source: CredentialSource) -> CredentialSource {
-    // kube would retry a budget's 429 for minutes. Every retry is decant's own decision.
+    // kube would retry for minutes the 429 with which a PodDisruptionBudget refuses an eviction. decant decides on
+    // every retry itself.
     source.config.default_retry = false;
     let agent = http::HeaderValue::from_static(concat!("decant/", env!("CARGO_PKG_VERSION")));
     source.config.headers.push((http::header::USER_AGENT, agent));
     source
 }
 
-/// A kubeconfig that is named but broken is an error. Falling back from it could pick another cluster.
+/// Finds the cluster's address and credentials. A kubeconfig that is named but broken is an error, because falling back
+/// to another source could pick another cluster.
 fn find(path: Option<&Path>, context: Option<&str>) -> Result<CredentialSource, ConnectError> {
     let Some(kubeconfig) = kubeconfig::read(path)? else {
         if context.is_some() || std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {

@@ -1,7 +1,8 @@
-//! The pool of connections to the API server, which can be replaced as a whole.
+//! Owns a client's connection pool and credentials, and replaces the whole pool when a request times out or the
+//! credentials change.
 //!
-//! A load balancer that loses its state leaves every open connection silent, while new ones work. Trying the pool's
-//! connections one by one would cost a timeout each.
+//! A load balancer that loses its state leaves every open connection silent, while new connections work. Trying the
+//! pool's connections one by one would cost a timeout for each.
 
 use std::{
     sync::{Arc, atomic::AtomicBool},
@@ -23,11 +24,12 @@ use super::{
     pool::{self, Pool},
 };
 
-/// How long a request on an abandoned connection may still take. A write that is cut off can be left half done, so
-/// one that is merely slow gets to finish.
+/// How long a request on an abandoned connection may still take. A write that is cut off can be left half done, so a
+/// request that is merely slow gets time to finish.
 const LAST_ANSWERS: Duration = Duration::from_secs(2);
 
-/// Credentials that were refused this soon after their renewal will not be helped by another.
+/// The shortest time between renewals. If credentials are refused this soon after their renewal, renewing them again
+/// will not help.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Makes a client with an empty pool.
@@ -35,7 +37,7 @@ type ClientFactory = Box<dyn Fn() -> kube::Result<PooledClient> + Send>;
 
 struct PooledClient {
     client: KubeClient,
-    /// `None` behind a proxy, where the pool is kube's.
+    /// decant's own pool, or `None` behind a proxy, where kube's pool is used instead.
     pool: Option<Arc<Pool>>,
     made_at: Instant,
 }
@@ -46,15 +48,18 @@ pub(crate) struct Connections {
     current: Mutex<PooledClient>,
     renewal: tokio::sync::Mutex<Renewal>,
     abandoned: Notify,
+    /// Notified when the API server refuses credentials that cannot be renewed.
     pub refused: Notify,
-    /// Whether something between here and the server has ever cut off a watch at its end.
+    /// Whether a proxy or the like has ever cut off a watch just as the watch was due to end. Later watches are then
+    /// made shorter.
     pub cut_off_a_watch: AtomicBool,
 }
 
 #[derive(Default)]
 struct Renewal {
     ended_at: Option<Instant>,
-    /// Outlives the request that began it, since a login can take longer than any request may.
+    /// The renewal in progress. It outlives the request that began it, because a login can take longer than any
+    /// request's deadline.
     running: Option<JoinHandle<Result<ClientFactory, BoxError>>>,
 }
 
@@ -76,11 +81,13 @@ impl Connections {
         self.current.lock().client.clone()
     }
 
+    /// Whether the connections get HTTP/2 pings, which detect a dead connection.
     pub fn are_pinged(&self) -> bool {
         self.current.lock().pool.as_ref().is_some_and(|pool| pool.is_pinged())
     }
 
-    /// To be called when a request that was `sent` at that time got a 401. Returns whether there are newer credentials.
+    /// Renews the credentials after a request that was `sent` at that time got a 401. Returns whether there are now
+    /// newer credentials, with which the request is worth sending again.
     pub async fn renew_credentials(&self, sent: Instant) -> bool {
         let mut renewal = self.renewal.lock().await;
         if renewal.ended_at.is_some_and(|at| at > sent) {
@@ -105,7 +112,8 @@ impl Connections {
         true
     }
 
-    /// Sends later requests with other credentials. Loading them must not block.
+    /// Sends later requests with the credentials of `source`. They are loaded on the calling thread, so `source` must
+    /// not use anything that blocks, such as an exec plugin.
     pub fn switch_to(&self, source: &CredentialSource) -> Result<(), BoxError> {
         *self.factory.lock() = factory(source.load()?)?;
         self.replace();
@@ -120,7 +128,8 @@ impl Connections {
         }
     }
 
-    /// The same, unless that has been done since a request was `sent`. A thousand watches can time out together.
+    /// Replaces the connections, unless they have already been replaced since the failed request was `sent`. A thousand
+    /// watches can time out together, and one replacement is enough for all of them.
     pub fn replace_those_of(&self, sent: Instant) {
         if self.current.lock().made_at <= sent {
             self.replace();
@@ -133,7 +142,8 @@ impl Connections {
         self.abandoned.notify_waiters();
     }
 
-    /// Returns when a request that is open now should be given up on.
+    /// Returns shortly after the next call of [`Connections::abandon`], when a request that is open now should be given
+    /// up.
     pub async fn abandoned(&self) {
         self.abandoned.notified().await;
         sleep(LAST_ANSWERS).await;
@@ -160,7 +170,7 @@ fn through_proxy(Credentials { header, transport }: Credentials) -> ClientFactor
     })
 }
 
-/// kube's own stack, over decant's pool.
+/// Builds clients that use kube's own middleware on top of decant's connection pool.
 fn direct(Credentials { header, transport }: Credentials) -> Result<ClientFactory, BoxError> {
     let connector = pool::connector(&transport)?;
     Ok(Box::new(move || {

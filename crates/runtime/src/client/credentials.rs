@@ -1,4 +1,7 @@
-//! Who decant says it is to the API server.
+//! Loads the credentials with which decant authenticates to the API server.
+//!
+//! The source of the credentials is kept separately from the loaded credentials, so that `connections.rs` can load them
+//! again when the API server answers 401.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -15,33 +18,36 @@ use tower::BoxError;
 #[derive(Clone)]
 pub(crate) struct CredentialSource {
     pub config: Config,
-    /// A kubeconfig's `tokenFile`. kube would send the newline at its end as part of the token.
+    /// A kubeconfig's `tokenFile`. decant reads this file itself, because kube would send a trailing newline as part of
+    /// the token.
     pub token_file: Option<PathBuf>,
 }
 
-/// Loaded once for all connections, since an exec plugin may ask a person to log in.
+/// Credentials that are ready for use. They are loaded once for all connections, because an exec plugin may ask a
+/// person to log in.
 pub(crate) struct Credentials {
-    /// Adds the token, and refreshes one that has an expiry.
+    /// The layer that adds the Authorization header to each request, and refreshes a token that has an expiry.
     pub header: Option<Arc<AuthLayer>>,
-    /// For the connection itself, with no source of tokens left in it.
+    /// The configuration of the connection itself. Every source of tokens has been removed from it, because `header`
+    /// supplies the token.
     pub transport: Config,
 }
 
 impl CredentialSource {
-    /// Whether loading again can yield other credentials.
+    /// Whether loading again could yield different credentials.
     pub fn is_renewable(&self) -> bool {
         let AuthInfo { exec, client_certificate, .. } = &self.config.auth_info;
         self.token_file.is_some() || exec.is_some() || client_certificate.is_some()
     }
 
-    /// Blocks while an exec plugin runs.
+    /// Loads the credentials. This blocks the thread while an exec plugin runs.
     pub fn load(&self) -> Result<Credentials, BoxError> {
         let mut transport = self.config.clone();
         if let Some(path) = &self.token_file {
             let token = std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?;
             transport.auth_info.token = Some(token.trim().into());
         }
-        // The layer would panic on it.
+        // kube's authentication layer would panic on a token with a control character.
         if transport.auth_info.token.as_ref().is_some_and(|token| token.expose_secret().contains(char::is_control)) {
             return Err("the token has a line break or another control character in it".into());
         }

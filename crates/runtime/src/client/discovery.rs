@@ -1,4 +1,6 @@
-//! Objects of kinds that are only known at run time.
+//! Looks up and deletes objects whose kind is known only at run time, such as a Machine's infrastructure object.
+//!
+//! The API server's discovery endpoints supply the kind's version, its plural name and whether it is namespaced.
 
 use decant_core::{Cached, Error, Metadata, Query, Result};
 use http::Request;
@@ -10,13 +12,15 @@ use kube::{
 
 use super::Client;
 
+/// A kind that the cluster serves, with a query for all of its objects.
 pub struct Discovered {
     pub query: Query,
     pub namespaced: bool,
 }
 
 impl Client {
-    /// `None` if the cluster serves no such kind.
+    /// Looks up `kind` in every version of `group`, the preferred version first. Returns `None` if the cluster serves
+    /// no such kind.
     pub async fn discover(&self, group: &str, kind: &str) -> Result<Option<Discovered>> {
         if group.is_empty() {
             return self.discover_version("v1", kind).await;
@@ -33,7 +37,8 @@ impl Client {
         Ok(None)
     }
 
-    /// The same, in one version. It fails with a 404 if the cluster does not serve that.
+    /// Looks up `kind` in one API version. Returns `None` if that version has no such kind, and fails with a 404 if the
+    /// cluster does not serve the version.
     pub async fn discover_version(&self, api_version: &str, kind: &str) -> Result<Option<Discovered>> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let root = if group.is_empty() { "api" } else { "apis" };
@@ -44,12 +49,13 @@ impl Client {
         }))
     }
 
-    /// Deletes the object with this UID, as `kubectl delete` would: its finalizers may still need its dependents.
+    /// Deletes the object, with its UID as a precondition. Dependents are deleted in the background, as with
+    /// `kubectl delete`, because the object's finalizers may still need them.
     pub async fn delete_object(&self, query: &Query, object: &Metadata) -> Result<()> {
         self.send(deletion(query, object, DeleteParams::background())?).await.map(drop)
     }
 
-    /// Asks whether that deletion would be allowed.
+    /// Checks with a dry run whether [`Client::delete_object`] would be allowed.
     pub async fn dry_run_deletion(&self, query: &Query, object: &Metadata) -> Result<()> {
         self.send(deletion(query, object, DeleteParams::background().dry_run())?).await.map(drop)
     }

@@ -1,4 +1,7 @@
-//! Reading kubeconfigs as kubectl does, where kube's own loader is stricter.
+//! Loads kubeconfig files and selects a context in the way that kubectl does.
+//!
+//! kube's own loader is stricter than kubectl. This module replaces those parts of it, so that a setup that works with
+//! kubectl also works with decant.
 
 use std::{
     io::ErrorKind,
@@ -14,6 +17,7 @@ use kube::{
     config::{ExecAuthCluster, Kubeconfig, KubeconfigError},
 };
 
+/// The reasons why decant cannot build a client for a cluster.
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
     #[error("no kubeconfig found: pass --kubeconfig, set KUBECONFIG, or run in a pod")]
@@ -30,12 +34,13 @@ pub enum ConnectError {
 
 impl From<KubeconfigError> for ConnectError {
     fn from(error: KubeconfigError) -> Self {
-        // A parse error goes on to quote the file, credentials and all.
+        // Keep only the first line, because a parse error goes on to quote the file, including its credentials.
         Self::Kubeconfig(error.to_string().lines().next().unwrap_or_default().to_owned())
     }
 }
 
-/// `None` if nothing names a file, and the default one does not exist.
+/// Reads the kubeconfig at `path`, or else merges the files in `KUBECONFIG`, or else reads the default file. Returns
+/// `None` if no file is named and the default file cannot be read.
 pub fn read(path: Option<&Path>) -> Result<Option<Kubeconfig>, ConnectError> {
     if let Some(path) = path {
         return Ok(Some(Kubeconfig::read_from(path)?));
@@ -57,7 +62,7 @@ pub fn read(path: Option<&Path>) -> Result<Option<Kubeconfig>, ConnectError> {
             file => files.push(file?),
         }
     }
-    // With none of them there, falling back to the default file could pick another cluster.
+    // If none of the listed files exists, fail. Falling back to the default file could pick another cluster.
     if let Some(missing) = missing.filter(|_| files.is_empty()) {
         return Err(missing.into());
     }
@@ -65,7 +70,8 @@ pub fn read(path: Option<&Path>) -> Result<Option<Kubeconfig>, ConnectError> {
     Ok(Some(files.into_iter().try_fold(Kubeconfig::default(), Kubeconfig::merge)?))
 }
 
-/// kube's `Config::from_custom_kubeconfig` would fail on a `NO_PROXY` that kubectl accepts.
+/// Builds the configuration for `context`, or for the current context. This replaces kube's
+/// `Config::from_custom_kubeconfig`, which fails on some values of `NO_PROXY` that kubectl accepts.
 pub fn select(kubeconfig: Kubeconfig, context: Option<&str>) -> Result<Config, ConnectError> {
     let name = context.or(kubeconfig.current_context.as_deref()).filter(|name| !name.is_empty());
     let name = name.ok_or(KubeconfigError::CurrentContextNotSet)?;
@@ -104,12 +110,15 @@ pub fn select(kubeconfig: Kubeconfig, context: Option<&str>) -> Result<Config, C
     Ok(config)
 }
 
+/// Returns the environment variable `name`, or else its lower-case spelling. An empty value counts as unset.
 fn variable(name: &str) -> Option<String> {
     [name, &name.to_lowercase()].into_iter().filter_map(|name| std::env::var(name).ok()).find(|value| !value.is_empty())
 }
 
-/// Whether `server` is reached without the environment's proxy. Go's rules differ from curl's, which the matcher has,
-/// in loopback, `*.name` and `name:port`.
+/// Whether `server` is reached directly instead of through the environment's proxy.
+///
+/// The matcher follows curl's rules, and kubectl follows Go's. This function makes up for the differences, which are
+/// loopback addresses and entries of the forms `*.name` and `name:port`.
 fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     let port = format!(":{}", server.port_u16().unwrap_or(443));

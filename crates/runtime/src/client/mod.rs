@@ -1,4 +1,8 @@
-//! Sending one request: with a deadline, and only while it is safe to write.
+//! decant's client for one cluster's API server.
+//!
+//! Every request has a deadline, and every answer has a size limit. The controller's client also refuses to write
+//! unless this replica is certain to be the leader. The submodules load the kubeconfig, manage connections and
+//! credentials, and read lists in pages.
 
 pub(crate) mod connect;
 pub(crate) mod connections;
@@ -40,17 +44,19 @@ use crate::{
 };
 
 const READ_DEADLINE: Duration = Duration::from_secs(15);
-/// The API server gives a write 34 s, all of which its webhooks may use.
+/// The deadline of a write. The API server allows a write 34 s, and admission webhooks may use all of that time.
 const WRITE_DEADLINE: Duration = Duration::from_secs(40);
-/// For how long in all a command's request waits as `Retry-After` asks.
+/// The longest total time that a command's request waits when the API server throttles it with `Retry-After`.
 const LONGEST_THROTTLING: Duration = Duration::from_mins(1);
-/// For one answer, or one event of a watch. An object is at most 3 MiB as JSON, and lists are read in pages that fit.
+/// The size limit of one answer, or of one watch event. An object is at most 3 MiB as JSON, and lists are read in pages
+/// that fit this limit.
 const LARGEST_ANSWER: usize = 16 << 20;
 
+/// A client for one cluster. Clones share their connections.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) connections: Arc<Connections>,
-    /// By the CRD's name.
+    /// The reads of CRDs that are in flight, by the CRD's name, so that concurrent callers can share them.
     pub(crate) crd_reads: Arc<SharedByKey<String, SharedRead<Result<Crd>>>>,
     restored: Arc<Notify>,
     server: Arc<str>,
@@ -60,9 +66,9 @@ pub struct Client {
     /// Whether decant takes its time from this cluster.
     sets_the_clock: bool,
     requests: Series<Counter>,
-    /// This cluster's, for all that works on it.
+    /// The metrics of this cluster, for use by everything that works on the cluster.
     pub metrics: Metrics,
-    /// Gives log lines the field `cluster`, where the cluster has a name.
+    /// A span that gives log lines the field `cluster`, if the cluster has a name.
     pub span: Span,
 }
 
@@ -83,7 +89,7 @@ impl Client {
         }
     }
 
-    /// Returns when a store next finds that etcd has gone back to a backup.
+    /// Waits until a store (a local copy of objects) next finds that etcd has been restored from a backup.
     pub async fn restored(&self) {
         self.restored.notified().await;
     }
@@ -97,22 +103,24 @@ impl Client {
         self.restored.notify_waiters();
     }
 
-    /// The same cluster, with writes refused whenever `leader_check` is closed.
+    /// Returns a client for the same cluster that refuses to write whenever `leader_check` is closed.
     pub fn with_leader_check(&self, leader_check: LeaderCheck) -> Self {
         Self { leader_check: Some(leader_check), ..self.clone() }
     }
 
-    /// The same cluster, for a caller that has no retries of its own.
+    /// Returns a client for the same cluster that waits and retries when the API server throttles it. This is for a
+    /// caller that has no retries of its own.
     pub fn retrying_when_throttled(&self) -> Self {
         Self { longest_throttling: LONGEST_THROTTLING, ..self.clone() }
     }
 
-    /// The same cluster, with [`Error::TooLarge`] for any answer of more than so many `bytes`.
+    /// Returns a client for the same cluster that fails with [`Error::TooLarge`] on any answer larger than `bytes`.
     pub fn accepting_at_most(&self, bytes: usize) -> Self {
         Self { largest_answer: bytes, ..self.clone() }
     }
 
-    /// The same cluster, as the one whose API server [`clock`] follows. A process has one such cluster.
+    /// Returns a client for the same cluster whose responses set decant's [`clock`]. A process must do this for only
+    /// one cluster.
     pub fn setting_the_clock(&self) -> Self {
         Self { sets_the_clock: true, ..self.clone() }
     }
@@ -122,6 +130,7 @@ impl Client {
         self.leader_check.is_some()
     }
 
+    /// Sends a request and returns the body of a successful answer. An error status becomes [`Error::Refused`].
     pub async fn send(&self, request: Request<Vec<u8>>) -> Result<Bytes> {
         let mut left = self.longest_throttling;
         while !left.is_zero() {
@@ -143,7 +152,7 @@ impl Client {
             _ => None,
         };
         let deadline = if request.method() == Method::GET { READ_DEADLINE } else { WRITE_DEADLINE };
-        // Boxed, so that a task that may send a request is small while it sends none.
+        // Boxed, so that a task that may send a request takes little memory while it is not sending one.
         self.within(deadline, Box::pin(async { self.read_body(self.open(request).await?).await })).await
     }
 
@@ -152,7 +161,7 @@ impl Client {
         serde_json::from_slice(&self.send(request).await?).map_err(|cause| Error::undecodable(path, &cause))
     }
 
-    /// `None` if the object does not exist.
+    /// Sends a request and parses the answer. Returns `None` if the object does not exist.
     pub(crate) async fn fetch_if_present<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<Option<T>> {
         match self.fetch(request).await {
             Err(error) if error.is_gone() => Ok(None),
@@ -160,7 +169,7 @@ impl Client {
         }
     }
 
-    /// The body of a watch. The caller bounds how long it waits.
+    /// Opens a watch and returns its body. This function sets no deadline, so the caller must limit how long it waits.
     pub(crate) async fn stream(&self, request: Request<Vec<u8>>) -> Result<impl AsyncBufRead + use<>> {
         let response = Box::pin(self.open(request)).await?;
         let (largest, mut line_length) = (self.largest_answer, 0);
@@ -172,6 +181,8 @@ impl Client {
         Ok(response.into_body().into_data_stream().map_err(io::Error::other).and_then(within_bounds).into_async_read())
     }
 
+    /// Sends a request and returns the response before its body is read. After a 401, the request is sent once more if
+    /// the credentials could be renewed.
     async fn open(&self, request: Request<Vec<u8>>) -> Result<Response<Body>> {
         let sent = Instant::now();
         match self.open_once(request.clone()).await {
@@ -213,13 +224,14 @@ impl Client {
         Ok(body.into())
     }
 
-    /// A call that times out may have met a dead connection, and the pool may be full of those.
+    /// Runs `call` with a `deadline`. A timeout also replaces the connection pool, because the call may have used a
+    /// dead connection and the pool's other connections may be dead too.
     pub(crate) async fn within<T>(&self, deadline: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
         let sent = Instant::now();
         tokio::select! {
             biased;
             result = call => result,
-            () = self.connections.abandoned() => Err(self.no_answer("its connections went silent".to_owned())),
+            () = self.connections.abandoned() => Err(self.no_answer("the connections went silent".to_owned())),
             () = sleep(deadline) => {
                 self.connections.replace_those_of(sent);
                 Err(self.no_answer(format!("timed out after {deadline:?}")))

@@ -1,4 +1,7 @@
-//! Reading a list a page at a time, so that it is never kept whole.
+//! Reads a list from the API server one page at a time, so that the whole list is never in memory.
+//!
+//! These reads go straight to the API server, and use no store (decant's local copy of objects). They also detect a
+//! list that never ends, which happens when a proxy drops the `continue` parameter.
 
 use std::time::{Duration, Instant};
 
@@ -9,10 +12,12 @@ use serde_json::{Value, value::RawValue};
 
 use super::Client;
 
-/// Small, since a page is held whole, and managedFields make each entry long.
+/// The page size of a list of metadata. It is small because a whole page is in memory at once, and managedFields make
+/// each entry long.
 const METADATA_PAGE_SIZE: u32 = 200;
 
-/// The API server forgets the version that a list is read at after five minutes, so no real list takes longer.
+/// The time limit of a whole list. The API server forgets the version that a list is read at after five minutes, so no
+/// real list takes longer.
 const LONGEST_LIST: Duration = Duration::from_mins(5);
 
 #[derive(Deserialize)]
@@ -39,12 +44,12 @@ pub(crate) enum ListForm {
 }
 
 impl Client {
-    /// Reads the objects afresh, and gives `take` each one's JSON.
+    /// Lists the objects from the API server, and calls `take` with the JSON of each.
     pub async fn for_each(&self, query: &Query, mut take: impl FnMut(&str) -> serde_json::Result<()>) -> Result<()> {
         self.try_for_each(query, |json| take(json).map_err(|cause| Error::undecodable(query.plural(), &cause))).await
     }
 
-    /// The same, for a `take` that has errors of its own. The first ends the list.
+    /// Does what [`Client::for_each`] does, for a `take` with its own error type. The first error ends the list.
     pub async fn try_for_each<E: From<Error>>(
         &self,
         query: &Query,
@@ -53,7 +58,7 @@ impl Client {
         self.read_pages(query, ListForm::Whole, query.list_params().limit(PAGE_SIZE), take).await.map(drop)
     }
 
-    /// Reads the objects' metadata afresh, and gives `take` each one's.
+    /// Lists the objects' metadata from the API server, and calls `take` with the metadata of each.
     pub async fn for_each_metadata(&self, query: &Query, mut take: impl FnMut(Metadata)) -> Result<()> {
         let take = |json: &str| {
             serde_json::from_str(json).map(&mut take).map_err(|cause| Error::undecodable(query.plural(), &cause))
@@ -61,7 +66,8 @@ impl Client {
         self.read_pages(query, ListForm::Metadata, query.list_params().limit(METADATA_PAGE_SIZE), take).await.map(drop)
     }
 
-    /// Gives `take` the JSON of each object, and returns the resourceVersion of the list.
+    /// Calls `take` with the JSON of each object, and returns the resourceVersion of the list. A page that is too large
+    /// is requested again with a smaller limit.
     pub(crate) async fn read_pages<E: From<Error>>(
         &self,
         query: &Query,
@@ -103,7 +109,7 @@ impl Client {
         }
     }
 
-    /// One object afresh, whole.
+    /// Reads one complete object from the API server as JSON. Returns `None` if the object does not exist.
     pub async fn get_json(&self, query: &Query, name: &str) -> Result<Option<Value>> {
         self.fetch_if_present(query.requests("").get(name, &GetParams::default())?).await
     }

@@ -1,7 +1,9 @@
-//! Connections to the API server. Over HTTP/2 many requests share each, so that a watch is not an open file.
+//! A pool of connections to the API server. Over HTTP/2, many requests share each connection, so a watch does not need
+//! a socket of its own.
 //!
-//! hyper's own pool keeps a single HTTP/2 connection. The API server allows that 100 streams, and once watches had taken
-//! them all, every other request would wait.
+//! hyper's own pool keeps a single HTTP/2 connection. The API server allows 100 streams on a connection, and once
+//! watches had taken them all, every other request would wait. This pool opens another connection when the existing
+//! ones are full. It falls back to HTTP/1 if the server does not speak HTTP/2.
 
 use std::{
     error::Error as _,
@@ -33,13 +35,13 @@ use kube::{
 use parking_lot::Mutex;
 use tower::{BoxError, ServiceExt};
 
-/// A connection that has been silent for this long gets a ping, and is closed if that goes unanswered.
+/// A connection that has been silent for this long gets a ping, and is closed if the ping is not answered in time.
 const PING_AFTER: Duration = Duration::from_secs(15);
 const PING_DEADLINE: Duration = Duration::from_secs(10);
 /// How much the server may send ahead of what has been read, which bounds the memory that a burst takes.
 const STREAM_WINDOW: u32 = 512 << 10;
 const CONNECTION_WINDOW: u32 = 4 << 20;
-/// For a request that the server says it never began on.
+/// How many times a request is sent again when it is certain that the server did not begin to process it.
 const RESENDS: usize = 5;
 
 pub(crate) type Connector = HttpsConnector<HttpConnector>;
@@ -63,13 +65,15 @@ pub(crate) fn connector(config: &Config) -> Result<Connector, BoxError> {
 pub(crate) struct Pool {
     connector: Connector,
     http2: Mutex<Vec<Stream>>,
-    /// One connection is opened at a time, since it has room for those who wait for it.
+    /// Ensures that only one connection is opened at a time, since a new connection also has streams for the other
+    /// requests that are waiting.
     connecting: tokio::sync::Mutex<()>,
     lacks_http2: AtomicBool,
     http1: HttpClient<Connector, Full<Bytes>>,
 }
 
-/// The pool has one of these for each connection, and each clone of that takes up one of the connection's streams.
+/// A handle to an HTTP/2 connection. The pool keeps one handle for each connection, and each clone of that handle
+/// stands for one stream in use.
 #[derive(Clone)]
 struct Stream {
     sender: SendRequest<Full<Bytes>>,
@@ -79,6 +83,7 @@ struct Stream {
 }
 
 impl Stream {
+    /// Returns how many of the connection's streams are in use.
     fn taken(&self) -> usize {
         Arc::strong_count(&self.clones) - 1
     }
@@ -93,7 +98,8 @@ impl Pool {
         Self { connector, http2: Mutex::default(), connecting: ().into(), lacks_http2: false.into(), http1 }
     }
 
-    /// Whether its connections are pinged, so that a dead one shows by itself.
+    /// Whether the pool has HTTP/2 connections. These are pinged, so a dead connection is detected without a request
+    /// having to time out.
     pub fn is_pinged(&self) -> bool {
         !self.http2.lock().is_empty()
     }
@@ -118,7 +124,7 @@ impl Pool {
         Ok(self.http1.request(request).await?.map(BodyExt::boxed_unsync))
     }
 
-    /// `None` if the server does not speak HTTP/2.
+    /// Reserves a stream, and opens a new connection if necessary. Returns `None` if HTTP/2 cannot be used.
     async fn stream(&self, uri: &Uri) -> Result<Option<Stream>, BoxError> {
         if uri.scheme() != Some(&Scheme::HTTPS) {
             return Ok(None);
@@ -139,7 +145,7 @@ impl Pool {
         Ok(stream)
     }
 
-    /// The oldest connections are filled first, and the unused ones are closed but for one.
+    /// Reserves a stream on the oldest connection that has one free. Also closes all unused connections except one.
     fn free_stream(&self) -> Option<Stream> {
         let (mut connections, mut has_unused) = (self.http2.lock(), false);
         connections
@@ -160,11 +166,12 @@ impl Pool {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .initial_max_send_streams(0)
-            // Events that cross with the end of their watch would count towards this, for as long as the connection lives.
+            // Watch events that arrive just after their watch was closed would count towards this limit, and the count
+            // is never reset while the connection lives.
             .max_local_error_reset_streams(None)
             .handshake(socket)
             .await?;
-        // The server's first frame says how many streams it allows, and hyper does not announce it.
+        // The server's first frame says how many streams it allows. hyper does not signal its arrival, so poll for it.
         while connection.current_max_send_streams() == 0 {
             if let Ok(ended) = tokio::time::timeout(Duration::from_millis(1), &mut connection).await {
                 return Err(ended.map_or_else(Into::into, |()| "the connection was closed at once".into()));
@@ -176,7 +183,7 @@ impl Pool {
     }
 }
 
-/// A stream is taken for as long as its body is being read.
+/// Ties `stream` to `body`, so that the stream counts as in use until the body is dropped.
 fn holding(body: Incoming, stream: Arc<()>) -> UnsyncBoxBody<Bytes, hyper::Error> {
     body.map_frame(move |frame| {
         let _ = &stream;
@@ -185,7 +192,8 @@ fn holding(body: Incoming, stream: Arc<()>) -> UnsyncBoxBody<Bytes, hyper::Error
     .boxed_unsync()
 }
 
-/// Whether the server says so. API servers close connections in this way to spread their clients, and when they stop.
+/// Whether the server says that it did not begin to process the request, which is then safe to send again. API servers
+/// close connections in this way to spread their clients, and when they shut down.
 fn was_not_begun(error: &hyper::Error) -> bool {
     let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>());
     cause.is_some_and(|cause| {

@@ -1,4 +1,7 @@
-//! A kubeconfig that someone else may have written. It can run no program and read no file, and no error quotes it.
+//! Safely loads a kubeconfig that someone else may have written, such as the Secret of a Cluster API workload cluster.
+//!
+//! A kubeconfig can name programs to run and files to read, which would give its author access to decant's pod. This
+//! module rejects such fields. Its errors never quote the kubeconfig, which contains credentials.
 
 use kube::{Config, config::Kubeconfig};
 use serde_json::{Value, json};
@@ -11,16 +14,18 @@ use super::{
 };
 use crate::telemetry::metrics::Metrics;
 
-/// kube panics when a request's path takes a URL past 64 KiB.
+/// The limit on the length of the server's URL. kube panics when a request's path takes a URL past 64 KiB.
 const LONGEST_SERVER: usize = 1024;
 
+/// A kubeconfig that has been checked to run no program and to read no file.
 pub struct UntrustedKubeconfig {
-    /// Those of its current context, as a kubeconfig has them.
+    /// The cluster entry of the current context, in the kubeconfig's own format. `user` is the context's user entry.
     cluster: Value,
     user: Value,
     config: Config,
 }
 
+/// Why a kubeconfig is rejected. Each message is the rest of a sentence whose subject the caller supplies.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum KubeconfigFlaw {
     #[error("is not a kubeconfig")]
@@ -45,7 +50,7 @@ impl UntrustedKubeconfig {
         let context = current.and_then(|named| named.context.as_ref()).ok_or(KubeconfigFlaw::NoContext)?;
         let cluster = whole.clusters.iter().find(|named| named.name == context.cluster);
         let cluster = cluster.and_then(|named| named.cluster.as_ref()).ok_or(KubeconfigFlaw::NoContext)?;
-        // Errors name the server, so it must hold no password.
+        // Error messages quote the server's URL, so the URL must not contain a password.
         let is_plain_url = |url: &String| {
             url.len() <= LONGEST_SERVER
                 && url.parse().is_ok_and(|url: http::Uri| {
@@ -69,7 +74,7 @@ impl UntrustedKubeconfig {
         client_for(self.source(), metrics.clone()).map_err(|_| KubeconfigFlaw::BadCredentials)
     }
 
-    /// Has a client of the same server use these credentials from now on.
+    /// Makes `client`, which must be for the same server, use this kubeconfig's credentials from now on.
     pub fn renew(&self, client: &Client) -> Result<(), KubeconfigFlaw> {
         client.connections.switch_to(&as_decant(self.source())).map_err(|_| KubeconfigFlaw::BadCredentials)
     }
@@ -78,8 +83,10 @@ impl UntrustedKubeconfig {
         self.config.cluster_url == other.config.cluster_url
     }
 
-    /// A kubeconfig with one context, of this name. It has only the fields that decant itself goes by: another program
-    /// might act on one that decant does not know, or on one that it spells differently.
+    /// Returns a kubeconfig for other programs to use, with a single context called `name`.
+    ///
+    /// Only the fields that decant itself uses are copied. Another program might otherwise act on a field that decant
+    /// has not checked, because decant does not know the field or spells it differently.
     pub fn for_other_programs(&self, name: &str) -> Value {
         let only = |entry: &Value, fields: &[&str]| -> Value {
             fields.iter().filter_map(|field| Some((*field, entry.get(field)?.clone()))).collect()
@@ -108,7 +115,8 @@ impl PartialEq for UntrustedKubeconfig {
     }
 }
 
-/// In any entry, used or not.
+/// Returns the name of a field that would run a program or read a file. Every cluster and user is checked, whether or
+/// not the current context uses it.
 fn unsafe_field(kubeconfig: &Kubeconfig) -> Option<&'static str> {
     let clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
     let users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref());

@@ -1,4 +1,8 @@
-//! Leader election on a Lease. Only elapsed time on this host is trusted, never another replica's clock.
+//! Leader election on a Lease, so that only one replica of the controller acts at a time.
+//!
+//! The election trusts only time that has elapsed on this host, and never another replica's clock. After each renewal,
+//! it tells the [`LeaderCheck`] until when the Lease is certain to belong to this replica. The client consults that
+//! check before every write.
 
 use std::time::{Duration, Instant};
 
@@ -16,11 +20,12 @@ use crate::{
     store::{Freshness, Store},
 };
 
+/// One replica's part in the election for one Lease.
 pub struct Election {
     lease: Store<Lease>,
     name: String,
     identity: String,
-    /// Why the last try for a free Lease failed.
+    /// The error from the last attempt to take a free Lease, if that attempt failed.
     obstacle: Mutex<Option<Error>>,
     duration: Duration,
     leader_check: LeaderCheck,
@@ -39,12 +44,13 @@ impl Election {
         }
     }
 
-    /// Open while this replica leads.
+    /// Returns the check that allows writes only while this replica leads.
     pub fn leader_check(&self) -> &LeaderCheck {
         &self.leader_check
     }
 
-    /// One try for the Lease, so that a missing namespace or right shows at start-up.
+    /// Tries once to take the Lease, so that a missing namespace or permission is reported at start-up. `Ok` does not
+    /// mean that this replica leads: it is also returned if another replica has the Lease.
     pub async fn try_acquire(&self) -> Result<()> {
         if self.lease.relist().await?.first().is_some_and(|lease| lease.holder().is_some()) {
             return Ok(());
@@ -52,12 +58,12 @@ impl Election {
         self.claim().await.or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
     }
 
-    /// Fails while a replica that stands by cannot see the Lease or take it.
+    /// Fails while this replica, as a standby, cannot watch the Lease or cannot take it when it is free.
     pub fn check_current(&self) -> Result<()> {
         self.lease.check_current().and(self.obstacle.lock().clone().map_or(Ok(()), Err))
     }
 
-    /// Returns when this replica leads.
+    /// Waits until this replica has become the leader.
     pub async fn acquire(&self) {
         tokio::select! {
             () = self.lease.follow_from(Some(Freshness::Current)) => {}
@@ -71,7 +77,7 @@ impl Election {
         let mut notices = self.lease.notices();
         let (mut seen, mut free_at, mut has_said) = (None, Instant::now(), false);
         loop {
-            // If the Lease is deleted, its holder may not know yet, so the last deadline stands.
+            // If the Lease is deleted, the leader may not have noticed yet, so the previous `free_at` still applies.
             if let Some(lease) = self.lease.get(&self.name).filter(|lease| seen != Some(lease.meta.resource_version)) {
                 *self.obstacle.lock() = None;
                 let other = lease.holder().filter(|holder| *holder != self.identity);
@@ -81,7 +87,8 @@ impl Election {
                 }
                 // A Lease that is restored from a backup may name nobody while another replica still leads.
                 let is_restored = seen.replace(lease.meta.resource_version) > Some(lease.meta.resource_version);
-                // Just short of the duration, so that the takeover falls within it. The leader stops well before.
+                // Wait for slightly less than the Lease's duration, so that the takeover completes within that
+                // duration. The old leader stops writing well before then.
                 let wait = if other.is_some() || is_restored { lease.duration().mul_f64(0.95) } else { Duration::ZERO };
                 free_at = Instant::now() + wait;
             }
@@ -101,7 +108,8 @@ impl Election {
         }
     }
 
-    /// Renews the Lease, and returns when that has failed for too long or another replica has it.
+    /// Keeps renewing the Lease. Returns when renewals have failed for too long, or another replica has taken the
+    /// Lease.
     pub async fn keep_renewing(&self) {
         let renew = async {
             let mut pause = self.period();
@@ -131,7 +139,7 @@ impl Election {
         warn!("no longer leading");
     }
 
-    /// Lets another replica take over at once.
+    /// Stops this replica's writes and gives up the Lease, so that another replica can take over at once.
     pub async fn release(&self) -> Result<()> {
         self.leader_check.close();
         match self.lease.refresh(&self.name).await? {
@@ -142,15 +150,18 @@ impl Election {
         }
     }
 
+    /// Returns the time between renewals.
     fn period(&self) -> Duration {
         self.duration / 5
     }
 
+    /// Whether the Lease, as last seen, exists and does not name this replica.
     fn is_taken(&self) -> bool {
         self.lease.get(&self.name).is_some_and(|lease| lease.holder() != Some(&self.identity))
     }
 
-    /// Writes this replica into the Lease as it was last seen. The caller has judged that it may.
+    /// Takes or renews the Lease, provided that the Lease has not changed since it was last seen. The caller must
+    /// already have decided that this replica is entitled to the Lease.
     async fn claim(&self) -> Result<()> {
         let lease = self.lease.get(&self.name);
         if self.leader_check.closes_at().is_some() && self.is_taken() {
@@ -162,11 +173,13 @@ impl Election {
             json!({"leaseDurationSeconds": u64::try_from(seconds).unwrap_or(u64::MAX), "renewTime": micro_time()});
         let write = self.lease.set_holder(&self.name, lease.as_deref(), Some(&self.identity), terms);
         timeout(self.duration / 3, write).await.map_err(|_| {
-            // No webhook slows this write, so it is the connections that are at fault, the watches' included.
+            // No webhook slows this write down, so a timeout means that the connections are dead. The watches use the
+            // same connections, so they are abandoned too.
             self.lease.client.connections.abandon();
             self.lease.client.no_answer("timed out".to_owned())
         })??;
-        // The last third of the Lease is for writes in flight to finish before another replica begins.
+        // Writes are allowed for two thirds of the Lease's duration. The last third lets writes in flight finish before
+        // another replica takes over.
         self.leader_check.open_until(asked_at + self.duration * 2 / 3);
         Ok(())
     }
@@ -177,7 +190,8 @@ fn micro_time() -> String {
 }
 
 impl Store<Lease> {
-    /// A compare-and-swap of the holder of the Lease that was `seen`, or its creation if none was.
+    /// Sets the Lease's `holderIdentity`, along with any other fields in `spec`. The write fails with a conflict if the
+    /// Lease has changed since it was `seen`. If `seen` is `None`, the Lease is created.
     pub async fn set_holder(
         &self,
         name: &str,

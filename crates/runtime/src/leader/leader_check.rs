@@ -1,4 +1,7 @@
-//! What keeps a replica that may no longer lead from writing.
+//! The leader check, which stops a replica from writing once it may have lost the leader's Lease.
+//!
+//! After each renewal of the Lease, the election "opens" the check until a deadline. The controller's client consults
+//! the check before every write, and fails the write with `Error::NotLeader` if the check is closed.
 
 use std::{
     sync::{
@@ -11,12 +14,12 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{RwLock, RwLockReadGuard};
 
-/// Lets writes through only while the leader's Lease is certain to be its own.
+/// Allows writes only while the leader's Lease is certain to belong to this replica. Clones share their state.
 #[derive(Clone, Default)]
 pub struct LeaderCheck {
     open_until: Arc<Mutex<Option<Instant>>>,
     is_closed_for_good: Arc<AtomicBool>,
-    /// Each write in flight holds this for reading.
+    /// Each write in flight takes a read lock on this, so taking the write lock waits for all of them.
     writing: Arc<RwLock<()>>,
 }
 
@@ -33,7 +36,7 @@ impl LeaderCheck {
         *self.open_until.lock() = None;
     }
 
-    /// Lets no more writes through, whatever becomes of the Lease.
+    /// Refuses all further writes, even if the Lease is renewed afterwards.
     pub fn close_for_good(&self) {
         self.is_closed_for_good.store(true, Ordering::Relaxed);
     }
@@ -43,7 +46,8 @@ impl LeaderCheck {
         drop(self.writing.write().await);
     }
 
-    /// Lets one write through, if the fence is open. It counts as in flight until the guard is dropped.
+    /// Allows one write, or returns `None` if the check is closed. The write counts as in flight until the returned
+    /// guard is dropped.
     pub(crate) fn begin_write(&self) -> Option<RwLockReadGuard<'_, ()>> {
         let is_open = || {
             !self.is_closed_for_good.load(Ordering::Relaxed)

@@ -1,3 +1,8 @@
+//! A Kubernetes Lease, reduced to the fields that decant reads.
+//!
+//! decant uses Leases for leader election, and as the lock that allows only one control-plane node out of service at a
+//! time.
+
 use std::time::Duration;
 
 use decant_core::{Cached, Identity, Meta, Query, Time};
@@ -23,6 +28,7 @@ impl Lease {
     pub fn query() -> Query {
         Query::of::<k8s_openapi::api::coordination::v1::Lease>()
     }
+    /// Returns `spec.holderIdentity`, or `None` if that field is absent or empty.
     pub fn holder(&self) -> Option<&str> {
         self.spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())
     }
@@ -31,7 +37,8 @@ impl Lease {
         Duration::from_secs(self.spec.lease_duration_seconds.into())
     }
 
-    /// Whether its holder seems to be running. The Lease may run out at any moment, so this is only good for advice.
+    /// Whether the Lease has a holder that renewed it within its duration. The Lease may expire at any moment, so use
+    /// this only to advise the user, and never to decide whether a write is safe.
     pub fn looks_alive(&self, now: Time) -> bool {
         self.holder().is_some() && self.spec.renew_time.is_some_and(|renewed| now - self.duration() < renewed)
     }

@@ -1,7 +1,7 @@
-//! Enqueues a key for many changes at once, where its reconcile looks at many objects.
+//! Combines many changes into one reconcile, for a key whose reconcile looks at many objects.
 //!
-//! A reconcile of 1,000 pods for each of their changes would cost the square of their number. With pauses that grow
-//! with that number, the cost only grows in step with it.
+//! If a node with 1,000 pods were reconciled for each change to a pod, the cost would grow with the square of the
+//! number of pods. A pause between reconciles that grows with the number of objects keeps the cost linear.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,10 +11,12 @@ use tokio::time::{Instant, sleep_until};
 use super::queue::QueueHandle;
 
 const PAUSE_PER_OBJECT: Duration = Duration::from_millis(1);
-/// A reconcile of so few costs less than the request behind a change.
+/// The number of objects that add no pause. Reconciling so few costs less than the request that caused the change.
 const FREE_OBJECTS: usize = 16;
+/// The largest number of objects that add to the pause, which limits the pause to one second.
 const LONGEST_PAUSED_FOR: usize = 1000;
 
+/// Enqueues one key, at most once in each pause.
 #[derive(Clone)]
 pub struct Batcher<K> {
     queue: QueueHandle<K>,
@@ -34,13 +36,13 @@ impl<K: Clone + Send + 'static> Batcher<K> {
         Self { queue, key, times: Arc::default() }
     }
 
-    /// Says how many objects a reconcile looks at.
+    /// Sets the length of the pause from the number of objects that a reconcile looks at.
     pub fn set_size(&self, objects: usize) {
         let objects = objects.saturating_sub(FREE_OBJECTS).min(LONGEST_PAUSED_FOR);
         self.times.lock().pause = PAUSE_PER_OBJECT * u32::try_from(objects).unwrap_or_default();
     }
 
-    /// At once after a quiet spell, and otherwise at the end of the pause.
+    /// Enqueues the key at once if the pause since the last time has passed, and otherwise at the end of that pause.
     pub fn enqueue(&self) {
         let (mut times, now) = (self.times.lock(), Instant::now());
         if times.enqueued_at > Some(now) {

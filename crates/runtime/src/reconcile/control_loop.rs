@@ -1,8 +1,9 @@
 //! The loop that every controller runs within one reconcile: observe, decide, act.
 //!
-//! A controller's decision is a plain function of a snapshot from the stores, and of the facts that this reconcile has
-//! gathered. When the decision depends on a fact that is missing, it asks for that fact. The loop gets the fact and has
-//! the controller decide again from the top, so that no check is passed over while the cluster changes.
+//! A controller's decision is a plain function of a snapshot from the stores, which are decant's local copies of
+//! objects, and of the facts that this reconcile has gathered. When the decision depends on a fact that is missing, it
+//! returns a [`Need`] for that fact. The loop makes the request and has the controller decide again from the top, so
+//! that no check is skipped while the cluster changes.
 
 use decant_core::{Error, Result};
 use tracing::debug;
@@ -72,8 +73,8 @@ pub trait ControlLoop {
     /// Carries out the steps, and returns when to reconcile again.
     async fn act(&mut self, steps: Self::Steps<'_>) -> Result<Next>;
 
-    /// Is told of a read or a write that failed. A controller that reports failures in its status notes the error in
-    /// `facts` and returns `Ok`, so that it decides once more. Otherwise the reconcile ends with the error.
+    /// Handles a read or a write that failed. A controller that reports failures in its status notes the error in
+    /// `facts` and returns `Ok`, so that it decides once more. By default, the reconcile ends with the error.
     fn note_failure(&mut self, error: Error, _facts: &mut Self::Facts) -> Result<()> {
         Err(error)
     }

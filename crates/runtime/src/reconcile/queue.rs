@@ -1,4 +1,7 @@
-//! Runs a reconciler: one reconcile at a time for each key, many keys at once.
+//! The work queue that runs a [`Reconciler`], in the manner of client-go's workqueue.
+//!
+//! Many keys are reconciled at once, but each key has at most one reconcile running. A key that is enqueued during its
+//! reconcile is reconciled again afterwards. Failed reconciles are retried with a backoff.
 
 use std::{
     collections::{BTreeSet, HashMap, VecDeque},
@@ -27,42 +30,50 @@ use crate::{
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_mins(1));
 /// Conflicts are expected, and are retried without a pause this many times in a row.
 const FREE_CONFLICTS: u32 = 5;
-/// No work takes this many reconciles in a row. Past that, something is undoing the writes, and the queue backs off.
+/// How many reconciles in a row may return [`Next::Now`] without a pause. No real work takes this many. Beyond this
+/// number, something is undoing the writes, and the queue backs off.
 const FREE_REPEATS: u32 = 20;
-/// Deadlines are wall-clock times. Looking again this often bounds the harm of a clock that is stepped.
+/// The longest wait for a [`Next::At`] deadline. Deadlines are times on decant's [`clock`], which can step, and
+/// reconciling this often limits how late a step can make them.
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);
-/// How often a status that reports an error may be written again. The error's text may differ at every try, and each
-/// write enqueues its key at once, which would defeat the backoff.
+/// How often a status that reports an error may be written again. The error's text may differ at every retry, and each
+/// status write enqueues the object's key at once, which would defeat the backoff.
 pub const ERROR_REWRITE_INTERVAL: chrono::TimeDelta = chrono::TimeDelta::seconds(30);
 
+/// The logic of one controller, which a [`Queue`] calls for each key.
 pub trait Reconciler {
-    /// The label `controller` of its metrics and log lines.
+    /// The value of the label `controller` in this reconciler's metrics and log lines.
     const NAME: &'static str;
+    /// How many keys may be reconciled at once.
     const CONCURRENCY: usize;
     type Key: Clone + Display + Hash + Ord;
-    /// What is kept for a key between reconciles. Losing it may cost time, but never safety.
+    /// What the queue keeps in memory for a key between reconciles. A restart loses this state, so losing it may cost
+    /// time but must never be unsafe.
     type State: Default;
 
     /// The span of each reconcile. Make it with `error_span!`, so that its fields show at every log level.
     fn span(key: &Self::Key) -> Span;
 
-    /// Takes `key` one step further. It never sleeps, and never waits for another object.
+    /// Reconciles `key` once. An implementation must never sleep or wait for another object. It returns a [`Next`]
+    /// instead.
     async fn reconcile(&self, key: &Self::Key, state: &mut Self::State) -> Result<Next>;
 }
 
 /// When to reconcile again, if nothing enqueues the key sooner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
+    /// Reconcile again at once.
     Now,
+    /// Reconcile again at this time.
     At(Time),
-    /// Keep the key's state.
+    /// Wait until the key is enqueued, and keep its state.
     OnChange,
-    /// Drop the key's state.
+    /// Wait until the key is enqueued, and drop its state.
     Done,
 }
 
 impl Next {
-    /// The sooner of this and `deadline`. A key that is done stays so.
+    /// Returns the sooner of this and `deadline`. [`Next::Done`] is returned unchanged.
     pub fn at_the_latest(self, deadline: Option<Time>) -> Self {
         match (self, deadline) {
             (Self::At(at), Some(deadline)) => Self::At(at.min(deadline)),
@@ -78,7 +89,7 @@ impl From<Option<Time>> for Next {
     }
 }
 
-/// The limit on retries across all of a cluster's objects, on top of each one's backoff.
+/// Limits the rate of retries across all of a cluster's objects, in addition to each object's own backoff.
 #[derive(Clone)]
 pub struct RetryLimiter(Arc<DefaultDirectRateLimiter>);
 
@@ -96,6 +107,7 @@ impl RetryLimiter {
     }
 }
 
+/// A handle through which watches and other tasks add keys to a [`Queue`].
 #[derive(Clone)]
 pub struct QueueHandle<K>(mpsc::UnboundedSender<K>);
 
@@ -112,13 +124,15 @@ impl<K: Clone + Send + 'static> QueueHandle<K> {
     }
 }
 
+/// The keys that wait to be reconciled. Nothing is reconciled until [`Queue::run`] is polled.
 pub struct Queue<K> {
     handle: QueueHandle<K>,
     enqueued: mpsc::UnboundedReceiver<K>,
 }
 
 struct Entry<S> {
-    /// Boxed, since thousands of keys are enqueued at start-up and few of them keep anything.
+    /// The reconciler's state for this key. It is boxed, because thousands of keys are enqueued at start-up and few of
+    /// them keep any state.
     state: Option<Box<S>>,
     is_running: bool,
     is_enqueued: bool,
@@ -153,7 +167,7 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
         std::iter::from_fn(|| self.enqueued.try_recv().ok()).count()
     }
 
-    /// Reconciles for as long as it is polled.
+    /// Runs `reconciler` on the enqueued keys, for as long as the future is polled.
     pub async fn run<R: Reconciler<Key = K>>(mut self, reconciler: &R, retries: &RetryLimiter, metrics: &Metrics) {
         let mut schedule = Schedule::<K, R::State>::new(R::NAME, metrics);
         let mut running = FuturesUnordered::new();
@@ -176,7 +190,8 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
                 Some((key, state, outcome, span)) = running.next() => span.in_scope(|| schedule.finish(key, state, outcome)),
                 () = sleep_until(timer.unwrap_or_else(Instant::now)), if timer.is_some() => schedule.fire_timer(retries),
             }
-            // Reconciles that do no I/O would otherwise starve the renewal of the Lease, and the watches.
+            // Yield to other tasks now and then. Reconciles that do no I/O would otherwise starve the watches and the
+            // renewal of the leader's Lease.
             tokio::task::consume_budget().await;
         }
     }
@@ -185,7 +200,7 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
 impl<K: Clone + Display + Hash + Ord, S: Default> Schedule<K, S> {
     fn new(reconciler: &'static str, metrics: &Metrics) -> Self {
         let errors = metrics.counter("reconcile_errors", "Reconciles that failed, by controller and category");
-        // A series that exists before its first error lets `rate` see that error.
+        // Create the series at zero, so that PromQL's `rate` sees the first error as an increase.
         errors.with(&[("controller", reconciler), ("category", "server")]);
         Self { reconciler, errors, entries: HashMap::new(), ready: VecDeque::new(), timers: BTreeSet::new() }
     }

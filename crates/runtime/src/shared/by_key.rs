@@ -1,11 +1,15 @@
-//! One value for each key, which lives as long as someone uses it.
+//! A map of shared values, in which each value exists only for as long as something uses it.
+//!
+//! decant uses this map, for example, to run a single watch for each query, however many reconciles need that watch.
 
 use std::{collections::HashMap, hash::Hash, ops::Deref, sync::Arc};
 
 use parking_lot::Mutex;
 
-/// An entry goes with its last user. Keys name nodes and budgets that come and go, and small leftovers would each keep a
-/// page of freed memory from the system.
+/// A map from keys to reference-counted values. An entry is removed when its last user drops its reference.
+///
+/// The keys name things that come and go, such as nodes and PodDisruptionBudgets. Leftover entries would be small, but
+/// each could keep a page of otherwise free memory from being returned to the operating system.
 pub struct SharedByKey<K, V> {
     entries: Entries<K, V>,
 }

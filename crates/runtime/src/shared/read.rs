@@ -1,11 +1,13 @@
-//! One fresh read for all the callers that wait for it together.
+//! Lets callers that need the same read from the API server at the same time share one request.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::Mutex;
 
-/// Sends one read at a time. A caller only gets the answer to a read that began after its call, so that answer is as
-/// fresh as its own would have been.
+/// Sends one read at a time, and gives its answer to all the callers that were waiting when it began.
+///
+/// A caller never gets the answer to a read that began before its call. The shared answer is therefore as recent as the
+/// answer to a request of the caller's own would have been.
 pub struct SharedRead<T> {
     reads_begun: AtomicU64,
     latest: Mutex<Option<Answer<T>>>,
@@ -24,14 +26,15 @@ impl<T> Default for SharedRead<T> {
 }
 
 impl<T: Clone> SharedRead<T> {
-    /// Every caller must pass the same read.
+    /// Returns the answer to a read that began after this call. `read` is run only if no other caller's read can be
+    /// shared, so every caller must pass an equivalent `read`.
     pub async fn get(&self, read: impl Future<Output = T>) -> T {
         let begun_before_call = self.reads_begun.load(Ordering::SeqCst);
         let mut latest = self.latest.lock().await;
         if let Some(answer) = latest.as_ref().filter(|answer| answer.earlier_reads >= begun_before_call) {
             return answer.value.clone();
         }
-        // The earlier answer may be large, and no later caller can use it.
+        // The previous answer is dropped before the read, because it may be large and no later caller can use it.
         *latest = None;
         let earlier_reads = self.reads_begun.fetch_add(1, Ordering::SeqCst);
         let value = read.await;

@@ -1,4 +1,7 @@
-//! Stores of several kinds, looked after together.
+//! Loads, watches and checks several stores of different kinds together.
+//!
+//! A store is a local copy of some objects that a watch keeps up to date. A controller or a command puts the stores
+//! that it needs in a [`StoreGroup`], and waits until all of them are loaded before it decides anything.
 
 use decant_core::{Cached, Result};
 use futures::{
@@ -9,7 +12,7 @@ use futures::{
 
 use super::Store;
 
-/// A store of any kind.
+/// The methods of a [`Store`] that do not depend on its kind, so that different stores fit in one list.
 pub trait AnyStore {
     fn is_loaded(&self) -> bool;
     fn check_current(&self) -> Result<()>;
@@ -53,7 +56,7 @@ impl<T: Cached> AnyStore for Store<T> {
 pub struct StoreGroup<'a>(pub Vec<&'a dyn AnyStore>);
 
 impl StoreGroup<'_> {
-    /// Checks that each can be listed, without listing it.
+    /// Checks that each store's objects can be listed, without loading them.
     pub async fn probe(&self) -> Result<()> {
         for store in &self.0 {
             store.probe().await?;
@@ -61,17 +64,18 @@ impl StoreGroup<'_> {
         Ok(())
     }
 
-    /// Reads everything afresh.
+    /// Lists the objects of every store from the API server.
     pub async fn relist(&self) -> Result<()> {
         try_join_all(self.0.iter().map(|store| store.relist())).await.map(drop)
     }
 
-    /// Keeps every store current, for as long as it is polled.
+    /// Keeps every store up to date by watching, for as long as the future is polled.
     pub async fn follow(&self) {
         join_all(self.0.iter().map(|store| store.follow())).await;
     }
 
-    /// Nothing may be decided until this holds: an empty store looks like an empty cluster.
+    /// Whether every store has been listed. Nothing may be decided until then, because an empty store looks like an
+    /// empty cluster.
     pub fn are_loaded(&self) -> bool {
         self.0.iter().all(|store| store.is_loaded())
     }

@@ -1,4 +1,11 @@
-//! A local copy of one query's objects, and the reads that fill it.
+//! The [`Store`], a local copy of the objects of one query, and the reads that fill it.
+//!
+//! A store is like an informer's cache, but it also takes in the answers to decant's own reads and writes. A reconcile
+//! therefore never sees the state from before its last write. `watch.rs` keeps a store up to date, `writes.rs` writes
+//! through it, and `contents/` merges the results.
+//!
+//! A store is *loaded* once it has been listed, and *current* while its watch is known to work. A *fresh* read is one
+//! that the API server answers with the latest state, as opposed to a read from a store or from the server's cache.
 
 pub(crate) mod contents;
 pub(crate) mod group;
@@ -19,10 +26,11 @@ use crate::{
     store::contents::{Contents, Item, Notice},
 };
 
+/// A local copy of the objects that one [`Query`] selects.
 pub struct Store<T> {
     pub(crate) client: Client,
     pub(crate) query: Query,
-    /// Whether the cluster may lack the kind, which then counts as having no objects.
+    /// Whether the kind may be missing from the cluster. A missing kind then counts as having no objects.
     pub(crate) is_optional: bool,
     state: Mutex<StoreState<T>>,
 }
@@ -30,17 +38,18 @@ pub struct Store<T> {
 struct StoreState<T> {
     contents: Contents<T>,
     loaded: bool,
-    /// The last list found that the cluster lacks an optional kind.
+    /// Whether the last list found that this optional kind is not installed.
     is_absent: bool,
     problem: Option<Error>,
     listeners: Vec<mpsc::UnboundedSender<Notice<T>>>,
 }
 
+/// How recent the answer to a list has to be.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Freshness {
-    /// As of now.
+    /// The API server must answer with the latest state.
     Current,
-    /// From the API server's own cache, which is cheap and may trail.
+    /// The API server may answer from its own cache, which is cheap but may be behind.
     Recent,
 }
 
@@ -57,12 +66,12 @@ impl<T: Cached> Store<T> {
         Self { client: client.clone(), query, is_optional: false, state: Mutex::new(state) }
     }
 
-    /// The same store, for a kind that need not be installed.
+    /// Makes this a store of a kind that need not be installed. A missing kind then counts as having no objects.
     pub fn optional(self) -> Self {
         Self { is_optional: true, ..self }
     }
 
-    /// Has a store that could not be listed count as empty, for a caller that can do without its objects.
+    /// Treats a store that could not be listed as loaded and empty, for a caller that can do without its objects.
     pub fn assume_empty(&self) {
         self.mark_loaded();
     }
@@ -71,12 +80,13 @@ impl<T: Cached> Store<T> {
         &self.query
     }
 
-    /// Whether the cluster lacks the kind of an optional store.
+    /// Whether the store is optional and its kind is not installed in the cluster.
     pub fn is_absent(&self) -> bool {
         self.state.lock().is_absent
     }
 
-    /// For a kind that has no namespaces, or a store of one namespace. A store of several needs [`Store::get_in`].
+    /// Returns the stored object of this name, for a cluster-scoped kind or a store of one namespace. A store of
+    /// several namespaces needs [`Store::get_in`].
     pub fn get(&self, name: &str) -> Option<Arc<T>> {
         self.get_in("", name)
     }
@@ -85,13 +95,13 @@ impl<T: Cached> Store<T> {
         self.state.lock().contents.objects.get(&object_path(self.scope(namespace), name)).cloned()
     }
 
-    /// The store's version of `object`, unless that is gone or its name has passed to another.
+    /// Returns the store's version of `object`, or `None` if the object is gone or another object now has its name.
     pub fn latest(&self, object: &T) -> Option<Arc<T>> {
         let Identity { namespace, name, uid, .. } = object.identity();
         self.get_in(namespace, name).filter(|latest| latest.identity().uid == uid)
     }
 
-    /// In order of namespace and name.
+    /// Returns all objects, ordered by namespace and name. The store must be loaded.
     pub fn all(&self) -> Vec<Arc<T>> {
         debug_assert!(self.is_loaded(), "{} are read before they are loaded", self.query.plural());
         self.state.lock().contents.objects.values().cloned().collect()
@@ -101,32 +111,36 @@ impl<T: Cached> Store<T> {
         self.is_loaded().then(|| self.all())
     }
 
+    /// Returns the objects that have this index key. The store must be loaded.
     pub fn find(&self, key: IndexKey) -> Vec<Arc<T>> {
         debug_assert!(self.is_loaded(), "{} are read before they are loaded", self.query.plural());
         self.state.lock().contents.find(key)
     }
 
+    /// Returns the objects that could not be parsed. [`Store::all`] and [`Store::find`] leave these out.
     pub fn undecodable(&self) -> Vec<Arc<Undecodable>> {
         self.state.lock().contents.undecodable.values().cloned().collect()
     }
 
-    /// Until it is loaded, a store's emptiness means nothing.
+    /// Whether the store has been listed. Until then, an empty store does not mean that there are no objects.
     pub fn is_loaded(&self) -> bool {
         self.state.lock().loaded
     }
 
-    /// Why its list or watch failed, until a watch has been seen to work again.
+    /// Returns the error from the store's last failed list or watch. The error is cleared once a watch has been seen to
+    /// work again.
     pub fn problem(&self) -> Option<Error> {
         self.state.lock().problem.clone()
     }
 
-    /// Fails while the store has a problem, and so may be out of date.
+    /// Fails while the store's list or watch is failing, because the store may then be out of date.
     pub fn check_current(&self) -> Result<()> {
         self.problem().map_or(Ok(()), |cause| {
             Err(Error::NotCurrent { resource: self.query.plural().to_owned(), cause: cause.into() })
         })
     }
 
+    /// Returns a stream of the store's changes from now on.
     pub fn notices(&self) -> impl Stream<Item = Notice<T>> + Unpin + use<T> {
         let (sender, receiver) = mpsc::unbounded();
         self.state.lock().listeners.push(sender);
@@ -146,7 +160,7 @@ impl<T: Cached> Store<T> {
         }
     }
 
-    /// Returns once `holds` does. It is asked again after each change.
+    /// Waits until `holds` returns true. The function is called again after each change to the store.
     pub async fn until(&self, holds: impl Fn() -> bool) {
         let mut notices = self.notices();
         while !holds() {
@@ -154,13 +168,13 @@ impl<T: Cached> Store<T> {
         }
     }
 
-    /// Reads everything afresh.
+    /// Lists the objects from the API server, updates the store, and returns all of its objects.
     pub async fn relist(&self) -> Result<Vec<Arc<T>>> {
         self.list(Freshness::Current).await?;
         Ok(self.all())
     }
 
-    /// Reads one object afresh.
+    /// Reads one object from the API server and updates the store. Returns `None` if the object does not exist.
     pub async fn refresh(&self, name: &str) -> Result<Option<Arc<T>>> {
         self.refresh_in("", name).await
     }
@@ -186,7 +200,7 @@ impl<T: Cached> Store<T> {
 
     pub(crate) async fn list(&self, freshness: Freshness) -> Result<()> {
         let mut listed = self.list_pages(freshness).await;
-        // The API server's cache gives a list in one piece, so a large one has to be read afresh.
+        // The API server's cache does not split a list into pages, so a list that is too large has to be read fresh.
         if freshness == Freshness::Recent && matches!(listed, Err(Error::TooLarge(_))) {
             listed = self.list_pages(Freshness::Current).await;
         }
@@ -226,14 +240,15 @@ impl<T: Cached> Store<T> {
                     Some(read) => contents.read(read, item),
                     None => contents.merge(item),
                 }
-                // The store's own key, so that a long list does not hold each name twice.
+                // Reuse the store's own key, so that a long list does not keep two copies of each name in memory.
                 contents.objects.get_key_value(&key).map_or(key, |(held, _)| held.clone())
             }));
             Ok::<_, Error>(())
         };
         let form = if T::METADATA_ONLY { ListForm::Metadata } else { ListForm::Whole };
         let version = self.client.read_pages(&self.query, form, params, take).await?;
-        // A list that lacks nothing cannot be mistaken for a deletion.
+        // Objects may be missing from the list because their CRD is being deleted. If the list has every object that a
+        // healthy store already has, nothing can be mistaken for a deletion, and the check is skipped.
         let lacks = |key: &Arc<str>| !present.contains(key);
         let may_lack = self.edit(|contents| contents.objects.keys().chain(contents.undecodable.keys()).any(lacks));
         if may_lack || !self.is_loaded() || self.problem().is_some() {
@@ -246,6 +261,8 @@ impl<T: Cached> Store<T> {
         Ok(())
     }
 
+    /// Fails if the kind's CRD is being deleted and the store must keep its objects in that case (see
+    /// `Cached::OUTLIVES_ITS_CRD`). Only the controller makes this check. Commands do not.
     pub(crate) async fn check_crd(&self) -> Result<()> {
         if T::OUTLIVES_ITS_CRD && self.client.writes_as_leader() && self.client.crd(&self.query).await?.is_going() {
             return Err(Error::CrdDeleted(self.query.crd_name()));
@@ -261,6 +278,7 @@ impl<T: Cached> Store<T> {
         }
     }
 
+    /// Stores an object that the API server returned, unless the store already has a newer version.
     pub(crate) fn merge_answer(&self, json: &str) -> Result<()> {
         let item = self.decode(json)?;
         self.edit(|contents| contents.merge(item));
@@ -293,7 +311,7 @@ impl<T: Cached> Store<T> {
         Error::undecodable(self.query.plural(), cause)
     }
 
-    /// Runs `change`, then announces what it did.
+    /// Runs `change` on the contents, and then notifies the subscribers of what changed.
     pub(crate) fn edit<R>(&self, change: impl FnOnce(&mut Contents<T>) -> R) -> R {
         let state = &mut *self.state.lock();
         let result = change(&mut state.contents);
@@ -318,8 +336,9 @@ fn get<T: Cached>(query: &Query, namespace: &str, name: &str) -> Result<http::Re
     Ok(if T::METADATA_ONLY { requests.get_metadata(name, &params) } else { requests.get(name, &params) }?)
 }
 
-/// Fresh reads that keep no copy.
+/// Reads that go to the API server and update no store.
 impl Client {
+    /// Reads one object. Returns `None` if the object does not exist.
     pub async fn get<T: Cached>(&self, query: &Query, name: &str) -> Result<Option<T>> {
         self.fetch_if_present(get::<T>(query, "", name)?).await
     }
@@ -328,13 +347,14 @@ impl Client {
         Store::new(self, query).relist().await
     }
 
-    /// Checks that `query` can be listed, without listing it.
+    /// Checks that `query` can be listed, by asking for the metadata of at most one object.
     pub async fn probe(&self, query: &Query) -> Result<()> {
         let params = ListParams { field_selector: query.fields.clone(), ..ListParams::default() }.limit(1);
         self.send(query.requests("").list_metadata(&params)?).await.map(drop)
     }
 
-    /// The definition of a custom kind. Callers share the read, since a large schema is costly for the API server to decode.
+    /// Reads the CRD of a custom kind. Concurrent callers share one request, because a large schema is costly for the
+    /// API server to decode.
     pub async fn crd(&self, kind: &Query) -> Result<Crd> {
         let name = kind.crd_name();
         let read = async { Ok(Crd(self.get(&Crd::query(), &name).await?.map(Arc::new))) };

@@ -1,7 +1,12 @@
-//! Keeping a store current: list, watch, and list again unless the watch ran its full time.
+//! Keeps a [`Store`], the local copy of some objects, up to date by listing and watching them.
 //!
-//! A watch that broke is never resumed. etcd may have been restored in between, and a watch from a resourceVersion
-//! that is now in the future shows nothing and reports no error.
+//! Each watch asks the API server to end it after a set time. A watch that ran for its full time is resumed from its
+//! last resourceVersion. After any other ending, the objects are listed again. etcd may have been restored from a
+//! backup in the meantime, and a watch from a resourceVersion that is now in the future shows nothing and reports no
+//! error.
+//!
+//! A store is *current* while its watch is known to work. After a failure, the store is not current until a short trial
+//! watch has succeeded.
 
 use std::{
     ops::Deref,
@@ -23,17 +28,20 @@ use crate::{
     shared::by_key::{Shared, SharedByKey},
 };
 
-/// The server ends each watch after this long.
+/// How long a watch lasts if its connection is not pinged. A dead connection then shows only when the watch fails to
+/// end on time.
 const WATCH_SECONDS: u32 = 30;
-/// The same where pings show a dead connection.
+/// How long a watch lasts if HTTP/2 pings detect a dead connection.
 const PINGED_WATCH_SECONDS: u32 = 60;
-/// The same once such a watch has been cut off at its end. Proxies commonly do that to an answer that is silent for a minute.
+/// How long a watch on a pinged connection lasts once any such watch has been cut off at its end. Proxies commonly cut
+/// off a response that has been silent for a minute.
 const PROXIED_WATCH_SECONDS: u32 = 55;
-/// After a failure, a watch this short has to run its course before the store counts as current again.
+/// How long the trial watch after a failure lasts. The store counts as current again only when this watch has run for
+/// its full time.
 const TRIAL_SECONDS: u32 = 1;
 /// A watch that is this late to open, or to end, has stalled.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
-/// How often an optional kind that is absent is looked for.
+/// How often to check whether an optional kind that is not installed has appeared.
 const ABSENT_PAUSE: Duration = Duration::from_secs(10);
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
 
@@ -57,12 +65,13 @@ enum WatchEventType {
 /// How a watch ended without failing.
 #[derive(Debug, PartialEq, Eq)]
 enum Ended {
+    /// The server closed the watch after the requested time.
     OnTime,
-    /// As when the API server stops, or no longer has the history to resume from.
+    /// The watch ended before its time, as when the API server shuts down or no longer has the history to resume from.
     Early,
-    /// Its stream broke after the minute that proxies commonly allow.
+    /// The watch's stream broke after the minute that proxies commonly allow.
     CutOff,
-    /// There was nothing to watch.
+    /// The kind is optional and is not installed, so there was nothing to watch.
     KindIsAbsent,
 }
 
@@ -74,7 +83,8 @@ enum StreamEnd {
 }
 
 impl Ended {
-    /// Of a watch that was asked to last for `seconds`, and that came to this `end` after `elapsed`.
+    /// Classifies a watch that was asked to last for `seconds`, and that came to this `end` after `elapsed`. Returns an
+    /// error if the watch counts as failed.
     fn of(end: Result<StreamEnd>, elapsed: Duration, seconds: u32) -> Result<Self> {
         let has_run_its_time = elapsed.as_secs_f64() >= f64::from(seconds) * 0.98;
         // A process that was frozen sees the break late, and its store has missed all that happened since.
@@ -91,7 +101,8 @@ impl Ended {
 }
 
 impl<T: Cached> Store<T> {
-    /// Keeps the store current for as long as it is polled. If it is loaded, that must have been a moment ago.
+    /// Keeps the store current for as long as the future is polled. A store that is already loaded is not listed again,
+    /// so the caller must have loaded it only a moment ago.
     pub async fn follow(&self) {
         let needs_a_list = !self.is_loaded() || self.is_absent();
         self.follow_from(needs_a_list.then_some(Freshness::Current)).await;
@@ -110,14 +121,15 @@ impl<T: Cached> Store<T> {
         }
     }
 
-    /// `list` says how to list before the first watch, if at all.
+    /// Lists and watches in a loop that never returns. `list` says how to list before the first watch, and `None` skips
+    /// that list.
     pub(crate) async fn follow_from(&self, mut list: Option<Freshness>) {
         let mut failures: u32 = 0;
         loop {
             let started = Instant::now();
             let list_and_watch = async {
                 if let Some(freshness) = list {
-                    // Boxed, so that a watch is small while it waits.
+                    // Boxed, so that the future takes little memory while it only waits for watch events.
                     Box::pin(self.list(freshness)).await?;
                 }
                 if self.is_absent() { Ok(Ended::KindIsAbsent) } else { self.watch_once().await }
@@ -137,7 +149,7 @@ impl<T: Cached> Store<T> {
                     failures = 0;
                     sleep(ABSENT_PAUSE).await;
                 }
-                // The next list shows any worse cause than a proxy.
+                // Assume that a proxy cut the watch off. If the cause is worse, the next list will fail.
                 Ok(Ended::CutOff) => self.client.connections.cut_off_a_watch.store(true, Ordering::Relaxed),
                 Ok(Ended::Early) if started.elapsed() > STALLED_AFTER => failures = 0,
                 Ok(Ended::Early) if failures < 2 => {}
@@ -228,7 +240,7 @@ impl<T: Cached> Store<T> {
     }
 }
 
-/// A store that stays current, and calls back on every change, until this is dropped.
+/// A store with a background task that keeps it current, and calls a function on every change, until this is dropped.
 pub struct Watch<T> {
     store: Arc<Store<T>>,
     _tasks: JoinSet<()>,
@@ -240,7 +252,8 @@ impl<T: Cached> Watch<T> {
         let store = Arc::new(Store::new(client, query));
         let mut tasks = call_on_change(&store, on_change);
         let followed = store.clone();
-        // A current list of pods by node or label makes the server scan etcd. Decisions that need one ask for it.
+        // The first list comes from the API server's cache, because a consistent list of pods by node or by label makes
+        // the server scan etcd. A decision that needs a consistent list asks for one itself.
         let follow = async move { followed.follow_from(Some(Freshness::Recent)).await };
         tasks.spawn(follow.instrument(client.span.clone()));
         Self { store, _tasks: tasks, _shared: None }
@@ -264,7 +277,7 @@ impl<T> Deref for Watch<T> {
     }
 }
 
-/// One watch for each query, however many reconcilers want it.
+/// Runs a single watch for each query, however many reconcilers need it.
 pub struct SharedWatches<T> {
     client: Client,
     running: SharedByKey<Query, Watch<T>>,
@@ -279,6 +292,8 @@ impl<T: Cached> SharedWatches<T> {
         self.running.contains(query)
     }
 
+    /// Returns a handle to the watch of `query`, and starts that watch if it is not running. The watch stops when its
+    /// last handle is dropped.
     pub fn join(&self, query: &Query, on_change: impl Fn() + Send + 'static) -> Watch<T> {
         let shared = self.running.get_or_create(query, || Watch::start(&self.client, query.clone(), || {}));
         Watch { store: shared.store.clone(), _tasks: call_on_change(&shared.store, on_change), _shared: Some(shared) }
@@ -303,7 +318,7 @@ mod tests {
             (broken(), 55, 55, None),
             (broken(), 30, 30, None),
             (broken(), 1, 1, None),
-            // decant itself gave up on it.
+            // decant itself timed the watch out.
             (Err(no_answer()), 60, 60, None),
             (refused(410), 0, 60, Some(Ended::Early)),
             (refused(500), 60, 60, None),

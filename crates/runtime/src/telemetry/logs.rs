@@ -1,3 +1,5 @@
+//! Sets up the process's log output, as text for people or as JSON for log collectors.
+
 use std::io::IsTerminal;
 
 use tracing::Level;
@@ -9,13 +11,14 @@ pub enum LogFormat {
     Json,
 }
 
-/// Sends decant's own logs to standard error. Libraries stay quiet: their errors come back as values.
+/// Sends decant's own logs to standard error. The logs of libraries are dropped, because their errors reach decant as
+/// return values.
 pub fn init(format: LogFormat, level: Level) {
     let registry = tracing_subscriber::registry().with(Targets::new().with_target("decant", level));
     let layer =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    // Fails only if a program that embeds decant has its own subscriber, which then gets the logs.
+    // This fails only if a program that embeds decant has installed its own subscriber, which then gets the logs.
     let _ = match format {
         LogFormat::Text => registry.with(layer.with_ansi(colour)).try_init(),
         LogFormat::Json => registry.with(layer.json().flatten_event(true).with_current_span(false)).try_init(),

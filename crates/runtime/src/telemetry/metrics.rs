@@ -1,7 +1,8 @@
-//! One [`Registry`] for the process, and a [`Metrics`] for each cluster that it serves.
+//! decant's Prometheus metrics. The process has one [`Registry`], and a [`Metrics`] handle for each cluster that it
+//! serves.
 //!
-//! Each module declares its own metrics. Counters are increased where things happen. Gauges of objects are worked out at
-//! each scrape, so that a series cannot outlive its object.
+//! Each module declares its own metrics. Counters are increased where the counted thing happens. Gauges that describe
+//! objects are computed at each scrape, so that a series cannot outlive its object.
 
 use std::{
     any::Any,
@@ -19,25 +20,27 @@ use tracing::{Span, error_span};
 type LabelSet = Vec<(&'static str, String)>;
 type OnScrape = dyn Fn() + Send + Sync;
 
+/// All the metrics of the process, for every cluster.
 #[derive(Clone, Default)]
 pub struct Registry(Arc<Mutex<Families>>);
 
 #[derive(Default)]
 struct Families {
     exposed: registry::Registry,
-    /// Clusters share each family, since a scrape may name a metric only once.
+    /// The metric families by name. All clusters share each family, because a scrape may list a metric only once.
     by_name: HashMap<&'static str, Box<dyn Any + Send>>,
     cleared_at_each_scrape: HashMap<&'static str, Family<LabelSet, Gauge>>,
     on_scrape: Vec<Weak<OnScrape>>,
 }
 
 impl Registry {
-    /// The series of a cluster that has a name get the label `cluster`.
+    /// Returns the handle for one cluster's metrics. If the cluster has a `name`, its series get the label `cluster`.
     pub fn for_cluster(&self, name: Option<&str>) -> Metrics {
         let cluster = name.map(|name| Arc::new(NamedCluster { name: name.to_owned(), removers: Mutex::default() }));
         Metrics { registry: self.clone(), cluster }
     }
 
+    /// Computes the scraped gauges, and returns all metrics in the OpenMetrics text format.
     pub fn render(&self) -> String {
         let families = &mut *self.0.lock();
         families.cleared_at_each_scrape.values().for_each(Family::clear);
@@ -52,13 +55,15 @@ impl Registry {
     }
 }
 
+/// The handle through which modules declare the metrics of one cluster.
 #[derive(Clone, Default)]
 pub struct Metrics {
     registry: Registry,
     cluster: Option<Arc<NamedCluster>>,
 }
 
-/// Its series go with the last thing that could change them, since such clusters come and go.
+/// A cluster whose series have the label `cluster`. Such clusters come and go, so their series are removed when the
+/// last handle that could update them is dropped.
 struct NamedCluster {
     name: String,
     removers: Mutex<Vec<Box<dyn FnOnce() + Send>>>,
@@ -78,17 +83,17 @@ pub struct Series<M> {
     is_cleared_at_each_scrape: bool,
 }
 
-/// Keeps a function of [`Metrics::on_scrape`] in use until it is dropped.
+/// Keeps a function that was passed to [`Metrics::on_scrape`] registered, until this guard is dropped.
 #[must_use]
 pub struct ScrapeGuard(#[expect(dead_code, reason = "held for its drop")] Arc<OnScrape>);
 
 impl Metrics {
-    /// Another cluster's, in the same registry.
+    /// Returns the handle for another cluster's metrics, in the same registry.
     pub fn for_cluster(&self, name: &str) -> Self {
         self.registry.for_cluster(Some(name))
     }
 
-    /// Gives log lines the field `cluster` that the series have.
+    /// Returns a span that gives log lines the same `cluster` field as this cluster's series.
     pub fn span(&self) -> Span {
         self.cluster
             .as_ref()
@@ -102,18 +107,20 @@ impl Metrics {
         self.series(name, help, Gauge::default)
     }
 
-    /// A gauge that is empty at the start of each scrape, for a function of [`Metrics::on_scrape`] to fill.
+    /// Declares a gauge that is emptied at the start of each scrape. A function that is passed to
+    /// [`Metrics::on_scrape`] fills it again.
     pub fn scraped_gauge(&self, name: &'static str, help: &str) -> Series<Gauge> {
         let series = self.gauge(name, help);
         self.registry.0.lock().cleared_at_each_scrape.insert(name, series.family.clone());
         Series { is_cleared_at_each_scrape: true, ..series }
     }
 
-    /// With buckets from a second to four hours.
+    /// Declares a histogram of durations, with buckets from one second to four hours.
     pub fn seconds_histogram(&self, name: &'static str, help: &str) -> Series<Histogram> {
         self.series(name, help, || Histogram::new([1., 5., 15., 30., 60., 120., 300., 600., 1800., 3600., 14400.]))
     }
 
+    /// Calls `fill` at each scrape, until the returned guard is dropped.
     pub fn on_scrape(&self, fill: impl Fn() + Send + Sync + 'static) -> ScrapeGuard {
         let fill: Arc<OnScrape> = Arc::new(fill);
         self.registry.0.lock().on_scrape.push(Arc::downgrade(&fill));
@@ -137,7 +144,8 @@ impl Metrics {
 }
 
 impl<M: Clone + Send + Sync + 'static> Series<M> {
-    /// The series with these labels, which exists from now on. Error text must not be a label's value.
+    /// Returns the series with these labels, and creates it if necessary. Never use error text as a label's value,
+    /// because each distinct value creates a series.
     pub fn with(&self, labels: &[(&'static str, &str)]) -> M {
         let cluster = self.cluster.as_ref().map(|named| ("cluster", named.name.as_str()));
         let labels: LabelSet = cluster.iter().chain(labels).map(|(key, value)| (*key, (*value).to_owned())).collect();

@@ -1,3 +1,5 @@
+//! The controller's HTTP server, which answers the kubelet's liveness and readiness probes and Prometheus's scrapes.
+
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering},
@@ -12,7 +14,7 @@ use tokio::net::TcpListener;
 
 use super::metrics::Registry;
 
-/// Whether this replica can do its job: lead, or take over.
+/// The flag behind `/readyz`. A replica is ready when it can do its job, which is to lead or to take over as leader.
 #[derive(Clone, Default)]
 pub struct ReadyFlag(Arc<AtomicBool>);
 
@@ -26,7 +28,8 @@ impl ReadyFlag {
     }
 }
 
-/// Serves `/healthz`, `/readyz` and `/metrics`. It shares the controllers' thread, so a stuck process fails its probe.
+/// Serves `/healthz`, `/readyz` and `/metrics`. The server runs on the same thread as the controllers, so a process
+/// that is stuck fails its liveness probe.
 pub async fn serve(listener: TcpListener, readiness: ReadyFlag, metrics: Registry) -> std::io::Result<()> {
     const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     let ready = async move || {

@@ -1,10 +1,13 @@
-//! The contents of a store: what the watch has shown, plus what decant has read or written since. No I/O.
+//! The contents of a store, which is a local copy of some objects: what the watch has shown, plus what decant has read
+//! or written since. This module does no I/O.
 //!
-//! kube's reflector cannot take in a write's answer, so a reconcile that follows a write would decide on the state from
-//! before it. Here lists, watch events and answers are merged by resourceVersion, in whatever order they arrive.
+//! kube's reflector cannot take in the answer to a write, so a reconcile that follows a write would decide on the state
+//! from before that write. Here, lists, watch events and answers are merged by resourceVersion, in whatever order they
+//! arrive.
 //!
-//! A fresh read is the exception. It replaces whatever was held when it was sent, even with a lower resourceVersion,
-//! which is what it has after etcd was restored from a backup.
+//! The exception is a *fresh read*, a GET or a list that the API server answers with the latest state. Its answer
+//! replaces whatever the store had when the request was sent, even if the answer has a lower resourceVersion. That
+//! happens after etcd has been restored from a backup.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -14,7 +17,7 @@ use std::{
 use decant_core::{Cached, Identity, IndexKey, Uid, Undecodable, Version, object_path};
 use parking_lot::Mutex;
 
-/// An object as it arrives.
+/// An object from the API server, which decant either could or could not parse.
 pub(crate) enum Item<T> {
     Object(Box<T>),
     Undecodable(Box<Undecodable>),
@@ -29,8 +32,9 @@ impl<T: Cached> Item<T> {
     }
 }
 
+/// What a store tells its subscribers when it changes.
 pub enum Notice<T> {
-    /// An object came, changed or went.
+    /// An object was created (`old` is `None`), changed, or deleted (`new` is `None`).
     Changed { old: Option<Arc<T>>, new: Option<Arc<T>> },
     /// Anything may have changed: the store loaded, failed, recovered, or met an object that it cannot read.
     Reset,
@@ -45,7 +49,7 @@ impl<T> Clone for Notice<T> {
     }
 }
 
-/// A fresh read that is on its way.
+/// Tracks a fresh read that has been sent and not yet answered.
 pub(crate) struct FreshRead {
     /// Up to which version the contents were complete when the read was sent.
     complete_to: Version,
@@ -56,11 +60,12 @@ pub(crate) struct FreshRead {
 #[derive(Default)]
 struct ChangedSince {
     keys: HashSet<Arc<str>>,
-    /// A whole list came.
+    /// Whether a whole list has been merged since, in which case any object may be newer than the read.
     everything: bool,
 }
 
 impl FreshRead {
+    /// Whether the store has learned nothing about the object `key` since this read was sent.
     fn is_the_latest_on(&self, key: &str) -> bool {
         let changed = self.changed_since.lock();
         !changed.everything && !changed.keys.contains(key)
@@ -72,18 +77,21 @@ struct Deleted {
     last_seen: Version,
 }
 
+/// The objects of one store, keyed by `namespace/name`, and what is needed to merge updates that arrive out of order.
 pub(crate) struct Contents<T> {
     pub objects: BTreeMap<Arc<str>, Arc<T>>,
     pub undecodable: BTreeMap<Arc<str>, Arc<Undecodable>>,
     index: BTreeSet<(IndexKey, Arc<str>)>,
     /// Objects known to be gone, whose last events the watch has yet to deliver.
     deleted: HashMap<Arc<str>, Deleted>,
-    /// Everything up to this version has been seen.
+    /// The resourceVersion up to which every change has been seen. The next watch starts from this version.
     complete_to: Version,
+    /// The fresh reads that are in flight, which have to be told of every change.
     reads: Vec<Weak<Mutex<ChangedSince>>>,
-    /// A fresh read has shown an earlier state than the contents had, and that has not been announced.
+    /// Set when a fresh read shows an earlier state than the contents had, which means that etcd was restored. The
+    /// store clears this flag when it announces the restore.
     pub went_back: bool,
-    /// Changes that have not been announced.
+    /// The changes that the store has yet to announce to its subscribers.
     pub notices: Vec<Notice<T>>,
 }
 
@@ -117,7 +125,7 @@ impl<T: Cached> Contents<T> {
         entries.filter_map(|(_, key)| self.objects.get(key).cloned()).collect()
     }
 
-    /// Takes in an object from an answer or a list, unless something newer is known.
+    /// Stores an object from a list, a watch event or the answer to a request, unless something newer is already known.
     pub fn merge(&mut self, item: Item<T>) {
         let new = item.identity();
         let key = object_path(new.namespace, new.name);
@@ -129,7 +137,7 @@ impl<T: Cached> Contents<T> {
         }
     }
 
-    /// To be called before the request is sent.
+    /// Starts tracking a fresh read. Call this before the request is sent.
     pub fn begin_read(&mut self) -> FreshRead {
         let changed_since = Arc::default();
         self.reads.retain(|read| read.strong_count() > 0);
@@ -137,7 +145,8 @@ impl<T: Cached> Contents<T> {
         FreshRead { complete_to: self.complete_to, changed_since }
     }
 
-    /// Takes in an object from a fresh read.
+    /// Stores an object from a fresh read. The object replaces the stored one whatever its resourceVersion, unless the
+    /// stored one has changed since the read was sent.
     pub fn read(&mut self, read: &FreshRead, item: Item<T>) {
         let new = item.identity();
         let key = object_path(new.namespace, new.name);
@@ -159,7 +168,8 @@ impl<T: Cached> Contents<T> {
         self.put(key, Some(item));
     }
 
-    /// Ends a fresh list at `version` whose items have been read: what it did not have is gone.
+    /// Completes a fresh list at `version`, after each of its items has been passed to [`Contents::read`]. Objects that
+    /// are not `present` in the list are removed, unless they have changed since the list was requested.
     pub fn read_all(&mut self, read: &FreshRead, present: &BTreeSet<Arc<str>>, version: Version) {
         let mut gone = self.absent_from(present);
         gone.retain(|key| read.is_the_latest_on(key));
@@ -173,12 +183,14 @@ impl<T: Cached> Contents<T> {
         self.listed(present, version);
     }
 
+    /// Applies an `ADDED` or `MODIFIED` watch event.
     pub fn watched(&mut self, item: Item<T>) {
         let version = item.identity().version;
         self.merge(item);
         self.advance(version);
     }
 
+    /// Applies a `DELETED` watch event.
     pub fn watched_deletion(&mut self, gone: Identity<'_>) {
         let key = object_path(gone.namespace, gone.name);
         if self.is_deleted(&key, gone.uid) {
@@ -190,11 +202,13 @@ impl<T: Cached> Contents<T> {
         self.advance(gone.version);
     }
 
+    /// Records that every change up to `version` has been seen.
     pub fn advance(&mut self, version: Version) {
         self.complete_to = self.complete_to.max(version);
     }
 
-    /// Takes in an answer that the object with this UID is gone.
+    /// Removes the object with this UID, because the answer to a request showed that it is gone. The UID is remembered,
+    /// so that a late watch event does not bring the object back.
     pub fn mark_deleted(&mut self, key: Arc<str>, uid: &str) {
         if let Some(held) = self.identity(&key).filter(|held| held.uid == uid) {
             self.deleted.insert(key.clone(), Deleted { uid: uid.into(), last_seen: held.version });
@@ -202,7 +216,8 @@ impl<T: Cached> Contents<T> {
         }
     }
 
-    /// Ends a list at `version` whose items have been offered: what it did not have is gone.
+    /// Completes a list at `version`, after each of its items has been merged. Objects that are not `present` in the
+    /// list are removed, unless they are newer than the list.
     pub fn listed(&mut self, present: &BTreeSet<Arc<str>>, version: Version) {
         if version < self.complete_to {
             return;
@@ -212,7 +227,8 @@ impl<T: Cached> Contents<T> {
                 self.put(key, None);
             }
         }
-        // The next watch starts at the list, so it has no event for an object that was gone by then.
+        // The next watch starts at the list's version, so it delivers no event for an object that was gone by then.
+        // Such deletions need not be remembered any longer.
         self.deleted.retain(|key, deleted| {
             let was_listed = present.contains(key) && !self.objects.contains_key(key);
             was_listed || deleted.last_seen > version
@@ -238,13 +254,15 @@ impl<T: Cached> Contents<T> {
         self.objects.keys().chain(self.undecodable.keys()).filter(|key| !present.contains(*key)).cloned().collect()
     }
 
-    /// Forgets which versions have been seen, since etcd will use those numbers again.
+    /// Handles a restore of etcd by forgetting which versions have been seen, since etcd will use those numbers again.
     fn go_back(&mut self) {
         self.complete_to = Version::default();
         self.deleted.clear();
         self.went_back = true;
     }
 
+    /// Stores `item` under `key`, or removes the object if `item` is `None`. Updates the index, and queues the notices
+    /// for subscribers.
     fn put(&mut self, key: Arc<str>, item: Option<Item<T>>) {
         for read in self.reads.iter().filter_map(Weak::upgrade) {
             read.lock().keys.insert(key.clone());

@@ -1,3 +1,6 @@
+//! Tests that a store's contents end up correct in whatever order lists, watch events and answers arrive, including
+//! after etcd has been restored from a backup.
+
 use decant_core::Metadata;
 use proptest::prelude::*;
 use serde_json::json;
@@ -60,7 +63,7 @@ fn a_deletion_is_remembered_past_a_list_only_if_its_events_are_still_to_come() {
     }
 }
 
-/// Takes in a fresh list at `version` that has this object, or none.
+/// Applies a list from the API server at `version`, which contains either the given object or no object.
 fn list(contents: &mut Contents<Metadata>, read: &FreshRead, found: Option<(u64, u64)>, version: u64) {
     if let Some((uid, version)) = found {
         contents.read(read, object(uid, version));
