@@ -1,9 +1,14 @@
-//! What a host does to apply a change.
+//! The actions with which a host applies a configuration change, and what each action means for running pods.
+//!
+//! The user names the actions with `decant needs-drain --action`, and `decide.rs` bases its answer on the most
+//! disruptive of them.
 
 use std::convert::Infallible;
 
 use crate::error::excerpt;
 
+/// One thing that a host does to apply a change. Parsing ignores case, spaces, hyphens and underscores, and never
+/// fails: a name that is not recognized becomes `Unknown`.
 #[derive(Clone, Debug, PartialEq, Eq, strum::Display, strum::EnumIter)]
 #[strum(serialize_all = "kebab-case")]
 pub enum HostAction {
@@ -23,9 +28,13 @@ pub enum HostAction {
 /// What an action means for running pods, mildest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Effect {
+    /// The action does not disturb pods.
     Harmless,
+    /// The action puts the registry configuration into effect, so the need for a drain depends on how that changed.
     AppliesRegistries,
+    /// The action is not recognized, so it is assumed to need a drain.
     Unknown,
+    /// The action always needs a drain.
     Disrupts,
 }
 

@@ -1,4 +1,7 @@
-//! The answer, from the actions and the change to the registries.
+//! Makes the final decision of `decant needs-drain`, from the host's actions and the change to its `registries.conf`.
+//!
+//! A *hazard* is a change to the registries that running pods could notice, such as the removal of a mirror. `compare`
+//! finds the hazards.
 
 use decant_core::text;
 
@@ -8,6 +11,7 @@ use crate::{
     registries::Registries,
 };
 
+/// The host's registry configuration before and after the change.
 pub struct RegistryChange {
     pub old: Registries,
     pub new: Registries,
@@ -20,19 +24,22 @@ pub enum OnHazard {
     Allow,
 }
 
-/// Each carries its reason.
+/// Whether the change needs a drain. Each variant has the reason, as text for the user.
 #[derive(Debug, PartialEq, Eq)]
 pub enum DrainNeed {
     Drain(String),
     NoDrain(String),
-    /// No drain, only because of [`OnHazard::Allow`].
+    /// The change has hazards, and needs no drain only because the caller passed [`OnHazard::Allow`].
     Waived(String),
 }
 
+/// The error for an action that cannot be judged without the old and the new registry configuration.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the action {0} depends on how the registries change")]
 pub struct ChangeNeeded(HostAction);
 
+/// Decides whether a drain is needed, going by the most disruptive of the `actions`. With no actions, a reboot is
+/// assumed. Fails if the answer depends on the registries and `change` is `None`.
 pub fn decide(
     actions: &[HostAction],
     change: Option<&RegistryChange>,
@@ -49,6 +56,7 @@ pub fn decide(
     })
 }
 
+/// Decides whether putting this change to the registries into effect needs a drain.
 fn weigh(RegistryChange { old, new }: &RegistryChange, on_hazard: OnHazard) -> DrainNeed {
     if old == new {
         return DrainNeed::NoDrain("the registries are unchanged".to_owned());

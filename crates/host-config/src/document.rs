@@ -1,7 +1,8 @@
-//! TOML, JSON and YAML as one tree, with look-ups that name the field when they fail.
+//! Parses TOML, JSON and YAML into one kind of tree, with look-ups whose errors name the field. The readers of
+//! `registries.conf` and of Ignition configs are built on this tree.
 //!
-//! Derived structs would not do: the programs that use these files match keys in any letter case, so `Blocked = true`
-//! must not pass for an unknown key.
+//! Structs that derive `Deserialize` would not be safe here. The programs that use these files match keys in any letter
+//! case, so `Blocked = true` must not be ignored as an unknown key.
 
 use std::fmt;
 
@@ -10,17 +11,19 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use crate::error::{FileError, Result, excerpt};
 
 const TOML_LIMIT_MIB: u64 = 1;
-/// Two bytes of TOML can make a table that takes a thousand, so a limit on size alone does not bound memory.
-/// The YAML parser has a limit of its own.
+/// The limit on the characters that can start a new value in TOML or JSON. Two bytes of TOML can make a table that
+/// takes a thousand bytes of memory, so a limit on the file's size alone does not bound memory. The YAML parser has a
+/// limit of its own.
 const MOST_SEPARATORS: usize = 200_000;
 
+/// A parsed value. The values of numbers are not kept, because no decision depends on them.
 pub enum Tree {
     Null,
     Number,
     Flag(bool),
     Text(String),
     List(Vec<Tree>),
-    /// Not a map, so that a repeated key is still there to be noticed.
+    /// The entries of a table. This is a list instead of a map, so that a repeated key can be detected.
     Table(Vec<(String, Tree)>),
 }
 
@@ -43,7 +46,8 @@ impl Tree {
     }
 
     pub fn from_yaml(text: &str) -> Result<Self> {
-        // Comments that are kept count against a small budget, which a commented-out block would exceed.
+        // Discard comments. The parser has a small limit on the comments that it keeps, which a commented-out block
+        // would exceed.
         let options = serde_saphyr::options! { emit_comments: false };
         let documents: Vec<Self> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
             syntax("YAML", error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter))
@@ -61,6 +65,7 @@ fn limit_values(text: &str, separators: &'static str) -> Result<()> {
     found.nth(MOST_SEPARATORS).map_or(Ok(()), |_| Err(FileError::TooManyValues { most: MOST_SEPARATORS, separators }))
 }
 
+/// Returns the single item of `items`, and fails if there are none or several.
 pub fn only<T>(items: Vec<T>) -> Result<T> {
     <[T; 1]>::try_from(items).map(|[item]| item).map_err(|items| FileError::NotOne(items.len()))
 }
@@ -69,13 +74,15 @@ fn syntax(language: &'static str, cause: impl fmt::Display) -> FileError {
     FileError::Syntax { language, cause: excerpt(&cause.to_string()) }
 }
 
-/// A place in a document. One that is absent or null reads as empty.
+/// A value in a document, with its path for error messages. A field that is absent or null reads as an empty string, an
+/// empty list, an empty table or false.
 pub struct Field<'a> {
     pub path: String,
     tree: &'a Tree,
 }
 
 impl<'a> Field<'a> {
+    /// Looks up `key` in this table, ignoring letter case. Fails if the key appears more than once.
     pub fn get(&self, key: &str) -> Result<Self> {
         let entries = match self.tree {
             Tree::Null => &[][..],
@@ -123,6 +130,7 @@ impl<'a> Field<'a> {
         !matches!(self.tree, Tree::Null)
     }
 
+    /// Whether the field is absent, null or an empty table.
     pub fn is_blank(&self) -> bool {
         match self.tree {
             Tree::Table(entries) => entries.is_empty(),
@@ -130,8 +138,9 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// Returns the error that says what this field must be, such as "a list".
     pub fn expected(&self, expected: &'static str) -> FileError {
-        // At the top, the wrong shape means another sort of file altogether.
+        // If the root of the document has the wrong shape, the file is of a different sort altogether.
         if self.path.is_empty() {
             FileError::Unrelated
         } else {

@@ -1,10 +1,11 @@
-//! Why a file cannot be understood.
+//! The errors for a configuration file that `decant needs-drain` cannot read or understand.
 
 use decant_core::text;
 
 pub type Result<T> = std::result::Result<T, FileError>;
 
-/// Each message reads on from the file's name and a colon.
+/// Why a file cannot be used. The caller prints each message after the file's name and a colon, so "it" in a message is
+/// that file.
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
     #[error("cannot read it: {0}")]
@@ -41,7 +42,7 @@ pub enum FileError {
     Embedded { path: &'static str, cause: Box<Self> },
 }
 
-/// A value from outside, cut to fit in a message.
+/// Shortens a value from the user's input, so that it fits in a message.
 pub fn excerpt(value: &str) -> String {
     text::shorten(value, 200)
 }

@@ -1,4 +1,7 @@
-//! Finding the registries file in an Ignition config, or in a MachineConfig around one.
+//! Extracts `registries.conf` from an Ignition config, or from an OpenShift MachineConfig that contains such a config.
+//!
+//! Nothing is fetched. A config that takes the file's contents from anywhere but an inline data URL is an error,
+//! because the contents cannot be known here.
 
 use std::path::Path;
 
@@ -14,6 +17,8 @@ use crate::{
 
 pub const REGISTRIES_PATH: &str = "/etc/containers/registries.conf";
 
+/// Returns the registries that `object` configures. `object` is an Ignition config, a MachineConfig, or a list with
+/// exactly one item. A config that does not write `registries.conf` yields an empty configuration.
 pub fn registries(object: &Field) -> Result<Registries> {
     match object.get("kind")?.text()? {
         "List" | "MachineConfigList" => registries(&only(object.get("items")?.items()?)?),
@@ -28,7 +33,7 @@ fn in_machine_config(object: &Field) -> Result<Registries> {
     if !spec.is_present() {
         return Err(spec.expected("set"));
     }
-    // One that only sets kernel arguments or the like has no Ignition config.
+    // A MachineConfig that only sets kernel arguments or the like has no Ignition config.
     let config = spec.get("config")?;
     if config.is_blank() { Ok(Registries::default()) } else { in_config(&config) }
 }
@@ -49,6 +54,7 @@ fn in_config(config: &Field) -> Result<Registries> {
     }
 }
 
+/// Fails unless the config is of version 3, and neither merges in nor is replaced by another config.
 fn check_header(ignition: &Field) -> Result<()> {
     let version = ignition.get("version")?.required_text()?;
     if !version.starts_with("3.") {
@@ -65,6 +71,7 @@ fn refuse_any(additions: Field) -> Result<()> {
     if additions.items()?.is_empty() { Ok(()) } else { Err(FileError::Incomplete(additions.path)) }
 }
 
+/// Finds the entry for `registries.conf` in a list of files, links or directories.
 fn find_entry<'a>(entries: &Field<'a>) -> Result<Option<Field<'a>>> {
     let mut found = None;
     for entry in entries.items()? {
@@ -94,7 +101,7 @@ fn decode(source: &str) -> Result<Vec<u8>> {
         data_url::DataUrlError::NotADataUrl => FileError::Remote,
         data_url::DataUrlError::NoComma => FileError::DataUrl("has no comma"),
     })?;
-    // URL rules drop line breaks and all that follows a `#`, which would lose registries without a word.
+    // URL parsing drops line breaks and everything after a `#`, which would silently lose registries.
     let (header, body) = source.trim().split_once(',').unwrap_or_default();
     let is_base64 = header.to_ascii_lowercase().ends_with(";base64");
     if body.contains('#') || (!is_base64 && body.contains(['\n', '\r'])) {

@@ -1,9 +1,12 @@
-//! Whether a change to a host's configuration needs a drain.
+//! Decides whether a change to a host's configuration needs a drain. This crate implements `decant needs-drain`.
 //!
-//! `file` reads a file, through `ignition` if it is wrapped, into `registries`. `compare` finds what running pods could
-//! notice between two of those, and `need` weighs that with the `actions` that apply the change.
+//! The inputs are the `actions` with which the host applies the change, such as a reboot or a reload of CRI-O, and the
+//! old and new container registry configuration (`registries.conf`). `file` reads each configuration into the types of
+//! `registries`, using `ignition` if it is embedded in an Ignition config or a MachineConfig. `compare` finds the
+//! differences that running pods could notice, and `decide` combines those with the actions.
 //!
-//! A wrong "no drain" disrupts workloads, so whatever is not understood is an error and never an empty configuration.
+//! A wrong "no drain" disrupts workloads, so input that is not understood is always an error and is never treated as an
+//! empty configuration.
 
 #![cfg_attr(test, allow(clippy::needless_pass_by_value, reason = "fixtures read better without borrows"))]
 

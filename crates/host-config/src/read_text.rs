@@ -1,4 +1,4 @@
-//! Reading text of a bounded size.
+//! Reads a configuration file, or the contents embedded in one, as text of at most 16 MiB.
 
 use std::io::{self, Read};
 
@@ -6,7 +6,10 @@ use crate::error::{FileError, Result};
 
 const LIMIT_MIB: u64 = 16;
 
-/// Counts bytes as they come, since pipes, devices and gzip streams have no size to ask for.
+/// Reads `source` as UTF-8, or as UTF-16 with a byte-order mark. `on_error` converts a read error.
+///
+/// The size limit is enforced while reading, because pipes, devices and gzip streams have no size that is known in
+/// advance.
 pub fn read_text(source: impl Read, on_error: fn(io::Error) -> FileError) -> Result<String> {
     let mut bytes = Vec::new();
     let mut source = source.take((LIMIT_MIB << 20) + 1);

@@ -1,4 +1,6 @@
-//! The parts of a registries.conf that the answer rests on.
+//! Parses the parts of a container runtime's `registries.conf` that decide whether a change needs a drain.
+//!
+//! Other keys are ignored. `compare` looks for the differences between two parsed files.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,13 +9,16 @@ use crate::{
     error::{FileError, Result, excerpt},
 };
 
+/// The registry configuration of one host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Registries {
+    /// The entries of `unqualified-search-registries`, in order.
     pub(super) search: Vec<String>,
-    /// By prefix, or by location where that is empty.
+    /// The `[[registry]]` tables, keyed by their prefix, or by their location if the prefix is empty.
     pub(super) by_name: BTreeMap<String, RegistryEntry>,
 }
 
+/// One `[[registry]]` table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RegistryEntry {
     pub prefix: String,
@@ -21,7 +26,8 @@ pub struct RegistryEntry {
     pub blocked: bool,
     pub insecure: bool,
     pub mirror_by_digest_only: bool,
-    /// By location. Generated files list a mirror twice when it serves both digests and tags.
+    /// The kinds of pull that each mirror serves, keyed by the mirror's location. The value is a set, because generated
+    /// files list a mirror twice when it serves both digests and tags.
     pub mirrors: BTreeMap<String, BTreeSet<Pull>>,
 }
 

@@ -1,7 +1,9 @@
-//! Which changes to the registries need a drain.
+//! Compares two versions of a host's `registries.conf`, and lists the changes that need a drain. These are called
+//! hazards.
 //!
-//! A change is safe when every image that could be pulled before still can be, and is still the same image. A mirror
-//! for digests keeps that true; one for tags may answer with other content.
+//! A change is safe when every image that could be pulled before can still be pulled, and is still the same image.
+//! Adding a mirror that serves only digests is safe, because a digest identifies the content. A mirror that serves tags
+//! may answer with different content.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +14,7 @@ use crate::{
     registries::{Pull, Registries, RegistryEntry},
 };
 
-/// Describes each change that needs a drain, naming its registry. None means that the change is safe.
+/// Describes each change that needs a drain, naming its registry. An empty list means that all changes are safe.
 pub fn hazards(old: &Registries, new: &Registries) -> Vec<String> {
     let mut hazards = Vec::from_iter(in_search(&old.search, &new.search));
     let mut note = |name: &str, changes: Vec<String>| {
@@ -27,12 +29,14 @@ pub fn hazards(old: &Registries, new: &Registries) -> Vec<String> {
     hazards
 }
 
+/// Describes the first registry that loses its position in the search list. Appending to the list is safe.
 fn in_search(old: &[String], new: &[String]) -> Option<String> {
     let (_, name) = old.iter().enumerate().find(|&(place, name)| new.get(place) != Some(name))?;
     let change = if new.contains(name) { "moves in" } else { "is removed from" };
     Some(format!("registry {} {change} unqualified-search-registries", excerpt(name)))
 }
 
+/// Describes the hazards in a registry that both files have.
 fn in_kept(old: &RegistryEntry, new: &RegistryEntry) -> Vec<String> {
     let mut changes = Vec::new();
     for (key, before, after) in [("prefix", &old.prefix, &new.prefix), ("location", &old.location, &new.location)] {
@@ -56,6 +60,7 @@ fn in_kept(old: &RegistryEntry, new: &RegistryEntry) -> Vec<String> {
     changes
 }
 
+/// Describes the hazard, if any, in a change to the kinds of pull that one mirror of `registry` serves.
 fn in_mirror(location: &str, old: &BTreeSet<Pull>, new: &BTreeSet<Pull>, registry: &RegistryEntry) -> Option<String> {
     let (gone, come) = (old - new, new - old);
     if gone.len() > come.len() {
@@ -70,6 +75,7 @@ fn in_mirror(location: &str, old: &BTreeSet<Pull>, new: &BTreeSet<Pull>, registr
     }
 }
 
+/// Describes the hazards in a registry that only the new file has.
 fn in_added(registry: &RegistryEntry) -> Vec<String> {
     if registry.mirrors.is_empty() && !registry.mirror_by_digest_only {
         return vec!["is added with neither mirrors nor mirror-by-digest-only".to_owned()];

@@ -1,3 +1,5 @@
+//! Tests of which changes to a `registries.conf` need a drain, and of how each such change is described.
+
 use proptest::{collection, prelude::*, sample};
 
 use super::*;

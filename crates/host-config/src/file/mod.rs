@@ -1,4 +1,7 @@
-//! From a file of any of the three formats to its registries.
+//! Reads a host's registry configuration from a file that was passed to `decant needs-drain`.
+//!
+//! The file may be a `registries.conf` in TOML, or an Ignition config or a MachineConfig in JSON or YAML. The format is
+//! detected from the contents.
 
 use std::{fs::File, path::Path};
 
@@ -10,7 +13,7 @@ use crate::{
     registries::Registries,
 };
 
-/// `None` for a file that has nothing but white space in it.
+/// Reads the registry configuration in the file at `path`. Returns `None` if the file contains only white space.
 pub fn read(path: &Path) -> Result<Option<Registries>> {
     let text = read_text(File::open(path)?, FileError::Io)?;
     (!text.trim().is_empty()).then(|| parse(&text)).transpose()
@@ -24,7 +27,8 @@ fn parse(text: &str) -> Result<Registries> {
     }
 }
 
-/// Unknown keys are ignored, so without this check any TOML file would be a registries.conf with nothing in it.
+/// Parses a plain `registries.conf`, which must be empty or have at least one known key. Unknown keys are ignored, so
+/// without that check any TOML file would pass for an empty configuration.
 fn bare_registries(root: &Field) -> Result<Registries> {
     const KEYS: [&str; 6] = [
         "additional-layer-store-auth-helper",
@@ -46,7 +50,8 @@ enum Language {
 }
 
 impl Language {
-    /// Chosen before parsing, not by trying each: YAML finds some meaning in most broken TOML and JSON.
+    /// Detects the language from the start of `text`. Trying each parser in turn would hide errors, because most broken
+    /// TOML and JSON is still valid YAML.
     fn of(text: &str) -> Self {
         if text.trim_start().starts_with('{') {
             return Self::Json;

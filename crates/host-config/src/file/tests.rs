@@ -1,3 +1,5 @@
+//! Tests of reading registries from each supported file format, and of the errors for files that cannot be understood.
+
 use std::io::Write;
 
 use flate2::{Compression, write::GzEncoder};
