@@ -39,14 +39,14 @@ spec:
           that selects the node agrees.
         properties:
           spec:
-            description: >-
-              Which nodes it governs, and how. Every field but protectLocalVolumes is off
-              unless set.
+            description: |-
+              The nodes that the policy applies to, and the limits on their drains. Every field except protectLocalVolumes has no
+              effect unless it is set.
             properties:
               evictionDelay:
-                description: >-
-                  The time between taking the node out of load balancers and the first eviction,
-                  for connections to drain.
+                description: |-
+                  How long to wait between taking the node out of load balancers and evicting the first pod, so that open
+                  connections can finish.
                 maxLength: 32
                 nullable: true
                 type: string
@@ -57,62 +57,64 @@ spec:
                     duration('1ms') && duration(self) <= duration('87600h')
               gates:
                 description: |-
-                  Drains start only while all of these are open. A node that has not been Ready for 5 minutes skips them, unless most
-                  of the policy's nodes are not Ready.
+                  Checks that must pass before a drain starts. A drain starts only while every gate is open. A node that has not
+                  been Ready for 5 minutes skips the gates, unless most of the policy's nodes are not Ready.
                 items:
-                  description: >-
-                    Something that has to hold for a drain to start. Set one of object, prometheus
-                    and pods. Any error closes it.
+                  description: |-
+                    A check that must pass before a drain starts. The gate is open while the check passes. Set exactly one of object,
+                    prometheus and pods. Any error in making the check closes the gate.
                   properties:
                     name:
-                      description: What messages, the status and the metrics call it.
+                      description: The name of the gate in messages, in the status and in metrics.
                       maxLength: 63
                       minLength: 1
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     object:
-                      description: Open when an expression is true of some objects.
+                      description: Opens the gate when a CEL expression is true for the given Kubernetes objects.
                       nullable: true
                       properties:
                         apiVersion:
-                          description: Their API group and version, such as ceph.rook.io/v1.
+                          description: The API group and version of the objects, such as ceph.rook.io/v1.
                           maxLength: 317
                           pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z][a-z0-9]*$
                           type: string
                         expression:
-                          description: >-
-                            CEL of at most 2048 characters, over `object` and the `node` that is to be
-                            drained.
+                          description: |-
+                            A CEL expression of at most 2048 characters. The variable object is the object being checked, and the variable
+                            node is the Node that is to be drained.
                           minLength: 1
                           type: string
                         kind:
-                          description: Their kind.
+                          description: The kind of the objects.
                           maxLength: 63
                           minLength: 1
                           pattern: ^[A-Za-z]([-A-Za-z0-9]*[A-Za-z0-9])?$
                           type: string
                         name:
-                          description: The name of the one object.
+                          description: The name of a single object to read. Set either name or selector.
                           maxLength: 253
                           minLength: 1
                           nullable: true
                           pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.:@]*[A-Za-z0-9])?$
                           type: string
                         namespace:
-                          description: Their namespace. With a selector it may be left out, for every namespace.
+                          description: >-
+                            The namespace of the objects. With a selector it may be left out, to read every
+                            namespace.
                           maxLength: 63
                           minLength: 1
                           nullable: true
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         selector:
-                          description: >-
-                            The objects, by their labels. All must pass, and if there is none the gate is
-                            closed.
+                          description: |-
+                            Selects the objects by their labels. The expression must be true for all of them. If no object matches, the gate
+                            is closed.
                           nullable: true
                           properties:
                             matchExpressions:
-                              description: Requirements that must all hold.
+                              description: Requirements that an object's labels must all meet.
                               items:
                                 description: A requirement on one label.
                                 properties:
@@ -123,7 +125,9 @@ spec:
                                       ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                     type: string
                                   operator:
-                                    description: How the label relates to the values.
+                                    description: |-
+                                      In and NotIn compare the label's value with values. Exists and DoesNotExist test only whether the label is
+                                      present.
                                     enum:
                                     - In
                                     - NotIn
@@ -131,7 +135,9 @@ spec:
                                     - DoesNotExist
                                     type: string
                                   values:
-                                    description: The values, for In and NotIn.
+                                    description: >-
+                                      The values to compare with. Required for In and NotIn, and not allowed for the
+                                      other operators.
                                     items:
                                       maxLength: 63
                                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
@@ -155,7 +161,7 @@ spec:
                                 maxLength: 63
                                 pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                                 type: string
-                              description: Labels that must all be there, with these values.
+                              description: Labels that an object must have, all with these values.
                               maxProperties: 32
                               type: object
                               x-kubernetes-validations:
@@ -177,14 +183,16 @@ spec:
                         message: a gate may not read Secrets
                         rule: self.apiVersion != 'v1' || self.kind != 'Secret'
                     pods:
-                      description: Open when none of some pods is on the node, unless it has finished.
+                      description: |-
+                        Opens the gate when none of the selected pods is on the node that is to be drained. Pods that have finished do
+                        not count.
                       nullable: true
                       properties:
                         selector:
-                          description: The pods, by their labels, in any namespace.
+                          description: Selects the pods by their labels, in any namespace.
                           properties:
                             matchExpressions:
-                              description: Requirements that must all hold.
+                              description: Requirements that an object's labels must all meet.
                               items:
                                 description: A requirement on one label.
                                 properties:
@@ -195,7 +203,9 @@ spec:
                                       ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                     type: string
                                   operator:
-                                    description: How the label relates to the values.
+                                    description: |-
+                                      In and NotIn compare the label's value with values. Exists and DoesNotExist test only whether the label is
+                                      present.
                                     enum:
                                     - In
                                     - NotIn
@@ -203,7 +213,9 @@ spec:
                                     - DoesNotExist
                                     type: string
                                   values:
-                                    description: The values, for In and NotIn.
+                                    description: >-
+                                      The values to compare with. Required for In and NotIn, and not allowed for the
+                                      other operators.
                                     items:
                                       maxLength: 63
                                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
@@ -227,7 +239,7 @@ spec:
                                 maxLength: 63
                                 pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                                 type: string
-                              description: Labels that must all be there, with these values.
+                              description: Labels that an object must have, all with these values.
                               maxProperties: 32
                               type: object
                               x-kubernetes-validations:
@@ -241,13 +253,15 @@ spec:
                       - selector
                       type: object
                     prometheus:
-                      description: >-
-                        Open when a query's result is empty. It goes to the controller's
-                        --prometheus-url.
+                      description: |-
+                        Opens the gate when a Prometheus query returns no series. The query is sent to the server that the controller's
+                        --prometheus-url flag names.
                       nullable: true
                       properties:
                         query:
-                          description: PromQL that gives an instant vector.
+                          description: >-
+                            A PromQL query that returns an instant vector. Any series in the result closes
+                            the gate.
                           maxLength: 4096
                           minLength: 1
                           type: string
@@ -266,25 +280,29 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               maxUnavailable:
-                description: "How many of them may be held, cordoned or not Ready at once: a number, or a percentage that is rounded up."
+                description: |-
+                  How many of the selected nodes may be unavailable at once: a number, or a percentage that is rounded up. A node
+                  is unavailable if decant has taken it out of service, if it is cordoned, or if it is not Ready.
                 nullable: true
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a number of nodes such as 2, or a percentage from 0% to 100%
                   rule: "type(self) == int ? self >= 0 && self <= 1000000 : self.matches('^(100|[1-9]?[0-9])%$')"
               minAvailable:
-                description: "How many of them must remain Ready and uncordoned: a number, or a percentage that is rounded up."
+                description: "How many of the selected nodes must remain Ready and uncordoned: a number, or a percentage that is rounded up."
                 nullable: true
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a number of nodes such as 2, or a percentage from 0% to 100%
                   rule: "type(self) == int ? self >= 0 && self <= 1000000 : self.matches('^(100|[1-9]?[0-9])%$')"
               nodeSelector:
-                description: The nodes that it governs. If absent, every node.
+                description: >-
+                  Selects the nodes that the policy applies to. If absent, the policy applies to
+                  every node.
                 nullable: true
                 properties:
                   matchExpressions:
-                    description: Requirements that must all hold.
+                    description: Requirements that an object's labels must all meet.
                     items:
                       description: A requirement on one label.
                       properties:
@@ -295,7 +313,9 @@ spec:
                             ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
-                          description: How the label relates to the values.
+                          description: |-
+                            In and NotIn compare the label's value with values. Exists and DoesNotExist test only whether the label is
+                            present.
                           enum:
                           - In
                           - NotIn
@@ -303,7 +323,9 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
-                          description: The values, for In and NotIn.
+                          description: >-
+                            The values to compare with. Required for In and NotIn, and not allowed for the
+                            other operators.
                           items:
                             maxLength: 63
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
@@ -327,7 +349,7 @@ spec:
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
-                    description: Labels that must all be there, with these values.
+                    description: Labels that an object must have, all with these values.
                     maxProperties: 32
                     type: object
                     x-kubernetes-validations:
@@ -339,31 +361,35 @@ spec:
                 x-kubernetes-map-type: atomic
               paused:
                 default: false
-                description: While true, no drain starts. Those under way go on.
+                description: >-
+                  While true, no drain of a selected node starts. Drains that have already
+                  started continue.
                 type: boolean
               protectLocalVolumes:
                 description: |-
-                  By default, a removal waits while the node has bound volumes that would be lost with it, until
-                  decant.dev/allow-data-loss is set. False opts the selected nodes out of that. True wins over another policy's
-                  false, and also protects the dead hosts of Cluster API and OpenShift.
+                  Whether the removal of a node waits while the node has bound volumes that would be lost with it. By default the
+                  removal waits, until the annotation decant.dev/allow-data-loss is set. False turns this protection off for the
+                  selected nodes. True wins over false in another policy, and also protects the nodes of Cluster API and OpenShift
+                  Machines that have not been Ready for 5 minutes, which are otherwise exempt.
                 nullable: true
                 type: boolean
               requireFit:
-                description: >-
-                  A node waits while it is proven that its pods, with those of the held nodes,
-                  would not fit elsewhere.
+                description: |-
+                  If true, a drain waits while decant can prove that the node's pods would not fit on the other nodes. The pods of
+                  the nodes that decant has already taken out of service are counted as well.
                 type: boolean
               rules:
-                description: >-
-                  What becomes of pods. The first rule that matches wins, with policies taken in
-                  order of name.
+                description: |-
+                  Rules that say how a drain treats particular pods. The first rule that matches a pod applies. If several
+                  policies select the node, their rules are taken in the order of the policies' names.
                 items:
-                  description: What becomes of some pods.
+                  description: A rule that says how a drain treats the pods that match it.
                   properties:
                     action:
-                      description: >-
-                        Evict them, Skip them, WaitCompleted for them to finish, Surge them, or Stagger
-                        them.
+                      description: |-
+                        What to do with the matching pods. Evict evicts them. Skip leaves them on the node. WaitCompleted waits for them
+                        to finish. Surge starts the replacement of a Deployment's pod before the pod is evicted. Stagger evicts the pods
+                        of a workload that has no PodDisruptionBudget one at a time.
                       enum:
                       - Evict
                       - Skip
@@ -374,15 +400,17 @@ spec:
                     annotations:
                       additionalProperties:
                         type: string
-                      description: Annotations that the pods must all have, with these values.
+                      description: Annotations that a pod must have, all with these values, to match the rule.
                       maxProperties: 32
                       type: object
                     namespaceSelector:
-                      description: The pods' namespaces, by their labels. If absent, every namespace.
+                      description: >-
+                        Selects pods by the labels of their namespace. If absent, the rule matches pods
+                        in every namespace.
                       nullable: true
                       properties:
                         matchExpressions:
-                          description: Requirements that must all hold.
+                          description: Requirements that an object's labels must all meet.
                           items:
                             description: A requirement on one label.
                             properties:
@@ -393,7 +421,9 @@ spec:
                                   ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                 type: string
                               operator:
-                                description: How the label relates to the values.
+                                description: |-
+                                  In and NotIn compare the label's value with values. Exists and DoesNotExist test only whether the label is
+                                  present.
                                 enum:
                                 - In
                                 - NotIn
@@ -401,7 +431,9 @@ spec:
                                 - DoesNotExist
                                 type: string
                               values:
-                                description: The values, for In and NotIn.
+                                description: >-
+                                  The values to compare with. Required for In and NotIn, and not allowed for the
+                                  other operators.
                                 items:
                                   maxLength: 63
                                   pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
@@ -425,7 +457,7 @@ spec:
                             maxLength: 63
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                             type: string
-                          description: Labels that must all be there, with these values.
+                          description: Labels that an object must have, all with these values.
                           maxProperties: 32
                           type: object
                           x-kubernetes-validations:
@@ -436,18 +468,18 @@ spec:
                       type: object
                       x-kubernetes-map-type: atomic
                     order:
-                      description: >-
-                        Their wave. Waves go in ascending order. By default 0, or 1000 for
-                        system-critical pods.
+                      description: |-
+                        When the matching pods leave the node, relative to other pods. Pods with a lower order leave first, and pods
+                        with a higher order wait for them. The default is 0, or 1000 for system-critical pods.
                       format: int32
                       maximum: 1000000.0
                       minimum: -1000000.0
                       nullable: true
                       type: integer
                     ownerKinds:
-                      description: >-
-                        The kinds that the pods' controllers may be, such as Job or Deployment. If
-                        absent, any or none.
+                      description: |-
+                        The rule matches only pods whose controller is of one of these kinds, such as Job or Deployment. If absent, it
+                        matches pods with any controller or with none.
                       items:
                         maxLength: 63
                         minLength: 1
@@ -456,11 +488,11 @@ spec:
                       minItems: 1
                       type: array
                     selector:
-                      description: The pods, by their labels. If absent, every pod.
+                      description: Selects pods by their labels. If absent, the rule matches pods with any labels.
                       nullable: true
                       properties:
                         matchExpressions:
-                          description: Requirements that must all hold.
+                          description: Requirements that an object's labels must all meet.
                           items:
                             description: A requirement on one label.
                             properties:
@@ -471,7 +503,9 @@ spec:
                                   ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                 type: string
                               operator:
-                                description: How the label relates to the values.
+                                description: |-
+                                  In and NotIn compare the label's value with values. Exists and DoesNotExist test only whether the label is
+                                  present.
                                 enum:
                                 - In
                                 - NotIn
@@ -479,7 +513,9 @@ spec:
                                 - DoesNotExist
                                 type: string
                               values:
-                                description: The values, for In and NotIn.
+                                description: >-
+                                  The values to compare with. Required for In and NotIn, and not allowed for the
+                                  other operators.
                                 items:
                                   maxLength: 63
                                   pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
@@ -503,7 +539,7 @@ spec:
                             maxLength: 63
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                             type: string
-                          description: Labels that must all be there, with these values.
+                          description: Labels that an object must have, all with these values.
                           maxProperties: 32
                           type: object
                           x-kubernetes-validations:
@@ -523,23 +559,24 @@ spec:
                 maxItems: 64
                 type: array
               topologyKey:
-                description: >-
-                  A node label. Nodes are held under one of its values at a time, and one value's
-                  queued nodes go before the next's.
+                description: |-
+                  The key of a node label, such as topology.kubernetes.io/zone. Nodes with the same value form a domain. decant
+                  takes nodes out of service in one domain at a time, and drains that domain's queued nodes before those of the
+                  next domain.
                 maxLength: 317
                 nullable: true
                 pattern: >-
                   ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                 type: string
               windows:
-                description: >-
-                  If any are listed, drains start only inside one. Those under way go on past its
-                  end.
+                description: |-
+                  Maintenance windows. If any are listed, a drain starts only during a window. A drain that has started continues
+                  after the window closes.
                 items:
-                  description: A time of the week in which drains may start.
+                  description: A weekly maintenance window, during which drains may start.
                   properties:
                     days:
-                      description: The days on which it opens. If absent, every day.
+                      description: The days on which the window opens. If absent, the window opens every day.
                       items:
                         description: A day of the week.
                         enum:
@@ -556,7 +593,9 @@ spec:
                       type: array
                       x-kubernetes-list-type: set
                     duration:
-                      description: How long it stays open, in elapsed time.
+                      description: >-
+                        How long the window stays open. This is elapsed time, so daylight saving time
+                        does not change it.
                       maxLength: 32
                       type: string
                       x-kubernetes-validations:
@@ -565,12 +604,12 @@ spec:
                           self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
                           duration('1ms') && duration(self) <= duration('87600h')
                     start:
-                      description: The local time at which it opens, as HH:MM.
+                      description: The time of day in timeZone at which the window opens, as HH:MM.
                       pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
                       type: string
                     timeZone:
                       default: UTC
-                      description: An IANA time zone, such as Europe/Berlin.
+                      description: The IANA time zone of days and start, such as Europe/Berlin.
                       maxLength: 64
                       minLength: 1
                       type: string
@@ -587,11 +626,13 @@ spec:
                 type: array
             type: object
           status:
-            description: How the policy's nodes stand.
+            description: The state of the policy's nodes and gates.
             nullable: true
             properties:
               conditions:
-                description: Valid. While that is false, no drain that the policy might govern starts.
+                description: >-
+                  The condition Valid. While Valid is False, no drain starts on a node that the
+                  policy might select.
                 items:
                   description: A standard Kubernetes condition.
                   properties:
@@ -600,28 +641,28 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: The reason for the status, explained for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The metadata.generation of the object that this condition was computed from.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: The reason for the status, as one CamelCase word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: True, False or Unknown."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: What the condition is about.
+                      description: The type of the condition.
                       maxLength: 316
                       type: string
                   required:
@@ -636,27 +677,27 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               domain:
-                description: >-
-                  The value of topologyKey whose queued nodes go first. Empty for the nodes that
-                  lack the label.
+                description: |-
+                  The value of the topologyKey label whose queued nodes are drained first. An empty string stands for the nodes
+                  that lack the label.
                 nullable: true
                 type: string
               gates:
-                description: How each gate stands.
+                description: The state of each gate.
                 items:
-                  description: How a gate stood when it was last read.
+                  description: The state of a gate when decant last checked it.
                   properties:
                     message:
-                      description: What it saw, unless it is open.
+                      description: What the check found. Absent while the gate is open.
                       nullable: true
                       type: string
                     name:
                       description: The gate's name.
                       type: string
                     state:
-                      description: >-
-                        Open, Closed, or Unknown for one that is not read yet, or depends on the node
-                        and has none waiting for it.
+                      description: |-
+                        Open, Closed or Unknown. Unknown means that the gate has not been checked yet, or that its result depends on the
+                        node and no node is waiting for it.
                       enum:
                       - Open
                       - Closed
@@ -669,19 +710,21 @@ spec:
                 type: array
               nodes:
                 default: 0
-                description: How many nodes it selects.
+                description: The number of nodes that the policy selects.
                 format: uint
                 minimum: 0.0
                 type: integer
               queued:
                 default: 0
-                description: How many of them wait for their turn.
+                description: The number of selected nodes whose drain is waiting to start.
                 format: uint
                 minimum: 0.0
                 type: integer
               unavailable:
                 default: 0
-                description: How many of them are held, cordoned or not Ready.
+                description: >-
+                  The number of selected nodes that decant has taken out of service, that are
+                  cordoned, or that are not Ready.
                 format: uint
                 minimum: 0.0
                 type: integer

@@ -31,30 +31,32 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A DrainRecord is what a released NodeDrain leaves behind. decant writes it
-          once, and deletes it when it is old.
+          A DrainRecord is the history of one drain. decant writes the record when the
+          NodeDrain is deleted, and deletes the record when it is old.
         properties:
           spec:
-            description: What a NodeDrain did.
+            description: "The history of one NodeDrain: who asked for it, when each step happened, and how it ended."
             properties:
               admittedAt:
-                description: When its turn came, and the node was cordoned.
+                description: When the drain was allowed to start, and the node was cordoned.
                 format: date-time
                 nullable: true
                 type: string
               blockers:
-                description: "The blockers that lasted 10 s or more: the 20 longest."
+                description: >-
+                  The pods that blocked the drain for 10 s or more. Only the 20 longest waits are
+                  listed.
                 items:
-                  description: A pod that held a drain up.
+                  description: A period in which one pod blocked a drain.
                   properties:
                     message:
-                      description: What the blocker last said.
+                      description: The last message that the NodeDrain's status.blockers showed for the pod.
                       type: string
                     pod:
-                      description: Its namespace and name.
+                      description: The namespace and name of the pod.
                       type: string
                     reason:
-                      description: Why, as one word for programs.
+                      description: The reason why the pod blocked the drain, as one word for programs.
                       enum:
                       - BudgetExhausted
                       - BudgetUnsatisfiable
@@ -74,11 +76,11 @@ spec:
                       - Staggered
                       type: string
                     since:
-                      description: From when.
+                      description: When the pod began to block the drain for this reason.
                       format: date-time
                       type: string
                     until:
-                      description: Until when.
+                      description: When the pod stopped blocking the drain for this reason.
                       format: date-time
                       type: string
                   required:
@@ -90,7 +92,7 @@ spec:
                   type: object
                 type: array
               completedAt:
-                description: When the drain finished. Absent if it was cancelled first.
+                description: When the drain finished. Absent if the drain was cancelled before it finished.
                 format: date-time
                 nullable: true
                 type: string
@@ -100,27 +102,28 @@ spec:
                 nullable: true
                 type: string
               message:
-                description: That condition's message.
+                description: The last message of the NodeDrain's Drained condition.
                 type: string
               nodeDrain:
-                description: The NodeDrain's name.
+                description: The name of the NodeDrain.
                 type: string
               nodeName:
-                description: The Node's name.
+                description: The name of the Node.
                 type: string
               nodeUID:
-                description: The Node's UID, if there was such a Node.
+                description: The UID of the Node. Absent if the Node did not exist.
                 nullable: true
                 type: string
               pods:
-                description: The pods that went, at most 250.
+                description: The pods that had to leave the node. At most 250 are listed.
                 items:
-                  description: A pod that had to go.
+                  description: A pod that had to leave the node.
                   properties:
                     outcome:
                       description: |-
-                        Forced is a deletion after the timeout. Other is for one that finished, that someone else removed or spared, or whose
-                        eviction was not stored before decant was killed.
+                        How the pod left the node. Evicted is an ordinary eviction. Surged means that its replacement was started first.
+                        Forced means that decant deleted the pod after the timeout. Other means that the pod finished, that someone else
+                        removed it or exempted it from the drain, or that decant was killed before it had recorded the eviction.
                       enum:
                       - Evicted
                       - Surged
@@ -130,10 +133,10 @@ spec:
                       nullable: true
                       type: string
                     pod:
-                      description: Its namespace and name.
+                      description: The namespace and name of the pod.
                       type: string
                     uid:
-                      description: Its UID.
+                      description: The UID of the pod.
                       type: string
                   required:
                   - pod
@@ -141,13 +144,15 @@ spec:
                   type: object
                 type: array
               purpose:
-                description: Maintenance, or Removal if the node was not to come back.
+                description: >-
+                  Maintenance if the node was expected to return to service, or Removal if it was
+                  not.
                 enum:
                 - Maintenance
                 - Removal
                 type: string
               reason:
-                description: Why they asked.
+                description: The reason that was given for the drain, from the NodeDrain's spec.reason.
                 nullable: true
                 type: string
               releasedAt:
@@ -156,27 +161,27 @@ spec:
                 nullable: true
                 type: string
               requestedAt:
-                description: When the NodeDrain was made.
+                description: When the NodeDrain was created.
                 format: date-time
                 type: string
               requester:
-                description: >-
-                  The kind of requester that made it, such as cli, machine or rollout. Absent for
-                  one that was applied.
+                description: |-
+                  The part of decant that created the NodeDrain, such as cli, machine or rollout. Absent if a user applied the
+                  NodeDrain directly.
                 nullable: true
                 type: string
               result:
-                description: The last reason of its Drained condition.
+                description: The last reason of the NodeDrain's Drained condition.
                 type: string
               startedAt:
-                description: When evicting began.
+                description: When decant began to evict pods.
                 format: date-time
                 nullable: true
                 type: string
               user:
-                description: >-
-                  Who asked, as they declared it, or else the field manager. The audit log is the
-                  authority.
+                description: |-
+                  The user who asked for the drain, as they declared it, or else the field manager that created the NodeDrain. The
+                  value is not verified, so rely on the audit log for proof.
                 nullable: true
                 type: string
             required:

@@ -45,16 +45,19 @@ spec:
           Node.
         properties:
           spec:
-            description: Which host this is, and how to decommission it.
+            description: The host that the Machine stands for, and how to decommission it.
             properties:
               drain:
-                description: Settings passed on to the Machine's NodeDrain, also mid-drain.
+                description: |-
+                  Settings for the NodeDrain that decant creates for this Machine. Changes also apply to a drain that is under
+                  way.
                 nullable: true
                 properties:
                   defaultAction:
                     description: |-
-                      Evict (a Machine's default); Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a
-                      workload with no budget one at a time.
+                      How pods leave the node, unless a pod label or a rule says otherwise. Evict, the default for a Machine, evicts
+                      them. Surge starts the replacement of a Deployment's pod before the pod is evicted. Stagger, the default for a
+                      NodeRollout, evicts the pods of a workload that has no PodDisruptionBudget one at a time.
                     enum:
                     - Evict
                     - Surge
@@ -63,16 +66,19 @@ spec:
                     nullable: true
                     type: string
                   gracePeriodSeconds:
-                    description: The seconds that each pod gets to stop. By default, each pod's own grace period.
+                    description: >-
+                      The seconds that each pod is given to terminate. By default, each pod gets its
+                      own grace period.
                     format: int32
                     maximum: 315360000.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   onTimeout:
-                    description: >-
-                      Wait (the default) keeps trying. DeletePods bypasses disruption budgets. GiveUp
-                      stops and holds the Machine.
+                    description: |-
+                      What to do when the timeout passes. Wait, the default, keeps trying to evict. DeletePods deletes the remaining
+                      pods, which bypasses their PodDisruptionBudgets. GiveUp stops evicting, which leaves a Machine's deletion
+                      blocked.
                     enum:
                     - Wait
                     - DeletePods
@@ -81,12 +87,12 @@ spec:
                     nullable: true
                     type: string
                   reason:
-                    description: Why, as free text for whoever finds the node cordoned.
+                    description: The reason for the drain, as free text for anyone who finds the node cordoned.
                     maxLength: 1024
                     nullable: true
                     type: string
                   timeout:
-                    description: How long evicting may take before onTimeout applies. By default, 1h.
+                    description: How long the evictions may take before onTimeout applies. The default is 1h.
                     maxLength: 32
                     nullable: true
                     type: string
@@ -97,13 +103,14 @@ spec:
                         duration('1ms') && duration(self) <= duration('87600h')
                   urgent:
                     description: |-
-                      Go first, and past windows, gates, requireFit and limits. Never past a hook, paused, protectLocalVolumes, a
-                      disruption budget or the control-plane lock.
+                      If true, the drain goes to the front of the queue, and ignores the windows, gates, requireFit and node limits of
+                      DrainPolicies. It still respects lifecycle hooks, paused, protectLocalVolumes, PodDisruptionBudgets, and the
+                      rule that only one control-plane node is out of service at a time.
                     type: boolean
                 type: object
               failureTimeout:
                 default: 10m
-                description: How long the Node may be not Ready before the Machine is Failed.
+                description: How long the Node may be not Ready before the Machine's phase becomes Failed.
                 maxLength: 32
                 nullable: true
                 type: string
@@ -113,31 +120,31 @@ spec:
                     self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
                     duration('1ms') && duration(self) <= duration('87600h')
               infrastructureRef:
-                description: >-
-                  An object whose deletion ends the host. It is deleted after the pre-terminate
-                  hooks. Immutable once set.
+                description: |-
+                  The object that represents the host's infrastructure, and whose deletion shuts the host down. decant deletes
+                  this object once the pre-terminate hooks have been removed. Immutable once set.
                 nullable: true
                 properties:
                   apiGroup:
                     default: ""
-                    description: Its API group, without a version. Empty for the core group.
+                    description: The API group of the object, without a version. Empty for the core group.
                     maxLength: 253
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
                     type: string
                   kind:
-                    description: Its kind.
+                    description: The kind of the object.
                     maxLength: 63
                     minLength: 1
                     pattern: ^[A-Za-z]([-A-Za-z0-9]*[A-Za-z0-9])?$
                     type: string
                   name:
-                    description: Its name.
+                    description: The name of the object.
                     maxLength: 253
                     minLength: 1
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   namespace:
-                    description: Its namespace, if the kind has namespaces.
+                    description: The namespace of the object, if its kind is namespaced.
                     maxLength: 63
                     minLength: 1
                     nullable: true
@@ -154,24 +161,26 @@ spec:
                     self.apiGroup != 'decant.dev' && !(self.apiGroup == '' && self.kind in ['Pod',
                     'Node'])
               lifecycleHooks:
-                description: >-
-                  Hooks that hold the deletion until their owners remove them. Hook annotations
-                  count as well.
+                description: |-
+                  Hooks that block the Machine's deletion until their owners remove them. Hooks can also be set as annotations on
+                  the Machine.
                 nullable: true
                 properties:
                   preDrain:
-                    description: While any is listed, the Node is untouched.
+                    description: >-
+                      Hooks that block the deletion before the drain. While any is listed, the
+                      deletion does not touch the Node.
                     items:
-                      description: Something that has to happen before a deletion goes on.
+                      description: A task that must be done before the Machine's deletion continues.
                       properties:
                         name:
-                          description: What has to happen.
+                          description: The name of the hook, which says what has to be done.
                           maxLength: 256
                           minLength: 1
                           pattern: ^[A-Za-z0-9]([-A-Za-z0-9_./]*[A-Za-z0-9])?$
                           type: string
                         owner:
-                          description: Who will remove the hook.
+                          description: The person or controller that will remove the hook.
                           maxLength: 512
                           minLength: 1
                           type: string
@@ -185,18 +194,20 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                   preTerminate:
-                    description: While any is listed, the drained host is not ended.
+                    description: |-
+                      Hooks that block the deletion after the drain. While any is listed, decant deletes neither the infrastructure
+                      object nor the Node.
                     items:
-                      description: Something that has to happen before a deletion goes on.
+                      description: A task that must be done before the Machine's deletion continues.
                       properties:
                         name:
-                          description: What has to happen.
+                          description: The name of the hook, which says what has to be done.
                           maxLength: 256
                           minLength: 1
                           pattern: ^[A-Za-z0-9]([-A-Za-z0-9_./]*[A-Za-z0-9])?$
                           type: string
                         owner:
-                          description: Who will remove the hook.
+                          description: The person or controller that will remove the hook.
                           maxLength: 512
                           minLength: 1
                           type: string
@@ -218,7 +229,9 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               preserveOnFailure:
-                description: "How long to keep a failed host for debugging: drained, and safe from the cluster autoscaler. By default, off."
+                description: |-
+                  How long to keep a failed host for debugging. During this time the node is drained, and is protected from the
+                  cluster autoscaler. By default, failed hosts are not kept.
                 maxLength: 32
                 nullable: true
                 type: string
@@ -236,8 +249,8 @@ spec:
                 type: string
               volumeDetachTimeout:
                 description: >-
-                  How long to wait for volumes to detach after the drain. By default, until they
-                  do.
+                  How long to wait for volumes to detach after the drain. By default, decant
+                  waits without a limit.
                 maxLength: 32
                 nullable: true
                 type: string
@@ -260,28 +273,29 @@ spec:
               message: is immutable once set
               rule: "!has(oldSelf.infrastructureRef) || has(self.infrastructureRef) && self.infrastructureRef == oldSelf.infrastructureRef"
           status:
-            description: What decant has seen and done.
+            description: The state of the host, and the progress of the Machine's deletion.
             nullable: true
             properties:
               atDeletion:
                 description: >-
-                  The hooks and settings that it had when it was deleted, which decant undo puts
-                  back.
+                  The hooks and settings that the Machine had when it was deleted. The command
+                  decant undo restores them.
                 nullable: true
                 properties:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: The annotations that decant reads.
+                    description: The Machine's annotations that have a meaning to decant.
                     type: object
                   drain:
-                    description: Its spec.drain.
+                    description: The Machine's spec.drain.
                     nullable: true
                     properties:
                       defaultAction:
                         description: |-
-                          Evict (a Machine's default); Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a
-                          workload with no budget one at a time.
+                          How pods leave the node, unless a pod label or a rule says otherwise. Evict, the default for a Machine, evicts
+                          them. Surge starts the replacement of a Deployment's pod before the pod is evicted. Stagger, the default for a
+                          NodeRollout, evicts the pods of a workload that has no PodDisruptionBudget one at a time.
                         enum:
                         - Evict
                         - Surge
@@ -290,16 +304,19 @@ spec:
                         nullable: true
                         type: string
                       gracePeriodSeconds:
-                        description: The seconds that each pod gets to stop. By default, each pod's own grace period.
+                        description: >-
+                          The seconds that each pod is given to terminate. By default, each pod gets its
+                          own grace period.
                         format: int32
                         maximum: 315360000.0
                         minimum: 1.0
                         nullable: true
                         type: integer
                       onTimeout:
-                        description: >-
-                          Wait (the default) keeps trying. DeletePods bypasses disruption budgets. GiveUp
-                          stops and holds the Machine.
+                        description: |-
+                          What to do when the timeout passes. Wait, the default, keeps trying to evict. DeletePods deletes the remaining
+                          pods, which bypasses their PodDisruptionBudgets. GiveUp stops evicting, which leaves a Machine's deletion
+                          blocked.
                         enum:
                         - Wait
                         - DeletePods
@@ -308,12 +325,12 @@ spec:
                         nullable: true
                         type: string
                       reason:
-                        description: Why, as free text for whoever finds the node cordoned.
+                        description: The reason for the drain, as free text for anyone who finds the node cordoned.
                         maxLength: 1024
                         nullable: true
                         type: string
                       timeout:
-                        description: How long evicting may take before onTimeout applies. By default, 1h.
+                        description: How long the evictions may take before onTimeout applies. The default is 1h.
                         maxLength: 32
                         nullable: true
                         type: string
@@ -324,27 +341,30 @@ spec:
                             duration('1ms') && duration(self) <= duration('87600h')
                       urgent:
                         description: |-
-                          Go first, and past windows, gates, requireFit and limits. Never past a hook, paused, protectLocalVolumes, a
-                          disruption budget or the control-plane lock.
+                          If true, the drain goes to the front of the queue, and ignores the windows, gates, requireFit and node limits of
+                          DrainPolicies. It still respects lifecycle hooks, paused, protectLocalVolumes, PodDisruptionBudgets, and the
+                          rule that only one control-plane node is out of service at a time.
                         type: boolean
                     type: object
                   lifecycleHooks:
-                    description: Its spec.lifecycleHooks.
+                    description: The Machine's spec.lifecycleHooks.
                     nullable: true
                     properties:
                       preDrain:
-                        description: While any is listed, the Node is untouched.
+                        description: >-
+                          Hooks that block the deletion before the drain. While any is listed, the
+                          deletion does not touch the Node.
                         items:
-                          description: Something that has to happen before a deletion goes on.
+                          description: A task that must be done before the Machine's deletion continues.
                           properties:
                             name:
-                              description: What has to happen.
+                              description: The name of the hook, which says what has to be done.
                               maxLength: 256
                               minLength: 1
                               pattern: ^[A-Za-z0-9]([-A-Za-z0-9_./]*[A-Za-z0-9])?$
                               type: string
                             owner:
-                              description: Who will remove the hook.
+                              description: The person or controller that will remove the hook.
                               maxLength: 512
                               minLength: 1
                               type: string
@@ -358,18 +378,20 @@ spec:
                         - name
                         x-kubernetes-list-type: map
                       preTerminate:
-                        description: While any is listed, the drained host is not ended.
+                        description: |-
+                          Hooks that block the deletion after the drain. While any is listed, decant deletes neither the infrastructure
+                          object nor the Node.
                         items:
-                          description: Something that has to happen before a deletion goes on.
+                          description: A task that must be done before the Machine's deletion continues.
                           properties:
                             name:
-                              description: What has to happen.
+                              description: The name of the hook, which says what has to be done.
                               maxLength: 256
                               minLength: 1
                               pattern: ^[A-Za-z0-9]([-A-Za-z0-9_./]*[A-Za-z0-9])?$
                               type: string
                             owner:
-                              description: Who will remove the hook.
+                              description: The person or controller that will remove the hook.
                               maxLength: 512
                               minLength: 1
                               type: string
@@ -385,9 +407,9 @@ spec:
                     type: object
                 type: object
               conditions:
-                description: >-
-                  NodeLinked, Preserved and, during deletion, Drainable, Drained, VolumesDetached
-                  and Terminable.
+                description: |-
+                  The conditions NodeLinked and Preserved and, during deletion, Drainable, Drained, VolumesDetached and
+                  Terminable.
                 items:
                   description: A standard Kubernetes condition.
                   properties:
@@ -396,28 +418,28 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: The reason for the status, explained for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The metadata.generation of the object that this condition was computed from.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: The reason for the status, as one CamelCase word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: True, False or Unknown."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: What the condition is about.
+                      description: The type of the condition.
                       maxLength: 316
                       type: string
                   required:
@@ -432,9 +454,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               deletionStage:
-                description: >-
-                  How far the deletion has come. It never goes back, and cannot be undone from
-                  DeletingInfrastructure on.
+                description: |-
+                  The stage that the deletion has reached. The stage never moves backwards. From DeletingInfrastructure on, the
+                  deletion cannot be undone.
                 enum:
                 - FindingNode
                 - PreDrainHooks
@@ -453,7 +475,7 @@ spec:
                 nullable: true
                 type: string
               message:
-                description: That condition's message.
+                description: The message of the condition that status.reason is taken from.
                 nullable: true
                 type: string
               nodeRef:
@@ -461,10 +483,10 @@ spec:
                 nullable: true
                 properties:
                   name:
-                    description: Its name.
+                    description: The name of the Node.
                     type: string
                   uid:
-                    description: Its UID.
+                    description: The UID of the Node.
                     type: string
                 required:
                 - name
@@ -481,16 +503,22 @@ spec:
                 nullable: true
                 type: string
               preservedUntil:
-                description: When the preservation of the failed host ends, or ended.
+                description: >-
+                  When decant stops, or stopped, keeping the failed host for debugging. See
+                  spec.preserveOnFailure.
                 format: date-time
                 nullable: true
                 type: string
               providerID:
-                description: That Node's providerID. A later Node with another one is another host.
+                description: >-
+                  The providerID of the Node in nodeRef. A later Node with a different providerID
+                  is treated as a different host.
                 nullable: true
                 type: string
               reason:
-                description: "What the deletion waits for, for display: the reason of the first of its conditions that is not true."
+                description: |-
+                  What the deletion is waiting for, for display. This is the reason of the first of the conditions Drained,
+                  VolumesDetached and Terminable that is not True.
                 nullable: true
                 type: string
             type: object

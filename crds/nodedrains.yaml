@@ -47,12 +47,12 @@ spec:
           the drain or returns the node.
         properties:
           spec:
-            description: What to do with the node.
+            description: The node to take out of service, and how to drain it.
             properties:
               cordon:
                 default: Unschedulable
-                description: >-
-                  Unschedulable sets the Node's spec.unschedulable. Taint adds
+                description: |-
+                  How new pods are kept off the node. Unschedulable sets the Node's spec.unschedulable. Taint adds the taint
                   decant.dev/cordoned:NoSchedule instead. Immutable.
                 enum:
                 - Unschedulable
@@ -61,46 +61,51 @@ spec:
               defaultAction:
                 default: Evict
                 description: |-
-                  Evict; Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a workload with
-                  no budget one at a time. Pod labels and DrainPolicy rules override it.
+                  How pods leave the node, unless a pod label or a rule says otherwise. Evict evicts them. Surge starts the
+                  replacement of a Deployment's pod before the pod is evicted. Stagger evicts the pods of a workload that has no
+                  PodDisruptionBudget one at a time.
                 enum:
                 - Evict
                 - Surge
                 - Stagger
                 type: string
               gracePeriodSeconds:
-                description: The seconds that each pod gets to stop. By default, each pod's own grace period.
+                description: >-
+                  The seconds that each pod is given to terminate. By default, each pod gets its
+                  own grace period.
                 format: int32
                 maximum: 315360000.0
                 minimum: 1.0
                 nullable: true
                 type: integer
               nodeName:
-                description: The Node to take out of service. Immutable.
+                description: The name of the Node to take out of service. Immutable.
                 maxLength: 253
                 minLength: 1
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               nodeUID:
-                description: The UID of that Node. If no Node has it, the drain ends as NodeGone. Immutable.
+                description: |-
+                  The UID of the Node, to make sure that no other Node of the same name is drained. If no Node has this UID, the
+                  drain ends with the reason NodeGone. Immutable.
                 maxLength: 36
                 nullable: true
                 pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                 type: string
               onRelease:
                 default: Uncordon
-                description: >-
-                  Uncordon lifts decant's cordon when this is deleted. KeepCordoned leaves it for
-                  someone else to lift.
+                description: |-
+                  What happens to the cordon when this NodeDrain is deleted. Uncordon removes the cordon that decant set.
+                  KeepCordoned leaves the cordon for someone else to remove.
                 enum:
                 - Uncordon
                 - KeepCordoned
                 type: string
               onTimeout:
                 default: Wait
-                description: >-
-                  Wait keeps trying. DeletePods deletes what is left, bypassing disruption
-                  budgets. GiveUp stops evicting.
+                description: |-
+                  What to do when the timeout passes. Wait keeps trying to evict. DeletePods deletes the remaining pods, which
+                  bypasses their PodDisruptionBudgets. GiveUp stops evicting and leaves the node cordoned.
                 enum:
                 - Wait
                 - DeletePods
@@ -108,27 +113,31 @@ spec:
                 type: string
               purpose:
                 default: Maintenance
-                description: Maintenance, or Removal if the node will not come back. Immutable.
+                description: >-
+                  Maintenance if the node will return to service, or Removal if it will not.
+                  Immutable.
                 enum:
                 - Maintenance
                 - Removal
                 type: string
               reason:
-                description: Why, as free text for whoever finds the node cordoned.
+                description: The reason for the drain, as free text for anyone who finds the node cordoned.
                 maxLength: 1024
                 nullable: true
                 type: string
               rules:
                 description: |-
-                  What becomes of pods, as in a DrainPolicy. These come before any policy's rules, and apply to the node for as long as
-                  this holds it.
+                  Rules that say how the drain treats particular pods, as in a DrainPolicy's spec.rules. These rules take
+                  precedence over those of any policy. They apply to the node for as long as this NodeDrain keeps it out of
+                  service.
                 items:
-                  description: What becomes of some pods.
+                  description: A rule that says how a drain treats the pods that match it.
                   properties:
                     action:
-                      description: >-
-                        Evict them, Skip them, WaitCompleted for them to finish, Surge them, or Stagger
-                        them.
+                      description: |-
+                        What to do with the matching pods. Evict evicts them. Skip leaves them on the node. WaitCompleted waits for them
+                        to finish. Surge starts the replacement of a Deployment's pod before the pod is evicted. Stagger evicts the pods
+                        of a workload that has no PodDisruptionBudget one at a time.
                       enum:
                       - Evict
                       - Skip
@@ -139,15 +148,17 @@ spec:
                     annotations:
                       additionalProperties:
                         type: string
-                      description: Annotations that the pods must all have, with these values.
+                      description: Annotations that a pod must have, all with these values, to match the rule.
                       maxProperties: 32
                       type: object
                     namespaceSelector:
-                      description: The pods' namespaces, by their labels. If absent, every namespace.
+                      description: >-
+                        Selects pods by the labels of their namespace. If absent, the rule matches pods
+                        in every namespace.
                       nullable: true
                       properties:
                         matchExpressions:
-                          description: Requirements that must all hold.
+                          description: Requirements that an object's labels must all meet.
                           items:
                             description: A requirement on one label.
                             properties:
@@ -158,7 +169,9 @@ spec:
                                   ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                 type: string
                               operator:
-                                description: How the label relates to the values.
+                                description: |-
+                                  In and NotIn compare the label's value with values. Exists and DoesNotExist test only whether the label is
+                                  present.
                                 enum:
                                 - In
                                 - NotIn
@@ -166,7 +179,9 @@ spec:
                                 - DoesNotExist
                                 type: string
                               values:
-                                description: The values, for In and NotIn.
+                                description: >-
+                                  The values to compare with. Required for In and NotIn, and not allowed for the
+                                  other operators.
                                 items:
                                   maxLength: 63
                                   pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
@@ -190,7 +205,7 @@ spec:
                             maxLength: 63
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                             type: string
-                          description: Labels that must all be there, with these values.
+                          description: Labels that an object must have, all with these values.
                           maxProperties: 32
                           type: object
                           x-kubernetes-validations:
@@ -201,18 +216,18 @@ spec:
                       type: object
                       x-kubernetes-map-type: atomic
                     order:
-                      description: >-
-                        Their wave. Waves go in ascending order. By default 0, or 1000 for
-                        system-critical pods.
+                      description: |-
+                        When the matching pods leave the node, relative to other pods. Pods with a lower order leave first, and pods
+                        with a higher order wait for them. The default is 0, or 1000 for system-critical pods.
                       format: int32
                       maximum: 1000000.0
                       minimum: -1000000.0
                       nullable: true
                       type: integer
                     ownerKinds:
-                      description: >-
-                        The kinds that the pods' controllers may be, such as Job or Deployment. If
-                        absent, any or none.
+                      description: |-
+                        The rule matches only pods whose controller is of one of these kinds, such as Job or Deployment. If absent, it
+                        matches pods with any controller or with none.
                       items:
                         maxLength: 63
                         minLength: 1
@@ -221,11 +236,11 @@ spec:
                       minItems: 1
                       type: array
                     selector:
-                      description: The pods, by their labels. If absent, every pod.
+                      description: Selects pods by their labels. If absent, the rule matches pods with any labels.
                       nullable: true
                       properties:
                         matchExpressions:
-                          description: Requirements that must all hold.
+                          description: Requirements that an object's labels must all meet.
                           items:
                             description: A requirement on one label.
                             properties:
@@ -236,7 +251,9 @@ spec:
                                   ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                 type: string
                               operator:
-                                description: How the label relates to the values.
+                                description: |-
+                                  In and NotIn compare the label's value with values. Exists and DoesNotExist test only whether the label is
+                                  present.
                                 enum:
                                 - In
                                 - NotIn
@@ -244,7 +261,9 @@ spec:
                                 - DoesNotExist
                                 type: string
                               values:
-                                description: The values, for In and NotIn.
+                                description: >-
+                                  The values to compare with. Required for In and NotIn, and not allowed for the
+                                  other operators.
                                 items:
                                   maxLength: 63
                                   pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
@@ -268,7 +287,7 @@ spec:
                             maxLength: 63
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                             type: string
-                          description: Labels that must all be there, with these values.
+                          description: Labels that an object must have, all with these values.
                           maxProperties: 32
                           type: object
                           x-kubernetes-validations:
@@ -289,16 +308,18 @@ spec:
                 type: array
               target:
                 default: Drained
-                description: >-
-                  Drained evicts the pods. Cordoned holds the node and evicts nothing. May change
-                  either way.
+                description: |-
+                  The state to bring the node to. Drained cordons the node and evicts its pods. Cordoned cordons the node and
+                  evicts nothing. The value can be changed in either direction.
                 enum:
                 - Drained
                 - Cordoned
                 type: string
               timeout:
                 default: 1h
-                description: How long evicting may take, from status.startedAt, before onTimeout applies.
+                description: >-
+                  How long the evictions may take, counted from status.startedAt, before
+                  onTimeout applies.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -308,8 +329,9 @@ spec:
                     duration('1ms') && duration(self) <= duration('87600h')
               urgent:
                 description: |-
-                  Go first, and past windows, gates, requireFit and limits. Never past paused, local volumes, a disruption
-                  budget or the control-plane lock.
+                  If true, the drain goes to the front of the queue, and ignores the windows, gates, requireFit and node limits of
+                  DrainPolicies. It still respects a paused policy, the protection of local volumes, PodDisruptionBudgets, and the
+                  rule that only one control-plane node is out of service at a time.
                 type: boolean
             required:
             - nodeName
@@ -331,42 +353,46 @@ spec:
               message: "KeepCordoned needs cordon: Unschedulable"
               rule: "!(self.cordon == 'Taint' && self.onRelease == 'KeepCordoned')"
           status:
-            description: What decant has done, and what it waits for.
+            description: The progress of the drain, and what it is waiting for.
             nullable: true
             properties:
               admittedAt:
-                description: When this drain's turn came.
+                description: >-
+                  When the drain was admitted, which means that it left the queue and was allowed
+                  to cordon the node.
                 format: date-time
                 nullable: true
                 type: string
               awaitedNode:
-                description: >-
-                  The other control-plane node that the drain waits for, while its reason is
-                  ControlPlaneBusy.
+                description: |-
+                  The other control-plane node that this drain is waiting for. It is set while the reason of the Drained condition
+                  is ControlPlaneBusy.
                 nullable: true
                 type: string
               blockers:
-                description: "The pods in the way: those that need action first, at most 20."
+                description: >-
+                  The pods that are blocking the drain, at most 20. Pods that need a person to
+                  act are listed first.
                 items:
-                  description: A pod in the way.
+                  description: A pod that is blocking the drain, with the cause and the remedy.
                   properties:
                     message:
-                      description: The cause, then the remedy.
+                      description: An explanation for people, which gives the cause and then the remedy.
                       type: string
                     needsAction:
                       description: True if the drain is unlikely to finish until a person acts.
                       type: boolean
                     pod:
-                      description: Which pod.
+                      description: The pod that is blocking the drain.
                       properties:
                         name:
-                          description: Its name.
+                          description: The name of the pod.
                           type: string
                         namespace:
-                          description: Its namespace.
+                          description: The namespace of the pod.
                           type: string
                         uid:
-                          description: Its UID.
+                          description: The UID of the pod.
                           type: string
                       required:
                       - name
@@ -374,7 +400,7 @@ spec:
                       - uid
                       type: object
                     reason:
-                      description: Why, as one word for programs.
+                      description: The reason why the pod is blocking the drain, as one word for programs.
                       enum:
                       - BudgetExhausted
                       - BudgetUnsatisfiable
@@ -394,20 +420,22 @@ spec:
                       - Staggered
                       type: string
                     remedies:
-                      description: Commands that would clear it, or help to.
+                      description: Commands that would unblock the pod, or would help to unblock it.
                       items:
-                        description: A command to paste.
+                        description: A command that an operator can paste into a shell to unblock a pod.
                         properties:
                           command:
                             description: A kubectl command, quoted for a shell.
                             type: string
                           purpose:
-                            description: What it does, as words that follow "To".
+                            description: >-
+                              What the command does, as a phrase that completes a sentence beginning with
+                              "To".
                             type: string
                           restore:
                             description: >-
-                              If it loosens PodDisruptionBudgets, the kubectl commands that put them back as
-                              they were.
+                              If the command loosens PodDisruptionBudgets, the kubectl commands that restore
+                              them afterwards.
                             items:
                               type: string
                             type: array
@@ -417,11 +445,13 @@ spec:
                         type: object
                       type: array
                     since:
-                      description: Since when the pod has been held for this reason.
+                      description: Since when the pod has been blocking the drain for this reason.
                       format: date-time
                       type: string
                     suggestion:
-                      description: "A setting of the drain that would help: Surge, or ShorterGracePeriod."
+                      description: |-
+                        A change to the NodeDrain that would help. Surge means setting spec.defaultAction to Surge. ShorterGracePeriod
+                        means setting a lower spec.gracePeriodSeconds.
                       enum:
                       - Surge
                       - ShorterGracePeriod
@@ -444,7 +474,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: Cordoned and Drained. Drained=True is final.
+                description: The conditions Cordoned and Drained. Once Drained is True, it stays True.
                 items:
                   description: A standard Kubernetes condition.
                   properties:
@@ -453,28 +483,28 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: The reason for the status, explained for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The metadata.generation of the object that this condition was computed from.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: The reason for the status, as one CamelCase word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: True, False or Unknown."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: What the condition is about.
+                      description: The type of the condition.
                       maxLength: 316
                       type: string
                   required:
@@ -490,8 +520,8 @@ spec:
                 x-kubernetes-list-type: map
               forcedAt:
                 description: >-
-                  When decant began to delete pods after a timeout. Written before the first
-                  deletion.
+                  When decant began to delete pods after a timeout. This field is written before
+                  the first pod is deleted.
                 format: date-time
                 nullable: true
                 type: string
@@ -513,15 +543,17 @@ spec:
                 nullable: true
                 type: string
               pods:
-                description: Progress, over the pods that have to go.
+                description: The number of pods that have to leave the node, and how many of them remain.
                 nullable: true
                 properties:
                   remaining:
-                    description: How many of them are still there, or may come back.
+                    description: >-
+                      The number of those pods that are still on the node, or whose replacements may
+                      come back to it.
                     format: int32
                     type: integer
                   total:
-                    description: How many have had to go.
+                    description: The number of pods that have had to leave the node, including those that remain.
                     format: int32
                     type: integer
                 required:
@@ -529,20 +561,20 @@ spec:
                 - total
                 type: object
               podsThatMayReturn:
-                description: >-
-                  The pods whose replacements the cordon would not keep off the node, until
-                  decant has seen where those went.
+                description: |-
+                  Pods whose replacements could be placed on this node in spite of the cordon. A pod is listed until decant has
+                  seen where its replacement went.
                 items:
-                  description: A pod.
+                  description: A reference to a pod.
                   properties:
                     name:
-                      description: Its name.
+                      description: The name of the pod.
                       type: string
                     namespace:
-                      description: Its namespace.
+                      description: The namespace of the pod.
                       type: string
                     uid:
-                      description: Its UID.
+                      description: The UID of the pod.
                       type: string
                   required:
                   - name
@@ -551,18 +583,20 @@ spec:
                   type: object
                 type: array
               recordedBlockers:
-                description: The same for the blockers that have ended.
+                description: |-
+                  The pods that blocked the drain and no longer do. They are collected for the DrainRecord, and have the same
+                  fields as the entries of its spec.blockers.
                 items:
-                  description: A pod that held a drain up.
+                  description: A period in which one pod blocked a drain.
                   properties:
                     message:
-                      description: What the blocker last said.
+                      description: The last message that the NodeDrain's status.blockers showed for the pod.
                       type: string
                     pod:
-                      description: Its namespace and name.
+                      description: The namespace and name of the pod.
                       type: string
                     reason:
-                      description: Why, as one word for programs.
+                      description: The reason why the pod blocked the drain, as one word for programs.
                       enum:
                       - BudgetExhausted
                       - BudgetUnsatisfiable
@@ -582,11 +616,11 @@ spec:
                       - Staggered
                       type: string
                     since:
-                      description: From when.
+                      description: When the pod began to block the drain for this reason.
                       format: date-time
                       type: string
                     until:
-                      description: Until when.
+                      description: When the pod stopped blocking the drain for this reason.
                       format: date-time
                       type: string
                   required:
@@ -598,14 +632,17 @@ spec:
                   type: object
                 type: array
               recordedPods:
-                description: "For its DrainRecord, with the fields that they have there: the pods that have had to go, at most 250."
+                description: |-
+                  The pods that have had to leave the node, at most 250. They are collected for the DrainRecord, and have the same
+                  fields as the entries of its spec.pods.
                 items:
-                  description: A pod that had to go.
+                  description: A pod that had to leave the node.
                   properties:
                     outcome:
                       description: |-
-                        Forced is a deletion after the timeout. Other is for one that finished, that someone else removed or spared, or whose
-                        eviction was not stored before decant was killed.
+                        How the pod left the node. Evicted is an ordinary eviction. Surged means that its replacement was started first.
+                        Forced means that decant deleted the pod after the timeout. Other means that the pod finished, that someone else
+                        removed it or exempted it from the drain, or that decant was killed before it had recorded the eviction.
                       enum:
                       - Evicted
                       - Surged
@@ -615,10 +652,10 @@ spec:
                       nullable: true
                       type: string
                     pod:
-                      description: Its namespace and name.
+                      description: The namespace and name of the pod.
                       type: string
                     uid:
-                      description: Its UID.
+                      description: The UID of the pod.
                       type: string
                   required:
                   - pod
@@ -626,14 +663,16 @@ spec:
                   type: object
                 type: array
               startedAt:
-                description: >-
-                  When evicting began. Cleared while the target is Cordoned, so that a hold does
-                  not use up the timeout.
+                description: |-
+                  When decant began to evict pods. This field is cleared while spec.target is Cordoned, so that time spent only
+                  cordoned does not count towards the timeout.
                 format: date-time
                 nullable: true
                 type: string
               suggestion:
-                description: "A setting that would let a queued drain start: Urgent."
+                description: |-
+                  A setting that would let this queued drain start. The only value used here is Urgent, which stands for
+                  spec.urgent.
                 enum:
                 - Surge
                 - ShorterGracePeriod

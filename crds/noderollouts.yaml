@@ -45,16 +45,17 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A NodeRollout drains each of some nodes, works on it, proves that it is back,
-          and returns it to service.
+          A NodeRollout patches, upgrades or reboots the selected nodes. For each node,
+          decant drains the node, runs the work, checks that the node is back, and uncordons
+          it.
         properties:
           spec:
-            description: Which nodes to work on, how, and at what pace.
+            description: The nodes to work on, the work to do on each, and how fast to proceed.
             properties:
               canaries:
                 default: 1
-                description: >-
-                  How many nodes go one at a time before any others. If one of them fails, the
+                description: |-
+                  How many nodes are worked on one at a time, before any other node starts. If one of these first nodes fails, the
                   rollout halts.
                 format: uint
                 maximum: 1000000.0
@@ -62,7 +63,9 @@ spec:
                 type: integer
               controlPlane:
                 default: Last
-                description: Whether control-plane nodes go Last, or First as for an upgrade of Kubernetes.
+                description: >-
+                  Whether control-plane nodes are worked on Last or First. An upgrade of
+                  Kubernetes needs First.
                 enum:
                 - Last
                 - First
@@ -70,14 +73,15 @@ spec:
               drain:
                 default:
                   defaultAction: Stagger
-                description: >-
-                  Settings passed on to each NodeDrain. Here defaultAction is Stagger unless it
-                  is set.
+                description: |-
+                  Settings for the NodeDrain that the rollout creates for each node. In a rollout, defaultAction defaults to
+                  Stagger.
                 properties:
                   defaultAction:
                     description: |-
-                      Evict (a Machine's default); Surge to start the replacement of a Deployment's pod first; or Stagger to move the pods of a
-                      workload with no budget one at a time.
+                      How pods leave the node, unless a pod label or a rule says otherwise. Evict, the default for a Machine, evicts
+                      them. Surge starts the replacement of a Deployment's pod before the pod is evicted. Stagger, the default for a
+                      NodeRollout, evicts the pods of a workload that has no PodDisruptionBudget one at a time.
                     enum:
                     - Evict
                     - Surge
@@ -86,16 +90,19 @@ spec:
                     nullable: true
                     type: string
                   gracePeriodSeconds:
-                    description: The seconds that each pod gets to stop. By default, each pod's own grace period.
+                    description: >-
+                      The seconds that each pod is given to terminate. By default, each pod gets its
+                      own grace period.
                     format: int32
                     maximum: 315360000.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   onTimeout:
-                    description: >-
-                      Wait (the default) keeps trying. DeletePods bypasses disruption budgets. GiveUp
-                      stops and holds the Machine.
+                    description: |-
+                      What to do when the timeout passes. Wait, the default, keeps trying to evict. DeletePods deletes the remaining
+                      pods, which bypasses their PodDisruptionBudgets. GiveUp stops evicting, which leaves a Machine's deletion
+                      blocked.
                     enum:
                     - Wait
                     - DeletePods
@@ -104,12 +111,12 @@ spec:
                     nullable: true
                     type: string
                   reason:
-                    description: Why, as free text for whoever finds the node cordoned.
+                    description: The reason for the drain, as free text for anyone who finds the node cordoned.
                     maxLength: 1024
                     nullable: true
                     type: string
                   timeout:
-                    description: How long evicting may take before onTimeout applies. By default, 1h.
+                    description: How long the evictions may take before onTimeout applies. The default is 1h.
                     maxLength: 32
                     nullable: true
                     type: string
@@ -120,37 +127,43 @@ spec:
                         duration('1ms') && duration(self) <= duration('87600h')
                   urgent:
                     description: |-
-                      Go first, and past windows, gates, requireFit and limits. Never past a hook, paused, protectLocalVolumes, a
-                      disruption budget or the control-plane lock.
+                      If true, the drain goes to the front of the queue, and ignores the windows, gates, requireFit and node limits of
+                      DrainPolicies. It still respects lifecycle hooks, paused, protectLocalVolumes, PodDisruptionBudgets, and the
+                      rule that only one control-plane node is out of service at a time.
                     type: boolean
                 type: object
               expect:
-                description: >-
-                  CEL over `node`. A node that satisfies it before its turn is skipped, and no
-                  other is returned until it does.
+                description: |-
+                  A CEL expression over the variable node, which is true when the node is in the desired state. A node that
+                  satisfies the expression before it is started is skipped. Any other node returns to service only once it
+                  satisfies the expression.
                 minLength: 1
                 nullable: true
                 type: string
               maxFailures:
                 default: 0
-                description: More failed nodes than this halt the rollout.
+                description: >-
+                  The number of failed nodes to tolerate. The rollout halts when more nodes than
+                  this have failed.
                 format: uint
                 maximum: 1000000.0
                 minimum: 0.0
                 type: integer
               maxParallel:
                 default: 1
-                description: "How many nodes may be active at once: a number, or a percentage that is rounded up. It is never over 100 nodes."
+                description: |-
+                  How many nodes may be in progress at once: a number, or a percentage that is rounded up. No more than 100 nodes
+                  are ever in progress.
                 nullable: true
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a number of nodes such as 2, or a percentage from 0% to 100%
                   rule: "type(self) == int ? self >= 0 && self <= 1000000 : self.matches('^(100|[1-9]?[0-9])%$')"
               nodeSelector:
-                description: The nodes. {} is every node.
+                description: Selects the nodes to work on. An empty selector, {}, selects every node.
                 properties:
                   matchExpressions:
-                    description: Requirements that must all hold.
+                    description: Requirements that an object's labels must all meet.
                     items:
                       description: A requirement on one label.
                       properties:
@@ -161,7 +174,9 @@ spec:
                             ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
-                          description: How the label relates to the values.
+                          description: |-
+                            In and NotIn compare the label's value with values. Exists and DoesNotExist test only whether the label is
+                            present.
                           enum:
                           - In
                           - NotIn
@@ -169,7 +184,9 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
-                          description: The values, for In and NotIn.
+                          description: >-
+                            The values to compare with. Required for In and NotIn, and not allowed for the
+                            other operators.
                           items:
                             maxLength: 63
                             pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
@@ -193,7 +210,7 @@ spec:
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
-                    description: Labels that must all be there, with these values.
+                    description: Labels that an object must have, all with these values.
                     maxProperties: 32
                     type: object
                     x-kubernetes-validations:
@@ -205,33 +222,37 @@ spec:
                 x-kubernetes-map-type: atomic
               paused:
                 default: false
-                description: >-
-                  While true, nothing new starts. Nodes whose work has begun finish, and the
-                  others are released.
+                description: |-
+                  While true, no further node starts. Nodes whose work has begun are finished, and the other nodes in progress are
+                  returned to service.
                 type: boolean
               prepare:
-                description: >-
-                  Runs before the cordon. Exit code 100 means that there is nothing to do, and
-                  the node is skipped. It has the fields of work.
+                description: |-
+                  A step that runs before the node is cordoned. Exit code 100 means that there is nothing to do, and the node is
+                  skipped. This step has the same fields as work.
                 nullable: true
                 properties:
                   command:
-                    description: Its command, which no shell reads. By default, the image's.
+                    description: >-
+                      The command to run, with its arguments. It is not run in a shell. By default,
+                      the image's own command runs.
                     items:
                       type: string
                     maxItems: 256
                     type: array
                   env:
-                    description: >-
-                      As a container's. DECANT_NODE, DECANT_ROLLOUT and DECANT_REVISION are set as
-                      well.
+                    description: |-
+                      Environment variables, as in a container's env. decant also sets DECANT_NODE, DECANT_ROLLOUT and
+                      DECANT_REVISION.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 64
                     type: array
                   envFrom:
-                    description: As a container's. Secrets and ConfigMaps are those of the Jobs' namespace.
+                    description: |-
+                      Sources of environment variables, as in a container's envFrom. The Secrets and ConfigMaps must be in the
+                      namespace in which decant runs the Jobs.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -239,7 +260,10 @@ spec:
                     type: array
                   host:
                     default: false
-                    description: "Run on the node: privileged, in its PID and network namespaces, with / at /host. Otherwise, unprivileged on another."
+                    description: |-
+                      If true, the container runs on the node that is being worked on. It is privileged, shares the host's PID and
+                      network namespaces, and has the host's root filesystem at /host. If false, the container runs unprivileged on
+                      another node.
                     type: boolean
                   image:
                     description: The container's image.
@@ -248,7 +272,7 @@ spec:
                     pattern: ^\S+$
                     type: string
                   imagePullSecrets:
-                    description: As a pod's.
+                    description: Secrets for pulling the image, as in a Pod's spec.imagePullSecrets.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -256,19 +280,21 @@ spec:
                     type: array
                   priorityClassName:
                     description: |-
-                      The pod's PriorityClass. On a full node, the kubelet makes room only for system-node-critical and
-                      system-cluster-critical, by evicting other pods without asking their PodDisruptionBudgets.
+                      The pod's PriorityClass. On a full node, the kubelet makes room for the pod only if this is system-node-critical
+                      or system-cluster-critical. The kubelet then evicts other pods without regard to their PodDisruptionBudgets.
                     maxLength: 253
                     minLength: 1
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   resources:
-                    description: As a container's.
+                    description: Resource requests and limits, as in a container's resources.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   serviceAccountName:
-                    description: A ServiceAccount of the Jobs' namespace. Without one, the pod gets no token.
+                    description: >-
+                      The pod's ServiceAccount, in the namespace in which decant runs the Jobs. If
+                      absent, the pod gets no token.
                     maxLength: 253
                     minLength: 1
                     nullable: true
@@ -276,7 +302,7 @@ spec:
                     type: string
                   timeout:
                     default: 30m
-                    description: How long it may take.
+                    description: How long the step may take.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -289,11 +315,13 @@ spec:
                 type: object
               reboot:
                 description: |-
-                  True if the work is done only when the Node has a new boot ID, and false if it needs no reboot. A rollout must have
-                  this or expect.
+                  True if the work counts as done only when the Node reports a new boot ID. False if the work needs no reboot. A
+                  rollout must set reboot, expect or both.
                 type: boolean
               repeat:
-                description: A node that was done or skipped longer ago than this is due again.
+                description: >-
+                  Repeats the work at this interval. A node that was done or skipped longer ago
+                  than this is worked on again.
                 maxLength: 32
                 nullable: true
                 type: string
@@ -304,9 +332,9 @@ spec:
                     duration('1ms') && duration(self) <= duration('87600h')
               returnTimeout:
                 default: 30m
-                description: >-
-                  How long a node may take to be back after its work, and a workload to recover
-                  from the node's drain.
+                description: |-
+                  How long a node may take to come back after the work, and how long a workload may take to recover from the
+                  node's drain.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -317,14 +345,17 @@ spec:
               revision:
                 default: "1"
                 description: |-
-                  A node is done once for each revision. A change clears a halt, and failed nodes get the new revision first.
-                  Once a node has had a revision, its steps, expect and reboot cannot change.
+                  A name for this version of the work. Each node is worked on once for each revision. Changing the revision
+                  resumes a halted rollout, and the failed nodes get the new revision first. Once any node has had a revision,
+                  prepare, work, verify, expect and reboot cannot change without a new revision.
                 maxLength: 63
                 minLength: 1
                 type: string
               soak:
                 default: 0s
-                description: A released node keeps its place for this long, and must stay Ready.
+                description: |-
+                  How long a node must stay Ready after it has returned to service. The node still counts towards maxParallel
+                  during this time.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -333,26 +364,32 @@ spec:
                     self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) >=
                     duration('0s') && duration(self) <= duration('87600h')
               verify:
-                description: Runs once the node is back, before its release. It has the fields of work.
+                description: |-
+                  A step that runs once the node is back after the work, and before it is uncordoned. This step has the same
+                  fields as work.
                 nullable: true
                 properties:
                   command:
-                    description: Its command, which no shell reads. By default, the image's.
+                    description: >-
+                      The command to run, with its arguments. It is not run in a shell. By default,
+                      the image's own command runs.
                     items:
                       type: string
                     maxItems: 256
                     type: array
                   env:
-                    description: >-
-                      As a container's. DECANT_NODE, DECANT_ROLLOUT and DECANT_REVISION are set as
-                      well.
+                    description: |-
+                      Environment variables, as in a container's env. decant also sets DECANT_NODE, DECANT_ROLLOUT and
+                      DECANT_REVISION.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 64
                     type: array
                   envFrom:
-                    description: As a container's. Secrets and ConfigMaps are those of the Jobs' namespace.
+                    description: |-
+                      Sources of environment variables, as in a container's envFrom. The Secrets and ConfigMaps must be in the
+                      namespace in which decant runs the Jobs.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -360,7 +397,10 @@ spec:
                     type: array
                   host:
                     default: false
-                    description: "Run on the node: privileged, in its PID and network namespaces, with / at /host. Otherwise, unprivileged on another."
+                    description: |-
+                      If true, the container runs on the node that is being worked on. It is privileged, shares the host's PID and
+                      network namespaces, and has the host's root filesystem at /host. If false, the container runs unprivileged on
+                      another node.
                     type: boolean
                   image:
                     description: The container's image.
@@ -369,7 +409,7 @@ spec:
                     pattern: ^\S+$
                     type: string
                   imagePullSecrets:
-                    description: As a pod's.
+                    description: Secrets for pulling the image, as in a Pod's spec.imagePullSecrets.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -377,19 +417,21 @@ spec:
                     type: array
                   priorityClassName:
                     description: |-
-                      The pod's PriorityClass. On a full node, the kubelet makes room only for system-node-critical and
-                      system-cluster-critical, by evicting other pods without asking their PodDisruptionBudgets.
+                      The pod's PriorityClass. On a full node, the kubelet makes room for the pod only if this is system-node-critical
+                      or system-cluster-critical. The kubelet then evicts other pods without regard to their PodDisruptionBudgets.
                     maxLength: 253
                     minLength: 1
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   resources:
-                    description: As a container's.
+                    description: Resource requests and limits, as in a container's resources.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   serviceAccountName:
-                    description: A ServiceAccount of the Jobs' namespace. Without one, the pod gets no token.
+                    description: >-
+                      The pod's ServiceAccount, in the namespace in which decant runs the Jobs. If
+                      absent, the pod gets no token.
                     maxLength: 253
                     minLength: 1
                     nullable: true
@@ -397,7 +439,7 @@ spec:
                     type: string
                   timeout:
                     default: 30m
-                    description: How long it may take.
+                    description: How long the step may take.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -409,28 +451,32 @@ spec:
                 - image
                 type: object
               work:
-                description: >-
-                  Runs once the node is drained. If absent, the Node is annotated decant.dev/work
-                  for someone else to do it.
+                description: |-
+                  The step that runs once the node is drained. If absent, decant sets the annotation decant.dev/work on the Node,
+                  and waits for a person or another program to do the work.
                 nullable: true
                 properties:
                   command:
-                    description: Its command, which no shell reads. By default, the image's.
+                    description: >-
+                      The command to run, with its arguments. It is not run in a shell. By default,
+                      the image's own command runs.
                     items:
                       type: string
                     maxItems: 256
                     type: array
                   env:
-                    description: >-
-                      As a container's. DECANT_NODE, DECANT_ROLLOUT and DECANT_REVISION are set as
-                      well.
+                    description: |-
+                      Environment variables, as in a container's env. decant also sets DECANT_NODE, DECANT_ROLLOUT and
+                      DECANT_REVISION.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 64
                     type: array
                   envFrom:
-                    description: As a container's. Secrets and ConfigMaps are those of the Jobs' namespace.
+                    description: |-
+                      Sources of environment variables, as in a container's envFrom. The Secrets and ConfigMaps must be in the
+                      namespace in which decant runs the Jobs.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -438,7 +484,10 @@ spec:
                     type: array
                   host:
                     default: false
-                    description: "Run on the node: privileged, in its PID and network namespaces, with / at /host. Otherwise, unprivileged on another."
+                    description: |-
+                      If true, the container runs on the node that is being worked on. It is privileged, shares the host's PID and
+                      network namespaces, and has the host's root filesystem at /host. If false, the container runs unprivileged on
+                      another node.
                     type: boolean
                   image:
                     description: The container's image.
@@ -447,7 +496,7 @@ spec:
                     pattern: ^\S+$
                     type: string
                   imagePullSecrets:
-                    description: As a pod's.
+                    description: Secrets for pulling the image, as in a Pod's spec.imagePullSecrets.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -455,19 +504,21 @@ spec:
                     type: array
                   priorityClassName:
                     description: |-
-                      The pod's PriorityClass. On a full node, the kubelet makes room only for system-node-critical and
-                      system-cluster-critical, by evicting other pods without asking their PodDisruptionBudgets.
+                      The pod's PriorityClass. On a full node, the kubelet makes room for the pod only if this is system-node-critical
+                      or system-cluster-critical. The kubelet then evicts other pods without regard to their PodDisruptionBudgets.
                     maxLength: 253
                     minLength: 1
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   resources:
-                    description: As a container's.
+                    description: Resource requests and limits, as in a container's resources.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   serviceAccountName:
-                    description: A ServiceAccount of the Jobs' namespace. Without one, the pod gets no token.
+                    description: >-
+                      The pod's ServiceAccount, in the namespace in which decant runs the Jobs. If
+                      absent, the pod gets no token.
                     maxLength: 253
                     minLength: 1
                     nullable: true
@@ -475,7 +526,7 @@ spec:
                     type: string
                   timeout:
                     default: 30m
-                    description: How long it may take.
+                    description: How long the step may take.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -497,64 +548,74 @@ spec:
               rule: has(self.reboot) || has(self.expect)
           status:
             description: >-
-              How far a rollout has come. It is also decant's record of each node that is
-              under way.
+              The progress of the rollout. decant also relies on this status to resume each
+              node after a restart.
             nullable: true
             properties:
               active:
-                description: The nodes that are under way.
+                description: The nodes that are in progress.
                 items:
-                  description: One attempt on one node.
+                  description: One attempt of the rollout on one node.
                   properties:
                     attempt:
-                      description: The attempt's number in the rollout.
+                      description: The number of this attempt, counted over the whole rollout.
                       format: uint64
                       minimum: 0.0
                       type: integer
                     backSince:
-                      description: Since when it has been Ready again without any pod of one of those DaemonSets.
+                      description: >-
+                        Since when the node has been Ready again while one of the DaemonSets in
+                        daemonSets has no pod on it.
                       format: date-time
                       nullable: true
                       type: string
                     bootID:
-                      description: Its work is done only when the Node has another boot ID than this.
+                      description: >-
+                        The Node's boot ID from before the work. The work counts as done only when the
+                        Node reports a different boot ID.
                       nullable: true
                       type: string
                     canary:
-                      description: Its failure halts the rollout, whatever maxFailures says.
+                      description: >-
+                        True if the node is one of the canaries. Its failure then halts the rollout,
+                        regardless of maxFailures.
                       type: boolean
                     daemonSets:
-                      description: Digests of the DaemonSets that had a ready pod on it before its work.
+                      description: Digests of the DaemonSets that had a ready pod on the node before the work.
                       type: string
                     deselected:
-                      description: >-
-                        It failed after its work had taken away the labels that selected it. A retry
-                        works on it all the same.
+                      description: |-
+                        True if the node failed after the work had removed the labels by which nodeSelector selected it. A retry still
+                        works on the node.
                       type: boolean
                     earlierReadiness:
-                      description: >-
-                        Digests of when those DaemonSets' pods had become ready. A pod that still says
-                        so after a reboot is not believed.
+                      description: |-
+                        Digests of the times at which the node's DaemonSet pods had become ready before the work. After a reboot, a pod
+                        that still reports such a time has an outdated status and does not count as ready.
                       type: string
                     guardedBootID:
-                      description: The only boot of the host in which the pod of its work can start.
+                      description: The ID of the only boot of the host in which the pod of the work step can start.
                       nullable: true
                       type: string
                     job:
-                      description: The Job that does its work, or that failed.
+                      description: The name of the Job that does the node's work, or of the Job that failed.
                       nullable: true
                       type: string
                     message:
-                      description: What it waits for; or the cause of its failure, then the remedy.
+                      description: >-
+                        What the node is waiting for. For a failed node, the cause of the failure and
+                        then the remedy.
                       type: string
                     node:
                       description: The Node's name.
                       type: string
                     nodeUID:
-                      description: Its UID, which changes if the host is re-imaged.
+                      description: The Node's UID. The UID changes if the host is re-imaged.
                       type: string
                     outsideWork:
-                      description: "How far its work is, if someone other than a Job does that: Asked, TakenUp or Reported."
+                      description: |-
+                        The progress of work that a person or another program does instead of a Job. Asked means that decant has
+                        requested the work, TakenUp that the work has been started, and Reported that its result has been reported.
                       enum:
                       - Asked
                       - TakenUp
@@ -563,47 +624,49 @@ spec:
                       nullable: true
                       type: string
                     prepared:
-                      description: Its prepare step has succeeded.
+                      description: True if the prepare step has succeeded.
                       type: boolean
                     queuedSeconds:
-                      description: How long its drain waited for its turn.
+                      description: The seconds for which the node's drain was queued before it could start.
                       format: uint32
                       minimum: 0.0
                       type: integer
                     readySince:
-                      description: When its Ready condition last changed before its release.
+                      description: >-
+                        The lastTransitionTime of the Node's Ready condition before the node was
+                        returned to service.
                       format: date-time
                       nullable: true
                       type: string
                     releasedAt:
-                      description: When its release had finished, and its soak began.
+                      description: When the node had been returned to service, and the soak time began.
                       format: date-time
                       nullable: true
                       type: string
                     removing:
                       description: >-
-                        Its Node was being removed when decant last saw it, so it will not register
-                        again.
+                        True if the Node was being removed when decant last saw it, so the Node will
+                        not register again.
                       type: boolean
                     reruns:
-                      description: >-
-                        How often its present step has been given a new Job, because the kubelet
-                        rejected or lost the pod of the last.
+                      description: |-
+                        How many times decant has created a new Job for the current step, because the kubelet rejected or lost the pod
+                        of the previous Job.
                       format: uint32
                       minimum: 0.0
                       type: integer
                     retry:
-                      description: It has failed, and is to be tried again when its turn comes.
+                      description: True if the node has failed and is waiting to be tried again.
                       type: boolean
                     revision:
-                      description: The revision that it gets.
+                      description: The revision that this attempt applies to the node.
                       type: string
                     since:
-                      description: When that stage began, or when it failed.
+                      description: When the current stage began or, for a failed node, when the node failed.
                       format: date-time
                       type: string
                     stage:
-                      description: The stage that it is in, or failed in.
+                      description: The stage that the node is in, or the stage in which it failed.
                       enum:
                       - Preparing
                       - Draining
@@ -617,33 +680,33 @@ spec:
                       format: date-time
                       type: string
                     workedBefore:
-                      description: >-
-                        An earlier attempt began its work, so the node stays cordoned until it is
-                        proven to be back.
+                      description: |-
+                        True if an earlier attempt began the work on this node. The node then stays cordoned until it is proven to be
+                        back.
                       type: boolean
                     workloadNotRecovered:
-                      description: >-
-                        It failed because one of those workloads did not recover. That halts the
-                        rollout, whatever maxFailures says.
+                      description: |-
+                        True if the node failed because one of the entries in workloads did not recover. Such a failure halts the
+                        rollout, regardless of maxFailures.
                       type: boolean
                     workloads:
                       description: >-
-                        Up to 25 of the workloads that were healthy before its turn, and have yet to
-                        recover.
+                        Up to 25 of the workloads that were healthy before the node was drained and
+                        have yet to recover.
                       items:
-                        description: A workload as it was before a node's turn, when all its pods were ready.
+                        description: A workload as it was before a node was drained, when all of its pods were ready.
                         properties:
                           kind:
-                            description: Its kind, such as Deployment.
+                            description: The kind of the workload, such as Deployment.
                             type: string
                           name:
-                            description: Its name.
+                            description: The name of the workload.
                             type: string
                           namespace:
-                            description: Its namespace.
+                            description: The namespace of the workload.
                             type: string
                           ready:
-                            description: How many ready pods it had.
+                            description: How many ready pods the workload had before the drain.
                             format: uint
                             minimum: 0.0
                             type: integer
@@ -667,12 +730,12 @@ spec:
                 type: array
               attempts:
                 default: 0
-                description: How many times a node has been started.
+                description: How many times the rollout has started on a node, including retries.
                 format: uint64
                 minimum: 0.0
                 type: integer
               conditions:
-                description: Valid, Complete and Halted.
+                description: The conditions Valid, Complete and Halted.
                 items:
                   description: A standard Kubernetes condition.
                   properties:
@@ -681,28 +744,28 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, for people.
+                      description: The reason for the status, explained for people.
                       maxLength: 32768
                       type: string
                     observedGeneration:
-                      description: The generation of the object that this was worked out from.
+                      description: The metadata.generation of the object that this condition was computed from.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: The reason for the status, as one CamelCase word for programs.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: "The status of the condition: True, False or Unknown."
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: What the condition is about.
+                      description: The type of the condition.
                       maxLength: 316
                       type: string
                   required:
@@ -717,61 +780,71 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               failures:
-                description: >-
-                  The nodes that have failed, with the fields of active. Together they are at
-                  most 100.
+                description: |-
+                  The nodes that have failed. The entries have the same fields as those of active. The two lists together have at
+                  most 100 entries.
                 items:
-                  description: One attempt on one node.
+                  description: One attempt of the rollout on one node.
                   properties:
                     attempt:
-                      description: The attempt's number in the rollout.
+                      description: The number of this attempt, counted over the whole rollout.
                       format: uint64
                       minimum: 0.0
                       type: integer
                     backSince:
-                      description: Since when it has been Ready again without any pod of one of those DaemonSets.
+                      description: >-
+                        Since when the node has been Ready again while one of the DaemonSets in
+                        daemonSets has no pod on it.
                       format: date-time
                       nullable: true
                       type: string
                     bootID:
-                      description: Its work is done only when the Node has another boot ID than this.
+                      description: >-
+                        The Node's boot ID from before the work. The work counts as done only when the
+                        Node reports a different boot ID.
                       nullable: true
                       type: string
                     canary:
-                      description: Its failure halts the rollout, whatever maxFailures says.
+                      description: >-
+                        True if the node is one of the canaries. Its failure then halts the rollout,
+                        regardless of maxFailures.
                       type: boolean
                     daemonSets:
-                      description: Digests of the DaemonSets that had a ready pod on it before its work.
+                      description: Digests of the DaemonSets that had a ready pod on the node before the work.
                       type: string
                     deselected:
-                      description: >-
-                        It failed after its work had taken away the labels that selected it. A retry
-                        works on it all the same.
+                      description: |-
+                        True if the node failed after the work had removed the labels by which nodeSelector selected it. A retry still
+                        works on the node.
                       type: boolean
                     earlierReadiness:
-                      description: >-
-                        Digests of when those DaemonSets' pods had become ready. A pod that still says
-                        so after a reboot is not believed.
+                      description: |-
+                        Digests of the times at which the node's DaemonSet pods had become ready before the work. After a reboot, a pod
+                        that still reports such a time has an outdated status and does not count as ready.
                       type: string
                     guardedBootID:
-                      description: The only boot of the host in which the pod of its work can start.
+                      description: The ID of the only boot of the host in which the pod of the work step can start.
                       nullable: true
                       type: string
                     job:
-                      description: The Job that does its work, or that failed.
+                      description: The name of the Job that does the node's work, or of the Job that failed.
                       nullable: true
                       type: string
                     message:
-                      description: What it waits for; or the cause of its failure, then the remedy.
+                      description: >-
+                        What the node is waiting for. For a failed node, the cause of the failure and
+                        then the remedy.
                       type: string
                     node:
                       description: The Node's name.
                       type: string
                     nodeUID:
-                      description: Its UID, which changes if the host is re-imaged.
+                      description: The Node's UID. The UID changes if the host is re-imaged.
                       type: string
                     outsideWork:
-                      description: "How far its work is, if someone other than a Job does that: Asked, TakenUp or Reported."
+                      description: |-
+                        The progress of work that a person or another program does instead of a Job. Asked means that decant has
+                        requested the work, TakenUp that the work has been started, and Reported that its result has been reported.
                       enum:
                       - Asked
                       - TakenUp
@@ -780,47 +853,49 @@ spec:
                       nullable: true
                       type: string
                     prepared:
-                      description: Its prepare step has succeeded.
+                      description: True if the prepare step has succeeded.
                       type: boolean
                     queuedSeconds:
-                      description: How long its drain waited for its turn.
+                      description: The seconds for which the node's drain was queued before it could start.
                       format: uint32
                       minimum: 0.0
                       type: integer
                     readySince:
-                      description: When its Ready condition last changed before its release.
+                      description: >-
+                        The lastTransitionTime of the Node's Ready condition before the node was
+                        returned to service.
                       format: date-time
                       nullable: true
                       type: string
                     releasedAt:
-                      description: When its release had finished, and its soak began.
+                      description: When the node had been returned to service, and the soak time began.
                       format: date-time
                       nullable: true
                       type: string
                     removing:
                       description: >-
-                        Its Node was being removed when decant last saw it, so it will not register
-                        again.
+                        True if the Node was being removed when decant last saw it, so the Node will
+                        not register again.
                       type: boolean
                     reruns:
-                      description: >-
-                        How often its present step has been given a new Job, because the kubelet
-                        rejected or lost the pod of the last.
+                      description: |-
+                        How many times decant has created a new Job for the current step, because the kubelet rejected or lost the pod
+                        of the previous Job.
                       format: uint32
                       minimum: 0.0
                       type: integer
                     retry:
-                      description: It has failed, and is to be tried again when its turn comes.
+                      description: True if the node has failed and is waiting to be tried again.
                       type: boolean
                     revision:
-                      description: The revision that it gets.
+                      description: The revision that this attempt applies to the node.
                       type: string
                     since:
-                      description: When that stage began, or when it failed.
+                      description: When the current stage began or, for a failed node, when the node failed.
                       format: date-time
                       type: string
                     stage:
-                      description: The stage that it is in, or failed in.
+                      description: The stage that the node is in, or the stage in which it failed.
                       enum:
                       - Preparing
                       - Draining
@@ -834,33 +909,33 @@ spec:
                       format: date-time
                       type: string
                     workedBefore:
-                      description: >-
-                        An earlier attempt began its work, so the node stays cordoned until it is
-                        proven to be back.
+                      description: |-
+                        True if an earlier attempt began the work on this node. The node then stays cordoned until it is proven to be
+                        back.
                       type: boolean
                     workloadNotRecovered:
-                      description: >-
-                        It failed because one of those workloads did not recover. That halts the
-                        rollout, whatever maxFailures says.
+                      description: |-
+                        True if the node failed because one of the entries in workloads did not recover. Such a failure halts the
+                        rollout, regardless of maxFailures.
                       type: boolean
                     workloads:
                       description: >-
-                        Up to 25 of the workloads that were healthy before its turn, and have yet to
-                        recover.
+                        Up to 25 of the workloads that were healthy before the node was drained and
+                        have yet to recover.
                       items:
-                        description: A workload as it was before a node's turn, when all its pods were ready.
+                        description: A workload as it was before a node was drained, when all of its pods were ready.
                         properties:
                           kind:
-                            description: Its kind, such as Deployment.
+                            description: The kind of the workload, such as Deployment.
                             type: string
                           name:
-                            description: Its name.
+                            description: The name of the workload.
                             type: string
                           namespace:
-                            description: Its namespace.
+                            description: The namespace of the workload.
                             type: string
                           ready:
-                            description: How many ready pods it had.
+                            description: How many ready pods the workload had before the drain.
                             format: uint
                             minimum: 0.0
                             type: integer
@@ -883,30 +958,30 @@ spec:
                   type: object
                 type: array
               keptCordons:
-                description: >-
-                  Up to 100 of the nodes that the rollout has let go of without proof, for as
-                  long as they stay cordoned.
+                description: |-
+                  Up to 100 nodes that the rollout has left cordoned, because it stopped handling them after their work had begun
+                  and without proof that they are healthy. A node is listed for as long as it stays cordoned.
                 items:
                   type: string
                 type: array
               movedWorkloads:
-                description: >-
-                  Up to 25 of the latest workloads whose pods it has moved. They must stay
-                  healthy for as long as it runs.
+                description: |-
+                  The workloads whose pods the rollout has most recently moved, at most 25. They must stay healthy for as long as
+                  the rollout runs.
                 items:
-                  description: A workload as it was before a node's turn, when all its pods were ready.
+                  description: A workload as it was before a node was drained, when all of its pods were ready.
                   properties:
                     kind:
-                      description: Its kind, such as Deployment.
+                      description: The kind of the workload, such as Deployment.
                       type: string
                     name:
-                      description: Its name.
+                      description: The name of the workload.
                       type: string
                     namespace:
-                      description: Its namespace.
+                      description: The namespace of the workload.
                       type: string
                     ready:
-                      description: How many ready pods it had.
+                      description: How many ready pods the workload had before the drain.
                       format: uint
                       minimum: 0.0
                       type: integer
@@ -924,30 +999,30 @@ spec:
                   failed: 0
                   skipped: 0
                   total: 0
-                description: How many nodes stand where.
+                description: The number of nodes in each state.
                 properties:
                   active:
-                    description: Under way.
+                    description: The number of nodes that are in progress.
                     format: uint
                     minimum: 0.0
                     type: integer
                   done:
-                    description: Worked on, and back in service.
+                    description: The number of nodes that have been worked on and are back in service.
                     format: uint
                     minimum: 0.0
                     type: integer
                   failed:
-                    description: Failed, and not yet retried or skipped.
+                    description: The number of nodes that have failed and have not yet been retried or skipped.
                     format: uint
                     minimum: 0.0
                     type: integer
                   skipped:
-                    description: Passed over.
+                    description: The number of nodes that were skipped.
                     format: uint
                     minimum: 0.0
                     type: integer
                   total:
-                    description: All of its nodes.
+                    description: The number of nodes in the rollout.
                     format: uint
                     minimum: 0.0
                     type: integer
@@ -969,24 +1044,26 @@ spec:
                 nullable: true
                 type: string
               progressedAt:
-                description: When a node last changed its stage, or the rollout its phase.
+                description: When a node last changed its stage, or the rollout last changed its phase.
                 format: date-time
                 nullable: true
                 type: string
               revisions:
                 description: The current revision, and any earlier one that an active node has yet to finish.
                 items:
-                  description: A revision, as decant last saw it.
+                  description: A revision of the rollout, as decant last saw it in the spec.
                   properties:
                     name:
-                      description: Its value of spec.revision.
+                      description: The value of spec.revision.
                       type: string
                     procedure:
-                      description: Its expect, prepare, work, verify and reboot.
+                      description: >-
+                        The values that expect, prepare, work, verify and reboot had in the spec for
+                        this revision.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     since:
-                      description: When it began.
+                      description: When the revision began.
                       format: date-time
                       type: string
                   required:
@@ -996,33 +1073,33 @@ spec:
                   type: object
                 type: array
               secondsLeft:
-                description: >-
-                  About how long the rollout still needed at progressedAt. It is absent while the
-                  rollout is stopped or blocked.
+                description: |-
+                  An estimate of the seconds that the rollout still needed at the time progressedAt. Absent while the rollout is
+                  stopped or blocked.
                 format: int64
                 nullable: true
                 type: integer
               secondsPerNode:
-                description: >-
-                  About how long a node takes, going by the latest ones. The time that their
-                  drains were queued does not count.
+                description: |-
+                  An estimate of the seconds that one node takes, based on the most recent nodes. Time that their drains spent
+                  queued is not counted.
                 format: int64
                 nullable: true
                 type: integer
               unready:
-                description: >-
-                  Up to 20 of the finished nodes that are not Ready. Nothing new starts
-                  meanwhile, and one that stays so has failed.
+                description: |-
+                  Up to 20 of the finished nodes that are not Ready. No further node starts while any is listed, and a node that
+                  stays not Ready counts as failed.
                 items:
                   description: A finished node that is not Ready.
                   properties:
                     attempt:
-                      description: The number of the attempt that finished it.
+                      description: The number of the attempt that finished the node.
                       format: uint64
                       minimum: 0.0
                       type: integer
                     canary:
-                      description: Whether it was one of the canaries.
+                      description: True if the node was one of the canaries.
                       type: boolean
                     node:
                       description: The Node's name.
@@ -1031,7 +1108,7 @@ spec:
                       description: The Node's UID.
                       type: string
                     since:
-                      description: When decant first saw that it was not Ready.
+                      description: When decant first saw that the node was not Ready.
                       format: date-time
                       type: string
                   required:
@@ -1042,12 +1119,12 @@ spec:
                   type: object
                 type: array
               waiting:
-                description: Up to 10 of the nodes that are due and cannot start.
+                description: Up to 10 of the nodes that need the work but cannot start, each with the reason.
                 items:
-                  description: A node that is due and cannot start.
+                  description: A node that needs the work but cannot start.
                   properties:
                     message:
-                      description: Why.
+                      description: The reason why the node cannot start.
                       type: string
                     node:
                       description: The Node's name.

@@ -282,8 +282,8 @@ async fn make_again(connection: &Connection, store: &Store<Machine>, copy: &Undo
         Err(error) if error.is_conflict() && store.get(name).is_some_and(is_the_same) => {}
         Err(error) if error.is_conflict() => {
             return Err(Failure::NotDone(format!(
-                "there is a new Machine {name}, with other hooks or settings. To restore the old Machine, forget the new one and run this again; to keep the new Machine: decant forget {}",
-                copy.holder_name()
+                "there is a new Machine {name}, with other hooks or settings. To restore the old Machine, forget the new one and run this again; to keep the new Machine: {}",
+                remedy::for_this_cluster(&format!("decant forget {}", copy.holder_name()))
             )));
         }
         Err(error) => {

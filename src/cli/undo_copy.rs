@@ -44,7 +44,7 @@ impl UndoCopy {
     /// the hooks of the saved Machine. The text completes a sentence that begins with the node's name.
     pub fn objection(machines: &Store<Machine>, node: &str) -> Option<String> {
         Self::find(machines, node)
-            .map(|_| format!("has an undo that was cut off; finish that with: decant undo {node}"))
+            .map(|_| format!("has an undo that was cut off; finish that with: {}", super::remedy::undo(node)))
     }
 
     pub fn holder_name(&self) -> String {

@@ -152,12 +152,12 @@ impl WorkloadConnection<'_> {
         let ask = async {
             let _ends_the_engine = ending.clone().drop_guard();
             tokio::select! {
-                            () = ending.cancelled() => Ok(()),
-                            () = self.machines.serve_through(&open) => Ok(()),
-                            () = bindings.follow_during(bindings.until(|| installed_in(&bindings) != install)) => Ok(()),
-                            () = self.watch_its_engine(&open), if engine.is_none() => Ok(()),
-            ended = self.supervise(kubeconfig, &open, engine.as_ref()) => ended,
-                        }
+                () = ending.cancelled() => Ok(()),
+                () = self.machines.serve_through(&open) => Ok(()),
+                () = bindings.follow_during(bindings.until(|| installed_in(&bindings) != install)) => Ok(()),
+                () = self.watch_its_engine(&open), if engine.is_none() => Ok(()),
+                ended = self.supervise(kubeconfig, &open, engine.as_ref()) => ended,
+            }
         };
         let run_engine = async {
             let Some(engine) = &engine else { return Ok(()) };

@@ -92,12 +92,12 @@ fn a_slow_request_gets_its_warnings() {
         let drain = s.reports(&s.drain_of(&node), "Blocked");
         if ask == DESIRED {
             s.decant(&["drain", node.name(), "--via=openshift", "--id=1", "--wait-timeout=1s"])
-                .fails(1, "has no answer to drain-1 after 1s; it goes on");
+                .fails(1, "has no answer to drain-1 after 1s; the request goes on");
             assert_eq!(s.event(&node, "FailedToDrain", "drain-1")["type"], "Warning");
         }
         s.patch_status(&drain, json!({"startedAt": minutes_ago(61)}));
-        s.event(&node, "DrainThresholdExceeded", "budget db");
-        s.event(&node, "DrainFailed", "budget db");
+        s.event(&node, "DrainThresholdExceeded", "PodDisruptionBudget db");
+        s.event(&node, "DrainFailed", "PodDisruptionBudget db");
         assert!([APPLIED, DRAINED].iter().all(|answer| annotation(&s.now(&node), answer).is_none()));
     }
 }

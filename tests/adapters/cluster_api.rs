@@ -89,7 +89,7 @@ fn a_pause_or_the_clusters_deletion_stops_a_drain_midway_and_keeps_the_cordon() 
         f.reports(&machine, "Paused", "paused");
         f.suspended(&node);
         m.patch(object, off);
-        f.reports(&machine, "Blocked", "budget");
+        f.reports(&machine, "Blocked", "PodDisruptionBudget");
     }
     m.patch(&f.cluster, finalizers(&["lab/cluster"]));
     m.delete(&f.cluster);
@@ -135,7 +135,7 @@ fn the_timeout_hands_over_undrained_and_does_not_run_in_a_queue() {
     w.delete(&policy);
     assert_eq!(f.passed(&machine), "excluded");
     assert!(!f.reports(&machine, "TimedOut", "ran out").is(DRAINED) && w.is_untouched(&pod));
-    m.event(&machine, "DrainFailed", "It was held by");
+    m.event(&machine, "DrainFailed", "The drain was blocked by");
     f.suspended(&node);
 }
 
@@ -213,8 +213,8 @@ fn status_shows_the_blockers_with_remedies_that_work_from_the_management_cluster
     assert_eq!(json["foreignMachines"][0]["blockers"][0]["pod"]["name"], "a");
 
     w.patch(&w.drain_of(&node), spec(json!({"timeout": "1s"})));
-    f.reports(&machine, "TimedOut", "budget");
-    m.paste(&m.status(&node), "delete them regardless");
+    f.reports(&machine, "TimedOut", "PodDisruptionBudget");
+    m.paste(&m.status(&node), "delete the pods regardless");
     assert!(f.passed(&machine) == "excluded" && f.reports(&machine, "Forced", "").is(DRAINED));
 
     let [node, machine, ..] = f.blocked("b", none());

@@ -36,7 +36,7 @@ fn a_machine_is_drained_after_the_etcd_operators_hook() {
 fn a_blocked_drain_is_explained_and_can_be_left_to_openshift() {
     let f = Fleet::openshift();
     let (s, [node, machine, ..]) = (&f.workload, f.blocked("a", none()));
-    s.event(&machine, "DrainFailed", "budget");
+    s.event(&machine, "DrainFailed", "PodDisruptionBudget");
     let status = s.status(&machine);
     assert_contains(&status, "BudgetUnsatisfiable");
     s.paste(&status, "leave the drain to OpenShift");
@@ -74,7 +74,7 @@ fn the_annotation_protocol_reports_on_the_machine_config_node_and_does_not_wait_
         s.until(&reported, |own| expected.iter().all(|(r#type, status)| own.condition(r#type)["status"] == *status))
     };
     ask(&node, "drain-1");
-    s.until(&reported, |own| own.message("Drained").contains("budget"));
+    s.until(&reported, |own| own.message("Drained").contains("PodDisruptionBudget"));
     shows(&[("UpdateExecuted", "Unknown"), ("Cordoned", "True"), ("Drained", "Unknown")]);
     s.delete(&budget);
     shows(&[("UpdateExecuted", "Unknown"), ("Drained", "True")]);

@@ -63,7 +63,7 @@ fn drain_succeeds_only_when_a_reboot_is_safe() {
 
     s.decant(&["drain", blocked.name(), "--target=Cordoned"]).ok();
     s.decant(&["drain", blocked.name(), "--wait-timeout=2s"])
-        .fails(1, "is not drained after 2s; it goes on until decant release");
+        .fails(1, "is not drained after 2s; the drain goes on until decant release");
     s.decant(&["drain", blocked.name(), "--timeout=1s", "--on-timeout=GiveUp"]).fails(1, "was given up on");
     assert_contains(
         &s.decant(&["drain", blocked.name(), "--on-timeout=DeletePods"]).ok(),

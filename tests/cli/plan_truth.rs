@@ -33,7 +33,7 @@ fn two_brokers_on_local_volumes_cannot_both_go_under_one_budget() {
     let both = s.decant(&["plan", nodes[0].name(), nodes[1].name()]);
     assert_contains(
         &both.stdout.split_whitespace().collect::<Vec<_>>().join(" "),
-        "the one for first, which has a local volume",
+        "the disruption used by pod first, which has a local volume",
     );
     both.fails(1, "1 pod would block the drain");
 }
@@ -90,7 +90,7 @@ fn a_pod_outlasts_the_pod_that_owns_it() {
     let disk = s.pod("disk", &node, json!({"metadata": {"ownerReferences": [reference]}}));
     let drain = s.drain(&node, none());
     s.blocker(&drain, "BudgetUnsatisfiable");
-    assert_contains(s.blocker(&drain, "HeldBack").text("/message"), "its controller is pod machine");
+    assert_contains(s.blocker(&drain, "HeldBack").text("/message"), "the pod's controller is pod machine");
     s.delete(&budget);
     s.reports(&drain, "Drained");
     assert!(s.went(&owner) < s.first(&disk, Value::is_deleting));
@@ -108,7 +108,7 @@ fn surge_is_not_advised_for_a_pod_that_cannot_be_surged_and_a_relaxed_budget_can
     let blocker = s.blocker(&drain, "BudgetUnsatisfiable");
     assert!(blocker["suggestion"].is_null() && blocker.text("/message").contains("Surge cannot help"), "{blocker}");
     let advice = s.status(&node);
-    s.paste(&advice, "relax budget");
+    s.paste(&advice, "relax PodDisruptionBudget");
     s.reports(&drain, "Drained");
     s.paste(&advice, "restore it");
     assert_eq!(s.now(&budget)["spec"], budget["spec"]);

@@ -59,7 +59,7 @@ fn no_way_to_cancel_is_offered_that_openshifts_agent_would_take_for_an_answer() 
     s.guarded_pod("db", &node);
     ask(&s, &node, "openshift");
     let advice = s.status(&node) + &s.decant(&["release", node.name()]).stdout;
-    assert!(advice.contains("still held by OpenShift\n") && !advice.contains("To cancel"), "{advice}");
+    assert!(advice.contains("still kept out of service by OpenShift\n") && !advice.contains("To cancel"), "{advice}");
 }
 
 #[test]
@@ -84,9 +84,9 @@ fn a_protected_machine_is_confirmed_resumed_and_forced_as_status_says() {
     }
     s.paste(&s.status(&node), "confirm");
     s.reports(&machine, "GaveUp");
-    s.paste(&s.status(&node), "go on");
+    s.paste(&s.status(&node), "resume the drain");
     s.reports(&machine, "TimedOut");
-    s.paste(&s.status(&node), "delete them regardless of budgets");
+    s.paste(&s.status(&node), "delete the pods regardless of PodDisruptionBudgets");
     s.gone(&node);
 }
 
@@ -100,7 +100,7 @@ fn a_queue_is_explained_by_the_nodes_that_fill_the_slots() {
     s.until(&policy, |policy| policy["status"]["unavailable"] == 1);
     assert_contains(
         &s.decant(&["drain", first.name(), second.name(), "--no-wait"]).stderr,
-        "does not let all of these be out",
+        "does not let all these nodes be unavailable",
     );
     s.reports(&s.drain_of(&first), "Queued");
     assert_contains(
@@ -160,7 +160,7 @@ fn releasing_nothing_fails_only_if_the_node_is_held_under_another_name() {
     for name in ["firmware", "kernel"] {
         s.decant(&["drain", node.name(), "--name", name, "--reason=upgrade"]).ok();
     }
-    assert_contains(&s.status(&node), &format!("Node {}: held for: upgrade", node.name()));
+    assert_contains(&s.status(&node), &format!("Node {}: out of service for: upgrade", node.name()));
     s.decant(&["release", node.name()]).fails(1, "nothing was released");
     s.decant(&["release", node.name(), "--name=kernel"]).ok();
 }
@@ -176,7 +176,7 @@ fn a_queued_node_is_not_said_to_be_held_or_a_cordon_to_be_a_drain() {
     s.decant(&["drain", node.name(), "--target=Cordoned", "--wait-timeout=5s"]).fails(1, "is not cordoned after 5s");
     s.decant(&["drain", node.name(), "--no-wait", "--name=later", "--reason=upgrade"]).ok();
     let status = s.wait("the queue", || Some(s.status(&node)).filter(|status| status.contains("Queued")));
-    assert!(status.contains("requested for: upgrade") && !status.contains("held for"), "{status}");
+    assert!(status.contains("requested for: upgrade") && !status.contains("out of service for"), "{status}");
 }
 
 #[test]

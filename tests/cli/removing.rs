@@ -114,7 +114,7 @@ fn undo_puts_back_every_hook_and_setting_and_tells_whoever_follows() {
     s.until(&machine, |machine| machine["status"]["deletionStage"] == "PreDrainHooks");
     let rescue = json!({"lifecycleHooks": {"preDrain": null}, "drain": {"onTimeout": "DeletePods"}});
     s.patch(&machine, spec(rescue).with(annotated("decant.dev/allow-data-loss", "")));
-    s.wait("the blocker to be shown", || following.log().contains("To relax budget db").then_some(()));
+    s.wait("the blocker to be shown", || following.log().contains("To relax PodDisruptionBudget db").then_some(()));
 
     let undone = s.decant(&["undo", node.name()]);
     assert_contains(&undone.stderr, "the pre-drain hook Backup of Machine");
@@ -152,7 +152,7 @@ fn an_undo_that_is_cut_off_loses_nothing_and_one_that_is_too_late_says_so() {
     s.delete(&s.machine(&ending, none()));
     s.until(&ending, Value::is_deleting);
     s.delete(&again);
-    s.decant(&["undo", ending.name(), "gone-already", node.name()]).fails(1, "has begun to end its host");
+    s.decant(&["undo", ending.name(), "gone-already", node.name()]).fails(1, "has begun to delete its infrastructure");
     assert!(!machine_named(&s, &node).unwrap().is_deleting());
     s.patch(&ending, finalizers(&[]));
 }

@@ -26,7 +26,7 @@ fn a_budget_that_waits_for_a_replacement_needs_action_only_if_that_has_no_node()
         &drain,
         "ReplacementUnschedulable",
         true,
-        &["budget web waits for pod web-", "nodes are available", "add or free a node"],
+        &["PodDisruptionBudget web waits for pod web-", "nodes are available", "add or free a node"],
     );
     assert_eq!(s.now(&drain).reason("Drained"), "Blocked");
 
@@ -36,7 +36,13 @@ fn a_budget_that_waits_for_a_replacement_needs_action_only_if_that_has_no_node()
             .with(labelled("scene", &*s.id))
             .with(json!({"status": {"conditions": [objects::ready("Unknown")]}})),
     );
-    expect(&s, &drain, "BudgetExhausted", false, &["budget web has no room (1 of 2 pods healthy, 1 required)"]);
+    expect(
+        &s,
+        &drain,
+        "BudgetExhausted",
+        false,
+        &["PodDisruptionBudget web allows no disruption (1 of 2 pods healthy, 1 required)"],
+    );
     assert_eq!(s.now(&drain).reason("Drained"), "Draining");
     s.set_ready(&spare, "True");
     s.reports(&drain, "Drained");
@@ -68,7 +74,7 @@ fn budgets_beyond_those_that_are_watched_still_name_a_pod_that_no_node_will_take
     let drain = s.drain(&node, none());
     s.wait("the watches", || (watched("app%3D") >= 32 && watched("Pending") > 0).then_some(()));
     let_go("last");
-    expect(&s, &drain, "ReplacementUnschedulable", true, &["budget last waits for pod last-next"]);
+    expect(&s, &drain, "ReplacementUnschedulable", true, &["PodDisruptionBudget last waits for pod last-next"]);
     assert_eq!((watched("app%3D"), watched("Pending")), (32, 1));
 }
 
@@ -110,10 +116,10 @@ fn budgets_that_can_never_agree_say_what_to_change() {
         &drain,
         "BudgetUnsatisfiable",
         true,
-        &["budget single allows no eviction even with every pod healthy", "use Surge"],
+        &["PodDisruptionBudget single allows no eviction even with every pod healthy", "use Surge"],
     );
-    expect(&s, &drain, "PodUnhealthy", true, &["budget sick", "unhealthyPodEvictionPolicy: AlwaysAllow"]);
-    expect(&s, &drain, "MultipleBudgets", true, &["budgets second, twice"]);
+    expect(&s, &drain, "PodUnhealthy", true, &["PodDisruptionBudget sick", "unhealthyPodEvictionPolicy: AlwaysAllow"]);
+    expect(&s, &drain, "MultipleBudgets", true, &["PodDisruptionBudgets second, twice"]);
     let settled = s.now(&drain);
     s.until(&machine, |machine| machine.message("Drained") == settled.message("Drained"));
     s.evictions(&sick, 2);
@@ -141,7 +147,7 @@ fn a_webhook_an_operator_and_an_error_need_action_after_ten_minutes() {
     let check = |needs_action| {
         expect(&s, &drain, "WebhookDenied", needs_action, &["guard.example.com", "migrating the VM"]);
         expect(&s, &drain, "Error", needs_action, &["failed calling webhook"]);
-        expect(&s, &drain, "BudgetUnsatisfiable", needs_action, &["Cluster pg manages the budget"]);
+        expect(&s, &drain, "BudgetUnsatisfiable", needs_action, &["Cluster pg manages the PDB"]);
     };
     check(false);
 

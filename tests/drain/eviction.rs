@@ -60,7 +60,10 @@ fn a_refused_pod_is_tried_at_once_names_its_budget_and_holds_back_no_other() {
     let drain = s.drain(&node, none());
     s.gone(&web);
     assert_eq!(s.evictions(&db, 1)[0].code, 429);
-    assert_contains(s.reports(&drain, "Blocked").message("Drained"), "/db (BudgetUnsatisfiable): budget db ");
+    assert_contains(
+        s.reports(&drain, "Blocked").message("Drained"),
+        "/db (BudgetUnsatisfiable): PodDisruptionBudget db ",
+    );
 
     s.evictions(&db, 3);
     s.patch(&budget, spec(json!({"minAvailable": 0})));
@@ -230,7 +233,7 @@ fn a_pod_that_keeps_returning_is_not_churned() {
     assert_contains(blocker.text("/message"), "ReplicaSet sticky-");
     assert_contains(
         blocker.text("/message"),
-        "it tolerates the cordon; to leave it, put the label decant.dev/drain=skip",
+        "the pod tolerates the cordon; to leave it there, put the label decant.dev/drain=skip",
     );
     let evictions = s.wait("a second eviction", || {
         Some(s.requests().into_iter().filter(Request::is_eviction).collect::<Vec<_>>()).filter(|all| all.len() > 1)

@@ -136,7 +136,7 @@ fn a_debug_shell_and_a_job_that_are_sent_to_a_drained_node_stay_and_a_removal_wa
     // The removal's own drain begins after the first Job, and finishes before the second.
     let machine = s.machine(&node, annotated(PRE_TERMINATE, ""));
     s.delete(&machine);
-    s.until(&machine, |machine| machine.message("Drained").contains("its Job was sent to the drained node"));
+    s.until(&machine, |machine| machine.message("Drained").contains("the pod's Job was sent to the drained node"));
     s.patch_status(&flash, json!({"phase": "Succeeded"}));
     s.reports(&machine, "Drained");
     let shell = s.pod("shell", &node, spec(json!({"tolerations": [{"operator": "Exists"}]})));

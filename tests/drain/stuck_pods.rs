@@ -10,7 +10,7 @@ fn a_pod_that_is_never_ready_is_evicted_as_usual_under_surge() {
     let node = s.node("a");
     s.crashing_deployment("web", 1);
     s.node("b");
-    assert_contains(&s.decant(&["plan", node.name(), "--surge"]).ok(), "not surged, since it is not ready");
+    assert_contains(&s.decant(&["plan", node.name(), "--surge"]).ok(), "not surged, since the pod is not ready");
     s.reports(&s.drain(&node, json!({"defaultAction": "Surge"})), "Drained");
 }
 
@@ -98,7 +98,7 @@ fn a_budget_that_cannot_count_its_pods_is_quoted_and_needs_action() {
 
     let drain = s.drain(&node, none());
     assert_contains(s.reports(&drain, "Blocked").message("Drained"), budget.message("DisruptionAllowed"));
-    s.paste(&s.status(&node), "relax budget db");
+    s.paste(&s.status(&node), "relax PodDisruptionBudget db");
     s.reports(&drain, "Drained");
 }
 
@@ -147,7 +147,7 @@ fn an_unhealthy_pod_has_a_command_that_lets_it_go() {
     s.blocker(&drain, "PodUnhealthy");
     let advice = s.decant(&["status", node.name(), "--namespace=ops"]).ok();
     assert_contains(&advice, "--namespace ops");
-    s.paste(&advice, "have budget web let unready pods go");
+    s.paste(&advice, "let PodDisruptionBudget web allow evicting unready pods");
     s.reports(&drain, "Drained");
 }
 
@@ -160,7 +160,7 @@ fn a_pod_with_two_budgets_has_a_command_that_leaves_one() {
     s.create(objects::budget(&s.id, "web", json!({"minAvailable": 0})).with(json!({"metadata": {"name": "second"}})));
     let drain = s.drain(&node, none());
     s.blocker(&drain, "MultipleBudgets");
-    s.paste(&s.status(&node), "keep only budget");
+    s.paste(&s.status(&node), "keep only PodDisruptionBudget");
     s.reports(&drain, "Drained");
     let budgets = s.lab.api.list(&objects::budgets_in(&s.id)).unwrap();
     assert_eq!(budgets.iter().filter(|budget| budget["spec"]["selector"].is_object()).count(), 1);
@@ -221,10 +221,10 @@ fn waiting_for_a_job_is_no_failure_and_force_says_that_it_would_kill_the_job() {
         s.controller().metric(&format!("decant_drain_timed_out{{node=\"{}\"}}", node.name())).unwrap(),
         Some(1.)
     );
-    assert_contains(advice.lines().find(|line| line.trim().starts_with("To ")).unwrap(), "To give it longer");
+    assert_contains(advice.lines().find(|line| line.trim().starts_with("To ")).unwrap(), "To give the drain longer");
     assert_contains(&advice, &format!("That kills {}/job, whose work is not done", s.id));
 
-    let mut longer = s.shell(advice.lines().find_map(|line| line.split_once("To give it longer: ")).unwrap().1);
+    let mut longer = s.shell(advice.lines().find_map(|line| line.split_once("To give the drain longer: ")).unwrap().1);
     let following = s.lab.sandbox.spawn("longer", &mut longer).unwrap();
     s.until(&drain, |drain| drain["spec"]["timeout"] == "1h");
     s.patch_status(&job, json!({"phase": "Succeeded"}));

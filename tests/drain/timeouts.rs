@@ -14,7 +14,7 @@ fn a_slow_drain_warns_once_then_times_out_and_keeps_trying() {
     let drain = s.drain(&node, none());
     s.reports(&drain, "Blocked");
     s.patch_status(&drain, json!({"startedAt": minutes_ago(11)}));
-    assert_eq!(s.event(&node, "DrainThresholdExceeded", "budget db")["type"], "Warning");
+    assert_eq!(s.event(&node, "DrainThresholdExceeded", "PodDisruptionBudget db")["type"], "Warning");
     assert_eq!(timed_out(&s, &node), None);
 
     s.patch_status(&drain, json!({"startedAt": minutes_ago(61)}));

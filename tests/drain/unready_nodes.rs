@@ -33,7 +33,7 @@ fn one_dead_host_is_excused_from_limits_and_gates_when_its_five_minutes_are_up()
     s.policy(json!({"maxUnavailable": 1, "gates": [{"name": "idle", "pods": {"selector": {"matchLabels": {"app": "job"}}}}]}));
     let drain = s.queued(&s.drain(&dying, none()), "maxUnavailable");
     s.set_ready_since(&dying, "Unknown", 280);
-    s.queued(&drain, "is excused once that has lasted 5 minutes");
+    s.queued(&drain, "is exempt once that has lasted 5 minutes");
     s.reports(&drain, "Unreachable");
 }
 
@@ -45,7 +45,7 @@ fn a_kubelet_whose_clock_is_behind_does_not_make_its_node_dead() {
     s.reports(&s.drain(&busy, none()), "Drained");
     let times = json!({"lastTransitionTime": minutes_ago(60), "lastHeartbeatTime": minutes_ago(60)});
     s.patch_status(&slow, json!({"conditions": [objects::ready("False").with(times)]}));
-    s.queued(&s.drain(&slow, none()), "is excused once");
+    s.queued(&s.drain(&slow, none()), "is exempt once");
 }
 
 #[test]

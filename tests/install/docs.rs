@@ -12,6 +12,33 @@ fn files(folder: &str, extension: &str) -> Vec<std::path::PathBuf> {
     paths.filter(|path| path.extension().is_some_and(|own| own == extension)).collect()
 }
 
+fn pages() -> Vec<std::path::PathBuf> {
+    let folders = ["", "docs", "docs/guides", "docs/concepts", "docs/reference", "docs/contributing"];
+    folders.into_iter().flat_map(|folder| files(folder, "md")).collect()
+}
+
+#[test]
+fn every_link_in_the_manual_leads_to_a_file_and_a_heading_that_exist() {
+    let link = regex_lite::Regex::new(r"\]\(([^)#:]*)(?:#([^)]*))?\)").unwrap();
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.chars().filter(|c| c.is_alphanumeric() || matches!(c, '-' | '_')).collect::<String>()
+    };
+    let mut links = 0;
+    for page in pages() {
+        for found in link.captures_iter(&fs::read_to_string(&page).unwrap()) {
+            let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
+            let has_the_heading = |wanted: regex_lite::Match| {
+                let text = fs::read_to_string(&target).unwrap();
+                text.lines().filter(|line| line.starts_with('#')).any(|line| anchor(line) == wanted.as_str())
+            };
+            assert!(target.exists() && found.get(2).is_none_or(has_the_heading), "{}: {}", page.display(), &found[0]);
+            links += 1;
+        }
+    }
+    assert!(links > 100);
+}
+
 #[test]
 fn the_references_are_what_the_code_generates() {
     for (path, generated) in reference::pages(Path::new(DECANT)).unwrap() {
@@ -27,7 +54,7 @@ fn every_sample_and_every_manifest_in_the_docs_applies() {
     let s = Scene::own();
     let read = |path| fs::read_to_string(path).unwrap();
     let mut manifests: Vec<_> = files("config/samples", "yaml").into_iter().map(read).collect();
-    for page in [files("docs", "md"), files("", "md")].concat().into_iter().map(read) {
+    for page in pages().into_iter().map(read) {
         manifests.extend(page.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap().to_owned()));
     }
     assert!(manifests.len() >= 11);

@@ -40,7 +40,7 @@ fn every_metric_that_is_named_exists_and_a_series_goes_with_its_object() {
     let exposed = s.wait("the last write to reach the gauges", || {
         Some(metrics()).filter(|text| text.contains("decant_blockers{"))
     });
-    let named = ["config/monitoring/alerts.yaml", "config/monitoring/dashboard.json", "docs/monitoring.md"]
+    let named = ["config/monitoring/alerts.yaml", "config/monitoring/dashboard.json", "docs/reference/metrics.md"]
         .map(shipped)
         .concat();
     let names: Vec<_> =

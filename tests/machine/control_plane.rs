@@ -82,7 +82,7 @@ fn a_dead_member_blocks_the_healthy_but_can_be_removed_itself() {
     assert_eq!(s.drain_of(&dead)["spec"]["target"], "Cordoned");
     s.delete(&dead);
     s.give_it_time();
-    assert_contains(s.now(&waiter).message("Drained"), &format!("{} is held", dead.name()));
+    assert_contains(s.now(&waiter).message("Drained"), &format!("{} is out of service", dead.name()));
     s.patch(&machine, annotated(PRE_TERMINATE, Value::Null));
     s.reports(&waiter, "Drained");
 }

@@ -58,7 +58,7 @@ fn a_foreground_deletion_does_not_cancel_its_own_drain() {
         machine["metadata"]["finalizers"] == json!(["decant.dev/machine"]) && machine.reason("Drained") == "Blocked"
     });
     assert!(s.is_untouched(&drain));
-    s.event(&machine, "DrainRequeued", "budget db");
+    s.event(&machine, "DrainRequeued", "PodDisruptionBudget db");
     s.delete(&budget);
     s.gone(&machine);
     assert!(s.find(&node).is_none());

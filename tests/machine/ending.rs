@@ -114,7 +114,7 @@ fn the_infrastructure_goes_once_it_is_granted_and_then_there_is_no_undo() {
     s.patch(&machine, annotated(KEEP_NODE, ""));
     assert_eq!(s.event(&machine, "KeepNodeRefused", "too late")["type"], "Warning");
     assert!(s.is_untouched(&node));
-    s.decant(&["forget", machine.name()]).fails(1, "has begun to end its host");
+    s.decant(&["forget", machine.name()]).fails(1, "has begun to delete its infrastructure");
     s.remove(&s.drain_of(&node));
     s.reports(&s.drain_of(&node), "Drained");
 
@@ -180,7 +180,7 @@ fn a_host_whose_node_registers_again_is_not_ended_and_a_missing_one_is_reported(
     s.delete(&vm);
     s.patch(&machine, annotated(EXCLUDE, ""));
     s.gone(&machine);
-    assert_eq!(s.event(&machine, "InfrastructureNotFound", "did not end the host")["type"], "Warning");
+    assert_eq!(s.event(&machine, "InfrastructureNotFound", "did not delete the host")["type"], "Warning");
     assert_eq!(s.versions(&again).len(), 1);
 }
 

@@ -35,7 +35,7 @@ fn with_no_policy_a_removal_waits_before_its_cordon_until_the_loss_is_allowed() 
     ];
     machines.iter().for_each(|machine| s.delete(machine));
     for machine in &machines[..4] {
-        s.queued(machine, &format!("no node that stays can reach {} (claim ", machine.name()));
+        s.queued(machine, &format!("no remaining node can reach {} (claim ", machine.name()));
     }
     s.until(&machines[4], |machine| machine.reason("Terminable") == "LocalVolumes");
     s.remove(&s.machine(&s.node("no-volume"), none()));
@@ -44,7 +44,7 @@ fn with_no_policy_a_removal_waits_before_its_cordon_until_the_loss_is_allowed() 
     assert!(!s.status(&plain).contains("urgent"));
 
     let message = s.now(&machines[1]).message("Drained").to_owned();
-    Ran::from(s.shell(message.split_once("to lose it: ").unwrap().1).output().unwrap()).ok();
+    Ran::from(s.shell(message.split_once("to lose the data: ").unwrap().1).output().unwrap()).ok();
     for machine in [&machines[0], &machines[2], &machines[3], &machines[4]] {
         s.patch(machine, annotated(ALLOW, "true"));
     }
@@ -103,7 +103,7 @@ fn remove_can_allow_the_loss_also_midway_and_an_undo_takes_that_back() {
 
     let machine = s.machine(&under_way, none());
     s.delete(&machine);
-    s.until(&machine, |machine| machine.message("Drained").contains("no node that stays can reach"));
+    s.until(&machine, |machine| machine.message("Drained").contains("no remaining node can reach"));
     remove(&[under_way.name(), "--dry-run"]).ok();
     remove(&["-l", &format!("host={}", under_way.name())]).fails(2, "add --yes");
     assert!(s.now(&machine)["metadata"]["annotations"][ALLOW].is_null());

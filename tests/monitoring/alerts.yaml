@@ -52,7 +52,7 @@ tests:
         eval_time: 4m
         exp_alerts:
           - exp_labels: {machine: c, hook: pre-drain, severity: warning}
-            exp_annotations: {summary: "A pre-drain hook has held c for over 2 hours. Run: decant status c"}
+            exp_annotations: {summary: "A pre-drain hook has blocked the deletion of c for over 2 hours. Run: decant status c"}
       - {alertname: DecantNoLeader, eval_time: 6m}
       - alertname: DecantNoLeader
         eval_time: 8m
@@ -88,4 +88,4 @@ tests:
         exp_alerts:
           - exp_labels: {system: openshift, severity: warning}
             exp_annotations:
-              summary: "decant cannot serve the Machines of openshift, so deleted ones wait. Run: kubectl -n decant-system logs -l app.kubernetes.io/name=decant"
+              summary: "decant cannot serve the Machines of openshift, so deleted Machines wait. Run: kubectl -n decant-system logs -l app.kubernetes.io/name=decant"

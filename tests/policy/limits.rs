@@ -105,7 +105,7 @@ fn pausing_a_minimum_and_zones_hold_starts_whoever_asks() {
 
     s.patch(&west, annotated("machineconfiguration.openshift.io/desiredDrain", "drain-1"));
     let waiter = s.drain_of(&west);
-    s.queued(&waiter, "takes one zone at a time, and waits for the nodes in east");
+    s.queued(&waiter, "drains one zone at a time, and waits for the nodes in east");
     s.decant(&["drain", also_east.name()]).ok();
     s.delete(&also_east);
     s.patch(&machine, annotated(PRE_TERMINATE, Value::Null));

@@ -35,7 +35,7 @@ pub fn go_on(s: &Scene) {
     }
     for name in ["blocked", "surging", "waiting", "cordoned"] {
         let target = if name == "cordoned" { "--target=Cordoned" } else { "--target=Drained" };
-        assert_contains(&s.decant(&["drain", name, target]).ok(), "attached to the hold");
+        assert_contains(&s.decant(&["drain", name, target]).ok(), "attached to the NodeDrain");
         s.decant(&["release", name]).ok();
         assert!(is_as_new(&node(name)), "{}", node(name));
     }

@@ -279,12 +279,16 @@ fn two_rollouts_take_turns_and_pass_over_nodes_that_are_new_held_or_being_remove
     let first = s.rollout(none());
     s.until(&shared, |node| node["metadata"]["annotations"][WORK] == s.id);
     let second = s.create(objects::rollout(&s.name("second"), json!({"scene": s.id}), json!({"work": step("exit 0")})));
-    s.until(&second, |rollout| rollout.text("/status/waiting/0/message") == format!("NodeRollout {} has it", s.id));
+    s.until(&second, |rollout| {
+        rollout.text("/status/waiting/0/message") == format!("it is in use by NodeRollout {}", s.id)
+    });
     s.give_it_time();
     let new = s.node("d");
     assert!(s.ran(&second, "work").is_empty());
     s.patch(&shared, annotated(WORK, Value::Null));
-    s.until(&first, |rollout| rollout.message("Complete").contains(&format!("NodeDrain {} has it", hold.name())));
+    s.until(&first, |rollout| {
+        rollout.message("Complete").contains(&format!("it is in use by NodeDrain {}", hold.name()))
+    });
     s.decant(&["rollout", "skip", &s.id, held.name()]).ok();
     s.remove(&hold);
     assert_eq!([s.settles(&first, "Complete"), s.settles(&second, "Complete")], [[1, 3, 0], [2, 2, 0]]);

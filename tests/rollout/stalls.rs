@@ -203,7 +203,7 @@ fn passing_over_held_nodes_does_not_prepare_the_whole_fleet_ahead_of_the_canary(
     nodes.iter().for_each(|node| drop(s.pod(node.name(), node, labelled("job", &*s.id))));
     let policy = hold_by_a_gate(&s);
     let rollout = s.rollout(json!({"prepare": step("exit 0"), "work": step("exit 0")}));
-    s.until(&rollout, |rollout| rollout["status"]["waiting"].to_string().contains("no canary is done"));
+    s.until(&rollout, |rollout| rollout["status"]["waiting"].to_string().contains("the canaries are not done"));
     s.give_it_time();
     assert_eq!(s.ran(&rollout, "prepare"), ["a", "b", "c"]);
     s.delete(&policy);

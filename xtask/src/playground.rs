@@ -14,7 +14,7 @@ pub fn run(decant: &Path) -> Result<()> {
     lab.api.create(&objects::workload("Deployment", "default", "web", Some(4)))?;
     lab.api.create(&objects::budget("default", "web", json!({"maxUnavailable": 1})))?;
     println!(
-        "The lab is up: three nodes, a Deployment with a budget, and decant's CRDs and RBAC. In another terminal:\n"
+        "The lab is up: three nodes, a Deployment with a PodDisruptionBudget, and decant's CRDs and RBAC. In another terminal:\n"
     );
     println!("  export KUBECONFIG={}", lab.kubeconfig.display());
     println!("  export PATH={}:{}:$PATH", decant.parent().unwrap_or(decant).display(), lab.bin.display());

@@ -16,7 +16,7 @@ use crate::{Purpose, RecordedBlocker, RecordedPod, Time, Uid};
     version = "v1",
     kind = "DrainRecord",
     derive = "PartialEq",
-    doc = "A DrainRecord is what a released NodeDrain leaves behind. decant writes it once, and deletes it when it is old.",
+    doc = "A DrainRecord is the history of one drain. decant writes the record when the NodeDrain is deleted, and deletes the record when it is old.",
     printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"),
     printcolumn(name = "User", type_ = "string", json_path = ".spec.user"),
     printcolumn(name = "Result", type_ = "string", json_path = ".spec.result"),

@@ -22,7 +22,7 @@ use crate::{
     status = "RolloutStatus",
     category = "decant",
     derive = "PartialEq",
-    doc = "A NodeRollout drains each of some nodes, works on it, proves that it is back, and returns it to service.",
+    doc = "A NodeRollout patches, upgrades or reboots the selected nodes. For each node, decant drains the node, runs the work, checks that the node is back, and uncordons it.",
     validation = kube::core::Rule::new("size(self.metadata.name) <= 63").message("the name must be at most 63 characters"),
     printcolumn(name = "Revision", type_ = "string", json_path = ".spec.revision"),
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),

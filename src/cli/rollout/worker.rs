@@ -26,7 +26,7 @@ use crate::{
     cli::{
         connection::Connection,
         failure::{Failure, Outcome},
-        output,
+        output, remedy,
     },
     cluster::{Cluster, DrainLookups, Intent, Loads, off_thread},
     controllers::{
@@ -306,11 +306,11 @@ fn is_on_the_boot_of(entry: &RolloutNode, node: &Node) -> bool {
 }
 
 fn say_why_not_repeated(rollout: &NodeRollout, node: &str) {
-    let retry = format!("decant rollout retry {} {node}", rollout.name());
+    let retry = remedy::for_this_cluster(&format!("decant rollout retry {} {node}", rollout.name()));
+    let report = remedy::for_this_cluster(&format!("kubectl annotate node {node} {}-", names::WORK));
     output::note(&format!(
-        "{node}: its work may have been started already, so it is not repeated. If it has been done: kubectl annotate \
-         node {node} {}-. If it has not, and nothing is doing it: {retry}",
-        names::WORK
+        "{node}: its work may have been started already, so it is not repeated. If it has been done: {report}. If it \
+         has not, and nothing is doing it: {retry}"
     ));
 }
 

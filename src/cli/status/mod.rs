@@ -95,8 +95,9 @@ fn gather(
 ) -> StatusReport {
     let undecodable = [undecodable::list(machines), undecodable::list(drains), undecodable::list(policies)].concat();
     let (machines, mut drains) = (machines.all(), drains.all());
-    // Drains that have started come first, followed by the queued drains, oldest first.
-    drains.sort_by_key(|drain| (drain.is_queued(), drain.created()));
+    // Drains that have started come first, followed by the queued drains. As in admission, urgent drains are ahead
+    // in the queue, and otherwise the oldest is first.
+    drains.sort_by_key(|drain| (drain.is_queued(), drain.is_queued() && !drain.spec.urgent, drain.created()));
     let mut positions = 1..;
     StatusReport {
         controller_running: match controller {

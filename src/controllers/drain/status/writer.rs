@@ -23,11 +23,9 @@ use crate::{
     controllers::drain::eviction_settings::{DrainMode, mode},
 };
 
-/// The shortest time between a status write and a later one that only shows progress.
-const PROGRESS_INTERVAL: TimeDelta = TimeDelta::seconds(1);
-/// How long a change in progress waits for further changes. Pods tend to terminate in bursts, and waiting for the end
-/// of a burst saves a write, often the last one before `Drained`.
-const BURST: TimeDelta = TimeDelta::milliseconds(300);
+/// How long a change that only shows progress waits for further changes before it is written. A drain that finishes
+/// within this time therefore needs no write between its start and `Drained`.
+const PROGRESS_DELAY: TimeDelta = TimeDelta::seconds(2);
 
 pub struct StatusWriter<'a> {
     cluster: &'a Cluster,
@@ -73,14 +71,13 @@ impl<'a> StatusWriter<'a> {
         if *new == old || (repeats_a_failure && now < notes.written_at + ERROR_REWRITE_INTERVAL) {
             notes.unwritten_since = None;
         } else {
-            let burst_ends_at = *notes.unwritten_since.get_or_insert(now) + BURST;
-            let due = burst_ends_at.max(notes.written_at + PROGRESS_INTERVAL);
+            let due = *notes.unwritten_since.get_or_insert(now) + PROGRESS_DELAY;
             // A drain that gives up keeps the list of blocking pods that it had written by then. A write is therefore
             // not delayed if the drain would give up in the meantime.
             let gives_up_first = drain.spec.on_timeout == OnTimeout::GiveUp && drain.is_overdue(due);
             let can_wait = is_only_progress(&old, new) && !gives_up_first;
             if can_wait && now < due {
-                write_at = Some(due.min(now + PROGRESS_INTERVAL));
+                write_at = Some(due);
             } else {
                 // History fields alone never cause a status write. They are included in the next write that is needed
                 // for another reason.

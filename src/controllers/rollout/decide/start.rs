@@ -94,7 +94,10 @@ impl<'a> Decider<'a> {
                 .or_else(|| held.get(&node.meta.uid).map(|drain| format!("it is in use by NodeDrain {drain}")))
                 .or_else(|| {
                     let prepared = prepared.as_ref().filter(|prepared| !prepared.contains(node.name()))?;
-                    Some(format!("prepare has run on {} nodes that are blocked, and no canary is done", prepared.len()))
+                    Some(format!(
+                        "prepare has run on {} nodes that are blocked, and the canaries are not done",
+                        prepared.len()
+                    ))
                 })
         }
     }

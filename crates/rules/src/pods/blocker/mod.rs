@@ -104,7 +104,7 @@ pub fn unanswered() -> Cause {
 /// The cause for a pod that waits because rules evict the pods of the lower order `wave` first.
 pub fn held_back(context: &PodContext, wave: i64) -> Cause {
     let message = format!(
-        "the pod's order is {}, and DrainPolicy rules evict the pods of order {wave} first; unblock those pods, or \
+        "the pod's order is {}, and the drain rules evict the pods of order {wave} first; unblock those pods, or \
          change the rules",
         context.treatment.order
     );
