@@ -39,6 +39,7 @@ impl GateObjects {
 
 #[derive(Clone, Debug)]
 pub enum ObjectsError {
+    /// The objects add up to more bytes than the read allows.
     OverTheLimit,
     TimedOut(Duration),
     Api(Error),
@@ -69,6 +70,7 @@ impl GateObjectReader {
     pub async fn read(&self, client: &Client, gate: &ObjectGate, query: Query) -> ObjectsRead {
         let query = gate.selector.iter().fold(query, Query::selected_by);
         let read = async {
+            // The size of the set is not known beforehand, so the first read assumes that the set is small.
             let small = client.accepting_at_most(MOST_BYTES_IF_SMALL);
             let (objects, permit) = match read_within(&small, gate, &query, MOST_BYTES_IF_SMALL).await {
                 Err(ObjectsError::OverTheLimit | ObjectsError::Api(Error::TooLarge(_))) => {

@@ -24,8 +24,8 @@ use super::{
 
 const LONGEST_READ_OF_PODS: Duration = Duration::from_secs(30);
 
-/// A cache for one gate. By node name, it has the Node's resourceVersion and the fields that the gate's expression
-/// reads, so that a Node is read again only when it changes.
+/// A cache of Nodes for one gate whose expression reads the Node. By node name, it has the Node's resourceVersion and
+/// the fields that the expression reads, so that a Node is read from the API server again only when it changes.
 pub type GateNodes = HashMap<String, (Version, Arc<Value>)>;
 
 /// Why a gate could not be read. In the messages, "it" is the gate, which the caller names.
@@ -73,8 +73,8 @@ pub enum GateReading {
 }
 
 impl GateReading {
-    /// Whether the reading has to be dropped as soon as it has been used. Only one large set of objects may be in
-    /// memory at a time, so keeping it would block the reads of other gates.
+    /// Whether the reading has to be dropped as soon as it has been used. A large set of objects keeps the only permit
+    /// of a semaphore, which the read of every other large set waits for.
     pub fn is_large(&self) -> bool {
         matches!(self, Self::Objects { objects, .. } if objects.is_large())
     }

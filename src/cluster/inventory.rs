@@ -16,8 +16,8 @@ use decant_rules::{
 use super::stores::Cluster;
 
 impl Cluster {
-    /// Reads an inventory that can answer for each of the `examined` nodes, and for each node that decant has already
-    /// taken out of service.
+    /// Reads an inventory from which the drain of each of the `examined` nodes can be judged, as can the drain of each
+    /// node that decant has already taken out of service (`is_held`). Only the pods of those nodes are parsed in full.
     pub async fn read_inventory(&self, examined: HashSet<String>) -> Result<Inventory> {
         let mut inventory = self.read_nodes_and_pods(examined).await?;
         self.add_storage(&mut inventory).await?;
@@ -61,6 +61,7 @@ impl Cluster {
         let namespaces = self.client.list::<Metadata>(kinds::namespaces()).await?;
         inventory.namespaces = namespaces.iter().map(|one| (one.meta.name.clone(), one.meta.labels.clone())).collect();
         let mut requested = inventory.departures.keys().flat_map(|index| inventory.pods[*index].usage.requests.iter());
+        // Only an extended resource can come from a DeviceClass, and the name of such a resource has a slash.
         if requested.any(|(name, _)| name.contains('/')) {
             inventory.device_resources = self.read_device_resources().await?;
         }

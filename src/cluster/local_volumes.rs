@@ -1,6 +1,9 @@
 //! Finds the local PersistentVolumes whose data would be destroyed if a node were removed.
 //! [`decant_rules::data_protection`] has the rules that decide whether such volumes block the removal, and this file
 //! makes the reads for those rules.
+//!
+//! A "host" is the computer behind a Node. Data that is stored on hosts is lost when the last of those hosts is
+//! removed.
 
 use std::sync::Arc;
 

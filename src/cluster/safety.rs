@@ -1,6 +1,9 @@
 //! The final check before a drained node is rebooted or its infrastructure is deleted. Those actions cannot be undone,
 //! so this file reads the Node, its pods and its NodeDrain from the API server, and does not rely on the stores (the
 //! watch caches). [`decant_rules::safety`] then judges what was read.
+//!
+//! A [`Hazard`] is a reason why the action is not safe now. The control-plane lock is a Lease that names the one
+//! control-plane node that may be out of service.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -49,6 +52,8 @@ impl Cluster {
             Intent::End(drain) => (drain, Purpose::Removal),
         };
         let listed_at = clock::now();
+        // If the caller of a reboot lacks an RBAC right, only the Node is read, and the check relies on the drain's
+        // earlier report that the node is empty.
         let (FreshNode { node, drain: fresh_drain, pods, going }, pods_refused) =
             match self.read_node(node, drain).await {
                 Err(error) if error.is_missing_right() && matches!(intent, Intent::Reboot(_)) => {

@@ -1,6 +1,8 @@
 //! Builds the snapshots of plain data that the pure rules in `decant_rules` take as input, such as to decide what a
 //! drain does with each pod. Most of the data comes from the cluster's stores, which are local copies of objects that
 //! watches keep up to date. The `read_` functions ask the API server.
+//!
+//! A drain is "admitted" once decant has allowed it to start. "Own pod" means a pod of decant itself.
 
 use std::sync::Arc;
 
@@ -62,6 +64,8 @@ impl Cluster {
     ) -> Vec<PodContext> {
         let snapshot = self.snapshot(node, &pods);
         let context = |pod: Arc<Pod>| {
+            // PodDisruptionBudgets are indexed by one label that their selector requires. `None` finds those that
+            // require no label.
             let labels = pod.meta.labels.iter().map(Some).chain([None]);
             let mut budgets: Vec<_> =
                 labels.flat_map(|label| self.budgets.find(index::required_label(&pod.meta.namespace, label))).collect();

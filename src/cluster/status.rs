@@ -25,6 +25,7 @@ impl Cluster {
     ) -> Result<Option<Arc<T>>> {
         let annotation = |value: Option<&str>| json!({"metadata": {"annotations": {names::STATUS_REFUSED: value}}});
         let is_annotated = |object: &T| object.is_annotated(&[names::STATUS_REFUSED]);
+        // A conflict, a deleted object, throttling (429) and an error without an HTTP status are not refusals.
         let is_refusal = |error: &Error| !error.is_stale() && error.code().is_some_and(|code| code != 429);
         let written = store.set_status(object, status).await;
         // The annotation is only for people, so a failure to patch it is ignored. The next status write tries again.

@@ -29,7 +29,8 @@ pub struct Cluster {
     pub namespace: String,
     pub events: Recorder,
     pub retries: RetryLimiter,
-    /// The Prometheus server that answers the queries of DrainPolicy gates, if one is configured.
+    /// The Prometheus server, if one is configured, that answers the queries of gates. A gate is a health check that a
+    /// DrainPolicy requires before a drain starts.
     pub prometheus: Option<Prometheus>,
     pub history: HistoryLimits,
     /// Nodes that a requester is removing, whether or not it has asked for a NodeDrain.
@@ -44,7 +45,7 @@ pub struct Cluster {
     pub lock: Store<Lease>,
     /// The watches of pods that the drain controller and the requesters have open.
     pub pods: SharedWatches<Pod>,
-    /// Lets concurrent callers share one list of the PersistentVolumes whose data is on hosts.
+    /// Lets concurrent callers share one list of the PersistentVolumes whose data is stored on the nodes themselves.
     pub host_volumes: SharedRead<Result<Arc<[BoundVolume]>>>,
     pub gate_objects: GateObjectReader,
 }

@@ -30,6 +30,7 @@ pub async fn report<T: Cached>(store: &Store<T>, events: &Recorder) {
             events.record(store.query(), object.identity(), &event);
         }
         reported = objects.iter().map(|object| (object.uid.clone(), object.cause.clone())).collect();
+        // A store reports an object that it cannot parse with `Notice::Reset`, so ordinary changes are skipped.
         while let Some(Notice::Changed { .. }) = notices.next().await {}
     }
 }

@@ -1,5 +1,10 @@
 //! Carries out the steps and the writes that [`super::decide`] returns for one node, by passing each to the part of the
 //! drain controller that is responsible for it.
+//!
+//! A mark is a cordon, taint, label, annotation or condition that decant puts on a Node and later removes. A deleted
+//! drain is "released" when decant undoes its changes to the Node and removes its finalizer. Admission is the part that
+//! decides which drains may start. The control-plane lock is a Lease that names the one control-plane node that may be
+//! out of service.
 
 use std::sync::Arc;
 

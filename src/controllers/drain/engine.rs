@@ -1,5 +1,8 @@
 //! Defines [`Engine`], which holds the parts of the drain controller that all the nodes of one cluster share. The
 //! reconcile that uses those parts is in [`super::reconcile`].
+//!
+//! Admission is the part that decides which NodeDrains may start. A deleted drain is "released" when decant undoes its
+//! changes to the Node and removes its finalizer. A requester is whatever created a NodeDrain.
 
 use decant_api::NodeDrain;
 

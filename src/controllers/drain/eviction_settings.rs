@@ -1,6 +1,9 @@
 //! Works out what each admitted NodeDrain currently asks for, as a [`DrainMode`], and combines the drains of one node
 //! into one set of [`EvictionSettings`]. A node can have several drains with different settings, but each pod can be
 //! evicted in only one way. This file does no I/O.
+//!
+//! A drain is "admitted" once decant has allowed it to start. A drain is "forced" once its status has `forcedAt`, which
+//! records that pods are to be deleted after a timeout.
 
 use std::sync::Arc;
 
@@ -84,6 +87,8 @@ impl EvictionSettings {
         let cutoffs = || active.iter().filter_map(|drain| LatePodRule::of(drain, node));
         let waits_for_jobs = cutoffs().any(|late_pod_rule| late_pod_rule.waits_for_jobs);
         Some(Self {
+            // `OneSecond` means that the node is unreachable. Its kubelet will never confirm that a pod has stopped, so
+            // a longer grace period would gain nothing.
             grace: if termination_wait == TerminationWait::OneSecond {
                 Some(1)
             } else {

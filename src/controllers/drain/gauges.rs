@@ -1,5 +1,8 @@
 //! The Prometheus gauges that describe NodeDrains and DrainPolicies. Their values are computed from the locally cached
 //! objects at each scrape, so no reconcile has to keep them up to date.
+//!
+//! A drain is "admitted" once decant has allowed it to start. A blocker is an entry in a NodeDrain's status for a pod
+//! that keeps the drain from finishing. A gate is a health check that a DrainPolicy requires before a drain starts.
 
 use std::sync::Arc;
 

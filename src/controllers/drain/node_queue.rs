@@ -1,5 +1,5 @@
-//! The handle through which the parts of the drain controller, such as admission and eviction, ask for a node to be
-//! reconciled.
+//! The handle through which the parts of the drain controller, such as those that let drains start and that evict pods,
+//! ask for a node to be reconciled.
 
 use decant_core::ObjectRef;
 use decant_rules::model::Node;

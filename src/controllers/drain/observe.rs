@@ -2,6 +2,10 @@
 //!
 //! The inputs are a snapshot of the stores, which are local caches that watches keep up to date, and the facts that a
 //! decision asks for with a [`Read`]. A read that is called "fresh" goes to the API server instead of a store.
+//!
+//! Admission is the step that lets a NodeDrain start. A deleted drain is "released" when decant undoes its changes to
+//! the Node and removes its finalizer. A surge detaches a pod from its ReplicaSet, so that its replacement starts
+//! before it is evicted.
 
 use std::{collections::HashSet, sync::Arc};
 

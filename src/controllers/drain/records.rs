@@ -1,5 +1,7 @@
 //! Keeps the history of drains. A DrainRecord is written for each deleted NodeDrain just before its finalizer is
 //! removed, and records are pruned when they are too old or too many. The records are not cached in memory.
+//!
+//! The "release" of a deleted drain is the step that undoes its changes to the Node and removes its finalizer.
 
 use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
@@ -55,6 +57,7 @@ impl<'a> Records<'a> {
             for tried in 1..=TRIES {
                 match create(&client, &record).await {
                     Err(error) if error.is_transient() && tried < TRIES => sleep(RETRIES.pause(tried)).await,
+                    // A conflict means that the record already exists.
                     Err(error) if !error.is_conflict() => return warn!(%error, "cannot write a DrainRecord"),
                     _ => return,
                 }

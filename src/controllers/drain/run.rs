@@ -3,6 +3,10 @@
 //! There are six queues: for admission, for the drain of each node, for the Nodes' conditions, for the status of
 //! DrainPolicies, for the checks that admission depends on, and for warnings about volumes. The changes come from the
 //! cluster's stores, which are local caches that watches keep up to date.
+//!
+//! Admission is the step that lets a NodeDrain start, and has nothing to do with admission webhooks. A gate is a health
+//! check that a DrainPolicy requires before a drain starts. A mark is a cordon, taint, label, annotation or condition
+//! that decant puts on a Node and later removes. A requester is whatever created a NodeDrain.
 
 use decant_api::DrainPolicy;
 use decant_core::{Cached, Custom, ObjectRef};

@@ -1,5 +1,7 @@
 //! What the drain controller keeps in memory for one node between reconciles. A new leader starts without this state,
 //! which costs it some time but does not affect correctness.
+//!
+//! The "release" of a deleted drain undoes its changes to the Node and removes its finalizer.
 
 use std::collections::HashMap;
 

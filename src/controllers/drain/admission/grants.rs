@@ -1,6 +1,9 @@
 //! Admission's memory of its own decisions on NodeDrains. The cached objects show a decision only after it has been
 //! written and its result has come back, and without this memory admission could exceed a limit in the meantime. This
 //! file does no I/O.
+//!
+//! Admission is the step that lets a NodeDrain start, and has nothing to do with admission webhooks. A node is "held"
+//! while it has an admitted drain. A deleted drain is "released" once decant has undone its changes to the Node.
 
 use std::{
     collections::{HashMap, HashSet},

@@ -1,6 +1,9 @@
 //! What admission remembers from one round to the next about the nodes that drains have taken out of service, which are
 //! called "held" here. From this it learns which nodes have just been released, and which topology domain, such as a
 //! zone, each DrainPolicy is working through. This file does no I/O.
+//!
+//! Admission is the step that lets a NodeDrain start, and has nothing to do with admission webhooks. A round is one
+//! decision over all waiting drains, which are the "candidates". A node is "released" when it stops being held.
 
 use std::{collections::HashMap, sync::Arc};
 

@@ -7,7 +7,10 @@
 //! therefore remembers each drain that it has admitted until that drain's status shows `admittedAt`, and the next round
 //! counts the drain whatever the stores say.
 //!
-//! In this module a node is "held" when an admitted drain has taken it out of service, or is about to.
+//! Admission here has nothing to do with admission webhooks. A node is "held" when an admitted drain has taken it out
+//! of service, or is about to, and is "released" when that ends. A round is one decision over all waiting drains, which
+//! are the "candidates". A "question" asks [`Checks`] whether one drain passes one check, such as a health check of a
+//! DrainPolicy.
 
 mod grants;
 mod history;
@@ -150,6 +153,7 @@ impl<'a> Admission<'a> {
         let holder = lock.as_ref().and_then(|lock| lock.holder()).filter(|holder| self.needs_lock(holder));
         let members: Vec<Arc<Node>> = cluster.nodes.find(index::control_plane());
         let policies = cluster.policy_snapshot();
+        // Collecting every Node is skipped unless there is a DrainPolicy, or a waiting drain whose node is not Ready.
         let counts_nodes = !policies.readable.is_empty() || candidates.iter().any(|one| !one.node.is_ready());
         let (nodes, now) = (if counts_nodes { cluster.nodes.all() } else { Vec::new() }, clock::now());
         let (mut history, mut answers) = (self.history.lock(), self.checks.answers());

@@ -5,6 +5,10 @@
 //! A pass counts only if its read began after the drain reached the check, and after the policy's most recent release
 //! of a node. Otherwise the next node could start draining on evidence of the cluster's health that is already out of
 //! date. A failure counts until a later answer replaces it.
+//!
+//! A gate is a health check that a DrainPolicy requires before a drain starts. A closed gate fails the check. Admission
+//! is the step that lets a queued drain start, and it asks a [`Question`] for each check that a drain waits for. A node
+//! is "released" when decant no longer has it out of service.
 
 use std::{
     collections::{BTreeSet, HashMap},

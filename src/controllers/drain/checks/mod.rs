@@ -1,4 +1,4 @@
-//! Runs the checks that a drain must pass before it is admitted. There are three kinds:
+//! Runs the checks that a drain must pass before it is admitted, which means allowed to start. There are three kinds:
 //!
 //! - A gate is a condition that a DrainPolicy requires before a drain starts. A gate that is closed stops the drain.
 //! - The fit check asks whether the node's pods would fit on the remaining nodes.
@@ -32,8 +32,8 @@ const POLL_INTERVAL: TimeDelta = TimeDelta::seconds(10);
 /// The pause before the next poll is at least this many times as long as the last read and its answers took. This
 /// limits the load in large clusters.
 const PAUSE_PER_WORK: i32 = 5;
-/// The pause before the next poll of a gate that has more objects than decant reads. The pause is long because each
-/// poll has to read the maximum number of objects to find that out again.
+/// The pause before the next poll of a gate whose objects exceed the limit on their total size. The pause is long
+/// because each poll has to read up to that limit to find that out again.
 const PAUSE_OVER_THE_LIMIT: TimeDelta = TimeDelta::minutes(5);
 /// How long after its end a read may still be used to answer questions, however many are left.
 const READING_LASTS: TimeDelta = TimeDelta::minutes(1);
@@ -186,6 +186,8 @@ impl Reconciler for Checks<'_> {
         let results: Vec<_> = self.answers().asked_of(source).map(|(_, asked)| asked.result(now)).collect();
         let is_waited_for = results.contains(&CheckResult::Pending);
         let next = match latest.take() {
+            // A gate that depends on the node is not polled while no drain waits for it. Any other gate is, because the
+            // DrainPolicy's status shows its state.
             Some(earlier) if results.is_empty() && matches!(earlier.gate, Some((_, Overall::DependsOnTheNode))) => {
                 *latest = Some(earlier);
                 Next::OnChange

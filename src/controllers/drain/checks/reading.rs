@@ -1,6 +1,11 @@
 //! Reads the data that the checks before admission need, and computes each drain's answer from that data. One
 //! [`Reading`] serves all the drains that wait for the same check, whether that is a gate of a DrainPolicy, the test of
 //! whether pods fit on the remaining nodes, or the test for local volumes.
+//!
+//! A gate is a health check that a DrainPolicy requires before a drain starts. Admission is the step that lets a drain
+//! start. A question, [`Asked`], is one check for one drain. For the fit check, `asked.others` names the other nodes
+//! that are assumed to be out of service at the same time, so that their pods need room too and no pod can move to
+//! them.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -17,14 +22,18 @@ use super::answers::Asked;
 use crate::cluster::{Cluster, DrainLookups, GateError, GateNodes, GateReading, off_thread};
 
 pub enum Reading {
+    /// What was read for a gate, and a cache of the Node fields that the gate's expression reads. The cache is carried
+    /// from one reading to the next, so that a Node is fetched again only when it has changed.
     Gate(GateReading, GateNodes),
-    /// The gate was read, but its objects were discarded after use because they were large.
+    /// The gate was read, but its objects were discarded after use because they were large. Only the cache of Node
+    /// fields is left.
     Dropped(GateNodes),
     Fit(Arc<Inventory>),
     LocalVolumes(Arc<[BoundVolume]>),
     /// The read failed. The error is the answer to every question.
     Failed(String),
-    /// The gate has more objects than decant reads. The error is the answer to every question.
+    /// The gate's objects exceed the limit on their total size. The error is the answer to every question. This is
+    /// separate from `Failed` so that the caller can poll such a gate less often, since each try reads up to the limit.
     OverTheLimit(String),
 }
 
@@ -41,7 +50,8 @@ impl Reading {
         }
     }
 
-    /// Discards a gate's objects if they are large, because keeping a large set prevents other gates from being read.
+    /// Discards a gate's objects if they are large. To bound memory, a large set keeps the only permit of a semaphore
+    /// until the set is dropped, and the read of any other gate with a large set waits for that permit.
     pub fn drop_if_large(&mut self) {
         if let Self::Gate(read, nodes) = self
             && read.is_large()
@@ -66,8 +76,9 @@ impl Reading {
         reading.unwrap_or_else(|error| Self::Failed(format!("decant cannot check: {error}")))
     }
 
-    /// Whether this reading has the data to answer `asked`. A reading for the fit check must have examined every node
-    /// that the question takes out of service.
+    /// Whether this reading has the data to answer `asked`. A reading for the fit check knows which pods would have to
+    /// move only for the nodes in `inventory.examined`, which are those that had a NodeDrain or were out of service at
+    /// the time of the read. Every node that the question takes out of service must be among them.
     pub fn can_answer(&self, asked: &Asked) -> bool {
         let Self::Fit(inventory) = self else { return !matches!(self, Self::Dropped(_)) };
         asked.others.iter().chain([&asked.node.meta.name]).all(|node| inventory.examined.contains(node))

@@ -3,6 +3,9 @@
 //!
 //! Such a mark is called "contested". A drain whose cordon is contested cannot continue, and reports that in its
 //! status. A drain continues without any other contested mark.
+//!
+//! `CORDONS` are the two forms of cordon: `spec.unschedulable`, and a `NoSchedule` taint of decant's own. A mark is
+//! "withheld" while decant pauses between two tries to add it.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -67,11 +70,13 @@ impl MarkBackoff {
 
     /// Notes that the patch which was to add `mark` was refused, so that the next patch is sent without that mark.
     pub fn note_refused(&mut self, mark: Mark, cause: String, now: Time) {
+        // The count is raised to at least `FREE_TRIES`, so that the pauses begin with the first refusal.
         let count = self.0.get(&mark).map_or(0, |tries| tries.count.saturating_add(1)).max(FREE_TRIES);
         self.0.insert(mark, Tries { count, last: now, cause: Some(cause) });
     }
 
-    /// Returns the place to store the cause for a withheld mark, or `None` if its cause is already known.
+    /// Returns the empty place in which the caller can store what keeps removing `mark`. Returns `None` if that cause
+    /// is already known, or if the mark has not been tried.
     pub fn missing_cause(&mut self, mark: Mark) -> Option<&mut Option<String>> {
         self.0.get_mut(&mark).map(|tries| &mut tries.cause).filter(|cause| cause.is_none())
     }

@@ -1,5 +1,8 @@
 //! Adds the label that excludes an empty node from load balancers. This is the last step before a drain is reported as
 //! `Drained`, so it also serves as the final check that the Node has not changed since its pods were listed.
+//!
+//! A mark is a cordon, taint, label, annotation or condition that decant puts on a Node and later removes. The admitted
+//! drains are those that have been allowed to start.
 
 use decant_core::Result;
 use decant_rules::model::{Mark, Node};

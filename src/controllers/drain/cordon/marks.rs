@@ -4,6 +4,10 @@
 //! decant removes only the marks that it added, and lists those in the Node's annotation `decant.dev/added`. The
 //! annotation is updated by the same patch that adds the mark, and that patch carries a resourceVersion. The list is
 //! therefore correct no matter when the process dies.
+//!
+//! A node is "held" while its annotation `decant.dev/held-since` says that decant has taken it out of service, whether
+//! or not its cordon is in place. A "hold" is that period. `CORDONS` are the two forms of cordon: `spec.unschedulable`,
+//! and a `NoSchedule` taint of decant's own.
 
 use decant_api::{CordonKind, Time, names};
 use decant_core::stamp;
@@ -66,6 +70,8 @@ pub fn mark_change(node: &Node, wanted: &WantedMarks, now: Time) -> Option<MarkC
     let removed = &(&(&before - &handed_over) - &wanted.present) - &wanted.untouched;
     let after = &(&(&before - &handed_over) - &removed) | &added;
     let record_is_right = after == before && wanted.held == node.is_held();
+    // A mark that stands for conditions needs no patch here once it is recorded, because another work queue writes the
+    // conditions.
     if record_is_right && added.iter().all(|mark| mark.is_in_the_status()) {
         return None;
     }

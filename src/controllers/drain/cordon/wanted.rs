@@ -1,6 +1,12 @@
 //! Works out which marks a Node should have, given the state of its NodeDrains. A mark is a cordon, taint, label,
 //! annotation or condition that decant adds and later removes. A cordon that is "handed over" stays on the Node, but is
 //! no longer recorded as decant's, so that a person has to lift it. This file does no I/O.
+//!
+//! A drain is "admitted" once decant has allowed it to start. A deleted drain is "released" when decant undoes its
+//! changes to the Node and removes its finalizer. A node is "held" while its annotation `decant.dev/held-since` says
+//! that decant has taken it out of service, whether or not its cordon is in place. `CORDONS` are the two forms of
+//! cordon: `spec.unschedulable`, and a `NoSchedule` taint of decant's own. An "untouched" mark is neither added nor
+//! removed.
 
 use decant_api::{Condition, NodeDrain, OnRelease, Reason, Target, names};
 use decant_core::{Crd, Custom};
@@ -16,6 +22,8 @@ impl SortedDrains {
         // If decant has cordoned the node and a drain is waiting for admission, that drain may be the one that cordoned
         // the node just before a restart.
         let waiting_drain_may_own_cordon = node.is_held() && !self.waiting.is_empty();
+        // The marks may also belong to a drain whose admission is not decided yet, whose creator has finished with it
+        // but not deleted it, or that cannot be parsed.
         let has_unsure_owner = self.has_undecided || self.is_requester_done || self.has_unreadable;
         let is_releasing = self.deleted_from(node).next().is_some();
         if waiting_drain_may_own_cordon || has_unsure_owner || is_releasing {

@@ -1,5 +1,12 @@
 //! Sends the patch that changes a Node's marks, and records the events that describe the change. A mark is a cordon,
 //! taint, label, annotation or condition that decant puts on a Node for a drain and later removes.
+//!
+//! `CORDONS` are the two forms of cordon: `spec.unschedulable`, and a `NoSchedule` taint of decant's own. A node is
+//! "held" while its annotation `decant.dev/held-since` says that decant has taken it out of service, whether or not its
+//! cordon is in place. A deleted drain is "released" when decant undoes its changes to the Node and removes its
+//! finalizer. A cordon that is "handed over" stays on the Node, but is no longer recorded as decant's. A patch is
+//! "undone" when the API server accepts it but the resulting Node lacks the change, as when a mutating webhook reverts
+//! it.
 
 use std::sync::Arc;
 
@@ -20,7 +27,8 @@ use crate::cluster::Cluster;
 pub enum Marked {
     Unchanged,
     Written,
-    /// The patch was refused or undone. The caller should try again at once, and the next patch will have fewer marks.
+    /// The patch was refused or undone, and the marks that it was to add, other than a cordon, are now delayed. The
+    /// caller should try again at once, and the next patch will leave those marks out.
     Refused,
 }
 
@@ -35,6 +43,8 @@ pub async fn mark_with_backoff(
     backoff.forget_old(&wanted, clock::now());
     let withheld = backoff.withhold(node, &mut wanted, clock::now());
     for mark in &withheld {
+        // A withheld mark is one whose next try is not due yet. `missing_cause` returns a place for the explanation
+        // only if the mark has none, so the Node's writers are looked up, and the event is recorded, only once.
         if let Some(cause) = backoff.missing_cause(*mark) {
             let message = blame(cluster, node, *mark).await;
             cluster.events.on(node, &Event::warning(EventReason::MarkContested, &message));
@@ -46,6 +56,7 @@ pub async fn mark_with_backoff(
         return Ok(Marked::Unchanged);
     }
     let mut adding = mark_change(node, &wanted, clock::now()).map(|change| change.added).unwrap_or_default();
+    // This patch does not write conditions, so they do not count as tries.
     adding.retain(|mark| !mark.is_in_the_status());
     match mark(cluster, node, &wanted, drains).await {
         Ok(Marked::Written) => {
@@ -54,7 +65,13 @@ pub async fn mark_with_backoff(
         }
         Ok(marked) => Ok(marked),
         Err(error) => {
+            // A refused patch backs off only the marks that are not cordons. One patch carries all the marks, so an
+            // objection to a label or taint would also block the cordon. A drain can continue without the other marks
+            // but not without its cordon, so the next patch tries the cordon without them. If no other mark was being
+            // added, the error is returned.
             adding.retain(|mark| !CORDONS.contains(mark));
+            // A status from 400 to 428 means that the request itself was rejected, for example by a webhook. A conflict
+            // or a deleted Node (`is_stale`), throttling (429) and server errors say nothing against the marks.
             let is_objected_to =
                 matches!(error, Error::Undone(_)) || (!error.is_stale() && matches!(error.code(), Some(400..429)));
             if adding.is_empty() || !is_objected_to {
@@ -97,6 +114,8 @@ pub async fn mark(cluster: &Cluster, node: &Node, wanted: &WantedMarks, drains: 
         return Ok(Marked::Written);
     }
     cluster.nodes.patch(node, change.patch.clone()).await?;
+    // The local cache now has the Node that the patch returned. If that Node still lacks a mark that was just added, or
+    // has one that is to be removed, the patch was undone.
     let stored = cluster.nodes.get(node.name()).filter(|stored| stored.meta.uid == node.meta.uid);
     if let Some(left) = stored.and_then(|stored| mark_change(&stored, wanted, clock::now())).filter(|left| {
         left.added.iter().any(|mark| !mark.is_in_the_status() && change.added.contains(mark))

@@ -1,6 +1,9 @@
 //! The inputs of a decision about one node. A [`Snapshot`] is taken from the stores, which are local caches that
 //! watches keep up to date. [`Facts`] holds the outcomes of the reads and writes that earlier decisions of the same
 //! reconcile asked for.
+//!
+//! A deleted drain is "released" when decant undoes its changes to the Node and removes its finalizer. A
+//! [`super::Need`] is a read or a write that a decision asks for.
 
 use std::{collections::HashMap, sync::Arc};
 

@@ -16,6 +16,12 @@
 //!
 //! A surged pod is one that decant has detached from its ReplicaSet, so that its replacement starts before it is
 //! evicted. A drain must not be released while it would leave a pod in that state.
+//!
+//! A drain is "admitted" once decant has allowed it to start. A node is "held" while its annotation
+//! `decant.dev/held-since` says that decant has taken it out of service, whether or not its cordon is in place. A
+//! cordon that is "handed over" stays on the Node, but is no longer recorded as decant's. A drain's requester is
+//! whatever created the NodeDrain. A blocker is an entry in a NodeDrain's status for a pod that keeps the drain from
+//! finishing.
 
 mod inputs;
 mod outputs;
@@ -161,6 +167,7 @@ impl Decider<'_, '_> {
         self.watch_pods_if_needed(node);
 
         let delay = self.seen.policies.first_eviction(node).filter(|(first_at, _)| now < *first_at);
+        // While a DrainPolicy's `evictionDelay` runs, only the drains that have already started may evict.
         let mut undelayed = drains.admitted_drains.clone();
         undelayed.retain(|drain| delay.is_none() || drain.has_started());
         let eviction_settings = EvictionSettings::of(node, &undelayed, now);
@@ -227,6 +234,8 @@ impl Decider<'_, '_> {
             self.steps.extend(surge_tasks.into_iter().map(|(context, task)| Step::Surge(context, task)));
             return Continue(Evictions::Unknown);
         }
+        // The settings have a `late_pod_rule` only when no drain is still evicting, and nothing is then left to
+        // confirm.
         let is_unfinished =
             eviction_settings.is_some_and(|eviction_settings| eviction_settings.late_pod_rule.is_none());
         let looks_empty = progress.remaining.is_empty();

@@ -2,6 +2,8 @@
 //! again or the end of the reconcile.
 //!
 //! A "mark" is a cordon, taint, label, annotation or condition that decant puts on a Node and later removes.
+//!
+//! A deleted drain is "released" when decant undoes its changes to the Node and removes its finalizer.
 
 use std::{fmt, sync::Arc};
 

@@ -3,6 +3,9 @@
 //! controller do not loop quickly.
 //!
 //! This file does no I/O. Its state is only in memory, so after a restart every eviction is tried again at once.
+//!
+//! A "budget" in an identifier is a PodDisruptionBudget (PDB), and a PDB "has room" when it allows a disruption. An
+//! "answer" is the API server's response to an eviction.
 
 use std::{
     collections::HashMap,
@@ -242,6 +245,8 @@ impl Attempts {
         }
         let same_budgets =
             sent.budgets.iter().map(|(uid, _)| uid).eq(context.budgets.iter().map(|budget| &budget.meta.uid));
+        // The PDB may let a pod that is not ready be evicted without allowing a disruption. A new version of such a PDB
+        // is therefore worth a retry.
         let needs_no_room = context.budget().is_some_and(|budget| {
             !context.pod.is_ready()
                 && budget.lets_unready_pods_go()

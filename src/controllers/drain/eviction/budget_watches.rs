@@ -47,6 +47,8 @@ impl BudgetWatches {
         for context in refused {
             let (Some(budget), Some(query)) = (context.budget().cloned(), context.budget_query()) else { continue };
             self.by_budget.extend(earlier.by_budget.remove_entry(&query));
+            // A surged pod is one that decant has detached from its ReplicaSet, so that its replacement starts before
+            // it is evicted.
             let has_more_to_tell = may_wait_for_a_pod(&budget) || context.is_surged();
             if has_more_to_tell && !self.by_budget.contains_key(&query) {
                 let permit =

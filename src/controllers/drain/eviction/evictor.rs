@@ -7,6 +7,9 @@
 //! - A surged pod is detached from its ReplicaSet, and waits for its replacement before it is evicted.
 //! - Staggered pods are evicted one at a time for each controller, across all nodes.
 //! - A pod that the cordon does not keep off is followed until its replacement is bound to a node.
+//!
+//! The admitted drains are those that have been allowed to start. A "slot" is one unit of a PDB's `disruptionsAllowed`,
+//! and a staggered pod has the "turn" when it is the next of its controller that may be evicted.
 
 use std::{
     cell::LazyCell,
@@ -218,6 +221,8 @@ impl<'a> Evictor<'a> {
             .flat_map(|drain| recovery::awaited_by(drain))
             .map(|one| WorkloadName::from(&one))
             .collect();
+        // For a workload whose recovery the NodeDrain's creator waits for, an eviction waits for an unready pod without
+        // a time limit.
         let patience = |is_it: &dyn Fn(&WorkloadName) -> bool| {
             if awaited.iter().any(is_it) { Patience::UntilReady } else { Patience::Limited }
         };
@@ -227,6 +232,8 @@ impl<'a> Evictor<'a> {
                 let watch = pods.staggered_siblings.entry(stagger::siblings_query(pod));
                 let watch = watch.or_insert_with_key(|query| self.reuse(&mut unused, query, &pods.changes));
                 let mut listed = watch.all_if_loaded().filter(|_| watch.check_current().is_ok());
+                // Kubernetes marks every pod of an unreachable node as not ready, so the readiness of the pods on this
+                // node is disregarded while the node is not Ready.
                 for sibling in
                     listed.iter_mut().flatten().filter(|one| !node.is_ready() && one.spec.node_name == node.name())
                 {

@@ -69,6 +69,8 @@ impl InFlight {
 
     /// Starts a task that evicts or deletes the pod. The task enqueues the node when the answer arrives.
     pub fn start(&mut self, context: &PodContext, options: RemovalOptions, trigger: Trigger) {
+        // Only an eviction under a PodDisruptionBudget that allows a disruption updates that object, so only such
+        // evictions have to be kept from racing each other.
         let is_updated =
             |budget: &&Arc<Budget>| options.removal == RemovalMethod::Evict && budget.disruptions_allowed() > 0;
         let budget = context.budget().filter(is_updated).map(|budget| budget.meta.uid.clone());

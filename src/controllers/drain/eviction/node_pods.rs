@@ -3,6 +3,9 @@
 //!
 //! A surged pod is one that decant has detached from its ReplicaSet, so that its replacement starts before it is
 //! evicted. Staggered pods are evicted one at a time for each controller.
+//!
+//! "Slots" are the disruptions that PodDisruptionBudgets allow, which the nodes share. Surge advice says whether a
+//! surge would help a pod whose eviction is refused.
 
 use std::{
     collections::{HashMap, HashSet},

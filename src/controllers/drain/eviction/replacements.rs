@@ -168,6 +168,7 @@ impl Replacements {
 /// How long the replacement of `pod` is waited for, after `returns` replacements have come back to the node. A Job's
 /// pod gets longer, because a Job waits 10 s before it replaces a pod, and doubles that each time, up to 6 minutes.
 fn longest_wait(pod: &Pod, returns: u32) -> TimeDelta {
+    // The Job's first 10 s are subtracted, because `LONGEST_WAIT` already allows time for the controller.
     let extra_backoff = if pod.is_of_a_job() { (10 << returns.min(6)).min(360) - 10 } else { 0 };
     LONGEST_WAIT + TimeDelta::seconds(extra_backoff)
 }

@@ -3,6 +3,10 @@
 //! I/O, and [`super::writer`] decides when the result is written.
 //!
 //! A "blocker" is an entry in the status for a pod that keeps the drain from finishing, with the cause and the remedy.
+//!
+//! A drain is "admitted" once decant has allowed it to start. "Held" and "hold" refer to the time from then on, while
+//! decant has the node out of service. A deleted drain is "released" when decant undoes its changes to the Node and
+//! removes its finalizer.
 
 use std::sync::Arc;
 

@@ -1,6 +1,11 @@
 //! Maintains the standard conditions that show a drain on its Node. A Node whose drain is queued gets
 //! `MaintenancePlanned`, and a Node that decant has cordoned gets `DrainInProgress` and `Drained`. The conditions have
 //! a work queue of their own, so that no eviction waits for these writes.
+//!
+//! A node is "held" while its annotation `decant.dev/held-since` says that decant has taken it out of service, whether
+//! or not its cordon is in place. A mark is something that decant has recorded as its own on the Node, and only
+//! conditions that are recorded in that way are written. A deleted drain is "released" when decant undoes its changes
+//! to the Node and removes its finalizer.
 
 use std::sync::Arc;
 
@@ -78,6 +83,7 @@ fn state_of_the_hold(node: &Node, drains: &[&Arc<NodeDrain>]) -> Option<(DrainPh
         let setback = is_open.then_some(Reason::CordonLifted).or(drain.setback());
         Some(setback.map_or(state, |reason| (DrainPhase::Draining, reason)))
     });
+    // The number is the precedence, and the lowest wins.
     let (_, phase, reason) = states
         .filter_map(|(phase, reason)| match phase {
             DrainPhase::Draining if matches!(reason, Reason::LatePods | Reason::CordonLifted) => {

@@ -1,6 +1,9 @@
 //! Maintains the status of each DrainPolicy: how many of its nodes exist, are unavailable and are queued, the state of
 //! its gates, and whether the policy is valid. A policy that cannot be decoded gets only the condition that says why it
 //! is invalid.
+//!
+//! A gate is a health check that a DrainPolicy requires before a drain starts. `Node::is_held` is true for a node that
+//! decant has taken out of service. A domain is a value of the policy's `topologyKey`, such as a zone.
 
 use chrono::TimeDelta;
 use decant_api::{ConditionType, DrainPolicy, DrainPolicyStatus, Reason, Time};

@@ -122,6 +122,8 @@ impl<'a> StatusWriter<'a> {
             let (timeout, on_timeout) = (drain.spec.timeout, drain.spec.on_timeout);
             let message =
                 format!("NodeDrain {name} timed out after {timeout} (onTimeout: {on_timeout}): {}", what_is_left(new));
+            // An event is recorded only once for each "occasion". The deadline is part of this one, so that a drain
+            // whose timeout is raised warns again if it also misses the new deadline.
             let occasion = format!("{}/{:?}", drain.identity().uid, drain.deadline());
             record(Event::warning(EventReason::DrainFailed, message).once_per(occasion));
         }

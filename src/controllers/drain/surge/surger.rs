@@ -63,6 +63,8 @@ impl Surger {
                 .map(|eligibility| record.found = Some(self.follow(eligibility, node, pod))),
         };
         match result {
+            // A conflict, or a pod that is gone, is retried at once without being reported, until there have been five
+            // failures in a row.
             Err(error) if !error.is_stale() || record.failures >= 5 => {
                 record.failures += 1;
                 record.failed = Some((error, clock::now() + retry_delay(record.failures)));
@@ -120,6 +122,7 @@ impl Surger {
             }
             patching.insert(deployment.clone(), HashSet::new());
         }
+        // The watch of the Deployment's pods may have a newer version of the pod than the watch of the node's pods has.
         let copy = pods
             .get(&pod.meta.name)
             .filter(|copy| copy.meta.uid == pod.meta.uid && copy.meta.resource_version > pod.meta.resource_version);
