@@ -1,6 +1,9 @@
 //! Connects the decision for a Machine of Cluster API or OpenShift to the control loop that all of decant's controllers
 //! share. This file builds the snapshot that the decision sees, and makes the reads and the write that the decision
 //! asks for. The loop then has the decision made again with the new facts.
+//!
+//! The safety check is the final check that a drained node may be removed, which is made before decant lets the
+//! Machine's deletion go on.
 
 use std::sync::Arc;
 

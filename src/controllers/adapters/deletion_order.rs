@@ -4,6 +4,9 @@
 //! Machine with the oldest deletionTimestamp, and it breaks ties by name. If a younger Machine took decant's
 //! control-plane lock, it would keep the lock while it waited for the older Machine, which would wait for the lock.
 //! decant therefore drains these Machines in the same order.
+//!
+//! The control-plane lock lets decant take only one control-plane node out of service at a time. A hook is an
+//! annotation that makes a Machine's deletion wait until the hook's owner removes it.
 
 use std::sync::Arc;
 

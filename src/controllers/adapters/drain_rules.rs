@@ -1,5 +1,8 @@
 //! Translates Cluster API's MachineDrainRules into the `spec.rules` of a NodeDrain, so that decant's drain skips, waits
 //! for and orders pods as those rules ask. This file does no I/O.
+//!
+//! Evict, Surge and Stagger are the ways in which a NodeDrain can move a pod. A rule with the behavior `Drain` gets
+//! whichever of them is the NodeDrain's default action.
 
 use std::{collections::BTreeSet, sync::Arc};
 

@@ -1,6 +1,9 @@
 //! Keeps Cluster API's MachineHealthChecks from deleting a Machine whose node a rollout has taken down on purpose.
 //! [`super::remediation`] decides when the Machine needs the `skip-remediation` annotation, and this file makes the
 //! reads and writes for that decision.
+//!
+//! A rollout here is a NodeRollout, which drains nodes one after another to upgrade or reboot them. `Turn::Hook` means
+//! that this install of decant serves the Machine, and that the Machine is neither paused nor being deleted.
 
 use decant_core::{Metadata, Result};
 use decant_rules::model::{ForeignMachine, kinds};

@@ -4,6 +4,9 @@
 //!
 //! This file does no I/O. A function that returns an optional patch returns `None` if the Machine needs no change. A
 //! shard is the set of Machines that one install of decant serves.
+//!
+//! A pre-drain hook makes the Machine's own controller wait, before it drains a deleted Machine's node, until the hook
+//! is removed.
 
 use decant_api::{Reason, Time, names};
 use decant_core::{stamp, text};

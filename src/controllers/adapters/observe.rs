@@ -4,6 +4,12 @@
 //!
 //! A store is a local copy of some objects that a watch keeps up to date. A shard is the set of Machines that one
 //! install of decant serves.
+//!
+//! decant's hook is a pre-drain hook on the Machine, which makes the Machine's own controller wait while decant drains
+//! the node. A `Turn` says what a Machine needs from decant at the moment, and a `Hazard` is a reason why a node is not
+//! safe to remove. Local volumes keep their data on the host. They are protected, so that a removal waits, unless the
+//! `decant.dev/allow-data-loss` annotation or a DrainPolicy allows their loss. By default the volumes of a node that
+//! has not been Ready for 5 minutes are not protected either.
 
 use std::{cell::Cell, sync::Arc};
 

@@ -2,6 +2,10 @@
 //! control loop to reach a decision, and carries the decision out.
 //!
 //! A store is a local copy of some objects that a watch keeps up to date, so it may lag behind the API server.
+//!
+//! decant's hook is a pre-drain hook on the Machine, which makes the Machine's own controller wait while decant drains
+//! the node. To release a NodeDrain is to delete it. An event's occasion is a key for its cause, and an event is not
+//! recorded again while that key stays the same.
 
 use std::sync::Arc;
 

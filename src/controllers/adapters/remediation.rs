@@ -2,6 +2,8 @@
 //!
 //! A rollout takes a node down on purpose, and a MachineHealthCheck would delete the Machine of a node that is not
 //! Ready. The Machine therefore has Cluster API's `skip-remediation` annotation while its Node has the rollout's label.
+//!
+//! A rollout here is a NodeRollout, which drains nodes one after another to upgrade or reboot them.
 
 use std::sync::Arc;
 

@@ -1,6 +1,9 @@
 //! Builds what decant tells people about the drain of a Machine of Cluster API or OpenShift: the condition on the
 //! Machine, and the event that goes with it. Both are made from a [`Wait`], which is a reason and a message. This file
 //! does no I/O.
+//!
+//! decant's hook is a pre-drain hook on the Machine, which makes the Machine's own controller wait while decant drains
+//! the node.
 
 use decant_api::{DefaultAction, EventReason, NodeDrain, Reason, names};
 use decant_core::{Custom, text};

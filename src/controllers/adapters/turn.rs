@@ -4,6 +4,9 @@
 //!
 //! Several installs of decant can divide the Machines among themselves. Each install serves one shard, which is the set
 //! of Machines that have one value of the `decant.dev/serve` label.
+//!
+//! decant's hook is a pre-drain hook on the Machine, which makes the Machine's own controller wait while decant drains
+//! the node. The control-plane lock lets decant take only one control-plane node out of service at a time.
 
 use std::sync::Arc;
 

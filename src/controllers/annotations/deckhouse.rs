@@ -69,6 +69,7 @@ fn has_stale_answer(node: &Node) -> bool {
 
 fn step(seen: &Snapshot) -> Step {
     let retraction = has_stale_answer(seen.node).then_some(Step::Retract(names::DECKHOUSE_DRAINED));
+    // The `ASKED` annotation of a NodeDrain has a digest of the `draining` value that the NodeDrain was created for.
     let serves =
         |drain: &NodeDrain, value: &str| drain.annotations().get(names::ASKED) == Some(&text::digest(&[value]));
     let Some(value) =
@@ -87,6 +88,7 @@ fn step(seen: &Snapshot) -> Step {
     // count, and a new one is created.
     match seen.own.iter().find(|drain| serves(drain, value) && seen.seen_unfinished.contains(&drain.id())) {
         None => {
+            // The UIDs of the existing NodeDrains are part of the ID, so that the new NodeDrain gets a name of its own.
             let parts: Vec<_> = [value].into_iter().chain(seen.own.iter().map(|drain| drain.identity().uid)).collect();
             let mut request = Request::new(Deckhouse.label(), &text::digest(&parts), seen.node)
                 .annotated(names::ASKED, &text::digest(&[value]));

@@ -1,6 +1,9 @@
 //! The annotation protocol of OpenShift's machine config daemon. The daemon sets the Node's `desiredDrain` annotation
 //! to `drain-ID` or `uncordon-ID`. Once decant has drained or released the node, it answers by copying that value to
 //! `lastAppliedDrain`. This file only decides the steps, and does no I/O.
+//!
+//! To release a node is to delete its NodeDrain, after which the drain controller lifts that NodeDrain's cordon. An
+//! admitted NodeDrain is one that the drain controller has allowed to start.
 
 use decant_api::{EventReason, NodeDrain, OnRelease, names};
 use decant_core::{Custom, text};

@@ -1,6 +1,9 @@
 //! The interface that each annotation protocol implements. In such a protocol, an agent asks for a drain by annotating
 //! its Node, and decant answers with another annotation. A protocol looks at a [`Snapshot`] of one Node and returns the
 //! next [`Step`], without any I/O.
+//!
+//! To release a node is to delete its NodeDrain, after which the drain controller undoes its changes to the Node. A
+//! NodeDrain cordons with either `spec.unschedulable` or a taint, as its `spec.cordon` says.
 
 use std::{collections::HashSet, sync::Arc};
 

@@ -1,6 +1,9 @@
 //! The controller that serves one annotation protocol, in which an agent asks for a drain by annotating its Node. For
 //! each Node, the controller asks the [`Protocol`] for the next step and carries the step out: it creates or deletes a
 //! NodeDrain, or writes the answer to the Node's annotations.
+//!
+//! To release a NodeDrain is to delete it. A hazard is a reason why a drained node is not safe to reboot, such as a pod
+//! that arrived after the drain.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -133,6 +136,7 @@ impl Reconciler for ProtocolTask {
             drains.of_node(key.name()).into_iter().partition(|drain| self.protocol.owns(drain));
         let is_releasing = own.iter().any(|drain| drain.is_deleting() && drain.has_finalizer());
         own.retain(|drain| !drain.is_deleting());
+        // A NodeDrain whose Node is gone, or was replaced by a new Node with the same name, serves no request.
         if let Some(orphan) = own.iter().find(|drain| drain.node_uid() != node.as_ref().map(|node| &node.meta.uid)) {
             return request::delete(drains, orphan).await.map(|()| Next::Now);
         }

@@ -1,5 +1,7 @@
 //! The Prometheus gauges about Machines. Their values are computed at each scrape from the controller's cache of
 //! Machines, so no reconcile has to update them.
+//!
+//! A hook holds a deleted Machine when the deletion is waiting for the hook's owner to remove the hook.
 
 use std::sync::Arc;
 

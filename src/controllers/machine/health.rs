@@ -1,5 +1,8 @@
 //! Works out the phase (Pending, Running or Failed) of a Machine that is not being deleted. A Machine fails when its
 //! Node is gone, or has not been Ready for the Machine's failure timeout. This file does no I/O.
+//!
+//! The link is the result of looking for the Machine's Node. It is in doubt if a Node may belong to the Machine, but
+//! decant cannot act on that Node.
 
 use decant_api::{Machine, MachinePhase, MachineStatus, Time};
 

@@ -3,6 +3,8 @@
 //! one Machine.
 //!
 //! This file reads only the controller's caches (its stores), and sends no request to the API server.
+//!
+//! The host is the physical or virtual machine, and the Node is the Kubernetes object that its kubelet registers.
 
 use std::sync::Arc;
 
@@ -89,6 +91,7 @@ fn link(machine: &Machine, candidates: &[Arc<Node>], rivals: impl Fn(&Node) -> V
         .iter()
         .find(|node| node.spec.provider_id.is_none() || node.spec.provider_id.as_deref() == provider_id(machine));
     if is_committed(machine) || (machine.is_deleting() && machine.node_ref().is_some() && current.is_none()) {
+        // A Node that cannot be linked any more matters only while the deletion could still destroy its host undrained.
         let is_at_stake = machine.spec.infrastructure_ref.is_some() && !machine.is_past_undo();
         return match (current, may_be_it) {
             (Some(node), _) => Link::Node(node.clone()),
@@ -121,6 +124,8 @@ fn link(machine: &Machine, candidates: &[Arc<Node>], rivals: impl Fn(&Node) -> V
         }
     };
 
+    // Of the Machines that claim the Node, the lowest rank wins: a Machine whose deletion has reached the drain, then a
+    // Machine that is already linked to the Node, then the oldest Machine, and then the first by name.
     let rank = |machine: &Machine| {
         (!is_committed(machine), !is_linked_to(machine, node), machine.created(), machine.name().to_owned())
     };

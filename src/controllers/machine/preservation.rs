@@ -1,5 +1,7 @@
 //! Decides whether a failed host is preserved. A Machine with `spec.preserveOnFailure` has its failed host drained and
 //! kept for that long, so that a person can debug it. This file does no I/O: the reconciler carries out the step.
+//!
+//! The host is the physical or virtual machine, and the Node is the Kubernetes object that its kubelet registers.
 
 use decant_api::{ConditionType::Preserved, Machine, MachinePhase, MachineStatus, Reason, Time, names};
 use decant_core::{Custom, stamp};
@@ -13,6 +15,7 @@ pub enum PreservationStep {
     Drain(Time),
     /// Stop the NodeDrain's evictions, if there is a NodeDrain, and leave its cordon in place.
     Suspend,
+    /// Delete the NodeDrain, if there is one, because the host is not preserved or is no longer preserved.
     Release,
 }
 
@@ -29,6 +32,7 @@ pub fn decide(
         return PreservationStep::Suspend;
     }
     let is_failed = status.phase == Some(MachinePhase::Failed);
+    // The `Expired` condition is kept until the host recovers, so that one failure is not preserved twice.
     if is_failed && status.conditions.reason(Preserved) == Some(Reason::Expired) {
         return PreservationStep::Release;
     }

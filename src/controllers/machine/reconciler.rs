@@ -4,6 +4,10 @@
 //!
 //! Reconciles work from stores, which are local copies of objects that watches keep up to date. A store may lag, so
 //! `refresh` reads an object from the API server where that matters.
+//!
+//! A preserved host is a failed host that is drained and kept for a time, so that a person can debug it. The link is
+//! the result of looking for the Machine's Node. To release a NodeDrain is to delete it, which makes the drain
+//! controller undo its changes to the Node.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -183,6 +187,8 @@ impl MachineReconciler<'_> {
         if let Some(machine) = new.or(old) {
             self.queue.enqueue(machine.object_ref());
         }
+        // `announced_removals` tells other controllers, such as the rollout controller, that a Node is being removed
+        // even if it has no NodeDrain yet.
         let removes = |machine: Option<&Machine>| machine.and_then(node_being_removed).cloned();
         if removes(old) != removes(new) {
             let mut removals = self.stores.cluster.announced_removals.lock();

@@ -1,6 +1,8 @@
 //! The two implementations of [`Requester`] for Machines. A requester is whatever creates a NodeDrain and later deletes
 //! it. These implementations say how a Machine's NodeDrains are described to people, and which commands change or
 //! cancel them.
+//!
+//! In those commands, `dmachine` is the name by which kubectl tells decant's Machine kind from other Machine kinds.
 
 use decant_api::{NodeDrain, names};
 use decant_core::{Custom, text};

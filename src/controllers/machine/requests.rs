@@ -1,6 +1,8 @@
 //! Builds, finds and deletes the NodeDrains that a Machine asks for. A Machine has one kind of NodeDrain for its
 //! deletion, and another for the preservation of its failed host. The requester label of a NodeDrain says which kind it
 //! is.
+//!
+//! A preserved host is a failed host that is drained and kept for a time, so that a person can debug it.
 
 use std::sync::Arc;
 
@@ -51,7 +53,7 @@ impl<'a> Requests<'a> {
         self.drains.iter().filter(move |drain| !drain.is_deleting() && (uid.is_none() || request::id_of(drain) != uid))
     }
 
-    /// Deletes the NodeDrains, which makes the drain controller release their nodes.
+    /// Deletes the NodeDrains, which makes the drain controller undo their changes to the Node, such as the cordon.
     pub async fn release(&self, drains: impl Iterator<Item = &Arc<NodeDrain>>) -> Result<()> {
         for drain in drains {
             request::delete(&self.cluster.drains, drain).await?;

@@ -1,6 +1,6 @@
 //! The requester (the creator and owner) of the NodeDrains that `decant drain` creates. The value of `--name`, which
-//! the code calls the hold, is the request's ID. Different names therefore give one node separate NodeDrains, each of
-//! which is released separately.
+//! the code calls the hold, is the request's ID. Different names therefore give one node separate NodeDrains, and
+//! `decant release` deletes each of them separately.
 
 use decant_api::{NodeDrain, Target};
 use decant_rules::model::Node;
@@ -21,7 +21,8 @@ impl DrainCommand {
         // The drain controller adds the finalizer later. If no controller is running, a finalizer added here would
         // block the NodeDrain's deletion.
         let request = Request::new(Self.label(), hold, node).without_finalizer();
-        // People have to type the names of these NodeDrains, so the name has no hash in it unless it would be too long.
+        // People have to type the names of these NodeDrains, so the name has no hash in it unless it would exceed the
+        // 253 characters that Kubernetes allows.
         let plain = format!("{hold}.{}", node.name());
         if plain.len() <= 253 { request.named(plain) } else { request }
     }

@@ -82,6 +82,7 @@ pub trait RequesterTask {
 /// A change to the settings of a drain, which decant's commands suggest as a remedy when the drain does not progress.
 #[derive(Clone, Copy)]
 pub enum SettingChange {
+    /// Starts a pod's replacement before the pod is removed.
     Surge,
     Stagger,
     Urgent,

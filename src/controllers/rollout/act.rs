@@ -1,5 +1,8 @@
 //! Carries out the steps that [`super::decide`] returns for a NodeRollout. Each step changes one NodeDrain, Job or
 //! Node, or the rollout itself. The reconciler takes the steps only after it has stored the rollout's status.
+//!
+//! To hold a node is to create or update its NodeDrain, and to release the node is to delete that NodeDrain. To retract
+//! a Job is to suspend it again because its container cannot start.
 
 use decant_api::{NodeRollout, OnRelease, names};
 use decant_core::{Custom, Result, stamp};

@@ -1,6 +1,8 @@
 //! Estimates how long the rest of a NodeRollout will take, for `status.secondsLeft`. The estimate assumes that every
 //! node takes as long as the latest nodes did. It divides the nodes into rounds that run together, and allows for
 //! canaries, zones, and the limits and maintenance windows of DrainPolicies. This file does no I/O.
+//!
+//! The canaries are the first `spec.canaries` nodes, which are worked on one at a time.
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -1,5 +1,8 @@
 //! The Prometheus gauges of NodeRollouts. Their values are computed at each scrape from the stores (the watch caches),
 //! so the gauges of a deleted rollout disappear with it.
+//!
+//! A soaking node is back in service after its work, and has to stay Ready for `spec.soak`. A queued drain is waiting
+//! to be admitted, which means being allowed to start.
 
 use std::sync::Arc;
 

@@ -139,6 +139,7 @@ fn with_command(job: &Job, what: &str, verb: &str) -> String {
 /// Whether the container was ended by SIGHUP, SIGINT, SIGKILL or SIGTERM, or the container runtime lost track of it. A
 /// kill for lack of memory does not count.
 fn was_killed(exit: &ContainerExit) -> bool {
+    // A process that a signal ends has the exit code 128 plus the number of the signal.
     let by_signal = [129, 130, 137, 143].contains(&exit.exit_code) && exit.reason != "OOMKilled";
     by_signal || ["Unknown", "ContainerStatusUnknown"].contains(&exit.reason.as_str())
 }

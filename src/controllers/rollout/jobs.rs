@@ -1,6 +1,10 @@
 //! Builds the manifest of the Job that runs one step of a NodeRollout (`prepare`, `work` or `verify`) for one node. A
 //! step with `host: true` runs privileged on the node itself. Any other step runs unprivileged on a different node.
 //! This file does no I/O.
+//!
+//! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). A rerun is a new Job for a
+//! step whose previous Job was rejected or cut short. A trial is a Job whose pod is like a step's pod but runs no
+//! program.
 
 use decant_api::{NodeRollout, RolloutNode, RolloutStep, names};
 use decant_core::{Cached, Custom, text};
@@ -38,10 +42,12 @@ impl StepJob {
         let rerun = if entry.reruns == 0 { String::new() } else { entry.reruns.to_string() };
         let digest =
             text::digest(&[rollout.identity().uid, entry.node_uid.as_str(), &format!("{}{rerun}", json!(step))]);
+        // The rollout's name is cut short because a Job's name has to fit in a label value of 63 characters.
         let stem: String = rollout.name().replace('.', "-").chars().take(24).collect();
         let name = format!("{}-{kind}-{}-{digest}", stem.trim_end_matches('-'), entry.attempt);
         let labels = json!({names::ROLLOUT: rollout.name(), names::STEP: kind.to_string()});
         let mut pod_labels = labels.clone();
+        // This label tells a drain of the pod's node to ignore a trial, and to wait for any other step to complete.
         pod_labels[names::POD_DRAIN[0]] = if kind == StepKind::Trial { "skip" } else { "wait-completed" }.into();
         // A trial has no deadline. At its deadline a Job deletes its pod, which would lose the reason why the pod could
         // not start.
@@ -64,7 +70,8 @@ impl StepJob {
     }
 
     /// Builds a trial: a Job whose pod is like the pod of `step`, but runs no program. The trial shows, before the node
-    /// is cordoned, whether such a pod is admitted and scheduled, and can get its image and its Secrets.
+    /// is cordoned, whether the API server and the kubelet accept such a pod, and whether the pod can be scheduled and
+    /// can get its image and its Secrets.
     ///
     /// The trial of a host step also restricts the work to the host's current boot, `boot_id`. If the work reboots the
     /// host before the kubelet has reported the pod as running, the kubelet starts the pod again afterwards, and the

@@ -1,6 +1,10 @@
 //! Gathers the inputs of [`super::decide`] for one NodeRollout. There are two kinds of input. The snapshot comes from
 //! stores, which are local copies of objects that watches keep up to date. The facts come from reads of the API server
 //! ("fresh" reads), which are made only when the decision asks for them.
+//!
+//! `is_uninstalled` means that the rollout may have been deleted only because its CRD was deleted. A `Hazard` is a
+//! reason why a drained node is not safe to reboot. `spec.expect` is a CEL expression that is true of a Node once the
+//! node has had its work.
 
 use std::{collections::HashMap, sync::Arc};
 

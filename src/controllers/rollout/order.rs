@@ -1,5 +1,8 @@
 //! Decides which of a NodeRollout's nodes are due for their work, and in what order they start. Nodes are worked on in
 //! groups: one zone at a time, with control-plane nodes apart from workers. This file does no I/O.
+//!
+//! The work is what the rollout does to each drained node, such as an upgrade or a reboot. A node is active while the
+//! rollout has it in progress. "Workers" here are the nodes outside the control plane.
 
 use decant_api::{ControlPlaneOrder, NodeRolloutSpec, Time};
 use decant_rules::{

@@ -7,6 +7,12 @@
 //!
 //! In this module, the engine is the drain controller that carries out NodeDrains in the Node's cluster. A blocker is a
 //! pod that keeps a drain from finishing, and a node is dead once it has not been Ready for 5 minutes.
+//!
+//! A `Turn` says what the Machine needs from decant at the moment. An occasion is a key that tells an event from others
+//! with the same reason, so that an unchanged event is not recorded again. The control-plane lock lets decant take only
+//! one control-plane node out of service at a time. Local volumes keep their data on the host. They are protected, so
+//! that a removal waits, unless the `decant.dev/allow-data-loss` annotation or a DrainPolicy allows their loss. By
+//! default the volumes of a node that has not been Ready for 5 minutes are not protected either.
 
 #[cfg(test)]
 mod tests;
@@ -55,10 +61,12 @@ pub enum NodeView<'a> {
     Present(&'a Node, Option<&'a NodeDrain>),
 }
 
-/// What this reconcile has found out so far. Each field answers one [`Need`], and is `None` or false until then.
+/// What this reconcile has found out so far. Each field has the result of one [`Need`], and is `None` or false until
+/// that read or write has been made.
 #[derive(Default)]
 pub struct Facts {
-    /// Whether the Machine has been read from the API server since the last slow check.
+    /// Whether the Machine has been read from the API server. The checks of local volumes and of safety reset this
+    /// field, because the Machine or its Cluster may have been paused while they ran.
     pub is_machine_fresh: bool,
     pub fresh_node: Option<Result<(), Wait>>,
     pub request: Option<Result<(), Wait>>,

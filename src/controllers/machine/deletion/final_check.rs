@@ -1,6 +1,12 @@
 //! The final check of a Machine's deletion, made just before decant deletes the infrastructure or the Node. Those steps
 //! cannot be undone, so this check reads from the API server and does not rely only on the stores, which are caches
 //! that may lag.
+//!
+//! The check confirms that no protected local volume would be lost, that a drained node is still cordoned and has no
+//! pod left to evict, and that the control plane can spare the node. A `Hazard` is a reason why the node is not safe to
+//! remove, and `Intent::End` asks about a removal, as opposed to a reboot. Local volumes keep their data on the host.
+//! They are protected, so that a removal waits, unless the `decant.dev/allow-data-loss` annotation or a DrainPolicy
+//! allows their loss.
 
 use decant_api::{Machine, NodeDrain, Reason, Target, names};
 use decant_core::{Custom, Result};

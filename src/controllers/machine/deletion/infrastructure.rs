@@ -1,6 +1,9 @@
 //! Deletes the object that a Machine's `spec.infrastructureRef` names, such as a virtual machine. Deleting that object
 //! is how decant gets rid of the host. The object can be of any kind, so this file finds the kind through API discovery
 //! and reads only the object's metadata.
+//!
+//! The host is the physical or virtual machine behind the Machine's Node. The object is called untouched while it
+//! exists and is not being deleted.
 
 use decant_api::{InfrastructureRef, Machine, Reason, Uid, names};
 use decant_core::{Cached, Custom, Error, Metadata, Query, Result, text};

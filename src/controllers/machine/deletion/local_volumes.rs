@@ -3,6 +3,9 @@
 //! The drain controller makes the same check before it admits a NodeDrain (lets it start), but that is not enough. A
 //! node that is excluded from draining never goes through that admission, and a DrainPolicy may have changed or a
 //! volume may have been added since the admission.
+//!
+//! Local volumes keep their data on the host. They are protected, so that a removal waits, unless the
+//! `decant.dev/allow-data-loss` annotation or a DrainPolicy allows their loss.
 
 use std::sync::Arc;
 

@@ -1,9 +1,19 @@
 //! The reconcile of a Machine that is being deleted. The `decide` module makes the decisions without any I/O, and asks
 //! for each fact from the API server when it needs that fact. This file makes those reads, writes the Machine's status,
-//! and only then takes the step that was decided on.
+//! and then takes the step that was decided on. There are three exceptions to that order. Evictions are stopped before
+//! the status is written. A Machine whose node is kept gets no status write. The infrastructure object is deleted while
+//! the decision is being made, but only once an earlier reconcile has stored the stage `DeletingInfrastructure`.
 //!
-//! A store is a local copy of some objects that a watch keeps up to date. The final check is the last check before
-//! decant deletes the infrastructure object or the Node.
+//! A store is a local copy of some objects that a watch keeps up to date. The final check comes just before decant
+//! deletes the infrastructure object or the Node. It confirms with the API server that no protected local volume would
+//! be lost, that a drained node is still cordoned and has no pod left to evict, and that the control plane can spare
+//! the node.
+//!
+//! The host is the physical or virtual machine behind the Node. The infrastructure object is the object that
+//! `spec.infrastructureRef` names, and deleting that object destroys the host. A hook is an annotation or spec entry of
+//! the Machine that makes the deletion wait until the hook's owner removes it. An uninstall matters because deleting
+//! the Machine CRD deletes every Machine, and no host may be destroyed for that reason. A NodeDrain is released by
+//! deleting it, after which the drain controller undoes its changes to the Node and removes its finalizer.
 
 mod decide;
 mod final_check;
@@ -31,8 +41,8 @@ use super::{
 };
 use crate::controllers::requesters::request;
 
-/// How long a passed final check stays valid. If the host is still untouched after this time, as it may be after a
-/// restart of decant, the check is repeated.
+/// How long a passed final check stays valid. If decant has not begun to delete the infrastructure object or the Node
+/// after this time, as may happen after a restart of decant, the check is repeated.
 const FINAL_CHECK_HOLDS: TimeDelta = TimeDelta::seconds(5);
 /// The intervals at which a deletion polls for something that no watch reports.
 const POLLS: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(32));
@@ -60,6 +70,9 @@ pub async fn reconcile(
 ) -> Result<Next> {
     let is_uninstalled =
         stores.crd.get(&kinds::machines().crd_name()).is_some_and(|crd| Crd(Some(crd)).may_have_deleted(machine));
+    // The store is trusted only when it shows an uninstall, because that answer destroys nothing. A store that shows no
+    // uninstall may be lagging, so the fact stays unknown, and the decision has the CRD read from the API server before
+    // it starts a drain or passes the final check.
     let facts = Facts { is_uninstalled: is_uninstalled.then_some(true), ..Facts::default() };
     run_control_loop(DeletionReconcile { stores, queue, machine, state, link: Link::None, drain: None }, facts).await
 }
@@ -113,8 +126,12 @@ impl ControlLoop for DeletionReconcile<'_> {
                         Err(obstacle)
                     } else {
                         state.final_checked_at = clock::now();
+                        // The dry run finds a missing permission while the deletion can still be undone. It also
+                        // returns the UID of the infrastructure object that is to be deleted.
                         state.infrastructure.dry_run(client, machine).await
                     });
+                // The final check may have put a newer Node in the store, so the next decision has to work out the
+                // attached volumes again.
                 facts.volumes = None;
             }
             Read::FinalCheckAgain => {
@@ -141,9 +158,9 @@ impl ControlLoop for DeletionReconcile<'_> {
         state.polls = if decision.polls { state.polls.saturating_add(1) } else { 0 };
         let poll_at = decision.polls.then(|| clock::now() + POLLS.delta(state.polls));
         let next = poll_at.into_iter().chain(decision.next).min();
-        // A preserved host has a NodeDrain of its own. If the deletion asks for a NodeDrain too, the preservation's
-        // NodeDrain is deleted only after the new one has cordoned the node, so that the node is never schedulable in
-        // between.
+        // A preserved host (a failed host that is kept for debugging) has a NodeDrain of its own. If the deletion asks
+        // for a NodeDrain too, the preservation's NodeDrain is deleted only after the new one has cordoned the node, so
+        // that the node is never schedulable in between.
         let ends_preservation =
             !matches!(decision.step, Step::Request(_)) || drain.as_ref().is_some_and(|drain| drain.is_cordoned());
         carry_out(stores, machine, link, drain.as_deref(), decision, state).await?;
@@ -169,7 +186,8 @@ async fn confirm_no_node(stores: &MachineStores, machine: &Machine) -> Result<()
     }
 }
 
-/// Writes the status and records the events, and then takes the decision's step.
+/// Writes the status if it has changed, records the events, and then takes the decision's step. Only `Step::Suspend` is
+/// taken before the write.
 async fn carry_out(
     stores: &MachineStores,
     machine: &Machine,
@@ -193,10 +211,13 @@ async fn carry_out(
     }
 
     status.summarise_deletion();
+    // An error's text may differ at every retry, and each status write triggers another reconcile at once. A status in
+    // which only that text has changed is therefore written at most once per `ERROR_REWRITE_INTERVAL`.
     let is_repeat = machine.status.as_ref().is_some_and(|old| without_error_text(old) == without_error_text(&status))
         && clock::now() < state.written_at + ERROR_REWRITE_INTERVAL;
     let mut stored = None;
     let is_news = !is_repeat && machine.status.as_ref() != Some(&status);
+    // `KeepNode` destroys nothing and ends with the Machine gone, so there is no progress that has to be stored first.
     if is_news && step != Step::KeepNode {
         let Some(written) = stores.cluster.write_status(&stores.machines, machine, &status).await? else {
             return Ok(());
@@ -212,6 +233,8 @@ async fn carry_out(
     }
     let machine = stored.as_deref().unwrap_or(machine);
     for event in events {
+        // Every reconcile decides on these two events again for as long as their cause lasts. An event's occasion is a
+        // key for its cause, and these events are recorded only when that key differs from the previous key.
         let is_repeatable = matches!(event.reason, EventReason::DrainRequeued | EventReason::KeepNodeRefused);
         if !is_repeatable || std::mem::replace(&mut state.cause, event.occasion().to_owned()) != event.occasion() {
             stores.cluster.events.on(machine, &event);
@@ -241,7 +264,11 @@ fn without_error_text(status: &MachineStatus) -> MachineStatus {
 async fn make_request(stores: &MachineStores, machine: &Machine, node: &Node, target: Target) -> Result<()> {
     let request = requests::removal(machine, node, target);
     let result = request.enforce(&stores.cluster.drains).await;
+    // A write that was based on an outdated read, or a loss of leadership, is not a problem that an operator has to
+    // fix.
     let is_worth_reporting = |error: &&Error| !error.is_stale() && !matches!(error, Error::NotLeader);
+    // The error must not replace `Drained=True`, which records that the drain was finished or skipped. It does not
+    // replace an earlier `DrainError` either, because a text that differs at each retry would cause a write each time.
     let has_nothing_better_to_say = |status: &MachineStatus| {
         let conditions = &status.conditions;
         !conditions.is_true(ConditionType::Drained)

@@ -7,6 +7,11 @@
 //! must recover.
 //!
 //! A worker is a process or person outside the controller that does the work in place of a Job.
+//!
+//! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). `hold_while_away` keeps the
+//! node cordoned even if its host registers a new Node. A node is past its guard if its host has rebooted or been
+//! replaced since the work's pod was tried out, after which that pod cannot start. `longest_blip` is how long a problem
+//! may last and still count as brief: one minute, or `spec.returnTimeout` if that is shorter.
 
 use decant_api::{Procedure, RolloutNode, RolloutStage};
 use decant_core::Custom;

@@ -1,6 +1,10 @@
 //! Cleans up after a NodeRollout's nodes. Each decision compares the status with the cluster, and deletes the
 //! NodeDrains and Jobs that no node needs any more. It also brings the rollout's marks (its labels, annotations and
 //! condition on Nodes) into line with the status. Once a deleted rollout has nothing left, its finalizer is removed.
+//!
+//! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). A node is held while the
+//! rollout keeps it cordoned with a NodeDrain, and is released by deleting that NodeDrain. An uninstall of decant
+//! deletes the NodeRollout CRD, which deletes every rollout.
 
 use std::{
     collections::{HashMap, HashSet},

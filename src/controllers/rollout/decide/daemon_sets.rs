@@ -1,6 +1,10 @@
 //! Checks that a node's DaemonSet pods are back after the node's work in a NodeRollout. Each DaemonSet that had a ready
 //! pod on the node before the work must have one again, unless the DaemonSet is no longer meant to run there. The node
 //! stays cordoned until then. The DaemonSets are noted in the rollout's status as short digests.
+//!
+//! The work is what the rollout does to each drained node, such as an upgrade or a reboot. An `entry` is the record, in
+//! the rollout's status, of one attempt (one try on one node). `longest_blip` is how long a problem may last and still
+//! count as brief: one minute, or `spec.returnTimeout` if that is shorter.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -58,8 +62,8 @@ impl Decider<'_> {
         Ok((!missing.is_empty()).then(|| format!("it has no ready pod of DaemonSet {}", text::list(missing, 3))))
     }
 
-    /// Whether the DaemonSet no longer makes a pod for the node, because the work changed the node's labels or taints, or
-    /// because somebody changed the DaemonSet.
+    /// Whether the DaemonSet no longer makes a pod for the node, because the work changed the node's labels or taints,
+    /// or because somebody changed the DaemonSet.
     fn has_left_the_node(&mut self, set: &Metadata, entry: &mut RolloutNode, node: &Node) -> Result<bool, Read> {
         let is_its_pod = |pod: &Arc<Pod>| pod.daemon_set().is_some_and(|owner| owner.uid == set.meta.uid);
         if self.seen.pods.get(&entry.node).is_none_or(|pods| pods.iter().any(is_its_pod)) {

@@ -3,6 +3,13 @@
 //!
 //! This is the last stage in which the attempt (this try on the node) can be withdrawn, which ends it without a result.
 //! If the node has never been worked on, it then goes back into service.
+//!
+//! The work is what the rollout does to each drained node, such as an upgrade or a reboot. An `entry` is the attempt's
+//! record in the rollout's status. A NodeDrain is queued until the drain controller admits it, which means letting the
+//! drain start. `Step::Hold` creates or updates the NodeDrain. `guard` makes sure that work which runs on the host
+//! cannot start again after a reboot. A hazard is a reason why the final check finds the node unsafe to reboot.
+//! `longest_blip` is how long a problem may last and still count as brief: one minute, or `spec.returnTimeout` if that
+//! is shorter.
 
 use std::sync::Arc;
 

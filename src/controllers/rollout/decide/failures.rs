@@ -1,6 +1,10 @@
 //! Handles the failed nodes of a NodeRollout: records a failure, decides when failures halt the rollout, and keeps
 //! failed nodes out of service. A failed node whose work may have begun stays cordoned, because nothing shows that its
 //! host is healthy. The cordon is left in place even when the rollout stops tracking the node, as after a skip.
+//!
+//! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). The canaries are the first
+//! `spec.canaries` nodes, which are worked on one at a time. A node is held while the rollout keeps it cordoned with a
+//! NodeDrain. A NodeDrain is admitted when the drain controller lets it start. A halted rollout begins no new work.
 
 use decant_api::{EventReason, OnRelease, Reason, RolloutNode, RolloutStage, Target, names};
 use decant_core::{Custom, text};

@@ -1,6 +1,11 @@
 //! Keeps checking the nodes that a NodeRollout has finished, for as long as the rollout runs, because work can take
 //! minutes or hours to break a host. A finished node that is not Ready is listed in `status.unready`, which stops new
 //! work from starting. If the node stays that way, it counts as failed.
+//!
+//! The work is what the rollout does to each drained node, such as an upgrade or a reboot. The canaries are the first
+//! `spec.canaries` nodes, which are worked on one at a time. A rollout halts when failures keep it from starting more
+//! work. `longest_blip` is how long a problem may last and still count as brief: one minute, or `spec.returnTimeout` if
+//! that is shorter.
 
 use std::collections::HashSet;
 

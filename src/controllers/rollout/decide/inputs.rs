@@ -1,6 +1,10 @@
 //! The inputs of a decision about a NodeRollout. The [`Snapshot`] comes from memory, mostly from stores, which are
 //! local copies of objects that watches keep up to date. The [`Facts`] come from "fresh" reads, which the API server
 //! answers directly. A decision asks for such a read by returning a [`Read`].
+//!
+//! The work is what the rollout does to each drained node, such as an upgrade or a reboot. `expect` is the CEL
+//! expression in `spec.expect`, which is true of a Node once the node has had its work. A node is due if it has yet to
+//! get the work, and active while the rollout has it in progress.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -95,6 +99,7 @@ pub enum Read {
     /// the store may not show that yet.
     OtherRollouts,
     /// Read the NodeRollout CRD, to tell whether the rollout is being deleted because decant is being uninstalled.
+    /// Deleting a CRD deletes every object of its kind.
     Crd,
     /// List the rollout's Jobs and their pods.
     FreshJobs,

@@ -8,6 +8,12 @@
 //! An attempt is one try of the rollout on one node, and an `entry` is the attempt's record in the status. An attempt
 //! passes through the stages `Preparing`, `Draining`, `Working`, `Returning`, `Verifying` and `Soaking`. A worker is a
 //! process or person outside the controller that does the work when the rollout has no `spec.work`.
+//!
+//! The work is what the rollout does to each drained node, such as an upgrade or a reboot. A node is active while an
+//! attempt on it is in progress. A revision (`spec.revision`) names one definition of the work. A stopped rollout
+//! begins no new work, for example because it is paused or because failures have halted it. `is_uninstalled` means that
+//! the rollout may have been deleted only because its CRD was deleted. `hand_over` deletes the NodeDrains of a node
+//! whose work has begun, and leaves the cordon in place.
 
 mod after_work;
 mod cleanup;
@@ -262,7 +268,8 @@ impl<'a> Decider<'a> {
         self.decision.steps.extend(self.node(node).map(|node| Step::Record(node.clone(), result)));
     }
 
-    /// Updates the moving average of how long a node takes. The time for which its drain was queued does not count.
+    /// Updates the moving average of how long a node takes, in which the latest node has a weight of one quarter. The
+    /// time for which the node's drain was waiting to start does not count.
     fn note_duration(&mut self, entry: &RolloutNode, result: &NodeResult) {
         if result.result == ResultKind::Done {
             let latest = (result.at - entry.started_at).num_seconds() - i64::from(entry.queued_seconds);

@@ -1,6 +1,9 @@
 //! The result of a decision about a NodeRollout: the new status, and the changes to make in the cluster once that
 //! status is stored. A [`Step`] here is one such change. It is not one of the rollout's `prepare`, `work` and `verify`
 //! steps, which run as Jobs.
+//!
+//! The work is what the rollout does to each drained node, such as an upgrade or a reboot. A passed-over node was
+//! blocked before it was cordoned, and was put back so that another node could start.
 
 use std::{collections::HashMap, sync::Arc};
 

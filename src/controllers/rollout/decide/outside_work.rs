@@ -4,6 +4,11 @@
 //! The two sides talk through annotations of the Node. The rollout sets [`names::WORK`] to ask for the work. The worker
 //! sets [`names::WORK_STARTED`] before it begins, and then removes [`names::WORK`] on success or sets
 //! [`names::WORK_FAILED`]. Until a worker has begun, the rollout can withdraw its request.
+//!
+//! The work is what the rollout does to each drained node, such as an upgrade or a reboot. An `entry` is the record, in
+//! the rollout's status, of one attempt (one try on one node). A stopped rollout begins no new work, for example
+//! because it is paused or because failures have halted it. In the names here, "asked" means that the Node's
+//! annotations request the work, and "unclaimed" means that no worker has begun it.
 
 use std::collections::HashSet;
 

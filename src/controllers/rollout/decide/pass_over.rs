@@ -4,6 +4,10 @@
 //!
 //! The node's NodeDrain has to be deleted, or it could be admitted later in addition to `maxParallel` others. The node
 //! is due again at once, and comes after the other nodes of its kind, worker or control plane.
+//!
+//! A NodeDrain is queued until the drain controller admits it, which means letting the drain start. A gate is a health
+//! check of a DrainPolicy, and a closed gate keeps drains queued. A due node is one that has yet to get its work. The
+//! canaries are the first `spec.canaries` nodes, which are worked on one at a time.
 
 use std::collections::{HashMap, HashSet};
 

@@ -2,6 +2,10 @@
 //! runs, and may report that the node needs no work. Then `work` and `verify` each get a trial, which is a Job that
 //! runs no program and shows whether the step's pod can start. A mistake such as a wrong image is thus found before the
 //! node is drained.
+//!
+//! The work is what the rollout does to each drained node, such as an upgrade or a reboot. An `entry` is the record, in
+//! the rollout's status, of one attempt (one try on one node). `guarded_boot_id` is the boot in which the trial of work
+//! that runs on the host passed. The work's pod can start only in that boot.
 
 use std::sync::Arc;
 

@@ -6,6 +6,11 @@
 //!
 //! A pod may also be ready for a moment and then crash. The most recently moved workloads are therefore kept in
 //! `status.movedWorkloads`, and are checked again before each later node's work and after its return to service.
+//!
+//! The work is what the rollout does to each drained node, such as an upgrade or a reboot. An `entry` is the record, in
+//! the rollout's status, of one attempt (one try on one node). A queued drain has not been allowed to start yet, and a
+//! released node is back in service after its work. `longest_blip` is how long a problem may last and still count as
+//! brief: one minute, or `spec.returnTimeout` if that is shorter.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,5 +1,9 @@
 //! Handles people's requests to retry or skip nodes of a NodeRollout. `decant rollout retry` and `decant rollout skip`
 //! make such a request by listing node names in an annotation of the rollout.
+//!
+//! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). A soaking node is back in
+//! service after its work, and has to stay Ready for `spec.soak`. `hand_over` deletes the NodeDrains of a node whose
+//! work has begun, and leaves the cordon in place.
 
 use decant_api::{RolloutNode, RolloutStage, names};
 use decant_core::Custom;

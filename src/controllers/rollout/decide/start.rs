@@ -2,6 +2,11 @@
 //! to be retried come first, and then the due nodes, which have yet to get the current revision. Nodes start one at a
 //! time until `spec.canaries` of them are done, and then up to `spec.maxParallel` at once, all from the same
 //! [`NodeGroup`].
+//!
+//! A revision (`spec.revision`) names one definition of the work. `expect` is a CEL expression that is true of a Node
+//! once the node has had its work. A NodeDrain is queued until the drain controller admits it, which means letting the
+//! drain start. A node is passed over if it was blocked before its cordon, and was put back among the due nodes so that
+//! another node could start.
 
 use std::collections::{HashMap, HashSet};
 

@@ -3,6 +3,10 @@
 //!
 //! A trial is a Job whose pod is like a step's pod but runs no program, and shows whether the step could start. A rerun
 //! is a new Job for a step whose previous Job was rejected or cut short.
+//!
+//! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). A host step has `host:
+//! true`, and runs privileged on the node itself. `longest_blip` is how long a problem may last and still count as
+//! brief: one minute, or `spec.returnTimeout` if that is shorter.
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,6 +1,12 @@
 //! The last part of each decision about a NodeRollout. It fills in the parts of the status that summarise the rest: the
 //! counts of nodes, the waiting nodes, the phase, the conditions and the estimate of the time left. It also adds an
 //! Event when the rollout halts or completes.
+//!
+//! A node is active while the rollout has it in progress, and due if it has yet to start. A rollout halts when failures
+//! keep it from starting more work. A NodeDrain is queued until the drain controller admits it, which means letting the
+//! drain start. `held_since` is set for a node whose NodeDrain a DrainPolicy keeps queued, or whose `prepare` pod the
+//! kubelet rejects. `longest_blip` is how long a problem may last and still count as brief: one minute, or
+//! `spec.returnTimeout` if that is shorter.
 
 use chrono::TimeDelta;
 use decant_api::{

@@ -4,6 +4,11 @@
 //!
 //! The work may reboot or re-image the host, so a killed pod or a missing Node is not always a failure. The stage
 //! `Returning` then looks for proof that the work was done.
+//!
+//! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). A stopped rollout begins no
+//! new work, for example because it is paused or because failures have halted it. A trial is a Job whose pod is like a
+//! step's pod but runs no program. The guard is a directory that the trial creates on the host, that the work's pod
+//! needs, and that a reboot deletes. To hold a node is to keep it cordoned with a NodeDrain.
 
 use chrono::TimeDelta;
 use decant_api::{OutsideWork, Procedure, RolloutNode, RolloutStage, Target, names};

@@ -1,6 +1,9 @@
 //! The stage of a Machine's deletion that follows the drain: waiting for the volumes of the evicted pods to detach from
 //! the node. The result is reported in the `VolumesDetached` condition. A node is called dead here once it has not been
 //! Ready for 5 minutes.
+//!
+//! The host is the physical or virtual machine behind the Node. The infrastructure object is the object that
+//! `spec.infrastructureRef` names, and deleting that object destroys the host.
 
 use decant_api::{
     ConditionType::{Terminable, VolumesDetached},

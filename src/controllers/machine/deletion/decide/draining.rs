@@ -1,6 +1,10 @@
 //! The first checks of a Machine's deletion, up to the point at which its `Drained` condition becomes true. They wait
 //! for a person's confirmation, decide whether the drain is skipped, wait for the pre-drain hooks, and then ask for a
 //! NodeDrain and copy its progress to the Machine.
+//!
+//! A hook is an annotation or spec entry of the Machine that makes the deletion wait until the hook's owner removes it.
+//! The link is the result of looking for the Machine's Node. It is in doubt if a Node may belong to the Machine, but
+//! decant cannot act on that Node. A blocker is a pod that keeps the drain from finishing.
 
 use decant_api::{
     ConditionType::{Drainable, Drained, Terminable, VolumesDetached},

@@ -3,6 +3,12 @@
 //!
 //! The point of no return is the status write that records the stage `DeletingInfrastructure` or `DeletingNode`. After
 //! that write, the deletion can no longer be undone.
+//!
+//! The host is the physical or virtual machine behind the Node. The infrastructure object is the object that
+//! `spec.infrastructureRef` names, and deleting that object destroys the host. A hook is an annotation or spec entry of
+//! the Machine that makes the deletion wait until the hook's owner removes it. The control-plane lock lets decant take
+//! only one control-plane node out of service at a time. The final check confirms with the API server that removing the
+//! node is still safe. `is_uninstalled` means that the Machine may have been deleted only because its CRD was deleted.
 
 use decant_api::{
     BlockerReason,
@@ -141,8 +147,8 @@ impl Decider<'_> {
         WAIT
     }
 
-    /// Repeats the final check if the host is still untouched. The stage is stored before anything is deleted, and a
-    /// crash or a pause can put hours between that write and the deletion.
+    /// Repeats the final check if decant has not yet begun to delete the infrastructure object or the Node. The stage
+    /// is stored before anything is deleted, and a crash or a pause can put hours between that write and the deletion.
     fn repeat_final_check(&mut self) -> Check {
         let Snapshot { machine, link, facts, .. } = *self.seen;
         let has_ended_infrastructure =

@@ -7,6 +7,12 @@
 //!
 //! Until that point, every decision runs the checks again from the first, so a check that passed earlier and would now
 //! fail is not skipped. Only the stage that is recorded in the status never moves back.
+//!
+//! The host is the physical or virtual machine behind the Node. The infrastructure object is the object that
+//! `spec.infrastructureRef` names, and deleting that object destroys the host. A hook is an annotation or spec entry of
+//! the Machine that makes the deletion wait until the hook's owner removes it. The final check confirms with the API
+//! server that removing the node is still safe. The host is untouched until the deletion of its infrastructure object,
+//! or of its Node if it has no such object, has begun.
 
 mod detaching;
 mod draining;
@@ -39,10 +45,12 @@ pub struct Snapshot<'a> {
     pub now: Time,
 }
 
-/// The answers to the reads and writes that this reconcile has made. `None` means that the question has not been asked.
+/// The results of the reads and writes that this reconcile has made. `None` means that the read or write has not been
+/// made yet.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
-    /// Whether the Machine may have been deleted only because its CRD was deleted, as happens in an uninstall.
+    /// Whether the Machine may have been deleted only because its CRD was deleted, as happens in an uninstall of
+    /// decant. Deleting a CRD deletes every object of its kind, so the Node and the host are then kept.
     pub is_uninstalled: Option<bool>,
     /// Whether a read from the API server has looked for the Node that the cache does not have.
     pub no_node: bool,
