@@ -22,16 +22,21 @@ pub struct Duration(TimeDelta);
 pub struct ParseDurationError(String);
 
 impl Duration {
+    /// Builds a duration for a constant or a default. The range is not checked, so the caller must pass a positive
+    /// number of `minutes` that is at most ten years.
     pub const fn minutes(minutes: i64) -> Self {
         Self(TimeDelta::minutes(minutes))
     }
 
-    /// Rounds `delta` up to whole minutes. The result is at least one minute and at most ten years.
+    /// Turns a computed `delta` into a round value for a field, such as the longer timeout that the command line
+    /// suggests for a drain. Fractions of a second are dropped, and the rest is rounded up to whole minutes. The result
+    /// is then clamped to between one minute and ten years.
     pub fn at_least(delta: TimeDelta) -> Self {
         Self(TimeDelta::minutes((delta.num_seconds() + 59) / 60).clamp(TimeDelta::minutes(1), LONGEST))
     }
 
     pub fn std(self) -> std::time::Duration {
+        // The conversion fails only for a negative value, and a `Duration` is positive.
         self.0.to_std().unwrap_or_default()
     }
 
@@ -128,7 +133,11 @@ impl JsonSchema for DurationOrZero {
     }
 }
 
-/// Returns the schema of a duration field whose smallest valid value is `shortest`.
+/// Returns the schema of a duration field whose smallest valid value is `shortest`. The API server evaluates the rule
+/// with Go's parser, while decant reads the stored text with the parser of the `kube` crate, and cannot decode an
+/// object whose duration that parser rejects. The pattern is therefore stricter than either parser, and allows only
+/// plain forms that both read: no sign, at most nine digits before the point and three after it, and no unit below the
+/// millisecond, which is the precision that decant keeps.
 fn schema_from(shortest: &str) -> Schema {
     json_schema!({
         "type": "string",

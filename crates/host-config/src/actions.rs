@@ -16,6 +16,7 @@ pub enum HostAction {
     Drain,
     ReloadCrio,
     RestartCrio,
+    /// An action that decant judges like a reload of CRI-O, by how the registries change.
     Special,
     None,
     Reload,

@@ -17,10 +17,13 @@ pub struct RegistryChange {
     pub new: Registries,
 }
 
-/// What to answer when the registries change in a way that is not safe.
+/// What to answer when the change to the registries has hazards. This does not affect an action that needs a drain by
+/// itself, such as a reboot.
 #[derive(Clone, Copy)]
 pub enum OnHazard {
+    /// Answer that a drain is needed. This is the default.
     Drain,
+    /// Answer [`DrainNeed::Waived`], because the user has accepted the hazards with `--allow-registry-change`.
     Allow,
 }
 
@@ -65,6 +68,7 @@ fn weigh(RegistryChange { old, new }: &RegistryChange, on_hazard: OnHazard) -> D
     if hazards.is_empty() {
         return DrainNeed::NoDrain("the registries change only in safe ways".to_owned());
     }
+    // The reason names at most three hazards, so that it stays short.
     let reason = text::list(hazards, 3);
     match on_hazard {
         OnHazard::Drain => DrainNeed::Drain(reason),

@@ -77,6 +77,7 @@ fn syntax(language: &'static str, cause: impl fmt::Display) -> FileError {
 /// A value in a document, with its path for error messages. A field that is absent or null reads as an empty string, an
 /// empty list, an empty table or false.
 pub struct Field<'a> {
+    /// The value's position in the document, such as `storage.files[0].contents`. It is empty for the root.
     pub path: String,
     tree: &'a Tree,
 }

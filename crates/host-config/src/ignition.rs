@@ -1,7 +1,12 @@
 //! Extracts `registries.conf` from an Ignition config, or from an OpenShift MachineConfig that contains such a config.
 //!
 //! Nothing is fetched. A config that takes the file's contents from anywhere but an inline data URL is an error,
-//! because the contents cannot be known here.
+//! because the contents cannot be known here. Such a config is refused as `FileError::Incomplete`, or as
+//! `FileError::Remote` if the source is another kind of URL.
+//!
+//! Ignition is the tool that writes a CoreOS host's files from a JSON config. The `path` of a `Field`, as in
+//! `entry.path`, is a position in the document, such as `storage.links[0]`. A path on the host is read with
+//! `entry.get("path")`.
 
 use std::path::Path;
 
@@ -33,7 +38,8 @@ fn in_machine_config(object: &Field) -> Result<Registries> {
     if !spec.is_present() {
         return Err(spec.expected("set"));
     }
-    // A MachineConfig that only sets kernel arguments or the like has no Ignition config.
+    // A MachineConfig that only sets kernel arguments or the like has no Ignition config. Its `spec.config` is then
+    // blank, which means absent, null or an empty table.
     let config = spec.get("config")?;
     if config.is_blank() { Ok(Registries::default()) } else { in_config(&config) }
 }
@@ -41,12 +47,16 @@ fn in_machine_config(object: &Field) -> Result<Registries> {
 fn in_config(config: &Field) -> Result<Registries> {
     check_header(&config.get("ignition")?)?;
     let storage = config.get("storage")?;
+    // If `registries.conf` is a link, its contents are in another file, and if it is a directory, it has no contents.
+    // The config does not show the registries in either case, and ignoring the entry would pass for having none.
     for kind in ["links", "directories"] {
         if let Some(entry) = find_entry(&storage.get(kind)?)? {
             return Err(FileError::Incomplete(entry.path));
         }
     }
     match find_entry(&storage.get("files")?)? {
+        // A config that does not write the file configures no registries. Comparing it with a config that does write
+        // the file therefore shows every registry as added or removed.
         None => Ok(Registries::default()),
         Some(file) => contents(&file)
             .and_then(|text| Registries::parse(&text))
@@ -62,11 +72,13 @@ fn check_header(ignition: &Field) -> Result<()> {
     }
     let others = ignition.get("config")?;
     refuse_any(others.get("merge")?)?;
-    // Generated configs spell out an empty `replace`, so only its source counts.
+    // A program that serializes Ignition's config types may write `replace` with nothing in it, such as
+    // `{"verification": {}}`. Only a `source` means that another config replaces this config.
     let replace = others.get("replace")?;
     if replace.get("source")?.text()?.is_empty() { Ok(()) } else { Err(FileError::Incomplete(replace.path)) }
 }
 
+/// Fails if `additions`, a `merge` or an `append` list, has any entry, because decant does not combine contents.
 fn refuse_any(additions: Field) -> Result<()> {
     if additions.items()?.is_empty() { Ok(()) } else { Err(FileError::Incomplete(additions.path)) }
 }

@@ -12,6 +12,7 @@ const LIMIT_MIB: u64 = 16;
 /// advance.
 pub fn read_text(source: impl Read, on_error: fn(io::Error) -> FileError) -> Result<String> {
     let mut bytes = Vec::new();
+    // Reading one byte more than the limit tells a file that is too large from a file of exactly that size.
     let mut source = source.take((LIMIT_MIB << 20) + 1);
     source.read_to_end(&mut bytes).map_err(on_error)?;
     if source.limit() == 0 {
@@ -21,6 +22,7 @@ pub fn read_text(source: impl Read, on_error: fn(io::Error) -> FileError) -> Res
         // Windows PowerShell redirects output as UTF-16.
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        // These three bytes are the optional byte-order mark of UTF-8.
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
     };
     text.filter(|text| !text.contains('\0')).ok_or(FileError::NotText)

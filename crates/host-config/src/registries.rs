@@ -26,12 +26,14 @@ pub struct RegistryEntry {
     pub blocked: bool,
     pub insecure: bool,
     pub mirror_by_digest_only: bool,
-    /// The kinds of pull that each mirror serves, keyed by the mirror's location. The value is a set, because generated
-    /// files list a mirror twice when it serves both digests and tags.
+    /// The kinds of pull that each mirror serves, keyed by the mirror's location. The order of the mirrors in the file
+    /// is dropped, so reordering them does not count as a change. The value is a set, because a file can list a mirror
+    /// twice, as the files that OpenShift generates do when a mirror serves both digests and tags.
     pub mirrors: BTreeMap<String, BTreeSet<Pull>>,
 }
 
-/// A mirror's `pull-from-mirror`.
+/// A mirror's `pull-from-mirror`, which says whether the mirror serves pulls by digest, by tag or both. An unset value
+/// means `All`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Pull {
@@ -47,6 +49,8 @@ impl Registries {
     }
 
     pub(super) fn from_document(root: &Field) -> Result<Self> {
+        // Only version 1 of the format has a top-level `registries` table, as in `[registries.search]`. That version
+        // has none of the keys that are read below, so such a file would otherwise pass for an empty configuration.
         if root.get("registries")?.is_present() {
             return Err(FileError::RegistriesV1);
         }

@@ -2,6 +2,9 @@
 //!
 //! A check is a condition that needs a read: a gate of a DrainPolicy, the policy's `requireFit`, or the search for
 //! local volumes before a removal. This file only describes the checks. The caller of [`crate::admission`] runs them.
+//!
+//! A NodeDrain is admitted when decant lets it start, which has nothing to do with admission webhooks. A gate is a
+//! health check of a DrainPolicy, which must pass (be open) before a drain may start.
 
 use std::{collections::BTreeSet, sync::Arc};
 

@@ -1,7 +1,8 @@
 //! Decides whether the removal of a node has to wait because it would destroy the data of local volumes.
 //!
-//! Admission asks this before it lets a NodeDrain with the purpose `Removal` start. The volumes themselves are found by
-//! [`crate::volumes`]. A node is called dead once it has not been Ready for 5 minutes.
+//! [`crate::admission`], which decides when queued drains may start, applies these rules to each NodeDrain with the
+//! purpose `Removal`. The volumes themselves are found by [`crate::volumes`]. A node is called dead once it has not
+//! been Ready for 5 minutes.
 
 use decant_api::{NodeDrain, Purpose, Time, names};
 use decant_core::{Custom, text};
@@ -38,6 +39,7 @@ impl DataLoss {
         if drain.spec.purpose != Purpose::Removal {
             return Self::Allowed;
         }
+        // This annotation is on the NodeDrains that decant creates for Machines of Cluster API and OpenShift.
         let is_unattended = drain.is_annotated(&[names::FOR_MACHINE]);
         let otherwise = if is_unattended { Self::AllowedIfDead } else { Self::Refused };
         Self::by_annotation(drain.annotation(names::ALLOW_DATA_LOSS), otherwise)

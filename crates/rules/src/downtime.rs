@@ -2,6 +2,8 @@
 //!
 //! The prediction allows for PodDisruptionBudgets (PDBs), for Surge, which starts a pod's replacement before the
 //! eviction, and for Stagger, which evicts a workload's pods one at a time.
+//!
+//! A placeholder is a pod with a negative priority. It only reserves spare capacity, so evicting it is not downtime.
 
 use std::collections::{BTreeMap, HashMap};
 

@@ -2,6 +2,10 @@
 //!
 //! While a drain runs, [`note`] collects its pods and its blockers in the NodeDrain's status. A blocker is a pod that
 //! delays the drain, together with the cause. [`record`] then turns that status into the DrainRecord's spec.
+//!
+//! In a record, `admitted_at` is when decant let the drain start, and `released_at` is when the NodeDrain was deleted.
+//! The requester is whatever created the NodeDrain, such as a NodeRollout. A late pod is a pod that is found on the
+//! node after the drain has finished.
 
 use std::collections::HashMap;
 
@@ -68,6 +72,7 @@ pub fn note(new: &mut NodeDrainStatus, old: &NodeDrainStatus, remaining: &[PodRe
             message: text::shorten(&blocker.message, 300),
         });
     }
+    // The key is the negated duration, so the blockers that lasted longest come first and are kept.
     kept.sort_by_key(|blocker| blocker.since - blocker.until);
     kept.truncate(MOST_BLOCKERS);
 }

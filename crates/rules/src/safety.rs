@@ -3,6 +3,9 @@
 //! A NodeDrain's `Drained=True` never changes back, so it only says that the node was empty at some point. Since then
 //! the cordon may have been lifted, or pods may have arrived. All code that acts on a finished drain therefore runs
 //! this check first, through `Cluster::check_safety`, which reads from the API server and not from a cache.
+//!
+//! The infrastructure is the server or virtual machine behind the Node. A hazard is a reason why the node is not safe.
+//! A late pod is a pod that is found on the node after the drain has finished, and that has to leave.
 
 use std::sync::Arc;
 

@@ -3,6 +3,9 @@
 //! An evicted pod is stranded if no replacement can become ready while the nodes are out of service. Each stranded pod
 //! uses up one of its PDB's allowed disruptions for good, and once none is left, the PDB's other pods cannot be
 //! evicted.
+//!
+//! In the names below, a pod is held when its PDB blocks its eviction. A [`Fit`] is the prediction of whether the
+//! evicted pods can be scheduled on other nodes.
 
 use std::collections::BTreeMap;
 

@@ -62,6 +62,8 @@ fn in_kept(old: &RegistryEntry, new: &RegistryEntry) -> Vec<String> {
 
 /// Describes the hazard, if any, in a change to the kinds of pull that one mirror of `registry` serves.
 fn in_mirror(location: &str, old: &BTreeSet<Pull>, new: &BTreeSet<Pull>, registry: &RegistryEntry) -> Option<String> {
+    // `gone` are the kinds of pull that only the old file lists for this mirror, and `come` are the kinds that only the
+    // new file lists.
     let (gone, come) = (old - new, new - old);
     if gone.len() > come.len() {
         Some(format!("loses mirror {location}"))

@@ -40,6 +40,7 @@ fn bare_registries(root: &Field) -> Result<Registries> {
     ];
     let registries = Registries::from_document(root)?;
     let has_known_key = KEYS.iter().any(|key| root.get(key).is_ok_and(|field| field.is_present()));
+    // A blank root is a file with no keys at all, such as a file that has only comments.
     if has_known_key || root.is_blank() { Ok(registries) } else { Err(FileError::Unrelated) }
 }
 
@@ -59,6 +60,7 @@ impl Language {
         match text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#')) {
             None => Self::Toml,
             Some(line) if line.starts_with('[') => Self::Toml,
+            // A TOML line has `=` after its key, whereas a YAML line has `:`. A `#` starts a comment in both.
             Some(line) if line.matches(['=', ':', '#']).next() == Some("=") => Self::Toml,
             Some(_) => Self::Yaml,
         }

@@ -4,6 +4,11 @@
 //! read (see [`crate::checks`]). A drain of a control-plane node also needs the control-plane lock, which lets only one
 //! such node be out of service at a time. A node is called held while it has an admitted NodeDrain, and dead once it
 //! has not been Ready for 5 minutes.
+//!
+//! Admission here has nothing to do with admission webhooks. A gate is a health check of a DrainPolicy, which must pass
+//! (be open) before a drain may start. The fit check predicts whether a node's pods can be scheduled elsewhere, and an
+//! open fit question is a fit check whose result is pending. A held node differs from a cordoned node, since anybody
+//! can cordon a node.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},

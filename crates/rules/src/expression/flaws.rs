@@ -2,6 +2,12 @@
 //!
 //! A NodeRollout's `spec.expect` is normally false until the work on a node is done, so a false result does not reveal
 //! a mistake. These functions tell an expression that is not true yet from one that can never be evaluated.
+//!
+//! CEL's `has(a.b)` tests whether a field exists. The parser represents it as the selection `a.b` with `select.test`
+//! set, and the names `is_a_question` and `asked_about` below both refer to such a test.
+//!
+//! No function here changes the expression. They take it as `&mut` only because they walk it with [`children`], which
+//! returns mutable references so that `limits.rs` can rewrite the tree.
 
 use cel::{
     Context, ExecutionError, IdedExpr,
@@ -40,11 +46,11 @@ const OPTIONAL_IN_ENTRIES: &str = "blockOwnerDeletion controller features lastHe
 
 /// Describes the first field of `node` that the expression reads although no Node has such a field.
 pub fn unknown_field(tree: &mut IdedExpr, node: &Value) -> Option<String> {
-    // A field that is guarded by `has()` is not reported, because the expression allows for its absence. It may belong
-    // to a later version of Kubernetes.
     if let Some(field) = unknown_field_of_entries(tree, node) {
         return Some(format!("the entries of a list that the expression loops over have no field {field}"));
     }
+    // A field that is tested with `has()` is not reported, because the expression allows for its absence. The field may
+    // belong to a later version of Kubernetes.
     let is_a_question = matches!(&tree.expr, Expr::Select(select) if select.test);
     match fields_of(&tree.expr) {
         Some(_) if is_a_question => None,
@@ -52,7 +58,10 @@ pub fn unknown_field(tree: &mut IdedExpr, node: &Value) -> Option<String> {
         None => {
             let mut asked_about = false;
             children(&mut tree.expr).into_iter().find_map(|child| {
-                // The operands after a `has()` are evaluated only if the field exists.
+                // Once an operand is a `has()` of an unknown field, the later operands are skipped, because in
+                // `has(a.b) && a.b.c` they matter only if the field exists. This is an approximation. It skips those
+                // operands whatever the operator is and whichever fields they read, and it does not recognize a `has()`
+                // that is nested in an operand, as in `!has(a.b) || a.b.c`.
                 asked_about |=
                     matches!(&child.expr, Expr::Select(select) if select.test && is_unknown(&child.expr, node));
                 if asked_about { None } else { unknown_field(child, node) }
@@ -99,6 +108,8 @@ pub fn with_every_key(tree: &mut IdedExpr, node: &Value) -> Value {
             && let Some(section) = node.get_mut(section).and_then(Value::as_object_mut)
             && let Some(map) = section.entry(map).or_insert_with(|| serde_json::json!({})).as_object_mut()
         {
+            // The values of all these maps are text. "1" also converts to a number, so an `int()` around the value does
+            // not stop the evaluation either.
             map.entry(key).or_insert_with(|| "1".into());
         }
     }

@@ -18,17 +18,20 @@ use regex_lite::RegexBuilder;
 
 /// The name of the checking function. It is not a valid CEL identifier, so a user's expression cannot call it.
 const CHECK: &str = "@check";
-/// The total size in bytes of the values that one evaluation may build.
+/// The total size of the values that one evaluation may build, in bytes (8 MiB).
 const MOST_BUILT: usize = 8 << 20;
 
 /// A regular expression match cannot be interrupted, and its time grows with the size of the text times the size of the
-/// compiled pattern. Both sizes are therefore limited.
+/// compiled pattern. Both sizes are therefore limited. This is the limit on the text, in bytes (16 KiB).
 const LONGEST_MATCHED: usize = 16 << 10;
+/// The limit on the memory of a compiled pattern, in bytes (64 KiB).
 const LARGEST_PATTERN: usize = 64 << 10;
 
 /// Returns true once the time allowed for the evaluation has run out.
 pub type IsLate = Arc<dyn Fn() -> bool + Send + Sync>;
 
+/// Returns the direct subexpressions of `expr`. A comprehension is the loop that a macro such as `all` or `map`
+/// becomes.
 pub fn children(expr: &mut Expr) -> Vec<&mut IdedExpr> {
     match expr {
         Expr::Call(call) => call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
@@ -57,7 +60,8 @@ pub fn add_checks(expr: &mut IdedExpr) {
     let checked = match &mut expr.expr {
         Expr::Comprehension(fold) => vec![&mut fold.loop_cond],
         Expr::Call(call) if [operators::ADD, "matches"].contains(&call.func_name.as_str()) => {
-            // A loop's accumulator is not checked, because each of its elements was counted when it was added.
+            // A loop's accumulator is not checked, because each of its elements was counted when it was added. The
+            // parser gives accumulators names that start with `@`, such as `@result`, which a user cannot write.
             let is_gathered =
                 |argument: &IdedExpr| matches!(&argument.expr, Expr::Ident(name) if name.starts_with('@'));
             call.args.iter_mut().filter(|argument| !is_gathered(argument)).collect()
@@ -100,6 +104,9 @@ impl Limited {
     pub fn evaluate(&self, expr: &IdedExpr, scope: &Context) -> Result<Value, String> {
         self.built.store(0, Ordering::Relaxed);
         let result = (!(self.is_late)()).then(|| scope.resolve(expr));
+        // The limits are checked again, and even a good result is discarded if a limit was exceeded. CEL's `||` and
+        // `&&` ignore an error in one operand when the other operand decides the result, so the checking function's
+        // error may have been lost.
         match (objection(self.built.load(Ordering::Relaxed), &self.is_late), result) {
             (None, Some(result)) => result.map_err(|error| error.to_string()),
             (cause, _) => Err(cause.unwrap_or_default().to_owned()),
@@ -107,6 +114,8 @@ impl Limited {
     }
 }
 
+/// Implements CEL's `text.matches(pattern)`, which searches `text` for a regular expression, with limits on the sizes
+/// of the text and the pattern.
 #[expect(clippy::needless_pass_by_value, reason = "the library passes its arguments so")]
 fn matches(This(text): This<Arc<String>>, pattern: Arc<String>) -> Result<bool, ExecutionError> {
     let fail = |cause: String| ExecutionError::function_error("matches", cause);
@@ -117,6 +126,7 @@ fn matches(This(text): This<Arc<String>>, pattern: Arc<String>) -> Result<bool, 
     Ok(pattern.map_err(|error| fail(error.to_string()))?.is_match(&text))
 }
 
+/// Returns which limit the evaluation has exceeded, if any, given that it has `built` this many bytes of values.
 fn objection(built: usize, is_late: &IsLate) -> Option<&'static str> {
     (built > MOST_BUILT)
         .then_some("it builds more than 8 MiB of values")
@@ -125,6 +135,8 @@ fn objection(built: usize, is_late: &IsLate) -> Option<&'static str> {
 
 /// Estimates the size of `value` in bytes.
 fn size(value: &Value) -> usize {
+    // The estimated bytes that each list item, map key and map value takes apart from its contents. Without this, a
+    // list of empty strings or empty lists would count as nothing however long it grew.
     const OVERHEAD: usize = 48;
     match value {
         // A loop passes its condition to the checking function at each iteration, and does not keep that value.
@@ -136,6 +148,7 @@ fn size(value: &Value) -> usize {
         }
         Value::String(text) => text.len(),
         Value::Bytes(bytes) => bytes.len(),
+        // Any other value, such as a number, counts as 8 bytes.
         _ => 8,
     }
 }

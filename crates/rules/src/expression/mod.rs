@@ -2,6 +2,10 @@
 //!
 //! A DrainPolicy's object gate sees the variables `object` and `node`, and a NodeRollout's `spec.expect` sees only
 //! `node`. The expressions run inside the controller, so their length, depth, time and memory are all limited.
+//!
+//! A gate is a health check of a DrainPolicy, which must pass (be open) before a drain may start. An object gate
+//! evaluates an expression on Kubernetes objects. An objection is the reason why an expression is not true, as text for
+//! the user.
 
 mod flaws;
 mod limits;
@@ -17,10 +21,12 @@ use decant_core::text;
 
 use self::limits::Limited;
 
+/// The longest expression, in characters.
 const LONGEST: usize = 2048;
 /// The parser and the evaluator are recursive, so these two limits prevent a stack overflow.
 const DEEPEST_NESTING: u16 = 24;
 const DEEPEST_TREE: usize = 64;
+/// CEL's type names, which parse as variables in an expression such as `type(x) == int`.
 const TYPE_NAMES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 
 pub struct Expression {
@@ -146,6 +152,7 @@ fn find_paths(tree: &mut IdedExpr, local: &[String], depth: usize, paths: &mut B
         find_paths(&mut fold.iter_range, local, depth + 1, paths)?;
         inner.extend([fold.iter_var.clone(), fold.accu_var.clone()].into_iter().chain(fold.iter_var2.clone()));
     }
+    // A loop's first child is its range, which was visited above without the loop's own variables.
     let done = usize::from(matches!(tree.expr, Expr::Comprehension(_)));
     limits::children(&mut tree.expr)
         .into_iter()

@@ -1,6 +1,8 @@
 //! Works out which fields of the variable `node` a CEL expression reads.
 //!
-//! The result is used to look for misspelt fields, and to tell which Nodes look the same to an expression.
+//! `flaws.rs` uses the paths to look for misspelt fields. `Expression::part_read_of` uses them to cut a Node down to
+//! the part that the expression can read. Nodes for which that part is equal get the same result, and a change to any
+//! other field, such as a heartbeat, cannot change the result.
 
 use cel::{
     IdedExpr,
@@ -33,8 +35,10 @@ fn text_of(literal: &IdedExpr) -> Option<&str> {
     if let Expr::Literal(LiteralValue::String(text)) = &literal.expr { Some(text) } else { None }
 }
 
-/// Returns every path into the Node that the expression reads or tests with `in`.
+/// Returns every path into the Node that the expression reads or tests with `in`. The tree is not changed, and is
+/// `&mut` only because [`children`] requires that.
 pub fn read_by(tree: &mut IdedExpr) -> Vec<Vec<String>> {
+    // `'key' in node.a` depends only on that one key, so its path is `a.key` and not the whole of `a`.
     let asked_about = match &tree.expr {
         Expr::Call(call) if call.func_name == operators::IN => match call.args.as_slice() {
             [key, map] => text_of(key).and_then(|key| with_field(map, key)),
@@ -48,7 +52,10 @@ pub fn read_by(tree: &mut IdedExpr) -> Vec<Vec<String>> {
     }
 }
 
-/// Copies the value at the path `fields` from `from` into `to`, along with as many of the enclosing maps as exist.
+/// Copies the value at the path `fields` from `from` into `to`, keeping what earlier calls have copied. If the path
+/// reaches a list or a scalar before its end, as it does for `'f' in node.metadata.finalizers`, that value is copied
+/// whole. Each enclosing map that `from` has is created in `to` without its other keys, and may stay empty. An
+/// expression can then still tell a missing key from a missing map.
 pub fn copy(fields: &[String], from: &Value, to: &mut Value) {
     let (Some((field, rest)), Value::Object(source)) = (fields.split_first(), from) else { return to.clone_from(from) };
     if !to.is_object() {

@@ -29,8 +29,8 @@ use self::{
 };
 use crate::model::Node;
 
-/// Judges the drain of the nodes for which `is_going` is true, together with the nodes that decant has already taken
-/// out of service. All of these nodes must be in the inventory's `examined`.
+/// Judges the drain of the nodes for which `is_going` is true, together with the held nodes, which decant has already
+/// taken out of service for other NodeDrains. All of these nodes must be in the inventory's `examined`.
 pub fn judge(inventory: &Inventory, is_going: impl Fn(&Node) -> bool) -> Fit {
     let problem = Problem::new(inventory, |node| node.is_held() || is_going(node));
     let start = problem.start();
@@ -39,6 +39,7 @@ pub fn judge(inventory: &Inventory, is_going: impl Fn(&Node) -> bool) -> Fit {
     let mut fit = Fit { waiting_for_their_node, pinned_to_their_node, ..Fit::default() };
     let run = |(order, choice)| simulate(&problem, &start, order, choice);
     (fit.verdict, fit.message) = match simulate::trials().map(run).find(|outcome| !outcome.unplaced.is_empty()) {
+        // `i32::MIN` is the lowest priority, so the proof starts from every pod that is not being drained.
         Some(_) if proof::cannot_fit(&problem, &problem.occupancy_from(i32::MIN)) => {
             let best = run((Order::HardestFirst, Choice::Fullest));
             fit.without_room = best.unplaced.iter().map(|pod| pod.replacement.pod.clone()).collect();

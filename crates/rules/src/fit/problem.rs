@@ -1,4 +1,5 @@
-//! Turns the inventory of the cluster into the scheduling problem that the fit check simulates and reasons about.
+//! Turns the inventory of the cluster into the scheduling problem that the fit check simulates and reasons about. The
+//! fit check predicts whether the pods of drained nodes can be scheduled on the other nodes.
 //!
 //! The going nodes are the nodes to be drained, and the departing pods are the pods that the drain removes from them.
 //! The moving pods are the replacements that need another node, and all other pods are staying. A placeholder is a pod
@@ -124,6 +125,7 @@ impl<'a> Problem<'a> {
     /// Returns the state that a simulation starts from, which has the staying pods. Placeholders are left out if every
     /// moving pod may preempt them.
     pub fn start(&self) -> Occupancy {
+        // Priority 0 leaves out exactly the placeholders, and `i32::MIN` leaves out no pod.
         self.occupancy_from(if self.moving.iter().all(|pod| pod.preempts_below >= 0) { 0 } else { i32::MIN })
     }
 

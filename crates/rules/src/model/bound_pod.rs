@@ -1,7 +1,8 @@
 //! A compact view of a scheduled pod, with what the scheduler counts against the pod's node.
 //!
-//! The fit check and the downtime forecast need every pod of the cluster. A [`BoundPod`] is small enough for that even
-//! in a large cluster, because replicas share the parts that are equal.
+//! Two predictions need every pod of the cluster: the fit check (whether the pods of drained nodes can be scheduled
+//! elsewhere) and the downtime forecast (which workloads would have no ready pod). A [`BoundPod`] is small enough for
+//! that even in a large cluster, because replicas share the parts that are equal.
 
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 

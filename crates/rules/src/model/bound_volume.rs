@@ -2,6 +2,8 @@
 //!
 //! The fit check uses it to find where a pod can run, and the check for local volumes uses it to find the data that a
 //! node's removal would destroy.
+//!
+//! The fit check predicts whether the pods of drained nodes can be scheduled on the other nodes.
 
 use std::collections::BTreeMap;
 

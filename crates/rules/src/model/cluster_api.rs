@@ -25,6 +25,7 @@ impl WorkloadCluster {
     /// `cluster.x-k8s.io/paused` does not count, because on a Cluster it stops only the Cluster's own controller and
     /// not the Machines.
     pub fn is_paused(&self) -> bool {
+        // `PAUSED[0]` is `decant.dev/paused`.
         self.spec.paused || self.meta.annotations.has(names::PAUSED[0])
     }
 }

@@ -3,6 +3,9 @@
 //!
 //! decant puts a pre-drain hook on such a Machine, and drains the node in place of the Machine's own controller when
 //! the Machine is deleted. A shard is a named subset of these Machines that is served under its own Lease.
+//!
+//! A pre-drain hook makes the Machine's own controller wait before it drains the node, until the hook's owner removes
+//! the hook. It is an annotation in Cluster API, and an entry of `spec.lifecycleHooks.preDrain` in OpenShift.
 
 use chrono::TimeDelta;
 use decant_api::{Reason, Time, Uid, index, names};
@@ -282,6 +285,8 @@ impl ForeignMachine {
         Some(as_text.unwrap_or(in_seconds)).filter(|timeout| *timeout > TimeDelta::zero())
     }
 
+    /// Returns the time from which the Machine's drain timeout is counted, or `None` if the drain is queued or decant
+    /// has recorded no time.
     pub fn drain_since(&self) -> Option<Time> {
         self.meta.annotations.get(names::DRAIN_SINCE)?.parse().ok()
     }
@@ -297,6 +302,7 @@ impl ForeignMachine {
         condition.or(annotated.map(|(reason, message)| (reason.to_owned(), message.to_owned())))
     }
 
+    /// Returns the reason with which decant removed its hook during the Machine's deletion.
     pub fn drain_result(&self) -> Option<Reason> {
         self.meta.annotations.get(names::DRAIN_RESULT)?.parse().ok()
     }

@@ -29,6 +29,8 @@ pub enum Mark {
 
 pub type Marks = BTreeSet<Mark>;
 
+/// The two forms of cordon: `spec.unschedulable`, which `kubectl cordon` sets, and decant's own `NoSchedule` taint
+/// `decant.dev/cordoned`. A NodeDrain's `spec.cordon` chooses the form.
 pub const CORDONS: [Mark; 2] = [Mark::Unschedulable, Mark::CordonTaint];
 
 impl From<CordonKind> for Mark {

@@ -2,6 +2,9 @@
 //!
 //! A cordon is either `spec.unschedulable` or decant's own `NoSchedule` taint. A [`Node`] also tracks how long it has
 //! been cordoned or not Ready, because the Node object does not record that reliably.
+//!
+//! A node is held when decant has taken it out of service for an admitted NodeDrain, which is a NodeDrain that decant
+//! has let start. Held differs from cordoned, because anybody can cordon a node or lift the cordon of a held node.
 
 use decant_api::{ConditionStatus, ConditionType, CordonKind, Time, index, names};
 use decant_core::{Cached, HasEvents, Identity, IndexKey, Meta, Query, Result};

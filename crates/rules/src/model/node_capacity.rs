@@ -1,6 +1,7 @@
 //! A Node together with its allocatable resources and its volume attachment limits.
 //!
-//! The fit check reads these when it needs them. The controller's cache of Nodes does not keep them.
+//! The fit check, which predicts whether the pods of drained nodes can be scheduled elsewhere, reads these when it
+//! needs them. The controller's cache of Nodes does not keep them.
 
 use std::collections::BTreeMap;
 

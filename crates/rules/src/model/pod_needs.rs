@@ -1,7 +1,8 @@
 //! The scheduling constraints of a pod that are not in its [`super::Placement`] or its [`super::PodUsage`]: pod
 //! affinity, topology spread, preemption, and the features that decant cannot simulate.
 //!
-//! The fit check reads these only for the pods that a drain would remove from their node.
+//! The fit check, which predicts whether the pods of drained nodes can be scheduled elsewhere, reads these only for the
+//! pods that a drain would remove from their node.
 
 use decant_api::LabelSelector;
 use decant_core::Labels;

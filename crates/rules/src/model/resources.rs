@@ -34,6 +34,7 @@ fn units(quantity: &str) -> Option<f64> {
     let suffix = &quantity[number.len()..];
     let power = |suffixes: &[&str]| suffixes.iter().zip(0..).find(|(own, _)| **own == suffix).map(|(_, power)| power);
     let binary = power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).map(|power| 1024_f64.powi(power));
+    // The empty suffix is at index 3, so subtracting 3 gives the power of 1000.
     let decimal = power(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]).map(|power| 1000_f64.powi(power - 3));
     Some(number.parse::<f64>().ok()? * binary.or(decimal)?)
 }

@@ -21,6 +21,7 @@ struct Subject {
 impl RoleBinding {
     /// Returns the namespace of the first ServiceAccount among the subjects.
     pub fn namespace_of_subject(&self) -> Option<&str> {
+        // Users and groups have no namespace. A namespace's name is a DNS label of at most 63 characters.
         self.subjects.iter().map(|subject| subject.namespace.as_str()).find(|name| text::is_dns_label(name, 63))
     }
 }

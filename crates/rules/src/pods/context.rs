@@ -109,6 +109,8 @@ impl PodContext {
         Some(kinds::pods().within(&self.pod.meta.namespace).selected_by(self.budget()?.spec.selector.as_ref()?))
     }
 
+    /// Whether the pod has to leave the node. `late_pod_rule` is `None` until the drain has finished, and then says
+    /// which of the pods that are found on the node must still leave.
     pub fn must_go(&self, late_pod_rule: Option<LatePodRule>) -> bool {
         self.treatment.must_go(&self.pod, late_pod_rule)
     }

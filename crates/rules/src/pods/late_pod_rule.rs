@@ -2,6 +2,9 @@
 //!
 //! Most late pods have to leave like any other pod. The exception is a pod that somebody started on the drained node on
 //! purpose, such as a debug shell or a maintenance Job.
+//!
+//! Such a pod is said to have been sent to the node: it was created after the drain finished, and it tolerates the
+//! cordon or sets `spec.nodeName`.
 
 use decant_api::{NodeDrain, Purpose, Time};
 
@@ -11,6 +14,7 @@ use crate::model::{Node, Pod};
 /// Says which pods must still leave the node of a finished drain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LatePodRule {
+    /// When the drain finished.
     pub completed: Time,
     /// If the cordon was lifted and put back, the time until which the node could take new pods.
     pub open_until: Option<Time>,

@@ -2,6 +2,9 @@
 //!
 //! A pod's treatment is what the drain does with the pod, and in which order. This file looks up the facts, such as the
 //! matching rule and the pod's DaemonSet, and `treatment.rs` makes the decision.
+//!
+//! A NodeDrain is admitted when decant lets it start, which has nothing to do with admission webhooks. A node can have
+//! several admitted NodeDrains, which the code calls its holders.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -57,6 +60,7 @@ impl ClusterSnapshot<'_> {
         let namespace = self.namespaces.get(&pod.meta.namespace).map_or(&no_labels, |namespace| &namespace.meta.labels);
         // decant cannot read a DaemonSet of another API group, so it assumes that the DaemonSet exists.
         let has_daemon_set = pod.is_of_a_foreign_daemon_set() || self.with_daemon_set.contains(&pod.meta.uid);
+        // The rules of the node's NodeDrains take precedence over the rules of the DrainPolicies.
         let of_a_holder = self.admitted_drains.iter().find_map(|drain| {
             let (index, rule) = policy::first_match(&drain.spec.rules, pod, namespace)?;
             Some((ActionSource::DrainRule(drain.name().to_owned(), index), rule))

@@ -9,6 +9,7 @@ use decant_api::{PodRule, RuleAction, Time, names};
 use super::late_pod_rule::LatePodRule;
 use crate::model::Pod;
 
+/// The default order of pods with a system-critical priority class, which are evicted after ordinary pods (order 0).
 const CRITICAL_ORDER: i64 = 1000;
 /// The order of decant's own pod, which is higher than any order that a rule can set.
 pub const OWN_POD_ORDER: i64 = i64::MAX;
@@ -77,7 +78,7 @@ pub struct PodFacts<'a> {
     pub own_pod: Option<OwnPod>,
     /// The first rule that matches the pod, and the object that the rule is in.
     pub rule: Option<(ActionSource, &'a PodRule)>,
-    /// When the first of the node's admitted NodeDrains finished.
+    /// When the first of the node's admitted NodeDrains, which are those that decant has let start, finished.
     pub drained_at: Option<Time>,
 }
 
@@ -118,6 +119,7 @@ pub fn treatment(pod: &Pod, facts: &PodFacts) -> Treatment {
         (treatment.order, treatment.source) = (rule.order.map_or(treatment.order, i64::from), source.clone());
     }
     let came_after_the_drain = facts.drained_at.is_some_and(|at| pod.meta.created() >= at);
+    // A Job's pod that tolerates the cordon or sets `spec.nodeName` is taken to have been sent to the node on purpose.
     let is_sent_job = pod.is_of_a_job() && pod.gets_past_a_cordon();
     let is_maintenance = came_after_the_drain && is_sent_job;
     if is_maintenance && !matches!(treatment.action, PodAction::Stay(_)) {

@@ -3,6 +3,10 @@
 //! decant takes out one control-plane node at a time, which the control-plane lock enforces. It also waits while
 //! another control-plane node is cordoned or not Ready, and does not remove the last node of a role. A node is called
 //! held while it has an admitted NodeDrain, and dead once it has not been Ready for 5 minutes.
+//!
+//! A NodeDrain is admitted when decant lets it start, which has nothing to do with admission webhooks. A held node is
+//! released when its NodeDrains are deleted. Held differs from cordoned, because anybody can cordon a node. The members
+//! are the control-plane nodes, and a role is running either the API server or etcd.
 
 use std::{collections::HashSet, sync::Arc};
 

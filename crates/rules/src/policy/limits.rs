@@ -3,6 +3,10 @@
 //! A node is called held while decant has taken it out of service for an admitted NodeDrain. A node is called dead once
 //! it has not been Ready for 5 minutes. A dead node is excused from `maxUnavailable` and `minAvailable`, unless most of
 //! the policy's nodes are not Ready.
+//!
+//! A NodeDrain is admitted when decant lets it start, which has nothing to do with admission webhooks. Held differs
+//! from cordoned, because anybody can cordon a node. A gate is a health check of a DrainPolicy, which must pass (be
+//! open) before a drain may start.
 
 use std::{collections::BTreeSet, sync::Arc};
 

@@ -1,5 +1,6 @@
 //! The rules that limit when a node may be taken out of service: the DrainPolicies, with their limits and maintenance
-//! windows, and the built-in protection of the control plane. [`crate::admission`] applies them to the queue of drains.
+//! windows, and the built-in protection of the control plane. [`crate::admission`] applies them to the queue of drains,
+//! to decide which drains may start.
 
 mod control_plane;
 mod limits;

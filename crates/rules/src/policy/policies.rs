@@ -2,6 +2,9 @@
 //! valid, paused or outside their windows, and which of their rules matches a pod.
 //!
 //! The limits that need a count of nodes are in `limits.rs`.
+//!
+//! A gate is a health check of a DrainPolicy, which must pass (be open) before a drain may start. A window is a
+//! recurring period in which the policy lets drains start.
 
 use std::sync::Arc;
 

@@ -19,7 +19,8 @@ impl Wait {
         Self { reason, message: message.into(), suggestion: None, awaited_node: None }
     }
 
-    /// Whether the drain is only waiting to be admitted, so that new pods should prefer other nodes.
+    /// Whether the drain is only waiting in the queue to be allowed to start, so that new pods should prefer other
+    /// nodes.
     pub fn is_queued(&self) -> bool {
         matches!(self.reason, Reason::Queued | Reason::ControlPlaneBusy)
     }

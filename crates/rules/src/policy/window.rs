@@ -23,6 +23,7 @@ fn openings(window: &Window, now: Time) -> impl Iterator<Item = Time> {
                 || window.days.iter().any(|listed| *listed as u32 == day.weekday().num_days_from_monday())
         })
         .filter_map(move |day| {
+            // If a change of the clocks skips the start time, try each later minute, for up to a day, until one exists.
             let mut local = (0..=24 * 60).map(|minutes| day.and_time(window.start) + TimeDelta::minutes(minutes));
             local.find_map(|local| zone.from_local_datetime(&local).earliest()).map(|opens| opens.to_utc())
         })

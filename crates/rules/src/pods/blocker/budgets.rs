@@ -1,7 +1,8 @@
 //! Explains why a PodDisruptionBudget (PDB) blocks the eviction of a pod, and what an operator can do about it.
 //!
-//! The API server's refusal says little, so the cause is worked out from the PDB's status and from its other pods. Some
-//! messages suggest Surge, which starts a pod's replacement before the pod is evicted.
+//! The API server's refusal says little, so the cause of the blocker (the pod that delays the drain) is worked out from
+//! the PDB's status and from its other pods. Some messages suggest Surge, which starts a pod's replacement before the
+//! pod is evicted.
 
 use std::sync::Arc;
 

@@ -3,6 +3,9 @@
 //! A message gives the cause and then the remedy, and is shown after the names of the pods that it applies to. It never
 //! contains the pod's own name, so that pods with the same cause share one message. It also contains nothing that
 //! changes with time alone, such as an age.
+//!
+//! A pod is held back while it waits for other pods of the node to leave first. A wave is the set of pods that have the
+//! same eviction order.
 
 mod budgets;
 mod list;
