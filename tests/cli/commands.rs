@@ -226,7 +226,11 @@ fn plan_needs_no_crds_and_foresees_what_the_engine_then_does() {
     let plan = |flags: &[&str]| {
         serde_json::from_str::<Value>(&s.decant(&[&["plan", node.name(), "-o=json"], flags].concat()).stdout).unwrap()["nodes"][0].take()
     };
+    // In a cluster of one node, a replacement would have nowhere to run.
+    assert_eq!(plan(&["--surge"]).each("/blockers").len(), 2);
+    let spare = s.node("spare");
     let (foreseen, surged) = (plan(&[]), plan(&["--surge"]));
+    s.delete(&spare);
     assert_eq!([foreseen.each("/blockers").len(), surged.each("/blockers").len()], [2, 1]);
     assert!(surged.each("/pods").iter().any(|pod| pod["action"] == "Surge"));
     assert_eq!(writes_by_operator(&s), 0);

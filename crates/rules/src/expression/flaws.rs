@@ -45,28 +45,29 @@ const OPTIONAL_IN_ENTRIES: &str = "blockOwnerDeletion controller features lastHe
                                    names reason recursiveReadOnlyMounts sizeBytes timeAdded userNamespaces value";
 
 /// Describes the first field of `node` that the expression reads although no Node has such a field.
+///
+/// A field that the expression tests with `has()` is not reported, because the expression allows for its absence. Such
+/// a field may belong to a later version of Kubernetes.
 pub fn unknown_field(tree: &mut IdedExpr, node: &Value) -> Option<String> {
+    let tested = paths_tested_with_has(tree);
+    unknown_field_outside(&tested, tree, node)
+}
+
+fn paths_tested_with_has(tree: &mut IdedExpr) -> Vec<Vec<String>> {
+    if matches!(&tree.expr, Expr::Select(select) if select.test) {
+        return Vec::from_iter(fields_of(&tree.expr));
+    }
+    children(&mut tree.expr).into_iter().flat_map(paths_tested_with_has).collect()
+}
+
+fn unknown_field_outside(tested: &[Vec<String>], tree: &mut IdedExpr, node: &Value) -> Option<String> {
     if let Some(field) = unknown_field_of_entries(tree, node) {
         return Some(format!("the entries of a list that the expression loops over have no field {field}"));
     }
-    // A field that is tested with `has()` is not reported, because the expression allows for its absence. The field may
-    // belong to a later version of Kubernetes.
-    let is_a_question = matches!(&tree.expr, Expr::Select(select) if select.test);
     match fields_of(&tree.expr) {
-        Some(_) if is_a_question => None,
+        Some(fields) if tested.iter().any(|path| fields.starts_with(path)) => None,
         Some(fields) => why_unknown(&fields, node),
-        None => {
-            let mut asked_about = false;
-            children(&mut tree.expr).into_iter().find_map(|child| {
-                // Once an operand is a `has()` of an unknown field, the later operands are skipped, because in
-                // `has(a.b) && a.b.c` they matter only if the field exists. This is an approximation. It skips those
-                // operands whatever the operator is and whichever fields they read, and it does not recognize a `has()`
-                // that is nested in an operand, as in `!has(a.b) || a.b.c`.
-                asked_about |=
-                    matches!(&child.expr, Expr::Select(select) if select.test && is_unknown(&child.expr, node));
-                if asked_about { None } else { unknown_field(child, node) }
-            })
-        }
+        None => children(&mut tree.expr).into_iter().find_map(|child| unknown_field_outside(tested, child, node)),
     }
 }
 
@@ -123,10 +124,6 @@ fn compares_text_with_another_type(tree: &IdedExpr, scope: &Context) -> bool {
     [operators::EQUALS, operators::NOT_EQUALS].contains(&call.func_name.as_str())
         && call.args.iter().any(is_not_text)
         && call.args.iter().any(|operand| matches!(scope.resolve(operand), Ok(cel::Value::String(_))))
-}
-
-fn is_unknown(expr: &Expr, node: &Value) -> bool {
-    fields_of(expr).is_some_and(|fields| why_unknown(&fields, node).is_some())
 }
 
 fn why_unknown(fields: &[String], node: &Value) -> Option<String> {
@@ -200,6 +197,7 @@ mod tests {
             ("node.status.allocatable['nvidia.com/gpu'] == '8' && !node.spec.unschedulable", None),
             ("node.status.conditions.filter(c, c.type == 'Patched')[0].status == 'True'", None),
             ("node.status.conditions.exists(c, c.reason == 'Patched')", None),
+            ("!has(node.status.ofTheFuture) || node.status.ofTheFuture.enabled", None),
             ("has(node.status.ofTheFuture) && node.status.ofTheFuture.enabled", None),
             (
                 "node.status.nodeinfo.kernelVersion == '6.12'",

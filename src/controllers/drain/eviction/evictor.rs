@@ -79,9 +79,14 @@ impl<'a> Evictor<'a> {
     /// Starts watching the pods of `node`. The watch ends when the result is dropped.
     pub fn watch(&self, node: &Node) -> NodePods {
         let changes = Batcher::new(self.queue.clone(), node.object_ref());
+        let watch = self.cluster.pods.join(&kinds::pods_on(node.name()), changes.callback());
+        // A rollout may be watching these pods already, and a watch that has listed its pods announces only changes.
+        if watch.is_loaded() || watch.problem().is_some() {
+            changes.enqueue();
+        }
         NodePods {
             node_uid: node.meta.uid.clone(),
-            watch: self.cluster.pods.join(&kinds::pods_on(node.name()), changes.callback()),
+            watch,
             surges: SurgeRecords::default(),
             surge_advice: HashMap::new(),
             node_name: node.name().to_owned(),
