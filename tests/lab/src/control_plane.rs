@@ -162,8 +162,8 @@ impl Lab {
             "--listen-peer-urls={peer_url}",
             "--initial-advertise-peer-urls={peer_url}",
             "--initial-cluster=default={peer_url}",
-            "--heartbeat-interval=10",
-            "--election-timeout=100",
+            "--heartbeat-interval=100",
+            "--election-timeout=500",
         ];
         let etcd = Etcd::start(&sandbox, go(bin, "etcd", &etcd), etcd_url.clone(), sandbox.path("etcd"))?;
         let disabled =
