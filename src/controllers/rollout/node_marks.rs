@@ -22,8 +22,12 @@ pub(super) async fn annotate(nodes: &Store<Node>, node: &Node, annotations: Valu
 
 /// Sets the Node's `MaintenanceInProgress` condition on behalf of `rollout`, or removes it if `rollout` is `None`.
 pub(super) async fn set_condition(nodes: &Store<Node>, node: &Node, rollout: Option<&str>) -> Result<()> {
-    let Some(node) = nodes.latest(node) else { return Ok(()) };
-    nodes.patch_status(&node, json!({"conditions": [marks::condition(rollout, clock::now())]})).await
+    // The drain controller writes its own conditions at about this time. The work would not wait for another reconcile.
+    decant_runtime::retrying(async || {
+        let Some(node) = nodes.latest(node) else { return Ok(()) };
+        nodes.patch_status(&node, json!({"conditions": [marks::condition(rollout, clock::now())]})).await
+    })
+    .await
 }
 
 pub(super) async fn protect(nodes: &Store<Node>, node: &Node, rollout: &str, wanted: Protection) -> Result<()> {

@@ -152,7 +152,7 @@ fn with_version(object: &impl Cached, mut patch: Value) -> Value {
 /// Runs `write`, and retries it up to 10 times if it loses a race with another writer. A write that failed in this way
 /// has already read the object into the store again.
 ///
-/// This is for commands. In a controller, the work queue retries the whole reconcile.
+/// This is mostly for commands. In a controller, the work queue retries the whole reconcile.
 pub async fn retrying<T>(write: impl AsyncFn() -> Result<T>) -> Result<T> {
     for _ in 0..10 {
         match write().await {

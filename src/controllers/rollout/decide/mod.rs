@@ -102,6 +102,8 @@ pub fn decide(seen: &Snapshot, facts: &Facts) -> Result<Decision, Read> {
         },
     };
     decider.decide()?;
+    // A Job starts last, so that its Node has the condition `MaintenanceInProgress` before the work can reboot the host.
+    decider.decision.steps.sort_by_key(|step| matches!(step, Step::StartJob(..)));
     let next = decider.deadlines.into_iter().filter(|at| *at > seen.now).min();
     Ok(Decision { next, ..decider.decision })
 }
