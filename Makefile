@@ -22,7 +22,8 @@ test:
 	cargo test --locked --no-run
 	cargo test --locked --lib --no-fail-fast -- $(ONLY) > $(TARGET)/unit-tests.log 2>&1 & unit=$$!; \
 	cargo test --locked --test scenarios -- --test-threads=14 $(ONLY); scenarios=$$?; \
-	wait $$unit; unit=$$?; cat $(TARGET)/unit-tests.log; [ $$unit = 0 ] && [ $$scenarios = 0 ]
+	if wait $$unit; then grep '^test result' $(TARGET)/unit-tests.log; else cat $(TARGET)/unit-tests.log; exit 1; fi; \
+	exit $$scenarios
 
 # The tests of the rules need no client and no control plane.
 test-rules:

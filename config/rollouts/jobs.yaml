@@ -17,6 +17,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch, create, patch, delete]
+  # decant ends the pod of work that cannot start by setting its activeDeadlineSeconds.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
   # An Event is the only sign that the pod of a Job was refused.
   - apiGroups: [""]
     resources: [events]

@@ -160,7 +160,7 @@ pub fn machine_for(node: &Node) -> Machine {
         ..MachineSpec::default()
     };
     let mut machine = Machine::new(node.name(), spec);
-    let is_its_own = |(key, _): &(&str, &str)| *key != names::EXCLUDE_FROM_LOAD_BALANCERS || !node.is_held();
+    let is_its_own = |(key, _): &(&str, &str)| *key != names::EXCLUDE_FROM_LOAD_BALANCERS || !node.is_out_of_service();
     for (key, value) in node.meta.labels.iter().filter(is_its_own) {
         machine.labels_mut().insert(key.to_owned(), value.to_owned());
     }

@@ -47,7 +47,7 @@ impl DrainOutlook {
         let desired = node.meta.annotations.get(names::OPENSHIFT_DESIRED).filter(|value| value.starts_with("drain-"));
         // A request that was answered counts only while decant still has the node cordoned.
         let is_requested = desired.is_some_and(|desired| {
-            node.is_held() || node.meta.annotations.get(names::OPENSHIFT_APPLIED) != Some(desired)
+            node.is_out_of_service() || node.meta.annotations.get(names::OPENSHIFT_APPLIED) != Some(desired)
         });
         Self {
             evictions: if is_requested { Evictions::AlreadyRequested } else { Evictions::New },

@@ -138,7 +138,7 @@ async fn ask(
         // A request that is still queued is withdrawn, so that the drain does not start later, when nobody is watching.
         // A request that was on the Node before this command ran is left in place.
         let is_own = verb == Verb::Drain && earlier.as_deref() != Some(value);
-        let is_queued = |node: &Node| !is_answered(node) && !node.is_held();
+        let is_queued = |node: &Node| !is_answered(node) && !node.is_out_of_service();
         let withdraw = async || match current().filter(|node| is_own && is_asked(node)).filter(|node| is_queued(node)) {
             Some(node) => set_desired(&store, &node, earlier.as_deref()).await.map(|()| Withdrawal::Done),
             None => Ok(Withdrawal::TooLate),

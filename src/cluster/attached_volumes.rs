@@ -37,7 +37,7 @@ impl Cluster {
             }
             self.read_context(&pod).await?;
             let late_pod_rule = drain.and_then(|drain| LatePodRule::of(drain, node));
-            if self.snapshot(node, std::slice::from_ref(&pod)).must_go(&pod, late_pod_rule) {
+            if self.snapshot(node, std::slice::from_ref(&pod)).must_leave(&pod, late_pod_rule) {
                 continue;
             }
             for claim in pod.claims() {

@@ -28,7 +28,8 @@ impl Cluster {
     pub async fn read_nodes_and_pods(&self, mut examined: HashSet<String>) -> Result<Inventory> {
         let mut nodes = Vec::new();
         self.client.for_each(&kinds::nodes(), |json| NodeCapacity::read(json).map(|node| nodes.push(node))).await?;
-        examined.extend(nodes.iter().filter(|node| node.node.is_held()).map(|node| node.node.name().to_owned()));
+        examined
+            .extend(nodes.iter().filter(|node| node.node.is_out_of_service()).map(|node| node.node.name().to_owned()));
 
         let (mut reader, mut pods, mut whole) = (BoundPodReader::default(), Vec::new(), HashMap::<_, Vec<_>>::new());
         let keep = |json: &str| {

@@ -107,7 +107,7 @@ impl Cluster {
         let (fresh_node, drain) = tokio::try_join!(self.nodes.refresh(node.name()), self.read_again(drain))?;
         let node = fresh_node.filter(|fresh| fresh.meta.uid == node.meta.uid);
         let going = match (&node, &drain) {
-            (Some(node), Some(drain)) => self.that_must_go(node, drain, pods.clone()).await?,
+            (Some(node), Some(drain)) => self.that_must_leave(node, drain, pods.clone()).await?,
             _ => Vec::new(),
         };
         Ok(FreshNode { node, drain, pods, going })
@@ -121,7 +121,7 @@ impl Cluster {
     }
 
     /// Returns the `pods` that the finished `drain` does not allow to remain on the node.
-    async fn that_must_go(&self, node: &Node, drain: &NodeDrain, mut pods: Vec<Arc<Pod>>) -> Result<Vec<Arc<Pod>>> {
+    async fn that_must_leave(&self, node: &Node, drain: &NodeDrain, mut pods: Vec<Arc<Pod>>) -> Result<Vec<Arc<Pod>>> {
         pods.retain(|pod| !pod.is_finished());
         for pod in &pods {
             self.read_context(pod).await?;
@@ -136,7 +136,7 @@ impl Cluster {
         }
         let snapshot = self.snapshot(node, &pods);
         snapshot.policies.why_unknown(node).map_or(Ok(()), Err)?;
-        pods.retain(|pod| snapshot.must_go(pod, LatePodRule::of(drain, node)));
+        pods.retain(|pod| snapshot.must_leave(pod, LatePodRule::of(drain, node)));
         Ok(pods)
     }
 }

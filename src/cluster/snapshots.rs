@@ -4,13 +4,13 @@
 //!
 //! A drain is "admitted" once decant has allowed it to start. "Own pod" means a pod of decant itself.
 
-use std::sync::Arc;
+use std::{cell::LazyCell, sync::Arc};
 
 use decant_api::{DefaultAction, index};
 use decant_core::{Custom, Result};
 use decant_rules::{
     model::{ControlPlaneRole, Node, OnNode, Pod, kinds},
-    pods::{ClusterSnapshot, PodContext, allow_for_an_unready_node, is_own_pod},
+    pods::{AfterTheDrain, ClusterSnapshot, PodContext, allow_for_an_only_node, allow_for_an_unready_node, is_own_pod},
     policy::Policies,
 };
 use strum::VariantArray;
@@ -60,9 +60,10 @@ impl Cluster {
         node: &Node,
         pods: Vec<Arc<Pod>>,
         default_action: DefaultAction,
+        after: AfterTheDrain,
         now: decant_api::Time,
     ) -> Vec<PodContext> {
-        let snapshot = self.snapshot(node, &pods);
+        let (snapshot, nodes) = (self.snapshot(node, &pods), LazyCell::new(|| self.nodes.all()));
         let context = |pod: Arc<Pod>| {
             // PodDisruptionBudgets are indexed by one label that their selector requires. `None` finds those that
             // require no label.
@@ -72,6 +73,7 @@ impl Cluster {
             budgets.sort_by(|one, other| one.meta.name.cmp(&other.meta.name));
             let mut context = PodContext::new(pod, &snapshot, budgets).with_default(default_action);
             allow_for_an_unready_node(&mut context, node, now);
+            allow_for_an_only_node(&mut context, node, after, || &nodes);
             context
         };
         pods.into_iter().map(context).collect()

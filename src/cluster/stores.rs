@@ -10,7 +10,7 @@ use decant_api::{DrainPolicy, NodeDrain, Purpose, Uid, names};
 use decant_core::{Custom, Metadata, Result};
 use decant_rules::{
     history::HistoryLimits,
-    model::{BoundVolume, Budget, Node, Pod, kinds},
+    model::{BoundVolume, Node, Pod, PodDisruptionBudget, kinds},
 };
 use decant_runtime::{
     Client, Lease, Prometheus, Queue, Reconciler, Recorder, RetryLimiter, SharedRead, SharedWatches, Store, StoreGroup,
@@ -39,7 +39,7 @@ pub struct Cluster {
     pub drains: Store<NodeDrain>,
     pub policies: Store<DrainPolicy>,
     pub namespaces: Store<Metadata>,
-    pub budgets: Store<Budget>,
+    pub budgets: Store<PodDisruptionBudget>,
     pub daemon_sets: Store<Metadata>,
     /// The control-plane lock: a Lease that names the one control-plane node that decant has taken out of service.
     pub lock: Store<Lease>,

@@ -51,6 +51,15 @@ fn files_are_merged_as_kubectl_merges_them() {
 }
 
 #[test]
+fn a_default_kubeconfig_that_cannot_be_read_is_named() {
+    let home = tempfile::tempdir().unwrap();
+    let status = || run(Command::new(DECANT).arg("status").env_clear().env("HOME", home.path()));
+    status().fails(2, "no kubeconfig found");
+    std::fs::create_dir_all(home.path().join(".kube/config")).unwrap();
+    status().fails(2, ".kube/config");
+}
+
+#[test]
 fn a_token_file_may_end_in_a_newline() {
     let s = Scene::shared();
     let token = s.lab.sandbox.write(&s.name("token"), s.lab.user_token("operator") + "\n").unwrap();

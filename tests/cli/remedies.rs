@@ -153,6 +153,32 @@ fn on_a_default_install_surge_is_offered_with_the_command_that_grants_its_rights
 }
 
 #[test]
+fn surge_is_not_advised_on_a_cluster_of_one_node() {
+    let s = Scene::own();
+    let node = s.node("a");
+    s.workload("Deployment", "web", 1, none());
+    s.budget("web", json!({"minAvailable": 1}), 1);
+    let blocker = s.blocker(&ask(&s, &node, "command"), "BudgetUnsatisfiable");
+    assert_contains(blocker.text("/message"), "Surge cannot help, since no other node could run");
+    assert!(blocker["suggestion"].is_null() && !s.status(&node).contains("use Surge"));
+}
+
+#[test]
+fn an_urgent_drain_is_first_in_the_queue() {
+    let s = Scene::shared();
+    s.policy(json!({"paused": true}));
+    let drain = |short, fields| s.create(objects::drain(&s.name(short), s.node(short).name()).with(spec(fields)));
+    let drains = [drain("a", none()), drain("b", json!({"urgent": true}))];
+    drains.iter().for_each(|drain| drop(s.until(drain, |drain| drain["status"]["phase"] == "Queued")));
+    let report: Value = serde_json::from_str(&s.decant(&["status", "-o", "json"]).ok()).unwrap();
+    let [older, urgent] = drains.map(|drain| {
+        let view = report.each("/drains").iter().find(|view| view["name"] == drain.name());
+        view.unwrap()["queuePosition"].as_u64().unwrap()
+    });
+    assert!(urgent < older);
+}
+
+#[test]
 fn releasing_nothing_fails_only_if_the_node_is_held_under_another_name() {
     let s = Scene::shared();
     let node = s.node("a");

@@ -114,7 +114,10 @@ fn undo_puts_back_every_hook_and_setting_and_tells_whoever_follows() {
     s.until(&machine, |machine| machine["status"]["deletionStage"] == "PreDrainHooks");
     let rescue = json!({"lifecycleHooks": {"preDrain": null}, "drain": {"onTimeout": "DeletePods"}});
     s.patch(&machine, spec(rescue).with(annotated("decant.dev/allow-data-loss", "")));
-    s.wait("the blocker to be shown", || following.log().contains("To relax PodDisruptionBudget db").then_some(()));
+    // The plan, which is printed before the deletion, names the same remedy.
+    let shows_the_blocker =
+        || Some(following.log().split_once(": Draining")?.1.contains("To relax PodDisruptionBudget db"));
+    s.wait("the blocker to be shown", || shows_the_blocker().filter(|is_shown| *is_shown));
 
     let undone = s.decant(&["undo", node.name()]);
     assert_contains(&undone.stderr, "the pre-drain hook Backup of Machine");

@@ -126,10 +126,10 @@ fn a_workload_that_can_only_run_on_the_node_is_waited_for_once_the_node_is_back(
             template(spec(json!({"nodeSelector": {"kubernetes.io/hostname": node.name()}}))),
         );
     }
-    let rollout = s.rollout(json!({"returnTimeout": "20s", "maxFailures": 9}));
+    let rollout = s.rollout(json!({"maxFailures": 9}));
     report_done(&s, &first);
     report_done_and_break(&s, &second);
-    s.listed(&rollout, "failures", &second, "Soaking", &format!("StatefulSet {}/two has 0 ready pods", s.id));
+    s.times_out(&rollout, &second, "Soaking", &format!("StatefulSet {}/two has 0 ready pods", s.id));
     assert_eq!(s.settles(&rollout, "Halted"), [1, 0, 1]);
     assert!(s.was_never_cordoned(&untouched));
 }
@@ -237,14 +237,14 @@ fn a_workload_that_crashes_after_it_had_recovered_halts_the_rollout_until_its_no
     [&second, &third]
         .into_iter()
         .for_each(|node| drop(s.patch(node, spec(json!({"taints": [{"key": "other", "effect": "NoSchedule"}]})))));
-    let rollout = s.rollout(json!({"returnTimeout": "10s", "nodeSelector": others}));
+    let rollout = s.rollout(json!({"nodeSelector": others}));
     report_done(&s, &first);
     s.asked(&second);
 
     [&first, &spare].into_iter().for_each(|node| drop(s.patch(node, annotated(CRASHES_PODS, ""))));
     s.pods("web").iter().for_each(|pod| s.remove(pod));
     report_done(&s, &second);
-    s.listed(&rollout, "failures", &second, "Soaking", &format!("Deployment {}/web has 0 ready pods", s.id));
+    s.times_out(&rollout, &second, "Soaking", &format!("Deployment {}/web has 0 ready pods", s.id));
     assert!(s.was_never_cordoned(&third));
     s.decant(&["rollout", "skip", &s.id, second.name()]).ok();
     report_done(&s, &third);

@@ -69,8 +69,9 @@ fn a_node_goes_through_every_stage_and_nothing_is_left_behind() {
 fn a_host_that_never_returns_stays_cordoned_and_halts_the_rollout() {
     let s = Scene::shared();
     let [_, lost, untouched] = [s.node("a"), s.node_with("b", annotated(AFTER_REBOOT, "never")), s.node("c")];
-    let rollout = s.rollout(rebooting(json!({"returnTimeout": "15s"})));
-    s.listed(&rollout, "failures", &lost, "Returning", "it was not back within 15s: it is not Ready");
+    let rollout = s.rollout(rebooting(none()));
+    let failure = s.times_out(&rollout, &lost, "Returning", "it is not Ready");
+    assert_contains(failure.text("/message"), "it was not back within 1s: it is not Ready");
     assert_eq!(s.settles(&rollout, "Halted"), [1, 0, 1]);
     s.event(&rollout, "RolloutHalted", "more than maxFailures");
     // Its hold is not to be lifted by accident.

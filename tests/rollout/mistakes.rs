@@ -39,6 +39,18 @@ fn work_that_cannot_start_after_the_drain_is_taken_back_and_its_node_returned() 
 }
 
 #[test]
+fn work_that_starts_just_as_it_is_stopped_keeps_its_node_cordoned() {
+    let s = Scene::shared();
+    let node = s.node_with("a", instead_of("work", "no-image-until-stopped"));
+    let rollout = s.rollout(json!({"work": step("hang")}));
+    s.listed(&rollout, "active", &node, "Working", "work cannot start");
+    s.decant(&["rollout", "pause", &s.id]).ok();
+    s.listed(&rollout, "failures", &node, "Working", "work began just as decant was stopping it");
+    s.give_it_time();
+    assert!(s.now(&node).is_cordoned());
+}
+
+#[test]
 fn a_command_that_the_image_lacks_fails_the_node_and_returns_it() {
     let s = Scene::shared();
     let node = s.node("a");

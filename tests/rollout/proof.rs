@@ -127,13 +127,14 @@ fn a_worker_serves_only_its_own_revision() {
 fn a_host_step_that_the_kubelet_never_reported_does_not_start_again_after_its_reboot() {
     let s = Scene::shared();
     let node = s.node("a");
-    let rollout = s.rollout(json!({"reboot": true, "work": step("reboot-unreported"), "returnTimeout": "8s"}));
+    let rollout = s.rollout(json!({"reboot": true, "work": step("reboot-unreported")}));
     await_reboot(&s, &node);
     s.give_it_time();
     let mut boots: Vec<_> =
         s.versions(&node).iter().map(|(_, node)| node["status"]["nodeInfo"]["bootID"].clone()).collect();
     boots.dedup();
     assert_eq!(boots.len(), 2, "the host rebooted more than once");
+    s.patch(&rollout, spec(json!({"returnTimeout": "1s"})));
     s.listed(&rollout, "failures", &node, "Returning", "it is not known whether the work was done");
     assert!(s.now(&node).is_cordoned());
 }

@@ -62,6 +62,18 @@ impl Scene {
         ["done", "skipped", "failed"].map(|count| settled["status"]["nodes"][count].as_u64().unwrap())
     }
 
+    /// Waits until `node` is active at this stage, with these words, and makes that wait run out. Returns the node's
+    /// failure. A short `returnTimeout` from the start would also fail a healthy node that a busy machine has slowed.
+    #[track_caller]
+    pub fn times_out(&self, rollout: &Value, node: &Value, stage: &str, words: &str) -> Value {
+        self.listed(rollout, "active", node, stage, words);
+        let timeout = self.now(rollout)["spec"]["returnTimeout"].clone();
+        self.patch(rollout, spec(json!({"returnTimeout": "1s"})));
+        let failure = self.listed(rollout, "failures", node, stage, words);
+        self.patch(rollout, spec(json!({"returnTimeout": timeout})));
+        failure
+    }
+
     /// Waits until a pod of a rollout's step is running.
     pub fn running_step(&self, rollout: &Value, step: &str) -> Value {
         let labels = format!("decant.dev/rollout={},decant.dev/step={step}", rollout.name());

@@ -57,8 +57,8 @@ pub const WORK: &str = "decant.dev/work";
 pub const WORK_FAILED: &str = "decant.dev/work-failed";
 /// Node and Job annotation: the work has been started, and must not be started again.
 pub const WORK_STARTED: &str = "decant.dev/work-started";
-/// Job annotation: decant has suspended the work's Job again, because its container could not start. The value is the
-/// reason.
+/// Job or pod annotation: decant has suspended the work's Job again, or ended its pod, because the container could not
+/// start. The value is the reason.
 pub const WORK_RETRACTED: &str = "decant.dev/work-retracted";
 /// Node annotation: the rollout and the number of its attempt that asked for the work, as `NAME/NUMBER`.
 pub const WORK_ATTEMPT: &str = "decant.dev/work-attempt";

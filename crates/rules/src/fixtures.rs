@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    model::{Budget, Node, Pod},
+    model::{Node, Pod, PodDisruptionBudget},
     pods::{ActionSource, BudgetPods, PodAction, PodContext, Treatment, stagger::StaggerTurn, surge::SurgeState},
 };
 
@@ -54,11 +54,12 @@ pub fn context(pod: Arc<Pod>) -> PodContext {
         budget_pods: BudgetPods::Unknown,
         surge: SurgeState::Unchecked,
         surge_advice: None,
+        has_no_other_node: false,
         stagger: StaggerTurn::Now,
     }
 }
 
-pub fn budget(name: &str, fields: Value) -> Arc<Budget> {
+pub fn budget(name: &str, fields: Value) -> Arc<PodDisruptionBudget> {
     object(name, json!({"metadata": {"namespace": "shop"}, "spec": {"selector": {}}}), fields)
 }
 

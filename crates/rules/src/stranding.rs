@@ -14,14 +14,14 @@ use decant_core::text;
 
 use crate::{
     fit::Fit,
-    model::Budget,
+    model::PodDisruptionBudget,
     pods::{Cause, PodAction, PodContext, Urgency, surge::SurgeState},
 };
 
 /// Returns the pods that would never be evicted, each with the cause. `going` are the pods of all the nodes that are
 /// drained together, in the order of the nodes.
 pub fn held_for_ever<'a>(going: &[&'a PodContext], fit: &Fit) -> Vec<(&'a PodContext, Cause)> {
-    let mut by_budget = BTreeMap::<_, (&Budget, Vec<&PodContext>)>::new();
+    let mut by_budget = BTreeMap::<_, (&PodDisruptionBudget, Vec<&PodContext>)>::new();
     for context in going.iter().filter(|context| uses_up_a_disruption(context)) {
         if let Some(budget) = context.budget() {
             by_budget.entry(&budget.meta.uid).or_insert((budget, Vec::new())).1.push(context);
@@ -51,7 +51,7 @@ fn why_stranded(context: &PodContext, fit: &Fit) -> Option<&'static str> {
     causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
 }
 
-fn held_by<'a>(budget: &Budget, pods: &[&'a PodContext], fit: &Fit) -> Vec<(&'a PodContext, Cause)> {
+fn held_by<'a>(budget: &PodDisruptionBudget, pods: &[&'a PodContext], fit: &Fit) -> Vec<(&'a PodContext, Cause)> {
     // A PDB that allows no disruption now will allow this many once all its pods are healthy.
     let at_best = usize::try_from(budget.status.expected_pods - budget.status.desired_healthy).unwrap_or_default();
     let allowed = Some(budget.disruptions_allowed()).filter(|allowed| *allowed > 0).unwrap_or(at_best);

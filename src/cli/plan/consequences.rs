@@ -76,7 +76,7 @@ impl Consequences {
             cluster.with_lasting_claims(local_volumes(&cluster.read_host_volumes().await?, &going, &staying)).await
         };
         let volumes = read_volumes.await;
-        let moving = || pods.iter().filter(|context| context.must_go(None));
+        let moving = || pods.iter().filter(|context| context.must_leave(None));
         let host_paths = moving().flat_map(|PodContext { pod, .. }| {
             let mount = |path: &str| HostPathMount {
                 pod: pod.reference(),

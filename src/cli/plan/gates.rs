@@ -26,7 +26,8 @@ pub struct GatePlan {
 pub async fn evaluate(cluster: &Cluster, nodes: &[Arc<Node>]) -> HashMap<String, Vec<GatePlan>> {
     let mut by_node = HashMap::<_, Vec<_>>::new();
     for policy in cluster.policies.all() {
-        let (count, now) = (policy::PolicyCount::new(&policy, &cluster.nodes.all(), Node::is_held), clock::now());
+        let (count, now) =
+            (policy::PolicyCount::new(&policy, &cluster.nodes.all(), Node::is_out_of_service), clock::now());
         let governed: Vec<_> =
             nodes.iter().filter(|node| policy::selects(&policy, node) && !count.excuses(node, now)).cloned().collect();
         for gate in policy.spec.gates.iter().filter(|_| !governed.is_empty()) {

@@ -26,7 +26,7 @@ use decant_rules::{
     fit::Verdict,
     model::{Node, Pod, Readiness, kinds},
     pods::{
-        ActionSource, BudgetPods, Cause, OWN_POD_ORDER, PodAction, PodContext, StayReason, blocker,
+        ActionSource, AfterTheDrain, BudgetPods, Cause, OWN_POD_ORDER, PodAction, PodContext, StayReason, blocker,
         surge::{self, SurgeState},
         unknown_label,
     },
@@ -241,18 +241,16 @@ impl Planner<'_> {
         let default_action = (self.settings)(node).default_action.unwrap_or_default();
         let policies = cluster.policy_snapshot();
         let pods = cluster.client.list::<Pod>(kinds::pods_on(node.name())).await?;
-        let (mut contexts, mut causes) = (cluster.pod_contexts(node, pods, default_action, clock::now()), Vec::new());
-        let all_nodes = cluster.nodes.all();
+        let after = if self.purpose == Purpose::Removal { AfterTheDrain::Removed } else { AfterTheDrain::Returned };
+        let mut contexts = cluster.pod_contexts(node, pods, default_action, after, clock::now());
+        let mut causes = Vec::new();
         for context in &mut contexts {
-            if self.purpose == Purpose::Maintenance {
-                decant_rules::pods::allow_for_an_only_node(context, node, false, || &all_nodes);
-            }
             let cause = expected_cause(&cluster.client, node, context).await?;
             causes.extend(cause.map(|cause| (context.pod.clone(), cause)));
         }
-        contexts.sort_by_key(|context| (!context.must_go(None), context.treatment.order));
+        contexts.sort_by_key(|context| (!context.must_leave(None), context.treatment.order));
         let mut orders: Vec<_> =
-            contexts.iter().filter(|context| context.must_go(None)).map(|context| context.treatment.order).collect();
+            contexts.iter().filter(|context| context.must_leave(None)).map(|context| context.treatment.order).collect();
         orders.dedup();
         let mut plan = NodePlan {
             node: node.name().to_owned(),
@@ -325,7 +323,7 @@ enum PlannedAction {
 impl PodPlan {
     fn new(context: &PodContext, orders: &[i64]) -> Self {
         let PodContext { pod, treatment, surge, .. } = context;
-        let goes = context.must_go(None);
+        let goes = context.must_leave(None);
         let is_evicted = goes && treatment.action != PodAction::WaitCompleted;
         let has_owner = pod.meta.controller().is_some() || context.is_surged();
         let may_return = pod.meta.controller().is_some() && pod.tolerates_a_cordon();

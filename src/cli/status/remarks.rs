@@ -59,7 +59,7 @@ pub async fn gather(client: &Client, policies: &[std::sync::Arc<DrainPolicy>], r
 
 /// Lists the unavailable nodes among those that `policy` selects. Returns `None` if all the nodes are available.
 fn unavailable(policy: &DrainPolicy, selected: &[&Node]) -> Option<String> {
-    let state = |node: &Node| match (node.is_held(), node.is_cordoned(), node.is_ready()) {
+    let state = |node: &Node| match (node.is_out_of_service(), node.is_cordoned(), node.is_ready()) {
         (true, ..) => Some("cordoned by decant"),
         (_, true, _) => Some("cordoned"),
         (.., is_ready) => (!is_ready).then_some("not Ready"),

@@ -29,7 +29,7 @@ pub fn hook(machine: &ForeignMachine, shard: &str) -> Option<Value> {
     unless_in_place(machine, patch)
 }
 
-/// Removes decant's hook. On a deleted Machine, the same patch records `result`, unless [`hand_over`] has already
+/// Removes decant's hook. On a deleted Machine, the same patch records `result`, unless [`end_drain`] has already
 /// recorded a result.
 pub fn unhook(machine: &ForeignMachine, result: Reason) -> Option<Value> {
     let mut patch = if !machine.meta.is_deleting() {
@@ -49,7 +49,7 @@ pub fn unhook(machine: &ForeignMachine, result: Reason) -> Option<Value> {
 }
 
 /// Removes decant's hook, and adds the annotation that keeps the Machine's own controller from draining the node again.
-pub fn hand_over(machine: &ForeignMachine, result: Reason) -> Value {
+pub fn end_drain(machine: &ForeignMachine, result: Reason) -> Value {
     let mut patch = unhook(machine, result).unwrap_or_default();
     patch["metadata"]["annotations"][machine.system().exclude_annotation()] = names::EXCLUDED_BY_DECANT.into();
     patch

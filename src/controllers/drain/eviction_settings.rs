@@ -84,8 +84,8 @@ impl EvictionSettings {
             node,
             (wants_force || evicting.is_empty()) && active.iter().any(|drain| drain.is_forced()),
         );
-        let cutoffs = || active.iter().filter_map(|drain| LatePodRule::of(drain, node));
-        let waits_for_jobs = cutoffs().any(|late_pod_rule| late_pod_rule.waits_for_jobs);
+        let late_pod_rules = || active.iter().filter_map(|drain| LatePodRule::of(drain, node));
+        let waits_for_jobs = late_pod_rules().any(|late_pod_rule| late_pod_rule.waits_for_jobs);
         Some(Self {
             // `OneSecond` means that the node is unreachable. Its kubelet will never confirm that a pod has stopped, so
             // a longer grace period would gain nothing.
@@ -104,7 +104,7 @@ impl EvictionSettings {
             termination_wait,
             late_pod_rule: evicting
                 .is_empty()
-                .then(|| LatePodRule { waits_for_jobs, ..cutoffs().max().unwrap_or_default() }),
+                .then(|| LatePodRule { waits_for_jobs, ..late_pod_rules().max().unwrap_or_default() }),
             is_recorded: active.iter().any(|drain| drain.has_started() && drain.remaining_pods() > 0),
             seniority: (
                 if active.iter().any(|drain| drain.spec.urgent) { Time::default() } else { oldest.created() },
@@ -121,7 +121,7 @@ mod tests {
 
     use super::*;
 
-    fn terms_at(seconds: i64, drains: &[Value]) -> Option<EvictionSettings> {
+    fn settings_at(seconds: i64, drains: &[Value]) -> Option<EvictionSettings> {
         let drains: Vec<_> = drains.iter().map(|fields| drain("d", fields.clone())).collect();
         EvictionSettings::of(&node("n", json!({})), &drains, at(seconds))
     }
@@ -133,12 +133,12 @@ mod tests {
     #[test]
     fn the_oldest_that_is_evicting_sets_the_terms() {
         let with = |target, grace| json!({"metadata": {"creationTimestamp": at(grace)}, "spec": {"target": target, "gracePeriodSeconds": grace, "defaultAction": if grace == 6 { "Surge" } else { "Evict" }}});
-        let eviction_settings = terms_at(0, &[with("Cordoned", 5), with("Drained", 6), with("Drained", 7)]).unwrap();
+        let eviction_settings = settings_at(0, &[with("Cordoned", 5), with("Drained", 6), with("Drained", 7)]).unwrap();
         assert_eq!(
             (eviction_settings.grace, eviction_settings.default_action, eviction_settings.seniority.0),
             (Some(6), DefaultAction::Surge, at(6))
         );
-        assert_eq!(terms_at(0, &[with("Cordoned", 5)]), None);
+        assert_eq!(settings_at(0, &[with("Cordoned", 5)]), None);
     }
 
     #[test]
@@ -162,24 +162,24 @@ mod tests {
             (60, vec![timing_out("Wait", false), timing_out("DeletePods", true)], RemovalMethod::Evict),
             (60, vec![timing_out("Wait", true), timing_out("DeletePods", true)], RemovalMethod::Delete),
         ] {
-            assert_eq!(terms_at(seconds, &drains).unwrap().removal, removal, "{seconds} {drains:?}");
+            assert_eq!(settings_at(seconds, &drains).unwrap().removal, removal, "{seconds} {drains:?}");
         }
     }
 
     #[test]
     fn a_drain_that_no_longer_forces_waits_for_its_pods_again() {
         assert_eq!(
-            terms_at(60, &[timing_out("DeletePods", true)]).unwrap().termination_wait,
+            settings_at(60, &[timing_out("DeletePods", true)]).unwrap().termination_wait,
             TerminationWait::UntilStopped
         );
-        assert_eq!(terms_at(60, &[timing_out("Wait", true)]).unwrap().termination_wait, TerminationWait::UntilGone);
+        assert_eq!(settings_at(60, &[timing_out("Wait", true)]).unwrap().termination_wait, TerminationWait::UntilGone);
     }
 
     #[test]
     fn giving_up_stops_only_that_drain() {
-        assert!(terms_at(59, &[timing_out("GiveUp", false)]).is_some());
-        assert!(terms_at(60, &[timing_out("GiveUp", false)]).is_none());
-        assert!(terms_at(60, &[timing_out("GiveUp", false), json!({})]).is_some());
+        assert!(settings_at(59, &[timing_out("GiveUp", false)]).is_some());
+        assert!(settings_at(60, &[timing_out("GiveUp", false)]).is_none());
+        assert!(settings_at(60, &[timing_out("GiveUp", false), json!({})]).is_some());
     }
 
     #[test]
@@ -187,11 +187,11 @@ mod tests {
         let mut finished = timing_out("DeletePods", true);
         finished["status"]["completedAt"] = json!(at(70));
         finished["status"]["conditions"] = json!([condition("Drained", true, "Forced")]);
-        let eviction_settings = terms_at(100, &[finished.clone()]).unwrap();
+        let eviction_settings = settings_at(100, &[finished.clone()]).unwrap();
         assert_eq!(
             (eviction_settings.late_pod_rule.map(|late_pod_rule| late_pod_rule.completed), eviction_settings.removal),
             (Some(at(70)), RemovalMethod::Evict)
         );
-        assert_eq!(terms_at(100, &[finished, json!({})]).unwrap().late_pod_rule, None);
+        assert_eq!(settings_at(100, &[finished, json!({})]).unwrap().late_pod_rule, None);
     }
 }

@@ -170,7 +170,7 @@ pub async fn change_spec(drains: &Store<NodeDrain>, drain: &NodeDrain, spec: &No
 /// admitted (allowed to start) and decant has not taken the node out of service, the NodeDrain is deleted. Otherwise
 /// its target becomes `Cordoned`.
 pub async fn suspend(drains: &Store<NodeDrain>, drain: &NodeDrain, node: &Node) -> Result<()> {
-    if !drain.is_admitted() && !node.is_held() {
+    if !drain.is_admitted() && !node.is_out_of_service() {
         return drains.delete_unchanged(drain).await;
     }
     let mut spec = drain.spec.clone();

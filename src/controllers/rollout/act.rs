@@ -1,8 +1,7 @@
-//! Carries out the steps that [`super::decide`] returns for a NodeRollout. Each step changes one NodeDrain, Job or
+//! Carries out the steps that [`super::decide`] returns for a NodeRollout. Each step changes one NodeDrain, Job, pod or
 //! Node, or the rollout itself. The reconciler takes the steps only after it has stored the rollout's status.
 //!
-//! To hold a node is to create or update its NodeDrain, and to release the node is to delete that NodeDrain. To retract
-//! a Job is to suspend it again because its container cannot start.
+//! To retract work is to stop its Job or its pod because the container cannot start.
 
 use decant_api::{NodeRollout, OnRelease, names};
 use decant_core::{Custom, Result, stamp};
@@ -13,29 +12,43 @@ use super::{
     decide::Step,
     marks,
     node_marks::{annotate, protect, set_condition},
-    state::{RolloutState, Rollouts},
+    state::{JobWatches, RolloutState, Rollouts},
 };
 use crate::controllers::requesters::request;
 
 impl Rollouts {
     pub(super) async fn take_step(&self, step: Step, rollout: &NodeRollout, state: &RolloutState) -> Result<()> {
         let (nodes, drains) = (&self.cluster.nodes, &self.cluster.drains);
-        match (step, state.jobs.as_ref().map(|watches| &watches.jobs)) {
-            (Step::Hold(request), _) => request.enforce(drains).await,
-            (Step::Release(drain, OnRelease::KeepCordoned), _) => request::delete_keeping_cordon(drains, &drain).await,
-            (Step::Release(drain, _), _) => request::delete(drains, &drain).await,
-            (Step::CreateJob(_, job), Some(jobs)) => jobs.create(&job.name, &job.manifest).await,
-            (Step::StartJob(_, job), Some(jobs)) => {
+        match (step, &state.jobs) {
+            (Step::ApplyDrain(request), _) => request.enforce(drains).await,
+            (Step::DeleteDrain(drain, OnRelease::KeepCordoned), _) => {
+                request::delete_keeping_cordon(drains, &drain).await
+            }
+            (Step::DeleteDrain(drain, _), _) => request::delete(drains, &drain).await,
+            (Step::CreateJob(_, job), Some(JobWatches { jobs, .. })) => jobs.create(&job.name, &job.manifest).await,
+            (Step::StartJob(_, job), Some(JobWatches { jobs, .. })) => {
                 let started = json!({names::WORK_STARTED: stamp(clock::now())});
                 jobs.patch(&job, json!({"metadata": {"annotations": started}, "spec": {"suspend": false}})).await
             }
-            (Step::RetractJob(_, job, why), Some(jobs)) => {
+            (Step::RetractJob(_, job, why), Some(JobWatches { jobs, .. })) => {
                 let retracted = json!({names::WORK_RETRACTED: why});
                 jobs.patch(&job, json!({"metadata": {"annotations": retracted}, "spec": {"suspend": true}})).await
             }
-            (Step::DeleteJob(job), Some(jobs)) => jobs.delete_with_dependents(&job).await,
+            (Step::RetractPod(_, pod, why), Some(JobWatches { pods, .. })) => {
+                let retracted = json!({names::WORK_RETRACTED: why});
+                let patch = json!({"metadata": {"annotations": retracted}, "spec": {"activeDeadlineSeconds": 1}});
+                pods.patch(&pod, patch).await
+            }
+            (Step::DeleteJob(job), Some(JobWatches { jobs, .. })) => jobs.delete_with_dependents(&job).await,
             // This cannot happen, because `decide` returns a step for a Job only while the Jobs are watched.
-            (Step::CreateJob(..) | Step::StartJob(..) | Step::RetractJob(..) | Step::DeleteJob(_), None) => Ok(()),
+            (
+                Step::CreateJob(..)
+                | Step::StartJob(..)
+                | Step::RetractJob(..)
+                | Step::RetractPod(..)
+                | Step::DeleteJob(_),
+                None,
+            ) => Ok(()),
             (Step::SetWork(node, annotations), _) => {
                 nodes.patch(&node, json!({"metadata": {"annotations": annotations}})).await
             }

@@ -62,7 +62,8 @@ impl RemainingWork<'_> {
         let all = selected().count();
         // Nodes that decant has taken out of service do not reduce the limit. They are either the rollout's own, or
         // will be returned to service in the same way.
-        let absent = selected().filter(|node| !node.is_held() && (!node.is_ready() || node.is_cordoned())).count();
+        let absent =
+            selected().filter(|node| !node.is_out_of_service() && (!node.is_ready() || node.is_cordoned())).count();
         let limits = [
             policy.spec.max_unavailable.map(|most| most.of(all)),
             policy.spec.min_available.map(|least| all.saturating_sub(least.of(all))),

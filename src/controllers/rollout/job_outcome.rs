@@ -54,7 +54,8 @@ impl KnownJobs {
     /// Job's and has more detail.
     pub fn outcome(&self, job: &Job) -> JobOutcome {
         let pod = self.pod_of(job).map(Arc::as_ref);
-        if let Some(words) = job.meta.annotations.get(names::WORK_RETRACTED).filter(|_| job.spec.suspend) {
+        let job_retracted = job.meta.annotations.get(names::WORK_RETRACTED).filter(|_| job.spec.suspend);
+        if let Some(words) = job_retracted.or_else(|| pod?.meta.annotations.get(names::WORK_RETRACTED)) {
             return after_retraction(job, pod, words);
         }
         let described = |what: &str| with_command(job, what, "describe");
@@ -115,16 +116,18 @@ fn by_exit(job: &Job, exit: &ContainerExit) -> JobOutcome {
     }
 }
 
-/// Returns the state of a work Job that decant suspended again ("retracted") because its container could not start.
-/// `words` say why it could not. The container may have started after all, just as the Job was suspended.
+/// Returns the state of work that decant stopped ("retracted") because its container could not start. `words` say why
+/// it could not. The container may have started after all, just as decant suspended the Job or ended its pod.
 fn after_retraction(job: &Job, pod: Option<&Pod>, words: &str) -> JobOutcome {
     match pod {
         _ if job.is_complete() => JobOutcome::Succeeded,
         Some(pod) if pod.has_run() => {
-            JobOutcome::Failed(with_command(job, "began just as decant suspended its Job, and was stopped", "describe"))
+            JobOutcome::Failed(with_command(job, "began just as decant was stopping it, and may be half done", "logs"))
         }
+        // The kubelet reports a final phase only once no container of the pod is running.
+        Some(pod) if pod.is_finished() => JobOutcome::NeverRan(words.to_owned()),
         None if job.has_been_suspended() => JobOutcome::NeverRan(words.to_owned()),
-        _ => JobOutcome::Starting(format!("is being suspended, since it {words}")),
+        _ => JobOutcome::Starting(format!("is being stopped, since it {words}")),
     }
 }
 

@@ -39,7 +39,7 @@ pub(super) async fn protect(nodes: &Store<Node>, node: &Node, rollout: &str, wan
 }
 
 /// Removes from `node` the labels and annotations of every rollout for whose name `is_gone` returns true. It also
-/// removes the `MaintenanceInProgress` condition, if any rollout set it.
+/// removes the `MaintenanceInProgress` condition, unless a rollout that still exists is working on the node.
 pub async fn remove(nodes: &Store<Node>, node: &Node, is_gone: impl Fn(&str) -> bool) -> Result<()> {
     let Some(node) = nodes.latest(node) else { return Ok(()) };
     let mut annotations = if marks::asked_by(&node).is_some_and(&is_gone) { marks::without_work() } else { json!({}) };
@@ -54,5 +54,6 @@ pub async fn remove(nodes: &Store<Node>, node: &Node, is_gone: impl Fn(&str) -> 
     if let Some(owner) = protection::owner(&node).filter(|owner| is_gone(owner)) {
         protect(nodes, &node, owner, Protection::None).await?;
     }
-    if marks::has_own_condition(&node) { set_condition(nodes, &node, None).await } else { Ok(()) }
+    let is_anothers = protection::owner(&node).is_some_and(|owner| !is_gone(owner));
+    if marks::has_own_condition(&node) && !is_anothers { set_condition(nodes, &node, None).await } else { Ok(()) }
 }

@@ -25,6 +25,8 @@ use crate::{
 enum Job {
     Start,
     Simulate,
+    /// End the pod because its `activeDeadlineSeconds` have passed. The time is not simulated.
+    Expire,
     /// After this long.
     Stop(Duration),
 }
@@ -141,6 +143,8 @@ impl Known {
         let job = if self.pod.is_deleting() {
             let grace = Duration::from_secs(self.pod["metadata"]["deletionGracePeriodSeconds"].as_u64().unwrap_or(0));
             Some(Job::Stop(self.delay(STOP_MS).min(grace)))
+        } else if self.pod["spec"]["activeDeadlineSeconds"].is_u64() && self.pod["status"]["phase"] == "Pending" {
+            Some(Job::Expire)
         } else if self.pod["status"]["phase"] == "Running" {
             (self.pod.text("/spec/containers/0/command/0") == "simulate").then_some(Job::Simulate)
         } else {
@@ -154,7 +158,7 @@ impl Known {
         self.job = job.map(|job| {
             let at = match job {
                 Job::Start => Instant::now() + self.delay(START_MS),
-                Job::Simulate => Instant::now(),
+                Job::Simulate | Job::Expire => Instant::now(),
                 Job::Stop(after) => *self.terminating_since.get_or_insert_with(Instant::now) + after,
             };
             (job, Task::spawn(carry_out(hosts, job, at, pod)))
@@ -166,7 +170,7 @@ async fn carry_out(hosts: Hosts, job: Job, at: Instant, pod: Value) {
     let (api, path, uid) = (&hosts.api, pod.path(), pod.uid());
     tokio::time::sleep_until(at).await;
     let is_a_step = pod["metadata"]["labels"]["decant.dev/step"].is_string();
-    let node = if job == Job::Start && is_a_step { node_of(api, &pod).await } else { None };
+    let node = if matches!(job, Job::Start | Job::Expire) && is_a_step { node_of(api, &pod).await } else { None };
     if node.as_ref().is_some_and(|node| !set_up_volumes(&hosts, node, &pod)) {
         return;
     }
@@ -181,7 +185,7 @@ async fn carry_out(hosts: Hosts, job: Job, at: Instant, pod: Value) {
             let words = node.as_ref().map_or("", |node| words_for(node, &pod));
             let status = if words == "rejected" {
                 json!({"phase": "Failed", "reason": "OutOfpods", "message": "Pod was rejected: Node didn't have enough resource: pods"})
-            } else if pod.text("/spec/containers/0/image") == MISSING_IMAGE || words == "no-image" {
+            } else if pod.text("/spec/containers/0/image") == MISSING_IMAGE || words.starts_with("no-image") {
                 let waiting =
                     json!({"waiting": {"reason": "ErrImagePull", "message": format!("{MISSING_IMAGE} was not found")}});
                 json!({"containerStatuses": [{"name": containers[0]["name"], "ready": false, "state": waiting}]})
@@ -199,6 +203,12 @@ async fn carry_out(hosts: Hosts, job: Job, at: Instant, pod: Value) {
         Job::Simulate => {
             let Some((path, patch)) = simulate_container(api, &pod).await else { return };
             ("PATCH", path, patch)
+        }
+        Job::Expire => {
+            let has_started = node.as_ref().is_some_and(|node| words_for(node, &pod) == "no-image-until-stopped");
+            let (code, reason) = if has_started { (143, "Error") } else { (137, "ContainerStatusUnknown") };
+            let status = host::exited(&pod, code, reason, "").with(json!({"status": {"reason": "DeadlineExceeded"}}));
+            ("PATCH", format!("{path}/status"), status)
         }
         Job::Stop(_) => ("DELETE", path, json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})),
     };

@@ -209,7 +209,8 @@ pub fn machine(node: &str) -> Value {
 
 /// A rollout's step on the host. The simulated kubelets know the words `reboot`, `hang` and `exit CODE OUTPUT`. With
 /// `reboot-unreported`, the host goes down before the kubelet has reported the pod as running. With `rejected` the node is
-/// full, and with `no-image` the pull fails. A command that is given as a path does not exist.
+/// full, and with `no-image` the pull fails. With `no-image-until-stopped`, the pull succeeds just as the pod is ended. A
+/// command that is given as a path does not exist.
 pub fn step(words: &str) -> Value {
     json!({"image": "example.invalid/step", "host": true, "command": ["simulate", words]})
 }

@@ -79,6 +79,15 @@ fn in_mirror(location: &str, old: &BTreeSet<Pull>, new: &BTreeSet<Pull>, registr
 
 /// Describes the hazards in a registry that only the new file has.
 fn in_added(registry: &RegistryEntry) -> Vec<String> {
+    if registry.blocked {
+        return vec!["is added with blocked = true".to_owned()];
+    }
+    if !registry.prefix.is_empty() && !registry.location.is_empty() && registry.prefix != registry.location {
+        return vec![format!(
+            "is added with the location {:?}, which redirects its pulls",
+            excerpt(&registry.location)
+        )];
+    }
     if registry.mirrors.is_empty() && !registry.mirror_by_digest_only {
         return vec!["is added with neither mirrors nor mirror-by-digest-only".to_owned()];
     }

@@ -114,6 +114,9 @@ fn an_added_registry_must_serve_only_digests() {
         ("", "m:digest-only n", for_tags),
         ("", "n:digest-only n:tag-only", for_tags),
         (BY_DIGEST, "n", for_tags),
+        ("blocked = true", "m:digest-only", "registry r is added with blocked = true"),
+        ("prefix = 'r'", "m:digest-only", SAFE),
+        ("prefix = 'p'", "m:digest-only", r#"registry p is added with the location "r", which redirects its pulls"#),
     ] {
         assert_eq!(between("", &registry(settings, mirrors)), expected, "{settings} {mirrors}");
     }

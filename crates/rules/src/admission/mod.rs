@@ -195,7 +195,7 @@ impl PolicyTally<'_> {
 
 impl<'a> Tally<'a> {
     fn new(snapshot: &'a Snapshot) -> Self {
-        let is_held = |node: &Node| node.is_held() || snapshot.held.contains(&node.meta.uid);
+        let is_held = |node: &Node| node.is_out_of_service() || snapshot.held.contains(&node.meta.uid);
         let policies = snapshot.policies.readable.iter().map(|policy| PolicyTally {
             count: PolicyCount::new(policy, snapshot.nodes, is_held),
             why_stopped: policy::why_stopped(policy),
@@ -217,7 +217,7 @@ impl<'a> Tally<'a> {
     /// Whether a drain would newly take `node` out of service, which is all that policies limit. A further drain of a
     /// node that already has an admitted NodeDrain shares that admission.
     fn is_a_start(&self, node: &Node) -> bool {
-        !node.is_held() && !self.held.contains(&node.meta.uid)
+        !node.is_out_of_service() && !self.held.contains(&node.meta.uid)
     }
 
     /// Returns why the policies make the candidate wait, considering only what is known without running a check.

@@ -32,7 +32,7 @@ use crate::model::Node;
 /// Judges the drain of the nodes for which `is_going` is true, together with the held nodes, which decant has already
 /// taken out of service for other NodeDrains. All of these nodes must be in the inventory's `examined`.
 pub fn judge(inventory: &Inventory, is_going: impl Fn(&Node) -> bool) -> Fit {
-    let problem = Problem::new(inventory, |node| node.is_held() || is_going(node));
+    let problem = Problem::new(inventory, |node| node.is_out_of_service() || is_going(node));
     let start = problem.start();
     let [waiting_for_their_node, pinned_to_their_node] = [&problem.tied_to_their_node, &problem.pinned_to_their_node]
         .map(|pods| pods.iter().copied().cloned().collect());
@@ -64,7 +64,7 @@ pub fn judge(inventory: &Inventory, is_going: impl Fn(&Node) -> bool) -> Fit {
             (Verdict::Unknown, format!("decant cannot tell where {pods} would go; there is room for the rest"))
         }
     };
-    let held = inventory.nodes.iter().map(|node| &node.node).filter(|node| node.is_held() && !is_going(node));
+    let held = inventory.nodes.iter().map(|node| &node.node).filter(|node| node.is_out_of_service() && !is_going(node));
     let held = text::list(held.map(Node::name), 3);
     if fit.verdict != Verdict::Fits && !held.is_empty() {
         fit.message = format!("{}, with {held} also out of service", fit.message);

@@ -12,7 +12,7 @@ use super::pod::Pod;
 
 /// A PodDisruptionBudget.
 #[derive(Clone, Debug, Deserialize)]
-pub struct Budget {
+pub struct PodDisruptionBudget {
     #[serde(rename = "metadata")]
     pub meta: Meta,
     #[serde(default)]
@@ -42,7 +42,7 @@ pub struct BudgetStatus {
     conditions: Vec<BuiltinCondition>,
 }
 
-impl Budget {
+impl PodDisruptionBudget {
     /// A PDB with no selector selects no pod, while a PDB with an empty selector selects every pod in its namespace.
     pub fn selects(&self, pod: &Pod) -> bool {
         self.meta.namespace == pod.meta.namespace
@@ -84,7 +84,7 @@ impl Budget {
     }
 }
 
-impl Cached for Budget {
+impl Cached for PodDisruptionBudget {
     fn identity(&self) -> Identity<'_> {
         self.meta.identity()
     }

@@ -26,7 +26,7 @@ mod writers;
 pub use self::{
     bound_pod::{BoundPod, BoundPodReader, HostPort, PodUsage, WorkloadName},
     bound_volume::BoundVolume,
-    budget::{Budget, BudgetSpec},
+    budget::{BudgetSpec, PodDisruptionBudget},
     cluster_api::{DrainBehavior, MachineDrainRule, WorkloadCluster},
     custom::{Event, OnNode, user_of},
     foreign_conditions::{ForeignConditions, NewCondition},

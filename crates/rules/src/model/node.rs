@@ -218,7 +218,7 @@ impl Node {
     }
 
     /// Whether the Node's annotation shows that decant has taken the node out of service for an admitted NodeDrain.
-    pub fn is_held(&self) -> bool {
+    pub fn is_out_of_service(&self) -> bool {
         self.meta.annotations.has(names::HELD_SINCE)
     }
 

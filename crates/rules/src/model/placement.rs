@@ -34,29 +34,23 @@ impl Placement {
 
     /// Returns the first taint of `node` that keeps the pod off it.
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
-        let mut taints = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
-        taints.find(|taint| !self.tolerates(&taint.key, &taint.value, &taint.effect))
+        self.untolerated_taints(node).next()
     }
 
     /// Whether a taint would keep the pod off the node even if the node were Ready and not cordoned.
     pub fn is_tainted_off(&self, node: &Node) -> bool {
-        let is_lasting = |taint: &&Taint| {
-            taint.effect != "PreferNoSchedule"
-                && !taint.key.starts_with("node.kubernetes.io/")
-                && taint.key != decant_api::names::CORDON_TAINT
-        };
-        node.spec.taints.iter().filter(is_lasting).any(|taint| !self.tolerates(&taint.key, &taint.value, &taint.effect))
+        self.untolerated_taints(node)
+            .any(|taint| !taint.key.starts_with("node.kubernetes.io/") && taint.key != decant_api::names::CORDON_TAINT)
     }
 
     /// Whether the taint of a node's role, such as `node-role.kubernetes.io/control-plane`, keeps the pod off the node.
     pub fn is_kept_off_by_role(&self, node: &Node) -> bool {
-        let is_of_a_role =
-            |taint: &&Taint| taint.effect != "PreferNoSchedule" && taint.key.starts_with("node-role.kubernetes.io/");
-        node.spec
-            .taints
-            .iter()
-            .filter(is_of_a_role)
-            .any(|taint| !self.tolerates(&taint.key, &taint.value, &taint.effect))
+        self.untolerated_taints(node).any(|taint| taint.key.starts_with("node-role.kubernetes.io/"))
+    }
+
+    fn untolerated_taints<'a>(&self, node: &'a Node) -> impl Iterator<Item = &'a Taint> {
+        let binding = node.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
+        binding.filter(|taint| !self.tolerates(&taint.key, &taint.value, &taint.effect))
     }
 
     pub fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {

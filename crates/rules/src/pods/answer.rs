@@ -11,7 +11,7 @@ use decant_core::{Error, Refusal, Result};
 pub enum EvictionAnswer {
     Accepted,
     /// The pod's PDB refused the eviction.
-    Budget,
+    RefusedByBudget,
     /// More than one PDB selects the pod, so the API server cannot evict it.
     MultipleBudgets,
     /// An admission webhook or a ValidatingAdmissionPolicy denied the eviction.
@@ -47,10 +47,10 @@ impl EvictionAnswer {
             // A webhook may return any code and any cause, but the API server always starts the message in this way.
             _ if message.starts_with("admission webhook ") && says(" denied the request") => Self::Webhook(message),
             _ if says("ValidatingAdmissionPolicy") && says(" denied request") => Self::Webhook(message),
-            429 if caused_by("DisruptionBudget") || says("disruption budget") => Self::Budget,
+            429 if caused_by("DisruptionBudget") || says("disruption budget") => Self::RefusedByBudget,
             429 => Self::Throttled(retry_after),
             403 if caused_by("NamespaceTerminating") => Self::NamespaceTerminating,
-            403 if caused_by("DisruptionBudget") || says("poddisruptionbudget") => Self::Budget,
+            403 if caused_by("DisruptionBudget") || says("poddisruptionbudget") => Self::RefusedByBudget,
             403 => Self::Forbidden(message),
             404 | 409 => Self::Stale(message),
             500 if says("more than one PodDisruptionBudget") => Self::MultipleBudgets,
@@ -63,7 +63,7 @@ impl EvictionAnswer {
     pub fn outcome(&self) -> &'static str {
         match self {
             Self::Accepted => "evicted",
-            Self::Budget | Self::MultipleBudgets => "budget",
+            Self::RefusedByBudget | Self::MultipleBudgets => "budget",
             Self::Webhook(_) => "webhook",
             Self::Throttled(_) => "throttled",
             Self::NamespaceTerminating => "namespace_terminating",
@@ -87,8 +87,13 @@ mod tests {
         let policy = "pods \"a\" is forbidden: ValidatingAdmissionPolicy 'p' with binding 'b' denied request: no";
         let seven = Some(Duration::from_secs(7));
         for (code, cause, message, expected) in [
-            (429, "DisruptionBudget", "Cannot evict pod", EvictionAnswer::Budget),
-            (429, "", "Cannot evict pod as it would violate the pod's disruption budget.", EvictionAnswer::Budget),
+            (429, "DisruptionBudget", "Cannot evict pod", EvictionAnswer::RefusedByBudget),
+            (
+                429,
+                "",
+                "Cannot evict pod as it would violate the pod's disruption budget.",
+                EvictionAnswer::RefusedByBudget,
+            ),
             (429, "", "Too many requests, please try again later.", EvictionAnswer::Throttled(seven)),
             (429, "", denied, EvictionAnswer::Webhook(denied.into())),
             (403, "", denied, EvictionAnswer::Webhook(denied.into())),
@@ -99,7 +104,7 @@ mod tests {
                 403,
                 "",
                 r#"poddisruptionbudget.policy "b" is forbidden: DisruptedPods map too big"#,
-                EvictionAnswer::Budget,
+                EvictionAnswer::RefusedByBudget,
             ),
             (403, "", rbac, EvictionAnswer::Forbidden(rbac.into())),
             (409, "", "Precondition failed: UID", EvictionAnswer::Stale("Precondition failed: UID".into())),

@@ -15,17 +15,20 @@ use super::{
     surge::{self, SurgeAdvice, SurgeState},
     treatment::{ActionSource, PodAction, Treatment},
 };
-use crate::model::{Budget, Pod, kinds};
+use crate::model::{Pod, PodDisruptionBudget, kinds};
 
 #[derive(Clone, Debug)]
 pub struct PodContext {
     pub pod: Arc<Pod>,
     pub treatment: Treatment,
-    pub budgets: Vec<Arc<Budget>>,
+    pub budgets: Vec<Arc<PodDisruptionBudget>>,
     pub budget_pods: BudgetPods,
     pub surge: SurgeState,
     /// Whether Surge would help. This is read only for a pod whose PDB might be satisfied by one more pod.
     pub surge_advice: Option<SurgeAdvice>,
+    /// Whether the pod's replacement could start only once this node is back in service. This is worked out only for a
+    /// pod that would otherwise wait for a replacement, or for which Surge would be advised.
+    pub has_no_other_node: bool,
     pub stagger: StaggerTurn,
 }
 
@@ -52,7 +55,7 @@ impl BudgetPods {
 
 impl PodContext {
     /// `budgets` must include every PDB that selects the pod. Any others are dropped.
-    pub fn new(pod: Arc<Pod>, snapshot: &ClusterSnapshot, mut budgets: Vec<Arc<Budget>>) -> Self {
+    pub fn new(pod: Arc<Pod>, snapshot: &ClusterSnapshot, mut budgets: Vec<Arc<PodDisruptionBudget>>) -> Self {
         budgets.retain(|budget| budget.selects(&pod));
         Self {
             treatment: snapshot.treatment(&pod),
@@ -60,6 +63,7 @@ impl PodContext {
             budget_pods: BudgetPods::Unknown,
             surge: SurgeState::Unchecked,
             surge_advice: None,
+            has_no_other_node: false,
             stagger: StaggerTurn::Now,
             pod,
         }
@@ -97,7 +101,7 @@ impl PodContext {
     }
 
     /// Returns the pod's PDB if it has exactly one.
-    pub fn budget(&self) -> Option<&Arc<Budget>> {
+    pub fn budget(&self) -> Option<&Arc<PodDisruptionBudget>> {
         match self.budgets.as_slice() {
             [budget] => Some(budget),
             _ => None,
@@ -111,7 +115,7 @@ impl PodContext {
 
     /// Whether the pod has to leave the node. `late_pod_rule` is `None` until the drain has finished, and then says
     /// which of the pods that are found on the node must still leave.
-    pub fn must_go(&self, late_pod_rule: Option<LatePodRule>) -> bool {
-        self.treatment.must_go(&self.pod, late_pod_rule)
+    pub fn must_leave(&self, late_pod_rule: Option<LatePodRule>) -> bool {
+        self.treatment.must_leave(&self.pod, late_pod_rule)
     }
 }

@@ -19,7 +19,7 @@ pub use self::{
     cause::{Cause, NEEDS_ACTION_AFTER, Urgency},
     context::{BudgetPods, PodContext},
     late_pod_rule::LatePodRule,
-    node_state::{allow_for_an_only_node, allow_for_an_unready_node},
+    node_state::{AfterTheDrain, allow_for_an_only_node, allow_for_an_unready_node},
     snapshot::{ClusterSnapshot, is_own_pod},
     termination::TerminationWait,
     treatment::{ActionSource, OWN_POD_ORDER, PodAction, StayReason, Treatment, unknown_label},

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use decant_api::Time;
 
 use super::{
+    blocker::may_advise_surge,
     context::PodContext,
     treatment::{ActionSource, PodAction},
 };
@@ -36,18 +37,27 @@ pub fn allow_for_an_unready_node(context: &mut PodContext, node: &Node, now: Tim
     }
 }
 
+/// What is to become of a node after its drain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AfterTheDrain {
+    Removed,
+    /// Whoever asked for the drain returns the node to service, and may add another node meanwhile.
+    Returned,
+    /// A NodeRollout returns the node to service by itself, with nobody watching who could add a node.
+    ReturnedByARollout,
+}
+
 /// Changes Stagger or Surge to a plain eviction if only this node can run the pod, because the replacement could not
-/// start until the node is back in service.
-///
-/// In a cluster of several nodes this applies only to the drain of a NodeRollout (`is_a_rollouts`), which returns the
-/// node to service by itself. Whoever asked for any other drain may be about to add a node.
+/// start until the node is back in service. Surge is then not advised for the pod either. In a cluster of several
+/// nodes, this applies only to the drain of a NodeRollout.
 pub fn allow_for_an_only_node<'n>(
     context: &mut PodContext,
     node: &Node,
-    is_a_rollouts: bool,
+    after: AfterTheDrain,
     nodes: impl FnOnce() -> &'n Vec<Arc<Node>>,
 ) {
-    if !matches!(context.treatment.action, PodAction::Stagger | PodAction::Surge) || context.is_surged() {
+    let would_wait = matches!(context.treatment.action, PodAction::Stagger | PodAction::Surge);
+    if after == AfterTheDrain::Removed || context.is_surged() || !(would_wait || may_advise_surge(context)) {
         return;
     }
     let (placement, nodes) = (context.pod.placement(), nodes());
@@ -57,8 +67,9 @@ pub fn allow_for_an_only_node<'n>(
         other.name() != node.name() && placement.selects(other) && !placement.is_kept_off_by_role(other)
     };
     // In a cloud, an autoscaler may add a node for the replacement.
-    let has_a_fixed_pool = is_a_rollouts && node.spec.provider_id.is_none();
-    if nodes.len() == 1 || (has_a_fixed_pool && !nodes.iter().any(could_run_it)) {
+    let has_a_fixed_pool = after == AfterTheDrain::ReturnedByARollout && node.spec.provider_id.is_none();
+    context.has_no_other_node = nodes.len() == 1 || (has_a_fixed_pool && !nodes.iter().any(could_run_it));
+    if context.has_no_other_node && would_wait {
         context.treatment.action = PodAction::Evict;
     }
 }

@@ -6,7 +6,7 @@
 use decant_api::{Remedy, names};
 use serde_json::{Value, json};
 
-use crate::model::{Budget, BudgetSpec, Pod};
+use crate::model::{BudgetSpec, Pod, PodDisruptionBudget};
 
 /// Builds a kubectl command with shell quoting, because a PDB's name may contain any character.
 fn kubectl<'a>(purpose: impl Into<String>, arguments: impl IntoIterator<Item = &'a str>) -> Remedy {
@@ -19,8 +19,13 @@ fn on_pod(purpose: impl Into<String>, verb: &str, pod: &Pod, flags: &[&str]) -> 
 }
 
 /// Builds a remedy that patches the `spec` of PDBs in one namespace. `as_it_is` returns the patch that restores a PDB.
-fn loosen(purpose: String, budgets: &[&Budget], spec: &Value, as_it_is: impl Fn(&BudgetSpec) -> Value) -> Remedy {
-    let patch = |budgets: &[&Budget], spec: &Value| {
+fn loosen(
+    purpose: String,
+    budgets: &[&PodDisruptionBudget],
+    spec: &Value,
+    as_it_is: impl Fn(&BudgetSpec) -> Value,
+) -> Remedy {
+    let patch = |budgets: &[&PodDisruptionBudget], spec: &Value| {
         let namespace = budgets.first().map_or("", |budget| &budget.meta.namespace);
         let (names, patch) =
             (budgets.iter().map(|budget| budget.meta.name.as_str()), json!({"spec": spec}).to_string());
@@ -31,7 +36,7 @@ fn loosen(purpose: String, budgets: &[&Budget], spec: &Value, as_it_is: impl Fn(
     Remedy { purpose, command: patch(budgets, spec), restore }
 }
 
-pub fn let_unready_pods_go(budget: &Budget) -> Remedy {
+pub fn let_unready_pods_go(budget: &PodDisruptionBudget) -> Remedy {
     let purpose = format!("let PodDisruptionBudget {} allow evicting unready pods", budget.meta.name);
     let as_it_is = |spec: &BudgetSpec| json!({"unhealthyPodEvictionPolicy": spec.unhealthy_pod_eviction_policy});
     loosen(purpose, &[budget], &json!({"unhealthyPodEvictionPolicy": "AlwaysAllow"}), as_it_is)
@@ -39,7 +44,7 @@ pub fn let_unready_pods_go(budget: &Budget) -> Remedy {
 
 /// Returns a remedy that lets one of the PDB's `pods` be evicted. It sets `minAvailable` to a whole number, which is
 /// the only form that Kubernetes can evaluate no matter what owns the pods.
-pub fn relax(budget: &Budget, pods: usize) -> Remedy {
+pub fn relax(budget: &PodDisruptionBudget, pods: usize) -> Remedy {
     let least = pods.saturating_sub(1);
     let purpose = format!("relax PodDisruptionBudget {} to minAvailable {least} of {pods}", budget.meta.name);
     let as_it_is =
@@ -50,7 +55,7 @@ pub fn relax(budget: &Budget, pods: usize) -> Remedy {
 /// Returns a remedy for a pod that several PDBs select. It keeps a PDB that an operator owns, since the operator would
 /// restore that PDB anyway, or else the PDB that covers the most pods. The other PDBs lose their selectors and so
 /// select nothing, which unlike a deletion can be undone exactly.
-pub fn keep_one_budget(budgets: &[std::sync::Arc<Budget>]) -> Option<Remedy> {
+pub fn keep_one_budget(budgets: &[std::sync::Arc<PodDisruptionBudget>]) -> Option<Remedy> {
     let kept = budgets.iter().max_by_key(|budget| {
         (!budget.meta.owner_references.is_empty(), budget.status.expected_pods, budget.status.desired_healthy)
     })?;

@@ -72,7 +72,7 @@ impl ClusterSnapshot<'_> {
         treatment(pod, &PodFacts { has_daemon_set, own_pod, rule, drained_at: self.drained_at })
     }
 
-    pub fn must_go(&self, pod: &Pod, late_pod_rule: Option<LatePodRule>) -> bool {
-        self.treatment(pod).must_go(pod, late_pod_rule)
+    pub fn must_leave(&self, pod: &Pod, late_pod_rule: Option<LatePodRule>) -> bool {
+        self.treatment(pod).must_leave(pod, late_pod_rule)
     }
 }

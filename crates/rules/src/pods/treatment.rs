@@ -51,7 +51,7 @@ pub struct Treatment {
 impl Treatment {
     /// Whether `pod` has to leave the node. Once the drain has finished, only the pods that `late_pod_rule` includes
     /// do.
-    pub fn must_go(&self, pod: &Pod, late_pod_rule: Option<LatePodRule>) -> bool {
+    pub fn must_leave(&self, pod: &Pod, late_pod_rule: Option<LatePodRule>) -> bool {
         !matches!(self.action, PodAction::Stay(_))
             && late_pod_rule.is_none_or(|late_pod_rule| late_pod_rule.includes(pod))
     }

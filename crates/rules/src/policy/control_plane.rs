@@ -48,7 +48,7 @@ impl ControlPlane<'_> {
     }
 
     fn is_held(&self, node: &Node) -> bool {
-        node.is_held() || self.held.contains(&node.meta.uid)
+        node.is_out_of_service() || self.held.contains(&node.meta.uid)
     }
 
     fn peers(&self, node: &Node) -> impl Iterator<Item = &Arc<Node>> {

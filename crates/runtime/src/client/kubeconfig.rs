@@ -40,7 +40,7 @@ impl From<KubeconfigError> for ConnectError {
 }
 
 /// Reads the kubeconfig at `path`, or else merges the files in `KUBECONFIG`, or else reads the default file. Returns
-/// `None` if no file is named and the default file cannot be read.
+/// `None` if no file is named and the default file does not exist.
 pub fn read(path: Option<&Path>) -> Result<Option<Kubeconfig>, ConnectError> {
     if let Some(path) = path {
         return Ok(Some(Kubeconfig::read_from(path)?));
@@ -49,7 +49,8 @@ pub fn read(path: Option<&Path>) -> Result<Option<Kubeconfig>, ConnectError> {
     let paths: Vec<PathBuf> = std::env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect();
     if paths.is_empty() {
         return match Kubeconfig::read() {
-            Err(KubeconfigError::FindPath | KubeconfigError::ReadConfig(..)) => Ok(None),
+            Err(KubeconfigError::FindPath) => Ok(None),
+            Err(KubeconfigError::ReadConfig(cause, _)) if cause.kind() == ErrorKind::NotFound => Ok(None),
             default => Ok(Some(default?)),
         };
     }

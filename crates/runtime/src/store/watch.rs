@@ -42,7 +42,7 @@ const TRIAL_SECONDS: u32 = 1;
 /// A watch that is this late to open, or to end, has stalled.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
 /// How often to check whether an optional kind that is not installed has appeared.
-const ABSENT_PAUSE: Duration = Duration::from_secs(10);
+const ABSENT_CHECKS: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(10));
 const RETRIES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
 
 #[derive(Deserialize)]
@@ -146,8 +146,9 @@ impl<T: Cached> Store<T> {
                 }
                 Ok(Ended::KindIsAbsent) => {
                     self.recover();
-                    failures = 0;
-                    sleep(ABSENT_PAUSE).await;
+                    (list, failures) = (Some(Freshness::Current), 0);
+                    sleep(ABSENT_CHECKS.jittered(1)).await;
+                    continue;
                 }
                 // Assume that a proxy cut the watch off. If the cause is worse, the next list will fail.
                 Ok(Ended::CutOff) => self.client.connections.cut_off_a_watch.store(true, Ordering::Relaxed),
@@ -293,9 +294,13 @@ impl<T: Cached> SharedWatches<T> {
     }
 
     /// Returns a handle to the watch of `query`, and starts that watch if it is not running. The watch stops when its
-    /// last handle is dropped.
+    /// last handle is dropped. `on_change` is called at once if the watch has already listed its objects or has failed,
+    /// because the caller would otherwise wait for a first notice that has been and gone.
     pub fn join(&self, query: &Query, on_change: impl Fn() + Send + 'static) -> Watch<T> {
         let shared = self.running.get_or_create(query, || Watch::start(&self.client, query.clone(), || {}));
+        if shared.is_loaded() || shared.problem().is_some() {
+            on_change();
+        }
         Watch { store: shared.store.clone(), _tasks: call_on_change(&shared.store, on_change), _shared: Some(shared) }
     }
 }

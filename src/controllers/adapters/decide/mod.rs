@@ -2,7 +2,7 @@
 //! from an API server, it returns a [`Need`], and the caller fetches the fact and decides again.
 //!
 //! decant's pre-drain hook makes a deleted Machine wait while a NodeDrain drains its node. decant can remove the hook
-//! in two ways. `hand_over` also excludes the node from the drain of the Machine's own controller, whereas `leave` lets
+//! in two ways. `end_drain` also excludes the node from the drain of the Machine's own controller, whereas `leave` lets
 //! that controller drain the node itself.
 //!
 //! In this module, the engine is the drain controller that carries out NodeDrains in the Node's cluster. A blocker is a
@@ -211,7 +211,7 @@ impl Decider<'_> {
         let Snapshot { machine, surroundings, shard, now, .. } = *self.seen;
         match self.progress()? {
             Progress::Finished(..) | Progress::Left(..) if self.waits_for_local_volumes()? => {}
-            Progress::Finished(result, remark) => self.hand_over(result, &remark)?,
+            Progress::Finished(result, remark) => self.end_drain(result, &remark)?,
             Progress::Left(result, cause) => self.leave(result, cause)?,
             Progress::Loading => {}
             Progress::Queued(wait) => {
@@ -404,16 +404,16 @@ impl Decider<'_> {
         if is_decants_own {
             self.leave(Reason::TimedOut, format!("decant could not drain in time, so {system} drains the node{remark}"))
         } else {
-            self.hand_over(Reason::TimedOut, &remark)
+            self.end_drain(Reason::TimedOut, &remark)
         }
     }
 
     /// Removes the hook, and excludes the node from the drain of the Machine's own controller.
-    fn hand_over(&mut self, result: Reason, remark: &str) -> Result<(), Need> {
+    fn end_drain(&mut self, result: Reason, remark: &str) -> Result<(), Need> {
         self.confirm()?;
         let report = report::of_result(result, self.seen.machine.system());
         self.decision.drain = DrainChange::after(result);
-        self.decision.patch = Some(marks::hand_over(self.seen.machine, result));
+        self.decision.patch = Some(marks::end_drain(self.seen.machine, result));
         self.decision.news = Some((Wait::new(result, format!("{}{remark}", report.message)), String::new()));
         self.decision.report = Some(report);
         Ok(())

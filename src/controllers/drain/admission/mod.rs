@@ -117,7 +117,7 @@ impl<'a> Admission<'a> {
 
     pub fn node_changed(&self, old: Option<&Node>, new: Option<&Node>) {
         let is_waiting = self.grants.lock().results.values().any(|result| *result != AdmissionResult::Admitted);
-        let identity = |node: &Node| (node.meta.uid.clone(), node.is_control_plane() && node.is_held());
+        let identity = |node: &Node| (node.meta.uid.clone(), node.is_control_plane() && node.is_out_of_service());
         if is_waiting || old.map(identity) != new.map(identity) {
             self.changes.enqueue();
         }
@@ -128,7 +128,7 @@ impl<'a> Admission<'a> {
     fn needs_lock(&self, node: &str) -> bool {
         let grants = self.grants.lock();
         self.cluster.drains.of_node(node).iter().any(|drain| grants.holds(drain))
-            || self.cluster.nodes.get(node).is_some_and(|node| node.is_held())
+            || self.cluster.nodes.get(node).is_some_and(|node| node.is_out_of_service())
             || self.cluster.drains.has_unreadable_for(node)
     }
 
@@ -157,7 +157,8 @@ impl<'a> Admission<'a> {
         let counts_nodes = !policies.readable.is_empty() || candidates.iter().any(|one| !one.node.is_ready());
         let (nodes, now) = (if counts_nodes { cluster.nodes.all() } else { Vec::new() }, clock::now());
         let (mut history, mut answers) = (self.history.lock(), self.checks.answers());
-        let held_nodes = nodes.iter().filter(|node| node.is_held() || held.contains(&node.meta.uid)).cloned().collect();
+        let held_nodes =
+            nodes.iter().filter(|node| node.is_out_of_service() || held.contains(&node.meta.uid)).cloned().collect();
         for node in history.observe(held_nodes, &policies.readable, &candidates) {
             policies.selecting(&node).for_each(|policy| answers.note_release(policy, now));
         }

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 /// Whether the Node's annotations show that decant has cordoned it or added any other mark.
 pub fn has_marks(node: &Node) -> bool {
-    node.is_held() || node.meta.annotations.has(names::ADDED)
+    node.is_out_of_service() || node.meta.annotations.has(names::ADDED)
 }
 
 /// The marks that a Node should have. A mark that decant added and that is in none of these sets is removed.
@@ -49,7 +49,7 @@ impl WantedMarks {
 
     /// Makes sure that none of decant's current marks is removed from the Node.
     pub fn keep_all(&mut self, node: &Node) {
-        self.held |= node.is_held();
+        self.held |= node.is_out_of_service();
         self.untouched.extend(node.own_marks());
     }
 }
@@ -69,7 +69,7 @@ pub fn mark_change(node: &Node, wanted: &WantedMarks, now: Time) -> Option<MarkC
     let added: Marks = wanted.present.iter().copied().filter(|mark| !mark.is_on(node)).collect();
     let removed = &(&(&before - &handed_over) - &wanted.present) - &wanted.untouched;
     let after = &(&(&before - &handed_over) - &removed) | &added;
-    let record_is_right = after == before && wanted.held == node.is_held();
+    let record_is_right = after == before && wanted.held == node.is_out_of_service();
     // A mark that stands for conditions needs no patch here once it is recorded, because another work queue writes the
     // conditions.
     if record_is_right && added.iter().all(|mark| mark.is_in_the_status()) {
@@ -80,12 +80,12 @@ pub fn mark_change(node: &Node, wanted: &WantedMarks, now: Time) -> Option<MarkC
     let mut patch = json!({"metadata": {"annotations": {names::ADDED: record}}});
 
     let exactly_now = now.to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
-    let gains_label_mid_hold = node.is_held() && (&after - &before).contains(&Mark::LoadBalancerLabel);
-    let had_lost_its_cordon = node.is_held() && !node.is_cordoned();
+    let gains_label_mid_hold = node.is_out_of_service() && (&after - &before).contains(&Mark::LoadBalancerLabel);
+    let had_lost_its_cordon = node.is_out_of_service() && !node.is_cordoned();
     if wanted.delays_evictions && gains_label_mid_hold {
         patch["metadata"]["annotations"][names::DELAY_SINCE] = json!(exactly_now);
     }
-    if wanted.held != node.is_held() {
+    if wanted.held != node.is_out_of_service() {
         patch["metadata"]["annotations"][names::HELD_SINCE] = json!(wanted.held.then_some(exactly_now));
         for of_the_hold in [names::RECORDONED_AT, names::DELAY_SINCE] {
             if node.meta.annotations.has(of_the_hold) {

@@ -21,7 +21,7 @@ impl SortedDrains {
         let mut wanted = self.wanted();
         // If decant has cordoned the node and a drain is waiting for admission, that drain may be the one that cordoned
         // the node just before a restart.
-        let waiting_drain_may_own_cordon = node.is_held() && !self.waiting.is_empty();
+        let waiting_drain_may_own_cordon = node.is_out_of_service() && !self.waiting.is_empty();
         // The marks may also belong to a drain whose admission is not decided yet, whose creator has finished with it
         // but not deleted it, or that cannot be parsed.
         let has_unsure_owner = self.has_undecided || self.is_requester_done || self.has_unreadable;

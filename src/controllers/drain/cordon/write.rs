@@ -52,7 +52,7 @@ pub async fn mark_with_backoff(
         }
     }
     // Whatever lifts the cordon may remove decant's annotations too, so the annotations wait for the cordon's next try.
-    if CORDONS.iter().any(|cordon| withheld.contains(cordon)) && !node.is_held() {
+    if CORDONS.iter().any(|cordon| withheld.contains(cordon)) && !node.is_out_of_service() {
         return Ok(Marked::Unchanged);
     }
     let mut adding = mark_change(node, &wanted, clock::now()).map(|change| change.added).unwrap_or_default();
@@ -136,14 +136,14 @@ fn events(node: &Node, wanted: &WantedMarks, change: &MarkChange, drains: &[Arc<
     let names = text::list(drains.iter().map(|drain| drain.name()), 5);
     let was_lifted = |drain: &Arc<NodeDrain>| drain.is_cordoned() && change.added.contains(&drain.spec.cordon.into());
     let mut events = Vec::new();
-    if node.is_held() && drains.iter().any(was_lifted) {
+    if node.is_out_of_service() && drains.iter().any(was_lifted) {
         let message = format!(
             "the cordon was lifted while NodeDrain {names} still needs it, so decant put it back; to cancel, delete the \
              NodeDrain or, if a Machine made it, annotate the Machine {}",
             names::KEEP_NODE,
         );
         events.push(Event::warning(EventReason::Cordon, message));
-    } else if wanted.held && (!node.is_held() || CORDONS.iter().any(|mark| change.added.contains(mark))) {
+    } else if wanted.held && (!node.is_out_of_service() || CORDONS.iter().any(|mark| change.added.contains(mark))) {
         let why = drains.iter().find_map(|drain| drain.spec.reason.as_ref()).map(|reason| format!(": {reason}"));
         events.push(Event::normal(
             EventReason::Cordon,
@@ -166,8 +166,8 @@ fn events(node: &Node, wanted: &WantedMarks, change: &MarkChange, drains: &[Arc<
             )
         });
     }
-    let ends_the_hold = node.is_held() && !wanted.held;
-    if ends_the_hold && change.handed_over.is_empty() {
+    let returns_to_service = node.is_out_of_service() && !wanted.held;
+    if returns_to_service && change.handed_over.is_empty() {
         let stays = CORDONS.iter().any(|mark| mark.is_on(node) && !change.removed.contains(mark));
         let outcome = if stays { "a cordon that is not decant's stays" } else { "the node is back in service" };
         events.push(Event::normal(EventReason::Uncordon, format!("NodeDrain {names} was released; {outcome}")));

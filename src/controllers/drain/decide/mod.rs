@@ -53,7 +53,7 @@ use super::{
     cordon::{NodeRead, mark_change},
     eviction::{PodWatch, Progress, plan},
     eviction_settings::EvictionSettings,
-    status::{Completion, DrainState, HeldState, StatusUpdate},
+    status::{Completion, DrainState, StartedState, StatusUpdate},
 };
 
 /// How often a drain that waits for the other control-plane Nodes checks them again. The drain has to poll, because a
@@ -201,8 +201,8 @@ impl Decider<'_, '_> {
             return Continue(());
         }
         let mut wanted = self.seen.drains.wanted_marks(node);
-        let is_held_by_nobody = node.is_held() && self.seen.drains.admitted_drains.is_empty();
-        if is_held_by_nobody && !self.is_idle() {
+        let has_lost_its_drains = node.is_out_of_service() && self.seen.drains.admitted_drains.is_empty();
+        if has_lost_its_drains && !self.is_idle() {
             // The marks stay for now. After a restart, they are all that would lead the controller back to this node
             // and to a pod on it that is still surged.
             wanted.handed_over.clear();
@@ -354,8 +354,8 @@ impl Decider<'_, '_> {
         for drain in &drains.admitted_drains {
             let late_pod_rule = LatePodRule::of(drain, node);
             let remaining = progress.map(|progress| progress.remaining_for(late_pod_rule)).unwrap_or_default();
-            let is_marked = node.has_cordon(drain.spec.cordon) && node.is_held();
-            let held = HeldState {
+            let is_marked = node.has_cordon(drain.spec.cordon) && node.is_out_of_service();
+            let held = StartedState {
                 cordoned: is_marked && !is_contested,
                 contest,
                 progress,
@@ -374,7 +374,7 @@ impl Decider<'_, '_> {
                     .collect(),
                 is_intended_wait: progress.is_ok_and(Progress::is_intended_wait),
                 is_contested,
-                ..StatusUpdate::new(drain, &DrainState::Held(held), now)
+                ..StatusUpdate::new(drain, &DrainState::Started(held), now)
             })));
         }
         if let (Ok(progress), None) = (progress, eviction_settings) {
@@ -407,7 +407,7 @@ impl Decider<'_, '_> {
     fn needs_pods(&self, node: &Node) -> bool {
         let Snapshot { scope, drains, .. } = *self.seen;
         if drains.admitted_drains.is_empty() {
-            node.is_held() || drains.has_started_on_another(node)
+            node.is_out_of_service() || drains.has_started_on_another(node)
         } else {
             scope == Scope::Everything
         }

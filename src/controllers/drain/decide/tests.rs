@@ -304,7 +304,7 @@ proptest! {
         let drains = world.drains(node.as_ref());
         let did = |what: &str| trace.iter().position(|done| done.ends_with(what));
         let any = |words: &str| words.split(' ').any(|word| world.is(word));
-        let is_cordoned = node.as_ref().is_some_and(|node| node.is_held() && node.spec.unschedulable);
+        let is_cordoned = node.as_ref().is_some_and(|node| node.is_out_of_service() && node.spec.unschedulable);
 
         if did("Evict").is_some() {
             prop_assert!(is_cordoned && !any("stale command fail-Marks"));
@@ -321,10 +321,10 @@ proptest! {
         }
         if did("Uncordon").is_some() {
             prop_assert!(drains.admitted_drains.is_empty() && !any("just-deleted keeps-cordon"));
-            prop_assert!(!node.as_ref().unwrap().is_held() || !any("in-flight surged loading unwatched"));
+            prop_assert!(!node.as_ref().unwrap().is_out_of_service() || !any("in-flight surged loading unwatched"));
         }
         if did("RemoveFinalizers").is_some() && let Some(node) = node.filter(|node| drains.deleted[0].is_for(node)) {
-            prop_assert!(!world.is("just-deleted") && (!node.is_held() || world.is("second-drain")));
+            prop_assert!(!world.is("just-deleted") && (!node.is_out_of_service() || world.is("second-drain")));
         }
         if world.is("command") {
             prop_assert!(["Marks", "Finalizer", "FreshPods"].into_iter().all(|need| did(need).is_none()));

@@ -215,7 +215,7 @@ impl Attempts {
 
     pub fn is_refused_by_budget(&self, pod: &Pod) -> bool {
         !pod.meta.is_deleting()
-            && matches!(self.answer(pod), Some(EvictionAnswer::Budget | EvictionAnswer::MultipleBudgets))
+            && matches!(self.answer(pod), Some(EvictionAnswer::RefusedByBudget | EvictionAnswer::MultipleBudgets))
     }
 
     /// The resourceVersion that the pod's PDB had when the last answered eviction was sent. `None` unless exactly one
@@ -252,14 +252,14 @@ impl Attempts {
                 && budget.lets_unready_pods_go()
                 && Some(budget.meta.resource_version) != self.refused_version(&context.pod)
         });
-        let budgets_changed = matches!(answer, EvictionAnswer::Budget | EvictionAnswer::MultipleBudgets)
+        let budgets_changed = matches!(answer, EvictionAnswer::RefusedByBudget | EvictionAnswer::MultipleBudgets)
             && (!same_budgets || needs_no_room);
         if *answer != EvictionAnswer::Accepted && (budgets_changed || sent.pod != context.pod.fingerprint()) {
             // A webhook may change the pod on every refusal. Each consecutive retry for a change waits a second longer,
             // so that this cannot become a busy loop.
             return Some((*at + TimeDelta::seconds(record.changes.into()).min(backoff), Trigger::Change));
         }
-        let has_no_room = *answer == EvictionAnswer::Budget
+        let has_no_room = *answer == EvictionAnswer::RefusedByBudget
             && context.budget().is_some_and(|budget| budget.disruptions_allowed() == 0);
         if has_no_room && self.refused_in_cluster > RETRIES_PER_MINUTE {
             return Some((next_turn(&context.pod, *at + backoff, self.refused_in_cluster), Trigger::Timer));
@@ -358,14 +358,14 @@ mod tests {
     #[test]
     fn no_answer_is_final() {
         for given in [
-            EvictionAnswer::Budget,
+            EvictionAnswer::RefusedByBudget,
             EvictionAnswer::Forbidden(String::new()),
             EvictionAnswer::Stale(String::new()),
             EvictionAnswer::Throttled(None),
         ] {
             assert_eq!(delays(vec![given; 7]), [5, 10, 20, 40, 60, 60, 60]);
         }
-        assert_eq!(delays(vec![EvictionAnswer::Budget; 100]).last(), Some(&60));
+        assert_eq!(delays(vec![EvictionAnswer::RefusedByBudget; 100]).last(), Some(&60));
     }
 
     #[test]
@@ -376,7 +376,7 @@ mod tests {
             let context = PodContext { budgets: full, ..context(pod(&format!("p{n}"), json!({}))) };
             let (mut attempts, mut now) = (Attempts { refused_in_cluster: 1100, ..Attempts::default() }, at(0));
             for retries in 0.. {
-                answer(&mut attempts, &context, EvictionAnswer::Budget, now);
+                answer(&mut attempts, &context, EvictionAnswer::RefusedByBudget, now);
                 now = attempts.due(&context, OPTIONS).unwrap().0;
                 let Some(count) = per_minute.get_mut(usize::try_from((now - at(0)).num_minutes()).unwrap()) else {
                     assert!(retries >= 2);
@@ -406,7 +406,7 @@ mod tests {
 
         let (mut attempts, mut held) = (Attempts::default(), touched(0));
         held.budgets.push(budget("b", json!({})));
-        answer(&mut attempts, &held, EvictionAnswer::Budget, at(0));
+        answer(&mut attempts, &held, EvictionAnswer::RefusedByBudget, at(0));
         assert_eq!(attempts.due(&held, OPTIONS), Some((at(5), Trigger::Timer)));
         assert_eq!(attempts.due(&touched(0), OPTIONS), Some((at(0), Trigger::Change)));
     }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use decant_core::Query;
 use decant_rules::{
-    model::{Budget, Pod, kinds},
+    model::{Pod, PodDisruptionBudget, kinds},
     pods::{BudgetPods, PodContext},
 };
 use decant_runtime::{SharedWatches, Watch};
@@ -73,6 +73,6 @@ impl BudgetWatches {
 
 /// Whether the PDB may be waiting for a pod to become healthy. If not, the PDB's status explains the refusal, and a
 /// watch of its pods would add nothing.
-fn may_wait_for_a_pod(budget: &Budget) -> bool {
+fn may_wait_for_a_pod(budget: &PodDisruptionBudget) -> bool {
     budget.status.current_healthy < budget.status.expected_pods || budget.count_failure().is_some()
 }

@@ -12,7 +12,6 @@
 //! and a staggered pod has the "turn" when it is the next of its controller that may be evicted.
 
 use std::{
-    cell::LazyCell,
     collections::{HashMap, HashSet},
     sync::Arc,
 };
@@ -20,9 +19,9 @@ use std::{
 use decant_api::{BlockerReason, DefaultAction, NodeDrain, Purpose, Time, names};
 use decant_core::{Cached, Custom, ObjectRef, Query, Result};
 use decant_rules::{
-    model::{Budget, Node, Pod, WorkloadName, kinds},
+    model::{Node, Pod, PodDisruptionBudget, WorkloadName, kinds},
     pods::{
-        ActionSource, EvictionAnswer, PodAction, PodContext, TerminationWait, allow_for_an_only_node,
+        ActionSource, AfterTheDrain, EvictionAnswer, PodAction, PodContext, TerminationWait,
         stagger::{self, Patience},
         surge::SurgeState,
     },
@@ -72,7 +71,7 @@ impl<'a> Evictor<'a> {
     }
 
     /// Enqueues the nodes that may be waiting for this PDB, which are those with a refused pod in its namespace.
-    pub fn budget_changed(&self, budget: &Budget) {
+    pub fn budget_changed(&self, budget: &PodDisruptionBudget) {
         self.slots.budget_changed(&budget.meta.namespace);
     }
 
@@ -80,10 +79,6 @@ impl<'a> Evictor<'a> {
     pub fn watch(&self, node: &Node) -> NodePods {
         let changes = Batcher::new(self.queue.clone(), node.object_ref());
         let watch = self.cluster.pods.join(&kinds::pods_on(node.name()), changes.callback());
-        // A rollout may be watching these pods already, and a watch that has listed its pods announces only changes.
-        if watch.is_loaded() || watch.problem().is_some() {
-            changes.enqueue();
-        }
         NodePods {
             node_uid: node.meta.uid.clone(),
             watch,
@@ -135,13 +130,7 @@ impl<'a> Evictor<'a> {
         pods.attempts.refused_in_cluster = self.slots.refused_pods();
         let default_action =
             eviction_settings.map_or(DefaultAction::Evict, |eviction_settings| eviction_settings.default_action);
-        let mut contexts = self.cluster.pod_contexts(node, on_node, default_action, now);
-        if eviction_settings.is_some() && admitted_drains.iter().all(|drain| drain.spec.purpose == Purpose::Maintenance)
-        {
-            let nodes = LazyCell::new(|| self.cluster.nodes.all());
-            let is_a_rollouts = admitted_drains.iter().any(|drain| drain.is_annotated(&[names::AWAIT_RECOVERY]));
-            contexts.iter_mut().for_each(|context| allow_for_an_only_node(context, node, is_a_rollouts, || &nodes));
-        }
+        let mut contexts = self.cluster.pod_contexts(node, on_node, default_action, after(admitted_drains), now);
         self.observe_surges(pods, &mut contexts, eviction_settings, admitted_drains, now);
         let refused = contexts
             .iter_mut()
@@ -231,7 +220,7 @@ impl<'a> Evictor<'a> {
         let patience = |is_it: &dyn Fn(&WorkloadName) -> bool| {
             if awaited.iter().any(is_it) { Patience::UntilReady } else { Patience::Limited }
         };
-        for context in contexts.iter_mut().filter(|context| context.must_go(eviction_settings.late_pod_rule)) {
+        for context in contexts.iter_mut().filter(|context| context.must_leave(eviction_settings.late_pod_rule)) {
             let pod = &context.pod;
             if context.is_staggered() {
                 let watch = pods.staggered_siblings.entry(stagger::siblings_query(pod));
@@ -266,11 +255,11 @@ impl<'a> Evictor<'a> {
         admitted_drains: &[Arc<NodeDrain>],
         now: Time,
     ) {
-        let must_go = |context: &&PodContext| {
-            eviction_settings.is_some_and(|eviction_settings| context.must_go(eviction_settings.late_pod_rule))
+        let must_leave = |context: &&PodContext| {
+            eviction_settings.is_some_and(|eviction_settings| context.must_leave(eviction_settings.late_pod_rule))
                 && context.treatment.source != ActionSource::Maintenance
         };
-        let going: Vec<_> = contexts.iter().filter(must_go).map(|context| context.pod.clone()).collect();
+        let going: Vec<_> = contexts.iter().filter(must_leave).map(|context| context.pod.clone()).collect();
         pods.replacements.inherit(admitted_drains.iter().flat_map(|drain| drain.pods_that_may_return()), &going, now);
         let mut unused = std::mem::take(&mut pods.siblings);
         // Replacements are not awaited on an unreachable node. No pod can start there, and the drain promises nothing
@@ -298,5 +287,15 @@ impl<'a> Evictor<'a> {
         changes: &Batcher<ObjectRef<Node>>,
     ) -> Watch<Pod> {
         earlier.remove(query).unwrap_or_else(|| self.cluster.pods.join(query, changes.callback()))
+    }
+}
+
+fn after(admitted_drains: &[Arc<NodeDrain>]) -> AfterTheDrain {
+    if admitted_drains.iter().any(|drain| drain.spec.purpose == Purpose::Removal) {
+        AfterTheDrain::Removed
+    } else if admitted_drains.iter().any(|drain| drain.is_annotated(&[names::AWAIT_RECOVERY])) {
+        AfterTheDrain::ReturnedByARollout
+    } else {
+        AfterTheDrain::Returned
     }
 }

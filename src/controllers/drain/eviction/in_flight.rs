@@ -14,7 +14,7 @@ use decant_api::{PodOutcome, Time, Uid};
 use decant_core::ObjectRef;
 use decant_rules::{
     history::Outcomes,
-    model::{Budget, Node},
+    model::{Node, PodDisruptionBudget},
     pods::{EvictionAnswer, PodContext},
 };
 use decant_runtime::{Batcher, RetryLimiter, clock};
@@ -71,8 +71,9 @@ impl InFlight {
     pub fn start(&mut self, context: &PodContext, options: RemovalOptions, trigger: Trigger) {
         // Only an eviction under a PodDisruptionBudget that allows a disruption updates that object, so only such
         // evictions have to be kept from racing each other.
-        let is_updated =
-            |budget: &&Arc<Budget>| options.removal == RemovalMethod::Evict && budget.disruptions_allowed() > 0;
+        let is_updated = |budget: &&Arc<PodDisruptionBudget>| {
+            options.removal == RemovalMethod::Evict && budget.disruptions_allowed() > 0
+        };
         let budget = context.budget().filter(is_updated).map(|budget| budget.meta.uid.clone());
         let is_decided = Arc::new(AtomicBool::new(false));
         let (pod, is_withdrawn) = (context.pod.clone(), is_decided.clone());

@@ -11,7 +11,7 @@ mod policy_counts;
 mod writer;
 
 pub use self::{
-    next::{Completion, DrainState, HeldState, StatusUpdate, remark_on_the_cordon},
+    next::{Completion, DrainState, StartedState, StatusUpdate, remark_on_the_cordon},
     node_conditions::NodeConditions,
     notes::StatusNotes,
     policy_counts::PolicyCounts,

@@ -66,14 +66,14 @@ pub enum DrainState<'a> {
     /// The drain has just been admitted, and the Node has not been changed for it yet.
     Admitted,
     /// The drain's admission is stored, and decant is cordoning or draining the node, or has done so.
-    Held(HeldState<'a>),
+    Started(StartedState<'a>),
     /// The drain is deleted, and its release waits for a surged pod, which is one that decant detached from its
     /// ReplicaSet.
     Releasing(&'a Progress),
 }
 
 /// The state of an admitted drain and its node.
-pub struct HeldState<'a> {
+pub struct StartedState<'a> {
     pub cordoned: bool,
     /// How far the evictions have got, or the error that prevents them.
     pub progress: Result<&'a Progress, &'a Error>,
@@ -107,7 +107,7 @@ fn next(drain: &NodeDrain, state: &DrainState, now: Time) -> NodeDrainStatus {
     draft.status.node_uid = drain.node_uid().cloned();
     draft.status.awaited_node = match state {
         DrainState::Waiting(wait) => wait.awaited_node.clone(),
-        DrainState::Held(HeldState { completion: Completion::Withheld(wait), .. }) => wait.awaited_node.clone(),
+        DrainState::Started(StartedState { completion: Completion::Withheld(wait), .. }) => wait.awaited_node.clone(),
         _ => None,
     };
     draft.status.suggestion = if let DrainState::Waiting(wait) = state { wait.suggestion } else { None };
@@ -131,7 +131,7 @@ fn next(drain: &NodeDrain, state: &DrainState, now: Time) -> NodeDrainStatus {
             draft.status.phase.get_or_insert(DrainPhase::Queued);
             draft.status.admitted_at = Some(now.trunc_subsecs(0));
         }
-        DrainState::Held(held) => draft.hold(held),
+        DrainState::Started(held) => draft.hold(held),
         DrainState::Releasing(progress) => {
             draft.status.blockers = progress.blockers.iter().take(blocker::MOST_LISTED).cloned().collect();
         }
@@ -172,7 +172,7 @@ impl Draft<'_> {
         self.set(ConditionType::Drained, true, reason, message);
     }
 
-    fn hold(&mut self, held: &HeldState) {
+    fn hold(&mut self, held: &StartedState) {
         let mode = mode(self.drain, self.now);
         if held.cordoned {
             let message = held.contest.map_or(CORDONED.to_owned(), |contest| format!("{CORDONED}, but {contest}"));
@@ -224,7 +224,7 @@ impl Draft<'_> {
         }
     }
 
-    fn count(&mut self, progress: &Progress, held: &HeldState) {
+    fn count(&mut self, progress: &Progress, held: &StartedState) {
         let remaining = progress.remaining_for(held.late_pod_rule);
         let counted = if self.drain.is_finished() { held.counted } else { held.counted.max(progress.unconfirmed) };
         let number = |n: usize| i32::try_from(n).unwrap_or(i32::MAX);
@@ -236,7 +236,7 @@ impl Draft<'_> {
         self.status.pods_that_may_return.clone_from(&progress.may_return);
     }
 
-    fn evict(&mut self, progress: &Progress, held: &HeldState) {
+    fn evict(&mut self, progress: &Progress, held: &StartedState) {
         let (spec, second) = (&self.drain.spec, self.now.trunc_subsecs(0));
         self.status.started_at.get_or_insert(second);
         self.count(progress, held);
@@ -333,7 +333,7 @@ mod tests {
     }
 
     fn held(fields: &Value, progress: &Progress, confirmed: bool) -> NodeDrainStatus {
-        let held = HeldState {
+        let held = StartedState {
             cordoned: true,
             progress: Ok(progress),
             delay: None,
@@ -343,7 +343,7 @@ mod tests {
             contest: None,
             completion: if confirmed { &Completion::Confirmed } else { &Completion::NotYet },
         };
-        next(&drain("d", fields.clone()), &DrainState::Held(held), at(100))
+        next(&drain("d", fields.clone()), &DrainState::Started(held), at(100))
     }
 
     fn drained(status: &NodeDrainStatus) -> (bool, Reason) {

@@ -47,10 +47,10 @@ fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Valu
     let drains: Vec<_> = drains.iter().filter(|drain| !drain.is_deleting() && drain.is_for(node)).collect();
     let (own, mut wanted) = (node.own_marks(), Vec::new());
     if own.contains(&Mark::PlannedCondition) && !drains.is_empty() {
-        let reason = if node.is_held() { Reason::Admitted } else { Reason::Queued };
-        wanted.push((ConditionType::MaintenancePlanned, !node.is_held(), reason));
+        let reason = if node.is_out_of_service() { Reason::Admitted } else { Reason::Queued };
+        wanted.push((ConditionType::MaintenancePlanned, !node.is_out_of_service(), reason));
     }
-    if let Some((phase, reason)) = state_of_the_hold(node, &drains).filter(|_| own.contains(&Mark::Conditions)) {
+    if let Some((phase, reason)) = phase_and_reason(node, &drains).filter(|_| own.contains(&Mark::Conditions)) {
         wanted.push((ConditionType::DrainInProgress, phase == DrainPhase::Draining, reason));
         wanted.push((ConditionType::Drained, phase == DrainPhase::Drained, reason));
     }
@@ -74,7 +74,7 @@ fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Valu
 
 /// The phase and the reason that the Node's conditions should show. If the node has several drains, one that is still
 /// evicting takes precedence over one that gave up, then one that finished, and then one that only cordons.
-fn state_of_the_hold(node: &Node, drains: &[&Arc<NodeDrain>]) -> Option<(DrainPhase, Reason)> {
+fn phase_and_reason(node: &Node, drains: &[&Arc<NodeDrain>]) -> Option<(DrainPhase, Reason)> {
     // A NodeDrain's `Drained` condition never turns false again, but the Node's condition describes the present. It
     // turns false when the cordon is lifted or more pods arrive.
     let states = drains.iter().filter_map(|drain| {

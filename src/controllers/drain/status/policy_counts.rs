@@ -2,7 +2,7 @@
 //! its gates, and whether the policy is valid. A policy that cannot be decoded gets only the condition that says why it
 //! is invalid.
 //!
-//! A gate is a health check that a DrainPolicy requires before a drain starts. `Node::is_held` is true for a node that
+//! A gate is a health check that a DrainPolicy requires before a drain starts. `Node::is_out_of_service` is true for a node that
 //! decant has taken out of service. A domain is a value of the policy's `topologyKey`, such as a zone.
 
 use chrono::TimeDelta;
@@ -70,7 +70,7 @@ impl PolicyCounts<'_> {
     fn count(&self, policy: &DrainPolicy, now: Time) -> DrainPolicyStatus {
         let nodes = self.cluster.nodes.all();
         let is_queued = |node: &Node| self.cluster.drains.of_node(node.name()).iter().any(|drain| drain.is_queued());
-        let count = PolicyCount::new(policy, &nodes, Node::is_held);
+        let count = PolicyCount::new(policy, &nodes, Node::is_out_of_service);
         let mut status = policy.status.clone().unwrap_or_default();
         (status.nodes, status.unavailable) = (count.nodes, count.unavailable);
         status.queued = nodes.iter().filter(|node| policy::selects(policy, node) && is_queued(node)).count();

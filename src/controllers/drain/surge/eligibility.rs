@@ -8,7 +8,7 @@ use chrono::TimeDelta;
 use decant_api::{LabelSelector, names};
 use decant_core::{Error, Query, Result};
 use decant_rules::{
-    model::{Budget, Claim, Pod, Service, Workload, kinds},
+    model::{Claim, Pod, PodDisruptionBudget, Service, Workload, kinds},
     pods::{
         PodContext,
         surge::{self, NameAndUid, SurgeAdvice, SurgeOrigin},
@@ -30,7 +30,7 @@ pub enum Eligibility {
 
 /// Finds out whether a pod can be surged. For a pod that is already surged, finds out whether its Deployment or its
 /// ReplicaSet still exists.
-pub async fn read_eligibility(client: &Client, pod: &Pod, budgets: &[Arc<Budget>]) -> Result<Eligibility> {
+pub async fn read_eligibility(client: &Client, pod: &Pod, budgets: &[Arc<PodDisruptionBudget>]) -> Result<Eligibility> {
     let services = client.list::<Service>(kinds::services().within(&pod.meta.namespace));
     eligibility_given(client, pod, budgets, services).await
 }
@@ -51,7 +51,7 @@ pub async fn read_surge_advice(client: &Client, PodContext { pod, budgets, .. }:
 async fn eligibility_given(
     client: &Client,
     pod: &Pod,
-    budgets: &[Arc<Budget>],
+    budgets: &[Arc<PodDisruptionBudget>],
     services: impl Future<Output = Result<Vec<Arc<Service>>>>,
 ) -> Result<Eligibility> {
     let namespace = &pod.meta.namespace;

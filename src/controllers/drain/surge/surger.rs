@@ -10,7 +10,7 @@ use std::{
 use decant_api::Uid;
 use decant_core::{ObjectRef, Query, Result};
 use decant_rules::{
-    model::{Budget, Pod, Workload, kinds},
+    model::{Pod, PodDisruptionBudget, Workload, kinds},
     pods::surge::{self, SurgeState, SurgeTask},
 };
 use decant_runtime::{Client, SharedWatches, clock};
@@ -47,7 +47,7 @@ impl Surger {
         records: &mut SurgeRecords,
         node: &str,
         pod: &Pod,
-        budgets: &[Arc<Budget>],
+        budgets: &[Arc<PodDisruptionBudget>],
         task: SurgeTask,
     ) {
         let record = records.0.entry(pod.meta.uid.clone()).or_insert_with(|| SurgeRecord::new(clock::now()));

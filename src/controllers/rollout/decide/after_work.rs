@@ -8,7 +8,7 @@
 //!
 //! A worker is a process or person outside the controller that does the work in place of a Job.
 //!
-//! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). `hold_while_away` keeps the
+//! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). `keep_cordoned_while_away` keeps the
 //! node cordoned even if its host registers a new Node. A node is past its guard if its host has rebooted or been
 //! replaced since the work's pod was tried out, after which that pod cannot start. `longest_blip` is how long a problem
 //! may last and still count as brief: one minute, or `spec.returnTimeout` if that is shorter.
@@ -30,7 +30,7 @@ use crate::controllers::rollout::{
 impl Decider<'_> {
     pub(super) fn await_return(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
         let (work, node) = (self.work_of(entry), self.node(&entry.node));
-        if let Some(failure) = self.hold_while_away(entry).filter(|_| !matches!(work, Work::Unclaimed)) {
+        if let Some(failure) = self.keep_cordoned_while_away(entry).filter(|_| !matches!(work, Work::Unclaimed)) {
             return Ok(failure);
         }
         let is_ready = node.is_some_and(|node| node.is_ready());
@@ -54,7 +54,7 @@ impl Decider<'_> {
                 return Ok(Move::To(RolloutStage::Working));
             }
             Work::Unclaimed => {
-                if let Some(taken_back) = self.tend_unclaimed_work(entry)? {
+                if let Some(taken_back) = self.follow_up_unclaimed_work(entry)? {
                     return Ok(taken_back);
                 }
             }
@@ -95,7 +95,7 @@ impl Decider<'_> {
     }
 
     pub(super) fn verify(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
-        if let Some(failure) = self.hold_while_away(entry) {
+        if let Some(failure) = self.keep_cordoned_while_away(entry) {
             return Ok(failure);
         }
         if self.node(&entry.node).is_none_or(|node| node.meta.uid != entry.node_uid) {

@@ -43,7 +43,7 @@ impl<'a> Decider<'a> {
             })
         };
         let unneeded = self.own_drains().filter(|drain| !drain.is_deleting() && !is_needed(drain));
-        let mut steps: Vec<_> = unneeded.map(|drain| Step::Release(drain.clone(), OnRelease::Uncordon)).collect();
+        let mut steps: Vec<_> = unneeded.map(|drain| Step::DeleteDrain(drain.clone(), OnRelease::Uncordon)).collect();
 
         let active: HashMap<_, _> = status.active.iter().map(|entry| (entry.node.as_str(), entry)).collect();
         let failed: HashSet<_> = held_failures().map(|entry| entry.node.as_str()).collect();
@@ -81,7 +81,8 @@ impl<'a> Decider<'a> {
     /// uninstall does not show that they are fit for service. Work in progress is left to end by itself.
     pub(super) fn uninstall(&mut self) {
         let releases = self.own_drains().filter(|drain| !drain.is_deleting());
-        let mut steps: Vec<_> = releases.map(|drain| Step::Release(drain.clone(), OnRelease::KeepCordoned)).collect();
+        let mut steps: Vec<_> =
+            releases.map(|drain| Step::DeleteDrain(drain.clone(), OnRelease::KeepCordoned)).collect();
         steps.extend(
             self.seen.nodes.iter().flat_map(|node| self.marks_to_change(node, None, Protection::None)).flatten(),
         );

@@ -6,7 +6,7 @@
 //!
 //! The work is what the rollout does to each drained node, such as an upgrade or a reboot. An `entry` is the attempt's
 //! record in the rollout's status. A NodeDrain is queued until the drain controller admits it, which means letting the
-//! drain start. `Step::Hold` creates or updates the NodeDrain. `guard` makes sure that work which runs on the host
+//! drain start. `Step::ApplyDrain` creates or updates the NodeDrain. `guard` makes sure that work which runs on the host
 //! cannot start again after a reboot. A hazard is a reason why the final check finds the node unsafe to reboot.
 //! `longest_blip` is how long a problem may last and still count as brief: one minute, or `spec.returnTimeout` if that
 //! is shorter.
@@ -73,7 +73,7 @@ impl<'a> Decider<'a> {
             Err(wait) => return Ok(Err(wait)),
         };
         let request = requests::request(self.seen.rollout, node, entry.attempt);
-        self.decision.steps.push(Step::Hold(request.passing_on(names::AWAIT_RECOVERY, Some(&healthy))));
+        self.decision.steps.push(Step::ApplyDrain(request.passing_on(names::AWAIT_RECOVERY, Some(&healthy))));
         let (Some(drain), Some(drained)) = (drain, drain.and_then(|drain| drain.drained())) else {
             return Ok(Err(Move::Stay(DRAINING.to_owned())));
         };

@@ -36,18 +36,18 @@ impl Decider<'_> {
 
     /// Keeps the failed nodes cordoned if they were worked on. A failure is dropped from the status if the rollout is
     /// being deleted, or if the node is set to be retried but will never start again.
-    pub(super) fn tend_failures(&mut self) {
+    pub(super) fn follow_up_failures(&mut self) {
         for mut entry in std::mem::take(&mut self.decision.status.failures) {
             let node = self.node(&entry.node);
             self.note_removal(&mut entry);
             let is_pointless = self.is_to_be_retried(&entry) && !self.is_to_have_another_turn(&entry);
             if self.seen.rollout.is_deleting() || is_pointless {
-                if !self.hand_over(&entry) {
+                if !self.leave_cordoned(&entry) {
                     continue;
                 }
             } else if let Some(node) = node.filter(|node| entry.has_been_worked_on() && !self.is_being_removed(node)) {
                 entry.node_uid = node.meta.uid.clone();
-                self.keep_held(&entry, node, Target::Cordoned);
+                self.keep_cordoned(&entry, node, Target::Cordoned);
             }
             self.decision.status.failures.push(entry);
         }
@@ -56,21 +56,21 @@ impl Decider<'_> {
     /// Makes sure that a node which must not run pods has a NodeDrain. The node is already out of service, so a new
     /// NodeDrain is annotated to be admitted without queueing. Not even a paused DrainPolicy may leave the node
     /// uncordoned.
-    pub(super) fn keep_held(&mut self, entry: &RolloutNode, node: &Node, target: Target) {
+    pub(super) fn keep_cordoned(&mut self, entry: &RolloutNode, node: &Node, target: Target) {
         if !self.drains_of(&entry.node).any(|drain| drain.is_for(node) && !drain.is_deleting()) {
             let mut request =
                 drains::request(self.seen.rollout, node, entry.attempt).annotated(names::CONTINUES_HOLD, "");
             request.spec.target = target;
-            self.decision.steps.push(Step::Hold(request));
+            self.decision.steps.push(Step::ApplyDrain(request));
         }
     }
 
     /// If the node's work has begun, this deletes its NodeDrains and leaves the cordon in place. Returns true while
     /// such a NodeDrain has yet to be deleted. The caller must keep the entry until then, since nothing else records
     /// that the cordon is to be kept.
-    pub(super) fn hand_over(&mut self, entry: &RolloutNode) -> bool {
+    pub(super) fn leave_cordoned(&mut self, entry: &RolloutNode) -> bool {
         let drains = self.drains_of(&entry.node).filter(|drain| entry.has_been_worked_on() && !drain.is_deleting());
-        let releases: Vec<_> = drains.map(|drain| Step::Release(drain.clone(), OnRelease::KeepCordoned)).collect();
+        let releases: Vec<_> = drains.map(|drain| Step::DeleteDrain(drain.clone(), OnRelease::KeepCordoned)).collect();
         let has_releases = !releases.is_empty();
         self.decision.steps.extend(releases);
         let kept = &mut self.decision.status.kept_cordons;
@@ -130,7 +130,7 @@ impl Decider<'_> {
     }
 
     /// Drops from `status.keptCordons` the nodes that someone has uncordoned or deleted.
-    pub(super) fn tend_kept_cordons(&mut self) {
+    pub(super) fn forget_lifted_cordons(&mut self) {
         let mut kept = std::mem::take(&mut self.decision.status.kept_cordons);
         kept.retain(|name| self.node(name).is_some_and(|node| node.is_cordoned()));
         self.decision.status.kept_cordons = kept;

@@ -12,7 +12,7 @@
 //! The work is what the rollout does to each drained node, such as an upgrade or a reboot. A node is active while an
 //! attempt on it is in progress. A revision (`spec.revision`) names one definition of the work. A stopped rollout
 //! begins no new work, for example because it is paused or because failures have halted it. `is_uninstalled` means that
-//! the rollout may have been deleted only because its CRD was deleted. `hand_over` deletes the NodeDrains of a node
+//! the rollout may have been deleted only because its CRD was deleted. `leave_cordoned` deletes the NodeDrains of a node
 //! whose work has begun, and leaves the cordon in place.
 
 mod after_work;
@@ -153,12 +153,12 @@ impl<'a> Decider<'a> {
         if !self.serve_requests() {
             self.watch_finished_nodes()?;
             self.advance_all()?;
-            self.tend_failures();
+            self.follow_up_failures();
             self.pass_over_held_nodes();
             self.start_nodes()?;
             self.clean_up();
         }
-        self.tend_kept_cordons();
+        self.forget_lifted_cordons();
         self.summarise();
         Ok(())
     }
@@ -233,7 +233,7 @@ impl<'a> Decider<'a> {
                     self.decision.status.failures.push(RolloutNode { retry: true, message, job: None, ..entry });
                     return Ok(());
                 }
-                Move::Withdraw if self.hand_over(&entry) => break "leaving its cordon in place".to_owned(),
+                Move::Withdraw if self.leave_cordoned(&entry) => break "leaving its cordon in place".to_owned(),
                 Move::Withdraw => return Ok(()),
                 Move::Finish(result) => {
                     self.record(&entry.node, result, &entry.revision, Some(entry.attempt));

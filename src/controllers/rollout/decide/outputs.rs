@@ -8,7 +8,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use decant_api::{NodeDrain, OnRelease, RolloutStatus, Time};
-use decant_rules::model::{Event, Job, Node};
+use decant_rules::model::{Event, Job, Node, Pod};
 use serde_json::Value;
 
 use super::inputs::PassedOver;
@@ -37,15 +37,18 @@ pub struct Decision {
 #[derive(strum::IntoStaticStr)]
 pub enum Step {
     /// Create this NodeDrain, or update the existing one to match.
-    Hold(Request),
+    ApplyDrain(Request),
     /// Delete this NodeDrain, and either uncordon its node or leave the cordon in place.
-    Release(Arc<NodeDrain>, OnRelease),
+    DeleteDrain(Arc<NodeDrain>, OnRelease),
     /// Create this Job for the named node.
     CreateJob(String, StepJob),
     /// Resume the suspended Job of the named node, which starts the work.
     StartJob(String, Arc<Job>),
-    /// Suspend the named node's Job again because its container cannot start. The last field says why it cannot.
+    /// Suspend the named node's Job again, because the Job cannot get a pod onto a node. The last field says why.
     RetractJob(String, Arc<Job>, String),
+    /// Have the kubelet end the pod of the named node's work, because its container cannot start. The last field says
+    /// why. The pod is not deleted, so its final status remains to show whether the container started after all.
+    RetractPod(String, Arc<Pod>, String),
     DeleteJob(Arc<Job>),
     /// Set or remove the annotations that ask a worker outside the controller for the work. The patch applies only if
     /// the Node is unchanged since it was read. A worker that starts the work at the same moment therefore either sees
@@ -70,9 +73,12 @@ impl Step {
     /// that node's message.
     pub fn node(&self) -> Option<&str> {
         match self {
-            Self::Hold(request) => Some(&request.spec.node_name),
-            Self::Release(drain, _) => Some(&drain.spec.node_name),
-            Self::CreateJob(node, _) | Self::StartJob(node, _) | Self::RetractJob(node, ..) => Some(node),
+            Self::ApplyDrain(request) => Some(&request.spec.node_name),
+            Self::DeleteDrain(drain, _) => Some(&drain.spec.node_name),
+            Self::CreateJob(node, _)
+            | Self::StartJob(node, _)
+            | Self::RetractJob(node, ..)
+            | Self::RetractPod(node, ..) => Some(node),
             Self::SetWork(node, _) | Self::Record(node, _) => Some(node.name()),
             _ => None,
         }

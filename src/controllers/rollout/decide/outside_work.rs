@@ -66,7 +66,7 @@ impl Decider<'_> {
 
     /// While no worker has started the work, this keeps the entry's record of the node up to date, and withdraws the
     /// request if the work is no longer permitted. Returns the node's move if the request is withdrawn.
-    pub(super) fn tend_unclaimed_work(&mut self, entry: &mut RolloutNode) -> Result<Option<Move>, Read> {
+    pub(super) fn follow_up_unclaimed_work(&mut self, entry: &mut RolloutNode) -> Result<Option<Move>, Read> {
         let Some(node) = self.node(&entry.node) else {
             return Ok(entry.removing.then(|| {
                 entry.stage = RolloutStage::Draining;

@@ -2,7 +2,7 @@
 //! make such a request by listing node names in an annotation of the rollout.
 //!
 //! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). A soaking node is back in
-//! service after its work, and has to stay Ready for `spec.soak`. `hand_over` deletes the NodeDrains of a node whose
+//! service after its work, and has to stay Ready for `spec.soak`. `leave_cordoned` deletes the NodeDrains of a node whose
 //! work has begun, and leaves the cordon in place.
 
 use decant_api::{RolloutNode, RolloutStage, names};
@@ -64,7 +64,7 @@ impl Decider<'_> {
             return;
         }
         let entry = status.active.iter().chain(&status.failures).find(|entry| entry.node == name).cloned();
-        if entry.is_some_and(|entry| self.hand_over(&entry)) {
+        if entry.is_some_and(|entry| self.leave_cordoned(&entry)) {
             return;
         }
         let status = &self.decision.status;

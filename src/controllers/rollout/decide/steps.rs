@@ -58,7 +58,7 @@ impl<'a> Decider<'a> {
         // In the stage `Preparing` the Job is the only record that the trial is over, so the Job must be kept.
         self.jobs_in_use.extend((entry.stage == RolloutStage::Preparing).then(|| trial.name.clone()));
         let job = self.job(&trial.name).ok().flatten();
-        if job.and_then(|job| self.known_jobs()?.pod_of(job)).is_some_and(|pod| pod.has_had_its_volumes_set_up()) {
+        if job.and_then(|job| self.pod_of(job)).is_some_and(|pod| pod.has_had_its_volumes_set_up()) {
             return Trial::Passed;
         }
         let outcome = self.run(entry, trial);
@@ -130,6 +130,10 @@ impl<'a> Decider<'a> {
 
     pub(super) fn outcome(&self, job: &Job) -> JobOutcome {
         self.known_jobs().unwrap_or(&KnownJobs::default()).outcome(job)
+    }
+
+    pub(super) fn pod_of(&self, job: &Job) -> Option<&'a Arc<Pod>> {
+        self.known_jobs()?.pod_of(job)
     }
 
     fn known_jobs(&self) -> Option<&'a KnownJobs> {

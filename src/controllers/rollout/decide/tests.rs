@@ -313,8 +313,8 @@ impl World {
             world.cache.nodes.insert(node.name().to_owned(), world.truth.nodes[node.name()].clone());
         };
         match step {
-            Step::Hold(request) => self.hold(&request),
-            Step::Release(drain, on_release) => {
+            Step::ApplyDrain(request) => self.hold(&request),
+            Step::DeleteDrain(drain, on_release) => {
                 let node = &drain.spec.node_name;
                 self.truth.drains.remove(drain.name());
                 self.cache.drains.remove(drain.name());

@@ -79,7 +79,7 @@ impl Decider<'_> {
         if matches!(work, Work::NotStarted) {
             return self.start_work(entry, procedure);
         }
-        if let Some(failure) = self.hold_while_away(entry).filter(|_| !matches!(work, Work::Unclaimed)) {
+        if let Some(failure) = self.keep_cordoned_while_away(entry).filter(|_| !matches!(work, Work::Unclaimed)) {
             return Ok(failure);
         }
         let node = self.node(&entry.node);
@@ -91,7 +91,7 @@ impl Decider<'_> {
         let has_left_its_boot = node.is_some_and(|node| is_past_its_guard(entry, node));
         Ok(match work {
             Work::Unknown(why) => Move::Stay(why),
-            Work::Unclaimed => match self.tend_unclaimed_work(entry)? {
+            Work::Unclaimed => match self.follow_up_unclaimed_work(entry)? {
                 Some(taken_back) => taken_back,
                 None if is_away => Move::To(RolloutStage::Returning),
                 None => Move::Stay(waiting_for_a_worker()),
@@ -142,10 +142,10 @@ impl Decider<'_> {
         Ok(())
     }
 
-    /// Suspends the Job of work that cannot start, so that the node can go back into service. This happens after a
+    /// Stops work that cannot start, so that the node can go back into service. This happens after a
     /// timeout, or at once if the rollout is stopped or has a new revision.
     fn retract_if_due(&mut self, entry: &RolloutNode, procedure: &Procedure, words: &str) -> Result<Move, Read> {
-        // The Job has to be suspended before its own deadline, after which nothing would show that the work never ran.
+        // The work has to be stopped before its Job's deadline, which deletes the pod. After that, nothing would show that the work never ran.
         let patience =
             procedure.work.as_ref().map_or(LONGEST_START, |step| LONGEST_START.min(step.timeout.delta() / 2));
         let is_due = self.why_stopped().is_some()
@@ -156,10 +156,16 @@ impl Decider<'_> {
             if let Err(error) = self.fresh_jobs()? {
                 return Ok(Move::Stay(self.poll(error)));
             }
-            let job = entry.job.as_ref().and_then(|job| self.job(job).ok().flatten());
-            self.decision
-                .steps
-                .extend(job.map(|job| Step::RetractJob(entry.node.clone(), job.clone(), words.to_owned())));
+            if let Some(job) = entry.job.as_ref().and_then(|job| self.job(job).ok().flatten()) {
+                // Suspending a Job deletes its pod. A kubelet could start the container at that very moment and leave
+                // no trace of it, so a pod that has reached a kubelet is ended in place instead.
+                let bound_pod = self.pod_of(job).filter(|pod| !pod.spec.node_name.is_empty());
+                let (node, why) = (entry.node.clone(), words.to_owned());
+                self.decision.steps.push(match bound_pod {
+                    Some(pod) => Step::RetractPod(node, pod.clone(), why),
+                    None => Step::RetractJob(node, job.clone(), why),
+                });
+            }
         }
         Ok(Move::Stay(format!("work {words}")))
     }
@@ -258,11 +264,11 @@ impl Decider<'_> {
     ///
     /// A removal alone does not fail the node, because the removal may be cancelled, and the work must not then be done
     /// a second time.
-    pub(super) fn hold_while_away(&mut self, entry: &mut RolloutNode) -> Option<Move> {
+    pub(super) fn keep_cordoned_while_away(&mut self, entry: &mut RolloutNode) -> Option<Move> {
         let node = self.node(&entry.node);
         self.note_removal(entry);
         if let Some(node) = node.filter(|node| !self.is_being_removed(node)) {
-            self.keep_held(entry, node, Target::Drained);
+            self.keep_cordoned(entry, node, Target::Drained);
         }
         let is_lost = entry.removing && node.is_none_or(|node| !node.is_ready());
         is_lost.then(|| Move::Fail("its removal began before it was back from its work".to_owned()))

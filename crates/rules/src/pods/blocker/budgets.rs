@@ -10,7 +10,7 @@ use decant_api::{BlockerReason, Suggestion};
 use decant_core::text;
 
 use crate::{
-    model::{Budget, Pod},
+    model::{Pod, PodDisruptionBudget},
     pods::{
         cause::{Cause, NEEDS_ACTION_AFTER, Urgency},
         context::{BudgetPods, PodContext},
@@ -46,7 +46,7 @@ pub fn cause(context: &PodContext) -> Option<Cause> {
 /// Whether one more pod would satisfy the pod's PDB, and Surge has not been tried for the pod. If so, the pod's
 /// [advice](PodContext::surge_advice) says whether it can be surged.
 pub fn may_advise_surge(context: &PodContext) -> bool {
-    let needs_every_pod = |budget: &Arc<Budget>| {
+    let needs_every_pod = |budget: &Arc<PodDisruptionBudget>| {
         budget.status.expected_pods > 0 && budget.status.desired_healthy == budget.status.expected_pods
     };
     surge::replica_set(&context.pod).is_some()
@@ -59,7 +59,7 @@ pub fn why_surge_cannot_help(why: &str) -> String {
     format!(" (Surge cannot help, since {why})")
 }
 
-fn by_budget(context: &PodContext, budget: &Budget) -> Cause {
+fn by_budget(context: &PodContext, budget: &PodDisruptionBudget) -> Cause {
     let (name, status) = (&budget.meta.name, &budget.status);
     let counts = format!(
         "{} of {} pods healthy, {} required",
@@ -109,10 +109,11 @@ fn by_budget(context: &PodContext, budget: &Budget) -> Cause {
         ))
     } else if is_too_strict {
         let advice = context.surge_advice.as_ref().filter(|_| may_advise_surge(context));
-        let could_surge = advice.is_some_and(|advice| advice.objection.is_none());
+        let nowhere = context.has_no_other_node.then_some("no other node could run the pod's replacement");
+        let objection = advice.and_then(|advice| advice.objection.as_deref().or(nowhere));
+        let could_surge = advice.is_some() && objection.is_none();
         let surge = if could_surge { "use Surge (defaultAction: Surge), " } else { "" };
-        let why_not =
-            advice.and_then(|advice| advice.objection.as_deref()).map(why_surge_cannot_help).unwrap_or_default();
+        let why_not = objection.map(why_surge_cannot_help).unwrap_or_default();
         let cause = unsatisfiable(format!(
             "PodDisruptionBudget {name} allows no eviction even with every pod healthy ({counts}); \
              {surge}add a replica or relax the PDB{why_not}"

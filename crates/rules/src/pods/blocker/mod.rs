@@ -53,7 +53,7 @@ pub fn refused(context: &PodContext, answer: &EvictionAnswer) -> Option<Cause> {
         |what: &str| Cause::new(BlockerReason::Error, Urgency::IfItLasts, format!("{what}; decant keeps retrying"));
     Some(match answer {
         EvictionAnswer::Accepted => return None,
-        EvictionAnswer::Budget | EvictionAnswer::MultipleBudgets => budgets::cause(context)
+        EvictionAnswer::RefusedByBudget | EvictionAnswer::MultipleBudgets => budgets::cause(context)
             .unwrap_or_else(|| error("a PodDisruptionBudget that decant cannot see refused the eviction")),
         EvictionAnswer::Webhook(words) => Cause::new(
             BlockerReason::WebhookDenied,

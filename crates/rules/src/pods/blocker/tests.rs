@@ -65,11 +65,11 @@ fn some_causes_need_action_only_once_they_have_lasted() {
     operated["metadata"] =
         json!({"ownerReferences": [{"apiVersion": "x/v1", "kind": "Cluster", "name": "pg", "uid": "1"}]});
     for (budget_fields, answer, at_first, at_last) in [
-        (counts(1, 1, 1), EvictionAnswer::Budget, true, true),
-        (counts(2, 2, 3), EvictionAnswer::Budget, false, true),
-        (json!({"metadata": {"generation": 2}}), EvictionAnswer::Budget, false, true),
+        (counts(1, 1, 1), EvictionAnswer::RefusedByBudget, true, true),
+        (counts(2, 2, 3), EvictionAnswer::RefusedByBudget, false, true),
+        (json!({"metadata": {"generation": 2}}), EvictionAnswer::RefusedByBudget, false, true),
         (json!({}), EvictionAnswer::NamespaceTerminating, false, true),
-        (operated, EvictionAnswer::Budget, false, true),
+        (operated, EvictionAnswer::RefusedByBudget, false, true),
         (json!({}), EvictionAnswer::Webhook("no".into()), false, true),
         (json!({}), EvictionAnswer::Failed("500".into()), false, true),
         (json!({}), EvictionAnswer::Forbidden("no".into()), true, true),

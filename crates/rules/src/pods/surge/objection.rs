@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use decant_api::names;
 
-use crate::model::{Budget, Claim, Pod, Service, Workload};
+use crate::model::{Claim, Pod, PodDisruptionBudget, Service, Workload};
 
 /// Returns why the pod must be evicted in the ordinary way, as text that follows "since", or `None` if it can be
 /// surged.
 pub fn objection(
     pod: &Pod,
     deployment: &Workload,
-    budgets: &[Arc<Budget>],
+    budgets: &[Arc<PodDisruptionBudget>],
     services: &[Arc<Service>],
     claims: &[Claim],
 ) -> Option<String> {

@@ -122,7 +122,7 @@ pub fn plan<'a>(
         deadlines: Vec::new(),
     };
     let is_wanted = |context: &PodContext| {
-        eviction_settings.is_some_and(|eviction_settings| context.must_go(eviction_settings.late_pod_rule))
+        eviction_settings.is_some_and(|eviction_settings| context.must_leave(eviction_settings.late_pod_rule))
     };
     let is_still_surged = |context: &PodContext| context.is_surged() && !context.pod.meta.is_deleting();
     for context in contexts.iter().filter(|context| is_still_surged(context) && !is_wanted(context)) {
@@ -139,7 +139,7 @@ pub fn plan<'a>(
     let is_stranded =
         contexts.iter().any(|context| context.treatment.action == PodAction::Stay(StayReason::LastController));
     plan.deadlines.extend(is_stranded.then(|| now + chrono::TimeDelta::seconds(10)));
-    let going: Vec<_> = contexts.iter().filter(|context| context.must_go(eviction_settings.late_pod_rule)).collect();
+    let going: Vec<_> = contexts.iter().filter(|context| context.must_leave(eviction_settings.late_pod_rule)).collect();
     plan.remaining = going
         .iter()
         .copied()

@@ -102,9 +102,11 @@ fn an_unwanted_surge_is_undone_only_if_no_eviction_may_yet_take_effect() {
         waiting_since: at(0),
     };
     surged[0].surge = surge::SurgeState::Known(deployment_pods);
-    for (answer, restores) in
-        [(None, false), (Some(EvictionAnswer::Unknown(String::new())), false), (Some(EvictionAnswer::Budget), true)]
-    {
+    for (answer, restores) in [
+        (None, false),
+        (Some(EvictionAnswer::Unknown(String::new())), false),
+        (Some(EvictionAnswer::RefusedByBudget), true),
+    ] {
         let mut attempts = Attempts::default();
         attempts.observe(&[surged[0].pod.clone()], at(0));
         attempts.start(
@@ -196,7 +198,7 @@ proptest! {
     fn a_drain_that_does_not_finish_names_every_pod_but_those_that_wait_for_a_named_one(
         pods in prop::collection::vec((0..3_i64, any::<bool>(), 0..8_usize), 1..6),
     ) {
-        let answers = [None, Some(EvictionAnswer::Budget), Some(EvictionAnswer::Webhook("no".into())), Some(EvictionAnswer::Stale("?".into())), Some(EvictionAnswer::Throttled(None))];
+        let answers = [None, Some(EvictionAnswer::RefusedByBudget), Some(EvictionAnswer::Webhook("no".into())), Some(EvictionAnswer::Stale("?".into())), Some(EvictionAnswer::Throttled(None))];
         let contexts: Vec<_> = pods.iter().enumerate().map(|(n, (order, by_rule, kind))| {
             let grace = [(5, 5), (6, 86_400)].into_iter().find(|(own, _)| own == kind).map(|(_, grace)| grace);
             let mut context = context(pod(&n.to_string(), json!({"metadata": {"deletionTimestamp": grace.map(at), "deletionGracePeriodSeconds": grace}})));

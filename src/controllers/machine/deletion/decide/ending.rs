@@ -121,7 +121,7 @@ impl Decider<'_> {
             let message = "it is too late to keep the node: decant has begun to delete the host, and will finish";
             self.decision.events.push(Event::warning(EventReason::KeepNodeRefused, message).once_per("keep-node"));
         }
-        let is_held = self.keep_holding();
+        let is_held = self.keep_out_of_service();
         self.unless_paused(Terminable)?;
         if !is_held {
             self.set(
@@ -170,7 +170,7 @@ impl Decider<'_> {
     /// Keeps asking for the NodeDrain while the infrastructure is being deleted, because that can take a long time and
     /// the node must not return to service in the meantime. Returns false if the node needs a NodeDrain, and that
     /// NodeDrain has not reached its target yet.
-    fn keep_holding(&mut self) -> bool {
+    fn keep_out_of_service(&mut self) -> bool {
         let Snapshot { machine, link, drain, facts, .. } = *self.seen;
         let is_ending_host =
             machine.stage() == Some(Stage::DeletingInfrastructure) && facts.is_uninstalled != Some(true);
