@@ -90,9 +90,10 @@ impl Release {
             } else {
                 format!("decant drain made no request named {}", self.name)
             };
-            let NodeAfterRelease { description, is_held } = describe_node(client, &drains, &machines, name).await?;
+            let NodeAfterRelease { description, is_out_of_service } =
+                describe_node(client, &drains, &machines, name).await?;
             output::line(&format!("{name}: {what}; {description}"))?;
-            if !is_released && is_held {
+            if !is_released && is_out_of_service {
                 held_by_others.push(name);
             }
         }
@@ -110,7 +111,7 @@ pub struct NodeAfterRelease {
     /// Who else keeps the node out of service, or else the state of the node.
     pub description: String,
     /// Whether the node has a NodeDrain that is not being deleted.
-    pub is_held: bool,
+    pub is_out_of_service: bool,
 }
 
 /// Describes the node `name` after a release, with the command that would return the node to service where there is
@@ -122,7 +123,7 @@ pub async fn describe_node(
     name: &str,
 ) -> Outcome<NodeAfterRelease> {
     let Some(node) = client.get::<Node>(&kinds::nodes(), name).await? else {
-        return Ok(NodeAfterRelease { description: "the node is gone".to_owned(), is_held: false });
+        return Ok(NodeAfterRelease { description: "the node is gone".to_owned(), is_out_of_service: false });
     };
     let machines = machines.naming(Some(name), None);
     let is_final = machines.iter().any(|machine| machine.is_deleting() && machine.is_past_undo());
@@ -136,7 +137,7 @@ pub async fn describe_node(
         });
         return Ok(NodeAfterRelease {
             description: format!("still kept out of service by {}", text::list(admitted_drains, 5)),
-            is_held: true,
+            is_out_of_service: true,
         });
     }
     let cordons = [CordonKind::Unschedulable, CordonKind::Taint].into_iter().filter(|kind| node.has_cordon(*kind));
@@ -150,5 +151,5 @@ pub async fn describe_node(
         None if !node.is_ready() => "uncordoned, but not Ready".to_owned(),
         None => "in service".to_owned(),
     };
-    Ok(NodeAfterRelease { description, is_held: false })
+    Ok(NodeAfterRelease { description, is_out_of_service: false })
 }

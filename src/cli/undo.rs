@@ -150,7 +150,7 @@ async fn cancel(
     };
     let copy = match earlier {
         Some(copy) => copy,
-        None => keep_copy(connection, store, machine).await.map_err(|failure| unfinished("keep a copy of", failure))?,
+        None => save_copy(connection, store, machine).await.map_err(|failure| unfinished("keep a copy of", failure))?,
     };
     if forget::keep_node(store, machine).await.map_err(|error| unfinished("keep the node of", error.into()))? {
         return Ok(copy);
@@ -159,10 +159,10 @@ async fn cancel(
     Err(too_late())
 }
 
-async fn keep_copy(connection: &Connection, store: &Store<Machine>, machine: &Machine) -> Outcome<UndoCopy> {
+async fn save_copy(connection: &Connection, store: &Store<Machine>, machine: &Machine) -> Outcome<UndoCopy> {
     let whole = machine_manifest::read_whole(&connection.client, machine).await?;
     let copy = UndoCopy::of(&whole, as_it_was(&whole));
-    copy.keep(store).await?;
+    copy.save(store).await?;
     warn_of_what_stays_undone(&whole);
     Ok(copy)
 }

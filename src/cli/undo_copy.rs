@@ -52,7 +52,7 @@ impl UndoCopy {
     }
 
     /// Saves the copy in the cluster, replacing any saved copy of an earlier Machine of the same name.
-    pub async fn keep(&self, machines: &Store<Machine>) -> Result<()> {
+    pub async fn save(&self, machines: &Store<Machine>) -> Result<()> {
         self.discard(machines).await?;
         let provider_id = Some(format!("decant-undo://{}", self.uid));
         let mut holder = Machine::new(&self.holder_name(), MachineSpec { provider_id, ..MachineSpec::default() });

@@ -17,7 +17,7 @@ use super::stores::Cluster;
 
 impl Cluster {
     /// Reads an inventory from which the drain of each of the `examined` nodes can be judged, as can the drain of each
-    /// node that decant has already taken out of service (`is_held`). Only the pods of those nodes are parsed in full.
+    /// node that decant has already taken out of service (`is_out_of_service`). Only the pods of those nodes are parsed in full.
     pub async fn read_inventory(&self, examined: HashSet<String>) -> Result<Inventory> {
         let mut inventory = self.read_nodes_and_pods(examined).await?;
         self.add_storage(&mut inventory).await?;

@@ -69,7 +69,7 @@ pub fn is_protected(
     match (asked.with_node(node), by_policy) {
         (DataLoss::Allowed, _) => false,
         (_, Some(is_protected)) => is_protected,
-        (DataLoss::AllowedIfDead, None) => !(node.is_dead(now) && fleet().excuses(node, now)),
+        (DataLoss::AllowedIfDead, None) => !(node.is_dead(now) && fleet().may_disregard(node, now)),
         (DataLoss::Refused, None) => true,
     }
 }

@@ -65,14 +65,14 @@ fn held_by<'a>(budget: &PodDisruptionBudget, pods: &[&'a PodContext], fit: &Fit)
         text::count(allowed, "disruption"),
         example.meta.name
     );
-    let is_held = |context: &&&PodContext| {
+    let is_blocked = |context: &&&PodContext| {
         let brings_its_replacement = context.treatment.action == PodAction::Surge
             && !matches!(context.surge, SurgeState::Ineligible(_))
             && why_stranded(context, fit).is_none();
         !brings_its_replacement && first.iter().all(|(pod, _)| pod.meta.uid != context.pod.meta.uid)
     };
     let cause = Cause::new(BlockerReason::ReplacementUnschedulable, Urgency::Now, message);
-    pods.iter().filter(is_held).map(|context| (*context, cause.clone())).collect()
+    pods.iter().filter(is_blocked).map(|context| (*context, cause.clone())).collect()
 }
 
 #[cfg(test)]

@@ -28,8 +28,11 @@ pub async fn evaluate(cluster: &Cluster, nodes: &[Arc<Node>]) -> HashMap<String,
     for policy in cluster.policies.all() {
         let (count, now) =
             (policy::PolicyCount::new(&policy, &cluster.nodes.all(), Node::is_out_of_service), clock::now());
-        let governed: Vec<_> =
-            nodes.iter().filter(|node| policy::selects(&policy, node) && !count.excuses(node, now)).cloned().collect();
+        let governed: Vec<_> = nodes
+            .iter()
+            .filter(|node| policy::selects(&policy, node) && !count.may_disregard(node, now))
+            .cloned()
+            .collect();
         for gate in policy.spec.gates.iter().filter(|_| !governed.is_empty()) {
             for (node, (state, message)) in governed.iter().zip(states(cluster, gate, &governed).await) {
                 let plan = GatePlan { policy: policy.name().to_owned(), name: gate.name.clone(), state, message };

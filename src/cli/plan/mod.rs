@@ -300,14 +300,14 @@ async fn expected_cause(client: &Client, node: &Node, context: &mut PodContext) 
         },
         PodAction::Evict | PodAction::Stagger => {}
     }
-    if let Some(query) = context.budget_query().filter(|_| blocker::expected(context).is_some()) {
+    if let Some(query) = context.budget_query().filter(|_| blocker::predicted_refusal(context).is_some()) {
         context.budget_pods = BudgetPods::All(client.list(query).await?);
     }
     if blocker::may_advise_surge(context) {
         context.surge_advice = Some(drain::read_surge_advice(client, context).await);
     }
     let why_not_surged = if let SurgeState::Ineligible(why) = &context.surge { Some(why.as_str()) } else { None };
-    Ok(blocker::expected(context).map(|cause| blocker::despite_surge(cause, why_not_surged, &context.surge)))
+    Ok(blocker::predicted_refusal(context).map(|cause| blocker::despite_surge(cause, why_not_surged, &context.surge)))
 }
 
 /// What a drain would do with a pod.

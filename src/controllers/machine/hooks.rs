@@ -39,7 +39,7 @@ pub fn with_work(machine: &Machine, point: HookPoint) -> Vec<Hook> {
 }
 
 /// Returns a message that names the hooks at `point` and their owners, or `None` if there is no such hook.
-pub fn holding(machine: &Machine, point: HookPoint) -> Option<String> {
+pub fn why_waiting(machine: &Machine, point: HookPoint) -> Option<String> {
     describe(&present(machine, point), point)
 }
 
@@ -103,7 +103,7 @@ mod tests {
             }),
         );
         assert_eq!(
-            holding(&machine, HookPoint::PreDrain).unwrap(),
+            why_waiting(&machine, HookPoint::PreDrain).unwrap(),
             "blocked by pre-drain hooks a (owner: etcd), b (owner: capi), c (no owner given); the deletion continues when their owners remove them"
         );
         let names: Vec<_> = present(&machine, HookPoint::PreTerminate).into_iter().map(|hook| hook.name).collect();

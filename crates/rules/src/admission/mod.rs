@@ -195,14 +195,15 @@ impl PolicyTally<'_> {
 
 impl<'a> Tally<'a> {
     fn new(snapshot: &'a Snapshot) -> Self {
-        let is_held = |node: &Node| node.is_out_of_service() || snapshot.held.contains(&node.meta.uid);
+        let is_out_of_service = |node: &Node| node.is_out_of_service() || snapshot.held.contains(&node.meta.uid);
         let policies = snapshot.policies.readable.iter().map(|policy| PolicyTally {
-            count: PolicyCount::new(policy, snapshot.nodes, is_held),
+            count: PolicyCount::new(policy, snapshot.nodes, is_out_of_service),
             why_stopped: policy::why_stopped(policy),
             why_outside_windows: policy::why_outside_windows(policy, snapshot.now),
             reserved: HashSet::new(),
         });
-        let going = snapshot.nodes.iter().filter(|node| is_held(node)).map(|node| node.name().to_owned()).collect();
+        let going =
+            snapshot.nodes.iter().filter(|node| is_out_of_service(node)).map(|node| node.name().to_owned()).collect();
         Self {
             snapshot,
             policies: policies.collect(),
@@ -255,7 +256,7 @@ impl<'a> Tally<'a> {
         let is_gated = self.is_a_start(node) && !drain.spec.urgent && !continues_a_hold(drain);
         // Gates do not apply to a dead node. A gate's alert may be about that very host, which must stay removable.
         let is_gating =
-            |count: &&PolicyCount| is_gated && policy::selects(count.policy, node) && !count.excuses(node, now);
+            |count: &&PolicyCount| is_gated && policy::selects(count.policy, node) && !count.may_disregard(node, now);
         let gating: Vec<&'a DrainPolicy> =
             self.policies.iter().map(|tally| &tally.count).filter(is_gating).map(|count| count.policy).collect();
         let gates =

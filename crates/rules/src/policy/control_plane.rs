@@ -36,7 +36,7 @@ impl ControlPlane<'_> {
         // A further drain of a node that is already out of service needs no new check of the other members, unless it
         // turns a maintenance into a removal.
         let is_new_removal = purpose == Purpose::Removal && self.held.contains(&node.meta.uid);
-        let needs_no_new_check = self.is_held(node) && !is_new_removal;
+        let needs_no_new_check = self.is_out_of_service(node) && !is_new_removal;
         self.about_the_lock(node, purpose)
             .or_else(|| self.about_peers(node, node.is_cordoned()).filter(|_| !needs_no_new_check))
     }
@@ -47,7 +47,7 @@ impl ControlPlane<'_> {
         self.about_the_lock(node, purpose).or_else(|| self.about_peers(node, node.is_cordoned_by_another()))
     }
 
-    fn is_held(&self, node: &Node) -> bool {
+    fn is_out_of_service(&self, node: &Node) -> bool {
         node.is_out_of_service() || self.held.contains(&node.meta.uid)
     }
 
@@ -59,7 +59,8 @@ impl ControlPlane<'_> {
     /// out another member, or `node` is the last of its role and would be removed.
     pub fn about_the_lock(&self, node: &Node, purpose: Purpose) -> Option<Wait> {
         let holder = self.holder.filter(|holder| *holder != node.name());
-        if let Some(other) = holder.or_else(|| self.peers(node).find(|peer| self.is_held(peer)).map(|peer| peer.name()))
+        if let Some(other) =
+            holder.or_else(|| self.peers(node).find(|peer| self.is_out_of_service(peer)).map(|peer| peer.name()))
         {
             return Some(busy(
                 other,
@@ -83,7 +84,7 @@ impl ControlPlane<'_> {
         // be voting.
         let is_excused_in = |role: &ControlPlaneRole| {
             let peers = self.peers(node).filter(|peer| peer.has_role(*role)).map(|peer| -> &Node { peer });
-            GroupHealth::of(peers.chain([node])).excuses(node, self.now)
+            GroupHealth::of(peers.chain([node])).may_disregard(node, self.now)
         };
         if node.is_dead(self.now)
             && ControlPlaneRole::VARIANTS.iter().filter(|role| node.has_role(**role)).all(is_excused_in)

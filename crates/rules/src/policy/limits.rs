@@ -43,7 +43,7 @@ fn is_ready_but_cordoned(node: &Node) -> bool {
 }
 
 impl<'a> PolicyCount<'a> {
-    pub fn new(policy: &'a DrainPolicy, nodes: &[Arc<Node>], is_held: impl Fn(&Node) -> bool) -> Self {
+    pub fn new(policy: &'a DrainPolicy, nodes: &[Arc<Node>], is_out_of_service: impl Fn(&Node) -> bool) -> Self {
         let selected = || nodes.iter().map(Arc::as_ref).filter(|node| selects(policy, node));
         let health = GroupHealth::of(selected());
         let mut count = Self {
@@ -59,7 +59,7 @@ impl<'a> PolicyCount<'a> {
             count.nodes += 1;
             count.unavailable += usize::from(!serves(node));
             count.only_cordoned += usize::from(is_ready_but_cordoned(node));
-            if is_held(node) {
+            if is_out_of_service(node) {
                 count.hold(node);
             }
         }
@@ -75,14 +75,14 @@ impl<'a> PolicyCount<'a> {
     }
 
     /// Whether a selected node is a dead host, which does not wait for the policy's limits, gates or `requireFit`.
-    pub fn excuses(&self, node: &Node, now: Time) -> bool {
-        self.health.excuses(node, now)
+    pub fn may_disregard(&self, node: &Node, now: Time) -> bool {
+        self.health.may_disregard(node, now)
     }
 
     /// Returns how many nodes other than `node` count against the limits, or `None` if the limits do not apply to
     /// `node`.
     fn others_unavailable(&self, node: &Node, now: Time) -> Option<usize> {
-        if self.excuses(node, now) {
+        if self.may_disregard(node, now) {
             None
         } else if !is_ready_but_cordoned(node) {
             Some(self.unavailable.saturating_sub((!serves(node)).into()))

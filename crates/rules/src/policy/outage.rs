@@ -30,7 +30,7 @@ impl GroupHealth {
 
     /// Whether `node`, which must be in this group, is a dead host whose drain should no longer wait for the group's
     /// rules.
-    pub fn excuses(self, node: &Node, now: Time) -> bool {
+    pub fn may_disregard(self, node: &Node, now: Time) -> bool {
         node.is_dead(now) && !self.is_mostly_unready()
     }
 }

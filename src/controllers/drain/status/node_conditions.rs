@@ -57,13 +57,17 @@ fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Valu
     let changed = wanted.into_iter().filter_map(|(r#type, holds, reason)| {
         let status = ConditionStatus::from(holds);
         let same_status = node.condition(r#type.into()).filter(|old| old.is(status));
-        let state = if reason == Reason::Queued { "queued" } else { "cordoned" };
+        let state = match reason {
+            Reason::Queued => "queued by decant",
+            Reason::CordonLifted => "decant's cordon was lifted",
+            _ => "cordoned by decant",
+        };
         same_status.is_none_or(|old| old.reason != reason.to_string()).then(|| {
             json!({
                 "type": r#type.to_string(),
                 "status": status,
                 "reason": reason.to_string(),
-                "message": format!("{state} by decant; see kubectl get nodedrains"),
+                "message": format!("{state}; see kubectl get nodedrains"),
                 "lastTransitionTime": stamp(same_status.and_then(|old| old.last_transition_time).unwrap_or(now)),
                 "lastHeartbeatTime": stamp(now),
             })
@@ -79,8 +83,8 @@ fn phase_and_reason(node: &Node, drains: &[&Arc<NodeDrain>]) -> Option<(DrainPha
     // turns false when the cordon is lifted or more pods arrive.
     let states = drains.iter().filter_map(|drain| {
         let state = (drain.status.as_ref()?.phase?, drain.drained()?.known_reason()?);
-        let is_open = drain.is_finished() && !node.has_cordon(drain.spec.cordon);
-        let setback = is_open.then_some(Reason::CordonLifted).or(drain.setback());
+        let is_uncordoned = drain.is_finished() && !node.has_cordon(drain.spec.cordon);
+        let setback = is_uncordoned.then_some(Reason::CordonLifted).or(drain.setback());
         Some(setback.map_or(state, |reason| (DrainPhase::Draining, reason)))
     });
     // The number is the precedence, and the lowest wins.

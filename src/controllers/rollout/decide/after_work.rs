@@ -87,7 +87,7 @@ impl Decider<'_> {
             return Ok(Move::Stay(format!("{CAUSE}; waiting for the kubelet to say whether it ran")));
         }
         if let Err(error) = self.fresh_jobs()? {
-            return Ok(Move::Stay(self.poll(error)));
+            return Ok(Move::Stay(self.check_again_soon(error)));
         }
         // Dropping the Job's name gets the Job deleted. Its pod cannot start in the new boot, and would wait for ever.
         entry.job = None;
@@ -138,13 +138,13 @@ impl Decider<'_> {
             return Ok(Some(missing));
         }
         if let Err(error) = self.fresh_node(&entry.node)? {
-            return Ok(Some(self.poll(error)));
+            return Ok(Some(self.check_again_soon(error)));
         }
         let Some(expect) = &procedure.expect else { return Ok(None) };
         Ok(self
             .expectation(&entry.node, expect)?
             .unwrap_or_else(Some)
-            .map(|unmet| self.poll(format!("expect does not hold: {unmet}"))))
+            .map(|unmet| self.check_again_soon(format!("expect does not hold: {unmet}"))))
     }
 
     fn unless_overdue(&mut self, entry: &RolloutNode, why: &str) -> Move {
@@ -186,7 +186,7 @@ impl Decider<'_> {
         if soak.is_none() && entry.workloads.is_empty() {
             return Ok(Move::Finish(ResultKind::Done));
         }
-        let released_at = *entry.released_at.get_or_insert(self.second);
+        let released_at = *entry.released_at.get_or_insert(self.now_as_stored);
         if let Some(wait) = self.await_recovery_after_release(entry, released_at)? {
             return Ok(wait);
         }

@@ -70,12 +70,12 @@ impl Decider<'_> {
             return Ok(false);
         }
         // This has to poll, because a change of the DaemonSet's template does not enqueue the rollout.
-        self.poll(String::new());
+        self.check_again_soon(String::new());
         let placement = known(self.facts.placements.get(&set.object_ref()), || Read::Placement(set.object_ref()))?;
         let Ok(Some(placement)) = placement else { return Ok(false) };
         // A node may be tainted while it starts, and a new Node gets some of its labels only from other controllers.
         // Taints, and the labels of a new Node, therefore count only after a wait.
-        let has_settled = self.has_passed(*entry.back_since.get_or_insert(self.second), self.longest_blip());
+        let has_settled = self.has_passed(*entry.back_since.get_or_insert(self.now_as_stored), self.longest_blip());
         let is_a_new_node = node.meta.created() > entry.started_at;
         Ok((!placement.selects(node) && (has_settled || !is_a_new_node))
             || (placement.is_tainted_off(node) && has_settled))

@@ -54,7 +54,7 @@ impl<'a> Decider<'a> {
         let pods = match known(self.facts.safe_nodes.get(&entry.node), || Read::Safety(entry.node.clone(), drain.id()))?
         {
             Ok(pods) => pods,
-            Err(hazard) => return Ok(Move::Stay(self.poll(hazard))),
+            Err(hazard) => return Ok(Move::Stay(self.check_again_soon(hazard))),
         };
         let admitted_at = drain.status.as_ref().and_then(|status| status.admitted_at).unwrap_or(drain.created());
         entry.queued_seconds = (admitted_at - drain.created()).num_seconds().try_into().unwrap_or_default();

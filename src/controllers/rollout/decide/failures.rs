@@ -31,7 +31,7 @@ impl Decider<'_> {
         let message = format!("{cause}. To try again: decant rollout retry {rollout} {node}");
         let event = Event::warning(EventReason::NodeFailed, format!("{node} failed in {}: {message}", entry.stage));
         self.decision.events.push(event.once_per(entry.attempt.to_string()));
-        self.decision.status.failures.push(RolloutNode { since: self.second, message, ..entry });
+        self.decision.status.failures.push(RolloutNode { since: self.now_as_stored, message, ..entry });
     }
 
     /// Keeps the failed nodes cordoned if they were worked on. A failure is dropped from the status if the rollout is

@@ -36,7 +36,7 @@ impl<'a> Decider<'a> {
                 listed.push(UnreadyNode {
                     node: node.name().to_owned(),
                     node_uid: node.meta.uid.clone(),
-                    since: self.second,
+                    since: self.now_as_stored,
                     attempt: result.attempt.unwrap_or_default(),
                     canary: place < self.seen.rollout.spec.canaries,
                 });
@@ -63,7 +63,7 @@ impl<'a> Decider<'a> {
             match cause.filter(|_| self.why_halted().is_none()) {
                 Some(cause) if self.fresh_node(&unready.node)?.is_ok() => self.fail(self.as_failure(&unready), cause),
                 Some(_) => {
-                    self.poll(String::new());
+                    self.check_again_soon(String::new());
                     self.status().unready.push(unready);
                 }
                 None => self.status().unready.push(unready),

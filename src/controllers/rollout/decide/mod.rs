@@ -89,7 +89,7 @@ pub fn decide(seen: &Snapshot, facts: &Facts) -> Result<Decision, Read> {
             .or_else(|| seen.expect_flaw.map(str::to_owned))
             .or_else(|| revision::why_changed(&seen.rollout.spec, &status)),
         awaited_workload: None,
-        second: seen.now.trunc_subsecs(0),
+        now_as_stored: seen.now.trunc_subsecs(0),
         jobs_in_use: HashSet::new(),
         rejected: HashSet::new(),
         deadlines: Vec::from_iter(seen.worker_gone_from),
@@ -119,7 +119,7 @@ struct Decider<'a> {
     /// A description of a workload that is slow to recover from a drain. No node starts while this is set.
     awaited_workload: Option<String>,
     /// The current time, rounded down to the second as times in the status are.
-    second: Time,
+    now_as_stored: Time,
     /// The names of Jobs that must not be deleted, in addition to the Jobs that the status names.
     jobs_in_use: HashSet<String>,
     /// The attempts whose `prepare` step the kubelet has rejected.
@@ -169,8 +169,11 @@ impl<'a> Decider<'a> {
         if self.invalid.is_some() {
             return;
         }
-        let since =
-            status.revisions.last().filter(|last| last.name == spec.revision).map_or(self.second, |last| last.since);
+        let since = status
+            .revisions
+            .last()
+            .filter(|last| last.name == spec.revision)
+            .map_or(self.now_as_stored, |last| last.since);
         if status.revisions.last().is_some_and(|last| last.name != spec.revision) {
             // The rollout stops waiting for the workloads that it moved earlier, since the new revision may be the fix
             // that those workloads need.
@@ -216,7 +219,7 @@ impl<'a> Decider<'a> {
                     if entry.stage == RolloutStage::Preparing || stage == RolloutStage::Verifying {
                         entry.reruns = 0;
                     }
-                    (entry.stage, entry.since) = (stage, self.second);
+                    (entry.stage, entry.since) = (stage, self.now_as_stored);
                 }
                 Move::Fail(cause) => match self.confirm_failure(&entry)? {
                     Ok(()) => {
@@ -225,7 +228,7 @@ impl<'a> Decider<'a> {
                     }
                     Err(error) => {
                         entry = before.clone();
-                        break self.poll(error);
+                        break self.check_again_soon(error);
                     }
                 },
                 Move::Withdraw if entry.worked_before && self.is_to_have_another_turn(&entry) => {
@@ -266,7 +269,7 @@ impl<'a> Decider<'a> {
 
     /// Adds a step that records in the Node's annotation that the node is done or skipped.
     fn record(&mut self, node: &str, result: ResultKind, revision: &str, attempt: Option<u64>) {
-        let result = NodeResult { result, revision: revision.to_owned(), at: self.second, attempt };
+        let result = NodeResult { result, revision: revision.to_owned(), at: self.now_as_stored, attempt };
         self.decision.steps.extend(self.node(node).map(|node| Step::Record(node.clone(), result)));
     }
 
@@ -368,7 +371,7 @@ impl<'a> Decider<'a> {
     }
 
     /// Schedules a reconcile after [`POLL`], for a wait whose end no watch reports. Returns `message` unchanged.
-    fn poll(&mut self, message: String) -> String {
+    fn check_again_soon(&mut self, message: String) -> String {
         self.deadlines.push(self.seen.now + POLL);
         message
     }

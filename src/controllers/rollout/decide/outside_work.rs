@@ -130,7 +130,7 @@ impl Decider<'_> {
             let purpose = drain.filter(|_| node.is_control_plane())?.spec.purpose;
             // This has to poll, because the failure of a control-plane node that the rollout does not select does not
             // enqueue the rollout.
-            self.poll(String::new());
+            self.check_again_soon(String::new());
             let members: Vec<_> = self.seen.nodes.iter().filter(|node| node.is_control_plane()).cloned().collect();
             let plane = ControlPlane { members: &members, held: &HashSet::new(), holder: None, now: self.seen.now };
             plane.final_objection(node, purpose).map(|wait| wait.message)

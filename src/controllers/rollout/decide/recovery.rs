@@ -59,7 +59,7 @@ impl<'a> Decider<'a> {
         let is_recent =
             |_: &WorkloadName, health: &WorkloadHealth| drain.is_some() && now < health.read_at + QUEUED_POLL;
         if let Err(error) = self.read_workloads(names.iter().cloned(), is_recent)? {
-            return Ok(Err(Move::Stay(self.poll(error))));
+            return Ok(Err(Move::Stay(self.check_again_soon(error))));
         }
         // A workload also counts as healthy if it lacks a pod only because the rollout is draining another node.
         let is_another = |other: &&std::sync::Arc<NodeDrain>| {
@@ -147,7 +147,7 @@ impl<'a> Decider<'a> {
     ) -> Result<Option<Move>, Read> {
         let unrecovered = match self.unrecovered(awaited, since)? {
             Ok(unrecovered) => unrecovered,
-            Err(error) => return Ok(Some(Move::Stay(self.poll(error)))),
+            Err(error) => return Ok(Some(Move::Stay(self.check_again_soon(error)))),
         };
         // If any workload has an unschedulable pod, the wait for all of them is left until the node is back. That pod
         // may only be able to run on this node, and the other workloads may depend on it, as on a database with a local
@@ -177,7 +177,7 @@ impl<'a> Decider<'a> {
     ) -> Result<Option<Move>, Read> {
         let unrecovered = match self.unrecovered(entry.workloads.clone(), released_at)? {
             Ok(unrecovered) => unrecovered,
-            Err(error) => return Ok(Some(Move::Stay(self.poll(error)))),
+            Err(error) => return Ok(Some(Move::Stay(self.check_again_soon(error)))),
         };
         entry.workloads = for_the_status(&unrecovered);
         if unrecovered.is_empty() {

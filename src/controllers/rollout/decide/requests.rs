@@ -87,6 +87,6 @@ impl Decider<'_> {
     /// Whether the Node's result was recorded in this very second. Under a very short `repeat`, a node may be due again
     /// as soon as it is skipped, and would otherwise be skipped over and over.
     fn has_result_from_now(&self, node: &Node) -> bool {
-        marks::NodeResult::on(node, &self.key).is_some_and(|result| result.at == self.second)
+        marks::NodeResult::on(node, &self.key).is_some_and(|result| result.at == self.now_as_stored)
     }
 }

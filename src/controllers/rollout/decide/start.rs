@@ -36,7 +36,7 @@ pub(super) struct Idle<'a> {
 
 impl<'a> Decider<'a> {
     pub(super) fn standing(&self, node: &Node) -> Standing {
-        let began = self.decision.status.revisions.last().map_or(self.second, |revision| revision.since);
+        let began = self.decision.status.revisions.last().map_or(self.now_as_stored, |revision| revision.since);
         match order::standing(&self.seen.rollout.spec, &self.key, node, began, self.seen.now) {
             Standing::Due if self.is_being_removed(node) => Standing::Finished(ResultKind::Skipped, None),
             other => other,
@@ -146,7 +146,7 @@ impl<'a> Decider<'a> {
         // Workers that are upgraded ahead of a control-plane node may be newer than its API server allows.
         let (fleet, now) = (GroupHealth::of(self.seen.nodes.iter().map(AsRef::as_ref)), self.seen.now);
         let goes_first = |node: &Node| spec.control_plane == ControlPlaneOrder::First && node.is_control_plane();
-        let holds_back_others = |node: &Node| goes_first(node) && !fleet.excuses(node, now);
+        let holds_back_others = |node: &Node| goes_first(node) && !fleet.may_disregard(node, now);
         self.deadlines
             .extend(retried.iter().chain(&due).filter(|node| goes_first(node)).filter_map(|node| node.dead_from()));
         let is_held_back = retried.iter().chain(&due).any(|node| holds_back_others(node));
@@ -187,7 +187,7 @@ impl<'a> Decider<'a> {
         let is_as_expected =
             match spec.expect.as_ref().map(|expect| self.expectation(node.name(), expect)).transpose()? {
                 Some(Err(error)) => {
-                    self.poll(error);
+                    self.check_again_soon(error);
                     return Ok(false);
                 }
                 checked => checked == Some(Ok(None)) && boot_id.is_none() && !owes_its_work,
@@ -200,7 +200,7 @@ impl<'a> Decider<'a> {
         }
         status.attempts = status.attempts.saturating_add(1);
         let attempt = status.attempts;
-        let mut entry = RolloutNode::new(node.name(), &node.meta.uid, &spec.revision, attempt, self.second);
+        let mut entry = RolloutNode::new(node.name(), &node.meta.uid, &spec.revision, attempt, self.now_as_stored);
         (entry.canary, entry.worked_before, entry.boot_id) = (canary, worked_before, boot_id);
         if is_as_expected {
             entry.stage = RolloutStage::Returning;

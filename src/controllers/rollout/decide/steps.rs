@@ -95,7 +95,7 @@ impl<'a> Decider<'a> {
             is_a_trial && pod.spec.node_name == entry.node && !pod.is_finished()
         };
         let has_one = self.known_jobs().is_some_and(|known| known.pods.iter().any(is_unfinished_trial));
-        has_one.then(|| Move::Stay(self.poll("waiting for the pod of the trial Job to end".to_owned())))
+        has_one.then(|| Move::Stay(self.check_again_soon("waiting for the pod of the trial Job to end".to_owned())))
     }
 
     /// Reruns a step that is safe to run again. `words` say how its last Job ended. The node fails after

@@ -89,7 +89,7 @@ impl<'a> Decider<'a> {
         let old = self.seen.rollout.status.as_ref();
         let has_progressed = old.map(progress) != Some(progress(status));
         if has_progressed {
-            status.progressed_at = Some(self.second);
+            status.progressed_at = Some(self.now_as_stored);
         }
         // The estimate is recomputed only on progress. Otherwise the mere passing of time would cause status writes.
         let earlier = status.seconds_left.filter(|_| !has_progressed);

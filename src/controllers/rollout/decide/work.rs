@@ -154,7 +154,7 @@ impl Decider<'_> {
         // The node must be Ready, because a silent kubelet may have started the container since its last report.
         if is_due && self.node(&entry.node).is_some_and(|node| node.is_ready()) {
             if let Err(error) = self.fresh_jobs()? {
-                return Ok(Move::Stay(self.poll(error)));
+                return Ok(Move::Stay(self.check_again_soon(error)));
             }
             if let Some(job) = entry.job.as_ref().and_then(|job| self.job(job).ok().flatten()) {
                 // Suspending a Job deletes its pod. A kubelet could start the container at that very moment and leave
@@ -214,7 +214,7 @@ impl Decider<'_> {
                     if job.meta.annotations.has(names::WORK_RETRACTED) && !entry.worked_before =>
                 {
                     entry.worked_before = true;
-                    Work::Unknown(self.poll(format!("work {words}")))
+                    Work::Unknown(self.check_again_soon(format!("work {words}")))
                 }
                 JobOutcome::Exited(_, words) | JobOutcome::Failed(words) => Work::Failed(format!("work {words}")),
             },
@@ -230,7 +230,7 @@ impl Decider<'_> {
         if stored.is_some_and(|stored| stored.stage == RolloutStage::Working) {
             let is_fresh = if entry.job.is_some() { self.fresh_jobs()? } else { self.fresh_node(&entry.node)? };
             if let Err(error) = is_fresh {
-                return Ok(Move::Stay(self.poll(error)));
+                return Ok(Move::Stay(self.check_again_soon(error)));
             }
         }
         if let Some(wait) = self.await_permission_to_ask_again(entry) {

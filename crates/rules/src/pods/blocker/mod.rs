@@ -82,7 +82,7 @@ pub fn refused(context: &PodContext, answer: &EvictionAnswer) -> Option<Cause> {
 
 /// Predicts why the pod's PodDisruptionBudgets would refuse an eviction now, by the API server's rules. Returns `None`
 /// if they would allow it.
-pub fn expected(context: &PodContext) -> Option<Cause> {
+pub fn predicted_refusal(context: &PodContext) -> Option<Cause> {
     let PodContext { pod, budgets, .. } = context;
     let passes = match budgets.as_slice() {
         _ if pod.status.phase == PodPhase::Pending || pod.meta.is_deleting() => true,
@@ -115,7 +115,7 @@ pub fn held_back(context: &PodContext, wave: i64) -> Cause {
 }
 
 /// The cause for a pod that is evicted only after the pod that controls it is gone.
-pub fn outlasts_its_owner(pod: &Pod) -> Cause {
+pub fn waits_for_its_owner(pod: &Pod) -> Cause {
     let owner = pod.owning_pod().map_or("", |owner| &owner.name);
     let message =
         format!("the pod's controller is pod {owner}, which may need it and has to leave first; unblock that pod");

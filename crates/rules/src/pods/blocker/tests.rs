@@ -44,7 +44,7 @@ fn a_budget_is_diagnosed_from_its_counts() {
     ] {
         let mut context = context(pod("p", fields.clone()));
         context.budgets = budgets.iter().map(|fields| budget("b", fields.clone())).collect();
-        assert_eq!(expected(&context).map(|cause| cause.reason), reason, "{fields} {budgets:?}");
+        assert_eq!(predicted_refusal(&context).map(|cause| cause.reason), reason, "{fields} {budgets:?}");
     }
 }
 
@@ -54,7 +54,7 @@ fn an_unfinished_eviction_is_blamed_only_for_its_own_pod() {
         let (mut context, mut fields) = (context(pod("p", json!({}))), counts(2, 2, 3));
         fields["status"]["disruptedPods"] = json!({charged: at(0)});
         context.budgets = vec![budget("b", fields)];
-        let cause = expected(&context).unwrap();
+        let cause = predicted_refusal(&context).unwrap();
         assert!(cause.message.contains(words), "{cause:?}");
     }
 }
@@ -94,7 +94,7 @@ fn a_budget_without_room_names_the_pod_that_it_waits_for() {
         let mut context = context(pod("p", json!({})));
         context.budgets = vec![budget("b", counts(1, 1, 3))];
         context.budget_pods = BudgetPods::All(vec![context.pod.clone(), pod("new", unready(0)), pod("other", other)]);
-        let blocker = expected(&context).unwrap().into_blocker(&context.pod, at(0), at(0));
+        let blocker = predicted_refusal(&context).unwrap().into_blocker(&context.pod, at(0), at(0));
         assert!(blocker.message.contains(words) && blocker.needs_action == needs_action, "{blocker:?}");
     }
 }
@@ -130,7 +130,7 @@ fn a_budget_that_waits_for_a_terminating_pod_names_it() {
     context.budgets = vec![budget("b", counts(1, 1, 2))];
     context.budget_pods =
         BudgetPods::All(vec![context.pod.clone(), pod("other", json!({"metadata": {"deletionTimestamp": at(-600)}}))]);
-    let blocker = expected(&context).unwrap().into_blocker(&context.pod, at(0), at(0));
+    let blocker = predicted_refusal(&context).unwrap().into_blocker(&context.pod, at(0), at(0));
     assert!(
         blocker.message.contains("waits for pod other, which is terminating") && blocker.needs_action,
         "{blocker:?}"
@@ -156,7 +156,7 @@ fn of_several_budgets_the_widest_is_kept_and_what_deleting_another_would_expose_
     for (other_key, warns) in [("app", false), ("tier", true)] {
         let mut context = context(pod("p", json!({})));
         context.budgets = vec![budget("wide", selecting("app", 9)), budget("narrow", selecting(other_key, 2))];
-        let Remedy { purpose, command, .. } = expected(&context).unwrap().remedies.remove(0);
+        let Remedy { purpose, command, .. } = predicted_refusal(&context).unwrap().remedies.remove(0);
         assert!(
             command.contains("patch pdb narrow ") && purpose.contains("unprotected") == warns,
             "{purpose}: {command}"

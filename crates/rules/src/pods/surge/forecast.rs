@@ -12,7 +12,7 @@ use crate::{
 /// An unready pod is surged only if its PodDisruptionBudget refuses the eviction. Its replacement is then expected to
 /// be unready too, unless the node is to blame.
 pub fn why_pointless(context: &PodContext, node: &Node) -> Option<&'static str> {
-    let would_help = !node.is_ready() && blocker::expected(context).is_some();
+    let would_help = !node.is_ready() && blocker::predicted_refusal(context).is_some();
     (has_nothing_to_keep_serving(&context.pod) && !would_help).then_some(NOT_READY)
 }
 

@@ -172,7 +172,7 @@ impl<'a> EvictionPlan<'a> {
     fn in_its_turn(&mut self, context: &'a PodContext, waves: &Waves, attempts: &Attempts, now: Time) {
         match if context.is_surged() { WaveTurn::Now } else { waves.turn(context) } {
             WaveTurn::ByRuleAfter(order) => self.causes.push((context, blocker::held_back(context, order))),
-            WaveTurn::AfterItsOwner => self.causes.push((context, blocker::outlasts_its_owner(&context.pod))),
+            WaveTurn::AfterItsOwner => self.causes.push((context, blocker::waits_for_its_owner(&context.pod))),
             WaveTurn::ByDefaultLater if !self.is_default_order_given_up => self.later.push(context),
             WaveTurn::Last => self.later.push(context),
             _ if context.is_surged() || context.treatment.action == PodAction::Surge => {

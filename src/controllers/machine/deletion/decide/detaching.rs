@@ -12,7 +12,7 @@ use decant_api::{
 use decant_core::{Custom, text};
 use decant_rules::model::{Node, Readiness};
 
-use super::{Check, Decider, Need, PASS, Read, Snapshot, WAIT, known};
+use super::{Check, Decider, Need, PASS, Read, Snapshot, WAIT, fact_or_ask};
 
 impl Decider<'_> {
     pub(super) fn volumes(&mut self) -> Check {
@@ -25,13 +25,13 @@ impl Decider<'_> {
         let waited = self.decision.status.conditions.get(VolumesDetached).cloned();
         let (reason, message) = match link.node() {
             _ if waited.as_ref().is_some_and(|waited| waited.known_reason() == Some(Reason::TimedOut)) => return PASS,
-            _ if self.is_skipped() => (Reason::Skipped, "the drain was skipped"),
+            _ if self.drain_was_skipped() => (Reason::Skipped, "the drain was skipped"),
             _ if machine.is_annotated(names::EXCLUDE_VOLUME_WAIT) => {
                 (Reason::Skipped, "an annotation excludes the wait for volumes")
             }
             None => (Reason::NodeGone, "the node is gone"),
             Some(node) => {
-                let volumes = known(facts.volumes.as_ref(), || Need::Read(Read::Volumes(node.clone())))?;
+                let volumes = fact_or_ask(facts.volumes.as_ref(), || Need::Read(Read::Volumes(node.clone())))?;
                 let unreachable = node.readiness() == Readiness::Unreachable;
                 let since = waited.filter(|waited| !waited.is_true()).map_or(now, |waited| waited.last_transition_time);
                 let deadline = machine.spec.volume_detach_timeout.map(|timeout| since + timeout.delta());

@@ -13,7 +13,7 @@ use decant_api::{
 use decant_core::Custom;
 use decant_rules::model::Event;
 
-use super::{Check, Decider, Need, PASS, Read, Snapshot, Step, WAIT, known};
+use super::{Check, Decider, Need, PASS, Read, Snapshot, Step, WAIT, fact_or_ask};
 use crate::controllers::machine::{
     hooks::{self, HookPoint},
     link::Link,
@@ -35,7 +35,7 @@ impl Decider<'_> {
         let Snapshot { machine, link, drain, facts, .. } = *self.seen;
         self.decision.step = Step::Suspend;
         if self.decision.status.conditions.is_true(Drained) {
-            if self.is_skipped() || link.node().is_none() {
+            if self.drain_was_skipped() || link.node().is_none() {
                 return PASS;
             }
             // The earlier drain counts only while its finished NodeDrain exists. If someone deleted the NodeDrain, the
@@ -47,7 +47,7 @@ impl Decider<'_> {
             self.decision.status.conditions.remove(Terminable);
         }
         self.unless_paused(Drained)?;
-        self.unless_in_doubt(Drained)?;
+        self.unless_the_node_is_unknown(Drained)?;
         let is_excluded = machine.is_annotated(names::EXCLUDE_DRAINING);
         match link {
             Link::None | Link::InDoubt(..) => {
@@ -56,7 +56,7 @@ impl Decider<'_> {
                 if self.decision.status.node_ref.is_some() && !is_excluded {
                     self.pre_drain_hooks()?;
                 }
-                known(facts.no_node.then_some(()), || Need::Read(Read::NoNode))?;
+                fact_or_ask(facts.no_node.then_some(()), || Need::Read(Read::NoNode))?;
                 if *link != Link::None {
                     self.decision.status.node_ref = None;
                 }
@@ -82,7 +82,7 @@ impl Decider<'_> {
 
     fn pre_drain_hooks(&mut self) -> Check {
         self.reach(Stage::PreDrainHooks);
-        hooks::holding(self.seen.machine, HookPoint::PreDrain).map_or(PASS, |message| self.wait_for_hooks(message))
+        hooks::why_waiting(self.seen.machine, HookPoint::PreDrain).map_or(PASS, |message| self.wait_for_hooks(message))
     }
 
     fn wait_for_hooks(&mut self, message: String) -> Check {

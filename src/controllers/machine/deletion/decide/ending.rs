@@ -18,7 +18,7 @@ use decant_api::{
 use decant_core::{Custom, text};
 use decant_rules::{model::Event, policy::Wait};
 
-use super::{Check, Decider, Need, PASS, Read, Snapshot, Step, WAIT, Write, known};
+use super::{Check, Decider, Need, PASS, Read, Snapshot, Step, WAIT, Write, fact_or_ask};
 use crate::controllers::machine::{
     deletion::local_volumes,
     hooks::{self, HookPoint},
@@ -29,7 +29,7 @@ impl Decider<'_> {
     /// control-plane nodes are removed one at a time and the last one is never removed. A NodeDrain that only cordons
     /// the node takes the lock and enforces both rules.
     pub(super) fn lock(&mut self) -> Check {
-        if !self.is_skipped() || !self.seen.link.node().is_some_and(|node| node.is_control_plane()) {
+        if !self.drain_was_skipped() || !self.seen.link.node().is_some_and(|node| node.is_control_plane()) {
             return PASS;
         }
         self.request(Target::Cordoned)?;
@@ -45,20 +45,20 @@ impl Decider<'_> {
     }
 
     pub(super) fn pre_terminate_hooks(&mut self) -> Check {
-        let holding = hooks::holding(self.seen.machine, HookPoint::PreTerminate);
+        let waiting_for = hooks::why_waiting(self.seen.machine, HookPoint::PreTerminate);
         // A hook may wipe the disks. While the node has protected volumes, the Machine therefore does not report
         // `HookPresent`, which is the signal for the hook's owner to start.
         if let Some(node) =
-            local_volumes::node_at_stake(self.seen.machine, self.seen.link).filter(|_| holding.is_some())
+            local_volumes::node_at_stake(self.seen.machine, self.seen.link).filter(|_| waiting_for.is_some())
             && let Err(wait) =
-                known(self.seen.facts.local_volumes.clone(), || Need::Read(Read::LocalVolumes(node.clone())))?
+                fact_or_ask(self.seen.facts.local_volumes.clone(), || Need::Read(Read::LocalVolumes(node.clone())))?
         {
             self.set(Terminable, false, wait.reason, &wait.message);
             self.decision.polls = true;
             return WAIT;
         }
         self.reach(Stage::PreTerminateHooks);
-        let Some(message) = holding else { return PASS };
+        let Some(message) = waiting_for else { return PASS };
         // `HookPresent` is not reported while a workload is on the node either. Pods that the drain only waits for to
         // complete do not count, because such a pod may belong to a Job that the hook's owner started.
         let has_workload = |drain: &&NodeDrain| {
@@ -83,16 +83,16 @@ impl Decider<'_> {
         // skipped, any NodeDrain is changed to only cordon the node, so that it stops evicting.
         let is_reported = machine.status.as_ref().is_some_and(|status| status.conditions.is_true(Drained));
         let is_changing =
-            self.is_skipped() && self.seen.drain.is_some_and(|drain| drain.spec.target != Target::Cordoned);
+            self.drain_was_skipped() && self.seen.drain.is_some_and(|drain| drain.spec.target != Target::Cordoned);
         if !is_reported || is_changing {
             return WAIT;
         }
-        known(facts.is_uninstalled, || Need::Read(Read::Crd))?;
+        fact_or_ask(facts.is_uninstalled, || Need::Read(Read::Crd))?;
         if link.node().is_none() && machine.spec.infrastructure_ref.is_some() {
-            known(facts.no_node.then_some(()), || Need::Read(Read::NoNode))?;
-            self.unless_in_doubt(Terminable)?;
+            fact_or_ask(facts.no_node.then_some(()), || Need::Read(Read::NoNode))?;
+            self.unless_the_node_is_unknown(Terminable)?;
         }
-        match known(facts.final_check.clone(), || Need::Read(Read::FinalCheck))? {
+        match fact_or_ask(facts.final_check.clone(), || Need::Read(Read::FinalCheck))? {
             Err(Wait { reason, message, .. }) => {
                 self.set(Terminable, false, reason, &message);
                 self.decision.polls = true;
@@ -121,9 +121,9 @@ impl Decider<'_> {
             let message = "it is too late to keep the node: decant has begun to delete the host, and will finish";
             self.decision.events.push(Event::warning(EventReason::KeepNodeRefused, message).once_per("keep-node"));
         }
-        let is_held = self.keep_out_of_service();
+        let is_out_of_service = self.keep_out_of_service();
         self.unless_paused(Terminable)?;
-        if !is_held {
+        if !is_out_of_service {
             self.set(
                 Terminable,
                 true,
@@ -136,7 +136,7 @@ impl Decider<'_> {
         if self.seen.machine.stage() == Some(Stage::DeletingNode) {
             self.decision.step = Step::DeleteNode;
         } else if let Err(Wait { reason, message, .. }) =
-            known(self.seen.facts.host.clone(), || Need::Write(Write::DeleteInfrastructure))?
+            fact_or_ask(self.seen.facts.host.clone(), || Need::Write(Write::DeleteInfrastructure))?
         {
             self.set(Terminable, true, reason, &message);
             self.decision.polls = true;
@@ -158,7 +158,7 @@ impl Decider<'_> {
             return PASS;
         }
         let Err(Wait { reason, message, .. }) =
-            known(facts.final_check_again.clone(), || Need::Read(Read::FinalCheckAgain))?
+            fact_or_ask(facts.final_check_again.clone(), || Need::Read(Read::FinalCheckAgain))?
         else {
             return PASS;
         };
@@ -175,7 +175,7 @@ impl Decider<'_> {
         let is_ending_host =
             machine.stage() == Some(Stage::DeletingInfrastructure) && facts.is_uninstalled != Some(true);
         let Some(node) = link.node().filter(|_| is_ending_host) else { return true };
-        if !self.is_skipped() && !machine.is_annotated(names::EXCLUDE_DRAINING) {
+        if !self.drain_was_skipped() && !machine.is_annotated(names::EXCLUDE_DRAINING) {
             self.decision.step = Step::Request(Target::Drained);
             drain.is_some_and(NodeDrain::is_finished)
         } else if node.is_control_plane() {

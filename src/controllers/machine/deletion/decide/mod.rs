@@ -128,7 +128,7 @@ const PASS: Check = ControlFlow::Continue(());
 const WAIT: Check = ControlFlow::Break(None);
 
 /// Continues with `fact` if this reconcile already has it, and otherwise ends the decision to ask for it.
-fn known<T>(fact: Option<T>, need: impl FnOnce() -> Need) -> ControlFlow<Option<Need>, T> {
+fn fact_or_ask<T>(fact: Option<T>, need: impl FnOnce() -> Need) -> ControlFlow<Option<Need>, T> {
     fact.map_or_else(|| ControlFlow::Break(Some(need())), ControlFlow::Continue)
 }
 
@@ -206,7 +206,7 @@ impl Decider<'_> {
     }
 
     /// Whether the drain was skipped, because an annotation excludes it or because there is no Node.
-    fn is_skipped(&self) -> bool {
+    fn drain_was_skipped(&self) -> bool {
         matches!(self.decision.status.conditions.reason(Drained), Some(Reason::Skipped | Reason::NodeGone))
     }
 
@@ -220,7 +220,7 @@ impl Decider<'_> {
 
     /// Makes the deletion wait if the Machine has infrastructure to delete, and a Node that decant cannot link to the
     /// Machine may be running on that infrastructure. decant cannot drain such a Node.
-    fn unless_in_doubt(&mut self, reported_in: ConditionType) -> Check {
+    fn unless_the_node_is_unknown(&mut self, reported_in: ConditionType) -> Check {
         let Snapshot { machine, link, .. } = *self.seen;
         let would_end_it = machine.spec.infrastructure_ref.is_some() && !machine.is_annotated(names::EXCLUDE_DRAINING);
         let (Link::InDoubt(reason, doubt), true) = (link, would_end_it) else { return PASS };
@@ -237,7 +237,7 @@ impl Decider<'_> {
     /// server must show that the Machine was not deleted by an uninstall.
     fn request(&mut self, target: Target) -> Check {
         if self.seen.drain.is_none_or(|drain| drain.spec.target != target) {
-            known(self.seen.facts.is_uninstalled, || Need::Read(Read::Crd))?;
+            fact_or_ask(self.seen.facts.is_uninstalled, || Need::Read(Read::Crd))?;
         }
         self.decision.step = Step::Request(target);
         PASS
