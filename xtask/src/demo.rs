@@ -1,4 +1,5 @@
-//! `make demo`: a narrated tour that checks each outcome.
+//! This module implements `make demo`, a narrated tour of decant in a local control plane. The tour prints the commands
+//! that a user would type, together with their output, and checks the outcome of each step.
 
 use std::{
     fs::File,
@@ -55,7 +56,8 @@ fn check(holds: bool, what: &str) -> Result<()> {
     Ok(())
 }
 
-/// The reason with which a Machine reported `Drained=True`.
+/// Returns the reason with which the Machine first reported `Drained=True`, or an empty string if it never did. The
+/// reason comes from the recorded watch events, because the Machine itself may already be gone.
 fn drained_as(history: &History, machine: &str) -> Result<String> {
     let changes = history.changes()?;
     let drained = changes
@@ -66,7 +68,8 @@ fn drained_as(history: &History, machine: &str) -> Result<String> {
 }
 
 impl Demo<'_> {
-    /// Shows a command and its output, and returns its exit status.
+    /// Runs `command` with the space-separated `args`, prints the command line and the output, and returns the exit
+    /// code. `name` is the program's name in the printed command line.
     fn show(&self, name: &str, mut command: Command, args: &str) -> Result<Option<i32>> {
         let quoted = |arg: &'_ str| if arg.contains('"') { format!("'{arg}'") } else { arg.to_owned() };
         println!("$ {name} {}", args.split(' ').map(quoted).collect::<Vec<_>>().join(" "));
@@ -102,7 +105,8 @@ impl Demo<'_> {
         )
     }
 
-    /// A Node with a running pod, and its Machine.
+    /// Creates `node`, a pod on that Node, and the Node's Machine. The fields in `pod` are merged into the pod. Returns
+    /// once the pod is ready and decant has linked the Machine to the Node.
     fn host(&self, node: &Value, pod: Value) -> Result<()> {
         let api = &self.lab.api;
         api.create(node)?;
@@ -112,6 +116,8 @@ impl Demo<'_> {
         self.await_object(&machine.path(), |machine| machine.is("NodeLinked")).map(drop)
     }
 
+    /// Creates a Deployment with the node selector `pool` and a PodDisruptionBudget with the fields in `limit`, and
+    /// waits until the PodDisruptionBudget counts every replica as healthy.
     fn deploy(&self, name: &str, replicas: usize, limit: Value, pool: Value) -> Result<()> {
         let delays = json!({"spec": {"template": {"spec": {"nodeSelector": pool}, "metadata": {"annotations": {START_MS: "400", STOP_MS: "300"}}}}});
         self.lab.api.create(&objects::workload("Deployment", "default", name, Some(replicas)).with(delays))?;

@@ -1,4 +1,8 @@
-//! Tasks for contributors: the demo, the benchmark, chaos runs, trials and generators. The Makefile runs them.
+//! The `xtask` command runs the tasks for contributors: the demo, the benchmark, the chaos runs, the trials against a
+//! real scheduler and a real kubelet, and the generators. The Makefile has a target for each task.
+//!
+//! Most tasks start a lab, which is a real Kubernetes control plane on loopback with simulated kubelets. The crate
+//! `decant_lab` provides the lab.
 
 mod bench;
 mod demo;
@@ -15,7 +19,7 @@ use xtask::{
 
 #[derive(Parser)]
 struct Cli {
-    /// The decant binary
+    /// The path of the decant binary that the task runs
     #[arg(long)]
     decant: PathBuf,
     #[command(subcommand)]
@@ -24,22 +28,23 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Keep a lab running to try things on
+    /// Start a local control plane to experiment with, and keep it running until you interrupt this command
     Up,
-    /// Write the reference pages
+    /// Generate the API reference and the command reference in docs/reference
     Reference,
-    /// Record what this build stores and the names that it has, for later builds to be tested against
+    /// Record the objects that this build stores and the names that it exposes, so that later builds can be tested for
+    /// compatibility with this build
     Record {
-        /// The folder under tests/releases
+        /// The name of the folder under tests/releases that receives the recording
         release: String,
     },
-    /// Show decant at work
+    /// Run a narrated tour of decant, and check the outcome of each step
     Demo,
-    /// Measure decant against the floor and kubectl drain
+    /// Measure decant against kubectl drain and against a minimal eviction loop (the floor), and then at scale
     Bench(bench::Bench),
-    /// Delete Machines under random faults, and check the promises
+    /// Delete Machines while random faults are injected, and check that decant keeps its safety guarantees
     Chaos {
-        /// Of the first round. By default, a random one
+        /// The seed of the first round. By default, the seed is random
         #[arg(long)]
         seed: Option<u64>,
         #[arg(long, default_value_t = 500)]
@@ -48,9 +53,9 @@ enum Command {
         #[arg(long, default_value_t = 30)]
         minutes: u64,
     },
-    /// The same at length, and check that decant does not grow
+    /// Run the chaos test for much longer, and check that decant's memory and open files do not grow
     Soak {
-        /// Of the first round. By default, a random one
+        /// The seed of the first round. By default, the seed is random
         #[arg(long)]
         seed: Option<u64>,
         #[arg(long, default_value_t = 10_000)]
@@ -59,15 +64,15 @@ enum Command {
         #[arg(long, default_value_t = 120)]
         minutes: u64,
     },
-    /// Try the fit verdict against the real scheduler
+    /// Compare decant's prediction of whether evicted pods fit on other nodes with what the real scheduler does
     Fit {
-        /// The first cluster's seed
+        /// The seed of the first random cluster. Each later cluster uses the next number
         #[arg(long, default_value_t = 0)]
         seed: u64,
         #[arg(long, default_value_t = 200)]
         clusters: u64,
     },
-    /// Run the image under a real kubelet. Needs root
+    /// Run decant's container image under a real kubelet. This task needs root
     E2e(e2e::Args),
 }
 
@@ -106,6 +111,9 @@ fn report((removed, faults): (usize, usize)) {
     println!("{removed} Machine deletions and {faults} faults broke no promise");
 }
 
+/// Prints the trials whose verdict was wrong, and a table of the verdicts against what the scheduler did. Returns an
+/// error if `DoesNotFit` was ever wrong, if `Fits` was wrong in more than one of every 200 trials, or if more than 15%
+/// of the verdicts were `Unknown`.
 fn judge_fit(trials: &[Trial]) -> anyhow::Result<()> {
     trials.iter().filter(|trial| trial.is_wrong()).for_each(|trial| println!("{trial}"));
     let count = |verdict: &str, were_all_placed: bool| {

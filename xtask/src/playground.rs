@@ -1,4 +1,5 @@
-//! `make lab`: a small cluster that stays up until it is interrupted.
+//! This module implements `make lab`, which starts a small local cluster to try decant on. The cluster stays up until
+//! the command is interrupted.
 
 use std::path::Path;
 

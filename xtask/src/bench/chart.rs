@@ -1,11 +1,13 @@
-//! The races as an SVG: bars for time on the left, and for requests on the right.
+//! This module draws the results of the benchmark's races as an SVG bar chart. The bars on the left show the time, and
+//! the bars on the right show the number of requests.
 
 use super::{Figure, Row, contenders::Contender};
 
 const LINE: usize = 20;
 const BAR: f64 = 230.;
 
-/// Where its bars start, what they show, and to how many decimals.
+/// A measure describes one column of bars. It holds the x coordinate at which the bars start, the function that returns
+/// a bar's value, and the number of decimals in a bar's label.
 type Measure = (f64, fn(&Figure) -> f64, usize);
 
 fn colour(contender: Contender) -> &'static str {
@@ -17,7 +19,7 @@ fn colour(contender: Contender) -> &'static str {
     }
 }
 
-/// Each scenario is drawn to its own scale.
+/// Returns the SVG document. Each scenario is drawn to its own scale, so bars can be compared only within a scenario.
 pub fn draw(rows: &[Row]) -> String {
     let text = |x: f64, y: usize, weight: &str, words: &str| {
         format!(r#"<text x="{x:.0}" y="{y}" font-weight="{weight}">{words}</text>"#)

@@ -1,4 +1,5 @@
-//! What each of Cluster API's workload clusters costs, and that one which hangs slows no other.
+//! This part of the benchmark runs decant in a Cluster API management cluster. It measures what each workload cluster
+//! costs decant, and whether a workload cluster that hangs slows the drains in another workload cluster.
 
 use std::{
     fs,
@@ -27,7 +28,7 @@ const API: MachineApi = MachineApi::ClusterApi;
 const CLUSTERS: usize = 10;
 const NODES_EACH: usize = 10;
 const RUNS: usize = 7;
-/// Every watch is renewed in this time.
+/// The idle cost is measured for this long, which is enough for every watch to be renewed.
 const IDLE: Duration = Duration::from_secs(65);
 
 pub fn clusters(decant: &Path) -> Result<()> {
@@ -79,7 +80,9 @@ pub fn clusters(decant: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Returns once the cluster has its engine.
+/// Registers `workload`, reached at the URL `server`, as a Cluster that decant serves, and gives it Nodes with their
+/// Machines. Returns once decant runs a drain controller for the workload cluster, which is known from the leader Lease
+/// that appears there.
 fn serve(management: &Lab, name: &str, workload: &Lab, server: &str) -> Result<()> {
     let kubeconfig = fs::read(workload.kubeconfig_for(server, &workload.user_token("peer"))?)?;
     management.api.create(&objects::namespace(name))?;
@@ -91,7 +94,7 @@ fn serve(management: &Lab, name: &str, workload: &Lab, server: &str) -> Result<(
     wait::until("its engine", || workload.api.get(&format!("{LEASES}/decant-leader"))).map(drop)
 }
 
-/// Returns once it has decant's hook.
+/// Creates a Cluster API Machine for `node`, and returns the Machine once decant has added its pre-drain hook.
 fn machine(management: &Lab, cluster: &str, node: &Value) -> Result<Value> {
     let fields = json!({"metadata": {"annotations": {HOLD_HOST: ""}}, "spec": {"providerID": null}});
     let path = management.api.create(&API.machine(cluster, node.name()).with(fields))?.path();
@@ -101,7 +104,9 @@ fn machine(management: &Lab, cluster: &str, node: &Value) -> Result<Value> {
     })
 }
 
-/// From when its controller waits for the hook until that is gone: the median, and the range.
+/// Deletes several Machines one after another, and returns the median and the range of their drain times as text. Each
+/// time runs from when the Machine controller begins to wait for decant's pre-drain hook until decant removes that
+/// hook.
 fn time_drains(management: &Lab, workload: &Lab) -> Result<String> {
     let mut times = Vec::new();
     for _ in 0..RUNS {

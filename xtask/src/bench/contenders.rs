@@ -1,5 +1,6 @@
-//! The ways to drain a stage. Time runs from the first request to the last timed node being reported
-//! drained, or for a Machine's deletion, to the last Node being gone.
+//! This module defines the contenders, which are the ways of draining nodes that the benchmark compares, and times
+//! them. The time runs from the first request until the last timed node is reported drained. For a Machine's deletion,
+//! the time runs until the last Node is gone.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -25,9 +26,12 @@ use super::{
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {
-    /// Cordons, evicts the instant a budget has room, and stops at the last pod's deletion. No status, no safety.
+    /// The floor is the baseline for the other contenders. It cordons each node, evicts each pod the instant that the
+    /// PodDisruptionBudget allows, and is done when the last pod is deleted. It writes no status and makes no safety
+    /// checks.
     Floor,
-    /// Sends only the [`required`] requests. It needs a lab with no controller.
+    /// This contender sends only the requests in [`required`]. It needs a control plane in which decant is not running,
+    /// because decant would act on its NodeDrains.
     Required,
     Kubectl,
     NodeDrain,
@@ -35,7 +39,7 @@ pub enum Contender {
 }
 
 impl Contender {
-    /// Those that run beside a controller.
+    /// These contenders can be measured in a control plane in which decant is running.
     pub const RACING: [Self; 4] = [Self::Floor, Self::Kubectl, Self::NodeDrain, Self::Machine];
 
     pub fn name(self) -> &'static str {
@@ -66,7 +70,8 @@ impl Contender {
             Self::NodeDrain | Self::Machine => audit::DECANT,
         };
         let mut requests = stage.lab.audit_since(user, since)?;
-        // Discovery is left out, as watches and Lease renewals are.
+        // Discovery requests, which name no resource, are not counted. Neither are watches and renewals of the leader
+        // Lease.
         requests.retain(|request| !request.is_upkeep() && !request.resource.is_empty());
         let mut by_kind = BTreeMap::new();
         for request in requests.iter().filter(|request| request.received <= done_at) {
@@ -95,7 +100,8 @@ impl Contender {
     }
 }
 
-/// Starts `work` once a watch on `collection` is up, and times it until `is_done` has held for each of `names`.
+/// Starts `work` once a watch on `collection` is established. Returns the seconds from then until `is_done` has
+/// accepted a watch event for each of the objects in `names`.
 fn time(
     api: &Api,
     collection: &str,
@@ -106,7 +112,8 @@ fn time(
     let (sender, mut news) = mpsc::unbounded_channel();
     let timed = async {
         news.recv().await;
-        // The watch follows its list. This gives it time to connect.
+        // The first message reports the initial list, and the watch is opened only after that list. This sleep gives
+        // the watch time to connect.
         tokio::time::sleep(std::time::Duration::from_millis(50)).await;
         let started = Instant::now();
         let finish = async {
@@ -165,7 +172,8 @@ fn reported_drained(seen: &Seen) -> Option<&Value> {
     if let Seen::Changed(object) = seen { Some(object).filter(|object| object.is("Drained")) } else { None }
 }
 
-/// Like decant, it has its connections open beforehand.
+/// Returns a client for a contender that runs inside this process. The client's connections are opened beforehand,
+/// because decant's connections are also open before the timing begins.
 fn connect_peer(lab: &Lab) -> Result<Api> {
     let peer = Api::new(&lab.kubeconfig_for(&lab.server, &lab.user_token("peer"))?)?;
     peer.call_all((0..CONNECTIONS).map(|_| ("GET", "/version".to_owned(), Value::Null)))?;
@@ -216,7 +224,7 @@ fn floor(stage: &Stage) -> Result<f64> {
     time(&lab.api, &stage.pods(), names, deleted, work)
 }
 
-/// One process for each node, all at once.
+/// Times `kubectl drain`, with one process for each node. All the processes run at the same time.
 fn kubectl(stage: &Stage) -> Result<f64> {
     let lab = stage.lab;
     let kubeconfig = lab.kubeconfig_for(&lab.server, &lab.user_token("operator"))?;

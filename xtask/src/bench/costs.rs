@@ -1,4 +1,6 @@
-//! The figures of [`decant_lab::costs`], and of a workload cluster that misbehaves.
+//! These parts of the benchmark measure decant under inputs that could cost a controller unbounded memory, CPU time or
+//! requests. Most of the inputs come from [`decant_lab::costs`]. The last input is a Cluster API workload cluster that
+//! misbehaves.
 
 use std::{fs, path::Path, time::Instant};
 
@@ -59,7 +61,9 @@ pub fn undo(decant: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The lab is its own workload cluster, behind a proxy.
+/// Measures how soon decant reports a workload cluster that answers a list with 2 GiB of data, or with pages that never
+/// end, and how much memory decant uses meanwhile. One control plane serves as both the management cluster and the
+/// workload cluster. decant reaches the workload cluster through a proxy, which produces the bad responses.
 pub fn hostile(decant: &Path) -> Result<()> {
     let (lab, api) = (bare_lab()?, MachineApi::ClusterApi);
     lab.kubectl(&["apply", "-f", "config/cluster-api/rbac.yaml"])?;

@@ -1,4 +1,6 @@
-//! The cost of a fit verdict in a large cluster.
+//! This part of the benchmark measures the CPU time and memory that `decant plan` needs for a fit verdict in a large
+//! cluster. The fit verdict predicts whether the pods of the nodes to be drained can be scheduled on the remaining
+//! nodes.
 
 use std::{fs, path::Path, time::Duration};
 
@@ -15,7 +17,8 @@ use super::{scale::cloud_node, start_lab};
 const PODS_PER_NODE: usize = 30;
 const NODES_PER_STEP: usize = 500;
 
-/// Workloads have 30 replicas. A quarter keep apart by host, a quarter spread over zones, and a tenth select a label.
+/// Returns the cluster's pod number `n`. Each workload has 30 replicas. A quarter of the workloads have pod
+/// anti-affinity by hostname, a quarter have a topology spread constraint over zones, and a tenth have a node selector.
 fn pod(n: usize) -> Value {
     let (workload, replica) = (n / 30, n % 30);
     let (app, namespace) = (format!("app-{workload}"), format!("team-{}", workload % 100));
@@ -47,7 +50,8 @@ pub fn fit(decant: &Path) -> Result<()> {
         let going: Vec<_> = (0..to).step_by(100).map(|n| format!("node-{n:04}")).collect();
         measure(&lab, decant, &going, &format!("{} of {to} nodes with {} pods", going.len(), to * PODS_PER_NODE))?;
     }
-    // The costliest answer is that there is no room, since every node is then tried for every pod.
+    // The most expensive verdict is that the pods do not fit, because decant then tries every node for every pod.
+    // Tainting almost all nodes forces that verdict.
     let taint = json!({"spec": {"taints": [{"key": "full", "effect": "NoSchedule"}]}});
     let tainted =
         (0..5000).filter(|n| n % 500 != 1).map(|n| ("PATCH", format!("{}/node-{n:04}", objects::NODES), taint.clone()));
@@ -56,7 +60,8 @@ pub fn fit(decant: &Path) -> Result<()> {
     measure(&lab, decant, &going, "the same with all but 10 nodes tainted")
 }
 
-/// `plan` reads on its main thread, and works out the verdict on another.
+/// Runs `decant plan` for the nodes `going`, and prints its cost. The command reads the cluster on its main thread and
+/// computes the verdict on another thread, so the CPU time of each thread tells the two costs apart.
 fn measure(lab: &Lab, decant: &Path, going: &[String], what: &str) -> Result<()> {
     going.iter().try_for_each(|node| lab.mark_as_scheduled(node))?;
     let plan = lab.sandbox.spawn("plan", lab.command(decant, &lab.kubeconfig).arg("plan").args(going))?;

@@ -1,4 +1,5 @@
-//! decant where a count is ten times the usual, or something hangs.
+//! These parts of the benchmark measure decant near its limits: with ten times the usual number of nodes, pods or
+//! PodDisruptionBudgets, and with an admission webhook that hangs.
 
 use std::{path::Path, thread::sleep, time::Duration};
 
@@ -31,7 +32,8 @@ fn drain_all(lab: &Lab, nodes: &[Value]) -> Result<()> {
     lab.api.create_all(nodes.iter().map(drain))
 }
 
-/// By the controller's own gauge, since listing a thousand drains again and again would slow the API server.
+/// Waits until the controller's metric `series` has the value `count`. The function polls the metric instead of the
+/// API, because listing a thousand NodeDrains again and again would slow the API server.
 fn await_gauge(controller: &Controller, series: &str, count: usize) -> Result<()> {
     wait::until_after(wait::PATIENCE * 2, series, || {
         sleep(Duration::from_millis(500));
@@ -39,6 +41,7 @@ fn await_gauge(controller: &Controller, series: &str, count: usize) -> Result<()
     })
 }
 
+/// Measures the controller while it drains 1,000 nodes and keeps them cordoned, and again after a restart.
 pub fn held(decant: &Path) -> Result<()> {
     const NODES: usize = 1000;
     let lab = bare_lab()?;
@@ -52,7 +55,7 @@ pub fn held(decant: &Path) -> Result<()> {
     let ((), peaks) = Peaks::during(&controller, || {
         drain_all(&lab, &stage.timed)?;
         await_gauge(&controller, "decant_drains{phase=\"Drained\"}", NODES)?;
-        // Every watch is renewed in this time.
+        // A minute is long enough for every watch to be renewed, so the peaks include the renewals.
         sleep(Duration::from_mins(1));
         Ok(())
     })?;
@@ -67,6 +70,8 @@ pub fn held(decant: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Counts the controller's requests while 1,100 pods cannot be evicted, because each has its own PodDisruptionBudget
+/// that allows no disruption.
 pub fn refusals(decant: &Path) -> Result<()> {
     const MINUTES: i64 = 3;
     let lab = start_lab(Options::default())?;
@@ -102,12 +107,14 @@ pub fn refusals(decant: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Measures how much a healthy node's drain is slowed by eight nodes whose evictions hang in an admission webhook.
 pub fn webhook(decant: &Path) -> Result<()> {
     let lab = bare_lab()?;
     let _controller = lab.run_controller(decant, &[])?;
     let healthy = Scenario::Idle { nodes: 1, pods_each: 30 };
     let (mut alone, mut behind) = (Vec::new(), Vec::new());
-    // The healthy node comes with the others, as their first requests are found slow, and later.
+    // The healthy node's drain is requested at three moments: together with the other drains, at the time when decant
+    // classifies their first evictions as slow, and well after that time.
     for pause in [0, 2000, 6000].map(Duration::from_millis) {
         alone.push(Contender::NodeDrain.time(&Stage::set(&lab, healthy)?)?);
         let (hung, stage) = (Stage::set(&lab, Scenario::Idle { nodes: 8, pods_each: 30 })?, Stage::set(&lab, healthy)?);
@@ -152,7 +159,7 @@ pub fn cpu(decant: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The median of the seconds that a new controller spends on `work`.
+/// Returns the median CPU time, in seconds, that a newly started controller spends on `work`.
 fn cpu_for(
     lab: &Lab,
     decant: &Path,

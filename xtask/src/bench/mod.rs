@@ -1,4 +1,8 @@
-//! `make bench`: decant, the floor and `kubectl drain` on the same scenarios, then decant at scale.
+//! This module implements `make bench`. The benchmark first runs the races, in which decant, `kubectl drain` and the
+//! floor drain the same scenarios. The floor is a minimal loop that only cordons and evicts, and so shows how fast a
+//! drain could be. The later parts measure decant alone, mostly at scale.
+//!
+//! `docs/reference/performance.md` reports the results.
 
 mod chart;
 mod clusters;
@@ -24,26 +28,29 @@ use self::{
 
 #[derive(clap::Args)]
 pub struct Bench {
-    /// How many runs each median is of. The fleet gets three times as many, since its times vary most.
+    /// The number of runs from which each median is taken. The fleet scenario gets three times as many runs, because
+    /// its times vary the most
     #[arg(long, default_value_t = 3)]
     runs: usize,
-    /// Where to draw the chart of a full run
+    /// The path of the SVG chart. The chart is written only if every race runs with every contender
     #[arg(long)]
     chart: std::path::PathBuf,
-    /// Only the parts and contenders with these names
+    /// The names of the parts and contenders to run. By default, all of them run
     only: Vec<String>,
 }
 
+/// A figure holds the measurements of one contender in one scenario.
 #[derive(Clone)]
 pub struct Figure {
     pub seconds: f64,
-    /// The CPU that the API server and etcd used in that time.
+    /// This is the CPU time that the API server and etcd used during `seconds`.
     pub server_cpu_seconds: f64,
-    /// Until the last timed node was reported drained.
+    /// This counts the contender's requests until the last timed node was reported drained or, for a Machine's
+    /// deletion, until the last Node was gone.
     pub requests: usize,
-    /// Those requests, by verb and resource.
+    /// This counts the same requests as `requests`, by verb and resource.
     pub by_kind: BTreeMap<String, usize>,
-    /// From then until the contender fell quiet.
+    /// This counts the requests that the contender sent after the timing ended, until the contender became idle.
     pub later_requests: usize,
 }
 
@@ -65,6 +72,8 @@ fn start_lab(options: Options) -> Result<Lab> {
 }
 
 impl Bench {
+    /// Returns whether the command line selects the part or contender `name`. `among` lists the words that select
+    /// things of the same kind. If the command line has none of those words, everything of that kind is selected.
     fn wants(&self, name: &str, among: &[&str]) -> bool {
         let mut chosen = self.only.iter().filter(|word| among.contains(&word.as_str())).peekable();
         chosen.peek().is_none() || chosen.any(|word| name.to_lowercase().starts_with(word))
@@ -81,7 +90,8 @@ impl Bench {
             self.runs,
             self.fleet_runs()
         );
-        // It is all waiting, on an idle control plane, so it runs beside the races.
+        // The part `blocked` spends its time waiting on an idle control plane, so it can run at the same time as the
+        // races.
         std::thread::scope(|scope| {
             let blocked = self.wants("blocked", &PARTS).then(|| Blocked::prepare(decant)).transpose()?;
             let blocked = blocked.map(|blocked| scope.spawn(|| blocked.measure()));
@@ -162,7 +172,8 @@ impl Bench {
         Ok(())
     }
 
-    /// In a lab of its own, where no controller takes up the NodeDrains.
+    /// Measures the loop that sends only the requests that a NodeDrain requires, against the floor. This part starts
+    /// its own control plane without decant, because a running controller would act on the loop's NodeDrains.
     fn required(&self) -> Result<()> {
         let lab = start_lab(Options::default())?;
         let figures = self.medians(&lab, Scenario::Fleet(50), &[Contender::Floor, Contender::Required])?;
@@ -176,7 +187,8 @@ impl Bench {
         Ok(())
     }
 
-    /// Contenders take turns within each round, so that a drift in the machine's speed falls on all of them.
+    /// Runs `scenario` several times for each contender, and returns each contender's medians. The contenders alternate
+    /// within each repetition, so that a drift in the computer's speed affects all of them equally.
     fn medians(&self, lab: &Lab, scenario: Scenario, contenders: &[Contender]) -> Result<Vec<(Contender, Figure)>> {
         let mut figures = vec![Vec::new(); contenders.len()];
         let runs = if matches!(scenario, Scenario::Fleet(_)) { self.fleet_runs() } else { self.runs };
@@ -197,7 +209,8 @@ impl Bench {
     }
 }
 
-/// A Machine whose node has three pods that are held for good.
+/// This part of the benchmark counts decant's requests for a drain that can never finish. It deletes a Machine whose
+/// node has three pods under a PodDisruptionBudget that never allows a disruption.
 struct Blocked {
     lab: Lab,
     _controller: decant_lab::controller::Controller,
@@ -216,7 +229,8 @@ impl Blocked {
     }
 
     fn measure(self) -> Result<String> {
-        // Retries reach their longest interval at 75 s.
+        // The backoff between eviction retries reaches its longest interval after 75 s, so the requests from 80 s
+        // onwards show the steady rate.
         std::thread::sleep(Duration::from_secs(200));
         let requests = self.lab.audit(audit::DECANT)?;
         let between = |from: i64, to: i64| {

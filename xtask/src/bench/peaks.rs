@@ -1,4 +1,5 @@
-//! The worst that a controller shows while some work goes on.
+//! This module samples a running controller while the benchmark gives it work, and reports the worst values: the most
+//! open files, the peak memory, and the failed and slowest `/healthz` probes.
 
 use std::{
     fmt,

@@ -1,5 +1,5 @@
-//! A bare loop that sends only the requests that decant's promises require of a NodeDrain. It tells their cost from that of
-//! the controller.
+//! This module is a minimal loop that drains nodes with only the requests that decant's safety guarantees require for a
+//! NodeDrain. Timing the loop separates the cost of those requests from the cost of the controller itself.
 
 use std::{
     collections::HashMap,
@@ -19,9 +19,10 @@ use tokio::sync::Semaphore;
 
 use super::stage::Stage;
 
-/// One watch of all the stage's pods, which is up before the clock starts, as the floor's is.
+/// This type counts pod deletions with a single watch of all the stage's pods. The watch is started before the timing
+/// begins, as the watch of the `Floor` contender is, so that the two can be compared.
 pub struct Deletions {
-    /// Each has a permit for every pod that has gone from that node.
+    /// A node's semaphore gains one permit for every pod that has been deleted from that node.
     by_node: Arc<HashMap<String, Semaphore>>,
     _watch: Task,
 }
@@ -43,7 +44,8 @@ impl Deletions {
     }
 }
 
-/// `peer` stands for the controller.
+/// Drains all the timed nodes of `stage` at once. `peer` is the client that sends the requests which the controller
+/// would send.
 pub async fn drain_all(stage: &Stage<'_>, peer: &Api, deletions: &Deletions) -> Result<()> {
     let drains = stage.timed.iter().map(|node| drain(stage, peer, node, &deletions.by_node[node.name()]));
     tokio::try_join!(peer.send("GET", POLICIES, &Value::Null), try_join_all(drains)).map(drop)
@@ -87,7 +89,8 @@ async fn drain(stage: &Stage<'_>, peer: &Api, node: &Value, gone: &Semaphore) ->
     store(drain, finished).await.map(drop)
 }
 
-/// With no controller, nothing else would let the NodeDrains go.
+/// Removes the finalizers of all NodeDrains. No controller is running, so the NodeDrains could not be deleted
+/// otherwise.
 pub fn remove_finalizers(api: &Api) -> Result<()> {
     let drains = api.list(DRAINS)?;
     api.call_all(drains.iter().map(|drain| ("PATCH", drain.path(), json!({"metadata": {"finalizers": null}}))))

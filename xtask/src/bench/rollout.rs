@@ -1,4 +1,5 @@
-//! What a rollout adds to each node's time, and its status in a large fleet.
+//! This part of the benchmark measures NodeRollouts: how much time and how many requests a rollout adds for each node,
+//! and how large a rollout's status becomes in a cluster of 5,000 nodes.
 
 use std::{
     path::Path,
@@ -44,7 +45,7 @@ fn per_node(decant: &Path) -> Result<()> {
     wait::until("the rollout", || Ok(api.get(&path)?.filter(|rollout| rollout.is("Complete"))))?;
     let (each, needed) = (started.elapsed() / REBOOTED, PODS_STOP_IN + REBOOT_PHASE * 3);
     std::thread::sleep(Duration::from_secs(2));
-    // One eviction for each node is what its pod needs.
+    // Each node has one pod that any drain would have to evict, so evictions are not counted as a cost of the rollout.
     let requests = lab
         .audit_since(audit::DECANT, since)?
         .iter()

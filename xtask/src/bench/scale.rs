@@ -1,4 +1,5 @@
-//! decant alone: failover, cost per node, and memory.
+//! These parts of the benchmark measure decant alone: how long a leader failover takes, how the cost for each node
+//! changes with the number of drains, and how much memory and idle CPU decant needs in a large cluster.
 
 use std::{
     path::Path,
@@ -24,7 +25,8 @@ use super::{
 };
 
 const FLEET: usize = 5000;
-/// A kubelet writes its Node's status every five minutes.
+/// A kubelet writes its Node's status every five minutes, so this is the interval between two such writes in the whole
+/// cluster.
 const HEARTBEAT: Duration = Duration::from_millis(300_000 / FLEET as u64);
 
 pub fn takeover(decant: &Path) -> Result<()> {
@@ -33,7 +35,8 @@ pub fn takeover(decant: &Path) -> Result<()> {
     for (signal, name) in [(Signal::TERM, "SIGTERM"), (Signal::KILL, "SIGKILL")] {
         let standby = lab.spawn_controller(decant, &lab.server, &[])?;
         standby.await_log("standing by")?;
-        // Just after a renewal is the worst moment to die.
+        // The leader is signalled just after it has renewed its Lease. That is the worst case, because the Lease then
+        // has the longest time left until it expires.
         let lease = || lab.api.get(&format!("{LEASES}/decant-leader"));
         let before = lease()?;
         while lease()? == before {
@@ -66,7 +69,8 @@ pub fn growth(decant: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A Node with the labels, conditions and images of one in a cloud.
+/// Returns a Node with the labels, conditions and image list that a Node at a cloud provider would have, so that the
+/// object has a realistic size.
 pub fn cloud_node(n: usize) -> Value {
     let image = |i| json!({"names": [format!("registry.example.com/team/app-{i}@sha256:{i:064x}"), format!("registry.example.com/team/app-{i}:v1.2.{i}")], "sizeBytes": 123_456_789});
     let labels = json!({
@@ -123,7 +127,8 @@ pub fn memory(decant: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The share of a core that it uses over 30 s.
+/// Returns the fraction of a core that the controller uses over 30 s in which nothing happens except the Nodes'
+/// heartbeats.
 fn idle(lab: &Lab, controller: &Controller) -> Result<f64> {
     let beat = |n: u32| -> Result<()> {
         let path = format!("{NODES}/node-{n:04}");
@@ -131,7 +136,8 @@ fn idle(lab: &Lab, controller: &Controller) -> Result<f64> {
         let ready = ready.with(json!({"lastHeartbeatTime": objects::ready("True")["lastHeartbeatTime"]}));
         lab.api.patch(&format!("{path}/status"), &json!({"status": {"conditions": [ready]}})).map(drop)
     };
-    // Its first pass over every Machine is start-up, not idling.
+    // The controller's first reconcile of every Machine is part of its start-up, so the measurement begins after that
+    // pass.
     std::thread::sleep(Duration::from_secs(2));
     let (started, before) = (Instant::now(), cpu_seconds(controller.id())?);
     for n in 1..=500 {
@@ -141,10 +147,12 @@ fn idle(lab: &Lab, controller: &Controller) -> Result<f64> {
     Ok((cpu_seconds(controller.id())? - before) / started.elapsed().as_secs_f64())
 }
 
-/// Returns its peak memory, and stops it.
+/// Restarts the API server to make the controller list the Nodes again, and then deletes the Machine of node number
+/// `n`. Stops the controller, and returns its peak memory in MiB.
 fn relist_and_delete(lab: &Lab, controller: &Controller, n: usize) -> Result<f64> {
     let (name, since) = (format!("node-{n:04}"), chrono::Utc::now());
-    // After a restart, the API server can resume no watch from before the last write.
+    // A restarted API server cannot resume a watch from a resource version before the last write. This write therefore
+    // forces the controller to list again after the restart.
     lab.api.create(&objects::namespace(&name))?;
     lab.stop_api_server();
     lab.start_api_server()?;

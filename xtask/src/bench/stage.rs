@@ -1,4 +1,5 @@
-//! The cluster that each scenario starts from.
+//! This module defines the benchmark's scenarios. It creates the Nodes, pods and PodDisruptionBudgets (PDBs) that a
+//! scenario starts from, and deletes them afterwards.
 
 use anyhow::Result;
 use decant_lab::{
@@ -10,14 +11,18 @@ use serde_json::{Value, json};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scenario {
+    /// One node with 30 pods is drained.
     Plain,
+    /// One node is drained that runs six replicas of a Deployment, under a PDB with `maxUnavailable: 1`.
     Budget,
-    /// Of this many nodes.
+    /// This many nodes, with 10 pods each, are drained at once.
     Fleet(usize),
+    /// The drains of three nodes that a PDB blocks are requested first, and then a node with 30 pods is drained.
     BehindBlocked,
+    /// One node has three pods that a PDB never allows to be evicted.
     Blocked,
     ControlPlane,
-    /// With pods that stop at once.
+    /// The nodes have pods that stop as soon as they are evicted.
     Idle {
         nodes: usize,
         pods_each: usize,
@@ -38,12 +43,14 @@ impl Scenario {
     }
 }
 
+/// A stage is the set of objects that one run of a scenario uses.
 pub struct Stage<'a> {
     pub lab: &'a Lab,
     pub scenario: Scenario,
     pub namespace: String,
-    /// Asked for first, and never drained.
+    /// The drains of these Nodes are requested first, and never finish because a PDB blocks them.
     pub blocked: Vec<Value>,
+    /// The benchmark measures how long the drains of these Nodes take.
     pub timed: Vec<Value>,
 }
 
@@ -105,6 +112,7 @@ impl<'a> Stage<'a> {
         self.lab.api.list(&format!("{NODES}?labelSelector=run={},app={app}", self.namespace))
     }
 
+    /// Creates a PDB for `app` with the fields in `limit`, and waits until the PDB counts `healthy` pods as healthy.
     fn guard(&self, app: &str, limit: Value, healthy: usize) -> Result<()> {
         let budget = self.lab.api.create(&objects::budget(&self.namespace, app, limit))?;
         wait::until("the budget", || {
@@ -113,7 +121,7 @@ impl<'a> Stage<'a> {
         .map(drop)
     }
 
-    /// Gives each node a Machine.
+    /// Creates a Machine for each blocked or timed Node, and waits until decant has linked every Machine to its Node.
     pub fn adopt(&self) -> Result<()> {
         self.lab.api.create_all(self.blocked.iter().chain(&self.timed).map(|node| objects::machine(node.name())))?;
         wait::until("the Machines", || {
@@ -135,13 +143,15 @@ impl<'a> Stage<'a> {
     }
 }
 
-/// Waits until decant has sent nothing for a moment, which lets its queue of events empty.
+/// Waits until the audit log shows that decant has sent almost nothing for a moment. The wait lets decant finish
+/// sending the Events that it has queued.
 pub fn wait_for_quiet(lab: &Lab) -> Result<()> {
     let size = || Ok::<_, anyhow::Error>(std::fs::metadata(lab.sandbox.path("audit.log"))?.len());
     wait::until("quiet", || {
         let before = size()?;
         std::thread::sleep(std::time::Duration::from_millis(300));
-        // A renewal of a Lease or a watch is under a few kilobytes.
+        // The renewal of a Lease or a watch continues even when decant is idle. Such a renewal adds less than a few
+        // kilobytes to the audit log, so that much growth is tolerated.
         Ok((size()? - before < 2500).then_some(()))
     })
 }

@@ -1,4 +1,5 @@
-//! Every Node is unreachable for a moment, as when a switch restarts.
+//! This module injects a fault in which every Node is unreachable for a moment, as happens when a network switch
+//! restarts.
 
 use std::{thread::sleep, time::Duration};
 
@@ -21,7 +22,8 @@ pub fn of_every_node(lab: &Lab) -> Result<()> {
     nodes.iter().try_for_each(|node| set_ready(lab, node, "True"))
 }
 
-/// A Node that has gone is left out, and so is one whose host is restarting, since that will report by itself.
+/// Sets the status of the Node's `Ready` condition. A Node that has been deleted is skipped. A Node whose host is in a
+/// simulated reboot is skipped too, because the simulation reports that Node's readiness itself.
 fn set_ready(lab: &Lab, node: &Value, status: &str) -> Result<()> {
     wait::until("a patch without a conflict", || {
         let Some(node) = lab.api.get(&node.path())? else { return Ok(Some(())) };

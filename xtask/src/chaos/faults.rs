@@ -1,4 +1,5 @@
-//! Two replicas of decant, each behind a proxy, and what can befall them.
+//! This module defines the faults of the chaos test, and injects them. It runs two replicas of decant, each of which
+//! reaches the API server through its own proxy, so that a fault can affect the requests of a single replica.
 
 use std::{path::Path, thread::sleep, time::Duration};
 
@@ -20,9 +21,10 @@ use serde_json::json;
 
 const LEASE: Duration = Duration::from_secs(3);
 
-/// The control-plane Node that outlasts every round.
+/// This is the name of the control-plane Node that no round deletes.
 pub const ANCHOR: &str = "anchor";
 
+/// An affliction is one kind of fault. The faults of requests, connections and processes affect the leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Affliction {
     Errors,
@@ -36,21 +38,23 @@ pub enum Affliction {
     CutOff,
     ApiServerRestarted,
     EtcdRestored(Restore),
-    /// While no controller runs.
+    /// Someone removes decant's cordons while no replica is running.
     CordonsLifted,
-    /// A control-plane peer.
+    /// The control-plane Node [`ANCHOR`] is unreachable for a few seconds, while other control-plane nodes may be
+    /// waiting to be removed.
     PeerDown,
-    /// The leader's wall clock is set to be ten minutes ahead or behind, and stays so.
+    /// The leader's wall clock is set ten minutes ahead or behind, and is not set back when the fault ends.
     ClockStepped,
     Fleet(FleetFault),
 }
 
-/// What befalls the nodes and the workers, rather than decant.
+/// A fleet fault affects the nodes or a rollout's workers, and not the replicas of decant. A worker is a
+/// `decant rollout start` process that runs a command for each node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FleetFault {
     /// Every Node is unreachable for a moment.
     Blip,
-    /// Hosts restart by themselves while they wait for a worker.
+    /// Hosts reboot on their own while they are waiting for a worker to start their work.
     StrayReboots,
     WorkersKilled,
     WorkersDoubled,
@@ -69,7 +73,7 @@ impl Affliction {
         all
     }
 
-    /// Whether the leader is likely to lose its Lease to it.
+    /// Returns whether this fault is likely to make the leader lose its Lease.
     pub fn moves_the_lease(self) -> bool {
         !matches!(
             self,
@@ -82,6 +86,7 @@ impl Affliction {
         )
     }
 
+    /// Maps a number below [`Self::LOTS`] to a fault. A fault that has more numbers is drawn more often.
     fn of_lot(lot: u8) -> Self {
         match lot {
             0..=2 => Self::Errors,
@@ -111,21 +116,21 @@ pub struct Replicas<'a> {
     lab: &'a Lab,
     decant: &'a Path,
     all: Vec<(Proxy, Controller)>,
-    /// Each replica's host has its own.
+    /// Each replica has its own wall clock, as if the replicas ran on different hosts.
     clocks: [WallClock; 2],
     ending: Ending,
 }
 
-/// Which replicas a fault may end.
+/// This setting says which replicas a fault may terminate.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Either,
-    /// The first lives through the whole run, so that a leak would show.
+    /// The first replica's process lives through the whole run, so that a leak in decant would show.
     OnlyTheSecond,
 }
 
 impl<'a> Replicas<'a> {
-    /// The first speaks HTTP/2, and the second HTTP/1.
+    /// Starts both replicas. The first replica speaks HTTP/2 to its proxy, and the second speaks HTTP/1.
     pub fn start(lab: &'a Lab, decant: &'a Path, ending: Ending) -> Result<Self> {
         let clocks = [WallClock::new(lab)?, WallClock::new(lab)?];
         let mut replicas = Self { lab, decant, all: Vec::new(), clocks, ending };
@@ -170,7 +175,9 @@ impl<'a> Replicas<'a> {
         led
     }
 
-    /// Runs `work`, which gives decant something to do, with `affliction` before or after it. `crowd` starts more pods.
+    /// Injects `affliction` around a call of `work`, which gives decant something to do. Depending on its kind, the
+    /// fault begins before or after that call. An etcd restore undoes the work, so `work` is then called again. `crowd`
+    /// starts more pods, and is called while decant's cordons are lifted.
     pub fn afflict(
         &mut self,
         affliction: Affliction,
@@ -187,7 +194,8 @@ impl<'a> Replicas<'a> {
         };
         let (proxy, controller) = &self.all[leader];
         let mut dice = rng.fork();
-        // The length of a fault is the one thing here that is a sleep: it is the experiment, not a wait for a result.
+        // The faults sleep for these random durations instead of waiting for a condition, because the timing of a fault
+        // is part of the experiment. No sleep here waits for a result.
         let (moment, spell) = (Duration::from_millis(rng.u64(..400)), Duration::from_millis(rng.u64(500..2000)));
         let mut sometimes = |one_in: u8, fault: fn(&mut Rng) -> Fault| {
             let mut dice = dice.fork();
@@ -234,9 +242,10 @@ impl<'a> Replicas<'a> {
                 sleep(LEASE + spell);
             }
             ApiServerRestarted | EtcdRestored(_) => {
-                // decant is let back in only once the witnesses are watching again.
+                // The proxies refuse decant's requests until the watches that record the history have reconnected, so
+                // that the history misses nothing that decant does.
                 self.all.iter().for_each(|(proxy, _)| proxy.set_rule(|_| Fault::Refuse));
-                // A restore takes part of the history with it.
+                // An etcd restore discards part of the history, so the history is checked before the restore.
                 promises::check(history, &[])?;
                 if let Some((backup, how)) = backup {
                     self.lab.restore_etcd(backup, how)?;
@@ -267,12 +276,15 @@ impl<'a> Replicas<'a> {
         self.lab.api.patch(&format!("{NODES}/{ANCHOR}/status"), &status).map(drop)
     }
 
+    /// Stops both replicas, removes the cordons that decant has added, calls `crowd`, and starts the replicas again
+    /// after `spell`. A replica that must not be terminated is frozen with SIGSTOP instead.
     fn lift_cordons_unseen(&mut self, crowd: impl Fn() -> Result<()>, spell: Duration) -> Result<()> {
         let spared = usize::from(self.ending == Ending::OnlyTheSecond);
         self.all[spared..].iter().try_for_each(|(_, controller)| controller.stop())?;
         for (_, controller) in &self.all[..spared] {
             controller.signal(Signal::STOP);
-            // What it had sent has landed by then, and its Lease has run out.
+            // After this sleep, the requests that the frozen replica had already sent have reached the API server, and
+            // the replica's Lease has expired.
             sleep(LEASE);
         }
         for node in self.lab.api.list(NODES)? {
@@ -294,6 +306,7 @@ impl<'a> Replicas<'a> {
         Ok(())
     }
 
+    /// Returns the last lines of each replica's log, for the error message of a failed round.
     pub fn last_words(&self) -> String {
         let tail = |(_, controller): &(Proxy, Controller)| {
             let log = controller.log();

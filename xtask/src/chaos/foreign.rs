@@ -1,4 +1,6 @@
-//! The OpenShift Machines of one round, which are deleted while the faults come.
+//! This module adds OpenShift Machines to a chaos round, which deletes them while the faults are injected. decant
+//! drains their nodes under a pre-drain hook, and a stand-in for OpenShift's Machine controller does the rest of each
+//! deletion.
 
 use anyhow::{Result, ensure};
 use decant_lab::{
@@ -23,7 +25,8 @@ pub struct ForeignHosts<'a> {
 }
 
 impl<'a> ForeignHosts<'a> {
-    /// `round` is also their namespace.
+    /// Creates `count` OpenShift Machines, each with a Node and a pod, and waits until decant has added its hook to
+    /// every Machine. `round` is the name of the round, and also the namespace of the Machines and the pods.
     pub fn prepare(lab: &'a Lab, round: &str, count: usize) -> Result<Self> {
         let (api, collection) = (&lab.api, collection(round));
         for n in 0..count {
@@ -33,7 +36,9 @@ impl<'a> ForeignHosts<'a> {
             api.create(
                 &objects::pod(round, &name, &name).with(json!({"metadata": {"annotations": {STOP_MS: "500"}}})),
             )?;
-            // A host that ended while the witnesses' watches were down would seem to have ended early.
+            // `HOLD_HOST` keeps the stand-in from deleting the Node until the faults are over. If the Node were deleted
+            // while the watches that record the history were disconnected, it would seem to have been deleted too
+            // early.
             let metadata = json!({"labels": {SERVE: "true"}, "annotations": {HOLD_HOST: ""}});
             let machine = api.create(&API.machine(round, &name).with(json!({"metadata": metadata})))?;
             let status = json!({"status": {"nodeRef": {"name": name, "uid": node.uid()}}});
@@ -45,7 +50,8 @@ impl<'a> ForeignHosts<'a> {
         Ok(Self { lab, collection, machines, _owner: lab.run_machine_controller(API, round, lab) })
     }
 
-    /// Lets their hosts end, and waits until nothing is left of them.
+    /// Checks that decant, and not the Machine controller, was responsible for every drain. Then lets the Machine
+    /// controller finish the deletions, and waits until the Machines and their NodeDrains are gone.
     pub fn finish(&self) -> Result<()> {
         let api = &self.lab.api;
         for machine in &self.machines {

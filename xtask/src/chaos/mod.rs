@@ -1,5 +1,9 @@
-//! Rounds of Machine deletions, maintenance drains, two rollouts and OpenShift's Machines, under random faults. A round's seed
-//! fixes what is asked for and which faults come, though not how they interleave with decant's work.
+//! This module implements `make chaos`, which injects random faults while decant works, and then checks that decant
+//! kept its safety guarantees. `decant_lab::promises` defines those guarantees.
+//!
+//! A run consists of rounds. Each round deletes Machines, drains nodes for maintenance, runs two NodeRollouts and
+//! deletes OpenShift Machines, all at the same time. A round's seed determines what decant is asked to do and which
+//! faults are injected, but not how the faults interleave with decant's work.
 
 mod blip;
 mod faults;
@@ -27,17 +31,18 @@ use self::{
 };
 
 pub struct Plan {
-    /// Of the first round. Each later one has the next number.
+    /// This is the seed of the first round. Each later round uses the next number.
     pub seed: u64,
-    /// It stops after the round in which this many Nodes have been removed.
+    /// The run stops after the round in which the total of removed Nodes reaches this number.
     pub deletions: usize,
     pub hosts_per_round: usize,
+    /// No round starts after this much time. The run fails if it still needs another round by then.
     pub time_limit: Duration,
-    /// The faults that come first, in this order. The rest are drawn.
+    /// These faults are injected first, in this order. All later faults are drawn at random.
     pub first_faults: Vec<Affliction>,
 }
 
-/// Returns how many Nodes were removed, and how many faults came.
+/// Runs rounds until `plan` is fulfilled. Returns how many Nodes were removed, and how many faults were injected.
 pub fn run(decant: &Path, plan: &Plan) -> Result<(usize, usize)> {
     let lab = start_lab()?;
     let mut run = Run::start(&lab, decant, plan, Ending::Either)?;
@@ -53,7 +58,8 @@ fn start_lab() -> Result<Lab> {
     lab.kubectl(&["apply", "-k", "config/rollouts/"])?;
     lab.kubectl(&["apply", "-f", "config/openshift/rbac.yaml"])?;
     lab.install_machine_api(foreign::API)?;
-    // Without it the last control-plane Machine of a round could not go.
+    // decant does not remove the last control-plane node. Without this extra Node, the deletion of a round's last
+    // control-plane Machine could never finish.
     lab.api.create(&objects::control_plane_node(faults::ANCHOR))?;
     Ok(lab)
 }
@@ -100,7 +106,8 @@ impl<'a> Run<'a> {
     }
 }
 
-/// The first thing that a round draws.
+/// Draws the faults of one round. A round must draw its faults before anything else, because the soak test calls this
+/// function with a fresh generator to learn which faults a seed would bring.
 fn draw_faults(rng: &mut Rng) -> [Affliction; 6] {
     std::array::from_fn(|_| Affliction::draw(rng))
 }

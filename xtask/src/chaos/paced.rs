@@ -1,4 +1,5 @@
-//! A pool whose drains stay queued under `maxUnavailable: 1` while the faults come.
+//! This module adds a pool of nodes to a chaos round whose DrainPolicy has `maxUnavailable: 1`. Every node of the pool
+//! has a NodeDrain, so all but one of the drains stay queued while the faults are injected.
 
 use anyhow::Result;
 use decant_lab::{
@@ -31,7 +32,8 @@ impl<'a> PacedPool<'a> {
         Ok(Self { lab, policy })
     }
 
-    /// Releases each node when its turn has come, and judges the pace.
+    /// Deletes each NodeDrain once it reports `Drained`, which lets decant admit the next drain. Then checks that
+    /// decant never had more than one of the pool's nodes out of service at a time, and deletes the DrainPolicy.
     pub fn finish(&self, history: &History) -> Result<()> {
         let (api, round) = (&self.lab.api, self.policy.name());
         wait::until("each node of the paced pool to have had its turn", || {

@@ -1,4 +1,5 @@
-//! The rollout of one round, which reboots nodes of its own while the faults come.
+//! This module runs the NodeRollout of a chaos round whose steps are Jobs. The rollout reboots a separate pool of nodes
+//! while the faults are injected.
 
 use anyhow::{Result, ensure};
 use decant_lab::{
@@ -18,7 +19,8 @@ pub struct Reboots<'a> {
 }
 
 impl<'a> Reboots<'a> {
-    /// `round` is also the namespace of its pods.
+    /// Creates the pool's Nodes, with one pod on each. `round` is the name of the round, and also the namespace of the
+    /// pods.
     pub fn prepare(lab: &'a Lab, round: &str) -> Result<Self> {
         let (api, labels, mut nodes) = (&lab.api, json!({"rebooted": round}), Vec::new());
         for n in 0..NODES {
@@ -34,7 +36,8 @@ impl<'a> Reboots<'a> {
         self.lab.api.create(&self.rollout).map(drop)
     }
 
-    /// Waits for its end, judges it, and takes it away.
+    /// Waits for the rollout to end, and checks that it rebooted every node. Then deletes the NodeRollout, and checks
+    /// that decant has left no change behind on the Nodes.
     pub fn finish(&self, history: &History) -> Result<()> {
         let (api, path) = (&self.lab.api, self.rollout.path());
         let ended = wait::until("the rollout", || {

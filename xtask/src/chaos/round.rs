@@ -1,4 +1,6 @@
-//! One round of chaos: a fleet whose hosts each have a story, and the check of how they ended.
+//! This module runs one round of the chaos test. A round creates Nodes with their Machines, and gives each pair a
+//! [`Story`], which says what happens to that node. The round acts out the stories while faults are injected, and then
+//! checks that every node ended as its story requires.
 
 use std::{path::Path, time::Duration};
 
@@ -22,7 +24,8 @@ use super::{
 };
 
 const REPLICAS: usize = 6;
-/// How long Kubernetes holds a budget's room for an eviction that was charged and then cut off.
+/// The API server lowers a PodDisruptionBudget's `disruptionsAllowed` before it deletes an evicted pod. If the eviction
+/// is interrupted between those two steps, Kubernetes keeps counting the disruption for this long.
 const CHARGE_LASTS: Duration = Duration::from_secs(120);
 const PRE_TERMINATE: &str = "pre-terminate.hook.decant.dev/chaos";
 const PRE_DRAIN: [&str; 3] = [
@@ -31,20 +34,25 @@ const PRE_DRAIN: [&str; 3] = [
     "pre-drain.delete.hook.machine.cluster.x-k8s.io",
 ];
 
+/// A story says what the round does to one node and its Machine.
 #[derive(Clone, Copy, PartialEq)]
 enum Story {
     Deleted,
-    /// Deleted, with this hook, which is removed later.
+    /// The Machine is deleted while it has this lifecycle hook. The hook is removed later in the round.
     Hooked(&'static str),
-    /// Deleted, with a workload of this kind that tolerates the cordon and is pinned to it until the faults are over.
+    /// The Machine is deleted while its node runs a workload of this kind. The workload tolerates the cordon, and a
+    /// node selector pins it to the node until the faults are over, so its pod returns after every eviction.
     Pinned(&'static str),
-    /// Deleted behind a pre-terminate hook. Such a StatefulSet comes just before the hook goes.
+    /// The Machine is deleted while it has a pre-terminate hook. Just before the hook is removed, a StatefulSet is
+    /// pinned to the node in the same way as for [`Story::Pinned`].
     PinnedLate,
     Unreachable,
     Excluded,
-    /// Deleted behind a hook, and then kept.
+    /// The Machine is deleted while it has a pre-terminate hook. It then gets the annotation `decant.dev/keep-node`, so
+    /// its Node must return to service.
     Kept,
-    /// Drained for maintenance with this kind of cordon, and released.
+    /// A NodeDrain with this value of `spec.cordon` drains the node for maintenance. The NodeDrain is then deleted, so
+    /// the Node must return to service.
     Maintained(&'static str),
 }
 
@@ -54,6 +62,7 @@ struct Host {
 }
 
 impl Host {
+    /// Returns whether decant is expected to delete this host's Node.
     fn goes(&self) -> bool {
         !matches!(self.story, Story::Kept | Story::Maintained(_))
     }
@@ -109,7 +118,8 @@ impl<'a> Round<'a> {
         let mut hosts = Vec::new();
         for n in 0..size {
             let story = match n {
-                // The first is of the control plane, whose peers may fail while it waits.
+                // The first host is a control-plane node. A hook makes its deletion wait, so that another control-plane
+                // node may fail in the meantime.
                 0 => Hooked(PRE_TERMINATE),
                 3 => Pinned("StatefulSet"),
                 4 => Pinned("Deployment"),
@@ -120,7 +130,9 @@ impl<'a> Round<'a> {
             let (node_name, is_control_plane) = (format!("{name}-{n}"), n < 3 && story != Unreachable);
             let node =
                 if is_control_plane { objects::control_plane_node(&node_name) } else { objects::node(&node_name) };
-            // Other people's marks. An excluded node's pods are never evicted, so no application may run there.
+            // The Node gets a taint, and sometimes a cordon or a label, that belong to someone else and that decant
+            // must preserve. The pods of a node that is excluded from draining are never evicted, so that node's taint
+            // is `NoSchedule`, which keeps the round's applications off the node.
             let effect = if story == Excluded { "NoSchedule" } else { "PreferNoSchedule" };
             let spec = json!({"unschedulable": (!is_control_plane && n > 4 && rng.u8(..5) == 0).then_some(true), "taints": [{"key": "theirs", "effect": effect}]});
             let label =
@@ -170,7 +182,8 @@ impl<'a> Round<'a> {
         self.hosts.iter().filter(|host| host.goes()).count()
     }
 
-    /// Starts a workload that tolerates the cordon, on whichever Node has a label that the host is now given.
+    /// Gives the host's Node a unique label, and starts a workload of `kind` that selects this label and tolerates the
+    /// cordon. Returns once the workload's pod is bound to the Node.
     fn pin(&self, host: &Host, kind: &str) -> Result<()> {
         let (api, name) = (&self.lab.api, host.node.name());
         api.patch(&host.node.path(), &json!({"metadata": {"labels": {name: "pin"}}}))?;
@@ -186,13 +199,15 @@ impl<'a> Round<'a> {
         })
     }
 
-    /// Moves those labels to the spare Node.
+    /// Moves the labels that [`Self::pin`] added to the spare Node, so that the pinned pods are scheduled there and the
+    /// drains can finish. Fails if decant removed a reachable Node while a pod was still pinned to that Node.
     fn unpin(&self) -> Result<()> {
         for host in self.hosts.iter().filter(|host| matches!(host.story, Story::Pinned(_) | Story::PinnedLate)) {
             let label = |value: Value| json!({"metadata": {"labels": {host.node.name(): value}}});
             self.lab.api.patch(&format!("{NODES}/{}-spare", self.name), &label("pin".into()))?;
             let unlabelled = self.lab.api.patch(&host.node.path(), &label(Value::Null));
-            // A drain does not wait for the pods of an unreachable node, whatever becomes of them.
+            // A drain does not wait for the pods of an unreachable node, whatever becomes of those pods. A Node that
+            // was ever unreachable may therefore be gone already.
             let is_unreachable =
                 |node: &Value| node.uid() == host.node.uid() && node.condition("Ready")["status"] == "Unknown";
             if !self.history.so_far().iter().any(|change| is_unreachable(&change.object)) {
@@ -202,7 +217,8 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
-    /// Starts pods that only a lifted cordon lets onto a held node, and that would rather be there.
+    /// Starts pods that prefer the nodes that decant has cordoned. The pods do not tolerate a cordon, so they can be
+    /// scheduled on such a node only while its cordon is lifted.
     fn crowd(&self) -> Result<()> {
         let held = self
             .lab
@@ -223,10 +239,14 @@ impl<'a> Round<'a> {
         self.lab.api.create(&crowd.with(json!({"spec": {"template": {"spec": spec}}}))).map(drop)
     }
 
+    /// Acts out the stories in six steps, with one of the `afflictions` in each step. The first three steps begin the
+    /// stories of a third of the hosts each, and the last three continue those stories. Then waits for all work to
+    /// finish, checks the outcome, and deletes the round's objects.
     pub fn play(&self, afflictions: [Affliction; 6], replicas: &mut Replicas, rng: &mut Rng) -> Result<()> {
         let api = &self.lab.api;
         let since = api.revision()?;
-        // The lab has no node controller to keep replacements off a dead node.
+        // The lab runs no node lifecycle controller, so the round itself taints each unreachable node to keep
+        // replacement pods off that node.
         for host in self.hosts.iter().filter(|host| host.story == Story::Unreachable) {
             let taints = [host.node["spec"]["taints"][0].clone(), json!({"key": "dead", "effect": "NoSchedule"})];
             api.patch(&host.node.path(), &json!({"spec": {"taints": taints}}))?;
@@ -246,7 +266,8 @@ impl<'a> Round<'a> {
                 batch.iter().try_for_each(|host| act(self, host))?;
                 if let Affliction::Fleet(fault) = affliction { self.afflict_the_fleet(fault) } else { Ok(()) }
             };
-            // A restore takes back what the workers have reported, but not what their commands have done.
+            // An etcd restore undoes what the rollout's workers have reported, but not what their commands have done.
+            // The workers are therefore killed before the backup is taken, and a new worker starts after the restore.
             let is_a_restore = matches!(affliction, Affliction::EtcdRestored(_));
             if is_a_restore {
                 self.workers.kill_all();
@@ -284,12 +305,15 @@ impl<'a> Round<'a> {
         let api = &self.lab.api;
         for host in &self.hosts {
             let path = if matches!(host.story, Story::Maintained(_)) { host.drain() } else { host.machine() };
-            // An eviction that a fault cut off may have been charged to its budget, at any moment up to now.
+            // A fault may have interrupted an eviction that was already counted against its PodDisruptionBudget, at any
+            // moment up to now. The wait therefore allows for the time that Kubernetes takes to stop counting the
+            // eviction.
             wait::until_after(CHARGE_LASTS, &path, || Ok(api.get(&path)?.is_none().then_some(())))?;
         }
         Ok(())
     }
 
+    /// Returns kubectl's view of the objects that remain, for the error message of a round that did not finish.
     fn what_is_left(&self) -> String {
         let show = |args: &[&str]| self.lab.kubectl(args).unwrap_or_else(|error| error.to_string());
         [
@@ -301,6 +325,7 @@ impl<'a> Round<'a> {
         .concat()
     }
 
+    /// Performs the first step of the host's story, which creates a NodeDrain or deletes the Machine.
     fn begin(&self, host: &Host) -> Result<()> {
         match host.story {
             Story::Maintained(cordon) => self
@@ -312,6 +337,7 @@ impl<'a> Round<'a> {
         .map(drop)
     }
 
+    /// Performs the second step of the host's story, if the story has a second step.
     fn go_on(&self, host: &Host) -> Result<()> {
         let annotate = |annotations| {
             self.lab.api.patch(&host.machine(), &json!({"metadata": {"annotations": annotations}})).map(drop)

@@ -1,4 +1,5 @@
-//! Chaos at length, with one replica that lives through all of it and must not grow.
+//! This module implements `make soak`, a long chaos run that looks for leaks. One replica of decant is never restarted
+//! during the run, and the run fails if that replica's memory or number of open files grows.
 
 use std::{fmt, path::Path, thread::sleep, time::Duration};
 
@@ -8,9 +9,12 @@ use fastrand::Rng;
 
 use super::{Affliction, Plan, Run, draw_faults, faults::Ending, start_lab};
 
+/// The baseline is measured after this many deletions.
 const WARM_UP: usize = 1000;
+/// The last measurement may be at most this multiple of the baseline.
 const MOST_GROWTH: f64 = 1.1;
-/// By then every watch has been renewed, so no connection that a fault has replaced is still in use.
+/// Each measurement is taken after the replica has been idle for this long. By then every watch has been renewed, so no
+/// watch still uses a connection that was replaced because of a fault.
 const SETTLING: Duration = Duration::from_secs(60);
 
 struct Usage {
@@ -25,7 +29,7 @@ impl fmt::Display for Usage {
     }
 }
 
-/// Returns how many Nodes were removed, and how many faults came.
+/// Runs the soak test. Returns how many Nodes were removed, and how many faults were injected.
 pub fn run(decant: &Path, plan: &Plan) -> Result<(usize, usize)> {
     let lab = start_lab()?;
     let mut run = Run::start(&lab, decant, plan, Ending::OnlyTheSecond)?;
@@ -39,13 +43,15 @@ pub fn run(decant: &Path, plan: &Plan) -> Result<(usize, usize)> {
 }
 
 impl Run<'_> {
-    /// Plays up to `deletions`, and measures the first replica as an idle leader.
+    /// Runs rounds until at least `deletions` Nodes have been removed in total, and then measures the first replica
+    /// while it is the leader and has no work.
     fn usage_after(&mut self, deletions: usize) -> Result<Usage> {
         while self.removed + self.plan.hosts_per_round < deletions {
             let missing = self.missing_faults();
             self.play_a_round_with(|faults| missing.is_empty() || faults.iter().any(|fault| missing.contains(fault)))?;
         }
-        // A replica drops its stores and queues with the Lease, so each figure comes after a round that it has led.
+        // A replica drops its caches and work queues when it loses the Lease, which would hide a leak. Each measurement
+        // therefore follows a round that the replica has led.
         let replica = loop {
             self.play_a_round_with(|faults| faults.iter().all(|fault| !fault.moves_the_lease()))?;
             if self.removed >= deletions && self.replicas.first().leads() {
@@ -59,7 +65,8 @@ impl Run<'_> {
         Ok(usage)
     }
 
-    /// Passes over seeds until one draws faults that are `wanted`.
+    /// Skips seeds until it finds a seed whose faults satisfy `wanted`, and runs the round of that seed. The first
+    /// replica is the leader when the round starts.
     fn play_a_round_with(&mut self, wanted: impl Fn(&[Affliction]) -> bool) -> Result<()> {
         while !wanted(&draw_faults(&mut Rng::with_seed(self.next_seed))) {
             self.next_seed = self.next_seed.wrapping_add(1);
@@ -71,6 +78,7 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Returns the kinds of fault that the run has not injected yet.
     fn missing_faults(&self) -> Vec<Affliction> {
         Affliction::all().into_iter().filter(|fault| !self.faults.contains(fault)).collect()
     }

@@ -1,4 +1,6 @@
-//! A rollout whose work is done by `decant rollout start`, whose processes are killed and doubled while the faults come.
+//! This module runs the NodeRollout of a chaos round whose work is done outside the cluster, by workers. A worker is a
+//! `decant rollout start` process that runs a command for each drained node. The faults kill the workers, or start a
+//! second worker beside the first.
 
 use std::{
     collections::HashMap,
@@ -20,7 +22,8 @@ use serde_json::{Value, json};
 
 const NODES: usize = 8;
 pub const LABEL: &str = "worked";
-/// The command takes a moment, so work that has been under way for this long has lost its worker.
+/// The worker's command takes only a moment, so a node whose work has been in progress for this long is assumed to have
+/// lost its worker.
 const LONGEST_WORK: Duration = Duration::from_secs(8);
 
 pub struct Workers<'a> {
@@ -50,7 +53,8 @@ impl<'a> Workers<'a> {
         format!("{ROLLOUTS}/{}", self.name())
     }
 
-    /// Starts one more worker. Each run of its command leaves its own process id on the Node, and restarts the host.
+    /// Starts one more worker. Each run of the worker's command annotates the Node with the command's process ID, so
+    /// that the runs can be told apart, and starts a simulated reboot of the host.
     pub fn start_one(&self) -> Result<()> {
         let annotate = format!(r#""$1" annotate --overwrite node "$0" {WORKED}=$$ {REBOOT}=now"#);
         let script = format!("for try in $(seq 300); do {annotate} && exit 0; sleep 0.1; done; exit 1");
@@ -73,12 +77,14 @@ impl<'a> Workers<'a> {
         self.running.lock().clear();
     }
 
-    /// Restarts the hosts that wait for a worker, and waits until they are back. Call it while no worker runs.
+    /// Reboots the hosts that are waiting for a worker, and waits until those hosts are back. Call this method only
+    /// while no worker is running.
     pub fn reboot_waiting_hosts(&self) -> Result<()> {
         let (api, pool) = (&self.lab.api, format!("{}?labelSelector={LABEL}={}", objects::NODES, self.round));
         let has = |node: &Value, key: &str| node["metadata"]["annotations"][key].is_string();
         let is_waiting = |node: &Value| has(node, "decant.dev/work") && !has(node, "decant.dev/work-started");
-        // There may be none, as when the rollout has ended or waits for work that has lost its worker.
+        // The wait has a short deadline because there may be no such host. For example, the rollout may have ended, or
+        // may be waiting for work whose worker was killed.
         let gives_up_at = Instant::now() + Duration::from_secs(5);
         let waiting = wait::until("a node to wait for a worker", || {
             let waiting: Vec<_> = api.list(&pool)?.into_iter().filter(is_waiting).collect();
@@ -90,7 +96,9 @@ impl<'a> Workers<'a> {
         wait::until("the hosts to be back", || Ok(api.list(&pool)?.iter().all(|node| !has(node, REBOOT)).then_some(())))
     }
 
-    /// Does what an operator would until the rollout has ended, judges it, and takes it away.
+    /// Acts as an operator would until the rollout has ended: starts a worker if none is running, and asks for a retry
+    /// of any work that has lost its worker. Then checks the outcome, deletes the NodeRollout, and checks that decant
+    /// has left no change behind on the Nodes.
     pub fn finish(&self, history: &History) -> Result<()> {
         let (api, mut taken_up_at, mut retries) = (&self.lab.api, HashMap::new(), HashMap::<String, usize>::new());
         let ended = wait::until("the workers' rollout", || {

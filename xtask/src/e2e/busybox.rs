@@ -1,4 +1,5 @@
-//! An image of this machine's busybox, for pod sandboxes and workloads, so that no registry is needed.
+//! This module builds a container image from the host's busybox binary. The end-to-end test uses the image for pod
+//! sandboxes and workloads, so that the test needs no registry.
 
 use std::{env, fs};
 
@@ -8,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 pub const IMAGE: &str = "localhost/busybox:e2e";
 
-/// In the format of `docker save`.
+/// Returns the image as a tar archive in the format that `docker save` writes.
 pub fn archive() -> Result<Vec<u8>> {
     let program = fs::read(super::host::find_program("busybox").context("no busybox")?)?;
     let layer = tar(&[("busybox", &program)])?;

@@ -1,4 +1,5 @@
-//! The cgroups that containerd makes for containers. No namespace takes them away when it ends.
+//! This module finds and removes the cgroups that containerd creates for containers. The test has to remove these
+//! cgroups itself, because they remain after its Linux namespaces have ended.
 
 use std::{
     fs,
@@ -9,7 +10,7 @@ use anyhow::Result;
 use decant_lab::wait;
 
 const ROOT: &str = "/sys/fs/cgroup";
-/// containerd's choice, for a kubelet that manages no cgroups itself.
+/// containerd creates the containers' cgroups under this parent when the kubelet manages no cgroups itself.
 pub const PARENT: &str = "k8s.io";
 
 fn folders_in(folder: &Path) -> Vec<PathBuf> {
@@ -22,9 +23,11 @@ fn folders_in(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Each container's before its parent.
+/// Returns the containers' cgroups and their parents. Each container's cgroup comes before its parent, which is the
+/// order in which they can be removed.
 fn all() -> Vec<PathBuf> {
-    // Version 1 has a hierarchy in each folder, and version 2 has one at the root.
+    // cgroup v1 has a separate hierarchy in each folder under the root, and cgroup v2 has a single hierarchy at the
+    // root.
     let hierarchies = folders_in(Path::new(ROOT)).into_iter().chain([ROOT.into()]);
     let parents = hierarchies.map(|hierarchy| hierarchy.join(PARENT)).filter(|parent| parent.is_dir());
     parents.flat_map(|parent| folders_in(&parent).into_iter().chain([parent])).collect()
@@ -35,7 +38,7 @@ pub fn are_in_use() -> bool {
 }
 
 pub fn remove() -> Result<()> {
-    // The kernel refuses until a cgroup's last process has gone.
+    // The kernel refuses to remove a cgroup until the cgroup's last process has exited, so the removal is retried.
     wait::until("the containers' cgroups to empty", || {
         Ok(all().iter().all(|cgroup| fs::remove_dir(cgroup).is_ok()).then_some(()))
     })

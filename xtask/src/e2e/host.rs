@@ -1,4 +1,5 @@
-//! What the test needs from this machine, and the namespaces that keep it from changing anything there.
+//! This module checks that the host has what the end-to-end test needs, and starts the test in new Linux namespaces,
+//! which keep the test from changing anything on the host.
 
 use std::{env, path::PathBuf, process::Command};
 
@@ -9,9 +10,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{cgroups, node, output};
 
 const NAMESPACES: [&str; 8] = ["--net", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child", "--mount-proc"];
-/// The kubelet, containerd and the lab write here, so each is covered with an empty one.
+/// The kubelet, containerd and the lab write to these folders, so the test mounts an empty tmpfs over each folder.
 const PRIVATE_FOLDERS: [&str; 4] = ["/run", "/var/log", "/var/lib", "/dev/shm"];
-/// Each with its Debian package.
+/// The test needs these programs. Each program is paired with the Debian package that provides it.
 const PROGRAMS: [(&str, &str); 8] = [
     ("unshare", "util-linux"),
     ("mount", "mount"),
@@ -22,14 +23,16 @@ const PROGRAMS: [(&str, &str); 8] = [
     ("runc", "runc"),
     ("busybox", "busybox-static"),
 ];
-/// All that gets in. A user's proxy settings, for one, must not.
+/// Only these environment variables are passed on into the namespaces. Others, such as a user's proxy settings, must
+/// not reach the test.
 const VARIABLES: [&str; 5] = ["PATH", "HOME", "XDG_CACHE_HOME", "K8S", "DECANT_LAB_BIN"];
 
 pub fn find_program(name: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| path.is_file())
 }
 
-/// Names everything that is missing at once. It also fetches Kubernetes, since there is no network inside.
+/// Checks the test's requirements, and names all the missing requirements in a single error. The function also
+/// downloads the Kubernetes programs if necessary, because there is no network inside the namespaces.
 pub fn check() -> Result<()> {
     let mut missing = Vec::new();
     if !rustix::process::geteuid().is_root() {
@@ -61,8 +64,9 @@ pub fn check() -> Result<()> {
     Ok(())
 }
 
-/// Runs this same command again as the first process of new namespaces. When that ends, the kernel ends every other
-/// process in them and drops their mounts. Only cgroups outlast it.
+/// Runs this same command again, as the first process of new Linux namespaces. When that process ends, the kernel kills
+/// every other process in the namespaces and drops their mounts. Only the containers' cgroups remain, so this function
+/// removes them.
 pub fn run_isolated() -> Result<()> {
     let mut command = tokio::process::Command::new("unshare");
     command
@@ -85,7 +89,8 @@ pub fn run_isolated() -> Result<()> {
             _ = terminate.recv() => {}
             _ = hangup.recv() => {}
         }
-        // The first process of a namespace ignores gentler signals.
+        // The first process of a PID namespace ignores the signals for which it has no handler, so only SIGKILL ends
+        // the test.
         child.kill().await?;
         child.wait().await
     })?;

@@ -1,4 +1,5 @@
-//! The shipped install, and the few changes that a node with no pod network forces on it.
+//! This module installs decant from the shipped manifests, and then makes the few changes that are needed on a node
+//! without a pod network.
 
 use anyhow::{Context, Result};
 use decant_lab::{Lab, objects::Object, wait};
@@ -8,7 +9,8 @@ use super::check;
 
 pub const PODS: &str = "/api/v1/namespaces/decant-system/pods";
 
-/// Returns the image that it names. No node may exist yet, so that no pod runs before the changes.
+/// Installs decant, and returns the name of the image that the manifests use. Call this function before any Node
+/// exists, so that no pod starts before the Deployment has been changed.
 pub fn apply(lab: &Lab) -> Result<String> {
     lab.kubectl(&["apply", "--warnings-as-errors", "-k", "config/"])?;
     lab.await_crds()?;
@@ -19,12 +21,15 @@ pub fn apply(lab: &Lab) -> Result<String> {
         "the pods, as shipped, are admitted at the restricted Pod Security level",
     )?;
 
-    // A rolling update would keep the old pods until the new ones are ready.
+    // The Deployment is scaled to zero first, because a rolling update would keep the old pods until the new pods are
+    // ready.
     lab.kubectl(&["-n", "decant-system", "scale", "deployment/decant", "--replicas=0"])?;
     wait::until("those pods to go", || Ok(lab.api.list(PODS)?.is_empty().then_some(())))?;
 
-    // Four changes. The pod uses the host's network, which only the privileged level allows. Two replicas would want
-    // the same port, so there is one. And nothing routes Service addresses, so it is given the API server's own.
+    // The install needs four changes. The pod uses the host's network, and the namespace gets the `privileged` Pod
+    // Security level, because no other level allows the host's network. The Deployment has one replica, because two
+    // replicas would listen on the same port. Finally, the pod is given the API server's own address, because nothing
+    // routes Service addresses.
     let level = "pod-security.kubernetes.io/enforce=privileged";
     lab.kubectl(&["label", "--overwrite", "namespace/decant-system", level])?;
     let (host, port) = lab.server.trim_start_matches("https://").split_once(':').context("no port")?;

@@ -1,4 +1,6 @@
-//! `make e2e`: the real image, from the shipped manifests, drains real containers under a real kubelet.
+//! This module implements `make e2e`, the end-to-end test. The test installs decant's real image from the shipped
+//! manifests, and has decant drain real containers under a real kubelet. The test runs in its own Linux namespaces, so
+//! that the kubelet does not change the host.
 
 mod busybox;
 mod cgroups;
@@ -15,13 +17,13 @@ use anyhow::{Context, Result, ensure};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// decant's image, as `docker save` writes it
+    /// The path of decant's image, in the format that `docker save` writes
     #[arg(long, required_unless_present = "check")]
     archive: Option<PathBuf>,
-    /// Only say whether this machine has what the test needs
+    /// Only check whether this host has everything that the test needs
     #[arg(long, conflicts_with = "archive")]
     check: bool,
-    /// Passed to the copy of this program that runs inside the namespaces
+    /// The test passes this flag to the copy of this program that it starts inside the Linux namespaces
     #[arg(long, hide = true)]
     isolated: bool,
 }
@@ -37,7 +39,7 @@ pub fn run(args: &Args) -> Result<()> {
     scenario::run(archive)
 }
 
-/// Its output, or its error as the error.
+/// Runs `command`, and returns its standard output. If the command fails, the error contains its standard error.
 fn output(command: &mut Command) -> Result<String> {
     let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
     ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));

@@ -1,4 +1,5 @@
-//! A real containerd and kubelet. Their default folders are private to the test's namespaces.
+//! This module runs the node of the end-to-end test, which consists of a real containerd and a real kubelet. Both use
+//! their default folders, which are private mounts in the test's mount namespace.
 
 use std::{fs, path::Path, process::Command};
 
@@ -15,7 +16,8 @@ use serde_json::{Value, json};
 use super::{busybox, output, task::Task};
 
 pub const NAME: &str = "worker";
-/// A kubelet refuses a loopback address. This one is reserved for examples, and is on the namespace's own `lo`.
+/// A kubelet refuses a loopback address as its node's IP address. This address is reserved for documentation, and is
+/// assigned to the `lo` interface of the test's own network namespace.
 pub const ADDRESS: &str = "192.0.2.1";
 const METRICS_PORT: u16 = 10255;
 
@@ -38,7 +40,7 @@ fn kubelet_config() -> Value {
         "enableServer": false,
         "address": "127.0.0.1",
         "readOnlyPort": METRICS_PORT,
-        // The rest keeps it from managing the host, or depending on how that is set up.
+        // The remaining settings keep the kubelet from managing the host, and from depending on how the host is set up.
         "featureGates": {"KubeletInUserNamespace": true},
         "cgroupsPerQOS": false,
         "enforceNodeAllocatable": [],
@@ -55,10 +57,12 @@ fn kubelet_config() -> Value {
 }
 
 impl Node {
-    /// With busybox and the image in `archive` loaded.
+    /// Starts containerd, imports the busybox image and the image in `archive`, and starts the kubelet. Returns once
+    /// the Node is Ready.
     pub fn start(lab: &Lab, archive: &Path) -> Result<Self> {
         let sandbox = &lab.sandbox;
-        // A node is not Ready without a pod network, though no pod here uses it.
+        // A Node does not become Ready without a CNI configuration, even though no pod in this test uses the pod
+        // network.
         fs::create_dir_all("/run/cni")?;
         fs::write("/run/cni/lo.conf", json!({"cniVersion": "0.3.1", "name": "lo", "type": "loopback"}).to_string())?;
         let config = sandbox.write("containerd.toml", include_str!("containerd.toml"))?;
@@ -84,11 +88,12 @@ impl Node {
     }
 
     pub fn has_image(&self, name: &str) -> Result<bool> {
-        // containerd spells out the registry that a short name implies.
+        // containerd lists an image with the registry that a short name implies, so only the end of each name is
+        // compared.
         Ok(output(ctr().args(["images", "list", "--quiet"]))?.lines().any(|image| image.ends_with(name)))
     }
 
-    /// The process of a running pod's only container.
+    /// Returns the first process of the container of `pod`, which must be running and have a single container.
     pub fn task(&self, pod: &Value) -> Result<Task> {
         let container = pod.text("/status/containerStatuses/0/containerID").trim_start_matches("containerd://");
         let tasks = output(ctr().args(["tasks", "list"]))?;
@@ -97,7 +102,8 @@ impl Node {
         Ok(Task::new(row.with_context(|| format!("{} has no process", pod.name()))?[1].parse()?))
     }
 
-    /// The kubelet's own count of a pod's `Liveness` or `Readiness` probes that were `successful` or `failed`.
+    /// Returns how many of the pod's probes had the given result, according to the kubelet's own metrics. `kind` is
+    /// `Liveness` or `Readiness`, and `result` is `successful` or `failed`.
     pub fn probes(&self, pod: &Value, kind: &str, result: &str) -> Result<u32> {
         let url = format!("http://127.0.0.1:{METRICS_PORT}/metrics/probes");
         let metrics = ureq::get(url).call()?.into_body().read_to_string()?;
@@ -106,7 +112,8 @@ impl Node {
         Ok(series.and_then(|line| line.rsplit(' ').next()).map_or(Ok(0), str::parse)?)
     }
 
-    /// The ends of its logs and its containers', which go when the namespaces do.
+    /// Prints the last lines of the logs of containerd, the kubelet and every container. The log files disappear when
+    /// the test's namespaces end, so they cannot be read afterwards.
     pub fn print_logs(&self) {
         eprintln!("--- containerd\n{}\n--- kubelet\n{}", tail(&self.containerd.log()), tail(&self.kubelet.log()));
         for entry in fs::read_dir("/var/log/containers").into_iter().flatten().flatten() {

@@ -1,4 +1,5 @@
-//! A rollout's steps on the real node. They only read a file that this test has made.
+//! This part of the end-to-end test runs the steps of a NodeRollout on the real node. The steps have access to the
+//! host's file system, but they only read a file that the test has created.
 
 use std::fs;
 
@@ -12,7 +13,7 @@ use serde_json::json;
 
 use super::{busybox, check};
 
-/// Under a folder that is private to the test.
+/// The steps read this file. It is under `/run`, which is a private mount in the test's mount namespace.
 const FILE: &str = "/run/decant-e2e-step";
 
 pub fn play(lab: &Lab) -> Result<()> {
@@ -47,7 +48,9 @@ pub fn play(lab: &Lab) -> Result<()> {
     wait::until("the rollout to go", || Ok(lab.api.get(&path)?.is_none().then_some(())))
 }
 
-/// Has the kubelet start the pod of the work `job` once more, with `/run` as empty of decant's files as a reboot leaves it.
+/// Checks that a rollout's work cannot run a second time after a reboot. The function removes decant's directories from
+/// `/run`, as a reboot would, and then creates another pod from the template of `job`, the Job that ran the work. The
+/// kubelet must refuse to start that pod.
 fn start_again_after_a_reboot(lab: &Lab, job: &str) -> Result<()> {
     let job = lab.api.get(&format!("/apis/batch/v1/namespaces/decant-jobs/jobs/{job}"))?.unwrap_or_default();
     fs::remove_dir_all("/run/decant")?;

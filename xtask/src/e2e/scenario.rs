@@ -1,4 +1,6 @@
-//! The test itself. What became of a container is read from the kernel and from its own notes, not from the API.
+//! This module holds the steps and checks of the end-to-end test. The test does not trust the Kubernetes API to say
+//! what happened to a container. It reads the state of the container's process from the kernel, and reads the notes
+//! that the container writes to a file on the node.
 
 use std::{fs, path::Path, time::Instant};
 
@@ -19,7 +21,8 @@ use super::{
 const WORKLOADS: &str = "/api/v1/namespaces/default/pods";
 const NOTES: &str = "/run/notes";
 const HOOK: &str = "pre-terminate.hook.decant.dev/inspect";
-/// Slow enough that a drain which did not wait for it would be caught.
+/// This SIGTERM handler takes long enough that the test would catch a drain which did not wait for the container to
+/// exit.
 const STOP_SLOWLY: &str = "/busybox sleep 2; note finished; exit";
 const KEEP_RUNNING: &str = ":";
 
@@ -58,7 +61,8 @@ fn notes(pod: &Value) -> String {
     notes.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// A pod that keeps notes on the node, and runs `on_sigterm` when asked to stop.
+/// Returns the spec of a pod that writes a note to a file on the node when it starts and when it receives SIGTERM.
+/// After the note about SIGTERM, the pod runs the shell command `on_sigterm`.
 fn pod_spec(grace_seconds: u32, on_sigterm: &str) -> Value {
     let script = format!(
         "note() {{ echo $1 >>/notes/$POD; }}; trap 'note SIGTERM; {on_sigterm}' TERM; note started
@@ -108,7 +112,8 @@ impl Scenario {
         Ok(Container { pod, task })
     }
 
-    /// The kubelet's probes are the clock for the measurement.
+    /// Checks that the controller passes its probes, and prints the memory and CPU time that the controller uses while
+    /// idle. The measurement runs from the kubelet's first successful liveness probe to its fourth.
     fn controller_idles(&self, Container { pod, task }: &Container) -> Result<()> {
         let probes = |kind, result| self.node.probes(pod, kind, result);
         let await_liveness =
@@ -147,7 +152,8 @@ impl Scenario {
         let stubborn = self.await_containers("stubborn", 1)?.remove(0);
         check(web.iter().chain([&agent, &stubborn]).all(|each| each.task.is_alive()), "their four processes run")?;
 
-        // The hook holds the deletion after the drain, so that the node can be inspected as the drain left it.
+        // The pre-terminate hook pauses the Machine's deletion after the drain, so that the test can inspect the node
+        // as the drain left it.
         let hook = |owner: Option<&str>| json!({"metadata": {"annotations": {HOOK: owner}}});
         let machine = api.create(&objects::machine(node::NAME).with(hook(Some("e2e"))))?.path();
         let await_condition = |name| wait::until(name, || Ok(api.get(&machine)?.filter(|machine| machine.is(name))));

@@ -1,4 +1,5 @@
-//! A container's first process, as the kernel sees it.
+//! This module reads the state of a container's first process from `/proc`, so that the test can rely on the kernel and
+//! not on what the kubelet reports. containerd calls such a process a task.
 
 use std::{fs, path::PathBuf, time::Duration};
 
@@ -15,7 +16,7 @@ impl Task {
         self.0.exists()
     }
 
-    /// The first word of a field of its `status` file.
+    /// Returns the first word of the value of `field` in the process's `/proc/PID/status` file.
     pub fn status(&self, field: &str) -> Result<String> {
         let status = fs::read_to_string(self.0.join("status"))?;
         let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
@@ -26,7 +27,8 @@ impl Task {
         Ok(self.status(field)?.parse::<f64>()? / 1024.0)
     }
 
-    /// The files that it has mapped into memory, without repeats in a row.
+    /// Returns the paths of the files that the process has mapped into memory. Consecutive mappings of the same file
+    /// are listed once.
     pub fn mapped_files(&self) -> Result<Vec<String>> {
         let maps = fs::read_to_string(self.0.join("maps"))?;
         let mut files: Vec<_> = maps.lines().filter_map(|line| Some(line[line.find('/')?..].to_owned())).collect();
@@ -36,7 +38,8 @@ impl Task {
 
     pub fn cpu_time(&self) -> Result<Duration> {
         let stat = fs::read_to_string(self.0.join("stat"))?;
-        // User and system time are the 12th and 13th fields after the name.
+        // The user time and the system time are the 12th and 13th fields after the process's name, which is in
+        // parentheses and may contain spaces.
         let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
         let ticks = fields.skip(11).take(2).map(str::parse::<u64>).sum::<Result<u64, _>>()?;
         Ok(Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()))

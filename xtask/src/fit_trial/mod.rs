@@ -1,4 +1,8 @@
-//! The real scheduler as the judge of fit: ask `decant plan`, drain the nodes, and see which pods stay Pending.
+//! This module implements `make fit`, which tests decant's fit verdict against the real kube-scheduler. The fit verdict
+//! is decant's prediction of whether the pods of the nodes to be drained can be scheduled on the remaining nodes.
+//!
+//! Each trial builds a random cluster, asks `decant plan` for the verdict, drains the nodes, and then sees which pods
+//! stay Pending.
 
 mod random_cluster;
 
@@ -14,15 +18,17 @@ use serde_json::{Value, json};
 
 use self::random_cluster::{NOT_JUDGED, RandomCluster, shared_objects};
 
-/// How many clusters share a lab.
+/// This many random clusters share one control plane.
 const BATCH: usize = 10;
 const REPLICA_SETS: &str = "/apis/apps/v1/replicasets";
 
+/// A trial holds decant's prediction for one random cluster, and what the scheduler then did.
 pub struct Trial {
     pub seed: u64,
-    /// As `plan` printed it.
+    /// This is the `fit` field of the JSON that `decant plan` printed.
     pub fit: Value,
-    /// With the scheduler's words.
+    /// These are the pods that stayed Pending after the drains. Each entry has a pod's name and the scheduler's
+    /// message.
     pub left_pending: Vec<String>,
 }
 
@@ -70,7 +76,9 @@ fn run_batch(decant: &Path, seeds: &[u64]) -> Result<Vec<Trial>> {
     Ok(seeds.iter().zip(&clusters).zip(fits).map(trial).collect())
 }
 
-/// Workloads are then scaled down to the pods that found room, but for those that are meant to be Pending.
+/// Creates the objects of `clusters`, and then scales each ReplicaSet down to the pods that could be scheduled, so that
+/// a pod which is Pending later is a result of the drains. Workloads with the label [`NOT_JUDGED`] are not scaled down,
+/// because their pods are allowed to be Pending.
 fn populate(lab: &Lab, clusters: &[RandomCluster]) -> Result<()> {
     lab.api.create_all(shared_objects())?;
     lab.api.create_all(clusters.iter().flat_map(|cluster| cluster.others.iter().chain(&cluster.nodes)).cloned())?;
@@ -96,7 +104,8 @@ fn drain(lab: &Lab, decant: &Path, clusters: &[RandomCluster]) -> Result<()> {
     let is_going = |cluster: &RandomCluster, node: &Value| cluster.going.iter().any(|going| going == node.name());
     let going: Vec<_> =
         clusters.iter().flat_map(|cluster| cluster.nodes.iter().filter(|node| is_going(cluster, node))).collect();
-    // All are cordoned first, as the verdict assumes. The taint is the node controller's part.
+    // Every node is cordoned before any drain starts, because the verdict assumes that no pod moves to another of these
+    // nodes. The node lifecycle controller would normally add the taint, but the lab does not run that controller.
     for node in &going {
         let cordon = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"});
         let taints: Vec<_> = node.each("/spec/taints").iter().cloned().chain([cordon]).collect();
@@ -111,8 +120,9 @@ fn owner(pod: &Value) -> &str {
     pod.text("/metadata/ownerReferences/0/uid")
 }
 
-/// Returns the pods that stay Pending. Those are made anew until that places no more, since the scheduler may put off
-/// its own next try for minutes.
+/// Waits until the scheduler has nothing more to do, and returns the pods that stay Pending. The scheduler may delay
+/// its next attempt at an unschedulable pod for minutes, so this function deletes the Pending pods to have their
+/// ReplicaSets recreate them. It repeats the deletion until the number of Pending pods stops falling.
 fn settle(lab: &Lab) -> Result<Vec<Value>> {
     let mut before = usize::MAX;
     loop {
@@ -120,12 +130,14 @@ fn settle(lab: &Lab) -> Result<Vec<Value>> {
         if pending.len() >= std::mem::replace(&mut before, pending.len()) {
             return Ok(pending);
         }
-        // One may have been placed this instant, and is then simply placed again.
+        // The scheduler may have bound one of these pods since they were listed. Deleting that pod does no harm,
+        // because its replacement is simply scheduled again.
         lab.api.call_all(pending.iter().map(|pod| ("DELETE", pod.path(), json!({}))))?;
     }
 }
 
-/// `None` while a pod has yet to be made, placed, started or removed.
+/// Returns the pods that the scheduler has found unschedulable. Returns `None` while any pod has yet to be created,
+/// scheduled, started or removed.
 fn refused_pods(lab: &Lab) -> Result<Option<Vec<Value>>> {
     let (mut pods, mut counts) = (lab.api.list(PODS)?, HashMap::<_, u64>::new());
     pods.iter().for_each(|pod| *counts.entry(owner(pod).to_owned()).or_default() += 1);

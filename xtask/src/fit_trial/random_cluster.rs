@@ -1,26 +1,31 @@
-//! A seeded cluster with every constraint that fit models. A node label and a namespace keep it apart from others.
+//! This module generates a random cluster from a seed. The workloads draw from every scheduling constraint that
+//! decant's fit verdict models. Several of these clusters share one control plane, so each has its own namespace, and a
+//! node label that keeps its pods on its own nodes.
 
 use decant_lab::objects::{self, CSI_DRIVER, Object};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 const GPU: &str = "example.com/gpu";
-/// Pod label: it is expected to be Pending whatever the verdict.
+/// This label is on pods that may be Pending whatever the verdict is. The trial does not count such pods.
 pub const NOT_JUDGED: &str = "lab/not-judged";
 
 pub struct RandomCluster {
-    /// Also its namespace.
+    /// The cluster's name is also the name of its namespace.
     pub name: String,
     pub nodes: Vec<Value>,
+    /// These are the names of the nodes that the trial drains.
     pub going: Vec<String>,
     pub volumes: Vec<[Value; 2]>,
-    /// ReplicaSets.
+    /// Every workload is a ReplicaSet.
     pub workloads: Vec<Value>,
+    /// These are the cluster's Namespace and its CSINodes.
     pub others: Vec<Value>,
     rng: Rng,
 }
 
-/// What all the clusters of a lab refer to.
+/// Returns the RuntimeClass and the PriorityClasses that the pods of every cluster refer to. These objects are
+/// cluster-scoped, so they are created once for each control plane.
 pub fn shared_objects() -> [Value; 3] {
     let overhead = json!({"handler": "sandboxed", "overhead": {"podFixed": {"cpu": "250m", "memory": "128Mi"}}});
     [
@@ -43,7 +48,7 @@ impl RandomCluster {
             requested += cluster.add_workload();
         }
         if cluster.one_in(3) {
-            // Enough of them to take up most of the room that is left.
+            // The cluster gets enough low-priority placeholder pods to take up most of the CPU that is still free.
             let spec = json!({"containers": [container("main", 2000, 128)], "priorityClassName": "placeholder"});
             cluster.add_replica_set(
                 "placeholder",
@@ -67,17 +72,18 @@ impl RandomCluster {
         choices[self.rng.usize(..choices.len())]
     }
 
-    /// A label key that no other cluster's nodes have.
+    /// Returns a label key that no other cluster's nodes have, so that the clusters share no topology domain.
     fn key(&self, short: &str) -> String {
         format!("{}/{short}", self.name)
     }
 
-    /// Returns its CPUs.
+    /// Adds a Node and its CSINode, and returns how many CPUs the Node has.
     fn add_node(&mut self, index: usize) -> usize {
         let (name, cpus, has_gpus) = (format!("{}-{index}", self.name), self.pick(&[4, 8, 8, 16]), self.one_in(6));
         let (memory, pods) = (format!("{}Gi", cpus * self.pick(&[2, 4, 4])), self.pick(&["110", "110", "110", "8"]));
         let capacity = json!({"cpu": cpus.to_string(), "memory": memory, "pods": pods, GPU: has_gpus.then_some("2")});
-        // In some clusters the first node is alone in its zone, and a disk there can go nowhere else.
+        // In some clusters the first node is alone in its zone, so a volume in that zone cannot be attached to any
+        // other node.
         let zone = if index == 0 && self.one_in(3) { 3 } else { index % 3 };
         let labels = json!({
             "cluster": self.name, self.key("host"): name, self.key("zone"): zone.to_string(),
@@ -93,6 +99,8 @@ impl RandomCluster {
         cpus
     }
 
+    /// Chooses the nodes to drain. Most clusters drain one or two random nodes. A few drain every third node, which
+    /// empties a whole zone.
     fn choose_going(&mut self) {
         let mut names: Vec<_> = self.nodes.iter().map(|node| node.name().to_owned()).collect();
         self.going = if self.one_in(12) {
@@ -103,7 +111,7 @@ impl RandomCluster {
         };
     }
 
-    /// Returns about how many thousandths of a CPU it requests.
+    /// Adds a random workload, and returns roughly how many millicores its pods request in total.
     fn add_workload(&mut self) -> usize {
         let app = format!("app{}", self.workloads.len());
         let (cpu, memory) =
@@ -120,6 +128,8 @@ impl RandomCluster {
         cpu * replicas
     }
 
+    /// Returns the pod spec `spec` with one more random setting that affects scheduling. Lowers `replicas` if the
+    /// setting allows only a few pods to be scheduled.
     fn constrained(&mut self, mut spec: Value, app: &str, replicas: &mut usize) -> Value {
         let (host, zone) = (self.key("host"), self.key("zone"));
         let earlier = format!("app{}", self.rng.usize(..=self.workloads.len()));
@@ -176,7 +186,8 @@ impl RandomCluster {
         spec.with(more)
     }
 
-    /// Two pods with a volume each, in a zone or on a host.
+    /// Adds two pods with one PersistentVolume each. The node affinity of each volume names either a zone or a single
+    /// node.
     fn add_stateful_workload(&mut self, app: &str, spec: &Value) {
         let is_local = self.one_in(3);
         let key = self.key(if is_local { "host" } else { "zone" });
@@ -201,7 +212,7 @@ impl RandomCluster {
     }
 }
 
-/// `cpu` is in thousandths, and `memory` in mebibytes.
+/// Returns a container that requests `cpu` millicores and `memory` mebibytes.
 fn container(name: &str, cpu: usize, memory: usize) -> Value {
     let requests = json!({"cpu": format!("{cpu}m"), "memory": format!("{memory}Mi")});
     json!({"name": name, "image": "example.invalid/app", "resources": {"requests": requests}})
