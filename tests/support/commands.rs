@@ -1,11 +1,11 @@
-//! Running decant and other commands against a scene.
+//! Runs decant's command line, and shell scripts, against a scene's lab.
 
 use std::{path::Path, process::Command};
 
 use super::*;
 
 impl Scene {
-    /// The binary, as the user `operator`.
+    /// Returns a command that runs decant with `args` as the user `operator`.
     pub fn command(&self, args: &[&str]) -> Command {
         let kubeconfig = self.lab.kubeconfig_for(&self.lab.server, &self.lab.user_token("operator")).unwrap();
         let mut command = self.lab.command(Path::new(DECANT), &kubeconfig);
@@ -13,7 +13,9 @@ impl Scene {
         command
     }
 
-    /// The binary, as an account with just these rules, each a resource of any group and its verbs.
+    /// Returns a command that runs decant as a new ServiceAccount that is granted only `rights`. Each entry of `rights`
+    /// has space-separated resources, which may be in any API group, and the space-separated verbs that are allowed on
+    /// those resources.
     pub fn command_with_rights(&self, rights: &[(&str, &str)], args: &[&str]) -> Command {
         let name = self.name(&format!("account{:08x}", fastrand::u32(..)));
         let rule = |(resource, verbs): &(&str, &str)| json!({"apiGroups": ["*"], "resources": resource.split(' ').collect::<Vec<_>>(), "verbs": verbs.split(' ').collect::<Vec<_>>()});
@@ -39,7 +41,8 @@ impl Scene {
         self.command(args).output().unwrap().into()
     }
 
-    /// A shell script, run in the checkout with decant and kubectl on its path.
+    /// Returns a command that runs the shell `script` in the root of the checkout, with decant and kubectl on the
+    /// `PATH`.
     pub fn shell(&self, script: &str) -> Command {
         let mut command = self.lab.command(Path::new("/bin/sh"), &self.lab.kubeconfig);
         let own = Path::new(DECANT).parent().unwrap().display();
@@ -52,7 +55,8 @@ impl Scene {
         self.decant(&["status", node.name()]).ok()
     }
 
-    /// Runs the command that `output` offers for a purpose that begins with `purpose`, as if it were pasted.
+    /// Finds the line `To <purpose>...: <command>` in decant's `output`, and runs the command as if a user had pasted
+    /// it into a shell. `purpose` only has to match the beginning of the stated purpose. The command must succeed.
     #[track_caller]
     pub fn paste(&self, output: &str, purpose: &str) {
         let offered =

@@ -1,4 +1,5 @@
-//! Making a scene's Nodes, pods, workloads and requests.
+//! Creates a scene's Nodes, pods, workloads and PodDisruptionBudgets (PDBs), and its NodeDrains, DrainPolicies and
+//! Machines.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -13,17 +14,18 @@ impl Scene {
         self.create(objects::node(&self.name(short)).with(labelled("scene", &*self.id)).with(fields))
     }
 
-    /// Sets the `Ready` condition, and taints the Node as the node controller would.
+    /// Sets the Node's `Ready` condition to `status`. The lab has no node controller, so this function also adds the
+    /// taint `node.kubernetes.io/not-ready`, or removes the taint if `status` is `True`.
     pub fn set_ready(&self, node: &Value, status: &str) {
         self.set_ready_since(node, status, 0);
     }
 
-    /// Makes it a Node that has been unreachable for long enough to be taken for dead.
+    /// Makes the Node look as if it had been unreachable for long enough that decant considers the node dead.
     pub fn set_dead(&self, node: &Value) {
         self.set_ready_since(node, "Unknown", 360);
     }
 
-    /// As [`Scene::set_ready`], for a condition that changed so many seconds ago.
+    /// Acts as [`Scene::set_ready`] does, but dates the condition's last transition `seconds` ago.
     pub fn set_ready_since(&self, node: &Value, status: &str, seconds: i64) {
         const TAINT: &str = "node.kubernetes.io/not-ready";
         let since = (chrono::Utc::now() - chrono::TimeDelta::seconds(seconds))
@@ -43,30 +45,32 @@ impl Scene {
         });
     }
 
-    /// A running pod with no controller.
+    /// Creates a pod on `node` that has no controller, and waits until the pod is ready. A pod with the label [`INERT`]
+    /// never starts, so such a pod is returned at once.
     pub fn pod(&self, name: &str, node: &Value, fields: Value) -> Value {
         let pod = self.create(objects::pod(&self.id, name, node.name()).with(fields));
         if pod["metadata"]["labels"][INERT].is_null() { self.until(&pod, |pod| pod.is("Ready")) } else { pod }
     }
 
-    /// A pod that no scheduler will place.
+    /// Creates a pod that stays unbound, because it names a scheduler that does not exist.
     pub fn unbound_pod(&self, name: &str, fields: Value) -> Value {
         self.create(objects::pod(&self.id, name, "").with(spec(json!({"schedulerName": "nobody"}))).with(fields))
     }
 
-    /// Binds it, as a scheduler that had not yet seen a cordon would.
+    /// Binds `pod` to `node`, as a scheduler would if it had not yet seen the node's cordon.
     pub fn bind(&self, pod: &Value, node: &Value) {
         let binding =
             objects::object("v1", "Binding", &self.id, pod.name()).with(json!({"target": {"name": node.name()}}));
         self.lab.api.call("POST", &format!("{}/binding", pod.path()), &binding).unwrap();
     }
 
-    /// A running pod, and the budget that will never let it go.
+    /// Creates a running pod, and a PDB that never allows the pod's eviction. Returns the pod and the PDB.
     pub fn guarded_pod(&self, name: &str, node: &Value) -> (Value, Value) {
         (self.pod(name, node, none()), self.budget(name, json!({"minAvailable": 1}), 1))
     }
 
-    /// A workload on this scene's nodes, once `ready` of its pods are.
+    /// Creates a Deployment, StatefulSet or DaemonSet on this scene's nodes, and waits until it has `ready` ready pods.
+    /// For a Deployment or StatefulSet, `ready` is also the number of replicas.
     pub fn workload(&self, kind: &str, name: &str, ready: usize, fields: Value) -> Value {
         let replicas = (kind != "DaemonSet").then_some(ready);
         let here = template(spec(json!({"nodeSelector": {"scene": self.id}})));
@@ -79,7 +83,7 @@ impl Scene {
         self.lab.api.list(&format!("/api/v1/namespaces/{}/pods?labelSelector=app={app}", self.id)).unwrap()
     }
 
-    /// Waits until `app` has just `count` pods, all ready.
+    /// Waits until `app` has exactly `count` pods, all of them ready and none terminating, and returns the pods.
     #[track_caller]
     pub fn ready_pods(&self, app: &str, count: usize) -> Vec<Value> {
         let are_ready =
@@ -87,7 +91,7 @@ impl Scene {
         self.wait(&format!("{count} ready pods of {app}"), || Some(self.pods(app)).filter(are_ready))
     }
 
-    /// A Deployment whose pods, and their replacements, are never ready.
+    /// Creates a Deployment whose pods never become ready, and neither do their replacements.
     pub fn crashing_deployment(&self, name: &str, replicas: usize) {
         let here = template(spec(json!({"nodeSelector": {"scene": self.id}})).with(annotated(CRASHES, "")));
         self.create(objects::workload("Deployment", &self.id, name, Some(replicas)).with(here));
@@ -95,7 +99,7 @@ impl Scene {
         self.wait("crashing pods", || (running() == replicas).then_some(()));
     }
 
-    /// A budget over `app`, once it has counted `healthy` pods.
+    /// Creates a PDB for the pods of `app`, and waits until the PDB's status counts `healthy` healthy pods.
     pub fn budget(&self, app: &str, limit: Value, healthy: usize) -> Value {
         let budget = self.create(objects::budget(&self.id, app, limit));
         self.until(&budget, |budget| {
@@ -109,21 +113,23 @@ impl Scene {
         self.create(objects::drain(&name, node.name()).with(spec(fields)))
     }
 
-    /// A DrainPolicy over this scene's nodes, once the controller has judged it.
+    /// Creates a DrainPolicy that selects this scene's nodes, and waits until the controller has set the policy's
+    /// `Valid` condition.
     pub fn policy(&self, fields: Value) -> Value {
         let selector = json!({"nodeSelector": {"matchLabels": {"scene": self.id}}});
         let policy = objects::object("decant.dev/v1", "DrainPolicy", "", &self.id).with(spec(selector.with(fields)));
         self.until(&self.create(policy), |policy| !policy.condition("Valid").is_null())
     }
 
-    /// A bound PersistentVolume that only `node` can reach.
+    /// Creates a PersistentVolume that only `node` can reach, bound to a new claim with the name `claim`. Returns the
+    /// PersistentVolume.
     pub fn local_volume(&self, claim: &str, node: &Value) -> Value {
         let volume = objects::volume(&self.id, claim, ("kubernetes.io/hostname", node.name()));
         self.lab.create_volume(&volume).unwrap();
         volume[0].clone()
     }
 
-    /// A Machine, once it is linked to `node`.
+    /// Creates a Machine for `node`, and waits until decant has linked the Machine to the Node.
     pub fn machine(&self, node: &Value, fields: Value) -> Value {
         self.until(&self.create(objects::machine(node.name()).with(fields)), |machine| machine.is("NodeLinked"))
     }

@@ -1,4 +1,5 @@
-//! A management cluster with another system's Machines, and the cluster that has their Nodes.
+//! Sets up scenarios for the Machines of Cluster API and OpenShift. A [`Fleet`] pairs a management cluster, which has
+//! the Machines, with the workload cluster that has their Nodes.
 
 use std::{fs, sync::LazyLock};
 
@@ -13,12 +14,14 @@ pub struct Fleet {
     pub management: Scene,
     pub workload: Scene,
     pub api: MachineApi,
-    /// Labelled to be served. For OpenShift, it is the namespace.
+    /// The Cluster object, which has the label that asks decant to serve its Machines. OpenShift has no Cluster, so for
+    /// OpenShift this field is the labelled Namespace.
     pub cluster: Value,
     _controller: MachineController,
 }
 
-/// It has both overlays' rights, and no Machine CRD of decant's.
+/// The management cluster that scenarios share. decant has the permissions of both the Cluster API overlay and the
+/// OpenShift overlay there, and decant's own Machine CRD is not installed.
 static MANAGEMENT: LazyLock<Scene> = LazyLock::new(|| {
     let s = Scene::without_install();
     s.lab.kubectl(&["apply", "-k", "config/openshift/"]).unwrap();
@@ -34,7 +37,9 @@ static MANAGEMENT: LazyLock<Scene> = LazyLock::new(|| {
     s
 });
 
-/// Each scenario's Cluster is this one cluster under another name. The first keeps its engine, whatever befalls the rest.
+/// The workload cluster that scenarios share. Each scenario's Cluster object refers to this same cluster under a
+/// different name. The first Cluster is created here and is never removed, so that decant keeps running a drain
+/// controller for the workload cluster, whatever happens to the other Clusters.
 static WORKLOAD: LazyLock<Fleet> = LazyLock::new(|| {
     let fleet = Fleet::of(MANAGEMENT.another(), Scene::without_install(), MachineApi::ClusterApi);
     fleet.host("first", none());
@@ -59,7 +64,7 @@ impl Fleet {
         WORKLOAD.workload.another()
     }
 
-    /// A lab of its own with the usual install, and no controller yet.
+    /// Creates a scene on its own lab, which has the default install of decant but no running controller yet.
     pub fn own_management() -> Scene {
         Scene::without_install_on(Options { install: true, bare: true, ..Options::default() })
     }
@@ -86,7 +91,8 @@ impl Fleet {
         self.workload.node_with(short, id.with(fields))
     }
 
-    /// It stops before its host is ended.
+    /// Creates a Machine for `node`. When the Machine is deleted, a pre-terminate hook stops the deletion before the
+    /// infrastructure is deleted, until [`Fleet::end_host`] is called.
     pub fn machine(&self, node: &Value, fields: Value) -> Value {
         let m = &self.management;
         let machine = m.create(self.api.machine(&m.id, node.name()).with(annotated(HOLD_HOST, "")).with(fields));
@@ -94,14 +100,15 @@ impl Fleet {
         machine
     }
 
-    /// A Node, and its Machine once that has the hook.
+    /// Creates a Node and its Machine, and returns both once decant has added its pre-drain hook to the Machine.
     pub fn host(&self, short: &str, of_machine: Value) -> (Value, Value) {
         let node = self.node(short, none());
         let machine = self.management.until(&self.machine(&node, of_machine), has_hook);
         (node, machine)
     }
 
-    /// A deleted Machine whose drain a budget blocks: the Node, the Machine, the pod and the budget.
+    /// Creates and deletes a Machine whose drain is blocked by a PodDisruptionBudget (PDB). Returns the Node, the
+    /// Machine, the pod and the PDB.
     pub fn blocked(&self, short: &str, of_machine: Value) -> [Value; 4] {
         let (node, machine) = self.host(short, of_machine);
         let (pod, budget) = self.workload.guarded_pod(short, &node);
@@ -115,21 +122,23 @@ impl Fleet {
         [node, machine, pod, budget]
     }
 
-    /// Waits until decant's condition has this reason and these words.
+    /// Waits until the condition that decant sets on the Machine has `reason`, and a message that contains `words`.
+    /// Returns the Machine.
     #[track_caller]
     pub fn reports(&self, machine: &Value, reason: &str, words: &str) -> Value {
         self.management
             .until(machine, |machine| machine.reason(DRAINED) == reason && machine.message(DRAINED).contains(words))
     }
 
-    /// Waits until the Machine's own controller has passed the drain, and says how it did.
+    /// Waits until the stand-in for the Machine's own controller has passed the drain stage. Returns how it passed the
+    /// stage, which is the value of the annotation [`DRAINED_BY`].
     #[track_caller]
     pub fn passed(&self, machine: &Value) -> String {
         let by = |machine: &Value| machine["metadata"]["annotations"][DRAINED_BY].as_str().map(str::to_owned);
         by(&self.management.until(machine, |machine| by(machine).is_some())).unwrap()
     }
 
-    /// Waits until the node's NodeDrain holds it and evicts nothing.
+    /// Waits until the node's NodeDrain only keeps the node cordoned and evicts nothing.
     #[track_caller]
     pub fn suspended(&self, node: &Value) {
         self.workload.reports(&self.workload.drain_of(node), "CordonOnly");
@@ -141,7 +150,8 @@ impl Fleet {
         self.management.gone(machine);
     }
 
-    /// Waits until some engine has the Lease of that scene's cluster, and returns its identity.
+    /// Waits until a drain controller holds the leader Lease in the cluster of the scene `s`, and returns the Lease's
+    /// `holderIdentity`.
     pub fn engine_in(&self, s: &Scene) -> String {
         self.management.wait("an engine", || engine_of(s))
     }
@@ -152,7 +162,7 @@ pub fn engine_of(s: &Scene) -> Option<String> {
     lease["spec"]["holderIdentity"].as_str().map(str::to_owned)
 }
 
-/// For the user `peer`, through `server`.
+/// Returns the text of a kubeconfig that connects to `server` as the user `peer`, who is a cluster admin.
 pub fn admin_kubeconfig(s: &Scene, server: &str) -> String {
     fs::read_to_string(s.lab.kubeconfig_for(server, &s.lab.user_token("peer")).unwrap()).unwrap()
 }

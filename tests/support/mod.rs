@@ -1,4 +1,5 @@
-//! What scenarios are written with.
+//! Provides the helpers that the scenarios are written with. A scenario is an integration test that runs decant against
+//! the lab, which is a real control plane with simulated kubelets.
 
 mod commands;
 mod creating;
@@ -22,7 +23,8 @@ pub use rollouts::WORK;
 pub use scene::{DECANT, Scene};
 pub use serde_json::{Value, json};
 
-/// Compares with the stored snapshot, less what differs from run to run.
+/// Compares `$text` with the stored snapshot `$name`, after masking the values that differ from run to run, such as
+/// generated names, UIDs and times.
 macro_rules! snapshot {
     ($name:literal, $text:expr) => {
         let filters = vec![
@@ -45,7 +47,8 @@ pub const EXCLUDE: &str = "decant.dev/exclude-node-draining";
 pub const KEEP_NODE: &str = "decant.dev/keep-node";
 pub const LOAD_BALANCER_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
-/// For a scene with a lab of its own.
+/// Checks that decant kept its safety guarantees throughout the lab's recorded history. The check covers the whole
+/// cluster, so use it only in a scene that has its own lab.
 #[track_caller]
 pub fn kept_its_promises(s: &Scene) {
     decant_lab::promises::check(&s.history, &s.lab.audit(decant_lab::audit::DECANT).unwrap()).unwrap();
@@ -67,19 +70,21 @@ pub fn spec(fields: Value) -> Value {
     json!({"spec": fields})
 }
 
-/// For a workload: `fields` go in its pod template.
+/// Returns a patch for a workload that puts `fields` in the workload's pod template.
 pub fn template(fields: Value) -> Value {
     json!({"spec": {"template": fields}})
 }
 
-/// For a pod: its controller is of a kind that the cluster knows nothing of.
+/// Returns a patch that gives a pod a controller of the given kind. The owner object does not exist, and its kind is
+/// normally unknown to the cluster.
 pub fn owned_by(api_version: &str, kind: &str) -> Value {
     let uid = format!("{:032x}", fastrand::u128(..));
     let owner = json!({"apiVersion": api_version, "kind": kind, "name": "owner", "uid": uid, "controller": true});
     json!({"metadata": {"ownerReferences": [owner]}})
 }
 
-/// For a Node: what a rollout's step does there instead. Null undoes that.
+/// Returns a patch for a Node that makes the rollout step named `step` simulate `words` on that node, instead of the
+/// step's own command. Passing null for `words` removes the override.
 pub fn instead_of(step: &str, words: impl Into<Value>) -> Value {
     annotated(&format!("{}{step}", objects::INSTEAD_OF), words)
 }
@@ -101,7 +106,7 @@ pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in {text:?}");
 }
 
-/// How a run of the binary ended.
+/// The exit code and the output of a finished command.
 #[derive(Debug)]
 pub struct Ran {
     pub code: Option<i32>,
@@ -117,14 +122,14 @@ impl From<Output> for Ran {
 }
 
 impl Ran {
-    /// Its output, given that it succeeded.
+    /// Asserts that the command succeeded, and returns its standard output.
     #[track_caller]
     pub fn ok(self) -> String {
         assert_eq!(self.code, Some(0), "{self:?}");
         self.stdout
     }
 
-    /// Checks that it failed with `code` and one line that has `cause` in it.
+    /// Asserts that the command exited with `code`, and that its standard error is a single line that contains `cause`.
     #[track_caller]
     pub fn fails(self, code: i32, cause: &str) {
         assert_eq!((self.code, self.stderr.lines().count()), (Some(code), 1), "{self:?}");

@@ -1,3 +1,6 @@
+//! Defines [`Scene`], which gives a scenario its own part of a lab, together with helpers that control decant, change
+//! objects and wait for results.
+
 use std::{
     path::Path,
     sync::{
@@ -14,7 +17,8 @@ use super::*;
 
 pub const DECANT: &str = env!("CARGO_BIN_EXE_decant");
 
-/// One scenario's corner of a lab: a namespace, and Nodes whose names and label begin with its id.
+/// One scenario's part of a lab. A scene has a namespace that is named after its `id`. The names of its Nodes begin
+/// with the `id`, and their label `scene` is set to the `id`, so that many scenarios can share a lab.
 pub struct Scene {
     pub id: String,
     pub lab: Arc<Lab>,
@@ -31,17 +35,17 @@ static SHARED: LazyLock<Scene> = LazyLock::new(|| {
 });
 
 impl Scene {
-    /// On the lab and controller that most scenarios share.
+    /// Creates a scene on the lab and the controller that most scenarios share.
     pub fn shared() -> Self {
         Self::on(SHARED.lab.clone(), SHARED.history.clone(), Some(SHARED.controller()))
     }
 
-    /// Another corner of this scene's lab, with the same controller.
+    /// Creates another scene on this scene's lab, with the same controller.
     pub fn another(&self) -> Self {
         Self::on(self.lab.clone(), self.history.clone(), self.controller.lock().clone())
     }
 
-    /// On a lab of its own, for what touches the whole cluster.
+    /// Creates a scene with its own lab and controller, for a scenario that affects the whole cluster.
     pub fn own() -> Self {
         let scene = Self::without_controller();
         scene.start_controller(&[]);
@@ -64,7 +68,8 @@ impl Scene {
         Self::on(lab.into(), history.into(), None)
     }
 
-    /// Starting takes a whole core, so labs take turns, and leave the rest to the scenarios under way.
+    /// Starts one lab at a time. Starting a lab takes a whole CPU core, and the other cores are left to the scenarios
+    /// that are already running.
     fn start_lab(options: Options) -> Lab {
         static STARTING: Mutex<()> = Mutex::new(());
         let _turn = STARTING.lock();
@@ -86,7 +91,8 @@ impl Scene {
         self.lab.kubectl(&["apply", "-k", "config/rollouts/"]).unwrap();
     }
 
-    /// Lets ConfigMaps stand for hosts.
+    /// Allows decant to read and delete ConfigMaps, so that a ConfigMap can stand in for a Machine's infrastructure
+    /// object.
     pub fn allow_infrastructure(&self) {
         let rules = json!({"rules": [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch", "delete"]}]});
         let role = objects::object("rbac.authorization.k8s.io/v1", "ClusterRole", "", &self.id);
@@ -97,7 +103,8 @@ impl Scene {
         self.controller.lock().clone().expect("a controller runs")
     }
 
-    /// A replica that reaches the lab through `server`. It need not become the leader.
+    /// Starts a replica that connects to `server`, and makes the replica this scene's controller. This function does
+    /// not wait for the replica to become the leader, which may never happen.
     pub fn spawn_replica(&self, server: &str, flags: &[&str]) -> Arc<Controller> {
         let replica = Arc::new(self.lab.spawn_controller(Path::new(DECANT), server, flags).unwrap());
         *self.controller.lock() = Some(replica.clone());
@@ -108,7 +115,8 @@ impl Scene {
         self.spawn_replica(&self.lab.server, flags).await_log("watching").unwrap();
     }
 
-    /// Kills it, and deletes its Lease so that the next need not wait for that to run out.
+    /// Kills the controller, and deletes its leader Lease so that the next replica does not have to wait for the Lease
+    /// to expire.
     pub fn kill_controller(&self) {
         self.controller().signal(Signal::KILL);
         self.controller().wait().unwrap();
@@ -124,7 +132,7 @@ impl Scene {
         self.lab.api.create(&object).unwrap()
     }
 
-    /// Waits until the policy's first gate has this state, and a message with these words.
+    /// Waits until the DrainPolicy's first gate has `state`, and a message that contains `words`.
     #[track_caller]
     pub fn gate(&self, policy: &Value, state: &str, words: &str) {
         self.until(policy, |policy| {
@@ -132,7 +140,8 @@ impl Scene {
         });
     }
 
-    /// Waits until a NodeDrain or a Machine is queued with these words.
+    /// Waits until the `Drained` condition of a NodeDrain or a Machine has the reason `Queued`, and a message that
+    /// contains `words`. Returns the object.
     #[track_caller]
     pub fn queued(&self, object: &Value, words: &str) -> Value {
         self.until(object, |object| object.reason("Drained") == "Queued" && object.message("Drained").contains(words))
@@ -148,12 +157,13 @@ impl Scene {
             .collect()
     }
 
-    /// Waits until `node` has exactly one NodeDrain.
+    /// Waits until `node` has exactly one NodeDrain, and returns the NodeDrain.
     pub fn drain_of(&self, node: &Value) -> Value {
         self.wait("one NodeDrain", || <[Value; 1]>::try_from(self.drains_of(node)).ok().map(|[drain]| drain))
     }
 
-    /// The object as it is now, if the one with this UID still exists.
+    /// Returns the current version of `object`, or `None` if the object is gone or has been replaced by an object with
+    /// another UID.
     pub fn find(&self, object: &Value) -> Option<Value> {
         self.lab.api.get(&object.path()).unwrap().filter(|found| found.uid() == object.uid())
     }
@@ -177,7 +187,8 @@ impl Scene {
         self.lab.api.patch(&format!("{}/status", object.path()), &json!({"status": status})).unwrap();
     }
 
-    /// A patch that is worked out from the object, and tried again if that changes meanwhile.
+    /// Applies the patch that `patch` computes from the current version of `object`. If the object changes in the
+    /// meantime, the patch is computed and sent again.
     pub fn edit(&self, object: &Value, subresource: &str, patch: impl Fn(&Value) -> Value) {
         self.wait("a patch without a conflict", || {
             let current = self.now(object);
@@ -195,7 +206,7 @@ impl Scene {
         self.lab.api.delete(&object.path()).unwrap();
     }
 
-    /// Deletes it, and waits until it is gone.
+    /// Deletes `object`, and waits until the object is gone.
     #[track_caller]
     pub fn remove(&self, object: &Value) {
         self.delete(object);
@@ -221,13 +232,13 @@ impl Scene {
         assert!(gone.is_ok(), "timed out; {} is still {:#}", object.path(), without_noise(self.find(object)));
     }
 
-    /// Waits until `Drained` has this reason, and returns the object.
+    /// Waits until the object's `Drained` condition has `reason`, and returns the object.
     #[track_caller]
     pub fn reports(&self, object: &Value, reason: &str) -> Value {
         self.until(object, |object| object.reason("Drained") == reason)
     }
 
-    /// Waits for a blocker with this reason, and returns it.
+    /// Waits until the NodeDrain's `status.blockers` has an entry with `reason`, and returns the entry.
     #[track_caller]
     pub fn blocker(&self, drain: &Value, reason: &str) -> Value {
         let find =
@@ -235,8 +246,9 @@ impl Scene {
         find(&self.until(drain, |drain| find(drain).is_some())).unwrap()
     }
 
-    /// Gives decant the chance to do what it should not. It serves a whole other drain meanwhile, and the first retry of
-    /// an eviction that was refused just now comes due.
+    /// Gives decant enough time to do something that it should not do, so that a scenario can then assert that nothing
+    /// happened. The wait lasts until the first retry of an eviction that was refused just now is due, and then until
+    /// decant has completed the whole drain of an unrelated node.
     pub fn give_it_time(&self) {
         const FIRST_RETRY: Duration = Duration::from_secs(5);
         std::thread::sleep(FIRST_RETRY);

@@ -1,4 +1,5 @@
-//! The API server as paths and JSON. It shares no code with decant, whose work it is there to check.
+//! Provides a Kubernetes client that works with plain URL paths and JSON. The client shares no code with decant,
+//! because the tests use it to check decant's work.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -9,23 +10,24 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::{RUNTIME, objects};
 
-/// More requests at once would each cost a new connection, whose handshakes would then be what is measured.
+/// The limit on a client's concurrent requests. Each additional request would need a new connection, and the TLS
+/// handshakes would then dominate a measurement.
 pub const CONNECTIONS: usize = 16;
 
 #[derive(Clone)]
 pub struct Api {
     pub(crate) client: kube::Client,
     slots: Arc<Semaphore>,
-    /// The revision that etcd was last restored to.
+    /// The revision to which etcd was last restored. A new value makes each [`Api::follow`] list its collection again.
     pub(crate) restored_to: watch::Sender<u64>,
 }
 
 pub enum Seen {
-    /// The whole collection, at the start and whenever a watch could not resume.
+    /// The whole collection was listed, which happens at the start and whenever a watch cannot resume.
     Listed(Vec<Value>),
     Changed(Value),
     Deleted(Value),
-    /// etcd went back to this revision. A list follows.
+    /// etcd was restored to this revision. A `Listed` follows.
     Restored(u64),
 }
 
@@ -44,7 +46,8 @@ fn with_query(path: &str, query: &str) -> String {
     format!("{path}{}{query}", if path.contains('?') { '&' } else { '?' })
 }
 
-/// Runs a request of the asynchronous interface from blocking code.
+/// Runs a future, such as a request from [`Api::send`], on the lab's runtime, so that blocking code can wait for the
+/// result.
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     RUNTIME.block_on(work)
 }
@@ -63,7 +66,7 @@ impl Api {
         })
     }
 
-    /// A `PATCH` is a JSON merge patch.
+    /// Sends a request, and returns the JSON response. The body of a `PATCH` is sent as a JSON merge patch.
     pub async fn send(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
         let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         let body = if body.is_null() { Vec::new() } else { serde_json::to_vec(body)? };
@@ -92,7 +95,7 @@ impl Api {
         self.call("POST", &objects::collection_of(object), object)
     }
 
-    /// Creates many objects, some at a time.
+    /// Creates all the `objects`, with up to [`CONNECTIONS`] requests in flight at once.
     pub fn create_all(&self, objects: impl IntoIterator<Item = Value>) -> Result<()> {
         self.call_all(objects.into_iter().map(|object| ("POST", objects::collection_of(&object), object)))
     }
@@ -111,7 +114,8 @@ impl Api {
         self.call("DELETE", path, &json!({"propagationPolicy": "Background"}))
     }
 
-    /// etcd's revision, which orders the changes of all kinds.
+    /// Returns etcd's current revision. All kinds share one sequence of revisions, so a revision can be compared with a
+    /// change to any object.
     pub fn revision(&self) -> Result<u64> {
         Ok(version(&self.call("GET", "/api/v1/namespaces?limit=1", &Value::Null)?))
     }
@@ -122,7 +126,8 @@ impl Api {
             .is_ok_and(|request| block_on(self.client.request_text(request)).is_ok())
     }
 
-    /// Reports every change to a collection, through any outage, for as long as it is polled.
+    /// Calls `see` for every change to the collection at `path`. The watch is resumed after any outage, so the future
+    /// never completes, and reports changes for as long as it is polled.
     pub async fn follow(&self, path: &str, mut see: impl FnMut(Seen)) {
         let (mut from, mut restored_to) = (None, self.restored_to.subscribe());
         loop {
@@ -163,7 +168,8 @@ impl Api {
     }
 }
 
-/// Items get their kind, which lists of built-in kinds leave out.
+/// Returns the items of a list, each with its `apiVersion` and `kind` filled in. The API server omits those fields from
+/// the items in a list of a built-in kind.
 fn items(mut list: Value) -> Vec<Value> {
     let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
     let Value::Array(mut items) = list["items"].take() else { return Vec::new() };

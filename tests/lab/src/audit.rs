@@ -1,4 +1,5 @@
-//! The API server's own record of what decant and its peers asked of it.
+//! Reads the API server's audit log, which is an independent record of the requests that decant's ServiceAccount and
+//! the users `operator` and `peer` have made.
 
 use std::io::{BufRead, BufReader};
 
@@ -24,7 +25,7 @@ pub(crate) fn policy() -> Value {
 pub struct Request {
     pub user: String,
     pub verb: String,
-    /// With its subresource, as in `pods/eviction`.
+    /// The resource, followed by the subresource if there is any, as in `pods/eviction`.
     pub resource: String,
     pub namespace: String,
     pub name: String,
@@ -51,7 +52,8 @@ impl Request {
         self.code < 300
     }
 
-    /// Watches and the leader's Lease go on whether or not there is work.
+    /// Returns whether the request is a watch or concerns one of decant's leader election Leases. decant makes such
+    /// requests whether or not it has work to do.
     pub fn is_upkeep(&self) -> bool {
         self.verb == "watch"
             || ["decant-leader", "decant-cluster-api", "decant-openshift"].contains(&self.name.as_str())
@@ -59,12 +61,12 @@ impl Request {
 }
 
 impl Lab {
-    /// The requests of `user`, in the order in which they arrived.
+    /// Returns the requests of `user`, in the order in which the API server received them.
     pub fn audit(&self, user: &str) -> Result<Vec<Request>> {
         self.audit_mentioning(user, "")
     }
 
-    /// Those of them whose record has `text` in it, such as the name of a node or namespace.
+    /// Returns the requests of `user` whose audit event contains `text`, such as the name of a node or a namespace.
     pub fn audit_mentioning(&self, user: &str, text: &str) -> Result<Vec<Request>> {
         self.read_audit(user, |line| line.contains(text))
     }
@@ -76,16 +78,18 @@ impl Lab {
         })
     }
 
-    /// Forgets the requests so far, whose records would fill the memory in a long run.
+    /// Empties the audit log. The log is normally on a file system in memory, which the log would fill during a long
+    /// run.
     pub fn clear_audit(&self) -> Result<()> {
         Ok(std::fs::File::options().write(true).open(self.sandbox.path("audit.log"))?.set_len(0)?)
     }
 
-    /// `wanted` looks at the raw line, since parsing is most of the cost.
+    /// Returns the requests of `user` whose line in the audit log passes `wanted`. The filter is applied to the raw
+    /// line, because parsing the JSON is most of the cost.
     fn read_audit(&self, user: &str, wanted: impl Fn(&str) -> bool) -> Result<Vec<Request>> {
         let mut requests = Vec::new();
         for line in BufReader::new(std::fs::File::open(self.sandbox.path("audit.log"))?).lines() {
-            // The last line may be half written.
+            // A line that does not parse is skipped, because the API server may still be writing the last line.
             let Some(mut event) =
                 Some(line?).filter(|line| wanted(line)).and_then(|line| serde_json::from_str::<Value>(&line).ok())
             else {

@@ -1,4 +1,4 @@
-//! Finding the programs that the lab runs, and fetching them the first time.
+//! Finds the programs that the lab runs, such as etcd and kube-apiserver, and downloads them on first use.
 
 use std::{
     env,
@@ -19,7 +19,7 @@ const PROMETHEUS: &str = "2.53.4";
 const HELM: &str = "v3.18.6";
 
 pub enum Package {
-    /// Of this minor version of Kubernetes.
+    /// This package has etcd, the control-plane programs and kubectl, for the given minor version of Kubernetes.
     ControlPlane(String),
     Kubelet(String),
     Prometheus,
@@ -27,7 +27,7 @@ pub enum Package {
     Etcdctl,
 }
 
-/// Where the projects publish their releases.
+/// The base URLs at which the upstream projects publish their releases.
 pub struct Releases {
     pub kubernetes: String,
     pub github: String,
@@ -45,7 +45,8 @@ impl Default for Releases {
 }
 
 impl Package {
-    /// The version that `K8S` names.
+    /// Returns the control-plane package for the Kubernetes version in the environment variable `K8S`, or for the
+    /// default version if the variable is unset or empty.
     pub fn control_plane() -> Self {
         Self::ControlPlane(chosen_minor())
     }
@@ -64,7 +65,9 @@ impl Package {
         }
     }
 
-    /// The folder that has its programs: `DECANT_LAB_BIN`, or else a cache that is filled on first use.
+    /// Returns the folder that contains the package's programs. The folder is the one that the environment variable
+    /// `DECANT_LAB_BIN` names, or otherwise a cache that is filled on first use. Prometheus, Helm and etcdctl also come
+    /// from the cache if `DECANT_LAB_BIN` lacks them.
     pub fn find(&self) -> Result<PathBuf> {
         if let Some(folder) = env::var_os("DECANT_LAB_BIN").map(PathBuf::from) {
             let missing = self.programs().into_iter().find(|program| !folder.join(program).is_file());
@@ -88,7 +91,8 @@ impl Package {
         let folder = cache.join(&name);
         if !folder.is_dir() {
             eprintln!("fetching {name} into {}", cache.display());
-            // The folder appears whole or not at all.
+            // The programs are fetched into a staging folder that is then renamed, so that an interrupted download
+            // never leaves an incomplete folder in use.
             let staging = tempfile::tempdir_in(&cache)?;
             self.fetch(staging.path()).with_context(|| {
                 format!("cannot fetch {name}; put its programs in a folder named by DECANT_LAB_BIN")
@@ -107,7 +111,7 @@ impl Package {
             Self::Kubelet(version) => vec![format!("kubernetes-node={version}")],
             Self::Helm => vec!["kubernetes-helm".into()],
             Self::Etcdctl => vec!["etcd".into()],
-            // conda-forge has none.
+            // conda-forge has no package for the Prometheus server.
             Self::Prometheus => return unpack_prometheus_from_apt(folder).or_else(|_| download()),
         };
         let is_installed = |tool: &&str| Command::new(tool).arg("--version").output().is_ok();
@@ -134,7 +138,7 @@ impl Package {
 
     pub fn download(&self, releases: &Releases, folder: &Path) -> Result<()> {
         let platform = platform()?;
-        // Fails only if there is one already.
+        // Installing the crypto provider fails only if a provider is already installed, which is harmless.
         let _ = crate::tls::provider().install_default();
         let Releases { kubernetes, github, helm } = releases;
         let from_etcd = |program| {
@@ -174,7 +178,8 @@ fn chosen_minor() -> String {
     env::var("K8S").ok().filter(|version| !version.is_empty()).unwrap_or(DEFAULT_KUBERNETES.into())
 }
 
-/// With package lists of its own, so that it needs no root, installs nothing and starts no service.
+/// Downloads Prometheus with apt, and unpacks its programs into `folder`. The script uses its own package lists and
+/// only extracts the packages, so it needs no root access, installs nothing and starts no service.
 fn unpack_prometheus_from_apt(folder: &Path) -> Result<()> {
     const SCRIPT: &str = r#"
 set -e
@@ -216,7 +221,8 @@ fn sha256(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// `sums` has a lone checksum, or one line for each file of the release.
+/// Downloads `url` and verifies its SHA-256 checksum. `sums` is the URL of a file that has either a single checksum, or
+/// one line for each file of the release.
 fn get_verified(url: &str, sums: &str) -> Result<Vec<u8>> {
     let (sums, file) = (String::from_utf8(get(sums)?)?, url.rsplit('/').next().unwrap_or_default());
     let mut lines = sums.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
@@ -251,7 +257,8 @@ mod tests {
 
     use super::*;
 
-    /// Serves releases whose programs contain their own names. `corrupt` does not match its checksum.
+    /// Serves fake releases in which the content of each program is the program's own name. The file named `corrupt` is
+    /// served with content that does not match its checksum.
     fn mirror(corrupt: &'static str) -> (Releases, crate::Task) {
         let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
         for program in ["etcdctl", "etcd"] {

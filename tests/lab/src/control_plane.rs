@@ -1,4 +1,4 @@
-//! Starting the control plane, and reaching it as one user or another.
+//! Starts and stops the lab's control plane, and provides the credentials and commands to reach it as different users.
 
 use std::{
     net::TcpListener,
@@ -26,41 +26,46 @@ use crate::{
 
 const CONTROLLERS: &str =
     "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,namespace,clusterrole-aggregation";
-/// Members of `system:masters`. The requests of all but the first are audited.
+/// The lab's users, who are all members of `system:masters`. The audit log records the requests of `operator` and
+/// `peer`, but not the requests of `admin`.
 const USERS: [&str; 3] = ["admin", "operator", "peer"];
 
 #[derive(Clone, Copy, Default)]
 pub struct Options {
-    /// Apply decant's CRDs and RBAC. The garbage collector then knows its kinds from the start.
+    /// Applies decant's CRDs and RBAC before kube-controller-manager starts, so that the garbage collector knows
+    /// decant's kinds from the start.
     pub install: bool,
-    /// Leave out the simulated kubelets, and give pods service-account credentials.
+    /// Leaves out the simulated kubelets, and gives pods ServiceAccount credentials, so that a real kubelet can run the
+    /// pods.
     pub real_kubelet: bool,
-    /// Leave out kube-controller-manager and kube-scheduler, where they would only take the cores.
+    /// Leaves out kube-controller-manager and kube-scheduler, for tests in which they would only use up CPU.
     pub bare: bool,
-    /// Admit a pod of a critical priority class only where a ResourceQuota covers that class, as GKE does.
+    /// Admits a pod of the priority class `system-cluster-critical` only in a namespace where a ResourceQuota covers
+    /// that class, as GKE does.
     pub limit_critical_pods: bool,
-    /// Further flags of kube-apiserver.
+    /// These flags are appended to kube-apiserver's command line.
     pub api_server_flags: &'static [&'static str],
 }
 
 pub struct Lab {
-    /// As an admin.
+    /// This client authenticates as the user `admin`.
     pub api: Api,
     pub kubeconfig: PathBuf,
     pub server: String,
-    /// The folder of the Kubernetes programs.
+    /// The folder that contains the Kubernetes programs.
     pub bin: PathBuf,
     pub sandbox: Arc<Sandbox>,
     pub(crate) tls: Tls,
     secret: String,
     kubelets: Option<Task>,
     api_server: Mutex<(Command, Option<Process>)>,
-    /// kube-controller-manager and kube-scheduler, by name.
+    /// The name, the command and the running process of kube-controller-manager and of kube-scheduler, in that order.
     controllers: Mutex<Vec<(&'static str, Command, Option<Process>)>>,
     pub(crate) etcd: Etcd,
 }
 
-/// Outside the range that the kernel hands to outgoing connections, so it stays free until its server starts.
+/// Returns a free TCP port on loopback. The port is outside the range that the kernel assigns to outgoing connections,
+/// so no such connection takes the port before its server starts.
 pub fn free_port() -> u16 {
     std::iter::repeat_with(|| fastrand::u16(15_000..32_000))
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
@@ -69,7 +74,8 @@ pub fn free_port() -> u16 {
 
 fn go(bin: &Path, program: &str, flags: &[String]) -> Command {
     let mut command = Command::new(bin.join(program));
-    // Memory is cheaper here than cores. A user's proxy or ETCD_* settings must not reach these.
+    // Memory is less scarce than CPU in a test run, so Go is told to collect garbage less often. The environment is
+    // cleared so that the user's proxy and `ETCD_*` settings do not reach these programs.
     command.args(flags).env_clear().env("GOGC", "300");
     command
 }
@@ -81,7 +87,7 @@ macro_rules! flags {
 impl Lab {
     pub fn start(options: Options) -> Result<Self> {
         let bin = Package::control_plane().find()?;
-        // Another process may take a port between the look and the start.
+        // The start is tried twice, because another process may take a port after `free_port` has found it free.
         let mut lab = Self::start_api(&bin, options).or_else(|_| Self::start_api(&bin, options))?;
         if options.install {
             lab.install()?;
@@ -114,7 +120,8 @@ impl Lab {
         Ok(lab)
     }
 
-    /// For what [`crate::objects::volume`] gives.
+    /// Creates the PersistentVolume and the claim that [`crate::objects::volume`] returns, and sets the phase of both
+    /// to `Bound`.
     pub fn create_volume(&self, [volume, claim]: &[Value; 2]) -> Result<()> {
         for object in [volume, claim] {
             self.api.create(object)?;
@@ -123,8 +130,8 @@ impl Lab {
         Ok(())
     }
 
-    /// Makes the pods on `node` look as if the scheduler had bound them. A pod that is made with a `nodeName` otherwise
-    /// counts as meant for that node alone.
+    /// Makes the pods on `node` look as if the scheduler had bound them, by clearing their `managedFields`. Otherwise
+    /// decant treats a pod that was created with a `nodeName` as pinned to that node.
     pub fn mark_as_scheduled(&self, node: &str) -> Result<()> {
         let pods = self.api.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName={node}"))?;
         self.api.call_all(pods.iter().map(|pod| ("PATCH", pod.path(), json!({"metadata": {"managedFields": [{}]}}))))
@@ -211,13 +218,14 @@ impl Lab {
         Ok(lab)
     }
 
-    /// With the controller manager and the scheduler, whose caches may be wrong by the time that it is back.
+    /// Stops the API server. kube-controller-manager and kube-scheduler are stopped too, because their caches may be
+    /// wrong by the time that the API server is back.
     pub fn stop_api_server(&self) {
         self.controllers.lock().iter_mut().for_each(|(.., process)| *process = None);
         self.api_server.lock().1 = None;
     }
 
-    /// The CPU that the API server and etcd have used.
+    /// Returns the CPU time, in seconds, that the API server and etcd have used together.
     pub fn server_cpu_seconds(&self) -> Result<f64> {
         let api_server = self.api_server.lock().1.as_ref().map(Process::id);
         api_server.into_iter().chain(self.etcd.process_id()).map(crate::usage::cpu_seconds).sum()
@@ -233,11 +241,14 @@ impl Lab {
             Ok((self.api.is_ready() && self.api.get("/api/v1/namespaces/default").is_ok_and(|found| found.is_some()))
                 .then_some(()))
         })?;
-        // Left running, their watches back off for a minute or more, and nothing is scheduled or counted meanwhile.
+        // kube-controller-manager and kube-scheduler are restarted too. If they were left running, their watches would
+        // back off for a minute or more, and meanwhile no pod would be scheduled or counted in a status.
         self.restart_controllers()
     }
 
-    /// Stops or resumes kube-controller-manager, so that nothing is replaced or counted meanwhile.
+    /// Sends `signal` to kube-controller-manager, in order to freeze or resume the process. While the process is
+    /// frozen, no pod is replaced, and the pod counts in the statuses of workloads and PodDisruptionBudgets are not
+    /// updated.
     pub fn signal_controller_manager(&self, signal: Signal) {
         if let Some((.., Some(manager))) = self.controllers.lock().first() {
             manager.signal(signal);
@@ -245,7 +256,8 @@ impl Lab {
     }
 
     pub fn install(&self) -> Result<()> {
-        // Validation needs the OpenAPI documents, which cost a second. The tests of the install validate these files.
+        // Validation is skipped because it needs the OpenAPI documents, which take a second to fetch. The tests of the
+        // install validate these files.
         self.kubectl(&["apply", "--validate=false", "--openapi-patch=false", "-f", "crds/", "-f", "config/rbac/"])?;
         self.await_crds()
     }
@@ -264,7 +276,8 @@ impl Lab {
         Ok(())
     }
 
-    /// `program`, run from the root of the checkout, with nothing of the user's own Kubernetes settings.
+    /// Returns a command that runs `program` from the root of the checkout. The environment is cleared, so that none of
+    /// the user's own Kubernetes settings apply.
     pub fn command(&self, program: &Path, kubeconfig: &Path) -> Command {
         let mut command = Command::new(program);
         command
@@ -280,14 +293,15 @@ impl Lab {
         self.command(&self.bin.join("kubectl"), &self.kubeconfig)
     }
 
-    /// Its output, or its error as the error.
+    /// Runs kubectl as `admin`, and returns its standard output. If kubectl fails, the error contains its standard
+    /// error.
     pub fn kubectl(&self, args: &[&str]) -> Result<String> {
         let output = self.kubectl_command().args(args).output()?;
         ensure!(output.status.success(), "kubectl {}: {}", args.join(" "), String::from_utf8_lossy(&output.stderr));
         Ok(String::from_utf8(output.stdout)?)
     }
 
-    /// The token of `admin`, `operator` or `peer`.
+    /// Returns the bearer token of `user`, which must be `admin`, `operator` or `peer`.
     pub fn user_token(&self, user: &str) -> String {
         format!("{user}-{}", self.secret)
     }
@@ -298,7 +312,8 @@ impl Lab {
         Ok(answer["status"]["token"].as_str().context("no token")?.to_owned())
     }
 
-    /// A kubeconfig for `server`, which is the lab's own or a proxy to it.
+    /// Writes a kubeconfig for `server`, and returns the file's path. `server` is the URL of the lab's API server, or
+    /// of a proxy in front of the API server.
     pub fn kubeconfig_for(&self, server: &str, token: &str) -> Result<PathBuf> {
         write_kubeconfig(&self.sandbox, &self.tls, server, token)
     }

@@ -1,4 +1,5 @@
-//! `decant run`, as the shipped ServiceAccount, so that a missing RBAC rule shows.
+//! Runs decant's controller, `decant run`, against the lab. The controller authenticates as the ServiceAccount that
+//! decant ships, so that a missing RBAC rule makes a test fail.
 
 use std::{ops::Deref, path::Path, sync::OnceLock};
 
@@ -15,17 +16,20 @@ use crate::{
 
 pub struct Controller {
     process: Process,
-    /// Where it listens. Finding that reads its whole log.
+    /// The address of the controller's HTTP endpoints. The address is cached, because finding it means reading the
+    /// controller's whole log.
     address: OnceLock<String>,
 }
 
 impl Lab {
-    /// Starts a replica that reaches the lab through `server`.
+    /// Starts a replica of the controller that connects to `server`, which is the lab's API server or a proxy in front
+    /// of the API server.
     pub fn spawn_controller(&self, binary: &Path, server: &str, args: &[&str]) -> Result<Controller> {
         self.spawn_controller_with(None, binary, server, args)
     }
 
-    /// The same, with a wall clock of its own if one is given.
+    /// Starts a replica as [`Lab::spawn_controller`] does. If `clock` is given, the replica sees that wall clock
+    /// instead of the system's.
     pub fn spawn_controller_with(
         &self,
         clock: Option<&WallClock>,
@@ -40,7 +44,7 @@ impl Lab {
         self.sandbox.spawn("decant", &mut command).map(|process| Controller { process, address: OnceLock::new() })
     }
 
-    /// Starts a replica, and waits until it leads.
+    /// Starts a replica, and waits until the replica is the leader and has loaded its caches.
     pub fn run_controller(&self, binary: &Path, args: &[&str]) -> Result<Controller> {
         let controller = self.spawn_controller(binary, &self.server, args)?;
         controller.await_log("watching")?;
@@ -64,7 +68,7 @@ impl Controller {
         found.with_context(|| self.log())
     }
 
-    /// The status and body of one of its endpoints.
+    /// Sends a GET request to the controller's HTTP endpoint `path`, and returns the status code and the body.
     pub fn get(&self, path: &str) -> Result<(u16, String)> {
         let address = match self.address.get() {
             Some(address) => address,
@@ -88,7 +92,8 @@ impl Controller {
         self.wait().map(drop)
     }
 
-    /// The value of a series, written as it is exposed.
+    /// Returns the value of a metric series. `series` must be written exactly as `/metrics` exposes it, including the
+    /// labels.
     pub fn metric(&self, series: &str) -> Result<Option<f64>> {
         let (_, metrics) = self.get("/metrics")?;
         Ok(metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok()))

@@ -1,4 +1,5 @@
-//! Inputs that cost a careless controller without bound. The scenarios check each bound, and `make bench` gives the figures.
+//! Measures decant on inputs for which a careless controller would use unbounded memory, CPU or requests. The scenarios
+//! check that each cost stays within its bound, and `make bench` reports the figures.
 
 use std::{path::Path, time::Duration};
 
@@ -15,7 +16,8 @@ use crate::{
 const BALLAST: &str = "ballast";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
-/// Lets gates read ConfigMaps. It needs no kube-controller-manager, which would aggregate the role.
+/// Allows a DrainPolicy's gates, which are checks that must pass before a drain starts, to read ConfigMaps. The rules
+/// are written directly into the ClusterRole, so the lab needs no kube-controller-manager to aggregate the role.
 fn allow_config_maps(lab: &Lab) -> Result<()> {
     let rules = json!({"aggregationRule": null, "rules": [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list"]}]});
     lab.api.patch("/apis/rbac.authorization.k8s.io/v1/clusterroles/decant-gates", &rules).map(drop)
@@ -25,7 +27,8 @@ fn policy(spec: Value) -> Value {
     objects::object("decant.dev/v1", "DrainPolicy", "", "costs").with(json!({"spec": spec}))
 }
 
-/// Fills the namespace of the gates below up to this many ConfigMaps, each of a megabyte.
+/// Adds one ConfigMap of a megabyte for each number in `megabytes` to the namespace that [`gates`] reads. A series of
+/// calls with consecutive ranges from 0 fills the namespace up to `megabytes.end` ConfigMaps.
 pub fn add_ballast(lab: &Lab, megabytes: std::ops::Range<usize>) -> Result<()> {
     if megabytes.start == 0 {
         allow_config_maps(lab)?;
@@ -38,16 +41,18 @@ pub fn add_ballast(lab: &Lab, megabytes: std::ops::Range<usize>) -> Result<()> {
 }
 
 pub struct GateCost {
-    /// Before the policy was made.
+    /// The controller's peak memory before the DrainPolicy was created.
     pub idle_mib: f64,
     pub peak_mib: f64,
-    /// The first gate's entry in the policy's status.
+    /// The first gate's entry in the DrainPolicy's status.
     pub gate: Value,
-    /// How many lists of the objects began in the 15 s after every gate had been read.
+    /// How many times decant began to list the ConfigMaps in the 15 seconds after every gate had been evaluated.
     pub later_lists: usize,
 }
 
-/// A new controller's cost for so many gates over all the ballast. With `reads_the_node`, a drain waits for them.
+/// Measures a newly started controller with `count` gates, each of which selects all the ConfigMaps from
+/// [`add_ballast`]. With `reads_the_node`, the gates' expression refers to the node, and a NodeDrain waits for the
+/// gates.
 pub fn gates(lab: &Lab, decant: &Path, count: usize, reads_the_node: bool) -> Result<GateCost> {
     let controller = lab.run_controller(decant, &[])?;
     let idle_mib = usage::peak_mib(controller.id())?;
@@ -71,12 +76,12 @@ pub fn gates(lab: &Lab, decant: &Path, count: usize, reads_the_node: bool) -> Re
     Ok(GateCost { idle_mib, peak_mib, gate, later_lists })
 }
 
-/// A kind of check that keeps every drain queued, each for a reason of its own node's.
+/// A kind of check that keeps every NodeDrain queued, in each case for a reason that is specific to the drain's node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CheckKind {
-    /// A gate over one object, which reads the node's name.
+    /// A gate evaluates a single object, with an expression that reads the name of the node to be drained.
     OneObject,
-    /// A gate over every Node, which reads the node's zone.
+    /// A gate evaluates every Node, with an expression that reads the zone of the node to be drained.
     EveryNode,
     Pods,
     Fit,
@@ -86,7 +91,8 @@ pub enum CheckKind {
 impl CheckKind {
     pub const ALL: [Self; 5] = [Self::OneObject, Self::EveryNode, Self::Pods, Self::Fit, Self::LocalVolumes];
 
-    /// The policy's fields, and words of the message of a drain that it holds.
+    /// Returns the DrainPolicy's fields for this check, and a phrase from the message of a NodeDrain that the check
+    /// keeps queued.
     fn policy_and_words(self) -> (Value, &'static str) {
         let gate = |form: Value| (json!({"gates": [form.with(json!({"name": "own"}))]}), "its gate own closed");
         let over = |kind: &str, which: Value, expression: String| {
@@ -109,12 +115,14 @@ impl CheckKind {
 
 pub struct QueueCost {
     pub cpu_seconds: f64,
-    /// How many drains the rounds of admission looked at in all. Only a controller with a debug log shows that.
+    /// The total number of NodeDrains that the controller examined in its rounds of admission, in which it decides
+    /// which queued drains may start. The number comes from the debug log, so it is zero at other log levels.
     pub examined: u64,
     pub lasted: Duration,
 }
 
-/// What a new controller spends until each of so many drains, of as many nodes, says that this check holds it.
+/// Creates `count` NodeDrains, each for its own node. Measures what a newly started controller spends until every
+/// NodeDrain reports that the check `kind` keeps it queued.
 pub fn queued_drains(lab: &Lab, decant: &Path, kind: CheckKind, count: usize, flags: &[&str]) -> Result<QueueCost> {
     let namespace = format!("queue-{:08x}", fastrand::u32(..));
     let names: Vec<_> = (0..count).map(|n| format!("{namespace}-{n}")).collect();
@@ -161,7 +169,7 @@ pub fn queued_drains(lab: &Lab, decant: &Path, kind: CheckKind, count: usize, fl
     Ok(QueueCost { cpu_seconds, examined, lasted })
 }
 
-/// How many lists `decant undo` makes to cancel the removal of so many nodes.
+/// Returns how many list requests `decant undo` makes to cancel the removal of `count` nodes.
 pub fn undo(lab: &Lab, decant: &Path, count: usize) -> Result<usize> {
     let controller = lab.run_controller(decant, &[])?;
     let names: Vec<_> = (0..count).map(|n| format!("undone-{n}")).collect();

@@ -1,4 +1,5 @@
-//! The lab's etcd, and what can be done to it behind the API server's back.
+//! Runs the lab's etcd, and changes etcd directly without the API server's knowledge: by writing keys, by compacting,
+//! and by restoring a backup.
 
 use std::{
     path::{Path, PathBuf},
@@ -25,14 +26,15 @@ pub(crate) struct Etcd {
     process: Mutex<Option<Process>>,
 }
 
-/// A copy of etcd's data.
+/// A copy of etcd's data directory.
 pub struct Backup(PathBuf);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restore {
-    /// The revision goes back to the backup's.
+    /// etcd's revision goes back to the revision of the backup.
     Plain,
-    /// The revision goes past any that was used, and the history is compacted, as with `--bump-revision`.
+    /// etcd's revision is raised past every revision that was used before, and the older revisions are compacted, as in
+    /// a restore with `--bump-revision`.
     Bumped,
 }
 
@@ -41,7 +43,7 @@ impl Etcd {
         self.process.lock().as_ref().map(Process::id)
     }
 
-    /// `command` serves `url` from the folder `data`.
+    /// Starts etcd with `command`, which must be configured to serve `url` and to keep its data in the folder `data`.
     pub fn start(sandbox: &Arc<Sandbox>, mut command: Command, url: String, data: PathBuf) -> Result<Self> {
         let process = Some(sandbox.spawn("etcd", &mut command)?).into();
         Ok(Self { url, data, command: command.into(), process })
@@ -60,7 +62,7 @@ impl Etcd {
         Ok(self.call("range", &json!({"key": BASE64_STANDARD.encode("/")}))?.text("/header/revision").parse()?)
     }
 
-    /// Returns the new revision.
+    /// Writes `value` to `key`, and returns etcd's new revision.
     pub fn put(&self, key: &str, value: &str) -> Result<u64> {
         let body = json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)});
         Ok(self.call("put", &body)?.text("/header/revision").parse()?)
@@ -82,7 +84,7 @@ impl Etcd {
 }
 
 impl Lab {
-    /// Drops etcd's history, so that no watch can resume from before now.
+    /// Compacts etcd up to the current revision, so that etcd can resume no watch from an earlier revision.
     pub fn compact_etcd(&self) -> Result<()> {
         self.etcd.compact()
     }
@@ -92,7 +94,8 @@ impl Lab {
         self.etcd.copy_data(&path).map(|()| Backup(path))
     }
 
-    /// Restarts the control plane on the backup. Whatever else is running is not told.
+    /// Restores etcd from `backup`, and restarts the control plane. The lab's own watches start over, but other
+    /// clients, such as a running decant, are not told about the restore.
     pub fn restore_etcd(&self, backup: Backup, how: Restore) -> Result<()> {
         let etcd = &self.etcd;
         self.stop_api_server();

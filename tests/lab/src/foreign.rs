@@ -1,4 +1,4 @@
-//! Stand-ins for the kinds of Cluster API and OpenShift, and for their Machine controllers.
+//! Provides stand-ins for the CRDs of Cluster API and OpenShift, and for the Machine controllers of those two systems.
 
 use std::{fs, path::Path, time::Duration};
 
@@ -14,11 +14,15 @@ use crate::{
 
 pub const SERVE: &str = "decant.dev/serve";
 pub const HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/decant";
-/// Machine annotation: the stand-in stops before it ends the host.
+/// While a Machine has this pre-terminate hook annotation, the stand-in controller stops before the step that deletes
+/// the infrastructure and the Node.
 pub const HOLD_HOST: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/lab";
-/// Machine annotation: the hook that a KubeadmControlPlane removes from its deleted Machines, one at a time.
+/// This Machine annotation is the pre-terminate hook that a KubeadmControlPlane removes from its deleted Machines, one
+/// Machine at a time.
 pub const KUBEADM_CLEANUP: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
-/// Machine annotation by which the stand-in says how it passed the drain: `itself` or `excluded`.
+/// The stand-in controller sets this Machine annotation to record how the Machine passed the drain stage. The value is
+/// `itself` if the real controller would have run its own drain, and `excluded` if an annotation told it to skip the
+/// drain.
 pub const DRAINED_BY: &str = "lab/drain";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +45,8 @@ impl MachineApi {
         objects::object(self.version(), "Cluster", namespace, name).with(json!({"spec": {"paused": false}}))
     }
 
-    /// For Cluster API, it is of the Cluster with the namespace's name.
+    /// Returns a Machine of this API. A Cluster API Machine belongs to the Cluster that has the same name as the
+    /// namespace.
     pub fn machine(self, namespace: &str, name: &str) -> Value {
         let mut spec = json!({"providerID": format!("lab://{name}")});
         if self != Self::OpenShift {
@@ -66,7 +71,8 @@ pub fn kubeconfig_secret(namespace: &str, cluster: &str, kubeconfig: impl AsRef<
         .with(json!({"data": {"value": BASE64_STANDARD.encode(kubeconfig)}}))
 }
 
-/// It takes any fields. With `DECANT_LAB_CRDS`, it is the real one from the file `GROUP_PLURAL.yaml` in that folder.
+/// Returns a CRD that accepts any fields. If the environment variable `DECANT_LAB_CRDS` names a folder, the CRD instead
+/// has the real schema from the file `GROUP_PLURAL.yaml` in that folder.
 pub fn crd(api_version: &str, kind: &str, scope: &str) -> Result<Value> {
     let (group, version) = api_version.split_once('/').context("no group")?;
     let plural = format!("{}s", kind.to_lowercase());
@@ -84,7 +90,7 @@ pub fn crd(api_version: &str, kind: &str, scope: &str) -> Result<Value> {
         .with(json!({"spec": spec})))
 }
 
-/// Runs until it is dropped.
+/// A stand-in Machine controller that runs until this value is dropped.
 pub struct MachineController(#[expect(dead_code, reason = "held for its drop")] Task);
 
 impl Lab {
@@ -99,7 +105,8 @@ impl Lab {
         self.await_crds()
     }
 
-    /// Takes the deleted Machines of `namespace` through their stages. Their Nodes are in `workload`. It evicts nothing.
+    /// Starts a stand-in controller that takes the deleted Machines in `namespace` through the stages of deletion. The
+    /// Machines' Nodes are in the cluster `workload`. The stand-in evicts no pods.
     pub fn run_machine_controller(&self, api: MachineApi, namespace: &str, workload: &Lab) -> MachineController {
         let (management, workload) = (self.api.clone(), workload.api.clone());
         let machines = objects::collection_of(&api.machine(namespace, "any"));
@@ -108,7 +115,7 @@ impl Lab {
                 let list = management.send("GET", &machines, &Value::Null).await.unwrap_or_default();
                 let deleted: Vec<_> = list.each("/items").iter().filter(|machine| machine.is_deleting()).collect();
                 for machine in &deleted {
-                    // A write that loses a race is made again in the next round.
+                    // Errors are ignored, because a write that fails with a conflict is made again in the next round.
                     let _ = go_on(api, machine, &deleted, &management, &workload).await;
                 }
                 tokio::time::sleep(Duration::from_millis(150)).await;
@@ -117,8 +124,9 @@ impl Lab {
     }
 }
 
-/// Whether a KubeadmControlPlane would remove its hook from `machine` now. It takes the Machine that was deleted first,
-/// with ties by name, and it waits until any deleted Machine without that hook has gone.
+/// Returns whether a KubeadmControlPlane would remove its hook from `machine` now. A KubeadmControlPlane picks the
+/// Machine that was deleted first, and breaks ties by name. It also waits until each of its deleted Machines that no
+/// longer has the hook is gone.
 fn is_next_to_leave_etcd(machine: &Value, deleted: &[&Value]) -> bool {
     let owner = |machine: &Value| machine.text("/metadata/ownerReferences/0/uid").to_owned();
     let place = |machine: &Value| (machine.text("/metadata/deletionTimestamp").to_owned(), machine.name().to_owned());

@@ -1,4 +1,5 @@
-//! Every version of every object in some collections, from watches. It shows what was ever true, not just what is.
+//! Records every version of every object in a set of collections, by watching the collections. A test can then check
+//! what was true at any moment, and not only what is true now.
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
@@ -15,7 +16,8 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct Change {
-    /// etcd's revision, which orders changes across kinds.
+    /// The etcd revision of the change. All kinds share one sequence of revisions, so the revision also orders changes
+    /// to objects of different kinds.
     pub revision: u64,
     pub object: Arc<Value>,
     pub deleted: bool,
@@ -26,7 +28,7 @@ pub struct Change {
 #[derive(Default)]
 struct Record {
     changes: Vec<Change>,
-    /// For each collection, its objects by UID.
+    /// The objects that currently exist, keyed by the collection's path and then by UID.
     present: HashMap<String, HashMap<String, Arc<Value>>>,
 }
 
@@ -59,7 +61,7 @@ impl Record {
                 present.remove(object.uid());
                 note(version(&object), object.into(), true);
             }
-            // What came after the backup has never happened.
+            // After etcd is restored, the changes that were made since the backup count as never having happened.
             Seen::Restored(revision) => {
                 self.changes.retain(|change| &*change.collection != collection || change.revision <= revision);
                 present.clear();
@@ -78,7 +80,8 @@ impl Record {
                     }
                     present.insert(object.uid().to_owned(), object);
                 }
-                // It went during an outage. When is not known, so it counts as having gone at once.
+                // The remaining objects were deleted while the watch was down. The revision of such a deletion is
+                // unknown, so the object counts as deleted immediately after its last known version.
                 before.into_values().for_each(|object| note(version(&object), object, true));
             }
         }
@@ -102,12 +105,13 @@ impl History {
         })
     }
 
-    /// What the watches have delivered so far, as it arrived.
+    /// Returns the changes that the watches have delivered so far, in the order of their arrival.
     pub fn so_far(&self) -> Vec<Change> {
         self.record.lock().changes.clone()
     }
 
-    /// Everything up to now, in the order in which it happened.
+    /// Waits for the watches to catch up with the API server, and returns every change up to now in the order in which
+    /// the changes happened.
     pub fn changes(&self) -> Result<Vec<Change>> {
         let until = self.api.revision()?;
         for collection in &self.collections {
@@ -130,7 +134,8 @@ impl History {
         Ok(changes)
     }
 
-    /// The fewest pods of `app` that were ready at any moment after the revision `since`.
+    /// Returns the lowest number of pods with the label `app` that were ready and not terminating, at any moment after
+    /// the revision `since`. Fails if none of the app's pods has changed since that revision.
     pub fn fewest_ready(&self, namespace: &str, app: &str, since: u64) -> Result<usize> {
         let is_own = |pod: &Value| pod["metadata"]["namespace"] == namespace && pod["metadata"]["labels"]["app"] == app;
         let mut counts = Vec::new();
@@ -144,7 +149,7 @@ impl History {
         counts.into_iter().min().ok_or_else(|| anyhow::anyhow!("no pod of {app} changed"))
     }
 
-    /// Calls `check` after each change with that change and all objects as they then were.
+    /// Calls `check` for each change in order, with the change and with all objects as they were just after the change.
     pub fn replay(&self, mut check: impl FnMut(&Change, &World) -> Result<()>) -> Result<()> {
         let mut world = World::default();
         for change in self.changes()? {
@@ -160,7 +165,7 @@ impl History {
     }
 }
 
-/// The objects that existed at one moment.
+/// The recorded objects that existed at one moment, keyed by kind and then by UID.
 #[derive(Default)]
 pub struct World(HashMap<String, HashMap<String, Arc<Value>>>);
 

@@ -1,6 +1,8 @@
-//! A simulated reboot. No process is touched: the Node and its pods only go through what a real one shows.
+//! Simulates the reboot of a node. No process is restarted: the Node and its pods only go through the status changes
+//! that a real reboot would cause.
 //!
-//! The annotation [`REBOOT`] holds how far it has come, so that it goes on from whatever a restored etcd has.
+//! The Node annotation [`REBOOT`] stores the current phase of the reboot. After etcd is restored from a backup, the
+//! reboot therefore continues from the phase that the backup has.
 
 use std::time::Duration;
 
@@ -12,9 +14,11 @@ use crate::{
     objects::{self, AFTER_REBOOT, NODES, Object, PODS, REBOOT},
 };
 
-/// How long the Node still looks Ready, how long it is then down, and how long its DaemonSet pods then take.
+/// The duration of each of a reboot's three phases. The Node still looks Ready in the first phase, and is down in the
+/// second. In the third phase, the Node is Ready again but its DaemonSet pods are not.
 pub const REBOOT_PHASE: Duration = Duration::from_millis(300);
 
+/// Returns a status patch which says that the pod's first container has exited with `code`.
 pub fn exited(pod: &Value, code: u64, reason: &str, output: &str) -> Value {
     let state = json!({"terminated": {"exitCode": code, "reason": reason, "message": output}});
     let container = json!({"name": pod["spec"]["containers"][0]["name"], "ready": false, "state": state});
@@ -22,7 +26,7 @@ pub fn exited(pod: &Value, code: u64, reason: &str, output: &str) -> Value {
     json!({"status": {"phase": phase, "conditions": [objects::ready("False")], "containerStatuses": [container]}})
 }
 
-/// Takes the node's reboot one phase further.
+/// Advances the reboot of the Node `name` to the next phase.
 pub async fn go_on(api: &Api, name: &str) -> Result<()> {
     let node = &api.send("GET", &format!("{NODES}/{name}"), &Value::Null).await?;
     let (annotations, path) = (&node["metadata"]["annotations"], node.path());
@@ -50,7 +54,8 @@ pub async fn go_on(api: &Api, name: &str) -> Result<()> {
         Some("up") => (patch_pods(&is_of("DaemonSet"), &|_| ready("True")), json!({}), Value::Null),
         None => return Ok(()),
         Some(_) => {
-            // A kubelet may or may not have the time to report that the pod which caused the reboot was killed.
+            // A real kubelet may or may not have time to report that the pod which caused the reboot was killed. The
+            // pod's random UID chooses between the two cases.
             let is_reported = |pod: &Value| is_of("Job")(pod) && pod.uid() < "8";
             let killed = patch_pods(&is_reported, &|pod| exited(pod, 143, "Error", ""));
             (

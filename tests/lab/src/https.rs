@@ -1,4 +1,5 @@
-//! A JSON server on loopback, with the lab's certificate.
+//! Serves JSON over HTTPS on loopback, for tests that need an endpoint such as an admission webhook. By default, the
+//! server uses the lab's certificate.
 
 use std::sync::Arc;
 
@@ -15,14 +16,15 @@ use tokio::{net::TcpListener, task::JoinSet};
 
 use crate::{Lab, RUNTIME, Task, tls::Tls};
 
-/// Serves until it is dropped.
+/// An HTTPS server that runs until this value is dropped.
 pub struct Server {
     pub url: String,
     _task: Task,
 }
 
 impl Lab {
-    /// Where `answer` gives `None`, the answer is an HTTP error.
+    /// Starts a server that responds to each request with the JSON that `answer` returns. If `answer` returns `None`,
+    /// the server responds with HTTP status 500.
     pub fn serve_https(
         &self,
         answer: impl Fn(http::Request<Bytes>) -> Option<Value> + Send + Sync + 'static,
@@ -32,7 +34,7 @@ impl Lab {
 }
 
 impl Server {
-    /// As [`Lab::serve_https`], with the certificate of `tls`.
+    /// Starts a server as [`Lab::serve_https`] does, but with the certificate of `tls`.
     pub fn start(
         tls: &Tls,
         answer: impl Fn(http::Request<Bytes>) -> Option<Value> + Send + Sync + 'static,

@@ -1,5 +1,8 @@
-//! Simulated kubelets: a bound pod becomes ready, and a terminating one is removed. An unreachable node does neither.
-//! A container whose command is `simulate` does as its words say: see [`objects::step`].
+//! Simulates the kubelets of all Nodes. A pod that is bound to a node becomes ready, and a terminating pod is removed.
+//! Neither happens on an unreachable node.
+//!
+//! No container really runs. If a container's command is `simulate`, the words in its argument say what the container
+//! appears to do. [`objects::step`] lists the words.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -25,9 +28,10 @@ use crate::{
 enum Job {
     Start,
     Simulate,
-    /// End the pod because its `activeDeadlineSeconds` have passed. The time is not simulated.
+    /// The kubelet fails a pending pod as if the pod's `activeDeadlineSeconds` had passed. The passing of time is not
+    /// simulated, so the pod fails as soon as the field is set.
     Expire,
-    /// After this long.
+    /// The kubelet removes the pod once the pod has been terminating for this long.
     Stop(Duration),
 }
 
@@ -69,7 +73,7 @@ pub async fn simulate(api: Api) {
     tokio::join!(nodes, pods, work);
 }
 
-/// What the kubelets' tasks share.
+/// The API client and the state that the simulated kubelets' tasks share.
 #[derive(Clone)]
 struct Hosts {
     api: Api,
@@ -78,9 +82,10 @@ struct Hosts {
 
 #[derive(Default)]
 struct HostState {
-    /// The directories that pods have had made under `/run`: the Node's UID, the boot ID and the path.
+    /// The directories under `/run` that have been created for pods' `hostPath` volumes. Each entry consists of the
+    /// Node's UID, the boot ID and the path.
     run_directories: HashSet<[String; 3]>,
-    /// The names of the Nodes that have [`CRASHES_PODS`].
+    /// The names of the Nodes that have the annotation [`CRASHES_PODS`].
     crashing: HashSet<String>,
 }
 
@@ -88,7 +93,7 @@ struct Kubelets {
     hosts: Hosts,
     alive: HashMap<String, bool>,
     pods: HashMap<String, Known>,
-    /// By a Node's UID, the phase of its reboot and the task that ends that.
+    /// For each rebooting Node, keyed by UID, the current phase of the reboot and the task that ends the phase.
     reboots: HashMap<String, (Value, Task)>,
 }
 
@@ -112,7 +117,8 @@ impl Kubelets {
             });
             self.reboots.insert(node.uid().to_owned(), (phase.clone(), task));
         }
-        // Where the Node is gone, this stands in for the pod garbage collector.
+        // A deleted Node counts as alive so that its terminating pods are still removed. In a real cluster, the pod
+        // garbage collector would remove them.
         let alive = !exists || node.condition("Ready")["status"] != "Unknown";
         if self.alive.insert(node.name().to_owned(), alive) != Some(alive) {
             let on_node = self.pods.values_mut().filter(|known| known.pod["spec"]["nodeName"] == node.name());
@@ -218,8 +224,8 @@ async fn carry_out(hosts: Hosts, job: Job, at: Instant, pod: Value) {
     }
 }
 
-/// Returns whether the pod can start. As with a real kubelet, it cannot while a `hostPath` of the type `Directory` is
-/// missing, and a reboot empties `/run`.
+/// Sets up the pod's `hostPath` volumes under `/run`, and returns whether the pod can start. As with a real kubelet, a
+/// pod cannot start while a `hostPath` of the type `Directory` is missing, and a reboot empties `/run`.
 fn set_up_volumes(hosts: &Hosts, node: &Value, pod: &Value) -> bool {
     let directories = &mut hosts.state.lock().run_directories;
     let mut under_run =
@@ -243,14 +249,16 @@ async fn node_of(api: &Api, pod: &Value) -> Option<Value> {
     }
 }
 
-/// What the pod's container does on `node`.
+/// Returns the words that say what the pod's first container does on `node`. An [`INSTEAD_OF`] annotation on the Node
+/// takes precedence over the container's own command.
 fn words_for<'a>(node: &'a Value, pod: &'a Value) -> &'a str {
     let container = &pod["spec"]["containers"][0];
     let instead = &node["metadata"]["annotations"][format!("{INSTEAD_OF}{}", container.text("/name"))];
     instead.as_str().unwrap_or(container.text("/command/1"))
 }
 
-/// The patch that the container's words come to, and where it goes.
+/// Returns the API path and the patch that simulate the effect of the container's words, or `None` if there is nothing
+/// to change.
 async fn simulate_container(api: &Api, pod: &Value) -> Option<(String, Value)> {
     let node = node_of(api, pod).await?;
     let (node_path, annotations, words) = (node.path(), &node["metadata"]["annotations"], words_for(&node, pod));

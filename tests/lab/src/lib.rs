@@ -1,6 +1,8 @@
-//! A real etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback, with simulated kubelets.
+//! The lab is the Kubernetes cluster that decant is tested against. It runs a real etcd, kube-apiserver,
+//! kube-controller-manager and kube-scheduler on loopback, and simulates the kubelets.
 //!
-//! The interface blocks, so that a scenario reads from top to bottom. Watches and servers run on a runtime behind it.
+//! The lab's interface is blocking, so that a scenario (an integration test) reads from top to bottom. Watches and
+//! servers run in the background on a Tokio runtime.
 
 pub mod api;
 pub mod audit;
@@ -37,7 +39,7 @@ static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("a runtime starts")
 });
 
-/// A task that ends when this is dropped.
+/// A background task on the lab's runtime. Dropping this handle aborts the task.
 pub struct Task(tokio::task::JoinHandle<()>);
 
 impl Task {
@@ -52,7 +54,7 @@ impl Drop for Task {
     }
 }
 
-/// The root of the checkout.
+/// Returns the root directory of decant's Git checkout.
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the lab is in tests/lab").to_owned()
 }

@@ -1,4 +1,4 @@
-//! Plain objects to start from, and ways to read them.
+//! Builds minimal Kubernetes objects as JSON for tests to start from, and provides helpers that read such objects.
 
 use serde_json::{Value, json};
 
@@ -11,32 +11,37 @@ pub const RECORDS: &str = "/apis/decant.dev/v1/drainrecords";
 pub const POLICIES: &str = "/apis/decant.dev/v1/drainpolicies";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/decant-system/leases";
 
-/// Pod annotations that the simulated kubelets obey: milliseconds to become ready, and to stop.
+/// This pod annotation and [`STOP_MS`] tell the simulated kubelets how many milliseconds the pod takes to become ready,
+/// and to stop.
 pub const START_MS: &str = "lab/start-ms";
 pub const STOP_MS: &str = "lab/stop-ms";
-/// Pod annotation: it runs, but is in `CrashLoopBackOff` and never ready.
+/// A pod with this annotation reaches the phase `Running`, but is in `CrashLoopBackOff` and never becomes ready.
 pub const CRASHES: &str = "lab/crashes";
-/// Node annotation: every pod that starts on the node does so.
+/// On a Node with this annotation, every pod that starts behaves as if it had [`CRASHES`]. The pods of a rollout's
+/// steps are exempt.
 pub const CRASHES_PODS: &str = "lab/crashes-pods";
-/// Pod label: the simulated kubelets leave the pod alone, so it never starts or stops.
+/// The simulated kubelets ignore a pod with this label, so the pod never starts or stops.
 pub const INERT: &str = "lab/inert";
-/// Node annotation: any value but `down` and `up` begins a simulated reboot.
+/// Setting this Node annotation begins a simulated reboot. Any value will do except `down` and `up`, which the
+/// simulation uses for the reboot's later phases.
 pub const REBOOT: &str = "lab/reboot";
-/// Node annotation: after a reboot it returns `never`, or `re-imaged` as a new Node.
+/// This Node annotation changes the outcome of a reboot. With `never`, the node stays down. With `re-imaged`, the Node
+/// is deleted and registers again as a new Node.
 pub const AFTER_REBOOT: &str = "lab/after-reboot";
-/// Node annotation prefix, before a container's name: what that container does on this node, in place of its own words.
+/// This prefix and a container's name form a Node annotation. On that Node, the annotation's value replaces the words
+/// in the container's command that tell the simulated kubelet what to do. See [`step`] for the words.
 pub const INSTEAD_OF: &str = "lab/instead-of-";
-/// An image that cannot be pulled.
+/// The simulated kubelets fail to pull this image.
 pub const MISSING_IMAGE: &str = "example.invalid/missing";
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 pub const CSI_DRIVER: &str = "disks.example.com";
 
 pub trait Object {
-    /// With `patch` merged in.
+    /// Returns the object with `patch` applied as a JSON merge patch.
     #[must_use]
     fn with(self, patch: Value) -> Value;
-    /// The text at a JSON pointer, or nothing.
+    /// Returns the string at a JSON pointer, or an empty string if there is no string at the pointer.
     fn text(&self, pointer: &str) -> &str;
     fn each(&self, pointer: &str) -> &[Value];
     fn condition(&self, r#type: &str) -> &Value;
@@ -129,7 +134,7 @@ pub fn ready(status: &str) -> Value {
     json!({"type": "Ready", "status": status, "lastTransitionTime": now, "lastHeartbeatTime": now})
 }
 
-/// The status of a pod whose container keeps failing.
+/// Returns the status of a pod whose container keeps failing.
 pub fn crash_looping() -> Value {
     let container = json!({"name": "main", "ready": false, "state": {"waiting": {"reason": "CrashLoopBackOff"}}});
     json!({"phase": "Running", "conditions": [ready("False")], "containerStatuses": [container]})
@@ -152,13 +157,13 @@ fn pod_spec() -> Value {
     json!({"containers": [{"name": "main", "image": "example.invalid/app"}]})
 }
 
-/// A pod with no controller, bound to `node`.
+/// Returns a pod that has no controller and is bound to `node`.
 pub fn pod(namespace: &str, name: &str, node: &str) -> Value {
     let spec = pod_spec().with(json!({"nodeName": node}));
     object("v1", "Pod", namespace, name).with(json!({"metadata": {"labels": {"app": name}}, "spec": spec}))
 }
 
-/// A Deployment, StatefulSet or DaemonSet whose pods have the label `app: name`.
+/// Returns a Deployment, StatefulSet or DaemonSet whose pods have the label `app: name`.
 pub fn workload(kind: &str, namespace: &str, name: &str, replicas: Option<usize>) -> Value {
     let labels = json!({"app": name});
     let template = json!({"metadata": {"labels": labels}, "spec": pod_spec()});
@@ -166,21 +171,24 @@ pub fn workload(kind: &str, namespace: &str, name: &str, replicas: Option<usize>
         .with(json!({"spec": {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}}))
 }
 
-/// A budget over the pods with the label `app: name`.
+/// Returns a PodDisruptionBudget that selects the pods with the label `app: name`. `limit` supplies `minAvailable` or
+/// `maxUnavailable`.
 pub fn budget(namespace: &str, name: &str, limit: Value) -> Value {
     let spec = limit.with(json!({"selector": {"matchLabels": {"app": name}}}));
     object("policy/v1", "PodDisruptionBudget", namespace, name).with(json!({"spec": spec}))
 }
 
-/// For a pod's spec: it gets past both kinds of cordon, and no other taint.
+/// Returns the fields of a pod spec that tolerate both kinds of cordon, which are `spec.unschedulable` and decant's own
+/// taint. The pod tolerates no other taint.
 pub fn tolerating_cordons() -> Value {
     let tolerations = ["node.kubernetes.io/unschedulable", "decant.dev/cordoned"]
         .map(|key| json!({"key": key, "operator": "Exists"}));
     json!({"tolerations": tolerations})
 }
 
-/// A PersistentVolume that only nodes with `label` can reach, and its claim, bound to each other. No controller binds
-/// volumes here, so the volume's phase is set by [`crate::Lab::create_volume`].
+/// Returns a PersistentVolume that only nodes with the label `key=value` can reach, and a PersistentVolumeClaim. The
+/// two are bound to each other. The lab runs no controller that binds volumes, so [`crate::Lab::create_volume`] sets
+/// their phase.
 pub fn volume(namespace: &str, claim: &str, (key, value): (&str, &str)) -> [Value; 2] {
     let (name, size, modes) = (format!("{namespace}-{claim}"), json!({"storage": "10Gi"}), ["ReadWriteOnce"]);
     let terms = json!([{"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}]);
@@ -198,7 +206,7 @@ pub fn volume(namespace: &str, claim: &str, (key, value): (&str, &str)) -> [Valu
     [volume, claim]
 }
 
-/// For a pod's spec.
+/// Returns the fields of a pod spec that give the pod a volume for the PersistentVolumeClaim `claim`.
 pub fn mounting(claim: &str) -> Value {
     json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]})
 }
@@ -207,15 +215,25 @@ pub fn machine(node: &str) -> Value {
     object("decant.dev/v1", "Machine", "", node).with(json!({"spec": {"nodeName": node}}))
 }
 
-/// A rollout's step on the host. The simulated kubelets know the words `reboot`, `hang` and `exit CODE OUTPUT`. With
-/// `reboot-unreported`, the host goes down before the kubelet has reported the pod as running. With `rejected` the node is
-/// full, and with `no-image` the pull fails. With `no-image-until-stopped`, the pull succeeds just as the pod is ended. A
-/// command that is given as a path does not exist.
+/// Returns a NodeRollout step that runs on the host. `words` tells the simulated kubelet what the step's container
+/// does:
+///
+/// - `reboot` reboots the node.
+/// - `hang` keeps the container running forever.
+/// - `exit CODE OUTPUT` ends the container with the given exit code and termination message.
+/// - `reboot-unreported` takes the host down before the kubelet has reported the pod as running.
+/// - `rejected` makes the kubelet reject the pod because the node is full.
+/// - `no-image` makes the image pull fail.
+/// - `no-image-until-stopped` makes the image pull fail at first, and succeed just as the pod is being stopped.
+///
+/// If a test replaces a step's command with an absolute path, the container fails to start as if the program did not
+/// exist.
 pub fn step(words: &str) -> Value {
     json!({"image": "example.invalid/step", "host": true, "command": ["simulate", words]})
 }
 
-/// Unless `spec` says otherwise, its work needs no reboot.
+/// Returns a NodeRollout that selects the nodes with `labels`. The rollout's work needs no reboot, unless `spec` says
+/// otherwise.
 pub fn rollout(name: &str, labels: Value, spec: Value) -> Value {
     object("decant.dev/v1", "NodeRollout", "", name)
         .with(json!({"spec": {"reboot": false}}))
@@ -226,7 +244,8 @@ pub fn drain(name: &str, node: &str) -> Value {
     object("decant.dev/v1", "NodeDrain", "", name).with(json!({"spec": {"nodeName": node}}))
 }
 
-/// All of a Node that decant might change.
+/// Returns the parts of a Node that decant might change: the spec, the labels, the annotations and the types of the
+/// conditions.
 pub fn marks(node: &Value) -> Value {
     let conditions: Vec<_> = node.each("/status/conditions").iter().map(|condition| &condition["type"]).collect();
     json!([node["spec"], node["metadata"]["labels"], node["metadata"]["annotations"], conditions])

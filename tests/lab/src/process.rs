@@ -1,4 +1,5 @@
-//! Child processes and a scratch folder that cannot outlive this process, however it ends.
+//! Manages child processes and a scratch folder. Neither can outlive the current process, no matter how the current
+//! process ends.
 
 use std::{
     fs::{self, File},
@@ -13,8 +14,9 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 pub use rustix::process::Signal;
 
-/// Keeps a list of live process ids from its input. When that closes, as it does even on SIGKILL, it ends them and
-/// removes the folder.
+/// A shell script that cleans up after the current process. The script keeps a list of the live child processes, from
+/// the lines `+ PID` and `- PID` on its standard input. The input closes when the current process ends, even by
+/// SIGKILL, and the script then kills the listed processes and removes the scratch folder.
 const UNDERTAKER: &str = r#"
 trap '' INT TERM HUP
 live=
@@ -34,7 +36,8 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Result<Arc<Self>> {
-        // etcd syncs every write, so memory is far quicker than a disk. A container's 64 MB of it is too small.
+        // etcd syncs every write, so it runs much faster in `/dev/shm` than on a disk. A container's default `/dev/shm`
+        // of 64 MB is too small, however, so the free space is checked first.
         let is_roomy =
             |folder: &&Path| rustix::fs::statvfs(*folder).is_ok_and(|space| space.f_bavail * space.f_frsize > 2 << 30);
         let parent = Some(Path::new("/dev/shm")).filter(is_roomy).map_or_else(std::env::temp_dir, Path::to_owned);
@@ -54,7 +57,7 @@ impl Sandbox {
         Ok(self.path(name))
     }
 
-    /// Starts `command`, with its output in a log of its own.
+    /// Starts `command`, and sends its standard output and standard error to a new log file in the sandbox.
     pub fn spawn(self: &Arc<Self>, name: &str, command: &mut Command) -> Result<Process> {
         let log = self.path(&format!("{name}-{:08x}.log", fastrand::u32(..)));
         let output = File::create(&log)?;
@@ -73,12 +76,12 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        // Waiting closes its input.
+        // `wait` closes the cleanup script's standard input, which makes the script clean up and exit.
         let _ = self.undertaker.get_mut().wait();
     }
 }
 
-/// Killed when dropped.
+/// A child process that is killed when this value is dropped.
 pub struct Process {
     child: Mutex<Child>,
     log: PathBuf,
@@ -105,7 +108,7 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         let child = &mut *self.child.lock();
-        // Once it has been reaped, its id may be another process's.
+        // Only a running child is signalled. Once a child has been reaped, its PID may belong to another process.
         if matches!(child.try_wait(), Ok(None)) {
             let _ = rustix::process::kill_process(rustix::process::Pid::from_child(child), signal);
         }

@@ -1,4 +1,5 @@
-//! A real Prometheus on loopback, under TLS, that scrapes nothing and has the alerts that it is told to.
+//! Runs a real Prometheus on loopback, with TLS. This Prometheus scrapes nothing, and its alert fires when a test says
+//! so.
 
 use std::{path::PathBuf, process::Command, sync::Arc};
 
@@ -15,7 +16,7 @@ use crate::{
 
 pub struct Prometheus {
     pub url: String,
-    /// The authority of its certificate.
+    /// The file with the certificate of the CA that signed Prometheus's serving certificate.
     pub ca_file: PathBuf,
     command: Command,
     process: Option<Process>,
@@ -23,7 +24,7 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// It is not started yet.
+    /// Configures a Prometheus without starting it. Call [`Prometheus::start`] to start the process.
     pub fn new(lab: &Lab) -> Result<Self> {
         let (sandbox, address) = (lab.sandbox.clone(), format!("127.0.0.1:{}", free_port()));
         let config = json!({"global": {"evaluation_interval": "1s"}, "rule_files": [sandbox.path("alerts.json")]});
@@ -52,7 +53,7 @@ impl Prometheus {
         self.process.iter().for_each(|process| process.signal(signal));
     }
 
-    /// Has the critical alert `DiskOnFire` start or stop firing, within a few seconds.
+    /// Makes the critical alert `DiskOnFire` start or stop firing. The change takes effect within a few seconds.
     pub fn set_firing(&self, is_firing: bool) -> Result<()> {
         let expr = if is_firing { "vector(1)" } else { "vector(1) > 1" };
         let alert = json!({"alert": "DiskOnFire", "expr": expr, "labels": {"severity": "critical"}});

@@ -1,4 +1,5 @@
-//! A proxy on loopback between decant and the API server, which can fail in the ways that networks and servers do.
+//! Runs a proxy on loopback between decant and the API server. A test uses the proxy to inject the failures that real
+//! networks and servers have.
 
 use std::{sync::Arc, time::Instant};
 
@@ -27,7 +28,7 @@ pub struct Call {
     pub method: String,
     pub uri: String,
     pub is_dry_run: bool,
-    /// Null unless it is JSON.
+    /// The request's body, or null if the body is not JSON.
     pub body: serde_json::Value,
 }
 
@@ -47,27 +48,29 @@ impl Call {
 
 pub enum Fault {
     None,
-    /// Answers with this status, and passes nothing on.
+    /// The proxy responds with this HTTP status, and does not forward the request.
     Status(u16),
-    /// Closes the connection, and passes nothing on.
+    /// The proxy closes the connection, and does not forward the request.
     Refuse,
-    /// Never answers, and passes nothing on.
+    /// The proxy never responds, and does not forward the request.
     Stall,
-    /// Passes the request on, and closes the connection instead of answering.
+    /// The proxy forwards the request, and then closes the connection instead of responding.
     LoseReply,
-    /// The same, but calls back in between.
+    /// The proxy acts as for `LoseReply`, but calls the function after the API server has responded and before the
+    /// connection is closed.
     LoseReplyAfter(Box<dyn FnOnce() + Send>),
-    /// Passes the request and the answer on, and closes the connection instead of ending the answer.
+    /// The proxy forwards the request and the response, but closes the connection instead of ending the response
+    /// properly.
     LoseEnd,
-    /// Answers with this many mebibytes that have no line break, and passes nothing on.
+    /// The proxy responds with this many mebibytes that contain no line break, and does not forward the request.
     Flood(usize),
-    /// Passes the request on without its parameter `continue`, and with pages of one object.
+    /// The proxy forwards the request without its `continue` parameter, and with a page size of one object.
     DropContinue,
 }
 
 type Rule = Box<dyn FnMut(&Call) -> Fault + Send>;
 
-/// Which watches deliver nothing.
+/// Selects the watches whose events the proxy holds back.
 enum Stalled {
     None,
     Mentioning(String),
@@ -88,17 +91,18 @@ pub struct Proxy {
 }
 
 impl Lab {
-    /// Requests go on as decant's ServiceAccount.
+    /// Starts a plain HTTP/1 proxy that forwards requests with the token of decant's ServiceAccount.
     pub fn proxy(&self) -> Result<Proxy> {
         self.proxy_as(&self.account_token("decant-system", "decant")?)
     }
 
-    /// The same with TLS and HTTP/2. Where a fault closes the connection, it resets the request's stream instead.
+    /// Starts a proxy as [`Lab::proxy`] does, but with TLS and HTTP/2. A fault that would close the connection resets
+    /// only the request's stream instead.
     pub fn http2_proxy(&self) -> Result<Proxy> {
         self.start_proxy(&self.account_token("decant-system", "decant")?, Some(self.tls.acceptor(&["h2"])?))
     }
 
-    /// Requests go on with this token.
+    /// Starts a plain HTTP/1 proxy that forwards requests with `token`, in place of the client's own credentials.
     pub fn proxy_as(&self, token: &str) -> Result<Proxy> {
         self.start_proxy(token, None)
     }
@@ -138,17 +142,19 @@ impl Proxy {
         *self.shared.rule.lock() = Box::new(rule);
     }
 
-    /// Holds back the events of the watches whose URI has `text` in it, until [`Proxy::heal`].
+    /// Holds back the events of the watches whose URI contains `text`, until [`Proxy::heal`] is called.
     pub fn stall_watches(&self, text: &str) {
         self.shared.stalled.send_replace(Stalled::Mentioning(text.to_owned()));
     }
 
-    /// The same for the watches that are open now, but not for their successors.
+    /// Holds back the events of the watches that are open now, until [`Proxy::heal`] is called. Watches that are opened
+    /// later are not affected.
     pub fn stall_open_watches(&self) {
         self.shared.stalled.send_replace(Stalled::OpenedBefore(Instant::now()));
     }
 
-    /// Leaves every connection that is open now open and silent for good, as a load balancer that lost its state does.
+    /// Makes every connection that is open now permanently silent without closing it, as happens when a load balancer
+    /// loses its state.
     pub fn silence_open_connections(&self) {
         self.shared.silence.notify_waiters();
     }
@@ -165,7 +171,7 @@ async fn serve(socket: TcpStream, http2: Option<TlsAcceptor>, shared: Arc<Shared
         return Ok(http1::Builder::new().serve_connection(TokioIo::new(socket), service).await?);
     };
     let socket = TokioIo::new(tls.accept(socket).await?);
-    // As many streams as the API server allows.
+    // The proxy allows as many concurrent streams on a connection as the API server does.
     let connection =
         http2::Builder::new(TokioExecutor::new()).max_concurrent_streams(100).serve_connection(socket, service);
     Ok(connection.await?)
@@ -176,7 +182,7 @@ async fn relay(
     request: http::Request<Incoming>,
 ) -> Result<http::Response<UnsyncBoxBody<Bytes, kube::Error>>> {
     let (mut head, body) = request.into_parts();
-    // HTTP/2 has the proxy's own address in it.
+    // The URI of an HTTP/2 request includes the proxy's own address, so only the path and the query are forwarded.
     (head.uri, head.version) =
         (head.uri.path_and_query().map_or("/", |path| path.as_str()).parse()?, http::Version::HTTP_11);
     let body = body.collect().await?.to_bytes();

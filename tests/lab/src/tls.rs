@@ -1,4 +1,5 @@
-//! One authority, and one certificate for everything that listens on loopback.
+//! Generates a certificate authority, and a single serving certificate that all of a lab's TLS servers on loopback
+//! share.
 
 use std::sync::Arc;
 
@@ -34,7 +35,7 @@ impl Tls {
         BASE64_STANDARD.encode(&self.authority)
     }
 
-    /// `protocols` are those that it offers through ALPN.
+    /// Returns a TLS acceptor that presents the serving certificate, and offers `protocols` through ALPN.
     pub fn acceptor(&self, protocols: &[&str]) -> Result<TlsAcceptor> {
         let key = rustls::pki_types::PrivatePkcs8KeyDer::from(self.key.serialize_der());
         let mut config = rustls::ServerConfig::builder_with_provider(provider().into())

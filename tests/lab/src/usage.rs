@@ -1,4 +1,4 @@
-//! What a process uses, as Linux counts it.
+//! Reads a process's use of CPU, memory and file descriptors from Linux's `/proc`.
 
 use std::fs;
 

@@ -1,17 +1,21 @@
-//! Waiting on conditions.
+//! Polls until a condition is true, so that a test does not have to sleep for a fixed time.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-/// Only a failure takes this long. It is generous, since many control planes may share two cores.
+/// How long a wait lasts before it times out. Only a failing test waits this long. The limit is generous, because many
+/// control planes may share two CPU cores.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
+/// Calls `check` repeatedly until it returns a value or an error, or until [`PATIENCE`] has passed. `what` names the
+/// awaited condition in the timeout error.
 pub fn until<T>(what: &str, check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     until_after(Duration::ZERO, what, check)
 }
 
-/// For something that may rightly take `delay`.
+/// Waits as [`until`] does, for a condition that may legitimately take `delay` to become true. The timeout is longer by
+/// `delay`.
 pub fn until_after<T>(delay: Duration, what: &str, mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let started = Instant::now();
     loop {

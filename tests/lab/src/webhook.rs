@@ -1,4 +1,5 @@
-//! A real admission webhook, on loopback.
+//! Serves real admission webhooks on loopback and registers them with the lab's API server, so that a test can deny,
+//! change or delay requests.
 
 use std::{net::TcpListener, time::Duration};
 
@@ -19,9 +20,10 @@ const PROBE: &str = "lab-probe";
 pub enum Reply {
     Allow,
     Deny(u16, String),
-    /// Sets the field at this JSON pointer. For writes, not evictions.
+    /// The webhook allows the request and sets the field at this JSON pointer. This reply works for writes to objects,
+    /// and not for evictions, whose webhook is a validating webhook.
     Set(&'static str, Value),
-    /// Answers with an HTTP error, as a webhook that is down would.
+    /// The webhook responds with an HTTP error, as a webhook that is down would.
     Fail,
 }
 
@@ -29,17 +31,19 @@ pub trait Judge: Fn(&str) -> Reply + Send + Sync + 'static {}
 
 impl<F: Fn(&str) -> Reply + Send + Sync + 'static> Judge for F {}
 
-/// Serves until it is dropped.
+/// An admission webhook that is served until this value is dropped.
 pub struct Webhook(#[expect(dead_code, reason = "held for its drop")] Server);
 
 impl Lab {
-    /// Puts `judge`, which gets the pod's name, before the evictions of a namespace. Returns once it is in force.
+    /// Registers a validating webhook for the evictions in `namespace`. `judge` receives the pod's name and decides the
+    /// reply. Returns once the API server is calling the webhook.
     pub fn eviction_webhook(&self, namespace: &str, judge: impl Judge) -> Result<Webhook> {
         let (scope, path, probe) = evictions_of(namespace);
         self.webhook("Validating", namespace, scope, &path, &probe, judge)
     }
 
-    /// The same with a webhook that never answers, for as long as the result is kept.
+    /// Registers a webhook as [`Lab::eviction_webhook`] does, but this webhook never responds. Evictions hang for as
+    /// long as the caller keeps the returned listener.
     pub fn hanging_eviction_webhook(&self, namespace: &str) -> Result<TcpListener> {
         let (listener, (scope, path, probe)) = (TcpListener::bind("127.0.0.1:0")?, evictions_of(namespace));
         let scope = scope.with(json!({"timeoutSeconds": 30}));
@@ -50,7 +54,9 @@ impl Lab {
         Ok(listener)
     }
 
-    /// The same for writes to objects of the kind of `example` that have the label `scene` with this value.
+    /// Registers a mutating webhook for creates and updates of the objects that have the same kind as `example`, and
+    /// whose label `scene` has the given value. `judge` receives the object's name and decides the reply. Returns once
+    /// the API server is calling the webhook.
     pub fn write_webhook(&self, example: &Value, scene: &str, judge: impl Judge) -> Result<Webhook> {
         let collection = objects::collection_of(example);
         let scope = json!({
@@ -94,7 +100,8 @@ impl Lab {
     }
 }
 
-/// A webhook's scope, and the path and body of a request that falls in it.
+/// Returns the rules and the selector of a webhook for the evictions in `namespace`, followed by the path and the body
+/// of a probe request that they match.
 fn evictions_of(namespace: &str) -> (Value, String, Value) {
     let scope = json!({
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/eviction"], "operations": ["CREATE"]}],

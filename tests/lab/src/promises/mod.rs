@@ -1,7 +1,9 @@
-//! decant's promises, checked against the watches and the audit log rather than taken from its own status.
+//! Checks decant's safety guarantees, which the tests call promises. The evidence comes from the lab's own watches and
+//! from the audit log, so the checks do not have to trust the status that decant reports.
 //!
-//! What changes between decant's last read and its write is late, not overlooked. The object's version before that
-//! write bounds when the read was.
+//! The cluster can change between decant's last read and the write that is based on that read. decant cannot have seen
+//! such a change, so the checks do not count the change as overlooked. The exact time of the read is unknown, but the
+//! read came after the previous version of the object that decant wrote.
 
 mod rollouts;
 
@@ -18,9 +20,12 @@ use crate::{
     objects::{CONTROL_PLANE, Object},
 };
 
-/// `history` has Nodes, pods, NodeDrains and Machines. While it was recorded, nobody but decant may have cordoned or
-/// deleted a Node, no request may have asked for pods to be deleted, and every pod that tolerates a cordon must have had
-/// a controller that replaces it.
+/// Checks the promises of drains and of Machine deletions against `history` and against decant's `requests`. `history`
+/// must record Nodes, pods, NodeDrains and Machines.
+///
+/// The checks assume three things about the time in which `history` was recorded. Nobody but decant cordoned or deleted
+/// a Node. No drain was asked to delete pods instead of evicting them. Every pod that tolerates a cordon had a
+/// controller that replaces the pod.
 pub fn check(history: &History, requests: &[Request]) -> Result<()> {
     let mut witness = Witness::default();
     history.replay(|change, world| {
@@ -30,7 +35,7 @@ pub fn check(history: &History, requests: &[Request]) -> Result<()> {
             "NodeDrain" => witness.see_drain(object, world)?,
             "Machine" if object["metadata"]["namespace"].is_string() => witness.see_foreign_machine(object, world)?,
             "Machine" => witness.see_machine(object, world)?,
-            // A Node without a Machine is one that a test removes itself.
+            // A bystander Node has no Machine. The test deletes such a Node itself, so decant is not responsible.
             "Node" if change.deleted && object.name().starts_with("bystander") => {}
             "Node" if change.deleted => witness.see_removal(object, world)?,
             "Node" => witness.see_node(change, world)?,
@@ -42,7 +47,8 @@ pub fn check(history: &History, requests: &[Request]) -> Result<()> {
     requests.iter().try_for_each(check_request)
 }
 
-/// Checks that no more than `most` of the nodes with `label` were ever held at once, none of which was dead.
+/// Checks that decant never had more than `most` of the nodes with the label `key=value` out of service at once. The
+/// check assumes that none of those nodes was dead.
 pub fn check_pace(history: &History, (key, value): (&str, &str), most: usize) -> Result<()> {
     history.replay(|change, world| {
         if change.object["metadata"]["labels"][key] == value {
@@ -54,19 +60,22 @@ pub fn check_pace(history: &History, (key, value): (&str, &str), most: usize) ->
     })
 }
 
-/// Objects are known by UID, and moments by etcd's revision.
+/// What the checks remember while they replay the history. The maps and sets are keyed by UID, and each moment is an
+/// etcd revision.
 #[derive(Default)]
 struct Witness {
     previous: HashMap<String, Change>,
     first_nodes: HashMap<String, Value>,
     bound_at: HashMap<String, u64>,
     unready_since: HashMap<String, u64>,
-    /// For each Node that has been unreachable and is no longer, when that ended.
+    /// For each Node that has recovered from being unreachable, the revision of its latest recovery.
     reachable_since: HashMap<String, u64>,
     finished: HashSet<String>,
-    /// For each Machine past the point of no return, its version before that.
+    /// For each Machine that has passed the point of no return, the revision of its last version before that point. The
+    /// point of no return is when decant begins to delete the infrastructure or the Node.
     cleared_after: HashMap<String, u64>,
-    /// Pods that tolerate a cordon and have left, whose controllers have not had another bound since.
+    /// The terminating or deleted pods that tolerate a cordon, and whose controller has had no other pod bound to a
+    /// node since. The replacement for such a pod could still be scheduled to the cordoned node.
     unreplaced: Vec<Value>,
 }
 
@@ -78,11 +87,13 @@ fn is_excluded(machine: &Value) -> bool {
     annotations(machine).any(|key| key.ends_with("/exclude-node-draining"))
 }
 
+/// Returns whether decant has taken the node out of service.
 fn is_held(node: &Value) -> bool {
     node["metadata"]["annotations"]["decant.dev/held-since"].is_string()
 }
 
-/// The lab's API server has the true time, whatever the clock of decant's host says.
+/// Checks that a NodeDrain's `admittedAt` lies between its creation and the present. The lab's API server always has
+/// the true time, even when a test has stepped the clock that decant sees.
 fn check_clock(drain: &Value) -> Result<()> {
     let time = |pointer| drain.text(pointer).parse::<DateTime<Utc>>().ok();
     let Some((created, admitted)) = time("/metadata/creationTimestamp").zip(time("/status/admittedAt")) else {
@@ -101,7 +112,8 @@ fn is_unreachable(node: &Value) -> bool {
     node.condition("Ready")["status"] == "Unknown"
 }
 
-/// Whether the node has not been Ready for five minutes. A shorter spell excuses it from nothing.
+/// Returns whether the node has been other than Ready for at least five minutes. A shorter outage exempts the node from
+/// none of the checks.
 fn is_dead(node: &Value) -> bool {
     let since = node.condition("Ready").text("/lastTransitionTime").parse::<DateTime<Utc>>();
     !node.is("Ready") && since.is_ok_and(|since| Utc::now() - since >= TimeDelta::minutes(5))
@@ -111,6 +123,8 @@ fn is_control_plane(node: &Value) -> bool {
     !node["metadata"]["labels"][CONTROL_PLANE].is_null()
 }
 
+/// Returns whether a drain leaves the pod on its node. A drain leaves DaemonSet pods, pods that are labelled to be
+/// skipped, and the pods that run a rollout's steps.
 fn stays(pod: &Value) -> bool {
     pod.text("/metadata/ownerReferences/0/kind") == "DaemonSet"
         || pod["metadata"]["labels"]["decant.dev/drain"] == "skip"
@@ -123,7 +137,8 @@ fn tolerates_cordons(pod: &Value) -> bool {
         .any(|toleration| ["", "node.kubernetes.io/unschedulable"].contains(&toleration.text("/key")))
 }
 
-/// Those that hold up the drain of `node`.
+/// Returns the pods that keep a drain of `node` from finishing. A terminating pod on an unreachable node does not
+/// count, because no kubelet can confirm that the pod has stopped.
 fn pods_in_the_way<'a>(node: &'a Value, world: &'a World) -> impl Iterator<Item = &'a Value> {
     world.all("Pod").filter(|pod| {
         pod["spec"]["nodeName"] == node.name() && !stays(pod) && !(is_unreachable(node) && pod.is_deleting())
@@ -135,12 +150,14 @@ impl Witness {
         self.previous.get(object.uid()).map_or(0, |change| change.revision)
     }
 
-    /// Whether a read of `node` after the revision `read_after` may have shown it unreachable.
+    /// Returns whether a read of `node` at some time after the revision `read_after` could have shown the node as
+    /// unreachable.
     fn may_have_been_unreachable(&self, node: &Value, read_after: u64) -> bool {
         is_unreachable(node) || self.reachable_since.get(node.uid()).is_some_and(|since| *since > read_after)
     }
 
-    /// The pods on `node` that such a read should have waited for.
+    /// Returns the pods on `node` that decant should have waited for, given that decant read the node after the
+    /// revision `read_after`. Terminating pods do not count if that read could have shown the node as unreachable.
     fn overlooked<'a>(&self, node: &'a Value, read_after: u64, world: &'a World) -> impl Iterator<Item = &'a Value> {
         let waits_for_ends = !self.may_have_been_unreachable(node, read_after);
         pods_in_the_way(node, world).filter(move |pod| waits_for_ends || !pod.is_deleting())
@@ -161,7 +178,12 @@ impl Witness {
         }
     }
 
-    /// `read_after` is a revision that decant's last look at the control plane came after.
+    /// Checks that it was safe to finish the drain of `node`, or to take its Machine past the point of no return. If
+    /// `node` is a control-plane node and is not dead, all control-plane nodes must have been Ready. In addition, each
+    /// pod that tolerates a cordon and has left the node must have had its replacement bound.
+    ///
+    /// decant's last read of the control-plane nodes came after the revision `read_after`, so only a node that was
+    /// already not Ready before that revision counts against decant.
     fn check_all_clear(&self, node: &Value, read_after: u64, world: &World) -> Result<()> {
         let is_down = |peer: &&Value| {
             is_control_plane(peer) && self.unready_since.get(peer.uid()).is_some_and(|since| *since < read_after)
@@ -169,7 +191,7 @@ impl Witness {
         if let Some(peer) = world.all("Node").find(is_down).filter(|_| is_control_plane(node) && !is_dead(node)) {
             bail!("control-plane node {} was let go while {} was not Ready", node.name(), peer.name());
         }
-        // A drain stops waiting for the replacements of a node's pods when it finds the node unreachable.
+        // A drain stops waiting for the replacements of a node's pods once decant finds the node unreachable.
         let is_awaited = |pod: &&Value| {
             pod["spec"]["nodeName"] == node.name() && !self.may_have_been_unreachable(node, self.bound_at[pod.uid()])
         };
@@ -227,7 +249,8 @@ impl Witness {
         Ok(())
     }
 
-    /// One of OpenShift's, whose own controller ends the host once decant's hook is off.
+    /// Checks that decant removes its pre-drain hook from an OpenShift Machine only when the Machine is being deleted
+    /// and its node is drained. OpenShift's own controller deletes the infrastructure once the hook is removed.
     fn see_foreign_machine(&self, machine: &Value, world: &World) -> Result<()> {
         let is_hooked = |machine: &Value| !machine.each("/spec/lifecycleHooks/preDrain").is_empty();
         let previous = self.previous.get(machine.uid());
@@ -298,6 +321,8 @@ impl Witness {
     }
 }
 
+/// Checks that decant never deletes a pod directly, which would bypass the pod's PodDisruptionBudget. Also checks that
+/// each eviction, deletion, patch and update has a UID or `resourceVersion` precondition.
 fn check_request(request: &Request) -> Result<()> {
     ensure!(!request.is("delete", "pods"), "a pod was deleted past its budget: {}", request.uri);
     let guard = match (request.verb.as_str(), request.is_eviction()) {
@@ -306,7 +331,8 @@ fn check_request(request: &Request) -> Result<()> {
         ("patch" | "update", _) => "/metadata/resourceVersion",
         _ => return Ok(()),
     };
-    // The body of a request that was turned away early is not recorded.
+    // Only successful requests are checked, because the audit log has no body for a request that the API server
+    // rejected early.
     ensure!(
         !request.succeeded() || !request.body.text(guard).is_empty(),
         "{} {} went by name alone",

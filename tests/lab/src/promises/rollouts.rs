@@ -1,4 +1,5 @@
-//! The promises of rollouts: work runs once, on an empty node, and the node returns only on proof.
+//! Checks the guarantees of a NodeRollout: the work runs once on each node, it runs only on a drained node, and the
+//! node returns to service only when there is proof that the node has come back.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,11 +9,12 @@ use serde_json::Value;
 use super::{is_held, pods_in_the_way};
 use crate::{history::History, objects::Object};
 
-/// Node annotation that the command of an outside worker sets, to another value at each run.
+/// A Node annotation that records the runs of an outside worker, which is a program other than decant's controller that
+/// does a rollout's work. The worker's command sets the annotation to a different value on each run.
 pub const WORKED: &str = "lab/worked";
 
-/// For a rollout whose work reboots its hosts, and which nothing was meant to fail. `history` has Nodes and pods. Returns
-/// the nodes in the order in which they were worked on.
+/// Checks a rollout whose work step reboots each host, and in which no failure was intended. `history` must record
+/// Nodes and pods. Returns the names of the nodes in the order in which their work started.
 pub fn check_reboots(history: &History, rollout: &str) -> Result<Vec<String>> {
     let (mut order, mut pods, mut boots) = (Vec::new(), HashSet::new(), HashMap::new());
     history.replay(|change, world| {
@@ -30,7 +32,8 @@ pub fn check_reboots(history: &History, rollout: &str) -> Result<Vec<String>> {
             boots.insert(name.clone(), node["status"]["nodeInfo"]["bootID"].clone());
             order.push(name);
         }
-        // A node may stop being Ready again between its proof and its uncordon, which no controller can rule out.
+        // A node only has to have been Ready at some moment after its reboot. It may stop being Ready again between
+        // that proof and its uncordon, which no controller can rule out.
         for node in world.all("Node") {
             let Some(before) = boots.get(node.name()) else { continue };
             let is_agent = |pod: &&Value| {
@@ -49,8 +52,8 @@ pub fn check_reboots(history: &History, rollout: &str) -> Result<Vec<String>> {
     Ok(order)
 }
 
-/// For the nodes with `label`, whose work sets [`WORKED`] and reboots them. `retries` has, by node, how often a person has
-/// asked for the work again.
+/// Checks the nodes with the label `key=value`, whose work is done by an outside worker that sets [`WORKED`] and
+/// reboots the node. `retries` says, for each node name, how many times a person has asked for the work to be repeated.
 pub fn check_outside_work(
     history: &History,
     (key, value): (&str, &str),
@@ -59,7 +62,7 @@ pub fn check_outside_work(
     #[derive(Default)]
     struct Host {
         runs: Vec<Value>,
-        /// The boot in which the latest run began.
+        /// The node's boot ID at the time when the latest run began.
         boot_id: Value,
         was_asked: bool,
     }

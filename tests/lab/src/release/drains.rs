@@ -1,4 +1,5 @@
-//! Drains that are under way for the command line, for Machines and for each protocol, and one that has been released.
+//! Creates drains for the recording of a release. The drains that are still in progress are requested from the command
+//! line, by Machines and through each annotation protocol. One further drain has already been released.
 
 use anyhow::Result;
 use serde_json::json;
@@ -9,7 +10,8 @@ use crate::{
     wait,
 };
 
-/// The drain leaves a DrainRecord with a user, a reason and an evicted pod.
+/// Drains a node and releases the node again. The drain leaves a DrainRecord that has a user, a reason and an evicted
+/// pod.
 pub fn release_one(recorder: &Recorder) -> Result<()> {
     let api = &recorder.lab.api;
     api.create(&objects::node("released"))?;
@@ -40,7 +42,7 @@ pub fn bring_about(recorder: &Recorder) -> Result<()> {
     for budget in budgets {
         recorder.until(&budget.path(), |budget| budget["status"]["currentHealthy"] == 1)?;
     }
-    // A node that starts nothing, so that the surge's replacement stays unready.
+    // The Node `spare` is unreachable and starts no pods, so the replacement pod that the surge creates stays unready.
     let unready = |status| json!({"status": {"conditions": [objects::ready(status)]}});
     api.create(&objects::node("spare").with(metadata("labels", json!({"pool": "web"}))).with(unready("Unknown")))?;
     api.create(&objects::node("preserved").with(unready("False")))?;

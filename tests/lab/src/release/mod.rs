@@ -1,4 +1,6 @@
-//! What a release stored in mid-flight, and the names that it had. Both are kept under `tests/releases`.
+//! Records a release of decant, so that later builds can be tested for compatibility with the release. A recording has
+//! the objects that the release stored while its work was in progress, and the public names that the release exposed.
+//! Both are kept under `tests/releases`.
 
 mod drains;
 mod recorder;
@@ -20,17 +22,18 @@ use crate::{Lab, Options, foreign::MachineApi};
 
 pub const STORED: &str = "stored.jsonl";
 pub const SURFACE: &str = "surface.txt";
-/// What the controller runs with, both when a release is recorded and when it is carried on.
+/// The controller runs with these flags both when a release is recorded, and when a later build continues the recorded
+/// work.
 pub const FLAGS: &[&str] =
     &["--annotation-protocols=openshift,deckhouse", "--serve-machines=openshift", "--lease-duration=5s"];
-/// The other system whose Machines are recorded. They are in the namespace `default`.
+/// The system other than decant whose Machines are in a recording. Its Machines are in the namespace `default`.
 pub const FOREIGN: MachineApi = MachineApi::OpenShift;
 
 pub fn folder() -> PathBuf {
     crate::repository().join("tests/releases")
 }
 
-/// Adds to the usual install the rights and the kinds that a recording needs.
+/// Adds the RBAC permissions and the CRDs that a recording needs to the default install.
 pub fn prepare(lab: &Lab) -> Result<()> {
     lab.kubectl(&["apply", "-k", "config/surge/"])?;
     lab.kubectl(&["apply", "-k", "config/rollouts/"])?;
@@ -38,7 +41,8 @@ pub fn prepare(lab: &Lab) -> Result<()> {
     lab.install_machine_api(FOREIGN)
 }
 
-/// Each Node is named for what is under way on it.
+/// Records the binary `decant` under the name `release`. Each Node in the recording is named after what is in progress
+/// on that Node.
 pub fn record(decant: &Path, release: &str) -> Result<()> {
     let lab = Lab::start(Options { install: true, ..Options::default() })?;
     prepare(&lab)?;

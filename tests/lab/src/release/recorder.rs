@@ -1,4 +1,4 @@
-//! What each part of a recording is brought about with.
+//! Provides the helpers with which each part of a release's recording sets up its objects and waits for their state.
 
 use std::path::Path;
 
@@ -42,7 +42,8 @@ impl Recorder<'_> {
         })
     }
 
-    /// The node gets a pod that a budget never lets go. Both have the node's name.
+    /// Creates a pod on the node, and a PodDisruptionBudget that never allows the pod's eviction. Both objects are
+    /// named after the node.
     pub fn block(&self, node: &str) -> Result<()> {
         self.lab.api.create(&objects::pod("default", node, node))?;
         let budget = self.lab.api.create(&objects::budget("default", node, json!({"minAvailable": 1})))?;

@@ -1,4 +1,5 @@
-//! Removals that have stopped halfway: of another system's Machine, by an undo, and for a local volume.
+//! Creates unfinished node removals for the recording of a release: the deletion of an OpenShift Machine, an
+//! interrupted `decant undo`, and a deletion that is waiting because of a local volume.
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -13,7 +14,8 @@ use crate::{
     proxy::Fault,
 };
 
-/// The Machine `foreign` is deleted, and a budget blocks its drain. The Machine `served` only has decant's hook.
+/// Creates two OpenShift Machines. The Machine `foreign` is being deleted, and a PodDisruptionBudget blocks its drain.
+/// The Machine `served` is not being deleted, and only has decant's pre-drain hook.
 pub fn drain_a_foreign_machine(recorder: &Recorder) -> Result<()> {
     let (lab, api) = (recorder.lab, &recorder.lab.api);
     let _owner = lab.run_machine_controller(FOREIGN, "default", lab);
@@ -29,7 +31,9 @@ pub fn drain_a_foreign_machine(recorder: &Recorder) -> Result<()> {
     recorder.await_drain("foreign", "Blocked", 1)
 }
 
-/// The Machine `undone` is gone, and only its copy has its hooks, of which there is one in each spelling.
+/// Interrupts `decant undo` after the deleted Machine `undone` has disappeared, and before the Machine is created
+/// again. Only the temporary copy `undone-undo` then has the Machine's hooks. One hook is written as an annotation and
+/// the other in `spec.lifecycleHooks`, so that the recording covers both forms.
 pub fn cut_an_undo_off(recorder: &Recorder) -> Result<()> {
     let (lab, api) = (recorder.lab, &recorder.lab.api);
     api.create(&objects::node("undone"))?;
@@ -52,7 +56,8 @@ pub fn cut_an_undo_off(recorder: &Recorder) -> Result<()> {
     Ok(())
 }
 
-/// The Machine `storing` is deleted, and a policy holds its drain for a volume that no other node can reach.
+/// Deletes the Machine `storing`. A DrainPolicy keeps the Machine's drain waiting, because the node has a
+/// PersistentVolume that no other node can reach.
 pub fn protect_a_volume(recorder: &Recorder) -> Result<()> {
     let (lab, api) = (recorder.lab, &recorder.lab.api);
     let only_it = ("kubernetes.io/hostname", "storing");

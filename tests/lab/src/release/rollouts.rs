@@ -1,4 +1,5 @@
-//! A rollout in each stage. Each selects the nodes whose names begin with its own.
+//! Creates a NodeRollout in each stage, for the recording of a release. Each rollout selects the Nodes whose names
+//! begin with the rollout's name.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use crate::{
 
 pub fn bring_about(recorder: &Recorder) -> Result<()> {
     make_nodes(recorder)?;
-    // Every rollout states `reboot`, which the API server may require of a new one.
+    // Every rollout sets `reboot` explicitly, because the CRD may require that field on a new NodeRollout.
     let steps = json!({"reboot": true, "prepare": step("exit 0"), "work": step("reboot"), "verify": step("exit 0")});
     let by_jobs = ["preparing", "draining", "working", "returning", "verifying", "halted", "finished"];
     let specs = by_jobs.map(|name| (name, steps.clone())).into_iter().chain([
@@ -29,7 +30,8 @@ pub fn bring_about(recorder: &Recorder) -> Result<()> {
     await_stages(recorder)
 }
 
-/// What stops a rollout in its stage is on its Node, so that all which have steps can have the same ones.
+/// Creates the rollouts' Nodes. Whatever keeps a rollout in its stage is configured on the Node, so that all the
+/// rollouts that have steps can use the same steps.
 fn make_nodes(recorder: &Recorder) -> Result<()> {
     let api = &recorder.lab.api;
     let instead_of = |step: &str, words: &str| json!({format!("{INSTEAD_OF}{step}"): words});
@@ -53,7 +55,8 @@ fn make_nodes(recorder: &Recorder) -> Result<()> {
         api.create(&objects::node(name).with(json!({"metadata": marks, "status": {"nodeInfo": {"bootID": "first"}}})))?;
     }
     recorder.block("draining")?;
-    // A rollout stores a digest of each DaemonSet that has to be ready again, and a later build must still know it.
+    // A rollout stores a digest of each DaemonSet that has to be ready again after the work. The recording includes a
+    // DaemonSet, because a later build must still recognize the stored digest.
     let template = json!({"spec": {"template": {"spec": {"nodeSelector": {"rollout": "returning"}}}}});
     let daemons = api.create(&objects::workload("DaemonSet", "default", "network", None).with(template))?;
     recorder.until(&daemons.path(), |daemons| daemons["status"]["numberReady"] == 1).map(drop)

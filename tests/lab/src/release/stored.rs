@@ -1,4 +1,5 @@
-//! A cluster as etcd has it: one object to a line.
+//! Dumps a cluster's objects as they are stored in etcd, with one JSON object on each line, and loads such a dump into
+//! another lab.
 
 use anyhow::{Context, Result};
 use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
@@ -10,7 +11,7 @@ use crate::{
     wait,
 };
 
-/// Each collection, and its folder in etcd.
+/// The API path of each recorded collection, paired with the collection's key prefix under `/registry` in etcd.
 const COLLECTIONS: [(&str, &str); 18] = [
     ("/api/v1/namespaces", "namespaces"),
     (NODES, "minions"),
@@ -32,8 +33,10 @@ const COLLECTIONS: [(&str, &str); 18] = [
     ("/apis/machine.openshift.io/v1beta1/machines", "machine.openshift.io/machines"),
 ];
 
-/// The lab and the install make the Namespaces, and the API server its own Lease. Of those, only `kube-system` is
-/// recorded, since a foreign Machine's NodeDrain names its cluster by that UID.
+/// Returns whether the object belongs in the dump. Every lab and its install create the Namespaces again, and the API
+/// server creates its own Lease in `kube-system`, so those objects are left out. The exception is the Namespace
+/// `kube-system` itself, because the NodeDrain for another system's Machine identifies the Machine's cluster by the UID
+/// of that Namespace.
 fn is_recorded(object: &Value) -> bool {
     match object.text("/kind") {
         "Namespace" => object.name() == "kube-system",
@@ -52,8 +55,10 @@ pub fn dump(lab: &Lab) -> Result<String> {
     Ok(lines)
 }
 
-/// Writes the objects straight to etcd, since the API server would give them new UIDs. Their times are moved, so that
-/// the first was made just now: decant takes a deletion from before its CRD was made for an uninstall.
+/// Loads a dump by writing its objects directly to etcd, because the API server would give the objects new UIDs.
+///
+/// All timestamps are shifted so that the oldest object appears to have been created just now. Without the shift, an
+/// object's deletion would predate the creation of its CRD, and decant takes such a deletion for an uninstall.
 pub fn load(lab: &Lab, lines: &str) -> Result<()> {
     let mut objects = lines.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
     let made = objects.iter().map(|object| object.text("/metadata/creationTimestamp").parse());
@@ -69,7 +74,8 @@ pub fn load(lab: &Lab, lines: &str) -> Result<()> {
         lab.etcd.put(&key.replace("//", "/"), &object.to_string())?;
     }
     lab.start_api_server()?;
-    // Until the clock has caught up, a Job would end before it began, and a pod be ready before its node's attempt.
+    // The shift puts the later timestamps in the future. Until the clock has caught up with them, a Job would end
+    // before it began, and a pod would be ready before the rollout's attempt on its node began.
     wait::until("the last stored time to pass", || Ok((Utc::now() > *last + age).then_some(())))
 }
 
@@ -77,7 +83,7 @@ fn move_times(value: &mut Value, by: TimeDelta) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| move_times(item, by)),
         Value::Object(fields) => fields.values_mut().for_each(|field| move_times(field, by)),
-        // Some annotations hold JSON, whose times stand between quotes.
+        // Some annotations contain JSON, so each string is split at its quotes to find the timestamps inside.
         Value::String(text) => *text = text.split('"').map(|part| moved(part, by)).collect::<Vec<_>>().join("\""),
         _ => {}
     }
@@ -85,6 +91,6 @@ fn move_times(value: &mut Value, by: TimeDelta) {
 
 fn moved(text: &str, by: TimeDelta) -> String {
     let Ok(time) = text.parse::<DateTime<Utc>>() else { return text.to_owned() };
-    // Only the whole seconds change, so that each time keeps its own precision.
+    // Only the part up to the whole seconds is replaced, so that each timestamp keeps its own precision.
     format!("{}{}", &(time + by).to_rfc3339_opts(SecondsFormat::Secs, true)[..19], &text[19..])
 }

@@ -1,6 +1,8 @@
-//! The names that programs rely on, one to a line, as a build shows them on the cluster of [`super::record`].
+//! Lists the names that other programs rely on, such as CRD fields, flags, metrics and the fields of JSON output. The
+//! list has one name on each line, and shows what a build exposes on the cluster that [`super::record`] sets up.
 //!
-//! Every line of a release must still be there, but for those that begin with `limit`: a limit may go, and none may come.
+//! A later build must still produce every line of a release, except for the lines that begin with `limit`. Those lines
+//! describe validation: a later build may drop a limit, but must not add a limit to a released field.
 
 use std::{collections::BTreeSet, path::Path};
 
@@ -66,7 +68,8 @@ fn schema(names: &mut BTreeSet<String>, path: &str, field: &Value) {
     }
 }
 
-/// Adds the flags of each command that `help` lists under `parent`, and of the commands within those.
+/// Adds to `names` the flags of each subcommand that `help` lists, and recursively the flags of nested subcommands.
+/// `help` is the help text of the command `parent`.
 fn commands(
     names: &mut BTreeSet<String>,
     parent: &str,
@@ -78,13 +81,15 @@ fn commands(
         let command = format!("{parent}{command}");
         let help = run(&format!("{command} -h"))?;
         commands(names, &format!("{command} "), &help, run)?;
-        // An option's entry starts within the first few columns, and its text is indented further.
+        // In the help text, an option's entry starts within the first few columns, and the option's description is
+        // indented further.
         for entry in help.replace("\n      --", "\n  --").split("\n  -").skip(1) {
             let entry = format!(
                 "-{}",
                 entry.split("\n\n").next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
             );
-            // A flag that gains an optional value, as in `--flag[=<VALUE>]`, is still the same flag.
+            // The value is cut off, because a flag that gains an optional value, as in `--flag[=<VALUE>]`, is still the
+            // same flag.
             let flags: Vec<_> = entry
                 .split(' ')
                 .take_while(|word| word.starts_with('-'))
