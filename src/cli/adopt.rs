@@ -1,8 +1,8 @@
 //! `decant adopt` creates a Machine for each of the given nodes. A Machine is decant's object for one host, and
 //! deleting the Machine drains and removes the host's node.
 //!
-//! With `--protect`, each Machine also gets the pre-drain hook `confirm`. decant takes no action on a deleted Machine
-//! until someone removes that hook.
+//! With `--protect`, each Machine also gets the pre-drain hook `confirm`, which is an annotation. decant does not drain
+//! the node of a deleted Machine until someone removes that hook.
 
 use std::sync::Arc;
 
@@ -81,6 +81,7 @@ impl Adopt {
         for (node, adoption) in adoptions {
             let name = node.name();
             match (adoption, self.dry_run) {
+                // A dry run writes its notes to standard error, so that standard output has only the manifests.
                 (Adoption::Skip(why), true) => output::note(&format!("{name}: skipped, since {why}")),
                 (Adoption::Skip(why), false) => output::line(&format!("{name}: skipped, since {why}"))?,
                 (Adoption::Protect(machine), true) => {
@@ -121,6 +122,8 @@ impl Adopt {
         machine
     }
 
+    /// Decides what to do about `node`. Fails if a Machine for another node has the name that the new Machine would
+    /// get.
     fn adoption(&self, machines: &Store<Machine>, node: &Node) -> Outcome<Adoption> {
         if let Some((key, owner)) = node.foreign_machine() {
             return Ok(Adoption::Skip(format!("another Machine owns it ({key}: {owner})")));
@@ -177,8 +180,10 @@ pub async fn create(machines: &Store<Machine>, machine: &Machine) -> Outcome {
     }
 }
 
+/// Adds the hook `confirm` to an existing Machine. Fails if the Machine is gone or is being deleted.
 async fn protect(machines: &Store<Machine>, name: &str) -> Outcome {
     let hook = json!({"metadata": {"annotations": {names::CONFIRM_HOOK: CONFIRMER}}});
+    // The outer result has the API errors, of which conflicts are retried. The inner result is the command's own.
     retrying(async || match machines.get(name).filter(|machine| !machine.is_deleting()) {
         Some(machine) => machines.patch(&machine, hook.clone()).await.map(Ok),
         None => Ok(Err(Failure::NotDone(format!("Machine {name} has just been deleted")))),

@@ -40,6 +40,8 @@ impl ClusterFlags {
         self.namespace.as_deref().unwrap_or(names::DEFAULT_NAMESPACE)
     }
 
+    /// Builds the client, and has the API server's responses set `clock::now()` for this whole process, so that times
+    /// can be compared with those on objects.
     pub fn client(&self, registry: &Registry) -> Outcome<Client> {
         Ok(connect(self.kubeconfig.as_deref(), self.context.as_deref(), registry, None)?.setting_the_clock())
     }
@@ -76,6 +78,7 @@ async fn find_controller(client: &Client) -> Option<String> {
     if let Some(namespace) = installed.filter(|namespace| *namespace != names::DEFAULT_NAMESPACE) {
         return Some(namespace.to_owned());
     }
+    // The last resort is a leader's Lease in any namespace, which counts only if no other is being renewed.
     let mut leases = client.list::<Lease>(Lease::query().named(names::LEADER_LEASE)).await.ok()?;
     leases.retain(|lease| lease.looks_alive(clock::now()));
     leases.pop().filter(|_| leases.is_empty()).map(|only| only.meta.namespace.clone())

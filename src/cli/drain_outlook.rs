@@ -20,7 +20,8 @@ pub enum Evictions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DrainOutlook {
     pub evictions: Evictions,
-    /// The default action that the controller would really use, which an older NodeDrain of the node may decide.
+    /// How the controller would move the pods that no label or rule covers. An older NodeDrain of the node may decide
+    /// this instead of the request.
     pub default_action: DefaultAction,
 }
 
@@ -28,6 +29,9 @@ impl DrainOutlook {
     /// The outlook for a request with the spec `wanted`. The request updates the NodeDrain `own`, or creates a
     /// NodeDrain if `own` is `None`. `drains` are all the NodeDrains that name the node, oldest first.
     pub fn of_request(wanted: &NodeDrainSpec, own: Option<&NodeDrain>, drains: &[Arc<NodeDrain>], now: Time) -> Self {
+        // A request starts nothing new if `own` already asks for a full drain, and either has finished or is not made
+        // harsher. It is made harsher if it loses its Surge or Stagger, becomes urgent before it has been allowed to
+        // start, or gets a new spec after it has given up.
         let only_attaches = own.is_some_and(|own| {
             let loses_its_care = ![DefaultAction::Evict, wanted.default_action].contains(&own.spec.default_action);
             let jumps_the_queue = wanted.urgent && !own.spec.urgent && !own.is_admitted();

@@ -51,6 +51,7 @@ pub async fn review(
             output::print(&(plan.render(connection, purpose).await + "\n"))?;
             harms
         }
+        // A plan that cannot be made does not stop the command, but the user has to agree to drain without it.
         Err(failure) => vec![Harm::UnknownDowntime(failure.into_message())],
     };
     if let Some(grant) = &missing_grant {

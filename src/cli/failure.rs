@@ -24,6 +24,8 @@ impl Failure {
 impl From<ConnectError> for Failure {
     fn from(error: ConnectError) -> Self {
         match error {
+            // Credentials and a pod's service account come from the environment. Any other error is blamed on the
+            // kubeconfig or the context that the user chose.
             ConnectError::Credentials(_) | ConnectError::InCluster(_) => Self::NotDone(error.to_string()),
             _ => Self::BadInput(error.to_string()),
         }

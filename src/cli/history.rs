@@ -37,6 +37,7 @@ impl HistoryCommand {
     pub async fn run(self, connection: &Connection) -> Outcome {
         let (client, now) = (&connection.client, clock::now());
         let node = self.node.as_ref().map(|name| targets::plain_names(std::slice::from_ref(name), &["node"]).concat());
+        // A drain that has not been released still exists, so it passes any `--since`.
         let is_wanted = |record: &DrainRecordSpec| {
             node.as_ref().is_none_or(|node| *node == record.node_name)
                 && self.since.is_none_or(|since| now - record.released_at.unwrap_or(now) <= since.delta())
@@ -53,6 +54,7 @@ impl HistoryCommand {
             Ok(())
         };
         client.for_each(&kinds::records(), take).await?;
+        // A NodeDrain's name can be used again, so a DrainRecord is matched by the name and the creation time.
         for drain in drains {
             if !records.iter().any(|record| record.node_drain == drain.name() && record.requested_at == drain.created())
             {
@@ -75,6 +77,8 @@ impl HistoryCommand {
     }
 }
 
+/// Describes how the drain ended, and notes if it was released (its NodeDrain was deleted) before it finished, or has
+/// not been released yet.
 fn result(record: &DrainRecordSpec) -> String {
     match (record.completed_at, record.released_at) {
         (Some(_), Some(_)) => record.result.clone(),

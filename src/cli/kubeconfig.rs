@@ -29,6 +29,7 @@ impl Kubeconfig {
     pub async fn run(self, connection: &Connection) -> Outcome {
         let read = workload_kubeconfig::read(&connection.client, &self.cluster).await;
         let kubeconfig = read.map_err(|why| Failure::NotDone(why.message))?;
+        // Only the fields that decant has checked are printed, so that kubectl cannot act on any other field.
         output::OutputFormat::Json.print(&kubeconfig.for_other_programs(&self.cluster.to_string()))
     }
 }

@@ -31,6 +31,8 @@ impl ControllerLiveness {
         }
     }
 
+    /// A controller counts as absent if its Lease does not exist, has no holder, or was not renewed within its
+    /// duration.
     async fn of_lease(connection: &Connection, name: &str) -> Self {
         match connection.client.get::<Lease>(&Lease::query().within(&connection.namespace), name).await {
             Ok(Some(lease)) if lease.looks_alive(clock::now()) => Self::Running,

@@ -17,7 +17,9 @@ pub async fn read_whole(client: &Client, machine: &Machine) -> Outcome<Machine> 
     whole.ok_or_else(|| Failure::NotDone(format!("Machine {} has just gone", machine.name())))
 }
 
-/// Returns the Machine without its status, and without the metadata that the API server and decant have added.
+/// Returns the Machine's name, labels, annotations and spec. The status and all other metadata, including finalizers
+/// and ownerReferences, are left out, as are decant's annotations about a refused status write and about who asked for
+/// the removal.
 pub fn of(whole: &Machine) -> Machine {
     let mut annotations = whole.metadata.annotations.clone().unwrap_or_default();
     annotations.retain(|key, _| ![names::STATUS_REFUSED, names::USER].contains(&key.as_str()));

@@ -17,6 +17,7 @@ macro_rules! config {
     ($($path:literal),*) => { &[$(include_str!(concat!("../../config/", $path))),*] };
 }
 
+/// The controller's namespace and ServiceAccount, and the RBAC objects that every install has.
 const RIGHTS: &[&str] = config![
     "rbac/account.yaml",
     "rbac/controller.yaml",

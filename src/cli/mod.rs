@@ -135,6 +135,7 @@ pub fn main() -> ExitCode {
                 .map_or_else(|| without_control_characters(error).exit(), |advice| report(Failure::BadInput(advice)));
         }
     };
+    // The commands that the output offers for pasting repeat these flags, which are kept in statics for that purpose.
     remedy::remember(&flags);
     // One thread is enough because the work is nearly all waiting for I/O, and a single thread keeps memory use low.
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
@@ -149,6 +150,7 @@ pub fn main() -> ExitCode {
     outcome.map_or_else(report, |()| ExitCode::SUCCESS)
 }
 
+/// Prints the failure to standard error, and returns the exit status for it.
 fn report(failure: Failure) -> ExitCode {
     let code = if matches!(failure, Failure::BadInput(_)) { 2 } else { 1 };
     output::note(&format!("error: {}", failure.into_message()));

@@ -58,6 +58,7 @@ impl NeedsDrain {
         let old = self.old.as_deref().map(read).transpose()?;
         let new = self.new.as_deref().map(read).transpose()?;
         let change = old.zip(new).map(|(old, new)| RegistryChange { old, new });
+        // A hazard is a change to the container registries that is not safe to apply without a drain.
         let on_hazard = if self.allow_registry_change { OnHazard::Allow } else { OnHazard::Drain };
         let need = decant_host_config::decide(&self.actions, change.as_ref(), on_hazard)
             .map_err(|error| Failure::BadInput(format!("{error}; give both --old and --new")))?;

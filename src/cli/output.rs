@@ -47,6 +47,7 @@ pub fn print(text: &str) -> Outcome {
     }
 }
 
+/// Writes `text` to standard output as one line, without control characters.
 pub fn line(text: &str) -> Outcome {
     print(&format!("{}\n", text::one_line(text)))
 }
@@ -114,8 +115,8 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     table.trim_fmt() + "\n"
 }
 
-/// Formats blockers, which are the pods that keep a drain from finishing. Pods with the same cause are listed together,
-/// followed by their message. `blockers` must be sorted.
+/// Formats blockers, which are the pods that keep a drain from finishing. Pods with the same message are listed
+/// together, followed by that message. `blockers` must be sorted.
 pub fn blockers(indent: usize, blockers: &[Blocker]) -> String {
     let mut listing = String::new();
     for group in blocker::grouped(blockers) {

@@ -50,10 +50,12 @@ impl Release {
         if self.via.is_asked_for() {
             targets::refuse_unknown("node", &absent)?;
         }
+        // With `--via`, this call does the whole release through Node annotations. Without the flag it does nothing.
         if let Some(outcome) = self.via.ask(connection, &nodes, Verb::Uncordon, Some(self.wait_timeout)).await {
             return outcome;
         }
         let drains = Load::Required.store::<NodeDrain>(client, kinds::drains()).await?;
+        // The command deletes only the NodeDrains that `decant drain` created with the same `--name`.
         let is_own = |drain: &NodeDrain| DrainCommand.owns(drain) && request::id_of(drain) == Some(&self.name);
         let holds = |node: &str| drains.of_node(node).into_iter().filter(|drain| is_own(drain));
         // A NodeDrain may have outlived its Node, and can still be released.
@@ -65,6 +67,8 @@ impl Release {
         for drain in &released {
             request::delete(&drains, drain).await?;
         }
+        // The controller removes decant's finalizer from a deleted NodeDrain once it has undone the changes to the
+        // Node.
         let lingering = || released.iter().filter(|old| drains.latest(old).is_some_and(|drain| drain.has_finalizer()));
         if lingering().next().is_some() && ControllerLiveness::check(connection).await == ControllerLiveness::Absent {
             return Err(Failure::NotDone(format!(
@@ -72,6 +76,8 @@ impl Release {
                 liveness::absence(connection)
             )));
         }
+        // `until` reads only the local copies of the NodeDrains, so `follow_during` runs a watch for as long as the
+        // wait lasts.
         let restored = tokio::time::timeout(self.wait_timeout.std(), drains.until(|| lingering().next().is_none()));
         drains.follow_during(restored).await.map_err(|_| {
             let nodes = text::list(lingering().map(|drain| &drain.spec.node_name), 5);
@@ -126,8 +132,10 @@ pub async fn describe_node(
         return Ok(NodeAfterRelease { description: "the node is gone".to_owned(), is_out_of_service: false });
     };
     let machines = machines.naming(Some(name), None);
+    // Once a Machine may have lost its infrastructure, `decant undo` fails, so it is not offered for that NodeDrain.
     let is_final = machines.iter().any(|machine| machine.is_deleting() && machine.is_past_undo());
     let mut others = drains.of_node(name);
+    // A NodeDrain with another Node UID was for an earlier Node of the same name, and does not affect this Node.
     others.retain(|drain| !drain.is_deleting() && drain.node_uid().is_none_or(|uid| *uid == node.meta.uid));
     if !others.is_empty() {
         let admitted_drains = others.iter().map(|drain| {
@@ -142,6 +150,7 @@ pub async fn describe_node(
     }
     let cordons = [CordonKind::Unschedulable, CordonKind::Taint].into_iter().filter(|kind| node.has_cordon(*kind));
     let commands: Vec<_> = cordons.map(|kind| remedy::for_this_cluster(&drain::how_to_lift(kind, name))).collect();
+    // A deleted Machine without decant's finalizer is ignored, because the controller will not remove its node.
     let description = match machines.iter().find(|machine| machine.is_deleting() && machine.has_finalizer()) {
         Some(machine) => {
             let undo = remedy::undo_if_possible(machine).map(|command| format!(" (to undo that: {command})"));

@@ -57,7 +57,8 @@ pub fn undo(machine: &str) -> String {
     for_this_cluster(&how_to_undo(machine))
 }
 
-/// Returns the command that undoes the Machine's deletion, or `None` if the deletion is past the point of no return.
+/// Returns the command that undoes the Machine's deletion, or `None` if the host's infrastructure may already have been
+/// deleted.
 pub fn undo_if_possible(machine: &Machine) -> Option<String> {
     (!machine.is_past_undo()).then(|| undo(machine.name()))
 }
@@ -67,7 +68,8 @@ pub fn confirm(machine: &str) -> String {
     for_this_cluster(&format!("kubectl annotate dmachine {machine} {}-", names::CONFIRM_HOOK))
 }
 
-/// Whether to offer the command that makes `drain` urgent.
+/// Whether to offer the command that makes `drain` urgent. The NodeDrain's status has to suggest it, and the requester
+/// has to allow forceful suggestions, which a rollout does not, because a setting would apply to all its nodes.
 pub fn is_urgency_suggested(drain: &NodeDrain) -> bool {
     let is_suggested = drain.status.as_ref().is_some_and(|status| status.suggestion == Some(Suggestion::Urgent));
     is_suggested && requesters::of(drain).offers_force()
@@ -85,6 +87,7 @@ fn what_force_would_kill(drain: &NodeDrain) -> String {
         all if unfinished == all => format!("That kills {all}, whose work is not done."),
         all => format!("That kills {all}; the work of {unfinished} is not done."),
     };
+    // Not every pod that remains on the node is listed as a blocker, so the others are only counted.
     match usize::try_from(remaining).unwrap_or_default().saturating_sub(drain.blockers().len()) {
         0 => named,
         unlisted => format!(
@@ -140,6 +143,7 @@ impl Place<'_> {
         remedies.take(MOST_FROM_BLOCKERS).map(|remedy| self.offer(indent, remedy)).collect()
     }
 
+    /// Formats the command that makes a queued `drain` urgent, which puts it first in the queue.
     pub fn for_an_emergency(self, indent: usize, drain: &NodeDrain) -> String {
         let purpose = format!("start {} now, in an emergency", drain.spec.node_name);
         output::remedy(indent, &purpose, &self.change(drain, SettingChange::Urgent))
@@ -160,6 +164,7 @@ impl Place<'_> {
         let way = |purpose: &str, way| output::remedy(indent, purpose, &self.change(drain, way));
         let mut text = String::new();
         if let Some(deadline) = drain.deadline().filter(|_| is_overdue && spec.on_timeout == OnTimeout::Wait) {
+            // The timeout counts from the start of the evictions, so the new value has to exceed the time spent so far.
             let twice_so_far = (now - deadline + spec.timeout.delta()) * 2;
             text += &way(
                 "give the drain longer",

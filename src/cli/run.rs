@@ -93,6 +93,8 @@ impl Run {
             systems.map(|system| Adapter::new(&client, flags.namespace(), engine, *system, &self.shard)).collect();
         let mut controller = Controller::new(client, flags.namespace(), engine, Some(self.requesters));
         controller.prometheus = self.prometheus.client()?;
+        // Both tokens are one-time signals. Cancelling `started` means that the controller has passed its checks of the
+        // install, which lets the adapters start.
         let (started, stop) = (CancellationToken::new(), CancellationToken::new());
         let on_start = || {
             info!(version = env!("CARGO_PKG_VERSION"), listen = %address, "started");

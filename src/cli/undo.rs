@@ -1,9 +1,11 @@
 //! `decant undo` cancels the deletion of a Machine, and leaves the Machine as it was before.
 //!
-//! Kubernetes cannot undelete an object, so the command lets the deletion finish without removing the node, and then
-//! creates the Machine again from a [copy](super::undo_copy). Every Machine is [paused](super::undo_pause) first, so
-//! that no deletion advances while a later step is slow or is refused. If a run is interrupted, the next run finishes
-//! the undo.
+//! Deleting a Machine makes the controller drain and remove its node, and Kubernetes cannot undelete an object. The
+//! command therefore lets the deletion finish without removing the node, and then creates the Machine again from a
+//! [copy](super::undo_copy). Every Machine is [paused](super::undo_pause) first, so that no deletion advances while a
+//! later step is slow or is refused. If a run is interrupted, the next run finishes the undo.
+//!
+//! An undo is too late once the deletion has reached the stage `DeletingInfrastructure`, because the host may be gone.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -61,8 +63,8 @@ impl Undo {
                 UndoSubject::CutOff(copy) => copies.push(*copy),
             }
         }
-        // Note which nodes have NodeDrains now, because the controller may release those nodes before this command has
-        // listed the NodeDrains.
+        // The nodes whose Machines have reached the drain are noted now for the final report, because the controller
+        // may delete their NodeDrains before this command has listed them.
         let is_draining = |machine: &&Arc<Machine>| machine.stage() >= Some(DeletionStage::Draining);
         let held =
             deleted.iter().filter(is_draining).filter_map(|machine| Some(machine.node_ref()?.name.clone())).collect();
@@ -97,6 +99,8 @@ enum UndoSubject {
 }
 
 impl UndoSubject {
+    /// Finds what there is to undo for `name`, which is the name of a Machine or of its node. A saved copy wins over a
+    /// Machine that is not being deleted, because an interrupted run may have restored the Machine and left the copy.
     fn find(store: &Store<Machine>, name: &str) -> Outcome<Self> {
         match (forget::find(store, name), UndoCopy::find(store, name)) {
             (Some(machine), _) if machine.is_deleting() => Ok(Self::Deleted(machine)),
@@ -152,6 +156,7 @@ async fn cancel(
         Some(copy) => copy,
         None => save_copy(connection, store, machine).await.map_err(|failure| unfinished("keep a copy of", failure))?,
     };
+    // `keep_node` returns false if the deletion has become too late to undo, and the copy is then of no use.
     if forget::keep_node(store, machine).await.map_err(|error| unfinished("keep the node of", error.into()))? {
         return Ok(copy);
     }
@@ -168,8 +173,8 @@ async fn save_copy(connection: &Connection, store: &Store<Machine>, machine: &Ma
 }
 
 /// Lets the deletions of the Machines finish, and creates each Machine again from its copy. A failure that concerns
-/// only one Machine is added to `failures`, so that the other Machines are still restored. `held` are the nodes that
-/// are known to have had a NodeDrain.
+/// only one Machine is added to `failures`, so that the other Machines are still restored. `held` names the nodes whose
+/// Machines had reached the drain, which are reported even if the controller has already deleted their NodeDrains.
 async fn restore(
     connection: &Connection,
     store: &Store<Machine>,
@@ -187,6 +192,8 @@ async fn restore(
     let drains =
         &Load::Required.store(&connection.client, kinds::drains()).await.map_err(|error| unfinished(error.into()))?;
     let deleted = copies.iter().filter_map(|copy| deleted_machine(store, copy));
+    // As in `decant forget`, this deletes the Machines' NodeDrains, waits until the nodes are released, and removes
+    // decant's finalizer, which lets the API server remove the Machines.
     let Dropped { nodes, .. } = forget::drop_machines(connection, store, drains, deleted.collect(), &OtherDrains::Stay)
         .await
         .map_err(unfinished)?;
@@ -212,11 +219,14 @@ fn as_it_was(whole: &Machine) -> Machine {
     if let Some(AtDeletion { annotations, lifecycle_hooks, drain }) =
         whole.status.as_ref().and_then(|status| status.at_deletion.as_deref())
     {
+        // Hook annotations and those that decant does not read are kept. decant's other annotations go back to what the
+        // controller recorded at the deletion.
         let is_a_hook =
             |key: &str| names::hook_name(key, &[names::PRE_DRAIN_HOOK, names::PRE_TERMINATE_HOOK].concat()).is_some();
         machine.annotations_mut().retain(|key, _| is_a_hook(key) || !names::is_read_on_machines(key));
         machine.annotations_mut().extend(annotations.clone());
         machine.spec.drain.clone_from(drain);
+        // `since` are the hooks in the spec now. Those that the record lacks were added during the deletion.
         let since = std::mem::replace(&mut machine.spec.lifecycle_hooks, lifecycle_hooks.clone());
         if let Some(since) = since {
             let all = machine.spec.lifecycle_hooks.get_or_insert_default();
@@ -239,6 +249,8 @@ fn as_it_was(whole: &Machine) -> Machine {
     machine_manifest::of(&machine)
 }
 
+/// Warns about what the undo cannot take back or restore. A hook's owner removes the hook when its work is done, so a
+/// hook that the Machine had at its deletion and no longer has counts as having run.
 fn warn_of_what_stays_undone(whole: &Machine) {
     let (name, before) = (whole.name(), as_it_was(whole));
     for point in [HookPoint::PreDrain, HookPoint::PreTerminate] {
@@ -268,6 +280,8 @@ fn deleted_machine(store: &Store<Machine>, copy: &UndoCopy) -> Option<Arc<Machin
     store.get(copy.machine.name()).filter(|own| own.id() == copy.uid)
 }
 
+/// Creates the Machine from `copy`. If the copy's Node has gone or been replaced, the Machine is still created, but the
+/// function discards the copy and fails.
 async fn make_again(connection: &Connection, store: &Store<Machine>, copy: &UndoCopy) -> Outcome {
     let (machine, name) = (&copy.machine, copy.machine.name());
     if let Some(deleted) = deleted_machine(store, copy) {
@@ -279,6 +293,7 @@ async fn make_again(connection: &Connection, store: &Store<Machine>, copy: &Undo
     let is_the_same = |own: Arc<Machine>| own.spec == machine.spec && hooks::names(&own) == hooks::names(machine);
     match store.create(name, machine).await {
         Ok(()) => {}
+        // An identical Machine counts as restored, because an interrupted run may have created it.
         Err(error) if error.is_conflict() && store.get(name).is_some_and(is_the_same) => {}
         Err(error) if error.is_conflict() => {
             return Err(Failure::NotDone(format!(

@@ -1,5 +1,7 @@
-//! The copy of a Machine that `decant undo` saves while the Machine itself does not exist, so that an interrupted undo
-//! can be finished later.
+//! The copy of a Machine that `decant undo` saves. That command cancels the deletion of a Machine, which would
+//! otherwise remove the Machine's node. Kubernetes cannot undelete an object, so the command lets the Machine disappear
+//! while the node stays, and then creates the Machine again. The copy is kept in the cluster, so that a later run can
+//! finish an undo that was interrupted while the Machine did not exist.
 //!
 //! The copy is stored in an annotation of a second Machine, called the holder, which refers to no real host. A Machine
 //! is used because anyone who may run an undo already has permission to write Machines.
@@ -17,11 +19,13 @@ pub struct UndoCopy {
     pub machine: Machine,
     /// The UID of the deleted Machine.
     pub uid: Uid,
-    /// The Node that the deleted Machine was linked to, or `None` if that Node was already gone.
+    /// The Node that the deleted Machine was linked to. This is `None` if the Machine's condition `NodeLinked` was not
+    /// true, as when the Node was gone, was never found, or could not be identified with certainty.
     pub node: Option<NodeRef>,
 }
 
 impl UndoCopy {
+    /// Builds the copy of the `deleted` Machine. `machine` is the manifest from which to create it again.
     pub fn of(deleted: &Machine, machine: Machine) -> Self {
         let is_linked =
             deleted.status.as_ref().is_some_and(|status| status.conditions.is_true(ConditionType::NodeLinked));
@@ -54,6 +58,7 @@ impl UndoCopy {
     /// Saves the copy in the cluster, replacing any saved copy of an earlier Machine of the same name.
     pub async fn save(&self, machines: &Store<Machine>) -> Result<()> {
         self.discard(machines).await?;
+        // No Node has this providerID, so the controller never links the holder to a Node.
         let provider_id = Some(format!("decant-undo://{}", self.uid));
         let mut holder = Machine::new(&self.holder_name(), MachineSpec { provider_id, ..MachineSpec::default() });
         holder.annotations_mut().insert(names::UNDO.to_owned(), json!(self).to_string());
@@ -66,6 +71,8 @@ impl UndoCopy {
             return Ok(());
         };
         machines.delete(&holder).await?;
+        // The controller adds its finalizer `decant.dev/machine` to the holder as to any Machine. The command removes
+        // that finalizer itself, so that the holder goes even if no controller is running.
         retrying(async || match machines.latest(&holder).filter(|own| own.has_finalizer()) {
             Some(holder) => machines.remove_finalizer(&holder).await,
             None => Ok(()),

@@ -14,7 +14,7 @@ const PAUSED: &str = names::PAUSED[0];
 pub enum PauseOutcome {
     /// The Machine is paused, either by this command or by an earlier annotation.
     Paused,
-    /// The deletion has passed the point of no return, or has finished.
+    /// The controller may already have deleted the host's infrastructure, or the Machine is gone.
     TooLate,
     /// The API server did not accept the pause, so the deletion may still be running.
     Failed(Error),

@@ -48,7 +48,7 @@ pub enum Verb {
     Uncordon,
 }
 
-/// The result of trying to withdraw a request, which succeeds only while the request is still queued.
+/// The result of trying to take back a request for a drain, which succeeds only while the drain has not started.
 pub enum Withdrawal {
     Done,
     TooLate,
@@ -106,6 +106,8 @@ async fn ask(
         Verb::Uncordon => Safety::Safe,
     };
 
+    // If `lastAppliedDrain` already has this value, that answer would pass for the answer to this request. It is
+    // refused if another request has come since, or if the node was uncordoned for a while after its drain.
     let answered_before = current().filter(|node| is_answered(node));
     let asks_for_another = |node: &Node| !is_asked(node) && node.meta.annotations.has(names::OPENSHIFT_DESIRED);
     if answered_before.as_deref().is_some_and(asks_for_another) {
@@ -120,6 +122,7 @@ async fn ask(
             "has had its cordon lifted, so pods may have come since {value}; use a new --id"
         )));
     }
+    // The previous request is kept, because withdrawing this request means writing that value back.
     let earlier = current().and_then(|node| node.meta.annotations.get(names::OPENSHIFT_DESIRED).map(str::to_owned));
     retrying(async || match current().filter(|node| !is_asked(node)) {
         Some(node) => set_desired(&store, &node, Some(value)).await,
@@ -128,9 +131,11 @@ async fn ask(
     .await?;
     let Some(limit) = limit else { return output::line(&format!("{name}: requested {value}")) };
 
+    // Late pods arrived after the drain had finished. The command waits for them too, although the request is answered.
     let has_late_pods = |node: &Node| matches!(safety(node, Evidence::NewReport), Safety::NotSafe(Hazard::LatePods(_)));
     let is_done = |node: &Node| is_answered(node) && !has_late_pods(node);
     let is_settled = store.until(|| current().is_none_or(|node| is_done(&node) || !is_asked(&node)));
+    // The Node is watched until the request is done or replaced, or the Node is gone. The only error is the timeout.
     if store.follow_during(tokio::time::timeout(limit.std(), is_settled)).await.is_err() {
         if current().is_some_and(|node| is_answered(&node)) {
             return Err(not_done(&format!("has pods that came after its drain; see decant status {name}")));

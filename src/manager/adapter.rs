@@ -2,8 +2,9 @@
 //! watches that system's objects in stores (local copies that watches keep up to date), and gives each cluster that has
 //! Machines its own queue and connection.
 //!
-//! An adapter serves one shard, which is a subset of the Machines. It elects a leader through its own Lease, so that
-//! several shards can work side by side while their cluster has a single drain controller.
+//! An adapter serves one shard, which is the Machines for which the label `decant.dev/serve` has the value of
+//! `--shard`. It elects a leader through its own Lease, so that several shards can work side by side while their
+//! cluster has a single drain controller.
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc, time::Duration};
 
@@ -29,6 +30,7 @@ use crate::{
 const ABSENT_PAUSE: Duration = Duration::from_secs(10);
 /// How often the stores are checked for states that no watch event reports. The check sends no request.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a shutdown tries to give up the Lease. After that, the Lease is left to expire.
 const LONGEST_RELEASE: Duration = Duration::from_secs(3);
 
 /// The cluster in which a Machine's Node is. `None` is for OpenShift, whose Nodes are in the same cluster as its
@@ -86,6 +88,8 @@ impl Adapter {
         }
     }
 
+    /// Serves Machines until `term` is cancelled, which happens when the Lease is lost or the process stops. The
+    /// system's API version is discovered again before each round, because it may have been installed or upgraded.
     async fn lead(&self, term: &CancellationToken) {
         while let Some(found) = term.run_until_cancelled(ManagementStores::discover(&self.client, self.system)).await {
             let pause = if let Ok(Some(stores)) = found {
@@ -141,6 +145,8 @@ impl Adapter {
 
     /// Puts each changed Machine in the queue of its cluster, and starts that queue if it is not running.
     async fn dispatch(&self, stores: &ManagementStores, stop: &CancellationToken) {
+        // Each message has a cluster, the Machine to reconcile if there is one, and whether this shard has to deal with
+        // that Machine. Only a message for which the last is true starts a cluster's queue.
         let (sender, mut changes) = mpsc::unbounded();
         let on_change = |machine: &ForeignMachine| {
             let is_served = stores.surroundings(machine).concerns(machine, &self.shard);
@@ -176,6 +182,7 @@ impl Adapter {
                 }
             }
         }
+        // The count is not needed. This waits until the work for every cluster has shut down.
         running.count().await;
     }
 
@@ -248,6 +255,7 @@ impl Adapter {
             .await;
     }
 
+    /// Reports the result of `check` at every `CHECK_INTERVAL`. This function never returns.
     async fn report_problems(&self, check: impl Fn() -> Result<()>) {
         loop {
             sleep(CHECK_INTERVAL).await;
@@ -265,6 +273,7 @@ impl Adapter {
         }
     }
 
+    /// Sets the gauge `machine_api_unavailable`, and logs a problem unless it is the same as the last.
     fn report(&self, problem: Option<String>) {
         self.is_unavailable.set(problem.is_some().into());
         if self.last_problem.replace(problem.clone()) != problem

@@ -106,6 +106,8 @@ impl Controller {
             }
             info!("stopping");
             let leader_check = self.election.leader_check();
+            // From here on the client refuses new writes. `work` is still polled below, so that the writes in flight
+            // can finish.
             leader_check.close_for_good();
             let writes_have_finished = tokio::select! {
                 _ = work => false,
@@ -121,6 +123,8 @@ impl Controller {
         work_then_shut_down.instrument(self.client.span.clone()).await
     }
 
+    /// Fails if a kind that the controllers watch cannot be listed, or if the Lease cannot be used. The check of the
+    /// Lease takes it if it is free.
     async fn check_install(&self) -> Result<(), StartError> {
         let cluster = Arc::new(Cluster::new(&self.client.retrying_when_throttled(), &self.namespace));
         let tasks = self.tasks(&cluster);
@@ -135,6 +139,7 @@ impl Controller {
     /// Runs the controllers as the leader, and returns when the Lease is lost. The controllers are restarted if the
     /// cluster is restored to an earlier state or the API server's clock jumps.
     async fn lead(&self) {
+        // This client refuses to write as soon as this replica may have lost the Lease.
         let client = self.client.with_leader_check(self.election.leader_check().clone());
         let control = async {
             loop {
@@ -170,6 +175,7 @@ impl Controller {
         });
         let tasks = self.tasks(&cluster);
         let stores = all_stores(&cluster, &tasks);
+        // The gauges are exported for as long as this guard lives, so only a leader reports them.
         let _gauges = drain::export_gauges(&cluster);
         let reconcile = async {
             stores.loaded().await;
@@ -193,10 +199,12 @@ impl Controller {
         tokio::join!(stores.follow(), cluster.events.run(), reconcile, readiness);
     }
 
+    /// Returns the controllers that create NodeDrains. There are none for a workload cluster.
     fn tasks(&self, cluster: &Arc<Cluster>) -> Vec<Box<dyn RequesterTask>> {
         self.settings.iter().flat_map(|settings| requesters::tasks(cluster, settings)).collect()
     }
 
+    /// Keeps the readiness flag up to date with `is_ready`. This function never returns.
     async fn report_readiness(&self, is_ready: impl Fn() -> bool) {
         loop {
             self.ready.set(is_ready());

@@ -50,6 +50,7 @@ pub struct WorkloadConnection<'a> {
     /// decant's namespace in the management cluster.
     pub namespace: &'a str,
     pub engine: EngineSettings,
+    /// The last Event about a failure, which is kept so that the same Event is not recorded at every check.
     pub last_event: RefCell<Option<Event>>,
 }
 
@@ -79,10 +80,12 @@ impl WorkloadConnection<'_> {
                 Ok(session) => self.serve(session, stop).await,
                 Err(failure) => Err(failure),
             };
+            // Setting the state of the connection also has every Machine of this cluster reconciled again.
             self.machines.set_access(ended.clone().map_or_else(Access::Failed, |()| Access::Connecting));
             if let Err(failure) = &ended {
                 self.report(Some(failure));
             }
+            // The backoff starts again after a connection that lasted.
             failures = if started.elapsed() > LONGEST_UNREADY { 1 } else { failures.saturating_add(1) };
             stop.run_until_cancelled(sleep(RECONNECTS.jittered(failures))).await;
         }
@@ -105,6 +108,8 @@ impl WorkloadConnection<'_> {
         let manages_itself = system.is_some_and(|its| its.meta.uid == self.stores.cluster_id());
         let bindings = Store::new(&client, kinds::role_bindings().named(names::CONTROLLER_BINDING));
         bindings.relist().await?;
+        // This is the namespace of an install of decant that already serves the cluster, if there is one. For a
+        // management cluster that manages itself, that is the install which this process belongs to.
         let engines_namespace = if manages_itself { Some(self.namespace.to_owned()) } else { installed_in(&bindings) };
         let (drains, policies) = (Store::new(&with_leader_check, kinds::drains()), kinds::policies());
         if engines_namespace.is_none() {
@@ -149,6 +154,9 @@ impl WorkloadConnection<'_> {
         stop: &CancellationToken,
     ) -> Result<(), Wait> {
         let (ending, install) = (stop.child_token(), installed_in(&bindings));
+        // `ask` lends the connection to the adapter, which creates NodeDrains through it. It also ends the session if
+        // decant is installed in the cluster or removed from it. If `run_engine` runs a drain controller, whichever of
+        // the two futures ends first stops the other through its guard.
         let ask = async {
             let _ends_the_engine = ending.clone().drop_guard();
             tokio::select! {

@@ -78,6 +78,7 @@ pub async fn about_limits(client: &Client, nodes: &[Arc<Node>]) {
     let policies = if nodes.len() > 1 { client.list(kinds::policies()).await.unwrap_or_default() } else { Vec::new() };
     let fleet = if policies.is_empty() { Vec::new() } else { client.list(kinds::nodes()).await.unwrap_or_default() };
     for policy in policies.iter().filter(|_| !fleet.is_empty()) {
+        // The drains are simulated one after another, and `hold` counts each node as out of service for the next.
         let mut count = PolicyCount::new(policy, &fleet, |_| false);
         let does_not_fit = nodes.iter().filter(|node| policy::selects(policy, node)).any(|node| {
             let is_refused = count.objection(node, clock::now()).is_some();

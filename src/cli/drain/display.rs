@@ -28,6 +28,8 @@ fn counts(drain: &NodeDrain) -> Option<(u64, u64)> {
     Some((pods.gone().into(), pods.total.try_into().ok()?))
 }
 
+/// Returns the word that describes the drain's state. The `Drained` condition is out of date if the API server refuses
+/// status writes or if pods arrived after the drain, so those cases come first.
 fn reason(drain: &NodeDrain) -> &str {
     if drain.status_refusal().is_some() {
         Reason::DrainError.into()
@@ -101,13 +103,15 @@ impl Display {
             }
             Self::Live { screen, bars, name_width } => {
                 let columns = usize::from(output::width().unwrap_or(80));
+                // The bars share the terminal's rows equally, and each uses one row of its share for itself.
                 let rows = (output::height().unwrap_or(24).saturating_sub(2) / bars.len().max(1)).saturating_sub(1);
                 let name_width = (*name_width).min(columns.saturating_sub(52).max(12));
                 let bar = bars
                     .entry(node.clone())
                     .or_insert_with(|| screen.add(new_bar(columns.saturating_sub(name_width + 42).clamp(10, 40))));
                 let (gone, total) = counts(drain).unwrap_or((0, 0));
-                // A drain that has started moves to the top, so that its bar stays in view above a long queue.
+                // A drain that has started moves to the top, so that its bar stays in view above a long queue. A bar
+                // stands at 0 of 1 until its NodeDrain has pod counts.
                 let was_queued = bar.length() == Some(1) && bar.position() == 0;
                 if total > 0 && was_queued {
                     screen.remove(bar);

@@ -38,7 +38,7 @@ pub async fn of(cluster: &Cluster, drain: &NodeDrain, asked: Target) -> Outcome<
     })
 }
 
-/// Decides from the NodeDrain's status alone.
+/// Decides from the NodeDrain's status alone. A `Drained` condition for an earlier generation of the spec is ignored.
 fn reported(drain: &NodeDrain, asked: Target) -> Ending {
     let drained = drain.drained().filter(|drained| drained.observed_generation == drain.metadata.generation);
     match drained.and_then(decant_api::Condition::known_reason) {
@@ -51,6 +51,8 @@ fn reported(drain: &NodeDrain, asked: Target) -> Ending {
             "was given up on, and stays cordoned; to resume the drain: {}",
             remedy::Place::Here.change(drain, SettingChange::Resume)
         )),
+        // The command keeps waiting for a drain that is queued, evicting or past its timeout, for pods that arrived
+        // after the drain, and for a reason that this version does not know.
         _ => Ending::NotYet,
     }
 }

@@ -25,7 +25,9 @@ use crate::{
     cluster::Cluster,
 };
 
+/// How often the command reads the leader's Lease to see whether a controller is still running.
 const CONTROLLER_CHECK: std::time::Duration = std::time::Duration::from_secs(10);
+/// How soon a success that could not be confirmed is checked again, since no change to a NodeDrain may announce it.
 const RECHECK_AFTER: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// How long after `--wait-timeout` the command waits for the API server to delete the queued NodeDrains.
@@ -67,6 +69,8 @@ impl<'a> Follower<'a> {
         }
     }
 
+    /// Waits until every drain has succeeded or failed, until `limit` has passed since `started`, or until Ctrl-C. The
+    /// caller must keep the watch of NodeDrains running.
     pub async fn until_done(mut self, started: Instant, limit: Duration, liveness: ControllerLiveness) -> Outcome {
         // Any API request can hang on a silent connection, so the time limit and Ctrl-C cancel the whole future.
         let work = async {
@@ -90,6 +94,7 @@ impl<'a> Follower<'a> {
 
     async fn follow(&mut self, mut liveness: ControllerLiveness) -> Outcome {
         let (mut notices, mut checks) = (self.cluster.drains.notices().ready_chunks(1024), interval(CONTROLLER_CHECK));
+        // An interval's first tick is immediate, and is skipped because the caller has already read the Lease.
         checks.tick().await;
         loop {
             self.check_each().await?;
@@ -100,6 +105,8 @@ impl<'a> Follower<'a> {
                 _ = notices.next() => {}
                 () = sleep(RECHECK_AFTER), if !self.doubts.is_empty() => {}
                 _ = checks.tick(), if liveness != ControllerLiveness::Absent => {
+                    // If the Lease cannot be read, NodeDrains that all still lack a status show that no controller
+                    // runs.
                     let is_unseen = |seen: &Arc<NodeDrain>| self.current(seen).is_none_or(|drain| drain.status.is_none());
                     liveness = match ControllerLiveness::check(self.connection).await {
                         ControllerLiveness::Unknown if self.waiting.iter().all(is_unseen) => ControllerLiveness::Absent,
@@ -113,6 +120,7 @@ impl<'a> Follower<'a> {
         }
     }
 
+    /// Returns the latest version of `seen`, or `None` if that NodeDrain is gone or is being deleted.
     fn current(&self, seen: &NodeDrain) -> Option<Arc<NodeDrain>> {
         self.cluster.drains.latest(seen).filter(|drain| !drain.is_deleting())
     }
@@ -182,6 +190,7 @@ impl<'a> Follower<'a> {
             let refusal = self.current(drain).and_then(|drain| drain.status_refusal().map(str::to_owned));
             let why =
                 refusal.as_ref().or(self.doubts.get(&drain.id())).map(|why| format!(" ({why})")).unwrap_or_default();
+            // The deletion has the resourceVersion as a precondition, so it fails if the drain has just been started.
             let withdrawn = retrying(async || match self.current(drain).filter(|drain| !drain.is_admitted()) {
                 Some(queued) => self.cluster.drains.delete_unchanged(&queued).await.map(|()| Withdrawal::Done),
                 None => Ok(Withdrawal::TooLate),

@@ -125,6 +125,7 @@ impl RequestFlags {
 
 impl Drain {
     pub async fn run(self, flags: &ClusterFlags) -> Outcome {
+        // The result is discarded, because this call only refuses conflicting flags before the command connects.
         self.settings.over(&self.how, &NodeDrainSpec::new(""))?;
         let connection = flags.connect().await?;
         let mut started = Instant::now();
@@ -166,6 +167,7 @@ impl Drain {
         let (mut outlooks, mut purpose) = (HashMap::new(), Purpose::Maintenance);
         for node in nodes {
             let mut drains = cluster.drains.of_node(node.name());
+            // A NodeDrain with another Node UID was for an earlier Node of the same name.
             drains.retain(|drain| drain.node_uid().is_none_or(|uid| *uid == node.meta.uid));
             let outlook = if self.via.is_asked_for() {
                 DrainOutlook::of_annotation(node, &drains, clock::now())
@@ -181,8 +183,10 @@ impl Drain {
         drain_review::review(connection, nodes, &outlooks, purpose).await
     }
 
+    /// Requests the drains and, unless `--no-wait` was given, waits for them to finish.
     async fn drain(&self, connection: &Connection, nodes: &[Arc<Node>], started: Instant) -> Outcome {
         let latest_start = started + LONGEST_SETUP;
+        // With `--via`, this call does the whole job through Node annotations. Without the flag it does nothing.
         if let Some(outcome) =
             self.via.ask(connection, nodes, Verb::Drain, (!self.no_wait).then_some(self.wait_timeout)).await
         {
@@ -221,10 +225,13 @@ impl Drain {
             );
             followed.until_done(latest_start.min(Instant::now()), self.wait_timeout, liveness).await
         };
+        // NodeDrains are watched while `work` runs, because its waits read only the local copies.
         cluster.drains.follow_during(work).await
     }
 
-    /// Builds the request for one node. Fails if the request conflicts with an existing NodeDrain of the same name.
+    /// Builds the NodeDrain that the command wants for one node, by applying the flags to the existing NodeDrain if
+    /// there is one. Fails if that NodeDrain was not created by `decant drain`, or if its purpose or kind of cordon
+    /// would change.
     fn request(&self, cluster: &Cluster, node: &Node) -> Outcome<Request> {
         let mut request = DrainCommand::request(&self.name, node);
         let name = request.name().to_owned();

@@ -35,6 +35,7 @@ pub async fn remove(connection: &Connection, system: MachineSystem) -> Outcome<V
     });
     let (mut left, first) = (unreadable.collect::<Vec<_>>(), hooked(machines));
     let Some(any) = first.first() else { return Ok(left) };
+    // Only the Lease for the first Machine is checked, and a Lease that cannot be read counts as a running controller.
     let is_serving = ControllerLiveness::of_shard(connection, system, any.shard()).await != ControllerLiveness::Absent;
     for machine in &first {
         // A Machine that cannot be patched here is tried again below, and the error is reported there.
@@ -75,6 +76,7 @@ fn hooked(machines: &Store<ForeignMachine>) -> Vec<Arc<ForeignMachine>> {
 /// so the Machine is also annotated as forgotten, which tells the controller to leave it alone.
 async fn unhook(machines: &Store<ForeignMachine>, machine: &ForeignMachine, is_serving: bool) -> Result<()> {
     let Some(machine) = machines.latest(machine) else { return Ok(()) };
+    // On a Machine that is being deleted, the patch also records `Skipped` as the result, unless the drain has ended.
     let Some(mut patch) = marks::unhook(&machine, Reason::Skipped) else { return Ok(()) };
     if is_serving {
         patch["metadata"]["annotations"][names::FORGOTTEN] =

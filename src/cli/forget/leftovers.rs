@@ -31,6 +31,7 @@ impl OtherDrains {
 #[derive(Default)]
 pub struct Leftovers {
     problems: Vec<String>,
+    /// The values of the label `decant.dev/requester` whose NodeDrains must not be deleted.
     active_requesters: Vec<&'static str>,
 }
 

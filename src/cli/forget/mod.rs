@@ -104,6 +104,7 @@ async fn forget_all(connection: &Connection) -> Outcome {
     let machines = installed::list(client, store).await.unwrap_or_else(|error| {
         leftovers.note_failure("decant's Machines may be left, so their NodeDrains were not deleted", error.into());
         leftovers.spare_drains_of(&MachineDeletion);
+        // A Machine also creates a NodeDrain when it preserves its node, and that NodeDrain has a requester of its own.
         leftovers.spare_drains_of(&Preservation);
         store.assume_empty();
         Vec::new()
@@ -117,8 +118,8 @@ async fn forget_all(connection: &Connection) -> Outcome {
     leftovers.into_outcome()
 }
 
-/// Forgets the Machines and prints what became of each. A Machine whose deletion is past the point of no return is
-/// noted in `leftovers`.
+/// Deletes the Machines without removing their nodes, and prints what became of each. A Machine whose infrastructure
+/// may already have been deleted is left alone, and is noted in `leftovers`.
 async fn forget_machines(
     connection: &Connection,
     store: &Store<Machine>,
@@ -162,6 +163,8 @@ pub async fn drop_machines(
     for machine in machines {
         if keep_node(store, &machine).await? { kept.push(machine) } else { too_late.push(machine) }
     }
+    // The command takes decant's finalizer off the Machines only after their nodes are released, so that a run which
+    // fails here still finds the Machines when it is repeated.
     let nodes = release_drains(others, connection, drains, &kept, &too_late).await?;
     for machine in &kept {
         retrying(async || match store.latest(machine).filter(|machine| machine.has_finalizer()) {
@@ -188,7 +191,7 @@ pub async fn report_releases(
 }
 
 /// Deletes the NodeDrains of the `kept` Machines and those that `others` includes, and waits for their release. Returns
-/// the names of the nodes that those NodeDrains were for.
+/// the names of the nodes that those NodeDrains were for. The NodeDrains of the `too_late` Machines always stay.
 async fn release_drains(
     others: &OtherDrains,
     connection: &Connection,
@@ -204,6 +207,8 @@ async fn release_drains(
     for drain in &drains {
         retrying(async || {
             let Some(drain) = store.latest(drain) else { return Ok(()) };
+            // Only a node that was drained for one of decant's Machines is uncordoned. Any other node stays cordoned,
+            // because someone may still be working on it.
             if is_of_a_machine(&drain) {
                 request::delete(store, &drain).await
             } else {
@@ -220,6 +225,7 @@ async fn release_drains(
 /// Waits for the controller to release the deleted `drains`. If no controller holds the leader's Lease, this command
 /// takes the Lease and does the release itself.
 async fn await_release(connection: &Connection, store: &Store<NodeDrain>, drains: &[Arc<NodeDrain>]) -> Outcome {
+    // A NodeDrain has decant's finalizer until its changes to the Node have been undone.
     let lingering = || {
         let unreleased = drains.iter().filter(|drain| store.latest(drain).is_some_and(|drain| drain.has_finalizer()));
         unreleased.map(|drain| &drain.spec.node_name).collect::<BTreeSet<_>>()
@@ -230,6 +236,7 @@ async fn await_release(connection: &Connection, store: &Store<NodeDrain>, drains
     let takeover = Takeover::new(connection).await;
     let mut waits_for = "see decant status".to_owned();
     let release = async {
+        // While a controller renews the Lease, this command never gets it, and the controller does the release.
         let lease = tokio::select! {
             () = store.follow_during(store.until(|| lingering().is_empty())) => return Ok(()),
             lease = takeover.wait_for_lease() => lease,
@@ -254,13 +261,14 @@ async fn await_release(connection: &Connection, store: &Store<NodeDrain>, drains
     }
     takeover.end().await;
     let nodes = text::list(lingering(), 5);
+    // The first `?` is for the timeout, and the second is for an error of the release itself.
     Ok(released.map_err(|_| {
         Failure::NotDone(format!("the release of {nodes} has not finished, so run this again: {waits_for}"))
     })??)
 }
 
-/// After five seconds, tells the user if no controller is running and this command cannot take the Lease either. In
-/// every other case the wait is short and needs no explanation. This function never returns.
+/// After five seconds, tells the user if no controller is known to be running and an error keeps this command from
+/// taking the Lease. This function never returns.
 async fn explain_the_wait(connection: &Connection, takeover: &Takeover) -> std::convert::Infallible {
     tokio::time::sleep(Duration::from_secs(5)).await;
     if ControllerLiveness::check(connection).await != ControllerLiveness::Running
@@ -277,6 +285,7 @@ pub fn find(store: &Store<Machine>, name: &str) -> Option<Arc<Machine>> {
     store.get(name).or_else(|| store.naming(Some(name), None).into_iter().find(is_linked))
 }
 
+/// Returns the Machines that `names` stand for, each once. Fails if any name is unknown.
 fn named(store: &Store<Machine>, names: &[String]) -> Outcome<Vec<Arc<Machine>>> {
     let find = |name: &String| find(store, name);
     targets::refuse_unknown("Machine", &names.iter().filter(|name| find(name).is_none()).cloned().collect::<Vec<_>>())?;
@@ -287,7 +296,8 @@ fn named(store: &Store<Machine>, names: &[String]) -> Outcome<Vec<Arc<Machine>>>
 }
 
 /// Annotates the Machine so that its deletion leaves the node in the cluster, and then deletes the Machine. Returns
-/// false, and changes nothing, if the Machine's deletion is already past the point of no return.
+/// false, and changes nothing, if the host's infrastructure may already have been deleted, which is the point of no
+/// return. A Machine that is already gone counts as a success.
 pub async fn keep_node(machines: &Store<Machine>, machine: &Machine) -> Result<bool> {
     retrying(async || {
         let Some(machine) = machines.latest(machine) else { return Ok(true) };

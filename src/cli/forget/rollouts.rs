@@ -22,6 +22,8 @@ pub async fn delete_all(connection: &Connection) -> Outcome {
     let store = Store::<NodeRollout>::new(&connection.client, kinds::rollouts()).optional();
     for rollout in &installed::list(&connection.client, &store).await? {
         store.delete(rollout).await?;
+        // The controller would keep decant's finalizer until the nodes in progress have finished, so it is removed
+        // here.
         retrying(async || match store.latest(rollout).filter(|rollout| rollout.has_finalizer()) {
             Some(rollout) => store.remove_finalizer(&rollout).await,
             None => Ok(()),
@@ -35,8 +37,8 @@ pub async fn delete_all(connection: &Connection) -> Outcome {
     }
 }
 
-/// Removes what rollouts have recorded on Nodes. Call this only once every rollout is gone, because a rollout that has
-/// lost its records would work on its nodes again.
+/// Removes the labels, annotations and condition that rollouts have put on Nodes. Call this only once every rollout is
+/// gone, because a rollout that has lost its records would work on its nodes again.
 pub async fn clean_nodes(connection: &Connection) -> Outcome {
     let nodes = Store::new(&connection.client, kinds::nodes());
     for node in nodes.relist().await? {

@@ -1,4 +1,5 @@
-//! Lets `decant forget` do the controller's work when no controller is running.
+//! Lets `decant forget` and `decant undo` do the controller's work when no controller is running. That work is to undo
+//! the changes that deleted NodeDrains made to their Nodes, and to remove those NodeDrains' finalizers.
 //!
 //! The command takes the leader's Lease first, because holding the Lease is the only proof that no controller is doing
 //! the same work. Reading the Lease is not enough: its timestamps come from another host's clock, and a Lease that
@@ -38,6 +39,7 @@ impl Takeover {
         // that is in use. A failed list is ignored, because not every user may list Leases in all namespaces.
         let leases = client.list::<Lease>(Lease::query().named(names::LEADER_LEASE)).await.unwrap_or_default();
         let in_use = leases.iter().filter(|lease| lease.holder().is_some()).map(|lease| &lease.meta.namespace);
+        // The given namespace wins if its Lease has a holder, because `false` sorts first.
         let namespace = in_use.min_by_key(|namespace| *namespace != given).unwrap_or(given);
         let election = Election::new(client, namespace, names::LEADER_LEASE, LEASE);
         Self { client: client.clone(), namespace: namespace.clone(), election, obstacle: RefCell::default() }
@@ -45,6 +47,8 @@ impl Takeover {
 
     /// Returns once no controller can be writing, because this command holds the Lease or nobody can hold it.
     pub async fn wait_for_lease(&self) -> LeaseOutcome {
+        // `try_acquire` also succeeds if a controller has the Lease, so this loop only waits out errors. The call to
+        // `acquire` below waits until the Lease is this command's.
         while let Err(error) = self.election.try_acquire().await {
             if error.refusal().is_some_and(|refusal| refusal.code == 404 && refusal.name == self.namespace) {
                 return LeaseOutcome::NobodyCanLead;

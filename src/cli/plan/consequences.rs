@@ -72,6 +72,7 @@ impl Consequences {
         let all = cluster.nodes.all();
         let (going, staying): (Vec<_>, Vec<_>) =
             all.iter().map(Arc::as_ref).partition(|node| names.contains(node.name()));
+        // A volume is left out if its claim is deleted or belongs to a single pod, because that data is lost anyway.
         let read_volumes = async {
             cluster.with_lasting_claims(local_volumes(&cluster.read_host_volumes().await?, &going, &staying)).await
         };
@@ -104,6 +105,7 @@ fn unreadable(error: &Error) -> Fit {
     Fit::unknown(format!("decant cannot read the objects that the verdict depends on: {error}"))
 }
 
+/// Simulates scheduling the evicted pods on the nodes that are not in `going`.
 async fn judge_fit(cluster: &Cluster, mut inventory: Inventory, going: HashSet<String>) -> Fit {
     if let Err(error) = cluster.add_storage(&mut inventory).await {
         return unreadable(&error);

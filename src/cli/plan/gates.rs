@@ -21,8 +21,8 @@ pub struct GatePlan {
     pub message: Option<String>,
 }
 
-/// Returns the gates of each node, keyed by node name. A policy's gates are left out for a dead node (a node that has
-/// been not Ready for 5 minutes) that the policy exempts from its checks.
+/// Returns the gates of each node, keyed by node name. A policy's gates are left out for a node that has not been Ready
+/// for 5 minutes, unless most of the policy's nodes are not Ready, because the controller exempts such a node too.
 pub async fn evaluate(cluster: &Cluster, nodes: &[Arc<Node>]) -> HashMap<String, Vec<GatePlan>> {
     let mut by_node = HashMap::<_, Vec<_>>::new();
     for policy in cluster.policies.all() {
@@ -43,6 +43,7 @@ pub async fn evaluate(cluster: &Cluster, nodes: &[Arc<Node>]) -> HashMap<String,
     by_node
 }
 
+/// Returns the gate's state for each of `nodes`, in the same order, with the reason if the gate is not open.
 async fn states(cluster: &Cluster, gate: &Gate, nodes: &[Arc<Node>]) -> Vec<(GateState, Option<String>)> {
     let objections = match cluster.read_gate(gate).await {
         Ok(reading) if gates::depends_on_the_node(gate) => {

@@ -12,6 +12,7 @@ use decant_runtime::Client;
 /// Returns warnings about Jobs, keyed by the UID of the evicted pod. `pods` are the pods of all the nodes that are
 /// drained together.
 pub async fn warnings(client: &Client, pods: &[&PodContext]) -> HashMap<Uid, String> {
+    // The evicted pods are grouped by their Job's namespace and name, because the harm depends on how many a Job loses.
     let mut by_job = BTreeMap::<_, Vec<&Pod>>::new();
     for PodContext { pod, treatment, .. } in pods {
         let is_evicted = !matches!(treatment.action, PodAction::Stay(_) | PodAction::WaitCompleted);

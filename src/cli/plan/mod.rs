@@ -200,6 +200,8 @@ impl Planner<'_> {
         }
         let contexts: Vec<_> = contexts.iter().collect();
         let consequences = Consequences::read(&cluster, nodes, &contexts).await;
+        // These pods would be blocked for ever, because earlier evictions use up their PodDisruptionBudget and the
+        // replacements cannot become ready.
         let held = stranding::held_for_ever(&contexts, &consequences.fit);
         let mut about_jobs = jobs::warnings(&cluster.client, &contexts).await;
         for (plan, node) in plans.iter_mut().zip(nodes) {
@@ -248,6 +250,7 @@ impl Planner<'_> {
             let cause = expected_cause(&cluster.client, node, context).await?;
             causes.extend(cause.map(|cause| (context.pod.clone(), cause)));
         }
+        // The pods that leave come first, in eviction order, and each distinct order among them is one wave.
         contexts.sort_by_key(|context| (!context.must_leave(None), context.treatment.order));
         let mut orders: Vec<_> =
             contexts.iter().filter(|context| context.must_leave(None)).map(|context| context.treatment.order).collect();
@@ -294,12 +297,15 @@ async fn expected_cause(client: &Client, node: &Node, context: &mut PodContext) 
             Eligibility::Ineligible(why) => context.surge = SurgeState::Ineligible(why),
             Eligibility::Surge(..) => match surge::why_not_enough(context) {
                 Some(why) => context.surge = SurgeState::Ineligible(why.to_owned()),
+                // The replacement makes room in a single PodDisruptionBudget, but the Eviction API refuses a pod that
+                // has several.
                 None if context.budgets.len() <= 1 => return Ok(None),
                 None => {}
             },
         },
         PodAction::Evict | PodAction::Stagger => {}
     }
+    // The PodDisruptionBudget's pods are listed only if it would refuse the eviction, so that the cause can say why.
     if let Some(query) = context.budget_query().filter(|_| blocker::predicted_refusal(context).is_some()) {
         context.budget_pods = BudgetPods::All(client.list(query).await?);
     }
@@ -321,6 +327,7 @@ enum PlannedAction {
 }
 
 impl PodPlan {
+    /// `orders` are the distinct eviction orders of the node's pods that leave, lowest first.
     fn new(context: &PodContext, orders: &[i64]) -> Self {
         let PodContext { pod, treatment, surge, .. } = context;
         let goes = context.must_leave(None);
@@ -348,6 +355,7 @@ impl PodPlan {
             (.., ActionSource::DrainRule(drain, index)) => Some(format!("NodeDrain {drain} rule {}", index + 1)),
             _ if let Some(owner) = pod.owning_pod() => Some(format!("after its owner {}", owner.name)),
             _ if treatment.order == OWN_POD_ORDER => Some("decant's own".to_owned()),
+            // Without a label or a rule, the only remaining reason for an order other than 0 is a critical priority.
             (.., ActionSource::Default) => (treatment.order != 0).then(|| "critical".to_owned()),
         };
         Self {

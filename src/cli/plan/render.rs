@@ -32,6 +32,7 @@ impl PodPlan {
 
 impl NodePlan {
     pub fn render(&self, surge_rights: &SurgeRights) -> String {
+        // Only a pod that has to leave the node has a wave.
         let going = self.pods.iter().filter(|pod| pod.wave.is_some()).count();
         let mut text = output::paragraph(
             0,
@@ -50,6 +51,7 @@ impl NodePlan {
             text += &output::paragraph(0, &format!("It would be queued: {wait}"));
         }
         for GatePlan { policy, name, state, message } in &self.gates {
+            // A closed gate's message is left out if the line about the queue has already quoted it.
             let is_said = |message: &&String| self.waits_for.as_ref().is_some_and(|wait| wait.contains(*message));
             let seen = message.as_ref().filter(|message| *state != GateState::Closed || !is_said(message));
             let seen = seen.map(|message| format!(": {message}")).unwrap_or_default();
@@ -130,6 +132,8 @@ impl Consequences {
     }
 }
 
+/// Formats the verdict on whether the other nodes have room for the evicted pods, and lists the pods that would stay
+/// Pending.
 fn render_fit(fit: &Fit, purpose: Purpose) -> String {
     let unplaced = fit.pods.iter().map(|pod| {
         format!("{}: {}{}", pod.pod, pod.reason, if pod.could_preempt { "; it could preempt other pods" } else { "" })

@@ -23,8 +23,8 @@ use crate::{
     controllers::requesters::request,
 };
 
-/// Waits until every Machine in `deleted` is gone. Fails after `limit`, on Ctrl-C, or if a node is still in the cluster
-/// after its Machine has gone. The caller must keep the watch of the `machines` store running.
+/// Waits until every Machine in `deleted` is gone. Fails after `limit`, on Ctrl-C, if a removal was undone, or if a
+/// node has registered again. The caller must keep the watch of the `machines` store running.
 pub async fn to_their_end(
     connection: &Connection,
     machines: &Store<Machine>,
@@ -66,12 +66,13 @@ struct Removals<'a> {
     waiting: Vec<Arc<Machine>>,
     /// The last text that was printed for each Machine, by the Machine's name.
     said: HashMap<String, String>,
-    /// The nodes that are still in the cluster although their Machines are gone.
+    /// The nodes whose Machines are gone, but whose removal was undone or which have registered again.
     kept: Vec<String>,
 }
 
 impl Removals<'_> {
     async fn follow(&mut self) -> Outcome {
+        // A change to a Machine arrives as `Some`. A change to a NodeDrain arrives as `None`, and only wakes the loop.
         let mut changes =
             select(self.machines.notices().map(Some), self.drains.notices().map(|_| None)).ready_chunks(1024);
         loop {
@@ -99,9 +100,11 @@ impl Removals<'_> {
         }
     }
 
+    /// Prints the stage of the Machine's deletion and what it waits for, unless that text is the same as last time.
     fn say_how_it_stands(&mut self, machine: &Machine) -> Outcome {
         let Some((status, stage)) = machine.status.as_ref().zip(machine.stage()) else { return Ok(()) };
         let drains = self.drains.of_node(node_of(machine));
+        // The NodeDrain that the controller creates for a Machine has the Machine's UID as its request ID.
         let drain = drains.iter().find(|drain| request::id_of(drain) == Some(machine.id().as_str()));
         let pods = drain.filter(|drain| !drain.is_finished()).and_then(|drain| drain.status.as_ref()?.pods);
         let pods = pods.map(|pods| format!(", {} of {} pods gone", pods.gone(), pods.total)).unwrap_or_default();

@@ -35,6 +35,7 @@ pub struct Host {
 pub async fn resolve(client: &Client, targets: &Targets, machines: &Store<Machine>) -> Outcome<Vec<Host>> {
     let without_a_node = lost_hosts(client, targets).await?;
     let (nodes, mut others) = match targets.look_up(client).await {
+        // A selector that matches no Node is not an error if it matches Machines whose Nodes are gone.
         Err(Failure::BadInput(_)) if !without_a_node.is_empty() => Default::default(),
         found => found?,
     };
@@ -97,6 +98,9 @@ fn refusal(node: &str, why: &str) -> Failure {
     Failure::BadInput(format!("node {node} {why}; nothing was changed"))
 }
 
+/// Pairs `node` with its Machine. That is the Machine whose `status.nodeRef` has the Node's UID, or else the only
+/// Machine that names the Node, if that Machine has no `nodeRef` and is not being deleted. Fails if Cluster API or
+/// OpenShift owns the Node, if any other Machine names the Node, or if a new Machine's name would be taken.
 fn of_node(node: Arc<Node>, machines: &Store<Machine>) -> Outcome<Host> {
     let (name, naming) = (node.name().to_owned(), machines.naming(Some(node.name()), node.spec.provider_id.as_deref()));
     let linked = naming.iter().find(|machine| machine.node_ref().is_some_and(|own| own.uid == node.meta.uid));

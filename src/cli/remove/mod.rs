@@ -115,6 +115,7 @@ impl Remove {
             }
             self.ask(&hosts).await?;
         }
+        // The prompt may have been open for a long time, and `start` compares the Machines with what the plan showed.
         machines.relist().await?;
         let remove = async {
             let deleted = start(connection, machines, &hosts, &self.how).await?;
@@ -130,6 +131,7 @@ impl Remove {
                 follow::to_their_end(connection, machines, deleted, self.wait_timeout).await
             }
         };
+        // Machines are watched while `remove` runs, because its waits read only the local copies.
         machines.follow_during(remove).await
     }
 
@@ -170,6 +172,8 @@ async fn start(
         }
         machines.push(host.machine.clone().or_else(|| store.get(&host.name)).ok_or_else(|| changed(host))?);
     }
+    // A Machine is safe to delete once the controller has added decant's finalizer and recorded the Node in
+    // `status.nodeRef`. An earlier deletion could let the Machine go without removing its node.
     let is_taken_up = |host: &Host, machine: &Machine| {
         let is_linked =
             host.node.as_ref().is_none_or(|node| machine.node_ref().is_some_and(|own| own.uid == node.meta.uid));
@@ -196,6 +200,7 @@ async fn start(
     let user = user::name(&connection.client).await;
     for (_, machine) in hosts.iter().zip(&machines).filter(|(host, _)| host.needs_consent()) {
         annotate(store, machine, &json!({names::USER: user})).await?;
+        // This deletion starts the removal. decant's finalizer keeps the Machine until the controller has finished.
         store.delete(machine).await?;
     }
     Ok(machines)
@@ -217,6 +222,7 @@ async fn grant_permissions(store: &Store<Machine>, deleted: &[Arc<Machine>], dat
         if annotations == json!({}) {
             continue;
         }
+        // The controller writes `status.atDeletion` together with the first stage of the deletion.
         let is_noted = store.until(|| store.latest(machine).is_none_or(|own| own.stage().is_some()));
         timeout(LONGEST_ANSWER, is_noted).await.map_err(|_| {
             Failure::NotDone(format!(

@@ -26,7 +26,8 @@ pub fn wanted(flags: &DrainFlags, machine: Option<&Machine>) -> DrainSettings {
     flags.over(machine.and_then(own).unwrap_or_default())
 }
 
-/// Returns the patch that gives the Machine the [`wanted`] settings, or `None` if the Machine already has them.
+/// Returns the patch that gives the Machine the [`wanted`] settings, or `None` if the Machine already has them. The
+/// patch also saves the settings from before the first removal, which a repeated run does not overwrite.
 pub fn patch(flags: &DrainFlags, machine: &Machine) -> Option<Value> {
     let wanted = wanted(flags, Some(machine));
     (wanted != machine.spec.drain.clone().unwrap_or_default()).then(|| {

@@ -23,7 +23,7 @@ pub struct CommandResult {
 }
 
 /// Fails if the program cannot be found or its output cannot be stored, so that no node is drained for a command that
-/// cannot run.
+/// cannot run. A program whose name contains `{}` is not looked up, because that name depends on the node.
 pub fn check(command: &[String]) -> Outcome {
     let program = command.first().map_or("", String::as_str);
     let cause = if !program.contains("{}") && which::which(program).is_err() {
@@ -51,6 +51,7 @@ pub fn run(node: &str, words: &[String]) -> io::Result<CommandResult> {
         .stdout(writer.try_clone()?)
         .stderr(writer)
         .status()?;
+    // Only what has been written so far is read, because a background process may keep appending to the file.
     let (length, mut end_of_output) = (reader.metadata().map_or(0, |metadata| metadata.len()), String::new());
     // The command's exit status counts even if its output cannot be read.
     for line in BufReader::new(reader.take(length)).split(b'\n').map_while(Result::ok) {

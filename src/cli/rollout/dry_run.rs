@@ -29,6 +29,7 @@ pub async fn print_order(
     let cluster: Cluster = connection.load(Loads { policies: Load::IfReadable, ..Loads::default() }).await?;
     let (policies, key, now) = (cluster.policy_snapshot(), marks::result_key(name), clock::now());
     let mut revisions = existing.iter().flat_map(|existing| &existing.status).flat_map(|status| &status.revisions);
+    // A revision that the rollout's status does not list yet would begin now.
     let began = revisions.find(|revision| revision.name == spec.revision).map_or(now, |revision| revision.since);
     let satisfying = satisfying_expect(connection, spec).await?;
     let (as_expected, mut due): (Vec<_>, Vec<_>) = nodes

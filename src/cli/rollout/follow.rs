@@ -18,6 +18,8 @@ use crate::cli::{
     output,
 };
 
+/// Follows the rollout until it completes, halts, cannot start or is deleted. With a `worker`, this also does the work
+/// on the drained nodes, and renews the heartbeat that tells the controller that the worker is running.
 pub async fn to_its_end(handle: &Handle<'_>, worker: Option<&Worker>) -> Outcome {
     let (uid, mut changes, mut said) = (handle.existing()?.id(), handle.store.notices(), HashMap::new());
     let follow = async {
@@ -70,8 +72,9 @@ fn say_what_changed(
     Ok(())
 }
 
-/// Returns the command's result, or `None` if the command should keep following. A halted rollout is followed until its
-/// active nodes have finished, because this command may be doing their work.
+/// Returns the command's result, or `None` if the command should keep following. A rollout that failures have halted is
+/// followed until its active nodes have finished, because this command may be doing their work. A node whose work this
+/// command has yet to take on is not waited for, because no work starts in a halted rollout.
 fn ending(rollout: &NodeRollout, worker: Option<&Worker>) -> Option<Outcome> {
     // A worker whose revision or command has been replaced ends this process itself, after finishing the work that it
     // began.
@@ -84,6 +87,7 @@ fn ending(rollout: &NodeRollout, worker: Option<&Worker>) -> Option<Outcome> {
     let complete = status.conditions.get(ConditionType::Complete)?;
     let not_done = |why: String| Some(Err(Failure::NotDone(format!("NodeRollout {} {why}", rollout.name()))));
     match (status.phase?, complete.known_reason()?) {
+        // The controller has yet to act on a retry or a skip, which may change the phase.
         _ if rollout.is_annotated(&[names::RETRY, names::SKIP]) => None,
         (RolloutPhase::Complete, _) if status.failures.is_empty() => Some(Ok(())),
         (RolloutPhase::Complete, _) => not_done(format!(

@@ -76,6 +76,7 @@ impl<'a> Handle<'a> {
         })
     }
 
+    /// Applies a JSON merge patch to the rollout. After a conflict, `patch` is called again with the latest version.
     pub async fn patch(&self, patch: impl Fn(&NodeRollout) -> Value) -> Outcome {
         self.existing()?;
         Ok(retrying(async || match self.get() {
@@ -127,6 +128,8 @@ impl<'a> Handle<'a> {
         if nodes.is_empty() {
             nodes.extend(status.failures.iter().map(|failure| failure.node.clone()));
         }
+        // A node that waits for work which is not a Job may be retried too, because its worker may have been
+        // interrupted.
         let in_doubt = status.active.iter().filter(|entry| entry.awaits_its_worker());
         let may_be_retried: Vec<_> = status.failures.iter().chain(in_doubt).map(|entry| &entry.node).collect();
         match nodes.iter().find(|node| !may_be_retried.contains(node)) {
@@ -161,6 +164,8 @@ impl<'a> Handle<'a> {
         self.request(names::SKIP, &nodes).await
     }
 
+    /// Deletes the rollout, and waits briefly for it to go. The wait ends early if a node's work has begun, because
+    /// decant's finalizer then keeps the rollout until that node has finished.
     pub async fn cancel(&self) -> Outcome {
         let rollout = self.existing()?;
         self.store.delete(&rollout).await?;

@@ -28,6 +28,8 @@ const RETRY: Duration = Duration::from_secs(1);
 pub async fn during(handle: &Handle<'_>, uid: &Uid, worker: &Worker, work: impl Future<Output = Outcome>) -> Outcome {
     let listen = |kind| signal(kind).map_err(|error| Failure::NotDone(format!("cannot listen for signals: {error}")));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    // The heartbeat is left alone once the rollout has been replaced or has another revision or command, because it may
+    // then be another worker's.
     let served = || handle.get().filter(|rollout| rollout.id() == *uid && worker.why_superseded(rollout).is_none());
     let write = async |value: Option<String>| {
         handle.patch(|_: &NodeRollout| json!({"metadata": {"annotations": {names::WORKER_HEARTBEAT: value}}})).await

@@ -49,6 +49,7 @@ pub fn details(rollout: &NodeRollout, now: Time) -> String {
     );
     if let Some(first) = status.failures.iter().find(|failure| !failure.retry) {
         let command = |words: String| remedy::for_this_cluster(&format!("decant rollout {words}"));
+        // The name comes from the status and is pasted into a shell, so anything but a valid name is replaced.
         let node = Some(&*first.node).filter(|node| decant_core::text::is_object_name(node)).unwrap_or("NODE");
         text += &output::remedy(2, "try every failed node again", &command(format!("retry {}", rollout.name())));
         text +=

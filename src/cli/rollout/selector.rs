@@ -14,6 +14,7 @@ pub fn parse(text: &str) -> Result<LabelSelector, String> {
     };
     for term in text.split(ends_a_term) {
         let requirement = requirement(term.trim()).ok_or("write it like pool=web, or zone in (a,b),!spot")?;
+        // A single value goes into `matchLabels`, unless that map already has the key, since both terms must hold.
         match requirement {
             LabelRequirement { key, operator: LabelOperator::In, mut values }
                 if values.len() == 1 && !selector.match_labels.contains_key(&key) =>
@@ -26,6 +27,7 @@ pub fn parse(text: &str) -> Result<LabelSelector, String> {
     Ok(selector)
 }
 
+/// Parses one term of a selector. `=` and `!=` become `In` and `NotIn` with one value, and a bare key becomes `Exists`.
 fn requirement(term: &str) -> Option<LabelRequirement> {
     let listed = |word: &str| {
         let (key, list) = term.split_once(word)?;

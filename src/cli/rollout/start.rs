@@ -208,12 +208,15 @@ impl Start {
     }
 
     pub async fn run(self, flags: &ClusterFlags) -> Outcome {
+        // The result is discarded, because this call only refuses invalid flags before the command connects.
         self.over(None)?;
         let (connection, name) = (&flags.connect().await?, &self.rollout.name);
         let handle = Handle::open(connection, name.clone()).await?;
         let existing = handle.get();
         let spec = self.checked_spec(existing.as_deref())?;
         let nodes = connection.client.list::<Node>(kinds::nodes().selected_by(&spec.node_selector)).await?;
+        // The CEL expression is tried on one real Node, so that an expression which no work could make true is refused
+        // before any node is drained.
         if let Some(source) = &spec.expect
             && let Some(node) = expect::sample(&connection.client, nodes.iter()).await?
             && let Some(flaw) = expect::flaw(source.clone(), node).await

@@ -5,8 +5,8 @@
 //! `names::WORK`. The worker claims the work with `names::WORK_STARTED`, so that the command is not run twice, and then
 //! reports by removing `names::WORK` or by setting `names::WORK_FAILED`.
 //!
-//! An attempt is one try of the rollout on one node, and is identified by a number. A store is a local copy of some
-//! objects.
+//! An attempt is one try of the rollout on one node. It has a number, and an entry in the rollout's `status.active`
+//! while it lasts. A store is a local copy of some objects.
 
 use std::{cell::RefCell, collections::HashSet, sync::Arc, time::Duration};
 
@@ -98,6 +98,7 @@ impl Worker {
     /// Does the work of the rollout with this `uid`. Returns only when the worker cannot continue, with the reason.
     pub async fn serve(&self, rollouts: &Store<NodeRollout>, uid: &Uid) -> Failure {
         let mut changes = futures::stream::select(rollouts.notices().map(drop), self.cluster.nodes.notices().map(drop));
+        // `in_doubt` has the attempts that another process has claimed, so that the user is told of each only once.
         let (mut running, mut in_doubt) = (FuturesUnordered::new(), HashSet::new());
         let serve = async {
             loop {
@@ -197,6 +198,7 @@ impl Worker {
         ))?;
         let name = node.clone();
         let run = move || command::run(&name, &words).map_err(|error| format!("cannot run the command: {error}"));
+        // A command that cannot be started fails the node in the same way as a command that exits with an error.
         let failure = off_thread(run).await.flatten().map_or_else(Some, |ran| why_failed(&entry, &ran));
         let annotations = failure.map_or(json!({names::WORK: null}), |cause| json!({names::WORK_FAILED: cause}));
         self.annotate(&assignment, &annotations).await
@@ -241,6 +243,7 @@ impl Worker {
             output::note(&format!("{}: waiting for the controller to record that the work begins", assignment.node));
             is_settled().await;
         }
+        // The outer `Some` tells `persist` not to try again, and an inner `None` means that the work must not begin.
         let look = async || {
             let own = || {
                 let node = self.asked(&assignment.rollout, assignment.attempt, &assignment.node);
@@ -265,6 +268,7 @@ impl Worker {
         Ok(self.cluster.check_safety(node, Intent::Reboot(drain)).await? == Safety::Safe)
     }
 
+    /// Removes this worker's claim from the Node, so that the work can be claimed again. Another worker's claim stays.
     async fn give_up_claim(&self, assignment: &Assignment<'_>) -> Result<()> {
         let node = self.cluster.nodes.get(&assignment.node);
         match node.filter(|node| node.meta.annotations.get(names::WORK_STARTED) == Some(&self.identity)) {
@@ -282,6 +286,7 @@ impl Worker {
             let node = self.cluster.nodes.get(&assignment.node);
             node.filter(|node| marks::has_been_asked(node, &assignment.rollout, assignment.attempt))
         };
+        // The result is false while the Node lacks the request although the controller still waits for the report.
         let patch = async || match asked() {
             Some(node) => self
                 .cluster
@@ -315,7 +320,8 @@ fn say_why_not_repeated(rollout: &NodeRollout, node: &str) {
 }
 
 /// Calls `attempt` until it returns a value or a permanent error. Transient errors are retried without limit, because
-/// the work may be rebooting the API server's own host.
+/// the work may be rebooting the API server's own host. So is `Ok(None)`, which means that the node is not safe to work
+/// on yet.
 async fn persist<T>(node: &str, attempt: impl AsyncFn() -> Result<Option<T>>) -> Outcome<T> {
     for tries in 1.. {
         let cause = match attempt().await {
@@ -338,6 +344,7 @@ async fn persist<T>(node: &str, attempt: impl AsyncFn() -> Result<Option<T>>) ->
 /// Returns why the command failed, or `None` if it succeeded. When a reboot is expected, ssh's exit status for a lost
 /// connection counts as success.
 fn why_failed(entry: &RolloutNode, CommandResult { status, end_of_output }: &CommandResult) -> Option<String> {
+    // The controller records a boot ID only for work that is expected to reboot the host.
     let was_cut_off_by_its_reboot = entry.boot_id.is_some() && status.code() == Some(CONNECTION_LOST);
     let separator = if end_of_output.is_empty() { "" } else { ": " };
     (!status.success() && !was_cut_off_by_its_reboot)

@@ -100,6 +100,8 @@ impl ForeignReport {
             let listed = timeout(LONGEST_READ, drains_in(&connection.client, cluster)).await;
             listed.unwrap_or_else(|_| Err(format!("its API server gave no answer within {LONGEST_READ:?}")))
         };
+        // The map has each workload cluster's NodeDrains, and whether Surge is permitted there. The key `None` is for
+        // OpenShift's Machines, whose NodeDrains are in this cluster.
         let mut drains = BTreeMap::from([(None, (own_drains.to_vec(), SurgeRights::Granted))]);
         for (cluster, listed) in clusters.iter().zip(join_all(clusters.iter().map(read)).await) {
             match listed {
@@ -127,6 +129,8 @@ impl ForeignReport {
     }
 }
 
+/// Connects to a workload cluster with its kubeconfig Secret, and returns its NodeDrains and whether Surge is permitted
+/// there. The error is a message for the user.
 async fn drains_in(
     client: &Client,
     cluster: &ObjectRef<WorkloadCluster>,
@@ -145,6 +149,8 @@ async fn unserved(connection: &Connection, stores: &ManagementStores) -> Vec<Str
     let mut forgotten = Vec::new();
     for machine in stores.machines.all() {
         let surroundings = stores.surroundings(&machine);
+        // A shard is a value of the label `decant.dev/serve`, and each shard has its own controller and Lease. A
+        // Machine that has the hook but no such label counts for the shard that added the hook.
         let shard = surroundings.shard_for(&machine).or(machine.has_hook().then(|| machine.shard())).map(str::to_owned);
         match shard {
             Some(_) if machine.meta.annotations.has(names::FORGOTTEN) => forgotten.push(machine.object_ref()),
@@ -191,6 +197,8 @@ impl ForeignMachineView {
     ) -> Self {
         let of_wait = |wait: Wait| (wait.reason.to_string(), wait.message);
 
+        // A wait before the drain, or the result after the hook has gone, is worked out from the Machine. In any other
+        // case the command shows what the controller last wrote on the Machine, or else the NodeDrain's state.
         let (reason, message) = match stores.surroundings(&object).turn(&object, object.shard()) {
             Turn::Wait(wait) => of_wait(wait),
             Turn::Passed(Some(result)) => of_wait(adapters::report::of_result(result, object.system())),
@@ -224,6 +232,7 @@ impl ForeignMachineView {
         let drain =
             self.drain.as_deref().filter(|drain| !shown.iter().any(|other| other.metadata.uid == drain.metadata.uid));
         let unhook = marks::how_to_unhook(&self.object);
+        // `drain` is `None` although `self.drain` is not if the output lists that NodeDrain's blockers elsewhere.
         let mut note = if self.drain.is_some() && drain.is_none() && !self.blockers.is_empty() {
             output::paragraph(0, &format!("{subject} waits for its node's drain"))
         } else if drain.is_some() && !self.blockers.is_empty() {

@@ -57,6 +57,8 @@ impl Status {
             report.foreign_machines.retain(|machine| {
                 [Some(&machine.name), machine.node.as_ref(), machine.cluster.as_ref()].contains(&Some(&name))
             });
+            // A Cluster API Machine's node is in its workload cluster, so only the nodes of OpenShift's Machines can
+            // have NodeDrains here.
             let local =
                 report.foreign_machines.iter().filter(|machine| machine.cluster.is_none()).map(|machine| &machine.node);
             let nodes: Vec<_> =
@@ -72,6 +74,7 @@ impl Status {
             }
         }
         report.remarks = [remarks::gather(client, &policies.all(), &report).await, others.remarks].concat();
+        // The other Machines are dropped only now, because the remarks cover them too.
         if self.name.is_none() {
             report
                 .machines
@@ -95,8 +98,8 @@ fn gather(
 ) -> StatusReport {
     let undecodable = [undecodable::list(machines), undecodable::list(drains), undecodable::list(policies)].concat();
     let (machines, mut drains) = (machines.all(), drains.all());
-    // Drains that have started come first, followed by the queued drains. As in admission, urgent drains are ahead
-    // in the queue, and otherwise the oldest is first.
+    // The drains that are not queued come first, oldest first. The queued drains follow with the urgent ones ahead, as
+    // in the controller's queue, and otherwise the oldest is first.
     drains.sort_by_key(|drain| (drain.is_queued(), drain.is_queued() && !drain.spec.urgent, drain.created()));
     let mut positions = 1..;
     StatusReport {

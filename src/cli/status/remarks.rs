@@ -19,6 +19,7 @@ pub async fn gather(client: &Client, policies: &[std::sync::Arc<DrainPolicy>], r
         .filter_map(|machine| Some(format!("Machine {}: {}", machine.name(), hooks::misspelling(machine)?)))
         .take(5)
         .collect();
+    // The controller puts the reason in an annotation when the API server refuses to write an object's status.
     let refusals = machines().filter_map(|machine| {
         Some(format!("Machine {}: {}", machine.name(), machine.annotation(names::STATUS_REFUSED)?))
     });

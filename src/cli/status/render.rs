@@ -83,6 +83,7 @@ impl StatusReport {
             let is_mirrored =
                 self.drains.iter().any(|drain| drain.message == *message && Some(&drain.node) == node.as_ref());
             let message = match message.as_ref().filter(|_| !is_mirrored) {
+                // A Machine that is linked to its Node and not being deleted waits for nothing, so its hooks are shown.
                 _ if *reason == Some(Reason::Linked.to_string()) => format!(
                     "its hooks are: {}",
                     if hooks.is_empty() { "none".to_owned() } else { text::list(hooks, 20) }
@@ -109,6 +110,7 @@ impl StatusReport {
     /// paragraph.
     fn drain_notes(&self, surge_rights: &SurgeRights, now: Time) -> Vec<String> {
         let mut sections = Vec::new();
+        // Each entry is a message and the nodes that it applies to, in the order of first appearance.
         let mut shared: Vec<(String, Vec<&String>)> = Vec::new();
         let mut share = |message: String, node| match shared.iter_mut().find(|(same, _)| *same == message) {
             Some((_, nodes)) if nodes.contains(&node) => {}

@@ -57,7 +57,8 @@ pub struct DrainView {
     pub phase: Option<DrainPhase>,
     /// Whether the NodeDrain is being deleted, which returns its node to service.
     pub releasing: bool,
-    /// Whether the node is empty and cordoned now. Unlike the condition `Drained`, this field can turn false again.
+    /// Whether the drain has finished, is not being released, and has neither lost its cordon nor gained pods since.
+    /// Unlike the condition `Drained`, this field can turn false again.
     pub drained: bool,
     pub reason: Option<String>,
     pub message: Option<String>,
@@ -91,6 +92,7 @@ impl StatusReport {
 impl MachineView {
     pub fn new(machine: &Arc<Machine>) -> Self {
         let status = machine.status.clone().unwrap_or_default();
+        // The reason, the message and the time all come from the one condition that best explains the Machine's state.
         let telling = if machine.is_deleting() {
             status.deletion_condition()
         } else {
@@ -152,6 +154,7 @@ impl RolloutView {
         Self { name: object.name().to_owned(), revision: object.spec.revision.clone(), phase, nodes, object }
     }
 
+    /// Whether the rollout's status lists `node` as in progress, failed, not Ready after its work, or left cordoned.
     pub fn has_node(&self, node: &str) -> bool {
         self.object.status.as_ref().is_some_and(|status| {
             let entries = status.active.iter().chain(&status.failures).map(|entry| &entry.node);
