@@ -1,7 +1,7 @@
 //! The Prometheus gauges about Machines. Their values are computed at each scrape from the controller's cache of
 //! Machines, so no reconcile has to update them.
 //!
-//! A hook holds a deleted Machine when the deletion is waiting for the hook's owner to remove the hook.
+//! `hook_held_seconds` is how long a Machine's deletion has been waiting for the owners of hooks to remove them.
 
 use std::sync::Arc;
 

@@ -1,8 +1,8 @@
 //! Works out the phase (Pending, Running or Failed) of a Machine that is not being deleted. A Machine fails when its
 //! Node is gone, or has not been Ready for the Machine's failure timeout. This file does no I/O.
 //!
-//! The link is the result of looking for the Machine's Node. It is in doubt if a Node may belong to the Machine, but
-//! decant cannot act on that Node.
+//! The link is the result of looking for the Machine's Node. It is in doubt if a Node may belong to the Machine but
+//! cannot be linked to it, for example because several Nodes match or because another Machine has the Node.
 
 use decant_api::{Machine, MachinePhase, MachineStatus, Time};
 
@@ -15,6 +15,8 @@ pub fn assess(machine: &Machine, link: &Link, now: Time) -> (MachineStatus, Opti
     link.record(&mut status, now);
     let before = status.phase.unwrap_or(MachinePhase::Pending);
     let (phase, next) = match link {
+        // The value is the time at which the Machine fails, or `None` if the Node is Ready. Until that time, the
+        // Machine keeps its phase.
         Link::Node(node) => match node.unready_since().map(|since| since + machine.failure_timeout().delta()) {
             None => (MachinePhase::Running, None),
             Some(fails_at) if now >= fails_at => (MachinePhase::Failed, None),

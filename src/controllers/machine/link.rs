@@ -33,7 +33,8 @@ impl Link {
         }
     }
 
-    /// Writes the link to `status`: the `NodeLinked` condition, `nodeRef` and `providerID`.
+    /// Writes the link to `status`: the `NodeLinked` condition, `nodeRef` and `providerID`. `nodeRef` outlasts a Node
+    /// that is gone, and is cleared here only if another Machine has the Node.
     pub fn record(&self, status: &mut MachineStatus, now: Time) {
         let (linked, reason, message) = match (self, &status.node_ref) {
             (Self::Node(node), _) => (true, Reason::Linked, format!("linked to node {}", node.name())),
@@ -75,7 +76,7 @@ fn is_linked_to(machine: &Machine, node: &Node) -> bool {
 }
 
 /// Whether the Machine's deletion has reached the drain. From that stage on, decant has acted on the link, so the
-/// Machine is never linked to another Node.
+/// Machine is never linked to another Node. That is what "committed" means here.
 fn is_committed(machine: &Machine) -> bool {
     machine.stage() >= Some(DeletionStage::Draining)
 }
@@ -90,6 +91,8 @@ fn link(machine: &Machine, candidates: &[Arc<Node>], rivals: impl Fn(&Node) -> V
     let may_be_it = candidates
         .iter()
         .find(|node| node.spec.provider_id.is_none() || node.spec.provider_id.as_deref() == provider_id(machine));
+    // A Machine gets no new Node once its deletion has reached the drain, or once it is being deleted and the Node that
+    // it was linked to is gone.
     if is_committed(machine) || (machine.is_deleting() && machine.node_ref().is_some() && current.is_none()) {
         // A Node that cannot be linked any more matters only while the deletion could still destroy its host undrained.
         let is_at_stake = machine.spec.infrastructure_ref.is_some() && !machine.is_past_undo();
@@ -129,6 +132,8 @@ fn link(machine: &Machine, candidates: &[Arc<Node>], rivals: impl Fn(&Node) -> V
     let rank = |machine: &Machine| {
         (!is_committed(machine), !is_linked_to(machine, node), machine.created(), machine.name().to_owned())
     };
+    // A rival claims the Node if it is linked to the Node, or has no Node yet and could still be linked to this one. A
+    // deleted Machine that has lost decant's finalizer claims nothing.
     let claims = |rival: &Machine| {
         (rival.has_finalizer() || !rival.is_deleting())
             && (is_linked_to(rival, node)

@@ -36,6 +36,7 @@ pub fn decide(
     if is_failed && status.conditions.reason(Preserved) == Some(Reason::Expired) {
         return PreservationStep::Release;
     }
+    // `since` is when the current preservation began, or `None` if the host is not preserved yet.
     let since = status
         .conditions
         .get(Preserved)

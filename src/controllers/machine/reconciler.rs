@@ -89,6 +89,7 @@ impl Reconciler for MachineReconciler<'_> {
 
     async fn reconcile(&self, key: &Self::Key, state: &mut DeletionState) -> Result<Next> {
         let (machines, name) = (&self.stores.machines, key.name());
+        // A deleted Machine that has lost decant's finalizer is treated as if it were gone.
         let is_ours = |machine: &Arc<Machine>| machine.has_finalizer() || !machine.is_deleting();
         let machine = machines.get(name).filter(is_ours);
         if let Some(node) = machine.as_ref().and_then(|machine| machine.node_ref()) {
@@ -125,6 +126,8 @@ impl MachineReconciler<'_> {
     /// Reconciles a Machine that is not being deleted.
     async fn reconcile_living(&self, machine: &Machine, requests: &Requests<'_>) -> Result<Next> {
         let (MachineStores { cluster, machines, .. }, now) = (self.stores, clock::now());
+        // Every reconcile gives these two warnings again. `once_per` derives an Event's name from its message, so the
+        // API server stores each message only once.
         if let Some(message) = hooks::misspelling(machine) {
             cluster.events.on(machine, &Event::warning(EventReason::UnknownAnnotation, &message).once_per(message));
         }
@@ -143,6 +146,8 @@ impl MachineReconciler<'_> {
         let step = preservation::decide(machine, &link, &mut status, self.is_under_preserve_limit(), now);
         status.conditions.observe(machine.metadata.generation);
         if machine.status.as_ref() != Some(&status) {
+            // If the write fails, the `?` leaves the Machine in `reserved`, and the next reconcile reads the Machine to
+            // find out whether the write was applied.
             if status.conditions.is_true(ConditionType::Preserved) {
                 self.reserved.lock().insert(machine.name().to_owned());
             }
@@ -150,6 +155,8 @@ impl MachineReconciler<'_> {
             self.reserved.lock().remove(machine.name());
         }
 
+        // `request` is `None` if the preservation is over or no Node is linked. Every NodeDrain of a preservation is
+        // then deleted, and otherwise only those that were made for another Node.
         let node = link.node().filter(|_| step != PreservationStep::Release);
         let request = node.map(|node| (node, requests::preservation(machine, node)));
         let is_wanted = |drain: &NodeDrain| request.as_ref().is_some_and(|(_, request)| request.is_served_by(drain));
@@ -236,6 +243,8 @@ impl MachineReconciler<'_> {
                 cluster.drains.all().iter().for_each(|drain| enqueue_for_drain(drain));
             }
         };
+        // `subscribe` calls its first function at the start and whenever anything in the store may have changed. It
+        // calls the second with the old and the new version of each object that changes.
         tokio::join!(
             machines.subscribe(enqueue_all, |old, new| self.machine_changed(old, new)),
             cluster.nodes.subscribe(enqueue_all, |old, new| old.into_iter().chain(new).for_each(enqueue_for_node)),

@@ -62,7 +62,7 @@ impl<'a> Requests<'a> {
     }
 }
 
-/// Returns the NodeDrain that a deleted Machine asks for.
+/// Describes the NodeDrain that a deleted Machine asks for. Nothing is created until the request is enforced.
 pub fn removal(machine: &Machine, node: &Node, target: Target) -> Request {
     let mut request = request(DELETION_LABEL, machine, node, "is being deleted")
         .by(machine.annotation(names::USER))
@@ -71,7 +71,7 @@ pub fn removal(machine: &Machine, node: &Node, target: Target) -> Request {
     request
 }
 
-/// Returns the NodeDrain that preserves a failed host. It cordons with a taint and not with `spec.unschedulable`,
+/// Describes the NodeDrain that preserves a failed host. It cordons with a taint and not with `spec.unschedulable`,
 /// because only then does a `kubectl cordon` that someone runs during the preservation outlast the NodeDrain.
 pub fn preservation(machine: &Machine, node: &Node) -> Request {
     let mut request = request(PRESERVATION_LABEL, machine, node, "has failed, and is preserved")

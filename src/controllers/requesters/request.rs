@@ -123,6 +123,7 @@ impl Request {
         drains.create(&self.name, &self.manifest()).await
     }
 
+    /// Returns the NodeDrain as [`Request::make`] would create it.
     pub fn manifest(&self) -> NodeDrain {
         let mut drain = NodeDrain::new(&self.name, self.spec.clone());
         let labels = [(names::REQUESTER, self.requester.to_owned()), (names::REQUEST_ID, self.id.clone())];
@@ -159,6 +160,7 @@ pub async fn change_spec(drains: &Store<NodeDrain>, drain: &NodeDrain, spec: &No
     else {
         return Err(Error::BadRequest("a spec is not an object".to_owned()));
     };
+    // A merge patch removes a field only if it sets that field to null.
     for field in old.keys() {
         new.entry(field).or_insert(Value::Null);
     }
@@ -171,6 +173,7 @@ pub async fn change_spec(drains: &Store<NodeDrain>, drain: &NodeDrain, spec: &No
 /// its target becomes `Cordoned`.
 pub async fn suspend(drains: &Store<NodeDrain>, drain: &NodeDrain, node: &Node) -> Result<()> {
     if !drain.is_admitted() && !node.is_out_of_service() {
+        // The deletion fails with a conflict if the NodeDrain has changed, as it would have if it was just admitted.
         return drains.delete_unchanged(drain).await;
     }
     let mut spec = drain.spec.clone();

@@ -84,7 +84,9 @@ pub trait RequesterTask {
 pub enum SettingChange {
     /// Starts a pod's replacement before the pod is removed.
     Surge,
+    /// Evicts the pods of a workload that has no PodDisruptionBudget one at a time.
     Stagger,
+    /// Lets the drain start without waiting for the limits, windows and gates of DrainPolicies.
     Urgent,
     /// Resumes a drain that gave up at its timeout.
     Resume,

@@ -36,6 +36,7 @@ impl Rollouts {
             }
             (Step::RetractPod(_, pod, why), Some(JobWatches { pods, .. })) => {
                 let retracted = json!({names::WORK_RETRACTED: why});
+                // A deadline of one second makes the kubelet fail the pod, which keeps the pod and its final status.
                 let patch = json!({"metadata": {"annotations": retracted}, "spec": {"activeDeadlineSeconds": 1}});
                 pods.patch(&pod, patch).await
             }

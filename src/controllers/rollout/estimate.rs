@@ -43,6 +43,7 @@ impl RemainingWork<'_> {
         for (group, nodes) in groups {
             let (alone, together) = nodes.split_at(canaries.min(nodes.len()));
             canaries -= alone.len();
+            // An urgent drain ignores the limits and the windows of DrainPolicies.
             let policies = self.policies.readable.iter().map(Arc::as_ref).filter(|_| !self.spec.drain.urgent);
             let policies: Vec<_> =
                 policies.filter(|policy| nodes.iter().any(|node| policy::selects(policy, node))).collect();
@@ -85,6 +86,7 @@ impl RemainingWork<'_> {
                 continue;
             }
             let closes = |windows: &Vec<_>| windows.iter().filter_map(|one| window::open_until(one, time)).max();
+            // `fitting` is how many rounds can begin before the first of the policies has no window open.
             let fitting = with_windows().filter_map(closes).min().map_or(rounds, |closes| {
                 let [open, each] = [closes - time, self.per_node].map(|span| span.num_seconds().unsigned_abs().max(1));
                 usize::try_from(open.div_ceil(each)).unwrap_or(rounds).min(rounds)

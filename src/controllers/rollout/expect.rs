@@ -17,6 +17,7 @@ use crate::cluster::evaluate_off_thread;
 
 /// Returns why `node` does not satisfy the expression `source`, or `None` if it does.
 pub async fn unmet(source: String, node: Value) -> Option<String> {
+    // `is_late` is a function that tells the evaluation when it has used up its time limit.
     let evaluate = move |is_late| match Expression::compile(&source, EXPECT_VARIABLES) {
         Ok(expression) => expression.objection_to_node(&node, is_late),
         Err(cause) => Some(format!("it {cause}")),

@@ -44,7 +44,9 @@ impl HeartbeatMonitor {
         let value = latest(rollout).unwrap_or_default();
         let reason = rollout.status.as_ref().and_then(|status| status.conditions.reason(ConditionType::Complete));
         let gone_from = match &self.seen {
+            // The worker has removed its heartbeat, or has written none for this revision.
             _ if value.is_empty() => now,
+            // An unchanged heartbeat keeps its deadline. Stale watches extend only a deadline that has not passed.
             Some((earlier, from)) if earlier == value && (!is_stale || *from <= now) => *from,
             // An earlier leader found that the worker was gone, and only a new heartbeat shows that the worker is back.
             None if reason == Some(Reason::WorkerGone) => now,

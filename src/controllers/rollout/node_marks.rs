@@ -22,7 +22,8 @@ pub(super) async fn annotate(nodes: &Store<Node>, node: &Node, annotations: Valu
 
 /// Sets the Node's `MaintenanceInProgress` condition on behalf of `rollout`, or removes it if `rollout` is `None`.
 pub(super) async fn set_condition(nodes: &Store<Node>, node: &Node, rollout: Option<&str>) -> Result<()> {
-    // The drain controller writes its own conditions at about this time. The work would not wait for another reconcile.
+    // The drain controller writes its own conditions at about this time, so a conflict is likely. The patch is retried
+    // here, because the work's Job starts in this same reconcile even if the patch fails.
     decant_runtime::retrying(async || {
         let Some(node) = nodes.latest(node) else { return Ok(()) };
         nodes.patch_status(&node, json!({"conditions": [marks::condition(rollout, clock::now())]})).await

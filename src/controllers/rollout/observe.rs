@@ -46,6 +46,7 @@ impl Rollouts {
             state.jobs = Some(JobWatches { jobs, pods, refusals });
         }
         let active = status.iter().flat_map(|status| &status.active);
+        // A watch ends when it is dropped, so the watches that remain in `earlier` end with this function.
         let mut earlier = std::mem::take(&mut state.pods);
         for entry in
             active.clone().filter(|entry| entry.stage <= RolloutStage::Working || !entry.daemon_sets.is_empty())
@@ -102,6 +103,8 @@ impl Rollouts {
             now,
         };
         let decision = decide::decide(&snapshot, facts)?;
+        // A decision that starts a node is discarded until the other rollouts have been listed from the API server,
+        // because one of them may have taken that node.
         let starts_a_node = decision.status.attempts > rollout.status.as_ref().map_or(0, |status| status.attempts);
         if starts_a_node && !facts.other_rollouts_are_fresh && self.store.all().len() > 1 {
             return Err(Read::OtherRollouts);
@@ -157,6 +160,7 @@ impl Rollouts {
         Ok(())
     }
 
+    /// Reads the Node, and its pods if they are watched. The results go into the stores, for the next snapshot.
     async fn read_node(&self, node: &str, state: &RolloutState) -> Result<()> {
         if let Some(pods) = state.pods.get(node) {
             pods.relist().await?;
@@ -169,6 +173,7 @@ impl Rollouts {
         Ok(whole.map(|mut whole| serde_json::from_value(whole["spec"]["template"]["spec"].take())).transpose()?)
     }
 
+    /// Returns why the Node does not satisfy `expect`, or `None` if it does. A missing Node is evaluated as JSON null.
     async fn try_expect(&self, node: &str, expect: String) -> Result<Option<String>> {
         let node = self.cluster.client.get_json(&kinds::nodes(), node).await?.unwrap_or_default();
         Ok(expect::unmet(expect, node).await)
@@ -264,6 +269,7 @@ impl Rollouts {
     }
 }
 
+/// Lists the rollout's Jobs and their pods. The results go into the stores, for the next snapshot.
 async fn read_jobs(state: &RolloutState) -> Result<()> {
     if let Some(JobWatches { jobs, pods, .. }) = &state.jobs {
         // The Jobs are listed before the pods, so that a failed Job is never seen without the pod status that says how

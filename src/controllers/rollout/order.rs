@@ -37,7 +37,8 @@ pub fn standing(spec: &NodeRolloutSpec, key: &str, node: &Node, began: Time, now
     }
 }
 
-/// A group of nodes. Only worker nodes of the same group may be active together. Groups start in ascending order.
+/// A group of nodes. Only worker nodes of the same group may be active together. Groups start in ascending order, which
+/// compares the fields from first to last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeGroup<'a> {
     /// Whether the nodes are of the kind that starts second. `spec.controlPlane` says whether that is the workers or
@@ -66,7 +67,8 @@ impl<'a> NodeGroup<'a> {
 /// last in its group, so that the leader has to move only once.
 pub fn sort(nodes: &mut [&Node], spec: &NodeRolloutSpec, key: &str, policies: &Policies, leader: Option<&str>) {
     // The nodes that were finished longest ago come first. Otherwise, under `repeat`, the first nodes could be due
-    // again and restart before the last nodes had ever started.
+    // again and restart before the last nodes had ever started. A node that has not had this revision (`None`) comes
+    // before all of those. Ties go by group, then put the leader's node last, and then go by name.
     let last_turn = |node| NodeResult::on(node, key).filter(|last| last.revision == spec.revision).map(|last| last.at);
     nodes.sort_by_cached_key(|node| {
         (last_turn(node), NodeGroup::of(spec, policies, node), leader == Some(node.name()), node.name())

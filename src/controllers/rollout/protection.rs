@@ -89,6 +89,7 @@ pub fn patch(node: &Node, rollout: &str, wanted: Protection) -> Option<Value> {
         if is_own || present.is_none() {
             own.extend(to_set.map(|_| shield.to_string()));
             if present != to_set {
+                // `None` becomes null, which removes the key in a merge patch.
                 metadata[field][key] = json!(to_set);
             }
         }

@@ -97,7 +97,8 @@ impl ControlLoop for RolloutReconcile<'_> {
 
 impl Rollouts {
     /// Writes the status, and only then records the decision's events and takes its steps. A step that fails does not
-    /// stop the later steps. Its error is remembered, and the next decision shows it as the node's message.
+    /// stop the later steps. If a node depends on that step, and the error is not a conflict or a deleted object, the
+    /// next decision shows the error as the node's message.
     async fn carry_out(&self, decision: Decision, rollout: Arc<NodeRollout>, state: &mut RolloutState) -> Result<Next> {
         let Decision { status, steps, events, passed_over, next } = decision;
         debug!(steps = text::list(steps.iter().map(<&str>::from), 20), "decided");
@@ -106,6 +107,8 @@ impl Rollouts {
         let rollout = if rollout.status.as_ref() == Some(&status) {
             rollout
         } else {
+            // The write fails with a conflict if the rollout has changed, and gives `None` if the rollout is gone. No
+            // step is taken in either case.
             let Some(written) = self.cluster.write_status(&self.store, &rollout, &status).await? else {
                 return Ok(Next::Now);
             };
@@ -132,6 +135,7 @@ impl Rollouts {
             }
             outcome = outcome.and(Err(error));
         }
+        // When the errors have changed, the rollout is reconciled again at once, so that its status shows them.
         if state.errors == earlier { outcome } else { Ok(Next::Now) }
     }
 }
@@ -163,6 +167,7 @@ impl Rollouts {
         // The store may lag, so only a read from the API server shows that the rollout is gone. That read fails if the
         // rollout exists but cannot be parsed.
         let fresh = match self.store.refresh(name).await {
+            // The rollout also counts as gone if its kind is not served and its CRD is deleted or being deleted.
             Err(error) if error.is_unknown_kind() && self.cluster.client.crd(self.store.query()).await?.is_going() => {
                 None
             }

@@ -33,9 +33,10 @@ pub fn command_for<'a>(rollout: &'a NodeRollout, revision: &str) -> Option<&'a s
     rollout.annotation(names::COMMAND).filter(|record| record.split_once(' ').is_some_and(|(_, own)| own == revision))
 }
 
-/// Whether any node has been worked on, done or skipped under `revision`. Until then, a mistake in the revision can
-/// simply be corrected.
+/// Whether any node is done or skipped under `revision`, or is active and has been worked on. A failed node does not
+/// count. Until then, a mistake in the revision can simply be corrected.
 fn has_been_applied(revision: &str, status: &RolloutStatus) -> bool {
+    // The counts in `status.nodes` are those of the latest revision only.
     let is_counted = status.revisions.last().is_some_and(|last| last.name == revision);
     let is_under_way = status.active.iter().any(|entry| entry.revision == revision && entry.has_been_worked_on());
     is_under_way || (is_counted && status.nodes.done + status.nodes.skipped > 0)

@@ -42,8 +42,8 @@ pub struct RolloutState {
     pub workloads: HashMap<WorkloadName, WorkloadHealth>,
     /// By node name, the error of the last write that the controller tried for the node, if that write failed.
     pub errors: HashMap<String, String>,
-    /// By node name, the nodes that were blocked before their cordon, and were put back so that other nodes could
-    /// start.
+    /// By node name, the nodes that gave up their turn to other nodes, because a DrainPolicy kept their NodeDrain
+    /// queued or the kubelet rejected their `prepare` pod.
     pub passed_over: HashMap<String, PassedOver>,
     pub heartbeats: HeartbeatMonitor,
     /// The latest `spec.expect` that was tried on a sample Node, and the reason why it cannot be evaluated, if any.

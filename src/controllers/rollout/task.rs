@@ -109,6 +109,8 @@ async fn enqueue_on_changes(Rollouts { cluster, store, queue, .. }: &Rollouts) {
         };
         store.all().iter().filter(is_concerned).for_each(|rollout| queue.enqueue(rollout.object_ref()));
     };
+    // `subscribe` calls its first function at the start and whenever anything in the store may have changed. It calls
+    // the second with the old and the new version of each object that changes.
     tokio::join!(
         // When a rollout takes or frees a node, the other rollouts of that node are enqueued too, since they may be
         // waiting for it. No other change of a rollout's status concerns the other rollouts.

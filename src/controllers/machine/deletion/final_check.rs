@@ -22,13 +22,15 @@ use crate::{
 };
 
 /// Returns why the deletion has to wait, or `None` if it may go on. The reads also update the Node and the NodeDrain in
-/// the stores, so the next decision sees whether either object is gone.
+/// the stores, so the next decision sees whether either object is gone. For a node that is not drained, this also
+/// records a warning Event about the local volumes that will be lost.
 pub async fn obstacle(
     stores: &MachineStores,
     machine: &Machine,
     link: &Link,
     drain: Option<&NodeDrain>,
 ) -> Result<Option<Wait>> {
+    // The check fails while any watch is failing, because a store may then be out of date.
     stores.cluster.stores().check_current().and(stores.own().check_current())?;
     // With neither a Node nor infrastructure, there is nothing left for the deletion to destroy.
     let ends_something = link.node().is_some() || machine.spec.infrastructure_ref.is_some();
@@ -39,6 +41,7 @@ pub async fn obstacle(
     }
     let Some(node) = link.node() else { return Ok(None) };
     let is_excluded = machine.is_annotated(names::EXCLUDE_DRAINING);
+    // `None` tells `check_safety` that the pods are meant to stay, so that it checks neither them nor the cordon.
     let drain = drain.filter(|drain| drain.spec.target == Target::Drained && !is_excluded);
     if drain.is_none() {
         local_volumes::warn(stores, machine, node).await;

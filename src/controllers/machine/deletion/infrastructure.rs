@@ -21,8 +21,9 @@ pub struct HostState {
     watch: Option<Watch<Metadata>>,
 }
 
-/// Appends the remedy `way_out` to the message of an error. The caller chooses the remedy, because what works depends
-/// on whether the deletion can still be undone.
+/// Appends the remedy `way_out` to the message of an error. The reason `DeletingInfrastructure` is normal progress, and
+/// gets no remedy. The caller chooses the remedy, because what works depends on whether the deletion can still be
+/// undone.
 fn with_way_out(Wait { reason, message, .. }: Wait, way_out: &str) -> Wait {
     Wait::new(reason, if reason == Reason::DeletingInfrastructure { message } else { format!("{message}, {way_out}") })
 }
@@ -50,8 +51,8 @@ impl HostState {
     }
 
     /// Deletes the object with the UID in the Machine's status. Returns `Ok` once the object is gone, and otherwise
-    /// says what the deletion is waiting for. Returns `Ok` at once if an annotation excludes the wait for the
-    /// infrastructure.
+    /// says what the deletion is waiting for. If an annotation excludes the wait for the infrastructure, this returns
+    /// `Ok` at once and does not delete the object.
     pub async fn delete_infrastructure(
         &mut self,
         client: &Client,
@@ -77,6 +78,8 @@ impl HostState {
     ) -> Result<(), Wait> {
         let uid = machine.status.as_ref().and_then(|status| status.infrastructure_uid.as_ref());
         let (query, object) = self.read(client, reference).await?;
+        // An object with another UID was created after the final check. It is left alone, and the original counts as
+        // gone.
         let Some(object) = object.filter(|object| Some(&object.meta.uid) == uid) else {
             self.watch = None;
             return Ok(());
@@ -94,6 +97,7 @@ impl HostState {
         Err(Wait::new(Reason::DeletingInfrastructure, message))
     }
 
+    /// Returns the API resource of the object's kind, and the object's metadata if the object exists.
     async fn read(
         &mut self,
         client: &Client,

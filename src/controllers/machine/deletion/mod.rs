@@ -99,6 +99,7 @@ impl ControlLoop for DeletionReconcile<'_> {
     fn decide<'facts>(&mut self, facts: &'facts mut Facts) -> Round<Self::Steps<'facts>, Read, Write> {
         let (machine, drains) = (self.machine, &self.stores.cluster.drains);
         self.link = link::find(self.stores, machine);
+        // `find` does not compare targets, so this also finds a NodeDrain whose target is `Cordoned`.
         self.drain = self.link.node().and_then(|node| requests::removal(machine, node, Target::Drained).find(drains));
         let snapshot = Snapshot { machine, link: &self.link, drain: self.drain.as_deref(), facts, now: clock::now() };
         decide::decide(&snapshot).map_or_else(Round::Ask, |decision| Round::Act((decision, facts.failure.clone())))
@@ -136,6 +137,8 @@ impl ControlLoop for DeletionReconcile<'_> {
             }
             Read::FinalCheckAgain => {
                 let is_recent = clock::now() < state.final_checked_at + FINAL_CHECK_HOLDS;
+                // Once the deletion of the infrastructure object has begun, a failed check could no longer save the
+                // host. A Machine that gets here in the stage `DeletingNode` had no such object.
                 let is_due = !is_recent
                     && (machine.stage() == Some(DeletionStage::DeletingNode)
                         || state.infrastructure.is_untouched(client, machine).await);
@@ -171,6 +174,8 @@ impl ControlLoop for DeletionReconcile<'_> {
         failure.map_or(Ok(next.into()), Err)
     }
 
+    /// Keeps the error of a failed read, so that the next decision reports it in the status. `act` then returns the
+    /// error, so that the reconcile is retried.
     fn note_failure(&mut self, error: Error, facts: &mut Facts) -> Result<()> {
         facts.failure = Some(error);
         Ok(())
@@ -219,6 +224,8 @@ async fn carry_out(
     let is_news = !is_repeat && machine.status.as_ref() != Some(&status);
     // `KeepNode` destroys nothing and ends with the Machine gone, so there is no progress that has to be stored first.
     if is_news && step != Step::KeepNode {
+        // The write fails with a conflict if the Machine has changed, and gives `None` if the Machine is gone. The step
+        // below is not taken in either case.
         let Some(written) = stores.cluster.write_status(&stores.machines, machine, &status).await? else {
             return Ok(());
         };
@@ -233,8 +240,9 @@ async fn carry_out(
     }
     let machine = stored.as_deref().unwrap_or(machine);
     for event in events {
-        // Every reconcile decides on these two events again for as long as their cause lasts. An event's occasion is a
-        // key for its cause, and these events are recorded only when that key differs from the previous key.
+        // Every reconcile decides on these two events again for as long as their cause lasts. An event's occasion is
+        // the key that `once_per` gave it for its cause, and these events are recorded only when that key differs from
+        // the previous key.
         let is_repeatable = matches!(event.reason, EventReason::DrainRequeued | EventReason::KeepNodeRefused);
         if !is_repeatable || std::mem::replace(&mut state.cause, event.occasion().to_owned()) != event.occasion() {
             stores.cluster.events.on(machine, &event);
@@ -245,6 +253,7 @@ async fn carry_out(
         (Step::Request(target), Some(node)) => make_request(stores, machine, node, target).await,
         (Step::DeleteNode, Some(node)) if !node.meta.is_deleting() => stores.cluster.nodes.delete(node).await,
         (Step::KeepNode, _) | (Step::DeleteNode, None) => finish(stores, machine, step).await,
+        // This includes a Node that is already being deleted. Its disappearance enqueues the Machine again.
         _ => Ok(()),
     }
 }

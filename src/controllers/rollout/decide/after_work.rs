@@ -8,10 +8,10 @@
 //!
 //! A worker is a process or person outside the controller that does the work in place of a Job.
 //!
-//! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). `keep_cordoned_while_away` keeps the
-//! node cordoned even if its host registers a new Node. A node is past its guard if its host has rebooted or been
-//! replaced since the work's pod was tried out, after which that pod cannot start. `longest_blip` is how long a problem
-//! may last and still count as brief: one minute, or `spec.returnTimeout` if that is shorter.
+//! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). A node is past its guard if
+//! its host has rebooted or been replaced since the work's pod was tried out, after which that pod cannot start.
+//! `longest_blip` is how long a problem may last and still count as brief: one minute, or `spec.returnTimeout` if that
+//! is shorter.
 
 use decant_api::{Procedure, RolloutNode, RolloutStage};
 use decant_core::Custom;
@@ -30,6 +30,9 @@ use crate::controllers::rollout::{
 impl Decider<'_> {
     pub(super) fn await_return(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
         let (work, node) = (self.work_of(entry), self.node(&entry.node));
+        // This call adds a step that creates a NodeDrain if the Node has none, as when the host has registered a new
+        // Node. It returns a failure if the node is being removed and is gone or not Ready. For work that no worker has
+        // started, `follow_up_unclaimed_work` handles the removal instead.
         if let Some(failure) = self.keep_cordoned_while_away(entry).filter(|_| !matches!(work, Work::Unclaimed)) {
             return Ok(failure);
         }
@@ -54,6 +57,8 @@ impl Decider<'_> {
                 return Ok(Move::To(RolloutStage::Working));
             }
             Work::Unclaimed => {
+                // The call returns a move only if it has cancelled the request for the work, or if the Node has been
+                // removed.
                 if let Some(taken_back) = self.follow_up_unclaimed_work(entry)? {
                     return Ok(taken_back);
                 }
@@ -137,16 +142,21 @@ impl Decider<'_> {
         if let Some(missing) = self.missing_daemon_sets(entry, node)? {
             return Ok(Some(missing));
         }
+        // The `?` has the Node and its pods read from the API server and the decision made again, so the checks above
+        // are repeated on current objects.
         if let Err(error) = self.fresh_node(&entry.node)? {
             return Ok(Some(self.check_again_soon(error)));
         }
         let Some(expect) = &procedure.expect else { return Ok(None) };
+        // `expectation` gives `Ok(None)` if the Node satisfies `expect`. `unwrap_or_else(Some)` treats a failed read
+        // like an unmet `expect`, so that the node waits in both cases.
         Ok(self
             .expectation(&entry.node, expect)?
             .unwrap_or_else(Some)
             .map(|unmet| self.check_again_soon(format!("expect does not hold: {unmet}"))))
     }
 
+    /// Makes the node wait for the reason `why`, and fails it once it has been in its stage for `spec.returnTimeout`.
     fn unless_overdue(&mut self, entry: &RolloutNode, why: &str) -> Move {
         let timeout = self.seen.rollout.spec.return_timeout;
         if self.has_passed(entry.since, timeout.delta()) {
@@ -171,6 +181,7 @@ impl Decider<'_> {
             return Ok(Move::Fail("its Node was deleted before its soak had ended".to_owned()));
         };
         let soak = self.seen.rollout.spec.soak.0;
+        // A new transition time also reveals an outage that began and ended between two reconciles.
         let has_changed = node.condition("Ready").and_then(|ready| ready.last_transition_time) != entry.ready_since;
         // With no soak, a node that is not Ready is left to `finished_nodes`, which tolerates a short outage.
         if (soak.is_some() && has_changed) || (!node.is_ready() && (soak.is_some() || self.is_being_removed(node))) {
@@ -180,6 +191,8 @@ impl Decider<'_> {
             // The node is recorded as done, so that it does not get the work again if its removal is cancelled.
             return Ok(Move::Finish(ResultKind::Done));
         }
+        // The drain controller removes a deleted NodeDrain's finalizer once it has undone its changes to the Node, so
+        // the soak begins only then.
         if let Some(drain) = self.drains_of(&entry.node).find(|drain| drain.has_finalizer()) {
             return Ok(Move::Stay(format!("waiting for the release of NodeDrain {}", drain.name())));
         }

@@ -2,8 +2,7 @@
 //! NodeDrains and Jobs that no node needs any more. It also brings the rollout's marks (its labels, annotations and
 //! condition on Nodes) into line with the status. Once a deleted rollout has nothing left, its finalizer is removed.
 //!
-//! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). A node is held while the
-//! rollout keeps it cordoned with a NodeDrain, and is released by deleting that NodeDrain. An uninstall of decant
+//! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). An uninstall of decant
 //! deletes the NodeRollout CRD, which deletes every rollout.
 
 use std::{
@@ -33,6 +32,8 @@ impl<'a> Decider<'a> {
         let (seen, status) = (self.seen, &self.decision.status);
         // A failed node whose work never began is unchanged, so it goes back into service.
         let held_failures = || status.failures.iter().filter(|entry| entry.has_been_worked_on());
+        // These nodes keep their NodeDrains. A node in the stage `Soaking` is left out, so the deletion of its
+        // NodeDrain below is what returns it to service.
         let holding = status.active.iter().filter(|entry| entry.stage != RolloutStage::Soaking).chain(held_failures());
         let holding: HashMap<_, _> = holding.map(|entry| (entry.node.as_str(), entry)).collect();
         // The NodeDrain of an earlier try on the node is kept until the current try's NodeDrain has cordoned the node,
@@ -59,8 +60,8 @@ impl<'a> Decider<'a> {
         if let JobsView::Known(KnownJobs { jobs, .. }) = seen.jobs {
             let is_named =
                 |name| status.active.iter().chain(&status.failures).any(|entry| entry.job.as_ref() == Some(name));
-            // `jobs_in_use` may name the Jobs of a node that was withdrawn later in this decision, so it is ignored
-            // once no node is active.
+            // `jobs_in_use` may name the Jobs of an attempt that ended without a result later in this decision, so it
+            // is ignored once no node is active.
             let is_in_use = |name| !status.active.is_empty() && self.jobs_in_use.contains(name);
             let unused = jobs.iter().filter(|job| !is_in_use(&job.meta.name) && !is_named(&job.meta.name));
             steps.extend(unused.filter(|job| !job.meta.is_deleting()).cloned().map(Step::DeleteJob));
@@ -111,6 +112,7 @@ impl<'a> Decider<'a> {
                 .condition(ConditionType::MaintenanceInProgress.into())
                 .is_none()
                 .then(|| Step::AddCondition(node.clone())),
+            // Another rollout has the node, so the condition may be that rollout's.
             None if self.seen.taken.contains_key(node.name()) => None,
             None => marks::has_own_condition(node).then(|| Step::RemoveCondition(node.clone())),
         };

@@ -66,11 +66,14 @@ impl Decider<'_> {
     /// or because somebody changed the DaemonSet.
     fn has_left_the_node(&mut self, set: &Metadata, entry: &mut RolloutNode, node: &Node) -> Result<bool, Read> {
         let is_its_pod = |pod: &Arc<Pod>| pod.daemon_set().is_some_and(|owner| owner.uid == set.meta.uid);
+        // The DaemonSet counts as staying while it has a pod on the node, or while the node's pods are not known.
         if self.seen.pods.get(&entry.node).is_none_or(|pods| pods.iter().any(is_its_pod)) {
             return Ok(false);
         }
         // This has to poll, because a change of the DaemonSet's template does not enqueue the rollout.
         self.check_again_soon(String::new());
+        // `known(..)?` ends the decision so that the caller reads the DaemonSet's pod template and decides again. If
+        // that read fails (`Err`) or finds no DaemonSet (`Ok(None)`), the node keeps waiting.
         let placement = known(self.facts.placements.get(&set.object_ref()), || Read::Placement(set.object_ref()))?;
         let Ok(Some(placement)) = placement else { return Ok(false) };
         // A node may be tainted while it starts, and a new Node gets some of its labels only from other controllers.

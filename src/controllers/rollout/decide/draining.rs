@@ -1,15 +1,12 @@
 //! The stage `Draining` of a node in a NodeRollout. The rollout creates a NodeDrain, waits for the node to be empty and
 //! for the evicted workloads to recover, and makes a final check before the work begins.
 //!
-//! This is the last stage in which the attempt (this try on the node) can be withdrawn, which ends it without a result.
-//! If the node has never been worked on, it then goes back into service.
+//! Until the work begins, the attempt (this try on the node) can end without a result, which is `Move::Withdraw`. If
+//! the node has never been worked on, it then goes back into service.
 //!
 //! The work is what the rollout does to each drained node, such as an upgrade or a reboot. An `entry` is the attempt's
-//! record in the rollout's status. A NodeDrain is queued until the drain controller admits it, which means letting the
-//! drain start. `Step::ApplyDrain` creates or updates the NodeDrain. `guard` makes sure that work which runs on the host
-//! cannot start again after a reboot. A hazard is a reason why the final check finds the node unsafe to reboot.
-//! `longest_blip` is how long a problem may last and still count as brief: one minute, or `spec.returnTimeout` if that
-//! is shorter.
+//! record in the rollout's status. `longest_blip` is how long a problem may last and still count as brief: one minute,
+//! or `spec.returnTimeout` if that is shorter.
 
 use std::sync::Arc;
 
@@ -43,6 +40,8 @@ impl<'a> Decider<'a> {
             Ok(drain) => drain,
             Err(other) => return Ok(other),
         };
+        // For work that runs on the host, `guard` runs a Job that ties the work's pod to the host's current boot, so
+        // that the work cannot start again after a reboot.
         if let Some(wait) =
             procedure.work.as_ref().filter(|work| work.host).and_then(|work| self.guard(entry, node, work))
         {
@@ -51,11 +50,14 @@ impl<'a> Decider<'a> {
         if let Some(wait) = self.await_recovery_before_work(entry, drain)? {
             return Ok(wait);
         }
+        // This is the final check. `known(..)?` ends the decision so that the caller asks the API server whether the
+        // node is safe to reboot, and decides again. The answer is the node's pods, or the reason why it is not safe.
         let pods = match known(self.facts.safe_nodes.get(&entry.node), || Read::Safety(entry.node.clone(), drain.id()))?
         {
             Ok(pods) => pods,
             Err(hazard) => return Ok(Move::Stay(self.check_again_soon(hazard))),
         };
+        // The time for which the NodeDrain waited to start is left out of the estimate of how long a node takes.
         let admitted_at = drain.status.as_ref().and_then(|status| status.admitted_at).unwrap_or(drain.created());
         entry.queued_seconds = (admitted_at - drain.created()).num_seconds().try_into().unwrap_or_default();
         entry.boot_id = procedure.reboot.then(|| node.boot_id().to_owned());
@@ -64,8 +66,8 @@ impl<'a> Decider<'a> {
         Ok(Move::To(RolloutStage::Working))
     }
 
-    /// Asks for the node's NodeDrain, and returns it once the node is empty. Until then, the inner error is the node's
-    /// move.
+    /// Adds a step that creates or updates the node's NodeDrain, and returns the NodeDrain once the node is empty.
+    /// Until then, the inner error is the node's move.
     fn await_drain(&mut self, entry: &mut RolloutNode, node: &Node) -> Result<Result<&'a Arc<NodeDrain>, Move>, Read> {
         let drain = self.drain_of(entry);
         let healthy = match self.workloads_before_drain(entry, drain.map(Arc::as_ref))? {
@@ -73,6 +75,7 @@ impl<'a> Decider<'a> {
             Err(wait) => return Ok(Err(wait)),
         };
         let request = requests::request(self.seen.rollout, node, entry.attempt);
+        // The healthy workloads are stored in an annotation of the NodeDrain, where later decisions read them back.
         self.decision.steps.push(Step::ApplyDrain(request.passing_on(names::AWAIT_RECOVERY, Some(&healthy))));
         let (Some(drain), Some(drained)) = (drain, drain.and_then(|drain| drain.drained())) else {
             return Ok(Err(Move::Stay(DRAINING.to_owned())));
@@ -92,8 +95,8 @@ impl<'a> Decider<'a> {
         entry: &RolloutNode,
         procedure: &Procedure,
     ) -> Result<&'a Arc<Node>, Move> {
-        // An attempt with an older revision is withdrawn. The node starts again with the current revision, which may
-        // fix a mistake in the older revision.
+        // An attempt with an older revision ends without a result. The node starts again with the current revision,
+        // which may fix a mistake in the older revision.
         let is_superseded = entry.revision != self.seen.rollout.spec.revision;
         let node = self.node_to_work_on(entry).filter(|_| self.why_stopped().is_none() && !is_superseded);
         let node = node.ok_or(Move::Withdraw)?;
@@ -109,7 +112,8 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// The entry's Node, unless it is gone, replaced, deselected or being removed.
+    /// Returns the entry's Node, unless that Node is gone, replaced or being removed, or no longer belongs to the
+    /// rollout (see [`Self::has_chosen`]).
     pub(super) fn node_to_work_on(&self, entry: &RolloutNode) -> Option<&'a Arc<Node>> {
         let node = self.node(&entry.node).filter(|node| node.meta.uid == entry.node_uid);
         node.filter(|node| self.has_chosen(entry, node) && !self.is_being_removed(node))

@@ -3,8 +3,8 @@
 //! host is healthy. The cordon is left in place even when the rollout stops tracking the node, as after a skip.
 //!
 //! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). The canaries are the first
-//! `spec.canaries` nodes, which are worked on one at a time. A node is held while the rollout keeps it cordoned with a
-//! NodeDrain. A NodeDrain is admitted when the drain controller lets it start. A halted rollout begins no new work.
+//! `spec.canaries` nodes, which are worked on one at a time. A NodeDrain is admitted when the drain controller lets it
+//! start. A halted rollout begins no new work.
 
 use decant_api::{EventReason, OnRelease, Reason, RolloutNode, RolloutStage, Target, names};
 use decant_core::{Custom, text};
@@ -24,12 +24,16 @@ impl Decider<'_> {
         Ok(jobs.and(self.fresh_node(&entry.node)?))
     }
 
+    /// Adds `entry` to the failed nodes, with an Event that gives the `cause`.
     pub(super) fn fail(&mut self, mut entry: RolloutNode, cause: &str) {
+        // `deselected` keeps a node in the rollout, so that it can be retried, although its work may have removed the
+        // labels that the selector matched.
         entry.deselected |=
             entry.stage >= RolloutStage::Working && self.node(&entry.node).is_some_and(|node| !self.selects(node));
         let (rollout, node) = (self.seen.rollout.name(), &entry.node);
         let message = format!("{cause}. To try again: decant rollout retry {rollout} {node}");
         let event = Event::warning(EventReason::NodeFailed, format!("{node} failed in {}: {message}", entry.stage));
+        // `once_per` derives the Event's name from the attempt, so the API server rejects a second Event for it.
         self.decision.events.push(event.once_per(entry.attempt.to_string()));
         self.decision.status.failures.push(RolloutNode { since: self.now_as_stored, message, ..entry });
     }
@@ -42,6 +46,7 @@ impl Decider<'_> {
             self.note_removal(&mut entry);
             let is_pointless = self.is_to_be_retried(&entry) && !self.is_to_have_another_turn(&entry);
             if self.seen.rollout.is_deleting() || is_pointless {
+                // The failure stays in the status for as long as `leave_cordoned` has a NodeDrain to delete.
                 if !self.leave_cordoned(&entry) {
                     continue;
                 }
@@ -65,9 +70,9 @@ impl Decider<'_> {
         }
     }
 
-    /// If the node's work has begun, this deletes its NodeDrains and leaves the cordon in place. Returns true while
-    /// such a NodeDrain has yet to be deleted. The caller must keep the entry until then, since nothing else records
-    /// that the cordon is to be kept.
+    /// If the node's work has begun, this adds steps that delete its NodeDrains and leave the cordon in place, and
+    /// lists the node in `status.keptCordons`. Returns true while such a NodeDrain has yet to be deleted. The caller
+    /// must keep the entry until then, since nothing else records that the cordon is to be kept.
     pub(super) fn leave_cordoned(&mut self, entry: &RolloutNode) -> bool {
         let drains = self.drains_of(&entry.node).filter(|drain| entry.has_been_worked_on() && !drain.is_deleting());
         let releases: Vec<_> = drains.map(|drain| Step::DeleteDrain(drain.clone(), OnRelease::KeepCordoned)).collect();
@@ -105,6 +110,7 @@ impl Decider<'_> {
         Some(Wait::new(reason, format!("{what}; retry or skip each failed node, or change the revision")))
     }
 
+    /// Whether the failed node is set to be retried. A new revision retries every failed node.
     pub(super) fn is_to_be_retried(&self, failure: &RolloutNode) -> bool {
         failure.retry || failure.revision != self.seen.rollout.spec.revision
     }

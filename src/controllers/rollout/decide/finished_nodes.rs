@@ -42,6 +42,7 @@ impl<'a> Decider<'a> {
                 });
             }
         }
+        // The list was taken out of the status above, so returning here leaves `status.unready` empty.
         if listed.is_empty() || self.seen.rollout.metadata.deletion_timestamp.is_some() {
             return Ok(());
         }
@@ -51,6 +52,8 @@ impl<'a> Decider<'a> {
         let is_an_outage = GroupHealth::of(others.map(AsRef::as_ref)).is_mostly_unready();
         for unready in listed {
             let node = self.node(&unready.node).filter(|node| node.meta.uid == unready.node_uid);
+            // A node leaves the list through `continue`. Otherwise `cause` is `Some` if the node is to fail, and `None`
+            // if it only stays listed.
             let cause = match node {
                 Some(node) if node.is_ready() || !is_finished.contains(node.name()) => continue,
                 Some(node) if !self.is_being_removed(node) => {
@@ -61,6 +64,8 @@ impl<'a> Decider<'a> {
             };
             // A failed node is cordoned, so nodes are failed only until the rollout halts.
             match cause.filter(|_| self.why_halted().is_none()) {
+                // The `?` has the Node read from the API server and the decision made again, so that no node fails
+                // because of a lagging watch. If that read fails, the next arm schedules another try.
                 Some(cause) if self.fresh_node(&unready.node)?.is_ok() => self.fail(self.as_failure(&unready), cause),
                 Some(_) => {
                     self.check_again_soon(String::new());
@@ -113,6 +118,8 @@ impl<'a> Decider<'a> {
         !is_leaving && !node.is_cordoned() && !self.seen.taken.contains_key(node.name())
     }
 
+    /// Builds the status entry of a finished node that has failed. The stage `Soaking` makes the node count as worked
+    /// on, so that it is cordoned.
     fn as_failure(&self, unready: &UnreadyNode) -> RolloutNode {
         let revision = &self.seen.rollout.spec.revision;
         let mut entry = RolloutNode::new(&unready.node, &unready.node_uid, revision, unready.attempt, unready.since);

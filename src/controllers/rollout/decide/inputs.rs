@@ -3,8 +3,8 @@
 //! answers directly. A decision asks for such a read by returning a [`Read`].
 //!
 //! The work is what the rollout does to each drained node, such as an upgrade or a reboot. `expect` is the CEL
-//! expression in `spec.expect`, which is true of a Node once the node has had its work. A node is due if it has yet to
-//! get the work, and active while the rollout has it in progress.
+//! expression in `spec.expect`, which is true of a Node once the node has had its work. A node is active while the
+//! rollout has it in progress.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -39,7 +39,7 @@ pub struct Snapshot<'a> {
     pub pods: &'a HashMap<String, Vec<Arc<Pod>>>,
     /// By node name, the error of the last write that the controller tried for the node, if that write failed.
     pub errors: &'a HashMap<String, String>,
-    /// By node name, the blocked nodes that were put back so that other nodes could start.
+    /// By node name, the nodes that gave up their turn so that other nodes could start.
     pub passed_over: &'a HashMap<String, PassedOver>,
     /// Why `expect` can never be evaluated, going by a trial on one Node.
     pub expect_flaw: Option<&'a str>,
@@ -55,8 +55,8 @@ pub struct Snapshot<'a> {
     pub now: Time,
 }
 
-/// A node that was blocked before it was cordoned, and was put back among the due nodes so that another node could
-/// start.
+/// A node that gave up its turn so that another node could start, because a DrainPolicy kept its NodeDrain queued or
+/// the kubelet rejected its `prepare` pod. The node had not been cordoned yet, and is started again later.
 #[derive(Clone, Debug)]
 pub struct PassedOver {
     /// The node's entry in the status at the time. Its message says what the node waited for.
@@ -76,9 +76,12 @@ pub enum JobsView {
 /// message that says why the read failed.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
+    /// Whether the rollout may have been deleted only because its CRD was deleted. `None` until the CRD has been read.
     pub is_uninstalled: Option<bool>,
     pub other_rollouts_are_fresh: bool,
+    /// `Some` once the Jobs have been listed. The Jobs themselves go into their store, and so into the next snapshot.
     pub fresh_jobs: Option<Result<(), String>>,
+    /// The names of the Nodes that have been read. The Nodes themselves go into their store.
     pub fresh_nodes: HashMap<String, Result<(), String>>,
     /// By node name, why the node does not satisfy `expect`, or `None` if it does.
     pub expectations: HashMap<String, Result<Option<String>, String>>,
@@ -115,7 +118,8 @@ pub enum Read {
     Workloads(Vec<WorkloadName>),
 }
 
-/// Returns `fact` if it has been read, and otherwise the read that is needed, as an error for `?` to pass up.
+/// Returns `fact` if it has been read, and otherwise the read that is needed, as an error for `?` to pass up. That
+/// error ends the decision, which is made again from the start once the read has been made.
 pub fn known<T: Clone>(fact: Option<&T>, need: impl FnOnce() -> Read) -> Result<T, Read> {
     fact.cloned().ok_or_else(need)
 }

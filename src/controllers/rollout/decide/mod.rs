@@ -5,15 +5,16 @@
 //! advances the active nodes, starts new nodes, and cleans up what no node needs any more. Last, it summarises the
 //! rollout in the status.
 //!
+//! A function that returns `Result<_, Read>` may lack an answer from the API server. A `?` on its result abandons the
+//! whole decision, and the caller makes the read and decides again from the start.
+//!
 //! An attempt is one try of the rollout on one node, and an `entry` is the attempt's record in the status. An attempt
 //! passes through the stages `Preparing`, `Draining`, `Working`, `Returning`, `Verifying` and `Soaking`. A worker is a
 //! process or person outside the controller that does the work when the rollout has no `spec.work`.
 //!
 //! The work is what the rollout does to each drained node, such as an upgrade or a reboot. A node is active while an
 //! attempt on it is in progress. A revision (`spec.revision`) names one definition of the work. A stopped rollout
-//! begins no new work, for example because it is paused or because failures have halted it. `is_uninstalled` means that
-//! the rollout may have been deleted only because its CRD was deleted. `leave_cordoned` deletes the NodeDrains of a node
-//! whose work has begun, and leaves the cordon in place.
+//! begins no new work, for example because it is paused or because failures have halted it.
 
 mod after_work;
 mod cleanup;
@@ -102,7 +103,8 @@ pub fn decide(seen: &Snapshot, facts: &Facts) -> Result<Decision, Read> {
         },
     };
     decider.decide()?;
-    // A Job starts last, so that its Node has the condition `MaintenanceInProgress` before the work can reboot the host.
+    // A Job starts last, so that its Node has the condition `MaintenanceInProgress` before the work can reboot the
+    // host.
     decider.decision.steps.sort_by_key(|step| matches!(step, Step::StartJob(..)));
     let next = decider.deadlines.into_iter().filter(|at| *at > seen.now).min();
     Ok(Decision { next, ..decider.decision })
@@ -136,13 +138,17 @@ enum Move {
     To(RolloutStage),
     /// The node has failed. The message gives the cause.
     Fail(String),
-    /// The node's attempt ends without a result, so the node may be started again later.
+    /// The node's attempt ends without counting as done, skipped or failed, so the node may be started again later. The
+    /// node is uncordoned only if no work has begun on it.
     Withdraw,
+    /// The node is done or skipped, which is recorded in an annotation of its Node.
     Finish(ResultKind),
 }
 
 impl<'a> Decider<'a> {
     fn decide(&mut self) -> Result<(), Read> {
+        // Deleting the NodeRollout CRD, as an uninstall of decant does, deletes every rollout. `known` has the CRD read
+        // first, because the nodes then have to stay cordoned.
         if self.seen.rollout.is_deleting() && known(self.facts.is_uninstalled.as_ref(), || Read::Crd)? {
             self.uninstall();
             return Ok(());
@@ -185,8 +191,8 @@ impl<'a> Decider<'a> {
     }
 
     fn advance_all(&mut self) -> Result<(), Read> {
-        // Nodes whose work has begun are advanced first, so that a failure among them stops the other nodes in the same
-        // decision.
+        // Nodes whose work has begun are advanced first (`false` sorts before `true`), so that a failure among them
+        // stops the other nodes in the same decision.
         let mut entries = std::mem::take(&mut self.decision.status.active);
         let is_at_work = |entry: &RolloutNode| {
             entry.stage >= RolloutStage::Working && entry.outside_work != Some(OutsideWork::Asked)
@@ -202,6 +208,7 @@ impl<'a> Decider<'a> {
     /// nodes, unless its attempt has ended.
     fn advance(&mut self, mut entry: RolloutNode) -> Result<(), Read> {
         let (node, before) = (self.node(&entry.node), entry.clone());
+        // Once the Node shows this attempt's result, the attempt is over, and the entry is not put back in the status.
         let result = node.and_then(|node| NodeResult::on(node, &self.key));
         if let Some(result) =
             result.filter(|result| result.attempt == Some(entry.attempt) && result.revision == entry.revision)
@@ -221,6 +228,8 @@ impl<'a> Decider<'a> {
                     }
                     (entry.stage, entry.since) = (stage, self.now_as_stored);
                 }
+                // The node fails only once reads from the API server have confirmed the cause. If such a read fails,
+                // the entry goes back to what it was before this decision.
                 Move::Fail(cause) => match self.confirm_failure(&entry)? {
                     Ok(()) => {
                         self.fail(entry, &cause);
@@ -236,7 +245,10 @@ impl<'a> Decider<'a> {
                     self.decision.status.failures.push(RolloutNode { retry: true, message, job: None, ..entry });
                     return Ok(());
                 }
+                // If the node's work has begun, `leave_cordoned` adds steps that delete its NodeDrains and keep the
+                // cordon. The entry stays active until no such NodeDrain is left to delete.
                 Move::Withdraw if self.leave_cordoned(&entry) => break "leaving its cordon in place".to_owned(),
+                // The entry leaves the status, so `clean_up` deletes any NodeDrain and Job that the node still has.
                 Move::Withdraw => return Ok(()),
                 Move::Finish(result) => {
                     self.record(&entry.node, result, &entry.revision, Some(entry.attempt));
@@ -303,7 +315,7 @@ impl<'a> Decider<'a> {
     }
 
     /// Whether the entry's node still belongs to the rollout: either the selector matches it, or the node's own work
-    /// removed the labels that matched.
+    /// removed the labels that matched, which `entry.deselected` records.
     fn has_chosen(&self, entry: &RolloutNode, node: &Node) -> bool {
         entry.deselected || self.selects(node)
     }
@@ -366,6 +378,7 @@ impl<'a> Decider<'a> {
         self.seen.now >= deadline
     }
 
+    /// Returns how long a problem may last and still count as brief.
     fn longest_blip(&self) -> TimeDelta {
         LONGEST_BLIP.min(self.seen.rollout.spec.return_timeout.delta())
     }

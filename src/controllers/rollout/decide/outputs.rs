@@ -2,8 +2,7 @@
 //! status is stored. A [`Step`] here is one such change. It is not one of the rollout's `prepare`, `work` and `verify`
 //! steps, which run as Jobs.
 //!
-//! The work is what the rollout does to each drained node, such as an upgrade or a reboot. A passed-over node was
-//! blocked before it was cordoned, and was put back so that another node could start.
+//! The work is what the rollout does to each drained node, such as an upgrade or a reboot.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -26,8 +25,8 @@ pub struct Decision {
     pub steps: Vec<Step>,
     /// The Events to record on the rollout once the status is stored.
     pub events: Vec<Event>,
-    /// The blocked nodes that were put back so that other nodes could start. The next decision gets them in its
-    /// snapshot.
+    /// The nodes that could not be drained yet, and gave up their turn so that other nodes could start. The next
+    /// decision gets them in its snapshot.
     pub passed_over: HashMap<String, PassedOver>,
     /// When to reconcile again even if no object changes, because a timeout expires or something has to be polled.
     pub next: Option<Time>,

@@ -3,7 +3,7 @@
 //!
 //! The two sides talk through annotations of the Node. The rollout sets [`names::WORK`] to ask for the work. The worker
 //! sets [`names::WORK_STARTED`] before it begins, and then removes [`names::WORK`] on success or sets
-//! [`names::WORK_FAILED`]. Until a worker has begun, the rollout can withdraw its request.
+//! [`names::WORK_FAILED`]. Until a worker has begun, the rollout can cancel its request by removing the annotations.
 //!
 //! The work is what the rollout does to each drained node, such as an upgrade or a reboot. An `entry` is the record, in
 //! the rollout's status, of one attempt (one try on one node). A stopped rollout begins no new work, for example
@@ -41,6 +41,8 @@ impl Decider<'_> {
                 (true, false) => OutsideWork::Asked,
             });
         }
+        // The second value is the Node if it exists but lacks this attempt's annotations, as after a re-imaging or
+        // after the request was cancelled.
         match (entry.outside_work, node.filter(|_| asked.is_none())) {
             (Some(OutsideWork::TakenUp), unasked) => {
                 // A Node that lacks the annotations gets them again, so that the worker has somewhere to report.
@@ -60,12 +62,14 @@ impl Decider<'_> {
                 Work::NotStarted
             }
             (None, _) if entry.stage == RolloutStage::Working => Work::NotStarted,
+            // `None` in a later stage means that this attempt skipped the work, because an earlier attempt had done it.
             (Some(OutsideWork::Reported) | None, _) => Work::Done,
         }
     }
 
-    /// While no worker has started the work, this keeps the entry's record of the node up to date, and withdraws the
-    /// request if the work is no longer permitted. Returns the node's move if the request is withdrawn.
+    /// While no worker has started the work, this keeps the entry's record of the node up to date, and cancels the
+    /// request if the work is no longer permitted. Returns the node's move if the request is cancelled, or if the Node
+    /// has been removed for good, which ends the attempt without a result.
     pub(super) fn follow_up_unclaimed_work(&mut self, entry: &mut RolloutNode) -> Result<Option<Move>, Read> {
         let Some(node) = self.node(&entry.node) else {
             return Ok(entry.removing.then(|| {
@@ -90,8 +94,8 @@ impl Decider<'_> {
         Ok(Some(Move::Stay(not_asked_for(&why))))
     }
 
-    /// Makes a node wait while the rollout is stopped, if its request was withdrawn and it may have been worked on. The
-    /// node stays active and cordoned. Returns `None` if the node need not wait.
+    /// Makes a node wait while the rollout is stopped, if the request for its work was cancelled and it may have been
+    /// worked on. The node stays active and cordoned. Returns `None` if the node need not wait.
     pub(super) fn await_permission_to_ask_again(&self, entry: &RolloutNode) -> Option<Move> {
         let is_the_same_node = self.node(&entry.node).is_some_and(|node| node.meta.uid == entry.node_uid);
         let was_taken_back = entry.outside_work.is_some() && entry.worked_before && is_the_same_node;
@@ -132,6 +136,7 @@ impl Decider<'_> {
             // enqueue the rollout.
             self.check_again_soon(String::new());
             let members: Vec<_> = self.seen.nodes.iter().filter(|node| node.is_control_plane()).cloned().collect();
+            // `held` and `holder` are left empty, so only the Nodes themselves show which of them are out of service.
             let plane = ControlPlane { members: &members, held: &HashSet::new(), holder: None, now: self.seen.now };
             plane.final_objection(node, purpose).map(|wait| wait.message)
         })

@@ -1,9 +1,10 @@
-//! Keeps one blocked node from stalling a NodeRollout. A blocked node that has not been cordoned is "passed over": it
-//! leaves the active nodes, so that another node can start in its place. In this file a node is "held" if it is blocked
-//! because its NodeDrain is queued, or because the kubelet rejects the pod of its `prepare` step.
+//! Keeps one blocked node from stalling a NodeRollout. A node is blocked ("held" in the names here) if a DrainPolicy
+//! keeps its NodeDrain queued, or if the kubelet rejects the pod of its `prepare` step. The rollout has not cordoned
+//! such a node yet, so the node can be "passed over": it leaves the active nodes, and another node starts in its place.
 //!
 //! The node's NodeDrain has to be deleted, or it could be admitted later in addition to `maxParallel` others. The node
-//! is due again at once, and comes after the other nodes of its kind, worker or control plane.
+//! is due again at once, and `start_nodes` tries the other nodes of its kind (worker or control plane) first, unless
+//! their drains would be queued.
 //!
 //! A NodeDrain is queued until the drain controller admits it, which means letting the drain start. A gate is a health
 //! check of a DrainPolicy, and a closed gate keeps drains queued. A due node is one that has yet to get its work. The
@@ -43,6 +44,7 @@ impl<'a> Decider<'a> {
         (prepared.len() >= MOST_PREPARED_AHEAD && self.idle().done < spec.canaries).then_some(prepared)
     }
 
+    /// Passes over each node that has been blocked for long enough, if another node of its kind could start instead.
     pub(super) fn pass_over_held_nodes(&mut self) {
         let active = &self.decision.status.active;
         let held: Vec<_> = active.iter().filter_map(|entry| Some((entry.clone(), self.held_since(entry)?))).collect();
@@ -52,6 +54,7 @@ impl<'a> Decider<'a> {
         let (spec, policies) = (&self.seen.rollout.spec, self.seen.policies);
         let mut due = self.idle().due;
         let by_name: HashMap<_, _> = due.iter().map(|node| (node.name(), &node.meta.uid)).collect();
+        // A passed-over node is forgotten once it is no longer due, its Node is replaced, or the revision changes.
         self.decision.passed_over.retain(|name, earlier| {
             earlier.entry.revision == spec.revision && by_name.get(name.as_str()) == Some(&&earlier.entry.node_uid)
         });
@@ -65,6 +68,7 @@ impl<'a> Decider<'a> {
         due.retain(|node| {
             obstacle(node).is_none() && NodeGroup::of(spec, policies, node).may_join(&busy) && !would_queue(node)
         });
+        // The nodes that have not been passed over come first, because they are more likely to get through.
         due.sort_by_key(|node| self.decision.passed_over.contains_key(node.name()));
         for (entry, since) in held {
             let is_control_plane = self.node(&entry.node).is_some_and(|node| node.is_control_plane());
@@ -75,6 +79,9 @@ impl<'a> Decider<'a> {
             };
             let was_held_too = self.decision.passed_over.contains_key(due[next].name());
             if self.has_passed(since, if was_held_too { PATIENCE_AMONG_HELD } else { PATIENCE }) {
+                // The other node is only set aside here, so that it replaces just one blocked node. Later in this
+                // decision, `start_nodes` chooses which node starts, and `clean_up` deletes the blocked node's
+                // NodeDrain.
                 due.remove(next);
                 self.status().active.retain(|other| other.attempt != entry.attempt);
                 self.decision.passed_over.insert(entry.node.clone(), PassedOver { entry, at: self.seen.now });

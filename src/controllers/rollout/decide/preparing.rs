@@ -5,7 +5,8 @@
 //!
 //! The work is what the rollout does to each drained node, such as an upgrade or a reboot. An `entry` is the record, in
 //! the rollout's status, of one attempt (one try on one node). `guarded_boot_id` is the boot in which the trial of work
-//! that runs on the host passed. The work's pod can start only in that boot.
+//! that runs on the host passed. The work's pod can start only in that boot. `Move::Withdraw` ends the attempt without
+//! a result, so that the node may be started again later.
 
 use std::sync::Arc;
 
@@ -56,6 +57,7 @@ impl Decider<'_> {
         let job = StepJob::new(self.seen.rollout, entry, StepKind::Prepare, step);
         self.jobs_in_use.insert(job.name.clone());
         // A step that has begun may finish even if the rollout is paused, since the step may be changing the host.
+        // While the Jobs are not known (`Err`), the step is assumed to have begun.
         let has_begun = match self.job(&job.name) {
             Ok(job) => job.is_some_and(|job| !matches!(self.outcome(job), JobOutcome::CannotStart(_))),
             Err(_) => true,
@@ -69,11 +71,13 @@ impl Decider<'_> {
         if !self.node_to_work_on(entry).is_some_and(may_go_on) {
             return Some(Move::Withdraw);
         }
+        // `run` adds a step that creates the Job if the Job does not exist.
         match self.run(entry, job) {
             Ok(JobOutcome::Succeeded) => None,
             // An earlier attempt on this node still needs its reboot, so the work runs although `prepare` found nothing
             // to do.
             Ok(JobOutcome::Exited(NOTHING_TO_DO, _)) if entry.boot_id.is_some() => None,
+            // An earlier attempt did the work, so the node still has to pass the checks that follow the work.
             Ok(JobOutcome::Exited(NOTHING_TO_DO, _)) if entry.worked_before => {
                 entry.job = None;
                 Some(Move::To(RolloutStage::Returning))
@@ -81,6 +85,7 @@ impl Decider<'_> {
             Ok(JobOutcome::Exited(NOTHING_TO_DO, _)) => Some(Move::Finish(ResultKind::Skipped)),
             // The node stays in service meanwhile, so these reruns cost nothing and need no limit.
             Ok(JobOutcome::Rejected(words)) => {
+                // This note lets `pass_over` give the node's turn to another node.
                 self.rejected.insert(entry.attempt);
                 Some(self.rerun_without_limit(entry, &format!("prepare {words}")))
             }

@@ -7,6 +7,9 @@
 //! A pod may also be ready for a moment and then crash. The most recently moved workloads are therefore kept in
 //! `status.movedWorkloads`, and are checked again before each later node's work and after its return to service.
 //!
+//! Workloads are not watched. A `?` on a `Read` ends the decision so that the caller reads the workloads from the API
+//! server and decides again. Setting `awaited_workload` keeps this decision from starting any new node.
+//!
 //! The work is what the rollout does to each drained node, such as an upgrade or a reboot. An `entry` is the record, in
 //! the rollout's status, of one attempt (one try on one node). A queued drain has not been allowed to start yet, and a
 //! released node is back in service after its work. `longest_blip` is how long a problem may last and still count as
@@ -42,6 +45,8 @@ impl<'a> Decider<'a> {
         entry: &mut RolloutNode,
         drain: Option<&NodeDrain>,
     ) -> Result<Result<Vec<HealthyWorkload>, Move>, Read> {
+        // Once the NodeDrain exists and is not queued, its evictions may have begun, so the list that is stored in its
+        // annotation is used unchanged.
         if let Some(drain) = drain.filter(|drain| !drain.is_queued()) {
             return Ok(Ok(recovery::awaited_by(drain)));
         }
@@ -86,6 +91,7 @@ impl<'a> Decider<'a> {
             return Ok(None);
         }
         self.deadlines.push(now + pause);
+        // A failed read is ignored, because the deadline above brings another try.
         let Ok(readings) = self.readings(awaited, |_, health| now < health.read_at + pause)? else { return Ok(None) };
         let mut harmed = Vec::new();
         for (before, health) in readings {
@@ -159,6 +165,8 @@ impl<'a> Decider<'a> {
         // While another node is being drained, a workload may lose one pod after another, and so stay unhealthy for
         // longer than any one pod takes to start. The timeout then runs from the creation of the unready pod.
         let is_in_flux = self.has_another(entry, RolloutStage::Draining..=RolloutStage::Draining);
+        // This is the creation time of the oldest unready pod. It is `None` if any workload has no unready pod, because
+        // `None` is less than every `Some`.
         let created =
             unrecovered.iter().map(|(_, health)| health.unready.as_ref().map(|pod| pod.created)).min().flatten();
         let since = since.max(created.filter(|_| is_in_flux).unwrap_or(since));
@@ -203,6 +211,8 @@ impl<'a> Decider<'a> {
         Move::Stay(format!("waiting for a workload to recover: {}", describe(unrecovered)))
     }
 
+    /// Fails the node because of the `harmed` workloads. `workload_not_recovered` makes that failure halt the rollout,
+    /// whatever `spec.maxFailures` allows.
     fn halt_for(&self, entry: &mut RolloutNode, harmed: &Readings) -> Move {
         (entry.workloads, entry.workload_not_recovered) = (for_the_status(harmed), true);
         Move::Fail(format!(

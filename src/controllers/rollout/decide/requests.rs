@@ -2,8 +2,7 @@
 //! make such a request by listing node names in an annotation of the rollout.
 //!
 //! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). A soaking node is back in
-//! service after its work, and has to stay Ready for `spec.soak`. `leave_cordoned` deletes the NodeDrains of a node whose
-//! work has begun, and leaves the cordon in place.
+//! service after its work, and has to stay Ready for `spec.soak`.
 
 use decant_api::{RolloutNode, RolloutStage, names};
 use decant_core::Custom;
@@ -37,11 +36,12 @@ impl Decider<'_> {
     fn retry(&mut self, node: &str) {
         let is_deselected = self.node(node).is_some_and(|node| !self.selects(node));
         let status = self.status();
+        // Only the worker knows how far such work got. The entry moves to the failures, from where nodes are retried.
         let is_in_doubt = |entry: &mut RolloutNode| entry.node == node && entry.awaits_its_worker();
         status.failures.extend(status.active.extract_if(.., is_in_doubt));
         for failure in status.failures.iter_mut().filter(|failure| failure.node == node) {
-            // The work may have removed the labels that selected the node only after the failure, as with a slow
-            // reboot.
+            // `deselected` keeps a node in the rollout although its work removed the labels that the selector matched.
+            // The labels may have gone only after the failure, as with a slow reboot, so they are checked again here.
             failure.deselected |= is_deselected && failure.has_been_worked_on();
             (failure.retry, failure.message) = (true, "waiting to be retried".to_owned());
         }
@@ -64,12 +64,15 @@ impl Decider<'_> {
             return;
         }
         let entry = status.active.iter().chain(&status.failures).find(|entry| entry.node == name).cloned();
+        // If the node's work has begun, this adds steps that delete its NodeDrains and keep the cordon. The skip
+        // continues in a later decision, once no such NodeDrain is left to delete.
         if entry.is_some_and(|entry| self.leave_cordoned(&entry)) {
             return;
         }
         let status = &self.decision.status;
         let is_amiss =
             status.failures.iter().any(|entry| entry.node == name) || status.unready.iter().any(|one| one.node == name);
+        // The mark is the Node annotation that records the node as skipped.
         let lacks_the_mark = |node: &Node| match self.standing(node) {
             Standing::Due => self.selects(node) && !self.has_result_from_now(node),
             // A node that failed after it was finished would otherwise be counted as done, and would fail again.

@@ -5,8 +5,8 @@
 //!
 //! A revision (`spec.revision`) names one definition of the work. `expect` is a CEL expression that is true of a Node
 //! once the node has had its work. A NodeDrain is queued until the drain controller admits it, which means letting the
-//! drain start. A node is passed over if it was blocked before its cordon, and was put back among the due nodes so that
-//! another node could start.
+//! drain start. A node is passed over if it gave up its turn to another node, because a DrainPolicy kept its NodeDrain
+//! queued or the kubelet rejected its `prepare` pod.
 
 use std::collections::{HashMap, HashSet};
 
@@ -35,6 +35,7 @@ pub(super) struct Idle<'a> {
 }
 
 impl<'a> Decider<'a> {
+    /// Returns whether `node` is due or finished. A due node that is being removed counts as skipped.
     pub(super) fn standing(&self, node: &Node) -> Standing {
         let began = self.decision.status.revisions.last().map_or(self.now_as_stored, |revision| revision.since);
         match order::standing(&self.seen.rollout.spec, &self.key, node, began, self.seen.now) {
@@ -89,6 +90,7 @@ impl<'a> Decider<'a> {
         let seen = self.seen;
         let of_others =
             seen.drains.iter().filter(|drain| !drain.is_deleting() && !requests::is_of(drain, seen.rollout));
+        // By Node UID, this has the name of a NodeDrain that something other than this rollout created.
         let held: HashMap<_, _> = of_others.filter_map(|drain| Some((drain.node_uid()?, drain.name()))).collect();
         let prepared = self.prepared_ahead_of_the_canaries();
         move |node| {
@@ -116,7 +118,8 @@ impl<'a> Decider<'a> {
         let (Idle { done, skipped, mut due, .. }, status) = (self.idle(), &self.decision.status);
         let is_canary = done < spec.canaries;
         let total = done + skipped + due.len() + status.active.len() + status.failures.len();
-        // The NodeDrain of a withdrawn attempt may have been admitted at the last moment, so it counts against
+        // An attempt that ended without a result, as when its node was passed over, has left the status but may still
+        // have a NodeDrain. That NodeDrain may have been admitted at the last moment, so it counts against
         // `maxParallel` until its finalizer is gone.
         let is_recorded = |node: &str| status.active.iter().chain(&status.failures).any(|entry| entry.node == node);
         let withdrawn = self.own_drains().filter(|drain| drain.has_finalizer() && !is_recorded(&drain.spec.node_name));
@@ -133,17 +136,23 @@ impl<'a> Decider<'a> {
         let mut retried: Vec<_> = retried.filter_map(|failure| self.node(&failure.node).map(|node| &**node)).collect();
         order::sort(&mut retried, spec, &self.key, policies, self.seen.leader_node);
         order::sort(&mut due, spec, &self.key, policies, self.seen.leader_node);
-        // The group that is in progress comes first, even ahead of a node of an earlier group that could not start
-        // before.
+        // The nodes of the group that is in progress move to the front, even ahead of a node of an earlier group that
+        // could not start before. While any node is passed over, the next sort takes precedence, and this order only
+        // breaks its ties.
         due.sort_by_cached_key(|node| !busy.contains(&group(node)));
         if !self.decision.passed_over.is_empty() {
             let mut would_queue = self.queue_forecast();
             let passed_over_at = |node: &Node| self.decision.passed_over.get(node.name()).map(|earlier| earlier.at);
+            // The kind of node that `spec.controlPlane` puts second (`is_late`) goes last. Within each kind, the nodes
+            // whose NodeDrain would be queued go last. Among the nodes that are alike in both respects, those that were
+            // never passed over (`None`) come first, and then those passed over longest ago.
             due.sort_by_cached_key(|node| (group(node).is_late, would_queue(node), passed_over_at(node)));
         }
 
         let obstacle = self.obstacles();
-        // Workers that are upgraded ahead of a control-plane node may be newer than its API server allows.
+        // A kubelet that is upgraded ahead of a control-plane node may be newer than its API server allows. If the
+        // control plane goes first, no worker node therefore starts while a control-plane node has yet to start. A
+        // control-plane node that has not been Ready for 5 minutes is disregarded, unless most nodes are not Ready.
         let (fleet, now) = (GroupHealth::of(self.seen.nodes.iter().map(AsRef::as_ref)), self.seen.now);
         let goes_first = |node: &Node| spec.control_plane == ControlPlaneOrder::First && node.is_control_plane();
         let holds_back_others = |node: &Node| goes_first(node) && !fleet.may_disregard(node, now);
@@ -169,8 +178,8 @@ impl<'a> Decider<'a> {
         self.seen.rollout.spec.max_parallel.of(total).min(MOST_RECORDED)
     }
 
-    /// Begins an attempt on `node`, or records the node as skipped if it already satisfies `expect`. Returns whether
-    /// the caller may go on to the next node.
+    /// Begins an attempt on `node`, or records the node as skipped if it already satisfies `expect` and has not been
+    /// worked on. Returns whether the caller may go on to the next node.
     fn start(&mut self, node: &Node, canary: bool) -> Result<bool, Read> {
         let (spec, status) = (&self.seen.rollout.spec, &self.decision.status);
         let earlier = status.failures.iter().position(|failure| failure.node == node.name());
@@ -181,12 +190,17 @@ impl<'a> Decider<'a> {
         let failure = earlier.map(|index| &status.failures[index]);
         // Work that failed halfway may already have made `expect` true, so it is repeated whatever `expect` says.
         let owes_its_work = worked_before && failure.is_some_and(|failure| failure.stage <= RolloutStage::Working);
+        // If the failed attempt still waits for its reboot, the new attempt inherits the boot ID from before that
+        // reboot.
         let boot_id = failure
             .filter(|failure| spec.reboot && !has_rebooted(failure, node))
             .and_then(|failure| failure.boot_id.clone());
+        // The `?` ends the decision until `expect` has been evaluated on the Node. The value is then `None` if the
+        // rollout has no `expect`, `Some(Ok(None))` if the Node satisfies it, and `Some(Ok(Some(why)))` if it does not.
         let is_as_expected =
             match spec.expect.as_ref().map(|expect| self.expectation(node.name(), expect)).transpose()? {
                 Some(Err(error)) => {
+                    // The Node could not be read. `summarise` takes the error from the facts for `status.waiting`.
                     self.check_again_soon(error);
                     return Ok(false);
                 }
@@ -202,6 +216,7 @@ impl<'a> Decider<'a> {
         let attempt = status.attempts;
         let mut entry = RolloutNode::new(node.name(), &node.meta.uid, &spec.revision, attempt, self.now_as_stored);
         (entry.canary, entry.worked_before, entry.boot_id) = (canary, worked_before, boot_id);
+        // An earlier attempt did the work, so only the checks that follow the work remain.
         if is_as_expected {
             entry.stage = RolloutStage::Returning;
         }
@@ -219,6 +234,7 @@ impl<'a> Decider<'a> {
                 entry.workloads = earlier.workloads;
             }
         }
+        // `advance` takes the attempt as far as it can go, and is what adds the entry to the status.
         self.advance(entry).map(|()| true)
     }
 }

@@ -46,7 +46,9 @@ impl<'a> Decider<'a> {
         Err("creating the step's Job".to_owned())
     }
 
-    /// Runs a trial of `step` in the host's current boot. `kind` names the step in messages.
+    /// Runs a trial of `step` in the host's current boot, and adds a step that creates the trial's Job if it is
+    /// missing. The trial passes once the kubelet gets as far as creating the container. `kind` names the step in
+    /// messages.
     pub(super) fn try_step(
         &mut self,
         entry: &mut RolloutNode,
@@ -107,7 +109,8 @@ impl<'a> Decider<'a> {
         self.rerun_without_limit(entry, words)
     }
 
-    /// Gives the step a new Job, after a pause that doubles each time.
+    /// Gives the step a new Job, after a pause that doubles each time. This only raises `entry.reruns`. That count goes
+    /// into the Job's name, so the next decision finds no Job of that name and creates one.
     pub(super) fn rerun_without_limit(&mut self, entry: &mut RolloutNode, words: &str) -> Move {
         let pause = RERUNS.delta(entry.reruns.saturating_add(1)).min(self.longest_blip());
         let ended = entry.job.as_ref().and_then(|name| self.job(name).ok().flatten());

@@ -3,10 +3,8 @@
 //! Event when the rollout halts or completes.
 //!
 //! A node is active while the rollout has it in progress, and due if it has yet to start. A rollout halts when failures
-//! keep it from starting more work. A NodeDrain is queued until the drain controller admits it, which means letting the
-//! drain start. `held_since` is set for a node whose NodeDrain a DrainPolicy keeps queued, or whose `prepare` pod the
-//! kubelet rejects. `longest_blip` is how long a problem may last and still count as brief: one minute, or
-//! `spec.returnTimeout` if that is shorter.
+//! keep it from starting more work. `longest_blip` is how long a problem may last and still count as brief: one minute,
+//! or `spec.returnTimeout` if that is shorter.
 
 use chrono::TimeDelta;
 use decant_api::{
@@ -52,6 +50,7 @@ impl<'a> Decider<'a> {
                 .expectations
                 .get(node.name())
                 .and_then(|read| read.as_ref().err()));
+            // A node that gave up its turn to another node keeps the message that says what it was waiting for.
             let held_by = self.decision.passed_over.get(node.name()).map(|earlier| &earlier.entry.message);
             let message = obstacle(node).or(error.or(held_by).map(|words| text::shorten(words, 300)))?;
             Some(WaitingNode { node: node.name().to_owned(), message })
@@ -103,8 +102,10 @@ impl<'a> Decider<'a> {
         });
     }
 
-    /// Whether the rollout is blocked, so that its pace so far says nothing about when it will end. It is blocked if a
-    /// drain needs a person to act, if all active nodes wait to be admitted, or if all are far slower than usual.
+    /// Whether the rollout is blocked, so that its pace so far says nothing about when it will end. It is blocked if no
+    /// node is active, if a drain needs a person to act, or if all active nodes are far slower than usual. It is also
+    /// blocked if every active node has a NodeDrain that a DrainPolicy keeps queued or a `prepare` pod that the kubelet
+    /// rejects, which is what `held_since` reports.
     fn is_blocked(&mut self) -> bool {
         let status = self.decision.status.clone();
         let needs_action = |entry: &RolloutNode| {

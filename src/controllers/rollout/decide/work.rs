@@ -8,7 +8,7 @@
 //! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). A stopped rollout begins no
 //! new work, for example because it is paused or because failures have halted it. A trial is a Job whose pod is like a
 //! step's pod but runs no program. The guard is a directory that the trial creates on the host, that the work's pod
-//! needs, and that a reboot deletes. To hold a node is to keep it cordoned with a NodeDrain.
+//! needs, and that a reboot deletes.
 
 use chrono::TimeDelta;
 use decant_api::{OutsideWork, Procedure, RolloutNode, RolloutStage, Target, names};
@@ -79,10 +79,13 @@ impl Decider<'_> {
         if matches!(work, Work::NotStarted) {
             return self.start_work(entry, procedure);
         }
+        // This call adds a step that creates a NodeDrain if the Node has none. Its failure is ignored for work that no
+        // worker has started, because `follow_up_unclaimed_work` handles the removal of such a node.
         if let Some(failure) = self.keep_cordoned_while_away(entry).filter(|_| !matches!(work, Work::Unclaimed)) {
             return Ok(failure);
         }
         let node = self.node(&entry.node);
+        // The node is away if its Node is gone, or if it is not Ready while a reboot is expected (`boot_id` is set).
         let is_away = node.is_none_or(|node| entry.boot_id.is_some() && !node.is_ready());
         // Only a step that runs on the host ends when the host goes down. A worker, or a step that goes through a BMC,
         // may restart or re-image the host and keep running.
@@ -91,6 +94,8 @@ impl Decider<'_> {
         let has_left_its_boot = node.is_some_and(|node| is_past_its_guard(entry, node));
         Ok(match work {
             Work::Unknown(why) => Move::Stay(why),
+            // The call returns a move only if it has cancelled the request for the work, or if the Node has been
+            // removed.
             Work::Unclaimed => match self.follow_up_unclaimed_work(entry)? {
                 Some(taken_back) => taken_back,
                 None if is_away => Move::To(RolloutStage::Returning),
@@ -134,6 +139,7 @@ impl Decider<'_> {
     /// Updates the boot ID in `entry` if the host rebooted before the work's container started. Such a reboot was not
     /// caused by the work, so it must not count as proof that the work was done.
     fn note_earlier_reboot(&self, entry: &mut RolloutNode) -> Result<(), Read> {
+        // The `?` has the Jobs listed and the decision made again, in case the container has just started.
         if let Some(node) = self.node(&entry.node).filter(|node| has_rebooted(entry, node))
             && self.fresh_jobs()?.is_ok()
         {
@@ -142,10 +148,11 @@ impl Decider<'_> {
         Ok(())
     }
 
-    /// Stops work that cannot start, so that the node can go back into service. This happens after a
+    /// Stops ("retracts") work that cannot start, so that the node can go back into service. This happens after a
     /// timeout, or at once if the rollout is stopped or has a new revision.
     fn retract_if_due(&mut self, entry: &RolloutNode, procedure: &Procedure, words: &str) -> Result<Move, Read> {
-        // The work has to be stopped before its Job's deadline, which deletes the pod. After that, nothing would show that the work never ran.
+        // The work has to be stopped before its Job's deadline, which deletes the pod. After that, nothing would show
+        // that the work never ran.
         let patience =
             procedure.work.as_ref().map_or(LONGEST_START, |step| LONGEST_START.min(step.timeout.delta() / 2));
         let is_due = self.why_stopped().is_some()
@@ -173,6 +180,7 @@ impl Decider<'_> {
     /// Gives work that the kubelet rejected a new Job. The node goes back to the stage `Draining`, so that every check
     /// of that stage is made again.
     fn rerun_work(&mut self, entry: &mut RolloutNode, cause: &str) -> Move {
+        // `rerun` raises `entry.reruns` once its pause is over, so an unchanged count means that the pause continues.
         let reruns = entry.reruns;
         match self.rerun(entry, cause) {
             Move::Stay(words) if entry.reruns == reruns && self.why_stopped().is_none() => Move::Stay(words),
@@ -184,7 +192,9 @@ impl Decider<'_> {
         }
     }
 
-    /// Ends this try on a node whose work is known never to have begun, so that the node goes back into service.
+    /// Ends an attempt whose work is known never to have begun. The node fails, unless the rollout is stopped, in which
+    /// case the attempt ends without a result. The entry goes back to the stage `Draining`, so that the node is
+    /// uncordoned unless an earlier attempt worked on it.
     fn without_work(&self, entry: &mut RolloutNode, cause: String) -> Move {
         entry.take_work_back();
         if self.why_stopped().is_some() { Move::Withdraw } else { Move::Fail(cause) }
@@ -227,6 +237,8 @@ impl Decider<'_> {
     fn start_work(&mut self, entry: &mut RolloutNode, procedure: &Procedure) -> Result<Move, Read> {
         let stored =
             self.seen.rollout.status.iter().flat_map(|status| &status.active).find(|own| own.attempt == entry.attempt);
+        // If an earlier reconcile stored the stage, it may also have started the work without the watches showing that
+        // yet. The `?` therefore has the Job or the Node read from the API server, and the decision made again.
         if stored.is_some_and(|stored| stored.stage == RolloutStage::Working) {
             let is_fresh = if entry.job.is_some() { self.fresh_jobs()? } else { self.fresh_node(&entry.node)? };
             if let Err(error) = is_fresh {
@@ -236,6 +248,7 @@ impl Decider<'_> {
         if let Some(wait) = self.await_permission_to_ask_again(entry) {
             return Ok(wait);
         }
+        // The entry goes back to `Draining` for the checks, and stays there unless they all pass.
         (entry.stage, entry.outside_work) = (RolloutStage::Draining, None);
         match self.drain(entry, procedure)? {
             Move::To(stage) => entry.stage = stage,

@@ -22,6 +22,7 @@ impl Decider<'_> {
             self.decision.status.conditions.remove(Terminable);
         }
         self.reach(Stage::DetachingVolumes);
+        // The condition from the previous decision tells when the wait began, and whether it has already timed out.
         let waited = self.decision.status.conditions.get(VolumesDetached).cloned();
         let (reason, message) = match link.node() {
             _ if waited.as_ref().is_some_and(|waited| waited.known_reason() == Some(Reason::TimedOut)) => return PASS,
@@ -31,12 +32,13 @@ impl Decider<'_> {
             }
             None => (Reason::NodeGone, "the node is gone"),
             Some(node) => {
+                // `fact_or_ask(..)?` ends the decision so that the caller finds the attached volumes and decides again.
                 let volumes = fact_or_ask(facts.volumes.as_ref(), || Need::Read(Read::Volumes(node.clone())))?;
                 let unreachable = node.readiness() == Readiness::Unreachable;
                 let since = waited.filter(|waited| !waited.is_true()).map_or(now, |waited| waited.last_transition_time);
                 let deadline = machine.spec.volume_detach_timeout.map(|timeout| since + timeout.delta());
-                // If the infrastructure object does not exist, then decant will not be stopping the host. The object's
-                // name may simply be mistyped, with the host still running.
+                // `Some(Ok(None))` means that the final check has passed and found no infrastructure object, so decant
+                // will not be stopping the host. The object's name may simply be mistyped, with the host still running.
                 let ends_host = machine.spec.infrastructure_ref.is_some() && facts.final_check != Some(Ok(None));
                 if volumes.is_empty() {
                     (Reason::Detached, "no volume of an evicted pod is attached")

@@ -3,8 +3,9 @@
 //! NodeDrain and copy its progress to the Machine.
 //!
 //! A hook is an annotation or spec entry of the Machine that makes the deletion wait until the hook's owner removes it.
-//! The link is the result of looking for the Machine's Node. It is in doubt if a Node may belong to the Machine, but
-//! decant cannot act on that Node. A blocker is a pod that keeps the drain from finishing.
+//! The link is the result of looking for the Machine's Node. It is in doubt if a Node may belong to the Machine but
+//! cannot be linked to it, for example because several Nodes match or because another Machine has the Node. A blocker
+//! is a pod that keeps the drain from finishing. A `?` ends the decision if a check has to wait or lacks a fact.
 
 use decant_api::{
     ConditionType::{Drainable, Drained, Terminable, VolumesDetached},
@@ -33,6 +34,8 @@ impl Decider<'_> {
     /// Passes once the node is drained, or once the drain is skipped.
     pub(super) fn drain(&mut self) -> Check {
         let Snapshot { machine, link, drain, facts, .. } = *self.seen;
+        // Any NodeDrain stops evicting unless `request` replaces this step, so every wait or skip before that call also
+        // stops the evictions.
         self.decision.step = Step::Suspend;
         if self.decision.status.conditions.is_true(Drained) {
             if self.drain_was_skipped() || link.node().is_none() {
@@ -56,7 +59,11 @@ impl Decider<'_> {
                 if self.decision.status.node_ref.is_some() && !is_excluded {
                     self.pre_drain_hooks()?;
                 }
+                // This ends the decision so that the caller looks for the Node on the API server and decides again. A
+                // Node that the cache had missed is then seen before the drain is skipped.
                 fact_or_ask(facts.no_node.then_some(()), || Need::Read(Read::NoNode))?;
+                // A Node in doubt is forgotten. Otherwise a later decision could link the Machine to that Node through
+                // `nodeRef`, and delete the Node undrained.
                 if *link != Link::None {
                     self.decision.status.node_ref = None;
                 }
@@ -71,6 +78,7 @@ impl Decider<'_> {
         self.pre_drain_hooks()?;
         self.reach(Stage::Draining);
         self.request(Target::Drained)?;
+        // `set` returns true only if the condition's reason or message changes, so the Event is not repeated.
         if self.set(Drainable, true, Reason::NoHooks, "no pre-drain hook is present") {
             self.decision.events.push(Event::normal(
                 EventReason::DrainProceeds,
@@ -101,7 +109,9 @@ impl Decider<'_> {
         PASS
     }
 
+    /// Copies the NodeDrain's `Drained` condition to the Machine, and passes once that condition is true.
     fn copy_drain_status(&mut self) -> Check {
+        // An unfinished NodeDrain that only cordons, or whose status still says so, has no progress to report.
         let drain = self.seen.drain.filter(|drain| drain.spec.target == Target::Drained || drain.is_finished());
         let reported = drain.and_then(NodeDrain::drained).and_then(|drained| Some((drained, drained.known_reason()?)));
         let Some((drained, reason)) = reported.filter(|(_, reason)| *reason != Reason::CordonOnly) else {
@@ -122,6 +132,8 @@ impl Decider<'_> {
         causes.dedup();
         if reason != Reason::Draining || !causes.is_empty() {
             let event = Event::normal(EventReason::DrainRequeued, format!("{reason}: {}", drained.message));
+            // `once_per` records the Event only once for each combination of the reason and the blockers' reasons,
+            // although the message changes as pods leave.
             self.decision.events.push(event.once_per(format!("{reason} {causes:?}")));
         }
         WAIT

@@ -4,6 +4,9 @@
 //! The point of no return is the status write that records the stage `DeletingInfrastructure` or `DeletingNode`. After
 //! that write, the deletion can no longer be undone.
 //!
+//! `fact_or_ask(..)?` gives a fact if this reconcile already has it. Otherwise it ends the decision, and the caller
+//! makes the read or the write and decides again from the first check.
+//!
 //! The host is the physical or virtual machine behind the Node. The infrastructure object is the object that
 //! `spec.infrastructureRef` names, and deleting that object destroys the host. A hook is an annotation or spec entry of
 //! the Machine that makes the deletion wait until the hook's owner removes it. The control-plane lock lets decant take
@@ -87,8 +90,11 @@ impl Decider<'_> {
         if !is_reported || is_changing {
             return WAIT;
         }
+        // This call only makes sure that the CRD has been read, so its value is not used. If the read shows an
+        // uninstall, the next decision keeps the node and never gets this far.
         fact_or_ask(facts.is_uninstalled, || Need::Read(Read::Crd))?;
         if link.node().is_none() && machine.spec.infrastructure_ref.is_some() {
+            // The API server has to confirm that there is no Node. If the read finds one, the next decision sees it.
             fact_or_ask(facts.no_node.then_some(()), || Need::Read(Read::NoNode))?;
             self.unless_the_node_is_unknown(Terminable)?;
         }
@@ -97,12 +103,15 @@ impl Decider<'_> {
                 self.set(Terminable, false, reason, &message);
                 self.decision.polls = true;
             }
+            // The check has passed. `infrastructure` is the UID of the object to delete, or `None` if no such object
+            // exists.
             Ok(infrastructure) => {
                 self.reach(if infrastructure.is_some() { Stage::DeletingInfrastructure } else { Stage::DeletingNode });
                 if let (Some(object), None) = (&machine.spec.infrastructure_ref, &infrastructure) {
                     let message = format!(
                         "{object} does not exist, so decant did not delete the host; check that the host is off"
                     );
+                    // `once_per` has the Event recorded only once for this Machine, however often it is decided on.
                     self.decision
                         .events
                         .push(Event::warning(EventReason::InfrastructureNotFound, message).once_per("infrastructure"));
@@ -115,12 +124,14 @@ impl Decider<'_> {
     }
 
     /// Takes the steps after the point of no return: deletes the infrastructure object, and then the Node. `keep` says
-    /// that the node was meant to be kept, which is now refused with a warning.
+    /// that the `keep-node` annotation or an uninstall asks to keep the node, which is now refused with a warning.
     pub(super) fn end(&mut self, keep: bool) -> Check {
         if keep {
             let message = "it is too late to keep the node: decant has begun to delete the host, and will finish";
             self.decision.events.push(Event::warning(EventReason::KeepNodeRefused, message).once_per("keep-node"));
         }
+        // This call may set the step that asks for the NodeDrain. It comes first, so that a paused Machine's node also
+        // stays out of service.
         let is_out_of_service = self.keep_out_of_service();
         self.unless_paused(Terminable)?;
         if !is_out_of_service {
@@ -133,6 +144,8 @@ impl Decider<'_> {
             return WAIT;
         }
         self.repeat_final_check()?;
+        // The `fact_or_ask` below is what destroys the host: it has the caller delete the infrastructure object and
+        // decide again. Its fact is `Err` until the object is gone, unless an annotation excludes the wait.
         if self.seen.machine.stage() == Some(Stage::DeletingNode) {
             self.decision.step = Step::DeleteNode;
         } else if let Err(Wait { reason, message, .. }) =
@@ -142,13 +155,18 @@ impl Decider<'_> {
             self.decision.polls = true;
             return WAIT;
         }
+        // If the stage changes only now, a later reconcile deletes the Node, once the new stage is stored.
         self.reach(Stage::DeletingNode);
         self.report_ending();
         WAIT
     }
 
-    /// Repeats the final check if decant has not yet begun to delete the infrastructure object or the Node. The stage
-    /// is stored before anything is deleted, and a crash or a pause can put hours between that write and the deletion.
+    /// Asks for the final check again, and waits if it fails. The stage is stored before anything is deleted, and a
+    /// crash or a pause can put hours between that write and the deletion.
+    ///
+    /// The check is left out during an uninstall, if the Node is gone or is being deleted, or if the stage shows that
+    /// the infrastructure object has been dealt with. The read itself passes without checking if the check passed
+    /// within the last few seconds, or if it finds the infrastructure object gone or being deleted.
     fn repeat_final_check(&mut self) -> Check {
         let Snapshot { machine, link, facts, .. } = *self.seen;
         let has_ended_infrastructure =

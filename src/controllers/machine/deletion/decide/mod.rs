@@ -1,5 +1,6 @@
 //! Decides the next step in the deletion of a Machine. This module does no I/O. When it needs a fact from the API
-//! server, it returns a [`Need`], and the caller fetches the fact and decides again.
+//! server, it returns a [`Need`], and the caller makes the request and decides again. One such request is a write: the
+//! deletion of the infrastructure object.
 //!
 //! A deletion waits for pre-drain hooks, drains the node, waits for volumes to detach, and waits for pre-terminate
 //! hooks. After a final check it passes the point of no return, from which it cannot be undone, and deletes the
@@ -50,7 +51,8 @@ pub struct Snapshot<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     /// Whether the Machine may have been deleted only because its CRD was deleted, as happens in an uninstall of
-    /// decant. Deleting a CRD deletes every object of its kind, so the Node and the host are then kept.
+    /// decant. Deleting a CRD deletes every object of its kind, so the Node and the host are then kept, unless the
+    /// deletion is already past the point of no return.
     pub is_uninstalled: Option<bool>,
     /// Whether a read from the API server has looked for the Node that the cache does not have.
     pub no_node: bool,
@@ -64,7 +66,8 @@ pub struct Facts {
     /// The result of repeating the final check after the point of no return. It is `Err` only if the host is still
     /// untouched and an obstacle has appeared.
     pub final_check_again: Option<Result<(), Wait>>,
-    /// `Ok` once the infrastructure object is gone.
+    /// The result of deleting the infrastructure object. It is `Ok` once the object is gone, or if an annotation
+    /// excludes the wait for it. `Err` says what the deletion is waiting for.
     pub host: Option<Result<(), Wait>>,
     /// The error of the last read, if it failed. The decision then reports the error in the status and does not ask
     /// again.
@@ -80,11 +83,14 @@ pub enum Read {
     Crd,
     /// Looks for the Node on the API server, to confirm that it does not exist.
     NoNode,
+    /// Finds the volumes that have yet to detach from the node.
     Volumes(Arc<Node>),
+    /// Checks whether removing the node would destroy local volumes that are protected.
     LocalVolumes(Arc<Node>),
-    /// Makes the final check before the point of no return.
+    /// Makes the final check before the point of no return, and then deletes the infrastructure object as a dry run.
     FinalCheck,
-    /// Repeats the final check after the point of no return, if the host is still untouched.
+    /// Repeats the final check after the point of no return, if the host is still untouched and the check did not pass
+    /// within the last few seconds.
     FinalCheckAgain,
 }
 
@@ -127,7 +133,8 @@ type Check = ControlFlow<Option<Need>>;
 const PASS: Check = ControlFlow::Continue(());
 const WAIT: Check = ControlFlow::Break(None);
 
-/// Continues with `fact` if this reconcile already has it, and otherwise ends the decision to ask for it.
+/// Continues with `fact` if this reconcile already has it, and otherwise ends the decision to ask for it. The caller of
+/// [`decide`] then makes the read or the write that `need` names, and decides again from the first check.
 fn fact_or_ask<T>(fact: Option<T>, need: impl FnOnce() -> Need) -> ControlFlow<Option<Need>, T> {
     fact.map_or_else(|| ControlFlow::Break(Some(need())), ControlFlow::Continue)
 }
@@ -135,6 +142,7 @@ fn fact_or_ask<T>(fact: Option<T>, need: impl FnOnce() -> Need) -> ControlFlow<O
 /// Returns the decision, or as `Err` the read or write that has to be made before a decision is possible.
 pub fn decide(snapshot: &Snapshot) -> Result<Decision, Need> {
     let mut status = snapshot.machine.status.clone().unwrap_or_default();
+    // The first decision saves the Machine's hooks and settings, so that `decant undo` can restore them.
     if status.deletion_stage.is_none() {
         status.at_deletion = Some(AtDeletion::of(snapshot.machine).into());
     }
@@ -156,6 +164,7 @@ struct Decider<'a> {
 }
 
 impl Decider<'_> {
+    /// Runs the checks in order. Each `?` ends the decision at a check that has to wait or that lacks a fact.
     fn checks(&mut self) -> Check {
         let Snapshot { machine, link, facts, now, .. } = *self.seen;
         self.decision.status.phase = Some(MachinePhase::Deleting);
@@ -210,6 +219,7 @@ impl Decider<'_> {
         matches!(self.decision.status.conditions.reason(Drained), Some(Reason::Skipped | Reason::NodeGone))
     }
 
+    /// Makes the deletion wait while the Machine has a paused annotation, and says so in the condition `reported_in`.
     fn unless_paused(&mut self, reported_in: ConditionType) -> Check {
         if !self.seen.machine.is_annotated(names::PAUSED) {
             return PASS;
@@ -219,7 +229,8 @@ impl Decider<'_> {
     }
 
     /// Makes the deletion wait if the Machine has infrastructure to delete, and a Node that decant cannot link to the
-    /// Machine may be running on that infrastructure. decant cannot drain such a Node.
+    /// Machine may be running on that infrastructure. decant cannot drain such a Node, so the deletion goes on only if
+    /// an annotation excludes the drain.
     fn unless_the_node_is_unknown(&mut self, reported_in: ConditionType) -> Check {
         let Snapshot { machine, link, .. } = *self.seen;
         let would_end_it = machine.spec.infrastructure_ref.is_some() && !machine.is_annotated(names::EXCLUDE_DRAINING);
@@ -237,6 +248,7 @@ impl Decider<'_> {
     /// server must show that the Machine was not deleted by an uninstall.
     fn request(&mut self, target: Target) -> Check {
         if self.seen.drain.is_none_or(|drain| drain.spec.target != target) {
+            // The value is not needed here. If it is true, `checks` keeps the node and never gets this far.
             fact_or_ask(self.seen.facts.is_uninstalled, || Need::Read(Read::Crd))?;
         }
         self.decision.step = Step::Request(target);
