@@ -35,11 +35,13 @@ impl Cluster {
             if is_ending || pod.claims().next().is_none() {
                 continue;
             }
+            // This puts the pod's DaemonSet and namespace into the stores if they are missing, for the snapshot below.
             self.read_context(&pod).await?;
             let late_pod_rule = drain.and_then(|drain| LatePodRule::of(drain, node));
             if self.snapshot(node, std::slice::from_ref(&pod)).must_leave(&pod, late_pod_rule) {
                 continue;
             }
+            // The pod stays on the node, so its volumes are taken off both lists.
             for claim in pod.claims() {
                 let claim = self.client.get::<Claim>(&kinds::claims().within(&pod.meta.namespace), &claim).await?;
                 let Some(name) = claim.and_then(|claim| claim.spec.volume_name) else { continue };

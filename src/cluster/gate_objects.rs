@@ -68,6 +68,7 @@ impl Default for GateObjectReader {
 impl GateObjectReader {
     /// Reads the objects that `gate` names from the API server. `query` gives their kind and namespace.
     pub async fn read(&self, client: &Client, gate: &ObjectGate, query: Query) -> ObjectsRead {
+        // The selector is an `Option`, so the fold applies it only if the gate has one.
         let query = gate.selector.iter().fold(query, Query::selected_by);
         let read = async {
             // The size of the set is not known beforehand, so the first read assumes that the set is small.
@@ -81,6 +82,8 @@ impl GateObjectReader {
             };
             Ok(Arc::new(GateObjects { objects, permit, evaluating: Mutex::default() }))
         };
+        // `get` runs `read` only if it cannot share another caller's read. It shares only a read that began after this
+        // call, so the objects are never older than the call.
         self.reads.get_or_create(&(query.clone(), gate.name.clone()), SharedRead::default).get(read).await
     }
 }

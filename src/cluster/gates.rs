@@ -66,9 +66,10 @@ pub enum GateReading {
         /// have the same values in those fields, such as the nodes of one zone.
         verdicts: Mutex<HashMap<String, Option<String>>>,
     },
-    /// A query's result, each series in PromQL's notation.
+    /// A Prometheus query's result, each series in PromQL's notation. The gate is closed if there is any series.
     Series(Vec<String>),
-    /// The unfinished pods, by the name of their node.
+    /// The unfinished pods that the gate's selector matches, by the name of their node. The gate is closed for those
+    /// nodes.
     Pods(HashMap<String, Vec<PodRef>>),
 }
 
@@ -94,6 +95,8 @@ impl GateReading {
                 if let Some(verdict) = verdicts.lock().get(&likeness) {
                     return verdict.clone();
                 }
+                // The guard is kept until the evaluation has ended, so that only one expression at a time runs on a
+                // large set.
                 let _turn = if objects.is_large() { Some(objects.evaluating.lock().await) } else { None };
                 let (expression, objects) = (expression.clone(), objects.clone());
                 let verdict =
@@ -117,8 +120,8 @@ impl Cluster {
         }
     }
 
-    /// Returns why the gate is closed for `node`, or `None` if it is open. `known` must not be shared with another
-    /// gate, whose expression may read different fields.
+    /// Returns why the gate is closed for `node`, or `None` if it is open. This may read the Node from the API server
+    /// and add it to `known`, which must not be shared with another gate, whose expression may read different fields.
     pub async fn judge_gate(&self, reading: &GateReading, node: &Node, known: &mut GateNodes) -> Option<String> {
         let seen = match reading {
             GateReading::Objects { expression, .. } if expression.reads_the_node() => {
@@ -132,6 +135,8 @@ impl Cluster {
         }
     }
 
+    /// Returns the fields of the Node that `expression` reads. They come from the API server or from `known`, because
+    /// the store keeps only some of a Node's fields.
     async fn node_as_seen_by(
         &self,
         expression: &Expression,
@@ -148,6 +153,8 @@ impl Cluster {
         Ok(seen)
     }
 
+    /// Reads the objects of a gate that has a CEL expression. It is an error if there are none, so that a mistyped name
+    /// or selector does not leave the gate open.
     async fn read_objects(&self, gate: &ObjectGate) -> Result<GateReading, GateError> {
         let ObjectGate { api_version, kind, namespace, name, selector, expression } = gate;
         let fail = |message: String| Err(GateError::Other(message));
@@ -190,6 +197,7 @@ impl Cluster {
         };
         let query = kinds::pods().selected_by(&gate.selector);
         let read = tokio::time::timeout(LONGEST_READ_OF_PODS, self.client.for_each(&query, keep)).await;
+        // The first `?` is for the timeout, and the second is for the list itself.
         read.map_err(|_| ObjectsError::TimedOut(LONGEST_READ_OF_PODS))??;
         Ok(GateReading::Pods(by_node))
     }

@@ -17,7 +17,7 @@ use super::stores::Cluster;
 
 impl Cluster {
     /// Reads an inventory from which the drain of each of the `examined` nodes can be judged, as can the drain of each
-    /// node that decant has already taken out of service (`is_out_of_service`). Only the pods of those nodes are parsed in full.
+    /// node that decant has already taken out of service. Only the pods of those nodes are parsed in full.
     pub async fn read_inventory(&self, examined: HashSet<String>) -> Result<Inventory> {
         let mut inventory = self.read_nodes_and_pods(examined).await?;
         self.add_storage(&mut inventory).await?;
@@ -31,6 +31,8 @@ impl Cluster {
         examined
             .extend(nodes.iter().filter(|node| node.node.is_out_of_service()).map(|node| node.node.name().to_owned()));
 
+        // For each examined node's name, `whole` has the node's pods: each one's index in `pods`, the full Pod, and its
+        // scheduling constraints.
         let (mut reader, mut pods, mut whole) = (BoundPodReader::default(), Vec::new(), HashMap::<_, Vec<_>>::new());
         let keep = |json: &str| {
             let Some(pod) = reader.read(json)? else { return Ok(()) };
@@ -93,6 +95,7 @@ impl Cluster {
         };
         match self.client.for_each(&kinds::device_classes(), keep).await {
             Err(error) if !error.is_unknown_kind() => Err(error),
+            // A cluster that does not serve DeviceClasses has no such resources.
             _ => Ok(names),
         }
     }

@@ -11,7 +11,8 @@ use super::stores::Cluster;
 /// Whether a command lists a kind, and what happens if the list fails.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Load {
-    /// The kind is not listed. The command may still read single objects of it.
+    /// The kind is not listed, so `Store::all` and `Store::find` must not be called on its store yet. The command may
+    /// still read single objects of it.
     #[default]
     Never,
     /// The kind is listed, and any failure is an error.

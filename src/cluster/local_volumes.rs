@@ -21,12 +21,15 @@ use super::stores::Cluster;
 
 impl Cluster {
     /// Returns why the removal of `node` has to wait because of its local volumes, or `None` if it need not. `asked` is
-    /// what the request for the removal says about losing data. The volumes are read from the API server.
+    /// what the request for the removal says about losing data. The volumes are read from the API server. If the node
+    /// has any, the store of DrainPolicies is refreshed too, and it is an error if the node's policies are not known.
     pub async fn data_objection(&self, node: &Node, asked: DataLoss) -> Result<Option<Wait>> {
         if asked.with_node(node) == DataLoss::Allowed {
             return Ok(None);
         }
         let volumes = self.read_host_volumes().await?;
+        // With no staying nodes, this finds every volume on hosts that the node can reach. Most nodes have none, and
+        // need no further reads.
         if local_volumes(&volumes, &[node], &[]).is_empty() {
             return Ok(None);
         }
@@ -46,14 +49,15 @@ impl Cluster {
         Ok(message.map(|message| Wait::new(Reason::LocalVolumes, message)))
     }
 
-    /// Lists the bound volumes whose data is on hosts from the API server. Concurrent callers share one request.
+    /// Lists the bound volumes whose data is on hosts from the API server. Concurrent callers share one request, but
+    /// never one that began before their call.
     pub async fn read_host_volumes(&self) -> Result<Arc<[BoundVolume]>> {
         let read = async { Ok(self.read_volumes().await?.into_iter().filter(|volume| volume.is_on_hosts).collect()) };
         self.host_volumes.get(read).await
     }
 
     /// Returns the `volumes` that would be lost with `node`. Such a volume can be reached from `node` but from no node
-    /// that is staying in the cluster, and its claim is meant to last.
+    /// that is staying in the cluster, and its claim is neither being deleted nor owned by a pod.
     pub async fn volumes_lost_with(&self, node: &Node, volumes: &[BoundVolume]) -> Result<Vec<LocalVolume>> {
         if local_volumes(volumes, &[node], &[]).is_empty() {
             return Ok(Vec::new());

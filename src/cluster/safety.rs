@@ -32,6 +32,7 @@ pub enum Intent<'a> {
 
 /// A node, its NodeDrain and its pods, as the API server has just returned them.
 struct FreshNode {
+    /// `None` if the Node has been deleted, or replaced by another with the same name.
     node: Option<Arc<Node>>,
     drain: Option<Arc<NodeDrain>>,
     pods: Vec<Arc<Pod>>,
@@ -40,7 +41,8 @@ struct FreshNode {
 }
 
 impl Cluster {
-    /// Checks whether `node` is safe for `intent` now. The reads also update the Node and the NodeDrain in the stores.
+    /// Checks whether `node` is safe for `intent` now. The reads also update the stores, including their copies of the
+    /// Node and the NodeDrain.
     pub async fn check_safety(&self, node: &Node, intent: Intent<'_>) -> Result<Safety> {
         self.check_safety_and_pods(node, intent).await.map(|(safety, _)| safety)
     }
@@ -51,6 +53,8 @@ impl Cluster {
             Intent::Reboot(drain) => (Some(drain), drain.spec.purpose),
             Intent::End(drain) => (drain, Purpose::Removal),
         };
+        // The time is taken before the reads, because the list of pods may lack any pod that is bound after this
+        // moment.
         let listed_at = clock::now();
         // If the caller of a reboot lacks an RBAC right, only the Node is read, and the check relies on the drain's
         // earlier report that the node is empty.
@@ -73,7 +77,8 @@ impl Cluster {
             // them, so it gets the error, since waiting would not help.
             return Err(error.clone());
         }
-        // Only a reboot waits here for volumes to detach. A removal has its own stage for that wait, with a timeout.
+        // Only a reboot waits here for volumes to detach, and only if the caller may list pods. A removal has its own
+        // stage for that wait, with a timeout.
         if let (Safety::Safe, Intent::Reboot(drain), Some(node), None) = (&by_pods, intent, snapshot.node, pods_refused)
             && let Some(wait) =
                 safety::about_volumes(node, &self.attached_volumes(node, Some(drain), Vec::new()).await?)
@@ -124,6 +129,7 @@ impl Cluster {
     async fn that_must_leave(&self, node: &Node, drain: &NodeDrain, mut pods: Vec<Arc<Pod>>) -> Result<Vec<Arc<Pod>>> {
         pods.retain(|pod| !pod.is_finished());
         for pod in &pods {
+            // This puts the pod's DaemonSet and namespace into the stores if they are missing.
             self.read_context(pod).await?;
         }
         // No DrainPolicy applies to a DaemonSet's pod, and most drained nodes have no other pods. The policies are

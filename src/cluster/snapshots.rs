@@ -2,7 +2,7 @@
 //! drain does with each pod. Most of the data comes from the cluster's stores, which are local copies of objects that
 //! watches keep up to date. The `read_` functions ask the API server.
 //!
-//! A drain is "admitted" once decant has allowed it to start. "Own pod" means a pod of decant itself.
+//! A NodeDrain is admitted once decant has let it start. An own pod is one of decant's controller pods.
 
 use std::{cell::LazyCell, sync::Arc};
 
@@ -72,6 +72,7 @@ impl Cluster {
                 labels.flat_map(|label| self.budgets.find(index::required_label(&pod.meta.namespace, label))).collect();
             budgets.sort_by(|one, other| one.meta.name.cmp(&other.meta.name));
             let mut context = PodContext::new(pod, &snapshot, budgets).with_default(default_action);
+            // These two calls may change the pod's action, where waiting for a replacement could achieve nothing.
             allow_for_an_unready_node(&mut context, node, now);
             allow_for_an_only_node(&mut context, node, after, || &nodes);
             context
@@ -105,6 +106,7 @@ impl Cluster {
         Ok(futures::future::try_join_all(by_label).await?.concat())
     }
 
+    /// Whether the store has the very DaemonSet that controls `pod`, and not just one with the same name.
     pub(super) fn has_daemon_set(&self, pod: &Pod) -> bool {
         pod.daemon_set().is_some_and(|owner| {
             self.daemon_sets.get_in(&pod.meta.namespace, &owner.name).is_some_and(|found| found.meta.uid == owner.uid)

@@ -13,10 +13,12 @@ use serde_json::json;
 use super::stores::Cluster;
 
 impl Cluster {
-    /// Replaces the status, provided that the object is unchanged since it was read. Returns the object as it now is.
+    /// Replaces the status, provided that the object is unchanged since it was read. Returns the object as the status
+    /// write left it, or `None` if the object is gone.
     ///
     /// A refusal cannot be reported in the status, so it goes in an Event and in an annotation that decant's commands
-    /// show. The next successful write removes the annotation.
+    /// show. The next successful write removes the annotation with a further patch, which the returned copy does not
+    /// show.
     pub async fn write_status<T: Finalized>(
         &self,
         store: &Store<T>,
@@ -35,6 +37,7 @@ impl Cluster {
                 let cause = text::shorten(&error.to_string(), 500);
                 let message =
                     format!("decant cannot write the status, and starts nothing that it cannot record: {cause}");
+                // The key is constant, so the object gets no second Event of this kind until the first has expired.
                 self.events.on(object, &Event::warning(EventReason::StatusRefused, &message).once_per("status"));
                 drop(store.patch(object, annotation(Some(&message))).await);
             }

@@ -32,6 +32,7 @@ pub struct Cluster {
     /// The Prometheus server, if one is configured, that answers the queries of gates. A gate is a health check that a
     /// DrainPolicy requires before a drain starts.
     pub prometheus: Option<Prometheus>,
+    /// How many DrainRecords are kept, and for how long.
     pub history: HistoryLimits,
     /// Nodes that a requester is removing, whether or not it has asked for a NodeDrain.
     pub announced_removals: Mutex<HashSet<Uid>>,
@@ -85,6 +86,7 @@ impl Cluster {
         removals
     }
 
+    /// Returns all the stores as a group, so that they can be watched or checked together.
     pub fn stores(&self) -> StoreGroup<'_> {
         let Self { nodes, drains, policies, namespaces, budgets, daemon_sets, lock, .. } = self;
         StoreGroup(vec![drains, policies, nodes, namespaces, budgets, daemon_sets, lock])

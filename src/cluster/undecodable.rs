@@ -20,6 +20,9 @@ pub fn list<T: Cached>(store: &Store<T>) -> Vec<(String, std::sync::Arc<Undecoda
 /// never completes.
 pub async fn report<T: Cached>(store: &Store<T>, events: &Recorder) {
     let mut notices = store.notices();
+    // This has the UID and the cause of each object that has been reported. `once_per` alone is not enough: it only
+    // makes the API server reject a repeat until the first Event expires, and each repeat would still be logged and
+    // sent. `once_per` covers a restart, which empties this list.
     let mut reported = Vec::new();
     loop {
         let objects = store.undecodable();
@@ -35,6 +38,7 @@ pub async fn report<T: Cached>(store: &Store<T>, events: &Recorder) {
     }
 }
 
+/// The number of objects of each kind that cannot be parsed. The gauge is emptied at the start of each scrape.
 pub struct UndecodableGauge(Series<Gauge>);
 
 impl UndecodableGauge {
@@ -42,6 +46,8 @@ impl UndecodableGauge {
         Self(metrics.scraped_gauge("undecodable_objects", "Stored objects that cannot be read, by kind"))
     }
 
+    /// Sets the gauge for the kind of `store`. Call this from a function that is passed to `Metrics::on_scrape`,
+    /// because a value that is set at any other time is cleared before a scrape reads it.
     pub fn count<T: Cached>(&self, store: &Store<T>) {
         self.0.with(&[("kind", store.query().kind())]).set(store.undecodable().len().try_into().unwrap_or(i64::MAX));
     }

@@ -24,11 +24,13 @@ impl Cluster {
             None => None,
         };
         // If the workload is deleted or of another kind, there is no selector. All pods of the namespace are then
-        // listed and filtered by owner, which leaves a deleted workload with no pods.
+        // listed and filtered by owner, which leaves a deleted workload with no pods once they have been
+        // garbage-collected.
         let query = kinds::pods().within(&name.namespace);
         let query = workload.iter().fold(query, |query, workload| query.selected_by(&workload.spec.selector));
         let mut pods = self.client.list::<Pod>(query).await?;
         pods.retain(|pod| WorkloadName::of(&pod.meta).as_ref() == Some(name));
+        // A workload that is being deleted wants no pods, so nothing waits for it to recover.
         let replicas = workload.map(|workload| if workload.meta.is_deleting() { 0 } else { workload.spec.replicas });
         Ok(WorkloadHealth::of(&pods, replicas, read_at))
     }

@@ -57,6 +57,7 @@ pub struct Identity<'a> {
 pub struct IndexKey(u64);
 
 impl IndexKey {
+    /// `index` names what `value` is, such as `node`, so that equal values of different indexes get different keys.
     pub fn new(index: &str, value: &str) -> Self {
         let mut hasher = DefaultHasher::new();
         (index, value).hash(&mut hasher);

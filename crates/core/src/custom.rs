@@ -47,7 +47,8 @@ pub trait Custom: Cached + Resource<DynamicType = ()> + Serialize {
         self.annotations().get(key).map(String::as_str)
     }
 
-    /// Whether the object has any of these annotations, with any value.
+    /// Whether the object has any of these annotations, with any value. `spellings` are keys that mean the same, such
+    /// as decant's own key and Cluster API's.
     fn is_annotated(&self, spellings: &[&str]) -> bool {
         spellings.iter().any(|key| self.annotations().contains_key(*key))
     }

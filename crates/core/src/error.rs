@@ -16,7 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// The ways in which a request to the API server, or an action that depends on one, can fail.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// The server answered with an error status.
+    /// The server answered with an error status of any kind, including a 404 or a 500.
     #[error(transparent)]
     Refused(Box<Refusal>),
     /// The request timed out or its connection failed. A write that fails in this way may or may not have been applied.
@@ -139,6 +139,7 @@ impl Error {
                 409 => "conflict",
                 429 => "throttled",
                 500.. => "server",
+                // Any other code, such as 400 or 422, is counted as a fault of the request itself.
                 _ => "invalid",
             },
             Self::NoAnswer { .. } => "no_answer",

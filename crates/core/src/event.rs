@@ -22,8 +22,8 @@ pub struct EventOf<R> {
     pub reason: R,
     pub warning: bool,
     pub message: String,
-    /// A key for deduplication. Events with the same occasion, object and reason are recorded only once, even across
-    /// restarts. With `None`, the event is recorded every time.
+    /// The key by which repeats are recognized, which [`EventOf::once_per`] sets. With `None`, a new Event is created
+    /// every time.
     pub occasion: Option<String>,
 }
 
@@ -36,11 +36,16 @@ impl<R: Copy + Into<&'static str>> EventOf<R> {
         Self { warning: true, ..Self::normal(reason, message) }
     }
 
-    /// Has the event recorded only once for this `occasion`.
+    /// Makes repeats with the same object, reason and `occasion` create no further Event, whatever their message.
+    ///
+    /// Those three determine the Event's name, so the API server rejects a repeat, even after decant restarts. That
+    /// lasts until the first Event expires, which by default takes an hour. Each repeat is still logged and still costs
+    /// a request.
     pub fn once_per(self, occasion: impl Into<String>) -> Self {
         Self { occasion: Some(occasion.into()), ..self }
     }
 
+    /// Returns the key that [`EventOf::once_per`] set, or an empty string if there is none.
     pub fn occasion(&self) -> &str {
         self.occasion.as_deref().unwrap_or_default()
     }

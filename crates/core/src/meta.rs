@@ -136,6 +136,7 @@ impl Cached for Metadata {
         self.meta.annotations = Labels::default();
     }
 
+    /// A new resourceVersion alone is not notable, because it shows only that a field which is not stored has changed.
     fn is_notable_change(&self, previous: &Self) -> bool {
         self.meta != Meta { resource_version: self.meta.resource_version, ..previous.meta.clone() }
     }

@@ -47,14 +47,17 @@ impl Query {
         self.with_fields(format!("metadata.name={name}"))
     }
 
+    /// Sets the field selector, replacing any earlier one.
     pub fn with_fields(self, fields: String) -> Self {
         Self { fields: Some(fields), ..self }
     }
 
+    /// Sets the label selector, replacing any earlier one.
     pub fn with_labels(self, labels: impl Into<String>) -> Self {
         Self { labels: Some(labels.into()), ..self }
     }
 
+    /// Sets the label selector from `selector`, replacing any earlier one.
     pub fn selected_by(self, selector: &LabelSelector) -> Self {
         self.with_labels(selector.to_string())
     }

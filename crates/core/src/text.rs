@@ -70,11 +70,13 @@ pub fn digest(parts: &[&str]) -> String {
         hasher.write(part.as_bytes());
         hasher.write_u8(0);
     }
+    // The shift keeps the top 40 of the hash's 64 bits, which make ten digits.
     format!("{:010x}", hasher.finish() >> 24)
 }
 
 /// Returns `stem-suffix`, with `stem` shortened as needed to make a valid object name.
 pub fn object_name(stem: &str, suffix: &str) -> String {
+    // An object's name has at most 253 characters, and the hyphen takes one of them.
     let room = 253 - suffix.len() - 1;
     format!("{}-{suffix}", stem[..stem.floor_char_boundary(room)].trim_end_matches(['.', '-']))
 }

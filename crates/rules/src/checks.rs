@@ -4,7 +4,7 @@
 //! local volumes before a removal. This file only describes the checks. The caller of [`crate::admission`] runs them.
 //!
 //! A NodeDrain is admitted when decant lets it start, which has nothing to do with admission webhooks. A gate is a
-//! health check of a DrainPolicy, which must pass (be open) before a drain may start.
+//! health check of a DrainPolicy, and is called open while it passes and closed while it fails.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -60,7 +60,8 @@ impl<'a> Check<'a> {
     }
 }
 
-/// Returns the text for a failed [`Check::Fit`], or `None` unless the verdict is `DoesNotFit`.
+/// Returns the text for a failed [`Check::Fit`] if the verdict is `DoesNotFit`. The verdict `Unknown` gives `None`, as
+/// `Fits` does, so that a drain does not wait on a mere doubt.
 pub fn about_fit(fit: &Fit) -> Option<String> {
     let example = fit.pods.first().map(|first| format!(" ({}: {})", first.pod, first.reason)).unwrap_or_default();
     (fit.verdict == super::fit::Verdict::DoesNotFit).then(|| format!("{}{example}", fit.message))

@@ -45,7 +45,8 @@ impl DataLoss {
         Self::by_annotation(drain.annotation(names::ALLOW_DATA_LOSS), otherwise)
     }
 
-    /// Combines this value with the Node's own annotation. Permission on either the request or the Node is enough.
+    /// Combines this value with the Node's own annotation. Permission on either the request or the Node is enough. The
+    /// value `false` on the Node turns `AllowedIfDead` into `Refused`.
     pub fn with_node(self, node: &Node) -> Self {
         if self == Self::Allowed {
             self
@@ -55,8 +56,9 @@ impl DataLoss {
     }
 }
 
-/// Whether the removal of `node` must wait while the node has local volumes. `fleet` returns the health of all the
-/// cluster's nodes, which tells one dead host from an outage.
+/// Whether the removal of `node` must wait while the node has local volumes. `asked` is what the request for the
+/// removal says about losing data. `fleet` returns the health of all the cluster's nodes, which tells one dead host
+/// from an outage.
 pub fn is_protected(
     node: &Node,
     asked: DataLoss,
@@ -64,7 +66,7 @@ pub fn is_protected(
     fleet: impl FnOnce() -> GroupHealth,
     now: Time,
 ) -> bool {
-    // A policy that protects the volumes wins over one that opts out.
+    // `true` is greater than `false`, so a policy that protects the volumes wins over one that opts out.
     let by_policy = policies.selecting(node).filter_map(|policy| policy.spec.protect_local_volumes).max();
     match (asked.with_node(node), by_policy) {
         (DataLoss::Allowed, _) => false,

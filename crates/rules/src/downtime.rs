@@ -2,8 +2,6 @@
 //!
 //! The prediction allows for PodDisruptionBudgets (PDBs), for Surge, which starts a pod's replacement before the
 //! eviction, and for Stagger, which evicts a workload's pods one at a time.
-//!
-//! A placeholder is a pod with a negative priority. It only reserves spare capacity, so evicting it is not downtime.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -62,7 +60,9 @@ pub fn outages(drained: &[&PodContext], all: &[BoundPod]) -> Vec<Outage> {
     evicted.iter().filter(goes_down).map(outage).collect()
 }
 
-/// Whether the pod is serving now, and would be evicted with neither a PDB nor a surge to keep its workload up.
+/// Whether the pod is serving now, and would be evicted with neither a PDB nor a surge to keep its workload up. The
+/// pods of Jobs and DaemonSets do not count. Nor does a placeholder, which has a negative priority and only reserves
+/// spare capacity.
 fn is_taken_down(context: &PodContext) -> bool {
     let pod = &context.pod;
     let is_evicted = match context.treatment.action {
@@ -70,6 +70,8 @@ fn is_taken_down(context: &PodContext) -> bool {
         PodAction::Surge => matches!(context.surge, SurgeState::Ineligible(_)),
         PodAction::Stay(_) | PodAction::WaitCompleted => false,
     };
+    // A PDB keeps the workload up if it requires a healthy pod, or if its pods cannot be counted, because it then
+    // allows no eviction.
     let is_protected =
         context.budgets.iter().any(|budget| budget.status.desired_healthy > 0 || budget.count_failure().is_some());
     let serves = pod.is_ready() && !pod.meta.is_deleting() && !pod.is_of_a_job() && pod.daemon_set().is_none();

@@ -1,7 +1,8 @@
 //! Validates and classifies the gates of a DrainPolicy, without reading anything from the cluster.
 //!
 //! A gate is a condition that must be true (open) before a drain may start. It has one of three forms: a CEL expression
-//! over objects, a Prometheus query, or a condition on pods.
+//! that must be true for some objects, a Prometheus query that must return no series, or a label selector that must
+//! match no unfinished pod on the node to be drained.
 
 use decant_api::{Gate, ObjectGate, PodsGate, PrometheusGate};
 
@@ -36,6 +37,7 @@ pub fn why_invalid(gate: &Gate) -> Option<String> {
         Ok(GateForm::Object(object)) => {
             Expression::compile(&object.expression, VARIABLES).err().map(|cause| format!(".object.expression {cause}"))
         }
+        // A Prometheus query and a selector of pods are not examined here, so only a wrong number of forms is reported.
         other => other.err(),
     }
 }

@@ -4,8 +4,7 @@
 //! delays the drain, together with the cause. [`record`] then turns that status into the DrainRecord's spec.
 //!
 //! In a record, `admitted_at` is when decant let the drain start, and `released_at` is when the NodeDrain was deleted.
-//! The requester is whatever created the NodeDrain, such as a NodeRollout. A late pod is a pod that is found on the
-//! node after the drain has finished.
+//! The requester is whatever created the NodeDrain, such as a NodeRollout.
 
 use std::collections::HashMap;
 
@@ -82,11 +81,14 @@ pub fn record(drain: &NodeDrain, outcomes: &Outcomes, now: Time) -> DrainRecordS
     let old = drain.status.clone().unwrap_or_default();
     let mut last = NodeDrainStatus { blockers: Vec::new(), ..old.clone() };
     note(&mut last, &old, &[], outcomes, now);
+    // A pod that decant did not remove itself is recorded, as `Other`, only if it is known to have left. That is so
+    // once the drain has finished, unless pods that have to leave have since been found on the node (late pods).
     let has_emptied_its_node = drain.is_finished() && !drain.has_late_pods();
     last.recorded_pods.retain_mut(|pod| {
         pod.outcome = pod.outcome.or(has_emptied_its_node.then_some(PodOutcome::Other));
         pod.outcome.is_some()
     });
+    // The result is the reason of the `Drained` condition, or `Requested` for a drain that has no such condition yet.
     let (result, message) = drain.drained().map_or(("Requested", ""), |drained| (&drained.reason, &drained.message));
     DrainRecordSpec {
         node_name: drain.spec.node_name.clone(),

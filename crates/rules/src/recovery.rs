@@ -17,7 +17,8 @@ pub fn workload_to_watch(pod: &Pod) -> Option<WorkloadName> {
     WorkloadName::of(&pod.meta).filter(|_| pod.serves() && !stays && !pod.is_of_a_job() && !pod.is_a_placeholder())
 }
 
-/// Returns the workloads that the creator of `drain` found healthy beforehand, and expects to be healthy again.
+/// Returns the workloads that the creator of `drain` found healthy beforehand, and expects to be healthy again. They
+/// are listed in an annotation, which counts as empty if it cannot be parsed.
 pub fn awaited_by(drain: &NodeDrain) -> Vec<HealthyWorkload> {
     drain.annotation(names::AWAIT_RECOVERY).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
@@ -38,6 +39,7 @@ pub struct WorkloadHealth {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnreadyPod {
     pub created: Time,
+    /// A description of the pod for a message, such as "its pod web-1 is not ready on node a".
     pub words: String,
 }
 

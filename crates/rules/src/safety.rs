@@ -5,7 +5,8 @@
 //! this check first, through `Cluster::check_safety`, which reads from the API server and not from a cache.
 //!
 //! The infrastructure is the server or virtual machine behind the Node. A hazard is a reason why the node is not safe.
-//! A late pod is a pod that is found on the node after the drain has finished, and that has to leave.
+//! A late pod is a pod that is found on the node after the drain has finished, and that has to leave. A node is
+//! unreachable while its `Ready` condition is `Unknown`.
 
 use std::sync::Arc;
 
@@ -32,10 +33,12 @@ pub enum Hazard {
     NodeGone,
     /// The NodeDrain was deleted.
     Released,
+    /// The node does not have its cordon now, so new pods can be scheduled on it.
     Uncordoned,
     /// The cordon was lifted and is back, but the evidence may not show pods that arrived in between.
     CordonWasLifted,
     LatePods(Wait),
+    /// The rest of the control plane cannot spare this node now.
     ControlPlane(Wait),
     /// Evicted pods cannot start elsewhere until their volumes have detached, and a reboot would interrupt that.
     VolumesAttached(Wait),
@@ -69,6 +72,7 @@ pub fn judge(&Snapshot { node, evidence, control_plane, now }: &Snapshot) -> Saf
     let by_pods = match evidence {
         Evidence::Pods { drain: None, .. } => Safety::NotSafe(Hazard::Released),
         Evidence::Pods { drain: Some(drain), going, listed_at } => by_list(node, drain, going, listed_at, now),
+        // `open_until` is set once decant has had to put the cordon back, and the report may be older than that.
         Evidence::OldReport if node.open_until().is_some() => Safety::NotSafe(Hazard::CordonWasLifted),
         Evidence::OldReport | Evidence::NewReport => by_node(node),
         Evidence::NotNeeded => Safety::Safe,
@@ -82,6 +86,8 @@ pub fn judge(&Snapshot { node, evidence, control_plane, now }: &Snapshot) -> Saf
 /// Returns the wait that delays a reboot of `node` while the volumes of evicted pods are still `attached`. Returns
 /// `None` if there are no such volumes, or if an annotation on the Node turns the wait off.
 pub fn about_volumes(node: &Node, attached: &[String]) -> Option<Wait> {
+    // `EXCLUDE_VOLUME_WAIT[0]` is `decant.dev/exclude-wait-for-node-volume-detach`. Cluster API's spelling is not read
+    // here.
     let (volumes, annotation) = (text::list(attached, 5), names::EXCLUDE_VOLUME_WAIT[0]);
     (!attached.is_empty() && !node.meta.annotations.has(annotation)).then(|| {
         let message =
@@ -95,16 +101,21 @@ pub fn judge_by_node(node: Option<&Node>, evidence: Evidence, now: Time) -> Safe
     judge(&Snapshot { node, evidence, control_plane: None, now })
 }
 
+/// Judges by a list of the node's pods, of which `going` have to leave. On an unreachable node, a terminating pod stops
+/// being a hazard after a second (`TerminationWait::OneSecond`). No kubelet has confirmed that the pod has stopped, so
+/// the result is then `Unconfirmed`.
 fn by_list(node: &Node, drain: &NodeDrain, going: &[Arc<Pod>], listed_at: Time, now: Time) -> Safety {
     if !node.has_cordon(drain.spec.cordon) {
         return Safety::NotSafe(Hazard::Uncordoned);
     }
+    // A list that was requested while the scheduler could still bind pods to the node may lack some of them.
     if node.open_until().is_some_and(|open_until| listed_at < open_until) {
         return Safety::NotSafe(Hazard::CordonWasLifted);
     }
     let termination_wait = TerminationWait::on(node, drain.is_forced());
     let running = going.iter().filter(|pod| termination_wait.waits_for(pod, now));
     let mut late: Vec<_> = running.map(|pod| pod.reference()).collect();
+    // A pod that has left still counts while its replacement could get past the cordon and start on this node.
     if late.is_empty() {
         late.extend(drain.pods_that_may_return().iter().cloned());
     }

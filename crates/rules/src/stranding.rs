@@ -4,8 +4,7 @@
 //! uses up one of its PDB's allowed disruptions for good, and once none is left, the PDB's other pods cannot be
 //! evicted.
 //!
-//! In the names below, a pod is held when its PDB blocks its eviction. A [`Fit`] is the prediction of whether the
-//! evicted pods can be scheduled on other nodes.
+//! A [`Fit`] is the prediction of whether the evicted pods can be scheduled on other nodes.
 
 use std::collections::BTreeMap;
 
@@ -18,9 +17,10 @@ use crate::{
     pods::{Cause, PodAction, PodContext, Urgency, surge::SurgeState},
 };
 
-/// Returns the pods that would never be evicted, each with the cause. `going` are the pods of all the nodes that are
-/// drained together, in the order of the nodes.
+/// Returns the pods whose eviction their PDB would block for ever, each with the cause. `going` are the pods of all the
+/// nodes that are drained together, in the order of the nodes.
 pub fn held_for_ever<'a>(going: &[&'a PodContext], fit: &Fit) -> Vec<(&'a PodContext, Cause)> {
+    // For each PDB's UID, this has the PDB and those of its pods whose eviction would use up a disruption.
     let mut by_budget = BTreeMap::<_, (&PodDisruptionBudget, Vec<&PodContext>)>::new();
     for context in going.iter().filter(|context| uses_up_a_disruption(context)) {
         if let Some(budget) = context.budget() {
@@ -51,6 +51,8 @@ fn why_stranded(context: &PodContext, fit: &Fit) -> Option<&'static str> {
     causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
 }
 
+/// Returns those of `pods` that `budget` would block for ever. There are none unless enough pods are stranded to use up
+/// every disruption that the PDB allows. The first stranded pods are assumed to be the ones that get evicted.
 fn held_by<'a>(budget: &PodDisruptionBudget, pods: &[&'a PodContext], fit: &Fit) -> Vec<(&'a PodContext, Cause)> {
     // A PDB that allows no disruption now will allow this many once all its pods are healthy.
     let at_best = usize::try_from(budget.status.expected_pods - budget.status.desired_healthy).unwrap_or_default();
@@ -66,6 +68,7 @@ fn held_by<'a>(budget: &PodDisruptionBudget, pods: &[&'a PodContext], fit: &Fit)
         example.meta.name
     );
     let is_blocked = |context: &&&PodContext| {
+        // Surge starts the pod's replacement first, which gives the PDB a further disruption to allow.
         let brings_its_replacement = context.treatment.action == PodAction::Surge
             && !matches!(context.surge, SurgeState::Ineligible(_))
             && why_stranded(context, fit).is_none();

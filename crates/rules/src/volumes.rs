@@ -52,8 +52,7 @@ pub fn warning(removal: &Uid, lost: Result<&[LocalVolume], &Error>) -> Option<Ev
         Ok(lost) => format!("once the node is removed, no node can reach {}", text::list(lost, 8)),
         Err(error) => format!("cannot tell whether the node has local volumes: {error}"),
     };
-    // The occasion is the key by which repeats of an Event are recognized, so the same warning is recorded only once
-    // for each removal.
+    // `once_per` makes the same warning for the same removal create no second Event while the first still exists.
     let occasion = format!("{removal} {message}");
     Some(Event::warning(EventReason::LocalVolumes, message).once_per(occasion))
 }

@@ -1,14 +1,15 @@
-//! Decides which of the waiting NodeDrains are admitted, which means that they may cordon their node and start.
+//! Decides which of the waiting NodeDrains are admitted, which means that they may cordon their node and start. This
+//! has nothing to do with admission webhooks.
 //!
 //! A drain waits for the DrainPolicies that select its node and for its checks, which are the conditions that need a
-//! read (see [`crate::checks`]). A drain of a control-plane node also needs the control-plane lock, which lets only one
-//! such node be out of service at a time. A node is called held while it has an admitted NodeDrain, and dead once it
-//! has not been Ready for 5 minutes.
+//! read (see [`crate::checks`]). The checks are a policy's gates (health checks that must pass), the fit check (a
+//! prediction of whether the node's pods can be scheduled elsewhere) and the search for local volumes. A drain of a
+//! control-plane node also needs the control-plane lock, a Lease that lets only one such node be out of service at a
+//! time.
 //!
-//! Admission here has nothing to do with admission webhooks. A gate is a health check of a DrainPolicy, which must pass
-//! (be open) before a drain may start. The fit check predicts whether a node's pods can be scheduled elsewhere, and an
-//! open fit question is a fit check whose result is pending. A held node differs from a cordoned node, since anybody
-//! can cordon a node.
+//! A round is one call of [`decide`] for the whole queue. A node is out of service while it has an admitted NodeDrain,
+//! and dead once it has not been Ready for 5 minutes. An urgent drain has `spec.urgent`, which puts it first in the
+//! queue and exempts it from the policies' windows, limits, gates and fit check.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -48,7 +49,7 @@ pub struct Snapshot<'a> {
     pub held: &'a HashSet<Uid>,
     /// The node that has the control-plane lock, and still needs it.
     pub holder: Option<&'a str>,
-    /// For each policy's UID, the topology domain in which a node of that policy was last taken out of service.
+    /// For each DrainPolicy's UID, the topology domain in which a node of that policy was last taken out of service.
     pub last_domains: &'a HashMap<Uid, String>,
     /// The reason why the snapshot may be out of date, if there is one.
     pub stale: Option<&'a Error>,
@@ -88,6 +89,7 @@ pub fn why_queued(
     let snapshot = Snapshot { policies, nodes, members: &members, held, holder: None, last_domains, stale: None, now };
     match decide(&candidates, &snapshot, |_| None, checker).0.pop() {
         Some((_, Decision::Wait(wait))) => Some(wait.message),
+        // A drain that lacks only the control-plane lock or the result of the check for local volumes is not queued.
         _ => None,
     }
 }
@@ -106,6 +108,8 @@ pub fn decide<'a>(
     let mut tally = Tally::new(snapshot);
     let Snapshot { members, held, holder, now, .. } = *snapshot;
     let plane = ControlPlane { members, held, holder, now };
+    // `is_claiming` becomes true once a control-plane node has been let through, which uses up this round's one try for
+    // the lock.
     let (mut decisions, mut is_claiming) = (Vec::new(), false);
     for candidate in in_turn(candidates, snapshot) {
         let node = &candidate.node;
@@ -118,6 +122,7 @@ pub fn decide<'a>(
             other => other,
         };
         if matches!(decision, Decision::Wait(_)) {
+            // Fewer rules apply to a dead node, so the decision may change at the moment when the node becomes dead.
             tally.changes_at.extend(node.dead_from().filter(|from| *from > now));
         } else {
             // An undecided drain is counted as started too. Otherwise a younger drain could use up the policy's
@@ -130,7 +135,9 @@ pub fn decide<'a>(
     (decisions, tally.changes_at.into_iter().min())
 }
 
-/// Returns why the rest of the control plane cannot spare `node` for `drain`, or `None` if it can.
+/// Returns why the rest of the control plane cannot spare `node` for `drain`, or `None` if it can. If an earlier
+/// NodeDrain has already taken the host out of service, it does not matter whether the other control-plane nodes are
+/// Ready or cordoned.
 pub fn control_plane_objection(plane: &ControlPlane, drain: &NodeDrain, node: &Node) -> Option<Wait> {
     if continues_a_hold(drain) {
         plane.about_the_lock(node, drain.spec.purpose)
@@ -149,6 +156,8 @@ fn continues_a_hold(drain: &NodeDrain) -> bool {
 /// not leave a topology domain half done, and then the oldest.
 fn in_turn<'a>(candidates: &'a [Candidate], snapshot: &Snapshot) -> Vec<&'a Candidate> {
     let is_in = |policy: &DrainPolicy, domain: &str, node: &Node| policy::domain(policy, node) == Some(domain);
+    // A policy's domain is unfinished if the policy last took a node out of service there, and more of the domain's
+    // nodes are waiting.
     let unfinished = snapshot.policies.readable.iter().filter_map(|policy| {
         let domain = snapshot.last_domains.get(&policy.id())?;
         let is_left = |left: &Candidate| policy::selects(policy, &left.node) && is_in(policy, domain, &left.node);
@@ -159,6 +168,8 @@ fn in_turn<'a>(candidates: &'a [Candidate], snapshot: &Snapshot) -> Vec<&'a Cand
     in_turn.sort_by_cached_key(|Candidate { drain, node }| {
         let left =
             unfinished.iter().filter(|(policy, domain)| policy::selects(policy, node) && !is_in(policy, domain, node));
+        // `false` sorts first, and `left` has the unfinished domains that this drain would move on from. The sort is
+        // stable, so equal drains stay oldest first.
         (!drain.spec.urgent, left.count())
     });
     in_turn
@@ -168,11 +179,15 @@ fn in_turn<'a>(candidates: &'a [Candidate], snapshot: &Snapshot) -> Vec<&'a Cand
 struct Tally<'a> {
     snapshot: &'a Snapshot<'a>,
     policies: Vec<PolicyTally<'a>>,
+    /// The nodes that have an admitted NodeDrain, and those that this round has let through.
     held: HashSet<Uid>,
     /// The names of the nodes that are out of service or about to be, whose pods need room on other nodes.
     going: Arc<BTreeSet<String>>,
+    /// The number of fit checks that this round has asked for and whose results are pending.
     open_fit_questions: usize,
+    /// How many of all the cluster's nodes are Ready, which tells one dead host from an outage.
     fleet: GroupHealth,
+    /// The times at which a decision of this round may change without any event.
     changes_at: Vec<Time>,
 }
 
@@ -186,6 +201,7 @@ struct PolicyTally<'a> {
 }
 
 impl PolicyTally<'_> {
+    /// Counts `node` against this policy's limits for the rest of the round. A second call for the node does nothing.
     fn reserve(&mut self, node: &Node) {
         if self.reserved.insert(node.meta.uid.clone()) {
             self.count.hold(node);
@@ -221,7 +237,8 @@ impl<'a> Tally<'a> {
         !node.is_out_of_service() && !self.held.contains(&node.meta.uid)
     }
 
-    /// Returns why the policies make the candidate wait, considering only what is known without running a check.
+    /// Returns why the policies make the candidate wait, considering only what is known without running a check. If the
+    /// candidate waits for a window, this also adds the time at which to look again to `changes_at`.
     fn objection(&mut self, Candidate { drain, node }: &Candidate) -> Option<Wait> {
         let unknown =
             self.snapshot.policies.why_unknown(node).map(|stale| format!("the policies are not known: {stale}"));
@@ -250,7 +267,8 @@ impl<'a> Tally<'a> {
         (!messages.is_empty()).then(|| queued(&messages, would_urgency_help))
     }
 
-    /// Runs the checks of a candidate that has no other reason to wait, and returns the decision.
+    /// Runs the checks of a candidate that has no other reason to wait, and returns the decision. A candidate that
+    /// waits only for pending checks is counted against the limits of the policies that require those checks.
     fn check(&mut self, candidate: &Candidate, checker: &mut impl Checker) -> Decision {
         let (Candidate { drain, node }, &Snapshot { policies, now, .. }) = (candidate, self.snapshot);
         let is_gated = self.is_a_start(node) && !drain.spec.urgent && !continues_a_hold(drain);
@@ -278,16 +296,19 @@ impl<'a> Tally<'a> {
         match results.as_slice() {
             [] => return Decision::Admit,
             [(CheckResult::Pending, Check::LocalVolumes)] => return Decision::Undecided,
+            // A drain with a failed check reports only its failures, and lets younger drains go ahead of it.
             _ if has_failed => results.retain(is_failure),
             _ => results.iter().for_each(|(_, check)| self.keep_place(node, check)),
         }
+        // An urgent drain skips the checks that policies require, but not the check for local volumes.
         let would_urgency_help = has_failed && results.iter().all(|(_, check)| check.policy().is_some());
         let messages: Vec<_> = results.iter().filter_map(|(result, check)| check.objection(result)).collect();
         Decision::Wait(queued(&messages, would_urgency_help))
     }
 
     /// Keeps a drain's place in the queue while `check` is pending. The place is kept only in the policy that requires
-    /// the check, so that a slow check does not delay nodes outside that policy.
+    /// the check, so that a slow check does not delay nodes outside that policy. A pending fit check also makes the
+    /// later fit checks of this round assume that the node is out of service.
     fn keep_place(&mut self, node: &Node, check: &Check) {
         let asks =
             |tally: &&mut PolicyTally| check.policy().is_some_and(|policy| std::ptr::eq(policy, tally.count.policy));
@@ -309,6 +330,7 @@ impl<'a> Tally<'a> {
     }
 }
 
+/// Builds the wait of a queued drain. It suggests `spec.urgent` if `would_urgency_help` is true.
 fn queued(messages: &[String], would_urgency_help: bool) -> Wait {
     Wait {
         suggestion: would_urgency_help.then_some(Suggestion::Urgent),

@@ -4,7 +4,7 @@
 //! a mistake. These functions tell an expression that is not true yet from one that can never be evaluated.
 //!
 //! CEL's `has(a.b)` tests whether a field exists. The parser represents it as the selection `a.b` with `select.test`
-//! set, and the names `is_a_question` and `asked_about` below both refer to such a test.
+//! set.
 //!
 //! No function here changes the expression. They take it as `&mut` only because they walk it with [`children`], which
 //! returns mutable references so that `limits.rs` can rewrite the tree.
@@ -75,6 +75,7 @@ fn unknown_field_outside(tested: &[Vec<String>], tree: &mut IdedExpr, node: &Val
 fn unknown_field_of_entries(tree: &mut IdedExpr, node: &Value) -> Option<String> {
     let Expr::Comprehension(fold) = &mut tree.expr else { return None };
     let list = fields_of(&fold.iter_range.expr)?.iter().try_fold(node, |value, field| value.get(field))?;
+    // The first entry shows which fields the entries have, so nothing is reported for an empty list.
     let example = list.get(0)?.as_object()?;
     let mut read = fields_read_of(&fold.iter_var, &mut fold.loop_step).into_iter();
     read.find(|field| !example.contains_key(field) && !is_listed(OPTIONAL_IN_ENTRIES, field))
@@ -126,6 +127,8 @@ fn compares_text_with_another_type(tree: &IdedExpr, scope: &Context) -> bool {
         && call.args.iter().any(|operand| matches!(scope.resolve(operand), Ok(cel::Value::String(_))))
 }
 
+/// Follows the path `fields` into `node`, and describes the first field that is missing. Returns `None` if there is no
+/// such field, or if a Node may lack it, as it may lack a label.
 fn why_unknown(fields: &[String], node: &Value) -> Option<String> {
     let (mut value, mut path, mut parent) = (node, "node".to_owned(), "");
     for field in fields {

@@ -67,6 +67,7 @@ pub fn add_checks(expr: &mut IdedExpr) {
             call.args.iter_mut().filter(|argument| !is_gathered(argument)).collect()
         }
         other @ (Expr::List(_) | Expr::Map(_) | Expr::Struct(_)) => children(other),
+        // No other kind of expression gets a check of its own. Its subexpressions were handled above.
         _ => Vec::new(),
     };
     for part in checked {
@@ -78,6 +79,8 @@ pub fn add_checks(expr: &mut IdedExpr) {
 /// Evaluates expressions that have been through [`add_checks`], and stops them at the limits.
 pub struct Limited {
     pub context: Context<'static, 'static>,
+    /// The estimated size in bytes of the values that the current evaluation has built. The checking function adds to
+    /// it, and [`Limited::evaluate`] resets it.
     built: Arc<AtomicUsize>,
     is_late: IsLate,
 }

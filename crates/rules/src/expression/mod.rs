@@ -3,9 +3,8 @@
 //! A DrainPolicy's object gate sees the variables `object` and `node`, and a NodeRollout's `spec.expect` sees only
 //! `node`. The expressions run inside the controller, so their length, depth, time and memory are all limited.
 //!
-//! A gate is a health check of a DrainPolicy, which must pass (be open) before a drain may start. An object gate
-//! evaluates an expression on Kubernetes objects. An objection is the reason why an expression is not true, as text for
-//! the user.
+//! An object gate is a health check that lets a drain start only while its expression is true for each of the objects
+//! that the gate selects.
 
 mod flaws;
 mod limits;
@@ -31,6 +30,7 @@ const TYPE_NAMES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map",
 
 pub struct Expression {
     source: String,
+    /// The parsed expression, with the calls that enforce the limits on time and memory inserted.
     tree: IdedExpr,
     /// The variables and fields that the expression reads, such as `object.status.phase`.
     paths: BTreeSet<String>,
@@ -53,6 +53,7 @@ impl Expression {
         find_paths(&mut tree, &[], 0, &mut paths)?;
         let roots = paths.iter().filter_map(|path| path.split('.').next());
         if let Some(unknown) = roots.into_iter().find(|root| !variables.contains(root) && !TYPE_NAMES.contains(root)) {
+            // The position is that of the name's first occurrence in the source text.
             let before = source.split(unknown).next().unwrap_or_default();
             let (line, column) =
                 (before.split('\n').count(), before.rsplit('\n').next().unwrap_or_default().chars().count() + 1);
@@ -124,6 +125,8 @@ impl Expression {
         }
     }
 
+    /// Builds the message for an expression that is false. It quotes up to three of the scalar fields that the
+    /// expression reads of `variable`.
     fn what_it_saw(&self, variable: &str, object: &Value) -> String {
         let seen = self.paths.iter().filter_map(|path| {
             let value = object.pointer(&path.strip_prefix(variable)?.replace('.', "/"))?;

@@ -1,8 +1,8 @@
 //! Counts pods by topology domain for the fit check, which predicts whether the pods of drained nodes can be scheduled.
 //!
 //! Pod affinity, pod anti-affinity and topology spread constraints all depend on how many matching pods each domain
-//! has. A [`Counter`] describes one such count, and pods that have the same rule share a counter. The counts themselves
-//! are kept in an `Occupancy`.
+//! has. A [`Counter`] describes one such count, and pods that have the same rule share a counter. A node is given by
+//! its index in the inventory. The counts themselves are kept in an `Occupancy`.
 
 use std::{collections::HashMap, rc::Rc};
 
@@ -30,6 +30,7 @@ pub struct Counter<'a> {
 pub struct PodSelector {
     /// `None` matches no pod.
     labels: Option<LabelSelector>,
+    /// A pod's namespace must be listed here or match `namespace_labels`.
     namespaces: Vec<String>,
     namespace_labels: Option<LabelSelector>,
 }
@@ -69,6 +70,7 @@ pub struct Counters<'a> {
     ids: HashMap<Counter<'a>, CounterId>,
     /// Every counter, indexed by its ID, with the domain of each node under the counter's topology key.
     all: Vec<(Counter<'a>, Rc<[Option<Domain>]>)>,
+    /// A cache of the results of [`Self::domains_by`], by topology key.
     domains: HashMap<&'a str, Rc<[Option<Domain>]>>,
     /// The counters that require a label, by the label's key and value. This index avoids trying every counter on every
     /// pod.
@@ -105,6 +107,7 @@ impl<'a> Counters<'a> {
         id
     }
 
+    /// Adds a counter for each of the pod's required anti-affinity terms, and returns their IDs.
     pub fn anti_affinity_of(&mut self, pod: &'a BoundPod) -> Vec<CounterId> {
         let counter = |term: &'a PodTerm| Counter {
             selectors: vec![PodSelector::of(term, &pod.namespace)],
@@ -135,6 +138,8 @@ impl<'a> Counters<'a> {
         self.domain(id, node).filter(|_| self.all[id].0.nodes.as_ref().is_none_or(|nodes| nodes[node]))
     }
 
+    /// Returns each node's domain under the topology key `key`, by the node's index. A node that lacks the label has
+    /// `None`.
     pub fn domains_by(&mut self, key: &'a str) -> Rc<[Option<Domain>]> {
         let number_them = || {
             let mut numbers = HashMap::new();

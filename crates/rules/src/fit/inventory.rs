@@ -1,7 +1,7 @@
 //! The input of the fit check, which predicts whether the pods of drained nodes can be scheduled elsewhere.
 //!
 //! An [`Inventory`] is a compact copy of the cluster's nodes, pods and volumes. A departure is a pod that a drain would
-//! remove from its node. A placeholder is a pod with a negative priority, which only reserves spare capacity.
+//! remove from its node.
 
 use std::collections::{HashMap, HashSet};
 
@@ -32,7 +32,8 @@ pub struct Inventory {
 pub enum Departure {
     /// No new pod will be created in the pod's place.
     Final,
-    /// The pod is a placeholder, so its replacement takes only capacity that no other pod needs.
+    /// The pod has a negative priority (it is a placeholder), so its replacement takes only capacity that no other pod
+    /// needs.
     Spare,
     Replaced(Box<Replacement>),
 }
@@ -54,7 +55,9 @@ impl Departure {
     pub fn of(pod: &Pod, needs: PodNeeds, action: PodAction) -> Option<Self> {
         let is_replaced = match action {
             PodAction::Stay(_) => return None,
+            // A Job does not replace a pod that runs to completion.
             PodAction::WaitCompleted if pod.is_of_a_job() => false,
+            // A pod that another pod controls is assumed to end with that pod.
             _ if pod.owning_pod().is_some() => false,
             // Only a StatefulSet waits for a terminating pod to disappear. Other controllers have already created the
             // replacement.

@@ -29,8 +29,8 @@ use self::{
 };
 use crate::model::Node;
 
-/// Judges the drain of the nodes for which `is_going` is true, together with the held nodes, which decant has already
-/// taken out of service for other NodeDrains. All of these nodes must be in the inventory's `examined`.
+/// Judges the drain of the nodes for which `is_going` is true, together with the nodes that decant has already taken
+/// out of service for other NodeDrains. All of these nodes must be in the inventory's `examined`.
 pub fn judge(inventory: &Inventory, is_going: impl Fn(&Node) -> bool) -> Fit {
     let problem = Problem::new(inventory, |node| node.is_out_of_service() || is_going(node));
     let start = problem.start();
@@ -41,6 +41,7 @@ pub fn judge(inventory: &Inventory, is_going: impl Fn(&Node) -> bool) -> Fit {
     (fit.verdict, fit.message) = match simulate::trials().map(run).find(|outcome| !outcome.unplaced.is_empty()) {
         // `i32::MIN` is the lowest priority, so the proof starts from every pod that is not being drained.
         Some(_) if proof::cannot_fit(&problem, &problem.occupancy_from(i32::MIN)) => {
+            // The report uses the simulation that packs most tightly, so that it does not overstate the shortfall.
             let best = run((Order::HardestFirst, Choice::Fullest));
             fit.without_room = best.unplaced.iter().map(|pod| pod.replacement.pod.clone()).collect();
             let shortfall = fit.explain(&problem, &best).map(|words| format!("; the cluster needs {words}"));
@@ -48,6 +49,7 @@ pub fn judge(inventory: &Inventory, is_going: impl Fn(&Node) -> bool) -> Fit {
             (Verdict::DoesNotFit, format!("{pods} would find no room{}", shortfall.unwrap_or_default()))
         }
         Some(failed) => {
+            // This call fills `fit.pods` and `fit.shortfall`.
             fit.explain(&problem, &failed);
             let could_preempt = fit.pods.iter().any(|pod| pod.could_preempt);
             let unless = if could_preempt { ", except by preempting others" } else { "" };

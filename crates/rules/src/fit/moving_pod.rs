@@ -21,11 +21,14 @@ pub struct MovingPod<'a> {
     pub volume_affinities: Vec<&'a NodeTerms>,
     /// The nodes that remain in service and for which [`fixed_obstacle`] finds no obstacle.
     pub allowed: Rc<FixedBitSet>,
+    /// What must be free on a node for the pod to be placed there.
     pub needs: Demand,
     pub footprint: Footprint,
+    /// The counters of the pod's required pod affinity terms. A counter counts the pods that one rule selects, by
+    /// topology domain.
     pub affinity: Vec<CounterId>,
     pub spreads: Vec<SpreadRule>,
-    /// The pod may preempt pods whose priority is below this value.
+    /// The pod may preempt pods whose priority is below this value, which is `i32::MIN` for `preemptionPolicy: Never`.
     pub preempts_below: i32,
     /// Whether the pod shares a volume with another pod. `needs` counts that volume as a new attachment on every node,
     /// which is too much on a node where it is attached already.
@@ -98,6 +101,8 @@ impl<'a> Filters<'a> {
         Self { pod, occupancy, counters, most_per_domain, is_first }
     }
 
+    /// Returns the first obstacle on `node` that comes from other pods or from a lack of resources. The caller has to
+    /// check [`MovingPod::allowed`] too.
     pub fn obstacle(&self, node: usize) -> Option<Obstacle<'static>> {
         let count = |id| self.counters.domain(id, node).map(|domain| self.occupancy.count(id, domain));
         let has_company = |id: &CounterId| count(*id).is_some_and(|count| count > 0 || self.is_first);
@@ -113,6 +118,8 @@ impl<'a> Filters<'a> {
         if let Some((resource, _)) = pod.needs.iter().find(|(resource, need)| occupancy.free(node, *resource) < *need) {
             return Some(Obstacle::Resource(*resource));
         }
+        // Anti-affinity works both ways: this pod's terms may select a pod in the node's domain, or the terms of a pod
+        // in that domain may select this pod.
         let sides = [(&pod.footprint.excludes, &occupancy.counted), (&pod.footprint.counted_by, &occupancy.excluding)];
         let is_excluded = sides.iter().any(|(ids, counts)| {
             ids.iter().any(|id| counters.domain(*id, node).is_some_and(|domain| counts[*id].contains_key(&domain)))

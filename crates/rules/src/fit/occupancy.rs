@@ -27,6 +27,7 @@ pub type Counts = HashMap<Domain, u32>;
 pub struct Occupancy {
     /// The free amount of every resource on the first node, then on the second node, and so on.
     free: Vec<i64>,
+    /// The number of resources, which is the number of entries that each node has in `free`.
     resources: usize,
     /// For each counter, the number of pods that it selects.
     pub counted: Vec<Counts>,

@@ -3,7 +3,8 @@
 //!
 //! The going nodes are the nodes to be drained, and the departing pods are the pods that the drain removes from them.
 //! The moving pods are the replacements that need another node, and all other pods are staying. A placeholder is a pod
-//! with a negative priority, which only reserves spare capacity.
+//! with a negative priority, which only reserves spare capacity. A counter counts the pods that one affinity or spread
+//! rule selects, by topology domain. A pod's footprint is what the pod uses up on its node and adds to those counts.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -63,8 +64,11 @@ type SpreadScope<'a> = (&'a str, &'a Placement, bool, bool, Vec<&'a str>);
 /// A cache of sets of nodes, so that each set is computed once for all the pods that have the same constraints.
 #[derive(Default)]
 struct NodeSets<'a> {
+    /// The nodes that a pod may run on, by its placement and the node affinities of its volumes.
     allowed: HashMap<(&'a Placement, Vec<&'a NodeTerms>), Rc<FixedBitSet>>,
+    /// The nodes that a spread constraint covers, and the domains of those nodes.
     spread_over: HashMap<SpreadScope<'a>, (Rc<FixedBitSet>, Rc<BTreeSet<Domain>>)>,
+    /// For a volume's node affinity, whether only going nodes can reach the volume.
     is_tied: HashMap<&'a NodeTerms, bool>,
 }
 
@@ -90,6 +94,7 @@ impl<'a> Problem<'a> {
             }
         }
         let resources = Resources::new(inventory, replaced.iter().map(|(pod, _)| *pod));
+        // This is a stand-in until `count` sets the real values, which needs all the counters to be known.
         let empty = Occupancy::empty(Vec::new(), 0, 0);
         let mut problem = Self {
             inventory,
@@ -107,6 +112,7 @@ impl<'a> Problem<'a> {
             staying: Vec::new(),
         };
         let mut sets = NodeSets::default();
+        // `add_replacement` fills the problem's lists, and `replaced` keeps only the pods that became moving pods.
         replaced.retain(|(pod, replacement)| problem.add_replacement(pod, replacement, &mut sets));
         let moving: Vec<_> = replaced.into_iter().map(|(pod, _)| pod).collect();
         problem.count(&moving, &staying, &departing);
@@ -179,6 +185,8 @@ impl<'a> Problem<'a> {
         true
     }
 
+    /// Whether the replacement can run only on the pod's current node, because it sets `spec.nodeName` or selects that
+    /// node by name.
     fn is_pinned(&self, pod: &BoundPod, Replacement { placement, names_its_node, .. }: &Replacement) -> bool {
         let mut others = self.inventory.nodes.iter().map(|node| &node.node).filter(|node| node.name() != *pod.node);
         *names_its_node || (placement.goes_by_node_name() && !others.any(|other| placement.selects(other)))
@@ -206,6 +214,7 @@ impl<'a> Problem<'a> {
             })
     }
 
+    /// Whether `terms` match at least one going node and no other node.
     fn only_going(&self, terms: &NodeTerms) -> bool {
         let reaches = |index: usize| terms.allow(&self.inventory.nodes[index].node);
         self.going.ones().any(reaches) && !self.going.zeroes().any(reaches)
@@ -251,12 +260,15 @@ impl<'a> Problem<'a> {
         }
     }
 
-    /// Computes every pod's footprint. `moving` are the original pods of `self.moving`, in the same order.
+    /// Computes every pod's footprint, and fills `staying`, `empty`, `departing` and `departing_matches`. `moving` are
+    /// the original pods of `self.moving`, in the same order.
     fn count(&mut self, moving: &[&'a BoundPod], staying: &[Located<'a>], departing: &[Located<'a>]) {
         // The counters that exist so far belong to the moving pods. A staying pod's anti-affinity matters only if it
         // selects a moving pod.
         let own = self.counters.len();
         let mut anti_affinities = HashMap::new();
+        // Equal values share one `Arc` (see `BoundPodReader`), so their addresses are a cheap key under which replicas
+        // share the work.
         let same_terms = |pod: &BoundPod| (Arc::as_ptr(&pod.usage), Arc::as_ptr(&pod.namespace));
         for (_, pod) in staying.iter().filter(|(_, pod)| !pod.usage.anti_affinity.is_empty()) {
             anti_affinities.entry(same_terms(pod)).or_insert_with(|| self.counters.anti_affinity_of(pod));
@@ -292,6 +304,8 @@ impl<'a> Problem<'a> {
     }
 
     /// Counts volume attachments. A volume is attached to a node only once, however many pods on the node mount it.
+    /// Each staying pod with a claim gets a second entry in `self.staying` for its attachments, because its first
+    /// footprint is shared with other pods.
     fn count_attachments(&mut self, moving: &[&'a BoundPod], staying: &[Located<'a>]) {
         let (mut attached, mut users) = (HashSet::new(), HashMap::<_, usize>::new());
         for &(node, pod) in staying.iter().filter(|(_, pod)| !pod.claims.is_empty()) {

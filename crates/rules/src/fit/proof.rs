@@ -3,6 +3,9 @@
 //!
 //! A proof must hold whatever order the pods arrive in and whichever nodes the scheduler picks. Every doubt is
 //! therefore settled in favour of the pods, and each pod is assumed to preempt every pod that it may.
+//!
+//! A departing pod is a pod that the drain removes, as it is on its current node. A counter counts the pods that one
+//! affinity or spread rule selects, by topology domain.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -17,8 +20,11 @@ use super::{
 
 /// Whether it is certain that some moving pod gets no node. `start` must contain all the pods that are not drained.
 pub fn cannot_fit(problem: &Problem, start: &Occupancy) -> bool {
+    // A pod that shares a volume is left out, because its needs may be overstated.
     let certain = || problem.moving.iter().filter(|pod| !pod.may_need_less);
     let priorities: BTreeSet<_> = certain().map(|pod| pod.preempts_below).collect();
+    // One proof is tried for each priority. It covers the pods that can preempt nothing at or above that priority, and
+    // assumes that all the pods below it are gone.
     priorities.into_iter().any(|priority| {
         let mut proof = Proof { problem, start, cleared: problem.occupancy_from(priority), pods: Vec::new() };
         let pods = certain().filter(|pod| pod.preempts_below <= priority);
@@ -32,6 +38,7 @@ type Possible<'a> = (&'a MovingPod<'a>, FixedBitSet);
 
 struct Proof<'a> {
     problem: &'a Problem<'a>,
+    /// The state of the nodes with all the pods that are not drained.
     start: &'a Occupancy,
     /// The state of the nodes without the pods that any of `pods` may preempt.
     cleared: Occupancy,
@@ -39,6 +46,8 @@ struct Proof<'a> {
 }
 
 impl Proof<'_> {
+    /// Whether any of four arguments shows that a pod gets no node: the pod has no possible node, anti-affinity leaves
+    /// too few domains, a spread constraint cannot be met, or some set of nodes has too little of a resource.
     fn holds(&self) -> bool {
         let all = union(&self.pods);
         let node_sets: HashSet<_> = self.pods.iter().map(|(_, nodes)| nodes).chain([&all]).collect();
@@ -72,6 +81,7 @@ impl Proof<'_> {
 
     /// Whether the pods that can run only on `nodes` need more of some resource than those nodes have free.
     fn overflow(&self, nodes: &FixedBitSet) -> bool {
+        // For each resource's index, this has the number of pods that request each amount.
         let mut needs: BTreeMap<usize, BTreeMap<i64, i64>> = BTreeMap::new();
         let confined = self.pods.iter().filter(|(_, possible)| possible.is_subset(nodes));
         for (resource, need) in confined.flat_map(|(pod, _)| &pod.needs) {
@@ -116,6 +126,7 @@ impl Proof<'_> {
         if pods().count() != departing_matches[counter] || departing_matches[counter] == 0 {
             return false;
         }
+        // A domain is open if one of these pods could be scheduled in it, and closed otherwise.
         let open: BTreeSet<_> = union(pods()).ones().filter_map(|node| counters.domain(counter, node)).collect();
         let closed = || spread.domains.difference(&open).copied();
         let Some(least_at_the_end) = closed().map(|domain| self.start.count(counter, domain)).min() else {

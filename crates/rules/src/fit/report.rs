@@ -62,8 +62,11 @@ impl Fit {
         Self { message, ..Self::default() }
     }
 
-    /// Records the pods that `outcome` left without a node. Returns a description of the missing resources, if any.
+    /// Adds the pods that `outcome` left without a node to `pods`, and sets `shortfall`. Returns a description of the
+    /// missing resources, if any.
     pub(super) fn explain(&mut self, problem: &Problem, outcome: &Outcome) -> Option<String> {
+        // `lacking` collects the obstacles that any unplaced pod met. `cleared` caches, by priority, the state of the
+        // nodes without the pods of a lower priority.
         let (mut lacking, mut cleared) = (BTreeSet::new(), BTreeMap::new());
         let start = problem.start();
         for pod in &outcome.unplaced {
@@ -119,6 +122,8 @@ fn obstacles<'a>(problem: &Problem<'a>, outcome: &Outcome, pod: &MovingPod) -> B
     counts
 }
 
+/// Lists the obstacles with their numbers of nodes, the most common first, as in `3 nodes: too little CPU; 1:
+/// cordoned`.
 fn describe(problem: &Problem, obstacles: BTreeMap<Obstacle, usize>) -> String {
     let mut obstacles: Vec<_> = obstacles.into_iter().collect();
     obstacles.sort_by_key(|(_, nodes)| Reverse(*nodes));

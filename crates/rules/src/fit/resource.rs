@@ -45,6 +45,8 @@ impl<'a> Resources<'a> {
         self.0.binary_search_by(|own| own.cmp(&resource)).ok()
     }
 
+    /// Returns the node's capacity for each resource, in the order of the indices. A CSI driver with no limit on the
+    /// node gets an amount that is never used up.
     pub fn of_node(&self, node: &NodeCapacity) -> impl Iterator<Item = i64> {
         self.0.iter().map(|resource| match resource {
             Resource::Requested(name) => node.allocatable.get(name),
@@ -64,6 +66,8 @@ impl<'a> Resources<'a> {
         self.demand(usage, HostPort::conflicts_with)
     }
 
+    /// Returns the attachments that some volumes need. `drivers` has the CSI driver of each volume, so a driver may
+    /// occur several times. A driver that is not among these resources is left out.
     pub fn attaching<'b>(&self, drivers: impl Iterator<Item = &'b str>) -> Demand {
         let mut indices: Vec<_> = drivers.filter_map(|driver| self.index(Resource::Attachments(driver))).collect();
         indices.sort_unstable();

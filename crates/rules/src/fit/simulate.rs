@@ -15,8 +15,9 @@ use super::{
 };
 use crate::model::resources::{CPU, MEMORY};
 
-/// The search for a pod's node stops at this many feasible nodes, as the real scheduler's search does.
+/// The search for a pod's node stops at this many feasible nodes, which is the least that the real scheduler looks for.
 const ENOUGH_NODES: usize = 100;
+/// The number of random orders that are tried. Their seeds are fixed, so the same input always gets the same verdict.
 const SHUFFLES: u64 = 4;
 
 /// The order in which the pods arrive.
@@ -62,6 +63,7 @@ pub fn simulate<'a>(problem: &'a Problem, start: &Occupancy, order: Order, choic
     let may_fit_later = |pod: &&MovingPod| !pod.affinity.is_empty() || !pod.spreads.is_empty();
     let mut before = unplaced.len();
     unplaced.retain(|pod| !scheduler.place(pod));
+    // Those pods are tried again for as long as the previous pass placed any pod.
     while std::mem::replace(&mut before, unplaced.len()) > unplaced.len() {
         unplaced.retain(|pod| !(may_fit_later(pod) && scheduler.place(pod)));
     }
@@ -85,10 +87,13 @@ impl<'a> Scheduler<'a> {
         let largest_node = |resource| (0..inventory.nodes.len()).map(|node| empty.free(node, resource)).max();
         let largest: Vec<_> =
             (0..resources.all().len()).map(|resource| largest_node(resource).unwrap_or_default()).collect();
+        // A pod's size is the sum of its needs, each as a share of the most that any node has of that resource.
         let size =
             |pod: &MovingPod| pod.needs.iter().map(|(resource, need)| share(*need, largest[*resource])).sum::<i64>();
         let hardness = |pod: &&MovingPod| {
             let rules = pod.footprint.excludes.len() + pod.affinity.len() + pod.spreads.len();
+            // A pod is harder to place if it has fewer allowed nodes, then if it has more rules, and then if it is
+            // larger.
             (Reverse(pod.allowed.count_ones(..)), rules, size(pod))
         };
         let mut pods: Vec<_> = moving.iter().collect();
@@ -118,6 +123,7 @@ impl<'a> Scheduler<'a> {
         true
     }
 
+    /// Returns the sum of the shares of the node's CPU and memory that would be free with `pod` on it, in thousandths.
     fn room_after(&self, pod: &MovingPod, node: usize) -> i64 {
         let left = |resource: usize| {
             let need = pod.needs.iter().find(|(needed, _)| *needed == resource).map_or(0, |(_, need)| *need);

@@ -78,6 +78,9 @@ impl From<&HealthyWorkload> for WorkloadName {
 }
 
 impl WorkloadName {
+    /// Returns the workload of the pod that has this metadata, or `None` if the pod has no controller. A Deployment is
+    /// recognized without a read, because its ReplicaSet is named `DEPLOYMENT-HASH` after the pod's
+    /// `pod-template-hash`.
     pub fn of(meta: &Meta) -> Option<Self> {
         let owner = meta.controller()?;
         let hash = meta.labels.get(names::POD_TEMPLATE_HASH).filter(|_| owner.is_apps("ReplicaSet"));
@@ -187,6 +190,7 @@ impl Spec {
         }
         self.containers.iter().for_each(|container| running.add(&container.resources.requests));
         most.raise_to(&running);
+        // A request at pod level replaces the containers' total for that resource.
         self.resources.requests.iter().for_each(|(name, amount)| most.set(name, amount));
         most.add(&self.overhead);
         most.set(PODS, 1);

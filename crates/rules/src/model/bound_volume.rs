@@ -1,9 +1,7 @@
 //! A compact view of a bound PersistentVolume, which says which nodes can reach the volume and where its data is.
 //!
-//! The fit check uses it to find where a pod can run, and the check for local volumes uses it to find the data that a
-//! node's removal would destroy.
-//!
-//! The fit check predicts whether the pods of drained nodes can be scheduled on the other nodes.
+//! The fit check, which predicts whether the pods of drained nodes can be scheduled elsewhere, uses it to find where a
+//! pod can run. The check for local volumes uses it to find the data that a node's removal would destroy.
 
 use std::collections::BTreeMap;
 

@@ -93,6 +93,8 @@ impl Cached for PodDisruptionBudget {
         (self.meta.labels, self.meta.annotations) = (Labels::default(), Labels::default());
     }
 
+    /// A PDB is indexed by one entry of its `matchLabels`, or by `None` if it has none. Looking up each of a pod's
+    /// labels and `None` therefore finds every PDB that may select the pod.
     fn index_keys(&self) -> Vec<IndexKey> {
         let label = self.spec.selector.as_ref().and_then(|selector| selector.match_labels.last_key_value());
         let label = label.map(|(key, value)| (key.as_str(), value.as_str()));

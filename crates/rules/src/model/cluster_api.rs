@@ -38,6 +38,7 @@ impl Cached for WorkloadCluster {
     }
 
     fn before_storing(&mut self, _previous: Option<&Self>, _now: decant_api::Time) {
+        // `is_paused` reads only `decant.dev/paused`, so the store keeps no other annotation.
         self.meta.annotations.keep(|key| key == names::PAUSED[0]);
     }
 

@@ -47,7 +47,7 @@ impl MachineSystem {
         }
     }
 
-    /// Returns the name of the Lease that a replica must hold to serve this system's Machines in `shard`.
+    /// Returns the name of the Lease that a replica must acquire to serve this system's Machines in `shard`.
     pub fn lease(self, shard: &str) -> String {
         let suffix = if shard == names::DEFAULT_SHARD { String::new() } else { format!("-{shard}") };
         format!("decant-{}{suffix}", self.flag())
@@ -252,7 +252,8 @@ impl ForeignMachine {
         self.meta.controller().filter(|owner| owner.kind == "KubeadmControlPlane")
     }
 
-    /// Whether the Machine is being deleted, and has a place in the order in which a KubeadmControlPlane finishes deletions.
+    /// Whether the Machine is being deleted, and has a place in the order in which a KubeadmControlPlane finishes
+    /// deletions.
     pub fn is_leaving_a_kubeadm_control_plane(&self) -> bool {
         self.meta.is_deleting() && self.kubeadm_control_plane().is_some()
     }
@@ -278,6 +279,9 @@ impl ForeignMachine {
         ready.status == "False" && ["ObjectDeleted", "ObjectDoesNotExist"].contains(&ready.reason.as_str())
     }
 
+    /// Returns the Machine's drain timeout, which is `spec.nodeDrainTimeout` in v1beta1 and
+    /// `spec.deletion.nodeDrainTimeoutSeconds` in v1beta2. Returns `None` if it is absent or zero, which means no
+    /// limit.
     pub fn drain_timeout(&self) -> Option<TimeDelta> {
         let as_text = self.spec.node_drain_timeout.filter(|timeout| !timeout.is_negative());
         let as_text = as_text.and_then(|timeout| TimeDelta::from_std(timeout.into()).ok());
@@ -291,11 +295,14 @@ impl ForeignMachine {
         self.meta.annotations.get(names::DRAIN_SINCE)?.parse().ok()
     }
 
+    /// Whether decant has recorded that the Machine's drain is waiting to be allowed to start, so that its drain
+    /// timeout is not running.
     pub fn is_queued(&self) -> bool {
         self.meta.annotations.get(names::DRAIN_SINCE) == Some(names::DRAIN_IS_QUEUED)
     }
 
-    /// Returns the reason and the message that decant last wrote on the Machine.
+    /// Returns the reason and the message that decant last wrote on the Machine, from decant's condition or else from
+    /// its annotation.
     pub fn drain_status(&self) -> Option<(String, String)> {
         let annotated = self.meta.annotations.get(names::DRAIN_STATUS).and_then(|status| status.split_once(": "));
         let condition = self.status.conditions.get(names::DRAINED_CONDITION).map(|own| (own.reason, own.message));

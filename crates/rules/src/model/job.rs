@@ -83,6 +83,7 @@ impl Job {
             (.., Some(limit)) if failures_of_index >= *limit => {
                 (index, format!("spec.backoffLimitPerIndex is {limit}"))
             }
+            // The eviction counts as a failure, but exceeds no backoff limit.
             _ => return None,
         };
         Some(format!("its eviction fails {failed}, since {field}"))

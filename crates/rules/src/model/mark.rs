@@ -17,8 +17,11 @@ use super::node::Node;
 pub enum Mark {
     Unschedulable,
     CordonTaint,
+    /// The taint `decant.dev/queued`, which makes new pods prefer other nodes while the drain waits to start.
     QueuedTaint,
+    /// The label that takes the node out of external load balancers.
     LoadBalancerLabel,
+    /// The annotation that keeps the cluster autoscaler from removing the node.
     ScaleDownDisabled,
     /// Records that decant owns the Node's `DrainInProgress` and `Drained` conditions. They are in the Node's status,
     /// so writing them takes a separate request.

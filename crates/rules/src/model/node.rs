@@ -3,8 +3,8 @@
 //! A cordon is either `spec.unschedulable` or decant's own `NoSchedule` taint. A [`Node`] also tracks how long it has
 //! been cordoned or not Ready, because the Node object does not record that reliably.
 //!
-//! A node is held when decant has taken it out of service for an admitted NodeDrain, which is a NodeDrain that decant
-//! has let start. Held differs from cordoned, because anybody can cordon a node or lift the cordon of a held node.
+//! A node is out of service from when decant lets a NodeDrain start on it until decant gives the node back. That is not
+//! the same as being cordoned, because anybody can cordon a node or lift decant's cordon.
 
 use decant_api::{ConditionStatus, ConditionType, CordonKind, Time, index, names};
 use decant_core::{Cached, HasEvents, Identity, IndexKey, Meta, Query, Result};
@@ -165,6 +165,9 @@ impl Node {
         &self.status.node_info.boot_id
     }
 
+    /// Returns since when the node has not been Ready. This is `None` for a Ready node, and also until
+    /// [`Node::track_durations`] has run, which a store does for each Node. Without that call a node never counts as
+    /// dead.
     pub fn unready_since(&self) -> Option<Time> {
         self.unready_since
     }
@@ -210,6 +213,7 @@ impl Node {
         self.has_cordon(CordonKind::Unschedulable) || self.has_cordon(CordonKind::Taint)
     }
 
+    /// Returns since when this process has seen the cordon, which may be later than when the cordon was added.
     pub fn cordoned_since(&self, kind: CordonKind) -> Option<Time> {
         match kind {
             CordonKind::Unschedulable => self.unschedulable_since,
@@ -217,16 +221,19 @@ impl Node {
         }
     }
 
-    /// Whether the Node's annotation shows that decant has taken the node out of service for an admitted NodeDrain.
+    /// Whether the Node's annotation shows that decant has taken the node out of service for a NodeDrain.
     pub fn is_out_of_service(&self) -> bool {
         self.meta.annotations.has(names::HELD_SINCE)
     }
 
+    /// Returns when decant took the node out of service, or `None` if it has not.
     pub fn held_since(&self) -> Option<Time> {
         self.meta.annotations.get(names::HELD_SINCE)?.parse().ok()
     }
 
-    /// Returns the time from which a DrainPolicy's `evictionDelay` is counted.
+    /// Returns the time from which a DrainPolicy's `evictionDelay` is counted. The delay lets connections finish after
+    /// the node has left its load balancers, so it starts when decant took the node out of service, or when decant
+    /// added the load-balancer label if that was later. Returns `None` for a node that is in service.
     pub fn delay_since(&self) -> Option<Time> {
         self.meta.annotations.get(names::DELAY_SINCE).and_then(|since| since.parse().ok()).max(self.held_since())
     }
@@ -237,7 +244,7 @@ impl Node {
     }
 
     /// Works out how long each cordon has lasted and how long the node has not been Ready, carrying the times over from
-    /// the `previous` version of the Node.
+    /// the `previous` version of the Node. This also clears the conditions' heartbeat times.
     pub fn track_durations(&mut self, previous: Option<&Self>, now: Time) {
         let reported = self.reported_unready_since(now);
         let earlier = previous.and_then(Self::unready_since).unwrap_or(reported);

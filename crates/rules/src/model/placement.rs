@@ -104,6 +104,7 @@ impl NodeRequirement {
             "DoesNotExist" => value.is_none(),
             "Gt" => numbers().is_some_and(|(value, bound)| value > bound),
             "Lt" => numbers().is_some_and(|(value, bound)| value < bound),
+            // An operator that decant does not know matches no node.
             _ => false,
         }
     }
@@ -139,7 +140,8 @@ impl NodeTerms {
         terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields)).map(|wanted| wanted.key.as_str())
     }
 
-    /// Whether `node` matches any of the terms. An empty term matches no node.
+    /// Whether `node` matches any of the terms. An empty term matches no node. `matchFields` is compared with the name
+    /// of the node, because it supports only `metadata.name`.
     pub fn allow(&self, node: &Node) -> bool {
         self.node_selector_terms.iter().filter(|term| **term != NodeTerm::default()).any(|term| {
             term.match_expressions.iter().all(|wanted| wanted.allows(node.meta.labels.get(&wanted.key)))

@@ -44,6 +44,7 @@ struct Container {
     volume_mounts: Box<[String]>,
 }
 
+/// Deserializes a container's `volumeMounts` into the names of the volumes that it mounts without `readOnly`.
 fn names_of_writable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<[String]>, D::Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -289,7 +290,8 @@ impl Pod {
         Some(grace.and_then(|grace| ends.checked_sub_signed(grace)).unwrap_or_default())
     }
 
-    /// Whether the kubelet has confirmed that the pod has stopped, so that only finalizers keep the object.
+    /// Whether the pod is being deleted with a grace period of zero, so that only finalizers keep the object. The
+    /// kubelet sets that once the pod has stopped, but a forced deletion sets it without waiting for the kubelet.
     pub fn has_stopped(&self) -> bool {
         self.meta.is_deleting() && self.meta.deletion_grace_period_seconds == 0
     }
@@ -358,6 +360,7 @@ impl Pod {
         hasher.finish()
     }
 
+    /// Whether the pod tolerates the taint of either form of cordon: `spec.unschedulable`, or decant's own taint.
     pub fn tolerates_a_cordon(&self) -> bool {
         [names::UNSCHEDULABLE_TAINT, names::CORDON_TAINT].iter().any(|taint| self.tolerates(taint, "", "NoSchedule"))
     }

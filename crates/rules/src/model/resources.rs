@@ -56,6 +56,7 @@ impl Amounts {
         other.iter().for_each(|(name, amount)| self.set(name, self.get(name).saturating_add(amount)));
     }
 
+    /// Sets each amount to the larger of its own value and the value in `other`.
     pub fn raise_to(&mut self, other: &Self) {
         other.iter().for_each(|(name, amount)| self.set(name, self.get(name).max(amount)));
     }

@@ -66,7 +66,8 @@ impl Claim {
         !is_ephemeral && !self.meta.is_deleting()
     }
 
-    /// Whether pods on two nodes can mount the claim at the same time.
+    /// Whether pods on two nodes can mount the claim at the same time. That is assumed only if every access mode is
+    /// `ReadWriteMany` or `ReadOnlyMany`.
     pub fn is_shareable(&self) -> bool {
         self.spec.access_modes.iter().all(|mode| mode.ends_with("Many"))
     }
@@ -97,6 +98,7 @@ impl Volume {
             return unique_name == format!("kubernetes.io/csi/{driver}^{handle}");
         }
         let disk = IN_TREE.into_iter().find_map(text);
+        // The two names of an in-tree volume have different prefixes, so only their last segments are compared.
         disk.is_some_and(|disk| disk.rsplit('/').next() == unique_name.rsplit(['/', '^']).next())
     }
 }

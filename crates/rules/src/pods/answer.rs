@@ -16,12 +16,14 @@ pub enum EvictionAnswer {
     MultipleBudgets,
     /// An admission webhook or a ValidatingAdmissionPolicy denied the eviction.
     Webhook(String),
+    /// The API server is throttling requests. The value is its `Retry-After`, if it sent one.
     Throttled(Option<Duration>),
     /// The pod's namespace is being deleted, which will delete the pod.
     NamespaceTerminating,
     Forbidden(String),
     /// The pod no longer exists, or its name now belongs to another pod.
     Stale(String),
+    /// The request was not sent, or failed in a way that no other variant covers.
     Failed(String),
     /// The eviction may or may not have happened.
     Unknown(String),
@@ -54,6 +56,7 @@ impl EvictionAnswer {
             403 => Self::Forbidden(message),
             404 | 409 => Self::Stale(message),
             500 if says("more than one PodDisruptionBudget") => Self::MultipleBudgets,
+            // A proxy's error or a timeout does not show whether the API server carried out the eviction.
             502 | 504 => Self::Unknown(message),
             _ => Self::Failed(message),
         }

@@ -1,7 +1,7 @@
 //! The reason why a pod blocks a drain, with its remedies and its urgency.
 //!
-//! A [`Cause`] says nothing about time. Once the caller knows how long the cause has lasted, [`Cause::into_blocker`]
-//! turns it into an entry of the NodeDrain's `status.blockers`.
+//! A [`Cause`] does not record when it began. Once the caller knows that, [`Cause::into_blocker`] turns it into an
+//! entry of the NodeDrain's `status.blockers`.
 
 use chrono::TimeDelta;
 use decant_api::{Blocker, BlockerReason, Remedy, Suggestion, Time, Uid};
@@ -17,7 +17,9 @@ pub struct Cause {
     pub reason: BlockerReason,
     pub urgency: Urgency,
     pub message: String,
+    /// Commands that an operator could run to unblock the pod.
     pub remedies: Vec<Remedy>,
+    /// A setting of the drain that would help.
     pub suggestion: Option<Suggestion>,
     /// Another pod that the blocked pod waits for. If this changes, the drain is making progress and the cause counts
     /// as new.
@@ -51,6 +53,7 @@ impl Cause {
             Urgency::Never => None,
             Urgency::IfItLasts => Some(since + NEEDS_ACTION_AFTER),
             Urgency::From(at) => Some(at.min(since + NEEDS_ACTION_AFTER)),
+            // The default time is the Unix epoch, which is always in the past.
             Urgency::Now => Some(Time::default()),
         }
     }

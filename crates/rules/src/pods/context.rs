@@ -29,6 +29,8 @@ pub struct PodContext {
     /// Whether the pod's replacement could start only once this node is back in service. This is worked out only for a
     /// pod that would otherwise wait for a replacement, or for which Surge would be advised.
     pub has_no_other_node: bool,
+    /// Whether Stagger lets the pod be evicted now. This starts as `Now`, and the drain controller sets it for a pod
+    /// that has to wait its turn.
     pub stagger: StaggerTurn,
 }
 
@@ -40,7 +42,7 @@ pub enum BudgetPods {
     /// The PDB's status says that all its pods are healthy, so they have not been read.
     AllHealthy,
     All(Vec<Arc<Pod>>),
-    /// Only the pods that have not started yet have been read.
+    /// Only the pods in the phase `Pending` have been read.
     Pending(Vec<Arc<Pod>>),
 }
 
@@ -96,6 +98,8 @@ impl PodContext {
         goes_in_turn && is_replaced && pod.serves() && !pod.is_a_placeholder() && self.budgets.is_empty()
     }
 
+    /// Whether a surge has already detached the pod from its ReplicaSet. The action Surge alone does not make this
+    /// true.
     pub fn is_surged(&self) -> bool {
         surge::SurgeOrigin::of(&self.pod).is_some()
     }
@@ -108,7 +112,7 @@ impl PodContext {
         }
     }
 
-    /// Returns the query that lists the pods for [`Self::budget_pods`].
+    /// Returns the query that lists the pods for [`Self::budget_pods`], or `None` unless the pod has exactly one PDB.
     pub fn budget_query(&self) -> Option<Query> {
         Some(kinds::pods().within(&self.pod.meta.namespace).selected_by(self.budget()?.spec.selector.as_ref()?))
     }

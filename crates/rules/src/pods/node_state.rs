@@ -15,6 +15,9 @@ use super::{
 };
 use crate::model::Node;
 
+/// Changes the pod's action to suit a node that is not Ready. It may also replace `context.pod` with a copy that is
+/// marked as ready.
+///
 /// The pods of a dead node serve no traffic, whatever their status says, so they are not staggered. A node that has
 /// only just become unreachable may be back in a moment, so its pods are still evicted one at a time although they are
 /// marked as not ready.
@@ -22,6 +25,7 @@ pub fn allow_for_an_unready_node(context: &mut PodContext, node: &Node, now: Tim
     // A pod may still be marked as not ready when its Node is Ready again. The Node and its pods come through different
     // watches, and a kubelet that is back reports its Node first.
     let is_marked_for_its_node = !context.pod.is_ready() && (!node.is_ready() || context.pod.is_ready_by_its_kubelet());
+    // A PodDisruptionBudget, or a surge that is under way, already paces the eviction.
     let has_no_other_guard = context.budgets.is_empty() && !context.is_surged();
     match context.treatment.action {
         PodAction::Stagger if node.is_dead(now) => context.treatment.action = PodAction::Evict,
@@ -48,8 +52,8 @@ pub enum AfterTheDrain {
 }
 
 /// Changes Stagger or Surge to a plain eviction if only this node can run the pod, because the replacement could not
-/// start until the node is back in service. Surge is then not advised for the pod either. In a cluster of several
-/// nodes, this applies only to the drain of a NodeRollout.
+/// start until the node is back in service. This also sets `context.has_no_other_node`, so that Surge is not advised
+/// for the pod either. In a cluster of several nodes, this applies only to the drain of a NodeRollout.
 pub fn allow_for_an_only_node<'n>(
     context: &mut PodContext,
     node: &Node,

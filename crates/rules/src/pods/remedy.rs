@@ -56,6 +56,7 @@ pub fn relax(budget: &PodDisruptionBudget, pods: usize) -> Remedy {
 /// restore that PDB anyway, or else the PDB that covers the most pods. The other PDBs lose their selectors and so
 /// select nothing, which unlike a deletion can be undone exactly.
 pub fn keep_one_budget(budgets: &[std::sync::Arc<PodDisruptionBudget>]) -> Option<Remedy> {
+    // A tie in ownership and in the number of pods goes to the PDB that requires the most healthy pods.
     let kept = budgets.iter().max_by_key(|budget| {
         (!budget.meta.owner_references.is_empty(), budget.status.expected_pods, budget.status.desired_healthy)
     })?;
@@ -72,6 +73,7 @@ pub fn describe(pod: &Pod) -> Remedy {
 }
 
 pub fn leave_on_the_node(pod: &Pod) -> Remedy {
+    // `POD_DRAIN[0]` is decant's own label, `decant.dev/drain`.
     let label = format!("{}=skip", names::POD_DRAIN[0]);
     on_pod(format!("leave {} running on the node", pod.meta.name), "label", pod, &["--overwrite", &label])
 }

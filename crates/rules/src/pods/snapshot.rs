@@ -2,9 +2,6 @@
 //!
 //! A pod's treatment is what the drain does with the pod, and in which order. This file looks up the facts, such as the
 //! matching rule and the pod's DaemonSet, and `treatment.rs` makes the decision.
-//!
-//! A NodeDrain is admitted when decant lets it start, which has nothing to do with admission webhooks. A node can have
-//! several admitted NodeDrains, which the code calls its holders.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -28,9 +25,9 @@ pub struct ClusterSnapshot<'a> {
     /// decant's own namespace.
     pub namespace: &'a str,
     pub policies: Policies,
-    /// The node's admitted NodeDrains, oldest first.
+    /// The node's NodeDrains that decant has let start and that are not being deleted, oldest first.
     pub admitted_drains: Vec<Arc<NodeDrain>>,
-    /// When the first of the node's admitted NodeDrains finished.
+    /// The earliest time at which one of the node's NodeDrains finished, or `None` if none has.
     pub drained_at: Option<Time>,
     /// The UIDs of the pods whose DaemonSet exists.
     pub with_daemon_set: HashSet<Uid>,
@@ -60,7 +57,7 @@ impl ClusterSnapshot<'_> {
         let namespace = self.namespaces.get(&pod.meta.namespace).map_or(&no_labels, |namespace| &namespace.meta.labels);
         // decant cannot read a DaemonSet of another API group, so it assumes that the DaemonSet exists.
         let has_daemon_set = pod.is_of_a_foreign_daemon_set() || self.with_daemon_set.contains(&pod.meta.uid);
-        // The rules of the node's NodeDrains take precedence over the rules of the DrainPolicies.
+        // The rules of the node's NodeDrains, oldest first, take precedence over the rules of the DrainPolicies.
         let of_a_holder = self.admitted_drains.iter().find_map(|drain| {
             let (index, rule) = policy::first_match(&drain.spec.rules, pod, namespace)?;
             Some((ActionSource::DrainRule(drain.name().to_owned(), index), rule))

@@ -33,7 +33,8 @@ pub enum Patience {
     UntilReady,
 }
 
-/// Returns the turn of a pod that waits without a limit for the pod `unready`.
+/// Returns the turn of a pod that waits without a limit for the pod `unready`. The time in the result only says when to
+/// look again.
 pub fn until_ready(unready: &Pod, now: Time) -> StaggerTurn {
     let (pod, node) = (unready.reference(), &unready.spec.node_name);
     let awaited = if node.is_empty() { "find a node".to_owned() } else { format!("be ready on node {node}") };
@@ -45,15 +46,18 @@ pub fn until_ready(unready: &Pod, now: Time) -> StaggerTurn {
 #[derive(Clone, Debug)]
 pub struct Staggering {
     last: Option<LastTurn>,
+    /// The number of pods that were ready and not terminating at the last call of [`Staggering::observe`].
     ready: usize,
     /// When the number of ready pods was last seen to rise.
     more_ready_at: Time,
 }
 
+/// The most recent eviction of one of the controller's pods.
 #[derive(Clone, Debug)]
 struct LastTurn {
     pod: PodRef,
     node: String,
+    /// The number of ready pods before the eviction. The pod counts as replaced once as many other pods are ready.
     ready_before: usize,
     at: Time,
 }
@@ -75,7 +79,8 @@ impl Staggering {
         Self { last: None, ready: 0, more_ready_at: now }
     }
 
-    /// Records how many of the controller's pods are ready.
+    /// Records how many of the controller's pods are ready. A rise counts as progress, which restarts the wait of
+    /// [`LONGEST_STAGGER`].
     pub fn observe(&mut self, siblings: &[Arc<Pod>], now: Time) {
         let ready = siblings.iter().filter(|pod| pod.serves()).count();
         if ready > std::mem::replace(&mut self.ready, ready) {
@@ -84,7 +89,8 @@ impl Staggering {
     }
 
     /// Decides whether `pod` may be evicted now. `siblings` are all the pods of its controller, or `None` if they are
-    /// not known.
+    /// not known. `waiting_since` is when the pod began to wait for its turn, if it has. This records nothing, so the
+    /// caller has to call [`Staggering::take_turn`] before it sends the eviction.
     pub fn turn(
         &self,
         pod: &Pod,
@@ -93,6 +99,7 @@ impl Staggering {
         patience: Patience,
         now: Time,
     ) -> StaggerTurn {
+        // The pod already has the turn, so its eviction may be sent again.
         if self.last_pod().is_some_and(|last| last.uid == pod.meta.uid) {
             return StaggerTurn::Now;
         }
@@ -123,6 +130,7 @@ impl Staggering {
         })
     }
 
+    /// Returns what `pod` has to wait for, as text that follows "waiting for", or `None` if it need not wait.
     fn awaited(&self, pod: &Pod, siblings: &[Arc<Pod>]) -> Option<String> {
         let others = || siblings.iter().filter(|other| other.meta.uid != pod.meta.uid && !other.is_finished());
         if let Some(unready) = others().find(|other| !other.is_ready() && !other.meta.is_deleting()) {

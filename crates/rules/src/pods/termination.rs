@@ -32,6 +32,7 @@ impl TerminationWait {
     pub fn ends(self, pod: &Pod) -> Option<Time> {
         match self {
             Self::UntilGone => None,
+            // The default time is the Unix epoch, so the wait for a pod that has stopped is already over.
             Self::UntilStopped => pod.has_stopped().then(Time::default),
             Self::OneSecond => pod.terminating_since().map(|since| since + TimeDelta::seconds(1)),
         }

@@ -1,8 +1,9 @@
 //! Decides each pod's treatment: the action that a drain takes on the pod, and the pod's wave. A wave is the set of
 //! pods with the same order, and a wave waits for the waves with lower orders.
 //!
-//! Mirror pods, DaemonSet pods and finished pods are always left on the node. For other pods, a drain label on the pod
-//! takes precedence over the rules of NodeDrains and DrainPolicies, and the default is eviction.
+//! Mirror pods, the pods of a DaemonSet that exists, and finished pods are always left on the node. For other pods, the
+//! label `decant.dev/drain` or `cluster.x-k8s.io/drain` takes precedence over the rules of NodeDrains and
+//! DrainPolicies, and the default is eviction.
 
 use decant_api::{PodRule, RuleAction, Time, names};
 
@@ -31,6 +32,7 @@ pub enum PodAction {
 pub enum StayReason {
     Mirror,
     DaemonSet,
+    /// A label or a rule says to leave the pod on the node.
     Skipped,
     Finished,
     /// The pod is decant's own, and no other node could run it.
@@ -49,8 +51,8 @@ pub struct Treatment {
 }
 
 impl Treatment {
-    /// Whether `pod` has to leave the node. Once the drain has finished, only the pods that `late_pod_rule` includes
-    /// do.
+    /// Whether `pod` has to leave the node. `late_pod_rule` is `None` until the drain has finished, and then says which
+    /// of the pods that are found on the node must still leave.
     pub fn must_leave(&self, pod: &Pod, late_pod_rule: Option<LatePodRule>) -> bool {
         !matches!(self.action, PodAction::Stay(_))
             && late_pod_rule.is_none_or(|late_pod_rule| late_pod_rule.includes(pod))
@@ -66,19 +68,21 @@ pub enum ActionSource {
     Rule(String, usize),
     /// A rule of a NodeDrain, given by the NodeDrain's name and the rule's index.
     DrainRule(String, usize),
-    /// The pod belongs to a Job that was sent to the drained node, and is assumed to do the work that the node was
-    /// drained for.
+    /// The pod belongs to a Job, was created after the drain finished, and tolerates the cordon or sets
+    /// `spec.nodeName`. It is assumed to do the work that the node was drained for.
     Maintenance,
 }
 
 /// The facts about a pod that come from other objects in the cluster.
 #[derive(Clone, Debug, Default)]
 pub struct PodFacts<'a> {
+    /// Whether the pod belongs to a DaemonSet that still exists.
     pub has_daemon_set: bool,
+    /// `None` unless the pod is one of decant's own controller pods.
     pub own_pod: Option<OwnPod>,
     /// The first rule that matches the pod, and the object that the rule is in.
     pub rule: Option<(ActionSource, &'a PodRule)>,
-    /// When the first of the node's admitted NodeDrains, which are those that decant has let start, finished.
+    /// The earliest time at which one of the node's NodeDrains finished, or `None` if none has.
     pub drained_at: Option<Time>,
 }
 
@@ -119,7 +123,7 @@ pub fn treatment(pod: &Pod, facts: &PodFacts) -> Treatment {
         (treatment.order, treatment.source) = (rule.order.map_or(treatment.order, i64::from), source.clone());
     }
     let came_after_the_drain = facts.drained_at.is_some_and(|at| pod.meta.created() >= at);
-    // A Job's pod that tolerates the cordon or sets `spec.nodeName` is taken to have been sent to the node on purpose.
+    // A Job's pod that tolerates the cordon or sets `spec.nodeName` is taken to have been put on the node on purpose.
     let is_sent_job = pod.is_of_a_job() && pod.gets_past_a_cordon();
     let is_maintenance = came_after_the_drain && is_sent_job;
     if is_maintenance && !matches!(treatment.action, PodAction::Stay(_)) {

@@ -1,12 +1,11 @@
 //! Decides when a control-plane node may be taken out of service. These rules apply with or without a DrainPolicy.
 //!
-//! decant takes out one control-plane node at a time, which the control-plane lock enforces. It also waits while
-//! another control-plane node is cordoned or not Ready, and does not remove the last node of a role. A node is called
-//! held while it has an admitted NodeDrain, and dead once it has not been Ready for 5 minutes.
+//! decant takes out one control-plane node at a time, which a Lease called the control-plane lock enforces. It also
+//! waits while another control-plane node is cordoned or not Ready, and does not remove the last node of a role.
 //!
-//! A NodeDrain is admitted when decant lets it start, which has nothing to do with admission webhooks. A held node is
-//! released when its NodeDrains are deleted. Held differs from cordoned, because anybody can cordon a node. The members
-//! are the control-plane nodes, and a role is running either the API server or etcd.
+//! The members are the control-plane nodes, and a role is running either the API server or etcd. A node is out of
+//! service from when decant lets a NodeDrain start on it until its NodeDrains are deleted, which messages call being
+//! released. A node is dead once it has not been Ready for 5 minutes.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -18,7 +17,7 @@ use crate::model::{ControlPlaneRole, Node};
 
 pub struct ControlPlane<'a> {
     pub members: &'a [Arc<Node>],
-    /// The nodes that have an admitted NodeDrain, even if the Node object does not show that yet.
+    /// The nodes on which decant has let a NodeDrain start, even if the Node object does not show that yet.
     pub held: &'a HashSet<Uid>,
     /// The node that the control-plane lock names.
     pub holder: Option<&'a str>,
@@ -78,6 +77,9 @@ impl ControlPlane<'_> {
         Some(Wait::new(Reason::LastControlPlane, message))
     }
 
+    /// Returns a wait if another member is cordoned or not Ready. If `was_cordoned` is true, the cordons of other
+    /// members are ignored, because `node` is cordoned anyway and two cordoned members would wait for each other for
+    /// ever.
     fn about_peers(&self, node: &Node, was_cordoned: bool) -> Option<Wait> {
         // Taking out a dead member costs nothing, and such a member must stay removable. But if most members of a role
         // are not Ready while the API server still answers, their Node statuses may be wrong and this member may still

@@ -1,12 +1,9 @@
 //! Applies a DrainPolicy's `maxUnavailable`, `minAvailable` and `topologyKey` to the nodes that the policy selects.
 //!
-//! A node is called held while decant has taken it out of service for an admitted NodeDrain. A node is called dead once
-//! it has not been Ready for 5 minutes. A dead node is excused from `maxUnavailable` and `minAvailable`, unless most of
-//! the policy's nodes are not Ready.
-//!
-//! A NodeDrain is admitted when decant lets it start, which has nothing to do with admission webhooks. Held differs
-//! from cordoned, because anybody can cordon a node. A gate is a health check of a DrainPolicy, which must pass (be
-//! open) before a drain may start.
+//! A node is out of service once decant has let a NodeDrain start on it. A node that somebody else has cordoned is not
+//! out of service, but it is unavailable, as is a node that is not Ready. A node is dead once it has not been Ready for
+//! 5 minutes. The drain of a dead node does not wait for `maxUnavailable` or `minAvailable`, unless most of the
+//! policy's nodes are not Ready.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -27,7 +24,7 @@ pub struct PolicyCount<'a> {
     /// The number of unavailable nodes that are Ready and have only been cordoned by somebody else. They still run
     /// pods.
     only_cordoned: usize,
-    /// The number of Ready nodes that somebody else has cordoned and that also have an admitted NodeDrain.
+    /// The number of Ready nodes that somebody else has cordoned and that decant has also taken out of service.
     cordoned_and_held: usize,
     health: GroupHealth,
     /// The topology domains in which decant has nodes out of service. Nodes that lack the label form one domain.
@@ -66,7 +63,8 @@ impl<'a> PolicyCount<'a> {
         count
     }
 
-    /// Counts a selected node as taken out of service. Call this at most once for each node.
+    /// Counts a selected node as taken out of service, and marks its topology domain as busy. Call this at most once
+    /// for each node, because a second call would count the node twice.
     pub fn hold(&mut self, node: &Node) {
         self.unavailable += usize::from(serves(node));
         self.only_cordoned = self.only_cordoned.saturating_sub(is_ready_but_cordoned(node).into());
@@ -74,7 +72,9 @@ impl<'a> PolicyCount<'a> {
         self.busy_domains.extend(domain(self.policy, node).map(str::to_owned));
     }
 
-    /// Whether a selected node is a dead host, which does not wait for the policy's limits, gates or `requireFit`.
+    /// Whether a selected node is dead while at least half of the policy's nodes are Ready. Its drain then does not
+    /// wait for `maxUnavailable`, `minAvailable`, the policy's health checks (`gates`) or `requireFit`, but still waits
+    /// for `topologyKey`.
     pub fn may_disregard(&self, node: &Node, now: Time) -> bool {
         self.health.may_disregard(node, now)
     }
@@ -124,7 +124,7 @@ impl<'a> PolicyCount<'a> {
         ))
     }
 
-    /// For a node that is not Ready, returns a remark that explains why the node is not excused as a dead host.
+    /// For a node that is not Ready, returns a remark that explains why the limits still apply to it.
     pub fn why_not_excused(&self, node: &Node) -> Option<String> {
         (!node.is_ready()).then(|| {
             if self.health.is_mostly_unready() {
@@ -136,7 +136,7 @@ impl<'a> PolicyCount<'a> {
     }
 }
 
-/// Returns the topology domain whose queued nodes are admitted first. It is one of the `busy` domains, which have nodes
+/// Returns the topology domain whose queued drains may start first. It is one of the `busy` domains, which have nodes
 /// out of service. If no domain is busy, it remains the `last` domain for as long as drains are queued.
 pub fn current_domain(last: Option<&str>, busy: &[&str], has_queue: bool) -> Option<String> {
     let stays = |last: &&str| busy.contains(last) || (busy.is_empty() && has_queue);

@@ -7,7 +7,8 @@ use decant_api::Time;
 
 use crate::model::Node;
 
-/// How many nodes of a group are Ready.
+/// How many nodes of a group are not Ready. A group is, for example, the nodes of one DrainPolicy or the members of
+/// etcd.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct GroupHealth {
     nodes: usize,

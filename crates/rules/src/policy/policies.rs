@@ -3,8 +3,7 @@
 //!
 //! The limits that need a count of nodes are in `limits.rs`.
 //!
-//! A gate is a health check of a DrainPolicy, which must pass (be open) before a drain may start. A window is a
-//! recurring period in which the policy lets drains start.
+//! A window is a recurring period in which the policy lets drains start.
 
 use std::sync::Arc;
 
@@ -22,6 +21,7 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Policies {
     pub readable: Vec<Arc<DrainPolicy>>,
+    /// The policies that this version of decant cannot parse.
     pub unreadable: Vec<Arc<Undecodable>>,
     /// The reason why these lists may be out of date, if there is one.
     pub problem: Option<Error>,
@@ -31,7 +31,8 @@ pub struct Policies {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Objection {
     pub message: String,
-    /// When the objection ends without any change to the policy, as it does when a window opens.
+    /// When to check the policy again. This is when the next window opens, or a day from now if no opening was found,
+    /// so the objection need not end then. It is `None` if only a change to the policy can end the objection.
     pub until: Option<Time>,
 }
 
@@ -45,7 +46,8 @@ pub fn domain<'a>(policy: &DrainPolicy, node: &'a Node) -> Option<&'a str> {
     Some(node.meta.labels.get(policy.spec.topology_key.as_ref()?).unwrap_or_default())
 }
 
-/// Returns why the policy is not valid. This covers only what the CRD's schema cannot check.
+/// Returns why the policy is not valid. This covers only the windows' time zones and the health checks in `spec.gates`,
+/// which the CRD's schema cannot fully check.
 pub fn why_invalid(policy: &DrainPolicy) -> Option<String> {
     let mut gates = policy.spec.gates.iter().enumerate();
     let bad_gate = gates.find_map(|(index, gate)| Some(format!("spec.gates[{index}]{}", gates::why_invalid(gate)?)));
@@ -72,11 +74,13 @@ impl Policies {
         self.readable.iter().filter(|policy| selects(policy, node))
     }
 
-    /// Returns an error if the policies for `node` are out of date or cannot be decoded. No pod is evicted in that
-    /// case, because an unknown rule might say to leave the pod on the node.
+    /// Returns why the policies for `node` are not known, or `None` if they are. They are not known if the lists may be
+    /// out of date, or if a policy that might select the node cannot be parsed. No pod is evicted in that case, because
+    /// an unknown rule might say to leave the pod on the node.
     pub fn why_unknown(&self, node: &Node) -> Option<Error> {
         let might_select = |policy: &&Arc<Undecodable>| {
             let selector = serde_json::from_value::<LabelSelector>(policy.object["spec"]["nodeSelector"].clone());
+            // A policy whose selector is absent or cannot be parsed is assumed to select every node.
             selector.ok().is_none_or(|selector| node.meta.labels.selected_by(&selector))
         };
         let unreadable = self.unreadable.iter().find(might_select);
@@ -87,17 +91,22 @@ impl Policies {
         self.problem.clone().or(unreadable)
     }
 
+    /// Returns the longest `evictionDelay` of the policies that select `node`. The delay gives open connections time to
+    /// finish between the node's removal from load balancers and the first eviction.
     pub fn eviction_delay(&self, node: &Node) -> Option<Duration> {
         self.selecting(node).filter_map(|policy| policy.spec.eviction_delay).max()
     }
 
-    /// Returns when the first eviction on a cordoned node may be sent, and the `evictionDelay` that sets that time.
+    /// Returns the earliest time for the first eviction on `node`, and the `evictionDelay` that sets that time. The
+    /// delay is counted from when decant took the node out of service, or out of load balancers if that was later.
+    /// Returns `None` if no policy sets a delay, or if the node is still in service.
     pub fn first_eviction(&self, node: &Node) -> Option<(Time, Duration)> {
         let delay = self.eviction_delay(node)?;
         Some((node.delay_since()?.checked_add_signed(delay.delta())?, delay))
     }
 
-    /// Returns the first rule that matches `pod`, with its policy's name and its index in the policy.
+    /// Returns the first rule that matches `pod`, with its policy's name and its index in the policy. The policies that
+    /// select `node` are searched in the order of their names.
     pub fn rule_for<'a>(
         &'a self,
         node: &'a Node,
@@ -130,13 +139,16 @@ pub fn first_match<'a>(rules: &'a [PodRule], pod: &Pod, namespace: &Labels) -> O
     })
 }
 
-/// Returns an objection if `policy` is invalid or paused. Such a policy lets no drain start, not even an urgent drain.
+/// Returns an objection if `policy` is invalid or paused. Such a policy lets no drain start, not even one with
+/// `spec.urgent`, which bypasses a policy's windows and limits.
 pub fn why_stopped(policy: &DrainPolicy) -> Option<Objection> {
     let invalid = why_invalid(policy).map(|why| format!("is not valid: {why}"));
     let what = invalid.or(policy.spec.paused.then(|| "is paused".to_owned()))?;
     Some(Objection { message: format!("DrainPolicy {} {what}", policy.name()), until: None })
 }
 
+/// Returns an objection if the policy has windows and none of them is open. A policy with no windows lets drains start
+/// at any time.
 pub fn why_outside_windows(policy: &DrainPolicy, now: Time) -> Option<Objection> {
     let objection =
         |what: String, until| Some(Objection { message: format!("DrainPolicy {} {what}", policy.name()), until });

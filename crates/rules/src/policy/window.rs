@@ -36,10 +36,13 @@ pub fn open_until(window: &Window, now: Time) -> Option<Time> {
     closings.filter(|closes| now < *closes).max()
 }
 
+/// Whether the window is open at `now`. This has nothing to do with a node's cordon.
 pub fn is_uncordoned(window: &Window, now: Time) -> bool {
     open_until(window, now).is_some()
 }
 
+/// Returns the first opening after `now`, or `None` if there is none in the next eight days or the time zone is not
+/// valid.
 pub fn next_opening(window: &Window, now: Time) -> Option<Time> {
     openings(window, now).find(|opens| *opens > now)
 }

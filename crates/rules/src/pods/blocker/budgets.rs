@@ -65,6 +65,7 @@ fn by_budget(context: &PodContext, budget: &PodDisruptionBudget) -> Cause {
         "{} of {} pods healthy, {} required",
         status.current_healthy, status.expected_pods, status.desired_healthy
     );
+    // This is the number of the PDB's pods that are neither terminating nor finished, or 0 if that is not known.
     let pods = match &context.budget_pods {
         BudgetPods::All(pods) => pods.iter().filter(|pod| !pod.meta.is_deleting() && !pod.is_finished()).count(),
         BudgetPods::AllHealthy => status.current_healthy.try_into().unwrap_or_default(),
@@ -143,6 +144,8 @@ fn by_budget(context: &PodContext, budget: &PodDisruptionBudget) -> Cause {
 fn awaited(context: &PodContext) -> Option<&Arc<Pod>> {
     let others = context.budget_pods.that_were_read().iter().filter(|pod| pod.meta.uid != context.pod.meta.uid);
     let unready = others.clone().filter(|pod| !pod.is_ready() && !pod.meta.is_deleting() && !pod.is_finished());
+    // `false` sorts first, so an unschedulable pod is chosen first, then a pod with a failing container, and then the
+    // pod that has been unready the longest.
     unready
         .min_by_key(|pod| (pod.unschedulable().is_none(), pod.container_failure().is_none(), pod.unready_since()))
         .or_else(|| others.filter(|pod| pod.meta.is_deleting()).min_by_key(|pod| pod.meta.deletion_timestamp))
@@ -158,6 +161,8 @@ fn unschedulable(budget: &str, pod: &Pod) -> Option<Cause> {
     Some(Cause::new(BlockerReason::ReplacementUnschedulable, Urgency::Now, message))
 }
 
+/// The cause for a PDB that waits for `pod`, which is unready or terminating. `no_room` is the start of the message,
+/// and says that the PDB allows no disruption.
 fn unready(no_room: &str, pod: &Pod) -> Cause {
     let (urgency, state) = match pod.container_failure() {
         _ if let Some(due) = pod.meta.deletion_timestamp => (

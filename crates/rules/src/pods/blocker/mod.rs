@@ -3,9 +3,6 @@
 //! A message gives the cause and then the remedy, and is shown after the names of the pods that it applies to. It never
 //! contains the pod's own name, so that pods with the same cause share one message. It also contains nothing that
 //! changes with time alone, such as an age.
-//!
-//! A pod is held back while it waits for other pods of the node to leave first. A wave is the set of pods that have the
-//! same eviction order.
 
 mod budgets;
 mod list;
@@ -41,6 +38,7 @@ pub const USUAL_GRACE_SECONDS: i32 = 30;
 /// way. `why` is the reason why Surge could not help.
 pub fn despite_surge(mut cause: Cause, why: Option<&str>, surge_state: &surge::SurgeState) -> Cause {
     if let surge::SurgeState::Failed(failure) = surge_state {
+        // The remedies for the failed surge go before the remedies for the refused eviction.
         cause.remedies.splice(..0, failure.cause.remedies.iter().cloned());
     }
     let note = why.map(budgets::why_surge_cannot_help).unwrap_or_default();
@@ -85,14 +83,18 @@ pub fn refused(context: &PodContext, answer: &EvictionAnswer) -> Option<Cause> {
 pub fn predicted_refusal(context: &PodContext) -> Option<Cause> {
     let PodContext { pod, budgets, .. } = context;
     let passes = match budgets.as_slice() {
+        // The API server does not consult PDBs for a pod that is pending or already terminating.
         _ if pod.status.phase == PodPhase::Pending || pod.meta.is_deleting() => true,
         [budget] => budget.disruptions_allowed() > 0 || (!pod.is_ready() && budget.lets_unready_pods_go()),
+        // The API server refuses to evict a pod that has several PDBs. A pod with no PDB also reaches this arm, but
+        // `budgets::cause` returns `None` for it.
         _ => false,
     };
     budgets::cause(context).filter(|_| !passes)
 }
 
-/// Whether decant is leaving the pod running on purpose, so that the wait is not a failure.
+/// Whether decant is leaving the pod running on purpose, so that the wait is not a failure. Such a pod runs to
+/// completion, or waits for other pods of the node to leave first (`HeldBack`).
 pub fn is_intended(blocker: &Blocker) -> bool {
     matches!(blocker.reason, BlockerReason::WaitingForCompletion | BlockerReason::HeldBack) && !blocker.needs_action
 }
@@ -104,7 +106,8 @@ pub fn unanswered() -> Cause {
     Cause::new(BlockerReason::Error, Urgency::IfItLasts, message)
 }
 
-/// The cause for a pod that waits because rules evict the pods of the lower order `wave` first.
+/// The cause for a pod that waits for other pods of the node, to which the drain rules give the lower eviction order
+/// `wave`.
 pub fn held_back(context: &PodContext, wave: i64) -> Cause {
     let message = format!(
         "the pod's order is {}, and the drain rules evict the pods of order {wave} first; unblock those pods, or \
@@ -162,7 +165,8 @@ fn overdue(pod: &Pod) -> Cause {
     Cause::new(BlockerReason::TerminationOverdue, Urgency::Now, message).offering([remedy])
 }
 
-/// The cause for a pod that was recreated on the cordoned node after its eviction.
+/// The cause for a pod that was recreated on the cordoned node after its eviction. The message suggests `POD_DRAIN[0]`,
+/// which is decant's own label `decant.dev/drain`.
 pub fn keeps_returning(pod: &Pod) -> Cause {
     let deployment = surge::SurgeOrigin::of(pod).map(|origin| format!("Deployment {}", origin.deployment.name));
     let owner = pod.meta.controller().map(ToString::to_string).or(deployment).unwrap_or("something".to_owned());
@@ -189,6 +193,8 @@ pub fn awaiting_replacement(longest: TimeDelta) -> Cause {
     Cause::new(BlockerReason::AwaitingReplacement, Urgency::Never, message)
 }
 
+/// The cause for a pod that the drain does not evict but lets finish. Either a label or a rule says so, or the pod
+/// belongs to a Job that was started on the node after its drain, and so is taken to be maintenance.
 pub fn waits_for_completion(context: &PodContext) -> Cause {
     let message = if context.treatment.source == ActionSource::Maintenance {
         "the pod's Job was sent to the drained node, and may be maintaining it; wait for the Job to finish, or \

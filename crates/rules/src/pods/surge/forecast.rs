@@ -20,6 +20,8 @@ pub fn why_pointless(context: &PodContext, node: &Node) -> Option<&'static str> 
 /// follows "since".
 pub fn why_not_enough(context: &PodContext) -> Option<&'static str> {
     let budget = context.budget()?;
+    // The ready replacement makes up for the eviction of a ready pod. If the pod is not ready, the replacement is a
+    // gain, so one healthy pod fewer is needed now.
     let needed = budget.status.desired_healthy - i64::from(!context.pod.is_ready());
     (budget.count_failure().is_some() || budget.status.current_healthy < needed).then_some(NOT_ENOUGH)
 }

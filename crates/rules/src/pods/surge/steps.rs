@@ -27,11 +27,13 @@ pub const NOT_READY: &str = "the pod is not ready, so there is nothing to keep s
 /// What is known about a pod that is surged or is meant to be.
 #[derive(Clone, Debug, Default)]
 pub enum SurgeState {
+    /// decant has not yet read whether the pod can be surged.
     #[default]
     Unchecked,
     /// The pod cannot be surged, for this reason.
     Ineligible(String),
     Failed(SurgeFailure),
+    /// The watches of the pod's Deployment, its ReplicaSet and the Deployment's pods have not all loaded yet.
     Loading,
     Known(DeploymentPods),
 }
@@ -83,11 +85,13 @@ pub struct DeploymentPods {
 /// The state of the pod's eviction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EvictionState {
+    /// A drain wants the pod evicted.
     Wanted,
     /// A drain wants the pod evicted, but the pod's PDB has refused.
     Refused,
     /// No drain wants the pod evicted any more, and every eviction that was sent, if any, was refused.
     Off,
+    /// An eviction has been sent, and the API server has yet to answer.
     InFlight,
     /// An eviction was sent with an unknown result, and may still take effect.
     InDoubt,
@@ -96,6 +100,8 @@ pub enum EvictionState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SurgeStep {
     SurgeTask(SurgeTask),
+    /// Do nothing for now. The values are the cause to report, if any, and the time at which to decide again even if
+    /// nothing has changed.
     Wait(Option<Cause>, Option<Time>),
     /// Evict the pod. The text says why Surge can do no more for the pod, and is reported if the eviction is refused.
     Evict(String),
@@ -134,6 +140,8 @@ pub fn step(pod: &Pod, surge_state: &SurgeState, eviction: EvictionState, now: T
                 SurgeStep::Evict(format!("the surge's steps keep failing: {error}"))
             }
             _ => {
+                // In every other case the failure is reported, and the step is decided again when it is time to retry
+                // or to give up.
                 SurgeStep::Wait(Some(cause.clone()), [*retry_at, *gives_up_at].into_iter().filter(|at| *at > now).min())
             }
         },
@@ -207,7 +215,8 @@ impl DeploymentPods {
         }
     }
 
-    /// Waits with `message` until the Deployment's `progressDeadlineSeconds` have passed, and then evicts the pod.
+    /// Waits with `message` until the Deployment's `progressDeadlineSeconds` have passed, but for at most
+    /// [`LONGEST_WAIT`], and then evicts the pod. `next` is an earlier time at which to decide again.
     fn wait(&self, pod: &Pod, message: String, next: Option<Time>, now: Time) -> SurgeStep {
         let seconds = self.deployment.as_ref().and_then(|deployment| deployment.spec.progress_deadline_seconds);
         let longest =
@@ -261,6 +270,8 @@ impl DeploymentPods {
         let available_at =
             |other: &Pod| other.ready_since().map(|since| if warm_up.is_zero() { now } else { since + warm_up });
         let is_available = |other: &&Arc<Pod>| available_at(other).is_some_and(|at| at <= now);
+        // `others` are the Deployment's pods that still belong to a ReplicaSet, and `siblings` are those in the
+        // ReplicaSet that this pod was detached from. `sibling_places` is how many pods that ReplicaSet wants.
         let others = self.others(pod).filter(|other| replica_set(other).is_some());
         let siblings = others
             .clone()
@@ -285,9 +296,12 @@ impl DeploymentPods {
         let coming: Vec<_> =
             siblings.filter(|other| Some(other.meta.created()) == newest && !is_available(other)).collect();
         let available = others.clone().filter(is_available).count();
+        // The replacement is available, or enough other pods are, so the surge has done its work. `NOT_ENOUGH` is
+        // reported only if the PDB still refuses the eviction.
         if available >= wanted || (newest.is_some() && coming.is_empty()) {
             return SurgeStep::Evict(NOT_ENOUGH.to_owned());
         }
+        // Waiting is hopeless if none of the newest pods can start, or if the ReplicaSet cannot create the missing pod.
         let hopeless = if is_full {
             coming.iter().map(|other| cannot_start(other)).collect::<Option<Vec<_>>>().and_then(|mut all| all.pop())
         } else {
