@@ -19,6 +19,7 @@ pub enum Access {
     #[default]
     Connecting,
     Open(Arc<NodeCluster>),
+    /// The cluster cannot be used. The field has the reason and the message to report on the Machines.
     Failed(Wait),
 }
 

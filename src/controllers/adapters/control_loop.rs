@@ -57,11 +57,15 @@ impl ControlLoop for ForeignReconcile<'_> {
     fn decide<'facts>(&mut self, facts: &'facts mut Facts) -> Round<Self::Steps<'facts>, Read, Write> {
         let (machines, state) = (self.machines, &mut *self.state);
         let Some(machine) = machines.stores.machines.latest(&self.machine) else { return Round::StartOver };
+        // This call may start or stop the watch in `state.node`, which the rest of this method reads.
         machines.watch_node(&machine, state);
+        // The problem to report is that of the connection, or else that of the Node's watch. A connection that is still
+        // being opened has no problem, and leads to `NodeView::Loading`.
         let watch_problem = state.node.as_ref().and_then(|(_, watch)| watch.problem());
         let problem = machines.open().err().flatten().or(watch_problem.map(|error| NodeCluster::explain(&error)));
         let watched = state.nodes();
         self.node = watched.as_ref().and_then(|(_, nodes)| nodes.first().cloned());
+        // The request is built only to look up its NodeDrain in the cache, and nothing is created here.
         self.drain = (watched.as_ref().zip(self.node.as_ref()))
             .and_then(|((open, _), node)| requests::removal(&machine, node, None).find(&open.drains));
         let node = match (&problem, &watched, &self.node) {
@@ -105,10 +109,14 @@ impl ControlLoop for ForeignReconcile<'_> {
                 facts.is_infrastructure_going = Some(machines.is_infrastructure_going(machine).await);
             }
             (Read::FreshNode, Some((_, watch)), ..) => {
+                // The list's result is dropped because `relist` also updates the watch's cache, where the next decision
+                // finds the Node.
                 facts.fresh_node = Some(watch.relist().await.map(drop).map_err(explain));
             }
             (Read::SurgeRights, Some((open, _)), ..) => facts.may_surge = Some(may_surge(open).await),
             (Read::LocalVolumes, Some((open, _)), Some(node), _) => {
+                // `flatten` treats a check that could not be made like a check that objects, so both keep the hook in
+                // place. The Machine is then read again, because it may have been paused while the check ran.
                 facts.local_volumes = Some(check_local_volumes(open, machine, node).await.map_err(explain).flatten());
                 facts.is_machine_fresh = false;
             }
@@ -129,6 +137,7 @@ impl ControlLoop for ForeignReconcile<'_> {
 
     async fn write(&mut self, Write::Request(request): Write, facts: &mut Facts) -> Result<SnapshotIs> {
         let Some((open, _)) = &self.state.node else { return Ok(SnapshotIs::Outdated) };
+        // The annotation lets this management cluster tell its own NodeDrains from those of another.
         let request = request.annotated(names::MANAGEMENT_CLUSTER, self.machines.stores.cluster_id().as_str());
         facts.request = Some(ask(open, &request).await);
         Ok(SnapshotIs::Current)

@@ -41,6 +41,8 @@ impl DeletionOrder {
         let (Some(owner), Some(own_time)) = (machine.kubeadm_control_plane(), own.deletion_timestamp) else {
             return Self::default();
         };
+        // The closure returns `None` for `machine` itself, for a Machine of another owner, and for a Machine that is
+        // not being deleted.
         let sibling = |other: &Meta, node: Option<&str>| {
             let has_same_owner = other.namespace == own.namespace && other.controller()?.uid == owner.uid;
             (has_same_owner && other.name != own.name).then_some(())?;
@@ -87,6 +89,7 @@ impl DeletionOrder {
         if wait.reason != Reason::ControlPlaneBusy || !machine.meta.annotations.has(names::KUBEADM_CLEANUP_HOOK) {
             return None;
         }
+        // The advice depends on whether the node that this drain waits for belongs to a Machine that was deleted later.
         let awaited = self.younger.iter().find(|sibling| sibling.node.is_some() && sibling.node == wait.awaited_node);
         let cause = text::shorten(wait.message.trim_end_matches('.'), 300);
         let advice = match awaited {

@@ -55,6 +55,7 @@ impl DrainRules {
             };
             let order = (action != RuleAction::Skip).then(|| within_range(spec.drain.order, &orders));
             let selectors = spec.pods.iter().map(|pods| (pods.selector.clone(), pods.namespace_selector.clone()));
+            // A MachineDrainRule without `spec.pods` matches every pod, so it becomes one rule without selectors.
             rules.extend(selectors.chain(spec.pods.is_empty().then_some((None, None))).map(
                 |(selector, namespace_selector)| PodRule {
                     selector,
@@ -77,6 +78,8 @@ impl DrainRules {
     }
 }
 
+/// Maps `order` into the range that a NodeDrain allows, as [`LARGEST_KEPT_ORDER`] describes. `all` has the orders of
+/// all the rules that apply to the Machine.
 fn within_range(order: i32, all: &BTreeSet<i32>) -> i32 {
     let kept = order.clamp(-LARGEST_KEPT_ORDER, LARGEST_KEPT_ORDER);
     let rank = all.range(order.min(kept)..=order.max(kept)).filter(|other| **other != kept).count();

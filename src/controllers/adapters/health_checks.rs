@@ -41,6 +41,7 @@ impl ForeignMachines<'_> {
         let patch = match step {
             RemediationStep::Skip => marks::skip_remediation(),
             RemediationStep::Resume => marks::resume_remediation(),
+            // `Confirm` cannot occur here, because a decision on fresh evidence never asks for another read.
             RemediationStep::Nothing | RemediationStep::Confirm => return Ok(()),
         };
         self.stores.machines.patch(&machine, patch).await

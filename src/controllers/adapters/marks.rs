@@ -74,7 +74,8 @@ pub fn resume_remediation() -> Value {
     json!({"metadata": {"annotations": {names::SKIP_REMEDIATION: null}}})
 }
 
-/// Removes the start time of the drain timeout, so that the timeout starts from zero when the drain resumes.
+/// Removes the annotation that has the start time of the drain timeout or says that the drain is queued, so that the
+/// timeout starts from zero when the drain resumes.
 pub fn stop_timeout(machine: &ForeignMachine) -> Option<Value> {
     unless_in_place(machine, json!({"metadata": {"annotations": {names::DRAIN_SINCE: null}}}))
 }
@@ -94,6 +95,7 @@ pub fn how_to_unhook(machine: &ForeignMachine) -> String {
     let Some(path) = index.map(|index| format!("/spec/lifecycleHooks/preDrain/{index}")) else {
         return format!("kubectl -n {namespace} annotate {object} {}-", names::CLUSTER_API_HOOK);
     };
+    // The `test` operation makes the command fail if another hook has moved to this index in the meantime.
     let test = json!({"op": "test", "path": format!("{path}/name"), "value": names::OPENSHIFT_HOOK});
     format!("kubectl -n {namespace} patch {object} --type=json -p '{}'", json!([test, {"op": "remove", "path": path}]))
 }
@@ -140,7 +142,7 @@ fn set_hook(patch: &mut Value, machine: &ForeignMachine, is_wanted: bool) {
     }
 }
 
-/// Drops the annotations that the Machine already has from `patch`, and returns `None` if no change remains.
+/// Drops from `patch` the annotations that it would leave unchanged, and returns `None` if no change remains.
 fn unless_in_place(machine: &ForeignMachine, mut patch: Value) -> Option<Value> {
     let mut annotations = patch["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
     annotations.retain(|key, value| machine.meta.annotations.get(key) != value.as_str());

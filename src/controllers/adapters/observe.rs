@@ -59,6 +59,7 @@ pub struct ForeignMachineState {
     /// The cluster that has the Machine's Node, and a watch on that Node. It is set only while the Machine is being
     /// deleted.
     pub(super) node: Option<(Arc<NodeCluster>, Watch<Node>)>,
+    /// The last event that was recorded on the Machine, which is kept so that a repeat is neither logged nor sent.
     pub(super) last_event: Option<Event>,
 }
 
@@ -109,6 +110,7 @@ impl<'a> ForeignMachines<'a> {
         self.had_drains.get()
     }
 
+    /// Stores the state of the connection, and enqueues every served Machine so that it is reconciled with that state.
     pub fn set_access(&self, access: Access) {
         *self.access.lock() = access;
         self.served().for_each(|machine| self.queue.enqueue(machine.object_ref()));
@@ -136,6 +138,7 @@ impl<'a> ForeignMachines<'a> {
             };
             tokio::join!(nodes.subscribe(on_reset, on_change), nodes.follow());
         };
+        // `subscribe` calls `enqueue_all` at once, which is what puts the connection to use. `follow` runs the watch.
         tokio::join!(open.drains.subscribe(enqueue_all, on_change), open.drains.follow(), follow_rollouts);
     }
 
@@ -171,6 +174,8 @@ impl<'a> ForeignMachines<'a> {
         let is_needed =
             matches!(self.stores.surroundings(machine).turn(machine, self.shard), Turn::Drain | Turn::Excluded)
                 || open.drains.all().iter().any(|drain| requests::is_for(drain, machine));
+        // A running watch is kept only if it uses the same connection and is for the same Node. Dropping a watch stops
+        // it.
         let earlier = state.node.take().filter(|(own, watch)| Arc::ptr_eq(own, &open) && *watch.query() == query);
         state.node = is_needed.then(|| {
             earlier.unwrap_or_else(|| {
@@ -215,6 +220,7 @@ impl<'a> ForeignMachines<'a> {
             namespaces.refresh(namespace),
             read_cluster_and_rules
         )?;
+        // The first two reads only update the stores, and the third has the rules.
         Ok(read.2)
     }
 }
@@ -229,6 +235,7 @@ pub(super) fn rules_in(store: &Store<MachineDrainRule>, namespace: &str) -> Drai
 /// Creates or updates the NodeDrain in the Node's cluster. The error is what to report on the Machine.
 pub(super) async fn ask(open: &NodeCluster, request: &Request) -> Result<(), Wait> {
     let failed = |error: Error| match error.code() {
+        // The API server answers 422 when a NodeDrain fails validation, for which the rules are the likely cause.
         Some(422) if !request.spec.rules.is_empty() => {
             Wait::new(Reason::InvalidRules, format!("the MachineDrainRules cannot be passed on: {error}; correct them"))
         }
@@ -284,6 +291,7 @@ pub(super) async fn check_safety(
         // An unreachable node (`Unconfirmed`) passes, because it must be possible to remove a dead host.
         (Safety::Safe | Safety::Unconfirmed, pods) => pods,
         (Safety::NotSafe(Hazard::LatePods(wait) | Hazard::ControlPlane(wait)), _) => return Ok(Err(wait)),
+        // Any other hazard is reported as an ordinary wait, and the check is repeated later.
         (Safety::NotSafe(_), _) => {
             return Ok(Err(Wait::new(Reason::Draining, "the node or its cordon has just changed")));
         }
@@ -291,6 +299,8 @@ pub(super) async fn check_safety(
     let mut with_volumes = pods;
     with_volumes
         .retain(|pod| system == MachineSystem::ClusterApi && !pod.is_finished() && pod.claims().next().is_some());
+    // Cluster API knows about the pods that a MachineDrainRule or its own label skips. It does not know about the pods
+    // that only decant's settings skip, so it may wait for their volumes to be detached.
     let is_skipped_by_decant_alone = |pod: &&Arc<Pod>| {
         let treatment = cluster.snapshot(node, std::slice::from_ref(pod)).treatment(pod);
         treatment.action == PodAction::Stay(StayReason::Skipped)

@@ -4,8 +4,7 @@
 //! A store is a local copy of some objects that a watch keeps up to date, so it may lag behind the API server.
 //!
 //! decant's hook is a pre-drain hook on the Machine, which makes the Machine's own controller wait while decant drains
-//! the node. To release a NodeDrain is to delete it. An event's occasion is a key for its cause, and an event is not
-//! recorded again while that key stays the same.
+//! the node. To release a NodeDrain is to delete it.
 
 use std::sync::Arc;
 
@@ -66,10 +65,14 @@ impl ForeignMachines<'_> {
         machine: &ForeignMachine,
         state: &mut ForeignMachineState,
     ) -> Result<Next> {
+        // A failure to change the NodeDrain must not keep the Machine from being patched, so this error is returned
+        // last.
         let changed = self.change_drain(machine, state, drain).await;
         if let Some(patch) = patch {
             self.stores.machines.patch(machine, patch).await?;
         }
+        // An event's occasion is a key for its cause. The event is skipped if the previous event had the same key, and
+        // `replace` remembers this event for the next comparison.
         if let Some(event) = news.map(|(wait, occasion)| report::event(&wait, &occasion))
             && state.last_event.replace(event.clone()).is_none_or(|last| last.occasion() != event.occasion())
         {
@@ -80,6 +83,7 @@ impl ForeignMachines<'_> {
         }
         let steered = self.steer_health_checks(machine).await;
         changed.and(steered)?;
+        // `Next::Done` drops the state, which only a deleted Machine needs for the watch on its Node.
         Ok(if machine.meta.is_deleting() { next.into() } else { Next::Done })
     }
 
@@ -131,6 +135,7 @@ impl ForeignMachines<'_> {
         Ok(())
     }
 
+    /// Writes `report` to a deleted Machine, as a condition for Cluster API and as an annotation for OpenShift.
     async fn store_report(&self, machine: &ForeignMachine, report: &Wait) -> Result<()> {
         let machines = &self.stores.machines;
         // The patch replaces the whole list of conditions, and the store keeps that list only for deleted Machines. The

@@ -42,12 +42,14 @@ pub fn decide(machine: &ForeignMachine, evidence: RolloutEvidence) -> Remediatio
         RolloutEvidence::Fresh { node, drains } if machine.is_remediation_skipped_by_decant() => {
             if is_in_a_rollout(node, drains) { RemediationStep::Nothing } else { RemediationStep::Resume }
         }
+        // The annotation is already as it should be, or someone else has set it and decant must not remove it.
         _ => RemediationStep::Nothing,
     }
 }
 
-/// A host that is being re-imaged has no Node for a while, and then registers a new Node that does not have the label
-/// yet. In both cases, the rollout's NodeDrain for the earlier Node shows that the work is still going on.
+/// Whether a rollout is still working on the host. A host that is being re-imaged has no Node for a while, and then
+/// registers a new Node that does not have the label yet. In both cases, the rollout's NodeDrain for the earlier Node
+/// shows that the work is still going on.
 fn is_in_a_rollout(node: Option<&Meta>, drains: &[Arc<NodeDrain>]) -> bool {
     let is_for_an_earlier_node = |drain: &NodeDrain| node.is_none_or(|node| drain.node_uid() != Some(&node.uid));
     node.is_some_and(|node| node.labels.has(names::ROLLOUT))

@@ -45,14 +45,14 @@ pub fn way_out(machine: &ForeignMachine) -> String {
     format!(". To leave the drain to {}: {}", machine.system(), marks::how_to_unhook(machine))
 }
 
-/// Returns the event for a reason and a message. `occasion` tells this event from others with the same reason, so that
-/// each occasion is recorded once.
+/// Returns the event for a reason and a message. `occasion` tells this event from others with the same reason.
 pub fn event(Wait { reason, message, .. }: &Wait, occasion: &str) -> Event {
     let with_reason = format!("{reason}: {message}");
     let event = match reason {
         Reason::Drained | Reason::Forced | Reason::Unreachable => Event::normal(EventReason::DrainSucceeded, message),
         Reason::Skipped | Reason::NodeGone => Event::normal(EventReason::DrainSkipped, message),
         Reason::HookPresent => Event::normal(EventReason::DrainBlocked, message),
+        // The occasion of a running drain lists the reasons why pods block it, so it is empty while none does.
         Reason::Draining if occasion.is_empty() => {
             Event::normal(EventReason::DrainProceeds, "decant is draining the node")
         }
@@ -62,16 +62,20 @@ pub fn event(Wait { reason, message, .. }: &Wait, occasion: &str) -> Event {
         | Reason::Paused
         | Reason::NotRequested
         | Reason::LatePods => Event::normal(EventReason::DrainRequeued, with_reason),
+        // Every other reason, such as a blocked pod, a timeout or an error, may need a person's attention.
         _ => Event::warning(EventReason::DrainFailed, with_reason),
     };
+    // `once_per` derives the Event's name from this key, so the API server rejects a repeat, even after a restart.
     event.once_per(format!("{reason} {occasion}"))
 }
 
 /// Returns the reason and the message that describe the progress of `drain`.
 pub fn of_drain(drain: &NodeDrain) -> Wait {
+    // `drained()` returns the NodeDrain's `Drained` condition, whose reason describes the progress while it is false.
     let reported = drain.drained().and_then(|drained| Some((drained.known_reason()?, &drained.message)));
     let is_outdated = drain.drained().is_some_and(|drained| drained.observed_generation < drain.metadata.generation);
     match reported {
+        // The drain controller has not reported yet, or its report is still from when the NodeDrain was suspended.
         None | Some((Reason::CordonOnly, _)) => Wait::new(
             Reason::Draining,
             format!("waiting for a decant controller in the node's cluster to take up NodeDrain {}", drain.name()),
@@ -81,6 +85,7 @@ pub fn of_drain(drain: &NodeDrain) -> Wait {
         Some((Reason::Draining, _)) if drain.has_started() && drain.blockers().is_empty() => {
             Wait::new(Reason::Draining, EVICTING)
         }
+        // The condition is older than the spec, in which Surge may just have been turned on to unblock the drain.
         Some((Reason::Blocked, _)) if drain.spec.default_action == DefaultAction::Surge && is_outdated => {
             Wait::new(Reason::Draining, EVICTING)
         }

@@ -31,6 +31,7 @@ impl ManagementStores {
             match client.discover_version(&format!("{}/{version}", system.group()), "Machine").await {
                 Ok(Some(_)) => return Ok(Some(Self::new(client, system, version))),
                 Err(error) if error.code() != Some(404) => return Err(error),
+                // The cluster does not serve Machines in this version, so the next version is tried.
                 _ => {}
             }
         }

@@ -5,8 +5,8 @@
 //! Several installs of decant can divide the Machines among themselves. Each install serves one shard, which is the set
 //! of Machines that have one value of the `decant.dev/serve` label.
 //!
-//! decant's hook is a pre-drain hook on the Machine, which makes the Machine's own controller wait while decant drains
-//! the node. The control-plane lock lets decant take only one control-plane node out of service at a time.
+//! The pre-drain hook makes the Machine's own controller wait while decant drains the node. The control-plane lock lets
+//! decant take only one control-plane node out of service at a time.
 
 use std::sync::Arc;
 
@@ -45,6 +45,7 @@ pub enum Turn {
     /// The Machine's KubeadmControlPlane finishes the deletion of an older Machine first, so this Machine must not take
     /// or keep the control-plane lock.
     AfterOlderMachine(Wait),
+    /// The Machine is being deleted and waits only for decant's hook, so its node is to be drained.
     Drain,
     /// The Machine is being deleted, and does not have decant's hook. The field is the result of the drain, if decant
     /// has recorded a result.
@@ -72,8 +73,9 @@ impl Surroundings {
 
     pub fn turn(&self, machine: &ForeignMachine, shard: &str) -> Turn {
         let (annotations, system, wanted) = (&machine.meta.annotations, machine.system(), self.shard_for(machine));
-        // If no shard should serve the Machine, any shard may remove the hook, because the shard that added the hook
-        // may no longer be running.
+        // `machine.shard()` is the shard that decant last recorded in the Machine's annotation, and that shard stays
+        // responsible for the hook after the label changes. If no shard should serve the Machine, any shard may remove
+        // the hook, because the shard that added the hook may no longer be running.
         if wanted.is_some_and(|wanted| wanted != shard) && machine.shard() != shard {
             return Turn::OtherShard;
         }
@@ -89,6 +91,7 @@ impl Surroundings {
         let is_excluded =
             exclusion.is_some_and(|value| value != names::EXCLUDED_BY_DECANT || machine.meta.is_deleting());
         let others = machine.other_hooks();
+        // `decant forget --all` sets the `FORGOTTEN` annotation, so that the hook which it removed is not added again.
         let is_served = wanted == Some(shard) && !annotations.has(names::FORGOTTEN);
         if is_excluded && is_served && machine.awaits_hooks() && machine.node_name().is_some() {
             Turn::Excluded
@@ -127,6 +130,8 @@ impl Surroundings {
         if let Some(key) = names::PAUSED.iter().find(|key| annotations.has(key)) {
             return paused(&format!("the Machine has the annotation {key}; remove it to go on"));
         }
+        // The authority says which API manages an OpenShift Machine. The second value is the Cluster that the Machine
+        // names, and the third is that Cluster's object, if the cache has it.
         match (machine.status.authority, machine.cluster(), &self.cluster) {
             (Authority::ClusterAPI, ..) => not_requested("Cluster API manages this Machine"),
             (Authority::Migrating, ..) => paused("the Machine is migrating from one API to the other"),

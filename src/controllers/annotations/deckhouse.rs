@@ -75,6 +75,8 @@ fn step(seen: &Snapshot) -> Step {
     let Some(value) =
         seen.annotation(names::DECKHOUSE_DRAINING).filter(|_| seen.node.meta.labels.has(names::DECKHOUSE_GROUP))
     else {
+        // No request is open, so the NodeDrains are deleted, newest first. One that was answered leaves its cordon,
+        // because the agent uncordons the node itself. One whose request was withdrawn has its cordon lifted.
         let Some(drain) = seen.own.last() else { return retraction.unwrap_or(Step::Nothing) };
         let was_answered =
             drain.is_finished() && seen.annotation(names::DECKHOUSE_DRAINED).is_some_and(|value| serves(drain, value));

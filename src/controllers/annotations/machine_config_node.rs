@@ -100,6 +100,8 @@ impl Reconciler for ConditionWriter {
     async fn reconcile(&self, key: &Self::Key, reported: &mut Reported) -> Result<Next> {
         let Some(node) = self.0.nodes.get(key.name()) else { return Ok(Next::Done) };
         let (is_answered, applied) = (unanswered(&node).is_none(), node.meta.annotations.get(names::OPENSHIFT_APPLIED));
+        // A request that has just been answered is reported one last time. `Next::Done` then drops `reported`, so that
+        // the request is not reported again.
         let earlier = reported.request.take().filter(|request| Some(request.as_str()) == applied);
         let Some(request) = unanswered(&node).map(str::to_owned).or(earlier) else { return Ok(Next::Done) };
         let drains = self.0.drains.of_node(node.name());
@@ -127,6 +129,8 @@ impl ConditionWriter {
         };
         let Some(object) = object else { return Ok(()) };
         let mut conditions = object.status.conditions.clone();
+        // `set` updates `conditions` and returns whether it changed anything. `count` is used because `any` would stop
+        // at the first change.
         if new.iter().filter(|condition| conditions.set(condition, clock::now())).count() > 0 {
             store.merge_status(&object, json!({"conditions": conditions})).await?;
         }
@@ -142,6 +146,8 @@ fn unanswered(node: &Node) -> Option<&str> {
         .filter(|desired| Some(*desired) != annotations.get(names::OPENSHIFT_APPLIED))
 }
 
+/// Returns the conditions for `request`, which is a value of `desiredDrain`. A step that is not done yet has the status
+/// `Unknown`, and a request that is neither a drain nor an uncordon gets no conditions.
 fn conditions(request: &str, is_answered: bool, drain: Option<&NodeDrain>) -> Vec<NewCondition> {
     let condition = |r#type, is_done, reason: &str, message: &str| NewCondition {
         r#type,

@@ -59,6 +59,7 @@ impl Protocol for OpenShift {
 
 fn step(seen: &Snapshot) -> Step {
     let applied = seen.annotation(names::OPENSHIFT_APPLIED);
+    // The ID of a NodeDrain's request is a digest of the `desiredDrain` value that the NodeDrain was created for.
     let serves = |drain: &NodeDrain, value: Option<&str>| {
         value.is_some_and(|value| request::id_of(drain) == Some(&text::digest(&[value])))
     };
@@ -79,6 +80,8 @@ fn step(seen: &Snapshot) -> Step {
             Some(drain) if seen.is_done(drain) => answer(None),
             Some(drain) => seen.release_replaced(drain, |other| serves(other, applied)).unwrap_or(Step::Nothing),
         },
+        // The NodeDrains are deleted one at a time, and the answer waits until the drain controller has finished
+        // undoing their changes to the Node.
         Some("uncordon") => match seen.own.first() {
             Some(drain) => release(drain),
             None if seen.is_releasing => Step::Nothing,
@@ -89,6 +92,7 @@ fn step(seen: &Snapshot) -> Step {
                 "desiredDrain is {:?}, which decant ignores; use drain-ID or uncordon-ID, of at most {LONGEST_VALUE} bytes",
                 text::shorten(desired, 100),
             );
+            // `once_per` derives the Event's name from the value, so each ignored value gets only one Event.
             Step::Warn(Event::warning(EventReason::UnknownRequest, message).once_per(desired))
         }
     }

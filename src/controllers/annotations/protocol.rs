@@ -35,13 +35,14 @@ pub enum Step {
     Answer(Value, Option<Event>),
     /// Takes back an earlier answer by removing this annotation from the Node.
     Retract(&'static str),
+    /// Records the event on the Node, unless it repeats the previous warning.
     Warn(Event),
 }
 
 /// A Node, and the NodeDrains that name it.
 pub struct Snapshot<'a> {
     pub node: &'a Node,
-    /// The NodeDrains that this protocol created for the Node, except those that are being deleted.
+    /// The NodeDrains that this protocol created for the Node, oldest first, except those that are being deleted.
     pub own: &'a [Arc<NodeDrain>],
     /// Whether one of this protocol's NodeDrains has been deleted, and the drain controller has not finished releasing
     /// the node from it.
@@ -63,6 +64,8 @@ impl Snapshot<'_> {
     /// Whether the agent may be told that the node is drained: the NodeDrain has finished, no pod has arrived since,
     /// and the cordon is still in place.
     pub fn is_done(&self, drain: &NodeDrain) -> bool {
+        // `drained()` returns the `Drained` condition, which is also true when the drain ended because its Node was
+        // gone.
         let is_drained = drain
             .drained()
             .is_some_and(|drained| drained.is_true() && drained.known_reason() != Some(Reason::NodeGone));

@@ -43,7 +43,9 @@ pub struct ProtocolTask {
 /// What the controller remembers in memory about one Node, from one reconcile to the next.
 #[derive(Default)]
 pub struct ProtocolState {
+    /// See [`Snapshot::seen_unfinished`].
     seen_unfinished: HashSet<Uid>,
+    /// The last warning that was recorded on the Node, which is kept so that a repeat is neither logged nor sent.
     last_warning: Option<Event>,
 }
 
@@ -134,6 +136,7 @@ impl Reconciler for ProtocolTask {
         let node = nodes.get(key.name());
         let (mut own, others): (Vec<_>, Vec<_>) =
             drains.of_node(key.name()).into_iter().partition(|drain| self.protocol.owns(drain));
+        // A deleted NodeDrain keeps its finalizer until the drain controller has undone its changes to the Node.
         let is_releasing = own.iter().any(|drain| drain.is_deleting() && drain.has_finalizer());
         own.retain(|drain| !drain.is_deleting());
         // A NodeDrain whose Node is gone, or was replaced by a new Node with the same name, serves no request.
@@ -153,6 +156,7 @@ impl Reconciler for ProtocolTask {
             seen_unfinished,
             describe,
         });
+        // A protocol that is turned off takes no step other than deleting its NodeDrains.
         match if self.is_enabled || matches!(step, Step::Release(..)) { step } else { Step::Nothing } {
             Step::Nothing => return Ok(if own.is_empty() { Next::Done } else { Next::OnChange }),
             Step::Warn(event) => {

@@ -1,10 +1,10 @@
 //! Carries out the steps and the writes that [`super::decide`] returns for one node, by passing each to the part of the
 //! drain controller that is responsible for it.
 //!
-//! A mark is a cordon, taint, label, annotation or condition that decant puts on a Node and later removes. A deleted
-//! drain is "released" when decant undoes its changes to the Node and removes its finalizer. Admission is the part that
-//! decides which drains may start. The control-plane lock is a Lease that names the one control-plane node that may be
-//! out of service.
+//! A mark is a cordon, taint, label, annotation or condition that decant puts on a Node, and lists in the Node's
+//! annotation `decant.dev/added` in order to remove it later. A deleted drain is "released" when decant undoes its
+//! changes to the Node and removes its finalizer. Admission is the part that decides which drains may start. The
+//! control-plane lock is a Lease that names the one control-plane node that may be out of service.
 
 use std::sync::Arc;
 
@@ -35,12 +35,14 @@ impl Engine<'_> {
         match (write, node) {
             (Write::Finalizer(drain), _) => {
                 let added = cluster.drains.add_finalizer(&drain).await;
+                // This fact is used only if the write failed, because after a success the reconcile starts over.
                 facts.left_without_finalizer = cluster.drains.latest(&drain);
                 added.map(|()| SnapshotIs::Outdated)
             }
             (Write::Marks(wanted), Some(node)) => {
                 let marked =
                     mark_with_backoff(cluster, node, wanted, &drains.admitted_drains, &mut state.backoff).await?;
+                // After a patch has been written or refused, the reconcile starts over with the Node as it is now.
                 facts.marks_are_applied = marked == Marked::Unchanged;
                 Ok(if facts.marks_are_applied { SnapshotIs::Current } else { SnapshotIs::Outdated })
             }
@@ -78,6 +80,8 @@ impl Engine<'_> {
         state: &mut NodeState,
         now: Time,
     ) -> Result<Option<Time>> {
+        // The record of how each pod was removed is saved first, because the step may drop `state.pods` or write that
+        // record to the drain's history.
         state.notes.outcomes.extend(state.pods.iter_mut().flat_map(NodePods::take_outcomes));
         match (step, target.node.as_deref(), &mut state.pods) {
             (Step::WatchPods, Some(node), pods) => *pods = Some(self.evictor.watch(node)),
@@ -95,6 +99,7 @@ impl Engine<'_> {
                 Caller::Command { .. } => state.unreported_blockers = update.status.blockers,
             },
             (Step::RestoreNode(wanted, deleted), Some(node), _) => {
+                // The outcome is not needed, because the next reconcile checks whether the Node needs another patch.
                 _ = mark(self.cluster, node, &wanted, &deleted).await?;
             }
             (Step::RemoveFinalizers(deleted), ..) => {

@@ -76,6 +76,8 @@ impl EvictionSettings {
                 .filter(move |drain| drain.spec.target == Target::Drained && mode(drain, now) == wanted)
         };
         let evicting: Vec<_> = in_mode(DrainMode::Evicting).collect();
+        // The finished drains set the options only if no drain is still evicting. The options then apply to pods that
+        // arrive after the drain.
         let active = if evicting.is_empty() { in_mode(DrainMode::Finished).collect() } else { evicting.clone() };
         let oldest = active.first()?;
         let wants_force =
@@ -102,6 +104,7 @@ impl EvictionSettings {
             default_action: oldest.spec.default_action,
             wants_force,
             termination_wait,
+            // The rules compare by their time of completion first, so `max` picks that of the drain that finished last.
             late_pod_rule: evicting
                 .is_empty()
                 .then(|| LatePodRule { waits_for_jobs, ..late_pod_rules().max().unwrap_or_default() }),

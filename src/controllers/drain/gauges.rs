@@ -15,6 +15,8 @@ use crate::cluster::{Cluster, undecodable::UndecodableGauge};
 /// Registers the gauges, which are computed for as long as the returned guard is kept.
 pub fn export_gauges(cluster: &Arc<Cluster>) -> ScrapeGuard {
     let (metrics, cluster) = (&cluster.client.metrics, cluster.clone());
+    // A `scraped_gauge` is emptied at the start of each scrape. `inc()` below therefore counts the current objects from
+    // zero, and a series that is not set again disappears.
     let drains = metrics.scraped_gauge("drains", "NodeDrains by phase");
     let queue_length = metrics.scraped_gauge("queue_length", "NodeDrains that wait to be admitted, by reason");
     let blockers = metrics.scraped_gauge("blockers", "Blockers listed in NodeDrains, by reason");
@@ -30,6 +32,7 @@ pub fn export_gauges(cluster: &Arc<Cluster>) -> ScrapeGuard {
             let phase = drain.status.as_ref().and_then(|status| status.phase).unwrap_or(DrainPhase::Queued);
             drains.with(&[("phase", phase.into())]).inc();
             if phase == DrainPhase::Queued {
+                // `drained()` returns the `Drained` condition, whose reason says why a queued drain waits.
                 let reason = drain.drained().and_then(Condition::known_reason).unwrap_or(Reason::Queued);
                 queue_length.with(&[("reason", reason.into())]).inc();
             }

@@ -45,11 +45,13 @@ impl Engine<'_> {
         let exists = |uid: &Uid| drains.iter().any(|drain| drain.identity().uid == uid.as_str());
         state.notes.retain(exists);
         state.on_release.retain(|uid, _| exists(uid));
+        // Dropping the pods' state stops their watches, and aborts the eviction tasks that are still running.
         state.pods.take_if(|pods| node.as_ref().is_none_or(|node| node.meta.uid != pods.node_uid));
 
         let admission = |drain: &NodeDrain| match self.caller {
             _ if drain.is_admitted() => Some(AdmissionResult::Admitted),
             Caller::Leader(admission) => admission.result(drain),
+            // A CLI command admits no drain, so a drain that is not admitted yet counts as waiting.
             Caller::Command { .. } => Some(AdmissionResult::Wait(Wait::new(Reason::DrainError, "no controller runs"))),
         };
         let drains = SortedDrains {
@@ -141,6 +143,7 @@ impl Engine<'_> {
         if let Some(pods) = &state.pods {
             pods.watch.relist().await?;
         }
+        // `refresh` puts the Node in the store, where the next reconcile finds it.
         let (_, crd) = tokio::try_join!(cluster.nodes.refresh(node), cluster.client.crd(&kind))?;
         for drain in deleted {
             let on_release = match self.caller {
@@ -155,6 +158,7 @@ impl Engine<'_> {
     /// Returns why the rest of the control plane cannot spare `node`, or `None` if it can. The store is consulted
     /// first, and the API server is read only if the store shows no objection.
     async fn control_plane_objection(&self, node: &Node, purpose: Purpose) -> Result<Option<Wait>> {
+        // The drain is already admitted, so only the Nodes are judged, without the lock or admission's memory.
         let objection = |members: &[Arc<Node>]| {
             ControlPlane { members, held: &HashSet::new(), holder: None, now: clock::now() }
                 .final_objection(node, purpose)

@@ -62,6 +62,7 @@ impl ControlLoop for NodeReconcile<'_> {
         let Decision { steps, then } = decide(&self.engine.observe(&self.target, self.state, self.now), facts);
         debug!(steps = text::list(steps.iter().map(<&str>::from), 20), %then, "decided");
         match then {
+            // The loop ignores the `Next` of steps that a request follows, so `Next::OnChange` is only a placeholder.
             Then::Ask(need) => Round::ActThenAsk((steps, Ok(Next::OnChange)), need),
             Then::Return(next) => Round::Act((steps, next)),
         }
@@ -83,6 +84,7 @@ impl ControlLoop for NodeReconcile<'_> {
     }
 
     async fn act(&mut self, (steps, next): Self::Steps<'_>) -> Result<Next> {
+        // The steps are carried out even if the decision ended with an error, so that the status can report that error.
         let status_due_at = self.engine.act(&self.target, steps, self.state, self.now).await;
         Ok(next?.at_the_latest(status_due_at?))
     }

@@ -63,13 +63,14 @@ impl<'a> Records<'a> {
                 }
             }
         };
+        // The timeout ends only the wait. The spawned task keeps running, and logs its own failure.
         let _ = timeout(LONGEST_WAIT, tokio::spawn(create.in_current_span())).await;
         self.count.set(self.count.get() + 1);
         self.written.notify_one();
     }
 
-    /// Prunes the records for as long as the future is polled. After the first round, it makes no request until a
-    /// record is due to be deleted.
+    /// Prunes the records for as long as the future is polled. After a successful round, it lists the records again
+    /// only when there may be too many, or when one may have become too old.
     pub async fn keep_pruning(&self) {
         let limits = self.cluster.history;
         loop {
@@ -90,6 +91,8 @@ impl<'a> Records<'a> {
                     self.written.notified().await;
                 }
             };
+            // The next round starts when there are too many records or the oldest expires, and it does not matter
+            // which.
             let _ = timeout(limits.max_age.std().saturating_sub(age), too_many).await;
         }
     }
@@ -111,6 +114,7 @@ impl<'a> Records<'a> {
             }
             if surplus <= MOST_DELETIONS_PER_LIST || deleted == 0 {
                 let gone = surplus.min(MOST_DELETIONS_PER_LIST);
+                // The records that were written during this round are added to those that the pruning has left.
                 self.count.set(self.count.get() - before + created.len() - gone);
                 return Ok(created.get(gone).copied());
             }
@@ -122,7 +126,8 @@ impl<'a> Records<'a> {
 struct Listed {
     /// The creation time of each record, oldest first.
     created: Vec<Time>,
-    /// The oldest records, which are the first to be deleted.
+    /// The oldest records, which are the first to be deleted. The key is the creation time, and the resourceVersion
+    /// orders the records that were created in the same second.
     oldest: BTreeMap<(Time, Version), Metadata>,
 }
 

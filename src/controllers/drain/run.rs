@@ -6,7 +6,8 @@
 //!
 //! Admission is the step that lets a NodeDrain start, and has nothing to do with admission webhooks. A gate is a health
 //! check that a DrainPolicy requires before a drain starts. A mark is a cordon, taint, label, annotation or condition
-//! that decant puts on a Node and later removes. A requester is whatever created a NodeDrain.
+//! that decant puts on a Node, and lists in the Node's annotation `decant.dev/added` in order to remove it later. A
+//! requester is whatever created a NodeDrain.
 
 use decant_api::DrainPolicy;
 use decant_core::{Cached, Custom, ObjectRef};
@@ -61,6 +62,8 @@ pub async fn run(cluster: &Cluster, is_requester_done: IsRequesterDone) {
         admission.enqueue();
     };
     let is_of_interest = |node: &Node| has_marks(node) || !cluster.drains.of_node(node.name()).is_empty();
+    // Each `subscribe` calls `enqueue_all` at the start and whenever its store may have missed changes. It calls the
+    // closure with the old and the new version of each object that changes.
     tokio::join!(
         cluster.drains.subscribe(enqueue_all, |old, new| {
             old.iter().chain(&new).for_each(|drain| enqueue(drain.node_key()));
@@ -79,6 +82,8 @@ pub async fn run(cluster: &Cluster, is_requester_done: IsRequesterDone) {
             }
         }),
         cluster.daemon_sets.subscribe(enqueue_all, |old, new| {
+            // A DaemonSet's pods are left on a node only while the DaemonSet exists, so only its creation or deletion
+            // matters.
             if old.map(|old| &old.meta.uid) != new.map(|new| &new.meta.uid) {
                 enqueue_all();
             }
@@ -89,11 +94,13 @@ pub async fn run(cluster: &Cluster, is_requester_done: IsRequesterDone) {
             }
             let version = |policy: &DrainPolicy| (policy.id(), policy.metadata.generation);
             if old.map(version) != new.map(version) {
+                // The gates of the old version are enqueued too, so that the state of a removed gate is forgotten.
                 old.into_iter().for_each(|old| checks.enqueue_gates_of(old));
                 enqueue_all();
             }
         }),
         cluster.namespaces.subscribe(enqueue_all, |old, new| {
+            // A namespace's labels decide which rules select its pods.
             if old.zip(new).is_some_and(|(old, new)| old.meta.labels != new.meta.labels) {
                 enqueue_all();
             }

@@ -54,6 +54,7 @@ impl SortedDrains {
         for drain in drains {
             match (drain.is_deleting(), drain.has_finalizer(), node, drain.node_uid()) {
                 (true, true, ..) => sorted.deleted.push(drain),
+                // A deleted drain without decant's finalizer is ignored, because it can disappear at any moment.
                 (true, false, ..) => {}
                 (false, false, ..) => sorted.without_finalizer.push(drain),
                 (.., Some(_), None) => sorted.without_uid.push(drain),
@@ -65,6 +66,7 @@ impl SortedDrains {
                     Some(AdmissionResult::Wait(wait)) => sorted.waiting.push((drain, wait)),
                     None => sorted.has_undecided = true,
                 },
+                // No Node has this name, or the Node's UID is not the one that the drain recorded.
                 _ => sorted.without_node.push(drain),
             }
         }

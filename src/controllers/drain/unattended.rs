@@ -37,6 +37,7 @@ pub async fn release_unattended(
     always_uncordons: fn(&NodeDrain) -> bool,
     mut on_wait: impl FnMut(&[Blocker]),
 ) -> Result<()> {
+    // The queue is dropped at once and enqueuing does nothing, because the loop below polls instead.
     let engine =
         Engine::new(cluster, Caller::Command { always_uncordons }, is_requester_done, Queue::default().handle());
     let (key, mut state) = (ObjectRef::new(node), NodeState::default());
@@ -54,6 +55,8 @@ pub async fn release_unattended(
                 on_wait(&state.unreported_blockers);
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
+            // After a conflict, a deleted object or `Next::Now`, the loop goes on without a pause. It ends if the
+            // drains have been released.
             _ => {}
         }
     }

@@ -61,6 +61,8 @@ impl Reconciler for VolumeWarnings<'_> {
             return Ok(Next::Done);
         }
         let volumes = self.cluster.read_host_volumes().await;
+        // After a transient error the removals stay in the list for the retry. Any other error is reported in the
+        // events.
         if let Some(error) = volumes.as_ref().err().filter(|error| error.is_transient()) {
             return Err(error.clone());
         }
@@ -70,6 +72,8 @@ impl Reconciler for VolumeWarnings<'_> {
                 Ok(volumes) => self.cluster.volumes_lost_with(&node, volumes).await,
                 Err(error) => Err(error.clone()),
             };
+            // The Event's name is derived from the drain's UID and the message, so a second look that finds the same
+            // volumes adds no Event.
             if let Some(event) = volumes::warning(&drain, lost.as_deref()) {
                 self.cluster.events.on(&*node, &event);
             }

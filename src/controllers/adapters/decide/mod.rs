@@ -5,14 +5,14 @@
 //! in two ways. `end_drain` also excludes the node from the drain of the Machine's own controller, whereas `leave` lets
 //! that controller drain the node itself.
 //!
-//! In this module, the engine is the drain controller that carries out NodeDrains in the Node's cluster. A blocker is a
-//! pod that keeps a drain from finishing, and a node is dead once it has not been Ready for 5 minutes.
+//! A [`Turn`] says what the Machine needs from decant at the moment. A [`Wait`] is a reason and a message to report,
+//! and is also used for the result of a drain that has ended. The engine is the drain controller that carries out
+//! NodeDrains in the Node's cluster, and a blocker is a pod that keeps a drain from finishing.
 //!
-//! A `Turn` says what the Machine needs from decant at the moment. An occasion is a key that tells an event from others
-//! with the same reason, so that an unchanged event is not recorded again. The control-plane lock lets decant take only
-//! one control-plane node out of service at a time. Local volumes keep their data on the host. They are protected, so
-//! that a removal waits, unless the `decant.dev/allow-data-loss` annotation or a DrainPolicy allows their loss. By
-//! default the volumes of a node that has not been Ready for 5 minutes are not protected either.
+//! The control-plane lock lets decant take only one control-plane node out of service at a time. Local volumes keep
+//! their data on the host. They are protected, so that a removal waits, unless the `decant.dev/allow-data-loss`
+//! annotation or a DrainPolicy allows their loss. By default the volumes of a node that has not been Ready for 5
+//! minutes are not protected either.
 
 #[cfg(test)]
 mod tests;
@@ -68,8 +68,12 @@ pub struct Facts {
     /// Whether the Machine has been read from the API server. The checks of local volumes and of safety reset this
     /// field, because the Machine or its Cluster may have been paused while they ran.
     pub is_machine_fresh: bool,
+    /// The result of listing the Node from the API server. `Ok` says only that the list succeeded, and the snapshot
+    /// shows whether the Node exists.
     pub fresh_node: Option<Result<(), Wait>>,
+    /// The result of creating or updating the NodeDrain.
     pub request: Option<Result<(), Wait>>,
+    /// Whether the drain controller has the permissions that [`Read::SurgeRights`] checks.
     pub may_surge: Option<bool>,
     /// True only if a read has shown that the infrastructure machine is gone, or is being deleted.
     pub is_infrastructure_going: Option<bool>,
@@ -88,12 +92,16 @@ pub enum Read {
     /// Reads from the API server the Machine, its Cluster, its namespace, the MachineDrainRules, and the other Machines
     /// of its KubeadmControlPlane.
     FreshMachine,
+    /// Lists the Machine's Node from the API server.
     FreshNode,
     /// Checks whether the drain controller has the permissions to surge, which means starting a pod's replacement
     /// before the pod is removed.
     SurgeRights,
+    /// Reads whether the infrastructure machine is gone or is being deleted.
     Infrastructure,
+    /// Checks whether the deletion would destroy protected local volumes.
     LocalVolumes,
+    /// Makes the final check that the host of the drained node may be deleted.
     Safety,
 }
 
@@ -109,7 +117,8 @@ pub enum Write {
 pub enum DrainChange {
     #[default]
     Keep,
-    /// The NodeDrain stops evicting, and keeps its cordon.
+    /// The NodeDrain stops evicting, and keeps its cordon. If it has not been allowed to start and the node is not out
+    /// of service, it is deleted instead.
     Suspend,
     /// The NodeDrain is deleted, which lifts its cordon and frees the control-plane lock.
     Withdraw,
@@ -130,7 +139,8 @@ pub struct Decision {
     pub patch: Option<Value>,
     /// The reason and the message for decant's condition on the Machine.
     pub report: Option<Wait>,
-    /// The reason and the message for an event, and a key that tells the event from others with the same reason.
+    /// The reason and the message for an event, and the event's occasion. The occasion is a key that tells the event
+    /// from others with the same reason, and each occasion is recorded only once.
     pub news: Option<(Wait, String)>,
     /// When to reconcile again even if nothing changes.
     pub next: Option<Time>,
@@ -199,6 +209,7 @@ impl Decider<'_> {
                 self.decision.drain = DrainChange::after(result);
                 self.decision.report = Some(report::of_result(result, machine.system()));
             }
+            // Someone else has removed the hook during the drain, so decant stops evicting and records that.
             Turn::Passed(None) if has_begun => {
                 self.leave(Reason::HookRemoved, report::of_result(Reason::HookRemoved, machine.system()).message)?;
             }
@@ -210,12 +221,15 @@ impl Decider<'_> {
     fn drain(&mut self) -> Result<(), Need> {
         let Snapshot { machine, surroundings, shard, now, .. } = *self.seen;
         match self.progress()? {
+            // `waits_for_local_volumes` has already reported the wait and scheduled a poll if it returns true.
             Progress::Finished(..) | Progress::Left(..) if self.waits_for_local_volumes()? => {}
             Progress::Finished(result, remark) => self.end_drain(result, &remark)?,
             Progress::Left(result, cause) => self.leave(result, cause)?,
             Progress::Loading => {}
             Progress::Queued(wait) => {
                 self.decision.patch = marks::draining(machine, shard, None);
+                // Both functions add advice for the operator to the message. Advice that takes the
+                // KubeadmControlPlane's order into account is preferred to the general advice on removing the hook.
                 let with_way_on = surroundings.deletion_order.with_way_on(&wait, machine);
                 self.say(with_way_on.unwrap_or_else(|| report::with_way_out(wait, machine)), String::new());
             }
@@ -231,12 +245,15 @@ impl Decider<'_> {
                 }
                 self.look_again_at(deadline);
                 self.decision.patch = marks::draining(machine, shard, Some(since));
+                // The blockers' reasons are the occasion, so a new set of reasons gets an event of its own.
                 self.say(report::with_way_out(wait, machine), self.blocker_reasons());
             }
         }
         Ok(())
     }
 
+    /// Works out how far the drain has got, and asks for the NodeDrain to be created or updated if necessary. It may
+    /// also suspend the NodeDrain or schedule another reconcile, through `self.decision`.
     fn progress(&mut self) -> Result<Progress, Need> {
         let Snapshot { machine, surroundings, rules, .. } = *self.seen;
         let (node, drain) = match self.seen.node {
@@ -270,6 +287,8 @@ impl Decider<'_> {
         let no_labels = Labels::default();
         let cluster = surroundings.cluster.as_ref().map_or(&no_labels, |cluster| &cluster.meta.labels);
         let rules = rules.for_machine(machine, cluster, request.spec.default_action);
+        // Evictions stop if the Node may be another host's, or if the MachineDrainRules are invalid. If both are so,
+        // the doubt about the Node is reported.
         match why_in_doubt(machine, node).map_or(rules.map_err(|why| Wait::new(Reason::InvalidRules, why)), Err) {
             Ok(rules) => request.spec.rules = rules,
             Err(wait) => {
@@ -281,6 +300,8 @@ impl Decider<'_> {
             return self.progress_of(node, drain);
         }
         self.confirm()?;
+        // A successful write updates the cache, so the next decision normally returns above. `Ok` gets here when an
+        // earlier NodeDrain of the same name is still being deleted, so that nothing could be created.
         let wait = match self.facts.request.clone().ok_or_else(|| Need::Write(Write::Request(request.into())))? {
             Ok(()) => Wait::new(Reason::Draining, "waiting for the Machine's earlier NodeDrain to be released"),
             Err(wait) => wait,
@@ -300,7 +321,8 @@ impl Decider<'_> {
             return Ok(true);
         }
         // decant does not watch the infrastructure machine. It polls that object only while the drain may be waiting
-        // for a host that is gone, which is when the node is not Ready or a pod blocks the drain.
+        // for a host that is gone, which is when the node is not Ready or a pod blocks the drain. The call to `poll`
+        // below sets the timer for the next read.
         let is_in_doubt =
             |drain: &NodeDrain| !drain.is_finished() && (!node.is_ready() || !drain.blockers().is_empty());
         if machine.infrastructure_ref().is_none() || !drain.is_some_and(is_in_doubt) {
@@ -310,12 +332,15 @@ impl Decider<'_> {
         self.facts.is_infrastructure_going.ok_or(Need::Read(Read::Infrastructure))
     }
 
+    /// Works out the progress from the status of a NodeDrain whose spec is up to date. A finished drain counts only
+    /// once the pods that arrived after it have left, and the final safety check has passed.
     fn progress_of(&mut self, node: &Node, drain: &NodeDrain) -> Result<Progress, Need> {
         let wait = report::of_drain(drain);
         if drain.is_finished() && report::is_drained(wait.reason) && !drain.has_late_pods() {
             self.confirm()?;
             return Ok(match self.facts.safety.clone().ok_or(Need::Read(Read::Safety))? {
                 Ok(staying) => Progress::Finished(wait.reason, about_volumes(&staying)),
+                // No watch reports changes of the other control-plane Nodes, so the check is repeated on a timer.
                 Err(obstacle) if matches!(obstacle.reason, Reason::ControlPlaneBusy | Reason::LastControlPlane) => {
                     self.poll();
                     Progress::Queued(obstacle)
@@ -323,8 +348,8 @@ impl Decider<'_> {
                 Err(obstacle) => self.failed(obstacle),
             });
         }
-        // A dead control-plane node does not wait for the control-plane lock, because the node that has the lock may
-        // itself be waiting for this member to be removed.
+        // A control-plane node is dead once it has not been Ready for 5 minutes. Such a node does not wait for the
+        // control-plane lock, because the node that has the lock may itself be waiting for this member to be removed.
         if wait.reason == Reason::ControlPlaneBusy
             && let Some(dead_from) = node.dead_from()
         {
@@ -356,8 +381,9 @@ impl Decider<'_> {
         Ok(if is_queued { Progress::Queued(wait) } else { Progress::Unfinished(wait) })
     }
 
-    /// Returns true, and reports why, if the hook has to stay because the deletion would destroy protected local
-    /// volumes.
+    /// Returns true if the hook has to stay because the deletion would destroy protected local volumes, or because that
+    /// check failed. In that case it also reports why, and schedules a poll. Returns false without a check if the Node
+    /// is gone or its cluster cannot be read.
     ///
     /// The drain controller makes this check before it lets a NodeDrain start. The check is repeated here, whatever the
     /// result of the drain, because a volume may have been bound since, and because a node that is not drained never
@@ -374,13 +400,14 @@ impl Decider<'_> {
         Ok(true)
     }
 
+    /// Returns `wait` as the progress, and schedules a poll so that whatever failed is tried again.
     fn failed(&mut self, wait: Wait) -> Progress {
         self.poll();
         Progress::Unfinished(wait)
     }
 
     /// Schedules another reconcile after a quarter of the time that has passed since the drain finished, or else since
-    /// the Machine was deleted.
+    /// the Machine was deleted. The interval stays between [`FIRST_POLL`] and [`LONGEST_POLL`].
     fn poll(&mut self) {
         let Snapshot { machine, node, now, .. } = *self.seen;
         let drained_at = if let NodeView::Present(_, Some(drain)) = node { drain.completed_at() } else { None };
@@ -438,12 +465,14 @@ impl Decider<'_> {
         if self.facts.is_machine_fresh { Ok(()) } else { Err(Need::Read(Read::FreshMachine)) }
     }
 
-    /// Reports `wait` both in the Machine's condition and in an event.
+    /// Reports `wait` both in the Machine's condition and in an event. The event is recorded only once for each pair of
+    /// reason and `occasion`, even if its message changes.
     fn say(&mut self, wait: Wait, occasion: String) {
         self.decision.news = Some((wait.clone(), occasion));
         self.decision.report = Some(wait);
     }
 
+    /// Schedules another reconcile for `at`, unless an earlier one is already scheduled.
     fn look_again_at(&mut self, at: Option<Time>) {
         self.decision.next = self.decision.next.into_iter().chain(at).min();
     }
@@ -460,6 +489,7 @@ fn why_in_doubt(machine: &ForeignMachine, node: &Node) -> Option<Wait> {
     let (own, its) = (machine.provider_id(), node.spec.provider_id.as_deref());
     // The comparison ignores case, because Azure's providers write the same ID in different cases.
     let has_its_id = own.is_none_or(|own| its.is_some_and(|its| its.eq_ignore_ascii_case(own)));
+    // A Node without a providerID still counts as the Machine's own if the Machine has recorded that Node's UID.
     let is_linked = its.is_none() && machine.node_uid() == Some(&node.meta.uid);
     (!has_its_id && !is_linked).then(|| {
         let (name, own, its) = (node.name(), own.unwrap_or_default(), its.unwrap_or_default());
@@ -470,6 +500,7 @@ fn why_in_doubt(machine: &ForeignMachine, node: &Node) -> Option<Wait> {
     })
 }
 
+/// Returns the remark to append to the event's message about the pods that stay on the node with their volumes.
 fn about_volumes(staying: &[String]) -> String {
     if staying.is_empty() {
         return String::new();

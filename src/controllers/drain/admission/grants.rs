@@ -2,8 +2,8 @@
 //! written and its result has come back, and without this memory admission could exceed a limit in the meantime. This
 //! file does no I/O.
 //!
-//! Admission is the step that lets a NodeDrain start, and has nothing to do with admission webhooks. A node is "held"
-//! while it has an admitted drain. A deleted drain is "released" once decant has undone its changes to the Node.
+//! Admission is the step that lets a NodeDrain start, and has nothing to do with admission webhooks. A grant is the
+//! decision to admit a drain.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -29,7 +29,8 @@ pub struct Grants {
 }
 
 impl Grants {
-    /// Whether `drain` counts as having taken its node out of service: it has been admitted, and not yet released.
+    /// Whether `drain` counts as having taken its node out of service: it has been admitted, and decant has not yet
+    /// undone its changes to the Node after a deletion.
     pub fn holds(&self, drain: &NodeDrain) -> bool {
         let is_released = drain.is_deleting() && (!drain.has_finalizer() || self.released.contains(&drain.id()));
         !is_released && (drain.is_admitted() || self.results.get(&drain.id()) == Some(&AdmissionResult::Admitted))
@@ -57,6 +58,8 @@ impl Grants {
             .collect();
         candidates.sort_by_key(|candidate| candidate.drain.created());
         let asking: HashSet<_> = candidates.iter().map(|candidate| candidate.drain.id()).collect();
+        // An admission is remembered until the drain's status shows it, and a wait for as long as the drain still
+        // waits.
         self.results.retain(|uid, result| match result {
             AdmissionResult::Admitted => by_id.get(uid).is_some_and(|drain| !drain.is_admitted()),
             AdmissionResult::Wait(_) => asking.contains(uid),

@@ -1,9 +1,9 @@
-//! What admission remembers from one round to the next about the nodes that drains have taken out of service, which are
-//! called "held" here. From this it learns which nodes have just been released, and which topology domain, such as a
-//! zone, each DrainPolicy is working through. This file does no I/O.
+//! What admission remembers from one round to the next about the nodes that drains have taken out of service. From this
+//! it learns which nodes have just returned to service, and which topology domain, such as a zone, each DrainPolicy is
+//! working through. This file does no I/O.
 //!
 //! Admission is the step that lets a NodeDrain start, and has nothing to do with admission webhooks. A round is one
-//! decision over all waiting drains, which are the "candidates". A node is "released" when it stops being held.
+//! decision over all waiting drains, which are the "candidates".
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -13,14 +13,16 @@ use decant_rules::{admission::Candidate, model::Node, policy};
 
 #[derive(Default)]
 pub struct History {
+    /// The nodes, by UID, that were out of service or had an admitted drain in the previous round.
     held: HashMap<Uid, Arc<Node>>,
     /// For each policy, by UID, the topology domain whose nodes are drained first. An entry lasts for as long as the
-    /// policy has nodes that are held or queued.
+    /// policy has nodes that are out of service or queued.
     pub last_domains: HashMap<Uid, String>,
 }
 
 impl History {
-    /// Records the nodes that are `held` now. Returns the nodes that were held in the previous round and no longer are.
+    /// Records `held`, the nodes that are out of service or have an admitted drain now, and updates `last_domains`.
+    /// Returns the nodes that were recorded in the previous round and are no longer among them.
     pub fn observe(
         &mut self,
         held: Vec<Arc<Node>>,
@@ -28,6 +30,7 @@ impl History {
         candidates: &[Candidate],
     ) -> Vec<Arc<Node>> {
         let domain_of = |policy: &Arc<DrainPolicy>| {
+            // A policy without a `topologyKey` has no domains, and gets no entry.
             policy.spec.topology_key.as_ref()?;
             let governed = held.iter().filter(|node| policy::selects(policy, node));
             let busy: Vec<_> = governed.filter_map(|node| policy::domain(policy, node)).collect();

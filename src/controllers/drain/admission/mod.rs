@@ -7,9 +7,8 @@
 //! therefore remembers each drain that it has admitted until that drain's status shows `admittedAt`, and the next round
 //! counts the drain whatever the stores say.
 //!
-//! Admission here has nothing to do with admission webhooks. A node is "held" when an admitted drain has taken it out
-//! of service, or is about to, and is "released" when that ends. A round is one decision over all waiting drains, which
-//! are the "candidates". A "question" asks [`Checks`] whether one drain passes one check, such as a health check of a
+//! Admission here has nothing to do with admission webhooks. A round is one decision over all waiting drains, which are
+//! the "candidates". A "question" asks [`Checks`] whether one drain passes one check, such as a health check of a
 //! DrainPolicy.
 
 mod grants;
@@ -66,6 +65,7 @@ pub struct Admission<'a> {
     /// Enqueues a round in batches. It is used for changes of drains and Nodes and for the results of checks, which can
     /// arrive by the thousand.
     changes: Batcher<AdmissionKey>,
+    /// The drain controller's work queue, on which a node is enqueued when the decision on one of its drains changes.
     engine: NodeQueue,
     checks: &'a Checks<'a>,
     grants: Mutex<Grants>,
@@ -105,6 +105,7 @@ impl<'a> Admission<'a> {
         self.queue.enqueue(AdmissionKey::AllDrains);
     }
 
+    /// Enqueues a round if a drain has appeared or gone, or has changed in a way that admission depends on.
     pub fn drain_changed(&self, old: Option<&NodeDrain>, new: Option<&NodeDrain>) {
         let what_counts = |drain: &NodeDrain| {
             let settings = (drain.spec.urgent, DataLoss::of_drain(drain));
@@ -115,6 +116,8 @@ impl<'a> Admission<'a> {
         }
     }
 
+    /// Enqueues a round for any change of a Node while a drain is waiting. Otherwise a round is needed only when a Node
+    /// appears or goes, or when a control-plane node leaves or returns to service, which affects the lock.
     pub fn node_changed(&self, old: Option<&Node>, new: Option<&Node>) {
         let is_waiting = self.grants.lock().results.values().any(|result| *result != AdmissionResult::Admitted);
         let identity = |node: &Node| (node.meta.uid.clone(), node.is_control_plane() && node.is_out_of_service());
@@ -145,8 +148,10 @@ impl<'a> Admission<'a> {
     /// date, in addition to any problem that their own watches report.
     fn decide(&self, refused: &Refused, stale: Option<&Error>) -> Round {
         let cluster = self.cluster;
+        // `held` has the UIDs of the Nodes that have an admitted drain, even if they are not cordoned yet.
         let (candidates, held) =
             self.grants.lock().candidates_and_held(&cluster.drains.all(), |name| cluster.nodes.get(name));
+        // The more drains a round has to examine, the longer the pause between batched rounds becomes.
         self.changes.set_size(candidates.len() + held.len());
         debug!(candidates = candidates.len(), "round of admission");
         let lock = cluster.lock.get(names::CONTROL_PLANE_LEASE);
@@ -159,6 +164,8 @@ impl<'a> Admission<'a> {
         let (mut history, mut answers) = (self.history.lock(), self.checks.answers());
         let held_nodes =
             nodes.iter().filter(|node| node.is_out_of_service() || held.contains(&node.meta.uid)).cloned().collect();
+        // When a node returns to service, the earlier passes of its policies' checks stop counting, so that the next
+        // drain starts only on newer evidence.
         for node in history.observe(held_nodes, &policies.readable, &candidates) {
             policies.selecting(&node).for_each(|policy| answers.note_release(policy, now));
         }
@@ -175,6 +182,8 @@ impl<'a> Admission<'a> {
             now,
         };
         let mut questions = Vec::new();
+        // The rules call `checker` for each check that a drain has reached. It returns the answer that is known so far,
+        // and collects the question so that `Checks` can answer it in the background.
         let checker = |candidate: &Candidate, check: &Check| {
             let asking = Asking::new(candidate, check);
             let result = answers.result_for(&asking, now);
@@ -183,6 +192,7 @@ impl<'a> Admission<'a> {
         };
         let refused = |candidate: &Candidate| refused.get(&candidate.drain.id()).map(|(wait, _)| wait.clone());
         let (decisions, changes_at) = admission::decide(&candidates, &snapshot, refused, checker);
+        // The guard is dropped first, because `ask` locks the same mutex.
         drop(answers);
         self.checks.ask(questions, now);
         let decisions = decisions.into_iter().map(|(candidate, decision)| (candidate.clone(), decision)).collect();
@@ -244,6 +254,8 @@ impl Reconciler for Admission<'_> {
             // The policies are listed from the API server before any drain is admitted. A watch can be broken for a
             // while before that is noticed, and a policy's pause must stop every drain that is created after the pause.
             let asked_before: HashSet<_> = cluster.drains.all().iter().map(|drain| drain.id()).collect();
+            // `relist` updates the store, so only its error is kept. After a failure the round treats the stores as out
+            // of date.
             policies_read = cluster.policies.relist().await.map(drop);
             round = self.decide(refused, policies_read.as_ref().err());
             // Drains that were created during the list are left for the next reconcile, which they have already
@@ -256,14 +268,15 @@ impl Reconciler for Admission<'_> {
         // control-plane lock.
         let mut claimant = None;
         if decisions.iter().any(|(_, decision)| *decision == Decision::Admit) {
-            // Another round is needed to note these nodes as held, and to withdraw the checks that their drains asked
-            // for.
+            // Another round is needed to note these nodes as out of service, and to withdraw the checks that their
+            // drains asked for.
             self.enqueue();
         }
         for (candidate, decision) in decisions {
             match decision {
                 Decision::Admit => self.publish(&candidate.drain, AdmissionResult::Admitted),
                 Decision::Wait(wait) => self.publish(&candidate.drain, AdmissionResult::Wait(wait)),
+                // The drain lacks only the result of the check for local volumes, which enqueues another round.
                 Decision::Undecided => {}
                 Decision::TakeLock => claimant = Some(candidate),
             }
@@ -276,6 +289,7 @@ impl Reconciler for Admission<'_> {
                 }
                 Ok(objection) => objection,
             };
+            // A refusal is only stored here. The next round, which starts at once, publishes it as the drain's wait.
             match objection {
                 Some(wait) => drop(refused.insert(candidate.drain.id(), (wait, clock::now() + LOCK_RETRY))),
                 None => self.publish(&candidate.drain, AdmissionResult::Admitted),
@@ -283,6 +297,7 @@ impl Reconciler for Admission<'_> {
             return Ok(Next::Now);
         }
         let lock = cluster.lock.get(names::CONTROL_PLANE_LEASE);
+        // The lock is freed once the node that it names no longer needs it.
         if lock.as_ref().and_then(|lock| lock.holder()).is_some_and(|holder| !self.needs_lock(holder)) {
             cluster.lock.set_holder(names::CONTROL_PLANE_LEASE, lock.as_deref(), None, json!({})).await?;
         }

@@ -2,13 +2,12 @@
 //! of a DrainPolicy, the test of whether a node's pods fit elsewhere, or the test for local volumes. This file does no
 //! I/O.
 //!
-//! A pass counts only if its read began after the drain reached the check, and after the policy's most recent release
-//! of a node. Otherwise the next node could start draining on evidence of the cluster's health that is already out of
+//! A pass counts only if its read began after the drain reached the check, and after a node of the policy last returned
+//! to service. Otherwise the next node could start draining on evidence of the cluster's health that is already out of
 //! date. A failure counts until a later answer replaces it.
 //!
 //! A gate is a health check that a DrainPolicy requires before a drain starts. A closed gate fails the check. Admission
-//! is the step that lets a queued drain start, and it asks a [`Question`] for each check that a drain waits for. A node
-//! is "released" when decant no longer has it out of service.
+//! is the step that lets a queued drain start, and it asks a [`Question`] for each check that a drain waits for.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -98,6 +97,7 @@ pub struct ReadTimes {
 #[derive(Clone)]
 pub struct Answer {
     pub read: ReadTimes,
+    /// When the answer was computed from the read. A pass expires [`PASS_LASTS`] after this time.
     pub at: Time,
     pub others: OtherNodes,
     /// Why the check failed. `None` means that it passed.
@@ -149,6 +149,7 @@ pub enum Overall {
 #[derive(Default)]
 pub struct Answers {
     asked: HashMap<Question, Asked>,
+    /// For each gate, the version of the policy that it was last read for, and its state across all nodes.
     gates: HashMap<Source, (PolicyVersion, Overall)>,
 }
 
@@ -163,6 +164,8 @@ impl Answers {
         self.unless_closed(question, asked.as_ref(), now)
     }
 
+    /// Returns the result of `asked`, except that a gate which is closed for every node fails the check at once, even
+    /// for a question that has no answer yet.
     fn unless_closed(&self, question: &Question, asked: Option<&Asked>, now: Time) -> CheckResult {
         match self.gates.get(&question.source) {
             Some((policy, Overall::Closed(seen))) if Some(policy) == question.policy.as_ref() => {
@@ -190,8 +193,8 @@ impl Answers {
         sources
     }
 
-    /// Notes that a node which `policy` governs has just been released, so that earlier passes of the policy's checks
-    /// no longer count.
+    /// Notes that a node which `policy` governs has just returned to service, so that earlier passes of the policy's
+    /// checks no longer count.
     pub fn note_release(&mut self, policy: &DrainPolicy, now: Time) {
         let of_the_policy = self
             .asked
@@ -223,6 +226,7 @@ impl Answers {
             asked.answer.as_ref().filter(|answer| asked.applies(answer)).map(|answer| answer.read.began)
         };
         let mut open: Vec<_> = open.collect();
+        // `None` sorts before any time, so the questions without a valid answer come first.
         open.sort_by_cached_key(|(_, asked)| (answered_from(asked), asked.place));
         open.into_iter().map(|(question, _)| question.clone()).collect()
     }
@@ -253,6 +257,8 @@ impl Answers {
                 let asked = || self.asked_of(&source).map(|(_, asked)| asked);
                 let answers =
                     || asked().filter_map(|asked| Some((asked.node.name(), &asked.answer.as_ref()?.objection)));
+                // The gate is shown as closed if it is closed for any node that waits for it. `min` picks the first
+                // such node by name, so that the message does not depend on the order of the map.
                 match answers().filter_map(|(node, seen)| Some((node, seen.as_ref()?))).min() {
                     Some((node, seen)) => (GateState::Closed, Some(format!("for node {node}: {seen}"))),
                     None if answers().next().is_some() => (GateState::Open, None),

@@ -74,6 +74,7 @@ impl<'a> Checks<'a> {
         Self { cluster, queue, answers: Mutex::default(), on_answer: Box::new(on_answer) }
     }
 
+    /// Locks the answers. The caller must drop the guard before it calls [`Checks::ask`], which takes the same lock.
     pub fn answers(&self) -> MutexGuard<'_, Answers> {
         self.answers.lock()
     }
@@ -90,8 +91,11 @@ impl<'a> Checks<'a> {
         }
     }
 
+    /// Reads `source`. For a gate, it also stores the gate's state across all nodes, and a gate that cannot be read
+    /// counts as closed.
     async fn read(&self, source: &Source, gate: Option<(PolicyVersion, &Gate)>, earlier: Option<Latest>) -> Latest {
         let (cluster, began) = (self.cluster, clock::now());
+        // Only a gate reuses part of its earlier reading. Any other reading is dropped before the new read begins.
         let earlier = earlier.filter(|_| gate.is_some()).map(|earlier| earlier.reading);
         let reading = match (&gate, source) {
             (Some((_, gate)), _) => Reading::of_gate(cluster, gate, earlier).await,
@@ -121,6 +125,7 @@ impl<'a> Checks<'a> {
     async fn answer(&self, source: &Source, latest: &mut Latest) {
         let mut open = Vec::new().into_iter();
         while latest.still_answers(clock::now()) {
+            // A gate's read answers only the questions about the version of the policy that it was made for.
             let can_answer = |question: &Question, asked: &Asked| match &latest.gate {
                 Some((policy, _)) if Some(policy) != question.policy.as_ref() => false,
                 Some((_, Overall::Open | Overall::Closed(_))) => true,
@@ -170,9 +175,11 @@ impl Reconciler for Checks<'_> {
                     self.answers().set_overall(source, None);
                     return Ok(Next::Done);
                 };
+                // A read that was made for another version of the policy is discarded.
                 latest.take_if(|latest| latest.gate.as_ref().is_none_or(|(policy, _)| *policy != found.0));
                 Some(found)
             }
+            // The fit and the local volumes are read only while a drain asks. `Next::Done` drops the last read.
             _ if self.answers().asked_of(source).next().is_none() => return Ok(Next::Done),
             _ => None,
         };

@@ -98,6 +98,8 @@ impl Reading {
             Self::Fit(inventory) => {
                 let inventory = inventory.clone();
                 let is_going = move |one: &Node| one.name() == node.name() || others.contains(one.name());
+                // The computation runs on another thread. If it panics, the message about the panic becomes the
+                // objection.
                 off_thread(move || about_fit(&fit::judge(&inventory, is_going))).await.unwrap_or_else(Some)
             }
         }

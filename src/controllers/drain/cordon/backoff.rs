@@ -36,6 +36,7 @@ struct Tries {
 }
 
 impl Tries {
+    /// When the next try is due. `None` while the mark still has tries that need no pause.
     fn next(&self) -> Option<Time> {
         let beyond = self.count.checked_sub(FREE_TRIES)?;
         Some(self.last + RETRIES.delta(beyond.saturating_add(1)))
@@ -47,7 +48,8 @@ impl MarkBackoff {
         self.0.is_empty()
     }
 
-    /// Forgets the tries of the marks that are no longer wanted, or that have stayed on the Node for long enough.
+    /// Forgets the tries of the marks that are no longer wanted, or that were last tried [`FORGOTTEN_AFTER`] ago or
+    /// longer.
     pub fn forget_old(&mut self, wanted: &WantedMarks, now: Time) {
         self.0.retain(|mark, tries| wanted.keeps(*mark) && now < tries.last + FORGOTTEN_AFTER);
     }
@@ -101,6 +103,7 @@ impl MarkBackoff {
             .min()
     }
 
+    /// The contested marks that are missing from the Node or were added only a moment ago, each with its message.
     fn ongoing(&self, node: &Node, now: Time) -> impl Iterator<Item = (Mark, &str)> {
         let unsettled = self.0.iter().filter(move |(mark, tries)| !mark.is_on(node) || now < tries.last + HOLDS_AFTER);
         unsettled.filter_map(|(mark, tries)| Some((*mark, tries.cause.as_deref()?)))

@@ -1,8 +1,8 @@
 //! Adds the label that excludes an empty node from load balancers. This is the last step before a drain is reported as
 //! `Drained`, so it also serves as the final check that the Node has not changed since its pods were listed.
 //!
-//! A mark is a cordon, taint, label, annotation or condition that decant puts on a Node and later removes. The admitted
-//! drains are those that have been allowed to start.
+//! The label is one of decant's marks, which are the changes to a Node that decant lists in the annotation
+//! `decant.dev/added` in order to undo them later. The admitted drains are those that have been allowed to start.
 
 use decant_core::Result;
 use decant_rules::model::{Mark, Node};
@@ -46,6 +46,7 @@ pub async fn leave_load_balancers(
             Err(error) if error.is_stale() && tries_left > 0 => continue,
             Err(error) => return Err(error),
             Ok(Marked::Written) => {}
+            // `refresh` updates the cache, where the last call of `unchanged` finds the result.
             Ok(Marked::Unchanged | Marked::Refused) => drop(cluster.nodes.refresh(node.name()).await?),
         }
         break;

@@ -5,9 +5,8 @@
 //! annotation is updated by the same patch that adds the mark, and that patch carries a resourceVersion. The list is
 //! therefore correct no matter when the process dies.
 //!
-//! A node is "held" while its annotation `decant.dev/held-since` says that decant has taken it out of service, whether
-//! or not its cordon is in place. A "hold" is that period. `CORDONS` are the two forms of cordon: `spec.unschedulable`,
-//! and a `NoSchedule` taint of decant's own.
+//! A node is out of service while it has the annotation `decant.dev/held-since`, whether or not its cordon is in place.
+//! `CORDONS` are the two forms of cordon: `spec.unschedulable`, and a `NoSchedule` taint of decant's own.
 
 use decant_api::{CordonKind, Time, names};
 use decant_core::stamp;
@@ -64,6 +63,8 @@ pub struct MarkChange {
 
 /// Returns the single patch that gives the Node the `wanted` marks, or `None` if no patch is needed.
 pub fn mark_change(node: &Node, wanted: &WantedMarks, now: Time) -> Option<MarkChange> {
+    // `before` and `after` are the marks that `decant.dev/added` lists before and after the patch. A wanted mark that
+    // someone else has already put on the Node is not added, so it does not become decant's.
     let before = node.own_marks();
     let handed_over = &before & &wanted.handed_over;
     let added: Marks = wanted.present.iter().copied().filter(|mark| !mark.is_on(node)).collect();
@@ -82,11 +83,14 @@ pub fn mark_change(node: &Node, wanted: &WantedMarks, now: Time) -> Option<MarkC
     let exactly_now = now.to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
     let gains_label_mid_hold = node.is_out_of_service() && (&after - &before).contains(&Mark::LoadBalancerLabel);
     let had_lost_its_cordon = node.is_out_of_service() && !node.is_cordoned();
+    // An `evictionDelay` normally runs from when the node was taken out of service. If the label is added later, the
+    // delay runs from that time instead.
     if wanted.delays_evictions && gains_label_mid_hold {
         patch["metadata"]["annotations"][names::DELAY_SINCE] = json!(exactly_now);
     }
     if wanted.held != node.is_out_of_service() {
         patch["metadata"]["annotations"][names::HELD_SINCE] = json!(wanted.held.then_some(exactly_now));
+        // These annotations describe one period out of service, so they are removed when a period begins or ends.
         for of_the_hold in [names::RECORDONED_AT, names::DELAY_SINCE] {
             if node.meta.annotations.has(of_the_hold) {
                 patch["metadata"]["annotations"][of_the_hold] = Value::Null;
@@ -122,6 +126,8 @@ pub fn mark_change(node: &Node, wanted: &WantedMarks, now: Time) -> Option<MarkC
             Mark::ScaleDownDisabled if on || node.meta.annotations.get(names::SCALE_DOWN_DISABLED) == Some("true") => {
                 patch["metadata"]["annotations"][names::SCALE_DOWN_DISABLED] = json!(on.then_some("true"));
             }
+            // Someone else has changed or removed the label or annotation, or the mark stands for conditions, which
+            // this patch cannot write.
             Mark::LoadBalancerLabel | Mark::ScaleDownDisabled | Mark::Conditions | Mark::PlannedCondition => {}
         }
     }

@@ -1,12 +1,11 @@
 //! Works out which marks a Node should have, given the state of its NodeDrains. A mark is a cordon, taint, label,
-//! annotation or condition that decant adds and later removes. A cordon that is "handed over" stays on the Node, but is
-//! no longer recorded as decant's, so that a person has to lift it. This file does no I/O.
+//! annotation or condition that decant adds, and lists in the Node's annotation `decant.dev/added` in order to remove
+//! it later. A cordon that is "handed over" stays on the Node, but is no longer recorded as decant's, so that a person
+//! has to lift it. This file does no I/O.
 //!
 //! A drain is "admitted" once decant has allowed it to start. A deleted drain is "released" when decant undoes its
-//! changes to the Node and removes its finalizer. A node is "held" while its annotation `decant.dev/held-since` says
-//! that decant has taken it out of service, whether or not its cordon is in place. `CORDONS` are the two forms of
-//! cordon: `spec.unschedulable`, and a `NoSchedule` taint of decant's own. An "untouched" mark is neither added nor
-//! removed.
+//! changes to the Node and removes its finalizer. `CORDONS` are the two forms of cordon: `spec.unschedulable`, and a
+//! `NoSchedule` taint of decant's own. An "untouched" mark is neither added nor removed.
 
 use decant_api::{Condition, NodeDrain, OnRelease, Reason, Target, names};
 use decant_core::{Crd, Custom};
@@ -50,12 +49,15 @@ impl SortedDrains {
         wanted
     }
 
+    /// The marks that the admitted and the waiting drains ask for. The deleted drains are not considered.
     fn wanted(&self) -> WantedMarks {
         let mut wanted = WantedMarks::default();
         for holder in &self.admitted_drains {
+            // Each admitted drain asks for the node to be out of service, with its kind of cordon and the conditions.
             wanted.hold(holder.spec.cordon);
         }
         self.want_load_balancer_label(&mut wanted);
+        // While a drain is queued, a `PreferNoSchedule` taint steers new pods to other nodes.
         if self.admitted_drains.is_empty() && self.waiting.iter().any(|(_, wait)| wait.is_queued()) {
             wanted.present.extend([Mark::QueuedTaint, Mark::PlannedCondition]);
         } else if !self.admitted_drains.is_empty() {
@@ -78,6 +80,7 @@ impl SortedDrains {
     /// away from pods that are still serving, so it is added only once they are gone, or when a DrainPolicy sets an
     /// `evictionDelay` to let connections drain first.
     fn want_load_balancer_label(&self, wanted: &mut WantedMarks) {
+        // `drained()` returns the NodeDrain's `Drained` condition, whether that is true or false.
         let has_given_up =
             |drain: &NodeDrain| drain.drained().and_then(Condition::known_reason) == Some(Reason::GaveUp);
         let is_evicting = self

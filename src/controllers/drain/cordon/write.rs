@@ -1,12 +1,11 @@
 //! Sends the patch that changes a Node's marks, and records the events that describe the change. A mark is a cordon,
-//! taint, label, annotation or condition that decant puts on a Node for a drain and later removes.
+//! taint, label, annotation or condition that decant puts on a Node for a drain, and lists in the Node's annotation
+//! `decant.dev/added` in order to remove it later.
 //!
-//! `CORDONS` are the two forms of cordon: `spec.unschedulable`, and a `NoSchedule` taint of decant's own. A node is
-//! "held" while its annotation `decant.dev/held-since` says that decant has taken it out of service, whether or not its
-//! cordon is in place. A deleted drain is "released" when decant undoes its changes to the Node and removes its
-//! finalizer. A cordon that is "handed over" stays on the Node, but is no longer recorded as decant's. A patch is
-//! "undone" when the API server accepts it but the resulting Node lacks the change, as when a mutating webhook reverts
-//! it.
+//! `CORDONS` are the two forms of cordon: `spec.unschedulable`, and a `NoSchedule` taint of decant's own. A deleted
+//! drain is "released" when decant undoes its changes to the Node and removes its finalizer. A cordon that is "handed
+//! over" stays on the Node, but is no longer recorded as decant's. A patch is "undone" when the API server accepts it
+//! but the resulting Node lacks the change, as when a mutating webhook reverts it.
 
 use std::sync::Arc;
 
@@ -25,6 +24,7 @@ use crate::cluster::Cluster;
 /// The outcome of an attempt to update a Node's marks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Marked {
+    /// No patch was sent, because none is needed or because the missing marks are waiting for their next try.
     Unchanged,
     Written,
     /// The patch was refused or undone, and the marks that it was to add, other than a cordon, are now delayed. The
@@ -132,8 +132,11 @@ pub async fn mark(cluster: &Cluster, node: &Node, wanted: &WantedMarks, drains: 
     Ok(Marked::Written)
 }
 
+/// Returns the events for a `change` that has been written. `node` is the Node as it was before the patch.
 fn events(node: &Node, wanted: &WantedMarks, change: &MarkChange, drains: &[Arc<NodeDrain>]) -> Vec<Event> {
     let names = text::list(drains.iter().map(|drain| drain.name()), 5);
+    // The cordon was lifted if the drain's status says that the node is cordoned, and yet the patch had to add the
+    // cordon.
     let was_lifted = |drain: &Arc<NodeDrain>| drain.is_cordoned() && change.added.contains(&drain.spec.cordon.into());
     let mut events = Vec::new();
     if node.is_out_of_service() && drains.iter().any(was_lifted) {

@@ -4,8 +4,8 @@
 //! has been undone, for example when someone has lifted the cordon:
 //!
 //! - Store the finalizer, the Node's UID and the time of admission in each drain.
-//! - Put the marks on the Node. A mark is a cordon, taint, label, annotation or condition that decant adds and later
-//!   removes.
+//! - Put the marks on the Node. A mark is a cordon, taint, label, annotation or condition that decant adds, and lists
+//!   in the Node's annotation `decant.dev/added` in order to remove it later.
 //! - Evict the pods.
 //! - Confirm with reads from the API server that the node is empty.
 //! - Report in the status of each drain.
@@ -17,11 +17,9 @@
 //! A surged pod is one that decant has detached from its ReplicaSet, so that its replacement starts before it is
 //! evicted. A drain must not be released while it would leave a pod in that state.
 //!
-//! A drain is "admitted" once decant has allowed it to start. A node is "held" while its annotation
-//! `decant.dev/held-since` says that decant has taken it out of service, whether or not its cordon is in place. A
-//! cordon that is "handed over" stays on the Node, but is no longer recorded as decant's. A drain's requester is
-//! whatever created the NodeDrain. A blocker is an entry in a NodeDrain's status for a pod that keeps the drain from
-//! finishing.
+//! A drain is "admitted" once decant has allowed it to start. A node is out of service while it has the annotation
+//! `decant.dev/held-since`, whether or not decant's cordon is in place. A drain's requester is whatever created the
+//! NodeDrain. A blocker is an entry in a NodeDrain's status for a pod that keeps the drain from finishing.
 
 mod inputs;
 mod outputs;
@@ -92,6 +90,7 @@ impl Decider<'_, '_> {
     fn decide(&mut self) -> ControlFlow<Then, Result<Next>> {
         let Snapshot { node, drains, on_release, .. } = *self.seen;
         let deleted = node.into_iter().flat_map(|node| drains.deleted_from(node));
+        // A deleted drain gets its entry in `on_release` from the reads that have to precede its release.
         let just_deleted: Vec<_> = deleted.filter(|drain| !on_release.contains_key(&drain.id())).cloned().collect();
         if !just_deleted.is_empty() {
             // The evictions that a deleted drain had queued must not be sent while this reconcile waits for the API
@@ -136,6 +135,7 @@ impl Decider<'_, '_> {
         for drain in &just_admitted {
             self.report(drain, &DrainState::Admitted);
         }
+        // The Node is changed only once these status writes are stored, so the reconcile starts over after them.
         if drains.without_uid.is_empty() && just_admitted.is_empty() {
             Continue(())
         } else {
@@ -158,6 +158,7 @@ impl Decider<'_, '_> {
             self.watch_pods_if_needed(node);
         }
         let may_need_pods_soon = drains.has_undecided || drains.is_requester_done || is_releasing;
+        // `take` also sets `is_watching` to false, so that the rest of the decision treats the watch as stopped.
         if !self.needs_pods(node) && !may_need_pods_soon && std::mem::take(&mut self.is_watching) {
             self.steps.push(Step::StopWatchingPods);
         }
@@ -166,6 +167,7 @@ impl Decider<'_, '_> {
         }
         self.watch_pods_if_needed(node);
 
+        // `delay` has the time of the first eviction and the length of the `evictionDelay`, until that time has come.
         let delay = self.seen.policies.first_eviction(node).filter(|(first_at, _)| now < *first_at);
         // While a DrainPolicy's `evictionDelay` runs, only the drains that have already started may evict.
         let mut undelayed = drains.admitted_drains.clone();
@@ -190,6 +192,7 @@ impl Decider<'_, '_> {
         let dead_from = node.dead_from().filter(|from| self.is_watching && *from > now);
         let next =
             [progress_at, dead_from, delay.map(|(until, _)| until), backoff.next(now)].into_iter().flatten().min();
+        // `Next::Done` drops the node's state in memory, including the watch of its pods and the backoff.
         let has_state_to_keep = self.is_watching || is_releasing || !backoff.is_empty();
         Continue(Ok(if has_state_to_keep { next.into() } else { Next::Done }))
     }
@@ -204,7 +207,7 @@ impl Decider<'_, '_> {
         let has_lost_its_drains = node.is_out_of_service() && self.seen.drains.admitted_drains.is_empty();
         if has_lost_its_drains && !self.is_idle() {
             // The marks stay for now. After a restart, they are all that would lead the controller back to this node
-            // and to a pod on it that is still surged.
+            // and to a pod on it that is still surged. Clearing `handed_over` keeps the cordon recorded as decant's.
             wanted.handed_over.clear();
             wanted.keep_all(node);
         }
@@ -272,6 +275,8 @@ impl Decider<'_, '_> {
         // reported as drained.
         match &self.facts.control_plane {
             None if node.is_control_plane() => {
+                // `Maintenance` sorts before `Removal`, so the stricter check for a removal is made only if every
+                // admitted drain is a removal.
                 let purpose = drains.admitted_drains.iter().map(|drain| drain.spec.purpose).min().unwrap_or_default();
                 return self.ask(Need::Read(Read::ControlPlane(purpose)));
             }
@@ -279,6 +284,7 @@ impl Decider<'_, '_> {
                 *next = Some(now + PEER_CHECK);
                 return Continue(Completion::Withheld(wait.clone()));
             }
+            // The control plane can spare the node, or the node is not part of the control plane.
             _ => {}
         }
         if !self.facts.pods_are_fresh {
@@ -299,6 +305,8 @@ impl Decider<'_, '_> {
         let deleted: Vec<_> = drains.deleted_from(node).cloned().collect();
         let keeps_cordon = |drain: &NodeDrain| on_release.get(&drain.id()) == Some(&OnRelease::KeepCordoned);
         let mut wanted = drains.wanted_marks_after_release(node, keeps_cordon);
+        // `withhold` changes `wanted` so that it adds no mark whose retry is not due yet, and the release does not wait
+        // for such a mark.
         backoff.withhold(node, &mut wanted, now);
         if mark_change(node, &wanted, now).is_some() {
             self.steps.push(Step::RestoreNode(wanted, deleted));
@@ -337,6 +345,7 @@ impl Decider<'_, '_> {
         evictions: &Evictions,
     ) {
         let Snapshot { drains, backoff, notes, now, .. } = *self.seen;
+        // `contest` is the message about a taint, label or annotation that something keeps removing or refusing.
         let contest = backoff.about_other_marks(node, now);
         for (drain, wait) in drains.waiting.iter().filter(|_| self.seen.scope == Scope::Everything) {
             let meanwhile = contest.map(|contest| format!("; meanwhile {contest}")).unwrap_or_default();
@@ -350,6 +359,7 @@ impl Decider<'_, '_> {
             Evictions::Failed(error) => (Err(error), &Completion::NotYet),
             Evictions::Known(progress, completion) => (Ok(progress), completion),
         };
+        // `Error::Contested` means that something keeps lifting the cordon.
         let is_contested = matches!(progress, Err(Error::Contested(_)));
         for drain in &drains.admitted_drains {
             let late_pod_rule = LatePodRule::of(drain, node);
@@ -377,6 +387,7 @@ impl Decider<'_, '_> {
                 ..StatusUpdate::new(drain, &DrainState::Started(held), now)
             })));
         }
+        // With no drain that wants pods evicted, any blocker is a surged pod that delays the release.
         if let (Ok(progress), None) = (progress, eviction_settings) {
             for drain in drains.deleted_from(node).filter(|_| !progress.blockers.is_empty()) {
                 self.report(drain, &DrainState::Releasing(progress));
@@ -392,6 +403,7 @@ impl Decider<'_, '_> {
         }
     }
 
+    /// Adds a step that writes the status which follows from `state`.
     fn report(&mut self, drain: &Arc<NodeDrain>, state: &DrainState) {
         self.steps.push(Step::WriteStatus(StatusUpdate::new(drain, state, self.seen.now).into()));
     }
@@ -440,6 +452,8 @@ impl<'s> Decider<'s, '_> {
     }
 }
 
+/// Whether the drain's status needs no change for a missing Node: the drain has finished, or it never had a Node and
+/// its `Drained` condition already says so.
 fn has_reported_no_node(drain: &NodeDrain) -> bool {
     let says_not_found = drain.drained().and_then(Condition::known_reason) == Some(Reason::NodeNotFound);
     drain.is_finished() || (drain.node_uid().is_none() && says_not_found)

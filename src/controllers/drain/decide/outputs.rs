@@ -1,7 +1,8 @@
 //! The result of a decision about one node: the steps to carry out, and then either a request to make before deciding
 //! again or the end of the reconcile.
 //!
-//! A "mark" is a cordon, taint, label, annotation or condition that decant puts on a Node and later removes.
+//! A "mark" is a cordon, taint, label, annotation or condition that decant puts on a Node, and lists in the Node's
+//! annotation `decant.dev/added` in order to remove it later.
 //!
 //! A deleted drain is "released" when decant undoes its changes to the Node and removes its finalizer.
 
@@ -59,7 +60,8 @@ pub enum Read {
     ReadsBeforeRelease(Vec<Arc<NodeDrain>>),
     /// Read the DaemonSets and namespaces of new pods.
     PodContext,
-    /// Observe the node's pods as the watch has them now. This sends no request.
+    /// Observe the node's pods as the watch has them now. This waits for no request, but it starts and stops the
+    /// watches of other pods that the evictions depend on.
     Pods(Option<EvictionSettings>),
     /// Check whether the other control-plane Nodes can spare this one, confirming a yes with the API server.
     ControlPlane(Purpose),

@@ -5,7 +5,8 @@
 //! This file does no I/O. Its state is only in memory, so after a restart every eviction is tried again at once.
 //!
 //! A "budget" in an identifier is a PodDisruptionBudget (PDB), and a PDB "has room" when it allows a disruption. An
-//! "answer" is the API server's response to an eviction.
+//! "answer" is the API server's response to an eviction. A "return" is the arrival on this node of a pod that replaces
+//! an evicted one.
 
 use std::{
     collections::HashMap,
@@ -48,6 +49,7 @@ fn next_turn(pod: &Pod, earliest: Time, refused: usize) -> Time {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RemovalOptions {
     pub removal: RemovalMethod,
+    /// The grace period in seconds. `None` means that each pod's own grace period applies.
     pub grace: Option<i64>,
 }
 
@@ -72,6 +74,7 @@ struct SentEviction {
     at: Time,
     /// The pod's fingerprint, which shows later whether the pod has changed.
     pod: u64,
+    /// The UID and the resourceVersion of each PDB that selected the pod.
     budgets: Vec<(Uid, Version)>,
 }
 
@@ -84,7 +87,9 @@ struct Answered {
 /// What a pod has in common with an earlier pod that it replaces.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum OwnerKey {
+    /// The UID of the pod's controller.
     Owner(Uid),
+    /// The pod's namespace and name.
     Name(String, String),
     /// Only the node, for pods that have new names and no lasting owner. The first such pod does not count as a return,
     /// because it may be a debug shell.
@@ -101,10 +106,12 @@ struct Record {
     generation: u32,
     in_flight: Option<SentEviction>,
     last: Option<Answered>,
+    /// How many of the pod's evictions have been answered, which sets the length of the backoff.
     answers: u32,
     /// How many retries in a row had [`Trigger::Change`].
     changes: u32,
     blocked: Option<Blocked>,
+    /// Whether the pod's departure after an eviction has been noted in `Attempts::evicted`.
     has_left: bool,
 }
 
@@ -236,6 +243,7 @@ impl Attempts {
             return Some((record.first_seen + delay, Trigger::First));
         };
         let backoff = retry_delay(record.answers);
+        // The API server has said how long to wait. Unless this was the pod's first answer, the backoff applies too.
         if let EvictionAnswer::Throttled(Some(asked)) = answer {
             let asked = TimeDelta::from_std(*asked).unwrap_or(backoff).max(TimeDelta::seconds(1));
             return Some((*at + if record.answers > 1 { asked.max(backoff) } else { asked }, Trigger::Timer));
@@ -267,6 +275,7 @@ impl Attempts {
         Some((*at + backoff, Trigger::Timer))
     }
 
+    /// Notes that an eviction of the pod is in flight. The caller sends the request.
     pub fn start(&mut self, context: &PodContext, options: RemovalOptions, trigger: Trigger, now: Time) {
         let budgets =
             context.budgets.iter().map(|budget| (budget.meta.uid.clone(), budget.meta.resource_version)).collect();
@@ -288,6 +297,7 @@ impl Attempts {
         }
     }
 
+    /// Stores the start times that a plan has worked out, for the next plan to use.
     pub fn remember(&mut self, waits: &Waits) {
         self.stalled_since = waits.stalled_since;
         for (pod, blocked) in &waits.blocked {

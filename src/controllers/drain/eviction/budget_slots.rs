@@ -38,6 +38,7 @@ struct WaitList {
 
 #[derive(Default)]
 struct SlotsState {
+    /// The wait lists, by the UID of the PDB.
     wait_lists: HashMap<Uid, WaitList>,
     nodes: HashMap<String, RefusedOnNode>,
     /// The total number of refused pods on all of the `nodes`.
@@ -121,8 +122,11 @@ impl BudgetSlots {
         for (pod, budget) in waiting() {
             let Some(wait_list) = state.wait_lists.get_mut(&budget.meta.uid) else { continue };
             let version = budget.meta.resource_version;
+            // The tuples are compared by version first, so a newer version of the PDB resets the count to zero.
             wait_list.given = wait_list.given.max((version, 0));
             let free = budget.disruptions_allowed().saturating_sub(wait_list.given.1);
+            // The free slots belong to the first pods in the list, leaving out those that this version of the PDB has
+            // refused. A pod on another node collects its slot when that node is reconciled.
             let mut first = wait_list.waiting.iter().filter(|(_, (_, at))| *at != Some(version)).take(free);
             if first.any(|(own, _)| *own == place(pod)) {
                 wait_list.waiting.remove(&place(pod));

@@ -42,6 +42,7 @@ impl BudgetWatches {
         limit: &BudgetWatchLimit,
         on_change: impl Fn() -> F,
     ) {
+        // The watches that are still needed are moved back to `self`, and the others stop when `earlier` is dropped.
         let mut earlier = std::mem::take(self);
         let mut pending_pods = None;
         for context in refused {
@@ -51,6 +52,8 @@ impl BudgetWatches {
             // it is evicted.
             let has_more_to_tell = may_wait_for_a_pod(&budget) || context.is_surged();
             if has_more_to_tell && !self.by_budget.contains_key(&query) {
+                // `Ok(None)` joins a running watch, `Ok(Some(_))` starts a new watch, and `Err` means that the limit
+                // has been reached.
                 let permit =
                     if watches.is_running(&query) { Ok(None) } else { limit.0.clone().try_acquire_owned().map(Some) };
                 if let Ok(permit) = permit {

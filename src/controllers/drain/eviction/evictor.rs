@@ -109,6 +109,7 @@ impl<'a> Evictor<'a> {
         Ok(())
     }
 
+    /// Reads whether Surge would help the pod, stores the answer for the next plan, and enqueues the node.
     pub async fn read_surge_advice(&self, pods: &mut NodePods, context: &PodContext) {
         pods.surge_advice.insert(context.pod.meta.uid.clone(), read_surge_advice(&self.cluster.client, context).await);
         pods.changes.enqueue();
@@ -125,6 +126,7 @@ impl<'a> Evictor<'a> {
         now: Time,
     ) -> ObservedPods {
         let on_node = pods.watch.all();
+        // The more pods the node has, the longer the pause between the reconciles that their changes cause.
         pods.changes.set_size(on_node.len());
         pods.attempts.observe(&on_node, now);
         pods.attempts.refused_in_cluster = self.slots.refused_pods();
@@ -159,6 +161,7 @@ impl<'a> Evictor<'a> {
         let given_a_slot = given_a_slot.into_iter().map(|context| (context, Trigger::BudgetSlot));
         for (context, trigger) in plan.due.iter().copied().chain(given_a_slot) {
             let needs_its_turn = context.is_staggered() && plan.options.removal == RemovalMethod::Evict;
+            // `take` claims the turn, so that the controller's other pods wait. If it fails, it enqueues this node.
             if needs_its_turn && !self.turns.take(&context.pod, now) {
                 continue;
             }
@@ -167,6 +170,8 @@ impl<'a> Evictor<'a> {
         }
     }
 
+    /// Fills in the state of each pod's surge and the advice on Surge, and forgets both for the pods that no longer
+    /// need them.
     fn observe_surges(
         &self,
         pods: &mut NodePods,
@@ -192,6 +197,8 @@ impl<'a> Evictor<'a> {
         }
     }
 
+    /// Works out whether each staggered pod has the turn, and does the same for a ready pod that is being surged and
+    /// has no PDB. It first frees any turn that was taken for a pod whose eviction did not happen.
     fn observe_staggering(
         &self,
         pods: &mut NodePods,
@@ -208,6 +215,7 @@ impl<'a> Evictor<'a> {
                 self.turns.give_back(pod);
             }
         }
+        // The watches that are still needed are moved back, and the others stop when `unused` is dropped.
         let mut unused = std::mem::take(&mut pods.staggered_siblings);
         let Some(eviction_settings) = eviction_settings else { return };
         let awaited: Vec<_> = admitted_drains
@@ -247,6 +255,7 @@ impl<'a> Evictor<'a> {
         }
     }
 
+    /// Updates which pods' replacements could still be bound to the node, and keeps the watches that find them.
     fn observe_replacements(
         &self,
         pods: &mut NodePods,
@@ -255,6 +264,8 @@ impl<'a> Evictor<'a> {
         admitted_drains: &[Arc<NodeDrain>],
         now: Time,
     ) {
+        // A pod with the source `Maintenance` belongs to a Job that was sent to the drained node on purpose, so its
+        // replacement is not waited for.
         let must_leave = |context: &&PodContext| {
             eviction_settings.is_some_and(|eviction_settings| context.must_leave(eviction_settings.late_pod_rule))
                 && context.treatment.source != ActionSource::Maintenance
@@ -290,6 +301,8 @@ impl<'a> Evictor<'a> {
     }
 }
 
+/// Returns what is to become of the node after these drains. A removal takes precedence, and the annotation that lists
+/// the workloads to wait for identifies a NodeRollout's drain.
 fn after(admitted_drains: &[Arc<NodeDrain>]) -> AfterTheDrain {
     if admitted_drains.iter().any(|drain| drain.spec.purpose == Purpose::Removal) {
         AfterTheDrain::Removed

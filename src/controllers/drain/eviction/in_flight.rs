@@ -45,6 +45,7 @@ struct EvictionTask {
     outcome: PodOutcome,
 }
 
+/// The UID of a pod, the API server's answer to its eviction, and when that answer arrived.
 type Answered = (Uid, EvictionAnswer, Time);
 
 pub struct InFlight {
@@ -80,10 +81,13 @@ impl InFlight {
         let (path, limit) = (self.path.clone(), self.limit.clone());
         let (answers, changes) = (self.answers.clone(), self.changes.clone());
         let task = async move {
+            // Retries after a backoff or a change share the cluster's rate limit for retries. A first try does not wait
+            // for that limit, nor does an eviction for which the PodDisruptionBudget now allows a disruption.
             if matches!(trigger, Trigger::Timer | Trigger::Change) {
                 path.retries.until_ready().await;
             }
             let send_unless_withdrawn = async {
+                // Setting the flag keeps a later withdrawal from aborting a request that may already have been sent.
                 if is_withdrawn.swap(true, Ordering::AcqRel) {
                     return None;
                 }
@@ -115,6 +119,7 @@ impl InFlight {
             self.outcomes.extend(accepted.map(|task| (pod.clone(), task.outcome)));
             attempts.complete(&pod, Some((answer, at)));
         }
+        // Finished tasks stay in the `JoinSet` until they are joined, so they are removed here to free their memory.
         while self.tasks.try_join_next().is_some() {}
     }
 

@@ -78,6 +78,7 @@ impl EvictionLimiter {
     /// Starts `request` once the limits allow it, and returns its result. `budget` is the UID of the PDB that the
     /// request would update.
     pub async fn run<T>(&self, node: &NodeLimit, budget: Option<&Uid>, request: impl Future<Output = T>) -> T {
+        // The permit counts against the node's limit until this function returns.
         let _node_permit = node.permits.acquire().await;
         let budget_lock = budget.map(|budget| self.budget_locks.get_or_create(budget, BudgetLock::default));
         let budget_guard = match &budget_lock {
@@ -86,6 +87,8 @@ impl EvictionLimiter {
         };
         let permits = if node.slow.load(Ordering::Relaxed) > 0 { &self.slow_permits } else { &self.permits };
         let permit = permits.acquire().await;
+        // The timeouts below do not cancel the request. They only decide when the PDB's lock and the cluster's permit
+        // are given up, and whether the request counts as slow.
         let mut request = Box::pin(request);
         if let Ok(answer) = timeout(LONGEST_BUDGET_LOCK, &mut request).await {
             node.note_quick_answer();

@@ -94,6 +94,7 @@ impl NodePods {
         }
     }
 
+    /// Records the API server's answers to the evictions that have completed since the last call.
     pub fn collect_answers(&mut self) {
         self.in_flight.complete(&mut self.attempts);
     }

@@ -53,8 +53,11 @@ struct Group {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Presence {
     Running,
+    /// The pod is being replaced, but has not stopped yet.
     Leaving,
+    /// The pod was first seen to be gone or stopped at this time, from which the wait for its replacement runs.
     GoneAt(Time),
+    /// A replacement has been bound to this node or to another, so the wait is over.
     Replaced,
 }
 
@@ -135,6 +138,7 @@ impl Replacements {
         }
     }
 
+    /// Ends all waits. `inherited` is left as `Some`, so that the waits of an earlier leader are not resumed again.
     pub fn clear(&mut self) {
         (self.groups, self.inherited) = (HashMap::new(), Some(Vec::new()));
     }
@@ -180,6 +184,7 @@ impl Group {
         self.note_departures(on_node, siblings, now);
         let mut arrivals = going.to_vec();
         arrivals.retain(|pod| self.pods.iter().all(|(known, _)| known.meta.uid != pod.meta.uid));
+        // A new pod on this node counts as a return if a pod of the group was still waiting for its replacement.
         for _ in &arrivals {
             self.returns += u32::from(self.note_replacement());
         }
@@ -225,6 +230,7 @@ impl Group {
         let first_deletion = self.pods.iter().filter_map(|(pod, _)| pod.terminating_since()).min();
         let is_first_list = self.bound.is_none();
         let bound = self.bound.get_or_insert_default();
+        // `insert` records each bound pod as it is seen, so `new` yields a pod only the first time.
         let new = siblings.iter().filter(|pod| !pod.spec.node_name.is_empty() && bound.insert(pod.meta.uid.clone()));
         let is_replacement =
             |pod: &&Arc<Pod>| !is_first_list || first_deletion.is_some_and(|at| pod.meta.created() > at);

@@ -67,6 +67,7 @@ impl EvictionSender {
                 requests.create_subresource("eviction", name, &PostParams::default(), serde_json::to_vec(&eviction)?)?
             }
         };
+        // The body of the response is not needed, because a success already means that the request was accepted.
         self.client.send(request).await.map(drop)
     }
 }

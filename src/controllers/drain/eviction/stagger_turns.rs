@@ -39,7 +39,8 @@ impl StaggerTurns {
     }
 
     /// Returns whether `pod` may be evicted now or has to wait. `listed` must include all the pods of its controller,
-    /// and is `None` until those are known.
+    /// and is `None` until those are known. This call does not claim the turn, which the caller does with
+    /// [`StaggerTurns::take`] just before it evicts.
     pub fn observe(
         &self,
         pod: &Pod,

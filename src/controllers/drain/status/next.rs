@@ -4,9 +4,8 @@
 //!
 //! A "blocker" is an entry in the status for a pod that keeps the drain from finishing, with the cause and the remedy.
 //!
-//! A drain is "admitted" once decant has allowed it to start. "Held" and "hold" refer to the time from then on, while
-//! decant has the node out of service. A deleted drain is "released" when decant undoes its changes to the Node and
-//! removes its finalizer.
+//! A drain is "admitted" once decant has allowed it to start. A deleted drain is "released" when decant undoes its
+//! changes to the Node and removes its finalizer.
 
 use std::sync::Arc;
 
@@ -74,6 +73,7 @@ pub enum DrainState<'a> {
 
 /// The state of an admitted drain and its node.
 pub struct StartedState<'a> {
+    /// The node is out of service and has this drain's kind of cordon, and nothing keeps lifting that cordon.
     pub cordoned: bool,
     /// How far the evictions have got, or the error that prevents them.
     pub progress: Result<&'a Progress, &'a Error>,
@@ -136,6 +136,7 @@ fn next(drain: &NodeDrain, state: &DrainState, now: Time) -> NodeDrainStatus {
             draft.status.blockers = progress.blockers.iter().take(blocker::MOST_LISTED).cloned().collect();
         }
     }
+    // `observe` sets the `observedGeneration` of the conditions.
     draft.status.conditions.observe(drain.metadata.generation);
     draft.status
 }
@@ -172,6 +173,7 @@ impl Draft<'_> {
         self.set(ConditionType::Drained, true, reason, message);
     }
 
+    /// Sets the phase and the conditions of an admitted drain, whose node decant is cordoning or has cordoned.
     fn hold(&mut self, held: &StartedState) {
         let mode = mode(self.drain, self.now);
         if held.cordoned {
@@ -199,6 +201,7 @@ impl Draft<'_> {
                 );
                 self.unfinished(DrainPhase::GaveUp, Reason::GaveUp, message.trim_end());
             }
+            // An error does not take back `Drained`. A finished drain only keeps counting the pods that arrive later.
             (DrainMode::Finished, Err(_)) => {}
             (DrainMode::Finished, Ok(progress)) => self.count(progress, held),
             (DrainMode::Evicting, Err(error)) => self.fail(&error.to_string(), true),
@@ -212,6 +215,8 @@ impl Draft<'_> {
         }
     }
 
+    /// Reports an error in the `Drained` condition unless the drain has finished, and in the `Cordoned` condition if
+    /// the node is not cordoned.
     fn fail(&mut self, cause: &str, cordoned: bool) {
         let message = format!("{cause}; decant keeps retrying");
         if !cordoned {
@@ -224,6 +229,7 @@ impl Draft<'_> {
         }
     }
 
+    /// Updates the counts of pods, the blockers, and the pods whose replacements could be bound to the node.
     fn count(&mut self, progress: &Progress, held: &StartedState) {
         let remaining = progress.remaining_for(held.late_pod_rule);
         let counted = if self.drain.is_finished() { held.counted } else { held.counted.max(progress.unconfirmed) };
@@ -236,11 +242,13 @@ impl Draft<'_> {
         self.status.pods_that_may_return.clone_from(&progress.may_return);
     }
 
+    /// Reports the progress of the evictions, and finishes the drain once the node is confirmed to be empty.
     fn evict(&mut self, progress: &Progress, held: &StartedState) {
         let (spec, second) = (&self.drain.spec, self.now.trunc_subsecs(0));
         self.status.started_at.get_or_insert(second);
         self.count(progress, held);
         if *held.completion == Completion::Confirmed {
+            // The second value counts the terminating pods that are no longer waited for on an unreachable node.
             return match (self.status.forced_at, progress.unconfirmed) {
                 (Some(_), 0) => self.finish(Reason::Forced, "pods were deleted after a timeout"),
                 (None, 0) => self.finish(Reason::Drained, "every pod that had to be evicted is gone"),
@@ -253,6 +261,7 @@ impl Draft<'_> {
                 }
             };
         }
+        // Storing `forcedAt` is what allows a later reconcile to delete the pods.
         if held.wants_force && !progress.remaining.is_empty() {
             self.status.forced_at.get_or_insert(second);
         }
@@ -281,6 +290,8 @@ impl Draft<'_> {
 /// Whether `new` differs from `old` only in the progress of the evictions. The write of such a change may be delayed
 /// for a moment, to combine it with later changes.
 pub fn is_only_progress(old: &NodeDrainStatus, new: &NodeDrainStatus) -> bool {
+    // The headline is the status without the details of progress. `Blocked` counts as `Draining`, so that a change
+    // between the two may be delayed too.
     let headline = |status: &NodeDrainStatus| {
         let mut headline =
             NodeDrainStatus { pods: None, blockers: Vec::new(), pods_that_may_return: Vec::new(), ..status.clone() };

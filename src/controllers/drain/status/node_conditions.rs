@@ -2,10 +2,9 @@
 //! `MaintenancePlanned`, and a Node that decant has cordoned gets `DrainInProgress` and `Drained`. The conditions have
 //! a work queue of their own, so that no eviction waits for these writes.
 //!
-//! A node is "held" while its annotation `decant.dev/held-since` says that decant has taken it out of service, whether
-//! or not its cordon is in place. A mark is something that decant has recorded as its own on the Node, and only
-//! conditions that are recorded in that way are written. A deleted drain is "released" when decant undoes its changes
-//! to the Node and removes its finalizer.
+//! Other controllers may write the same conditions, so they are written only if the Node's annotation
+//! `decant.dev/added` lists them among decant's own marks. The drain controller adds them to that list when it queues
+//! or cordons the node.
 
 use std::sync::Arc;
 
@@ -42,7 +41,8 @@ impl Reconciler for NodeConditions<'_> {
 }
 
 /// Returns the conditions that have to be patched. `None` if the Node's conditions are already correct, or if all its
-/// drains are deleted, in which case their release removes the conditions.
+/// drains are deleted, in which case the drain controller removes the conditions before it removes the drains'
+/// finalizers.
 fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Value>> {
     let drains: Vec<_> = drains.iter().filter(|drain| !drain.is_deleting() && drain.is_for(node)).collect();
     let (own, mut wanted) = (node.own_marks(), Vec::new());
@@ -54,6 +54,8 @@ fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Valu
         wanted.push((ConditionType::DrainInProgress, phase == DrainPhase::Draining, reason));
         wanted.push((ConditionType::Drained, phase == DrainPhase::Drained, reason));
     }
+    // Each entry has a condition's type, whether the condition is true, and its reason. A condition is patched only if
+    // its status or its reason differs from the Node's.
     let changed = wanted.into_iter().filter_map(|(r#type, holds, reason)| {
         let status = ConditionStatus::from(holds);
         let same_status = node.condition(r#type.into()).filter(|old| old.is(status));
@@ -76,14 +78,18 @@ fn changes(node: &Node, drains: &[Arc<NodeDrain>], now: Time) -> Option<Vec<Valu
     Some(changed.collect::<Vec<_>>()).filter(|changed| !changed.is_empty())
 }
 
-/// The phase and the reason that the Node's conditions should show. If the node has several drains, one that is still
-/// evicting takes precedence over one that gave up, then one that finished, and then one that only cordons.
+/// The phase and the reason that the Node's conditions should show. If the node has several drains, a finished drain
+/// whose cordon was lifted or whose node has new pods takes precedence. Next comes a drain that is still evicting, then
+/// one that gave up, then one that finished, and then one that only cordons. Queued drains do not count.
 fn phase_and_reason(node: &Node, drains: &[&Arc<NodeDrain>]) -> Option<(DrainPhase, Reason)> {
     // A NodeDrain's `Drained` condition never turns false again, but the Node's condition describes the present. It
     // turns false when the cordon is lifted or more pods arrive.
     let states = drains.iter().filter_map(|drain| {
+        // `drained()` returns the NodeDrain's `Drained` condition, whether that is true or false.
         let state = (drain.status.as_ref()?.phase?, drain.drained()?.known_reason()?);
         let is_uncordoned = drain.is_finished() && !node.has_cordon(drain.spec.cordon);
+        // A setback is why the node of a finished drain may no longer be empty: `CordonLifted` or `LatePods`.
+        // `drain.setback()` judges by the NodeDrain's status, which may lag, so the Node's cordon is checked too.
         let setback = is_uncordoned.then_some(Reason::CordonLifted).or(drain.setback());
         Some(setback.map_or(state, |reason| (DrainPhase::Draining, reason)))
     });

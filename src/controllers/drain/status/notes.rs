@@ -26,6 +26,7 @@ pub struct DrainNotes {
 }
 
 impl StatusNotes {
+    /// Forgets the drains that no longer exist, and the outcomes of the pods that no remaining drain has waited for.
     pub fn retain(&mut self, drain_exists: impl Fn(&Uid) -> bool) {
         self.drains.retain(|drain, _| drain_exists(drain));
         self.outcomes.retain(|pod, _| self.drains.values().any(|notes| notes.pods.contains(pod)));

@@ -2,8 +2,8 @@
 //! its gates, and whether the policy is valid. A policy that cannot be decoded gets only the condition that says why it
 //! is invalid.
 //!
-//! A gate is a health check that a DrainPolicy requires before a drain starts. `Node::is_out_of_service` is true for a node that
-//! decant has taken out of service. A domain is a value of the policy's `topologyKey`, such as a zone.
+//! A gate is a health check that a DrainPolicy requires before a drain starts. A domain is a value of the policy's
+//! `topologyKey`, such as a zone.
 
 use chrono::TimeDelta;
 use decant_api::{ConditionType, DrainPolicy, DrainPolicyStatus, Reason, Time};
@@ -43,6 +43,7 @@ impl Reconciler for PolicyCounts<'_> {
     async fn reconcile(&self, key: &Self::Key, counted_at: &mut Time) -> Result<Next> {
         let name = key.name();
         let (policies, now) = (&self.cluster.policies, clock::now());
+        // The range also makes the count due if the clock has been set back.
         if (*counted_at..*counted_at + INTERVAL).contains(&now) {
             return Ok(Next::At(*counted_at + INTERVAL));
         }

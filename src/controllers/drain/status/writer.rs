@@ -62,11 +62,15 @@ impl<'a> StatusWriter<'a> {
         if let Some(node) = node.filter(|_| !notes.has_warned_of_slowness && slow_at.is_some_and(|at| now >= at)) {
             notes.has_warned_of_slowness = true;
             let message = format!("NodeDrain {} has taken over 10 minutes: {}", drain.name(), what_is_left(new));
+            // `once_per` derives the Event's name from the drain's UID, so the API server rejects the repeat that a new
+            // leader sends.
             let event = Event::warning(EventReason::DrainThresholdExceeded, message).once_per(drain.identity().uid);
             self.cluster.events.on(node, &event);
         }
 
         let mut write_at = None;
+        // An error's text may differ at each retry, and every status write enqueues the node, so rewriting the error
+        // each time would defeat the backoff. A cordon that keeps being lifted has a backoff of its own.
         let repeats_a_failure = is_the_same_failure(&old, new) && !update.is_contested;
         if *new == old || (repeats_a_failure && now < notes.written_at + ERROR_REWRITE_INTERVAL) {
             notes.unwritten_since = None;
@@ -112,6 +116,7 @@ impl<'a> StatusWriter<'a> {
             let pods = text::count(new.pods.unwrap_or_default().total.try_into().unwrap_or_default(), "pod");
             record(Event::normal(EventReason::Drain, format!("evicting {pods} for NodeDrain {name}")));
         }
+        // The rest of this method runs only when the reason of the `Drained` condition has changed.
         let was = old.conditions.reason(ConditionType::Drained);
         let Some(drained) = drained else { return };
         let Some(reason) = drained.known_reason().filter(|reason| Some(*reason) != was) else { return };

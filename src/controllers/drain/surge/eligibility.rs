@@ -55,6 +55,7 @@ async fn eligibility_given(
     services: impl Future<Output = Result<Vec<Arc<Service>>>>,
 ) -> Result<Eligibility> {
     let namespace = &pod.meta.namespace;
+    // An object that has the wanted name but another UID counts as missing.
     let read = async |kind: Query, wanted: &NameAndUid| {
         let found = client.get::<Workload>(&kind.within(namespace), &wanted.name).await?;
         Ok::<_, Error>(found.filter(|found| found.meta.uid == wanted.uid))

@@ -89,6 +89,7 @@ impl SurgeRecords {
         };
         match record.surge_state(pod, inherited(BlockerReason::Surging), now) {
             Ok(surge_state) => {
+                // The period of failures ends only once a step has succeeded, and not when a retry is merely due.
                 record.failing_since.take_if(|_| record.failed.is_none());
                 surge_state
             }
@@ -146,6 +147,7 @@ impl SurgeRecord {
             Some(Found::Ineligible(why, until)) if now < *until && SurgeOrigin::of(pod).is_none() => {
                 SurgeState::Ineligible(why.clone())
             }
+            // The pod's eligibility has not been read, or the finding has expired, or the pod has been surged since.
             _ => SurgeState::Unchecked,
         })
     }
@@ -160,6 +162,7 @@ impl SurgeWatches {
         if !(deployment.is_loaded() && replica_set.is_loaded() && pods.is_loaded()) {
             return Ok(SurgeState::Loading);
         }
+        // An object that is being deleted, or that has the same name but another UID, counts as gone.
         let living = |watch: &Watch<Workload>, wanted: &NameAndUid| {
             watch.get(&wanted.name).filter(|found| found.meta.uid == wanted.uid && !found.meta.is_deleting())
         };

@@ -58,6 +58,8 @@ impl Surger {
                     None => return,
                 }
             }
+            // This is the task `CheckEligibility`. A patch also gets here if the watches that it needs have not been
+            // started.
             _ => read_eligibility(&self.client, pod, budgets)
                 .await
                 .map(|eligibility| record.found = Some(self.follow(eligibility, node, pod))),
@@ -107,7 +109,8 @@ impl Surger {
     async fn patch(&self, watches: &SurgeWatches, node: &str, pod: &Pod, task: SurgeTask) -> Option<Result<()>> {
         let SurgeWatches { origin, pods, .. } = watches;
         let deployment = &origin.deployment.uid;
-        // An earlier task of this reconcile may have changed what is due.
+        // An earlier task of this reconcile may have changed what is due, so the rules are asked again, with a state of
+        // the eviction that allows this task.
         let eviction =
             if task == SurgeTask::Detach { surge::EvictionState::Refused } else { surge::EvictionState::Off };
         let surge_state = watches.surge_state(clock::now()).unwrap_or(SurgeState::Loading);

@@ -40,15 +40,19 @@ pub struct EvictionPlan<'a> {
     /// The pods whose last eviction a PodDisruptionBudget (PDB) refused.
     pub refused: Vec<RefusedPod<'a>>,
     pub surge_tasks: Vec<(&'a PodContext, SurgeTask)>,
-    /// The drain's priority among the drains that wait for the same PDB. The lowest value is served first.
+    /// The drain's priority among the drains that wait for the same PDB, from [`EvictionSettings::seniority`]. The
+    /// lowest value is served first.
     pub seniority: (Time, String),
     /// Filled in by [`EvictionPlan::conclude`].
     pub waits: Waits,
     remaining: Vec<&'a PodContext>,
     unconfirmed: usize,
+    /// The pods that are to be reported as blockers, each with what it waits for.
     causes: Vec<(&'a PodContext, Cause)>,
     /// Pods that only wait for an earlier wave, and so are not reported as blockers.
     later: Vec<&'a PodContext>,
+    /// Whether the earlier waves have been blocked for [`LONGEST_STALL`], so that pods stop waiting for the default
+    /// order.
     is_default_order_given_up: bool,
     /// The times at which the plan may change without any object changing.
     deadlines: Vec<Time>,
@@ -66,7 +70,7 @@ pub struct Progress {
     pub unconfirmed: usize,
     /// How many of the remaining pods only wait for an earlier wave in the default order, and so are not blockers.
     pub later: usize,
-    /// All the blockers, sorted. The status lists only the first of them.
+    /// All the blockers, sorted. The status lists at most [`blocker::MOST_LISTED`] of them.
     pub blockers: Vec<Blocker>,
     /// The next time at which the progress may change without any object changing.
     pub next: Option<Time>,
@@ -125,6 +129,8 @@ pub fn plan<'a>(
         eviction_settings.is_some_and(|eviction_settings| context.must_leave(eviction_settings.late_pod_rule))
     };
     let is_still_surged = |context: &PodContext| context.is_surged() && !context.pod.meta.is_deleting();
+    // A surged pod that no longer has to leave must not stay detached. Whether its surge can be undone depends on
+    // whether an eviction may still take effect.
     for context in contexts.iter().filter(|context| is_still_surged(context) && !is_wanted(context)) {
         let eviction = match attempts.answer(&context.pod) {
             _ if attempts.is_in_flight(&context.pod) => EvictionState::InFlight,
@@ -170,11 +176,13 @@ pub fn plan<'a>(
 impl<'a> EvictionPlan<'a> {
     /// Surges or evicts the pod if its wave may be evicted now, and otherwise notes what the pod waits for.
     fn in_its_turn(&mut self, context: &'a PodContext, waves: &Waves, attempts: &Attempts, now: Time) {
+        // A pod whose surge has begun no longer waits for its wave.
         match if context.is_surged() { WaveTurn::Now } else { waves.turn(context) } {
             WaveTurn::ByRuleAfter(order) => self.causes.push((context, blocker::held_back(context, order))),
             WaveTurn::AfterItsOwner => self.causes.push((context, blocker::waits_for_its_owner(&context.pod))),
             WaveTurn::ByDefaultLater if !self.is_default_order_given_up => self.later.push(context),
             WaveTurn::Last => self.later.push(context),
+            // In this arm and the next, the pod's wave has come, or the default order has been given up.
             _ if context.is_surged() || context.treatment.action == PodAction::Surge => {
                 let eviction = if attempts.is_refused_by_budget(&context.pod) {
                     EvictionState::Refused
@@ -220,6 +228,7 @@ impl<'a> EvictionPlan<'a> {
         let slow_at = attempts.in_flight_since(pod).or(is_due.then_some(now)).map(|sent| sent + blocker::SLOW_AFTER);
         let refusal = attempts.answer(pod).and_then(|answer| blocker::refused(context, answer));
         let returning = || blocker::keeps_returning(pod).offering([remedy::leave_on_the_node(pod)]);
+        // A refusal is reported in preference to the pod's return to the node, and that in preference to a slow answer.
         let cause = refusal
             .map(|refusal| blocker::despite_surge(refusal, not_surged, &context.surge))
             .or_else(|| attempts.has_returned(pod).then(returning))
@@ -228,6 +237,7 @@ impl<'a> EvictionPlan<'a> {
         self.causes.extend(cause.map(|cause| (context, cause)));
     }
 
+    /// Adds the next step of the pod's surge to the plan, which is a task, a wait or the pod's eviction.
     fn surge(&mut self, context: &'a PodContext, eviction: EvictionState, attempts: &Attempts, now: Time) {
         match surge::step(&context.pod, &context.surge, eviction, now) {
             SurgeStep::Evict(why) => self.remove_in_turn(context, Some(&why), attempts, now),

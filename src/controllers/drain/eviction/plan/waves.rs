@@ -1,9 +1,9 @@
 //! Decides which wave of a node's pods may be evicted now. Each pod has an order number, the pods with the same number
 //! form a wave, and the lowest number is evicted first. This file does no I/O.
 //!
-//! An order that a user's rule sets is always kept. The default order, which evicts critical pods late, is only a
-//! preference, because keeping it could deadlock. For example, a storage operator may relax the PodDisruptionBudget of
-//! an ordinary pod only after the operator's critical pod has left the node.
+//! An order that a user's rule sets is kept however long the earlier waves take. The default order, which evicts
+//! critical pods late, is only a preference, because keeping it could deadlock. For example, a storage operator may
+//! relax the PodDisruptionBudget of an ordinary pod only after the operator's critical pod has left the node.
 
 use std::collections::{HashMap, HashSet};
 
@@ -53,6 +53,7 @@ impl Waves {
 
     pub fn turn(&self, context: &PodContext) -> WaveTurn {
         let is_earlier = |order: &i64| *order < context.treatment.order;
+        // A wait counts as set by a rule if a rule ordered either this pod or the earlier pod.
         let by_rule = if context.treatment.is_ordered_by_rule { self.first } else { self.first_by_rule };
         match by_rule.filter(is_earlier) {
             _ if self.owned.contains(&context.pod.meta.uid) => WaveTurn::AfterItsOwner,
@@ -69,6 +70,7 @@ fn owned_by_another(pods: &[&PodContext]) -> HashSet<Uid> {
     let owners = pods.iter().filter_map(|context| Some((&context.pod.meta.uid, &context.pod.owning_pod()?.uid)));
     let mut owners: HashMap<_, _> = owners.collect();
     owners.retain(|_, owner| pods.iter().any(|other| other.pod.meta.uid == **owner));
+    // `take` ends the walk when the owners form a cycle.
     let ancestors = |pod: &Uid| std::iter::successors(owners.get(pod), |owner| owners.get(**owner)).take(owners.len());
     owners.keys().filter(|pod| ancestors(pod).all(|ancestor| ancestor != *pod)).map(|pod| (*pod).clone()).collect()
 }
