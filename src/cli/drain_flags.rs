@@ -25,7 +25,7 @@ pub struct DrainFlags {
     #[arg(long, value_parser = choice::<DefaultAction>(), ignore_case = true, value_name = "ACTION")]
     default_action: Option<DefaultAction>,
     /// The grace period in seconds that each pod gets to stop [default: its own]
-    #[arg(long, alias = "grace-period-seconds", value_parser = flags::grace, value_name = "SECONDS", allow_negative_numbers = true)]
+    #[arg(long, value_parser = flags::grace, value_name = "SECONDS", allow_negative_numbers = true)]
     grace_period: Option<Grace>,
     /// How long evicting a node's pods may take before --on-timeout applies [default: 1h]
     #[arg(long, alias = "drain-timeout", value_parser = flags::duration, value_name = "DURATION")]

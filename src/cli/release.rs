@@ -138,13 +138,13 @@ pub async fn describe_node(
     // A NodeDrain with another Node UID was for an earlier Node of the same name, and does not affect this Node.
     others.retain(|drain| !drain.is_deleting() && drain.node_uid().is_none_or(|uid| *uid == node.meta.uid));
     if !others.is_empty() {
-        let admitted_drains = others.iter().map(|drain| {
+        let requests = others.iter().map(|drain| {
             let cancel = remedy::cancel(drain).filter(|_| !is_final || !MachineDeletion.owns(drain));
             requesters::describe(drain)
                 + &cancel.map(|command| format!(" (to cancel that request: {command})")).unwrap_or_default()
         });
         return Ok(NodeAfterRelease {
-            description: format!("still kept out of service by {}", text::list(admitted_drains, 5)),
+            description: format!("still kept out of service by {}", text::list(requests, 5)),
             is_out_of_service: true,
         });
     }

@@ -9,7 +9,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use decant_api::{AtDeletion, DeletionStage, Hook, Machine, names};
+use decant_api::{AtDeletion, Hook, Machine, names};
 use decant_core::{Custom, text};
 use decant_rules::model::kinds;
 use decant_runtime::Store;
@@ -63,11 +63,7 @@ impl Undo {
                 UndoSubject::CutOff(copy) => copies.push(*copy),
             }
         }
-        // The nodes whose Machines have reached the drain are noted now for the final report, because the controller
-        // may delete their NodeDrains before this command has listed them.
-        let is_draining = |machine: &&Arc<Machine>| machine.stage() >= Some(DeletionStage::Draining);
-        let held =
-            deleted.iter().filter(is_draining).filter_map(|machine| Some(machine.node_ref()?.name.clone())).collect();
+        let draining = forget::nodes_being_drained(&deleted);
         let pauses = join_all(deleted.iter().map(|machine| undo_pause::pause(store, machine))).await;
         let cancellations =
             deleted.iter().zip(pauses).map(|(machine, pause)| cancel(connection, store, machine, pause));
@@ -78,7 +74,7 @@ impl Undo {
             }
         }
         if !copies.is_empty()
-            && let Err(failure) = restore(connection, store, &copies, held, &mut failures).await
+            && let Err(failure) = restore(connection, store, &copies, draining, &mut failures).await
         {
             failures.push(failure);
         }
@@ -173,13 +169,13 @@ async fn save_copy(connection: &Connection, store: &Store<Machine>, machine: &Ma
 }
 
 /// Lets the deletions of the Machines finish, and creates each Machine again from its copy. A failure that concerns
-/// only one Machine is added to `failures`, so that the other Machines are still restored. `held` names the nodes whose
+/// only one Machine is added to `failures`, so that the other Machines are still restored. `draining` names the nodes whose
 /// Machines had reached the drain, which are reported even if the controller has already deleted their NodeDrains.
 async fn restore(
     connection: &Connection,
     store: &Store<Machine>,
     copies: &[UndoCopy],
-    mut held: BTreeSet<String>,
+    mut draining: BTreeSet<String>,
     failures: &mut Vec<Failure>,
 ) -> Outcome {
     let unfinished = |failure: Failure| {
@@ -208,8 +204,8 @@ async fn restore(
         };
         failures.extend(made.err());
     }
-    held.retain(|name| copies.iter().any(|copy| copy.node.as_ref().is_some_and(|node| node.name == *name)));
-    forget::report_releases(connection, store, drains, &(&nodes | &held)).await
+    draining.retain(|name| copies.iter().any(|copy| copy.node.as_ref().is_some_and(|node| node.name == *name)));
+    forget::report_releases(connection, store, drains, &(&nodes | &draining)).await
 }
 
 /// Returns the manifest to restore. It has every hook that the Machine had at its deletion or has gained since, and the

@@ -99,11 +99,15 @@ impl Cluster {
         Ok(())
     }
 
-    /// Lists the control-plane Nodes from the API server. A Node is returned once for each role label that it has.
+    /// Lists the control-plane Nodes from the API server.
     pub async fn read_control_plane(&self) -> Result<Vec<Arc<Node>>> {
         let labels = ControlPlaneRole::VARIANTS.iter().flat_map(|role| role.labels());
         let by_label = labels.map(|label| self.client.list(kinds::nodes().with_labels(*label)));
-        Ok(futures::future::try_join_all(by_label).await?.concat())
+        let mut members: Vec<Arc<Node>> = futures::future::try_join_all(by_label).await?.concat();
+        // A Node with several role labels is in several of the lists, and must be counted only once.
+        members.sort_by(|one, other| one.name().cmp(other.name()));
+        members.dedup_by(|one, other| one.name() == other.name());
+        Ok(members)
     }
 
     /// Whether the store has the very DaemonSet that controls `pod`, and not just one with the same name.

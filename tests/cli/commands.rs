@@ -232,6 +232,7 @@ fn plan_needs_no_crds_and_foresees_what_the_engine_then_does() {
     let (foreseen, surged) = (plan(&[]), plan(&["--surge"]));
     s.delete(&spare);
     assert_eq!([foreseen.each("/blockers").len(), surged.each("/blockers").len()], [2, 1]);
+    let foreseen = plan(&[]);
     assert!(surged.each("/pods").iter().any(|pod| pod["action"] == "Surge"));
     assert_eq!(writes_by_operator(&s), 0);
     s.decant(&["drain", node.name()]).fails(1, "decant crds | kubectl apply -f -");

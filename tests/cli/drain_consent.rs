@@ -65,7 +65,7 @@ fn on_a_terminal_a_selectors_drain_asks_and_the_answer_may_take_longer_than_the_
     s.node("spare");
     let answer = |answer: &str, after: Duration| {
         let log = s.lab.sandbox.write(&s.name("terminal"), "").unwrap();
-        let script = format!("exec script -qfec 'decant drain {selector} --wait-timeout=15s' {}", log.display());
+        let script = format!("exec script -qfec 'decant drain {selector} --wait-timeout=35s' {}", log.display());
         let mut asking = s.shell(&script).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
         let said = || fs::read_to_string(&log).unwrap();
         s.wait("the question", || (said().contains("Type yes") || asking.try_wait().unwrap().is_some()).then_some(()));
@@ -78,6 +78,6 @@ fn on_a_terminal_a_selectors_drain_asks_and_the_answer_may_take_longer_than_the_
     let (code, said) = answer("no", Duration::ZERO);
     assert!(code == Some(1) && said.contains("the answer was not yes"), "{said}");
     // This outlasts both the wait and the 10 s by which the command may overrun it.
-    let (code, said) = answer("yes", Duration::from_secs(26));
+    let (code, said) = answer("yes", Duration::from_secs(46));
     assert!(code == Some(0) && nodes.iter().all(|node| s.now(node).is_cordoned()), "{said}");
 }

@@ -167,9 +167,8 @@ fn surge_is_not_advised_on_a_cluster_of_one_node() {
 fn an_urgent_drain_is_first_in_the_queue() {
     let s = Scene::shared();
     s.policy(json!({"paused": true}));
-    let drain = |short, fields| s.create(objects::drain(&s.name(short), s.node(short).name()).with(spec(fields)));
-    let drains = [drain("a", none()), drain("b", json!({"urgent": true}))];
-    drains.iter().for_each(|drain| drop(s.until(drain, |drain| drain["status"]["phase"] == "Queued")));
+    let drains = [s.drain(&s.node("a"), none()), s.drain(&s.node("b"), json!({"urgent": true}))];
+    drains.iter().for_each(|drain| drop(s.queued(drain, "paused")));
     let report: Value = serde_json::from_str(&s.decant(&["status", "-o", "json"]).ok()).unwrap();
     let [older, urgent] = drains.map(|drain| {
         let view = report.each("/drains").iter().find(|view| view["name"] == drain.name());

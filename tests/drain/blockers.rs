@@ -11,7 +11,11 @@ fn expect(s: &Scene, drain: &Value, reason: &str, needs_action: bool, words: &[&
     for words in words {
         assert_contains(blocker.text("/message"), words);
     }
-    s.until(drain, |drain| drain.message("Drained").contains(blocker.text("/message")));
+    // The message may quote the scheduler's count of all Nodes, which other scenes change.
+    s.until(drain, |drain| {
+        let mut blockers = drain.each("/status/blockers").iter();
+        blockers.any(|own| own["reason"] == reason && drain.message("Drained").contains(own.text("/message")))
+    });
 }
 
 #[test]

@@ -23,15 +23,16 @@ fn a_cordon_that_is_lifted_again_and_again_is_retried_slowly_and_the_other_write
         let (_, budget) = s.guarded_pod("db", &node);
         let drain = s.drain(&node, json!({"cordon": kind}));
         // Removing a field leaves no trace in managedFields, unless its writer owns another.
-        let undone = undo_until_named(
-            &s,
-            &node,
-            &drain,
-            Value::is_cordoned,
-            &spec(undo).with(annotated("example.com/kept", "")),
-        );
+        let undo = spec(undo).with(annotated("example.com/kept", ""));
+        let undone = undo_until_named(&s, &node, &drain, Value::is_cordoned, &undo);
         assert!(undone <= 6, "{kind}: {undone}");
-        assert_contains(&s.status(&node), "node-keeper");
+        // The remark is dropped once the cordon has lasted a few seconds, so the other writer keeps at it.
+        s.wait("the status to name the writer", || {
+            if s.now(&node).is_cordoned() {
+                s.lab.api.patch(&format!("{}?fieldManager=node-keeper", node.path()), &undo).unwrap();
+            }
+            s.status(&node).contains("node-keeper").then_some(())
+        });
         s.delete(&budget);
         s.reports(&drain, "Drained");
     }

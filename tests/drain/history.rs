@@ -40,7 +40,11 @@ fn one_record_has_the_whole_drain_through_a_restart_and_outlasts_the_node() {
     let [record] = &history(&s, &[node.name(), "--since=1h"])[..] else { panic!("not one record") };
     assert_eq!(outcomes(record), ["db Forced", "shop Surged", "web Evicted"]);
     assert_eq!(*record, s.lab.api.list(RECORDS).unwrap()[0]["spec"]);
-    let steady = |text: String| regex_lite::Regex::new(r"\b\d+s\b *").unwrap().replace_all(&text, "Ns ").into_owned();
+    // A surge is listed as a blocker only if it took over 10 s, which depends on the machine's load.
+    let steady = |text: String| {
+        let text: String = text.split_inclusive('\n').filter(|line| !line.contains("(Surging)")).collect();
+        regex_lite::Regex::new(r"\b\d+s\b *").unwrap().replace_all(&text, "Ns ").into_owned()
+    };
     snapshot!("history", steady([s.decant(&["history"]).ok(), s.decant(&["history", node.name()]).ok()].join("--\n")));
     s.wait("it to be too old", || history(&s, &["--since=1s"]).is_empty().then_some(()));
 }
@@ -80,6 +84,9 @@ fn records_are_pruned_and_never_watched_and_a_write_that_hangs_or_fails_holds_no
         drain_and_release(short);
     }
     proxy.heal();
+    // The write that hung would otherwise be retried at some point, and would then be among the newest records.
+    s.kill_controller();
+    s.start_controller(&[]);
     drain_and_release("b");
     drain_and_release("c");
     s.wait("the records", || nodes().ends_with("abc").then_some(()));

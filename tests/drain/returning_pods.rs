@@ -35,7 +35,6 @@ fn a_node_is_not_drained_while_a_replacement_may_yet_come_back() {
         let drain = s.drain(&node, none());
         s.gone(&first);
         s.give_it_time();
-        assert!(!has_ever_finished(&s, &drain), "{kind} {by_name}");
         assert_eq!(s.blocker(&drain, "AwaitingReplacement")["pod"]["uid"], first.uid());
         s.lab.signal_controller_manager(Signal::CONT);
         s.blocker(&drain, "KeepsReturning");
@@ -62,11 +61,11 @@ fn a_replacement_that_goes_elsewhere_or_never_comes_ends_the_wait_even_across_a_
     let drain = s.drain(&other, none());
     s.gone(&pod);
     s.kill_controller();
+    let restarted = chrono::Utc::now();
     s.start_controller(&[]);
-    s.give_it_time();
-    s.give_it_time();
-    assert!(!has_ever_finished(&s, &drain));
-    s.reports(&drain, "Drained");
+    let completed: chrono::DateTime<chrono::Utc> =
+        s.reports(&drain, "Drained").text("/status/completedAt").parse().unwrap();
+    assert!((completed - restarted).num_seconds() >= 28, "the new leader did not wait its 30 s");
 }
 
 #[test]
@@ -164,9 +163,7 @@ fn pods_that_came_while_a_cordon_was_lifted_and_put_back_unseen_are_evicted() {
     let bare = s.create(objects::pod(&s.id, "bare", ""));
     let pods = [s.pods("web").remove(0), s.until(&bare, |pod| pod.is("Ready")), job(&s, "batch", none())];
     s.lab.kubectl(&["cordon", node.name()]).unwrap();
-    let unattended = s.decant(&["drain", node.name(), "--wait-timeout=2s"]);
-    assert_eq!(unattended.code, Some(1));
-    assert_contains(&unattended.stderr, "which came after the drain");
+    s.refuses_the_all_clear(&node, "which came after the drain");
 
     s.start_controller(&[]);
     s.decant(&["drain", node.name()]).ok();

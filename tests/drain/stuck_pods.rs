@@ -57,8 +57,10 @@ fn an_eviction_outlasts_two_hung_webhooks_that_may_be_ignored() {
         (sent.elapsed().as_secs() >= 19).then_some(())
     });
     let drain = s.drain(&node, none());
-    assert_contains(s.blocker(&drain, "Error").text("/message"), "as when an admission webhook hangs");
     s.reports(&drain, "Drained");
+    let names_the_webhook =
+        |blocker: &Value| blocker["reason"] == "Error" && blocker.text("/message").contains("admission webhook hangs");
+    s.first(&drain, |drain| drain.each("/status/blockers").iter().any(names_the_webhook));
 }
 
 #[test]

@@ -288,12 +288,12 @@ fn a_replacement_gets_its_whole_time_when_the_right_to_surge_is_granted_late() {
         "Deployment",
         "web",
         1,
-        spec(json!({"progressDeadlineSeconds": 15})).with(template(annotated(START_MS, "1500"))),
+        spec(json!({"progressDeadlineSeconds": 30})).with(template(annotated(START_MS, "1500"))),
     );
     s.node("b");
     let (since, drain) = (s.lab.api.revision().unwrap(), s.drain(&node, json!({"defaultAction": "Surge"})));
     let forbidden: chrono::DateTime<chrono::Utc> = s.blocker(&drain, "Forbidden").text("/since").parse().unwrap();
-    s.wait("the progress deadline", || ((chrono::Utc::now() - forbidden).num_seconds() > 16).then_some(()));
+    s.wait("the progress deadline", || ((chrono::Utc::now() - forbidden).num_seconds() > 31).then_some(()));
     s.paste(&s.status(&node), "let decant patch pods");
     s.reports(&drain, "Drained");
     assert_eq!(s.fewest_ready("web", since), 1);

@@ -32,7 +32,7 @@ fn one_dead_host_is_excused_from_limits_and_gates_when_its_five_minutes_are_up()
     s.pod("job", &dying, none());
     s.policy(json!({"maxUnavailable": 1, "gates": [{"name": "idle", "pods": {"selector": {"matchLabels": {"app": "job"}}}}]}));
     let drain = s.queued(&s.drain(&dying, none()), "maxUnavailable");
-    s.set_ready_since(&dying, "Unknown", 280);
+    s.set_ready_since(&dying, "Unknown", 260);
     s.queued(&drain, "is exempt once that has lasted 5 minutes");
     s.reports(&drain, "Unreachable");
 }
@@ -68,6 +68,7 @@ fn a_blip_does_not_let_staggered_pods_go_together() {
     let (pods, spare) = (s.pods("web"), s.node_with("b", annotated(objects::CRASHES_PODS, "")));
     let drain = s.drain(&node, json!({"defaultAction": "Stagger"}));
     s.blocker(&drain, "Staggered");
+    s.wait("the first eviction", || pods.iter().any(|pod| !s.is_untouched(pod)).then_some(()));
     s.set_ready(&node, "Unknown");
     let left: Vec<_> = pods.iter().filter(|pod| s.is_untouched(pod)).collect();
     left.iter().for_each(|pod| s.patch_status(pod, json!({"conditions": [objects::ready("False")]})));

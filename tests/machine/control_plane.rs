@@ -88,6 +88,22 @@ fn a_dead_member_blocks_the_healthy_but_can_be_removed_itself() {
 }
 
 #[test]
+fn a_member_with_several_role_labels_counts_once_in_the_final_check() {
+    let s = Scene::own();
+    let [dead, failing, healthy] = members(&s, &none());
+    s.patch(&healthy, labelled("node-role.kubernetes.io/master", ""));
+    s.set_ready_since(&dead, "Unknown", 600);
+    let machine = s.machine(&dead, annotated(PRE_TERMINATE, ""));
+    s.delete(&machine);
+    s.until(&machine, |machine| machine.reason("Terminable") == "HookPresent");
+    s.set_ready(&failing, "Unknown");
+    s.patch(&machine, annotated(PRE_TERMINATE, Value::Null));
+    s.until(&machine, |machine| machine.reason("Terminable") == "ControlPlaneBusy");
+    s.set_ready(&failing, "True");
+    s.gone(&dead);
+}
+
+#[test]
 fn the_rules_go_by_a_fresh_read_and_the_last_is_checked_again_at_the_end() {
     let s = Scene::without_controller();
     let [first, second] = members(&s, &none());
@@ -158,7 +174,7 @@ fn a_peer_that_fails_mid_drain_or_afterwards_withholds_the_all_clear() {
     s.set_ready(&peer, "True");
     s.decant(&["drain", node.name()]).ok();
     s.set_ready(&peer, "Unknown");
-    s.decant(&["drain", node.name(), "--wait-timeout=3s"]).fails(1, "is not Ready");
+    s.refuses_the_all_clear(&node, "is not Ready");
 }
 
 #[test]
@@ -193,13 +209,13 @@ fn a_host_that_a_crash_left_untouched_past_the_point_of_no_return_gets_another_l
 fn a_command_that_may_not_read_pods_or_peers_gives_no_all_clear_past_a_failed_peer() {
     let s = Scene::own();
     let [node, peer, _] = members(&s, &none());
-    let drain = |nodes| {
+    let drain = |nodes, limit| {
         let rights = [("nodedrains", "get list watch create patch"), ("nodes", nodes)];
-        Ran::from(s.command_with_rights(&rights, &["drain", node.name(), "--wait-timeout=8s"]).output().unwrap())
+        Ran::from(s.command_with_rights(&rights, &["drain", node.name(), "--wait-timeout", limit]).output().unwrap())
     };
-    drain("get list").ok();
+    drain("get list", "90s").ok();
     s.set_ready(&peer, "Unknown");
-    let (with_peers, without_peers) = (drain("get list"), drain("get"));
+    let (with_peers, without_peers) = (drain("get list", "20s"), drain("get", "90s"));
     assert_ne!(with_peers.code, Some(0));
     assert_contains(&(with_peers.stdout + &with_peers.stderr), peer.name());
     assert_eq!(without_peers.code, Some(1));

@@ -87,7 +87,7 @@ fn a_pod_bound_after_the_drain_holds_the_end() {
     s.reports(&machine, "Drained");
     s.bind(&late, &node);
     s.patch(&machine, annotated(PRE_TERMINATE, Value::Null));
-    assert_contains(&waits(&s, &machine, "Terminable", "LatePods"), "/late");
+    s.until(&machine, |now| now.reason("Terminable") == "LatePods" && now.message("Terminable").contains("/late"));
     s.until(&late, Value::is_deleting);
     s.patch(&late, finalizers(&[]));
     assert!(s.went(&late) < s.went(&node));

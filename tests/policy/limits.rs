@@ -119,7 +119,7 @@ fn a_window_that_opens_wakes_its_queue() {
     // A lab of its own has no other event to do the waking.
     let s = Scene::own();
     let node = s.node("a");
-    let opens = (chrono::Utc::now() + chrono::TimeDelta::seconds(72)).with_second(0).unwrap();
+    let opens = (chrono::Utc::now() + chrono::TimeDelta::seconds(85)).with_second(0).unwrap();
     let local = opens + chrono::TimeDelta::minutes(330);
     s.policy(
         json!({"windows": [{"start": local.format("%H:%M").to_string(), "duration": "1h", "timeZone": "Asia/Kolkata"}]}),
@@ -127,6 +127,7 @@ fn a_window_that_opens_wakes_its_queue() {
     let drain = s.drain(&node, none());
     let stamp = opens.to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
     s.queued(&drain, &format!("the next opens at {stamp}"));
+    s.wait("the window", || (chrono::Utc::now() >= opens).then_some(()));
     assert!(s.reports(&drain, "Drained").text("/status/admittedAt") >= stamp.as_str());
 }
 

@@ -178,6 +178,8 @@ fn remove_and_rollout_start_take_the_flags_of_drain_and_an_undo_takes_them_back(
         [&machine["spec"], &machine["metadata"]["annotations"]]
     );
 
+    // A rollout applies changed settings only to a drain that has not finished.
+    s.guarded_pod("db", &node);
     s.decant(&start(&s, &selector, &[&["--no-reboot", "--no-wait"], &flags[..]].concat())).ok();
     has_them(&node);
     s.decant(&start(&s, &selector, &["--no-wait", "--grace-period=-1"])).ok();

@@ -81,7 +81,9 @@ fn break_the_first_node(s: &Scene, replicas: usize, fields: Value) -> [Value; 3]
 #[test]
 fn a_workload_that_does_not_recover_elsewhere_halts_the_rollout_before_the_next_nodes_work() {
     let s = Scene::shared();
-    let [rollout, patched, good] = break_the_first_node(&s, 1, none());
+    let [rollout, patched, good] = break_the_first_node(&s, 1, json!({"returnTimeout": "30m"}));
+    s.listed(&rollout, "active", &good, "Draining", "CrashLoopBackOff");
+    s.patch(&rollout, spec(json!({"returnTimeout": "10s"})));
     let failure = s.listed(&rollout, "failures", &good, "Draining", "a workload did not recover within 10s");
     assert_contains(failure.text("/message"), &format!("is not ready on node {} (CrashLoopBackOff)", patched.name()));
     assert_eq!((s.settles(&rollout, "Halted"), s.now(&rollout).reason("Halted")), ([1, 0, 1], "WorkloadNotRecovered"));
@@ -94,6 +96,7 @@ fn a_workload_that_does_not_recover_elsewhere_halts_the_rollout_before_the_next_
     s.patch(&patched, annotated(CRASHES_PODS, Value::Null));
     s.pods("web").iter().for_each(|pod| s.delete(pod));
     s.ready_pods("web", 1);
+    s.patch(&rollout, spec(json!({"returnTimeout": "30m"})));
     s.decant(&["rollout", "retry", &s.id]).ok();
     report_done(&s, &good);
     assert_eq!(s.settles(&rollout, "Complete"), [2, 0, 0]);

@@ -24,9 +24,10 @@ fn a_node_goes_through_every_stage_and_nothing_is_left_behind() {
     let elsewhere = step("exit 0").with(json!({"host": false}));
     s.create(objects::node(&s.name("runs-steps")));
     let rollout = s.rollout(rebooting(
-        json!({"prepare": step("exit 0"), "verify": elsewhere, "soak": "2s", "revision": "$(HOME)"}),
+        json!({"prepare": step("exit 0"), "verify": elsewhere, "soak": "1h", "revision": "$(HOME)"}),
     ));
     s.listed(&rollout, "active", &node, "Soaking", "");
+    s.patch(&rollout, spec(json!({"soak": "2s"})));
     assert_eq!(s.settles(&rollout, "Complete"), [1, 1, 0]);
     assert_eq!(
         [s.ran(&rollout, "prepare"), s.ran(&rollout, "work"), s.ran(&rollout, "verify")],
@@ -213,10 +214,18 @@ fn each_other_way_to_fail_is_named() {
     let (unverified, flapping) = (s.node_with("d", instead_of("verify", "exit 1 no GPU")), s.node("e"));
     s.guarded_pod("db", &blocked);
     let rollout = s.rollout(json!({
-        "prepare": step("exit 0"), "work": step("exit 0").with(json!({"timeout": "15s"})), "verify": step("exit 0"),
-        "drain": {"timeout": "10s", "onTimeout": "GiveUp"}, "soak": "1h", "canaries": 0, "maxParallel": "100%", "maxFailures": 9,
+        "prepare": step("exit 0"), "work": step("exit 0").with(json!({"timeout": "1h"})), "verify": step("exit 0"),
+        "drain": {"timeout": "1h", "onTimeout": "GiveUp"}, "soak": "1h", "canaries": 0, "maxParallel": "100%", "maxFailures": 9,
     }));
     s.listed(&rollout, "active", &flapping, "Soaking", "");
+    // The timeouts are shortened only now, so that they do not also apply to the healthy steps of the other nodes.
+    s.listed(&rollout, "failures", &unverified, "Verifying", "");
+    let pod = s.running_step(&rollout, "work");
+    let job = jobs_of(&s, &rollout).into_iter().find(|job| job.name() == pod.text("/metadata/ownerReferences/0/name"));
+    let job = job.unwrap();
+    assert_eq!(job["spec"]["activeDeadlineSeconds"], 3600);
+    s.patch(&job, spec(json!({"activeDeadlineSeconds": 1})));
+    s.patch(&rollout, spec(json!({"drain": {"timeout": "10s"}})));
     s.until(&flapping, |node| !node.is_cordoned());
     s.set_ready(&flapping, "False");
     for (node, stage, words) in [
@@ -412,7 +421,7 @@ fn with_the_control_plane_first_no_worker_goes_ahead_of_a_member_that_is_held() 
 fn the_soak_begins_when_the_release_has_finished() {
     let s = Scene::shared();
     let node = s.node("a");
-    let rollout = s.rollout(json!({"soak": "2s"}));
+    let rollout = s.rollout(json!({"soak": "1h"}));
     s.until(&node, |node| !node["metadata"]["annotations"]["decant.dev/work"].is_null());
     let drain = s.patch(&s.drain_of(&node), labelled("scene", &*s.id));
     let _webhook =
@@ -420,9 +429,12 @@ fn the_soak_begins_when_the_release_has_finished() {
     s.patch(&node, annotated("decant.dev/work", Value::Null));
     s.listed(&rollout, "active", &node, "Soaking", "waiting for the release");
     std::thread::sleep(std::time::Duration::from_secs(4));
+    let allowed_at = minutes_ago(0);
     s.lab.kubectl(&["delete", "mutatingwebhookconfiguration", &s.id]).unwrap();
     s.gone(&drain);
-    s.listed(&rollout, "active", &node, "Soaking", "must stay Ready");
+    let soaking = s.listed(&rollout, "active", &node, "Soaking", "must stay Ready");
+    assert!(soaking.text("/releasedAt") >= allowed_at.as_str(), "{soaking}");
+    s.patch(&rollout, spec(json!({"soak": "2s"})));
     assert_eq!(s.settles(&rollout, "Complete"), [1, 0, 0]);
 }
 

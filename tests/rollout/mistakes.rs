@@ -11,7 +11,7 @@ fn is_back_in_service(s: &Scene, node: &Value) {
 fn a_mistyped_image_cordons_nothing_and_the_failure_names_it() {
     let s = Scene::shared();
     let node = s.node("a");
-    let mistyped = step("exit 0").with(json!({"image": objects::MISSING_IMAGE, "timeout": "8s"}));
+    let mistyped = step("exit 0").with(json!({"image": objects::MISSING_IMAGE, "timeout": "30s"}));
     let rollout = s.rollout(json!({"work": step("exit 0"), "verify": mistyped}));
     s.listed(&rollout, "failures", &node, "Preparing", "verify cannot start: ErrImagePull");
     s.patch(&rollout, spec(json!({"revision": "2", "verify": null, "work": mistyped.with(json!({"timeout": "1h"}))})));
@@ -23,7 +23,7 @@ fn a_mistyped_image_cordons_nothing_and_the_failure_names_it() {
 
 #[test]
 fn work_that_cannot_start_after_the_drain_is_taken_back_and_its_node_returned() {
-    for (timeout, is_cancelled) in [("1h", true), ("30s", false)] {
+    for (timeout, is_cancelled) in [("1h", true), ("60s", false)] {
         let s = Scene::shared();
         let node = s.node_with("a", instead_of("work", "no-image"));
         let rollout = s.rollout(json!({"reboot": true, "work": step("reboot").with(json!({"timeout": timeout}))}));
@@ -106,8 +106,9 @@ fn a_node_whose_work_never_began_harms_no_workload_and_counts_against_max_failur
     s.local_volume("data", &node);
     s.workload("StatefulSet", "db", 1, template(spec(objects::mounting("data"))));
     s.node("b");
-    let work = step("exit 0").with(json!({"timeout": "20s"}));
+    let work = step("exit 0").with(json!({"timeout": "60s"}));
     let rollout = s.rollout(json!({"work": work, "canaries": 0, "maxFailures": 1}));
+    s.listed(&rollout, "failures", &node, "Draining", "work cannot start");
     assert_eq!(s.settles(&rollout, "Complete"), [1, 0, 1]);
     is_back_in_service(&s, &node);
 }

@@ -187,6 +187,7 @@ fn the_request_for_work_is_taken_back_while_a_pod_is_on_the_node_and_the_status_
     s.start_controller(&[]);
     s.listed(&rollout, "active", &node, "Draining", "db");
     assert!(s.now(&node)["metadata"]["annotations"][WORK].is_null());
+    s.until(&s.drain_of(&node), |drain| drain["status"]["pods"]["remaining"] == 1 && drain.is("Cordoned"));
     let status: Value = serde_json::from_str(&s.decant(&["status", node.name(), "-o=json"]).ok()).unwrap();
     assert_eq!(json!([status["drains"][0]["drained"], status["drains"][0]["reason"]]), json!([false, "LatePods"]));
     s.delete(&budget);

@@ -5,6 +5,17 @@ use std::{path::Path, process::Command};
 use super::*;
 
 impl Scene {
+    /// Runs `decant drain` with a short wait until its failure gives this cause. Every run must fail, but a run may time
+    /// out before it has learnt the cause.
+    #[track_caller]
+    pub fn refuses_the_all_clear(&self, node: &Value, cause: &str) {
+        self.wait(cause, || {
+            let ran = self.decant(&["drain", node.name(), "--wait-timeout=3s"]);
+            assert_eq!(ran.code, Some(1), "{ran:?}");
+            ran.stderr.contains(cause).then_some(())
+        });
+    }
+
     /// Returns a command that runs decant with `args` as the user `operator`.
     pub fn command(&self, args: &[&str]) -> Command {
         let kubeconfig = self.lab.kubeconfig_for(&self.lab.server, &self.lab.user_token("operator")).unwrap();

@@ -4,7 +4,7 @@
 use std::{
     path::Path,
     sync::{
-        Arc, LazyLock,
+        Arc,
         atomic::{AtomicU32, Ordering},
     },
     time::Duration,
@@ -26,18 +26,24 @@ pub struct Scene {
     controller: Mutex<Option<Arc<Controller>>>,
 }
 
-static SHARED: LazyLock<Scene> = LazyLock::new(|| {
-    let scene = Scene::without_controller();
-    scene.allow_surge();
-    scene.allow_steps();
-    scene.start_controller(&["--annotation-protocols=openshift,deckhouse"]);
-    scene
-});
+/// How many scenes use one shared lab before the next is started. A scene leaves its objects behind, and every later
+/// list and reconcile has to go through them, which soon costs more than starting another lab.
+const SCENES_PER_LAB: usize = 20;
 
 impl Scene {
-    /// Creates a scene on the lab and the controller that most scenarios share.
+    /// Creates a scene on a lab and a controller that it shares with other scenarios. The lab is stopped once it has
+    /// had its share of scenes and the last of them has ended.
     pub fn shared() -> Self {
-        Self::on(SHARED.lab.clone(), SHARED.history.clone(), Some(SHARED.controller()))
+        static WAITING: Mutex<Vec<Scene>> = Mutex::new(Vec::new());
+        let mut waiting = WAITING.lock();
+        waiting.pop().unwrap_or_else(|| {
+            let first = Self::without_controller();
+            first.allow_surge();
+            first.allow_steps();
+            first.start_controller(&["--annotation-protocols=openshift,deckhouse"]);
+            waiting.extend((1..SCENES_PER_LAB).map(|_| first.another()));
+            first
+        })
     }
 
     /// Creates another scene on this scene's lab, with the same controller.

@@ -125,6 +125,14 @@ impl Error {
         self.is_conflict() || self.is_gone()
     }
 
+    /// Whether the answer shows that the write was not stored. Most server errors leave that open, but a failed call to
+    /// an admission webhook comes before the write.
+    pub fn is_known_not_to_be_applied(&self) -> bool {
+        self.refusal().is_some_and(|refusal| {
+            (400..500).contains(&refusal.code) || refusal.message.contains("failed calling webhook")
+        })
+    }
+
     /// Whether the same request is likely to succeed if it is retried shortly.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::NoAnswer { .. }) || matches!(self.code(), Some(429 | 500..))

@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use crate::cluster::MachineLookups;
 
 pub use self::leftovers::OtherDrains;
-use decant_api::{Blocker, Machine, NodeDrain, names};
+use decant_api::{Blocker, DeletionStage, Machine, NodeDrain, names};
 use decant_core::{Custom, Result, text};
 use decant_rules::{
     model::{MachineSystem, kinds},
@@ -165,7 +165,7 @@ pub async fn drop_machines(
     }
     // The command takes decant's finalizer off the Machines only after their nodes are released, so that a run which
     // fails here still finds the Machines when it is repeated.
-    let nodes = release_drains(others, connection, drains, &kept, &too_late).await?;
+    let nodes = &release_drains(others, connection, drains, &kept, &too_late).await? | &nodes_being_drained(&kept);
     for machine in &kept {
         retrying(async || match store.latest(machine).filter(|machine| machine.has_finalizer()) {
             Some(machine) => store.remove_finalizer(&machine).await,
@@ -174,6 +174,13 @@ pub async fn drop_machines(
         .await?;
     }
     Ok(Dropped { kept, too_late, nodes })
+}
+
+/// Returns the nodes of those `machines` whose deletion has reached the drain. They belong in the final report even if
+/// the controller deletes their NodeDrains before the command has listed them.
+pub fn nodes_being_drained(machines: &[Arc<Machine>]) -> BTreeSet<String> {
+    let draining = machines.iter().filter(|machine| machine.stage() >= Some(DeletionStage::Draining));
+    draining.filter_map(|machine| Some(machine.node_ref()?.name.clone())).collect()
 }
 
 /// Prints a line for each of the released `nodes`, which says whether the node is back in service.

@@ -79,7 +79,7 @@ impl ProtocolTask {
         // NodeDrain must then not be used to answer a later request.
         let is_unchanged =
             nodes.get(node.name()).is_some_and(|now| now.meta.resource_version == node.meta.resource_version);
-        if !answered.as_ref().is_err_and(|error| is_unchanged || matches!(error.code(), Some(400..500))) {
+        if !answered.as_ref().is_err_and(|error| is_unchanged || error.is_known_not_to_be_applied()) {
             state.seen_unfinished.clear();
         }
         answered?;

@@ -59,7 +59,10 @@ impl KnownJobs {
             return after_retraction(job, pod, words);
         }
         let described = |what: &str| with_command(job, what, "describe");
-        let has_timed_out = job.failure().is_some_and(|failure| failure.reason == "DeadlineExceeded");
+        // At the deadline, the Job controller deletes the pod first, and reports the failure only afterwards.
+        let deleted_at = pod.filter(|pod| pod.status.phase != PodPhase::Succeeded).and_then(Pod::terminating_since);
+        let has_timed_out = job.failure().is_some_and(|failure| failure.reason == "DeadlineExceeded")
+            || deleted_at.zip(job.deadline()).is_some_and(|(deleted_at, deadline)| deleted_at >= deadline);
         let kubelets_words = |pod: &Pod| text::shorten(&pod.status.message, LONGEST_OUTPUT);
         match (pod.and_then(Pod::exit), pod) {
             _ if job.is_complete() => JobOutcome::Succeeded,
@@ -159,6 +162,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_pod_that_is_deleted_at_the_deadline_has_timed_out_before_its_job_says_so() {
+        let fields = json!({"spec": {"activeDeadlineSeconds": 60}, "status": {"startTime": at(0)}});
+        let job: Job = object("j", json!({}), fields);
+        for (deleted_at, expected) in [(59, "PodDeleted"), (60, "TimedOut")] {
+            let owner =
+                json!({"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "j-uid", "controller": true});
+            let metadata = json!({"ownerReferences": [owner], "deletionTimestamp": at(deleted_at + 30), "deletionGracePeriodSeconds": 30});
+            let pods = vec![pod("p", json!({"metadata": metadata}))];
+            let outcome = format!("{:?}", KnownJobs { pods, ..KnownJobs::default() }.outcome(&job));
+            assert!(outcome.starts_with(expected), "{outcome} is not {expected}");
+        }
+    }
 
     #[test]
     fn only_a_signal_or_a_lost_container_may_be_the_hosts_going_down() {

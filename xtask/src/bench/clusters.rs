@@ -113,7 +113,9 @@ fn time_drains(management: &Lab, workload: &Lab) -> Result<String> {
         let stage = Stage::set(workload, Scenario::Plain)?;
         let path = machine(management, "cluster-0", &stage.timed[0])?.path();
         let when = |holds: fn(&Value) -> bool| -> Result<Instant> {
+            let started = Instant::now();
             while !management.api.get(&path)?.as_ref().is_none_or(holds) {
+                anyhow::ensure!(started.elapsed() < wait::PATIENCE, "timed out waiting for {path}");
                 sleep(Duration::from_millis(15));
             }
             Ok(Instant::now())

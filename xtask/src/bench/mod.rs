@@ -19,6 +19,7 @@ mod stage;
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use anyhow::Result;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use decant_lab::{Lab, Options, audit, objects::CONTROL_PLANE};
 
 use self::{
@@ -30,12 +31,13 @@ use self::{
 pub struct Bench {
     /// The number of runs from which each median is taken. The fleet scenario gets three times as many runs, because
     /// its times vary the most
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 3, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     runs: usize,
     /// The path of the SVG chart. The chart is written only if every race runs with every contender
     #[arg(long)]
     chart: std::path::PathBuf,
     /// The names of the parts and contenders to run. By default, all of them run
+    #[arg(value_parser = PossibleValuesParser::new(PARTS.iter().chain(&CONTENDERS)))]
     only: Vec<String>,
 }
 
@@ -62,6 +64,7 @@ fn median(mut figures: Vec<f64>) -> f64 {
 pub type Row = (Scenario, Vec<(Contender, Figure)>);
 
 const RACES: [Scenario; 4] = [Scenario::Plain, Scenario::Budget, Scenario::Fleet(50), Scenario::BehindBlocked];
+const CONTENDERS: [&str; 4] = ["floor", "kubectl", "nodedrain", "machine"];
 const PARTS: [&str; 21] = [
     "plain", "budget", "fleet", "behind", "control", "required", "blocked", "takeover", "growth", "memory", "rollout",
     "fit", "clusters", "held", "refusals", "webhook", "cpu", "gates", "queues", "undo", "hostile",
@@ -129,9 +132,8 @@ impl Bench {
     fn races(&self, decant: &Path) -> Result<()> {
         let lab = start_lab(Options::default())?;
         let _controller = lab.run_controller(decant, &[])?;
-        let names = ["floor", "kubectl", "nodedrain", "machine"];
         let contenders: Vec<_> =
-            Contender::RACING.into_iter().filter(|contender| self.wants(contender.name(), &names)).collect();
+            Contender::RACING.into_iter().filter(|contender| self.wants(contender.name(), &CONTENDERS)).collect();
         println!(
             "| scenario | {} |",
             contenders.iter().map(|contender| contender.name()).collect::<Vec<_>>().join(" | ")

@@ -39,9 +39,7 @@ pub fn takeover(decant: &Path) -> Result<()> {
         // has the longest time left until it expires.
         let lease = || lab.api.get(&format!("{LEASES}/decant-leader"));
         let before = lease()?;
-        while lease()? == before {
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        wait::until("a renewal", || Ok((lease()? != before).then_some(())))?;
         let signalled = chrono::Utc::now();
         leader.signal(signal);
         let led: chrono::DateTime<chrono::Utc> = standby.await_log("leading")?.text("/timestamp").parse()?;
@@ -87,11 +85,10 @@ pub fn memory(decant: &Path) -> Result<()> {
     lab.api.create_all((0..FLEET).map(|n| objects::machine(&format!("node-{n:04}"))))?;
     let controller = lab.run_controller(decant, &[])?;
     let started = Instant::now();
-    while controller.metric("decant_machines{phase=\"Running\"}")? != Some(FLEET as f64)
-        && started.elapsed() < wait::PATIENCE * 4
-    {
+    wait::until_after(wait::PATIENCE * 3, "the Machines to be linked", || {
         std::thread::sleep(Duration::from_secs(1));
-    }
+        Ok((controller.metric("decant_machines{phase=\"Running\"}")? == Some(FLEET as f64)).then_some(()))
+    })?;
     println!(
         "memory: {:.1} MiB at peak while linking {FLEET} new Machines, in {:.0?}",
         peak_mib(controller.id())?,

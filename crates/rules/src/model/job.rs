@@ -3,7 +3,8 @@
 //! A NodeRollout follows the Jobs that it runs on nodes, and `decant plan` warns if an eviction would fail a user's
 //! Job.
 
-use decant_api::Uid;
+use chrono::TimeDelta;
+use decant_api::{Time, Uid};
 use decant_core::{BuiltinCondition, Cached, Identity, Meta};
 use serde::Deserialize;
 
@@ -23,6 +24,7 @@ pub struct Job {
 #[serde(default, rename_all = "camelCase")]
 pub struct JobSpec {
     pub suspend: bool,
+    active_deadline_seconds: Option<i64>,
     backoff_limit: Option<usize>,
     backoff_limit_per_index: Option<usize>,
     pod_failure_policy: PodFailurePolicy,
@@ -42,8 +44,9 @@ struct PodFailureRule {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct JobStatus {
+    start_time: Option<Time>,
     failed: usize,
     conditions: Vec<BuiltinCondition>,
 }
@@ -51,6 +54,11 @@ struct JobStatus {
 impl Job {
     pub fn is_complete(&self) -> bool {
         self.condition(&["Complete"]).is_some()
+    }
+
+    /// Returns when the Job's `activeDeadlineSeconds` run out, if it has started.
+    pub fn deadline(&self) -> Option<Time> {
+        self.status.start_time?.checked_add_signed(TimeDelta::try_seconds(self.spec.active_deadline_seconds?)?)
     }
 
     /// Whether the Job controller has seen that the Job is suspended, and so creates no more pods for it.

@@ -153,7 +153,7 @@ pub fn why_outside_windows(policy: &DrainPolicy, now: Time) -> Option<Objection>
     let objection =
         |what: String, until| Some(Objection { message: format!("DrainPolicy {} {what}", policy.name()), until });
     let windows = &policy.spec.windows;
-    if windows.is_empty() || windows.iter().any(|window| window::is_uncordoned(window, now)) {
+    if windows.is_empty() || windows.iter().any(|window| window::is_open(window, now)) {
         None
     } else {
         let openings = windows.iter().filter_map(|window| Some((window::next_opening(window, now)?, window)));

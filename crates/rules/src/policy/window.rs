@@ -36,8 +36,7 @@ pub fn open_until(window: &Window, now: Time) -> Option<Time> {
     closings.filter(|closes| now < *closes).max()
 }
 
-/// Whether the window is open at `now`. This has nothing to do with a node's cordon.
-pub fn is_uncordoned(window: &Window, now: Time) -> bool {
+pub fn is_open(window: &Window, now: Time) -> bool {
     open_until(window, now).is_some()
 }
 
@@ -72,7 +71,7 @@ mod tests {
                     .unwrap();
             let [opens, closes] = [opens, closes].map(|time| format!("{time}:00Z").parse::<Time>().unwrap());
             let second = TimeDelta::seconds(1);
-            let states = [opens - second, opens, closes - second, closes].map(|now| is_uncordoned(&window, now));
+            let states = [opens - second, opens, closes - second, closes].map(|now| is_open(&window, now));
             assert_eq!(states, [false, true, true, false], "{window:?}");
             assert_eq!(next_opening(&window, opens - TimeDelta::days(3)), Some(opens), "{window:?}");
             assert!(next_opening(&window, closes).unwrap() > opens + TimeDelta::days(6), "{window:?}");
@@ -83,7 +82,7 @@ mod tests {
     fn without_days_it_opens_daily() {
         let window = serde_json::from_value(json!({"start": "08:00", "duration": "1h"})).unwrap();
         let now = crate::fixtures::at(0);
-        assert!(is_uncordoned(&window, now));
+        assert!(is_open(&window, now));
         assert_eq!(next_opening(&window, now), Some(now + TimeDelta::days(1)));
     }
 }

@@ -49,10 +49,10 @@ impl LeaderCheck {
     /// Allows one write, or returns `None` if the check is closed. The write counts as in flight until the returned
     /// guard is dropped.
     pub(crate) fn begin_write(&self) -> Option<RwLockReadGuard<'_, ()>> {
-        let is_uncordoned = || {
+        let is_open = || {
             !self.is_closed_for_good.load(Ordering::Relaxed)
                 && self.closes_at().is_some_and(|until| Instant::now() < until)
         };
-        self.writing.try_read().ok().filter(|_| is_uncordoned())
+        self.writing.try_read().ok().filter(|_| is_open())
     }
 }

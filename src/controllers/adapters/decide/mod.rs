@@ -367,10 +367,14 @@ impl Decider<'_> {
             }
             self.look_again_at(Some(dead_from));
         }
-        let is_queued = matches!(
-            wait.reason,
-            Reason::Queued | Reason::ControlPlaneBusy | Reason::LastControlPlane | Reason::LocalVolumes
-        );
+        // The Machine's drain timeout must not start before the drain controller has said whether the drain may start.
+        let is_undecided =
+            drain.drained().is_none() && self.seen.engine_problem.is_none() && drain.status_refusal().is_none();
+        let is_queued = is_undecided
+            || matches!(
+                wait.reason,
+                Reason::Queued | Reason::ControlPlaneBusy | Reason::LastControlPlane | Reason::LocalVolumes
+            );
         let late = || {
             Wait::new(
                 Reason::LatePods,

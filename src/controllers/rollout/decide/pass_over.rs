@@ -13,7 +13,7 @@
 use std::collections::{HashMap, HashSet};
 
 use chrono::TimeDelta;
-use decant_api::{GateState, Reason, RolloutNode, RolloutStage, Time};
+use decant_api::{GateState, Reason, RolloutNode, RolloutStage, Suggestion, Time};
 use decant_core::Custom;
 use decant_rules::{
     admission::{self, Candidate},
@@ -25,22 +25,24 @@ use decant_rules::{
 use super::{Decider, PassedOver};
 use crate::controllers::rollout::{order::NodeGroup, requests};
 
-/// How long a blocked node stays active while a node that has not been tried could start instead. The checks that a
-/// drain needs for admission, such as gates, are answered sooner than this.
+/// How long a blocked node stays active while a node that has not been tried could start instead.
 const PATIENCE: TimeDelta = TimeDelta::seconds(5);
-/// Replaces [`PATIENCE`] when the other node has been passed over too, and so is probably still blocked.
-const PATIENCE_AMONG_HELD: TimeDelta = TimeDelta::seconds(30);
+/// Replaces [`PATIENCE`] when passing over is unlikely to help. Either the other node has been passed over too, or the
+/// drain is only waiting for the first answer of a check, such as a gate.
+const LONG_PATIENCE: TimeDelta = TimeDelta::seconds(30);
 /// Until the canaries are done and have shown that `prepare` is harmless, no further node is prepared while this many
 /// prepared nodes are passed over.
 const MOST_PREPARED_AHEAD: usize = 3;
 
 impl<'a> Decider<'a> {
-    /// Returns the nodes that were passed over after their `prepare` step, if they have reached [`MOST_PREPARED_AHEAD`]
+    /// Returns the nodes that are blocked or were passed over after their `prepare` step, if they have reached [`MOST_PREPARED_AHEAD`]
     /// before the canaries are done. Only these nodes may then start.
     pub(super) fn prepared_ahead_of_the_canaries(&self) -> Option<HashSet<String>> {
         let spec = &self.seen.rollout.spec;
         let passed_over = self.decision.passed_over.values().map(|earlier| &earlier.entry);
-        let prepared: HashSet<_> = passed_over.filter(|entry| entry.prepared).map(|entry| entry.node.clone()).collect();
+        let blocked = self.decision.status.active.iter().filter(|entry| self.held_since(entry).is_some());
+        let prepared: HashSet<_> =
+            passed_over.chain(blocked).filter(|entry| entry.prepared).map(|entry| entry.node.clone()).collect();
         (prepared.len() >= MOST_PREPARED_AHEAD && self.idle().done < spec.canaries).then_some(prepared)
     }
 
@@ -74,11 +76,17 @@ impl<'a> Decider<'a> {
             let is_control_plane = self.node(&entry.node).is_some_and(|node| node.is_control_plane());
             let Some(next) = due.iter().position(|node| node.is_control_plane() == is_control_plane) else {
                 // A DrainPolicy may later allow another node, and no watch reports that, so the rollout checks again.
-                self.deadlines.push(self.seen.now + PATIENCE_AMONG_HELD);
+                self.deadlines.push(self.seen.now + LONG_PATIENCE);
                 continue;
             };
-            let was_held_too = self.decision.passed_over.contains_key(due[next].name());
-            if self.has_passed(since, if was_held_too { PATIENCE_AMONG_HELD } else { PATIENCE }) {
+            // A NodeDrain suggests `urgent` once a limit, a window or a failed check keeps it queued, and the forecast
+            // also covers a paused policy. A queued drain with neither sign is waiting for a check to be answered.
+            let suggestion = self.drain_of(&entry).and_then(|drain| drain.status.as_ref()?.suggestion);
+            let is_refused = entry.stage == RolloutStage::Preparing
+                || suggestion == Some(Suggestion::Urgent)
+                || self.node(&entry.node).is_some_and(|node| would_queue(node));
+            let is_promising = is_refused && !self.decision.passed_over.contains_key(due[next].name());
+            if self.has_passed(since, if is_promising { PATIENCE } else { LONG_PATIENCE }) {
                 // The other node is only set aside here, so that it replaces just one blocked node. Later in this
                 // decision, `start_nodes` chooses which node starts, and `clean_up` deletes the blocked node's
                 // NodeDrain.

@@ -324,7 +324,8 @@ impl Witness {
 /// Checks that decant never deletes a pod directly, which would bypass the pod's PodDisruptionBudget. Also checks that
 /// each eviction, deletion, patch and update has a UID or `resourceVersion` precondition.
 fn check_request(request: &Request) -> Result<()> {
-    ensure!(!request.is("delete", "pods"), "a pod was deleted past its budget: {}", request.uri);
+    let deletes_pods = request.is("delete", "pods") || request.is("deletecollection", "pods");
+    ensure!(!deletes_pods, "a pod was deleted past its budget: {}", request.uri);
     let guard = match (request.verb.as_str(), request.is_eviction()) {
         (_, true) => "/deleteOptions/preconditions/uid",
         ("delete", _) => "/preconditions/uid",

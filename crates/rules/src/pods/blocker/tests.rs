@@ -103,7 +103,7 @@ fn a_budget_without_room_names_the_pod_that_it_waits_for() {
 fn a_budgets_name_stays_one_word_in_its_remedy() {
     let mut context = context(pod("p", json!({"status": {"conditions": []}})));
     context.budgets = vec![budget("a; $(reboot) 'b", counts(0, 1, 1))];
-    let words = shlex::split(&expected(&context).unwrap().remedies[0].command).unwrap();
+    let words = shlex::split(&predicted_refusal(&context).unwrap().remedies[0].command).unwrap();
     assert_eq!(words[3..6], ["patch", "pdb", "a; $(reboot) 'b"]);
 }
 
