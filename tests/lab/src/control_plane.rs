@@ -4,7 +4,7 @@ use std::{
     net::TcpListener,
     path::{Path, PathBuf},
     process::Command,
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,7 +16,7 @@ use crate::{
     api::Api,
     audit,
     binaries::Package,
-    etcd::Etcd,
+    etcd::{Backup, Etcd},
     kubelet,
     objects::Object,
     process::{Process, Sandbox, Signal},
@@ -72,6 +72,10 @@ pub fn free_port() -> u16 {
         .unwrap_or(0)
 }
 
+/// A copy of etcd's data, taken from the first lab of this process just after decant was installed, and the folder that
+/// holds the copy. Later labs start from it, which takes a third less CPU than bootstrapping and installing again.
+static INSTALLED: OnceLock<(Arc<Sandbox>, Backup)> = OnceLock::new();
+
 fn go(bin: &Path, program: &str, flags: &[String]) -> Command {
     let mut command = Command::new(bin.join(program));
     // Memory is less scarce than CPU in a test run, so Go is told to collect garbage less often. The environment is
@@ -88,9 +92,15 @@ impl Lab {
     pub fn start(options: Options) -> Result<Self> {
         let bin = Package::control_plane().find()?;
         // The start is tried twice, because another process may take a port after `free_port` has found it free.
-        let mut lab = Self::start_api(&bin, options).or_else(|_| Self::start_api(&bin, options))?;
-        if options.install {
+        let seed = INSTALLED.get().map(|(_, backup)| backup).filter(|_| options.install);
+        let mut lab = Self::start_api(&bin, options, seed).or_else(|_| Self::start_api(&bin, options, seed))?;
+        if seed.is_some() {
+            lab.await_crds()?;
+        } else if options.install {
             lab.install()?;
+            let folder = Sandbox::new()?;
+            let backup = lab.etcd.back_up(folder.path("etcd"))?;
+            INSTALLED.get_or_init(|| (folder, backup));
         }
         let kubeconfig = lab.kubeconfig.display();
         let common = flags![
@@ -145,7 +155,7 @@ impl Lab {
         Ok(())
     }
 
-    fn start_api(bin: &Path, options: Options) -> Result<Self> {
+    fn start_api(bin: &Path, options: Options, seed: Option<&Backup>) -> Result<Self> {
         let (sandbox, tls) = (Sandbox::new()?, Tls::new()?);
         let (etcd_url, peer_url) =
             (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
@@ -172,7 +182,13 @@ impl Lab {
             "--heartbeat-interval=100",
             "--election-timeout=500",
         ];
+        seed.map(|seed| seed.copy_to(&sandbox.path("etcd"))).transpose()?;
         let etcd = Etcd::start(&sandbox, go(bin, "etcd", &etcd), etcd_url.clone(), sandbox.path("etcd"))?;
+        if seed.is_some() {
+            // The UID of `kube-system` tells one cluster from another. `default` is created after it, and the API server
+            // counts as started once `default` exists.
+            etcd.delete_namespaces(&["kube-system", "default"])?;
+        }
         let disabled =
             if options.real_kubelet { "TaintNodesByCondition" } else { "ServiceAccount,TaintNodesByCondition" };
         let api_server = flags![

@@ -68,19 +68,39 @@ impl Etcd {
         Ok(self.call("put", &body)?.text("/header/revision").parse()?)
     }
 
+    /// Deletes these namespaces but not their contents, so that the API server creates them again with new UIDs.
+    pub fn delete_namespaces(&self, names: &[&str]) -> Result<()> {
+        names.iter().try_for_each(|name| {
+            let key = json!({"key": BASE64_STANDARD.encode(format!("/registry/namespaces/{name}"))});
+            wait::until("etcd", || {
+                Ok((self.log_if_ended().is_some() || self.call("deleterange", &key).is_ok()).then_some(()))
+            })
+        })
+    }
+
     fn compact(&self) -> Result<()> {
         self.call("compaction", &json!({"revision": self.revision()?, "physical": true})).map(drop)
     }
 
-    fn copy_data(&self, to: &Path) -> Result<()> {
+    pub fn back_up(&self, to: PathBuf) -> Result<Backup> {
         let process = self.process.lock();
         let process = process.as_ref().context("etcd is not running")?;
         process.signal(Signal::STOP);
-        let copied = Command::new("cp").arg("-a").arg(&self.data).arg(to).status();
+        let copied = copy_folder(&self.data, &to);
         process.signal(Signal::CONT);
-        ensure!(copied?.success(), "cannot copy etcd's data");
-        Ok(())
+        copied.map(|()| Backup(to))
     }
+}
+
+impl Backup {
+    pub(crate) fn copy_to(&self, to: &Path) -> Result<()> {
+        copy_folder(&self.0, to)
+    }
+}
+
+fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    ensure!(Command::new("cp").arg("-a").arg(from).arg(to).status()?.success(), "cannot copy etcd's data");
+    Ok(())
 }
 
 impl Lab {
@@ -91,7 +111,7 @@ impl Lab {
 
     pub fn back_up_etcd(&self) -> Result<Backup> {
         let path = self.sandbox.path(&format!("backup-{:08x}", fastrand::u32(..)));
-        self.etcd.copy_data(&path).map(|()| Backup(path))
+        self.etcd.back_up(path)
     }
 
     /// Restores etcd from `backup`, and restarts the control plane. The lab's own watches start over, but other
