@@ -14,3 +14,7 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list]
+  # A managed autoscaler shows only by the Events that it records on Pending pods.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]

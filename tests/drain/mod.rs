@@ -7,6 +7,7 @@ mod eviction;
 mod history;
 mod kubectl_parity;
 mod load_balancers;
+mod parallel_surge;
 mod requests;
 mod returning_pods;
 mod stagger;

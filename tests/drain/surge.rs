@@ -76,7 +76,7 @@ fn a_single_replica_moves_without_going_down_whatever_its_budget() {
 }
 
 #[test]
-fn a_deployment_is_surged_one_pod_at_a_time_across_nodes() {
+fn a_deployment_of_four_is_surged_one_pod_at_a_time_as_its_default_max_surge_says() {
     let s = Scene::shared();
     let nodes = [s.node("a"), s.node("b")];
     s.workload(
@@ -196,7 +196,7 @@ fn forget_gives_the_pod_back_though_the_nodes_pods_cannot_be_watched() {
 }
 
 #[test]
-fn a_replacement_that_the_old_pod_keeps_out_is_not_waited_for() {
+fn a_replacement_that_the_old_pod_keeps_out_is_waited_for_only_briefly() {
     let s = Scene::shared();
     let zone = labelled("zone", &*s.id);
     let node = s.node_with("a", zone.clone());

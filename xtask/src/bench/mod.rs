@@ -11,6 +11,7 @@ mod costs;
 mod fit;
 mod limits;
 mod peaks;
+mod pool;
 mod required;
 mod rollout;
 mod scale;
@@ -65,9 +66,9 @@ pub type Row = (Scenario, Vec<(Contender, Figure)>);
 
 const RACES: [Scenario; 4] = [Scenario::Plain, Scenario::Budget, Scenario::Fleet(50), Scenario::BehindBlocked];
 const CONTENDERS: [&str; 4] = ["floor", "kubectl", "nodedrain", "machine"];
-const PARTS: [&str; 21] = [
+const PARTS: [&str; 22] = [
     "plain", "budget", "fleet", "behind", "control", "required", "blocked", "takeover", "growth", "memory", "rollout",
-    "fit", "clusters", "held", "refusals", "webhook", "cpu", "gates", "queues", "undo", "hostile",
+    "fit", "clusters", "held", "refusals", "webhook", "cpu", "gates", "queues", "undo", "hostile", "pool",
 ];
 
 fn start_lab(options: Options) -> Result<Lab> {
@@ -108,6 +109,7 @@ impl Bench {
         }
         for (name, part) in [
             ("takeover", scale::takeover as fn(&Path) -> Result<()>),
+            ("pool", pool::pool),
             ("growth", scale::growth),
             ("held", limits::held),
             ("refusals", limits::refusals),

@@ -46,7 +46,11 @@ pub fn pending_pods() -> Query {
 }
 
 pub fn failed_creates() -> Query {
-    Query::of::<core::Event>().with_fields("reason=FailedCreate".to_owned())
+    events_with_reason("FailedCreate")
+}
+
+pub fn events_with_reason(reason: &str) -> Query {
+    Query::of::<core::Event>().with_fields(format!("reason={reason}"))
 }
 
 pub fn device_classes() -> Query {

@@ -30,6 +30,7 @@ pub struct WorkloadSpec {
     pub selector: LabelSelector,
     pub min_ready_seconds: i32,
     pub progress_deadline_seconds: Option<i32>,
+    paused: bool,
     strategy: Value,
 }
 
@@ -40,6 +41,21 @@ impl Workload {
             condition.r#type == "ReplicaFailure" && condition.status == "True" && condition.reason == "FailedCreate"
         };
         self.status.conditions.iter().find(is_failure).map(|failure| failure.message.as_str())
+    }
+
+    /// Whether a Deployment is paused, or its rolling update has passed its progress deadline.
+    pub fn has_stalled(&self) -> bool {
+        let is_stall = |condition: &BuiltinCondition| condition.r#type == "Progressing" && condition.status == "False";
+        self.spec.paused || self.status.conditions.iter().any(is_stall)
+    }
+
+    /// Returns how many pods a Deployment may run beyond its `replicas`. A percentage is rounded up, as Kubernetes
+    /// does, and the default is 25%.
+    pub fn max_surge(&self) -> usize {
+        let max_surge = &self.spec.strategy["rollingUpdate"]["maxSurge"];
+        let percent = max_surge.as_str().and_then(|text| text.strip_suffix('%')?.parse().ok()).unwrap_or(25);
+        let count = max_surge.as_u64().and_then(|count| count.try_into().ok());
+        count.unwrap_or_else(|| self.spec.replicas.saturating_mul(percent).div_ceil(100))
     }
 
     /// Returns the setting, if any, by which a Deployment forbids running more pods than its `replicas`.

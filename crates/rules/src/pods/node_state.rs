@@ -13,7 +13,7 @@ use super::{
     context::PodContext,
     treatment::{ActionSource, PodAction},
 };
-use crate::model::Node;
+use crate::{autoscaler, model::Node};
 
 /// Changes the pod's action to suit a node that is not Ready. It may also replace `context.pod` with a copy that is
 /// marked as ready.
@@ -61,7 +61,8 @@ pub fn allow_for_an_only_node<'n>(
     nodes: impl FnOnce() -> &'n Vec<Arc<Node>>,
 ) {
     let would_wait = matches!(context.treatment.action, PodAction::Stagger | PodAction::Surge);
-    if after == AfterTheDrain::Removed || context.is_surged() || !(would_wait || may_advise_surge(context)) {
+    let may_be_replaced = after == AfterTheDrain::Removed || autoscaler::shows_on(node);
+    if may_be_replaced || context.is_surged() || !(would_wait || may_advise_surge(context)) {
         return;
     }
     let (placement, nodes) = (context.pod.placement(), nodes());

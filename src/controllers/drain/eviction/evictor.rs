@@ -12,6 +12,7 @@
 //! and a staggered pod has the "turn" when it is the next of its controller that may be evicted.
 
 use std::{
+    cell::LazyCell,
     collections::{HashMap, HashSet},
     sync::Arc,
 };
@@ -19,6 +20,7 @@ use std::{
 use decant_api::{BlockerReason, DefaultAction, NodeDrain, Purpose, Time, names};
 use decant_core::{Cached, Custom, ObjectRef, Query, Result};
 use decant_rules::{
+    autoscaler::{self, Autoscaler},
     model::{Node, Pod, PodDisruptionBudget, WorkloadName, kinds},
     pods::{
         ActionSource, AfterTheDrain, EvictionAnswer, PodAction, PodContext, TerminationWait,
@@ -184,9 +186,17 @@ impl<'a> Evictor<'a> {
         let is_to_surge =
             |context: &PodContext| eviction_settings.is_some() && context.treatment.action == PodAction::Surge;
         let is_surging = |context: &PodContext| context.is_surged() || is_to_surge(context);
+        let nodes_show_an_autoscaler =
+            LazyCell::new(|| self.cluster.nodes.all().iter().any(|node| autoscaler::shows_on(node)));
         let mut surging = HashSet::new();
         for context in contexts.iter_mut().filter(|context| is_surging(context) && !context.pod.meta.is_deleting()) {
             context.surge = pods.surges.surge_state(&context.pod, &reported, &self.cluster.namespace, now);
+            if let SurgeState::Known(known) = &mut context.surge
+                && known.pods.iter().any(|pod| pod.unschedulable().is_some())
+                && *nodes_show_an_autoscaler
+            {
+                known.autoscaler = Autoscaler::Present;
+            }
             surging.insert(context.pod.meta.uid.clone());
         }
         pods.surges.keep_only(|pod| surging.contains(pod));

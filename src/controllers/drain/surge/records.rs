@@ -6,8 +6,9 @@ use std::collections::HashMap;
 
 use chrono::{SubsecRound, TimeDelta};
 use decant_api::{Blocker, BlockerReason, Time, Uid};
-use decant_core::{Error, Result};
+use decant_core::{Error, Metadata, Result};
 use decant_rules::{
+    autoscaler::Autoscaler,
     model::{Pod, Workload},
     pods::{
         Cause, NEEDS_ACTION_AFTER, Urgency, remedy,
@@ -49,6 +50,9 @@ pub(super) struct SurgeWatches {
     pub deployment: Watch<Workload>,
     pub replica_set: Watch<Workload>,
     pub pods: Watch<Pod>,
+    /// The Events by which an autoscaler answers a Pending pod in the Deployment's namespace. They can only lengthen a
+    /// wait, so the surge continues if they cannot be watched.
+    pub scale_ups: [Watch<Metadata>; 2],
 }
 
 pub(super) struct SurgeRecord {
@@ -60,7 +64,7 @@ pub(super) struct SurgeRecord {
     failing_since: Option<Time>,
     /// When this record was created. It is in whole seconds, so that it can be compared with the times in a status.
     opened_at: Time,
-    /// The pod of the same Deployment that was last seen to be surged. It may be this record's pod or another.
+    /// The surged pod of the same Deployment that was last seen to be next for eviction, which may be this record's pod.
     surged: Option<Uid>,
     /// Since when this record's pod has waited for the surge of the pod in `surged`.
     pub waiting_since: Time,
@@ -135,7 +139,7 @@ impl SurgeRecord {
                     watches.surge_state(self.waiting_since).map_err(|error| (error, now + RECHECK_AFTER))?;
                 if let SurgeState::Known(deployment_pods) = &mut surge_state {
                     // The wait starts again for each surged pod of a Deployment, however long the earlier pods took.
-                    let surged = deployment_pods.surged(pod).cloned();
+                    let surged = deployment_pods.first_surged().cloned();
                     let has_moved_on = surged != self.surged && (self.surged.is_some() || self.inherited.is_none());
                     if has_moved_on {
                         (self.waiting_since, deployment_pods.waiting_since) = (now, now);
@@ -155,7 +159,7 @@ impl SurgeRecord {
 
 impl SurgeWatches {
     pub fn surge_state(&self, waiting_since: Time) -> Result<SurgeState> {
-        let Self { origin, deployment, replica_set, pods } = self;
+        let Self { origin, deployment, replica_set, pods, scale_ups } = self;
         if let Some(error) = deployment.problem().or(replica_set.problem()).or(pods.problem()) {
             return Err(error);
         }
@@ -166,7 +170,9 @@ impl SurgeWatches {
         let living = |watch: &Watch<Workload>, wanted: &NameAndUid| {
             watch.get(&wanted.name).filter(|found| found.meta.uid == wanted.uid && !found.meta.is_deleting())
         };
+        let has_scaled_up = scale_ups.iter().any(|events| events.all_if_loaded().is_some_and(|all| !all.is_empty()));
         Ok(SurgeState::Known(DeploymentPods {
+            autoscaler: if has_scaled_up { Autoscaler::Present } else { Autoscaler::Unseen },
             deployment: living(deployment, &origin.deployment),
             replica_set: living(replica_set, &origin.replica_set),
             pods: pods.all(),

@@ -7,9 +7,10 @@ use std::{
     sync::Arc,
 };
 
-use decant_api::Uid;
-use decant_core::{ObjectRef, Query, Result};
+use decant_api::{Time, Uid};
+use decant_core::{Metadata, ObjectRef, Query, Result};
 use decant_rules::{
+    autoscaler::SCALE_UP_REASONS,
     model::{Pod, PodDisruptionBudget, Workload, kinds},
     pods::surge::{self, SurgeState, SurgeTask},
 };
@@ -29,6 +30,7 @@ pub struct Surger {
     queue: NodeQueue,
     pods: SharedWatches<Pod>,
     workloads: SharedWatches<Workload>,
+    events: SharedWatches<Metadata>,
     /// The Deployments, by UID, that have a patch of a pod in flight. Each has the names of the nodes to enqueue when
     /// that patch is answered.
     patching: Mutex<HashMap<Uid, HashSet<String>>>,
@@ -37,7 +39,14 @@ pub struct Surger {
 impl Surger {
     pub fn new(client: &Client, queue: NodeQueue) -> Self {
         let (pods, workloads) = (SharedWatches::new(client), SharedWatches::new(client));
-        Self { client: client.clone(), queue, pods, workloads, patching: Mutex::default() }
+        Self {
+            client: client.clone(),
+            queue,
+            pods,
+            workloads,
+            events: SharedWatches::new(client),
+            patching: Mutex::default(),
+        }
     }
 
     /// Carries out one task for `pod`, and notes the outcome in `records`. The node is enqueued when there is something
@@ -53,7 +62,7 @@ impl Surger {
         let record = records.0.entry(pod.meta.uid.clone()).or_insert_with(|| SurgeRecord::new(clock::now()));
         let result = match (task, &record.found) {
             (SurgeTask::Detach | SurgeTask::Restore, Some(Found::SurgeWatches(watches))) => {
-                match self.patch(watches, node, pod, task).await {
+                match self.patch(watches, record.waiting_since, node, pod, task).await {
                     Some(result) => result,
                     None => return,
                 }
@@ -100,20 +109,31 @@ impl Surger {
             deployment: workload(kinds::deployments(), &origin.deployment.name),
             replica_set: workload(kinds::replica_sets(), &origin.replica_set.name),
             pods: self.pods.join(&pods, self.queue.callback(ObjectRef::new(node))),
+            scale_ups: SCALE_UP_REASONS.map(|reason| {
+                let events = kinds::events_with_reason(reason).within(namespace);
+                self.events.join(&events, self.queue.callback(ObjectRef::new(node)))
+            }),
             origin,
         }))
     }
 
     /// Detaches `pod` from its ReplicaSet or returns it, if that is still due. Returns `None` if the reconcile of
     /// another node is patching a pod of the same Deployment. That reconcile enqueues this node when it has its answer.
-    async fn patch(&self, watches: &SurgeWatches, node: &str, pod: &Pod, task: SurgeTask) -> Option<Result<()>> {
+    async fn patch(
+        &self,
+        watches: &SurgeWatches,
+        waiting_since: Time,
+        node: &str,
+        pod: &Pod,
+        task: SurgeTask,
+    ) -> Option<Result<()>> {
         let SurgeWatches { origin, pods, .. } = watches;
         let deployment = &origin.deployment.uid;
         // An earlier task of this reconcile may have changed what is due, so the rules are asked again, with a state of
         // the eviction that allows this task.
         let eviction =
             if task == SurgeTask::Detach { surge::EvictionState::Refused } else { surge::EvictionState::Off };
-        let surge_state = watches.surge_state(clock::now()).unwrap_or(SurgeState::Loading);
+        let surge_state = watches.surge_state(waiting_since).unwrap_or(SurgeState::Loading);
         if surge::step(pod, &surge_state, eviction, clock::now()) != surge::SurgeStep::SurgeTask(task) {
             return Some(Ok(()));
         }
@@ -130,10 +150,11 @@ impl Surger {
             .get(&pod.meta.name)
             .filter(|copy| copy.meta.uid == pod.meta.uid && copy.meta.resource_version > pod.meta.resource_version);
         let pod = copy.as_deref().unwrap_or(pod);
-        let (patch, what) = if task == SurgeTask::Detach {
-            (origin.detach(pod), "surging")
-        } else {
-            (origin.restore(pod), "surge undone")
+        let (patch, what) = match &surge_state {
+            SurgeState::Known(known) if task == SurgeTask::Detach => {
+                (origin.detach(pod, known.place_for(pod)), "surging")
+            }
+            _ => (origin.restore(pod), "surge undone"),
         };
         let result = pods.patch(pod, patch).await;
         if result.is_ok() {

@@ -4,6 +4,7 @@
 //! Meanwhile the released pod keeps serving traffic, and still counts in its PodDisruptionBudget. The Deployment is
 //! never edited, so decant does not conflict with an autoscaler.
 
+mod deployment_pods;
 mod forecast;
 mod objection;
 mod origin;
@@ -12,10 +13,9 @@ mod steps;
 mod tests;
 
 pub use self::{
+    deployment_pods::DeploymentPods,
     forecast::{why_not_enough, why_pointless},
     objection::objection,
-    origin::{NameAndUid, SurgeOrigin, controller, replica_set},
-    steps::{
-        DeploymentPods, EvictionState, SurgeAdvice, SurgeFailure, SurgeState, SurgeStep, SurgeTask, cannot_create, step,
-    },
+    origin::{NameAndUid, SurgeOrigin, SurgePlace, controller, replica_set},
+    steps::{EvictionState, SurgeAdvice, SurgeFailure, SurgeState, SurgeStep, SurgeTask, cannot_create, step},
 };

@@ -19,6 +19,32 @@ pub struct SurgeOrigin {
     pub deployment: NameAndUid,
 }
 
+/// Where a surged pod stands among the surged pods of its Deployment. This is stored in the same JSON object as the
+/// [`SurgeOrigin`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SurgePlace {
+    /// This is higher than the order of every pod that was surged when this pod was detached.
+    pub order: u64,
+    /// How many of the Deployment's pods were ready before the surge, and must still be after the eviction. `None`
+    /// stands for all of its replicas.
+    pub pods_to_keep: Option<usize>,
+}
+
+impl SurgePlace {
+    pub fn of(pod: &Pod) -> Self {
+        pod.meta.annotations.get(names::SURGED).and_then(|record| serde_json::from_str(record).ok()).unwrap_or_default()
+    }
+}
+
+#[derive(Serialize)]
+struct SurgeAnnotation<'a> {
+    #[serde(flatten)]
+    origin: &'a SurgeOrigin,
+    #[serde(flatten)]
+    place: SurgePlace,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NameAndUid {
     pub name: String,
@@ -42,11 +68,11 @@ impl SurgeOrigin {
 
     /// Returns the patch that surges the pod. The Deployment becomes an owner, so that the pod cannot outlive the
     /// Deployment.
-    pub fn detach(&self, pod: &Pod) -> Value {
+    pub fn detach(&self, pod: &Pod, place: SurgePlace) -> Value {
         let mut owners = pod.meta.owner_references.clone();
         owners.retain(|owner| owner.uid != self.deployment.uid);
         owners.push(self.deployment.owner("Deployment", None));
-        let record = json!(self).to_string();
+        let record = json!(SurgeAnnotation { origin: self, place }).to_string();
         json!({"metadata": {"labels": {names::POD_TEMPLATE_HASH: null}, "annotations": {names::SURGED: record}, "ownerReferences": owners}})
     }
 

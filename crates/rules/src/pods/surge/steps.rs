@@ -6,21 +6,15 @@
 
 use std::sync::Arc;
 
-use chrono::TimeDelta;
-use decant_api::{BlockerReason, Time, Uid};
+use decant_api::Time;
 use decant_core::text;
 
-use super::origin::{SurgeOrigin, replica_set};
+use super::{deployment_pods::DeploymentPods, origin::SurgeOrigin};
 use crate::{
-    model::{Pod, PodPhase, Workload},
-    pods::{
-        cause::{Cause, NEEDS_ACTION_AFTER, Urgency},
-        stagger::{self, LONGEST_STAGGER, Patience, StaggerTurn},
-    },
+    model::{Pod, Workload},
+    pods::cause::Cause,
 };
 
-/// The cap on the wait for a replacement, which is needed because a Deployment may have no progress deadline.
-const LONGEST_WAIT: TimeDelta = TimeDelta::hours(1);
 pub const NOT_ENOUGH: &str = "one more pod is not enough";
 pub const NOT_READY: &str = "the pod is not ready, so there is nothing to keep serving";
 
@@ -69,17 +63,6 @@ pub struct SurgeFailure {
     pub retry_at: Time,
     /// The time from which decant stops retrying, and evicts the pod in the ordinary way if a drain still needs that.
     pub gives_up_at: Time,
-}
-
-/// The pod's Deployment and ReplicaSet, if they still exist, and all of the Deployment's pods.
-#[derive(Clone, Debug)]
-pub struct DeploymentPods {
-    pub origin: SurgeOrigin,
-    pub deployment: Option<Arc<Workload>>,
-    pub replica_set: Option<Arc<Workload>>,
-    pub pods: Vec<Arc<Pod>>,
-    /// Since when the pod has waited for the surge that is under way, its own or another pod's.
-    pub waiting_since: Time,
 }
 
 /// The state of the pod's eviction.
@@ -168,157 +151,4 @@ pub fn step(pod: &Pod, surge_state: &SurgeState, eviction: EvictionState, now: T
 pub fn cannot_create(replica_set: &Workload) -> Option<String> {
     let words = text::shorten(replica_set.creation_failure()?, 300);
     Some(format!("ReplicaSet {} cannot make a pod: {words}", replica_set.meta.name))
-}
-
-/// Returns why the replacement `pod` is not going to become ready, if that is apparent.
-fn cannot_start(pod: &Pod) -> Option<String> {
-    let unschedulable = pod.unschedulable().map(|_| "fits on no node".to_owned());
-    let state = unschedulable.or_else(|| Some(format!("is in {}", pod.container_failure()?)))?;
-    Some(format!("the replacement {} {state}", pod.meta.name))
-}
-
-impl DeploymentPods {
-    /// Returns the UID of a pod whose surge is under way, preferring `pod` itself.
-    pub fn surged(&self, pod: &Pod) -> Option<&Uid> {
-        let surged = self
-            .pods
-            .iter()
-            .filter(|pod| SurgeOrigin::of(pod).is_some() && !pod.meta.is_deleting() && !pod.is_finished());
-        surged.map(|surged| &surged.meta.uid).max_by_key(|uid| **uid == pod.meta.uid)
-    }
-
-    fn others<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
-        self.pods
-            .iter()
-            .filter(|other| other.meta.uid != pod.meta.uid && !other.meta.is_deleting() && !other.is_finished())
-    }
-
-    /// Decides when the surged `pod` may be evicted although its replacement is not ready. The evictions are paced as
-    /// Stagger paces them, because a Deployment whose new pods cannot start would otherwise lose all its old pods in a
-    /// few seconds.
-    pub fn turn(&self, pod: &Pod, patience: Patience, now: Time) -> StaggerTurn {
-        let wanted = self.deployment.as_ref().map_or(0, |deployment| deployment.spec.replicas);
-        let ready = self.others(pod).filter(|other| other.is_ready()).count();
-        let starting = self.others(pod).find(|other| other.is_bound_but_unready());
-        let until = self.waiting_since + LONGEST_STAGGER;
-        match starting.filter(|_| patience == Patience::UntilReady && ready < wanted) {
-            Some(starting) => stagger::until_ready(starting, now),
-            None if ready + 1 < wanted && now < until => {
-                let message = format!(
-                    "Deployment {} has only {ready} of {wanted} other pods ready, so this pod waits for up to 5 \
-                     minutes",
-                    self.origin.deployment.name
-                );
-                StaggerTurn::Wait(Cause::new(BlockerReason::Staggered, Urgency::Never, message), until)
-            }
-            None => StaggerTurn::Now,
-        }
-    }
-
-    /// Waits with `message` until the Deployment's `progressDeadlineSeconds` have passed, but for at most
-    /// [`LONGEST_WAIT`], and then evicts the pod. `next` is an earlier time at which to decide again.
-    fn wait(&self, pod: &Pod, message: String, next: Option<Time>, now: Time) -> SurgeStep {
-        let seconds = self.deployment.as_ref().and_then(|deployment| deployment.spec.progress_deadline_seconds);
-        let longest =
-            seconds.map_or(NEEDS_ACTION_AFTER, |seconds| TimeDelta::seconds(seconds.into())).min(LONGEST_WAIT);
-        let deadline = self.waiting_since + longest;
-        if now >= deadline {
-            return SurgeStep::Evict(format!("no replacement was available within {}s", longest.num_seconds()));
-        }
-        let cause = Cause {
-            awaited: self.surged(pod).cloned(),
-            ..Cause::new(BlockerReason::Surging, Urgency::IfItLasts, message)
-        };
-        SurgeStep::Wait(Some(cause), Some(next.map_or(deadline, |next| next.min(deadline))))
-    }
-
-    /// Returns the step for a pod that has not been detached yet. Only one pod of a Deployment is surged at a time.
-    fn begin(&self, pod: &Pod, now: Time) -> SurgeStep {
-        let (Some(deployment), Some(replica_set)) = (&self.deployment, &self.replica_set) else {
-            return SurgeStep::Evict("the pod's Deployment or ReplicaSet is gone".to_owned());
-        };
-        if deployment.spec.replicas == 0 || pod.status.phase == PodPhase::Pending {
-            return SurgeStep::Evict("there is nothing to keep serving".to_owned());
-        }
-        if let Some(why) = cannot_create(replica_set) {
-            return SurgeStep::Evict(why);
-        }
-        let Some(surged) = self.others(pod).find(|other| SurgeOrigin::of(other).is_some()) else {
-            return SurgeStep::SurgeTask(SurgeTask::Detach);
-        };
-        let (deployment, other) = (&deployment.meta.name, &surged.meta.name);
-        if !pod.is_ready() {
-            return SurgeStep::Evict(NOT_READY.to_owned());
-        }
-        self.wait(
-            pod,
-            format!("Deployment {deployment} is surged one pod at a time; wait for {other} to be replaced"),
-            None,
-            now,
-        )
-    }
-
-    /// Returns the step for a pod that has been detached from its ReplicaSet.
-    fn complete(&self, pod: &Pod, eviction: EvictionState, now: Time) -> SurgeStep {
-        // A Deployment that was deleted without its dependents leaves its ReplicaSet in charge.
-        let Some(workload) = self.deployment.as_ref().or(self.replica_set.as_ref()) else {
-            return SurgeStep::Evict("the pod's Deployment is gone".to_owned());
-        };
-        let wanted = workload.spec.replicas;
-        // Times are stored in whole seconds, so the Deployment may count a pod up to a second earlier than is true.
-        let warm_up = TimeDelta::seconds(workload.spec.min_ready_seconds.into());
-        let available_at =
-            |other: &Pod| other.ready_since().map(|since| if warm_up.is_zero() { now } else { since + warm_up });
-        let is_available = |other: &&Arc<Pod>| available_at(other).is_some_and(|at| at <= now);
-        // `others` are the Deployment's pods that still belong to a ReplicaSet, and `siblings` are those in the
-        // ReplicaSet that this pod was detached from. `sibling_places` is how many pods that ReplicaSet wants.
-        let others = self.others(pod).filter(|other| replica_set(other).is_some());
-        let siblings = others
-            .clone()
-            .filter(|other| replica_set(other).is_some_and(|owner| owner.uid == self.origin.replica_set.uid));
-        let sibling_places = self.replica_set.as_ref().map_or(0, |set| set.spec.replicas);
-
-        // If the surge is undone while the ReplicaSet has all its pods, the ReplicaSet deletes one of them regardless
-        // of PDBs. That is harmless only if it has an unavailable pod to delete, or is meant to have no pods.
-        let is_harmless = (wanted == 0 && self.replica_set.is_some())
-            || siblings.clone().filter(is_available).count() < sibling_places;
-        match eviction {
-            EvictionState::InFlight => return SurgeStep::Wait(None, None),
-            EvictionState::Off if is_harmless => return SurgeStep::SurgeTask(SurgeTask::Restore),
-            _ if wanted == 0 && is_harmless => return SurgeStep::SurgeTask(SurgeTask::Restore),
-            _ => {}
-        }
-
-        // Once the ReplicaSet has all its pods, its newest pod is the replacement. The surge does not wait for older
-        // pods that are unavailable.
-        let is_full = siblings.clone().count() >= sibling_places;
-        let newest = siblings.clone().map(|other| other.meta.created()).max().filter(|_| is_full);
-        let coming: Vec<_> =
-            siblings.filter(|other| Some(other.meta.created()) == newest && !is_available(other)).collect();
-        let available = others.clone().filter(is_available).count();
-        // The replacement is available, or enough other pods are, so the surge has done its work. `NOT_ENOUGH` is
-        // reported only if the PDB still refuses the eviction.
-        if available >= wanted || (newest.is_some() && coming.is_empty()) {
-            return SurgeStep::Evict(NOT_ENOUGH.to_owned());
-        }
-        // Waiting is hopeless if none of the newest pods can start, or if the ReplicaSet cannot create the missing pod.
-        let hopeless = if is_full {
-            coming.iter().map(|other| cannot_start(other)).collect::<Option<Vec<_>>>().and_then(|mut all| all.pop())
-        } else {
-            self.replica_set.as_deref().and_then(cannot_create)
-        };
-        if let Some(why) = hopeless {
-            return SurgeStep::Evict(why);
-        }
-        if !pod.is_ready() {
-            return SurgeStep::Evict("no replacement is ready either".to_owned());
-        }
-        let name = &self.origin.deployment.name;
-        let message = format!(
-            "Deployment {name} has {available} of {wanted} other pods available; the pod is evicted once its \
-             replacement is available, and if the wait lasts, see why with kubectl -n {} describe deployment {name}",
-            pod.meta.namespace
-        );
-        self.wait(pod, message, others.filter_map(|other| available_at(other)).filter(|at| *at > now).min(), now)
-    }
 }

@@ -7,13 +7,17 @@ use serde_json::{Value, json};
 
 use super::{
     origin::{NameAndUid, SurgeOrigin},
-    steps::{DeploymentPods, EvictionState, SurgeFailure, SurgeState, SurgeStep, SurgeTask, step},
+    steps::{EvictionState, SurgeFailure, SurgeState, SurgeStep, SurgeTask, step},
     *,
 };
 use crate::{
+    autoscaler::Autoscaler,
     fixtures::{at, budget, merge, object, pod},
     model::{Claim, Pod, Workload},
-    pods::cause::{Cause, Urgency},
+    pods::{
+        cause::{Cause, Urgency},
+        stagger::{Patience, StaggerTurn},
+    },
 };
 
 fn origin() -> SurgeOrigin {
@@ -25,8 +29,11 @@ fn member(name: &str, state: &str) -> Arc<Pod> {
     let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "old", "uid": if state == "newer" { "new" } else { "old" }, "controller": true});
     let mut fields = json!({"metadata": {"labels": {names::POD_TEMPLATE_HASH: "1"}, "ownerReferences": [owner]}});
     let unschedulable = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+    let detached = |order, pods_to_keep| origin().detach(&pod(name, json!({})), SurgePlace { order, pods_to_keep });
     let more = match state {
-        "surged" => origin().detach(&pod(name, json!({}))),
+        "surged" => detached(0, None),
+        "surged-later" => detached(1, None),
+        "surged-beside-an-unready-pod" => detached(0, Some(1)),
         "starting" => json!({"status": {"conditions": []}}),
         "unschedulable" => json!({"status": {"conditions": [unschedulable]}}),
         "crashing" => {
@@ -34,7 +41,7 @@ fn member(name: &str, state: &str) -> Arc<Pod> {
         }
         "long-unready" => json!({"metadata": {"creationTimestamp": at(-9)}, "status": {"conditions": []}}),
         "surged-unready" => {
-            let mut fields = origin().detach(&pod(name, json!({})));
+            let mut fields = detached(0, None);
             fields["status"] = json!({"conditions": []});
             fields
         }
@@ -50,15 +57,26 @@ fn workload(spec: Value) -> Arc<Workload> {
     object("web", json!({}), Value::from_iter([("spec", spec)]))
 }
 
+fn known(deployment: Option<Arc<Workload>>, replica_set: Option<Arc<Workload>>, others: &[&str]) -> DeploymentPods {
+    let pods = others.iter().enumerate().map(|(n, state)| member(&n.to_string(), state)).collect();
+    DeploymentPods {
+        origin: origin(),
+        deployment,
+        replica_set,
+        pods,
+        waiting_since: at(0),
+        autoscaler: Autoscaler::Unseen,
+    }
+}
+
+/// The step at a time when an autoscaler would have reacted.
 fn step_of(own: &str, others: &[&str], replicas: [Option<usize>; 2], eviction: EvictionState) -> &'static str {
     let [deployment, replica_set] = replicas.map(|replicas| Some(workload(json!({"replicas": replicas?}))));
-    let pods = others.iter().enumerate().map(|(n, state)| member(&n.to_string(), state)).collect();
-    match step(
-        &member("own", own),
-        &SurgeState::Known(DeploymentPods { origin: origin(), deployment, replica_set, pods, waiting_since: at(0) }),
-        eviction,
-        at(0),
-    ) {
+    step_among(own, known(deployment, replica_set, others), eviction, 30)
+}
+
+fn step_among(own: &str, known: DeploymentPods, eviction: EvictionState, second: i64) -> &'static str {
+    match step(&member("own", own), &SurgeState::Known(known), eviction, at(second)) {
         SurgeStep::SurgeTask(SurgeTask::Detach) => "detach",
         SurgeStep::SurgeTask(SurgeTask::Restore) => "restore",
         SurgeStep::Evict(_) => "evict",
@@ -80,9 +98,14 @@ fn each_rule_of_a_surge() {
         ("starting", &[], ONE, Refused, "detach"),
         ("surged-unready", &["starting"], ONE, Refused, "evict"),
         ("surged", &["crashing"], ONE, Wanted, "evict"),
-        ("surged", &["long-unready"], TWO, Wanted, "wait"),
-        ("surged", &["long-unready", "starting"], TWO, Wanted, "wait"),
-        ("surged", &["long-unready", "ready"], TWO, Wanted, "evict"),
+        ("surged-beside-an-unready-pod", &["long-unready"], TWO, Wanted, "wait"),
+        ("surged-beside-an-unready-pod", &["long-unready", "starting"], TWO, Wanted, "wait"),
+        ("surged-beside-an-unready-pod", &["long-unready", "ready"], TWO, Wanted, "evict"),
+        ("surged", &["surged-later", "starting", "starting"], TWO, Wanted, "wait"),
+        ("surged", &["surged-later", "starting", "ready"], TWO, Wanted, "evict"),
+        ("surged-later", &["surged", "starting", "ready"], TWO, Wanted, "wait"),
+        ("surged-later", &["starting", "ready"], TWO, Wanted, "wait"),
+        ("surged-later", &["surged", "ready", "ready"], TWO, Wanted, "evict"),
         ("ready", &[], [Some(0), Some(0)], Wanted, "evict"),
         ("surged", &[], ONE, Wanted, "wait"),
         ("surged", &["starting", "terminating"], ONE, Wanted, "wait"),
@@ -90,8 +113,8 @@ fn each_rule_of_a_surge() {
         ("surged", &["ready"], TWO, Wanted, "wait"),
         ("surged", &["ready", "newer"], TWO, Wanted, "evict"),
         ("surged", &["unschedulable"], ONE, Wanted, "evict"),
-        ("surged", &["unschedulable"], TWO, Wanted, "wait"),
-        ("surged", &["unschedulable", "starting"], TWO, Wanted, "wait"),
+        ("surged-beside-an-unready-pod", &["unschedulable"], TWO, Wanted, "wait"),
+        ("surged-beside-an-unready-pod", &["unschedulable", "starting"], TWO, Wanted, "wait"),
         ("surged", &[], [Some(0), Some(0)], Wanted, "restore"),
         ("surged", &[], [None, None], Wanted, "evict"),
         ("surged", &["starting"], [None, Some(1)], Wanted, "wait"),
@@ -114,13 +137,7 @@ fn each_rule_of_a_surge() {
 #[test]
 fn a_replacement_counts_once_it_has_been_ready_for_min_ready_seconds() {
     let workload = Some(workload(json!({"replicas": 1, "minReadySeconds": 10})));
-    let deployment_pods = DeploymentPods {
-        origin: origin(),
-        deployment: workload.clone(),
-        replica_set: workload,
-        pods: vec![member("new", "ready")],
-        waiting_since: at(0),
-    };
+    let deployment_pods = known(workload.clone(), workload, &["ready"]);
     let step_at = |seconds| {
         step(&member("own", "surged"), &SurgeState::Known(deployment_pods.clone()), EvictionState::Wanted, at(seconds))
     };
@@ -136,14 +153,7 @@ fn no_wait_outlasts_the_deployments_progress_deadline() {
         ("surged", "starting", Some(i32::MAX), 3600),
     ] {
         let workload = Some(workload(json!({"replicas": 1, "progressDeadlineSeconds": deadline})));
-        let pods = vec![member("other", other)];
-        let known = SurgeState::Known(DeploymentPods {
-            origin: origin(),
-            deployment: workload.clone(),
-            replica_set: workload,
-            pods,
-            waiting_since: at(0),
-        });
+        let known = SurgeState::Known(known(workload.clone(), workload, &[other]));
         let step_at = |seconds| step(&member("own", own), &known, EvictionState::Wanted, at(seconds));
         assert!(matches!(step_at(longest - 1), SurgeStep::Wait(Some(_), Some(next)) if next == at(longest)));
         assert_eq!(step_at(longest), SurgeStep::Evict(format!("no replacement was available within {longest}s")));
@@ -174,9 +184,9 @@ fn a_pod_that_must_not_run_twice_or_would_lose_its_place_is_not_surged() {
 #[test]
 fn the_record_is_stored_in_this_form() {
     assert_eq!(
-        member("own", "surged").meta.annotations.get("decant.dev/surged"),
+        member("own", "surged-beside-an-unready-pod").meta.annotations.get("decant.dev/surged"),
         Some(
-            r#"{"deployment":{"name":"web","uid":"web"},"podTemplateHash":"1","replicaSet":{"name":"old","uid":"old"}}"#
+            r#"{"deployment":{"name":"web","uid":"web"},"order":0,"podTemplateHash":"1","podsToKeep":1,"replicaSet":{"name":"old","uid":"old"}}"#
         )
     );
 }
@@ -191,5 +201,59 @@ fn failing_steps_end_in_an_eviction_only_in_time_and_only_if_one_is_wanted() {
     {
         let step = step(&member("own", "surged"), &failed, eviction, at(seconds));
         assert_eq!(matches!(step, SurgeStep::Evict(_)), evicts, "{eviction:?} {seconds}");
+    }
+}
+
+#[test]
+fn as_many_pods_are_surged_as_max_surge_leaves_room_for_beside_a_rolling_update() {
+    let stalled = json!({"conditions": [{"type": "Progressing", "status": "False"}]});
+    for (max_surge, status, others, second, expected) in [
+        (json!(2), json!({}), &["surged", "ready", "ready"][..], 0, "detach"),
+        (json!(2), json!({}), &["surged", "surged-later", "ready"], 0, "wait"),
+        (json!("26%"), json!({}), &["surged", "ready", "ready"], 0, "detach"),
+        (json!("25%"), json!({}), &["surged", "ready", "ready"], 0, "wait"),
+        (Value::Null, json!({}), &["surged", "ready", "ready"], 0, "wait"),
+        (json!(2), json!({}), &["surged", "ready", "ready", "newer"], 0, "wait"),
+        (json!(1), json!({}), &["ready", "ready", "ready", "newer"], 599, "wait"),
+        (json!(1), json!({}), &["ready", "ready", "ready", "newer"], 600, "detach"),
+        (json!(1), stalled.clone(), &["ready", "ready", "ready", "newer"], 0, "detach"),
+        (json!(1), stalled, &["surged", "ready", "ready", "newer"], 0, "wait"),
+    ] {
+        let spec = json!({"replicas": 4, "strategy": {"rollingUpdate": {"maxSurge": max_surge}}});
+        let deployment = object("web", json!({}), json!({"spec": spec, "status": status}));
+        let known = known(Some(deployment), Some(workload(json!({"replicas": 4}))), others);
+        assert_eq!(step_among("ready", known, EvictionState::Wanted, second), expected, "{max_surge} {others:?}");
+    }
+}
+
+#[test]
+fn a_replacement_that_fits_nowhere_is_waited_for_only_while_an_autoscaler_may_add_a_node() {
+    for (autoscaler, second, expected) in [
+        (Autoscaler::Unseen, 29, "wait"),
+        (Autoscaler::Unseen, 30, "evict"),
+        (Autoscaler::Present, 599, "wait"),
+        (Autoscaler::Present, 600, "evict"),
+    ] {
+        let workload = Some(workload(json!({"replicas": 1})));
+        let known = DeploymentPods { autoscaler, ..known(workload.clone(), workload, &["unschedulable"]) };
+        assert_eq!(step_among("surged", known, EvictionState::Wanted, second), expected, "{autoscaler:?} {second}");
+    }
+}
+
+#[test]
+fn surged_pods_whose_replacements_all_fail_are_evicted_one_at_a_time() {
+    let workload = Some(workload(json!({"replicas": 2})));
+    let known = known(workload.clone(), workload, &["surged", "surged-later", "crashing", "crashing"]);
+    let may_go = |second| [0, 1].map(|n| known.turn(&known.pods[n], Patience::Limited, at(second)) == StaggerTurn::Now);
+    assert_eq!([may_go(0), may_go(300), may_go(600)], [[true, false], [true, false], [true, true]]);
+}
+
+#[test]
+fn a_pod_takes_its_place_behind_the_surged_pods_and_keeps_as_many_pods_as_they_do() {
+    for (others, order, pods_to_keep) in
+        [(&["ready", "starting"][..], 0, 2), (&["surged-beside-an-unready-pod", "surged-later", "ready"], 2, 1)]
+    {
+        let place = known(None, None, others).place_for(&member("own", "ready"));
+        assert_eq!(place, SurgePlace { order, pods_to_keep: Some(pods_to_keep) }, "{others:?}");
     }
 }

@@ -93,13 +93,14 @@ fn an_unwanted_surge_is_undone_only_if_no_eviction_may_yet_take_effect() {
         deployment: reference("web"),
     };
     let workload: Arc<Workload> = decant_rules::fixtures::object("web", json!({}), json!({"spec": {"replicas": 1}}));
-    let mut surged = [context(pod("p", origin.detach(&pod("p", json!({})))))];
+    let mut surged = [context(pod("p", origin.detach(&pod("p", json!({})), surge::SurgePlace::default())))];
     let deployment_pods = surge::DeploymentPods {
         origin,
         deployment: Some(workload.clone()),
         replica_set: Some(workload),
         pods: Vec::new(),
         waiting_since: at(0),
+        autoscaler: decant_rules::autoscaler::Autoscaler::Unseen,
     };
     surged[0].surge = surge::SurgeState::Known(deployment_pods);
     for (answer, restores) in [

@@ -1,0 +1,246 @@
+//! Counts the pods of one Deployment, to decide when a pod may be detached from its ReplicaSet for a surge, and when a
+//! detached ("surged") pod may be evicted.
+//!
+//! As many pods are surged at once as the Deployment's `maxSurge` allows, counting all nodes together. Replacements
+//! are interchangeable, so each one that becomes available lets the pod that was surged first be evicted. The order is
+//! stored on the pods. The drains of different nodes, and a new leader, therefore never count on the same replacement
+//! for two pods.
+
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+use decant_api::{BlockerReason, Time, Uid};
+
+use super::{
+    origin::{SurgeOrigin, SurgePlace, replica_set},
+    steps::{EvictionState, NOT_ENOUGH, NOT_READY, SurgeStep, SurgeTask, cannot_create},
+};
+use crate::{
+    autoscaler::Autoscaler,
+    model::{Pod, PodPhase, Workload},
+    pods::{
+        cause::{Cause, NEEDS_ACTION_AFTER, Urgency},
+        stagger::{self, LONGEST_STAGGER, Patience, StaggerTurn},
+    },
+};
+
+/// The cap on the wait for a replacement, which is needed because a Deployment may have no progress deadline.
+const LONGEST_WAIT: TimeDelta = TimeDelta::hours(1);
+/// How long a replacement that fits on no node is waited for while nothing shows an autoscaler. A managed autoscaler
+/// shows only by the Event that it records when it reacts, and it looks for Pending pods about every 10 seconds.
+const AUTOSCALER_REACTS_WITHIN: TimeDelta = TimeDelta::seconds(30);
+
+/// A pod's Deployment and ReplicaSet, if they still exist, and all of the Deployment's pods.
+#[derive(Clone, Debug)]
+pub struct DeploymentPods {
+    pub origin: SurgeOrigin,
+    pub deployment: Option<Arc<Workload>>,
+    pub replica_set: Option<Arc<Workload>>,
+    pub pods: Vec<Arc<Pod>>,
+    /// Since when the pod has waited without progress. Its own detaching counts as progress, and so does a change of
+    /// [`DeploymentPods::first_surged`].
+    pub waiting_since: Time,
+    pub autoscaler: Autoscaler,
+}
+
+impl DeploymentPods {
+    /// Returns the UID of the surged pod that is next to be evicted.
+    pub fn first_surged(&self) -> Option<&Uid> {
+        self.surged().min_by_key(|pod| position(pod)).map(|pod| &pod.meta.uid)
+    }
+
+    /// Returns what to store on `pod` when it is detached now.
+    pub fn place_for(&self, pod: &Pod) -> SurgePlace {
+        let places: Vec<_> = self.surged().map(|surged| SurgePlace::of(surged)).collect();
+        let ready = self.others(pod).filter(|other| other.is_ready()).count() + usize::from(pod.is_ready());
+        SurgePlace {
+            order: places.iter().map(|place| place.order.saturating_add(1)).max().unwrap_or_default(),
+            // While other pods are surged, `ready` counts both a replacement and the pod that it is about to replace.
+            // The number from before those surges is used instead.
+            pods_to_keep: Some(places.iter().filter_map(|place| place.pods_to_keep).fold(ready, usize::min)),
+        }
+    }
+
+    /// Decides when `pod` may be evicted although its replacement is not ready. The evictions are paced as Stagger
+    /// paces them, because a Deployment whose new pods cannot start would otherwise lose all its old pods in a few
+    /// seconds.
+    pub fn turn(&self, pod: &Pod, patience: Patience, now: Time) -> StaggerTurn {
+        let wanted = self.deployment.as_ref().map_or(0, |deployment| deployment.spec.replicas);
+        let ready = self.attached(pod).filter(|other| other.is_ready()).count() + self.ready_behind(pod);
+        let starting = self.others(pod).find(|other| other.is_bound_but_unready());
+        // Each pod ahead adds to the wait, so that the waits of several surged pods do not run out together.
+        let ahead = self.surged().filter(|other| position(other) < position(pod)).count();
+        let until = self.waiting_since + LONGEST_STAGGER * i32::try_from(ahead.min(1000) + 1).unwrap_or(1);
+        match starting.filter(|_| patience == Patience::UntilReady && ready < wanted) {
+            Some(starting) => stagger::until_ready(starting, now),
+            None if ready + 1 < wanted && now < until => {
+                let message = format!(
+                    "Deployment {} has only {ready} of {wanted} other pods ready, so its pods are evicted one at a \
+                     time, up to 5 minutes apart",
+                    self.origin.deployment.name
+                );
+                StaggerTurn::Wait(Cause::new(BlockerReason::Staggered, Urgency::Never, message), until)
+            }
+            None => StaggerTurn::Now,
+        }
+    }
+
+    /// Returns the step for a pod that has not been detached yet.
+    pub(super) fn begin(&self, pod: &Pod, now: Time) -> SurgeStep {
+        let (Some(deployment), Some(replica_set)) = (&self.deployment, &self.replica_set) else {
+            return SurgeStep::Evict("the pod's Deployment or ReplicaSet is gone".to_owned());
+        };
+        if deployment.spec.replicas == 0 || pod.status.phase == PodPhase::Pending {
+            return SurgeStep::Evict("there is nothing to keep serving".to_owned());
+        }
+        if let Some(why) = cannot_create(replica_set) {
+            return SurgeStep::Evict(why);
+        }
+        // The ReplicaSet's own `replicas` are counted, because it may not have created the latest replacement yet.
+        let in_its_set = self.attached(pod).filter(|other| self.is_sibling(other)).count() + 1;
+        let in_other_sets = self.attached(pod).filter(|other| !self.is_sibling(other)).count();
+        let attached = in_its_set.max(replica_set.spec.replicas) + in_other_sets;
+        let (surged, by_an_update) = (self.surged().count(), attached.saturating_sub(deployment.spec.replicas));
+        let most = deployment.max_surge();
+        // An update that has stalled may keep its extra pods for ever. One pod is surged in spite of it, since the
+        // alternative is to evict the pod with no replacement.
+        let has_stalled = deployment.has_stalled() || now >= self.deadline();
+        if surged + by_an_update < most || (surged == 0 && has_stalled) {
+            return SurgeStep::SurgeTask(SurgeTask::Detach);
+        }
+        if !pod.is_ready() {
+            return SurgeStep::Evict(NOT_READY.to_owned());
+        }
+        let awaited = if surged == 0 { "its rolling update" } else { "the replacement of another of its pods" };
+        let name = &deployment.meta.name;
+        let message =
+            format!("Deployment {name} has as many extra pods as its maxSurge allows ({most}); wait for {awaited}");
+        self.wait(message, None, now)
+    }
+
+    /// Returns the step for a pod that has been detached from its ReplicaSet.
+    pub(super) fn complete(&self, pod: &Pod, eviction: EvictionState, now: Time) -> SurgeStep {
+        // A Deployment that was deleted without its dependents leaves its ReplicaSet in charge.
+        let Some(workload) = self.deployment.as_ref().or(self.replica_set.as_ref()) else {
+            return SurgeStep::Evict("the pod's Deployment is gone".to_owned());
+        };
+        let wanted = workload.spec.replicas;
+        // Times are stored in whole seconds, so the Deployment may count a pod up to a second earlier than is true.
+        let warm_up = TimeDelta::seconds(workload.spec.min_ready_seconds.into());
+        let available_at =
+            |other: &Pod| other.ready_since().map(|since| if warm_up.is_zero() { now } else { since + warm_up });
+        let is_available = |other: &&Arc<Pod>| available_at(other).is_some_and(|at| at <= now);
+        let siblings = self.attached(pod).filter(|other| self.is_sibling(other));
+        let wanted_siblings = self.replica_set.as_ref().map_or(0, |set| set.spec.replicas);
+
+        // If the surge is undone while the ReplicaSet has all its pods, the ReplicaSet deletes one of them regardless
+        // of PDBs. That is harmless only if it has an unavailable pod to delete, or is meant to have no pods.
+        let is_harmless = (wanted == 0 && self.replica_set.is_some())
+            || siblings.clone().filter(is_available).count() < wanted_siblings;
+        match eviction {
+            EvictionState::InFlight => return SurgeStep::Wait(None, None),
+            EvictionState::Off if is_harmless => return SurgeStep::SurgeTask(SurgeTask::Restore),
+            _ if wanted == 0 && is_harmless => return SurgeStep::SurgeTask(SurgeTask::Restore),
+            _ => {}
+        }
+
+        // Pods that were not ready before the surge are not waited for.
+        let needed = SurgePlace::of(pod).pods_to_keep.map_or(wanted, |pods| pods.min(wanted));
+        let staying = self.attached(pod).filter(is_available).count() + self.ready_behind(pod);
+        if staying >= needed {
+            // This text is reported only if a PDB still refuses the eviction.
+            return SurgeStep::Evict(NOT_ENOUGH.to_owned());
+        }
+        if !pod.is_ready() {
+            return SurgeStep::Evict("no replacement is ready either".to_owned());
+        }
+
+        let unavailable = self.attached(pod).filter(|other| !is_available(other));
+        let refusal = self.replica_set.as_deref().and_then(cannot_create);
+        let to_be_created = if refusal.is_some() { 0 } else { wanted_siblings.saturating_sub(siblings.count()) };
+        let starting = unavailable.clone().filter(|other| self.cannot_start(other, now).is_none()).count();
+        let failure = unavailable.clone().find_map(|other| self.cannot_start(other, now)).or(refusal);
+        if let Some(why) = failure.filter(|_| staying + starting + to_be_created < needed) {
+            return SurgeStep::Evict(why);
+        }
+
+        let (namespace, name) = (&pod.meta.namespace, &self.origin.deployment.name);
+        let is_short_of_a_node = unavailable.clone().any(|other| other.unschedulable().is_some());
+        let message = if is_short_of_a_node {
+            format!("a replacement for Deployment {name} fits on no node; {}", self.autoscaler.what_decant_waits_for())
+        } else {
+            format!(
+                "Deployment {name} has {staying} of {needed} other pods available; the pod is evicted once its \
+                 replacement is available, and if the wait lasts, see why with kubectl -n {namespace} describe \
+                 deployment {name}"
+            )
+        };
+        let gives_up_on_a_node_at = is_short_of_a_node.then(|| self.waiting_since + AUTOSCALER_REACTS_WITHIN);
+        let changes_at = unavailable.filter_map(|other| available_at(other)).chain(gives_up_on_a_node_at);
+        self.wait(message, changes_at.filter(|at| *at > now).min(), now)
+    }
+
+    /// Returns why the replacement `pod` is not going to become ready, if that is apparent.
+    fn cannot_start(&self, pod: &Pod, now: Time) -> Option<String> {
+        let may_get_a_node =
+            self.autoscaler == Autoscaler::Present || now < self.waiting_since + AUTOSCALER_REACTS_WITHIN;
+        let unschedulable = pod.unschedulable().filter(|_| !may_get_a_node).map(|_| "fits on no node".to_owned());
+        let state = unschedulable.or_else(|| Some(format!("is in {}", pod.container_failure()?)))?;
+        Some(format!("the replacement {} {state}", pod.meta.name))
+    }
+
+    /// Returns when the wait runs out, which is after the Deployment's `progressDeadlineSeconds` or [`LONGEST_WAIT`].
+    fn deadline(&self) -> Time {
+        let seconds = self.deployment.as_ref().and_then(|deployment| deployment.spec.progress_deadline_seconds);
+        let longest = seconds.map_or(NEEDS_ACTION_AFTER, |seconds| TimeDelta::seconds(seconds.into()));
+        self.waiting_since + longest.min(LONGEST_WAIT)
+    }
+
+    /// Waits with `message` until the deadline, and then evicts the pod. `next` is an earlier time to decide again.
+    fn wait(&self, message: String, next: Option<Time>, now: Time) -> SurgeStep {
+        let deadline = self.deadline();
+        if now >= deadline {
+            let seconds = (deadline - self.waiting_since).num_seconds();
+            return SurgeStep::Evict(format!("no replacement was available within {seconds}s"));
+        }
+        let cause = Cause {
+            awaited: self.first_surged().cloned(),
+            ..Cause::new(BlockerReason::Surging, Urgency::IfItLasts, message)
+        };
+        SurgeStep::Wait(Some(cause), Some(next.map_or(deadline, |next| next.min(deadline))))
+    }
+
+    /// The Deployment's pods that are neither terminating nor finished.
+    fn living(&self) -> impl Iterator<Item = &Arc<Pod>> + Clone {
+        self.pods.iter().filter(|pod| !pod.meta.is_deleting() && !pod.is_finished())
+    }
+
+    fn surged(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.living().filter(|pod| SurgeOrigin::of(pod).is_some())
+    }
+
+    fn others<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
+        self.living().filter(|other| other.meta.uid != pod.meta.uid)
+    }
+
+    /// The pods, other than `pod`, that belong to one of the Deployment's ReplicaSets.
+    fn attached<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
+        self.others(pod).filter(|other| replica_set(other).is_some())
+    }
+
+    fn is_sibling(&self, pod: &Pod) -> bool {
+        replica_set(pod).is_some_and(|owner| owner.uid == self.origin.replica_set.uid)
+    }
+
+    /// Counts the ready pods that were surged after `pod`. They keep serving when `pod` is evicted, whereas the pods
+    /// that were surged before it may be evicted at any moment.
+    fn ready_behind(&self, pod: &Pod) -> usize {
+        let own = position(pod);
+        self.surged().filter(|other| other.is_ready() && position(other) > own).count()
+    }
+}
+
+/// A key that sorts pods in the order in which they were surged, and a pod that is not surged after them all.
+fn position(pod: &Pod) -> (u64, &Uid) {
+    (if SurgeOrigin::of(pod).is_some() { SurgePlace::of(pod).order } else { u64::MAX }, &pod.meta.uid)
+}
