@@ -20,8 +20,8 @@ pub fn run(decant: &Path) -> Result<()> {
     println!("  export KUBECONFIG={}", lab.kubeconfig.display());
     println!("  export PATH={}:{}:$PATH", decant.parent().unwrap_or(decant).display(), lab.bin.display());
     let account = lab.kubeconfig_for(&lab.server, &lab.account_token("decant-system", "decant")?)?;
-    println!("  decant run --kubeconfig {} &", account.display());
-    println!("  kubectl get nodes,pods -o wide");
+    println!("\nThen start the controller, once, as decant's own ServiceAccount:\n");
+    println!("  decant run --kubeconfig {}", account.display());
     println!("\nThe kubelets are simulated, so pods run nothing. Ctrl-C stops the lab and removes its data.");
     loop {
         std::thread::park();

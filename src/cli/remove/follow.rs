@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use decant_api::{Duration, Machine, NodeDrain, names};
+use decant_api::{DeletionStage, Duration, Machine, NodeDrain, names};
 use decant_core::{Custom, text};
 use decant_rules::model::kinds;
 use decant_runtime::{Notice, Store, clock};
@@ -106,7 +106,9 @@ impl Removals<'_> {
         let drains = self.drains.of_node(node_of(machine));
         // The NodeDrain that the controller creates for a Machine has the Machine's UID as its request ID.
         let drain = drains.iter().find(|drain| request::id_of(drain) == Some(machine.id().as_str()));
-        let pods = drain.filter(|drain| !drain.is_finished()).and_then(|drain| drain.status.as_ref()?.pods);
+        let pods = drain
+            .filter(|drain| !drain.is_finished() || stage == DeletionStage::Draining)
+            .and_then(|drain| drain.status.as_ref()?.pods);
         let pods = pods.map(|pods| format!(", {} of {} pods gone", pods.gone(), pods.total)).unwrap_or_default();
         let waits_for = status.deletion_condition().filter(|condition| !condition.is_true());
         let line = match self.machines.problem() {

@@ -195,7 +195,7 @@ impl Host {
             machine.spec.infrastructure_ref.as_ref().map(|host| format!("has its infrastructure deleted: {host}")),
         );
         steps.push(format!("is removed, with its Machine {}", machine.name()));
-        output::paragraph(0, &format!("{name}:"))
+        output::paragraph(0, &format!("In its removal, {name}:"))
             + &steps.iter().map(|step| output::paragraph(2, step)).collect::<String>()
     }
 }
