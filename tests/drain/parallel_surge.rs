@@ -87,6 +87,16 @@ fn one_ready_replacement_lets_only_one_pod_go_and_a_cancel_gives_the_others_back
 }
 
 #[test]
+fn only_one_pod_goes_when_the_wait_for_several_replacements_runs_out() {
+    let ThreeSurged { s, deployment, since, .. } = ThreeSurged::new(Scene::shared());
+    let old: Vec<_> = s.pods("web").into_iter().filter(|pod| pod.is("Ready")).collect();
+    s.patch(&deployment, spec(json!({"progressDeadlineSeconds": 1})));
+    s.wait("an eviction", || old.iter().any(|pod| !s.is_untouched(pod)).then_some(()));
+    s.give_it_time();
+    assert_eq!(s.fewest_ready("web", since), REPLICAS - 1);
+}
+
+#[test]
 fn the_deployment_may_be_scaled_while_several_pods_are_surged() {
     for replicas in [2, 12] {
         let surge = ThreeSurged::new(Scene::shared());

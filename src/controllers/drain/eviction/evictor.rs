@@ -227,7 +227,6 @@ impl<'a> Evictor<'a> {
         }
         // The watches that are still needed are moved back, and the others stop when `unused` is dropped.
         let mut unused = std::mem::take(&mut pods.staggered_siblings);
-        let Some(eviction_settings) = eviction_settings else { return };
         let awaited: Vec<_> = admitted_drains
             .iter()
             .flat_map(|drain| recovery::awaited_by(drain))
@@ -238,9 +237,12 @@ impl<'a> Evictor<'a> {
         let patience = |is_it: &dyn Fn(&WorkloadName) -> bool| {
             if awaited.iter().any(is_it) { Patience::UntilReady } else { Patience::Limited }
         };
-        for context in contexts.iter_mut().filter(|context| context.must_leave(eviction_settings.late_pod_rule)) {
+        let must_leave =
+            |context: &PodContext| eviction_settings.is_some_and(|settings| context.must_leave(settings.late_pod_rule));
+        // A surged pod is paced even if no drain wants it evicted, because a surge that cannot be undone is completed.
+        for context in contexts.iter_mut().filter(|context| must_leave(context) || context.is_surged()) {
             let pod = &context.pod;
-            if context.is_staggered() {
+            if context.is_staggered() && must_leave(context) {
                 let watch = pods.staggered_siblings.entry(stagger::siblings_query(pod));
                 let watch = watch.or_insert_with_key(|query| self.reuse(&mut unused, query, &pods.changes));
                 let mut listed = watch.all_if_loaded().filter(|_| watch.check_current().is_ok());

@@ -163,14 +163,19 @@ impl SurgeWatches {
         if let Some(error) = deployment.problem().or(replica_set.problem()).or(pods.problem()) {
             return Err(error);
         }
-        if !(deployment.is_loaded() && replica_set.is_loaded() && pods.is_loaded()) {
+        let events_have_answered = scale_ups.iter().all(|events| events.is_loaded() || events.problem().is_some());
+        if !(deployment.is_loaded() && replica_set.is_loaded() && pods.is_loaded() && events_have_answered) {
             return Ok(SurgeState::Loading);
         }
         // An object that is being deleted, or that has the same name but another UID, counts as gone.
         let living = |watch: &Watch<Workload>, wanted: &NameAndUid| {
             watch.get(&wanted.name).filter(|found| found.meta.uid == wanted.uid && !found.meta.is_deleting())
         };
-        let has_scaled_up = scale_ups.iter().any(|events| events.all_if_loaded().is_some_and(|all| !all.is_empty()));
+        // A failing watch may hide an autoscaler, so decant then waits. A missing right would hide it for ever.
+        let has_scaled_up = scale_ups.iter().any(|events| {
+            events.all_if_loaded().is_some_and(|all| !all.is_empty())
+                || events.problem().is_some_and(|error| !error.is_missing_right())
+        });
         Ok(SurgeState::Known(DeploymentPods {
             autoscaler: if has_scaled_up { Autoscaler::Present } else { Autoscaler::Unseen },
             deployment: living(deployment, &origin.deployment),

@@ -114,13 +114,19 @@ impl Decider<'_> {
                 self.note_earlier_reboot(entry)?;
                 self.retract_if_due(entry, procedure, &words)?
             }
-            // A kubelet admits its pods again when it starts, so after a restart a rejection does not show that the
-            // work never ran.
-            Work::Rejected(cause) if is_on_the_host && (is_away || has_restarted || has_left_its_boot) => {
+            // A kubelet admits its pods again when it starts, and may have lost their containers' records. After a
+            // restart, a pod's status therefore does not show that the work never ran.
+            Work::Rejected(cause) | Work::NeverRan(cause)
+                if is_on_the_host && (is_away || has_restarted || has_left_its_boot) =>
+            {
                 Move::Fail(cause)
             }
             Work::Rejected(cause) => self.rerun_work(entry, &cause),
-            Work::NeverRan(cause) => self.without_work(entry, cause),
+            // The Node is read first, because the pod's watch may be ahead of the news that the host has restarted.
+            Work::NeverRan(cause) => match self.fresh_node(&entry.node)? {
+                Ok(()) => self.without_work(entry, cause),
+                Err(error) => Move::Stay(self.check_again_soon(error)),
+            },
             Work::UnderWay(_) if is_away && entry.job.is_none() => Move::To(RolloutStage::Returning),
             Work::UnderWay(_) | Work::PodDeleted(_) if is_on_the_host && (is_away || has_restarted) => {
                 Move::To(RolloutStage::Returning)

@@ -52,37 +52,39 @@ impl DeploymentPods {
     /// Returns what to store on `pod` when it is detached now.
     pub fn place_for(&self, pod: &Pod) -> SurgePlace {
         let places: Vec<_> = self.surged().map(|surged| SurgePlace::of(surged)).collect();
-        let ready = self.others(pod).filter(|other| other.is_ready()).count() + usize::from(pod.is_ready());
+        let attached = self.attached(pod).filter(|other| other.is_ready()).count() + usize::from(pod.is_ready());
+        // Adding up all ready pods would count both a replacement and the surged pod that it is about to replace, so
+        // the number that the other surged pods keep is used instead.
+        let kept_by_others = places.iter().filter_map(|place| place.pods_to_keep).min();
         SurgePlace {
             order: places.iter().map(|place| place.order.saturating_add(1)).max().unwrap_or_default(),
-            // While other pods are surged, `ready` counts both a replacement and the pod that it is about to replace.
-            // The number from before those surges is used instead.
-            pods_to_keep: Some(places.iter().filter_map(|place| place.pods_to_keep).fold(ready, usize::min)),
+            pods_to_keep: Some(attached.max(kept_by_others.unwrap_or_default())),
         }
     }
 
-    /// Decides when `pod` may be evicted although its replacement is not ready. The evictions are paced as Stagger
-    /// paces them, because a Deployment whose new pods cannot start would otherwise lose all its old pods in a few
-    /// seconds.
+    /// Decides when a pod that has no PodDisruptionBudget may be evicted, once its surge has ended or been given up.
+    /// Pods that have no ready replacement are paced as Stagger paces them, because a Deployment whose new pods cannot
+    /// start would otherwise lose all its old pods in a few seconds.
     pub fn turn(&self, pod: &Pod, patience: Patience, now: Time) -> StaggerTurn {
         let wanted = self.deployment.as_ref().map_or(0, |deployment| deployment.spec.replicas);
         let ready = self.attached(pod).filter(|other| other.is_ready()).count() + self.ready_behind(pod);
         let starting = self.others(pod).find(|other| other.is_bound_but_unready());
-        // Each pod ahead adds to the wait, so that the waits of several surged pods do not run out together.
-        let ahead = self.surged().filter(|other| position(other) < position(pod)).count();
-        let until = self.waiting_since + LONGEST_STAGGER * i32::try_from(ahead.min(1000) + 1).unwrap_or(1);
-        match starting.filter(|_| patience == Patience::UntilReady && ready < wanted) {
-            Some(starting) => stagger::until_ready(starting, now),
-            None if ready + 1 < wanted && now < until => {
-                let message = format!(
-                    "Deployment {} has only {ready} of {wanted} other pods ready, so its pods are evicted one at a \
-                     time, up to 5 minutes apart",
-                    self.origin.deployment.name
-                );
-                StaggerTurn::Wait(Cause::new(BlockerReason::Staggered, Urgency::Never, message), until)
-            }
-            None => StaggerTurn::Now,
+        if let Some(starting) = starting.filter(|_| patience == Patience::UntilReady && ready < wanted) {
+            return stagger::until_ready(starting, now);
         }
+        let is_replaced = SurgeOrigin::of(pod).is_some() && ready >= pods_to_keep(pod, wanted);
+        // Only the first pod's wait can run out. Its eviction starts the wait again for the others, whose waits would
+        // otherwise all run out at the same moment.
+        let (is_first, until) = (self.surged_ahead(pod) == 0, self.waiting_since + LONGEST_STAGGER);
+        if wanted == 0 || is_replaced || (is_first && (ready + 1 >= wanted || now >= until)) {
+            return StaggerTurn::Now;
+        }
+        let message = format!(
+            "Deployment {} has too few replacements ready, so its pods are evicted one at a time, some minutes apart",
+            self.origin.deployment.name
+        );
+        let cause = Cause::new(BlockerReason::Staggered, Urgency::Never, message);
+        StaggerTurn::Wait(cause, if is_first { until } else { now + LONGEST_STAGGER })
     }
 
     /// Returns the step for a pod that has not been detached yet.
@@ -144,8 +146,7 @@ impl DeploymentPods {
             _ => {}
         }
 
-        // Pods that were not ready before the surge are not waited for.
-        let needed = SurgePlace::of(pod).pods_to_keep.map_or(wanted, |pods| pods.min(wanted));
+        let needed = pods_to_keep(pod, wanted);
         let staying = self.attached(pod).filter(is_available).count() + self.ready_behind(pod);
         if staying >= needed {
             // This text is reported only if a PDB still refuses the eviction.
@@ -160,7 +161,9 @@ impl DeploymentPods {
         let to_be_created = if refusal.is_some() { 0 } else { wanted_siblings.saturating_sub(siblings.count()) };
         let starting = unavailable.clone().filter(|other| self.cannot_start(other, now).is_none()).count();
         let failure = unavailable.clone().find_map(|other| self.cannot_start(other, now)).or(refusal);
-        if let Some(why) = failure.filter(|_| staying + starting + to_be_created < needed) {
+        // A pod that fails is no reason to stop waiting while another is coming that could replace this pod.
+        let coming = starting + to_be_created;
+        if let Some(why) = failure.filter(|_| staying + coming < needed && coming <= self.surged_ahead(pod)) {
             return SurgeStep::Evict(why);
         }
 
@@ -175,18 +178,22 @@ impl DeploymentPods {
                  deployment {name}"
             )
         };
-        let gives_up_on_a_node_at = is_short_of_a_node.then(|| self.waiting_since + AUTOSCALER_REACTS_WITHIN);
-        let changes_at = unavailable.filter_map(|other| available_at(other)).chain(gives_up_on_a_node_at);
+        let changes_at = unavailable.filter_map(|other| available_at(other).or_else(|| self.end_of_grace(other)));
         self.wait(message, changes_at.filter(|at| *at > now).min(), now)
     }
 
     /// Returns why the replacement `pod` is not going to become ready, if that is apparent.
     fn cannot_start(&self, pod: &Pod, now: Time) -> Option<String> {
-        let may_get_a_node =
-            self.autoscaler == Autoscaler::Present || now < self.waiting_since + AUTOSCALER_REACTS_WITHIN;
-        let unschedulable = pod.unschedulable().filter(|_| !may_get_a_node).map(|_| "fits on no node".to_owned());
+        let has_waited_in_vain = self.end_of_grace(pod).is_some_and(|end| now >= end);
+        let unschedulable = has_waited_in_vain.then(|| "fits on no node".to_owned());
         let state = unschedulable.or_else(|| Some(format!("is in {}", pod.container_failure()?)))?;
         Some(format!("the replacement {} {state}", pod.meta.name))
+    }
+
+    /// Returns until when `pod` is waited for, if it fits on no node and nothing has shown an autoscaler.
+    fn end_of_grace(&self, pod: &Pod) -> Option<Time> {
+        pod.unschedulable().filter(|_| self.autoscaler == Autoscaler::Unseen)?;
+        Some(self.waiting_since.max(pod.meta.created()) + AUTOSCALER_REACTS_WITHIN)
     }
 
     /// Returns when the wait runs out, which is after the Deployment's `progressDeadlineSeconds` or [`LONGEST_WAIT`].
@@ -232,12 +239,23 @@ impl DeploymentPods {
         replica_set(pod).is_some_and(|owner| owner.uid == self.origin.replica_set.uid)
     }
 
+    fn surged_ahead(&self, pod: &Pod) -> usize {
+        let own = position(pod);
+        self.surged().filter(|other| other.meta.uid != pod.meta.uid && position(other) < own).count()
+    }
+
     /// Counts the ready pods that were surged after `pod`. They keep serving when `pod` is evicted, whereas the pods
     /// that were surged before it may be evicted at any moment.
     fn ready_behind(&self, pod: &Pod) -> usize {
         let own = position(pod);
         self.surged().filter(|other| other.is_ready() && position(other) > own).count()
     }
+}
+
+/// How many ready pods must remain after the eviction of the surged `pod`, if the Deployment has `wanted` replicas.
+/// Pods that were not ready before the surge are not waited for.
+fn pods_to_keep(pod: &Pod, wanted: usize) -> usize {
+    SurgePlace::of(pod).pods_to_keep.map_or(wanted, |pods| pods.min(wanted))
 }
 
 /// A key that sorts pods in the order in which they were surged, and a pod that is not surged after them all.

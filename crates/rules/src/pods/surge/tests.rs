@@ -36,6 +36,9 @@ fn member(name: &str, state: &str) -> Arc<Pod> {
         "surged-beside-an-unready-pod" => detached(0, Some(1)),
         "starting" => json!({"status": {"conditions": []}}),
         "unschedulable" => json!({"status": {"conditions": [unschedulable]}}),
+        "unschedulable-from-60" => {
+            json!({"metadata": {"creationTimestamp": at(60)}, "status": {"conditions": [unschedulable]}})
+        }
         "crashing" => {
             json!({"status": {"conditions": [], "containerStatuses": [{"state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}})
         }
@@ -98,6 +101,8 @@ fn each_rule_of_a_surge() {
         ("starting", &[], ONE, Refused, "detach"),
         ("surged-unready", &["starting"], ONE, Refused, "evict"),
         ("surged", &["crashing"], ONE, Wanted, "evict"),
+        ("surged", &["crashing", "starting"], TWO, Wanted, "wait"),
+        ("surged", &["crashing", "ready"], TWO, Wanted, "evict"),
         ("surged-beside-an-unready-pod", &["long-unready"], TWO, Wanted, "wait"),
         ("surged-beside-an-unready-pod", &["long-unready", "starting"], TWO, Wanted, "wait"),
         ("surged-beside-an-unready-pod", &["long-unready", "ready"], TWO, Wanted, "evict"),
@@ -241,18 +246,39 @@ fn a_replacement_that_fits_nowhere_is_waited_for_only_while_an_autoscaler_may_ad
 }
 
 #[test]
-fn surged_pods_whose_replacements_all_fail_are_evicted_one_at_a_time() {
-    let workload = Some(workload(json!({"replicas": 2})));
-    let known = known(workload.clone(), workload, &["surged", "surged-later", "crashing", "crashing"]);
-    let may_go = |second| [0, 1].map(|n| known.turn(&known.pods[n], Patience::Limited, at(second)) == StaggerTurn::Now);
-    assert_eq!([may_go(0), may_go(300), may_go(600)], [[true, false], [true, false], [true, true]]);
+fn only_the_first_surged_pod_is_ever_evicted_without_a_replacement() {
+    for (state, patience, second) in [
+        ("crashing", Patience::Limited, 0),
+        ("starting", Patience::Limited, 600),
+        ("unschedulable", Patience::Limited, 9999),
+        ("unschedulable", Patience::UntilReady, 9999),
+    ] {
+        let workload = Some(workload(json!({"replicas": 4, "strategy": {"rollingUpdate": {"maxSurge": 2}}})));
+        let known = known(workload.clone(), workload, &["surged", "surged-later", "ready", "ready", state, state]);
+        let is_evicted = |pod: &Arc<Pod>| {
+            let step = step(pod, &SurgeState::Known(known.clone()), EvictionState::Wanted, at(second));
+            matches!(step, SurgeStep::Evict(_)) && known.turn(pod, patience, at(second)) == StaggerTurn::Now
+        };
+        let evicted: Vec<_> = known.pods[..4].iter().map(is_evicted).collect();
+        assert_eq!(evicted, [true, false, false, false], "{state} {patience:?}");
+    }
 }
 
 #[test]
-fn a_pod_takes_its_place_behind_the_surged_pods_and_keeps_as_many_pods_as_they_do() {
-    for (others, order, pods_to_keep) in
-        [(&["ready", "starting"][..], 0, 2), (&["surged-beside-an-unready-pod", "surged-later", "ready"], 2, 1)]
-    {
+fn a_later_replacement_gets_its_own_time_for_an_autoscaler_to_react() {
+    let workload = Some(workload(json!({"replicas": 1})));
+    let known = known(workload.clone(), workload, &["unschedulable-from-60"]);
+    let step_at = |second| step_among("surged", known.clone(), EvictionState::Wanted, second);
+    assert_eq!([step_at(89), step_at(90)], ["wait", "evict"]);
+}
+
+#[test]
+fn a_pod_takes_its_place_behind_the_surged_pods_and_keeps_the_pods_that_are_ready() {
+    for (others, order, pods_to_keep) in [
+        (&["ready", "starting"][..], 0, 2),
+        (&["surged-beside-an-unready-pod", "surged-later", "ready"], 2, 2),
+        (&["surged-beside-an-unready-pod", "ready", "ready"], 1, 3),
+    ] {
         let place = known(None, None, others).place_for(&member("own", "ready"));
         assert_eq!(place, SurgePlace { order, pods_to_keep: Some(pods_to_keep) }, "{others:?}");
     }
