@@ -38,6 +38,7 @@ pub fn play(lab: &Lab) -> Result<()> {
         Ok((failure["revision"] == "2").then(|| failure.text("/job").to_owned()))
     })?;
     start_again_after_a_reboot(lab, &job)?;
+    end_a_pod_that_cannot_start(lab)?;
 
     lab.api.patch(&path, &json!({"spec": {"revision": "3", "work": step("true")}}))?;
     check(
@@ -61,4 +62,21 @@ fn start_again_after_a_reboot(lab: &Lab, job: &str) -> Result<()> {
     let is_pending = lab.api.get(&again)?.is_some_and(|pod| pod["status"]["phase"] == "Pending");
     check(is_pending, "the work cannot start again once a reboot has emptied /run")?;
     lab.api.delete(&again).map(drop)
+}
+
+/// Checks what decant relies on when it stops work that cannot start: the kubelet ends a waiting pod whose
+/// `activeDeadlineSeconds` have passed, keeps the pod, and reports no exit of a container that it never created.
+fn end_a_pod_that_cannot_start(lab: &Lab) -> Result<()> {
+    let container = json!({"name": "work", "image": "localhost/absent:e2e", "imagePullPolicy": "Never"});
+    let spec = json!({"nodeName": super::node::NAME, "hostNetwork": true, "restartPolicy": "Never", "containers": [container]});
+    let path =
+        lab.api.create(&objects::object("v1", "Pod", "decant-jobs", "stuck").with(json!({"spec": spec})))?.path();
+    let await_text =
+        |pointer, text| wait::until(text, || Ok(lab.api.get(&path)?.filter(|pod| pod.text(pointer) == text)));
+    await_text("/status/containerStatuses/0/state/waiting/reason", "ErrImageNeverPull")?;
+    lab.api.patch(&path, &json!({"spec": {"activeDeadlineSeconds": 1}}))?;
+    let ended = await_text("/status/phase", "Failed")?;
+    let exit_reason = ended.text("/status/containerStatuses/0/state/terminated/reason");
+    check(["", "ContainerStatusUnknown"].contains(&exit_reason), "a pod that cannot start is ended, and shows no run")?;
+    lab.api.delete(&path).map(drop)
 }
