@@ -148,11 +148,16 @@ impl Drainer {
 
     /// Marks the node and evicts all its pods at once. Returns how many requests were refused.
     pub async fn drain(self, api: &Api, node: &str) -> Result<u32> {
+        api.send("PATCH", &format!("{NODES}/{node}"), &self.mark()).await?;
+        let pods = api.send("GET", &format!("{PODS}?fieldSelector=spec.nodeName={node}"), &Value::Null).await?;
+        self.evict(api, pods.each("/items")).await
+    }
+
+    /// Evicts all these pods at once. Returns how many requests were refused.
+    pub async fn evict(self, api: &Api, pods: impl IntoIterator<Item = &Value>) -> Result<u32> {
         // cluster-autoscaler gives up after 2 minutes. The other drainers outlast any test.
         let gives_up_at =
             Instant::now() + if self == Self::ClusterAutoscaler { Duration::from_mins(2) } else { wait::PATIENCE * 3 };
-        api.send("PATCH", &format!("{NODES}/{node}"), &self.mark()).await?;
-        let pods = api.send("GET", &format!("{PODS}?fieldSelector=spec.nodeName={node}"), &Value::Null).await?;
         let evict = async |pod: &Value| {
             for refusals in 0.. {
                 let Some(why) = try_to_evict(api, pod).await? else { return Ok(refusals) };
@@ -161,6 +166,6 @@ impl Drainer {
             }
             Ok(u32::MAX)
         };
-        Ok(try_join_all(pods.each("/items").iter().map(evict)).await?.into_iter().sum())
+        Ok(try_join_all(pods.into_iter().map(evict)).await?.into_iter().sum())
     }
 }

@@ -81,9 +81,10 @@ static INSTALLED: OnceLock<(Arc<Sandbox>, Backup)> = OnceLock::new();
 
 fn go(bin: &Path, program: &str, flags: &[String]) -> Command {
     let mut command = Command::new(bin.join(program));
-    // Memory is less scarce than CPU in a test run, so Go is told to collect garbage less often. The environment is
-    // cleared so that the user's proxy and `ETCD_*` settings do not reach these programs.
-    command.args(flags).env_clear().env("GOGC", "300");
+    // Memory is less scarce than CPU in a test run, so Go is told to collect garbage less often, except in a lab that
+    // is large enough to reach the memory limit. The environment is cleared so that the user's proxy and `ETCD_*`
+    // settings do not reach these programs.
+    command.args(flags).env_clear().env("GOGC", "300").env("GOMEMLIMIT", "6GiB");
     command
 }
 

@@ -94,10 +94,10 @@ fn drain_with_assist(lab: &Lab, decant: &Path, drainer: Drainer, gap: Duration) 
     };
     api.create_all(names("old").iter().map(|node| deployment(node, 1, start_ms, preferring(node))))?;
     api.create(&deployment("spread", DRAINED, 3000, json!({})))?;
-    wait::until_after(wait::PATIENCE, "the pods", || {
+    let pods = wait::until_after(wait::PATIENCE, "the pods", || {
         std::thread::sleep(Duration::from_secs(1));
         let pods = api.list(&format!("/api/v1/namespaces/{run}/pods"))?;
-        Ok((pods.iter().filter(|pod| pod.is("Ready")).count() == DRAINED * 2).then_some(()))
+        Ok((pods.iter().filter(|pod| pod.is("Ready")).count() == DRAINED * 2).then_some(pods))
     })?;
     api.create_all(names("new").iter().map(node))?;
     wait_for_quiet(lab)?;
@@ -105,9 +105,12 @@ fn drain_with_assist(lab: &Lab, decant: &Path, drainer: Drainer, gap: Duration) 
     // The nodes are all marked first, so that no replacement starts on a node that is about to be drained.
     let (old, started) = (names("old"), Instant::now());
     api.call_all(old.iter().map(|node| ("PATCH", format!("{}/{node}", objects::NODES), drainer.mark())))?;
+    // The stand-in is given its pods, as Karpenter has them from its cache. With an etcd older than 3.4.31, a list of one
+    // node's pods reads every pod of the cluster, and 50 such lists at once run a large lab out of memory.
+    let pods = &pods;
     block_on(try_join_all(old.iter().zip(0..).map(|(node, place)| async move {
         tokio::time::sleep(gap * place).await;
-        drainer.drain(api, node).await
+        drainer.evict(api, pods.iter().filter(|pod| pod.text("/spec/nodeName") == node)).await
     })))?;
     let line = format!(
         "retrying as {drainer:?} does, {DRAINED} nodes begun {gap:?} apart, in {:.1?}; {}",
