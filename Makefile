@@ -5,7 +5,7 @@ export K8S
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 XTASK := $(TARGET)/debug/xtask --decant $(TARGET)/debug/decant
 
-.PHONY: build demo lab test test-rules chaos soak fit survival bench lint generate record
+.PHONY: build demo lab test test-rules chaos soak fit survival bench lint generate picture record
 
 build:
 	cargo build --locked
@@ -56,6 +56,9 @@ lint:
 generate: build
 	for kind in assisteddrains drainpolicies drainrecords machines nodedrains noderollouts repairpolicies; do $(TARGET)/debug/decant crds $$kind > crds/$$kind.yaml; done
 	$(XTASK) reference
+
+picture: build
+	@$(XTASK) picture
 
 # For a release: what it stores and the names that it has, which every later build is tested against.
 record: build

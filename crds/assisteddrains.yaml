@@ -183,6 +183,34 @@ spec:
                   - until
                   type: object
                 type: array
+              recordedOutages:
+                description: >-
+                  The workloads that the drain has left with no ready pod, as in a DrainRecord's
+                  spec.outages.
+                items:
+                  description: >-
+                    A period in which a workload had no ready pod, because its last ready pod had
+                    left the node.
+                  properties:
+                    since:
+                      description: When the workload's last ready pod began to terminate.
+                      format: date-time
+                      type: string
+                    until:
+                      description: >-
+                        When the workload had a ready pod again, or no longer wanted any pod. Absent if
+                        decant has not seen that happen.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    workload:
+                      description: The workload, as KIND NAMESPACE/NAME.
+                      type: string
+                  required:
+                  - since
+                  - workload
+                  type: object
+                type: array
               recordedPods:
                 description: The pods that have left the node so far, as in a DrainRecord's spec.pods.
                 items:
@@ -204,14 +232,14 @@ spec:
                     pod:
                       description: The namespace and name of the pod.
                       type: string
-                    tookDown:
-                      description: |-
-                        The workload that the pod's eviction left with no ready pod, as KIND NAMESPACE/NAME. decant reports this only
-                        where it counted the workload's pods, which it does not under the action Evict or in an urgent drain.
-                      nullable: true
-                      type: string
                     uid:
                       description: The UID of the pod.
+                      type: string
+                    workload:
+                      description: >-
+                        The workload that the pod belonged to, as KIND NAMESPACE/NAME. Absent if the
+                        pod had no controller.
+                      nullable: true
                       type: string
                   required:
                   - pod

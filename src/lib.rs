@@ -6,8 +6,10 @@
 
 mod cli;
 mod cluster;
+mod concerns;
 mod controllers;
 mod manager;
+mod notifications;
 mod webhook;
 
 pub use cli::main;

@@ -14,6 +14,7 @@ mod drain;
 mod faults;
 mod install;
 mod machine;
+mod notifications;
 mod policy;
 mod releases;
 mod repair;

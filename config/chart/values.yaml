@@ -16,6 +16,10 @@ priorityClassName: system-cluster-critical
 # These two mount files for the controller, such as the token for --prometheus-token-file.
 extraVolumes: []
 extraVolumeMounts: []
+# To have notifications sent, name an existing Secret, and its key that has the URL of an incoming webhook.
+notifications:
+  secretName: ""
+  secretKey: url
 serviceAccount:
   annotations: {}
 

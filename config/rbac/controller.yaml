@@ -18,7 +18,7 @@ rules:
     verbs: [update]
   - apiGroups: [decant.dev]
     resources: [drainrecords]
-    verbs: [list, create, delete]
+    verbs: [get, list, create, patch, delete]
   # These rights are needed without assist too, to clean up after assist has been turned off in the middle of a drain.
   - apiGroups: [decant.dev]
     resources: [assisteddrains]
@@ -99,7 +99,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [decant-leader, decant-control-plane]
+    resourceNames: [decant-leader, decant-control-plane, decant-notifications]
     verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

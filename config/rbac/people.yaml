@@ -28,6 +28,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods, namespaces, services, persistentvolumeclaims, persistentvolumes]
     verbs: [get, list]
+  # For decant status --watch.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [watch]
   - apiGroups: [storage.k8s.io]
     resources: [csinodes]
     verbs: [list]
@@ -96,4 +100,4 @@ rules:
   # To report work that is done by a command, and to retry or release a repair.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [watch, patch]
+    verbs: [patch]

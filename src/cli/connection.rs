@@ -50,13 +50,18 @@ impl ClusterFlags {
     /// namespace. The environment variable always names the controller's namespace.
     pub fn connect_to_workloads(&self) -> Outcome<(Connection, String)> {
         let client = self.client(&Registry::default())?.retrying_when_throttled();
-        let (own, chosen) = match &self.namespace {
-            Some(chosen) if !self.is_namespace_from_the_environment => (names::DEFAULT_NAMESPACE, chosen.clone()),
-            _ => (self.namespace(), client.default_namespace()),
+        let (own, chosen) = match self.namespace_argument() {
+            Some(chosen) => (names::DEFAULT_NAMESPACE, chosen.to_owned()),
+            None => (self.namespace(), client.default_namespace()),
         };
         let chosen = flags::dns_label(&chosen)
             .map_err(|advice| Failure::BadInput(format!("the kubeconfig's namespace is not valid; {advice}")))?;
         Ok((Connection { client, namespace: own.to_owned() }, chosen))
+    }
+
+    /// Returns the value of `--namespace` if the command line has that flag, and not only the environment.
+    pub fn namespace_argument(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|_| !self.is_namespace_from_the_environment)
     }
 
     /// The namespace that the user gave, or else the default namespace. Unlike `connect`, this does not search.

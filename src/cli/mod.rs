@@ -3,6 +3,7 @@
 
 mod adopt;
 mod check;
+mod closing_report;
 mod completions;
 mod connection;
 mod consent;
@@ -23,6 +24,7 @@ mod machine_manifest;
 mod manifests;
 mod moment;
 mod needs_drain;
+mod notify_flags;
 mod output;
 mod plan;
 mod prometheus_flags;
@@ -75,7 +77,7 @@ enum Command {
     Release(release::Release),
     /// Show each Machine deletion, rollout, repair and drain, and what each is waiting for
     Status(status::Status),
-    /// Show who drained which nodes, and how each drain went
+    /// Show what happened to each node, who asked for it, and which pods it moved
     History(history::HistoryCommand),
     /// Show what a drain would do, without changing anything
     Plan(plan::Plan),
@@ -94,7 +96,7 @@ enum Command {
     /// Print the kubeconfig of a Cluster API workload cluster
     Kubeconfig(kubeconfig::Kubeconfig),
     /// Run the controller
-    Run(run::Run),
+    Run(Box<run::Run>),
     /// Say whether a host configuration change needs a drain
     NeedsDrain(needs_drain::NeedsDrain),
     /// Print the manifests that install decant, for kubectl apply
@@ -172,7 +174,7 @@ async fn dispatch(command: Command, flags: &ClusterFlags) -> Outcome {
         Command::Manifests(command) => command.run(flags.namespace()),
         Command::Remove(command) => command.run(&flags.connect().await?).await,
         Command::Undo(command) => command.run(&flags.connect().await?).await,
-        Command::History(command) => command.run(&flags.connect().await?).await,
+        Command::History(command) => command.run(flags).await,
         Command::Crds(command) => command.run(),
         Command::Completions(command) => command.run(Cli::command()),
         Command::Drain(command) => command.run(flags).await,

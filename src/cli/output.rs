@@ -25,14 +25,18 @@ impl OutputFormat {
         match self {
             Self::Json => {
                 let json = serde_json::to_string_pretty(value).map_err(|error| Failure::NotDone(error.to_string()))?;
-                // JSON escapes only the C0 control characters, but some terminals also obey the C1 block.
-                let escape =
-                    |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-                print(&json.chars().map(escape).chain(["\n".to_owned()]).collect::<String>())
+                print(&terminal_safe_json(&json))
             }
             Self::Yaml => print(&yaml(value)?),
         }
     }
+}
+
+/// Returns `json` with a final line break. JSON escapes only the C0 control characters, but some terminals also obey the
+/// C1 block, so those are escaped too.
+pub fn terminal_safe_json(json: &str) -> String {
+    let escape = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    json.chars().map(escape).chain(["\n".to_owned()]).collect()
 }
 
 /// Writes `text` to standard output unchanged. A closed pipe is not a failure: the command continues its job, and the

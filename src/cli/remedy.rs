@@ -11,7 +11,10 @@ use decant_api::{
     Blocker, BlockerReason, DefaultAction, Duration, Machine, NodeDrain, OnTimeout, Remedy, Suggestion, Time, names,
 };
 use decant_core::{Custom, ObjectRef, text};
-use decant_rules::{model::WorkloadCluster, pods::blocker::USUAL_GRACE_SECONDS};
+use decant_rules::{
+    model::WorkloadCluster,
+    pods::{blocker::USUAL_GRACE_SECONDS, remedy::requoted},
+};
 
 use super::{connection::ClusterFlags, output, surge_rights::SurgeRights};
 use crate::controllers::{
@@ -120,19 +123,13 @@ impl Place<'_> {
         self.command(&requesters::of(drain).how_to_change(drain, change))
     }
 
-    /// Formats a remedy, which may come from an object's status. Anyone who can write that status chooses the command,
-    /// so the command is split and quoted again, and is left out unless it is a single call of kubectl.
+    /// Formats a remedy, which may come from an object's status, unless it is not safe to paste.
     pub fn offer(self, indent: usize, remedy: &Remedy) -> String {
-        let line = |indent: usize, purpose: &str, command: &str| {
-            let words =
-                shlex::split(command).filter(|words| words.first().is_some_and(|program| program == "kubectl"))?;
-            let command = shlex::try_join(words.iter().map(String::as_str)).ok()?;
-            Some(output::remedy(indent, purpose, &self.command(&command)))
-        };
-        let Some(offer) = line(indent, &remedy.purpose, &remedy.command) else { return String::new() };
-        let restores =
-            remedy.restore.iter().filter_map(|command| line(indent + 2, "restore it after the drain", command));
-        offer + &restores.collect::<String>()
+        let Some(Remedy { purpose, command, restore }) = requoted(remedy) else { return String::new() };
+        let restores = restore
+            .iter()
+            .map(|command| output::remedy(indent + 2, "restore it after the drain", &self.command(command)));
+        output::remedy(indent, &purpose, &self.command(&command)) + &restores.collect::<String>()
     }
 
     /// Formats the remedies of `blockers`, without repeating a command.

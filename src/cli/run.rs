@@ -2,7 +2,7 @@
 //! metrics endpoints, assist's webhook, and signal handling. It also starts an adapter for each system in `--serve-machines`, which
 //! drains the nodes of Cluster API's or OpenShift's Machines.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use decant_api::names;
 use decant_core::Result;
@@ -23,6 +23,7 @@ use tracing::info;
 use super::{
     connection::ClusterFlags,
     failure::{Failure, Outcome},
+    notify_flags::NotifyFlags,
     prometheus_flags::PrometheusFlags,
 };
 use crate::{
@@ -63,6 +64,8 @@ pub struct Run {
     prometheus: PrometheusFlags,
     #[command(flatten)]
     assist: AssistFlags,
+    #[command(flatten)]
+    notify: NotifyFlags,
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {
@@ -82,7 +85,7 @@ impl Run {
         let listen =
             |kind| signal(kind).map_err(|error| Failure::NotDone(format!("cannot listen for signals: {error}")));
         let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-        let registry = Registry::default();
+        let (registry, notify) = (Registry::default(), self.notify.settings()?.map(Arc::new));
         let client = flags.client(&registry)?;
         let listener = TcpListener::bind(self.listen).await.map_err(|error| {
             Failure::NotDone(format!("cannot listen on {}: {error}; choose another --listen", self.listen))
@@ -91,10 +94,11 @@ impl Run {
         let assist = self.assist.listen(&client, flags.namespace()).await.map_err(Failure::NotDone)?;
 
         let history = HistoryLimits { max_age: self.history_max_age, max_records: self.history_max_records };
-        let engine = EngineSettings { lease_duration: self.lease_duration, history };
+        let engine = EngineSettings { lease_duration: self.lease_duration, history, notify };
         let systems = MachineSystem::VARIANTS.iter().filter(|system| self.serve_machines.contains(system));
-        let adapters: Vec<_> =
-            systems.map(|system| Adapter::new(&client, flags.namespace(), engine, *system, &self.shard)).collect();
+        let adapters: Vec<_> = systems
+            .map(|system| Adapter::new(&client, flags.namespace(), engine.clone(), *system, &self.shard))
+            .collect();
         let mut controller = Controller::new(client, flags.namespace(), engine, Some(self.requesters));
         controller.prometheus = self.prometheus.client()?;
         controller.webhook = assist.as_ref().map(|(webhook, _)| webhook.clone());

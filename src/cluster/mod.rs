@@ -13,6 +13,7 @@ mod load;
 mod local_volumes;
 mod lookups;
 mod off_thread;
+mod records;
 mod safety;
 mod snapshots;
 mod status;
@@ -26,6 +27,7 @@ pub use self::{
     load::{Load, Loads},
     lookups::{DrainLookups, MachineLookups},
     off_thread::{evaluate_off_thread, off_thread},
+    records::{Amendment, Records},
     safety::Intent,
     stores::Cluster,
 };

@@ -18,7 +18,7 @@ use decant_runtime::{
 };
 use parking_lot::Mutex;
 
-use super::gate_objects::GateObjectReader;
+use super::{gate_objects::GateObjectReader, records::Records};
 
 /// One cluster's client, stores and shared reads.
 ///
@@ -33,8 +33,7 @@ pub struct Cluster {
     /// The Prometheus server, if one is configured, that answers the queries of gates. A gate is a health check that a
     /// DrainPolicy requires before a drain starts.
     pub prometheus: Option<Prometheus>,
-    /// How many DrainRecords are kept, and for how long.
-    pub history: HistoryLimits,
+    pub records: Records,
     /// The longest time for which assist refuses another tool's eviction of a pod, unless the pod sets its own limit.
     pub assist_max_delay: TimeDelta,
     /// Nodes that a requester is removing, whether or not it has asked for a NodeDrain.
@@ -69,7 +68,7 @@ impl Cluster {
             events: Recorder::new(client),
             retries: RetryLimiter::default(),
             prometheus: None,
-            history: HistoryLimits::default(),
+            records: Records::new(client, HistoryLimits::default()),
             assist_max_delay: TimeDelta::zero(),
             announced_removals: Mutex::default(),
             nodes: Store::new(client, kinds::nodes()),

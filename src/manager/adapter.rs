@@ -226,7 +226,7 @@ impl Adapter {
                     metrics: &metrics,
                     leader_check: self.election.leader_check(),
                     namespace: &self.namespace,
-                    engine: self.engine,
+                    engine: self.engine.clone(),
                     last_event: RefCell::default(),
                 };
                 connection.run(&ending).await;

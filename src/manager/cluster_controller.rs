@@ -18,11 +18,12 @@ use tokio::time::{sleep, timeout};
 use tracing::{Instrument, info, warn};
 
 use crate::{
-    cluster::{Cluster, undecodable},
+    cluster::{Cluster, Records, undecodable},
     controllers::{
         drain,
         requesters::{self, RequesterSettings, RequesterTask},
     },
+    notifications::{self, Kinds, NotifySettings},
     webhook::Webhook,
 };
 
@@ -32,10 +33,12 @@ const LAST_WRITES: Duration = Duration::from_secs(3);
 const READINESS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The drain controller's settings, which are the same for every cluster that a process serves.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct EngineSettings {
     pub lease_duration: Duration,
     pub history: HistoryLimits,
+    /// Where to send notifications, if they are turned on.
+    pub notify: Option<Arc<NotifySettings>>,
 }
 
 /// decant's controllers for one cluster, together with their leader election.
@@ -56,6 +59,7 @@ pub struct Controller {
     /// The webhook through which other tools' evictions are assisted, if assist is turned on.
     pub webhook: Option<Arc<Webhook>>,
     history: HistoryLimits,
+    notify: Option<Arc<NotifySettings>>,
     /// Whether this replica is ready for this cluster. A leader is ready while its stores are up to date, and a standby
     /// is ready while it can follow the election and so could take over.
     pub ready: ReadyFlag,
@@ -84,6 +88,7 @@ impl Controller {
             prometheus: None,
             webhook: None,
             history: engine.history,
+            notify: engine.notify,
             ready: ReadyFlag::default(),
         }
     }
@@ -173,7 +178,7 @@ impl Controller {
     async fn control(&self, client: &Client) {
         let cluster = Arc::new(Cluster {
             prometheus: self.prometheus.clone(),
-            history: self.history,
+            records: Records::new(client, self.history),
             assist_max_delay: self.webhook.as_ref().map(|webhook| webhook.max_delay.delta()).unwrap_or_default(),
             events: self.events.clone(),
             ..Cluster::new(client, &self.namespace)
@@ -185,6 +190,7 @@ impl Controller {
         let reconcile = async {
             stores.loaded().await;
             info!(nodes = cluster.nodes.all().len(), drains = cluster.drains.all().len(), "watching");
+            let kinds = if self.settings.is_some() { Kinds::All } else { Kinds::OfDrains };
             tokio::join!(
                 drain::run(
                     &cluster,
@@ -192,6 +198,7 @@ impl Controller {
                     self.webhook.as_ref().map(|webhook| &webhook.inbox)
                 ),
                 join_all(self.webhook.iter().map(|webhook| webhook.keep_up(client))),
+                join_all(self.notify.iter().map(|settings| notifications::run(&cluster, settings, kinds))),
                 join_all(tasks.iter().map(|task| task.run())),
                 undecodable::report(&cluster.drains, &cluster.events),
             );

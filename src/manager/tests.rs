@@ -70,7 +70,7 @@ fn an_outage_of_one_cluster_does_not_delay_another() {
         Controller::new(
             client,
             names::DEFAULT_NAMESPACE,
-            EngineSettings { lease_duration: Duration::from_hours(1), history: HistoryLimits::default() },
+            EngineSettings { lease_duration: Duration::from_hours(1), history: HistoryLimits::default(), notify: None },
             Some(RequesterSettings::default()),
         )
     });

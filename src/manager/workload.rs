@@ -132,8 +132,9 @@ impl WorkloadConnection<'_> {
         info!(runs_its_engine = engines_namespace.is_none(), "connected");
         // Every management cluster uses the same namespace, so that their drain controllers compete for one Lease and
         // only one runs.
-        let engine =
-            engines_namespace.is_none().then(|| Controller::new(client, names::DEFAULT_NAMESPACE, self.engine, None));
+        let engine = engines_namespace
+            .is_none()
+            .then(|| Controller::new(client, names::DEFAULT_NAMESPACE, self.engine.clone(), None));
         let namespace = engines_namespace.unwrap_or_else(|| names::DEFAULT_NAMESPACE.to_owned());
         let open = NodeCluster {
             nodes_in_rollouts: Some(Store::new(&with_leader_check, kinds::nodes().with_labels(names::ROLLOUT))),

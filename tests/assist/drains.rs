@@ -183,7 +183,7 @@ fn an_eviction_goes_ahead_after_the_pods_longest_delay_and_the_downtime_is_recor
     let [node, pod, _] = s.lone_replica_with_no_room("web", template(annotated("decant.dev/assist-max-delay", "4s")));
     assert!(block_on(Drainer::Karpenter.drain(&s.lab.api, node.name())).unwrap() > 0);
     s.event(&node, "AssistGaveUp", pod.name());
-    assert_eq!(s.record_of(&node).text("/pods/0/tookDown"), format!("Deployment {}/web", s.id));
+    assert_eq!(s.record_of(&node).text("/outages/0/workload"), format!("Deployment {}/web", s.id));
 }
 
 #[test]

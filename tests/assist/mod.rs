@@ -69,7 +69,7 @@ impl Scene {
     }
 
     /// Waits until the other tool's drain of `node` has ended, and returns the spec of its DrainRecord.
-    fn record_of(&self, node: &Value) -> Value {
+    pub fn record_of(&self, node: &Value) -> Value {
         let is_own = |record: &Value| record["spec"]["nodeName"] == node.name();
         let record = self.wait("a record", || self.lab.api.list(RECORDS).unwrap().into_iter().find(is_own));
         self.wait("the AssistedDrain to go", || self.assisted_drain(node).is_none().then_some(()));

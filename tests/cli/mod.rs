@@ -9,3 +9,5 @@ mod needs_drain;
 mod plan_truth;
 mod remedies;
 mod removing;
+mod reports;
+mod watch;

@@ -103,6 +103,14 @@ fn the_charts_common_values_reach_the_controller_and_cannot_break_its_selector()
     ] {
         assert_eq!(Some(found), values.pointer(key));
     }
+
+    let values = values.clone().with(json!({"notifications": {"secretName": "chat", "secretKey": "hook"}}));
+    let objects = objects_of(&s, &format!("echo '{values}' | helm template decant config/chart -n ops -f -"));
+    let spec = &objects.values().find(|object| object["kind"] == "Deployment").unwrap()["spec"]["template"]["spec"];
+    let (volume, mount) = (&spec["volumes"][1], &spec["containers"][0]["volumeMounts"][1]);
+    assert_eq!(volume["secret"], json!({"secretName": "chat", "items": [{"key": "hook", "path": "url"}]}));
+    assert_eq!(mount["name"], volume["name"]);
+    assert_eq!(spec["containers"][0]["args"][1], format!("--notify-url-file={}/url", mount.text("/mountPath")));
 }
 
 #[test]

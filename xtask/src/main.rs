@@ -7,6 +7,7 @@
 mod bench;
 mod demo;
 mod e2e;
+mod picture;
 mod playground;
 
 use std::path::PathBuf;
@@ -40,6 +41,8 @@ enum Command {
     },
     /// Run a narrated tour of decant, and check the outcome of each step
     Demo,
+    /// Take the README's picture of decant status --watch during a real rollout
+    Picture,
     /// Measure decant against kubectl drain and against a minimal eviction loop (the floor), and then at scale
     Bench(bench::Bench),
     /// Delete Machines while random faults are injected, and check that decant keeps its safety guarantees
@@ -97,6 +100,7 @@ fn main() -> anyhow::Result<()> {
         }
         Command::Record { release } => decant_lab::release::record(&decant, &release),
         Command::Demo => demo::run(&decant),
+        Command::Picture => picture::run(&decant),
         Command::Bench(bench) => bench.run(&decant),
         Command::Chaos { seed, deletions, minutes } => {
             chaos::run(&decant, &plan(seed, deletions, 80, minutes)).map(report)

@@ -11,6 +11,14 @@
 {{- if hasKey .Values "priorityClassName" }}{{ $_ = set $pod "priorityClassName" .Values.priorityClassName }}{{ end }}
 {{- with .Values.extraVolumes }}{{ $_ = set $pod "volumes" . }}{{ end }}
 {{- with .Values.extraVolumeMounts }}{{ $_ = set $container "volumeMounts" . }}{{ end }}
+{{- $notifications := .Values.notifications | default dict }}
+{{- with $notifications.secretName }}
+{{- $secret := dict "secretName" . "items" (list (dict "key" ($notifications.secretKey | default "url") "path" "url")) }}
+{{- $_ = set $pod "volumes" (append ($pod.volumes | default list) (dict "name" "decant-notifications" "secret" $secret)) }}
+{{- $mount := dict "name" "decant-notifications" "mountPath" "/etc/decant/notifications" "readOnly" true }}
+{{- $_ = set $container "volumeMounts" (append ($container.volumeMounts | default list) $mount) }}
+{{- $_ = set $container "args" (append $container.args "--notify-url-file=/etc/decant/notifications/url") }}
+{{- end }}
 {{- $podMetadata := $deployment.spec.template.metadata }}
 {{- /* merge keeps the default label, which the Deployment's selector needs. */}}
 {{- $_ = merge $podMetadata.labels (.Values.podLabels | default dict) }}

@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Blocker, PodRef, RecordedBlocker, RecordedPod, Time, Uid};
+use crate::{Blocker, PodRef, RecordedBlocker, RecordedOutage, RecordedPod, Time, Uid};
 
 /// What decant knows about another tool's drain of one node.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -43,6 +43,9 @@ pub struct AssistedDrainSpec {
     /// The pods that have blocked the drain so far, as in a DrainRecord's spec.blockers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recorded_blockers: Vec<RecordedBlocker>,
+    /// The workloads that the drain has left with no ready pod, as in a DrainRecord's spec.outages.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recorded_outages: Vec<RecordedOutage>,
 }
 
 /// A pod whose eviction another tool has requested.

@@ -35,6 +35,12 @@ impl Duration {
         Self(TimeDelta::minutes((delta.num_seconds() + 59) / 60).clamp(TimeDelta::minutes(1), LONGEST))
     }
 
+    /// Rounds `delta` to the nearest second, and clamps it to between one second and ten years.
+    pub fn rounded(delta: TimeDelta) -> Self {
+        let seconds = (delta.min(LONGEST) + TimeDelta::milliseconds(500)).num_seconds();
+        Self(TimeDelta::seconds(seconds.max(1)))
+    }
+
     /// Returns this duration made longer by the positive `delta`, up to ten years.
     pub fn extended_by(self, delta: TimeDelta) -> Self {
         Self((self.0 + delta.min(LONGEST)).min(LONGEST))

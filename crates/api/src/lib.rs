@@ -32,7 +32,7 @@ pub use assisted_drain::{AssistedDrain, AssistedDrainSpec, RequestedEviction};
 pub use condition::{Condition, ConditionStatus, ConditionType, Conditions};
 pub use decant_core::{LabelOperator, LabelRequirement, LabelSelector, Time, Uid};
 pub use drain_policy::{Day, DrainPolicy, DrainPolicySpec, DrainPolicyStatus, NodeCount, PodRule, RuleAction, Window};
-pub use drain_record::{DrainRecord, DrainRecordSpec};
+pub use drain_record::{Conclusion, DrainRecord, DrainRecordSpec, MadeFor, NodeOutcome, RequestResult, RequesterKind};
 pub use duration::{Duration, DurationOrZero, ParseDurationError};
 pub use gate::{Gate, GateState, GateStatus, ObjectGate, PodsGate, PrometheusGate};
 pub use machine::{
@@ -45,7 +45,7 @@ pub use node_drain::{
 };
 pub use node_rollout::{ControlPlaneOrder, NodeRollout, NodeRolloutSpec};
 pub use reason::{BlockerReason, EventReason, Reason};
-pub use recorded::{PodOutcome, RecordedBlocker, RecordedPod};
+pub use recorded::{PodOutcome, RecordedBlocker, RecordedOutage, RecordedPod};
 pub use repair_policy::{ConditionTrigger, RepairPolicy, RepairPolicySpec, RepairStep, TaintTrigger, Trigger};
 pub use repair_status::{RepairCounts, RepairPolicyStatus, RepairStage, RepairedNode};
 pub use rollout_status::{

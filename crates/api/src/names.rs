@@ -17,6 +17,11 @@ pub const LEADER_LEASE: &str = "decant-leader";
 /// The Lease that names the one control-plane node that decant has taken out of service.
 pub const CONTROL_PLANE_LEASE: &str = "decant-control-plane";
 
+/// The Lease on which the leader notes which notifications it has sent. Nothing holds this Lease.
+pub const NOTIFICATIONS_LEASE: &str = "decant-notifications";
+/// Annotation of that Lease: as JSON, what has been sent.
+pub const NOTIFIED: &str = "decant.dev/notified";
+
 /// Finalizer of a NodeDrain.
 pub const DRAIN_FINALIZER: &str = "decant.dev/drain";
 /// Finalizer of a Machine.
@@ -128,6 +133,10 @@ pub const REQUEST_ID: &str = "decant.dev/request-id";
 /// NodeDrain annotation: the name of the Machine that the NodeDrain was created for. The name may be too long for a
 /// label.
 pub const MACHINE: &str = "decant.dev/machine";
+/// NodeDrain annotation: the revision of the rollout that the NodeDrain was created for.
+pub const REVISION: &str = "decant.dev/revision";
+/// NodeDrain annotation: as JSON, what its requester has concluded about the node so far, for the DrainRecord.
+pub const CONCLUSIONS: &str = "decant.dev/conclusions";
 /// NodeDrain annotation: a digest of the value of the Node annotation that asked for the drain.
 pub const ASKED: &str = "decant.dev/asked";
 /// NodeDrain annotation: keep the cluster autoscaler from removing the node.
@@ -229,6 +238,8 @@ pub const CONTROL_PLANE: &[&str] = &[
     "node-role.kubernetes.io/master",
     "node-role.kubernetes.io/controlplane",
 ];
+/// Node label that names the node's zone.
+pub const ZONE: &str = "topology.kubernetes.io/zone";
 /// Node label of a member of etcd. On RKE, RKE2 and k3s it may be the only role that the node has.
 pub const ETCD: &str = "node-role.kubernetes.io/etcd";
 

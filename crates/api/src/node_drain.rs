@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
 use crate::{
-    BlockerReason, Condition, ConditionType, Conditions, Duration, PodRule, Reason, RecordedBlocker, RecordedPod, Time,
-    Uid,
+    BlockerReason, Condition, ConditionType, Conditions, Duration, PodRule, Reason, RecordedBlocker, RecordedOutage,
+    RecordedPod, Time, Uid,
 };
 
 /// The node to take out of service, and how to drain it.
@@ -266,6 +266,10 @@ pub struct NodeDrainStatus {
     /// fields as the entries of its spec.blockers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recorded_blockers: Vec<RecordedBlocker>,
+    /// The workloads that the drain has left with no ready pod. They have the same fields as the entries of a
+    /// DrainRecord's spec.outages.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recorded_outages: Vec<RecordedOutage>,
     /// A setting that would let this queued drain start. The only value used here is Urgent, which stands for
     /// spec.urgent.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -356,9 +360,9 @@ impl std::fmt::Display for PodRef {
 }
 
 impl NodeDrain {
-    /// The pods that have had to leave the node so far.
-    pub fn recorded_pods(&self) -> &[RecordedPod] {
-        self.status.as_ref().map_or(&[], |status| &status.recorded_pods)
+    /// The workloads that the drain has left with no ready pod so far.
+    pub fn recorded_outages(&self) -> &[RecordedOutage] {
+        self.status.as_ref().map_or(&[], |status| &status.recorded_outages)
     }
 
     /// The `Drained` condition, once the controller has written one.

@@ -1,4 +1,5 @@
-//! The entries of a drain's history: the pods that had to leave the node, and the pods that blocked the drain.
+//! The entries of a drain's history: the pods that had to leave the node, the pods that blocked the drain, and the
+//! workloads that it left with no ready pod.
 //!
 //! The drain controller collects these in the NodeDrain's status, and copies them to a DrainRecord when the NodeDrain
 //! is deleted.
@@ -21,10 +22,9 @@ pub struct RecordedPod {
     /// removed it or exempted it from the drain, or that decant was killed before it had recorded the eviction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<PodOutcome>,
-    /// The workload that the pod's eviction left with no ready pod, as KIND NAMESPACE/NAME. decant reports this only
-    /// where it counted the workload's pods, which it does not under the action Evict or in an urgent drain.
+    /// The workload that the pod belonged to, as KIND NAMESPACE/NAME. Absent if the pod had no controller.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub took_down: Option<String>,
+    pub workload: Option<String>,
 }
 
 /// How a pod left the node.
@@ -49,4 +49,16 @@ pub struct RecordedBlocker {
     pub until: Time,
     /// The last message that the NodeDrain's status.blockers showed for the pod.
     pub message: String,
+}
+
+/// A period in which a workload had no ready pod, because its last ready pod had left the node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RecordedOutage {
+    /// The workload, as KIND NAMESPACE/NAME.
+    pub workload: String,
+    /// When the workload's last ready pod began to terminate.
+    pub since: Time,
+    /// When the workload had a ready pod again, or no longer wanted any pod. Absent if decant has not seen that happen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
 }

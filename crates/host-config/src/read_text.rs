@@ -18,17 +18,7 @@ pub fn read_text(source: impl Read, on_error: fn(io::Error) -> FileError) -> Res
     if source.limit() == 0 {
         return Err(FileError::TooLarge(LIMIT_MIB));
     }
-    let text = match bytes.as_slice() {
-        // Windows PowerShell redirects output as UTF-16.
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        // These three bytes are the optional byte-order mark of UTF-8.
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
-    };
-    text.filter(|text| !text.contains('\0')).ok_or(FileError::NotText)
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).map(std::result::Result::ok).collect()
+    // A byte-order mark takes precedence over UTF-8. Windows PowerShell redirects output as UTF-16.
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed || text.contains('\0') { Err(FileError::NotText) } else { Ok(text.into_owned()) }
 }

@@ -25,7 +25,7 @@ pub use self::{
     client::{
         Client,
         connect::connect,
-        kubeconfig::ConnectError,
+        kubeconfig::{ConnectError, proxy_for},
         untrusted_kubeconfig::{KubeconfigFlaw, UntrustedKubeconfig},
     },
     events::Recorder,

@@ -142,7 +142,7 @@ impl Display {
             Some(why) if !drain.is_finished() => format!("{node} {why}"),
             _ => summary(drain),
         };
-        let line = history::downtime(drain.recorded_pods())
+        let line = history::downtime(drain.recorded_outages())
             .into_iter()
             .fold(line, |line, downtime| format!("{line}; {downtime}"));
         match self {

@@ -5,7 +5,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use decant_api::{Duration, NodeDrain, Target, Uid};
 use decant_core::{Custom, text};
-use decant_runtime::retrying;
+use decant_rules::history::{self, Outcomes};
+use decant_runtime::{clock, retrying};
 use futures::{StreamExt, future::join_all};
 use tokio::time::{Instant, interval, sleep, sleep_until, timeout_at};
 
@@ -15,6 +16,7 @@ use super::{
 };
 use crate::{
     cli::{
+        closing_report::{ClosingReport, NodeTally},
         connection::Connection,
         failure::{Failure, Outcome},
         liveness::{self, ControllerLiveness},
@@ -44,6 +46,7 @@ pub struct Follower<'a> {
     /// Why each NodeDrain that reports success could not be confirmed as safe yet, by the NodeDrain's UID.
     doubts: HashMap<Uid, String>,
     succeeded: Vec<Arc<NodeDrain>>,
+    failed: Vec<Arc<NodeDrain>>,
     failures: Vec<String>,
 }
 
@@ -65,6 +68,7 @@ impl<'a> Follower<'a> {
             waiting: drains,
             doubts: HashMap::new(),
             succeeded: Vec::new(),
+            failed: Vec::new(),
             failures: Vec::new(),
         }
     }
@@ -72,6 +76,7 @@ impl<'a> Follower<'a> {
     /// Waits until every drain has succeeded or failed, until `limit` has passed since `started`, or until Ctrl-C. The
     /// caller must keep the watch of NodeDrains running.
     pub async fn until_done(mut self, started: Instant, limit: Duration, liveness: ControllerLiveness) -> Outcome {
+        let began_at = clock::now() + started.saturating_duration_since(Instant::now());
         // Any API request can hang on a silent connection, so the time limit and Ctrl-C cancel the whole future.
         let work = async {
             tokio::select! {
@@ -85,11 +90,36 @@ impl<'a> Follower<'a> {
             _ = tokio::signal::ctrl_c() => return Err(self.detached()),
             outcome = work => outcome?,
         }
-        if self.failures.is_empty() {
+        let (report, Self { display, failures, asked, .. }) = (self.report(), self);
+        // The bars have to stop redrawing before anything is printed below them.
+        drop(display);
+        if asked == Target::Drained {
+            report.print_after(began_at, clock::now())?;
+        }
+        if failures.is_empty() {
             Ok(())
         } else {
-            Err(Failure::NotDone(text::list(self.failures.iter().map(|failure| format!("node {failure}")), 5)))
+            Err(Failure::NotDone(text::list(failures.iter().map(|failure| format!("node {failure}")), 5)))
         }
+    }
+
+    fn report(&self) -> ClosingReport {
+        let (all, now) = (|| self.succeeded.iter().chain(&self.failed).chain(&self.waiting), clock::now());
+        let record = |seen: &Arc<NodeDrain>| {
+            history::record(self.cluster.drains.latest(seen).as_ref().unwrap_or(seen), &Outcomes::new(), now)
+        };
+        let node_of = |drain: &Arc<NodeDrain>| drain.spec.node_name.clone();
+        let nodes = NodeTally {
+            done: self.succeeded.len(),
+            skipped: 0,
+            failed: self.failed.iter().map(node_of).collect(),
+            unfinished: self.waiting.len(),
+            left_cordoned: all()
+                .filter(|seen| self.current(seen).is_some_and(|drain| drain.is_cordoned()))
+                .map(node_of)
+                .collect(),
+        };
+        ClosingReport::new(nodes, &all().map(record).collect::<Vec<_>>(), &[], now)
     }
 
     async fn follow(&mut self, mut liveness: ControllerLiveness) -> Outcome {
@@ -162,6 +192,7 @@ impl<'a> Follower<'a> {
                 Ending::Failed(why) => {
                     self.display.finish(&drain, Some(&why))?;
                     self.failures.push(format!("{} {why}", drain.spec.node_name));
+                    self.failed.push(drain.clone());
                 }
             }
             self.waiting.retain(|waiting| waiting.id() != drain.id());

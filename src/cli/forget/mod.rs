@@ -24,6 +24,7 @@ pub use self::leftovers::OtherDrains;
 use decant_api::{AssistedDrain, Blocker, DeletionStage, Machine, NodeDrain, names};
 use decant_core::{Custom, Result, text};
 use decant_rules::{
+    history::HistoryLimits,
     model::{MachineSystem, kinds},
     pods::blocker,
 };
@@ -37,11 +38,11 @@ use super::{
     output, release, targets,
 };
 use crate::{
-    cluster::{Cluster, Load, undecodable},
+    cluster::{Cluster, Load, Records, undecodable},
     controllers::{
         adapters::ForeignDeletion,
         drain,
-        machine::{MachineDeletion, Preservation, hooks, is_of_a_machine},
+        machine::{self, MachineDeletion, Preservation, hooks, is_of_a_machine},
         requesters::{self, request},
         rollout::Rollout,
     },
@@ -172,6 +173,14 @@ pub async fn drop_machines(
     let (mut kept, mut too_late) = (Vec::new(), Vec::new());
     for machine in machines {
         if keep_node(store, &machine).await? { kept.push(machine) } else { too_late.push(machine) }
+    }
+    // The controller does this too, but may not see the Machines again before they are gone.
+    let records = Records::new(&connection.client, HistoryLimits::default());
+    if kept.iter().any(|machine| machine.stage().is_some()) && installed::list(&connection.client, drains).await.is_ok()
+    {
+        for machine in &kept {
+            machine::conclude_undone(drains, &records, machine).await;
+        }
     }
     // The command takes decant's finalizer off the Machines only after their nodes are released, so that a run which
     // fails here still finds the Machines when it is repeated.

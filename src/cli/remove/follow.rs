@@ -3,15 +3,17 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use decant_api::{DeletionStage, Duration, Machine, NodeDrain, Uid, names};
+use decant_api::{DeletionStage, Duration, Machine, NodeDrain, names};
 use decant_core::{Custom, text};
-use decant_rules::{history, model::kinds};
+use decant_rules::model::kinds;
 use decant_runtime::{Notice, Store, clock};
 use futures::{StreamExt, future::Either, stream::select};
 use tokio::time::sleep;
 
+use super::cost::RemovalCost;
 use crate::{
     cli::{
+        closing_report::NodeTally,
         connection::Connection,
         failure::{Failure, Outcome},
         output,
@@ -33,6 +35,7 @@ pub async fn to_their_end(
 ) -> Outcome {
     let drains = Load::Required.store(&connection.client, kinds::drains()).await?;
     let surge_rights = SurgeRights::check(connection).await;
+    let (began_at, total) = (clock::now(), deleted.len());
     let mut follower = Removals {
         connection,
         machines,
@@ -40,7 +43,7 @@ pub async fn to_their_end(
         surge_rights,
         waiting: deleted,
         said: HashMap::new(),
-        downtime: HashMap::new(),
+        cost: RemovalCost::default(),
         kept: Vec::new(),
     };
     let run_out = async {
@@ -49,13 +52,32 @@ pub async fn to_their_end(
             None => std::future::pending().await,
         }
     };
-    let why = tokio::select! {
-        followed = drains.follow_during(follower.follow()) => return followed,
-        () = run_out => "stopped waiting for",
-        _ = tokio::signal::ctrl_c() => "detached from",
+    let stopped = |why: &str, follower: &Removals| {
+        let names = text::list(follower.waiting.iter().map(|machine| machine.name()), 5);
+        Failure::NotDone(format!("{why} {names}, and the removal goes on; run this again to follow the removal"))
     };
-    let names = text::list(follower.waiting.iter().map(|machine| machine.name()), 5);
-    Err(Failure::NotDone(format!("{why} {names}, and the removal goes on; run this again to follow the removal")))
+    tokio::select! {
+        followed = drains.follow_during(follower.follow()) => followed?,
+        () = run_out => {}
+        _ = tokio::signal::ctrl_c() => return Err(stopped("detached from", &follower)),
+    }
+    let Removals { waiting, kept, cost, .. } = &follower;
+    let is_cordoned =
+        |node: &&str| drains.of_node(node).iter().any(|drain| drain.is_cordoned() && !drain.is_deleting());
+    let remaining = waiting.iter().map(|machine| node_of(machine)).chain(kept.iter().map(String::as_str));
+    let nodes = NodeTally {
+        done: total - waiting.len() - kept.len(),
+        skipped: 0,
+        failed: kept.clone(),
+        unfinished: waiting.len(),
+        left_cordoned: remaining.filter(is_cordoned).map(str::to_owned).collect(),
+    };
+    cost.report(&connection.client, nodes).await.print_after(began_at, clock::now())?;
+    match (waiting.is_empty(), kept.is_empty()) {
+        (true, true) => Ok(()),
+        (true, false) => Err(Failure::NotDone(format!("the removal of {} did not last", text::list(kept, 5)))),
+        (false, _) => Err(stopped("stopped waiting for", &follower)),
+    }
 }
 
 struct Removals<'a> {
@@ -67,8 +89,7 @@ struct Removals<'a> {
     waiting: Vec<Arc<Machine>>,
     /// The last text that was printed for each Machine, by the Machine's name.
     said: HashMap<String, String>,
-    /// What each Machine's drain has taken down, by the Machine's UID.
-    downtime: HashMap<Uid, String>,
+    cost: RemovalCost,
     /// The nodes whose Machines are gone, but whose removal was undone or which have registered again.
     kept: Vec<String>,
 }
@@ -88,10 +109,7 @@ impl Removals<'_> {
                 }
             }
             if self.waiting.is_empty() {
-                return match text::list(&self.kept, 5) {
-                    kept if kept.is_empty() => Ok(()),
-                    kept => Err(Failure::NotDone(format!("the removal of {kept} did not last"))),
-                };
+                return Ok(());
             }
             for notice in changes.next().await.into_iter().flatten() {
                 match notice {
@@ -103,9 +121,8 @@ impl Removals<'_> {
                             .for_each(|seen| *seen = old.clone());
                     }
                     // The NodeDrain is gone by the time that the removal has ended.
-                    Either::Right(Notice::Changed { old: Some(drain), .. }) => {
-                        let machine = request::id_of(&drain).map(Uid::from);
-                        self.downtime.extend(machine.zip(history::downtime(drain.recorded_pods())));
+                    Either::Right(Notice::Changed { old, new }) => {
+                        new.or(old).into_iter().for_each(|drain| self.cost.note_drain(drain))
                     }
                     Either::Left(_) | Either::Right(_) => {}
                 }
@@ -119,6 +136,7 @@ impl Removals<'_> {
         let drains = self.drains.of_node(node_of(machine));
         // The NodeDrain that the controller creates for a Machine has the Machine's UID as its request ID.
         let drain = drains.iter().find(|drain| request::id_of(drain) == Some(machine.id().as_str()));
+        self.cost.note_machine(machine, node_of(machine), drain, clock::now());
         let pods = drain
             .filter(|drain| !drain.is_finished() || stage == DeletionStage::Draining)
             .and_then(|drain| drain.status.as_ref()?.pods);
@@ -143,7 +161,8 @@ impl Removals<'_> {
     /// also deletes the Machine, and a running kubelet registers its Node again.
     async fn say_how_it_ended(&mut self, machine: &Machine) -> Outcome {
         let name = node_of(machine);
-        let downtime = self.downtime.remove(&machine.id()).map(|downtime| format!("; {downtime}")).unwrap_or_default();
+        let downtime =
+            self.cost.note_end(machine, clock::now()).map(|downtime| format!("; {downtime}")).unwrap_or_default();
         let how = match targets::find_node(&self.connection.client, name).await? {
             _ if machine.is_annotated(&[names::KEEP_NODE]) && !machine.is_past_undo() => "its removal was undone",
             None => return output::line(&format!("{name}: removed{downtime}")),

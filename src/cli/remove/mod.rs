@@ -4,6 +4,7 @@
 //! A Machine is decant's object for one host, and a node that has no Machine is given one first. The controller does
 //! the draining and removing, in response to the Machine's deletion.
 
+mod cost;
 mod follow;
 mod host;
 pub mod settings;

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::cli::{
     failure::{Failure, Outcome},
+    history::rollout::RolloutRun,
     output,
 };
 
@@ -29,6 +30,9 @@ pub async fn to_its_end(handle: &Handle<'_>, worker: Option<&Worker>) -> Outcome
             };
             say_what_changed(&rollout, worker, handle.store.problem().map(|error| error.to_string()), &mut said)?;
             if let Some(ending) = ending(&rollout, worker) {
+                if rollout.status.as_ref().is_some_and(|status| status.attempts > 0 || status.nodes.skipped > 0) {
+                    report(handle).await?;
+                }
                 return ending;
             }
             changes.next().await;
@@ -42,6 +46,17 @@ pub async fn to_its_end(handle: &Handle<'_>, worker: Option<&Worker>) -> Outcome
         }
     };
     handle.store.follow_during(presence::during(handle, &uid, worker, follow_and_work)).await
+}
+
+/// Prints the closing report. The rollout has ended either way, so a failure to read its history is only a warning.
+async fn report(handle: &Handle<'_>) -> Outcome {
+    match RolloutRun::read(handle.connection, &handle.name, None, None).await {
+        Ok(run) => output::print(&format!("\n{}", run.render())),
+        Err(failure) => {
+            output::note(&format!("warning: the rollout's report cannot be made: {}", failure.into_message()));
+            Ok(())
+        }
+    }
 }
 
 /// Prints the lines that differ from those in `said`, which has the last line about each node. The line about the whole

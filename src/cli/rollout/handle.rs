@@ -32,7 +32,7 @@ pub struct RolloutName {
     pub name: String,
 }
 
-fn rollout_name(text: &str) -> Result<String, &'static str> {
+pub fn rollout_name(text: &str) -> Result<String, &'static str> {
     let name = targets::plain_names(&[text.to_ascii_lowercase()], &["noderollout", "noderollout.decant.dev"]).concat();
     (name.len() <= 63 && text::is_object_name(&name))
         .then_some(name)

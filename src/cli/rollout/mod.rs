@@ -14,6 +14,7 @@ mod worker;
 
 use decant_runtime::clock;
 
+pub use self::handle::rollout_name;
 use self::handle::{Handle, RolloutName};
 use super::{
     connection::ClusterFlags,

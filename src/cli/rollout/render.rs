@@ -10,16 +10,20 @@ use crate::{
 };
 
 pub fn headline(rollout: &NodeRollout) -> String {
-    let (name, status) = (rollout.name(), rollout.status.as_ref());
-    let Some((phase, complete)) =
-        status.and_then(|status| status.phase.zip(status.conditions.get(ConditionType::Complete)))
-    else {
-        return format!("NodeRollout {name} has not been seen by the controller");
-    };
+    match rollout.status.as_ref().and_then(|status| status.phase) {
+        Some(phase) => format!("NodeRollout {} is {phase}: {}", rollout.name(), progress(rollout)),
+        None => format!("NodeRollout {} has not been seen by the controller", rollout.name()),
+    }
+}
+
+/// Says how far the rollout has got or why it has stopped, and how long it may still take.
+pub fn progress(rollout: &NodeRollout) -> String {
+    let status = rollout.status.as_ref();
+    let complete = status.and_then(|status| status.conditions.get(ConditionType::Complete));
     let left =
         status.and_then(|status| Time::default().checked_add_signed(TimeDelta::try_seconds(status.seconds_left?)?));
     let left = left.map(|end| format!("; about {} left", output::age(Time::default(), end)));
-    format!("NodeRollout {name} is {phase}: {}{}", complete.message, left.unwrap_or_default())
+    complete.map(|complete| complete.message.clone()).unwrap_or_default() + &left.unwrap_or_default()
 }
 
 pub fn active_line(entry: &RolloutNode) -> String {

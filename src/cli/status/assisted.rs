@@ -1,6 +1,8 @@
 //! The part of `decant status` about assist: the drains that other tools are making, and whether their evictions reach
 //! decant's webhook.
 
+use std::sync::Arc;
+
 use decant_api::{AssistedDrain, Blocker, Time, names};
 use decant_core::{Custom, text};
 use decant_rules::model::{WebhookConfiguration, kinds};
@@ -21,10 +23,12 @@ pub struct AssistedDrainView {
     requested: usize,
     blockers: Vec<Blocker>,
     started_at: Time,
+    #[serde(skip)]
+    pub object: Arc<AssistedDrain>,
 }
 
 impl AssistedDrainView {
-    pub fn new(drain: &AssistedDrain) -> Self {
+    pub fn new(drain: &Arc<AssistedDrain>) -> Self {
         let spec = drain.spec.clone();
         Self {
             node: drain.name().to_owned(),
@@ -33,6 +37,7 @@ impl AssistedDrainView {
             requested: spec.requests.len(),
             blockers: spec.blockers,
             started_at: spec.started_at,
+            object: drain.clone(),
         }
     }
 

@@ -6,16 +6,16 @@ use decant_core::{Metadata, text};
 use decant_rules::model::kinds;
 use decant_runtime::{Lease, clock};
 
-use crate::cli::{connection::Connection, output};
+use crate::cli::{connection::Connection, output, surge_rights::SurgeRights};
 
-/// The optional permissions, each with the ClusterRoleBinding that shows it and the flag of `decant manifests` that adds it.
-const OPTIONAL_RIGHTS: [(&str, &str, &str); 3] = [
-    ("Surge", names::SURGE_ROLE, "--surge"),
+/// The optional permissions other than Surge's, each with the ClusterRoleBinding that shows it and the flag of
+/// `decant manifests` that adds it.
+const OTHER_RIGHTS: [(&str, &str, &str); 2] = [
     ("assist", names::ASSIST_BINDING, "--assist"),
     ("the steps of rollouts and repairs", names::STEPS_BINDING, "--rollouts"),
 ];
 
-pub async fn describe(connection: &Connection) -> String {
+pub async fn describe(connection: &Connection, surge_rights: &SurgeRights) -> String {
     let (client, namespace) = (&connection.client, &connection.namespace);
     let health = match client.get::<Lease>(&Lease::query().within(namespace), names::LEADER_LEASE).await {
         Ok(lease) => match lease.as_ref().filter(|lease| lease.looks_alive(clock::now())).and_then(Lease::leader) {
@@ -27,14 +27,26 @@ pub async fn describe(connection: &Connection) -> String {
         },
         Err(error) => format!("Whether the controller is running is unknown: {error}"),
     };
+    let may_surge = match surge_rights {
+        SurgeRights::Granted => Some(true),
+        SurgeRights::Missing(_) => Some(false),
+        SurgeRights::Unknown(_) => None,
+    };
     let mut text = output::paragraph(0, &text::shorten(&health, 500));
-    for (what, binding, flag) in OPTIONAL_RIGHTS {
-        let state = match client.get::<Metadata>(&kinds::role_bindings(), binding).await {
-            Ok(Some(_)) => "granted".to_owned(),
-            Ok(None) => format!("not granted; decant manifests adds them with {flag}"),
-            Err(_) => format!("unknown, because ClusterRoleBinding {binding} cannot be read"),
-        };
-        text += &output::paragraph(2, &format!("Permissions for {what}: {state}"));
+    text += &permissions(("Surge", names::SURGE_ROLE, "--surge"), may_surge);
+    for rights @ (_, binding, _) in OTHER_RIGHTS {
+        let found = client.get::<Metadata>(&kinds::role_bindings(), binding).await;
+        text += &permissions(rights, found.ok().map(|binding| binding.is_some()));
     }
     text
+}
+
+/// `are_granted` is `None` if the binding cannot be read.
+fn permissions((what, binding, flag): (&str, &str, &str), are_granted: Option<bool>) -> String {
+    let state = match are_granted {
+        Some(true) => "granted".to_owned(),
+        Some(false) => format!("not granted; decant manifests adds them with {flag}"),
+        None => format!("unknown, because ClusterRoleBinding {binding} cannot be read"),
+    };
+    output::paragraph(2, &format!("Permissions for {what}: {state}"))
 }

@@ -7,12 +7,15 @@ use decant_api::{
     Blocker, ConditionType, DeletionStage, DrainPhase, Machine, MachinePhase, NodeDrain, NodeRollout, PodCounts,
     RepairPolicy, RepairPolicyStatus, RolloutCounts, RolloutPhase, Time,
 };
-use decant_core::Custom;
+use decant_core::{Custom, Undecodable};
 use decant_rules::model::user_of;
 use serde::Serialize;
 
 use super::{assisted::AssistedDrainView, foreign::ForeignMachineView};
-use crate::controllers::{machine::hooks, requesters};
+use crate::{
+    cli::repair,
+    controllers::{machine::hooks, requesters},
+};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -83,7 +86,42 @@ pub struct Unreadable {
     pub cause: String,
 }
 
+impl Unreadable {
+    pub fn all(objects: Vec<(String, Arc<Undecodable>)>) -> Vec<Self> {
+        objects
+            .into_iter()
+            .map(|(kind, object)| Self { kind, name: object.name.clone(), cause: object.cause.clone() })
+            .collect()
+    }
+}
+
 impl StatusReport {
+    /// Keeps only what concerns the node or the object of this `name`.
+    pub fn narrow_to(&mut self, name: &str) {
+        self.machines.retain(|machine| machine.name == name || machine.node.as_deref() == Some(name));
+        self.foreign_machines.retain(|machine| {
+            [Some(machine.name.as_str()), machine.node.as_deref(), machine.cluster.as_deref()].contains(&Some(name))
+        });
+        // A Cluster API Machine's node is in its workload cluster, so only the nodes of OpenShift's Machines can have
+        // NodeDrains here.
+        let local =
+            self.foreign_machines.iter().filter(|machine| machine.cluster.is_none()).map(|machine| &machine.node);
+        let nodes: Vec<_> = self
+            .machines
+            .iter()
+            .map(|machine| &machine.node)
+            .chain(local)
+            .flatten()
+            .map(String::as_str)
+            .chain([name])
+            .collect();
+        self.drains.retain(|drain| drain.name == name || nodes.contains(&drain.node.as_str()));
+        self.assisted_drains.retain(|drain| nodes.contains(&drain.node.as_str()));
+        self.rollouts.retain(|rollout| rollout.name == name || rollout.has_node(name));
+        self.repair_policies.retain(|view| view.name == name || repair::render::has_node(&view.object, name));
+        self.unreadable.retain(|object| object.name == name);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.machines.is_empty()
             && self.drains.is_empty()

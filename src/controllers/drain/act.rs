@@ -10,8 +10,11 @@ use std::sync::Arc;
 
 use decant_api::{NodeDrain, Time};
 use decant_core::Result;
-use decant_rules::{history::Outcomes, pods::surge::SurgeTask};
-use decant_runtime::SnapshotIs;
+use decant_rules::{
+    history::{self, Outcomes, RecordName},
+    pods::surge::SurgeTask,
+};
+use decant_runtime::{SnapshotIs, clock};
 
 use super::{
     cordon::{Marked, leave_load_balancers, mark, mark_with_backoff},
@@ -94,8 +97,12 @@ impl Engine<'_> {
             (Step::Surge(context, task), _, Some(pods)) => {
                 self.surger.carry_out(&mut pods.surges, target.name, context, task).await;
             }
-            (Step::WriteStatus(update), node, _) => match self.caller {
-                Caller::Leader(..) => return self.writer.write(*update, node, &mut state.notes, now).await,
+            (Step::WriteStatus(mut update), node, _) => match self.caller {
+                Caller::Leader(..) => {
+                    let outages = self.outages.of(&RecordName::of(&update.drain));
+                    history::note_outages(&mut update.status.recorded_outages, outages);
+                    return self.writer.write(*update, node, &mut state.notes, now).await;
+                }
                 Caller::Command { .. } => state.unreported_blockers = update.status.blockers,
             },
             (Step::RestoreNode(wanted, deleted), Some(node), _) => {
@@ -103,7 +110,7 @@ impl Engine<'_> {
                 _ = mark(self.cluster, node, &wanted, &deleted).await?;
             }
             (Step::RemoveFinalizers(deleted), ..) => {
-                self.remove_finalizers(target.name, &deleted, &state.notes.outcomes).await?;
+                self.remove_finalizers(target, &deleted, &state.notes.outcomes).await?;
             }
             // `decide` never returns a step unless its snapshot has the Node or the pod watch that the step needs.
             _ => {}
@@ -116,15 +123,23 @@ impl Engine<'_> {
     /// If the node still has the control-plane lock and no longer needs it, the finalizers stay for now. Admission
     /// frees the lock, and that change enqueues the node again. A CLI command does not have to free the lock, because
     /// the lock counts as free once no NodeDrain names the node that holds it.
-    async fn remove_finalizers(&self, node: &str, deleted: &[Arc<NodeDrain>], outcomes: &Outcomes) -> Result<()> {
+    async fn remove_finalizers(
+        &self,
+        target: &NodeAndDrains<'_>,
+        deleted: &[Arc<NodeDrain>],
+        outcomes: &Outcomes,
+    ) -> Result<()> {
         if let Caller::Leader(admission, _) = self.caller {
             deleted.iter().for_each(|drain| admission.stop_counting(drain));
-            if admission.has_yet_to_unlock(node) {
+            if admission.has_yet_to_unlock(target.name) {
                 return Ok(());
             }
         }
         for drain in deleted {
-            self.records.write(drain, outcomes).await;
+            let (name, mut record) = (RecordName::of(drain), history::record(drain, outcomes, clock::now()));
+            record.outcome = Some(history::outcome(drain, target.node.as_deref()));
+            history::note_outages(&mut record.outages, self.outages.take(&name));
+            self.cluster.records.create(name, record).await;
             self.cluster.drains.remove_finalizer(drain).await?;
         }
         Ok(())

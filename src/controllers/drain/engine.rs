@@ -5,9 +5,11 @@
 //! changes to the Node and removes its finalizer. A requester is whatever created a NodeDrain.
 
 use decant_api::NodeDrain;
+use decant_rules::model::WorkloadName;
+use decant_runtime::QueueHandle;
 
 use super::{
-    admission::Admission, assist::Inbox, eviction::Evictor, node_queue::NodeQueue, records::Records,
+    admission::Admission, assist::Inbox, eviction::Evictor, node_queue::NodeQueue, outages::Outages,
     sorted_drains::IsRequesterDone, status::StatusWriter, surge::Surger,
 };
 use crate::cluster::Cluster;
@@ -20,7 +22,7 @@ pub struct Engine<'a> {
     pub(super) evictor: Evictor<'a>,
     pub(super) surger: Surger<'a>,
     pub(super) writer: StatusWriter<'a>,
-    pub(super) records: Records<'a>,
+    pub(super) outages: Outages<'a>,
 }
 
 /// Who is running the drain controller.
@@ -35,9 +37,16 @@ pub enum Caller<'a> {
 }
 
 impl<'a> Engine<'a> {
-    pub fn new(cluster: &'a Cluster, caller: Caller<'a>, is_requester_done: IsRequesterDone, queue: NodeQueue) -> Self {
-        let surger = Surger::new(cluster, queue.clone());
+    pub fn new(
+        cluster: &'a Cluster,
+        caller: Caller<'a>,
+        is_requester_done: IsRequesterDone,
+        queue: NodeQueue,
+        workload_queue: QueueHandle<WorkloadName>,
+    ) -> Self {
+        let (surger, outages) =
+            (Surger::new(cluster, queue.clone()), Outages::new(cluster, workload_queue, queue.clone()));
         let (evictor, writer) = (Evictor::new(cluster, queue), StatusWriter::new(cluster));
-        Self { cluster, caller, is_requester_done, evictor, surger, writer, records: Records::new(cluster) }
+        Self { cluster, caller, is_requester_done, evictor, surger, writer, outages }
     }
 }

@@ -12,6 +12,7 @@ use std::{collections::HashSet, sync::Arc};
 use decant_api::{NodeDrain, OnRelease, Purpose, Reason, Time, Uid, index};
 use decant_core::{Cached, Custom, ObjectRef, Result};
 use decant_rules::{
+    history::RecordName,
     model::{Node, kinds},
     policy::{ControlPlane, Wait},
 };
@@ -67,6 +68,11 @@ impl Engine<'_> {
         let cluster = self.cluster;
         if let Some(pods) = &mut state.pods {
             pods.collect_answers();
+            for departure in pods.take_departures() {
+                let drains = cluster.drains.of_node(target.name);
+                let records = drains.iter().filter(|drain| drain.is_admitted() && drain.has_finalizer());
+                self.outages.check(departure, records.map(|drain| RecordName::of(drain)).collect());
+            }
         }
         Snapshot {
             scope: if matches!(self.caller, Caller::Leader(..)) { Scope::Everything } else { Scope::ReleaseOnly },
@@ -82,6 +88,7 @@ impl Engine<'_> {
             backoff: &state.backoff,
             on_release: &state.on_release,
             notes: &state.notes,
+            outage_checks_end_by: self.outages.checks_end_by(target.name, now),
             now,
         }
     }

@@ -1,8 +1,9 @@
 //! Starts the work queues of the drain controller, and decides which changes in the cluster enqueue work on each queue.
 //!
-//! There are seven queues: for admission, for the drain of each node, for the Nodes' conditions, for the status of
-//! DrainPolicies, for the checks that admission depends on, for bookings, and for warnings about volumes. The changes come from the
-//! cluster's stores, which are local caches that watches keep up to date.
+//! There are eight queues: for admission, for the drain of each node, for the Nodes' conditions, for the status of
+//! DrainPolicies, for the checks that admission depends on, for bookings, for warnings about volumes, and for the
+//! workloads that a drain may have left with no ready pod. The changes come from the cluster's stores, which are local
+//! caches that watches keep up to date.
 //!
 //! Admission is the step that lets a NodeDrain start, and has nothing to do with admission webhooks. A gate is a health
 //! check that a DrainPolicy requires before a drain starts. A mark is a cordon, taint, label, annotation or condition
@@ -50,7 +51,8 @@ pub async fn run(cluster: &Arc<Cluster>, is_requester_done: IsRequesterDone, ass
     let admission = Admission::new(cluster, admission_queue.handle(), to_admit.clone(), nodes.clone(), &checks);
     let inbox = Arc::new(Inbox::new(cluster.clone(), nodes.clone()));
     let _closes_the_inbox = inbox.closed.clone().drop_guard();
-    let engine = Engine::new(cluster, Caller::Leader(&admission, &inbox), is_requester_done, nodes.clone());
+    let (caller, outages_queue) = (Caller::Leader(&admission, &inbox), Queue::default());
+    let engine = Engine::new(cluster, caller, is_requester_done, nodes.clone(), outages_queue.handle());
     let (node_conditions, policy_counts) = (NodeConditions(cluster), PolicyCounts { cluster, checks: &checks });
 
     let bookings_queue = Queue::default();
@@ -128,7 +130,7 @@ pub async fn run(cluster: &Arc<Cluster>, is_requester_done: IsRequesterDone, ass
             }
             admission.enqueue();
         }),
-        engine.records.keep_pruning(),
+        cluster.records.keep_pruning(),
         inbox.open(assist),
         cluster.run(admission_queue, &admission),
         cluster.run(engine_queue, &engine),
@@ -137,5 +139,6 @@ pub async fn run(cluster: &Arc<Cluster>, is_requester_done: IsRequesterDone, ass
         cluster.run(checks_queue, &checks),
         cluster.run(bookings_queue, &bookings),
         cluster.run(warnings_queue, &warnings),
+        cluster.run(outages_queue, &engine.outages),
     );
 }

@@ -37,9 +37,9 @@ pub async fn release_unattended(
     always_uncordons: fn(&NodeDrain) -> bool,
     mut on_wait: impl FnMut(&[Blocker]),
 ) -> Result<()> {
-    // The queue is dropped at once and enqueuing does nothing, because the loop below polls instead.
-    let engine =
-        Engine::new(cluster, Caller::Command { always_uncordons }, is_requester_done, Queue::default().handle());
+    // The queues are dropped at once and enqueuing does nothing, because the loop below polls instead.
+    let (nodes, workloads) = (Queue::default().handle(), Queue::default().handle());
+    let engine = Engine::new(cluster, Caller::Command { always_uncordons }, is_requester_done, nodes, workloads);
     let (key, mut state) = (ObjectRef::new(node), NodeState::default());
     let is_unreleased =
         || cluster.drains.of_node(node).iter().any(|drain| drain.is_deleting() && drain.has_finalizer());

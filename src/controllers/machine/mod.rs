@@ -5,6 +5,7 @@
 //! NodeDrains for the drain controller to carry out. A Machine asks for a NodeDrain in two cases: when the Machine is
 //! deleted, and when its failed host is preserved for debugging.
 
+mod conclusion;
 mod deletion;
 mod gauges;
 mod health;
@@ -17,6 +18,7 @@ mod requests;
 mod stores;
 
 pub use self::{
+    conclusion::conclude_undone,
     requester::{MachineDeletion, Preservation, how_to_undo},
     requests::is_of_a_machine,
 };

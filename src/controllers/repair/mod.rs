@@ -8,6 +8,7 @@
 //! `reconciler` is the place to start reading. `detector` evaluates the triggers, and `decide` makes the decision
 //! without any I/O.
 
+mod conclusion;
 mod decide;
 mod detector;
 mod gauges;

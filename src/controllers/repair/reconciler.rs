@@ -15,6 +15,7 @@ use serde_json::json;
 use tracing::{Span, debug, error_span};
 
 use super::{
+    conclusion,
     decide::{self, Decision, PolicyView, Snapshot, Step},
     detector::Detector,
     record::{self, Record},
@@ -165,6 +166,7 @@ impl Repairs<'_> {
                 }
                 nodes.patch(&change.node, patch).await?;
                 change.event.iter().for_each(|event| events.on(&*change.node, event));
+                conclusion::conclude(self.cluster, change).await;
                 Ok(())
             }
             Step::DropRequest(node) => {

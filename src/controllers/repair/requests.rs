@@ -12,8 +12,8 @@ use crate::controllers::requesters::request::{self, Request};
 pub const LABEL: &str = "repair";
 
 pub fn request(policy: &RepairPolicy, node: &Node, record: &Record) -> Request {
-    let id = text::digest(&[policy.name(), &stamp(record.started_at)]);
-    let mut request = Request::new(LABEL, &id, node).annotated(names::REPAIR_POLICY, policy.name());
+    let mut request =
+        Request::new(LABEL, &id(policy.name(), record), node).annotated(names::REPAIR_POLICY, policy.name());
     // After the first stage, the host is out of service whatever its Node shows, so a new NodeDrain must not queue.
     if record.stage != RepairStage::Draining {
         request = request.annotated(names::CONTINUES_HOLD, "");
@@ -36,4 +36,9 @@ pub fn request(policy: &RepairPolicy, node: &Node, record: &Record) -> Request {
 /// Returns the name of the RepairPolicy that created `drain`, or `None` if no policy did.
 pub fn policy_of(drain: &NodeDrain) -> Option<&str> {
     drain.annotation(names::REPAIR_POLICY).filter(|_| request::label_of(drain) == Some(LABEL))
+}
+
+/// Returns the ID that tells this repair's request from the other requests of the same policy.
+pub fn id(policy: &str, record: &Record) -> String {
+    text::digest(&[policy, &stamp(record.started_at)])
 }

@@ -5,6 +5,7 @@
 //! To add a requester, implement [`Requester`] in the module of its controller, and list it in [`ALL`].
 
 pub mod command;
+pub mod conclusion;
 pub mod request;
 pub mod requester;
 pub mod settings;

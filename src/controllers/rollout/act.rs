@@ -3,7 +3,8 @@
 //!
 //! To retract work is to stop its Job or its pod because the container cannot start.
 
-use decant_api::{NodeRollout, OnRelease, names};
+use chrono::SubsecRound;
+use decant_api::{NodeRollout, OnRelease, RequestResult, names};
 use decant_core::{Custom, Result, stamp};
 use decant_rules::model::kinds;
 use decant_runtime::clock;
@@ -13,11 +14,28 @@ use super::{
     decide::Step,
     marks,
     node_marks::{annotate, protect, set_condition, show_booking},
+    requests,
     state::{JobWatches, RolloutState, Rollouts},
 };
 use crate::controllers::requesters::request;
 
 impl Rollouts {
+    /// Records in the history each failure in the stored status that this leader has not recorded yet.
+    pub(super) async fn conclude_failures(&self, rollout: &NodeRollout, state: &mut RolloutState) {
+        let earlier = std::mem::take(&mut state.concluded_failures);
+        for entry in rollout.status.iter().flat_map(|status| &status.failures).filter(|entry| !entry.retry) {
+            if !earlier.contains(&entry.attempt) {
+                let (request, cluster) =
+                    (requests::for_node(rollout, &entry.node, Some(entry), entry.since), &self.cluster);
+                let cause =
+                    entry.message.strip_suffix(&requests::how_to_retry(rollout, &entry.node)).unwrap_or(&entry.message);
+                let message = format!("in the stage {}: {cause}", entry.stage);
+                request.conclude(&cluster.drains, &cluster.records, RequestResult::Failed, &message, entry.since).await;
+            }
+            state.concluded_failures.insert(entry.attempt);
+        }
+    }
+
     pub(super) async fn take_step(&self, step: Step, rollout: &NodeRollout, state: &RolloutState) -> Result<()> {
         let (nodes, drains) = (&self.cluster.nodes, &self.cluster.drains);
         match (step, &state.jobs) {
@@ -58,6 +76,10 @@ impl Rollouts {
             (Step::Record(node, result), _) => {
                 annotate(nodes, &node, json!({marks::result_key(rollout.name()): serde_json::to_string(&result)?}))
                     .await
+            }
+            (Step::Conclude(request, result, message), _) => {
+                request.conclude(drains, &self.cluster.records, result, message, clock::now().trunc_subsecs(0)).await;
+                Ok(())
             }
             (Step::RemoveAnnotations(node, annotations), _) => annotate(nodes, &node, annotations).await,
             (Step::AddCondition(node), _) => set_condition(nodes, &node, Some(rollout.name())).await,

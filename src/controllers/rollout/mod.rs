@@ -24,7 +24,7 @@ mod observe;
 pub mod order;
 mod protection;
 mod reconciler;
-mod requests;
+pub mod requests;
 pub mod revision;
 mod state;
 mod task;

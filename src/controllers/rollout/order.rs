@@ -4,15 +4,13 @@
 //! The work is what the rollout does to each drained node, such as an upgrade or a reboot. A node is active while the
 //! rollout has it in progress. "Workers" here are the nodes outside the control plane.
 
-use decant_api::{ControlPlaneOrder, NodeRolloutSpec, Time};
+use decant_api::{ControlPlaneOrder, NodeRolloutSpec, Time, names::ZONE};
 use decant_rules::{
     model::Node,
     policy::{self, Policies},
 };
 
 use super::marks::{NodeResult, ResultKind};
-
-const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// The state of a selected node that is neither active nor failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -122,6 +122,7 @@ impl Rollouts {
             written
         };
         events.iter().for_each(|event| self.cluster.events.on(&*rollout, event));
+        self.conclude_failures(&rollout, state).await;
 
         let (earlier, mut outcome) = (std::mem::take(&mut state.errors), Ok(next.into()));
         for step in steps {

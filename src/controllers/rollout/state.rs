@@ -1,7 +1,10 @@
 //! The in-memory state of the rollout controller: what all NodeRollouts share, and what each rollout keeps between its
 //! reconciles. None of it is stored in the cluster, so a new leader starts without it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use decant_api::{NodeRollout, Time};
 use decant_core::ObjectRef;
@@ -45,6 +48,8 @@ pub struct RolloutState {
     /// By node name, the nodes that gave up their turn to other nodes, because a DrainPolicy kept their NodeDrain
     /// queued or the kubelet rejected their `prepare` pod.
     pub passed_over: HashMap<String, PassedOver>,
+    /// The attempts in `status.failures` whose failure has been recorded in the history.
+    pub concluded_failures: HashSet<u64>,
     pub heartbeats: HeartbeatMonitor,
     /// The latest `spec.expect` that was tried on a sample Node, and the reason why it cannot be evaluated, if any.
     pub tried_expect: Option<(String, Option<String>)>,

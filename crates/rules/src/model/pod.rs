@@ -9,7 +9,11 @@ use decant_api::{PodRef, Time, names};
 use decant_core::{BuiltinCondition, Cached, Identity, Labels, Meta, Owner};
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
-use super::placement::{Affinity, Placement, Toleration};
+use super::{
+    WorkloadName,
+    placement::{Affinity, Placement, Toleration},
+};
+use crate::pods::surge::SurgeOrigin;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Pod {
@@ -185,6 +189,14 @@ impl From<PodRef> for Pod {
 impl Pod {
     pub fn reference(&self) -> PodRef {
         PodRef { namespace: self.meta.namespace.clone(), name: self.meta.name.clone(), uid: self.meta.uid.clone() }
+    }
+
+    /// Returns the workload that the pod serves. A surged pod has no controller, but still serves its Deployment.
+    pub fn workload(&self) -> Option<WorkloadName> {
+        let (namespace, kind) = (self.meta.namespace.clone(), "Deployment".to_owned());
+        let of_origin =
+            SurgeOrigin::of(self).map(|origin| WorkloadName { namespace, kind, name: origin.deployment.name });
+        of_origin.or_else(|| WorkloadName::of(&self.meta))
     }
 
     pub fn is_finished(&self) -> bool {

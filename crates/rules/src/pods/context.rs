@@ -97,10 +97,7 @@ impl PodContext {
 
     /// Returns the pod's workload, which for a surged pod is the Deployment that it was detached from.
     pub fn workload(&self) -> Option<WorkloadName> {
-        let (namespace, kind) = (self.pod.meta.namespace.clone(), "Deployment".to_owned());
-        let of_origin =
-            SurgeOrigin::of(&self.pod).map(|origin| WorkloadName { namespace, kind, name: origin.deployment.name });
-        of_origin.or_else(|| WorkloadName::of(&self.pod.meta))
+        self.pod.workload()
     }
 
     /// Whether the pod is ready, and belongs to a workload that is meant to keep serving. The pods of Jobs and

@@ -100,3 +100,14 @@ pub fn apply_overlay(overlay: &str, namespace: &str) -> String {
     let flag = if namespace == names::DEFAULT_NAMESPACE { String::new() } else { format!(" --namespace {namespace}") };
     format!("decant manifests --{overlay} --only-overlays{flag} | kubectl apply -f -")
 }
+
+/// Returns a remedy from an object's status in a form that is safe to paste. Anyone who can write that status chooses
+/// the commands, so each is split and quoted again, and is left out unless it is a single call of kubectl.
+pub fn requoted(remedy: &Remedy) -> Option<Remedy> {
+    let requote = |command: &String| {
+        let words = shlex::split(command).filter(|words| words.first().is_some_and(|program| program == "kubectl"))?;
+        shlex::try_join(words.iter().map(String::as_str)).ok()
+    };
+    let restore = remedy.restore.iter().filter_map(requote).collect();
+    Some(Remedy { purpose: remedy.purpose.clone(), command: requote(&remedy.command)?, restore })
+}

@@ -105,13 +105,15 @@ pub fn select(kubeconfig: Kubeconfig, context: Option<&str>) -> Result<Config, C
     if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
         exec.cluster = Some(loaded);
     }
-    let proxy = cluster.proxy_url.filter(|url| !url.is_empty()).or_else(|| {
-        let url = variable("HTTPS_PROXY")
-            .filter(|_| !is_exempt(&config.cluster_url, &variable("NO_PROXY").unwrap_or_default()))?;
-        Some(if url.contains("://") { url } else { format!("http://{url}") })
-    });
+    let proxy = cluster.proxy_url.filter(|url| !url.is_empty()).or_else(|| proxy_for(&config.cluster_url));
     config.proxy_url = proxy.map(|url| url.parse()).transpose().map_err(KubeconfigError::ParseProxyUrl)?;
     Ok(config)
+}
+
+/// Returns the URL of the proxy that `HTTPS_PROXY` and `NO_PROXY` choose for `server`, if they choose one.
+pub fn proxy_for(server: &Uri) -> Option<String> {
+    let url = variable("HTTPS_PROXY").filter(|_| !is_exempt(server, &variable("NO_PROXY").unwrap_or_default()))?;
+    Some(if url.contains("://") { url } else { format!("http://{url}") })
 }
 
 /// Returns the environment variable `name`, or else its lower-case spelling. An empty value counts as unset.

@@ -80,9 +80,14 @@ impl StoreGroup<'_> {
         self.0.iter().all(|store| store.is_loaded())
     }
 
+    /// Returns a stream that has an item for each change of any of the stores from now on.
+    pub fn changes(&self) -> LocalBoxStream<'static, ()> {
+        select_all(self.0.iter().map(|store| store.changes())).boxed_local()
+    }
+
     /// Returns when every store has loaded, however many tries that takes.
     pub async fn loaded(&self) {
-        let mut changes = select_all(self.0.iter().map(|store| store.changes()));
+        let mut changes = self.changes();
         while !self.are_loaded() {
             changes.next().await;
         }

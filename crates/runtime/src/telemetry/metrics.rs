@@ -93,6 +93,11 @@ impl Metrics {
         self.registry.for_cluster(Some(name))
     }
 
+    /// Returns the name of the cluster, if its series have the label `cluster`.
+    pub fn cluster_name(&self) -> Option<&str> {
+        self.cluster.as_ref().map(|named| named.name.as_str())
+    }
+
     /// Returns a span that gives log lines the same `cluster` field as this cluster's series.
     pub fn span(&self) -> Span {
         self.cluster

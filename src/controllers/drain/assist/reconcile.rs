@@ -7,11 +7,11 @@
 use std::time::{Duration, Instant};
 
 use chrono::{SubsecRound, TimeDelta};
-use decant_api::{AssistedDrainSpec, Blocker, PodOutcome, Time};
+use decant_api::{AssistedDrainSpec, Blocker, PodOutcome, RecordedPod, Time};
 use decant_core::Result;
 use decant_rules::{
     assist::{self, Answer, Asking, LONGEST_SILENCE, Verdict},
-    history::{AssistEnding, PodRemoval},
+    history::{self, AssistEnding, RecordName},
     model::{Node, Pod},
     pods::{PodContext, surge::SurgeTask},
 };
@@ -26,6 +26,7 @@ use super::{
 use crate::controllers::drain::{
     engine::Engine,
     eviction::{NodePods, Passage, Requested, plan},
+    outages::Departure,
     state::NodeState,
 };
 
@@ -102,14 +103,14 @@ impl Engine<'_> {
             let Some(ending) = round.run().await? else {
                 return Ok(round.deadlines.into_iter().filter(|at| *at > now).min());
             };
-            assisting.report.end(cluster, &self.records, name, ending, now).await?;
+            assisting.report.end(cluster, &self.outages, name, ending, now).await?;
         } else {
             let last = state.assist.take().map(|assisting| {
                 assisting.requests.by_pod.values().for_each(|request| inbox.forget_pod(&request.pod));
                 assisting.report
             });
             if let Some(report) = last.or_else(|| stored().map(Report::new)) {
-                report.end(cluster, &self.records, name, AssistEnding::NodeGone, now).await?;
+                report.end(cluster, &self.outages, name, AssistEnding::NodeGone, now).await?;
             }
         }
         state.assist = None;
@@ -169,6 +170,8 @@ impl Round<'_> {
 
         let Assisting { pods, requests, report, may_hide_a_surge } = &mut *self.state;
         report.drain.requests = requests.to_store();
+        let outages = self.engine.outages.of(&RecordName::of_assisted(name, &report.drain));
+        history::note_outages(&mut report.drain.recorded_outages, outages);
         // While a surge's task is due, its pod has no cause yet, and the blockers would be incomplete.
         if tasks.is_empty() {
             report.set_blockers(cluster, self.node, std::mem::take(&mut self.blockers), self.now);
@@ -202,6 +205,7 @@ impl Round<'_> {
     /// Forgets the requests for pods that have left, that assist no longer deals with, or that nobody asks for any more.
     fn drop_requests_that_are_over(&mut self) {
         let (cluster, Assisting { pods, requests, report, .. }) = (self.engine.cluster, &mut *self.state);
+        let mut departures = pods.take_departures();
         for (uid, request) in std::mem::take(&mut requests.by_pod) {
             let running = pods.watch.get_in(&request.pod.namespace, &request.pod.name);
             let running = running.filter(|pod| pod.meta.uid == uid && !pod.meta.is_deleting());
@@ -218,9 +222,18 @@ impl Round<'_> {
                     continue;
                 }
                 Some(_) => self.inbox.note_delay(&uid, request.since, self.now),
-                None => record_departure(&mut report.drain, &request.pod, request.removal),
+                None => {
+                    record_departure(&mut report.drain, request.entry);
+                    let is_the_last_here =
+                        |pod: &Pod| pod.workload().is_some_and(|own| !pods.served_workloads().contains(&own));
+                    let pod = request.last_ready_pod.filter(|pod| is_the_last_here(pod));
+                    departures.extend(pod.map(|pod| Departure { pod, at: self.now }));
+                }
             }
             self.inbox.forget_pod(&request.pod);
+        }
+        for departure in departures {
+            self.engine.outages.check(departure, vec![RecordName::of_assisted(self.node.name(), &report.drain)]);
         }
     }
 
@@ -240,6 +253,11 @@ impl Round<'_> {
                 assist::judge(context, Asking { deadline, last_at: request.last_at }, now)
             };
         request.allowed_until.take_if(|until| now >= *until);
+        // The other tool may delete the pod instead of waiting for its eviction to be allowed.
+        if request.allowed_until.is_none() {
+            request.entry.workload = pod.workload().map(|workload| workload.to_string());
+            request.last_ready_pod = context.serves_a_workload().then(|| pod.clone());
+        }
         let standing = match answer {
             Some(Answer::Allow) if request.replies.is_empty() => {
                 request.allowed_until.map(|until| (Answer::Allow, until))
@@ -249,10 +267,10 @@ impl Round<'_> {
                 // If the pod cannot be counted, it is let through like a pod that has waited too long.
                 match engine.evictor.grant_passage(context, is_overdue || pods.cannot_count(context), until, now) {
                     Passage::TooLate => None,
-                    Passage::Granted { takes_down } => {
+                    Passage::Granted { may_be_the_last_pod } => {
                         let outcome = if context.is_surged() { PodOutcome::Surged } else { PodOutcome::Evicted };
-                        (request.removal, request.allowed_until) =
-                            (PodRemoval { outcome, took_down: takes_down }, Some(until));
+                        (request.entry.outcome, request.allowed_until) = (Some(outcome), Some(until));
+                        request.last_ready_pod.take_if(|_| !may_be_the_last_pod);
                         if is_overdue {
                             Report::announce_giving_up(engine.cluster, node, &request.pod);
                         }
@@ -275,11 +293,11 @@ impl Round<'_> {
     /// Returns the tasks that this takes.
     fn clean_up<'c>(&mut self, others: &'c [PodContext]) -> Vec<(&'c PodContext, SurgeTask)> {
         let Assisting { pods, report, .. } = &mut *self.state;
-        for (uid, removal) in pods.take_outcomes() {
-            let evicted = others.iter().find(|context| context.pod.meta.uid == uid);
-            evicted
-                .into_iter()
-                .for_each(|own| record_departure(&mut report.drain, &own.pod.reference(), removal.clone()));
+        for (uid, outcome) in pods.take_outcomes() {
+            if let Some(PodContext { pod, .. }) = others.iter().find(|context| context.pod.meta.uid == uid) {
+                let entry = history::entry_of(&pod.reference(), pod.workload().as_ref());
+                record_departure(&mut report.drain, RecordedPod { outcome: Some(outcome), ..entry });
+            }
         }
         if self.is_shared {
             pods.withdraw_evictions();
@@ -298,8 +316,12 @@ impl Round<'_> {
     /// Returns how the drain has ended, if it has, given the pods on the node that nobody asks for.
     fn ending(&mut self, others: &[PodContext]) -> Option<AssistEnding> {
         let (watch, silent_at) = (self.state.pods.summary(), self.state.requests.all_lapse_at());
-        self.deadlines.push(silent_at);
-        if watch.has_evictions_in_flight || (watch.may_have_surged_pod && !self.is_shared) {
+        let outage_checks_end_by = self.engine.outages.checks_end_by(self.node.name(), self.now);
+        self.deadlines.extend(outage_checks_end_by.into_iter().chain([silent_at]));
+        if outage_checks_end_by.is_some()
+            || watch.has_evictions_in_flight
+            || (watch.may_have_surged_pod && !self.is_shared)
+        {
             return None;
         }
         let left = || others.iter().filter(|own| own.must_leave(None) && !own.pod.meta.is_deleting());

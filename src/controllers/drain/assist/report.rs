@@ -6,13 +6,13 @@ use chrono::TimeDelta;
 use decant_api::{AssistedDrain, AssistedDrainSpec, Blocker, BlockerReason, EventReason, PodRef, Time, Uid};
 use decant_core::{Error, EventOf, Result, text};
 use decant_rules::{
-    history::{self, AssistEnding},
+    history::{self, AssistEnding, RecordName},
     model::Node,
     pods::blocker,
 };
 use serde_json::json;
 
-use crate::{cluster::Cluster, controllers::drain::records::Records};
+use crate::{cluster::Cluster, controllers::drain::outages::Outages};
 
 /// The shortest time between two writes of one AssistedDrain.
 const WRITE_INTERVAL: TimeDelta = TimeDelta::seconds(1);
@@ -93,18 +93,20 @@ impl Report {
     pub async fn end(
         &self,
         cluster: &Cluster,
-        records: &Records<'_>,
+        outages: &Outages<'_>,
         name: &str,
         ending: AssistEnding,
         now: Time,
     ) -> Result<()> {
-        let (record, occasion) = (history::assisted(name, &self.drain, Some(ending), now), self.occasion());
+        let (mut record, occasion) = (history::assisted(name, &self.drain, Some(ending), now), self.occasion());
+        let record_name = RecordName::of_assisted(name, &self.drain);
+        history::note_outages(&mut record.outages, outages.take(&record_name));
         if let Some(node) = cluster.nodes.get(name) {
-            let downtime = history::downtime(&record.pods).map(|words| format!("; {words}")).unwrap_or_default();
+            let downtime = history::downtime(&record.outages).map(|words| format!("; {words}")).unwrap_or_default();
             let event = EventOf::normal(EventReason::AssistEnded, record.message.clone() + &downtime);
             cluster.events.on(&*node, &event.once_per(&occasion));
         }
-        records.store(&format!("{} {occasion}", self.drain.node_uid), record).await;
+        cluster.records.create(record_name, record).await;
         match cluster.assisted.get(name) {
             Some(stored) => cluster.assisted.delete(&stored).await,
             None => Ok(()),

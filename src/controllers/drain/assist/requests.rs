@@ -1,12 +1,13 @@
 //! Remembers which of a node's pods another tool has asked to evict, and what became of each request.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use chrono::SubsecRound;
 use decant_api::{AssistedDrainSpec, PodOutcome, PodRef, RecordedPod, RequestedEviction, Time, Uid};
 use decant_rules::{
     assist::{Answer, LONGEST_SILENCE},
-    history::{MOST_PODS, PodRemoval},
+    history::{self, MOST_PODS},
+    model::Pod,
 };
 use tokio::sync::oneshot;
 
@@ -23,7 +24,9 @@ pub struct Request {
     /// The requests that the webhook has yet to answer.
     pub replies: Vec<oneshot::Sender<Answer>>,
     /// What the history records if the pod is now seen to leave.
-    pub removal: PodRemoval,
+    pub entry: RecordedPod,
+    /// The pod as it was last seen, if it may be the last ready pod of its workload.
+    pub last_ready_pod: Option<Arc<Pod>>,
     /// If a request has been allowed, until when its eviction is expected to take effect.
     pub allowed_until: Option<Time>,
 }
@@ -38,8 +41,8 @@ pub struct Requests {
 
 impl Request {
     fn new(pod: PodRef, since: Time) -> Self {
-        let removal = PodRemoval { outcome: PodOutcome::Other, took_down: None };
-        Self { pod, since, last_at: None, replies: Vec::new(), removal, allowed_until: None }
+        let entry = RecordedPod { outcome: Some(PodOutcome::Other), ..history::entry_of(&pod, None) };
+        Self { pod, since, last_at: None, replies: Vec::new(), entry, last_ready_pod: None, allowed_until: None }
     }
 
     pub fn answer(&mut self, answer: &Answer) {
@@ -84,14 +87,8 @@ impl Requests {
 }
 
 /// Adds a pod that has left the node to the history of `drain`.
-pub fn record_departure(drain: &mut AssistedDrainSpec, pod: &PodRef, PodRemoval { outcome, took_down }: PodRemoval) {
+pub fn record_departure(drain: &mut AssistedDrainSpec, pod: RecordedPod) {
     if drain.recorded_pods.len() < MOST_PODS && drain.recorded_pods.iter().all(|known| known.uid != pod.uid) {
-        let took_down = took_down.map(|workload| workload.to_string());
-        drain.recorded_pods.push(RecordedPod {
-            pod: pod.to_string(),
-            uid: pod.uid.clone(),
-            outcome: Some(outcome),
-            took_down,
-        });
+        drain.recorded_pods.push(pod);
     }
 }

@@ -36,6 +36,9 @@ pub struct Snapshot<'a> {
     /// [`super::Read::ReadsBeforeRelease`] has been made for it.
     pub on_release: &'a HashMap<Uid, OnRelease>,
     pub notes: &'a StatusNotes,
+    /// Until when, at the latest, to wait for the checks of whether the evictions have left a workload with no ready
+    /// pod. `None` if no such check is under way.
+    pub outage_checks_end_by: Option<Time>,
     pub now: Time,
 }
 

@@ -41,6 +41,7 @@ pub use self::{
 use decant_api::{Condition, Duration, NodeDrain, OnRelease, Reason, Time};
 use decant_core::{Custom, Error, Result};
 use decant_rules::{
+    history,
     model::{Node, SCHEDULER_LAG},
     pods::LatePodRule,
     policy::Wait,
@@ -275,6 +276,11 @@ impl Decider<'_, '_> {
             *next = Some(last_binding_at);
             return Continue(Completion::NotYet);
         }
+        // The status that says `Drained` has to name the workloads that went down, because commands report from it.
+        if let Some(until) = self.seen.outage_checks_end_by {
+            *next = Some(until);
+            return Continue(Completion::NotYet);
+        }
         // Another control-plane node may have failed while this node was draining, and people reboot a node once it is
         // reported as drained.
         match &self.facts.control_plane {
@@ -384,7 +390,7 @@ impl Decider<'_, '_> {
                     .iter()
                     .flat_map(|own| &own.remaining)
                     .filter(|pod| remaining.contains(&&pod.meta.uid))
-                    .map(|pod| pod.reference())
+                    .map(|pod| history::entry_of(&pod.reference(), pod.workload().as_ref()))
                     .collect(),
                 is_intended_wait: progress.is_ok_and(Progress::is_intended_wait),
                 is_contested,

@@ -138,6 +138,7 @@ impl World {
                 drains: &drains,
                 policies: Policies::default(),
                 stale: self.is("stale").then_some(Error::NotLeader),
+                outage_checks_end_by: None,
                 pods: is_watched.then(|| PodWatch {
                     is_loaded,
                     problem: None,

@@ -183,26 +183,21 @@ impl<'a> Evictor<'a> {
             "pods"
         );
         let given_a_slot = given_a_slot.into_iter().map(|context| (context, Trigger::BudgetSlot));
-        let mut evicted_under = HashMap::<_, i64>::new();
         for (context, trigger) in plan.due.iter().copied().chain(given_a_slot) {
             let options = plan.options_for(&context.pod.meta.uid);
-            let is_the_last_pod = if context.is_staggered() && options.removal == RemovalMethod::Evict {
+            let may_be_the_last_pod = if context.is_staggered() && options.removal == RemovalMethod::Evict {
                 match self.turns.take(&context.pod, now) {
                     Taken::TooLate => continue,
                     taken => taken == Taken::TurnOfTheLastPod,
                 }
             } else if let SurgeState::Known(deployment) = &context.surge {
                 !deployment.has_a_ready_pod_besides(&context.pod)
-            } else if let Some(budget) = context.budget().filter(|budget| budget.status.desired_healthy == 0) {
-                let evicted = evicted_under.entry(&budget.meta.uid).or_default();
-                *evicted += i64::from(context.pod.serves());
-                *evicted >= budget.status.current_healthy
             } else {
-                false
+                true
             };
-            let takes_down = context.workload().filter(|_| is_the_last_pod && context.serves_a_workload());
+            let last_ready_pod = (may_be_the_last_pod && context.serves_a_workload()).then(|| context.pod.clone());
             attempts.start(context, options, trigger, now);
-            in_flight.start(context, options, trigger, takes_down);
+            in_flight.start(context, options, trigger, last_ready_pod);
         }
     }
 

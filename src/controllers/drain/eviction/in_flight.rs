@@ -13,8 +13,8 @@ use std::{
 use decant_api::{PodOutcome, Time, Uid};
 use decant_core::ObjectRef;
 use decant_rules::{
-    history::{Outcomes, PodRemoval},
-    model::{Node, PodDisruptionBudget, WorkloadName},
+    history::Outcomes,
+    model::{Node, Pod, PodDisruptionBudget},
     pods::{EvictionAnswer, PodContext},
 };
 use decant_runtime::{Batcher, RetryLimiter, clock};
@@ -27,7 +27,7 @@ use super::{
     limiter::{EvictionLimiter, NodeLimit},
     send::EvictionSender,
 };
-use crate::controllers::drain::eviction_settings::RemovalMethod;
+use crate::controllers::drain::{eviction_settings::RemovalMethod, outages::Departure};
 
 /// The limits and the sender that the evictions of all of a cluster's nodes share.
 pub struct EvictionPath {
@@ -42,7 +42,9 @@ struct EvictionTask {
     handle: AbortHandle,
     removal: RemovalMethod,
     /// What the drain's history records for the pod if the request is accepted.
-    outcome: PodRemoval,
+    outcome: PodOutcome,
+    /// The pod, if it may be the last ready pod of its workload.
+    last_ready_pod: Option<Arc<Pod>>,
 }
 
 /// The UID of a pod, the API server's answer to its eviction, and when that answer arrived.
@@ -56,12 +58,23 @@ pub struct InFlight {
     by_pod: HashMap<Uid, EvictionTask>,
     answers: Arc<Mutex<Vec<Answered>>>,
     pub outcomes: Outcomes,
+    /// The accepted evictions that may have left a workload with no ready pod.
+    pub departures: Vec<Departure>,
 }
 
 impl InFlight {
     pub fn new(path: Arc<EvictionPath>, changes: Batcher<ObjectRef<Node>>) -> Self {
         let (limit, tasks, by_pod) = (Arc::default(), JoinSet::new(), HashMap::new());
-        Self { path, changes, limit, tasks, by_pod, answers: Arc::default(), outcomes: Outcomes::new() }
+        Self {
+            path,
+            changes,
+            limit,
+            tasks,
+            by_pod,
+            answers: Arc::default(),
+            outcomes: Outcomes::new(),
+            departures: Vec::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -69,13 +82,13 @@ impl InFlight {
     }
 
     /// Starts a task that evicts or deletes the pod. The task enqueues the node when the answer arrives.
-    /// `took_down` is the workload that will have no ready pod if the request is accepted.
+    /// `last_ready_pod` is the same pod, if its workload may have no other ready pod.
     pub fn start(
         &mut self,
         context: &PodContext,
         options: RemovalOptions,
         trigger: Trigger,
-        took_down: Option<WorkloadName>,
+        last_ready_pod: Option<Arc<Pod>>,
     ) {
         // Only an eviction under a PodDisruptionBudget that allows a disruption updates that object, so only such
         // evictions have to be kept from racing each other.
@@ -115,15 +128,17 @@ impl InFlight {
         };
         self.by_pod.insert(
             context.pod.meta.uid.clone(),
-            EvictionTask { is_decided, handle, removal: options.removal, outcome: PodRemoval { outcome, took_down } },
+            EvictionTask { is_decided, handle, removal: options.removal, outcome, last_ready_pod },
         );
     }
 
     /// Moves the answers that have arrived into `attempts`.
     pub fn complete(&mut self, attempts: &mut Attempts) {
         for (pod, answer, at) in std::mem::take(&mut *self.answers.lock()) {
-            let accepted = self.by_pod.remove(&pod).filter(|_| answer == EvictionAnswer::Accepted);
-            self.outcomes.extend(accepted.map(|task| (pod.clone(), task.outcome)));
+            if let Some(task) = self.by_pod.remove(&pod).filter(|_| answer == EvictionAnswer::Accepted) {
+                self.outcomes.insert(pod.clone(), task.outcome);
+                self.departures.extend(task.last_ready_pod.map(|pod| Departure { pod, at }));
+            }
             attempts.complete(&pod, Some((answer, at)));
         }
         // Finished tasks stay in the `JoinSet` until they are joined, so they are removed here to free their memory.

@@ -35,4 +35,5 @@ pub use self::{
     node_pods::{NodePods, ObservedPods, PodWatch},
     plan::{EvictionPlan, Progress, plan},
     requested::{Passage, Requested},
+    workload_watches::{WorkloadPods, WorkloadWatches},
 };

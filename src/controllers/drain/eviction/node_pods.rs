@@ -16,9 +16,9 @@ use decant_api::{PodRef, Uid};
 use decant_core::{Error, ObjectRef, Query};
 use decant_rules::{
     history::Outcomes,
-    model::{Node, Pod},
+    model::{Node, Pod, WorkloadName},
     pods::{
-        PodContext,
+        EvictionAnswer, PodContext,
         surge::{SurgeAdvice, SurgeOrigin},
     },
 };
@@ -32,7 +32,7 @@ use super::{
     replacements::{AwaitedPod, Replacements},
     workload_watches::WorkloadWatches,
 };
-use crate::controllers::drain::surge::SurgeRecords;
+use crate::controllers::drain::{outages::Departure, surge::SurgeRecords};
 
 /// The state of one node's pods between reconciles. Dropping it stops its watches, and takes the node's pods off the
 /// wait lists for PodDisruptionBudgets.
@@ -102,6 +102,22 @@ impl NodePods {
     /// Returns how each pod was removed, for the evictions and deletions that were accepted since the last call.
     pub fn take_outcomes(&mut self) -> Outcomes {
         std::mem::take(&mut self.in_flight.outcomes)
+    }
+
+    /// Returns the accepted evictions since the last call that may have left a workload with no ready pod.
+    pub fn take_departures(&mut self) -> Vec<Departure> {
+        let mut departures = std::mem::take(&mut self.in_flight.departures);
+        if !departures.is_empty() {
+            let served = self.served_workloads();
+            departures.retain(|departure| departure.pod.workload().is_some_and(|own| !served.contains(&own)));
+        }
+        departures
+    }
+
+    /// Returns the workloads that still have a ready pod on this node.
+    pub fn served_workloads(&self) -> HashSet<WorkloadName> {
+        let stays = |pod: &Arc<Pod>| pod.serves() && self.attempts.answer(pod) != Some(&EvictionAnswer::Accepted);
+        self.watch.all_if_loaded().into_iter().flatten().filter(stays).filter_map(|pod| pod.workload()).collect()
     }
 
     /// Cancels the evictions that have not been sent yet.

@@ -4,7 +4,7 @@
 use decant_api::{Blocker, DefaultAction, Time};
 use decant_rules::{
     assist,
-    model::{Node, Pod, WorkloadName},
+    model::{Node, Pod},
     pods::{
         AfterTheDrain, Cause, Circumstances, PodContext, Room,
         surge::{EvictionState, SurgeState},
@@ -26,7 +26,8 @@ pub enum Passage {
     /// Another pod has just used up the allowance, and the node has been enqueued.
     TooLate,
     Granted {
-        takes_down: Option<WorkloadName>,
+        /// Whether the pod's workload may have no other ready pod.
+        may_be_the_last_pod: bool,
     },
 }
 
@@ -65,15 +66,15 @@ impl Evictor<'_> {
     pub fn grant_passage(&self, context: &PodContext, is_overdue: bool, until: Time, now: Time) -> Passage {
         let pod = &context.pod;
         let needs_a_turn = context.is_staggered() && !is_overdue && context.room != Room::Uncounted;
-        let is_the_last_pod = match &context.surge {
+        let may_be_the_last_pod = match &context.surge {
             _ if needs_a_turn && self.turns.take(pod, now) == Taken::TooLate => {
                 return Passage::TooLate;
             }
             _ if context.is_counted() => self.turns.lend(pod, until, now) == Taken::TurnOfTheLastPod,
-            SurgeState::Known(deployment) => context.budgets.is_empty() && !deployment.has_a_ready_pod_besides(pod),
-            _ => false,
+            SurgeState::Known(deployment) => !deployment.has_a_ready_pod_besides(pod),
+            _ => true,
         };
-        Passage::Granted { takes_down: context.workload().filter(|_| is_the_last_pod && context.serves_a_workload()) }
+        Passage::Granted { may_be_the_last_pod }
     }
 }
 

@@ -86,7 +86,7 @@ impl StaggerTurns {
     pub fn observe(
         &self,
         name: &WorkloadName,
-        WorkloadPods { spec, pods }: &WorkloadPods,
+        WorkloadPods { spec, pods, .. }: &WorkloadPods,
         contexts: Vec<&mut PodContext>,
         waiting_since: impl Fn(&Pod) -> Option<Time>,
         patience: Patience,

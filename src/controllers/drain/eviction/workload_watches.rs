@@ -18,6 +18,8 @@ pub struct WorkloadPods {
     pub spec: Option<Arc<Workload>>,
     /// The workload's pods on all nodes, or `None` while their watch is failing.
     pub pods: Option<Vec<Arc<Pod>>>,
+    /// The pods that a surge has detached from the workload, which are not among `pods`.
+    pub surged: Vec<Arc<Pod>>,
 }
 
 /// The watches that one node's drain is using.
@@ -62,10 +64,10 @@ impl WorkloadWatches {
         watches.pods.take_if(|(watched, _)| *watched != query);
         let (_, watch) = watches.pods.get_or_insert_with(|| (query.clone(), cluster.pods.join(&query, on_change())));
         if watch.problem().is_some() {
-            return Some(WorkloadPods { spec, pods: None });
+            return Some(WorkloadPods { spec, pods: None, surged: Vec::new() });
         }
-        let mut pods = watch.all_if_loaded()?;
-        pods.retain(|pod| WorkloadName::of(&pod.meta).as_ref() == Some(name));
-        Some(WorkloadPods { spec, pods: Some(pods) })
+        let own = watch.all_if_loaded()?.into_iter().filter(|pod| pod.workload().as_ref() == Some(name));
+        let (pods, surged) = own.partition(|pod| pod.meta.controller().is_some());
+        Some(WorkloadPods { spec, pods: Some(pods), surged })
     }
 }

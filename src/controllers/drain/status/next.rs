@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use chrono::SubsecRound;
 use decant_api::{
-    ConditionType, DrainPhase, NodeDrain, NodeDrainStatus, OnTimeout, PodCounts, PodRef, Reason, Time, Uid,
+    ConditionType, DrainPhase, NodeDrain, NodeDrainStatus, OnTimeout, PodCounts, Reason, RecordedPod, Time, Uid,
 };
 use decant_core::{Error, Result, stamp, text};
 use decant_rules::{
@@ -39,7 +39,7 @@ pub struct StatusUpdate {
     pub drain: Arc<NodeDrain>,
     pub status: NodeDrainStatus,
     /// The pods that the drain is still waiting for.
-    pub remaining: Vec<PodRef>,
+    pub remaining: Vec<RecordedPod>,
     /// The drain waits only for things that it is meant to wait for, such as a pod that runs to completion, so its
     /// slowness is no cause for a warning.
     pub is_intended_wait: bool,

@@ -24,7 +24,8 @@ use std::{sync::Arc, time::Duration};
 
 use chrono::TimeDelta;
 use decant_api::{
-    ConditionType, DeletionStage, EventReason, Machine, MachineStatus, NodeDrain, Reason, Target, Time, index,
+    ConditionType, DeletionStage, EventReason, Machine, MachineStatus, NodeDrain, Purpose, Reason, Target, Time, Uid,
+    index,
 };
 use decant_core::{Backoff, Crd, Custom, Error, Result};
 use decant_rules::model::{Event, Node, kinds};
@@ -35,11 +36,12 @@ use self::{
     infrastructure::HostState,
 };
 use super::{
+    conclusion,
     link::{self, Link},
     requests::{self, Requests},
     stores::{MachineQueue, MachineStores},
 };
-use crate::controllers::requesters::request;
+use crate::{cluster::Cluster, controllers::requesters::request};
 
 /// How long a passed final check stays valid. If decant has not begun to delete the infrastructure object or the Node
 /// after this time, as may happen after a restart of decant, the check is repeated.
@@ -60,6 +62,8 @@ pub struct DeletionState {
     cause: String,
     /// When the status was last written. A status in which only the text of an error changes is written less often.
     written_at: Time,
+    /// The UID of the Machine, once the history says how its deletion ended or will say so after its NodeDrain's release.
+    concluded: Option<Uid>,
 }
 
 pub async fn reconcile(
@@ -252,7 +256,7 @@ async fn carry_out(
     match (step, link.node()) {
         (Step::Request(target), Some(node)) => make_request(stores, machine, node, target).await,
         (Step::DeleteNode, Some(node)) if !node.meta.is_deleting() => stores.cluster.nodes.delete(node).await,
-        (Step::KeepNode, _) | (Step::DeleteNode, None) => finish(stores, machine, step).await,
+        (Step::KeepNode, _) | (Step::DeleteNode, None) => finish(stores, machine, step, state).await,
         // This includes a Node that is already being deleted. Its disappearance enqueues the Machine again.
         _ => Ok(()),
     }
@@ -296,8 +300,16 @@ async fn make_request(stores: &MachineStores, machine: &Machine, node: &Node, ta
 }
 
 /// Deletes the Machine's NodeDrains. Once the drain controller has released them all, removes the Machine's finalizer.
-async fn finish(stores: &MachineStores, machine: &Machine, step: Step) -> Result<()> {
-    let requests = Requests::of(&stores.cluster, machine.name());
+async fn finish(stores: &MachineStores, machine: &Machine, step: Step, state: &mut DeletionState) -> Result<()> {
+    let (Cluster { drains, records, .. }, requests) = (&*stores.cluster, Requests::of(&stores.cluster, machine.name()));
+    if state.concluded.replace(machine.id()) != Some(machine.id()) {
+        // The release of a NodeDrain for the removal of a Node that is gone records the outcome `Removed` by itself.
+        if step == Step::KeepNode {
+            conclusion::conclude_undone(drains, records, machine).await;
+        } else if !requests.outstanding().any(|drain| drain.spec.purpose == Purpose::Removal) {
+            conclusion::conclude_removed(drains, records, machine).await;
+        }
+    }
     if requests.outstanding().next().is_some() {
         return requests.release(requests.outstanding()).await;
     }

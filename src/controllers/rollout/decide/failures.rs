@@ -30,11 +30,11 @@ impl Decider<'_> {
         // labels that the selector matched.
         entry.deselected |=
             entry.stage >= RolloutStage::Working && self.node(&entry.node).is_some_and(|node| !self.selects(node));
-        let (rollout, node) = (self.seen.rollout.name(), &entry.node);
+        let node = &entry.node;
         // A repair decides by itself what follows the failure of its step.
         let message = match self.seen.rollout.repair_policy() {
             Some(_) => cause.to_owned(),
-            None => format!("{cause}. To try again: decant rollout retry {rollout} {node}"),
+            None => cause.to_owned() + &drains::how_to_retry(self.seen.rollout, node),
         };
         let event = Event::warning(EventReason::NodeFailed, format!("{node} failed in {}: {message}", entry.stage));
         // `once_per` derives the Event's name from the attempt, so the API server rejects a second Event for it.

@@ -47,8 +47,8 @@ pub use self::{
     outputs::{Decision, Step},
 };
 use decant_api::{
-    NodeDrain, NodeRolloutSpec, OutsideWork, Procedure, Reason, RolloutNode, RolloutRevision, RolloutStage,
-    RolloutStatus, Time,
+    NodeDrain, NodeRolloutSpec, OutsideWork, Procedure, Reason, RequestResult, RolloutNode, RolloutRevision,
+    RolloutStage, RolloutStatus, Time,
 };
 use decant_core::{Custom, stamp};
 use decant_rules::{expression::Expression, model::Node, policy::Wait};
@@ -253,6 +253,9 @@ impl<'a> Decider<'a> {
                 // The entry leaves the status, so `clean_up` deletes any NodeDrain and Job that the node still has.
                 Move::Withdraw => return Ok(()),
                 Move::Finish(result) => {
+                    if result == ResultKind::Done {
+                        self.conclude(&entry.node, Some(&entry), RequestResult::Done, "the work has passed its checks");
+                    }
                     self.record(&entry.node, result, &entry.revision, Some(entry.attempt));
                     // The entry is dropped as soon as the Node shows the result, so a new message would only cause a
                     // needless status write.
@@ -285,6 +288,12 @@ impl<'a> Decider<'a> {
     fn record(&mut self, node: &str, result: ResultKind, revision: &str, attempt: Option<u64>) {
         let result = NodeResult { result, revision: revision.to_owned(), at: self.now_as_stored, attempt };
         self.decision.steps.extend(self.node(node).map(|node| Step::Record(node.clone(), result)));
+    }
+
+    /// Adds a step that records in the history how the rollout's request for `node` ended.
+    fn conclude(&mut self, node: &str, entry: Option<&RolloutNode>, result: RequestResult, message: &'static str) {
+        let request = drains::for_node(self.seen.rollout, node, entry, self.now_as_stored);
+        self.decision.steps.push(Step::Conclude(request.into(), result, message));
     }
 
     /// Updates the moving average of how long a node takes, in which the latest node has a weight of one quarter. The

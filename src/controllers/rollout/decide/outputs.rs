@@ -6,7 +6,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use decant_api::{NodeDrain, OnRelease, RolloutStatus, Time};
+use decant_api::{NodeDrain, OnRelease, RequestResult, RolloutStatus, Time};
 use decant_rules::{
     booking::Booking,
     model::{Event, Job, Node, Pod},
@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::inputs::PassedOver;
 use crate::controllers::{
-    requesters::request::Request,
+    requesters::{conclusion::RequestForNode, request::Request},
     rollout::{jobs::StepJob, marks::NodeResult, protection::Protection},
 };
 
@@ -60,6 +60,8 @@ pub enum Step {
     Protect(Arc<Node>, Protection),
     /// Record in the Node's annotation that the node is done or skipped.
     Record(Arc<Node>, NodeResult),
+    /// Record in the history how the rollout's request for a node ended, with this explanation.
+    Conclude(Box<RequestForNode>, RequestResult, &'static str),
     /// Remove from the Node the annotations that are null in this JSON object.
     RemoveAnnotations(Arc<Node>, Value),
     /// Add the `MaintenanceInProgress` condition to the Node.

@@ -4,7 +4,7 @@
 //! An `entry` is the record, in the rollout's status, of one attempt (one try on one node). A soaking node is back in
 //! service after its work, and has to stay Ready for `spec.soak`.
 
-use decant_api::{RolloutNode, RolloutStage, names};
+use decant_api::{RequestResult, RolloutNode, RolloutStage, names};
 use decant_core::Custom;
 use decant_rules::model::Node;
 
@@ -66,7 +66,7 @@ impl Decider<'_> {
         let entry = status.active.iter().chain(&status.failures).find(|entry| entry.node == name).cloned();
         // If the node's work has begun, this adds steps that delete its NodeDrains and keep the cordon. The skip
         // continues in a later decision, once no such NodeDrain is left to delete.
-        if entry.is_some_and(|entry| self.leave_cordoned(&entry)) {
+        if entry.as_ref().is_some_and(|entry| self.leave_cordoned(entry)) {
             return;
         }
         let status = &self.decision.status;
@@ -78,7 +78,11 @@ impl Decider<'_> {
             // A node that failed after it was finished would otherwise be counted as done, and would fail again.
             Standing::Finished(result, _) => result == ResultKind::Done && is_amiss,
         };
-        if self.node(name).is_some_and(|node| lacks_the_mark(node)) {
+        let is_to_be_marked = self.node(name).is_some_and(|node| lacks_the_mark(node));
+        if is_to_be_marked || entry.is_some() {
+            self.conclude(name, entry.as_ref(), RequestResult::Skipped, "a person skipped the node");
+        }
+        if is_to_be_marked {
             self.record(name, ResultKind::Skipped, &self.seen.rollout.spec.revision, None);
             return;
         }

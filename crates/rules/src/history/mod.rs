@@ -6,15 +6,18 @@
 //! In a record, `admitted_at` is when decant let the drain start, and `released_at` is when the NodeDrain was deleted.
 //! The requester is whatever created the NodeDrain, such as a NodeRollout.
 
+mod ending;
+
 use std::collections::{BTreeSet, HashMap};
 
 use chrono::{SubsecRound, TimeDelta};
 use decant_api::{
     AssistedDrainSpec, Blocker, DrainRecordSpec, Duration, NodeDrain, NodeDrainStatus, PodOutcome, PodRef, Purpose,
-    RecordedBlocker, RecordedPod, Time, Uid, names,
+    RecordedBlocker, RecordedOutage, RecordedPod, Time, Uid, names,
 };
 use decant_core::{Custom, text};
 
+pub use self::ending::{add_conclusion, conclusions_of, outcome};
 use crate::model::{WorkloadName, user_of};
 
 pub const MOST_PODS: usize = 250;
@@ -23,19 +26,55 @@ const MOST_BLOCKERS: usize = 20;
 pub const LASTING: TimeDelta = TimeDelta::seconds(10);
 
 /// How decant removed each pod that it removed itself, by the pod's UID.
-pub type Outcomes = HashMap<Uid, PodRemoval>;
+pub type Outcomes = HashMap<Uid, PodOutcome>;
 
-#[derive(Clone, Debug)]
-pub struct PodRemoval {
-    pub outcome: PodOutcome,
-    /// The workload that was left with no ready pod, if decant knows of one.
-    pub took_down: Option<WorkloadName>,
+/// Returns the entry of a pod that has yet to leave the node.
+pub fn entry_of(pod: &PodRef, workload: Option<&WorkloadName>) -> RecordedPod {
+    RecordedPod {
+        pod: pod.to_string(),
+        uid: pod.uid.clone(),
+        outcome: None,
+        workload: workload.map(ToString::to_string),
+    }
 }
 
-/// Returns a sentence that names the workloads which the eviction of `pods` left with no ready pod, if there are any.
-pub fn downtime(pods: &[RecordedPod]) -> Option<String> {
-    let workloads: BTreeSet<_> = pods.iter().filter_map(|pod| pod.took_down.as_ref()).collect();
+/// Returns a sentence that names the workloads of these `outages`, if there are any.
+pub fn downtime(outages: &[RecordedOutage]) -> Option<String> {
+    let workloads: BTreeSet<_> = outages.iter().map(|outage| &outage.workload).collect();
     (!workloads.is_empty()).then(|| format!("the drain left no ready pod of {}", text::list(workloads, 10)))
+}
+
+/// Adds the `latest` outages to those that are `kept`, and notes the end of any that is already there.
+pub fn note_outages(kept: &mut Vec<RecordedOutage>, latest: impl IntoIterator<Item = RecordedOutage>) {
+    for outage in latest {
+        match kept.iter().position(|known| (&known.workload, known.since) == (&outage.workload, outage.since)) {
+            Some(known) => kept[known].until = kept[known].until.or(outage.until),
+            None => kept.extend((kept.len() < MOST_PODS).then_some(outage)),
+        }
+    }
+}
+
+/// The name of a DrainRecord. It follows from the drain, so a repeated write does not create a second record.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct RecordName(String);
+
+impl RecordName {
+    /// `key` tells the record from the node's other records.
+    pub fn new(node: &str, key: &str) -> Self {
+        Self(text::object_name(node, &text::digest(&[key])))
+    }
+
+    pub fn of(drain: &NodeDrain) -> Self {
+        Self::new(&drain.spec.node_name, drain.id().as_str())
+    }
+
+    pub fn of_assisted(node: &str, drain: &AssistedDrainSpec) -> Self {
+        Self::new(node, &format!("{} {}", drain.node_uid, drain.started_at.timestamp_millis()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,21 +99,20 @@ impl HistoryLimits {
 
 /// Adds to the history fields of `new` what has happened since `old` was written. `remaining` are the pods that still
 /// have to leave the node.
-pub fn note(new: &mut NodeDrainStatus, old: &NodeDrainStatus, remaining: &[PodRef], outcomes: &Outcomes, now: Time) {
+pub fn note(
+    new: &mut NodeDrainStatus,
+    old: &NodeDrainStatus,
+    remaining: &[RecordedPod],
+    outcomes: &Outcomes,
+    now: Time,
+) {
     for pod in remaining {
         if new.recorded_pods.len() < MOST_PODS && !new.recorded_pods.iter().any(|known| known.uid == pod.uid) {
-            new.recorded_pods.push(RecordedPod {
-                pod: pod.to_string(),
-                uid: pod.uid.clone(),
-                outcome: None,
-                took_down: None,
-            });
+            new.recorded_pods.push(pod.clone());
         }
     }
     for pod in &mut new.recorded_pods {
-        if let Some(PodRemoval { outcome, took_down }) = outcomes.get(&pod.uid) {
-            (pod.outcome, pod.took_down) = (Some(*outcome), took_down.as_ref().map(ToString::to_string));
-        }
+        pod.outcome = outcomes.get(&pod.uid).copied().or(pod.outcome);
     }
     note_blockers(&mut new.recorded_blockers, &old.blockers, &new.blockers, now);
 }
@@ -99,7 +137,7 @@ pub fn note_blockers(kept: &mut Vec<RecordedBlocker>, old: &[Blocker], new: &[Bl
     kept.truncate(MOST_BLOCKERS);
 }
 
-/// Returns the record of `drain` as if the drain ended now.
+/// Returns the record of `drain` as if the drain ended now. Only the release knows the record's [`outcome`].
 pub fn record(drain: &NodeDrain, outcomes: &Outcomes, now: Time) -> DrainRecordSpec {
     let old = drain.status.clone().unwrap_or_default();
     let mut last = NodeDrainStatus { blockers: Vec::new(), ..old.clone() };
@@ -113,15 +151,19 @@ pub fn record(drain: &NodeDrain, outcomes: &Outcomes, now: Time) -> DrainRecordS
     });
     // The result is the reason of the `Drained` condition, or `Requested` for a drain that has no such condition yet.
     let (result, message) = drain.drained().map_or(("Requested", ""), |drained| (&drained.reason, &drained.message));
+    let label = |key| drain.metadata.labels.as_ref().and_then(|labels| labels.get(key)).cloned();
     DrainRecordSpec {
         node_name: drain.spec.node_name.clone(),
         node_uid: drain.node_uid().cloned(),
         node_drain: drain.name().to_owned(),
-        requester: drain.metadata.labels.as_ref().and_then(|labels| labels.get(names::REQUESTER)).cloned(),
+        requester: label(names::REQUESTER),
+        request_id: label(names::REQUEST_ID),
+        made_for: ending::made_for(drain),
         user: user_of(drain),
         reason: drain.spec.reason.clone(),
         purpose: drain.spec.purpose,
         requested_at: drain.created(),
+        booked_for: drain.spec.start_at,
         admitted_at: last.admitted_at,
         started_at: last.started_at,
         forced_at: last.forced_at,
@@ -129,8 +171,11 @@ pub fn record(drain: &NodeDrain, outcomes: &Outcomes, now: Time) -> DrainRecordS
         released_at: drain.deleted(),
         result: result.to_owned(),
         message: text::shorten(message, 1000),
+        outcome: None,
+        conclusions: conclusions_of(drain),
         pods: last.recorded_pods,
         blockers: last.recorded_blockers,
+        outages: last.recorded_outages,
     }
 }
 
@@ -159,21 +204,19 @@ pub fn assisted(node: &str, drain: &AssistedDrainSpec, ending: Option<AssistEndi
     DrainRecordSpec {
         node_name: node.to_owned(),
         node_uid: Some(drain.node_uid.clone()),
-        node_drain: String::new(),
         requester: Some(ASSIST.to_owned()),
         user: Some(drain.users.join(", ")),
-        reason: None,
         purpose: if ending == Some(AssistEnding::NodeGone) { Purpose::Removal } else { Purpose::Maintenance },
         requested_at: drain.started_at,
-        admitted_at: None,
         started_at: Some(drain.started_at),
-        forced_at: None,
         completed_at: ending.filter(|ending| *ending != AssistEnding::CalledOff).map(|_| now),
         released_at: ending.map(|_| now),
         result: ending.map_or("Draining".to_owned(), |ending| ending.to_string()),
         message: message.to_owned(),
         pods: drain.recorded_pods.clone(),
         blockers,
+        outages: drain.recorded_outages.clone(),
+        ..DrainRecordSpec::default()
     }
 }
 
@@ -198,25 +241,16 @@ mod tests {
         let pod =
             |n: usize| PodRef { namespace: "a".to_owned(), name: n.to_string(), uid: n.to_string().as_str().into() };
         let blocker = |n: usize| json!({"pod": pod(n), "reason": "BudgetExhausted", "needsAction": false, "since": at(n.try_into().unwrap()), "message": ""});
-        let removal = |outcome| PodRemoval { outcome, took_down: None };
-        let (mut status, pods): (_, Vec<_>) = (NodeDrainStatus::default(), (0..300).map(pod).collect());
-        note(
-            &mut status,
-            &NodeDrainStatus::default(),
-            &pods,
-            &[(pod(0).uid, removal(PodOutcome::Surged))].into(),
-            at(0),
-        );
+        let (mut status, pods): (_, Vec<_>) =
+            (NodeDrainStatus::default(), (0..300).map(|n| entry_of(&pod(n), None)).collect());
+        note(&mut status, &NodeDrainStatus::default(), &pods, &[(pod(0).uid, PodOutcome::Surged)].into(), at(0));
         for (is_drained, blocked, now, recorded) in
             [(false, 30, 100, (2, 20)), (false, 30, 12, (2, 3)), (true, 0, 99, (250, 0))]
         {
             let blockers: Vec<_> = (0..blocked).rev().map(blocker).collect();
             let fields = json!({"recordedPods": status.recorded_pods, "blockers": blockers, "conditions": [condition("Drained", is_drained, "X")]});
-            let record = record(
-                &drain("d", json!({"status": fields})),
-                &[(pod(1).uid, removal(PodOutcome::Forced))].into(),
-                at(now),
-            );
+            let record =
+                record(&drain("d", json!({"status": fields})), &[(pod(1).uid, PodOutcome::Forced)].into(), at(now));
             assert_eq!((record.pods.len(), record.blockers.len()), recorded);
             assert_eq!(
                 [record.pods[0].outcome, record.pods[1].outcome],
