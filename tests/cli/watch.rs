@@ -45,7 +45,7 @@ fn the_screen_follows_the_cluster_and_the_terminal_explains_a_blocker_and_change
         &[
             "east !.\nwest Oq\n",
             legend,
-            "[----------] 0/1",
+            "[----------] 0%",
             "Blocked",
             "0/1 pods",
             "BudgetUnsatisfiable",

@@ -90,8 +90,7 @@ mod tests {
             (json!({}), &queued, Some(&taken), Cancelled),
             (json!({"target": "Cordoned"}), &admitted, Some(&free), Returned),
         ] {
-            let mut drain = drain("d", json!({"spec": spec, "status": status}));
-            drain.spec.node_name = "n".to_owned();
+            let drain = drain("d", json!({"spec": spec, "status": status}));
             assert_eq!(outcome(&drain, node.map(AsRef::as_ref)), expected, "{spec} {status}");
         }
     }

@@ -181,9 +181,9 @@ fn row(entry: &Entry, is_selected: bool, columns: Columns, width: usize, now: Ti
 }
 
 fn bar(RolloutCounts { total, done, skipped, .. }: RolloutCounts) -> String {
-    let finished = done.saturating_add(skipped);
-    let filled = (finished.saturating_mul(BAR_WIDTH) / total.max(1)).min(BAR_WIDTH);
-    format!("[{}{}] {finished}/{total} ", "#".repeat(filled), "-".repeat(BAR_WIDTH - filled))
+    let percent = (done.saturating_add(skipped).saturating_mul(100) / total.max(1)).min(100);
+    let filled = percent * BAR_WIDTH / 100;
+    format!("[{}{}] {percent}% ", "#".repeat(filled), "-".repeat(BAR_WIDTH - filled))
 }
 
 /// Returns the view of one entry's details. `scroll` is the first row to show, and is corrected if it is past the end.
