@@ -698,6 +698,11 @@ spec:
                         True if an earlier attempt began the work on this node. The node then stays cordoned until it is proven to be
                         back.
                       type: boolean
+                    workerEnded:
+                      description: >-
+                        True if the decant rollout start that had taken up the work ended without
+                        reporting on it.
+                      type: boolean
                     workloadNotRecovered:
                       description: |-
                         True if the node failed because one of the entries in workloads did not recover. Such a failure halts the
@@ -926,6 +931,11 @@ spec:
                       description: |-
                         True if an earlier attempt began the work on this node. The node then stays cordoned until it is proven to be
                         back.
+                      type: boolean
+                    workerEnded:
+                      description: >-
+                        True if the decant rollout start that had taken up the work ended without
+                        reporting on it.
                       type: boolean
                     workloadNotRecovered:
                       description: |-

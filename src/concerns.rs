@@ -6,13 +6,16 @@ use std::fmt;
 use chrono::TimeDelta;
 use decant_api::{
     AssistedDrain, Blocker, Condition, ConditionType, DrainPolicy, Machine, NodeDrain, NodeRollout, Reason, Remedy,
-    RepairPolicy, RepairStage, Time, names,
+    RepairPolicy, RepairStage, RolloutNode, Time, names,
 };
 use decant_core::{Custom, text};
-use decant_rules::pods::{blocker, remedy::requoted};
+use decant_rules::{
+    model::user_of,
+    pods::{blocker, remedy::requoted},
+};
 use serde::Serialize;
 
-use crate::controllers::requesters;
+use crate::controllers::{requesters, rollout::requests};
 
 /// The owner of a hook may have real work to do, so a hook needs a person only after this long.
 const LONGEST_HOOK: TimeDelta = TimeDelta::hours(2);
@@ -49,8 +52,8 @@ pub enum ConcernKind {
 pub struct Concern {
     pub subject: Subject,
     pub kind: ConcernKind,
-    /// What tells this concern from the subject's earlier concerns, such as the latest failure of a rollout. A change
-    /// of the cause alone is not a new occasion.
+    /// What tells this concern from the subject's other concerns, such as the reason of a condition. A change of the
+    /// cause's details is not a new occasion.
     pub occasion: String,
     pub cause: String,
     pub remedies: Vec<Remedy>,
@@ -61,6 +64,10 @@ pub struct Concern {
 impl Concern {
     fn new(subject: Subject, cause: String, since: Time) -> Self {
         Self { subject, kind: ConcernKind::NeedsPerson, occasion: String::new(), cause, remedies: Vec::new(), since }
+    }
+
+    fn on_occasion(self, occasion: &str) -> Self {
+        Self { occasion: occasion.to_owned(), ..self }
     }
 
     fn offering(mut self, purpose: &str, command: String) -> Self {
@@ -111,13 +118,20 @@ pub fn of_drain(drain: &NodeDrain, now: Time) -> Option<Concern> {
         } else {
             drain.times_out_at().filter(|_| drain.has_timed_out(now))?
         };
-        Some(Concern::of_node(node, format!("{what} cannot finish ({}): {}", drained.reason, drained.message), since))
+        Some(
+            Concern::of_node(node, format!("{what} cannot finish ({}): {}", drained.reason, drained.message), since)
+                .on_occasion(if is_stuck { &drained.reason } else { "" }),
+        )
     };
     let of_refusal = || Some(Concern::of_node(node, format!("{what} is stuck: {}", drain.status_refusal()?), now));
-    of_refusal()
-        .or_else(|| of_blockers(node, &what, drain.blockers()))
-        .or_else(of_condition)
-        .map(Concern::offering_status)
+    let concern = of_refusal().or_else(|| of_blockers(node, &what, drain.blockers())).or_else(of_condition)?;
+    let cancel = requester.how_to_cancel(drain).filter(|_| !drain.is_deleting());
+    Some(
+        cancel
+            .into_iter()
+            .fold(concern, |own, command| own.offering(requester.purpose_of_cancelling(), command))
+            .offering_status(),
+    )
 }
 
 pub fn of_assisted_drain(drain: &AssistedDrain) -> Option<Concern> {
@@ -148,7 +162,7 @@ pub fn of_machine(machine: &Machine, now: Time) -> Option<Concern> {
             machine.node_ref().map_or(Subject::new("Machine", machine.name()), |node| Subject::new("Node", &node.name));
         let cause =
             format!("the deletion of Machine {} waits ({}): {}", machine.name(), condition.reason, condition.message);
-        Concern::new(subject, cause, condition.last_transition_time).offering_status()
+        Concern::new(subject, cause, condition.last_transition_time).on_occasion(&condition.reason).offering_status()
     })
 }
 
@@ -159,29 +173,59 @@ pub fn of_rollout(rollout: &NodeRollout) -> Option<Concern> {
     let subject = Subject::new("NodeRollout", name);
     let latest_failure =
         status.failures.iter().filter(|entry| !entry.retry).max_by_key(|entry| (entry.since, entry.attempt));
+    let about = |entry: &RolloutNode, occasion: &str, cause: String| {
+        let node = pasteable(&entry.node);
+        Concern::new(subject.clone(), cause, entry.since)
+            .on_occasion(&format!("{} {} {occasion}", rollout.id(), entry.attempt))
+            .offering(&format!("try {node} again"), format!("decant rollout retry {name} {node}"))
+            .offering(&format!("go on without {node}"), format!("decant rollout skip {name} {node}"))
+    };
+    let is_stuck = matches!(
+        complete.known_reason()?,
+        Reason::Invalid
+            | Reason::JobsUnavailable
+            | Reason::WorkerGone
+            | Reason::WorkloadNotRecovered
+            | Reason::NodeNotReady
+    );
+    let stuck_retry = status
+        .failures
+        .iter()
+        .filter(|_| status.active.is_empty())
+        .find_map(|entry| Some((entry, status.waiting.iter().find(|waiting| waiting.node == entry.node)?)));
     let concern = if let Some(failure) = latest_failure {
-        let is_halted = status.conditions.is_true(ConditionType::Halted);
-        let cause = format!("{}. {} failed in {}: {}", complete.message, failure.node, failure.stage, failure.message);
-        let node = pasteable(&failure.node);
-        Concern {
-            kind: if is_halted { ConcernKind::RolloutHalted } else { ConcernKind::NeedsPerson },
-            occasion: format!("{} {} {is_halted}", rollout.id(), failure.attempt),
-            ..Concern::new(subject, cause, failure.since)
-                .offering(&format!("go on without {node}"), format!("decant rollout skip {name} {node}"))
-        }
-    } else {
-        let is_stuck = matches!(
-            complete.known_reason()?,
-            Reason::Invalid
-                | Reason::JobsUnavailable
-                | Reason::WorkerGone
-                | Reason::WorkloadNotRecovered
-                | Reason::NodeNotReady
+        let cause =
+            failure.message.strip_suffix(&requests::how_to_retry(rollout, &failure.node)).unwrap_or(&failure.message);
+        let cause = format!(
+            "{} failed in {}: {}. The rollout says: {}",
+            failure.node,
+            failure.stage,
+            text::shorten(cause, 300),
+            complete.message
         );
+        if status.conditions.is_true(ConditionType::Halted) {
+            let worker = rollout.is_annotated(&[names::COMMAND]).then(|| {
+                format!(
+                    ". Its work is done by the decant rollout start of {}, which has to be run again afterwards",
+                    user_of(rollout).unwrap_or("a user".to_owned())
+                )
+            });
+            Concern {
+                kind: ConcernKind::RolloutHalted,
+                ..about(failure, "halted", cause + &worker.unwrap_or_default())
+            }
+        } else {
+            about(failure, "failed", cause)
+        }
+    } else if let Some(entry) = status.active.iter().find(|entry| entry.is_work_in_doubt()) {
+        about(entry, "in doubt", format!("{}: {}", entry.node, entry.message))
+    } else if is_stuck {
         let since = status.progressed_at.unwrap_or(complete.last_transition_time);
-        is_stuck.then(|| {
-            Concern::new(subject, format!("it starts no node ({}): {}", complete.reason, complete.message), since)
-        })?
+        Concern::new(subject, format!("it starts no node ({}): {}", complete.reason, complete.message), since)
+            .on_occasion(&complete.reason)
+    } else {
+        let (entry, waiting) = stuck_retry.filter(|_| complete.known_reason() == Some(Reason::Progressing))?;
+        about(entry, "retry", format!("the retry of {} waits: {}", entry.node, waiting.message))
     };
     Some(concern.offering("see more", format!("decant rollout status {name}")))
 }

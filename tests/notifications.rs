@@ -103,3 +103,29 @@ fn a_url_file_that_cannot_be_used_is_refused_at_the_start_without_quoting_it() {
         ran.fails(2, cause);
     }
 }
+
+#[test]
+fn a_nodes_next_problem_is_told_too_and_interrupted_work_does_not_clear_when_its_command_runs_again() {
+    let (s, chat, _) = notifying("1s");
+    let removed = s.create(objects::node(&s.name("removed")));
+    s.guarded_pod("db", &removed);
+    let machine = s.machine(&removed, annotated("pre-drain.hook.decant.dev/confirm", ""));
+    s.delete(&machine);
+    assert_contains(&await_items(&s, &chat, 1), "HookPresent");
+    s.patch(&machine, annotated("pre-drain.hook.decant.dev/confirm", Value::Null));
+    let was_told = |words: &str| chat.messages().iter().any(|message| message.text("/text").contains(words));
+    s.wait("the blocker to be told", || was_told("BudgetUnsatisfiable").then_some(()));
+
+    let node = s.node("a");
+    let script = "while kill -0 $PPID; do sleep 0.2; done";
+    let worker = s.worker(&["--no-reboot"], script);
+    s.listed(&s.own_rollout(), "active", &node, "Working", "has been started");
+    worker.signal(Signal::KILL);
+    s.wait("the doubt to be told", || was_told("Check the host").then_some(()));
+    let _again = s.worker(&["--no-reboot"], script);
+    s.until(&s.own_rollout(), |rollout| rollout.reason("Complete") == "Progressing");
+    s.give_it_time();
+    assert!(!items(&s, &chat).contains(&format!("Cleared {}", s.id)));
+    s.patch(&node, annotated(WORK, Value::Null));
+    s.wait("it to clear", || items(&s, &chat).contains(&format!("Cleared {}", s.id)).then_some(()));
+}

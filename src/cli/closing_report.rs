@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use chrono::TimeDelta;
 use decant_api::{DrainRecordSpec, Duration, PodOutcome, RecordedOutage, Time};
 use decant_core::{stamp, text};
 use decant_rules::history::{self, LASTING};
@@ -144,21 +145,20 @@ fn waits_of(record: &DrainRecordSpec, now: Time) -> impl Iterator<Item = Holdup>
     });
     let wanted_since = record.requested_at.max(record.booked_for.unwrap_or_default());
     let queued = (!record.node_drain.is_empty()).then(|| {
-        let cause = "its turn, under the DrainPolicies and the limit on control-plane nodes".to_owned();
+        let cause = "its turn to start".to_owned();
         wait(wanted_since, record.admitted_at.or(record.released_at).unwrap_or(now), cause)
     });
     blockers.chain(queued)
 }
 
 pub fn describe_outage(RecordedOutage { workload, since, until }: &RecordedOutage, now: Time) -> String {
-    match until {
-        Some(until) => format!("{workload} had no ready pod for {}, from {}", length(*since, *until), stamp(*since)),
-        None => format!(
-            "{workload} lost its last ready pod {} ago, at {}, and decant has not seen it recover",
-            length(*since, now),
-            stamp(*since)
-        ),
+    if let Some(until) = until {
+        return format!("{workload} had no ready pod for {}, from {}", length(*since, *until), stamp(*since));
     }
+    // After a long time, it is more likely that decant missed the recovery than that the workload is still down.
+    let age = (now - *since < TimeDelta::hours(1)).then(|| format!(" {} ago,", length(*since, now)));
+    let (age, since) = (age.unwrap_or_default(), stamp(*since));
+    format!("{workload} lost its last ready pod{age} at {since}, and decant has not seen it recover")
 }
 
 /// Formats the time from `since` to `until`, as in `6m12s`. The time is rounded to the nearest second, but not to zero.

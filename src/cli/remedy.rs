@@ -128,7 +128,7 @@ impl Place<'_> {
         let Some(Remedy { purpose, command, restore }) = requoted(remedy) else { return String::new() };
         let restores = restore
             .iter()
-            .map(|command| output::remedy(indent + 2, "restore it after the drain", &self.command(command)));
+            .map(|command| output::remedy(indent + 2, "restore it after the last drain", &self.command(command)));
         output::remedy(indent, &purpose, &self.command(&command)) + &restores.collect::<String>()
     }
 
@@ -187,7 +187,10 @@ impl Place<'_> {
             text += &way("delete the pods regardless of PodDisruptionBudgets", SettingChange::Force);
             text += &output::paragraph(indent + 2, &what_force_would_kill(drain));
         }
-        text.extend(cancel(drain).map(|command| output::remedy(indent, "cancel", &command)));
+        text.extend(
+            cancel(drain)
+                .map(|command| output::remedy(indent, requesters::of(drain).purpose_of_cancelling(), &command)),
+        );
         let timeout_is_ahead = !is_overdue && !drain.is_finished();
         if let Some(deadline) = drain.times_out_at().filter(|_| timeout_is_ahead && spec.on_timeout != OnTimeout::Wait)
         {

@@ -27,7 +27,7 @@ pub use self::{
     load::{Load, Loads},
     lookups::{DrainLookups, MachineLookups},
     off_thread::{evaluate_off_thread, off_thread},
-    records::{Amendment, Records},
+    records::{Amendment, Records, WasDrained},
     safety::Intent,
     stores::Cluster,
 };

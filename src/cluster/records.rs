@@ -3,12 +3,12 @@
 //! No work depends on a record, so a write that is slow or fails delays its caller by a second at most, and is logged.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     sync::atomic::{AtomicUsize, Ordering},
     time::Duration,
 };
 
-use decant_api::{Conclusion, DrainRecord, DrainRecordSpec, RecordedOutage, Time, names};
+use decant_api::{Conclusion, DrainRecord, DrainRecordSpec, RecordedOutage, RequesterKind, Time, names};
 use decant_core::{Backoff, Error, Metadata, Result, Version};
 use decant_rules::{
     history::{self, HistoryLimits, RecordName},
@@ -19,6 +19,7 @@ use kube::{
     ResourceExt,
     api::{Patch, PatchParams, PostParams},
 };
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{
     sync::Notify,
@@ -36,6 +37,16 @@ const SHORTEST_PAUSE: Duration = Duration::from_mins(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_mins(10);
 /// Only this many of the oldest records are kept in memory during a list, so that a long history takes little memory.
 const MOST_DELETIONS_PER_LIST: usize = 500;
+const MOST_AWAITING_CONCLUSION: usize = 200;
+
+/// Whether a request has led to a drain, as far as its requester knows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WasDrained {
+    Yes,
+    Unknown,
+    /// The request has no record yet, so no list is spent on looking for one.
+    No,
+}
 
 pub struct Records {
     client: Client,
@@ -43,6 +54,9 @@ pub struct Records {
     /// An upper estimate of how many records exist: those left by the last pruning, plus those written since.
     count: AtomicUsize,
     written: Notify,
+    /// The request IDs and the names of the latest records of rollouts, whose conclusions come after the release.
+    /// Without the name, finding a record makes the API server read them all.
+    awaiting_conclusion: Mutex<VecDeque<(String, RecordName)>>,
 }
 
 /// Something that became known only after a drain had been released.
@@ -54,7 +68,13 @@ pub enum Amendment {
 
 impl Records {
     pub fn new(client: &Client, limits: HistoryLimits) -> Self {
-        Self { client: client.clone(), limits, count: AtomicUsize::default(), written: Notify::new() }
+        Self {
+            client: client.clone(),
+            limits,
+            count: AtomicUsize::default(),
+            written: Notify::new(),
+            awaiting_conclusion: Mutex::default(),
+        }
     }
 
     pub fn are_kept(&self) -> bool {
@@ -63,6 +83,11 @@ impl Records {
 
     /// Creates the record, unless it exists.
     pub async fn create(&self, name: RecordName, record: DrainRecordSpec) {
+        if record.made_for.as_ref().is_some_and(|object| object.kind == RequesterKind::NodeRollout) {
+            let mut awaiting = self.awaiting_conclusion.lock();
+            awaiting.truncate(MOST_AWAITING_CONCLUSION - 1);
+            record.request_id.iter().for_each(|id| awaiting.push_front((id.clone(), name.clone())));
+        }
         let client = self.client.clone();
         let write = move || create(client.clone(), name.clone(), record.clone());
         self.write(write).await;
@@ -81,9 +106,14 @@ impl Records {
 
     /// Adds `conclusion` to the latest record of the same node and request as `blank`. If the request has no record,
     /// `blank` becomes its record.
-    pub async fn conclude(&self, blank: DrainRecordSpec, conclusion: Conclusion) {
+    pub async fn conclude(&self, blank: DrainRecordSpec, drained: WasDrained, conclusion: Conclusion) {
+        let is_its = |(id, _): &&(String, RecordName)| Some(id) == blank.request_id.as_ref();
+        let known = self.awaiting_conclusion.lock().iter().find(is_its).map(|(_, name)| name.clone());
+        if let Some(name) = known {
+            return self.amend(name, Amendment::Conclusion(conclusion)).await;
+        }
         let client = self.client.clone();
-        self.write(move || conclude(client.clone(), blank.clone(), conclusion.clone())).await;
+        self.write(move || conclude(client.clone(), blank.clone(), drained, conclusion.clone())).await;
         self.note_one_more();
     }
 
@@ -232,16 +262,20 @@ async fn amend(client: &Client, mut record: DrainRecord, amendment: &Amendment) 
         .map(drop)
 }
 
-async fn conclude(client: Client, blank: DrainRecordSpec, conclusion: Conclusion) -> Result<()> {
+async fn conclude(client: Client, blank: DrainRecordSpec, drained: WasDrained, conclusion: Conclusion) -> Result<()> {
     let (request_id, mut found) = (blank.request_id.clone().unwrap_or_default(), Vec::<DrainRecord>::new());
-    let query = kinds::records().with_labels(format!("{}={request_id}", names::REQUEST_ID));
-    client.for_each(&query, |json| serde_json::from_str(json).map(|record| found.push(record))).await?;
-    found.retain(|record| record.spec.node_name == blank.node_name);
-    match found.into_iter().max_by_key(|record| record.spec.released_at) {
-        Some(latest) => amend(&client, latest, &Amendment::Conclusion(conclusion)).await,
-        None => {
-            let name = RecordName::new(&blank.node_name, &format!("{request_id} not drained"));
-            create(client, name, DrainRecordSpec { conclusions: vec![conclusion], ..blank }).await
-        }
+    if drained != WasDrained::No {
+        let query = kinds::records().with_labels(format!("{}={request_id}", names::REQUEST_ID));
+        client.for_each(&query, |json| serde_json::from_str(json).map(|record| found.push(record))).await?;
     }
+    found.retain(|record| record.spec.node_name == blank.node_name);
+    if let Some(latest) = found.into_iter().max_by_key(|record| record.spec.released_at) {
+        return amend(&client, latest, &Amendment::Conclusion(conclusion)).await;
+    }
+    if drained == WasDrained::Yes {
+        // The drain's record has been pruned, or has no request ID. A new record would say that there was no drain.
+        return Ok(());
+    }
+    let name = RecordName::new(&blank.node_name, &format!("{request_id} not drained"));
+    create(client, name, DrainRecordSpec { conclusions: vec![conclusion], ..blank }).await
 }

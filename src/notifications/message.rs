@@ -99,11 +99,11 @@ fn headline(news: &[News]) -> String {
 fn describe(Concern { subject, kind, cause, remedies, .. }: &Concern) -> Vec<String> {
     let state = if *kind == ConcernKind::RolloutHalted { "has halted" } else { "needs a person" };
     let offers = remedies.iter().flat_map(|Remedy { purpose, command, restore }| {
-        let restores = restore.iter().map(|command| format!("To restore it after the drain: {command}"));
+        let restores = restore.iter().map(|command| format!("To restore it after the last drain: {command}"));
         [format!("To {purpose}: {command}")].into_iter().chain(restores)
     });
     // A command that is cut short could do something else, so one that is too long is left out.
-    let offers = offers.filter(|offer| offer.len() <= LONGEST_CAUSE).take(5);
+    let offers = offers.filter(|offer| offer.len() <= LONGEST_CAUSE).take(7);
     [format!("{subject} {state}: {}", text::shorten(cause, LONGEST_CAUSE))].into_iter().chain(offers).collect()
 }
 

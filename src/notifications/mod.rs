@@ -65,6 +65,7 @@ struct Notifier<'a> {
 /// Sends the cluster's notifications for as long as the future is polled. The cluster's stores must already have loaded.
 pub async fn run(cluster: &Cluster, settings: &NotifySettings, kinds: Kinds) {
     let (client, lease) = (&cluster.client, LedgerLease::new(cluster));
+    info!(after = %settings.after, "notifications are on");
     let notifier = Notifier {
         cluster,
         settings,
@@ -111,11 +112,19 @@ impl Notifier<'_> {
             found.extend(all(rollouts).filter_map(|rollout| concerns::of_rollout(&rollout)));
             found.extend(all(repair_policies).flat_map(|policy| concerns::of_repair_policy(&policy)));
             found.extend(all(policies).filter_map(|policy| concerns::of_drain_policy(&policy)));
-            let coverage = if watched.are_loaded() && watched.check_current().is_ok() {
-                Coverage::Whole { rollouts: all(rollouts).map(|rollout| rollout.id()).collect() }
-            } else {
-                Coverage::Partial
-            };
+            let undecodable = [
+                drains.undecodable(),
+                machines.undecodable(),
+                rollouts.undecodable(),
+                repair_policies.undecodable(),
+                policies.undecodable(),
+            ];
+            let coverage =
+                if watched.are_loaded() && watched.check_current().is_ok() && undecodable.iter().all(Vec::is_empty) {
+                    Coverage::Whole { rollouts: all(rollouts).map(|rollout| rollout.id()).collect() }
+                } else {
+                    Coverage::Partial
+                };
             self.tracker.borrow_mut().observe(found, &coverage, now);
             self.has_looked.notify_one();
             sleep(SHORTEST_PAUSE).await;
@@ -129,6 +138,10 @@ impl Notifier<'_> {
     async fn keep_sending(&self, lease: &LedgerLease) {
         let metrics = &self.cluster.client.metrics;
         let sent = metrics.counter("notifications", "Attempts to send a notification, by result");
+        // A series that starts at zero lets an alert see its first increase.
+        for result in ["sent", "failed"] {
+            sent.with(&[("result", result)]).inc_by(0);
+        }
         let (cluster_name, mut failures) = (metrics.cluster_name().or(self.settings.cluster_name.as_deref()), 0);
         loop {
             self.has_looked.notified().await;

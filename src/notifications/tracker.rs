@@ -138,9 +138,10 @@ impl Tracker {
         concerns.sort_by(|a, b| (a.kind, &a.subject).cmp(&(b.kind, &b.subject)));
         let completions =
             self.completions.values().filter(|(_, at)| *at <= now).map(|(own, _)| News::Completion(own.clone()));
-        let cleared = self.clear_since.iter().filter(|(_, since)| **since + moment <= now).filter_map(|(key, _)| {
-            Some(News::Cleared { key: key.clone(), subject: self.ledger.open.get(key)?.1.clone() })
-        });
+        let cleared = self.clear_since.iter().filter(|(_, since)| **since + moment <= now);
+        let by_subject: BTreeMap<_, _> =
+            cleared.filter_map(|(key, _)| Some((self.ledger.open.get(key)?.1.clone(), key.clone()))).collect();
+        let cleared = by_subject.into_iter().map(|(subject, key)| News::Cleared { key, subject });
         Some(concerns.into_iter().map(News::Concern).chain(completions).chain(cleared).collect())
     }
 
@@ -186,6 +187,9 @@ mod tests {
     /// A concern about the node of this name, which holds during these seconds.
     type Spell = (&'static str, ConcernKind, Range<i64>);
 
+    /// The second and the summary of a message.
+    type Sent = (i64, &'static str);
+
     /// Runs the tracker through these `seconds`, and returns the second and a summary of each message.
     fn run(tracker: &mut Tracker, spells: &[Spell], seconds: Range<i64>) -> Vec<(i64, String)> {
         let mut sent = Vec::new();
@@ -215,7 +219,7 @@ mod tests {
     #[test]
     fn each_concern_is_told_once_after_it_has_lasted_and_a_storm_shares_a_message() {
         use ConcernKind::{NeedsPerson as Person, RepairFailed as Repair};
-        let cases: [(&[Spell], &[(i64, &str)]); 7] = [
+        let cases: [(&[Spell], &[Sent]); 7] = [
             (&[("a", Person, 1..290)], &[]),
             (&[("a", Person, 1..900)], &[(301, "+a"), (930, "-a")]),
             // A gap of a moment neither restarts the wait nor counts as a clearing.

@@ -47,7 +47,7 @@ fn remove_shows_the_plan_adopts_lifts_confirm_and_follows_to_the_end() {
     assert_contains(&following.log(), &format!("{}: removed", protected.name()));
     assert_contains(
         &s.decant(&["history", adopted.name()]).ok(),
-        &format!("Removal of {} by operator: Drained", adopted.name()),
+        &format!("Removal of {} by operator: Removed", adopted.name()),
     );
 
     let last = s.node("c");
@@ -175,20 +175,15 @@ fn an_undo_whose_copy_is_refused_has_stopped_every_deletion() {
     machines.iter().for_each(|machine| s.delete(machine));
     s.reports(&machines[0], "Blocked");
 
-    let admission = |kind| objects::object("admissionregistration.k8s.io/v1", kind, "", &s.id);
-    let rule = json!({"apiGroups": ["decant.dev"], "apiVersions": ["v1"], "resources": ["machines"], "operations": ["CREATE"]});
-    let check = format!("!object.metadata.name.startsWith('{}-')", s.id);
-    s.create(admission("ValidatingAdmissionPolicy").with(spec(json!({
-        "matchConstraints": {"resourceRules": [rule]},
-        "validations": [{"expression": check, "message": "no new Machines"}],
-    }))));
-    let binding = admission("ValidatingAdmissionPolicyBinding");
-    let binding = s.create(binding.with(spec(json!({"policyName": s.id, "validationActions": ["Deny"]}))));
-    let probe = || s.lab.api.call("POST", &format!("{MACHINES}?dryRun=All"), &objects::machine(&s.name("probe")));
-    s.wait("the policy to be in force", || probe().err());
+    let token = s.lab.user_token("operator");
+    let proxy = s.lab.proxy_as(&token).unwrap();
+    proxy.set_rule(|call| {
+        if call.method == "POST" && call.uri.contains("/machines") { Fault::Status(403) } else { Fault::None }
+    });
+    let kubeconfig = s.lab.kubeconfig_for(&proxy.url, &token).unwrap();
 
     let undo = ["undo", nodes[0].name(), nodes[1].name(), nodes[2].name()];
-    let refused = s.decant(&undo);
+    let refused: Ran = s.command(&undo).env("KUBECONFIG", kubeconfig).output().unwrap().into();
     s.delete(&budget);
     s.give_it_time();
     assert!(nodes.iter().all(|node| s.is_untouched(node)), "{refused:?}");
@@ -201,8 +196,6 @@ fn an_undo_whose_copy_is_refused_has_stopped_every_deletion() {
     let verbs: Vec<_> = writes.filter(|write| !write.is("patch", "machines") || write.succeeded()).collect();
     assert!(verbs[..3].iter().all(|write| write.is("patch", "machines")), "{verbs:?}");
 
-    s.delete(&binding);
-    s.wait("the policy to be lifted", || probe().ok());
     s.decant(&undo).ok();
     for (node, machine) in nodes.iter().zip(&machines) {
         assert_eq!(manifest(&machine_named(&s, node).unwrap()), manifest(machine));

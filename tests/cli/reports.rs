@@ -161,6 +161,11 @@ fn a_rollouts_report_is_the_same_later_and_outlasts_the_rollout() {
     has_results(&s, &done, &["Done"]);
     has_results(&s, &failed, &["Failed, not released"]);
 
+    // Creation times are in whole seconds, and only a node that is newer than the rollout is skipped.
+    s.give_it_time();
+    let later = s.node("later");
+    s.wait("the new node to be counted", || report().contains("1 done, 1 skipped, 2 failed").then_some(()));
+    s.remove(&later);
     s.decant(&["rollout", "skip", &s.id, skipped.name()]).ok();
     s.remove(&s.own_rollout());
     has_results(&s, &failed, &["Failed, left cordoned"]);
@@ -178,6 +183,8 @@ fn a_rollouts_report_is_the_same_later_and_outlasts_the_rollout() {
         ),
         "Complete",
     );
+    s.remove(&done);
+    s.until(&s.own_rollout(), |rollout| rollout["status"]["nodes"]["done"] == 0);
     assert_contains(&report(), "Nodes: 1 done, 0 skipped, 0 failed; 0 left cordoned\n  Pods moved: 0");
     s.decant(&["history", "--rollout", &s.id, "--revision=9"]).fails(2, "has drains of 1");
     s.decant(&["history", "--rollout=unknown"]).fails(2, "no drain of NodeRollout unknown is on record");
@@ -204,4 +211,20 @@ fn history_has_the_result_of_each_repair() {
     s.wait("Failed", || of_the_repair(&broken).filter(|result| result == "Failed, not released"));
     s.decant(&["repair", "release", broken.name()]).ok();
     s.wait("Released", || of_the_repair(&broken).filter(|result| result == "Released"));
+}
+
+#[test]
+fn downtime_is_reported_when_surged_pods_are_forced_together_and_when_nothing_replaces_an_operators_pod() {
+    let s = Scene::shared();
+    let node = s.node("a");
+    s.workload("Deployment", "web", 2, none());
+    s.budget("web", json!({"minAvailable": 2}), 2);
+    s.pod("db", &node, owned_by("example.com/v1", "Database"));
+    s.node_with("b", annotated("lab/crashes-pods", ""));
+    let drain = s.drain(&node, none());
+    s.blocker(&drain, "Surging");
+    let report = s.decant(&["drain", node.name(), "--timeout=1s", "--on-timeout=DeletePods"]).ok();
+    assert_contains(&report, &format!("Downtime: Deployment {}/web lost its last ready pod", s.id));
+    let history = s.decant(&["history", "--workload", &format!("{}/owner", s.id)]).ok();
+    assert_contains(&history, &format!("Database {}/owner lost its last ready pod", s.id));
 }

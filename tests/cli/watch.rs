@@ -24,7 +24,7 @@ fn ends_restored(s: &Scene, terminal: &Terminal) {
 #[test]
 fn the_screen_follows_the_cluster_and_the_terminal_explains_a_blocker_and_changes_nothing() {
     let s = Scene::own();
-    let [a, b, c, d] = [("a", "east"), ("b", "east"), ("c", "west"), ("d", "west")]
+    let [a, b, c, last] = [("a", "east"), ("b", "east"), ("c", "west"), ("d", "west")]
         .map(|(short, zone)| s.node_with(short, in_zone(zone)));
     s.policy(json!({"maxUnavailable": 2}));
     let (_, budget) = s.guarded_pod("db", &a);
@@ -32,18 +32,21 @@ fn the_screen_follows_the_cluster_and_the_terminal_explains_a_blocker_and_change
     let mut command =
         s.lab.command(DECANT.as_ref(), &s.lab.kubeconfig_for(&proxy.url, &s.lab.user_token("operator")).unwrap());
     let terminal = Terminal::run(command.args(["status", "--watch"]), 80, 24).unwrap();
-    shows(&terminal, &["4 nodes", "east ..\nwest ..\n. in service 4", "No deletion, drain, rollout or repair"]);
+    shows(
+        &terminal,
+        &["4 nodes", "zone east ..\nzone west ..\n. in service 4", "No deletion, drain, rollout or repair"],
+    );
     assert!(!terminal.is_restored().unwrap());
 
     s.reports(&s.drain(&a, none()), "Blocked");
     s.reports(&s.drain(&c, json!({"reason": "BIOS \u{1b}]0;owned\u{7}\u{9b}2J"})), "Drained");
-    s.queued(&s.drain(&d, none()), "");
+    s.queued(&s.drain(&last, none()), "");
     s.rollout(json!({"nodeSelector": {"matchLabels": {"kubernetes.io/hostname": b.name()}}, "paused": true}));
     let legend = "! needs a person 1  O out of service 1  q queued 1  . in service 1";
     shows(
         &terminal,
         &[
-            "east !.\nwest Oq\n",
+            "east !.\nzone west Oq\n",
             legend,
             "[----------] 0%",
             "Blocked",
@@ -53,7 +56,7 @@ fn the_screen_follows_the_cluster_and_the_terminal_explains_a_blocker_and_change
             "DrainPolicy",
         ],
     );
-    let stuck = terminal.screen().cell(1, 5).unwrap().clone();
+    let stuck = terminal.screen().cell(1, 10).unwrap().clone();
     assert_eq!((stuck.contents(), stuck.fgcolor()), ("!", vt100::Color::Idx(1)));
 
     terminal.resize(150, 40).unwrap();

@@ -51,7 +51,7 @@ fn a_removal_keeps_each_workload_to_its_own_rolling_update_as_the_plan_says() {
     assert_eq!(plan.each("/goesDown/workloads").iter().map(|one| one.text("/name")).collect::<Vec<_>>(), ["once"]);
 
     let said = s.decant(&["remove", node.name(), "--yes"]).ok();
-    assert!(said.ends_with(&format!("removed; the drain left no ready pod of Deployment {}/once\n", s.id)), "{said}");
+    assert_contains(&said, &format!("removed; the drain left no ready pod of Deployment {}/once\n", s.id));
     assert_eq!(["lone", "web", "db", "once"].map(|app| s.fewest_ready(app, since)), [1, 6, 2, 0]);
     assert_eq!(workloads.map(|workload| check_availability(&s.history, &workload).unwrap()), [1, 8, 3, 2]);
 }
@@ -81,7 +81,11 @@ fn without_the_permissions_for_surge_the_downtime_is_foretold_and_reported_and_a
     assert_contains(&s.decant(&["drain", node.name()]).ok(), &downtime);
     assert_eq!(["lone", "web", "db"].map(|app| s.fewest_ready(app, since)), [0, 6, 2]);
     s.decant(&["release", node.name()]).ok();
-    assert_contains(&s.decant(&["history", node.name()]).ok(), &downtime);
+    s.wait("the history to have both outages", || {
+        let history = s.decant(&["history", node.name()]).ok();
+        let has_outage = |app: &&str| history.contains(&format!("Deployment {}/{app} had no ready pod for ", s.id));
+        ["lone", "once"].iter().all(has_outage).then_some(())
+    });
     assert!(s.lab.audit(audit::DECANT).unwrap().iter().all(|request| request.code != 403));
 
     s.ready_pods("lone", 1);

@@ -22,7 +22,9 @@ fn the_alerts_fire_when_they_should() {
 
 #[test]
 fn every_metric_that_is_named_exists_and_a_series_goes_with_its_object() {
-    let s = Scene::own();
+    let s = Scene::without_controller();
+    let chat = decant_lab::chat::Chat::start(&s.lab).unwrap();
+    s.start_controller(&[&chat.flag()]);
     s.lab.kubectl(&["kustomize", "config/monitoring/"]).unwrap();
     let (stuck, hooked) = (s.node("a"), s.node("b"));
     s.guarded_pod("db", &stuck);

@@ -32,6 +32,7 @@ macro_rules! snapshot {
             (r"-[a-z0-9]{8,10}-[a-z0-9]{5}\b", "-HASH"),
             (r"agent-[a-z0-9]{5}", "agent-XXXXX"),
             (r"(?m) \d+[sm]$", " AGE"),
+            (r"Report, after \w+", "Report, after AGE"),
             (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "UID"),
             (r"20\d\d-\d\d-\d\dT[\d:]{8}Z", "TIME"),
         ];

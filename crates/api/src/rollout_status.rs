@@ -163,6 +163,9 @@ pub struct RolloutNode {
     /// requested the work, TakenUp that the work has been started, and Reported that its result has been reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outside_work: Option<OutsideWork>,
+    /// True if the decant rollout start that had taken up the work ended without reporting on it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub worker_ended: bool,
     /// Up to 25 of the workloads that were healthy before the node was drained and have yet to recover.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<HealthyWorkload>,
@@ -223,6 +226,7 @@ impl RolloutNode {
             back_since: None,
             guarded_boot_id: None,
             outside_work: None,
+            worker_ended: false,
             workloads: Vec::new(),
             workload_not_recovered: false,
             removing: false,
@@ -244,6 +248,11 @@ impl RolloutNode {
     /// Whether the attempt waits for a worker to start the work or to report its result, which may never happen.
     pub fn awaits_its_worker(&self) -> bool {
         self.stage == RolloutStage::Working && self.job.is_none()
+    }
+
+    /// Whether only a person can say how the work went, because the worker that began it has ended.
+    pub fn is_work_in_doubt(&self) -> bool {
+        self.worker_ended && self.outside_work == Some(OutsideWork::TakenUp)
     }
 
     /// Takes the attempt back to the stage `Draining`, for work that is known never to have begun.

@@ -18,7 +18,7 @@ use serde_json::json;
 use strum::VariantArray;
 use tokio::time::timeout;
 
-use crate::cluster::MachineLookups;
+use crate::cluster::{DrainLookups, MachineLookups};
 
 pub use self::leftovers::OtherDrains;
 use decant_api::{AssistedDrain, Blocker, DeletionStage, Machine, NodeDrain, names};
@@ -174,11 +174,16 @@ pub async fn drop_machines(
     for machine in machines {
         if keep_node(store, &machine).await? { kept.push(machine) } else { too_late.push(machine) }
     }
-    // The controller does this too, but may not see the Machines again before they are gone.
+    // The controller does this too, but may not see the Machines again before they are gone. It has certainly seen a
+    // Machine whose NodeDrain it has already released.
+    let is_released = |machine: &Machine| {
+        let node = machine.node_ref().map(|node| node.name.as_str());
+        machine.stage() >= Some(DeletionStage::Draining) && node.is_some_and(|node| drains.of_node(node).is_empty())
+    };
     let records = Records::new(&connection.client, HistoryLimits::default());
     if kept.iter().any(|machine| machine.stage().is_some()) && installed::list(&connection.client, drains).await.is_ok()
     {
-        for machine in &kept {
+        for machine in kept.iter().filter(|machine| !is_released(machine)) {
             machine::conclude_undone(drains, &records, machine).await;
         }
     }

@@ -35,8 +35,8 @@ pub struct HistoryCommand {
     /// Show only the drains that existed within this much time before now, such as 12h or 7d
     #[arg(long, value_parser = flags::age, value_name = "DURATION")]
     since: Option<Duration>,
-    /// List the pods of this workload that drains have moved, such as web, deployment/web or pod/web-0
-    #[arg(long, value_parser = WorkloadPattern::parse, value_name = "[KIND/]NAME")]
+    /// List the pods of this workload that drains have moved, such as web, shop/web, deployment/web or pod/web-0
+    #[arg(long, value_parser = WorkloadPattern::parse, value_name = "NAME")]
     workload: Option<WorkloadPattern>,
     /// Show the report of this rollout, and its drains. The NodeRollout does not have to exist any more
     #[arg(long, value_parser = rollout_name, value_name = "NAME", conflicts_with_all = ["node", "workload"])]
@@ -79,9 +79,10 @@ impl HistoryCommand {
             (None, Some(filter), _) if records.is_empty() => {
                 output::line(&format!("No drain on record has moved {filter}."))
             }
-            (None, _, Some(node)) if records.is_empty() => {
-                output::line(&format!("No drain of {:?} is on record.", text::shorten(node, 260)))
-            }
+            (None, _, Some(node)) if records.is_empty() => output::line(&format!(
+                "No drain of a node named {:?} is on record. To look for a rollout or a workload, use --rollout or --workload.",
+                text::shorten(node, 260)
+            )),
             (None, ..) if records.is_empty() => output::line("No drain is on record."),
             (None, _, Some(_)) => output::print(&render::in_full(&records, clock::now())),
             (None, Some(_), None) => output::print(&render::moved_pods(&records, clock::now())),

@@ -9,12 +9,13 @@ use decant_rules::history::ASSIST;
 /// The value of `--workload`. Both parts are in lower case.
 #[derive(Clone, Debug)]
 pub struct WorkloadPattern {
-    kind: Option<String>,
+    /// The kind or the namespace. decant's own output names a workload as NAMESPACE/NAME, and kubectl's as KIND/NAME.
+    qualifier: Option<String>,
     name: String,
 }
 
 impl WorkloadPattern {
-    /// Parses `NAME` or `KIND/NAME`. The kind may be plural, short or qualified by its group, as in kubectl.
+    /// Parses `NAME`, `NAMESPACE/NAME` or `KIND/NAME`. The kind may be plural, short or qualified by its group, as in kubectl.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let text = text.to_ascii_lowercase();
         let (kind, name) = text.split_once('/').map_or((None, &*text), |(kind, name)| (kind.split('.').next(), name));
@@ -27,13 +28,14 @@ impl WorkloadPattern {
         });
         let is_valid = text::is_object_name(name) && kind.is_none_or(|kind| text::is_dns_label(kind, 63));
         is_valid
-            .then(|| Self { kind: kind.map(str::to_owned), name: name.to_owned() })
-            .ok_or("use NAME or KIND/NAME, and give the namespace with --namespace")
+            .then(|| Self { qualifier: kind.map(str::to_owned), name: name.to_owned() })
+            .ok_or("use NAME, NAMESPACE/NAME or KIND/NAME")
     }
 
-    fn matches(&self, kind: &str, name: &str) -> bool {
+    fn matches(&self, kind: &str, namespace: &str, name: &str) -> bool {
         let kind = kind.to_ascii_lowercase();
-        name == self.name && self.kind.as_ref().is_none_or(|own| *own == kind || own.strip_suffix('s') == Some(&kind))
+        let fits = |own: &String| *own == kind || own.strip_suffix('s') == Some(&kind) || own == namespace;
+        name == self.name && self.qualifier.as_ref().is_none_or(fits)
     }
 }
 
@@ -52,7 +54,7 @@ impl PodFilter {
     fn matches(&self, kind: &str, path: &str) -> bool {
         let (namespace, name) = path.split_once('/').unwrap_or_default();
         self.namespace.as_ref().is_none_or(|own| own == namespace)
-            && self.workload.as_ref().is_none_or(|own| own.matches(kind, name))
+            && self.workload.as_ref().is_none_or(|own| own.matches(kind, namespace, name))
     }
 
     /// `workload` is `KIND NAMESPACE/NAME`.
@@ -91,8 +93,8 @@ impl PodFilter {
 impl fmt::Display for PodFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a pod")?;
-        if let Some(WorkloadPattern { kind, name }) = &self.workload {
-            write!(f, " of {} {name}", kind.as_deref().unwrap_or("a workload named"))?;
+        if let Some(WorkloadPattern { qualifier, name }) = &self.workload {
+            write!(f, " of {}{name}", qualifier.as_ref().map(|own| format!("{own}/")).unwrap_or_default())?;
         }
         self.namespace.iter().try_for_each(|namespace| write!(f, " in namespace {namespace}"))
     }
@@ -120,6 +122,7 @@ mod tests {
             (None, Some("sts/web"), "b/web-0"),
             (None, Some("pod/web-0"), "b/web-0"),
             (None, Some("bare"), "b/bare"),
+            (None, Some("a/web"), "a/web-1"),
             (Some("a"), None, "a/web-1, a/web-api-1"),
             (Some("c"), None, ""),
         ] {

@@ -41,6 +41,16 @@ fn asked_by(record: &DrainRecordSpec) -> Option<String> {
     record.user.clone().or(policy.map(|policy| format!("{} {}", policy.kind, policy.name))).or(record.requester.clone())
 }
 
+/// Returns the reason for the drain, and names its rollout or Machine unless the reason does that already.
+fn purpose(record: &DrainRecordSpec) -> Option<String> {
+    let object = record.made_for.as_ref().filter(|object| object.kind != RequesterKind::RepairPolicy);
+    let object = object.map(|object| format!("{} {}", object.kind, object.name));
+    match (&record.reason, object) {
+        (Some(reason), Some(object)) if !reason.contains(&object) => Some(format!("{reason} ({object})")),
+        (reason, object) => reason.clone().or(object),
+    }
+}
+
 pub fn table(records: &[DrainRecordSpec]) -> String {
     let row = |record: &DrainRecordSpec| {
         [
@@ -50,7 +60,7 @@ pub fn table(records: &[DrainRecordSpec]) -> String {
             result(record),
             record.pods.len().to_string(),
             or_dash(record.started_at.zip(record.completed_at).map(|(from, to)| output::age(from, to))),
-            or_dash(record.reason.clone()),
+            or_dash(purpose(record)),
         ]
     };
     output::table(["REQUESTED", "NODE", "BY", "RESULT", "PODS", "TOOK", "FOR"], records.iter().map(row))
@@ -66,7 +76,7 @@ pub fn moved_pods(records: &[DrainRecordSpec], now: Time) -> String {
                 or_dash(pod.outcome.map(|outcome| outcome.to_string())),
                 record.node_name.clone(),
                 or_dash(asked_by(record)),
-                or_dash(record.reason.clone()),
+                or_dash(purpose(record)),
             ]
         })
     });
@@ -81,7 +91,7 @@ pub fn in_full(records: &[DrainRecordSpec], now: Time) -> String {
 }
 
 fn details(record: &DrainRecordSpec, now: Time) -> String {
-    let mut lines = Vec::from_iter(record.reason.as_ref().map(|reason| format!("for: {reason}")));
+    let mut lines = Vec::from_iter(purpose(record).map(|purpose| format!("for: {purpose}")));
     let release = match record.outcome {
         None if record.node_drain.is_empty() => "ended",
         None => "released",
@@ -96,7 +106,7 @@ fn details(record: &DrainRecordSpec, now: Time) -> String {
         ("cordoned", record.admitted_at),
         ("evicting", record.started_at),
         ("forcing", record.forced_at),
-        ("finished", record.completed_at),
+        ("drain finished", record.completed_at),
         (release, record.released_at.filter(|_| record.result != NOT_DRAINED)),
     ];
     let mut events: Vec<_> = stages.into_iter().filter_map(|(stage, at)| Some((at?, stage.to_owned()))).collect();

@@ -3,7 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use decant_api::{DrainRecordSpec, Duration, NodeOutcome, NodeRollout, RequestResult, RequesterKind, RolloutStatus};
+use decant_api::{
+    Conclusion, DrainRecordSpec, Duration, NodeOutcome, NodeRollout, RequestResult, RequesterKind, RolloutStatus, Time,
+};
 use decant_core::{Cached, Custom, stamp, text};
 use decant_rules::model::kinds;
 use decant_runtime::clock;
@@ -12,7 +14,7 @@ use serde_json::json;
 use super::{read, render};
 use crate::{
     cli::{
-        closing_report::{ClosingReport, NodeTally, length},
+        closing_report::{ClosingReport, Holdup, NodeTally, length},
         connection::Connection,
         failure::{Failure, Outcome},
         output::{self, OutputFormat},
@@ -75,8 +77,12 @@ impl RolloutRun {
     }
 
     fn report(&self) -> ClosingReport {
-        let nodes = self.status.as_ref().map_or_else(|| tally_of_records(&self.records), tally_of_status);
-        ClosingReport::new(nodes, &self.records, &[], clock::now())
+        let recorded = tally_of_records(&self.records);
+        let nodes = match &self.status {
+            Some(status) => tally_of_status(status, &recorded),
+            None => recorded,
+        };
+        ClosingReport::new(nodes, &self.records, &waits_after_the_drains(&self.records), clock::now())
     }
 
     /// Formats the closing report, with remarks on what it leaves out.
@@ -130,17 +136,46 @@ fn revision_of(record: &DrainRecordSpec) -> Option<&str> {
     record.made_for.as_ref()?.revision.as_deref()
 }
 
-fn tally_of_status(status: &RolloutStatus) -> NodeTally {
+/// The status counts only the Nodes that still exist, and knows only the cordons that the rollout itself has left, so the
+/// `recorded` counts fill in the rest.
+fn tally_of_status(status: &RolloutStatus, recorded: &NodeTally) -> NodeTally {
     let cordoned = status.failures.iter().filter(|entry| entry.has_been_worked_on()).map(|entry| &entry.node);
+    let cordoned: BTreeSet<_> = cordoned.chain(&status.kept_cordons).chain(&recorded.left_cordoned).cloned().collect();
     let failed: Vec<_> = status.failures.iter().filter(|entry| !entry.retry).map(|entry| entry.node.clone()).collect();
     let counts = status.nodes;
     NodeTally {
-        done: counts.done,
-        skipped: counts.skipped,
+        done: counts.done.max(recorded.done),
+        skipped: counts.skipped.max(recorded.skipped),
         unfinished: counts.total.saturating_sub(counts.done + counts.skipped + failed.len()),
         failed,
-        left_cordoned: cordoned.chain(&status.kept_cordons).cloned().collect::<BTreeSet<_>>().into_iter().collect(),
+        left_cordoned: cordoned.into_iter().collect(),
     }
+}
+
+/// Returns how long each node spent on its work, on its soak, and as a failed node until a person retried or skipped it.
+fn waits_after_the_drains(records: &[DrainRecordSpec]) -> Vec<Holdup> {
+    let (mut waits, mut failures) = (Vec::new(), BTreeMap::<_, &Conclusion>::new());
+    for record in records {
+        let mut wait = |since: Option<Time>, until: Option<Time>, cause: &str| {
+            let node = record.node_name.clone();
+            waits.extend(since.zip(until).map(|(since, until)| Holdup { node, since, until, cause: cause.to_owned() }));
+        };
+        let first = |result| record.conclusions.iter().find(|conclusion| conclusion.result == result);
+        let (failure, skip) = (first(RequestResult::Failed), first(RequestResult::Skipped));
+        let work_ended = record.released_at.into_iter().chain(failure.map(|failure| failure.at)).min();
+        wait(record.completed_at, work_ended, "its work and its return");
+        wait(
+            record.released_at,
+            first(RequestResult::Done).map(|done| done.at),
+            "its soak and the recovery of its workloads",
+        );
+        let retried = failures.remove(&record.node_name).map(|failure| (failure, record.requested_at));
+        for (failure, until) in retried.into_iter().chain(failure.zip(skip.map(|skip| skip.at))) {
+            wait(Some(failure.at), Some(until), &format!("a person, after it failed {}", failure.message));
+        }
+        failures.extend(failure.filter(|_| skip.is_none()).map(|failure| (&record.node_name, failure)));
+    }
+    waits
 }
 
 /// Counts each node by its latest conclusion, and takes its cordon from its latest drain.
@@ -162,4 +197,38 @@ fn tally_of_records(records: &[DrainRecordSpec]) -> NodeTally {
         tally.left_cordoned.extend((outcome == Some(NodeOutcome::LeftCordoned)).then(|| node.clone()));
     }
     tally
+}
+
+#[cfg(test)]
+mod tests {
+    use decant_rules::fixtures::at;
+
+    use super::*;
+
+    #[test]
+    fn a_node_waits_for_its_work_for_its_soak_and_after_a_failure_for_a_person() {
+        let record = |requested, completed, released, conclusion: (RequestResult, i64)| DrainRecordSpec {
+            requested_at: at(requested),
+            completed_at: Some(at(completed)),
+            released_at: Some(at(released)),
+            conclusions: vec![Conclusion {
+                result: conclusion.0,
+                at: at(conclusion.1),
+                message: "in the stage Working".into(),
+            }],
+            ..DrainRecordSpec::default()
+        };
+        let records =
+            [record(0, 10, 505, (RequestResult::Failed, 40)), record(500, 510, 600, (RequestResult::Done, 900))];
+        let waits = waits_after_the_drains(&records)
+            .into_iter()
+            .map(|wait| format!("{} for {}", length(wait.since, wait.until), wait.cause));
+        let expected = [
+            "30s for its work and its return",
+            "1m30s for its work and its return",
+            "5m for its soak and the recovery of its workloads",
+            "7m40s for a person, after it failed in the stage Working",
+        ];
+        assert_eq!(waits.collect::<Vec<_>>(), expected);
+    }
 }

@@ -122,7 +122,7 @@ impl Removals<'_> {
                     }
                     // The NodeDrain is gone by the time that the removal has ended.
                     Either::Right(Notice::Changed { old, new }) => {
-                        new.or(old).into_iter().for_each(|drain| self.cost.note_drain(drain))
+                        new.or(old).into_iter().for_each(|drain| self.cost.note_drain(drain));
                     }
                     Either::Left(_) | Either::Right(_) => {}
                 }

@@ -26,7 +26,7 @@ use super::{
 
 #[derive(clap::Args)]
 pub struct Status {
-    /// Show only what concerns the node, Machine or NodeDrain of this name
+    /// Show only what concerns the node, Machine, NodeDrain, rollout or RepairPolicy of this name
     name: Option<String>,
     /// Keep showing the status as it changes. A terminal gets a full-screen view. In a pipe, or with -o json, each change
     /// is printed as one line

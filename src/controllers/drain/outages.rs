@@ -8,11 +8,12 @@
 use std::{collections::HashMap, sync::Arc};
 
 use chrono::{SubsecRound, TimeDelta};
-use decant_api::{RecordedOutage, Time};
+use decant_api::{NodeDrain, RecordedOutage, Time};
 use decant_core::{ObjectRef, Result};
 use decant_rules::{
     history::{self, RecordName},
     model::{Pod, WorkloadName},
+    pods::{PodContext, surge::SurgeState},
 };
 use decant_runtime::{Next, QueueHandle, Reconciler, clock};
 use parking_lot::Mutex;
@@ -30,13 +31,73 @@ const LONGEST_WAIT: TimeDelta = TimeDelta::seconds(2);
 const LONGEST_CHECK: TimeDelta = TimeDelta::minutes(1);
 /// A workload is watched for at most this long, in case it never recovers.
 const LONGEST_OUTAGE: TimeDelta = TimeDelta::days(1);
+/// A workload that decant cannot read may never replace its pods, so it is watched only this long while it has none.
+const LONGEST_ABSENCE: TimeDelta = TimeDelta::minutes(5);
 
-/// A pod that was ready until it began to leave its node.
+/// A ready pod that is about to leave its node, and that may be the last ready pod of its workload.
+#[derive(Clone)]
+pub struct LeavingPod {
+    pub pod: Arc<Pod>,
+    pub other_ready_pods: OtherReadyPods,
+}
+
+/// What was known about the workload's other pods just before a pod left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OtherReadyPods {
+    /// decant had counted the pods, and no other was ready.
+    None,
+    Unknown,
+    /// A surge or a PodDisruptionBudget had a ready pod, although that pod may have left too, or may belong to another
+    /// workload.
+    Likely,
+}
+
+impl OtherReadyPods {
+    /// Returns what the pod's surge and its PodDisruptionBudget suggest.
+    pub fn suggested_by(context: &PodContext) -> Self {
+        let is_replaced =
+            matches!(&context.surge, SurgeState::Known(known) if known.has_a_ready_pod_besides(&context.pod));
+        let is_protected = context
+            .budget()
+            .is_some_and(|budget| budget.status.desired_healthy > 0 && budget.status.current_healthy > 1);
+        if is_replaced || is_protected { Self::Likely } else { Self::Unknown }
+    }
+}
+
 #[derive(Clone)]
 pub struct Departure {
     /// The pod as it was before it began to leave.
     pub pod: Arc<Pod>,
-    pub at: Time,
+    other_ready_pods: OtherReadyPods,
+    at: Time,
+}
+
+impl LeavingPod {
+    /// Returns `None` if the pod's leaving cannot cause an outage. `other_ready_pods` is `None` if decant has counted
+    /// other ready pods, and keeps them from leaving at the same time.
+    pub fn of(context: &PodContext, other_ready_pods: Option<OtherReadyPods>) -> Option<Self> {
+        let other_ready_pods = other_ready_pods.filter(|_| context.serves_a_workload())?;
+        Some(Self { pod: context.pod.clone(), other_ready_pods })
+    }
+
+    pub fn left_at(self, at: Time) -> Departure {
+        Departure { pod: self.pod, other_ready_pods: self.other_ready_pods, at }
+    }
+}
+
+impl Departure {
+    /// Whether `other`, which is ready now, may have been ready at the departure. A quick replacement can be ready
+    /// before the first look at the workload, and would otherwise hide the outage. `has_other_replicas` says that
+    /// the workload wants more pods than have left.
+    fn may_have_been_covered_by(&self, other: &Pod, has_other_replicas: bool) -> bool {
+        // A creation time is in whole seconds, so a pod from the second of the departure may be older or newer.
+        let (created, left) = (other.meta.created(), self.at.trunc_subsecs(0));
+        match self.other_ready_pods {
+            OtherReadyPods::None => false,
+            OtherReadyPods::Unknown if !has_other_replicas => created < left,
+            OtherReadyPods::Unknown | OtherReadyPods::Likely => created <= left,
+        }
+    }
 }
 
 /// A departure, with the records of the drains that caused it.
@@ -98,6 +159,14 @@ impl<'a> Outages<'a> {
         self.unrecorded.lock().remove(record).unwrap_or_default()
     }
 
+    /// Forgets the outages of a NodeDrain that has gone. A NodeDrain whose finalizer was stripped gets no record, which
+    /// would have taken them.
+    pub fn drain_changed(&self, old: Option<&NodeDrain>, new: Option<&NodeDrain>) {
+        if let (Some(gone), None) = (old, new) {
+            self.take(&RecordName::of(gone));
+        }
+    }
+
     /// Reports that the outage which `check` found has begun or, with `until`, that it has ended.
     async fn report(&self, workload: &WorkloadName, Check { departure, records }: &Check, until: Option<Time>) {
         let (since, until) = (departure.at.trunc_subsecs(3), until.map(|until| until.trunc_subsecs(3)));
@@ -142,19 +211,27 @@ impl Reconciler for Outages<'_> {
         let Some(latest) = checks.last().or(outage.as_ref()).cloned() else { return Ok(Next::Done) };
         let seen = watches
             .observe(self.cluster, workload, &latest.departure.pod, || self.workloads.callback(workload.clone()));
-        let gives_up_at = latest.departure.at + if outage.is_some() { LONGEST_OUTAGE } else { LONGEST_CHECK };
-        let next = match seen.and_then(|seen| is_down(&seen, &checks)) {
-            Some(false) => {
-                if let Some(ended) = outage.take() {
-                    self.report(workload, &ended, Some(now)).await;
-                }
+        let health = seen.and_then(|seen| Health::of(&seen, &checks, &latest.departure));
+        let patience = match (&outage, health) {
+            (None, _) => LONGEST_CHECK,
+            (Some(_), Some(Health::Absent)) => LONGEST_ABSENCE,
+            (Some(_), _) => LONGEST_OUTAGE,
+        };
+        let next = match health {
+            Some(Health::Up | Health::Recovered(_)) if outage.is_some() => {
+                self.report(workload, &latest, Some(now)).await;
                 Next::Done
             }
-            Some(true) if outage.is_none() => {
+            Some(Health::Up) => Next::Done,
+            Some(Health::Recovered(by)) => {
+                self.report(workload, &latest, Some(by.min(now).max(latest.departure.at))).await;
+                Next::Done
+            }
+            Some(Health::Down | Health::Absent) if outage.is_none() => {
                 self.report(workload, outage.insert(latest), None).await;
                 Next::Now
             }
-            _ if now < gives_up_at => return Ok(Next::At(gives_up_at)),
+            _ if now < latest.departure.at + patience => return Ok(Next::At(latest.departure.at + patience)),
             _ => Next::Done,
         };
         self.end_checks(workload, &checks);
@@ -162,15 +239,69 @@ impl Reconciler for Outages<'_> {
     }
 }
 
-/// Whether the workload wants pods and has no ready pod. Returns `None` while the watch is failing, or does not show
-/// yet that the pods of the `checks` have left.
-fn is_down(seen: &WorkloadPods, checks: &[Check]) -> Option<bool> {
-    let pods: Vec<_> = seen.pods.as_ref()?.iter().chain(&seen.surged).collect();
-    let serving = || pods.iter().filter(|pod| pod.serves());
-    if serving().any(|pod| checks.iter().any(|check| check.departure.pod.meta.uid == pod.meta.uid)) {
-        return None;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Health {
+    /// The workload has a pod that may have been ready throughout, or it wants no pods.
+    Up,
+    /// The workload has ready pods, but they all came after the departure. The first was ready by this time.
+    Recovered(Time),
+    Down,
+    /// The workload has no pod at all, and decant cannot read whether it wants any.
+    Absent,
+}
+
+impl Health {
+    /// Returns `None` while the watch is failing, or does not show yet that the pods of the `checks` have left.
+    fn of(seen: &WorkloadPods, checks: &[Check], latest: &Departure) -> Option<Self> {
+        let pods: Vec<_> = seen.pods.as_ref()?.iter().chain(&seen.surged).collect();
+        let serving = || pods.iter().filter(|pod| pod.serves());
+        if serving().any(|pod| checks.iter().any(|check| check.departure.pod.meta.uid == pod.meta.uid)) {
+            return None;
+        }
+        let wants_no_pods = seen.is_deleted || seen.spec.as_ref().is_some_and(|workload| workload.spec.replicas == 0);
+        let has_other_replicas = seen.spec.as_ref().is_some_and(|workload| workload.spec.replicas > checks.len());
+        Some(match serving().filter_map(|pod| pod.ready_since()).min() {
+            _ if wants_no_pods || serving().any(|pod| latest.may_have_been_covered_by(pod, has_other_replicas)) => {
+                Self::Up
+            }
+            // One second is added because stored times are rounded down.
+            Some(since) => Self::Recovered(since + TimeDelta::seconds(1)),
+            None if pods.is_empty() && seen.spec.is_none() => Self::Absent,
+            None => Self::Down,
+        })
     }
-    // A workload that decant cannot read is taken to want pods for as long as it has any.
-    let wants_pods = seen.spec.as_ref().map_or(!pods.is_empty(), |workload| workload.spec.replicas > 0);
-    Some(wants_pods && serving().next().is_none())
+}
+
+#[cfg(test)]
+mod tests {
+    use decant_rules::fixtures::{at, pod};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_replacement_that_is_ready_before_the_first_look_does_not_hide_the_outage() {
+        use OtherReadyPods::{Likely, Unknown};
+        let ready = |name, created| {
+            let conditions = json!([{"type": "Ready", "status": "True", "lastTransitionTime": at(created)}]);
+            pod(name, json!({"metadata": {"creationTimestamp": at(created)}, "status": {"conditions": conditions}}))
+        };
+        let left = ready("left", 0);
+        for (other_ready_pods, pods, is_deleted, expected) in [
+            (Unknown, vec![ready("older", 9)], false, Some(Health::Up)),
+            (Unknown, vec![ready("new", 10)], false, Some(Health::Recovered(at(11)))),
+            (Likely, vec![ready("surge", 10)], false, Some(Health::Up)),
+            (Likely, vec![ready("new", 11)], false, Some(Health::Recovered(at(12)))),
+            (OtherReadyPods::None, vec![ready("starting", 9)], false, Some(Health::Recovered(at(10)))),
+            (Unknown, vec![left.clone(), ready("older", 9)], false, None),
+            (Unknown, vec![], false, Some(Health::Absent)),
+            (Unknown, vec![], true, Some(Health::Up)),
+        ] {
+            let departure =
+                LeavingPod { pod: left.clone(), other_ready_pods }.left_at(at(10) + TimeDelta::milliseconds(300));
+            let seen = WorkloadPods { spec: None, is_deleted, pods: Some(pods), surged: Vec::new() };
+            let checks = [Check { departure: departure.clone(), records: Vec::new() }];
+            assert_eq!(Health::of(&seen, &checks, &departure), expected, "{other_ready_pods:?} {:?}", seen.pods);
+        }
+    }
 }

@@ -84,6 +84,7 @@ pub async fn run(cluster: &Arc<Cluster>, is_requester_done: IsRequesterDone, ass
         cluster.drains.subscribe(enqueue_all, |old, new| {
             old.iter().chain(&new).for_each(|drain| enqueue(drain.node_key()));
             admission.drain_changed(old, new);
+            engine.outages.drain_changed(old, new);
             new.into_iter().for_each(|new| warnings.drain_changed(old, new));
             enqueue_policies();
         }),

@@ -1,12 +1,17 @@
 //! Puts in the history how a Machine's deletion ended, where the record of its drain does not say so.
 
 use chrono::SubsecRound;
-use decant_api::{ConditionType, Machine, MadeFor, NodeDrain, Purpose, RequestResult, RequesterKind, names};
+use decant_api::{
+    ConditionType, DeletionStage, Machine, MadeFor, NodeDrain, Purpose, RequestResult, RequesterKind, names,
+};
 use decant_core::{Custom, text};
 use decant_runtime::{Store, clock};
 
 use super::requests::DELETION_LABEL;
-use crate::{cluster::Records, controllers::requesters::conclusion::RequestForNode};
+use crate::{
+    cluster::{Records, WasDrained},
+    controllers::requesters::conclusion::RequestForNode,
+};
 
 /// Records that the node of `machine` is kept after all. A Machine whose deletion never began has nothing to undo.
 pub async fn conclude_undone(drains: &Store<NodeDrain>, records: &Records, machine: &Machine) {
@@ -27,7 +32,9 @@ pub(super) async fn conclude_removed(drains: &Store<NodeDrain>, records: &Record
 
 fn deletion(machine: &Machine) -> RequestForNode {
     let node = machine.node_ref().map(|node| node.name.as_str()).or(machine.spec.node_name.as_deref());
+    let is_before_its_drain = machine.stage().is_some_and(|stage| stage < DeletionStage::Draining);
     RequestForNode {
+        drained: if is_before_its_drain { WasDrained::No } else { WasDrained::Unknown },
         requester: DELETION_LABEL,
         id: machine.id().to_string(),
         node: node.unwrap_or(machine.name()).to_owned(),

@@ -8,6 +8,7 @@ use super::{
     record::{HostState, Record},
     requests,
 };
+use crate::cluster::WasDrained;
 use crate::{cluster::Cluster, controllers::requesters::conclusion::RequestForNode};
 
 /// Records the result of the repair, if the `change` that has just been stored on its Node gives the repair a result.
@@ -23,6 +24,7 @@ pub async fn conclude(cluster: &Cluster, RecordChange { node, policy, record, ev
     let failure = record.failure.as_deref().filter(|_| result == RequestResult::Failed);
     let message = failure.or(event.as_ref().map(|event| event.message.as_str())).unwrap_or_default();
     let request = RequestForNode {
+        drained: WasDrained::Unknown,
         requester: requests::LABEL,
         id: requests::id(policy, record),
         node: node.name().to_owned(),

@@ -9,7 +9,7 @@ use serde_json::json;
 use tracing::warn;
 
 use super::request;
-use crate::cluster::{Amendment, DrainLookups, Records};
+use crate::cluster::{Amendment, DrainLookups, Records, WasDrained};
 
 /// The `result` of a DrainRecord whose request ended without a NodeDrain.
 pub const NOT_DRAINED: &str = "NotDrained";
@@ -25,6 +25,7 @@ pub struct RequestForNode {
     pub reason: String,
     pub purpose: Purpose,
     pub requested_at: Time,
+    pub drained: WasDrained,
 }
 
 impl RequestForNode {
@@ -63,9 +64,12 @@ impl RequestForNode {
         match (retrying(annotate).await, latest_drain()) {
             (Ok(true), _) => {}
             (Ok(false), Some(deleted)) => {
-                records.amend(RecordName::of(&deleted), Amendment::Conclusion(conclusion)).await
+                records.amend(RecordName::of(&deleted), Amendment::Conclusion(conclusion)).await;
             }
-            (Ok(false), None) => records.conclude(self.blank_record(at), conclusion).await,
+            (Ok(false), None) => {
+                let drained = self.drained;
+                records.conclude(self.blank_record(at), drained, conclusion).await;
+            }
             (Err(error), _) => warn!(%error, node = self.node, %result, "cannot note a conclusion for the history"),
         }
     }

@@ -25,6 +25,11 @@ pub trait Requester: Sync {
     /// Returns the command with which a person cancels `drain`, or `None` if a person may not cancel it.
     fn how_to_cancel(&self, drain: &NodeDrain) -> Option<String>;
 
+    /// Says what the command from [`Requester::how_to_cancel`] does, in words that follow "To".
+    fn purpose_of_cancelling(&self) -> &'static str {
+        "cancel"
+    }
+
     /// Returns the command with which a person changes a setting of `drain`. The default patches the NodeDrain. A
     /// requester that keeps its NodeDrains' specs in sync with an object of its own must return a command that changes
     /// that object, because it would revert a change to the NodeDrain.

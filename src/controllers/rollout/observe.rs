@@ -83,13 +83,14 @@ impl Rollouts {
         let loaded = state.pods.iter().filter_map(|(node, watch)| Some((node.clone(), watch.all_if_loaded()?)));
         let (stale, now) = (cluster.stores().check_current().and(self.store.check_current()).err(), clock::now());
         let worker_gone_from = state.heartbeats.gone_from(rollout, stale.is_some(), now);
+        let removals = &cluster.removals() | &self.removed_nodes.lock();
         let snapshot = Snapshot {
             rollout,
             nodes: &cluster.nodes.all(),
             drains: &cluster.drains.all(),
             policies: &cluster.policy_snapshot(),
             daemon_sets: &cluster.daemon_sets.all(),
-            removals: &cluster.removals(),
+            removals: &removals,
             taken: &self.taken_by_others(rollout),
             jobs: &self.jobs_view(state),
             pods: &loaded.collect(),

@@ -1,10 +1,11 @@
 //! Builds and recognises the NodeDrains that a NodeRollout creates. Each attempt (one try of the rollout on one node)
 //! gets its own NodeDrain, because the outcome of a NodeDrain is final and a retry needs a new drain.
 
-use decant_api::{MadeFor, NodeDrain, NodeRollout, Purpose, RequesterKind, RolloutNode, Time, names};
+use decant_api::{MadeFor, NodeDrain, NodeRollout, Purpose, RequesterKind, RolloutNode, RolloutStage, Time, names};
 use decant_core::{Cached, Custom, text};
 use decant_rules::model::{Node, user_of};
 
+use crate::cluster::WasDrained;
 use crate::controllers::requesters::{
     conclusion::RequestForNode,
     request::{self, Request},
@@ -26,7 +27,10 @@ pub fn request(rollout: &NodeRollout, node: &Node, attempt: u64) -> Request {
 /// Describes the rollout's request for `node`, for the history. `entry` is `None` for a node that has not been started.
 pub fn for_node(rollout: &NodeRollout, node: &str, entry: Option<&RolloutNode>, now: Time) -> RequestForNode {
     let revision = entry.map_or(&rollout.spec.revision, |entry| &entry.revision).clone();
+    let is_past_its_drain =
+        entry.is_some_and(|entry| !matches!(entry.stage, RolloutStage::Preparing | RolloutStage::Draining));
     RequestForNode {
+        drained: if is_past_its_drain { WasDrained::Yes } else { WasDrained::Unknown },
         requester: LABEL,
         id: request_id(rollout, entry.map_or(text::digest(&[&revision]), |entry| entry.attempt.to_string())),
         node: node.to_owned(),

@@ -7,12 +7,13 @@ use std::{
 };
 
 use decant_api::{NodeRollout, Time};
-use decant_core::ObjectRef;
+use decant_core::{ObjectRef, Uid};
 use decant_rules::{
     model::{Attachment, FailedCreate, Job, Pod, WorkloadName},
     recovery::WorkloadHealth,
 };
 use decant_runtime::{QueueHandle, Store, Watch};
+use parking_lot::Mutex;
 
 use super::{decide::PassedOver, heartbeat::HeartbeatMonitor};
 use crate::cluster::Cluster;
@@ -27,6 +28,9 @@ pub struct Rollouts {
     /// The node that runs this replica, once that has been looked up.
     pub leader_node: tokio::sync::OnceCell<Option<String>>,
     pub leading_since: Time,
+    /// The active nodes whose removal has ended. A removal can begin and end between two reconciles, and the node would
+    /// then look like one that is being re-imaged.
+    pub removed_nodes: Mutex<HashSet<Uid>>,
 }
 
 /// What one rollout keeps between its reconciles.

@@ -4,7 +4,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use decant_api::{NodeDrain, NodeRollout, names};
+use decant_api::{NodeDrain, NodeRollout, Purpose, names};
 use decant_core::{Cached, Custom, ObjectRef, text};
 use decant_rules::model::{Node, kinds};
 use decant_runtime::{Queue, Store, clock};
@@ -31,6 +31,10 @@ impl Requester for Rollout {
 
     fn how_to_cancel(&self, drain: &NodeDrain) -> Option<String> {
         Some(format!("decant rollout skip {} {}", rollout_name(drain), drain.spec.node_name))
+    }
+
+    fn purpose_of_cancelling(&self) -> &'static str {
+        "have the rollout go on without this node"
     }
 
     fn how_to_change(&self, drain: &NodeDrain, change: SettingChange) -> String {
@@ -76,6 +80,7 @@ impl RequesterTask for RolloutTask {
                 queue: queue.handle(),
                 leader_node: tokio::sync::OnceCell::new(),
                 leading_since: clock::now(),
+                removed_nodes: parking_lot::Mutex::default(),
             };
             let reconcile = async {
                 store.until(|| store.is_loaded()).await;
@@ -87,7 +92,17 @@ impl RequesterTask for RolloutTask {
     }
 }
 
-async fn enqueue_on_changes(Rollouts { cluster, store, queue, .. }: &Rollouts) {
+async fn enqueue_on_changes(Rollouts { cluster, store, queue, removed_nodes, .. }: &Rollouts) {
+    let note_end_of = |drain: &NodeDrain| {
+        let is_gone =
+            cluster.nodes.get(&drain.spec.node_name).is_none_or(|node| drain.node_uid() != Some(&node.meta.uid));
+        if drain.spec.purpose == Purpose::Removal && is_gone {
+            let (rollouts, mut removed) = (store.all(), removed_nodes.lock());
+            removed.extend(drain.node_uid().cloned());
+            let active = || rollouts.iter().flat_map(|rollout| &rollout.status).flat_map(|status| &status.active);
+            removed.retain(|uid| active().any(|entry| entry.node_uid == *uid));
+        }
+    };
     let enqueue_for_drain = |drain: &NodeDrain| {
         requests::rollout_of(drain).into_iter().for_each(|name| queue.enqueue(ObjectRef::new(name)));
     };
@@ -128,6 +143,7 @@ async fn enqueue_on_changes(Rollouts { cluster, store, queue, .. }: &Rollouts) {
         }),
         cluster.nodes.subscribe(enqueue_each, |old, new| old.into_iter().chain(new).for_each(enqueue_for_node)),
         cluster.drains.subscribe(enqueue_all, |old, new| {
+            old.into_iter().for_each(note_end_of);
             old.into_iter().chain(new).for_each(enqueue_for_drain);
             if let Some(node) = new.or(old).and_then(|drain| cluster.nodes.get(&drain.spec.node_name)) {
                 enqueue_for_node(&node);

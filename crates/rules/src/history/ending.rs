@@ -82,7 +82,7 @@ mod tests {
             (json!({"purpose": "Removal"}), &drained, None, Removed),
             (json!({"purpose": "Removal"}), &drained, Some(&successor), Removed),
             (json!({"purpose": "Removal"}), &drained, Some(&free), Returned),
-            (json!({"purpose": "Removal"}), &json!({}), None, Cancelled),
+            (json!({"purpose": "Removal", "nodeUID": null}), &json!({}), None, Cancelled),
             (json!({}), &drained, None, NodeGone),
             (json!({}), &drained, Some(&cordoned), LeftCordoned),
             (json!({}), &drained, Some(&taken), StillOutOfService),

@@ -46,7 +46,8 @@ pub fn let_unready_pods_go(budget: &PodDisruptionBudget) -> Remedy {
 /// the only form that Kubernetes can evaluate no matter what owns the pods.
 pub fn relax(budget: &PodDisruptionBudget, pods: usize) -> Remedy {
     let least = pods.saturating_sub(1);
-    let purpose = format!("relax PodDisruptionBudget {} to minAvailable {least} of {pods}", budget.meta.name);
+    let warning = if pods == 1 { ", which lets its only pod go down" } else { "" };
+    let purpose = format!("relax PodDisruptionBudget {} to minAvailable {least} of {pods}{warning}", budget.meta.name);
     let as_it_is =
         |spec: &BudgetSpec| json!({"minAvailable": spec.min_available, "maxUnavailable": spec.max_unavailable});
     loosen(purpose, &[budget], &json!({"minAvailable": least, "maxUnavailable": null}), as_it_is)

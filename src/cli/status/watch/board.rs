@@ -10,6 +10,8 @@ pub struct Board {
     pub fleet: Fleet,
     /// The entries are in the order of their sections, and then in the order in which they are shown.
     pub entries: Vec<Entry>,
+    /// The name that the entries have been narrowed to, if any.
+    pub name: Option<String>,
     /// Why the board may not show what is happening, such as a watch that is failing.
     pub warning: Option<String>,
 }
@@ -74,7 +76,7 @@ pub enum Section {
 }
 
 impl Entry {
-    pub fn new(kind: EntryKind, name: &str, state: State, stage: impl ToString, message: &str) -> Self {
+    pub fn new(kind: EntryKind, name: &str, state: State, stage: impl std::fmt::Display, message: &str) -> Self {
         let (name, stage, message) = (name.to_owned(), stage.to_string(), message.to_owned());
         Self {
             kind,

@@ -64,11 +64,13 @@ fn with_footer(mut lines: Vec<Line<'static>>, keys: &'static str, size: Size) ->
 
 /// Returns the main view. `selected` is an index into the board's entries.
 pub fn overview(board: &Board, selected: usize, size: Size, now: Time) -> Vec<Line<'static>> {
-    let mut lines = header(board, &text::count(board.fleet.len(), "node"), size, now);
+    let scope = board.name.as_ref().map(|name| format!(" for {}", text::one_line(name))).unwrap_or_default();
+    let lists_are = if scope.is_empty() { "" } else { "; the lists are only" };
+    let mut lines = header(board, &format!("{}{lists_are}{scope}", text::count(board.fleet.len(), "node")), size, now);
     lines.extend(board.fleet.lines(size.width, size.height / 4));
     lines.push(Line::default());
     let Some(entry) = board.entries.get(selected) else {
-        lines.push(Line::from("No deletion, drain, rollout or repair is under way."));
+        lines.push(Line::from(format!("No deletion, drain, rollout or repair is under way{scope}.")));
         return with_footer(lines, "q quit", size);
     };
     let room = size.height.saturating_sub(lines.len() + 1);
@@ -82,7 +84,7 @@ pub fn overview(board: &Board, selected: usize, size: Size, now: Time) -> Vec<Li
         let preview = wrapped(&format!("{}{by}: {}", entry.name, entry.message), size.width);
         lines.extend(preview.into_iter().take(PREVIEW_ROWS).map(Line::from));
     }
-    with_footer(lines, "Up/Down select   Tab next list   Enter details and commands   q quit", size)
+    with_footer(lines, "q quit   Enter details and commands   Up/Down select   Tab next list", size)
 }
 
 /// Returns each section that has entries, under its heading. The sections share the rows, so that a long queue cannot
@@ -230,7 +232,7 @@ mod tests {
             let entry = |state| Entry { requested_by: Some(words.clone()), ..Entry::new(EntryKind::Node, &words, state, &words, &words) };
             let mut entries: Vec<_> = states.into_iter().map(entry).collect();
             entries.sort_by_key(Entry::section);
-            let board = Board { fleet: Fleet::new(&[], &[], &[]), entries, warning: Some(words.clone()) };
+            let board = Board { fleet: Fleet::new(&[], &[], &[]), entries, name: Some(words.clone()), warning: Some(words.clone()) };
             let main = overview(&board, selected, size, at(0));
             let is_selection_shown = main.iter().any(|line| line.spans.len() > 1 && line.spans[0].content == ">");
             prop_assert!(is_selection_shown || selected >= board.entries.len() || height < 8);

@@ -146,7 +146,11 @@ impl Entries {
             Some(RolloutPhase::Progressing) => State::Working,
             _ => State::Queued,
         };
-        let phase = status.phase.map_or("New".to_owned(), |phase| phase.to_string());
+        // A rollout that cannot go on still has the phase Progressing, so its reason is shown instead.
+        let is_stalled = state == State::NeedsPerson && status.phase == Some(RolloutPhase::Progressing);
+        let reason =
+            status.conditions.reason(ConditionType::Complete).filter(|_| is_stalled).map(|own| own.to_string());
+        let phase = reason.or(status.phase.map(|phase| phase.to_string())).unwrap_or("New".to_owned());
         let entry =
             Entry::new(EntryKind::NodeRollout, rollout.name(), state, phase, &rollout::render::progress(rollout));
         self.add(Entry {
@@ -162,8 +166,9 @@ impl Entries {
         for node in &status.active {
             match node.stage {
                 RolloutStage::Draining => {
-                    self.add_awaiting_its_drain(of_node(node, State::Draining, node.stage.into()))
+                    self.add_awaiting_its_drain(of_node(node, State::Draining, node.stage.into()));
                 }
+                stage if node.is_work_in_doubt() => self.add(of_node(node, State::NeedsPerson, stage.into())),
                 stage => self.add(of_node(node, State::Working, stage.into())),
             }
         }

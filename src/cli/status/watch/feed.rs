@@ -158,7 +158,7 @@ impl<'a> Feed<'a> {
             report.narrow_to(name);
             all.retain(|entry| entries::is_about(entry, name, &report));
         }
-        Board { fleet, entries: all, warning: self.warning() }
+        Board { fleet, entries: all, name: self.name.clone(), warning: self.warning() }
     }
 
     pub fn has_node(&self, name: &str) -> bool {

@@ -42,7 +42,15 @@ pub async fn print(feed: &Feed<'_>, format: Option<OutputFormat>) -> Outcome {
         }
         for entry in board.entries {
             let entry = Entry { queue_position: None, ..entry };
-            if earlier.remove(&entry.key()).as_ref() != Some(&entry) {
+            // A line in words leaves out some fields, whose change alone would repeat the line.
+            let as_shown = |entry: &Entry| {
+                if format.is_some() {
+                    entry.clone()
+                } else {
+                    Entry { since: None, requested_by: None, nodes: None, ..entry.clone() }
+                }
+            };
+            if earlier.remove(&entry.key()).as_ref().map(as_shown) != Some(as_shown(&entry)) {
                 say(Change::Entry(&entry));
             }
             shown.insert(entry.key(), entry);

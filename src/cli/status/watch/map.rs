@@ -25,7 +25,7 @@ use crate::{
     controllers::rollout::marks::{self, NodeResult},
 };
 
-const WIDEST_ZONE_NAME: usize = 16;
+const WIDEST_ZONE_NAME: usize = 20;
 
 /// The state of each node, by zone and then by the node's name.
 pub struct Fleet(BTreeMap<String, Vec<State>>);
@@ -74,7 +74,10 @@ impl Fleet {
                 None if is_done() => State::Done,
                 None => State::InService,
             };
-            zones.entry(node.meta.labels.get(names::ZONE).unwrap_or("(no zone)").to_owned()).or_default().push(state);
+            zones
+                .entry(node.meta.labels.get(names::ZONE).map_or("no zone".to_owned(), |zone| format!("zone {zone}")))
+                .or_default()
+                .push(state);
         }
         Self(zones)
     }

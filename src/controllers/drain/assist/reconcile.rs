@@ -26,7 +26,7 @@ use super::{
 use crate::controllers::drain::{
     engine::Engine,
     eviction::{NodePods, Passage, Requested, plan},
-    outages::Departure,
+    outages::{LeavingPod, OtherReadyPods},
     state::NodeState,
 };
 
@@ -226,8 +226,10 @@ impl Round<'_> {
                     record_departure(&mut report.drain, request.entry);
                     let is_the_last_here =
                         |pod: &Pod| pod.workload().is_some_and(|own| !pods.served_workloads().contains(&own));
-                    let pod = request.last_ready_pod.filter(|pod| is_the_last_here(pod));
-                    departures.extend(pod.map(|pod| Departure { pod, at: self.now }));
+                    let pod = request.last_ready_pod.filter(|leaving| is_the_last_here(&leaving.pod));
+                    // An allowed eviction takes effect at once, although the watch may show that only later.
+                    let allowed_at = request.allowed_until.and(request.last_at);
+                    departures.extend(pod.map(|pod| pod.left_at(allowed_at.unwrap_or(self.now))));
                 }
             }
             self.inbox.forget_pod(&request.pod);
@@ -256,7 +258,7 @@ impl Round<'_> {
         // The other tool may delete the pod instead of waiting for its eviction to be allowed.
         if request.allowed_until.is_none() {
             request.entry.workload = pod.workload().map(|workload| workload.to_string());
-            request.last_ready_pod = context.serves_a_workload().then(|| pod.clone());
+            request.last_ready_pod = LeavingPod::of(context, Some(OtherReadyPods::suggested_by(context)));
         }
         let standing = match answer {
             Some(Answer::Allow) if request.replies.is_empty() => {
@@ -267,10 +269,10 @@ impl Round<'_> {
                 // If the pod cannot be counted, it is let through like a pod that has waited too long.
                 match engine.evictor.grant_passage(context, is_overdue || pods.cannot_count(context), until, now) {
                     Passage::TooLate => None,
-                    Passage::Granted { may_be_the_last_pod } => {
+                    Passage::Granted { last_ready_pod } => {
                         let outcome = if context.is_surged() { PodOutcome::Surged } else { PodOutcome::Evicted };
                         (request.entry.outcome, request.allowed_until) = (Some(outcome), Some(until));
-                        request.last_ready_pod.take_if(|_| !may_be_the_last_pod);
+                        request.last_ready_pod = last_ready_pod;
                         if is_overdue {
                             Report::announce_giving_up(engine.cluster, node, &request.pod);
                         }

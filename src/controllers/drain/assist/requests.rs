@@ -1,17 +1,17 @@
 //! Remembers which of a node's pods another tool has asked to evict, and what became of each request.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use chrono::SubsecRound;
 use decant_api::{AssistedDrainSpec, PodOutcome, PodRef, RecordedPod, RequestedEviction, Time, Uid};
 use decant_rules::{
     assist::{Answer, LONGEST_SILENCE},
     history::{self, MOST_PODS},
-    model::Pod,
 };
 use tokio::sync::oneshot;
 
 use super::inbox::Question;
+use crate::controllers::drain::outages::LeavingPod;
 
 const MOST_USERS: usize = 5;
 
@@ -26,7 +26,7 @@ pub struct Request {
     /// What the history records if the pod is now seen to leave.
     pub entry: RecordedPod,
     /// The pod as it was last seen, if it may be the last ready pod of its workload.
-    pub last_ready_pod: Option<Arc<Pod>>,
+    pub last_ready_pod: Option<LeavingPod>,
     /// If a request has been allowed, until when its eviction is expected to take effect.
     pub allowed_until: Option<Time>,
 }

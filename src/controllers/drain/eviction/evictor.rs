@@ -21,8 +21,7 @@ use decant_core::{Cached, Custom, Query, Result};
 use decant_rules::{
     model::{Node, Pod, PodDisruptionBudget, WorkloadName, kinds},
     pods::{
-        ActionSource, AfterTheDrain, Circumstances, EvictionAnswer, PodContext, TerminationWait,
-        surge::{EvictionState, SurgeState},
+        ActionSource, AfterTheDrain, Circumstances, EvictionAnswer, PodContext, TerminationWait, surge::EvictionState,
     },
     recovery,
 };
@@ -48,6 +47,7 @@ use crate::{
     controllers::drain::{
         eviction_settings::{EvictionSettings, RemovalMethod},
         node_queue::NodeQueue,
+        outages::{LeavingPod, OtherReadyPods},
         surge::{SurgeRecords, read_surge_advice},
     },
 };
@@ -185,19 +185,16 @@ impl<'a> Evictor<'a> {
         let given_a_slot = given_a_slot.into_iter().map(|context| (context, Trigger::BudgetSlot));
         for (context, trigger) in plan.due.iter().copied().chain(given_a_slot) {
             let options = plan.options_for(&context.pod.meta.uid);
-            let may_be_the_last_pod = if context.is_staggered() && options.removal == RemovalMethod::Evict {
+            let other_ready_pods = if context.is_staggered() && options.removal == RemovalMethod::Evict {
                 match self.turns.take(&context.pod, now) {
                     Taken::TooLate => continue,
-                    taken => taken == Taken::TurnOfTheLastPod,
+                    taken => (taken == Taken::TurnOfTheLastPod).then_some(OtherReadyPods::None),
                 }
-            } else if let SurgeState::Known(deployment) = &context.surge {
-                !deployment.has_a_ready_pod_besides(&context.pod)
             } else {
-                true
+                Some(OtherReadyPods::suggested_by(context))
             };
-            let last_ready_pod = (may_be_the_last_pod && context.serves_a_workload()).then(|| context.pod.clone());
             attempts.start(context, options, trigger, now);
-            in_flight.start(context, options, trigger, last_ready_pod);
+            in_flight.start(context, options, trigger, LeavingPod::of(context, other_ready_pods));
         }
     }
 

@@ -14,7 +14,7 @@ use decant_api::{PodOutcome, Time, Uid};
 use decant_core::ObjectRef;
 use decant_rules::{
     history::Outcomes,
-    model::{Node, Pod, PodDisruptionBudget},
+    model::{Node, PodDisruptionBudget},
     pods::{EvictionAnswer, PodContext},
 };
 use decant_runtime::{Batcher, RetryLimiter, clock};
@@ -27,7 +27,10 @@ use super::{
     limiter::{EvictionLimiter, NodeLimit},
     send::EvictionSender,
 };
-use crate::controllers::drain::{eviction_settings::RemovalMethod, outages::Departure};
+use crate::controllers::drain::{
+    eviction_settings::RemovalMethod,
+    outages::{Departure, LeavingPod},
+};
 
 /// The limits and the sender that the evictions of all of a cluster's nodes share.
 pub struct EvictionPath {
@@ -44,11 +47,16 @@ struct EvictionTask {
     /// What the drain's history records for the pod if the request is accepted.
     outcome: PodOutcome,
     /// The pod, if it may be the last ready pod of its workload.
-    last_ready_pod: Option<Arc<Pod>>,
+    last_ready_pod: Option<LeavingPod>,
 }
 
-/// The UID of a pod, the API server's answer to its eviction, and when that answer arrived.
-type Answered = (Uid, EvictionAnswer, Time);
+/// The API server's answer to the eviction of a pod.
+struct Answered {
+    pod: Uid,
+    answer: EvictionAnswer,
+    sent_at: Time,
+    received_at: Time,
+}
 
 pub struct InFlight {
     path: Arc<EvictionPath>,
@@ -88,7 +96,7 @@ impl InFlight {
         context: &PodContext,
         options: RemovalOptions,
         trigger: Trigger,
-        last_ready_pod: Option<Arc<Pod>>,
+        last_ready_pod: Option<LeavingPod>,
     ) {
         // Only an eviction under a PodDisruptionBudget that allows a disruption updates that object, so only such
         // evictions have to be kept from racing each other.
@@ -106,17 +114,19 @@ impl InFlight {
             if matches!(trigger, Trigger::Timer | Trigger::Change) {
                 path.retries.until_ready().await;
             }
+            let mut sent_at = clock::now();
             let send_unless_withdrawn = async {
                 // Setting the flag keeps a later withdrawal from aborting a request that may already have been sent.
                 if is_withdrawn.swap(true, Ordering::AcqRel) {
                     return None;
                 }
+                sent_at = clock::now();
                 // The future is boxed so that each of the thousands of tasks that may be waiting for the limiter stays
                 // small.
                 Some(Box::pin(path.sender.send(&pod, options, trigger)).await)
             };
             if let Some(answer) = path.limiter.run(&limit, budget.as_ref(), send_unless_withdrawn).await {
-                answers.lock().push((pod.meta.uid.clone(), answer, clock::now()));
+                answers.lock().push(Answered { pod: pod.meta.uid.clone(), answer, sent_at, received_at: clock::now() });
                 changes.enqueue();
             }
         };
@@ -134,12 +144,12 @@ impl InFlight {
 
     /// Moves the answers that have arrived into `attempts`.
     pub fn complete(&mut self, attempts: &mut Attempts) {
-        for (pod, answer, at) in std::mem::take(&mut *self.answers.lock()) {
+        for Answered { pod, answer, sent_at, received_at } in std::mem::take(&mut *self.answers.lock()) {
             if let Some(task) = self.by_pod.remove(&pod).filter(|_| answer == EvictionAnswer::Accepted) {
                 self.outcomes.insert(pod.clone(), task.outcome);
-                self.departures.extend(task.last_ready_pod.map(|pod| Departure { pod, at }));
+                self.departures.extend(task.last_ready_pod.map(|pod| pod.left_at(sent_at)));
             }
-            attempts.complete(&pod, Some((answer, at)));
+            attempts.complete(&pod, Some((answer, received_at)));
         }
         // Finished tasks stay in the `JoinSet` until they are joined, so they are removed here to free their memory.
         while self.tasks.try_join_next().is_some() {}

@@ -5,13 +5,11 @@ use decant_api::{Blocker, DefaultAction, Time};
 use decant_rules::{
     assist,
     model::{Node, Pod},
-    pods::{
-        AfterTheDrain, Cause, Circumstances, PodContext, Room,
-        surge::{EvictionState, SurgeState},
-    },
+    pods::{AfterTheDrain, Cause, Circumstances, PodContext, Room, surge::EvictionState},
 };
 
 use super::{attempts::Waits, counting::Demand, evictor::Evictor, node_pods::NodePods, stagger_turns::Taken};
+use crate::controllers::drain::outages::{LeavingPod, OtherReadyPods};
 
 /// What another tool asks of one node.
 pub struct Requested<'a> {
@@ -26,8 +24,8 @@ pub enum Passage {
     /// Another pod has just used up the allowance, and the node has been enqueued.
     TooLate,
     Granted {
-        /// Whether the pod's workload may have no other ready pod.
-        may_be_the_last_pod: bool,
+        /// The pod, if its workload may have no other ready pod.
+        last_ready_pod: Option<LeavingPod>,
     },
 }
 
@@ -66,15 +64,15 @@ impl Evictor<'_> {
     pub fn grant_passage(&self, context: &PodContext, is_overdue: bool, until: Time, now: Time) -> Passage {
         let pod = &context.pod;
         let needs_a_turn = context.is_staggered() && !is_overdue && context.room != Room::Uncounted;
-        let may_be_the_last_pod = match &context.surge {
-            _ if needs_a_turn && self.turns.take(pod, now) == Taken::TooLate => {
-                return Passage::TooLate;
-            }
-            _ if context.is_counted() => self.turns.lend(pod, until, now) == Taken::TurnOfTheLastPod,
-            SurgeState::Known(deployment) => !deployment.has_a_ready_pod_besides(pod),
-            _ => true,
+        if needs_a_turn && self.turns.take(pod, now) == Taken::TooLate {
+            return Passage::TooLate;
+        }
+        let other_ready_pods = if context.is_counted() {
+            (self.turns.lend(pod, until, now) == Taken::TurnOfTheLastPod).then_some(OtherReadyPods::None)
+        } else {
+            Some(OtherReadyPods::suggested_by(context))
         };
-        Passage::Granted { may_be_the_last_pod }
+        Passage::Granted { last_ready_pod: LeavingPod::of(context, other_ready_pods) }
     }
 }
 

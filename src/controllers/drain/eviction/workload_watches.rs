@@ -16,6 +16,8 @@ use crate::cluster::Cluster;
 pub struct WorkloadPods {
     /// The workload's object, or `None` if it is gone or decant cannot read it.
     pub spec: Option<Arc<Workload>>,
+    /// Whether the workload's object is known to be gone, or is being deleted.
+    pub is_deleted: bool,
     /// The workload's pods on all nodes, or `None` while their watch is failing.
     pub pods: Option<Vec<Arc<Pod>>>,
     /// The pods that a surge has detached from the workload, which are not among `pods`.
@@ -52,7 +54,8 @@ impl WorkloadWatches {
     ) -> Option<WorkloadPods> {
         let watches = self.0.entry(name.clone()).or_insert_with(|| {
             // A controller of another API group may have the same kind as a built-in workload.
-            let is_built_in = member.meta.controller().is_some_and(|owner| owner.is_apps(&owner.kind));
+            // A member with no controller is a surged pod of a Deployment.
+            let is_built_in = member.meta.controller().is_none_or(|owner| owner.is_apps(&owner.kind));
             let query = name.kind_query().filter(|_| is_built_in).map(|kind| kind.named(&name.name));
             Watches { object: query.map(|query| cluster.workloads.join(&query, on_change())), pods: None }
         });
@@ -60,14 +63,15 @@ impl WorkloadWatches {
             Some(watch) if !watch.is_loaded() && watch.problem().is_none() => return None,
             watch => watch.as_ref().and_then(|watch| watch.get(&name.name)).filter(|spec| !spec.meta.is_deleting()),
         };
+        let is_deleted = spec.is_none() && watches.object.as_ref().is_some_and(|watch| watch.problem().is_none());
         let query = siblings_query(member, spec.as_deref());
         watches.pods.take_if(|(watched, _)| *watched != query);
         let (_, watch) = watches.pods.get_or_insert_with(|| (query.clone(), cluster.pods.join(&query, on_change())));
         if watch.problem().is_some() {
-            return Some(WorkloadPods { spec, pods: None, surged: Vec::new() });
+            return Some(WorkloadPods { spec, is_deleted, pods: None, surged: Vec::new() });
         }
         let own = watch.all_if_loaded()?.into_iter().filter(|pod| pod.workload().as_ref() == Some(name));
         let (pods, surged) = own.partition(|pod| pod.meta.controller().is_some());
-        Some(WorkloadPods { spec, pods: Some(pods), surged })
+        Some(WorkloadPods { spec, is_deleted, pods: Some(pods), surged })
     }
 }

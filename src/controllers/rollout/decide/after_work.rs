@@ -194,7 +194,7 @@ impl Decider<'_> {
         // The drain controller removes a deleted NodeDrain's finalizer once it has undone its changes to the Node, so
         // the soak begins only then.
         if let Some(drain) = self.drains_of(&entry.node).find(|drain| drain.has_finalizer()) {
-            return Ok(Move::Stay(format!("waiting for the release of NodeDrain {}", drain.name())));
+            return Ok(Move::Stay(format!("returning to service, once NodeDrain {} is released", drain.name())));
         }
         if soak.is_none() && entry.workloads.is_empty() {
             return Ok(Move::Finish(ResultKind::Done));

@@ -12,6 +12,7 @@
 
 use std::collections::HashSet;
 
+use chrono::TimeDelta;
 use decant_api::{OutsideWork, Reason, RolloutNode, RolloutStage, names};
 use decant_core::{Custom, text};
 use decant_rules::{
@@ -24,6 +25,9 @@ use super::{
     work::{Work, has_rebooted},
 };
 use crate::controllers::rollout::{marks, revision};
+
+/// Work that has not been reported on for this long may have lost its worker.
+const SLOW_WORK: TimeDelta = TimeDelta::minutes(10);
 
 impl Decider<'_> {
     /// Returns the state of the work according to the Node's annotations. The state is also noted in `entry`, because
@@ -48,11 +52,8 @@ impl Decider<'_> {
                 // A Node that lacks the annotations gets them again, so that the worker has somewhere to report.
                 let carried_over = marks::asking_for_work(rollout, entry.attempt, Some("before the Node was replaced"));
                 self.decision.steps.extend(unasked.map(|node| Step::SetWork(node.clone(), carried_over)));
-                Work::UnderWay(format!(
-                    "its work has been started, and has not been reported as done. If its worker has gone, remove the \
-                     Node's annotation {} to say that it is done, or retry the node",
-                    names::WORK
-                ))
+                entry.worker_ended |= self.about_the_worker().is_some();
+                Work::UnderWay(self.about_unreported_work(entry))
             }
             (Some(OutsideWork::Asked), None) => Work::Unclaimed,
             (Some(OutsideWork::Asked), Some(node)) => {
@@ -65,6 +66,22 @@ impl Decider<'_> {
             // `None` in a later stage means that this attempt skipped the work, because an earlier attempt had done it.
             (Some(OutsideWork::Reported) | None, _) => Work::Done,
         }
+    }
+
+    /// Describes work that a worker has started. The way to report on the worker's behalf is given only once there is a
+    /// cause for doubt, because following that advice too early would pass off unfinished work as done.
+    fn about_unreported_work(&mut self, entry: &RolloutNode) -> String {
+        let doubt = if entry.worker_ended {
+            "the decant rollout start that began it has ended. Check the host, and then"
+        } else if self.has_passed(entry.since, SLOW_WORK) {
+            "has not been reported as done. If its worker has gone,"
+        } else {
+            return "its work has been started".to_owned();
+        };
+        format!(
+            "its work has been started, and {doubt} remove the Node's annotation {} to say that it is done, or retry the node",
+            names::WORK
+        )
     }
 
     /// While no worker has started the work, this keeps the entry's record of the node up to date, and cancels the
