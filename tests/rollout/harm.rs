@@ -167,10 +167,15 @@ fn a_canary_that_never_comes_back_and_is_removed_has_failed() {
     let machine = s.machine(&canary, none());
     let rollout = s.rollout(json!({"reboot": true, "work": step("reboot")}));
     s.listed(&rollout, "active", &canary, "Returning", "it is not Ready");
+    let running = format!("/api/v1/pods?fieldSelector=spec.nodeName={},status.phase=Running", canary.name());
+    let is_work_running = !s.lab.api.list(&running).unwrap().is_empty();
     s.delete(&machine);
     s.listed(&rollout, "failures", &canary, "Returning", "its removal began before it was back");
-    // The pod of the work never ends on a host that never returns, and must not hold the removal for ever.
-    s.set_ready_since(&canary, "Unknown", 295);
+    // Unless the kubelet reported its end, the pod of the work never ends on a host that never returns, and must not hold
+    // the removal for ever. Without that pod, the removal may be over before the rollout's next reconcile.
+    if is_work_running {
+        s.set_ready_since(&canary, "Unknown", 295);
+    }
     s.gone(&machine);
     s.give_it_time();
     assert!(s.was_never_cordoned(&next));

@@ -427,7 +427,7 @@ fn the_soak_begins_when_the_release_has_finished() {
     let _webhook =
         s.lab.write_webhook(&objects::drain("any", "any"), &s.id, |_| Reply::Deny(400, "no".to_owned())).unwrap();
     s.patch(&node, annotated("decant.dev/work", Value::Null));
-    s.listed(&rollout, "active", &node, "Soaking", "waiting for the release");
+    s.listed(&rollout, "active", &node, "Soaking", "returning to service, once NodeDrain");
     std::thread::sleep(std::time::Duration::from_secs(4));
     let allowed_at = minutes_ago(0);
     s.lab.kubectl(&["delete", "mutatingwebhookconfiguration", &s.id]).unwrap();

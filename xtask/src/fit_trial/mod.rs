@@ -112,7 +112,10 @@ fn drain(lab: &Lab, decant: &Path, clusters: &[RandomCluster]) -> Result<()> {
         lab.api.patch(&node.path(), &json!({"spec": {"unschedulable": true, "taints": taints}}))?;
     }
     let _controller = lab.run_controller(decant, &[])?;
-    lab.api.create_all(going.iter().map(|node| objects::drain(node.name(), node.name())))?;
+    // The verdict is about where the pods end up. Under `Auto`, a drain would wait minutes for each replacement that
+    // finds no room, which is the very outcome that some of these clusters are meant to have.
+    let evict = || json!({"spec": {"defaultAction": "Evict"}});
+    lab.api.create_all(going.iter().map(|node| objects::drain(node.name(), node.name()).with(evict())))?;
     wait::until("the drains", || Ok(lab.api.list(DRAINS)?.iter().all(|drain| drain.is("Drained")).then_some(())))
 }
 
