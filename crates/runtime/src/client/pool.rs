@@ -106,7 +106,9 @@ impl Pool {
 
     pub async fn send(&self, request: Request<Body>) -> Result<Response<UnsyncBoxBody<Bytes, hyper::Error>>, BoxError> {
         let (head, body) = request.into_parts();
-        let request = Request::from_parts(head, Full::new(body.collect_bytes().await?));
+        let body = body.collect_bytes().await?;
+        let has_a_body = !body.is_empty();
+        let request = Request::from_parts(head, Full::new(body));
         let mut resends = 0..RESENDS;
         while let Some(mut stream) = self.stream(request.uri()).await? {
             let failure = match stream.sender.try_send_request(request.clone()).await {
@@ -115,7 +117,11 @@ impl Pool {
             };
             let was_not_sent = failure.message().is_some();
             let error = failure.into_error();
-            if !was_not_sent && !was_not_begun(&error) {
+            // A request that takes a connection's last stream waits inside hyper until that stream has opened. If the
+            // connection closes first, hyper cancels the request without having sent its body. A write always has a
+            // body, without which the API server changes nothing.
+            let can_have_had_no_effect = error.is_canceled() && (request.method().is_safe() || has_a_body);
+            if !was_not_sent && !can_have_had_no_effect && !was_not_begun(&error) {
                 return Err(error.into());
             }
             self.http2.lock().retain(|connection| !Arc::ptr_eq(&connection.clones, &stream.clones));
