@@ -19,6 +19,8 @@ const LARGEST_CORRECTION: TimeDelta = TimeDelta::milliseconds(1);
 /// The largest difference from the API server that counts as drift. A larger difference means that the API server's own
 /// clock has been set.
 const LARGEST_DRIFT: TimeDelta = TimeDelta::seconds(3);
+/// How far the clock can be from the API server's without stepping. A response gives the time only in whole seconds.
+pub const LARGEST_ERROR: TimeDelta = TimeDelta::seconds(LARGEST_DRIFT.num_seconds() + 1);
 /// The clock steps only after every response for this long has differed by more than [`LARGEST_DRIFT`]. One API server
 /// with a wrong clock, among several, therefore cannot move decant's clock.
 const STEP_MUST_LAST: Duration = Duration::from_mins(1);

@@ -9,6 +9,7 @@ use decant_rules::{
     model::Node,
     policy::{self, Policies},
 };
+use decant_runtime::clock;
 
 use super::marks::{NodeResult, ResultKind};
 
@@ -28,9 +29,12 @@ pub fn standing(spec: &NodeRolloutSpec, key: &str, node: &Node, began: Time, now
     // Without `expect` or `repeat`, nothing says that a node created after `began` needs the work. Such a node is
     // skipped, or an autoscaler could keep the rollout going for ever.
     let skips_new_nodes = spec.expect.is_none() && spec.repeat.is_none();
+    // The API server's clock gave the node its time, and decant's clock gave `began`. Work on a new node does no harm,
+    // but an older node must never miss its work.
+    let is_new = node.meta.created() > began + clock::LARGEST_ERROR;
     match result.filter(|result| due_again(result).is_none_or(|again| now < again)) {
         Some(result) => Standing::Finished(result.result, due_again(&result)),
-        None if skips_new_nodes && node.meta.created() > began => Standing::Finished(ResultKind::Skipped, None),
+        None if skips_new_nodes && is_new => Standing::Finished(ResultKind::Skipped, None),
         None => Standing::Due,
     }
 }
@@ -79,6 +83,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn only_a_node_that_is_newer_than_the_revision_by_more_than_the_clocks_error_is_skipped() {
+        let spec = serde_json::from_value(json!({"nodeSelector": {}})).unwrap();
+        for (created, is_due) in [(99, true), (101, true), (104, true), (105, false)] {
+            let node = node("a", json!({"metadata": {"creationTimestamp": at(created)}}));
+            assert_eq!(standing(&spec, "key", &node, at(100), at(200)) == Standing::Due, is_due, "{created}");
+        }
+    }
 
     #[test]
     fn nodes_that_have_waited_longest_go_first_and_then_by_zone_leader_and_name() {
