@@ -195,6 +195,11 @@ spec:
                       description: When the workload's last ready pod began to terminate.
                       format: date-time
                       type: string
+                    unconfirmed:
+                      description: >-
+                        True if decant could not read the workload's pods, and so does not know whether
+                        another pod was ready.
+                      type: boolean
                     until:
                       description: >-
                         When the workload had a ready pod again, or no longer wanted any pod. Absent if

@@ -194,8 +194,7 @@ pub fn of_rollout(rollout: &NodeRollout) -> Option<Concern> {
         .filter(|_| status.active.is_empty())
         .find_map(|entry| Some((entry, status.waiting.iter().find(|waiting| waiting.node == entry.node)?)));
     let concern = if let Some(failure) = latest_failure {
-        let cause =
-            failure.message.strip_suffix(&requests::how_to_retry(rollout, &failure.node)).unwrap_or(&failure.message);
+        let cause = requests::cause_of_failure(rollout, failure);
         let cause = format!(
             "{} failed in {}: {}. The rollout says: {}",
             failure.node,

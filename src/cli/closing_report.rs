@@ -151,7 +151,13 @@ fn waits_of(record: &DrainRecordSpec, now: Time) -> impl Iterator<Item = Holdup>
     blockers.chain(queued)
 }
 
-pub fn describe_outage(RecordedOutage { workload, since, until }: &RecordedOutage, now: Time) -> String {
+pub fn describe_outage(RecordedOutage { workload, since, until, unconfirmed }: &RecordedOutage, now: Time) -> String {
+    if *unconfirmed {
+        let since = stamp(*since);
+        return format!(
+            "{workload} may have lost its last ready pod at {since}; decant could not read its pods to tell"
+        );
+    }
     if let Some(until) = until {
         return format!("{workload} had no ready pod for {}, from {}", length(*since, *until), stamp(*since));
     }

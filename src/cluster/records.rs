@@ -114,7 +114,9 @@ impl Records {
         }
         let client = self.client.clone();
         self.write(move || conclude(client.clone(), blank.clone(), drained, conclusion.clone())).await;
-        self.note_one_more();
+        if drained != WasDrained::Yes {
+            self.note_one_more();
+        }
     }
 
     /// Reads a record. Fails if the record does not exist.

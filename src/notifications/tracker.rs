@@ -3,7 +3,7 @@
 //! A concern is told once it has lasted, and its subject is told to have cleared once it has been without any concern
 //! for a while. What falls due at about the same time goes in one message.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use chrono::TimeDelta;
 use decant_api::{Time, Uid};
@@ -139,7 +139,7 @@ impl Tracker {
         let completions =
             self.completions.values().filter(|(_, at)| *at <= now).map(|(own, _)| News::Completion(own.clone()));
         let cleared = self.clear_since.iter().filter(|(_, since)| **since + moment <= now);
-        let by_subject: BTreeMap<_, _> =
+        let by_subject: BTreeSet<_> =
             cleared.filter_map(|(key, _)| Some((self.ledger.open.get(key)?.1.clone(), key.clone()))).collect();
         let cleared = by_subject.into_iter().map(|(subject, key)| News::Cleared { key, subject });
         Some(concerns.into_iter().map(News::Concern).chain(completions).chain(cleared).collect())
@@ -259,6 +259,14 @@ mod tests {
         let mut second = Tracker::new(FIVE_MINUTES, first.ledger);
         second.note_completion(completion, at(400));
         assert_eq!(run(&mut second, &spells, 400..2000), [(500, "+b".into()), (730, "-a".into())]);
+    }
+
+    #[test]
+    fn subjects_whose_names_the_ledger_has_not_kept_clear_in_one_message() {
+        let open = ["a", "b", "c"].map(|key| (key.to_owned(), Told::default())).into();
+        let mut tracker = Tracker::new(FIVE_MINUTES, Ledger { open, ..Ledger::default() });
+        assert_eq!(run(&mut tracker, &[], 0..600).len(), 1);
+        assert!(tracker.ledger.open.is_empty());
     }
 
     #[test]

@@ -37,6 +37,14 @@ impl Install {
         scene.controller().await_log("assisting").unwrap();
         // A replica's port is open before the replica has read the certificate.
         scene.wait("the standby to serve", || scene.lab.call_webhook(&standby, &post("")).ok());
+        // The API server reads the webhook's certificate authority through a cache, and skips the webhook until then.
+        let absent = json!({"metadata": {"namespace": "default", "name": "absent"}});
+        scene.wait("the API server to call the webhook", || {
+            scene.try_to_evict(&absent);
+            let allowed =
+                |replica: &Controller| replica.metric("decant_assist_answers_total{answer=\"allowed\"}").unwrap();
+            [allowed(&scene.controller()), allowed(&standby)].into_iter().flatten().find(|answers| *answers > 0.0)
+        });
         Self { scene, service, standby }
     }
 }

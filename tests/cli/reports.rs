@@ -1,5 +1,7 @@
 //! The closing reports of `decant drain`, `decant remove` and a rollout, and the outcomes in `decant history`.
 
+use decant_lab::proxy::Fault;
+
 use crate::support::*;
 
 /// Returns the column RESULT of the node's rows in the history.
@@ -161,8 +163,8 @@ fn a_rollouts_report_is_the_same_later_and_outlasts_the_rollout() {
     has_results(&s, &done, &["Done"]);
     has_results(&s, &failed, &["Failed, not released"]);
 
-    // Creation times are in whole seconds, and only a node that is newer than the rollout is skipped.
-    s.give_it_time();
+    // Only a node that is newer than the rollout by more than the error of decant's clock is skipped.
+    std::thread::sleep(std::time::Duration::from_secs(6));
     let later = s.node("later");
     s.wait("the new node to be counted", || report().contains("1 done, 1 skipped, 2 failed").then_some(()));
     s.remove(&later);
@@ -227,4 +229,19 @@ fn downtime_is_reported_when_surged_pods_are_forced_together_and_when_nothing_re
     assert_contains(&report, &format!("Downtime: Deployment {}/web lost its last ready pod", s.id));
     let history = s.decant(&["history", "--workload", &format!("{}/owner", s.id)]).ok();
     assert_contains(&history, &format!("Database {}/owner lost its last ready pod", s.id));
+}
+
+#[test]
+fn a_report_does_not_say_that_a_workload_stayed_up_when_its_pods_could_not_be_read() {
+    let s = Scene::without_controller();
+    let proxy = s.lab.proxy().unwrap();
+    let _controller = s.lab.spawn_controller(std::path::Path::new(DECANT), &proxy.url, &[]).unwrap();
+    let node = s.node("a");
+    s.pod("db", &node, owned_by("example.com/v1", "Database"));
+    let pods_of_the_namespace = format!("/namespaces/{}/pods?", s.id);
+    proxy
+        .set_rule(move |call| if call.uri.contains(&pods_of_the_namespace) { Fault::Status(500) } else { Fault::None });
+    let report = s.decant(&["drain", node.name(), "--default-action=Evict"]).ok();
+    assert_contains(&report, &format!("the drain may have left no ready pod of Database {}/owner", s.id));
+    assert_contains(&report, &format!("Downtime: Database {}/owner may have lost its last ready pod", s.id));
 }

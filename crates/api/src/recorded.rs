@@ -61,4 +61,7 @@ pub struct RecordedOutage {
     /// When the workload had a ready pod again, or no longer wanted any pod. Absent if decant has not seen that happen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
+    /// True if decant could not read the workload's pods, and so does not know whether another pod was ready.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unconfirmed: bool,
 }

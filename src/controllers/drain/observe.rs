@@ -68,7 +68,7 @@ impl Engine<'_> {
         let cluster = self.cluster;
         if let Some(pods) = &mut state.pods {
             pods.collect_answers();
-            for departure in pods.take_departures() {
+            for departure in pods.take_departures(Vec::new()) {
                 let drains = cluster.drains.of_node(target.name);
                 let records = drains.iter().filter(|drain| drain.is_admitted() && drain.has_finalizer());
                 self.outages.check(departure, records.map(|drain| RecordName::of(drain)).collect());

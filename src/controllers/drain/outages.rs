@@ -25,10 +25,10 @@ use super::{
 };
 use crate::cluster::{Amendment, Cluster};
 
-/// How long the end of a drain waits for the check of a workload.
-const LONGEST_WAIT: TimeDelta = TimeDelta::seconds(2);
-/// A check is given up if the workload's pods cannot be read within this time.
-const LONGEST_CHECK: TimeDelta = TimeDelta::minutes(1);
+/// If the workload's pods cannot be read within this time, the check ends with an outage that is unconfirmed.
+const LONGEST_CHECK: TimeDelta = TimeDelta::seconds(10);
+/// How long the end of a drain waits for a check. The wait outlasts the check, so that the drain reports its result.
+const LONGEST_WAIT: TimeDelta = TimeDelta::seconds(LONGEST_CHECK.num_seconds() + 2);
 /// A workload is watched for at most this long, in case it never recovers.
 const LONGEST_OUTAGE: TimeDelta = TimeDelta::days(1);
 /// A workload that decant cannot read may never replace its pods, so it is watched only this long while it has none.
@@ -107,6 +107,14 @@ struct Check {
     records: Vec<RecordName>,
 }
 
+/// What a check has found out about an outage.
+#[derive(Clone, Copy)]
+enum Finding {
+    Began,
+    Ended(Time),
+    Unconfirmed,
+}
+
 pub struct Outages<'a> {
     cluster: &'a Cluster,
     workloads: QueueHandle<WorkloadName>,
@@ -167,10 +175,14 @@ impl<'a> Outages<'a> {
         }
     }
 
-    /// Reports that the outage which `check` found has begun or, with `until`, that it has ended.
-    async fn report(&self, workload: &WorkloadName, Check { departure, records }: &Check, until: Option<Time>) {
-        let (since, until) = (departure.at.trunc_subsecs(3), until.map(|until| until.trunc_subsecs(3)));
-        let outage = RecordedOutage { workload: workload.to_string(), since, until };
+    /// Adds what `check` has found to the drains that caused its departure.
+    async fn report(&self, workload: &WorkloadName, Check { departure, records }: &Check, finding: Finding) {
+        let outage = RecordedOutage {
+            workload: workload.to_string(),
+            since: departure.at.trunc_subsecs(3),
+            until: if let Finding::Ended(at) = finding { Some(at.trunc_subsecs(3)) } else { None },
+            unconfirmed: matches!(finding, Finding::Unconfirmed),
+        };
         for record in records {
             let noted =
                 self.unrecorded.lock().get_mut(record).map(|kept| history::note_outages(kept, [outage.clone()]));
@@ -206,7 +218,7 @@ impl Reconciler for Outages<'_> {
         if let Some(first) = checks.first()
             && let Some(ended) = outage.take()
         {
-            self.report(workload, &ended, Some(first.departure.at)).await;
+            self.report(workload, &ended, Finding::Ended(first.departure.at)).await;
         }
         let Some(latest) = checks.last().or(outage.as_ref()).cloned() else { return Ok(Next::Done) };
         let seen = watches
@@ -219,19 +231,23 @@ impl Reconciler for Outages<'_> {
         };
         let next = match health {
             Some(Health::Up | Health::Recovered(_)) if outage.is_some() => {
-                self.report(workload, &latest, Some(now)).await;
+                self.report(workload, &latest, Finding::Ended(now)).await;
                 Next::Done
             }
             Some(Health::Up) => Next::Done,
             Some(Health::Recovered(by)) => {
-                self.report(workload, &latest, Some(by.min(now).max(latest.departure.at))).await;
+                self.report(workload, &latest, Finding::Ended(by.min(now).max(latest.departure.at))).await;
                 Next::Done
             }
             Some(Health::Down | Health::Absent) if outage.is_none() => {
-                self.report(workload, outage.insert(latest), None).await;
+                self.report(workload, outage.insert(latest), Finding::Began).await;
                 Next::Now
             }
             _ if now < latest.departure.at + patience => return Ok(Next::At(latest.departure.at + patience)),
+            _ if outage.is_none() => {
+                self.report(workload, &latest, Finding::Unconfirmed).await;
+                Next::Done
+            }
             _ => Next::Done,
         };
         self.end_checks(workload, &checks);

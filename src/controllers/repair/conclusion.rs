@@ -8,8 +8,10 @@ use super::{
     record::{HostState, Record},
     requests,
 };
-use crate::cluster::WasDrained;
-use crate::{cluster::Cluster, controllers::requesters::conclusion::RequestForNode};
+use crate::{
+    cluster::{Cluster, WasDrained},
+    controllers::requesters::conclusion::RequestForNode,
+};
 
 /// Records the result of the repair, if the `change` that has just been stored on its Node gives the repair a result.
 pub async fn conclude(cluster: &Cluster, RecordChange { node, policy, record, event, .. }: &RecordChange) {

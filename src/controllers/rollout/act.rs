@@ -27,8 +27,7 @@ impl Rollouts {
             if !earlier.contains(&entry.attempt) {
                 let (request, cluster) =
                     (requests::for_node(rollout, &entry.node, Some(entry), entry.since), &self.cluster);
-                let cause =
-                    entry.message.strip_suffix(&requests::how_to_retry(rollout, &entry.node)).unwrap_or(&entry.message);
+                let cause = requests::cause_of_failure(rollout, entry);
                 let message = format!("in the stage {}: {cause}", entry.stage);
                 request.conclude(&cluster.drains, &cluster.records, RequestResult::Failed, &message, entry.since).await;
             }

@@ -5,10 +5,12 @@ use decant_api::{MadeFor, NodeDrain, NodeRollout, Purpose, RequesterKind, Rollou
 use decant_core::{Cached, Custom, text};
 use decant_rules::model::{Node, user_of};
 
-use crate::cluster::WasDrained;
-use crate::controllers::requesters::{
-    conclusion::RequestForNode,
-    request::{self, Request},
+use crate::{
+    cluster::WasDrained,
+    controllers::requesters::{
+        conclusion::RequestForNode,
+        request::{self, Request},
+    },
 };
 
 /// The label value that identifies a rollout as the requester, or creator, of a NodeDrain.
@@ -86,4 +88,9 @@ pub fn is_of_its_repair(drain: &NodeDrain, rollout: &NodeRollout) -> bool {
 /// Returns the sentence that ends the message of a failed node.
 pub fn how_to_retry(rollout: &NodeRollout, node: &str) -> String {
     format!(". To try again: decant rollout retry {} {node}", rollout.name())
+}
+
+/// Returns why the node of `entry` has failed, without the sentence that says how to retry.
+pub fn cause_of_failure<'a>(rollout: &NodeRollout, entry: &'a RolloutNode) -> &'a str {
+    entry.message.strip_suffix(&how_to_retry(rollout, &entry.node)).unwrap_or(&entry.message)
 }

@@ -6,7 +6,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use decant_api::{NodeDrain, NodeRollout, Purpose, names};
 use decant_core::{Cached, Custom, ObjectRef, text};
-use decant_rules::model::{Node, kinds};
+use decant_rules::model::{Node, OnNode, kinds};
 use decant_runtime::{Queue, Store, clock};
 use futures::future::LocalBoxFuture;
 use serde_json::json;
@@ -94,8 +94,7 @@ impl RequesterTask for RolloutTask {
 
 async fn enqueue_on_changes(Rollouts { cluster, store, queue, removed_nodes, .. }: &Rollouts) {
     let note_end_of = |drain: &NodeDrain| {
-        let is_gone =
-            cluster.nodes.get(&drain.spec.node_name).is_none_or(|node| drain.node_uid() != Some(&node.meta.uid));
+        let is_gone = cluster.nodes.get(&drain.spec.node_name).is_none_or(|node| !drain.is_for(&node));
         if drain.spec.purpose == Purpose::Removal && is_gone {
             let (rollouts, mut removed) = (store.all(), removed_nodes.lock());
             removed.extend(drain.node_uid().cloned());

@@ -40,8 +40,13 @@ pub fn entry_of(pod: &PodRef, workload: Option<&WorkloadName>) -> RecordedPod {
 
 /// Returns a sentence that names the workloads of these `outages`, if there are any.
 pub fn downtime(outages: &[RecordedOutage]) -> Option<String> {
-    let workloads: BTreeSet<_> = outages.iter().map(|outage| &outage.workload).collect();
-    (!workloads.is_empty()).then(|| format!("the drain left no ready pod of {}", text::list(workloads, 10)))
+    let clause = |unconfirmed, verb| {
+        let alike = outages.iter().filter(|outage| outage.unconfirmed == unconfirmed);
+        let workloads: BTreeSet<_> = alike.map(|outage| &outage.workload).collect();
+        (!workloads.is_empty()).then(|| format!("{verb} no ready pod of {}", text::list(workloads, 10)))
+    };
+    let clauses: Vec<_> = [clause(false, "left"), clause(true, "may have left")].into_iter().flatten().collect();
+    (!clauses.is_empty()).then(|| format!("the drain {}", clauses.join(", and ")))
 }
 
 /// Adds the `latest` outages to those that are `kept`, and notes the end of any that is already there.

@@ -205,7 +205,7 @@ impl Round<'_> {
     /// Forgets the requests for pods that have left, that assist no longer deals with, or that nobody asks for any more.
     fn drop_requests_that_are_over(&mut self) {
         let (cluster, Assisting { pods, requests, report, .. }) = (self.engine.cluster, &mut *self.state);
-        let mut departures = pods.take_departures();
+        let mut departures = Vec::new();
         for (uid, request) in std::mem::take(&mut requests.by_pod) {
             let running = pods.watch.get_in(&request.pod.namespace, &request.pod.name);
             let running = running.filter(|pod| pod.meta.uid == uid && !pod.meta.is_deleting());
@@ -224,17 +224,14 @@ impl Round<'_> {
                 Some(_) => self.inbox.note_delay(&uid, request.since, self.now),
                 None => {
                     record_departure(&mut report.drain, request.entry);
-                    let is_the_last_here =
-                        |pod: &Pod| pod.workload().is_some_and(|own| !pods.served_workloads().contains(&own));
-                    let pod = request.last_ready_pod.filter(|leaving| is_the_last_here(&leaving.pod));
                     // An allowed eviction takes effect at once, although the watch may show that only later.
                     let allowed_at = request.allowed_until.and(request.last_at);
-                    departures.extend(pod.map(|pod| pod.left_at(allowed_at.unwrap_or(self.now))));
+                    departures.extend(request.last_ready_pod.map(|pod| pod.left_at(allowed_at.unwrap_or(self.now))));
                 }
             }
             self.inbox.forget_pod(&request.pod);
         }
-        for departure in departures {
+        for departure in pods.take_departures(departures) {
             self.engine.outages.check(departure, vec![RecordName::of_assisted(self.node.name(), &report.drain)]);
         }
     }

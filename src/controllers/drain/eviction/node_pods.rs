@@ -104,9 +104,11 @@ impl NodePods {
         std::mem::take(&mut self.in_flight.outcomes)
     }
 
-    /// Returns the accepted evictions since the last call that may have left a workload with no ready pod.
-    pub fn take_departures(&mut self) -> Vec<Departure> {
+    /// Returns the departures that may have left a workload with no ready pod. They are among the accepted evictions
+    /// since the last call, and the `others` that decant did not cause itself.
+    pub fn take_departures(&mut self, others: Vec<Departure>) -> Vec<Departure> {
         let mut departures = std::mem::take(&mut self.in_flight.departures);
+        departures.extend(others);
         if !departures.is_empty() {
             let served = self.served_workloads();
             departures.retain(|departure| departure.pod.workload().is_some_and(|own| !served.contains(&own)));
@@ -115,7 +117,7 @@ impl NodePods {
     }
 
     /// Returns the workloads that still have a ready pod on this node.
-    pub fn served_workloads(&self) -> HashSet<WorkloadName> {
+    fn served_workloads(&self) -> HashSet<WorkloadName> {
         let stays = |pod: &Arc<Pod>| pod.serves() && self.attempts.answer(pod) != Some(&EvictionAnswer::Accepted);
         self.watch.all_if_loaded().into_iter().flatten().filter(stays).filter_map(|pod| pod.workload()).collect()
     }
