@@ -13,6 +13,7 @@ mod load;
 mod local_volumes;
 mod lookups;
 mod off_thread;
+mod record_finder;
 mod records;
 mod safety;
 mod snapshots;

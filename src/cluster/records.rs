@@ -4,7 +4,10 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -26,6 +29,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tracing::{Instrument, warn};
+
+use super::record_finder::RecordFinder;
 
 /// How long a caller waits for a record to be written. After that, the write continues in the
 /// background.
@@ -57,6 +62,7 @@ pub struct Records {
     /// The request IDs and the names of the latest records of rollouts, whose conclusions come after the release.
     /// Without the name, finding a record makes the API server read them all.
     awaiting_conclusion: Mutex<VecDeque<(String, RecordName)>>,
+    finder: Arc<RecordFinder>,
 }
 
 /// Something that became known only after a drain had been released.
@@ -74,6 +80,7 @@ impl Records {
             count: AtomicUsize::default(),
             written: Notify::new(),
             awaiting_conclusion: Mutex::default(),
+            finder: Arc::default(),
         }
     }
 
@@ -99,7 +106,7 @@ impl Records {
         let client = self.client.clone();
         let write = move || {
             let (client, name, amendment) = (client.clone(), name.clone(), amendment.clone());
-            async move { amend(&client, read(&client, &name).await?, &amendment).await }
+            async move { amend(&client, read(&client, name.as_str()).await?, &amendment).await }
         };
         self.write(write).await;
     }
@@ -112,8 +119,8 @@ impl Records {
         if let Some(name) = known {
             return self.amend(name, Amendment::Conclusion(conclusion)).await;
         }
-        let client = self.client.clone();
-        self.write(move || conclude(client.clone(), blank.clone(), drained, conclusion.clone())).await;
+        let (client, finder) = (self.client.clone(), self.finder.clone());
+        self.write(move || conclude(client.clone(), finder.clone(), blank.clone(), drained, conclusion.clone())).await;
         if drained != WasDrained::Yes {
             self.note_one_more();
         }
@@ -121,7 +128,7 @@ impl Records {
 
     /// Reads a record. Fails if the record does not exist.
     pub async fn read(&self, name: &RecordName) -> Result<DrainRecordSpec> {
-        Ok(read(&self.client, name).await?.spec)
+        Ok(read(&self.client, name.as_str()).await?.spec)
     }
 
     async fn write<F: Future<Output = Result<()>> + Send>(&self, write: impl Fn() -> F + Send + 'static) {
@@ -241,9 +248,8 @@ async fn create(client: Client, name: RecordName, spec: DrainRecordSpec) -> Resu
     }
 }
 
-async fn read(client: &Client, name: &RecordName) -> Result<DrainRecord> {
-    let answer =
-        client.send(kinds::records().requests("").get(name.as_str(), &kube::api::GetParams::default())?).await?;
+async fn read(client: &Client, name: &str) -> Result<DrainRecord> {
+    let answer = client.send(kinds::records().requests("").get(name, &kube::api::GetParams::default())?).await?;
     serde_json::from_slice(&answer).map_err(|cause| Error::undecodable("a DrainRecord", &cause))
 }
 
@@ -264,15 +270,21 @@ async fn amend(client: &Client, mut record: DrainRecord, amendment: &Amendment) 
         .map(drop)
 }
 
-async fn conclude(client: Client, blank: DrainRecordSpec, drained: WasDrained, conclusion: Conclusion) -> Result<()> {
-    let (request_id, mut found) = (blank.request_id.clone().unwrap_or_default(), Vec::<DrainRecord>::new());
-    if drained != WasDrained::No {
-        let query = kinds::records().with_labels(format!("{}={request_id}", names::REQUEST_ID));
-        client.for_each(&query, |json| serde_json::from_str(json).map(|record| found.push(record))).await?;
-    }
-    found.retain(|record| record.spec.node_name == blank.node_name);
-    if let Some(latest) = found.into_iter().max_by_key(|record| record.spec.released_at) {
-        return amend(&client, latest, &Amendment::Conclusion(conclusion)).await;
+async fn conclude(
+    client: Client,
+    finder: Arc<RecordFinder>,
+    blank: DrainRecordSpec,
+    drained: WasDrained,
+    conclusion: Conclusion,
+) -> Result<()> {
+    let request_id = blank.request_id.clone().unwrap_or_default();
+    if drained != WasDrained::No
+        && let Some(latest) = finder.latest(&client, &request_id).await?
+    {
+        let latest = read(&client, &latest).await?;
+        if latest.spec.node_name == blank.node_name {
+            return amend(&client, latest, &Amendment::Conclusion(conclusion)).await;
+        }
     }
     if drained == WasDrained::Yes {
         // The drain's record has been pruned, or has no request ID. A new record would say that there was no drain.

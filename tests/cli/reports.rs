@@ -1,5 +1,10 @@
 //! The closing reports of `decant drain`, `decant remove` and a rollout, and the outcomes in `decant history`.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
 use decant_lab::proxy::Fault;
 
 use crate::support::*;
@@ -244,4 +249,25 @@ fn a_report_does_not_say_that_a_workload_stayed_up_when_its_pods_could_not_be_re
     let report = s.decant(&["drain", node.name(), "--default-action=Evict"]).ok();
     assert_contains(&report, &format!("the drain may have left no ready pod of Database {}/owner", s.id));
     assert_contains(&report, &format!("Downtime: Database {}/owner may have lost its last ready pod", s.id));
+}
+
+#[test]
+fn machines_that_end_together_share_their_search_for_earlier_records() {
+    let s = Scene::without_controller();
+    let (proxy, searches) = (s.lab.proxy().unwrap(), Arc::new(AtomicUsize::new(0)));
+    let _controller = s.lab.spawn_controller(std::path::Path::new(DECANT), &proxy.url, &[]).unwrap();
+    let counted = searches.clone();
+    proxy.set_rule(move |call| {
+        if !(call.uri.contains("/drainrecords?") && call.uri.contains("labelSelector")) {
+            return Fault::None;
+        }
+        counted.fetch_add(1, Ordering::SeqCst);
+        Fault::Stall
+    });
+    let machines: Vec<_> =
+        (0..20).map(|n| s.create(decant_lab::objects::machine(&s.name(&format!("gone{n}"))))).collect();
+    machines.iter().for_each(|machine| _ = s.until(machine, |machine| machine.reason("NodeLinked") == "NodeNotFound"));
+    machines.iter().for_each(|machine| s.delete(machine));
+    machines.iter().for_each(|machine| s.gone(machine));
+    assert!((1..5).contains(&searches.load(Ordering::SeqCst)), "{searches:?}");
 }

@@ -53,9 +53,13 @@ impl RequestForNode {
             drains.of_node(&self.node).into_iter().filter(|drain| is_its(drain)).max_by_key(|drain| drain.created())
         };
         let annotate = async || {
-            let Some(drain) = latest_drain().filter(|drain| !drain.is_deleting()) else { return Ok(false) };
+            let Some(drain) = latest_drain() else { return Ok(false) };
             let mut conclusions = history::conclusions_of(&drain);
             if history::add_conclusion(&mut conclusions, &conclusion) {
+                // The release of a deleted NodeDrain may already have copied the annotation.
+                if drain.is_deleting() {
+                    return Ok(false);
+                }
                 let annotations = json!({names::CONCLUSIONS: serde_json::to_string(&conclusions)?});
                 drains.patch(&drain, json!({"metadata": {"annotations": annotations}})).await?;
             }

@@ -29,10 +29,12 @@ pub fn request(rollout: &NodeRollout, node: &Node, attempt: u64) -> Request {
 /// Describes the rollout's request for `node`, for the history. `entry` is `None` for a node that has not been started.
 pub fn for_node(rollout: &NodeRollout, node: &str, entry: Option<&RolloutNode>, now: Time) -> RequestForNode {
     let revision = entry.map_or(&rollout.spec.revision, |entry| &entry.revision).clone();
-    let is_past_its_drain =
-        entry.is_some_and(|entry| !matches!(entry.stage, RolloutStage::Preparing | RolloutStage::Draining));
     RequestForNode {
-        drained: if is_past_its_drain { WasDrained::Yes } else { WasDrained::Unknown },
+        drained: match entry.map(|entry| entry.stage) {
+            None => WasDrained::No,
+            Some(RolloutStage::Preparing | RolloutStage::Draining) => WasDrained::Unknown,
+            Some(_) => WasDrained::Yes,
+        },
         requester: LABEL,
         id: request_id(rollout, entry.map_or(text::digest(&[&revision]), |entry| entry.attempt.to_string())),
         node: node.to_owned(),
