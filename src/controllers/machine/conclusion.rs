@@ -2,7 +2,8 @@
 
 use chrono::SubsecRound;
 use decant_api::{
-    ConditionType, DeletionStage, Machine, MadeFor, NodeDrain, Purpose, Reason, RequestResult, RequesterKind, names,
+    Condition, ConditionType, DeletionStage, Machine, MadeFor, NodeDrain, Purpose, Reason, RequestResult,
+    RequesterKind, names,
 };
 use decant_core::{Custom, text};
 use decant_runtime::{Store, clock};
@@ -27,9 +28,7 @@ pub async fn conclude_undone(drains: &Store<NodeDrain>, records: &Records, machi
 pub(super) async fn conclude_removed(drains: &Store<NodeDrain>, records: &Records, machine: &Machine) {
     let drained = machine.status.as_ref().and_then(|status| status.conditions.get(ConditionType::Drained));
     // Such a reason was copied from a NodeDrain, whose release records the outcome `Removed` by itself.
-    if let Some(Reason::Drained | Reason::Forced | Reason::Unreachable) =
-        drained.and_then(|drained| drained.known_reason())
-    {
+    if let Some(Reason::Drained | Reason::Forced | Reason::Unreachable) = drained.and_then(Condition::known_reason) {
         return;
     }
     let message = drained.map(|drained| drained.message.as_str()).unwrap_or_default();
