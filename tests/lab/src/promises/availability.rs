@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::is_unreachable;
@@ -50,7 +50,8 @@ pub fn check_availability(history: &History, workload: &Value) -> Result<usize> 
     let mut unreachable_at = HashMap::<String, Instant>::new();
     let mut is_still_unreachable = HashSet::new();
     let mut excused = Vec::<Instant>::new();
-    history.replay(|change, world| {
+    let mut timeline = Vec::<(Instant, String)>::new();
+    let replayed = history.replay(|change, world| {
         let (object, now) = (&*change.object, change.seen_at);
         let is_recent = |at: &Instant| now.saturating_duration_since(*at) < DECISIONS_LAST;
         if object["kind"] == "Node" {
@@ -62,13 +63,14 @@ pub fn check_availability(history: &History, workload: &Value) -> Result<usize> 
         if object["kind"] != "Pod" || !is_own(&object) {
             return Ok(());
         }
+        let node = object.text("/spec/nodeName");
+        let is_removed = change.deleted || object.is_deleting();
+        timeline.push((now, describe(object, is_removed, is_still_unreachable.contains(node))));
         let living = world.all("Pod").filter(is_own).filter(|pod| !pod.is_deleting()).count() as u64;
         ensure!(living <= most, "{} had {living} pods, and its rolling update allows {most}", workload.name());
 
-        let is_removed = change.deleted || object.is_deleting();
         let was_ready = ready.remove(object.uid());
         ready.extend((!is_removed && object.is("Ready")).then(|| object.uid().to_owned()));
-        let node = object.text("/spec/nodeName");
         if !(was_ready && is_removed && world.all("Node").any(|own| own.name() == node && own.is_cordoned())) {
             return Ok(());
         }
@@ -85,6 +87,19 @@ pub fn check_availability(history: &History, workload: &Value) -> Result<usize> 
         );
         judged += 1;
         Ok(())
+    });
+    replayed.with_context(|| {
+        let end = timeline.last().map_or_else(Instant::now, |(at, _)| *at);
+        let lines = timeline.iter().map(|(at, pod)| format!("{:.1?} earlier: {pod}", end.duration_since(*at)));
+        format!("the pods of {} changed as follows:\n{}", workload.name(), lines.collect::<Vec<_>>().join("\n"))
     })?;
     Ok(judged)
+}
+
+/// Describes a pod for the timeline of a failed check.
+fn describe(pod: &Value, is_removed: bool, is_on_an_unreachable_node: bool) -> String {
+    let states = [(pod.is("Ready"), " ready"), (is_removed, " removed"), (is_on_an_unreachable_node, " unreachable")];
+    let states: String = states.into_iter().filter_map(|(holds, word)| holds.then_some(word)).collect();
+    let surge = pod["metadata"]["annotations"]["decant.dev/surged"].as_str().unwrap_or_default();
+    format!("{} on {}{states} {surge}", pod.name(), pod.text("/spec/nodeName"))
 }
