@@ -60,11 +60,24 @@ fn an_unreachable_host_passes_over_its_host_step_and_is_restarted_from_outside()
     let trigger = json!({"condition": {"type": "Ready", "status": ["Unknown", "False"]}, "for": "1s"});
     let steps = [reboot(), from_outside("exit 0").with(json!({"reboot": true}))];
     let policy = s.repair_policy(json!({"triggers": [trigger], "steps": steps}));
-    s.set_ready(&node, "Unknown");
+    s.set_ready_since(&node, "Unknown", 60);
     s.repair_is(&policy, &node, "Repairing", "waiting for its return");
     s.patch_status(&node, json!({"nodeInfo": {"bootID": "after the power cycle"}}));
     s.set_ready(&node, "True");
     s.is_back_in_service(&node);
+    assert_eq!(s.work_on(&node), ["exit 0"]);
+}
+
+#[test]
+fn a_repair_that_begins_during_a_brief_outage_waits_for_the_host_and_does_not_give_up() {
+    let s = Scene::shared();
+    let (node, _other) = (s.node("a"), s.node("b"));
+    let policy = s.repair_policy(json!({"steps": [{"work": step("exit 0")}]}));
+    s.set_ready(&node, "Unknown");
+    s.report_fault(&node, "True");
+    s.repair_is(&policy, &node, "Drained", "has just stopped being Ready");
+    s.set_ready(&node, "True");
+    s.repair_is(&policy, &node, "Recovering", "");
     assert_eq!(s.work_on(&node), ["exit 0"]);
 }
 

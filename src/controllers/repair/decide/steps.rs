@@ -1,6 +1,6 @@
 //! Chooses the next step for a drained node, and follows the NodeRollout that runs a step.
 
-use decant_api::{EventReason, RepairStage, Time, names};
+use decant_api::{EventReason, RepairStage, names};
 use decant_core::{Custom, stamp, text};
 use decant_rules::{model::Event, triggers::NodeHealth};
 
@@ -59,9 +59,8 @@ impl Decider<'_> {
             ));
         }
         let mut remaining = policy.spec.steps.iter().enumerate().skip(record.steps_tried).peekable();
-        // A host step is not given up for a brief outage that began during the repair.
-        let began_later = |since: &Time| since.timestamp() > record.started_at.timestamp();
-        if let Some(since) = node.unready_since().filter(began_later)
+        // A host step is not passed over for a brief outage, since what follows is a harsher step or a failure.
+        if let Some(since) = node.unready_since()
             && remaining.peek().is_some_and(|(_, next)| next.work.host)
             && !self.has_come(since + LONGEST_BLIP)
         {
