@@ -155,7 +155,9 @@ impl Scenario {
         // The pre-terminate hook pauses the Machine's deletion after the drain, so that the test can inspect the node
         // as the drain left it.
         let hook = |owner: Option<&str>| json!({"metadata": {"annotations": {HOOK: owner}}});
-        let machine = api.create(&objects::machine(node::NAME).with(hook(Some("e2e"))))?.path();
+        // The cluster has no other node. Under `Auto`, the second replica would wait minutes for the first's replacement.
+        let evict = json!({"spec": {"drain": {"defaultAction": "Evict"}}});
+        let machine = api.create(&objects::machine(node::NAME).with(hook(Some("e2e"))).with(evict))?.path();
         let await_condition = |name| wait::until(name, || Ok(api.get(&machine)?.filter(|machine| machine.is(name))));
         await_condition("NodeLinked")?;
         let since = Instant::now();
