@@ -63,7 +63,10 @@ fn evict_takes_every_pod_at_once_by_flag_or_by_label_and_the_promise_checker_not
         let node = s.node("a");
         let web = s.workload("Deployment", "web", 3, template(labelled("decant.dev/drain", label)));
         s.decant(&[&["drain", node.name()], flags].concat()).ok();
-        assert_contains(&check_availability(&s.history, &web).unwrap_err().to_string(), "its rolling update keeps 3");
+        assert_contains(
+            &check_availability(&s.history, &web).unwrap_err().root_cause().to_string(),
+            "its rolling update keeps 3",
+        );
     }
 }
 
