@@ -21,8 +21,10 @@ pub struct Workload {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct WorkloadStatus {
+    replicas: usize,
+    ready_replicas: usize,
     conditions: Vec<BuiltinCondition>,
 }
 
@@ -45,6 +47,11 @@ impl Workload {
             condition.r#type == "ReplicaFailure" && condition.status == "True" && condition.reason == "FailedCreate"
         };
         self.status.conditions.iter().find(is_failure).map(|failure| failure.message.as_str())
+    }
+
+    /// Whether a ReplicaSet's status counts exactly this many `pods`, of which this many are `ready`.
+    pub fn has_counted(&self, pods: usize, ready: usize) -> bool {
+        (self.status.replicas, self.status.ready_replicas) == (pods, ready)
     }
 
     /// Whether a Deployment is paused, or its rolling update has passed its progress deadline.

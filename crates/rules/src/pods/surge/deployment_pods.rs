@@ -90,6 +90,17 @@ impl DeploymentPods {
         // Only the first pod's wait can run out. Its eviction starts the wait again for the others, whose waits would
         // otherwise all run out at the same moment.
         let (is_first, until) = (self.surged_ahead(pod) == 0, self.waiting_since + LONGEST_STAGGER);
+        if let Some(starting) = self.awaited_for_max_unavailable(pod, ready, now).filter(|_| is_replaced && now < until)
+        {
+            let message = format!(
+                "Deployment {} has more pods unavailable than its maxUnavailable allows; waiting for {} to be ready, \
+                 or for 5 minutes with no progress",
+                self.origin.deployment.name,
+                starting.reference()
+            );
+            let cause = Cause::new(BlockerReason::Staggered, Urgency::Never, message);
+            return StaggerTurn::Wait(cause, until.min(starting.meta.created() + LONGEST_STAGGER));
+        }
         if wanted == 0 || is_replaced || (is_first && (ready + 1 >= wanted || now >= until)) {
             return StaggerTurn::Now;
         }
@@ -162,6 +173,12 @@ impl DeploymentPods {
 
         let needed = pods_to_keep(pod, wanted);
         let staying = self.attached(pod).filter(is_available).count() + self.ready_behind(pod);
+        if staying >= needed && self.may_delete_a_ready_pod_unawares(pod) {
+            let name = &self.origin.replica_set.name;
+            let message =
+                format!("a rolling update is under way; waiting for ReplicaSet {name} to count its pods in its status");
+            return self.wait(message, None, now);
+        }
         if staying >= needed {
             // This text is reported only if a PDB still refuses the eviction.
             return SurgeStep::Evict(NOT_ENOUGH.to_owned());
@@ -193,6 +210,34 @@ impl DeploymentPods {
         };
         let changes_at = unavailable.filter_map(|other| available_at(other).or_else(|| self.end_of_grace(other)));
         self.wait(message, changes_at.filter(|at| *at > now).min(), now)
+    }
+
+    /// Whether a rolling update may be about to take away a pod on which the eviction of `pod` would count.
+    ///
+    /// When a rolling update scales a ReplicaSet down, the ReplicaSet deletes its unready pods first, as its own cache
+    /// shows them. If that cache is behind, it can delete a replacement that has just become ready, or a ready pod in
+    /// place of the one that was just detached. Its status shows whether it has caught up.
+    fn may_delete_a_ready_pod_unawares(&self, pod: &Pod) -> bool {
+        let siblings = self.attached(pod).filter(|other| self.is_sibling(other));
+        let (pods, ready) = (siblings.clone().count(), siblings.filter(|other| other.is_ready()).count());
+        let is_being_updated = self.attached(pod).any(|other| !self.is_sibling(other));
+        is_being_updated
+            && ready > 0
+            && self.replica_set.as_ref().is_some_and(|set| pods > set.spec.replicas || !set.has_counted(pods, ready))
+    }
+
+    /// Returns a pod that is worth waiting for if the eviction of the surged `pod` would leave only `ready` pods, and
+    /// that is fewer than a rolling update keeps. That happens when pods were still starting as the surge began.
+    fn awaited_for_max_unavailable<'a>(&'a self, pod: &'a Pod, ready: usize, now: Time) -> Option<&'a Arc<Pod>> {
+        let deployment = self.deployment.as_ref()?;
+        let fewest = deployment.spec.replicas.saturating_sub(deployment.max_unavailable());
+        let is_starting = |other: &&Arc<Pod>| {
+            !other.is_ready()
+                && now < other.meta.created() + LONGEST_STAGGER
+                && other.unschedulable().is_none()
+                && other.container_failure().is_none()
+        };
+        self.attached(pod).filter(is_starting).max_by_key(|other| other.meta.created()).filter(|_| ready < fewest)
     }
 
     /// Returns why the replacement `pod` is not going to become ready, if that is apparent.
@@ -266,7 +311,7 @@ impl DeploymentPods {
 }
 
 /// How many ready pods must remain after the eviction of the surged `pod`, if the Deployment has `wanted` replicas.
-/// Pods that were not ready before the surge are not waited for.
+/// Pods that were not ready before the surge are not included.
 fn pods_to_keep(pod: &Pod, wanted: usize) -> usize {
     SurgePlace::of(pod).pods_to_keep.map_or(wanted, |pods| pods.min(wanted))
 }

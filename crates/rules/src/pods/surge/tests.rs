@@ -116,7 +116,7 @@ fn each_rule_of_a_surge() {
         ("surged", &["starting", "terminating"], ONE, Wanted, "wait"),
         ("surged", &["ready"], ONE, Wanted, "evict"),
         ("surged", &["ready"], TWO, Wanted, "wait"),
-        ("surged", &["ready", "newer"], TWO, Wanted, "evict"),
+        ("surged", &["newer", "newer"], TWO, Wanted, "evict"),
         ("surged", &["unschedulable"], ONE, Wanted, "evict"),
         ("surged-beside-an-unready-pod", &["unschedulable"], TWO, Wanted, "wait"),
         ("surged-beside-an-unready-pod", &["unschedulable", "starting"], TWO, Wanted, "wait"),
@@ -281,5 +281,42 @@ fn a_pod_takes_its_place_behind_the_surged_pods_and_keeps_the_pods_that_are_read
     ] {
         let place = known(None, None, others).place_for(&member("own", "ready"));
         assert_eq!(place, SurgePlace { order, pods_to_keep: Some(pods_to_keep) }, "{others:?}");
+    }
+}
+
+#[test]
+fn beside_a_rolling_update_a_pod_goes_only_once_its_replica_set_has_caught_up() {
+    for (others, wanted, counted, expected) in [
+        (&["ready", "starting", "newer"][..], 2, [2, 1], "evict"),
+        // The ReplicaSet takes the ready replacement for unready, and would delete it as readily as the other.
+        (&["ready", "starting", "newer"], 2, [2, 0], "wait"),
+        // The ReplicaSet still counts the detached pod, and would delete the remaining one when it is scaled down.
+        (&["ready", "newer"], 2, [2, 2], "wait"),
+        // The ReplicaSet has been scaled down, and has yet to delete its pod.
+        (&["ready", "newer"], 0, [1, 1], "wait"),
+        (&["ready", "ready"], 2, [2, 0], "evict"),
+    ] {
+        let status = json!({"replicas": counted[0], "readyReplicas": counted[1]});
+        let replica_set = object("old", json!({}), json!({"spec": {"replicas": wanted}, "status": status}));
+        let known = known(Some(workload(json!({"replicas": 2}))), Some(replica_set), others);
+        assert_eq!(step_among("surged", known, EvictionState::Wanted, 0), expected, "{others:?} {wanted} {counted:?}");
+    }
+}
+
+#[test]
+fn a_surge_that_began_while_pods_were_starting_keeps_as_many_as_a_rolling_update_would() {
+    for (others, max_unavailable, second, is_its_turn) in [
+        (&["ready", "starting", "starting"][..], 1, 0, false),
+        (&["ready", "starting", "starting"], 2, 0, true),
+        (&["ready", "ready", "starting"], 1, 0, true),
+        (&["ready", "crashing", "unschedulable"], 1, 0, true),
+        (&["ready", "long-unready", "long-unready"], 1, 290, false),
+        (&["ready", "long-unready", "long-unready"], 1, 291, true),
+    ] {
+        let strategy = json!({"rollingUpdate": {"maxUnavailable": max_unavailable}});
+        let workload = Some(workload(json!({"replicas": 3, "strategy": strategy})));
+        let pod = member("own", "surged-beside-an-unready-pod");
+        let turn = known(workload.clone(), workload, others).turn(&pod, Patience::Limited, at(second));
+        assert_eq!(turn == StaggerTurn::Now, is_its_turn, "{others:?} {max_unavailable} {second}");
     }
 }
