@@ -16,12 +16,13 @@ demo: build
 lab: build
 	@$(XTASK) up
 
-# Scenarios spend their time waiting, so more of them run at once than there are cores. ONLY=name runs some.
+# Scenarios spend much of their time waiting, so more of them run at once than there are cores. On two cores, more than
+# eight would starve the control planes. ONLY=name runs some.
 # The unit tests run beside the scenarios, since some of those wait too.
 test:
 	cargo test --locked --no-run
 	cargo test --locked --lib --no-fail-fast -- $(ONLY) > $(TARGET)/unit-tests.log 2>&1 & unit=$$!; \
-	cargo test --locked --test scenarios -- --test-threads=14 $(ONLY); scenarios=$$?; \
+	cargo test --locked --test scenarios -- --test-threads=8 $(ONLY); scenarios=$$?; \
 	if wait $$unit; then grep '^test result' $(TARGET)/unit-tests.log; else cat $(TARGET)/unit-tests.log; exit 1; fi; \
 	exit $$scenarios
 

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use decant_lab::{Lab, Options, controller::Controller, history::History, wait};
+use decant_lab::{Options, controller::Controller, history::History, loan::Loan, wait};
 use parking_lot::Mutex;
 
 use super::*;
@@ -21,17 +21,18 @@ pub const DECANT: &str = env!("CARGO_BIN_EXE_decant");
 /// with the `id`, and their label `scene` is set to the `id`, so that many scenarios can share a lab.
 pub struct Scene {
     pub id: String,
-    pub lab: Arc<Lab>,
     pub history: Arc<History>,
     controller: Mutex<Option<Arc<Controller>>>,
+    /// This field comes last, so that the controller has ended by the time that the lab is lent to another scenario.
+    pub lab: Arc<Loan>,
 }
 
-/// How many scenes use one shared lab before the next is started. A scene leaves its objects behind, and every later
-/// list and reconcile has to go through them, which soon costs more than starting another lab.
+/// How many scenes use one shared lab before the next is taken. A scene leaves its objects behind, and every later
+/// list and reconcile has to go through them, which soon costs more than taking another lab.
 const SCENES_PER_LAB: usize = 20;
 
 impl Scene {
-    /// Creates a scene on a lab and a controller that it shares with other scenarios. The lab is stopped once it has
+    /// Creates a scene on a lab and a controller that it shares with other scenarios. The lab is given back once it has
     /// had its share of scenes and the last of them has ended.
     pub fn shared() -> Self {
         static WAITING: Mutex<Vec<Scene>> = Mutex::new(Vec::new());
@@ -59,7 +60,7 @@ impl Scene {
     }
 
     pub fn without_controller() -> Self {
-        let lab = Self::start_lab(Options { install: true, ..Options::default() });
+        let lab = Loan::take(Options { install: true, ..Options::default() }).unwrap();
         let history = History::record(&lab.api, &[NODES, PODS, DRAINS, MACHINES, LEASES]).unwrap();
         Self::on(lab.into(), history.into(), None)
     }
@@ -69,24 +70,16 @@ impl Scene {
     }
 
     pub fn without_install_on(options: Options) -> Self {
-        let lab = Self::start_lab(options);
+        let lab = Loan::take(options).unwrap();
         let history = History::record(&lab.api, &[NODES, PODS]).unwrap();
         Self::on(lab.into(), history.into(), None)
     }
 
-    /// Starts one lab at a time. Starting a lab takes a whole CPU core, and the other cores are left to the scenarios
-    /// that are already running.
-    fn start_lab(options: Options) -> Lab {
-        static STARTING: Mutex<()> = Mutex::new(());
-        let _turn = STARTING.lock();
-        Lab::start(options).unwrap()
-    }
-
-    fn on(lab: Arc<Lab>, history: Arc<History>, controller: Option<Arc<Controller>>) -> Self {
+    fn on(lab: Arc<Loan>, history: Arc<History>, controller: Option<Arc<Controller>>) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(100);
         let id = format!("scene{}", NEXT.fetch_add(1, Ordering::Relaxed));
         lab.api.create(&objects::namespace(&id)).unwrap();
-        Self { id, lab, history, controller: Mutex::new(controller) }
+        Self { id, history, controller: Mutex::new(controller), lab }
     }
 
     pub fn allow_surge(&self) {

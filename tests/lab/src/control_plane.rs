@@ -30,7 +30,7 @@ const CONTROLLERS: &str =
 /// `peer`, but not the requests of `admin`.
 const USERS: [&str; 3] = ["admin", "operator", "peer"];
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Options {
     /// Applies decant's CRDs and RBAC before kube-controller-manager starts, so that the garbage collector knows
     /// decant's kinds from the start.
@@ -46,6 +46,9 @@ pub struct Options {
     /// The address on which the API server listens instead of loopback. Use this only inside a network namespace that
     /// has no route out.
     pub address: Option<&'static str>,
+    /// Gives each program of the control plane one core. When many labs share a machine, Go's threads otherwise spend
+    /// about a tenth of their time in looking for work.
+    pub one_core: bool,
     /// These flags are appended to kube-apiserver's command line.
     pub api_server_flags: &'static [&'static str],
 }
@@ -79,12 +82,13 @@ pub fn free_port() -> u16 {
 /// holds the copy. Later labs start from it, which takes a third less CPU than bootstrapping and installing again.
 static INSTALLED: OnceLock<(Arc<Sandbox>, Backup)> = OnceLock::new();
 
-fn go(bin: &Path, program: &str, flags: &[String]) -> Command {
+fn go(bin: &Path, program: &str, flags: &[String], options: Options) -> Command {
     let mut command = Command::new(bin.join(program));
     // Memory is less scarce than CPU in a test run, so Go is told to collect garbage less often, except in a lab that
     // is large enough to reach the memory limit. The environment is cleared so that the user's proxy and `ETCD_*`
     // settings do not reach these programs.
     command.args(flags).env_clear().env("GOGC", "300").env("GOMEMLIMIT", "6GiB");
+    command.envs(options.one_core.then_some(("GOMAXPROCS", "1")));
     command
 }
 
@@ -106,7 +110,13 @@ impl Lab {
             let backup = lab.etcd.back_up(folder.path("etcd"))?;
             INSTALLED.get_or_init(|| (folder, backup));
         }
-        let kubeconfig = lab.kubeconfig.display();
+        lab.start_the_other_components(options)?;
+        Ok(lab)
+    }
+
+    /// Starts the simulated kubelets, kube-controller-manager and kube-scheduler, as far as `options` asks for them.
+    pub(crate) fn start_the_other_components(&mut self, options: Options) -> Result<()> {
+        let kubeconfig = self.kubeconfig.display();
         let common = flags![
             "--kubeconfig={kubeconfig}",
             "--leader-elect=false",
@@ -114,26 +124,31 @@ impl Lab {
             "--kube-api-qps=1000",
             "--kube-api-burst=2000"
         ];
-        let mut manager = go(&bin, "kube-controller-manager", &common);
+        let mut manager = go(&self.bin, "kube-controller-manager", &common, options);
         if options.real_kubelet {
             manager.arg(format!(
                 "--controllers={CONTROLLERS},serviceaccount,root-ca-cert-publisher,nodelifecycle,endpointslice"
             ));
-            manager.arg("--root-ca-file").arg(lab.sandbox.path("ca.crt"));
+            manager.arg("--root-ca-file").arg(self.sandbox.path("ca.crt"));
         } else {
             let quotas = if options.limit_critical_pods { ",resourcequota" } else { "" };
             manager.arg(format!("--controllers={CONTROLLERS}{quotas}"));
-            lab.kubelets = Some(Task::spawn(kubelet::simulate(lab.api.clone())));
+            self.kubelets = Some(Task::spawn(kubelet::simulate(self.api.clone())));
         }
         if options.bare {
-            return Ok(lab);
+            return Ok(());
         }
-        let scheduler = go(&bin, "kube-scheduler", &common);
-        lab.controllers
+        let scheduler = go(&self.bin, "kube-scheduler", &common, options);
+        self.controllers
             .get_mut()
             .extend([("kube-controller-manager", manager, None), ("kube-scheduler", scheduler, None)]);
-        lab.restart_controllers()?;
-        Ok(lab)
+        self.restart_controllers()
+    }
+
+    /// Stops everything that [`Lab::start_the_other_components`] started, which leaves etcd and the API server.
+    pub(crate) fn stop_the_other_components(&mut self) {
+        self.kubelets = None;
+        self.controllers.get_mut().clear();
     }
 
     /// Creates the PersistentVolume and the claim that [`crate::objects::volume`] returns, and sets the phase of both
@@ -190,7 +205,7 @@ impl Lab {
             "--election-timeout=500",
         ];
         seed.map(|seed| seed.copy_to(&sandbox.path("etcd"))).transpose()?;
-        let etcd = Etcd::start(&sandbox, go(bin, "etcd", &etcd), etcd_url.clone(), sandbox.path("etcd"))?;
+        let etcd = Etcd::start(&sandbox, go(bin, "etcd", &etcd, options), etcd_url.clone(), sandbox.path("etcd"))?;
         if seed.is_some() {
             // The UID of `kube-system` tells one cluster from another. `default` is created after it, and the API server
             // counts as started once `default` exists.
@@ -220,7 +235,7 @@ impl Lab {
             "--audit-log-path={folder}audit.log",
             "--audit-log-maxsize=100000",
         ];
-        let mut api_server = go(bin, "kube-apiserver", &api_server);
+        let mut api_server = go(bin, "kube-apiserver", &api_server, options);
         api_server.args(options.api_server_flags);
         let server = format!("https://{address}:{port}");
         let kubeconfig = write_kubeconfig(&sandbox, &tls, &server, &format!("admin-{secret}"))?;

@@ -2,6 +2,7 @@
 //! and by restoring a backup.
 
 use std::{
+    collections::HashMap,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
@@ -32,6 +33,9 @@ pub(crate) struct Etcd {
 /// A copy of etcd's data directory.
 pub struct Backup(PathBuf);
 
+/// Every key that the API server has stored, with its value in Base64.
+pub(crate) type Contents = HashMap<String, String>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restore {
     /// etcd's revision goes back to the revision of the backup.
@@ -58,7 +62,7 @@ impl Etcd {
 
     fn call(&self, method: &str, body: &Value) -> Result<Value> {
         let request = ureq::post(format!("{}/v3/kv/{method}", self.url)).config().proxy(None).build();
-        Ok(serde_json::from_str(&request.send(body.to_string())?.body_mut().read_to_string()?)?)
+        Ok(serde_json::from_str(&request.send(body.to_string())?.body_mut().with_config().read_to_string()?)?)
     }
 
     fn revision(&self) -> Result<u64> {
@@ -69,6 +73,25 @@ impl Etcd {
     pub fn put(&self, key: &str, value: &str) -> Result<u64> {
         let body = json!({"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)});
         Ok(self.call("put", &body)?.text("/header/revision").parse()?)
+    }
+
+    pub fn contents(&self) -> Result<Contents> {
+        let [key, range_end] = ["/registry/", "/registry0"].map(|key| BASE64_STANDARD.encode(key));
+        let entry = |entry: &Value| {
+            Ok((String::from_utf8(BASE64_STANDARD.decode(entry.text("/key"))?)?, entry.text("/value").to_owned()))
+        };
+        self.call("range", &json!({"key": key, "range_end": range_end}))?.each("/kvs").iter().map(entry).collect()
+    }
+
+    /// Gives each of `keys` the value that it has in `contents`, and deletes the keys that have none there.
+    pub fn put_back(&self, keys: &[&String], contents: &Contents) -> Result<()> {
+        let operation = |key: &&String| match (BASE64_STANDARD.encode(key), contents.get(*key)) {
+            (key, Some(value)) => json!({"requestPut": {"key": key, "value": value}}),
+            (key, None) => json!({"requestDeleteRange": {"key": key}}),
+        };
+        keys.chunks(TRANSACTION_LIMIT).try_for_each(|keys| {
+            self.call("txn", &json!({"success": keys.iter().map(operation).collect::<Vec<_>>()})).map(drop)
+        })
     }
 
     /// Writes the objects as the API server would have stored them, in one transaction.

@@ -18,6 +18,7 @@ pub mod history;
 pub mod host;
 pub mod https;
 mod kubelet;
+pub mod loan;
 pub mod objects;
 pub mod process;
 pub mod prometheus;

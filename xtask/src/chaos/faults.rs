@@ -20,7 +20,9 @@ use decant_lab::{
 use fastrand::Rng;
 use serde_json::json;
 
-const LEASE: Duration = Duration::from_secs(3);
+/// A short Lease keeps the faults short. With a still shorter one, a leader on a busy machine loses its Lease again
+/// before it has reloaded its stores, and the round makes no progress.
+const LEASE: Duration = Duration::from_secs(6);
 
 /// This is the name of the control-plane Node that no round deletes.
 pub const ANCHOR: &str = "anchor";
