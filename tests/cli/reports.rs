@@ -169,7 +169,7 @@ fn a_rollouts_report_is_the_same_later_and_outlasts_the_rollout() {
     has_results(&s, &failed, &["Failed, not released"]);
 
     // Only a node that is newer than the rollout by more than the error of decant's clock is skipped.
-    std::thread::sleep(std::time::Duration::from_secs(6));
+    std::thread::sleep((decant_runtime::clock::LARGEST_ERROR + chrono::TimeDelta::seconds(2)).to_std().unwrap());
     let later = s.node("later");
     s.wait("the new node to be counted", || report().contains("1 done, 1 skipped, 2 failed").then_some(()));
     s.remove(&later);

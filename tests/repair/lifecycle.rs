@@ -75,7 +75,7 @@ fn a_repair_that_begins_during_a_brief_outage_waits_for_the_host_and_does_not_gi
     let policy = s.repair_policy(json!({"steps": [{"work": step("exit 0")}]}));
     s.set_ready(&node, "Unknown");
     s.report_fault(&node, "True");
-    s.repair_is(&policy, &node, "Drained", "has just stopped being Ready");
+    s.repair_is(&policy, &node, "Drained", "has been NotReady for less than a minute");
     s.set_ready(&node, "True");
     s.repair_is(&policy, &node, "Recovering", "");
     assert_eq!(s.work_on(&node), ["exit 0"]);
@@ -145,9 +145,9 @@ fn a_retry_resumes_a_drain_that_gave_up_before_any_step_runs() {
     let s = Scene::shared();
     let node = s.node("a");
     let (pod, budget) = s.guarded_pod("db", &node);
-    let policy = s.repair_policy(json!({"drain": {"timeout": "2s", "onTimeout": "GiveUp"}}));
+    let policy = s.repair_policy(json!({"drain": {"timeout": "30s", "onTimeout": "GiveUp"}}));
     s.report_fault(&node, "True");
-    s.repair_is(&policy, &node, "Failed", "its drain gave up after 2s");
+    s.repair_is(&policy, &node, "Failed", "its drain gave up after 30s");
     let status = s.decant(&["repair", "status", &s.id]).ok();
     assert!(!status.contains("not valid"), "{status}");
     s.delete(&budget);

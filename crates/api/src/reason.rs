@@ -131,6 +131,13 @@ pub enum Reason {
     TooManyUnhealthy,
 }
 
+impl Reason {
+    /// Whether this reason of a `Drained` condition says that the node was drained. `TimedOut` does not.
+    pub fn means_drained(self) -> bool {
+        matches!(self, Self::Drained | Self::Forced | Self::Unreachable)
+    }
+}
+
 /// The reason why a pod is blocking a drain.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Display, IntoStaticStr, Serialize, Deserialize, JsonSchema,

@@ -68,7 +68,7 @@ impl RemovalCost {
         // The controller adds the end of an outage to the DrainRecord once the NodeDrain is gone.
         let read_the_ends = async {
             for (drain, record) in self.drains.values().zip(&mut records) {
-                if record.outages.iter().any(|outage| outage.until.is_none())
+                if record.outages.iter().any(|outage| outage.until.is_none() && !outage.unconfirmed)
                     && let Ok(latest) = stored.read(&RecordName::of(drain)).await
                 {
                     history::note_outages(&mut record.outages, latest.outages);

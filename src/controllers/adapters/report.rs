@@ -16,13 +16,8 @@ use super::marks;
 
 const EVICTING: &str = "evicting pods";
 
-/// Whether `reason` means that the node was drained. `TimedOut` does not count as drained.
-pub fn is_drained(reason: Reason) -> bool {
-    matches!(reason, Reason::Drained | Reason::Forced | Reason::Unreachable)
-}
-
 pub fn condition(Wait { reason, message, .. }: &Wait) -> NewCondition {
-    let (r#type, status) = (names::DRAINED_CONDITION, is_drained(*reason).into());
+    let (r#type, status) = (names::DRAINED_CONDITION, reason.means_drained().into());
     NewCondition { r#type, status, reason: reason.to_string(), message: message.clone() }
 }
 

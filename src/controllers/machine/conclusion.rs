@@ -27,8 +27,8 @@ pub async fn conclude_undone(drains: &Store<NodeDrain>, records: &Records, machi
 /// Records that the host of `machine` has been removed.
 pub(super) async fn conclude_removed(drains: &Store<NodeDrain>, records: &Records, machine: &Machine) {
     let drained = machine.status.as_ref().and_then(|status| status.conditions.get(ConditionType::Drained));
-    // Such a reason was copied from a NodeDrain, whose release records the outcome `Removed` by itself.
-    if let Some(Reason::Drained | Reason::Forced | Reason::Unreachable) = drained.and_then(Condition::known_reason) {
+    // A Machine that was drained has a NodeDrain, whose release records the outcome `Removed` by itself.
+    if drained.and_then(Condition::known_reason).is_some_and(Reason::means_drained) {
         return;
     }
     let message = drained.map(|drained| drained.message.as_str()).unwrap_or_default();

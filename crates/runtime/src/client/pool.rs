@@ -117,11 +117,7 @@ impl Pool {
             };
             let was_not_sent = failure.message().is_some();
             let error = failure.into_error();
-            // A request that takes a connection's last stream waits inside hyper until that stream has opened. If the
-            // connection closes first, hyper cancels the request without having sent its body. A write always has a
-            // body, without which the API server changes nothing.
-            let can_have_had_no_effect = error.is_canceled() && (request.method().is_safe() || has_a_body);
-            if !was_not_sent && !can_have_had_no_effect && !was_not_begun(&error) {
+            if !was_not_sent && !was_not_begun(&error, request.method(), has_a_body) {
                 return Err(error.into());
             }
             self.http2.lock().retain(|connection| !Arc::ptr_eq(&connection.clones, &stream.clones));
@@ -198,9 +194,15 @@ fn holding(body: Incoming, stream: Arc<()>) -> UnsyncBoxBody<Bytes, hyper::Error
     .boxed_unsync()
 }
 
-/// Whether the server says that it did not begin to process the request, which is then safe to send again. API servers
-/// close connections in this way to spread their clients, and when they shut down.
-fn was_not_begun(error: &hyper::Error) -> bool {
+/// Whether the server cannot have acted on the request that failed with `error`, which is then safe to send again.
+fn was_not_begun(error: &hyper::Error, method: &http::Method, has_a_body: bool) -> bool {
+    // A request that takes a connection's last stream waits inside hyper until that stream has opened. If the
+    // connection closes first, hyper cancels the request without having sent its body, and without its body a write
+    // changes nothing.
+    if error.is_canceled() && (method.is_safe() || has_a_body) {
+        return true;
+    }
+    // API servers refuse requests in this way to spread their clients, and when they shut down.
     let cause = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>());
     cause.is_some_and(|cause| {
         cause.is_remote() && (cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM))

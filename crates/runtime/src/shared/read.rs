@@ -1,6 +1,9 @@
 //! Lets callers that need the same read from the API server at the same time share one request.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
 
 use tokio::sync::Mutex;
 
@@ -10,7 +13,10 @@ use tokio::sync::Mutex;
 /// answer to a request of the caller's own would have been.
 pub struct SharedRead<T> {
     reads_begun: AtomicU64,
+    /// The answer is kept only for callers that are still waiting, because it may be large.
     latest: Mutex<Option<Answer<T>>>,
+    /// Each caller holds a clone of this while it waits.
+    callers: Arc<()>,
 }
 
 struct Answer<T> {
@@ -21,7 +27,7 @@ struct Answer<T> {
 
 impl<T> Default for SharedRead<T> {
     fn default() -> Self {
-        Self { reads_begun: AtomicU64::new(0), latest: Mutex::new(None) }
+        Self { reads_begun: AtomicU64::new(0), latest: Mutex::new(None), callers: Arc::default() }
     }
 }
 
@@ -30,16 +36,16 @@ impl<T: Clone> SharedRead<T> {
     /// shared, so every caller must pass an equivalent `read`.
     pub async fn get(&self, read: impl Future<Output = T>) -> T {
         let begun_before_call = self.reads_begun.load(Ordering::SeqCst);
+        let callers = self.callers.clone();
         let mut latest = self.latest.lock().await;
-        if let Some(answer) = latest.as_ref().filter(|answer| answer.earlier_reads >= begun_before_call) {
-            return answer.value.clone();
-        }
-        // The previous answer is dropped before the read, because it may be large and no later caller can use it.
-        *latest = None;
-        let earlier_reads = self.reads_begun.fetch_add(1, Ordering::SeqCst);
-        let value = read.await;
-        *latest = Some(Answer { earlier_reads, value: value.clone() });
-        value
+        // An answer that is too old is dropped before the read, since no later caller can use it either.
+        let usable = latest.take().filter(|answer| answer.earlier_reads >= begun_before_call);
+        let answer = match usable {
+            Some(answer) => answer,
+            None => Answer { earlier_reads: self.reads_begun.fetch_add(1, Ordering::SeqCst), value: read.await },
+        };
+        let others_are_waiting = Arc::strong_count(&callers) > 2;
+        if others_are_waiting { latest.insert(answer).value.clone() } else { answer.value }
     }
 }
 
@@ -67,6 +73,17 @@ mod tests {
             shared.get(read(start)).await
         }));
         assert_eq!(answers.await, [0, 10, 10, 10, 20, 20, 50]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn no_answer_is_kept_once_every_caller_has_it() {
+        let (shared, answer) = (SharedRead::default(), Arc::new(()));
+        let read = || async {
+            sleep(Duration::from_millis(10)).await;
+            answer.clone()
+        };
+        join_all([read(), read(), read()].map(|read| shared.get(read))).await;
+        assert_eq!(Arc::strong_count(&answer), 1);
     }
 
     #[tokio::test(start_paused = true)]

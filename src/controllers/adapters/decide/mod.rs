@@ -123,7 +123,7 @@ impl DrainChange {
     /// Returns the change for a Machine whose hook was removed with `result`. Evictions stop unless the node was
     /// drained.
     fn after(result: Reason) -> Self {
-        if report::is_drained(result) { Self::Keep } else { Self::Suspend }
+        if result.means_drained() { Self::Keep } else { Self::Suspend }
     }
 }
 
@@ -330,7 +330,7 @@ impl Decider<'_> {
     /// once the pods that arrived after it have left, and the final safety check has passed.
     fn progress_of(&mut self, node: &Node, drain: &NodeDrain) -> Result<Progress, Need> {
         let wait = report::of_drain(drain);
-        if drain.is_finished() && report::is_drained(wait.reason) && !drain.has_late_pods() {
+        if drain.is_finished() && wait.reason.means_drained() && !drain.has_late_pods() {
             self.confirm()?;
             return Ok(match self.facts.safety.clone().ok_or(Need::Read(Read::Safety))? {
                 Ok(staying) => Progress::Finished(wait.reason, about_volumes(&staying)),

@@ -292,7 +292,7 @@ proptest! {
         prop_assert!(!is_not_its_turn || !(summary.contains("request") || summary.contains("exclude")));
         if summary.contains("exclude") {
             let is_safe = any(&["drained"]) && !any(&["late-pods", "peer-down", "unreachable", "other-host", "node-gone"]);
-            let is_drained = report::is_drained(decision.report.unwrap().reason);
+            let is_drained = decision.report.unwrap().reason.means_drained();
             prop_assert!(if is_drained { is_safe } else { any(&["timeout"]) && any(&["begun"]) }, "{}", summary);
         }
     }

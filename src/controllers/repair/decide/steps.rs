@@ -64,7 +64,9 @@ impl Decider<'_> {
             && remaining.peek().is_some_and(|(_, next)| next.work.host)
             && !self.has_come(since + LONGEST_BLIP)
         {
-            return Move::Stay("the next step runs on the host, which has just stopped being Ready".to_owned());
+            return Move::Stay(
+                "the next step runs on the host, which has been NotReady for less than a minute".to_owned(),
+            );
         }
         let has_steps_left = remaining.peek().is_some();
         let Some((index, next)) = remaining.find(|(_, step)| node.is_ready() || !step.work.host) else {
