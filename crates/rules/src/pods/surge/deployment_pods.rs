@@ -90,16 +90,16 @@ impl DeploymentPods {
         // Only the first pod's wait can run out. Its eviction starts the wait again for the others, whose waits would
         // otherwise all run out at the same moment.
         let (is_first, until) = (self.surged_ahead(pod) == 0, self.waiting_since + LONGEST_STAGGER);
-        if let Some(starting) = self.awaited_for_max_unavailable(pod, ready, now).filter(|_| is_replaced && now < until)
-        {
+        if let Some(starting) = self.awaited_for_max_unavailable(pod, now).filter(|_| is_replaced && now < until) {
             let message = format!(
-                "Deployment {} has more pods unavailable than its maxUnavailable allows; waiting for {} to be ready, \
-                 or for 5 minutes with no progress",
+                "Deployment {} has more pods unavailable than its maxUnavailable allows; waiting up to 5 minutes for {} \
+                 to be available",
                 self.origin.deployment.name,
                 starting.reference()
             );
-            let cause = Cause::new(BlockerReason::Staggered, Urgency::Never, message);
-            return StaggerTurn::Wait(cause, until.min(starting.meta.created() + LONGEST_STAGGER));
+            let warmed_up = self.attached(pod).filter_map(|other| self.available_at(other, now)).filter(|at| *at > now);
+            let next = warmed_up.fold(until.min(starting.meta.created() + LONGEST_STAGGER), Time::min);
+            return StaggerTurn::Wait(Cause::new(BlockerReason::Staggered, Urgency::Never, message), next);
         }
         if wanted == 0 || is_replaced || (is_first && (ready + 1 >= wanted || now >= until)) {
             return StaggerTurn::Now;
@@ -152,11 +152,7 @@ impl DeploymentPods {
             return SurgeStep::Evict("the pod's Deployment is gone".to_owned());
         };
         let wanted = workload.spec.replicas;
-        // Times are stored in whole seconds, so the Deployment may count a pod up to a second earlier than is true.
-        let warm_up = TimeDelta::seconds(workload.spec.min_ready_seconds.into());
-        let available_at =
-            |other: &Pod| other.ready_since().map(|since| if warm_up.is_zero() { now } else { since + warm_up });
-        let is_available = |other: &&Arc<Pod>| available_at(other).is_some_and(|at| at <= now);
+        let is_available = |other: &&Arc<Pod>| self.is_available(other, now);
         let siblings = self.attached(pod).filter(|other| self.is_sibling(other));
         let wanted_siblings = self.replica_set.as_ref().map_or(0, |set| set.spec.replicas);
 
@@ -172,8 +168,8 @@ impl DeploymentPods {
         }
 
         let needed = pods_to_keep(pod, wanted);
-        let staying = self.attached(pod).filter(is_available).count() + self.ready_behind(pod);
-        if staying >= needed && self.may_delete_a_ready_pod_unawares(pod) {
+        let staying = self.staying(pod, now);
+        if staying >= needed && now < self.deadline() && self.may_delete_a_ready_pod_unawares(pod) {
             let name = &self.origin.replica_set.name;
             let message =
                 format!("a rolling update is under way; waiting for ReplicaSet {name} to count its pods in its status");
@@ -208,7 +204,8 @@ impl DeploymentPods {
                  deployment {name}"
             )
         };
-        let changes_at = unavailable.filter_map(|other| available_at(other).or_else(|| self.end_of_grace(other)));
+        let changes_at =
+            unavailable.filter_map(|other| self.available_at(other, now).or_else(|| self.end_of_grace(other)));
         self.wait(message, changes_at.filter(|at| *at > now).min(), now)
     }
 
@@ -216,7 +213,8 @@ impl DeploymentPods {
     ///
     /// When a rolling update scales a ReplicaSet down, the ReplicaSet deletes its unready pods first, as its own cache
     /// shows them. If that cache is behind, it can delete a replacement that has just become ready, or a ready pod in
-    /// place of the one that was just detached. Its status shows whether it has caught up.
+    /// place of the one that was just detached. Its status shows whether it has caught up. Only the ReplicaSet of `pod`
+    /// is watched, so a deletion that another ReplicaSet has under way at the same moment is not foreseen.
     fn may_delete_a_ready_pod_unawares(&self, pod: &Pod) -> bool {
         let siblings = self.attached(pod).filter(|other| self.is_sibling(other));
         let (pods, ready) = (siblings.clone().count(), siblings.filter(|other| other.is_ready()).count());
@@ -226,18 +224,36 @@ impl DeploymentPods {
             && self.replica_set.as_ref().is_some_and(|set| pods > set.spec.replicas || !set.has_counted(pods, ready))
     }
 
-    /// Returns a pod that is worth waiting for if the eviction of the surged `pod` would leave only `ready` pods, and
-    /// that is fewer than a rolling update keeps. That happens when pods were still starting as the surge began.
-    fn awaited_for_max_unavailable<'a>(&'a self, pod: &'a Pod, ready: usize, now: Time) -> Option<&'a Arc<Pod>> {
+    /// Returns a pod that is worth waiting for if the eviction of the surged `pod` would leave fewer pods available
+    /// than a rolling update keeps. That happens when pods were still starting as the surge began.
+    fn awaited_for_max_unavailable<'a>(&'a self, pod: &'a Pod, now: Time) -> Option<&'a Arc<Pod>> {
         let deployment = self.deployment.as_ref()?;
         let fewest = deployment.spec.replicas.saturating_sub(deployment.max_unavailable());
         let is_starting = |other: &&Arc<Pod>| {
-            !other.is_ready()
+            !self.is_available(other, now)
                 && now < other.meta.created() + LONGEST_STAGGER
                 && other.unschedulable().is_none()
                 && other.container_failure().is_none()
         };
-        self.attached(pod).filter(is_starting).max_by_key(|other| other.meta.created()).filter(|_| ready < fewest)
+        let youngest = self.attached(pod).filter(is_starting).max_by_key(|other| other.meta.created());
+        youngest.filter(|_| self.staying(pod, now) < fewest)
+    }
+
+    /// Counts the pods that keep serving if the surged `pod` is evicted now.
+    fn staying(&self, pod: &Pod, now: Time) -> usize {
+        self.attached(pod).filter(|other| self.is_available(other, now)).count() + self.ready_behind(pod)
+    }
+
+    /// Returns when `pod` has been ready for `minReadySeconds`, or `None` if it is not ready.
+    fn available_at(&self, pod: &Pod, now: Time) -> Option<Time> {
+        let workload = self.deployment.as_ref().or(self.replica_set.as_ref());
+        // Times are stored in whole seconds, so the Deployment may count a pod up to a second earlier than is true.
+        let warm_up = TimeDelta::seconds(workload.map_or(0, |workload| workload.spec.min_ready_seconds).into());
+        pod.ready_since().map(|since| if warm_up.is_zero() { now } else { since + warm_up })
+    }
+
+    fn is_available(&self, pod: &Pod, now: Time) -> bool {
+        self.available_at(pod, now).is_some_and(|at| at <= now)
     }
 
     /// Returns why the replacement `pod` is not going to become ready, if that is apparent.

@@ -320,3 +320,12 @@ fn a_surge_that_began_while_pods_were_starting_keeps_as_many_as_a_rolling_update
         assert_eq!(turn == StaggerTurn::Now, is_its_turn, "{others:?} {max_unavailable} {second}");
     }
 }
+
+#[test]
+fn a_pod_that_was_starting_is_waited_for_until_it_has_been_ready_for_min_ready_seconds() {
+    let workload = Some(workload(json!({"replicas": 2, "minReadySeconds": 10})));
+    let (pod, known) =
+        (member("own", "surged-beside-an-unready-pod"), known(workload.clone(), workload, &["ready"; 2]));
+    assert!(matches!(known.turn(&pod, Patience::Limited, at(9)), StaggerTurn::Wait(_, next) if next == at(10)));
+    assert_eq!(known.turn(&pod, Patience::Limited, at(10)), StaggerTurn::Now);
+}
