@@ -164,6 +164,8 @@ pub fn engine_of(s: &Scene) -> Option<String> {
 
 /// Returns the text of a kubeconfig that connects to `server` as the user `peer`, who is a cluster admin.
 pub fn admin_kubeconfig(s: &Scene, server: &str) -> String {
+    // The shared management cluster's controller may go on using this kubeconfig after the scenario has ended.
+    s.lab.retire();
     fs::read_to_string(s.lab.kubeconfig_for(server, &s.lab.user_token("peer")).unwrap()).unwrap()
 }
 

@@ -4,7 +4,13 @@
 //! lab that comes back therefore keeps its etcd and its API server. Its keys in etcd are put back to what they were at
 //! the start, which the API server sees as ordinary changes, and its other components are started afresh.
 
-use std::{collections::HashSet, fs, ops::Deref, path::PathBuf};
+use std::{
+    collections::HashSet,
+    fs,
+    ops::Deref,
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
@@ -35,6 +41,7 @@ struct Reusable {
     options: Options,
     contents: Contents,
     files: HashSet<PathBuf>,
+    is_retired: AtomicBool,
 }
 
 /// A lab that belongs to one borrower until this value is dropped.
@@ -54,7 +61,15 @@ impl Loan {
         static STARTING: Mutex<()> = Mutex::new(());
         let _turn = STARTING.lock();
         let lab = Lab::start(options)?;
-        Ok(Self(Some(Reusable { contents: lab.etcd.contents()?, files: files_of(&lab)?, options, lab })))
+        // A lab without decant's CRDs is lent in order to install some, after which it could not be used again.
+        let is_retired = AtomicBool::new(!options.install);
+        Ok(Self(Some(Reusable { contents: lab.etcd.contents()?, files: files_of(&lab)?, is_retired, options, lab })))
+    }
+
+    /// Makes sure that the lab is not lent again. Call this before giving its credentials to a program that outlives
+    /// the loan.
+    pub fn retire(&self) {
+        self.0.iter().for_each(|lent| lent.is_retired.store(true, Ordering::Relaxed));
     }
 }
 
@@ -105,10 +120,8 @@ impl Deref for Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        // A lab without decant's CRDs is lent in order to install some, after which it could not be used again.
-        let Some(mut returned) = self.0.take().filter(|lent| lent.options.install && !std::thread::panicking()) else {
-            return;
-        };
+        let is_fit = |lent: &Reusable| !lent.is_retired.load(Ordering::Relaxed) && !std::thread::panicking();
+        let Some(mut returned) = self.0.take().filter(is_fit) else { return };
         returned.lab.stop_the_other_components();
         let mut idle = IDLE.lock();
         if idle.len() < MOST_IDLE {
