@@ -17,8 +17,10 @@ pub fn peak_mib(process: u32) -> Result<f64> {
     mib(process, "VmHWM:")
 }
 
-pub fn resident_mib(process: u32) -> Result<f64> {
-    mib(process, "VmRSS:")
+/// Returns the memory that the process has allocated and touched, such as its heap and its stacks. The resident set
+/// would also count the pages of the program's own file, which the kernel drops and reloads as it sees fit.
+pub fn anonymous_mib(process: u32) -> Result<f64> {
+    Ok(mib(process, "RssAnon:")? + mib(process, "VmSwap:")?)
 }
 
 pub fn open_files(process: u32) -> Result<usize> {

@@ -11,8 +11,10 @@ use super::{Affliction, Plan, Run, draw_faults, faults::Ending, start_lab};
 
 /// The baseline is measured after this many deletions.
 const WARM_UP: usize = 1000;
-/// The last measurement may be at most this multiple of the baseline.
-const MOST_GROWTH: f64 = 1.1;
+/// The replica's memory may end this far above the baseline. Over 9,000 deletions, that is about 230 bytes for each.
+const MOST_GROWTH_MIB: f64 = 2.;
+/// The replica may end with this many more open files than at the baseline.
+const MOST_GROWTH_IN_FILES: usize = 2;
 /// Each measurement is taken after the replica has been idle for this long. By then every watch has been renewed, so no
 /// watch still uses a connection that was replaced because of a fault.
 const SETTLING: Duration = Duration::from_secs(60);
@@ -37,7 +39,7 @@ pub fn run(decant: &Path, plan: &Plan) -> Result<(usize, usize)> {
     let late = run.usage_after(plan.deletions)?;
     let missing = run.missing_faults();
     ensure!(missing.is_empty(), "too short a run to meet {missing:?}");
-    let has_grown = late.mib > early.mib * MOST_GROWTH || late.files as f64 > early.files as f64 * MOST_GROWTH;
+    let has_grown = late.mib > early.mib + MOST_GROWTH_MIB || late.files > early.files + MOST_GROWTH_IN_FILES;
     ensure!(!has_grown, "the replica grew from {early} to {late}");
     Ok((run.removed, run.faults.len()))
 }
@@ -55,12 +57,14 @@ impl Run<'_> {
         let replica = loop {
             self.play_a_round_with(|faults| faults.iter().all(|fault| !fault.moves_the_lease()))?;
             if self.removed >= deletions && self.replicas.first().leads() {
-                break self.replicas.first().id();
+                sleep(SETTLING);
+                if self.replicas.first().leads() {
+                    break self.replicas.first().id();
+                }
             }
         };
-        sleep(SETTLING);
         let usage =
-            Usage { deletions: self.removed, mib: usage::resident_mib(replica)?, files: usage::open_files(replica)? };
+            Usage { deletions: self.removed, mib: usage::anonymous_mib(replica)?, files: usage::open_files(replica)? };
         println!("soak: {usage}");
         Ok(usage)
     }
@@ -74,7 +78,7 @@ impl Run<'_> {
         self.replicas.let_the_first_lead()?;
         self.play_a_round()?;
         let replica = self.replicas.first().id();
-        println!("  {:.1} MiB and {} open files", usage::resident_mib(replica)?, usage::open_files(replica)?);
+        println!("  {:.1} MiB and {} open files", usage::anonymous_mib(replica)?, usage::open_files(replica)?);
         Ok(())
     }
 
