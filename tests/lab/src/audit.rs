@@ -32,6 +32,8 @@ pub struct Request {
     pub uri: String,
     pub code: u64,
     pub received: DateTime<Utc>,
+    /// When the API server had sent its response or, for a watch, had begun to send it.
+    pub answered: DateTime<Utc>,
     pub body: Value,
 }
 
@@ -109,6 +111,7 @@ impl Lab {
                 uri: event.text("/requestURI").to_owned(),
                 code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
                 received: event.text("/requestReceivedTimestamp").parse()?,
+                answered: event.text("/stageTimestamp").parse()?,
                 body: event["requestObject"].take(),
             });
         }

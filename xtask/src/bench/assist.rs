@@ -7,10 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use chrono::{DateTime, TimeDelta, Utc};
 use decant_lab::{
     Lab, Options,
     api::block_on,
     assist::{Drainer, FLAGS},
+    audit,
     controller::Controller,
     objects::{self, INERT, Object, START_MS},
     usage::peak_mib,
@@ -103,7 +105,7 @@ fn drain_with_assist(lab: &Lab, decant: &Path, drainer: Drainer, gap: Duration) 
     wait_for_quiet(lab)?;
 
     // The nodes are all marked first, so that no replacement starts on a node that is about to be drained.
-    let (old, started) = (names("old"), Instant::now());
+    let (old, started, since) = (names("old"), Instant::now(), Utc::now());
     api.call_all(old.iter().map(|node| ("PATCH", format!("{}/{node}", objects::NODES), drainer.mark())))?;
     // The stand-in is given its pods, as Karpenter has them from its cache. With an etcd older than 3.4.31, a list of one
     // node's pods reads every pod of the cluster, and 50 such lists at once run a large lab out of memory.
@@ -113,9 +115,10 @@ fn drain_with_assist(lab: &Lab, decant: &Path, drainer: Drainer, gap: Duration) 
         drainer.evict(api, pods.iter().filter(|pod| pod.text("/spec/nodeName") == node)).await
     })))?;
     let line = format!(
-        "retrying as {drainer:?} does, {DRAINED} nodes begun {gap:?} apart, in {:.1?}; {}",
+        "retrying as {drainer:?} does, {DRAINED} nodes begun {gap:?} apart, in {:.1?}; {}; {}",
         started.elapsed(),
-        answers(&controller)?
+        answers(&controller)?,
+        reads_of_pods(lab, since)?
     );
     let mib = peak_mib(controller.id())?;
     controller.stop().map(|()| (line, mib))
@@ -134,5 +137,19 @@ fn answers(controller: &Controller) -> Result<String> {
         percentile(0.5),
         percentile(0.99),
         read("decant_assist_answers_total{answer=\"unsure\"}")?,
+    ))
+}
+
+/// Describes how long the API server itself took over decant's reads of single pods. An eviction request does not say
+/// which node its pod is on, so no webhook that does not watch every pod can answer sooner than this read returns.
+fn reads_of_pods(lab: &Lab, since: DateTime<Utc>) -> Result<String> {
+    let requests = lab.audit_since(audit::DECANT, since)?;
+    let reads = requests.iter().filter(|request| request.is("get", "pods"));
+    let times: Vec<TimeDelta> = reads.map(|read| read.answered - read.received).collect();
+    Ok(format!(
+        "the API server itself took over 20 ms for {} of decant's {} reads of a pod, and at most {} ms",
+        times.iter().filter(|time| **time > TimeDelta::milliseconds(20)).count(),
+        times.len(),
+        times.iter().max().context("decant read no pod")?.num_milliseconds(),
     ))
 }
