@@ -1,5 +1,10 @@
 //! Surge: the replacement first. A replacement is held back by sending it to a node that starts nothing.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
 use crate::support::*;
 
 fn is_surged(pod: &Value) -> bool {
@@ -147,6 +152,34 @@ fn a_rollout_mid_surge_finishes_the_drain() {
     s.reports(drain, "Drained");
     s.wait("the rollout", || s.pods("web").iter().all(|pod| pod["metadata"]["labels"]["version"] == "2").then_some(()));
     surge.ends_well();
+}
+
+#[test]
+fn beside_a_rolling_update_a_surged_pod_stays_until_its_replica_set_has_seen_the_replacement_become_ready() {
+    let surge = MidSurge::new(Scene::shared(), none());
+    let MidSurge { s, spare, deployment, drain, old, .. } = &surge;
+    let name = old.text("/metadata/ownerReferences/0/name");
+    let replica_set = objects::object("apps/v1", "ReplicaSet", &s.id, name);
+    let has_one_unready_pod = |set: &Value| set["status"]["replicas"] == 1 && set["status"]["readyReplicas"].is_null();
+    s.wait("the ReplicaSet's status", || s.lab.api.get(&replica_set.path()).unwrap().filter(has_one_unready_pod));
+    let is_behind = Arc::new(AtomicBool::new(true));
+    let refuses = is_behind.clone();
+    let judge = move |_: &str| if refuses.load(Ordering::SeqCst) { Reply::Fail } else { Reply::Allow };
+    let _webhook = s.lab.replica_set_status_webhook(&s.id, judge).unwrap();
+
+    // The new version fits on no node, so the rolling update stays under way.
+    s.patch(deployment, template(spec(json!({"nodeSelector": {"nowhere": "true"}}))));
+    s.wait("the new version's pod", || (s.pods("web").len() == 3).then_some(()));
+    s.set_ready(spare, "True");
+    s.until(drain, |drain| drain.text("/status/blockers/0/message").contains(&format!("ReplicaSet {name}")));
+    s.give_it_time();
+    assert!(!s.now(old).is_deleting());
+
+    is_behind.store(false, Ordering::SeqCst);
+    // A change of the ReplicaSet makes its controller try again at once, instead of after its backoff.
+    s.patch(&replica_set, annotated("lab/try", "again"));
+    s.reports(drain, "Drained");
+    assert_eq!(s.fewest_ready("web", surge.since), 1);
 }
 
 #[test]

@@ -145,9 +145,12 @@ fn a_retry_resumes_a_drain_that_gave_up_before_any_step_runs() {
     let s = Scene::shared();
     let node = s.node("a");
     let (pod, budget) = s.guarded_pod("db", &node);
-    let policy = s.repair_policy(json!({"drain": {"timeout": "30s", "onTimeout": "GiveUp"}}));
+    let policy = s.repair_policy(json!({"drain": {"timeout": "1h", "onTimeout": "GiveUp"}}));
     s.report_fault(&node, "True");
-    s.repair_is(&policy, &node, "Failed", "its drain gave up after 30s");
+    let drain = s.wait("the repair's NodeDrain", || s.drains_of(&node).pop());
+    s.reports(&drain, "Blocked");
+    s.patch_status(&drain, json!({"startedAt": minutes_ago(61)}));
+    s.repair_is(&policy, &node, "Failed", "its drain gave up after 1h");
     let status = s.decant(&["repair", "status", &s.id]).ok();
     assert!(!status.contains("not valid"), "{status}");
     s.delete(&budget);

@@ -46,8 +46,8 @@ pub struct Options {
     /// The address on which the API server listens instead of loopback. Use this only inside a network namespace that
     /// has no route out.
     pub address: Option<&'static str>,
-    /// Gives each program of the control plane one core. When many labs share a machine, Go's threads otherwise spend
-    /// about a tenth of their time in looking for work.
+    /// Gives each program of the control plane one core. A lab then uses less CPU, which matters when many labs share
+    /// a machine.
     pub one_core: bool,
     /// These flags are appended to kube-apiserver's command line.
     pub api_server_flags: &'static [&'static str],

@@ -17,15 +17,16 @@ use parking_lot::Mutex;
 
 use crate::{Lab, Options, etcd::Contents, wait};
 
-/// The folders in etcd whose objects change how the API server itself behaves. It takes them up in its own time, so a
-/// lab in which one of them has changed is not used again.
-const CONFIGURATION: [&str; 7] = [
+/// The folders in etcd whose objects change how the API server itself behaves. The API server applies such a change
+/// after a delay that cannot be observed, so a lab in which one of them has changed is not used again.
+const CONFIGURATION: [&str; 8] = [
     "apiextensions.k8s.io",
     "apiregistration.k8s.io",
     "flowschemas",
     "mutatingwebhookconfigurations",
     "prioritylevelconfigurations",
-    "validatingadmissionpolic",
+    "validatingadmissionpolicies",
+    "validatingadmissionpolicybindings",
     "validatingwebhookconfigurations",
 ];
 /// The keys in which the API server keeps its own books, and which it goes on writing.

@@ -42,6 +42,22 @@ impl Lab {
         self.webhook("Validating", namespace, scope, &path, &probe, judge)
     }
 
+    /// Registers a validating webhook for the status updates of the ReplicaSets in `namespace`. `judge` receives the
+    /// ReplicaSet's name and decides the reply. Returns once the API server is calling the webhook.
+    pub fn replica_set_status_webhook(&self, namespace: &str, judge: impl Judge) -> Result<Webhook> {
+        // A status cannot be updated before its object exists, so the probe is the creation of a ResourceQuota.
+        let scope = json!({
+            "rules": [
+                {"apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["replicasets/status"], "operations": ["UPDATE"]},
+                {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["resourcequotas"], "operations": ["CREATE"]},
+            ],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+        });
+        let path = format!("/api/v1/namespaces/{namespace}/resourcequotas?dryRun=All");
+        let probe = objects::object("v1", "ResourceQuota", namespace, PROBE);
+        self.webhook("Validating", namespace, scope, &path, &probe, judge)
+    }
+
     /// Registers a webhook as [`Lab::eviction_webhook`] does, but this webhook never responds. Evictions hang for as
     /// long as the caller keeps the returned listener.
     pub fn hanging_eviction_webhook(&self, namespace: &str) -> Result<TcpListener> {
