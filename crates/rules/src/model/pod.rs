@@ -212,6 +212,13 @@ impl Pod {
         self.ready_since().is_some()
     }
 
+    /// Returns when the pod has been ready for the `minReadySeconds` of its `workload`, or `None` if it is not ready.
+    pub fn available_at(&self, workload: Option<&super::Workload>, now: Time) -> Option<Time> {
+        // Times are stored in whole seconds, so the workload may count a pod up to a second earlier than is true.
+        let warm_up = TimeDelta::seconds(workload.map_or(0, |workload| workload.spec.min_ready_seconds).into());
+        self.ready_since().map(|since| if warm_up.is_zero() { now } else { since + warm_up })
+    }
+
     /// Whether the pod is ready and not terminating.
     pub fn serves(&self) -> bool {
         self.is_ready() && !self.meta.is_deleting()

@@ -109,9 +109,7 @@ impl Staggering {
         let still_serves = |uid: &Uid| siblings.iter().any(|pod| pod.meta.uid == *uid && pod.serves());
         self.leaving.retain(|uid, at| now < *at + REMEMBERED_FOR || still_serves(uid));
         let living = || siblings.iter().filter(|pod| !pod.meta.is_deleting() && !pod.is_finished());
-        let warm_up = TimeDelta::seconds(spec.map_or(0, |spec| spec.spec.min_ready_seconds).into());
-        let available_at =
-            |pod: &Pod| pod.ready_since().map(|since| if warm_up.is_zero() { now } else { since + warm_up });
+        let available_at = |pod: &Pod| pod.available_at(spec, now);
         let is_available = |pod: &&Arc<Pod>| available_at(pod).is_some_and(|at| at <= now);
         let is_leaving = |pod: &&Arc<Pod>| self.leaving.contains_key(&pod.meta.uid);
 

@@ -18,10 +18,7 @@ use super::{
 use crate::{
     autoscaler::Autoscaler,
     model::{Pod, PodPhase, Workload},
-    pods::{
-        cause::{Cause, NEEDS_ACTION_AFTER, Urgency},
-        stagger::{self, LONGEST_STAGGER, Patience, StaggerTurn},
-    },
+    pods::cause::{Cause, NEEDS_ACTION_AFTER, Urgency},
 };
 
 /// The cap on the wait for a replacement, which is needed because a Deployment may have no progress deadline.
@@ -74,42 +71,6 @@ impl DeploymentPods {
             order: places.iter().map(|place| place.order.saturating_add(1)).max().unwrap_or_default(),
             pods_to_keep: Some(attached.max(kept_by_others.unwrap_or_default())),
         }
-    }
-
-    /// Decides when a pod that has no PodDisruptionBudget may be evicted, once its surge has ended or been given up.
-    /// Pods that have no ready replacement are paced as Stagger paces them, because a Deployment whose new pods cannot
-    /// start would otherwise lose all its old pods in a few seconds.
-    pub fn turn(&self, pod: &Pod, patience: Patience, now: Time) -> StaggerTurn {
-        let wanted = self.deployment.as_ref().map_or(0, |deployment| deployment.spec.replicas);
-        let ready = self.attached(pod).filter(|other| other.is_ready()).count() + self.ready_behind(pod);
-        let starting = self.others(pod).find(|other| other.is_bound_but_unready());
-        if let Some(starting) = starting.filter(|_| patience == Patience::UntilReady && ready < wanted) {
-            return stagger::until_ready(starting, now);
-        }
-        let is_replaced = SurgeOrigin::of(pod).is_some() && ready >= pods_to_keep(pod, wanted);
-        // Only the first pod's wait can run out. Its eviction starts the wait again for the others, whose waits would
-        // otherwise all run out at the same moment.
-        let (is_first, until) = (self.surged_ahead(pod) == 0, self.waiting_since + LONGEST_STAGGER);
-        if let Some(starting) = self.awaited_for_max_unavailable(pod, now).filter(|_| is_replaced && now < until) {
-            let message = format!(
-                "Deployment {} has more pods unavailable than its maxUnavailable allows; waiting up to 5 minutes for {} \
-                 to be available",
-                self.origin.deployment.name,
-                starting.reference()
-            );
-            let warmed_up = self.attached(pod).filter_map(|other| self.available_at(other, now)).filter(|at| *at > now);
-            let next = warmed_up.fold(until.min(starting.meta.created() + LONGEST_STAGGER), Time::min);
-            return StaggerTurn::Wait(Cause::new(BlockerReason::Staggered, Urgency::Never, message), next);
-        }
-        if wanted == 0 || is_replaced || (is_first && (ready + 1 >= wanted || now >= until)) {
-            return StaggerTurn::Now;
-        }
-        let message = format!(
-            "Deployment {} has too few replacements ready, so its pods are evicted one at a time, some minutes apart",
-            self.origin.deployment.name
-        );
-        let cause = Cause::new(BlockerReason::Staggered, Urgency::Never, message);
-        StaggerTurn::Wait(cause, if is_first { until } else { now + LONGEST_STAGGER })
     }
 
     /// Returns the step for a pod that has not been detached yet.
@@ -171,8 +132,7 @@ impl DeploymentPods {
         let staying = self.staying(pod, now);
         if staying >= needed && now < self.deadline() && self.may_delete_a_ready_pod_unawares(pod) {
             let name = &self.origin.replica_set.name;
-            let message =
-                format!("a rolling update is under way; waiting for ReplicaSet {name} to count its pods in its status");
+            let message = format!("a rolling update is under way; waiting for ReplicaSet {name} to update its status");
             return self.wait(message, None, now);
         }
         if staying >= needed {
@@ -224,35 +184,16 @@ impl DeploymentPods {
             && self.replica_set.as_ref().is_some_and(|set| pods > set.spec.replicas || !set.has_counted(pods, ready))
     }
 
-    /// Returns a pod that is worth waiting for if the eviction of the surged `pod` would leave fewer pods available
-    /// than a rolling update keeps. That happens when pods were still starting as the surge began.
-    fn awaited_for_max_unavailable<'a>(&'a self, pod: &'a Pod, now: Time) -> Option<&'a Arc<Pod>> {
-        let deployment = self.deployment.as_ref()?;
-        let fewest = deployment.spec.replicas.saturating_sub(deployment.max_unavailable());
-        let is_starting = |other: &&Arc<Pod>| {
-            !self.is_available(other, now)
-                && now < other.meta.created() + LONGEST_STAGGER
-                && other.unschedulable().is_none()
-                && other.container_failure().is_none()
-        };
-        let youngest = self.attached(pod).filter(is_starting).max_by_key(|other| other.meta.created());
-        youngest.filter(|_| self.staying(pod, now) < fewest)
-    }
-
     /// Counts the pods that keep serving if the surged `pod` is evicted now.
-    fn staying(&self, pod: &Pod, now: Time) -> usize {
+    pub(super) fn staying(&self, pod: &Pod, now: Time) -> usize {
         self.attached(pod).filter(|other| self.is_available(other, now)).count() + self.ready_behind(pod)
     }
 
-    /// Returns when `pod` has been ready for `minReadySeconds`, or `None` if it is not ready.
-    fn available_at(&self, pod: &Pod, now: Time) -> Option<Time> {
-        let workload = self.deployment.as_ref().or(self.replica_set.as_ref());
-        // Times are stored in whole seconds, so the Deployment may count a pod up to a second earlier than is true.
-        let warm_up = TimeDelta::seconds(workload.map_or(0, |workload| workload.spec.min_ready_seconds).into());
-        pod.ready_since().map(|since| if warm_up.is_zero() { now } else { since + warm_up })
+    pub(super) fn available_at(&self, pod: &Pod, now: Time) -> Option<Time> {
+        pod.available_at(self.deployment.as_deref().or(self.replica_set.as_deref()), now)
     }
 
-    fn is_available(&self, pod: &Pod, now: Time) -> bool {
+    pub(super) fn is_available(&self, pod: &Pod, now: Time) -> bool {
         self.available_at(pod, now).is_some_and(|at| at <= now)
     }
 
@@ -300,12 +241,12 @@ impl DeploymentPods {
         self.living().filter(|pod| SurgeOrigin::of(pod).is_some())
     }
 
-    fn others<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
+    pub(super) fn others<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
         self.living().filter(|other| other.meta.uid != pod.meta.uid)
     }
 
     /// The pods, other than `pod`, that belong to one of the Deployment's ReplicaSets.
-    fn attached<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
+    pub(super) fn attached<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + Clone {
         self.others(pod).filter(|other| replica_set(other).is_some())
     }
 
@@ -313,14 +254,14 @@ impl DeploymentPods {
         replica_set(pod).is_some_and(|owner| owner.uid == self.origin.replica_set.uid)
     }
 
-    fn surged_ahead(&self, pod: &Pod) -> usize {
+    pub(super) fn surged_ahead(&self, pod: &Pod) -> usize {
         let own = position(pod);
         self.surged().filter(|other| other.meta.uid != pod.meta.uid && position(other) < own).count()
     }
 
     /// Counts the ready pods that were surged after `pod`. They keep serving when `pod` is evicted, whereas the pods
     /// that were surged before it may be evicted at any moment.
-    fn ready_behind(&self, pod: &Pod) -> usize {
+    pub(super) fn ready_behind(&self, pod: &Pod) -> usize {
         let own = position(pod);
         self.surged().filter(|other| other.is_ready() && position(other) > own).count()
     }
@@ -328,7 +269,7 @@ impl DeploymentPods {
 
 /// How many ready pods must remain after the eviction of the surged `pod`, if the Deployment has `wanted` replicas.
 /// Pods that were not ready before the surge are not included.
-fn pods_to_keep(pod: &Pod, wanted: usize) -> usize {
+pub(super) fn pods_to_keep(pod: &Pod, wanted: usize) -> usize {
     SurgePlace::of(pod).pods_to_keep.map_or(wanted, |pods| pods.min(wanted))
 }
 

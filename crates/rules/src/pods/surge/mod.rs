@@ -8,6 +8,7 @@ mod deployment_pods;
 mod forecast;
 mod objection;
 mod origin;
+mod pace;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -17,5 +18,7 @@ pub use self::{
     forecast::{why_not_enough, why_pointless, why_unschedulable},
     objection::objection,
     origin::{NameAndUid, SurgeOrigin, SurgePlace, controller, replica_set},
-    steps::{EvictionState, SurgeAdvice, SurgeFailure, SurgeState, SurgeStep, SurgeTask, cannot_create, step},
+    steps::{
+        EvictionState, NOT_PERMITTED, SurgeAdvice, SurgeFailure, SurgeState, SurgeStep, SurgeTask, cannot_create, step,
+    },
 };
