@@ -215,3 +215,21 @@ fn a_rollouts_dry_run_shows_the_findings_for_its_own_nodes_and_pace() {
         assert!(printed.contains(goes_down) == is_down && !printed.contains("elsewhere"), "{flags:?}: {printed}");
     }
 }
+
+#[test]
+fn a_check_and_a_dry_run_know_when_the_install_lacks_the_permissions_for_surge() {
+    let s = Scene::without_controller();
+    s.node("a");
+    s.workload("Deployment", "lone", 1, none());
+    s.node("b");
+    let check = || verdicts(&s.decant(&["check", "-n", &s.id, "--action=Auto", "-o=json"]))["lone"].clone();
+    let dry_run = || s.decant(&["rollout", "start", "kernel", "--all", "--reboot", "--dry-run"]).ok();
+    assert_eq!(check(), "GoesDown LoneReplica");
+    assert_contains(&dry_run(), "decant lacks the permissions for Surge");
+
+    s.paste(&dry_run(), "let decant patch pods");
+    assert_eq!(check(), "Safe");
+    assert!(!dry_run().contains("GoesDown"));
+    let for_a_team = as_a_team(&s)(&["--action=Auto"]).ok();
+    assert_contains(&for_a_team, "Left out: whether decant has the permissions for Surge");
+}

@@ -1,8 +1,10 @@
 //! The result of `decant check`. These types are serialized as the command's JSON and YAML output, so scripts may rely
 //! on their field names.
 
+use decant_api::Remedy;
 use decant_rules::{
     model::WorkloadName,
+    pods::surge::NOT_PERMITTED,
     survival::{Finding, Verdict},
 };
 use serde::Serialize;
@@ -15,6 +17,9 @@ pub struct CheckReport {
     pub workloads: Vec<WorkloadReport>,
     /// What the verdicts do not take into account, each with the reason.
     left_out: Vec<&'static str>,
+    /// The command that grants the permissions for Surge, if a finding is due to their lack.
+    #[serde(skip)]
+    pub missing_grant: Option<Remedy>,
 }
 
 #[derive(Serialize)]
@@ -35,8 +40,10 @@ impl WorkloadReport {
 }
 
 impl CheckReport {
-    pub fn new(workloads: Vec<WorkloadReport>, left_out: Vec<&'static str>) -> Self {
-        Self { workloads, left_out }
+    pub fn new(workloads: Vec<WorkloadReport>, left_out: Vec<&'static str>, missing_grant: Option<Remedy>) -> Self {
+        let mut findings = workloads.iter().flat_map(|workload| &workload.findings);
+        let missing_grant = missing_grant.filter(|_| findings.any(|finding| finding.cause.contains(NOT_PERMITTED)));
+        Self { workloads, left_out, missing_grant }
     }
 
     /// Formats a table of the verdicts, worst first, followed by each finding with its fix. Workloads are named with their namespace
@@ -62,9 +69,11 @@ impl CheckReport {
                 output::paragraph(0, &title(workload)) + &workload.findings.iter().map(describe).collect::<String>(),
             );
         }
-        let left_out: String =
-            self.left_out.iter().map(|what| output::paragraph(0, &format!("Left out: {what}."))).collect();
-        sections.extend((!left_out.is_empty()).then_some(left_out));
+        sections.extend((!self.left_out.is_empty()).then(|| self.render_left_out()));
         sections.join("\n")
+    }
+
+    pub fn render_left_out(&self) -> String {
+        self.left_out.iter().map(|what| output::paragraph(0, &format!("Left out: {what}."))).collect()
     }
 }

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use decant_api::{LabelSelector, Uid};
+use decant_api::{LabelSelector, Remedy, Uid};
 use decant_core::{Cached, Query, Result};
 use decant_rules::{
     fit,
@@ -26,6 +26,7 @@ use crate::{
     cli::{
         connection::Connection,
         plan::{find_autoscaler, unless_forbidden},
+        surge_rights::SurgeRights,
     },
     cluster::{Cluster, Load},
 };
@@ -56,6 +57,8 @@ struct Surroundings {
     stranded_by_budget: HashMap<(Uid, String), Vec<PodContext>>,
     /// All the Nodes, if they are known to be all that pods can move to.
     fixed_nodes: Option<Vec<Arc<Node>>>,
+    /// The command that grants the permissions for Surge, if decant makes the drains and is known to lack them.
+    missing_grant: Option<Remedy>,
 }
 
 impl Survey<'_> {
@@ -63,6 +66,7 @@ impl Survey<'_> {
         let mut left_out = Vec::new();
         let cluster = self.read_cluster(connection, &mut left_out).await?;
         let mut around = self.read_surroundings(&cluster.client).await?;
+        around.missing_grant = self.find_missing_grant(connection, &mut left_out).await;
         let local_claims = read_local_claims(&cluster, &around.claims, &mut left_out).await?;
         let note_ties = |pod: &Pod| {
             let is_local = |claim| local_claims.contains(&format!("{}/{claim}", pod.meta.namespace));
@@ -88,7 +92,22 @@ impl Survey<'_> {
         let judge = |(name, replicas): (&WorkloadName, &Replicas)| {
             WorkloadReport::new(name, around.judge(name, &replicas.expand(), self.drains))
         };
-        Ok(CheckReport::new(selected.map(judge).collect(), left_out))
+        Ok(CheckReport::new(selected.map(judge).collect(), left_out, around.missing_grant.clone()))
+    }
+
+    async fn find_missing_grant(&self, connection: &Connection, left_out: &mut Vec<&'static str>) -> Option<Remedy> {
+        let Drainer::Decant(_) = self.drainer else { return None };
+        match SurgeRights::check(connection).await {
+            SurgeRights::Granted => None,
+            SurgeRights::Missing(grant) => Some(grant),
+            SurgeRights::Unknown(_) => {
+                left_out.push(
+                    "whether decant has the permissions for Surge, since its ClusterRoleBindings cannot be read; the \
+                     verdicts assume that it has",
+                );
+                None
+            }
+        }
     }
 
     /// Reads the objects that decide what a drain does with each pod.
@@ -139,6 +158,7 @@ impl Survey<'_> {
             stranded,
             stranded_by_budget,
             fixed_nodes: None,
+            missing_grant: None,
         })
     }
 }
@@ -259,7 +279,7 @@ impl Surroundings {
             spec: spec.as_deref(),
             job: job.as_deref(),
             pods,
-            surge_objection: objection.as_deref(),
+            surge_objection: objection.as_deref().or(self.missing_grant.as_ref().map(|_| surge::NOT_PERMITTED)),
             service: services.iter().find(selects_the_pods).map(|service| service.meta.name.as_str()),
             stranded: &|pod| self.stranded.get(&pod.meta.uid).copied(),
             stranded_beside: &stranded_beside,

@@ -19,6 +19,7 @@ use crate::{
         connection::Connection,
         failure::Outcome,
         output,
+        remedy::Place,
     },
     cluster::{Cluster, Load, Loads},
     controllers::rollout::{
@@ -86,7 +87,11 @@ async fn print_findings(connection: &Connection, spec: &NodeRolloutSpec, due: &[
     match survey.run(connection).await {
         Ok(mut report) => {
             report.workloads.retain(|workload| workload.verdict != Verdict::Safe);
-            if report.workloads.is_empty() { Ok(()) } else { output::print(&format!("\n{}\n", report.render(true))) }
+            if report.workloads.is_empty() {
+                return output::print(&report.render_left_out());
+            }
+            let grant = report.missing_grant.as_ref().map(|grant| Place::Here.offer(0, grant)).unwrap_or_default();
+            output::print(&format!("\n{}{grant}\n", report.render(true)))
         }
         Err(error) => output::line(&format!("the workloads on these nodes were not checked: {error}")),
     }
