@@ -87,6 +87,8 @@ fn nothing_is_drained_for_a_worker_that_has_gone_and_its_untouched_nodes_are_ret
         let worker = s.worker(&["--no-reboot"], "true");
         let rollout = s.own_rollout();
         s.listed(&rollout, "active", &first, "Draining", "db");
+        let so_far = s.decant(&["history", "--rollout", rollout.name()]).ok();
+        assert_contains(&so_far, &format!("2 unfinished; 1 left cordoned ({})", first.name()));
         worker.signal(signal);
         s.delete(&budget);
         s.until(&rollout, |rollout| {
@@ -94,7 +96,9 @@ fn nothing_is_drained_for_a_worker_that_has_gone_and_its_untouched_nodes_are_ret
         });
         is_back_in_service(&s, &first);
         assert!(s.was_never_cordoned(&second));
-        assert!(s.worker(&[], "true").wait().unwrap().success());
+        let again = s.worker(&[], "true");
+        assert!(again.wait().unwrap().success());
+        assert!(!again.log().contains("is not running"), "{}", again.log());
         assert_eq!(s.settles(&rollout, "Complete"), [2, 0, 0]);
     }
 }

@@ -27,6 +27,10 @@ pub struct Outage {
     pub remedy: &'static str,
 }
 
+/// The remedy for a workload whose PodDisruptionBudget lets all its pods go.
+pub(crate) const TIGHTEN_THE_BUDGET: &str =
+    "make its PodDisruptionBudget require one ready pod, and select no other workload's pods";
+
 /// Returns the workloads that would go down. `drained` are the pods on the nodes to be drained, and `all` are all the
 /// pods of the cluster.
 pub fn outages(drained: &[&PodContext], all: &[BoundPod]) -> Vec<Outage> {
@@ -63,7 +67,7 @@ pub fn outages(drained: &[&PodContext], all: &[BoundPod]) -> Vec<Outage> {
         } else if kind == "Deployment" && any(|context| context.surge.objection().is_none()) {
             "drain with --surge"
         } else if pods.len() > 1 {
-            "make its PodDisruptionBudget select only its own pods and require one"
+            TIGHTEN_THE_BUDGET
         } else {
             "give it a second replica, or accept the downtime"
         };

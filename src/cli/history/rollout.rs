@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use decant_api::{
-    Conclusion, DrainRecordSpec, Duration, NodeOutcome, NodeRollout, RequestResult, RequesterKind, RolloutStatus, Time,
+    Conclusion, DrainRecordSpec, Duration, NodeOutcome, NodeRollout, RequestResult, RequesterKind, RolloutNode,
+    RolloutStatus, Time,
 };
 use decant_core::{Cached, Custom, stamp, text};
 use decant_rules::model::kinds;
@@ -79,7 +80,7 @@ impl RolloutRun {
     fn report(&self) -> ClosingReport {
         let recorded = tally_of_records(&self.records);
         let nodes = match &self.status {
-            Some(status) => tally_of_status(status, &recorded),
+            Some(status) => tally_of_status(status, &recorded, &self.records),
             None => recorded,
         };
         ClosingReport::new(nodes, &self.records, &waits_after_the_drains(&self.records), clock::now())
@@ -102,7 +103,7 @@ impl RolloutRun {
         let remarks = [
             (recorded < report.nodes.done).then(|| format!("The history has records of only {}, so the cost may have been higher.", text::count(recorded, "node"))),
             self.status.is_none().then(|| "The counts come from the history, which leaves out nodes that needed no work or were never started.".to_owned()),
-            (!self.other_revisions.is_empty()).then(|| format!("Other revisions are left out, and decant history --revision shows them: {}", text::list(&self.other_revisions, 10))),
+            (!self.other_revisions.is_empty()).then(|| format!("The report leaves out {}. Add --revision to decant history --rollout {} to see another revision.", text::list(self.other_revisions.iter().map(|other| format!("revision {other}")), 10), self.name)),
         ];
         report.render(&heading, now)
             + &remarks.iter().flatten().map(|remark| output::paragraph(2, remark)).collect::<String>()
@@ -138,8 +139,13 @@ fn revision_of(record: &DrainRecordSpec) -> Option<&str> {
 
 /// The status counts only the Nodes that still exist, and knows only the cordons that the rollout itself has left, so the
 /// `recorded` counts fill in the rest.
-fn tally_of_status(status: &RolloutStatus, recorded: &NodeTally) -> NodeTally {
-    let cordoned = status.failures.iter().filter(|entry| entry.has_been_worked_on()).map(|entry| &entry.node);
+fn tally_of_status(status: &RolloutStatus, recorded: &NodeTally, records: &[DrainRecordSpec]) -> NodeTally {
+    let is_held = |entry: &&RolloutNode| {
+        let latest = records.iter().rfind(|record| record.node_name == entry.node);
+        latest.is_some_and(|record| record.admitted_at.is_some() && record.released_at.is_none())
+    };
+    let worked_on = status.failures.iter().filter(|entry| entry.has_been_worked_on());
+    let cordoned = worked_on.chain(status.active.iter().filter(is_held)).map(|entry| &entry.node);
     let cordoned: BTreeSet<_> = cordoned.chain(&status.kept_cordons).chain(&recorded.left_cordoned).cloned().collect();
     let failed: Vec<_> = status.failures.iter().filter(|entry| !entry.retry).map(|entry| entry.node.clone()).collect();
     let counts = status.nodes;

@@ -76,8 +76,14 @@ fn say_what_changed(
     let failed = status.failures.iter().map(|entry| (entry.node.clone(), render::failure_line(entry)));
     let waiting =
         status.waiting.iter().map(|node| (node.node.clone(), format!("{} waits: {}", node.node, node.message)));
-    let whole = problem
-        .map_or_else(|| render::headline(rollout), |problem| format!("cannot follow the rollout for now: {problem}"));
+    let is_unnoticed =
+        worker.is_some() && status.conditions.reason(ConditionType::Complete) == Some(Reason::WorkerGone);
+    let whole = match problem {
+        Some(problem) => format!("cannot follow the rollout for now: {problem}"),
+        // The status would advise running this very command.
+        None if is_unnoticed => "waiting for the controller to see that this command is running".to_owned(),
+        None => render::headline(rollout),
+    };
     for (subject, line) in active.chain(failed).chain(waiting).chain([(String::new(), whole)]) {
         if said.get(&subject) != Some(&line) {
             output::line(&format!("{} {line}", clock::now().format("%H:%M:%S")))?;

@@ -160,11 +160,7 @@ impl Finding {
         let mut nodes: Vec<_> = ready.iter().map(|context| &context.pod.spec.node_name).collect();
         nodes.dedup();
         let has_a_budget = ready.iter().any(|context| !context.budgets.is_empty());
-        let guard = if has_a_budget {
-            "make its PodDisruptionBudget select only its own pods and require one"
-        } else {
-            ADD_A_BUDGET
-        };
+        let guard = if has_a_budget { crate::downtime::TIGHTEN_THE_BUDGET } else { ADD_A_BUDGET };
         let (reason, mut cause, fix) = match ready.iter().find_map(|context| (subject.stranded)(&context.pod)) {
             Some(stranded) => {
                 let (why, fix) = match stranded {

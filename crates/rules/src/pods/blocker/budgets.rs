@@ -78,6 +78,13 @@ fn by_budget(context: &PodContext, budget: &PodDisruptionBudget) -> Cause {
             .offering(can_relax.then(|| remedy::relax(budget, pods)))
     };
     let exhausted = |message: String| Cause::new(BlockerReason::BudgetExhausted, Urgency::IfItLasts, message);
+    // The API server takes an eviction from `disruptionsAllowed` at once, but the counts are updated only later. Until
+    // then, they would seem to allow a disruption.
+    let no_room = if status.current_healthy > status.desired_healthy {
+        format!("PodDisruptionBudget {name} allows no disruption (its counts of healthy pods are not up to date yet)")
+    } else {
+        format!("PodDisruptionBudget {name} allows no disruption ({counts})")
+    };
     let awaited = awaited(context);
     // A surge adds a pod beyond the controller's scale. That helps a PDB that expects the scale, but a PDB with a whole
     // number as `minAvailable` counts the extra pod among its expected pods.
@@ -124,18 +131,14 @@ fn by_budget(context: &PodContext, budget: &PodDisruptionBudget) -> Cause {
         // The API server subtracts an eviction from the PDB before it deletes the pod, and does not undo that if the
         // request then fails or is cut off.
         exhausted(format!(
-            "PodDisruptionBudget {name} allows no disruption ({counts}), since it counts an unfinished eviction of \
-             this pod; Kubernetes stops counting that eviction within 2 minutes, and the pod can then be evicted"
+            "{no_room}, since it counts an unfinished eviction of this pod; that eviction either goes through in a \
+             moment, or Kubernetes stops counting it within 2 minutes"
         ))
     } else if let Some(pod) = awaited {
-        let cause = unschedulable(name, pod)
-            .unwrap_or_else(|| unready(&format!("PodDisruptionBudget {name} allows no disruption ({counts})"), pod));
+        let cause = unschedulable(name, pod).unwrap_or_else(|| unready(&no_room, pod));
         Cause { awaited: Some(pod.meta.uid.clone()), ..cause }
     } else {
-        exhausted(format!(
-            "PodDisruptionBudget {name} allows no disruption ({counts}); the drain goes on as soon as another \
-             of the PDB's pods is ready"
-        ))
+        exhausted(format!("{no_room}; the drain goes on as soon as another of the PDB's pods is ready"))
     }
 }
 

@@ -60,6 +60,16 @@ fn an_unfinished_eviction_is_blamed_only_for_its_own_pod() {
 }
 
 #[test]
+fn counts_that_would_contradict_a_refusal_are_not_quoted() {
+    for (healthy, words) in [(4, "not up to date yet"), (3, "3 of 4 pods healthy, 3 required")] {
+        let mut context = context(pod("p", json!({})));
+        context.budgets = vec![budget("b", counts(healthy, 3, 4))];
+        let cause = refused(&context, &EvictionAnswer::RefusedByBudget).unwrap();
+        assert!(cause.message.contains(words) && !cause.message.contains("4 of 4"), "{cause:?}");
+    }
+}
+
+#[test]
 fn some_causes_need_action_only_once_they_have_lasted() {
     let mut operated = counts(1, 1, 1);
     operated["metadata"] =
