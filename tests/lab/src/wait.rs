@@ -28,3 +28,23 @@ pub fn until_after<T>(delay: Duration, what: &str, mut check: impl FnMut() -> Re
         std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(150)));
     }
 }
+
+/// What a check of a job with several steps has found.
+pub enum Progress<T> {
+    /// The job is under way, and this many of its steps are done.
+    Reached(usize),
+    Ended(T),
+}
+
+/// Waits for a job whose steps follow one another, such as the nodes of a rollout. Each step gets [`PATIENCE`] to
+/// itself, so the wait times out only if the job stops advancing, and not because the machine is slow.
+pub fn while_it_advances<T>(what: &str, mut check: impl FnMut() -> Result<Progress<T>>) -> Result<T> {
+    let mut furthest = 0;
+    loop {
+        let is_news = |found: &Progress<T>| !matches!(found, Progress::Reached(steps) if *steps <= furthest);
+        match until(&format!("{what}, after {furthest} steps"), || Ok(Some(check()?).filter(is_news)))? {
+            Progress::Reached(steps) => furthest = steps,
+            Progress::Ended(result) => return Ok(result),
+        }
+    }
+}

@@ -6,7 +6,8 @@ use decant_lab::{
     Lab,
     history::History,
     objects::{self, DRAINS, Object},
-    promises, wait,
+    promises,
+    wait::{self, Progress},
 };
 use serde_json::{Value, json};
 
@@ -36,13 +37,17 @@ impl<'a> PacedPool<'a> {
     /// decant never had more than one of the pool's nodes out of service at a time, and deletes the DrainPolicy.
     pub fn finish(&self, history: &History) -> Result<()> {
         let (api, round) = (&self.lab.api, self.policy.name());
-        wait::until("each node of the paced pool to have had its turn", || {
+        wait::while_it_advances("each node of the paced pool to have had its turn", || {
             let drains = api.list(&format!("{DRAINS}?labelSelector={LABEL}={round}"))?;
             drains
                 .iter()
                 .filter(|drain| drain.is("Drained") && drain["metadata"]["deletionTimestamp"].is_null())
                 .try_for_each(|drain| api.delete(&drain.path()).map(drop))?;
-            Ok(drains.is_empty().then_some(()))
+            Ok(if drains.is_empty() {
+                Progress::Ended(())
+            } else {
+                Progress::Reached(NODES.saturating_sub(drains.len()))
+            })
         })?;
         promises::check_pace(history, (LABEL, round), 1)?;
         api.delete(&self.policy.path()).map(drop)

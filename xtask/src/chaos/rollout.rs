@@ -6,7 +6,8 @@ use decant_lab::{
     Lab,
     history::History,
     objects::{self, Object},
-    promises, wait,
+    promises,
+    wait::{self, Progress},
 };
 use serde_json::{Value, json};
 
@@ -40,9 +41,7 @@ impl<'a> Reboots<'a> {
     /// that decant has left no change behind on the Nodes.
     pub fn finish(&self, history: &History) -> Result<()> {
         let (api, path) = (&self.lab.api, self.rollout.path());
-        let ended = wait::until("the rollout", || {
-            Ok(api.get(&path)?.filter(|rollout| rollout.is("Complete") || rollout.is("Halted")))
-        })?;
+        let ended = wait::while_it_advances("the rollout", || Ok(progress(&api.get(&path)?.unwrap_or_default())))?;
         ensure!(ended["status"]["nodes"]["done"] == NODES, "the rollout ended as {}", ended["status"]);
         ensure!(
             promises::check_reboots(history, |name| name == self.rollout.name())?.len() == NODES,
@@ -56,4 +55,12 @@ impl<'a> Reboots<'a> {
         }
         Ok(())
     }
+}
+
+/// Returns how many nodes `rollout` has done, or the NodeRollout itself once it has completed or halted.
+pub fn progress(rollout: &Value) -> Progress<Value> {
+    if rollout.is("Complete") || rollout.is("Halted") {
+        return Progress::Ended(rollout.clone());
+    }
+    Progress::Reached(serde_json::from_value(rollout["status"]["nodes"]["done"].clone()).unwrap_or_default())
 }

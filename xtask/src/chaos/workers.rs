@@ -15,7 +15,7 @@ use decant_lab::{
     objects::{self, Object, REBOOT, ROLLOUTS},
     process::Process,
     promises::{self, WORKED},
-    wait,
+    wait::{self, Progress},
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -101,10 +101,11 @@ impl<'a> Workers<'a> {
     /// has left no change behind on the Nodes.
     pub fn finish(&self, history: &History) -> Result<()> {
         let (api, mut taken_up_at, mut retries) = (&self.lab.api, HashMap::new(), HashMap::<String, usize>::new());
-        let ended = wait::until("the workers' rollout", || {
+        let ended = wait::while_it_advances("the workers' rollout", || {
             let rollout = api.get(&self.path())?.unwrap_or_default();
-            if rollout.is("Complete") || rollout.is("Halted") {
-                return Ok(Some(rollout));
+            let progress = super::rollout::progress(&rollout);
+            if matches!(progress, Progress::Ended(_)) {
+                return Ok(progress);
             }
             if self.running.lock().iter().all(|worker| worker.exit_status().is_some()) {
                 self.start_one()?;
@@ -120,7 +121,7 @@ impl<'a> Workers<'a> {
                     )?;
                 }
             }
-            Ok(None)
+            Ok(progress)
         })?;
         self.kill_all();
         ensure!(ended["status"]["nodes"]["done"] == NODES, "the workers' rollout ended as {}", ended["status"]);
