@@ -164,7 +164,11 @@ impl Lab {
     /// Makes the pods on `node` look as if the scheduler had bound them, by clearing their `managedFields`. Otherwise
     /// decant treats a pod that was created with a `nodeName` as pinned to that node.
     pub fn mark_as_scheduled(&self, node: &str) -> Result<()> {
-        let pods = self.api.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName={node}"))?;
+        self.mark_pods_as_scheduled(&self.api.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName={node}"))?)
+    }
+
+    /// Does for `pods` what [`Lab::mark_as_scheduled`] does for the pods of a node.
+    pub fn mark_pods_as_scheduled(&self, pods: &[serde_json::Value]) -> Result<()> {
         self.api.call_all(pods.iter().map(|pod| ("PATCH", pod.path(), json!({"metadata": {"managedFields": [{}]}}))))
     }
 

@@ -17,13 +17,21 @@ use super::{scale::cloud_node, start_lab};
 pub const PODS_PER_NODE: usize = 30;
 const NODES_PER_STEP: usize = 500;
 
+/// The plan is made for every hundredth node.
+const PLANNED_EVERY: usize = 100;
+
+/// Returns the number of the node that runs pod number `n`.
+fn node_of(n: usize) -> usize {
+    let first_node = n / (NODES_PER_STEP * PODS_PER_NODE) * NODES_PER_STEP;
+    first_node + (n / 30 + n % 30 * 17) % NODES_PER_STEP
+}
+
 /// Returns the cluster's pod number `n`. Each workload has 30 replicas. A quarter of the workloads have pod
 /// anti-affinity by hostname, a quarter have a topology spread constraint over zones, and a tenth have a node selector.
 pub fn pod(n: usize) -> Value {
     let (workload, replica) = (n / 30, n % 30);
     let (app, namespace) = (format!("app-{workload}"), format!("team-{}", workload % 100));
-    let first_node = n / (NODES_PER_STEP * PODS_PER_NODE) * NODES_PER_STEP;
-    let node = format!("node-{:04}", first_node + (workload + replica * 17) % NODES_PER_STEP);
+    let node = format!("node-{:04}", node_of(n));
     let term = |key| json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key});
     let apart = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term("kubernetes.io/hostname")]}});
     let spread = term("topology.kubernetes.io/zone").with(json!({"maxSkew": 2, "whenUnsatisfiable": "DoNotSchedule"}));
@@ -47,7 +55,10 @@ pub fn fit(decant: &Path) -> Result<()> {
     for (from, to) in [(0, NODES_PER_STEP), (NODES_PER_STEP, 5000)] {
         lab.api.create_all((from..to).map(cloud_node))?;
         lab.api.create_all((from * PODS_PER_NODE..to * PODS_PER_NODE).map(pod))?;
-        let going: Vec<_> = (0..to).step_by(100).map(|n| format!("node-{n:04}")).collect();
+        // These pods are found by their numbers, because an old etcd reads every pod for a list of one node's pods.
+        let moving = (from * PODS_PER_NODE..to * PODS_PER_NODE).filter(|n| node_of(*n).is_multiple_of(PLANNED_EVERY));
+        lab.mark_pods_as_scheduled(&moving.map(pod).collect::<Vec<_>>())?;
+        let going: Vec<_> = (0..to).step_by(PLANNED_EVERY).map(|n| format!("node-{n:04}")).collect();
         measure(&lab, decant, &going, &format!("{} of {to} nodes with {} pods", going.len(), to * PODS_PER_NODE))?;
     }
     // The most expensive verdict is that the pods do not fit, because decant then tries every node for every pod.
@@ -56,14 +67,13 @@ pub fn fit(decant: &Path) -> Result<()> {
     let tainted =
         (0..5000).filter(|n| n % 500 != 1).map(|n| ("PATCH", format!("{}/node-{n:04}", objects::NODES), taint.clone()));
     lab.api.call_all(tainted)?;
-    let going: Vec<_> = (0..5000).step_by(100).map(|n| format!("node-{n:04}")).collect();
+    let going: Vec<_> = (0..5000).step_by(PLANNED_EVERY).map(|n| format!("node-{n:04}")).collect();
     measure(&lab, decant, &going, "the same with all but 10 nodes tainted")
 }
 
 /// Runs `decant plan` for the nodes `going`, and prints its cost. The command reads the cluster on its main thread and
 /// computes the verdict on another thread, so the CPU time of each thread tells the two costs apart.
 fn measure(lab: &Lab, decant: &Path, going: &[String], what: &str) -> Result<()> {
-    going.iter().try_for_each(|node| lab.mark_as_scheduled(node))?;
     let plan = lab.sandbox.spawn("plan", lab.command(decant, &lab.kubeconfig).arg("plan").args(going))?;
     let (id, mut reading, mut judging, mut mib) = (plan.id(), 0_f64, 0_f64, 0_f64);
     while plan.exit_status().is_none() {
