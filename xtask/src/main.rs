@@ -64,7 +64,7 @@ enum Command {
         #[arg(long, default_value_t = 10_000)]
         deletions: usize,
         /// No round starts after this many minutes
-        #[arg(long, default_value_t = 120)]
+        #[arg(long, default_value_t = 150)]
         minutes: u64,
     },
     /// Compare decant's prediction of whether evicted pods fit on other nodes with what the real scheduler does

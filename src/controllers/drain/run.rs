@@ -10,12 +10,12 @@
 //! that decant puts on a Node, and lists in the Node's annotation `decant.dev/added` in order to remove it later. A
 //! requester is whatever created a NodeDrain.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use decant_api::DrainPolicy;
 use decant_core::{Cached, Custom, ObjectRef};
 use decant_rules::model::{Node, OnNode};
-use decant_runtime::{Batcher, Queue};
+use decant_runtime::{Batcher, Queue, clock};
 
 use super::{
     admission::{Admission, AdmissionKey},
@@ -29,6 +29,8 @@ use super::{
     volume_warnings::VolumeWarnings,
 };
 use crate::cluster::{Cluster, DrainLookups};
+
+const FORGETTING_INTERVAL: Duration = Duration::from_secs(20);
 
 /// Runs the drain controller for as long as the future is polled. The cluster's stores must already have loaded.
 /// If assist is turned on, `assist` is where the webhook is to find the drain controller.
@@ -132,6 +134,7 @@ pub async fn run(cluster: &Arc<Cluster>, is_requester_done: IsRequesterDone, ass
             admission.enqueue();
         }),
         cluster.records.keep_pruning(),
+        keep_forgetting(&engine, &inbox),
         inbox.open(assist),
         cluster.run(admission_queue, &admission),
         cluster.run(engine_queue, &engine),
@@ -142,4 +145,18 @@ pub async fn run(cluster: &Arc<Cluster>, is_requester_done: IsRequesterDone, ass
         cluster.run(warnings_queue, &warnings),
         cluster.run(outages_queue, &engine.outages),
     );
+}
+
+/// Forgets what the drain controller remembers about workloads and pods once it has expired, and never returns.
+///
+/// This cannot be left to the next drain, which may be weeks away. The entries are small, but they were allocated
+/// during a burst of work, so each can keep a page of otherwise free memory from being returned to the operating system.
+async fn keep_forgetting(engine: &Engine<'_>, inbox: &Inbox) {
+    loop {
+        tokio::time::sleep(FORGETTING_INTERVAL).await;
+        let now = clock::now();
+        engine.evictor.forget_expired(now);
+        engine.surger.forget_expired(now);
+        inbox.forget_expired(now);
+    }
 }

@@ -15,9 +15,14 @@ const WARM_UP: usize = 1000;
 const MOST_GROWTH_MIB: f64 = 2.;
 /// The replica may end with this many more open files than at the baseline.
 const MOST_GROWTH_IN_FILES: usize = 2;
-/// Each measurement is taken after the replica has been idle for this long. By then every watch has been renewed, so no
-/// watch still uses a connection that was replaced because of a fault.
-const SETTLING: Duration = Duration::from_secs(60);
+/// Each measurement is taken after the replica has been idle for this long. decant remembers a workload's evictions for
+/// ten minutes, and then needs a moment to return the memory. By then every watch has been renewed too, so no watch
+/// still uses a connection that was replaced because of a fault.
+const SETTLING: Duration = Duration::from_mins(11);
+/// The last measurement follows at least this many rounds in a row that the replica has led, and the baseline follows
+/// one. A replica drops its caches and work queues when it loses the Lease, so a leak in those shows only as a
+/// difference between a short term as the leader and a longer one.
+const LED_ROUNDS_AT_THE_END: usize = 3;
 
 struct Usage {
     deletions: usize,
@@ -35,8 +40,8 @@ impl fmt::Display for Usage {
 pub fn run(decant: &Path, plan: &Plan) -> Result<(usize, usize)> {
     let lab = start_lab()?;
     let mut run = Run::start(&lab, decant, plan, Ending::OnlyTheSecond)?;
-    let early = run.usage_after(WARM_UP.min(plan.deletions))?;
-    let late = run.usage_after(plan.deletions)?;
+    let early = run.usage_after(WARM_UP.min(plan.deletions), 1)?;
+    let late = run.usage_after(plan.deletions, LED_ROUNDS_AT_THE_END)?;
     let missing = run.missing_faults();
     ensure!(missing.is_empty(), "too short a run to meet {missing:?}");
     let has_grown = late.mib > early.mib + MOST_GROWTH_MIB || late.files > early.files + MOST_GROWTH_IN_FILES;
@@ -46,21 +51,24 @@ pub fn run(decant: &Path, plan: &Plan) -> Result<(usize, usize)> {
 
 impl Run<'_> {
     /// Runs rounds until at least `deletions` Nodes have been removed in total, and then measures the first replica
-    /// while it is the leader and has no work.
-    fn usage_after(&mut self, deletions: usize) -> Result<Usage> {
-        while self.removed + self.plan.hosts_per_round < deletions {
+    /// while it is the leader and has no work. The replica has then led at least the last `led_rounds` rounds.
+    fn usage_after(&mut self, deletions: usize, led_rounds: usize) -> Result<Usage> {
+        while self.removed + led_rounds * self.plan.hosts_per_round < deletions {
             let missing = self.missing_faults();
             self.play_a_round_with(|faults| missing.is_empty() || faults.iter().any(|fault| missing.contains(fault)))?;
         }
-        // A replica drops its caches and work queues when it loses the Lease, which would hide a leak. Each measurement
-        // therefore follows a round that the replica has led.
+        let mut led = 0;
         let replica = loop {
             self.play_a_round_with(|faults| faults.iter().all(|fault| !fault.moves_the_lease()))?;
-            if self.removed >= deletions && self.replicas.first().leads() {
+            led += 1;
+            if self.removed >= deletions && led >= led_rounds && self.replicas.first().leads() {
                 sleep(SETTLING);
                 if self.replicas.first().leads() {
                     break self.replicas.first().id();
                 }
+            }
+            if !self.replicas.first().leads() {
+                led = 0;
             }
         };
         let usage =

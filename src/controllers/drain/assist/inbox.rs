@@ -204,9 +204,14 @@ impl Inbox {
     /// Notes that the requests for `pod`, which began at `since`, have ended without its eviction.
     pub(super) fn note_delay(&self, pod: &Uid, since: Time, now: Time) {
         let total = self.earlier_delay(pod, now) + (now - since);
+        self.contents.lock().earlier_delays.insert(pod.clone(), (total, now));
+    }
+
+    /// Forgets the earlier delays that no longer count.
+    pub fn forget_expired(&self, now: Time) {
         let delays = &mut self.contents.lock().earlier_delays;
         delays.retain(|_, (_, at)| now < *at + EARLIER_DELAYS_COUNT_FOR);
-        delays.insert(pod.clone(), (total, now));
+        delays.shrink_to_fit();
     }
 
     pub(super) fn earlier_delay(&self, pod: &Uid, now: Time) -> TimeDelta {

@@ -76,6 +76,11 @@ impl<'a> Evictor<'a> {
         self.slots.budget_changed(&budget.meta.namespace);
     }
 
+    /// Forgets the turns of the workloads that no drain asks about any more.
+    pub fn forget_expired(&self, now: Time) {
+        self.turns.forget_expired(now);
+    }
+
     /// Starts watching the pods of `node`. The watch ends when the result is dropped.
     pub fn watch(&self, node: &Node) -> NodePods {
         let changes = Batcher::new(self.queue.clone(), node.object_ref());

@@ -23,8 +23,6 @@ use crate::controllers::drain::node_queue::NodeQueue;
 
 pub struct StaggerTurns {
     workloads: Mutex<HashMap<WorkloadName, StaggeredWorkload>>,
-    /// When the workloads that no drain asks about any more were last forgotten.
-    pruned_at: Mutex<Time>,
     queue: NodeQueue,
 }
 
@@ -77,7 +75,7 @@ pub enum Taken {
 
 impl StaggerTurns {
     pub fn new(queue: NodeQueue) -> Self {
-        Self { workloads: Mutex::default(), pruned_at: Mutex::default(), queue }
+        Self { workloads: Mutex::default(), queue }
     }
 
     /// Counts the pods of one workload, and sets `room` and `stagger` in the `contexts`, which are pods of that
@@ -92,7 +90,6 @@ impl StaggerTurns {
         patience: Patience,
         now: Time,
     ) {
-        self.prune(now);
         let mut workloads = self.workloads.lock();
         let workload = workloads.entry(name.clone()).or_insert_with(|| StaggeredWorkload {
             staggering: Staggering::new(now),
@@ -174,13 +171,35 @@ impl StaggerTurns {
         }
     }
 
-    /// A waiting pod is observed again within [`LONGEST_STAGGER`], so a workload that has not been observed for twice
-    /// as long has no waiting pod and can be forgotten.
-    fn prune(&self, now: Time) {
-        let pruned_at = &mut *self.pruned_at.lock();
-        if now >= *pruned_at + LONGEST_STAGGER {
-            *pruned_at = now;
-            self.workloads.lock().retain(|_, workload| now < workload.observed_at + LONGEST_STAGGER * 2);
+    /// Forgets the workloads that no drain asks about any more. A waiting pod is observed again within
+    /// [`LONGEST_STAGGER`], so a workload that has not been observed for twice as long has no waiting pod.
+    pub fn forget_expired(&self, now: Time) {
+        let mut workloads = self.workloads.lock();
+        workloads.retain(|_, workload| now < workload.observed_at + LONGEST_STAGGER * 2);
+        workloads.shrink_to_fit();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use decant_rules::fixtures::at;
+    use decant_runtime::Queue;
+
+    use super::*;
+
+    #[test]
+    fn a_workload_is_forgotten_ten_minutes_after_it_was_last_observed() {
+        let turns = StaggerTurns::new(Queue::default().handle());
+        let pods = WorkloadPods { spec: None, is_deleted: false, pods: Some(Vec::new()), surged: Vec::new() };
+        for (name, second) in [("early", 0), ("again", 0), ("again", 100)] {
+            let name = WorkloadName { namespace: "shop".into(), kind: "Deployment".into(), name: name.into() };
+            turns.observe(&name, &pods, Vec::new(), |_| None, Patience::Limited, at(second));
         }
+        let remembered_at = |second| {
+            turns.forget_expired(at(second));
+            turns.workloads.lock().len()
+        };
+        assert_eq!([599, 600, 699, 700].map(remembered_at), [2, 1, 1, 0]);
+        assert_eq!(turns.workloads.lock().capacity(), 0);
     }
 }

@@ -96,10 +96,17 @@ impl<'a> Surger<'a> {
         self.queue.enqueue(ObjectRef::new(node));
     }
 
+    /// Forgets the answers about ReplicaSets that are too old to be shared.
+    pub fn forget_expired(&self, now: Time) {
+        let mut eligible = self.eligible.lock();
+        eligible.retain(|_, (_, until)| now < *until);
+        eligible.shrink_to_fit();
+    }
+
     /// Reads whether a pod can be surged. The pods of one ReplicaSet are alike, so they share a recent answer.
     async fn eligibility(&self, context: &PodContext) -> Result<Eligibility> {
         let replica_set = surge::replica_set(&context.pod).map(|owner| owner.uid.clone());
-        self.eligible.lock().retain(|_, (_, until)| clock::now() < *until);
+        self.forget_expired(clock::now());
         if let Some((answer, _)) = replica_set.as_ref().and_then(|uid| self.eligible.lock().get(uid).cloned()) {
             return Ok(answer);
         }
